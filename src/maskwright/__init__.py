@@ -1,0 +1,1 @@
+"""Train Mask R-CNN and its relatives on your own annotated images."""

@@ -1,0 +1,1 @@
+"""The verbs. Each module is imported only when its verb is used."""

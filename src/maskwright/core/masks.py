@@ -1,0 +1,149 @@
+"""An object's mask in its three forms. None of them is as large as the image.
+
+Coordinates are continuous: pixel (row y, column x) covers [x, x+1) by [y, y+1).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from faster_coco_eval.core import mask as coco_mask
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bitmap:
+    """The pixels of a rectangle whose top left pixel is (`x`, `y`) in the image."""
+
+    pixels: NDArray[np.bool_]
+    x: int = 0
+    y: int = 0
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        height, width = self.pixels.shape
+        return self.x, self.y, self.x + width, self.y + height
+
+    @property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.pixels))
+
+    def bitmap(self) -> Bitmap:
+        return self
+
+    def trimmed(self) -> Bitmap:
+        """A copy without its blank margins; 0 x 0 if no pixel is set."""
+        rows, columns = (np.flatnonzero(self.pixels.any(axis)) for axis in (1, 0))
+        if not len(rows):
+            return Bitmap(np.zeros((0, 0), bool), self.x, self.y)
+        pixels = self.pixels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return Bitmap(pixels.copy(), self.x + int(columns[0]), self.y + int(rows[0]))
+
+    def within(self, x0: int, y0: int, x1: int, y1: int) -> Bitmap:
+        """The part inside a window, as a view."""
+        left, top = max(x0 - self.x, 0), max(y0 - self.y, 0)
+        pixels = self.pixels[top : max(y1 - self.y, 0), left : max(x1 - self.x, 0)]
+        return Bitmap(pixels, self.x + left, self.y + top)
+
+    def run_lengths(self, height: int, width: int) -> RunLengths:
+        """The same mask on an image of this size; what lies outside is cut off."""
+        part = self.within(0, 0, width, height)
+        steps = np.diff(part.pixels.T, axis=1, prepend=False, append=False)
+        columns, rows = np.nonzero(steps)
+        edges = (columns + part.x) * height + rows + part.y
+        # A run that leaves the bottom of a column and enters the top of the next is one run.
+        edges, times = np.unique(edges, return_counts=True)
+        edges = edges[(times == 1) & (edges < height * width)]
+        return RunLengths(np.diff(edges, prepend=0, append=height * width), height, width)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RunLengths:
+    """COCO's runs: down each column of the image, background first, then alternating."""
+
+    counts: NDArray[np.integer[Any]]
+    height: int
+    width: int
+
+    @classmethod
+    def from_coco(cls, code: dict[str, Any]) -> RunLengths:
+        """Read COCO's `{"size", "counts"}`, compressed or not. Raises ValueError if damaged."""
+        height, width = (int(side) for side in code["size"])
+        counts = code["counts"]
+        if isinstance(counts, str):
+            counts = counts.encode("ascii")
+        runs = _decompress(counts) if isinstance(counts, bytes) else np.array(counts, np.int64)
+        if runs.ndim != 1 or (runs < 0).any() or runs.sum() != height * width:
+            raise ValueError(f"its runs do not add up to {width} x {height} pixels")
+        return cls(runs, height, width)
+
+    def to_coco(self) -> dict[str, Any]:
+        """COCO's compressed form, ready for JSON."""
+        size = [self.height, self.width]
+        code = coco_mask.frPyObjects({"size": size, "counts": self.counts.tolist()}, *size)
+        return {"size": size, "counts": code["counts"].decode("ascii")}
+
+    @property
+    def area(self) -> int:
+        return int(self.counts[1::2].sum())
+
+    def bitmap(self) -> Bitmap:
+        edges = np.cumsum(self.counts, dtype=np.int64)
+        starts, ends = edges[:-1:2], edges[1::2]
+        starts, ends = starts[ends > starts], ends[ends > starts]
+        if not len(starts):
+            return Bitmap(np.zeros((0, 0), bool))
+        columns, tops = np.divmod(starts, self.height)
+        bottoms = tops + ends - starts
+        wraps = bottoms.max() > self.height
+        top, bottom = (0, self.height) if wraps else (int(tops.min()), int(bottoms.max()))
+        left, right = int(columns[0]), int((ends[-1] - 1) // self.height) + 1
+        first = (columns - left) * (bottom - top) + tops - top
+        local_edges = np.column_stack([first, first + ends - starts]).ravel()
+        runs = np.diff(local_edges, prepend=0, append=(right - left) * (bottom - top))
+        pixels = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
+        return Bitmap(pixels.reshape(right - left, bottom - top).T, left, top)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Polygons:
+    """The union of outlines, each a (corners, 2) array of x and y with three corners or more."""
+
+    rings: tuple[NDArray[np.floating[Any]], ...]
+
+    def bitmap(self) -> Bitmap:
+        """Filled by COCO's rule, so that areas and scores agree with other tools."""
+        corners = np.concatenate(self.rings)
+        origin = np.floor(corners.min(0))
+        width, height = (int(side) + 1 for side in np.ceil(corners.max(0) - origin))
+        rings = [(ring - origin).ravel().tolist() for ring in self.rings]
+        code = coco_mask.merge(coco_mask.frPyObjects(rings, height, width))
+        pixels = coco_mask.decode(code).astype(bool)
+        return Bitmap(pixels, int(origin[0]), int(origin[1])).trimmed()
+
+
+Mask = Bitmap | RunLengths | Polygons
+
+
+def as_run_lengths(mask: Mask, height: int, width: int) -> RunLengths:
+    if isinstance(mask, RunLengths) and (mask.height, mask.width) == (height, width):
+        return mask
+    return mask.bitmap().run_lengths(height, width)
+
+
+def _decompress(text: bytes) -> NDArray[np.int64]:
+    """COCO's string holds signed numbers, five bits a character, the lowest bits first."""
+    characters = np.frombuffer(text, np.uint8).astype(np.int64) - 48
+    lasts = np.flatnonzero(characters & 0x20 == 0)
+    if not len(lasts) or lasts[-1] != len(characters) - 1:
+        raise ValueError("its compressed runs are cut off")
+    lengths = np.diff(lasts, prepend=-1)
+    firsts = lasts - lengths + 1
+    places = np.arange(len(characters)) - np.repeat(firsts, lengths)
+    runs = np.add.reduceat((characters & 0x1F) << (5 * places), firsts)
+    runs -= (characters[lasts] >> 4 & 1) << (5 * lengths)
+    # From the fourth on, a number is the difference from the run two places before.
+    runs[1::2], runs[2::2] = np.cumsum(runs[1::2]), np.cumsum(runs[2::2])
+    return runs

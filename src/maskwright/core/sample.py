@@ -1,0 +1,55 @@
+"""An image with its labels."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Instances
+
+Task = Literal["boxes", "masks", "label_maps"]
+"""What a dataset's labels hold, or what a model predicts."""
+
+
+class Stored(Protocol):
+    """An array that stays in its file until it is needed."""
+
+    def read(self) -> NDArray[Any]:
+        """Decode it, or raise a MaskwrightError that names the file."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """An image with either its objects or its label map.
+
+    Args:
+        image: height x width, or height x width x channels.
+        instances: the objects in it.
+        label_map: height x width positions in the list of class names; -1 is void.
+        name: what messages call it; for a file, its path.
+        size: (width, height). Taken from `image` when that is an array.
+    """
+
+    image: NDArray[Any] | Stored
+    instances: Instances | None = None
+    label_map: NDArray[Any] | Stored | None = None
+    name: str = ""
+    size: tuple[int, int] = (0, 0)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.image, np.ndarray):
+            object.__setattr__(self, "size", (self.image.shape[1], self.image.shape[0]))
+
+    def read_image(self) -> NDArray[Any]:
+        """Height x width x channels, with the values and type of the file."""
+        return np.atleast_3d(_array(self.image))
+
+    def read_label_map(self) -> NDArray[np.int16]:
+        if self.label_map is None:
+            raise ValueError(f"{self.name} has no label map")
+        return _array(self.label_map).astype(np.int16, copy=False)
+
+
+def _array(source: NDArray[Any] | Stored) -> NDArray[Any]:
+    return source if isinstance(source, np.ndarray) else source.read()

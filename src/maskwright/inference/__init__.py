@@ -1,0 +1,1 @@
+"""The one predictor behind validation, `eval` and `predict`."""

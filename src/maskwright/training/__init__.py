@@ -1,0 +1,1 @@
+"""From a dataset to a trained model: the plan, batches, the loop and checkpoints."""
