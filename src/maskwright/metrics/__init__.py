@@ -1,0 +1,40 @@
+"""Scores for boxes, masks and label maps, gathered an image at a time."""
+
+from collections.abc import Sequence
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.sample import Task
+from maskwright.metrics.coco import CocoScorer
+from maskwright.metrics.dsb import DsbScorer
+from maskwright.metrics.label_maps import LabelMapScorer
+from maskwright.metrics.scorer import Scorer, Scores
+from maskwright.metrics.voc import VocScorer
+
+__all__ = ["Scorer", "Scores", "make_scorer"]
+
+_METRICS: dict[Task, tuple[str, ...]] = {
+    "boxes": ("coco", "voc07", "voc12"),
+    "masks": ("coco", "voc07", "voc12", "dsb"),
+    "label_maps": ("iou",),
+}
+
+
+def make_scorer(task: Task, classes: Sequence[str], metric: str | None = None) -> Scorer:
+    """An empty scorer. The default metric is "coco" for objects and "iou" for label maps."""
+    fitting = _METRICS[task]
+    if metric is None:
+        metric = fitting[0]
+    if metric not in fitting:
+        raise MaskwrightError(
+            f"--metric {metric} cannot score {task.replace('_', ' ')}. "
+            f"Leave it out, or choose from: {', '.join(fitting)}."
+        )
+    match metric:
+        case "coco":
+            return CocoScorer(classes, with_masks=task == "masks")
+        case "dsb":
+            return DsbScorer(classes)
+        case "iou":
+            return LabelMapScorer(classes)
+        case _:
+            return VocScorer(classes, metric)

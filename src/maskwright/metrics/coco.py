@@ -1,0 +1,186 @@
+"""COCO's average precision and recall, for boxes and masks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Instances, Kind
+from maskwright.core.masks import Bitmap, Mask, as_run_lengths
+from maskwright.metrics.scorer import (
+    ObjectScorer,
+    Scores,
+    confidences,
+    filled,
+    is_dont_care,
+    is_sought,
+    masks_of,
+    percent,
+)
+
+Annotation = dict[str, Any]
+
+_USUAL_CAP = 100
+_SIZES = ("small", "medium", "large")
+# COCO has no flag for a difficult object, but ignores one whose area is in none of its ranges.
+_IGNORED_AREA = -1.0
+
+
+@dataclass(frozen=True)
+class _Image:
+    """Annotations are kept by shape: "box" or "mask"."""
+
+    size: dict[str, int]
+    sought_labels: list[int]
+    truth: dict[str, list[Annotation]]
+    found: dict[str, list[Annotation]]
+
+
+class CocoScorer(ObjectScorer[_Image]):
+    def __init__(self, classes: Sequence[str], *, with_masks: bool) -> None:
+        super().__init__(classes)
+        self.with_masks = with_masks
+
+    def record(self, truth: Instances, found: Instances, width: int, height: int) -> _Image:
+        true_runs = [
+            None if mask is None else as_run_lengths(mask, height, width)
+            for mask in masks_of(truth)
+        ]
+        true_shapes, found_shapes = {"box": _boxes(truth)}, {"box": _boxes(found)}
+        for shape, runs in zip(true_shapes["box"], true_runs, strict=True):
+            if runs is not None:
+                shape["area"] = runs.area
+        if self.with_masks:
+            # As a crowd, an object with only a box excuses the masks that are found inside it.
+            true_shapes["mask"] = [
+                _mask(runs or filled(box), width, height) | {"iscrowd": int(runs is None)}
+                for runs, box in zip(true_runs, truth.boxes, strict=True)
+            ]
+            nothing = Bitmap(np.zeros((0, 0), bool))
+            found_shapes["mask"] = [_mask(m or nothing, width, height) for m in masks_of(found)]
+        return _Image(
+            {"width": width, "height": height},
+            truth.labels[is_sought(truth)].tolist(),
+            {name: list(_as_truth(shapes, truth, found)) for name, shapes in true_shapes.items()},
+            {name: list(_as_found(shapes, found)) for name, shapes in found_shapes.items()},
+        )
+
+    def scores(self) -> Scores:
+        cap = _detection_cap(max((len(image.sought_labels) for image in self.records), default=0))
+        objects = Counter(label for image in self.records for label in image.sought_labels)
+        labels = sorted(objects)
+        overall: dict[str, float] = {}
+        by_class: dict[str, dict[str, float]] = {
+            self.classes[label]: {"objects": objects[label]} for label in labels
+        }
+        for shape in ("box", "mask")[: 1 + self.with_masks] if labels else ():
+            precision, recall = self._evaluate(shape, labels, cap)
+            overall |= _means(shape, _main(precision, recall) | _details(precision, recall))
+            for column, figures in enumerate(by_class.values()):
+                figures |= _means(shape, _main(precision[:, :, [column]], recall[:, [column]]))
+        headline = "mask_ap" if "mask_ap" in overall else "box_ap"
+        return Scores("coco", headline, overall, by_class, len(self.records), cap)
+
+    def _evaluate(
+        self, shape: str, labels: list[int], cap: int
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Precision by (IoU, recall, class, size, cap), and recall by (IoU, class, size, cap)."""
+        run = COCOeval_faster(
+            self._index([image.truth[shape] for image in self.records], labels),
+            self._index([image.found[shape] for image in self.records], labels),
+            "bbox" if shape == "box" else "segm",
+            print_function=lambda *_: None,
+        )
+        run.params.maxDets = [1, 10, cap]
+        run.evaluate()
+        run.accumulate()
+        return run.eval["precision"], run.eval["recall"]
+
+    def _index(self, by_image: list[list[Annotation]], labels: list[int]) -> COCO:
+        ids = count(1)
+        return COCO(
+            {
+                "images": [{"id": n, **image.size} for n, image in enumerate(self.records)],
+                "categories": [{"id": label} for label in labels],
+                "annotations": [
+                    annotation | {"id": next(ids), "image_id": n}
+                    for n, annotations in enumerate(by_image)
+                    for annotation in annotations
+                ],
+            }
+        )
+
+
+def _boxes(instances: Instances) -> list[Annotation]:
+    return [
+        {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": (x1 - x0) * (y1 - y0)}
+        for x0, y0, x1, y1 in instances.boxes.tolist()
+    ]
+
+
+def _mask(mask: Mask, width: int, height: int) -> Annotation:
+    runs = as_run_lengths(mask, height, width)
+    return {"segmentation": runs.to_coco(), "area": runs.area}
+
+
+def _as_truth(shapes: list[Annotation], truth: Instances, found: Instances) -> Iterator[Annotation]:
+    found_labels = np.unique(found.labels).tolist()
+    for shape, label, kind, dont_care in zip(
+        shapes, truth.labels.tolist(), truth.kinds.tolist(), is_dont_care(truth), strict=True
+    ):
+        annotation = {"category_id": label, "iscrowd": 0} | shape
+        if dont_care:
+            yield from (annotation | {"category_id": n, "iscrowd": 1} for n in found_labels)
+        elif kind == Kind.CROWD:
+            yield annotation | {"iscrowd": 1}
+        elif kind == Kind.DIFFICULT:
+            yield annotation | {"area": _IGNORED_AREA}
+        else:
+            yield annotation
+
+
+def _as_found(shapes: list[Annotation], found: Instances) -> Iterator[Annotation]:
+    for shape, label, score in zip(
+        shapes, found.labels.tolist(), confidences(found).tolist(), strict=True
+    ):
+        yield shape | {"category_id": label, "score": score}
+
+
+def _detection_cap(most_objects: int) -> int:
+    """COCO's own if it will do, else the first of 500, 1000, 2000... that holds twice the truth."""
+    if most_objects <= _USUAL_CAP:
+        return _USUAL_CAP
+    round_numbers = (digit * 10**power for power in count(2) for digit in (1, 2, 5))
+    return next(cap for cap in round_numbers if cap >= 2 * most_objects)
+
+
+def _main(precision: NDArray[Any], recall: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    return {
+        "ap": precision[..., 0, -1],
+        "ap50": precision[0, ..., 0, -1],
+        "ap75": precision[5, ..., 0, -1],
+        "ar": recall[..., 0, -1],
+    }
+
+
+def _details(precision: NDArray[Any], recall: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    return {
+        **{f"ap_{size}": precision[..., n, -1] for n, size in enumerate(_SIZES, 1)},
+        "ar1": recall[..., 0, 0],
+        "ar10": recall[..., 0, 1],
+        **{f"ar_{size}": recall[..., n, -1] for n, size in enumerate(_SIZES, 1)},
+    }
+
+
+def _means(shape: str, tables: dict[str, NDArray[Any]]) -> dict[str, float]:
+    """An entry of -1 marks a class with no truth of that size."""
+    return {
+        f"{shape}_{name}": percent(table[table >= 0])
+        for name, table in tables.items()
+        if (table >= 0).any()
+    }

@@ -1,0 +1,96 @@
+"""The score of the 2018 Data Science Bowl: hits over hits, false alarms and misses."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Instances
+from maskwright.core.masks import Mask
+from maskwright.metrics.scorer import (
+    ObjectScorer,
+    Scores,
+    filled,
+    is_dont_care,
+    is_sought,
+    masks_of,
+    percent,
+)
+
+_THRESHOLDS = np.arange(50, 100, 5) / 100
+
+
+class _Tally(NamedTuple):
+    """One class in one image. The arrays have an entry for each threshold."""
+
+    objects: int
+    hits: NDArray[Any]
+    false_alarms: NDArray[Any]
+
+
+class DsbScorer(ObjectScorer[dict[int, _Tally]]):
+    def record(
+        self, truth: Instances, found: Instances, width: int, height: int
+    ) -> dict[int, _Tally]:
+        # Each pixel holds the row of the detection that owns it; one row more stands for none.
+        nobody = len(found)
+        owners = np.full((height, width), nobody, np.min_scalar_type(nobody))
+        areas = np.zeros(len(found), np.int64)
+        for row, mask in enumerate(masks_of(found)):
+            if mask is not None:
+                window, pixels = _under(owners, mask)
+                free = pixels & (window == nobody)
+                window[free], areas[row] = row, np.count_nonzero(free)
+
+        true_masks = masks_of(truth)
+        sought = is_sought(truth) & np.array([mask is not None for mask in true_masks], bool)
+        dont_care = is_dont_care(truth)
+        best_iou, excused = np.zeros(len(found)), np.zeros(len(found), bool)
+        for row, mask in enumerate(true_masks):
+            window, pixels = _under(owners, mask or filled(truth.boxes[row]))
+            shared = np.bincount(window[pixels], minlength=nobody + 1)[:nobody]
+            shared *= (found.labels == truth.labels[row]) | dont_care[row]
+            if sought[row]:
+                union = areas + np.count_nonzero(pixels) - shared
+                best_iou = np.maximum(best_iou, shared / np.maximum(union, 1))
+            else:
+                excused |= 2 * shared > areas
+
+        # Detections do not overlap, so above IoU 0.5 no two of them can match the same object.
+        hits = best_iou[:, None] > _THRESHOLDS
+        false_alarms = ~hits & ((areas > 0) & ~excused | (best_iou > 0.5))[:, None]
+        present = np.union1d(truth.labels[sought], found.labels[false_alarms.any(1)])
+        return {
+            label: _Tally(
+                int(np.sum(truth.labels[sought] == label)),
+                hits[found.labels == label].sum(0),
+                false_alarms[found.labels == label].sum(0),
+            )
+            for label in present.tolist()
+        }
+
+    def scores(self) -> Scores:
+        by_class: dict[str, dict[str, float]] = {}
+        for label, name in enumerate(self.classes):
+            tallies = [image[label] for image in self.records if label in image]
+            if objects := sum(tally.objects for tally in tallies):
+                share = percent([_score(tally) for tally in tallies])
+                by_class[name] = {"objects": objects, "dsb": share}
+        by_image = [_score(*image.values()) for image in self.records]
+        overall = {"dsb": percent(by_image)} if by_image else {}
+        return Scores("dsb", "dsb", overall, by_class, len(self.records))
+
+
+def _under(owners: NDArray[Any], mask: Mask) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """A view of `owners` and the mask's pixels, on the same rectangle."""
+    part = mask.bitmap().within(0, 0, *owners.shape[::-1])
+    x0, y0, x1, y1 = part.box
+    return owners[y0:y1, x0:x1], part.pixels
+
+
+def _score(*tallies: _Tally) -> float:
+    """An image with nothing to find, where nothing was found, is wholly right."""
+    if not tallies:
+        return 1.0
+    objects, hits, false_alarms = map(sum, zip(*tallies, strict=True))
+    return float(np.mean(hits / (objects + false_alarms)))

@@ -1,0 +1,62 @@
+"""Pixel accuracy, class accuracy and mean IoU, over the pixels of all images together."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.instances import Instances
+from maskwright.core.sample import Sample
+from maskwright.metrics.scorer import Scores, percent
+
+_PIXELS_AT_ONCE = 1 << 20
+
+
+class LabelMapScorer:
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = tuple(classes)
+        self.images = 0
+        # True class by predicted class. The first row and the first column are for void.
+        self.confusion = np.zeros((len(classes) + 1,) * 2, np.int64)
+
+    def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
+        if isinstance(prediction, Instances):
+            raise TypeError("a metric of pixels takes a label map, not Instances")
+        truth = sample.read_label_map()
+        if truth.shape != prediction.shape:
+            raise MaskwrightError(
+                f"{sample.name}: its label map has the shape {truth.shape}, but the prediction "
+                f"has {prediction.shape}. Save the label map at the size of its image."
+            )
+        true, predicted, shape = truth.ravel(), prediction.ravel(), self.confusion.shape
+        for start in range(0, truth.size, _PIXELS_AT_ONCE):
+            part = slice(start, start + _PIXELS_AT_ONCE)
+            pairs = true[part].astype(np.intp) + 1, predicted[part].astype(np.intp) + 1
+            cells = np.ravel_multi_index(pairs, shape)
+            self.confusion += np.bincount(cells, minlength=self.confusion.size).reshape(shape)
+        self.images += 1
+
+    def merge(self, other: Self) -> None:
+        self.confusion += other.confusion
+        self.images += other.images
+
+    def scores(self) -> Scores:
+        true_pixels = self.confusion[1:].sum(1)
+        present = np.flatnonzero(true_pixels)
+        pixels, hits = true_pixels[present], self.confusion.diagonal()[1:][present]
+        ious = hits / (pixels + self.confusion[1:, 1:].sum(0)[present] - hits)
+        accuracies = hits / pixels
+        by_class: dict[str, dict[str, float]] = {
+            self.classes[label]: {"pixels": int(n), "iou": percent(iou), "accuracy": percent(share)}
+            for label, n, iou, share in zip(present, pixels, ious, accuracies, strict=True)
+        }
+        overall = {}
+        if by_class:
+            overall = {
+                "mean_iou": percent(ious),
+                "pixel_accuracy": percent(hits.sum() / pixels.sum()),
+                "class_accuracy": percent(accuracies),
+            }
+        return Scores("iou", "mean_iou", overall, by_class, self.images)

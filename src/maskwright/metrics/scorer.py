@@ -1,0 +1,100 @@
+"""What every metric takes and gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.masks import Bitmap, Mask
+from maskwright.core.sample import Sample
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Figures in percent. One that is undefined is left out.
+
+    Args:
+        metric: the rule that gave them.
+        headline: the key in `overall` that ranks models. It is there unless there was no truth.
+        overall: the figures over all classes.
+        by_class: the figures of each class that has truth, with its true `objects` or `pixels`.
+        images: how many were scored.
+        max_detections: how many detections of a class counted in an image, if there is a cap.
+    """
+
+    metric: str
+    headline: str
+    overall: dict[str, float]
+    by_class: dict[str, dict[str, float]]
+    images: int
+    max_detections: int | None = None
+
+
+class Scorer(Protocol):
+    """Gathers images and scores them. It can be pickled."""
+
+    def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
+        """Take one image's truth and prediction, both numbered by the scorer's classes."""
+
+    def merge(self, other: Self) -> None:
+        """Take over the images of a scorer that was made with the same arguments."""
+
+    def scores(self) -> Scores:
+        """The scores of the images so far."""
+
+
+class ObjectScorer(ABC, Generic[Record]):
+    """Keeps a record of each image, in the form that its metric needs."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = tuple(classes)
+        self.records: list[Record] = []
+
+    def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
+        if not isinstance(prediction, Instances):
+            raise TypeError("a metric of objects takes Instances, not a label map")
+        truth = Instances() if sample.instances is None else sample.instances
+        best_first = prediction[np.argsort(-confidences(prediction), kind="stable")]
+        found = best_first[best_first.labels != NO_CLASS]
+        self.records.append(self.record(truth, found, *sample.size))
+
+    def merge(self, other: Self) -> None:
+        self.records.extend(other.records)
+
+    @abstractmethod
+    def record(self, truth: Instances, found: Instances, width: int, height: int) -> Record:
+        """`found` comes with its highest score first."""
+
+
+def confidences(found: Instances) -> NDArray[np.float32]:
+    return np.ones(len(found), np.float32) if found.scores is None else found.scores
+
+
+def masks_of(instances: Instances) -> Sequence[Mask | None]:
+    return instances.masks or [None] * len(instances)
+
+
+def is_dont_care(truth: Instances) -> NDArray[np.bool_]:
+    """The regions that excuse a detection of any class."""
+    return (truth.kinds == Kind.DONT_CARE) | (truth.labels == NO_CLASS)
+
+
+def is_sought(truth: Instances) -> NDArray[np.bool_]:
+    """The objects that a model has to find."""
+    return (truth.kinds == Kind.NORMAL) & (truth.labels != NO_CLASS)
+
+
+def filled(box: NDArray[np.float32]) -> Bitmap:
+    """Stands in for the mask of a region that has only a box."""
+    x0, y0, x1, y1 = (max(round(edge), 0) for edge in box.tolist())
+    return Bitmap(np.ones((max(y1 - y0, 0), max(x1 - x0, 0)), bool), x0, y0)
+
+
+def percent(shares: Sequence[float] | NDArray[Any] | float) -> float:
+    return 100 * float(np.mean(shares))
