@@ -1,0 +1,150 @@
+"""RoIAlign: the mean of bilinear samples in each bin of a box."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from maskwright.ops.arguments import Boxes, Size, feature_map, pair, regions, shaped_like
+from maskwright.ops.backends import backend_for
+from maskwright.ops.cpu import align as cpu
+from maskwright.ops.reference import (
+    Taps,
+    clipped_taps,
+    divided,
+    in_chunks,
+    table_of,
+    weighted_cells,
+)
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Boxes,
+    output_size: Size,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Pool each box of an (N, C, H, W) map to (K, C, *output_size), as torchvision does.
+
+    Args:
+        boxes: (K, 5) rows of image, x1, y1, x2, y2; or a (k, 4) tensor for each image.
+        spatial_scale: map cells per unit of the boxes' coordinates.
+        sampling_ratio: samples per bin and axis; if not positive, about one for each cell.
+        aligned: shift boxes by half a cell, so that cell centres lie at half-integers.
+    """
+    return pyramid_roi_align(
+        [input], boxes, None, output_size, [spatial_scale], sampling_ratio, aligned
+    )
+
+
+def pyramid_roi_align(
+    maps: Sequence[Tensor],
+    rois: Boxes,
+    levels: Tensor | None,
+    output_size: Size,
+    scales: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    """`roi_align` of box k from `maps[levels[k]]`. With no levels, all use the first map."""
+    features = [feature_map(level) for level in maps]
+    finest = features[0]
+    if len(scales) != len(maps) or len({(level.shape[:2], level.dtype) for level in features}) > 1:
+        raise ValueError("the maps must agree in images, channels and dtype, and have a scale each")
+    bins = pair(output_size, "output_size")
+    images, corners = regions(rois, finest)
+    if levels is None:
+        levels = torch.zeros_like(images)
+    if levels.shape != images.shape:
+        raise ValueError(f"there are {len(images)} boxes, but levels is {tuple(levels.shape)}")
+    corners = corners * corners.new_tensor(scales).index_select(0, levels)[:, None]
+    implementations = {"numba": cpu.align, "torchvision": _torchvision, "reference": _reference}
+    align = implementations[backend_for("roi_align", finest.device)]
+    pooled = align(features, levels, images, corners, bins, sampling_ratio, aligned)
+    return shaped_like(maps[0], pooled)
+
+
+def _reference(
+    maps: Sequence[Tensor],
+    levels: Tensor,
+    images: Tensor,
+    corners: Tensor,
+    bins: tuple[int, int],
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    table = table_of(maps)
+    sizes = images.new_tensor([level.shape[:1:-1] for level in maps])  # width, height
+    areas = sizes.prod(1)
+    firsts = (areas.cumsum(0) - areas)[levels] * len(maps[0]) + images * areas[levels]
+    corners = corners - 0.5 * aligned
+    starts, extents = corners[:, :2], corners[:, 2:] - corners[:, :2]
+    if not aligned:
+        extents = extents.clamp(min=1)
+    longest = max(max(level.shape[2:]) for level in maps)
+
+    def most_samples(extents: Tensor) -> int:
+        if sampling_ratio > 0 or not len(extents):
+            return max(sampling_ratio, 1)
+        wanted = math.ceil(float(extents.max()) / min(bins)) + 1
+        return max(1, min(wanted, cpu.most_samples_on_map(longest)))
+
+    def pool(firsts: Tensor, sizes: Tensor, starts: Tensor, extents: Tensor) -> Tensor:
+        samples = most_samples(extents)
+        x, y = (
+            _taps(starts[:, axis], extents[:, axis], sizes[:, axis], count, sampling_ratio, samples)
+            for axis, count in enumerate(reversed(bins))
+        )
+        return weighted_cells(
+            table,
+            firsts[:, None, None, None],
+            sizes[:, 0, None, None, None],
+            Taps(y.cells[:, :, None], y.weights[:, :, None]),
+            Taps(x.cells[:, None], x.weights[:, None]),
+        )
+
+    elements = math.prod(bins) * (2 * most_samples(extents)) ** 2 * table.shape[1]
+    return in_chunks(pool, elements, firsts, sizes[levels], starts, extents).permute(0, 3, 1, 2)
+
+
+def _taps(
+    start: Tensor, extent: Tensor, size: Tensor, bins: int, sampling_ratio: int, samples: int
+) -> Taps:
+    """(K, bins, 2 * samples) taps along one axis."""
+    start, extent, size = (column[:, None, None] for column in (start, extent, size))
+    bin_size = divided(extent, bins)
+    start = start + torch.arange(bins, device=start.device)[:, None] * bin_size
+    index = torch.arange(samples, device=start.device, dtype=start.dtype)
+    if sampling_ratio > 0:
+        count = torch.full_like(bin_size, sampling_ratio)
+    else:
+        count = bin_size.ceil()
+        index = index + (-1 - start).mul(count / bin_size).floor().sub(1).clamp(min=0)
+    positions = start + (index + 0.5) * bin_size / count
+    kept = (index < count) & (positions >= -1) & (positions <= size)
+    cells, weights = clipped_taps(positions, kept, size.to(start.dtype))
+    return Taps(cells, weights / count.clamp(min=1))
+
+
+def _torchvision(
+    maps: Sequence[Tensor],
+    levels: Tensor,
+    images: Tensor,
+    corners: Tensor,
+    bins: tuple[int, int],
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    import torchvision
+
+    order = levels.argsort(stable=True)
+    counts = (levels == torch.arange(len(maps), device=levels.device)[:, None]).sum(1).tolist()
+    by_level = torch.column_stack([images, corners])[order].split(counts)
+    pooled = [
+        torchvision.ops.roi_align(level, rois, bins, 1.0, sampling_ratio, aligned)
+        for level, rois in zip(maps, by_level, strict=True)
+    ]
+    return torch.cat(pooled).index_select(0, order.argsort())

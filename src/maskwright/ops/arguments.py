@@ -1,0 +1,68 @@
+"""The conventions that all operators share: box forms, precision and memory layout."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Boxes = Tensor | Sequence[Tensor]
+Size = int | Sequence[int]
+
+# Beyond this a coordinate is nonsense, and a box's extent no longer fits 32 bits.
+FAR = 1e9
+
+
+def pair(size: Size, name: str, minimum: int = 1) -> tuple[int, int]:
+    sizes = tuple(size) if isinstance(size, Sequence) else (size, size)
+    if len(sizes) != 2 or min(sizes) < minimum:
+        raise ValueError(f"{name} must be one or two integers of at least {minimum}, not {size}")
+    return int(sizes[0]), int(sizes[1])
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """The tensor in the precision that operators compute in: float64 stays, all else is float32."""
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def feature_map(input: Tensor) -> Tensor:
+    """The input, checked and widened."""
+    if input.ndim != 4 or not input.is_floating_point():
+        raise ValueError(
+            f"input must be floating point and (N, C, H, W), not {input.dtype} {tuple(input.shape)}"
+        )
+    return widened(input)
+
+
+def shaped_like(input: Tensor, result: Tensor) -> Tensor:
+    """The result in the dtype and memory layout of the input."""
+    return in_layout_of(input, result.to(input.dtype))
+
+
+def in_layout_of(input: Tensor, result: Tensor) -> Tensor:
+    if input.stride(1) == 1 and input.stride(3) > 1:
+        return result.contiguous(memory_format=torch.channels_last)
+    return result.contiguous()
+
+
+def regions(boxes: Boxes, features: Tensor) -> tuple[Tensor, Tensor]:
+    """Each box's image (K,) and xyxy corners (K, 4), from (K, 5) rows or a (k, 4) tensor an image.
+
+    A box with a non-finite coordinate, or of no image in the batch, is moved far off the first
+    map. So it pools to zeros in every back end, and no device has to report back to the host.
+    """
+    if not isinstance(boxes, Tensor):
+        if any(of_image.shape[1:] != (4,) for of_image in boxes):
+            raise ValueError("each tensor in a list of boxes must be (k, 4): x1, y1, x2, y2")
+        rows = [
+            torch.nn.functional.pad(of_image.to(features.dtype), (1, 0), value=image)
+            for image, of_image in enumerate(boxes)
+        ]
+        boxes = torch.cat(rows) if rows else features.new_empty((0, 5))
+    if boxes.shape[1:] != (5,):
+        raise ValueError(f"boxes must be (K, 5): image, x1, y1, x2, y2; not {tuple(boxes.shape)}")
+    if len(boxes) and not features.numel():
+        raise ValueError(f"there are boxes, but the input {tuple(features.shape)} is empty")
+    boxes = boxes.detach().to(features.dtype)
+    images = boxes[:, 0]
+    usable = (boxes.abs().amax(1) <= FAR) & (images >= 0) & (images < len(features))
+    return images.where(usable, 0).long(), boxes[:, 1:].where(usable[:, None], -FAR)

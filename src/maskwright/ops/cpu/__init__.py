@@ -1,0 +1,1 @@
+"""The CPU kernels: numba around a few vector instructions, on channels-last memory."""

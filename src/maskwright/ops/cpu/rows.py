@@ -1,0 +1,127 @@
+"""Vector instructions over *rows*: the channels of one cell, which lie side by side in memory.
+
+These are written in LLVM's own vector types, which it maps to AVX or NEON. Unlike a loop left to
+the auto-vectoriser, they keep sums in registers, need no overlap checks and compile quickly.
+Rows are given by address, and nothing here checks one. `rows` is an int64 array of addresses, of
+which the first `count` are used.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class _Lanes:
+    """Emits instructions on `width` neighbouring channels, from channel `first` on."""
+
+    def __init__(self, builder: Any, scalar: Any, width: int, first: Any) -> None:
+        self.builder, self.scalar, self.width, self.first = builder, scalar, width, first
+
+    def load(self, row: Any, scalar: Any = None) -> Any:
+        return self.builder.load(self._pointer(row, scalar or self.scalar), align=1)
+
+    def store(self, vector: Any, row: Any) -> None:
+        self.builder.store(vector, self._pointer(row, vector.type.element), align=1)
+
+    def repeated(self, value: Any) -> Any:
+        blank = ir.VectorType(value.type, self.width)(ir.Undefined)
+        single = self.builder.insert_element(blank, value, _I32(0))
+        return self.builder.shuffle_vector(single, blank, ir.VectorType(_I32, self.width)(None))
+
+    def variable(self, value: Any) -> Any:
+        return cgutils.alloca_once_value(self.builder, self.repeated(value))
+
+    def multiply_add(self, a: Any, b: Any, total: Any) -> Any:
+        product = self.builder.fmul(a, b, flags=["contract"])
+        return self.builder.fadd(product, total, flags=["contract"])
+
+    def _pointer(self, row: Any, scalar: Any) -> Any:
+        start = self.builder.gep(self.builder.inttoptr(row, scalar.as_pointer()), [self.first])
+        return self.builder.bitcast(start, ir.VectorType(scalar, self.width).as_pointer())
+
+
+def _sweep(builder: Any, scalar: Any, channels: Any, widths: tuple[int, ...]) -> Iterator[_Lanes]:
+    """Emit a loop for each width, over the channels that the wider ones left."""
+    done = _I64(0)
+    for width in widths:
+        end = builder.and_(channels, _I64(-width))
+        with cgutils.for_range_slice(builder, done, end, _I64(width)) as (first, _):
+            yield _Lanes(builder, scalar, width, first)
+        done = end
+
+
+@contextmanager
+def _each(builder: Any, count: Any, *arrays: Any) -> Iterator[list[Any]]:
+    """Emit a loop over the first `count` elements of the arrays."""
+    with cgutils.for_range(builder, count) as loop:
+        yield [builder.load(builder.gep(data, [loop.index])) for data in arrays]
+
+
+def _unboxed(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    """The arguments, with each array replaced by a pointer to its data."""
+    return [
+        context.make_array(kind)(context, builder, value).data
+        if isinstance(kind, types.Array)
+        else value
+        for kind, value in zip(signature.args, values, strict=True)
+    ]
+
+
+@intrinsic
+def blend(_: Any, out: Any, rows: Any, weights: Any, count: Any, channels: Any) -> Any:
+    """out = the sum of weights[i] * rows[i]."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        out, rows, weights, count, channels = _unboxed(context, builder, signature, values)
+        scalar = context.get_value_type(signature.args[2].dtype)
+        for lanes in _sweep(builder, scalar, channels, (64, 32, 8, 1)):
+            total = lanes.variable(scalar(0))
+            with _each(builder, count, rows, weights) as (row, weight):
+                terms = lanes.load(row), lanes.repeated(weight), builder.load(total)
+                builder.store(lanes.multiply_add(*terms), total)
+            lanes.store(builder.load(total), out)
+
+    return types.void(types.int64, rows, weights, types.int64, types.int64), emit
+
+
+@intrinsic
+def spread(_: Any, source: Any, rows: Any, weights: Any, count: Any, channels: Any) -> Any:
+    """rows[i] += weights[i] * source: the transpose of `blend`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source, rows, weights, count, channels = _unboxed(context, builder, signature, values)
+        scalar = context.get_value_type(signature.args[2].dtype)
+        for lanes in _sweep(builder, scalar, channels, (32, 8, 1)):
+            shared = lanes.load(source)
+            with _each(builder, count, rows, weights) as (row, weight):
+                total = lanes.multiply_add(shared, lanes.repeated(weight), lanes.load(row))
+                lanes.store(total, row)
+
+    return types.void(types.int64, rows, weights, types.int64, types.int64), emit
+
+
+@intrinsic
+def clear(_: Any, start: Any, size: Any) -> Any:
+    """Zero `size` bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        cgutils.memset(builder, builder.inttoptr(values[0], cgutils.voidptr_t), values[1], 0)
+
+    return types.void(types.int64, types.int64), emit
+
+
+@intrinsic
+def address(_: Any, array: Any) -> Any:
+    """Where an array's data starts."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(_unboxed(context, builder, signature, values)[0], _I64)
+
+    return types.int64(array), emit

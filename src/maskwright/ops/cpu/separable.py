@@ -1,0 +1,178 @@
+"""Pooling in which a cell's weight is a weight for its row times a weight for its column.
+
+RoIAlign, position-sensitive and deformable pooling are all of this kind. They differ only in their
+*taps*: the cells that each bin reads along an axis, with their weights. A *plane* is one
+(H, W, C) image of a map.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from maskwright.ops.cpu.compiler import Array, array, channels_last, helper, kernel
+from maskwright.ops.cpu.rows import address, blend, clear, spread
+from maskwright.ops.cpu.threads import run
+
+
+class Stencils(NamedTuple):
+    """What K boxes of P x Q bins read. The kernels trust every index in here."""
+
+    levels: Array  # (K,) the map of each box
+    planes: Array  # (K,) its first plane in that map
+    bin_planes: Array  # (P, Q) what each bin adds to that plane
+    counts: Array  # (K, P + Q) int32: the taps in use, for the rows of bins and then the columns
+    cells: Array  # (K, P + Q, T) int32
+    weights: Array  # (K, P + Q, T)
+
+    def work(self, channels: int) -> int:
+        return len(self.levels) * self.bin_planes.size * (channels + 16) * 9
+
+
+def blank_taps(boxes: int, axes: int, most: int, dtype: Any) -> tuple[Array, Array, Array]:
+    """Counts, cells and weights for `Stencils`, to be filled by `add_tap`."""
+    shape = (boxes, axes, most)
+    return np.zeros(shape[:2], np.int32), np.empty(shape, np.int32), np.empty(shape, dtype)
+
+
+@helper
+def add_tap(
+    counts: Array, cells: Array, weights: Array, box: int, axis: int, cell: int, weight: float
+) -> None:
+    """Neighbouring samples mostly share cells; merging them saves about half of the reads."""
+    count = counts[box, axis]
+    if count > 0 and cells[box, axis, count - 1] == cell:
+        weights[box, axis, count - 1] += weight
+    elif count > 1 and cells[box, axis, count - 2] == cell:
+        weights[box, axis, count - 2] += weight
+    elif count < cells.shape[2]:
+        cells[box, axis, count] = cell
+        weights[box, axis, count] = weight
+        counts[box, axis] = count + 1
+
+
+def pool(maps: Sequence[Tensor], stencils: Stencils) -> Tensor:
+    """(K, C, P, Q) from (planes, C, H, W) maps, with a gradient for the maps."""
+    return _Pool.apply(stencils, *maps)
+
+
+def gather(maps: Sequence[Tensor], stencils: Stencils) -> Tensor:
+    """`pool` without a gradient."""
+    channels = maps[0].shape[1]
+    out = empty_channels_last(maps[0], (len(stencils.levels), channels, *stencils.bin_planes.shape))
+    sources = [channels_last(level) for level in maps]
+    run(_gather, stencils.work(channels), _directory(sources), *stencils, channels_last(out))
+    return out
+
+
+def scatter(grad: Tensor, shapes: Sequence[Sequence[int]], stencils: Stencils) -> list[Tensor]:
+    """The gradients of maps with these shapes."""
+    grads = [empty_channels_last(grad, shape) for shape in shapes]
+    work = stencils.work(grad.shape[1]) + sum(level.numel() for level in grads)
+    directory = _directory([channels_last(level) for level in grads])
+    run(_scatter, work, directory, *stencils, channels_last(grad), tasks_per_thread=2)
+    return grads
+
+
+def empty_channels_last(like: Tensor, shape: Sequence[int]) -> Tensor:
+    return torch.empty(
+        tuple(shape), dtype=like.dtype, device=like.device, memory_format=torch.channels_last
+    )
+
+
+class _Pool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, stencils: Stencils, *maps: Tensor) -> Tensor:
+        ctx.stencils, ctx.shapes = stencils, [level.shape for level in maps]
+        return gather(maps, stencils)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *scatter(grad, ctx.shapes, ctx.stencils)
+
+
+def _directory(maps: Sequence[Array]) -> Array:
+    """Address, planes, height and width of each map. A tuple would compile anew for each length."""
+    return np.array([(level.ctypes.data, *level.shape[:3]) for level in maps], np.int64)
+
+
+@kernel
+def _gather(
+    task: int,
+    tasks: int,
+    maps: Array,
+    levels: Array,
+    planes: Array,
+    bin_planes: Array,
+    counts: Array,
+    cells: Array,
+    weights: Array,
+    out: Array,
+) -> None:
+    boxes, bins_y, bins_x, channels = out.shape
+    row_bytes = channels * out.itemsize
+    rows = np.empty(cells.shape[2] ** 2, np.int64)
+    products = np.empty(cells.shape[2] ** 2, out.dtype)
+    for box in range(boxes * task // tasks, boxes * (task + 1) // tasks):
+        level = levels[box]
+        start, height, width = maps[level, 0], maps[level, 2], maps[level, 3]
+        for i in range(bins_y):
+            for j in range(bins_x):
+                top = (planes[box] + bin_planes[i, j]) * height
+                count = 0
+                for a in range(counts[box, i]):
+                    line = start + (top + cells[box, i, a]) * width * row_bytes
+                    for b in range(counts[box, bins_y + j]):
+                        rows[count] = line + cells[box, bins_y + j, b] * row_bytes
+                        products[count] = weights[box, i, a] * weights[box, bins_y + j, b]
+                        count += 1
+                target = address(out) + ((box * bins_y + i) * bins_x + j) * row_bytes
+                blend(target, rows, products, count, channels)
+
+
+@kernel
+def _scatter(
+    task: int,
+    tasks: int,
+    maps: Array,
+    levels: Array,
+    planes: Array,
+    bin_planes: Array,
+    counts: Array,
+    cells: Array,
+    weights: Array,
+    grad: Array,
+) -> None:
+    """A task owns a band of lines in every plane, so each cell's sum keeps the boxes' order."""
+    boxes, bins_y, bins_x, channels = grad.shape
+    row_bytes = channels * grad.itemsize
+    rows = np.empty(cells.shape[2] ** 2, np.int64)
+    products = np.empty(cells.shape[2] ** 2, grad.dtype)
+    for level in range(len(maps)):
+        start, height, line_bytes = maps[level, 0], maps[level, 2], maps[level, 3] * row_bytes
+        low, high = height * task // tasks, height * (task + 1) // tasks
+        for plane in range(maps[level, 1]):
+            clear(start + (plane * height + low) * line_bytes, (high - low) * line_bytes)
+        for box in range(boxes):
+            if levels[box] != level:
+                continue
+            for i in range(bins_y):
+                for j in range(bins_x):
+                    top = (planes[box] + bin_planes[i, j]) * height
+                    count = 0
+                    for a in range(counts[box, i]):
+                        if low <= cells[box, i, a] < high:
+                            line = start + (top + cells[box, i, a]) * line_bytes
+                            for b in range(counts[box, bins_y + j]):
+                                rows[count] = line + cells[box, bins_y + j, b] * row_bytes
+                                products[count] = weights[box, i, a] * weights[box, bins_y + j, b]
+                                count += 1
+                    if count:
+                        source = address(grad) + ((box * bins_y + i) * bins_x + j) * row_bytes
+                        spread(source, rows, products, count, channels)
+                    elif counts[box, bins_y + j]:
+                        break  # This whole row of bins lies outside the band.

@@ -1,0 +1,89 @@
+"""Greedy non-maximum suppression."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from maskwright.ops.arguments import widened
+from maskwright.ops.backends import backend_for
+from maskwright.ops.cpu import suppression as cpu
+
+_BLOCK = 256
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """Indices of the (N, 4) xyxy boxes that no better kept box overlaps by more than the threshold.
+
+    Best first; among equal scores, the earlier box comes first.
+    """
+    return best_boxes(boxes, scores, None, iou_threshold, len(boxes))
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    """`nms` in which only boxes with the same value in `idxs` suppress each other."""
+    return best_boxes(boxes, scores, idxs, iou_threshold, len(boxes))
+
+
+def best_boxes(
+    boxes: Tensor, scores: Tensor, groups: Tensor | None, iou_threshold: float, limit: int
+) -> Tensor:
+    """The first `limit` results of `batched_nms`, without the work for the rest."""
+    operator = "nms" if groups is None else "batched_nms"
+    if groups is None:
+        groups = torch.zeros_like(scores, dtype=torch.int64)
+    if boxes.shape[1:] != (4,) or not scores.shape == groups.shape == boxes.shape[:1]:
+        raise ValueError(
+            f"boxes must be (N, 4), with N scores and groups, not {tuple(boxes.shape)} with "
+            f"{tuple(scores.shape)} and {tuple(groups.shape)}"
+        )
+    if limit <= 0 or not len(boxes):
+        return boxes.new_empty(0, dtype=torch.int64)
+    boxes, scores = widened(boxes.detach()), widened(scores.detach())
+    if boxes.dtype == torch.float32:
+        iou_threshold = _float32_at_most(iou_threshold)
+    implementations = {"numba": cpu.suppress, "torchvision": _torchvision, "reference": _reference}
+    suppress = implementations[backend_for(operator, boxes.device)]
+    return suppress(boxes, scores, groups.long(), float(iou_threshold), int(limit))
+
+
+def _float32_at_most(value: float) -> float:
+    """A float32 exceeds this exactly when it exceeds `value`, which is torchvision's test."""
+    nearest = np.float32(value)
+    return float(nearest if float(nearest) <= value else np.nextafter(nearest, -np.float32("inf")))
+
+
+def _reference(
+    boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, limit: int
+) -> Tensor:
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+
+    def overlap(these: Tensor, those: Tensor) -> Tensor:
+        a, b = boxes[these, None], boxes[those]
+        sides = torch.minimum(a[..., 2:], b[:, 2:]) - torch.maximum(a[..., :2], b[:, :2])
+        shared = sides[..., 0].clamp(min=0) * sides[..., 1].clamp(min=0)
+        iou = shared / (areas[these, None] + areas[those] - shared)
+        return (iou > threshold) & (groups[these, None] == groups[those])
+
+    kept = groups.new_empty(0)
+    for block in scores.argsort(descending=True, stable=True).split(_BLOCK):
+        block = block[~overlap(kept, block).any(0)]
+        suppresses = overlap(block, block).triu(1)
+        # Each round settles at least one more box, and most blocks settle in two or three.
+        alive = torch.ones_like(block, dtype=torch.bool)
+        while not torch.equal(alive, survivors := ~(suppresses & alive[:, None]).any(0)):
+            alive = survivors
+        kept = torch.cat([kept, block[alive]])
+        if len(kept) >= limit:
+            break
+    return kept[:limit]
+
+
+def _torchvision(
+    boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, limit: int
+) -> Tensor:
+    import torchvision
+
+    # torchvision parts the groups by shifting them, which takes finite, positive coordinates.
+    boxes = boxes.where(boxes.isfinite().all(1, keepdim=True), 0)
+    boxes = boxes - boxes.min().clamp(max=0)
+    return torchvision.ops.batched_nms(boxes, scores.to(boxes.dtype), groups, threshold)[:limit]
