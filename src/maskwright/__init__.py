@@ -1,1 +1,56 @@
 """Train Mask R-CNN and its relatives on your own annotated images."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from maskwright.api.datasets import check, convert, read_dataset
+    from maskwright.api.demo import demo
+    from maskwright.api.doctor import doctor
+    from maskwright.api.evaluate import evaluate
+    from maskwright.api.predict import load, predict
+    from maskwright.api.train import train
+    from maskwright.core.errors import MaskwrightError
+    from maskwright.core.instances import Instances
+    from maskwright.core.sample import Sample
+
+__all__ = [
+    "Instances",
+    "MaskwrightError",
+    "Sample",
+    "check",
+    "convert",
+    "demo",
+    "doctor",
+    "evaluate",
+    "load",
+    "predict",
+    "read_dataset",
+    "train",
+]
+
+# Imported on first use, so that `--help` and `check` never wait for torch.
+_HOMES = {
+    "Instances": "core.instances",
+    "MaskwrightError": "core.errors",
+    "Sample": "core.sample",
+    "check": "api.datasets",
+    "convert": "api.datasets",
+    "demo": "api.demo",
+    "doctor": "api.doctor",
+    "evaluate": "api.evaluate",
+    "load": "api.predict",
+    "predict": "api.predict",
+    "read_dataset": "api.datasets",
+    "train": "api.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

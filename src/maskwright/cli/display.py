@@ -1,0 +1,121 @@
+"""Results to standard output; messages and progress to standard error."""
+
+import json
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box, progress
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from maskwright.core import events
+
+_PIPED_SECONDS = 15
+
+
+def _console(*, stderr: bool = False, width: int | None = None) -> Console:
+    """People's text is never taken for markup, and their file names are never wrapped."""
+    return Console(
+        stderr=stderr, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True
+    )
+
+
+def show(result: RenderableType) -> None:
+    _console(width=10_000).print(result)
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def show_error(message: str) -> None:
+    _console(stderr=True).print(Text.assemble(("error: ", "bold red"), message))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """Columns of numbers are set to the right; fractions get one decimal."""
+    rows = list(rows)
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column, header in enumerate(headers):
+        numeric = any(isinstance(row[column], int | float) for row in rows)
+        result.add_column(Text(header), justify="right" if numeric else "left")
+    for row in rows:
+        result.add_row(*(Text(f"{v:.1f}" if isinstance(v, float) else str(v)) for v in row))
+    return result
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Draw the library's log and progress for as long as the block runs."""
+    console = _console(stderr=True)
+    handler = _Messages(console)
+    logger = logging.getLogger("maskwright")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with events.listening(_Bars(console) if console.is_terminal else _Lines(console)):
+            yield
+    finally:
+        console.show_cursor()
+        logger.removeHandler(handler)
+
+
+class _Messages(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        self.console.print(Text.assemble((prefix, "yellow"), record.getMessage()))
+
+
+class _Bars:
+    """A live bar for each activity that is under way."""
+
+    def __init__(self, console: Console) -> None:
+        self.tasks: dict[str, progress.TaskID] = {}
+        self.bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(16),
+            progress.TextColumn("{task.fields[status]}", markup=False),
+            console=console,
+            transient=True,
+            refresh_per_second=2,
+        )
+
+    def __call__(self, event: events.Progress) -> None:
+        if event.activity not in self.tasks:
+            self.tasks[event.activity] = self.bars.add_task(event.activity, status="")
+            self.bars.start()
+        task = self.tasks[event.activity]
+        self.bars.update(task, completed=event.done, total=event.total, status=_status(event))
+        if event.done >= event.total:
+            self.bars.remove_task(self.tasks.pop(event.activity))
+        if not self.tasks:
+            self.bars.stop()
+
+
+class _Lines:
+    """For a pipe or a log file: a plain line now and then."""
+
+    def __init__(self, console: Console) -> None:
+        self.console = console
+        self.last = time.monotonic()
+
+    def __call__(self, event: events.Progress) -> None:
+        if event.done < event.total and time.monotonic() - self.last >= _PIPED_SECONDS:
+            self.last = time.monotonic()
+            self.console.print(f"{event.activity} {event.done / event.total:.0%}  {_status(event)}")
+
+
+def _status(event: events.Progress) -> str:
+    if event.seconds_left is None:
+        return event.note
+    minutes, seconds = divmod(round(event.seconds_left), 60)
+    left = f"{minutes}:{seconds:02}" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}"
+    return f"{left} left  {event.note}"

@@ -1,0 +1,127 @@
+"""The commands that make and use a model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Group, Parameter
+
+import maskwright
+from maskwright.cli import display
+from maskwright.core.read_options import ReadOptions
+from maskwright.core.train_options import (
+    BudgetOptions,
+    LearningOptions,
+    MachineOptions,
+    ModelOptions,
+)
+
+if TYPE_CHECKING:
+    from maskwright.metrics import Scores
+
+
+def _flags(title: str) -> Parameter:
+    return Parameter(name="*", group=Group.create_ordered(title), consume_multiple=False)
+
+
+def train(
+    data: list[Path],
+    /,
+    *,
+    out: Path,
+    resume: bool = False,
+    config: Path | None = None,
+    budget: Annotated[BudgetOptions | None, _flags("Budget")] = None,
+    network: Annotated[ModelOptions | None, _flags("Network")] = None,
+    learning: Annotated[LearningOptions | None, _flags("Learning")] = None,
+    machine: Annotated[MachineOptions | None, _flags("Machine")] = None,
+    reading: Annotated[ReadOptions | None, _flags("Reading the data")] = None,
+) -> None:
+    """Train a model. Whatever isn't given is planned from the data and the hardware.
+
+    Args:
+        data: Dataset folders or annotation files. Several merge by class name.
+        out: The folder for the run.
+        resume: Go on with the run in that folder.
+        config: A TOML file of any of these options, such as a run's settings.toml. Flags win.
+    """
+    groups = [asdict(group) for group in (budget, network, learning, machine, reading) if group]
+    options = {name: value for group in groups for name, value in group.items()}
+    maskwright.train(data, out=out, resume=resume, config=config, **options)
+
+
+def evaluate(
+    model: Path,
+    data: Path,
+    /,
+    *,
+    split: Literal["train", "val", "test", "all"] | None = None,
+    metric: Literal["coco", "voc07", "voc12", "dsb"] | None = None,
+    json: bool = False,
+    device: str | None = None,
+    reading: Annotated[ReadOptions | None, _flags("Reading the data")] = None,
+) -> None:
+    """Score a model, overall and by class.
+
+    Args:
+        model: A run folder or a model file.
+        data: A dataset folder or annotation file. Classes are matched by name.
+        split: The images to score. Default: test, else val, else all.
+        metric: For objects; the default is coco. Label maps are scored by mean IoU.
+        json: Print JSON alone.
+        device: cpu, cuda, cuda:1 or mps. Default: the fastest here.
+    """
+    options = asdict(reading or ReadOptions())
+    scores = maskwright.evaluate(model, data, split=split, metric=metric, device=device, **options)
+    if json:
+        display.show_json(asdict(scores))
+    else:
+        _show_scores(scores)
+
+
+def predict(
+    model: Path,
+    inputs: list[Path],
+    /,
+    *,
+    out: Path,
+    min_score: float | None = None,
+    device: str | None = None,
+    channels: str | None = None,
+) -> None:
+    """Find objects, or label pixels, in new images.
+
+    Args:
+        model: A run folder or a model file.
+        inputs: Images, and folders of them.
+        out: The folder for predictions.json or labels/, and overlays/.
+        min_score: Leave out objects that score lower. Default: 0.5.
+        device: cpu, cuda, cuda:1 or mps. Default: the fastest here.
+        channels: The channels to read, as for `train`. Default: those it was trained on.
+    """
+    maskwright.predict(
+        model, inputs, out=out, min_score=min_score, device=device, channels=channels
+    )
+
+
+def demo(*, out: Path = Path("maskwright-demo"), minutes: float = 2.5) -> None:
+    """Draw a small dataset, train on it, score the model and predict.
+
+    Args:
+        out: The folder for all of it. An earlier demo there is replaced.
+        minutes: How long to train.
+    """
+    _show_scores(maskwright.demo(out=out, minutes=minutes))
+    display.show(f"\nThe pictures are in {out / 'predictions' / 'overlays'}")
+
+
+def _show_scores(scores: "Scores") -> None:
+    cap = f", up to {scores.max_detections} detections each" if scores.max_detections else ""
+    display.show(f"{scores.images} images{cap}; scores in percent\n")
+    columns = list(dict.fromkeys(name for row in scores.by_class.values() for name in row))
+    rows = [*scores.by_class.items(), ("(all)", scores.overall)]
+    cells = ([name, *(row.get(column, "") for column in columns)] for name, row in rows)
+    display.show(display.table(["class", *columns], cells))
+    if rest := [(name, value) for name, value in scores.overall.items() if name not in columns]:
+        display.show("")
+        display.show(display.table(["overall", ""], rest))

@@ -1,0 +1,111 @@
+"""From decoded pixels to a network's input: the one resize-and-normalise."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from maskwright.core.errors import MaskwrightError
+
+Pixels = NDArray[Any]
+Window = tuple[float, float, float, float]
+Size = tuple[int, int]
+"""Width and height."""
+
+IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """How a model sees an image. Decided on the training set, and stored with the model."""
+
+    image_size: int | None = None
+    """The longer side that every image is brought to; or else every image is scaled by `scale`."""
+    scale: float = 1.0
+    ranges: dict[str, list[list[float]]] = field(default_factory=dict)
+    """For each pixel type met in training, the values by channel that become 0, and 1."""
+    mean: list[float] = field(default_factory=IMAGENET_MEAN.copy)
+    std: list[float] = field(default_factory=IMAGENET_STD.copy)
+
+    def factor(self, size: Size) -> float:
+        return self.image_size / max(size) if self.image_size else self.scale
+
+    def scaled(self, size: Size, zoom: float = 1.0) -> Size:
+        factor = self.factor(size) * zoom
+        return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
+
+    def require_channels(self, pixels: Pixels, name: str) -> None:
+        have, need = pixels.shape[2], len(self.mean)
+        if have != need and (have, need) != (1, 3):
+            raise MaskwrightError(
+                f"{name} has {have} channels, but the model takes {need}; "
+                "pick the right ones with --channels."
+            )
+
+    def brightness(self, pixels: Pixels) -> NDArray[np.float32]:
+        """Values of about 0 to 1, by a rule that doesn't depend on the image."""
+        full = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
+        stored = self.ranges.get(pixels.dtype.name, [[0], [full]])
+        low, high = np.array(stored, np.float32)
+        values = (pixels.astype(np.float32) - low) / (high - low)
+        # A hot or undefined pixel must not swamp the network.
+        return values if pixels.dtype == np.uint8 else np.nan_to_num(values).clip(-1, 4)
+
+    def standardised(self, brightness: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Grey is repeated over the channels."""
+        return (brightness - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+
+
+def resample(pixels: Pixels, size: Size, window: Window | None = None) -> Pixels:
+    """The image, or a window on it, at a new size: bilinear, antialiased, of the same type."""
+    height, width, channels = pixels.shape
+    x0, y0, x1, y1 = window or (0, 0, width, height)
+    x1, y1 = min(x1, width), min(y1, height)
+    # Only the window and the filter's reach around it are copied.
+    reach = math.ceil(max((x1 - x0) / size[0], (y1 - y0) / size[1], 1))
+    left, top = max(int(x0) - reach, 0), max(int(y0) - reach, 0)
+    part = pixels[top : math.ceil(y1) + reach, left : math.ceil(x1) + reach]
+    box = (x0 - left, y0 - top, x1 - left, y1 - top)
+
+    def resized(planes: Pixels) -> Pixels:
+        return np.asarray(Image.fromarray(planes).resize(size, Image.Resampling.BILINEAR, box))
+
+    if pixels.dtype == np.uint8 and channels == 3:
+        return resized(part)
+    result = np.dstack([resized(part[..., c].astype(np.float32)) for c in range(channels)])
+    return (result if pixels.dtype.kind == "f" else result.round()).astype(pixels.dtype)
+
+
+def intensity_ranges(images: Iterable[Pixels]) -> dict[str, list[list[float]]]:
+    """`Preprocessing.ranges` for a sample of the training set. Eight bits always span 0 to 255."""
+    extremes: dict[str, list[Pixels]] = {}
+    for pixels in images:
+        extremes.setdefault(pixels.dtype.name, []).append(_extremes(pixels, (0.1, 99.99)))
+    ranges = {}
+    for name, found in extremes.items():
+        lows, highs = np.stack(np.broadcast_arrays(*found), axis=1)
+        low, high = lows.min(0), highs.max(0)
+        span = [low.tolist(), np.where(high > low, high, low + 1).tolist()]
+        ranges[name] = [[0.0], [255.0]] if name == "uint8" else span
+    return ranges
+
+
+def for_display(pixels: Pixels) -> NDArray[np.uint8]:
+    """Eight-bit RGB to look at. Deeper images are stretched, which no model ever sees."""
+    pixels = np.atleast_3d(pixels)[..., :3]
+    if pixels.dtype != np.uint8:
+        low, high = _extremes(pixels, (0.1, 99.9)).astype(np.float32)
+        stretched = np.nan_to_num((pixels - low) / np.where(high > low, high - low, 1))
+        pixels = (stretched.clip(0, 1) * 255).astype(np.uint8)
+    return pixels if pixels.shape[2] == 3 else pixels[..., [0, -1, 0]]
+
+
+def _extremes(pixels: Pixels, percentiles: Sequence[float]) -> Pixels:
+    """(2, channels), from about a million pixels."""
+    step = max(math.isqrt(pixels.shape[0] * pixels.shape[1]) // 1000, 1)
+    finite = np.nan_to_num(pixels[::step, ::step], posinf=0, neginf=0)
+    return np.percentile(finite, percentiles, axis=(0, 1))
