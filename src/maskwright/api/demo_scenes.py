@@ -95,7 +95,8 @@ def _scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[int, Bi
         cos, sin = np.cos(turn) / radius, np.sin(turn) / radius
         depth_px = radius * shape(x * cos + y * sin, y * cos - x * sin)
         inside = depth_px > 0
-        window = _free_window(random, owners, inside, whole_areas)
+        if not (window := _free_window(random, owners, inside, whole_areas)):
+            continue
         colour = colorsys.hsv_to_rgb(
             (hue + random.uniform(-0.05, 0.05)) % 1, random.uniform(0.55, 0.85), 255
         )
@@ -119,16 +120,17 @@ def _free_window(
     owners: NDArray[np.uint8],
     inside: NDArray[np.bool_],
     whole_areas: list[int],
-) -> tuple[slice, slice]:
-    """A place where a new shape leaves most of every earlier one in sight."""
+) -> tuple[slice, slice] | None:
+    """A place where a new shape leaves most of every earlier one in sight, if one turns up."""
     side, bins = len(inside), len(whole_areas) + 1
     visible = np.bincount(owners[owners > 0], minlength=bins)
-    while True:  # Six of the largest shapes cannot block the whole scene.
+    for _ in range(100):
         top, left = random.integers(0, (_HEIGHT - side + 1, _WIDTH - side + 1))
         window = slice(top, top + side), slice(left, left + side)
         left_over = visible - np.bincount(owners[window][inside], minlength=bins)
         if (left_over[1:] >= (1 - _MOST_HIDDEN) * np.array(whole_areas)).all():
             return window
+    return None
 
 
 def _paint(patch: NDArray[np.uint8], depth_px: Field, colour: Field) -> None:

@@ -36,6 +36,8 @@ class Instances:
             object that has only a box.
         scores: (N,) from 0 to 1, for predictions.
         kinds: (N,) values of `Kind`. Default: all normal.
+        areas: (N,) in pixels as the annotations state them, NaN where they don't. They only
+            sort true objects into COCO's sizes. Default: those of the masks, or of the boxes.
     """
 
     boxes: NDArray[np.float32]
@@ -43,6 +45,7 @@ class Instances:
     masks: list[Mask | None] | None
     scores: NDArray[np.float32] | None
     kinds: NDArray[np.uint8]
+    areas: NDArray[np.float32] | None
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class Instances:
         masks: Sequence[Mask | NDArray[Any] | None] | None = None,
         scores: ArrayLike | None = None,
         kinds: ArrayLike | None = None,
+        areas: ArrayLike | None = None,
     ) -> None:
         self.boxes = np.asarray(boxes, np.float32).reshape(-1, 4)
         zeros = np.zeros(len(self.boxes))
@@ -59,6 +63,7 @@ class Instances:
         self.masks = None if masks is None else [_compact(mask) for mask in masks]
         self.scores = None if scores is None else np.asarray(scores, np.float32)
         self.kinds = np.asarray(zeros if kinds is None else kinds, np.uint8)
+        self.areas = None if areas is None else np.asarray(areas, np.float32)
         for name, column in vars(self).items():
             if column is not None and len(column) != len(self):
                 raise ValueError(f"{len(self)} boxes, but {len(column)} {name}")
@@ -75,6 +80,7 @@ class Instances:
             masks=None if self.masks is None else [self.masks[row] for row in rows],
             scores=None if self.scores is None else self.scores[rows],
             kinds=self.kinds[rows],
+            areas=None if self.areas is None else self.areas[rows],
         )
 
 

@@ -29,6 +29,7 @@ _USUAL_CAP = 100
 _SIZES = ("small", "medium", "large")
 # COCO has no flag for a difficult object, but ignores one whose area is in none of its ranges.
 _IGNORED_AREA = -1.0
+_LARGEST_AREA = 1e10
 
 
 @dataclass(frozen=True)
@@ -130,10 +131,12 @@ def _mask(mask: Mask, width: int, height: int) -> Annotation:
 
 def _as_truth(shapes: list[Annotation], truth: Instances, found: Instances) -> Iterator[Annotation]:
     found_labels = np.unique(found.labels).tolist()
-    for shape, label, kind, dont_care in zip(
-        shapes, truth.labels.tolist(), truth.kinds.tolist(), is_dont_care(truth), strict=True
+    for row, (shape, kind, dont_care) in enumerate(
+        zip(shapes, truth.kinds.tolist(), is_dont_care(truth), strict=True)
     ):
-        annotation = {"category_id": label, "iscrowd": 0} | shape
+        annotation = {"category_id": int(truth.labels[row]), "iscrowd": 0} | shape
+        if truth.areas is not None and 0 < truth.areas[row] < _LARGEST_AREA:
+            annotation["area"] = float(truth.areas[row])
         if dont_care:
             yield from (annotation | {"category_id": n, "iscrowd": 1} for n in found_labels)
         elif kind == Kind.CROWD:

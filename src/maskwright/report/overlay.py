@@ -186,7 +186,7 @@ def _draw_labels(
         x0, y0, x1, y1 = extents[row].tolist()
         if room <= 0 or x0 == x1 or not texts[row]:
             continue
-        font = _font(names[row], size_px)
+        font = _font(texts[row].removesuffix(figures[row]), size_px)
         width, height = round(font.getlength(texts[row]) + size_px / 2), round(size_px * 1.3)
         x = max(0, min((x0 + x1 - width) // 2, picture.width - width))
         for y in (y0 - height, y0, y1, y1 - height):
@@ -230,7 +230,7 @@ def _with_legend(picture: Image.Image, entries: Sequence[tuple[Colour, str]]) ->
     page.paste(picture)
     draw = ImageDraw.Draw(page)
     for (x, y), (colour, text) in zip(places, entries, strict=True):
-        draw.rounded_rectangle((x, y - gap, x + size_px, y + gap), size_px // 4, colour)
+        draw.rounded_rectangle((x, y - gap, x + size_px, y + gap), size_px // 4, colour, _GREY)
         draw.text((x + size_px + gap, y), text, _WHITE, _font(text, size_px), "lm")
     return page
 
@@ -247,7 +247,7 @@ def _font(text: str, size_px: int) -> Font:
 
     def lacking(font: Font) -> int:
         placeholder = bytes(font.getmask("\uffff"))
-        return sum(bytes(font.getmask(character)) == placeholder for character in text)
+        return sum(bytes(font.getmask(letter)) == placeholder for letter in text if letter != " ")
 
     return min([_font("", size_px), *_system_fonts(size_px)], key=lacking)
 
