@@ -142,7 +142,7 @@ def _opacity(shape: NDArray[np.bool_], kind: Kind, fill: int, line_px: int) -> N
     outline = shape & ~inner
     opacity = shape * np.uint8(fill if kind == Kind.NORMAL else fill // 3)
     if kind != Kind.NORMAL:
-        y, x = np.indices(shape.shape, sparse=True)
+        y, x = np.arange(len(shape))[:, None], np.arange(shape.shape[1])
         period = 8 * line_px
         if kind == Kind.DIFFICULT:
             outline &= (x + y) % period < period // 2
