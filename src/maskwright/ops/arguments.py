@@ -66,3 +66,9 @@ def regions(boxes: Boxes, features: Tensor) -> tuple[Tensor, Tensor]:
     images = boxes[:, 0]
     usable = (boxes.abs().amax(1) <= FAR) & (images >= 0) & (images < len(features))
     return images.where(usable, 0).long(), boxes[:, 1:].where(usable[:, None], -FAR)
+
+
+def rounded(values: Tensor) -> Tensor:
+    """Halves go away from zero, as in C. `torch.round` sends them to the even neighbour."""
+    whole = values.trunc()
+    return whole + (2 * (values - whole)).trunc()

@@ -2,13 +2,14 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+import torch
 from numba.core import event
 from numpy.typing import NDArray
 from torch import Tensor
@@ -41,6 +42,12 @@ def array(tensor: Tensor) -> Array:
 def channels_last(tensor: Tensor) -> Array:
     """An (N, C, H, W) tensor as an (N, H, W, C) array."""
     return array(tensor.permute(0, 2, 3, 1))
+
+
+def empty_channels_last(like: Tensor, shape: Sequence[int]) -> Tensor:
+    return torch.empty(
+        tuple(shape), dtype=like.dtype, device=like.device, memory_format=torch.channels_last
+    )
 
 
 @cache

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -24,8 +25,8 @@ class _Lanes:
     def __init__(self, builder: Any, scalar: Any, width: int, first: Any) -> None:
         self.builder, self.scalar, self.width, self.first = builder, scalar, width, first
 
-    def load(self, row: Any, scalar: Any = None) -> Any:
-        return self.builder.load(self._pointer(row, scalar or self.scalar), align=1)
+    def load(self, row: Any) -> Any:
+        return self.builder.load(self._pointer(row, self.scalar), align=1)
 
     def store(self, vector: Any, row: Any) -> None:
         self.builder.store(vector, self._pointer(row, vector.type.element), align=1)
@@ -105,6 +106,65 @@ def spread(_: Any, source: Any, rows: Any, weights: Any, count: Any, channels: A
                 lanes.store(total, row)
 
     return types.void(types.int64, rows, weights, types.int64, types.int64), emit
+
+
+@intrinsic
+def dot(_: Any, a: Any, b: Any, channels: Any, start: Any) -> Any:
+    """start + the sum of a * b, for rows of the same type as `start`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b, channels, start = values
+        scalar = start.type
+        totals = {
+            width: _Lanes(builder, scalar, width, None).variable(scalar(0)) for width in (16, 1)
+        }
+        for lanes in _sweep(builder, scalar, channels, tuple(totals)):
+            total = totals[lanes.width]
+            terms = lanes.load(a), lanes.load(b), builder.load(total)
+            builder.store(lanes.multiply_add(*terms), total)
+        for total in totals.values():
+            start = builder.fadd(start, _sum_of_lanes(builder, builder.load(total)))
+        return start
+
+    return start(types.int64, types.int64, types.int64, start), emit
+
+
+def _sum_of_lanes(builder: Any, vector: Any) -> Any:
+    while half := vector.type.count // 2:
+        lower, upper = (
+            builder.shuffle_vector(vector, vector, ir.VectorType(_I32, half)(list(lanes)))
+            for lanes in (range(half), range(half, 2 * half))
+        )
+        vector = builder.fadd(lower, upper)
+    return builder.extract_element(vector, _I32(0))
+
+
+@intrinsic
+def greatest(
+    _: Any, out: Any, winners: Any, table: Any, cells: Any, count: Any, channels: Any
+) -> Any:
+    """out = the maximum of table[cells[i]]; winners = the first cell that has it (int32), or -1."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        out, winners, table, cells, count, channels = _unboxed(context, builder, signature, values)
+        dtype = signature.args[2].dtype
+        scalar = context.get_value_type(dtype)
+        for lanes in _sweep(builder, scalar, channels, (32, 8, 1)):
+            best = lanes.variable(scalar(float(np.finfo(dtype.name).min)))
+            winner = lanes.variable(_I32(-1))
+            with _each(builder, count, cells) as (cell,):
+                row = builder.gep(table, [builder.mul(cell, channels)])
+                value = lanes.load(builder.ptrtoint(row, _I64))
+                better = builder.fcmp_ordered(">", value, builder.load(best))
+                for new, old in (
+                    (value, best),
+                    (lanes.repeated(builder.trunc(cell, _I32)), winner),
+                ):
+                    builder.store(builder.select(better, new, builder.load(old)), old)
+            lanes.store(builder.load(best), out)
+            lanes.store(builder.load(winner), winners)
+
+    return types.void(types.int64, types.int64, table, cells, types.int64, types.int64), emit
 
 
 @intrinsic

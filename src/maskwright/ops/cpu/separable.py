@@ -13,7 +13,14 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from maskwright.ops.cpu.compiler import Array, array, channels_last, helper, kernel
+from maskwright.ops.cpu.compiler import (
+    Array,
+    array,
+    channels_last,
+    empty_channels_last,
+    helper,
+    kernel,
+)
 from maskwright.ops.cpu.rows import address, blend, clear, spread
 from maskwright.ops.cpu.threads import run
 
@@ -75,12 +82,6 @@ def scatter(grad: Tensor, shapes: Sequence[Sequence[int]], stencils: Stencils) -
     directory = _directory([channels_last(level) for level in grads])
     run(_scatter, work, directory, *stencils, channels_last(grad), tasks_per_thread=2)
     return grads
-
-
-def empty_channels_last(like: Tensor, shape: Sequence[int]) -> Tensor:
-    return torch.empty(
-        tuple(shape), dtype=like.dtype, device=like.device, memory_format=torch.channels_last
-    )
 
 
 class _Pool(torch.autograd.Function):

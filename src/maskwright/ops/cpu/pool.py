@@ -1,0 +1,86 @@
+"""RoIPool's kernels."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from maskwright.ops.cpu.compiler import Array, array, channels_last, empty_channels_last, kernel
+from maskwright.ops.cpu.rows import address, clear, greatest
+from maskwright.ops.cpu.threads import run
+
+# Channels in a cache line; threads that shared one would pass it back and forth.
+_LINE = 16
+
+
+def window_maxima(features: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """(K, C, P, Q) maxima of windows given as (K, P, 2) and (K, Q, 2) ranges within the map."""
+    return _WindowMaxima.apply(features, array(images), array(rows), array(columns))
+
+
+class _WindowMaxima(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, images: Array, rows: Array, columns: Array) -> Tensor:
+        shape = (len(images), features.shape[1], rows.shape[1], columns.shape[1])
+        out = empty_channels_last(features, shape)
+        maxima = channels_last(out)
+        ctx.winners, ctx.shape = np.empty(maxima.shape, np.int32), features.shape
+        arguments = channels_last(features), images, rows, columns, maxima, ctx.winners
+        run(_find_maxima, 8 * out.numel(), *arguments)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        out = empty_channels_last(grad, ctx.shape).zero_()
+        arguments = channels_last(grad), ctx.winners, channels_last(out)
+        run(_pay_winners, 8 * grad.numel(), *arguments, tasks_per_thread=1)
+        return out, None, None, None
+
+
+@kernel
+def _find_maxima(
+    task: int,
+    tasks: int,
+    features: Array,
+    images: Array,
+    rows: Array,
+    columns: Array,
+    out: Array,
+    winners: Array,
+) -> None:
+    _, height, width, channels = features.shape
+    boxes, bins_y, bins_x, _ = out.shape
+    row_bytes = channels * out.itemsize
+    cells = np.empty(height * width, np.int64)
+    for box in range(boxes * task // tasks, boxes * (task + 1) // tasks):
+        for i in range(bins_y):
+            for j in range(bins_x):
+                count = 0
+                for y in range(rows[box, i, 0], rows[box, i, 1]):
+                    for x in range(columns[box, j, 0], columns[box, j, 1]):
+                        cells[count] = (images[box] * height + y) * width + x
+                        count += 1
+                index = (box * bins_y + i) * bins_x + j
+                target = address(out) + index * row_bytes
+                winner = address(winners) + index * channels * winners.itemsize
+                greatest(target, winner, features, cells, count, channels)
+                if not count:
+                    clear(target, row_bytes)
+
+
+@kernel
+def _pay_winners(task: int, tasks: int, grad: Array, winners: Array, out: Array) -> None:
+    """A task owns some channels, so each cell's sum keeps the boxes' order."""
+    channels = grad.shape[3]
+    lines = (channels + _LINE - 1) // _LINE
+    low = lines * task // tasks * _LINE
+    high = min(channels, lines * (task + 1) // tasks * _LINE)
+    sources, cells, targets = grad.flat, winners.flat, out.flat
+    for index in range(grad.shape[0] * grad.shape[1] * grad.shape[2]):
+        for channel in range(low, high):
+            at = np.uint64(index * channels + channel)
+            if cells[at] >= 0:
+                targets[np.uint64(cells[at] * channels + channel)] += sources[at]
