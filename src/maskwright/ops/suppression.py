@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.ops.arguments import widened
+from maskwright.ops.arguments import FAR, widened
 from maskwright.ops.backends import backend_for
 from maskwright.ops.cpu import suppression as cpu
 
@@ -83,7 +83,7 @@ def _torchvision(
 ) -> Tensor:
     import torchvision
 
-    # torchvision parts the groups by shifting them, which takes finite, positive coordinates.
-    boxes = boxes.where(boxes.isfinite().all(1, keepdim=True), 0)
-    boxes = boxes - boxes.min().clamp(max=0)
-    return torchvision.ops.batched_nms(boxes, scores.to(boxes.dtype), groups, threshold)[:limit]
+    # One launch serves all groups once they are shifted apart, which a wild box would spoil.
+    boxes = boxes.where(boxes.abs().amax(1, keepdim=True) <= FAR, 0)
+    boxes = boxes + groups[:, None] * (boxes.max() - boxes.min() + 1)
+    return torchvision.ops.nms(boxes, scores.to(boxes.dtype), threshold)[:limit]

@@ -16,18 +16,19 @@ def max_pool_with_argmax(
     """
     kernel = pair(kernel_size, "kernel_size")
     strides = kernel if stride is None else pair(stride, "stride")
-    padding, wanted = [], []
+    padding, dropped = [], []
     for size, window, step in zip(input.shape[-2:], kernel, strides, strict=True):
         total = max((size - 1) // step * step + window - size, 0)
         # `ceil_mode` adds the odd cell at the far end, unless the stride is 1. Then both ends get
         # one, and the first output is dropped.
         extra = total % 2 if step == 1 else 0
         padding.append(total // 2 + extra)
-        wanted.append(slice(extra, None))
+        dropped.append(extra)
     values, indices = torch.nn.functional.max_pool2d_with_indices(
         input, kernel, strides, padding, ceil_mode=True
     )
-    return values[..., *wanted], indices[..., *wanted]
+    top, left = dropped
+    return values[..., top:, left:], indices[..., top:, left:]
 
 
 def max_unpool(input: Tensor, indices: Tensor, output_size: Size) -> Tensor:

@@ -77,7 +77,7 @@ def _find_taps(
                 position = start + (sample + real(0.5)) * bin_size / count
                 if not (size > 0 and -1 <= position <= size):
                     continue
-                cell = np.int64(position)
+                cell = int(position)
                 if position <= 0:
                     cell, fraction = 0, real(0)
                 elif cell >= size - 1:

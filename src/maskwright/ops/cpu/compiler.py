@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from numba.core import event
 from numpy.typing import NDArray
@@ -18,17 +20,21 @@ logger = logging.getLogger(__name__)
 
 Array = NDArray[Any]
 
+CACHE_LINE = 64
+
+# Division needs no check for zero, and each entry point that is left out compiles sooner.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
 # A function that only kernels call.
-helper = numba.njit(
-    error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+_HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+helper: Any = numba.njit(**_HELPER_OPTIONS)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. Give it arrays from `array`, to compile it once."""
     # numba looks for changes only in a function's own file, but kernels inline their neighbours.
     function.__qualname__ += f"_{_digest_of_sources()}"
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(function, nogil=True, **_OPTIONS)
     with suppress(RuntimeError):  # No folder is writable.
         compiled.enable_caching()
     return compiled
@@ -45,9 +51,20 @@ def channels_last(tensor: Tensor) -> Array:
 
 
 def empty_channels_last(like: Tensor, shape: Sequence[int]) -> Tensor:
-    return torch.empty(
-        tuple(shape), dtype=like.dtype, device=like.device, memory_format=torch.channels_last
-    )
+    """An (N, C, H, W) tensor for a kernel to fill.
+
+    Page faults on a fresh buffer cost more than most kernels do. NumPy, unlike PyTorch, asks for
+    huge pages; but it doesn't align to cache lines.
+    """
+    images, channels, height, width = shape
+    size = math.prod(shape) * like.element_size()
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    cells = memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype_of(like))
+    return torch.from_numpy(cells.reshape(images, height, width, channels).transpose(0, 3, 1, 2))
+
+
+def dtype_of(tensor: Tensor) -> type[np.floating[Any]]:
+    return np.float64 if tensor.dtype == torch.float64 else np.float32
 
 
 @cache

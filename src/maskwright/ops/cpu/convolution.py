@@ -104,7 +104,7 @@ def _corner(
 ) -> tuple[int, int, float, float, bool]:
     """One of the four cells around a point: row, column, their weights, and if it is on the map."""
     top, left = np.floor(y), np.floor(x)
-    row, column = np.int64(top) + (corner >> 1), np.int64(left) + (corner & 1)
+    row, column = int(top) + (corner >> 1), int(left) + (corner & 1)
     along_y = y - top if corner >> 1 else top + np.float32(1) - y
     along_x = x - left if corner & 1 else left + np.float32(1) - x
     return (
@@ -112,7 +112,7 @@ def _corner(
         column,
         along_y,
         along_x,
-        (0 <= row) & (row < height) & (0 <= column) & (column < width),
+        (row >= 0) & (row < height) & (column >= 0) & (column < width),
     )
 
 

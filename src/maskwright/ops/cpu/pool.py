@@ -7,12 +7,16 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from maskwright.ops.cpu.compiler import Array, array, channels_last, empty_channels_last, kernel
+from maskwright.ops.cpu.compiler import (
+    CACHE_LINE,
+    Array,
+    array,
+    channels_last,
+    empty_channels_last,
+    kernel,
+)
 from maskwright.ops.cpu.rows import address, clear, greatest
 from maskwright.ops.cpu.threads import run
-
-# Channels in a cache line; threads that shared one would pass it back and forth.
-_LINE = 16
 
 
 def window_maxima(features: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
@@ -75,9 +79,10 @@ def _find_maxima(
 def _pay_winners(task: int, tasks: int, grad: Array, winners: Array, out: Array) -> None:
     """A task owns some channels, so each cell's sum keeps the boxes' order."""
     channels = grad.shape[3]
-    lines = (channels + _LINE - 1) // _LINE
-    low = lines * task // tasks * _LINE
-    high = min(channels, lines * (task + 1) // tasks * _LINE)
+    line = CACHE_LINE // grad.itemsize  # Threads that shared one would pass it back and forth.
+    lines = (channels + line - 1) // line
+    low = lines * task // tasks * line
+    high = min(channels, lines * (task + 1) // tasks * line)
     sources, cells, targets = grad.flat, winners.flat, out.flat
     for index in range(grad.shape[0] * grad.shape[1] * grad.shape[2]):
         for channel in range(low, high):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from maskwright.ops.cpu.compiler import Array, array, kernel
+from maskwright.ops.cpu.compiler import Array, array, dtype_of, kernel
 from maskwright.ops.cpu.separable import Stencils, add_tap, blank_taps, gather, pool, scatter
 from maskwright.ops.cpu.threads import run
 from maskwright.ops.reference import Taps
@@ -18,9 +18,7 @@ _X, _Y, _NEITHER = 0, 1, -1
 def window_means(planes: Tensor, firsts: Tensor, bin_planes: Tensor, y: Taps, x: Taps) -> Tensor:
     """Pool with taps in which the unused ones come last."""
     bins, most = y.cells.shape[1], max(y.cells.shape[2], x.cells.shape[2])
-    counts, cells, weights = blank_taps(
-        len(firsts), sum(bin_planes.shape), most, array(planes[:0]).dtype
-    )
+    counts, cells, weights = blank_taps(len(firsts), sum(bin_planes.shape), most, dtype_of(planes))
     for axes, taps in ((slice(bins), y), (slice(bins, None), x)):
         counts[:, axes] = array((taps.cells >= 0).sum(2))
         cells[:, axes, : taps.cells.shape[2]] = array(taps.cells)
@@ -98,7 +96,7 @@ def _find_taps(
                 if not -0.5 <= position <= size - 0.5:
                     continue
                 kept += 1
-                cell = np.int64(position)
+                cell = int(position)
                 fraction = position - real(cell) if 0 < position < size - 1 else real(0)
                 lower, upper = real(1) - fraction, fraction
                 if side == slope_along:

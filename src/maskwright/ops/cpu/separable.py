@@ -15,7 +15,6 @@ from torch.autograd.function import once_differentiable
 
 from maskwright.ops.cpu.compiler import (
     Array,
-    array,
     channels_last,
     empty_channels_last,
     helper,
