@@ -93,6 +93,24 @@ def convolutions() -> Iterator[Race]:
     yield Race("deform_conv2d against a plain convolution", ours, plain)
 
 
+def against_reference(name: str, step: Callable[[], object]) -> Race:
+    return Race(f"{name} against its reference", step, ops.reference_only()(step))
+
+
+def poolers_without_a_peer() -> Iterator[Race]:
+    rois = [boxes(300, 1000, 600, (32, 500))]
+    scores, input = features(1, 21 * 49, 38, 63), features(1, 256, 38, 63)
+    offset = features(300, 2, 7, 7)
+    yield against_reference(
+        "position_sensitive_pool",
+        both_ways(lambda: ops.position_sensitive_pool(scores, rois, 7, 1 / 16), scores),
+    )
+    yield against_reference(
+        "deform_roi_pool",
+        both_ways(lambda: ops.deform_roi_pool(input, rois, offset, 7, 1 / 16), input, offset),
+    )
+
+
 def races() -> Iterator[Race]:
     arguments = [boxes(512, 1344, 800, (16, 160))], 7, 1 / 4, 2, True
     fine = features(1, 256, 200, 336)
@@ -102,6 +120,7 @@ def races() -> Iterator[Race]:
     arguments = [boxes(300, 1000, 600, (32, 500))], 7, 1 / 16
     coarse = features(1, 512, 38, 63)
     yield pooling("roi_pool, 300 boxes, 512x38x63", "roi_pool", coarse, *arguments, target=4)
+    yield from poolers_without_a_peer()
     yield from convolutions()
     found = boxes(8000, 1344, 800, (16, 300)), torch.rand(8000)
     yield Race("nms, 8,000 boxes", lambda: ops.nms(*found, 0.7), lambda: peer.nms(*found, 0.7), 3)

@@ -56,6 +56,14 @@ def test_pyramid_is_each_level_alone(backend, random_rois, assert_same):
     )
 
 
+def test_levels_may_change_before_the_backward_pass(ramp):
+    maps, levels = [ramp.requires_grad_(), torch.zeros(1, 1, 1, 1)], torch.tensor([0])
+    out = ops.pyramid_roi_align(maps, torch.tensor([[0.0, 0, 0, 4, 4]]), levels, 2, [1, 1], 2, True)
+    levels += 1
+    out.sum().backward()
+    assert ramp.grad.eq(0.25).all()
+
+
 @pytest.mark.parametrize("level", [-1, 1])
 def test_a_level_that_does_not_exist_is_refused(ramp, level):
     with pytest.raises(IndexError):

@@ -19,7 +19,8 @@ def align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    boxes, level_of = array(corners), array(levels.long())
+    # A copy, because the backward pass must not see what the caller does to `levels` meanwhile.
+    boxes, level_of = array(corners), array(levels).astype(np.int64)
     sizes = np.array([level.shape[:1:-1] for level in maps], np.int64)  # width, height
     if sampling_ratio > 0:
         most = 2 * sampling_ratio

@@ -24,10 +24,10 @@ CACHE_LINE = 64
 
 # Division needs no check for zero, and each entry point that is left out compiles sooner.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_HELPER_OPTIONS: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 
-# A function that only kernels call.
-_HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
-helper: Any = numba.njit(**_HELPER_OPTIONS)
+# A function that only kernels call. It can't allocate, and so pays for no atomic reference counts.
+helper: Any = numba.njit(**_OPTIONS, **_HELPER_OPTIONS)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -100,6 +100,39 @@ def _directory(maps: Sequence[Array]) -> Array:
     return np.array([(level.ctypes.data, *level.shape[:3]) for level in maps], np.int64)
 
 
+@helper
+def _list_rows(
+    plane: int,
+    line_bytes: int,
+    row_bytes: int,
+    taps: tuple[Array, Array, Array],
+    box: int,
+    y: int,
+    x: int,
+    band: tuple[int, int],
+    rows: Array,
+    products: Array,
+) -> int:
+    """List the address and weight of each cell that a bin reads in a band of lines, and count them.
+
+    Unsigned indices skip the test for negative ones. And the loop is flat because LLVM would
+    vectorise an inner one, at some cost, for its three or four turns.
+    """
+    counts, cells, weights = taps
+    k, down, across, one = np.uint64(box), np.uint64(y), np.uint64(x), np.uint64(1)
+    a = b = count = np.uint64(0)
+    columns = np.uint64(counts[k, across])
+    for _ in range(counts[k, down] * counts[k, across]):
+        line = cells[k, down, a]
+        rows[count] = plane + line * line_bytes + cells[k, across, b] * row_bytes
+        products[count] = weights[k, down, a] * weights[k, across, b]
+        count += np.uint64((band[0] <= line) & (line < band[1]))
+        b += one
+        if b == columns:
+            a, b = a + one, b - columns
+    return int(count)
+
+
 @kernel
 def _gather(
     task: int,
@@ -114,22 +147,19 @@ def _gather(
     out: Array,
 ) -> None:
     boxes, bins_y, bins_x, channels = out.shape
-    row_bytes = channels * out.itemsize
-    rows = np.empty(cells.shape[2] ** 2, np.int64)
-    products = np.empty(cells.shape[2] ** 2, out.dtype)
+    row_bytes, taps = channels * out.itemsize, (counts, cells, weights)
+    most = cells.shape[2] * cells.shape[2]
+    rows, products = np.empty(most, np.int64), np.empty(most, out.dtype)
     for box in range(boxes * task // tasks, boxes * (task + 1) // tasks):
         level = levels[box]
-        start, height, width = maps[level, 0], maps[level, 2], maps[level, 3]
+        start, height, line_bytes = maps[level, 0], maps[level, 2], maps[level, 3] * row_bytes
+        band = (0, height)
         for i in range(bins_y):
             for j in range(bins_x):
-                top = (planes[box] + bin_planes[i, j]) * height
-                count = 0
-                for a in range(counts[box, i]):
-                    line = start + (top + cells[box, i, a]) * width * row_bytes
-                    for b in range(counts[box, bins_y + j]):
-                        rows[count] = line + cells[box, bins_y + j, b] * row_bytes
-                        products[count] = weights[box, i, a] * weights[box, bins_y + j, b]
-                        count += 1
+                plane = start + (planes[box] + bin_planes[i, j]) * height * line_bytes
+                count = _list_rows(
+                    plane, line_bytes, row_bytes, taps, box, i, bins_y + j, band, rows, products
+                )
                 target = address(out) + ((box * bins_y + i) * bins_x + j) * row_bytes
                 blend(target, rows, products, count, channels)
 
@@ -149,30 +179,27 @@ def _scatter(
 ) -> None:
     """A task owns a band of lines in every plane, so each cell's sum keeps the boxes' order."""
     boxes, bins_y, bins_x, channels = grad.shape
-    row_bytes = channels * grad.itemsize
-    rows = np.empty(cells.shape[2] ** 2, np.int64)
-    products = np.empty(cells.shape[2] ** 2, grad.dtype)
+    row_bytes, taps = channels * grad.itemsize, (counts, cells, weights)
+    most = cells.shape[2] * cells.shape[2]
+    rows, products = np.empty(most, np.int64), np.empty(most, grad.dtype)
     for level in range(len(maps)):
         start, height, line_bytes = maps[level, 0], maps[level, 2], maps[level, 3] * row_bytes
-        low, high = height * task // tasks, height * (task + 1) // tasks
+        band = low, high = height * task // tasks, height * (task + 1) // tasks
         for plane in range(maps[level, 1]):
             clear(start + (plane * height + low) * line_bytes, (high - low) * line_bytes)
         for box in range(boxes):
             if levels[box] != level:
                 continue
             for i in range(bins_y):
+                for tap in range(counts[box, i]):
+                    if low <= cells[box, i, tap] < high:
+                        break
+                else:
+                    continue  # This whole row of bins lies outside the band.
                 for j in range(bins_x):
-                    top = (planes[box] + bin_planes[i, j]) * height
-                    count = 0
-                    for a in range(counts[box, i]):
-                        if low <= cells[box, i, a] < high:
-                            line = start + (top + cells[box, i, a]) * line_bytes
-                            for b in range(counts[box, bins_y + j]):
-                                rows[count] = line + cells[box, bins_y + j, b] * row_bytes
-                                products[count] = weights[box, i, a] * weights[box, bins_y + j, b]
-                                count += 1
-                    if count:
-                        source = address(grad) + ((box * bins_y + i) * bins_x + j) * row_bytes
-                        spread(source, rows, products, count, channels)
-                    elif counts[box, bins_y + j]:
-                        break  # This whole row of bins lies outside the band.
+                    plane = start + (planes[box] + bin_planes[i, j]) * height * line_bytes
+                    count = _list_rows(
+                        plane, line_bytes, row_bytes, taps, box, i, bins_y + j, band, rows, products
+                    )
+                    source = address(grad) + ((box * bins_y + i) * bins_x + j) * row_bytes
+                    spread(source, rows, products, count, channels)
