@@ -1,0 +1,120 @@
+"""Recognising a dataset's format, and having it read."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.datasets.draft import Draft, Entry
+from maskwright.datasets.findings import Problem, counted
+from maskwright.datasets.folder import Folder, holds_labels, parent_of, suffix_of
+from maskwright.datasets.formats import (
+    coco,
+    kitti,
+    labelme,
+    mask_folders,
+    mask_pairs,
+    via,
+    voc,
+    yolo,
+)
+from maskwright.datasets.parsing import read_json, read_xml
+
+
+class Reader(NamedTuple):
+    """`find` gives the annotation files. `read` may return a more exact name for the format."""
+
+    find: Callable[[Folder], list[str]]
+    read: Callable[[Folder, list[str], Draft], str | None]
+
+
+_TEXT_READERS = {
+    "coco": Reader(coco.find, coco.read),
+    "voc": Reader(voc.find, voc.read),
+    "via": Reader(via.find, via.read),
+    "labelme": Reader(labelme.find, labelme.read),
+    "yolo": Reader(yolo.find, yolo.read),
+    "kitti": Reader(kitti.find, kitti.read),
+}
+_PAIRS = Reader(mask_pairs.find, mask_pairs.read)
+_MASK_READERS = {
+    "mask-folders": Reader(mask_folders.find, mask_folders.read),
+    "instance-png": _PAIRS,
+    "label-maps": _PAIRS,
+}
+
+
+def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
+    """Fill in the draft. Returns the format's name, and the folder that was searched."""
+    path = path.expanduser()
+    is_yaml = path.suffix.lower() in (".yaml", ".yml") and path.is_file()
+    folder = yolo.folder_of(path) if is_yaml else Folder(path)
+    format, files = _recognise(folder, draft)
+    reader = (_TEXT_READERS | _MASK_READERS)[format]
+    format = reader.read(folder, files, draft) or format
+    _settle_unlabelled(folder, draft)
+    return format, folder.given
+
+
+def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
+    options = draft.options
+    if options.format:
+        files = (_TEXT_READERS | _MASK_READERS)[options.format].find(folder)
+        if not files and not folder.is_file:
+            raise _nothing_found(folder, f"{options.format} annotations")
+        return options.format, files or [folder.given]
+
+    found = {name: files for name, r in _TEXT_READERS.items() if (files := r.find(folder))}
+    # Mask images beside text annotations are made from them, so the text counts, unless asked.
+    wants_masks = options.masks_as and (options.masks_as != "instances" or "voc" not in found)
+    if not found or wants_masks:
+        for name in ("mask-folders", "label-maps"):
+            if files := _MASK_READERS[name].find(folder):
+                return name, files
+    if len(found) > 1:
+        formats = " and ".join(f"{name} ({files[0]})" for name, files in found.items())
+        flags = " or ".join(f"--format {name}" for name in found)
+        raise MaskwrightError(
+            f"{folder.given} has annotations in {formats}. Choose with {flags}, or give the "
+            "folder of each dataset by itself."
+        )
+    if not found:
+        raise _nothing_found(folder, "annotations that are recognised")
+    return found.popitem()
+
+
+def _nothing_found(folder: Folder, what: str) -> MaskwrightError:
+    for file in folder.files(".json", ".xml")[:20]:
+        try:
+            (read_json if suffix_of(file) == ".json" else read_xml)(file)
+        except ValueError as error:
+            return MaskwrightError(f"{file}: {error}. Correct it, or export it again.")
+    if archives := folder.files(".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
+        return MaskwrightError(f"{archives[0]} is an archive. Unpack it, and give that folder.")
+    return MaskwrightError(
+        f"{folder.given} has {counted(len(folder.images), 'image')} and no {what}. Give the "
+        "folder that holds both the images and their labels: COCO, Pascal VOC, VIA, LabelMe, "
+        "YOLO or KITTI files, or mask images in a folder such as masks/. --format names the "
+        "format if it is one of these."
+    )
+
+
+def _settle_unlabelled(folder: Folder, draft: Draft) -> None:
+    """Count the images that no annotation mentions, and add them as empty if that was asked."""
+    entries = draft.entries
+    known = draft.accounted | {entry.name for entry in entries}
+    if not (others := [image for image in folder.images if image not in known]):
+        return
+    homes = {parent_of(entry.name): entry.split for entry in entries if entry.used}
+    splits = {None, *homes.values()}
+    can_be_empty = not any(entry.label_map is not None for entry in entries)
+    for image in others:
+        home = parent_of(image)
+        if home not in homes and (holds_labels(home) or not folder.was_given(image)):
+            continue
+        split = folder.split_of(image)
+        # A split with no labels at all is a benchmark's hidden test set, not background.
+        if can_be_empty and (home in homes or split in splits):
+            draft.mark_unlabelled(draft.add_image(Entry(image, image, split)), "skip")
+        else:
+            draft.report(Problem.UNLABELLED_SKIPPED, image)

@@ -1,0 +1,280 @@
+"""Everything that a check can find: each problem's cause, and what was or should be done."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+
+EXAMPLES = 5
+
+
+class Outcome(StrEnum):
+    NOTE = "note"
+    REPAIRED = "repaired"
+    WARNING = "warning"
+    DROPPED = "dropped"
+    REFUSED = "refused"
+
+
+_NOTE, _REPAIRED, _WARNING, _DROPPED, _REFUSED = Outcome
+
+
+class Problem(Enum):
+    def __init__(self, outcome: Outcome, cause: str, action: str) -> None:
+        self.outcome, self.cause, self.action = outcome, cause, action
+
+    # Files
+    UNUSABLE = _REFUSED, "The data can't be used as it is", ""
+    DAMAGED_DATASET_FILE = (
+        _REFUSED,
+        "An annotation file is damaged",
+        "Correct it at that place, or export it again.",
+    )
+    DAMAGED_LABEL_FILE = (
+        _DROPPED,
+        "An image's annotation file is damaged",
+        "The image is left out. Correct the file, or save it again.",
+    )
+    FILE_PASSED_OVER = _WARNING, "A file was not used", "To read it, give its own path."
+    AMBIGUOUS_IMAGE = (
+        _REFUSED,
+        "Several images fit an annotation",
+        "Put the folder in the annotation's file name, or move the other image away.",
+    )
+    CONFLICTING_FILES = (
+        _REFUSED,
+        "Two annotation files label one image differently",
+        "Give the path of the one to use, or move the other away.",
+    )
+    REPEATED_ANNOTATION = _NOTE, "An image is annotated twice", "It is used once."
+    REPEATED_ID = _REFUSED, "One id stands for two things", "Give each an id of its own."
+    INTERPRETATION = _NOTE, "How the labels were taken", ""
+    UNSURE_INTERPRETATION = _WARNING, "The labels can be taken in two ways", ""
+
+    # Images
+    MISSING_IMAGE = (
+        _DROPPED,
+        "An annotated image is missing",
+        "Its labels are left out. Restore the image, or delete its annotation.",
+    )
+    DAMAGED_IMAGE = (
+        _DROPPED,
+        "An image can't be decoded",
+        "It is left out. Replace it with a good copy.",
+    )
+    UNUSABLE_IMAGE = _REFUSED, "An image can't be used as it is", ""
+    MIXED_CHANNELS = (
+        _REFUSED,
+        "Images have different numbers of channels",
+        "Pick channels that all of them have with --channels, or remove the odd ones.",
+    )
+    UNLABELLED_SKIPPED = (
+        _NOTE,
+        "Images with no annotation are skipped",
+        "If they hold no objects, --unlabelled empty trains on them as background.",
+    )
+    UNLABELLED_EMPTY = (
+        _NOTE,
+        "Images with no annotation are taken to hold no objects",
+        "If they are just not labelled yet, use --unlabelled skip.",
+    )
+    NOT_DECODED = (
+        _NOTE,
+        "There was no time to decode every image",
+        "`maskwright check` decodes them all.",
+    )
+    WRONG_DECLARED_SIZE = (
+        _WARNING,
+        "The declared size is not the image's",
+        "The labels fit the image and are used as they are. Look at them with check --report.",
+    )
+    RESIZED_IMAGE = (
+        _REPAIRED,
+        "The image was resized after it was labelled",
+        "Its labels are scaled to match.",
+    )
+    TURNED_IMAGE = (
+        _REPAIRED,
+        "The labels were drawn without the image's EXIF rotation",
+        "They are turned to match. Look at them with check --report.",
+    )
+    AMBIGUOUS_SIZE = (
+        _REFUSED,
+        "The declared size is not the image's, and the labels may belong to either",
+        "Restore the image that was labelled or, if the labels are right, correct the size.",
+    )
+    WRONG_MASK_SIZE = (
+        _DROPPED,
+        "A mask is not the size of its image",
+        "The image is left out. Save the mask at the image's size.",
+    )
+    SMOOTHED_MASK = (
+        _REPAIRED,
+        "A black and white mask has greys, from smoothing or JPEG",
+        "It is cut at half brightness.",
+    )
+
+    # Objects
+    DAMAGED_OBJECT = _DROPPED, "An object can't be read", "It is left out. Correct or redraw it."
+    NOT_A_NUMBER = (
+        _DROPPED,
+        "A coordinate is not a finite number",
+        "The object is left out. Redraw it.",
+    )
+    NO_AREA = _DROPPED, "An object has no area", "It is left out. Redraw or delete it."
+    STRAY_CLICK = (
+        _DROPPED,
+        "A box is a single pixel or less",
+        "It is left out as a stray click. Coordinates must be in pixels, not fractions.",
+    )
+    NOT_A_REGION = _DROPPED, "A point or a line encloses nothing", "It is left out."
+    OUTSIDE_IMAGE = (
+        _DROPPED,
+        "An object lies outside its image",
+        "It is left out. Redraw or delete it.",
+    )
+    DUPLICATE_OBJECT = _DROPPED, "An object is a duplicate of another", "One of them is kept."
+    TWO_CLASSES = (
+        _WARNING,
+        "Duplicate boxes have different classes",
+        "Both are kept. Delete one if it is wrong.",
+    )
+    SWAPPED_CORNERS = _REPAIRED, "A box's corners are swapped", "They are put in order."
+    PAST_EDGE = _REPAIRED, "An object runs past the image's edge", "It is clipped."
+    SLIVER = _REPAIRED, "A part of an outline has under three corners", "That part is left out."
+    UNUSABLE_MASK = _REPAIRED, "An object's mask is unusable", "Only its box is used. Redraw it."
+    BOX_OFF_MASK = _REPAIRED, "A box does not fit its mask", "The mask's own box is used."
+    SOME_WITHOUT_MASKS = (
+        _WARNING,
+        "Some objects have a box but no mask",
+        "They teach boxes only. Outline them to teach masks too.",
+    )
+    PIXEL_COORDINATES = (
+        _REFUSED,
+        "YOLO coordinates are not fractions of the image, so x, y may be a centre or a corner",
+        "Write centre x, centre y, width and height, each divided by the image's width or height.",
+    )
+    CORNER_BOXES = (
+        _REFUSED,
+        "The boxes look like [x0, y0, x1, y1], but COCO's are [x, y, width, height]",
+        "Subtract x0 from x1 and y0 from y1.",
+    )
+    MOSTLY_PAST_EDGE = (
+        _REFUSED,
+        "Most objects run far past the edges of their images",
+        "Restore the images that were labelled, or correct the coordinates.",
+    )
+    TOO_MUCH_LOST = (
+        _REFUSED,
+        "Too much of the dataset would be lost",
+        "Correct what is listed as dropped, or delete those annotations.",
+    )
+
+    # Classes and splits
+    UNKNOWN_CLASS = (
+        _REFUSED,
+        "A class number has no name",
+        "Add the name (YOLO counts from 0, and takes --classes), or correct the number.",
+    )
+    NO_CLASS = (
+        _DROPPED,
+        "An object has no class, while others do",
+        "It is neither object nor background. Give it a class, or all with --class-map object=NAME.",
+    )
+    UNUSED_CLASSES = _NOTE, "Some declared classes are never used", "They are not learnt."
+    CLASSES_LEFT_OUT = _NOTE, "A class is left out", ""
+    ABSENT_CLASS = _WARNING, "An option names a class that is not there", "Check its spelling."
+    NUMBERED_DIFFERENTLY = (
+        _WARNING,
+        "A class is numbered differently in two files",
+        "Classes are matched by name, so check that each file's names are right.",
+    )
+    SIMILAR_CLASSES = (
+        _WARNING,
+        "Class names differ only in case or spacing",
+        "They stay apart. To merge them, use --class-map old=new.",
+    )
+    RARE_CLASS = (
+        _WARNING,
+        "A class is very rare",
+        "Label more of it, or merge or drop it with --class-map.",
+    )
+    NOT_IN_TRAINING = (
+        _WARNING,
+        "A class is missing from the training split",
+        "It can't be learnt. Move some of its images to training.",
+    )
+    NOT_IN_SPLIT = _WARNING, "A class is missing from a split", "It can't be scored there."
+    LEAKED_IMAGE = (
+        _WARNING,
+        "The same picture is in training and in validation or test",
+        "Scores will be too high. Remove one of the two.",
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One case of a problem. `item` is the object, as the annotation file counts it."""
+
+    problem: Problem
+    file: str = ""
+    detail: str = ""
+    image: str = ""
+    item: str = ""
+
+    def __str__(self) -> str:
+        image = self.image if self.image != self.file else ""
+        place = ", ".join(filter(None, (self.file, image, self.item)))
+        return ": ".join(filter(None, (place, self.detail)))
+
+    def to_json(self) -> dict[str, str]:
+        return {
+            "outcome": self.problem.outcome.value,
+            "problem": self.problem.name.lower(),
+            "file": self.file,
+            "image": self.image,
+            "object": self.item,
+            "cause": self.problem.cause,
+            "detail": self.detail,
+            "action": self.problem.action,
+        }
+
+
+@dataclass(frozen=True)
+class Group:
+    """The findings of one problem."""
+
+    problem: Problem
+    findings: list[Finding]
+
+    @property
+    def headline(self) -> str:
+        count = f" ({len(self.findings):,})" if len(self.findings) > 1 else ""
+        return f"{self.problem.cause}{count}. {self.problem.action}".strip()
+
+    def __str__(self) -> str:
+        lines = [f"{self.problem.outcome.capitalize()}: {self.headline}"]
+        lines += [f"  {finding}" for finding in self.findings[:EXAMPLES]]
+        if (more := len(self.findings) - EXAMPLES) > 0:
+            lines.append(f"  and {more:,} more; `maskwright check --json` lists them all")
+        return "\n".join(lines)
+
+
+def grouped(findings: Iterable[Finding]) -> list[Group]:
+    """One group a problem, the gravest last, where a terminal leaves it in view."""
+    by_problem = defaultdict(list)
+    for finding in findings:
+        by_problem[finding.problem].append(finding)
+    groups = [Group(problem, found) for problem, found in by_problem.items()]
+    return sorted(groups, key=lambda group: list(Outcome).index(group.problem.outcome))
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some(words: Iterable[object], most: int = 12) -> str:
+    """A list for a message, cut short if it is long."""
+    texts = [str(word) for word in words]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more

@@ -1,0 +1,1 @@
+"""A module a format. Each has `find` and `read`, and some have a writer."""

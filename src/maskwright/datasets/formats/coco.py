@@ -1,0 +1,302 @@
+"""COCO JSON: one file for many images, with polygons or run lengths."""
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import replacing
+from maskwright.core.images import MAX_PIXELS
+from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.masks import Polygons, RunLengths, as_run_lengths
+from maskwright.datasets.draft import IGNORE, NO_BOX, UNNAMED, Draft
+from maskwright.datasets.findings import Problem, some
+from maskwright.datasets.folder import Folder, name_of, split_named, stem_of
+from maskwright.datasets.formats.writer import Writer, short
+from maskwright.datasets.matching import ImageFinder, dataset_files
+from maskwright.datasets.parsing import MALFORMED, explain, is_set, number, read_json
+
+Json = dict[str, Any]
+_OTHER_TASKS = re.compile("captions|person_keypoints|stuff|panoptic|image_info")
+_KIND_KEYS = frozenset({"difficult", "ignore", "dont_care", "attributes"})
+
+
+def find(folder: Folder) -> list[str]:
+    files = dataset_files(folder, "coco")
+    files = [file for file in files if not _OTHER_TASKS.match(name_of(file))] or files
+    parts = [file for file in files if "trainval" not in name_of(file)]
+    return parts if {"train", "val"} <= {_split(folder, file) for file in parts} else files
+
+
+def _split(folder: Folder, file: str) -> str | None:
+    return folder.split_of(file) or split_named(stem_of(file))
+
+
+def read(folder: Folder, files: list[str], draft: Draft) -> None:
+    draft.noun = "annotation"
+    passed_over = {}
+    for file in files:
+        with draft.reading_file(file):
+            if reason := _read_file(folder, file, draft):
+                passed_over[file] = reason
+    if len(passed_over) == len(files):
+        raise MaskwrightError(f"{files[0]}: {passed_over[files[0]]}.")
+    for file, reason in passed_over.items():
+        draft.report(Problem.FILE_PASSED_OVER, file, reason)
+
+
+def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
+    """Returns why the file is of no use, if it is not."""
+    document = read_json(file)
+    if not isinstance(document, dict) or not document.get("images"):
+        return "it lists no images"
+    if "annotations" not in document:
+        return 'it has no "annotations"'
+    for key in ("images", "annotations", "categories"):
+        if not isinstance(document.get(key, []), list):
+            raise ValueError(f'"{key}" is not a list')
+    names = [_file_name(image) for image in document["images"]]
+    split = _split(folder, file)
+    matches = ImageFinder(folder, file, split).all_named(names)
+    if not any(matches):
+        return f"none of its images ({some(names, 3)}) is in {folder.root}. Put them there"
+
+    images: dict[Any, int] = {}
+    by_path: dict[str, int] = {}
+    for record, name, match in zip(document["images"], names, matches, strict=True):
+        path = match[0] if len(match) == 1 else name
+        if (image := by_path.get(path)) is None:
+            image = draft.add_match(match, name, file, split or folder.split_of(path))
+            draft.declare_size(image, record.get("width"), record.get("height"))
+            by_path[path] = image
+        if (first := images.setdefault(_key(record["id"]), image)) != image:
+            detail = f"image id {record['id']} is {draft.entries[first].name} and {name}"
+            draft.report(Problem.REPEATED_ID, file, detail)
+
+    labels = _categories(document, file, draft)
+    annotated = _read_annotations(document["annotations"], images, labels, file, draft)
+    for image in by_path.values():
+        if image not in annotated:
+            draft.mark_unlabelled(image, "empty")
+    _refuse_corner_boxes(document["annotations"], images, draft)
+    return None
+
+
+def _file_name(image: Json) -> str:
+    name = image.get("file_name") or image.get("filename") or image.get("coco_url")
+    if not isinstance(name, str):
+        raise ValueError(f'image {image.get("id")!s:.40} has no "file_name"')
+    return name
+
+
+def _key(identifier: Any) -> Any:
+    """The id 7 is the same in "7" and 7.0."""
+    is_number = isinstance(identifier, str) and re.fullmatch(r"0|[1-9][0-9]{0,17}", identifier)
+    return int(identifier) if is_number else identifier
+
+
+def _categories(document: Json, file: str, draft: Draft) -> dict[Any, int]:
+    categories = document.get("categories")
+    if not categories:
+        notes = document["annotations"]
+        keys = {_key(note.get("category_id")) for note in notes if isinstance(note, dict)}
+        categories = [{"id": key, "name": UNNAMED if len(keys) == 1 else str(key)} for key in keys]
+    labels: dict[Any, int] = {}
+    # Roboflow lists an unused parent category first, and it may share a class's name.
+    parents = {str(category.get("supercategory")) for category in categories[1:]}
+    has_parent = bool(categories) and categories[0].get("supercategory") == "none"
+    if has_parent and categories[0]["name"] in parents:
+        categories = [*categories[1:], categories[0]]
+    for category in categories:
+        key = _key(category["id"])
+        label = draft.label(category["name"], key if isinstance(key, int) else None, file)
+        if labels.setdefault(key, label) != label:
+            draft.report(Problem.REPEATED_ID, file, f"category id {key} has two names")
+    return labels
+
+
+def _read_annotations(
+    notes: list[Any], images: dict[Any, int], labels: dict[Any, int], file: str, draft: Draft
+) -> set[int]:
+    """Returns the images that have any."""
+    annotated = set()
+    for position, note in enumerate(notes, 1):
+        image, item = None, position
+        try:
+            item = note.get("id", position)
+            if (image := images.get(note["image_id"])) is None:
+                image = images.get(_key(note["image_id"]))
+            if image is None:
+                raise ValueError(f"no image has its image_id, {note['image_id']!r:.40}")
+            annotated.add(image)
+            category = note["category_id"] if None not in labels else note.get("category_id")
+            kind = _kind(note)
+            if kind == Kind.DONT_CARE:
+                label = draft.label(IGNORE)
+            elif category in labels or (category := _key(category)) in labels:
+                label = labels[category]
+            else:
+                detail = f"category_id {category!r:.40} is not among {some(labels)}"
+                draft.report_on(image, Problem.UNKNOWN_CLASS, detail, item)
+                continue
+            _add(draft, image, label, item, note, kind)
+        except MALFORMED as error:
+            draft.unreadable_objects += 1
+            name = "" if image is None else draft.entries[image].name
+            draft.report(Problem.DAMAGED_OBJECT, file, explain(error), name, item)
+    return annotated
+
+
+def _kind(note: Json) -> int:
+    if not note.get("iscrowd") and _KIND_KEYS.isdisjoint(note):
+        return 0
+    if is_set(note.get("dont_care")):
+        return Kind.DONT_CARE
+    if is_set(note.get("iscrowd")):
+        return Kind.CROWD
+    attributes = note["attributes"] if isinstance(note.get("attributes"), dict) else {}
+    flags = note.get("difficult"), note.get("ignore"), attributes.get("difficult")
+    return Kind.DIFFICULT if any(map(is_set, flags)) else Kind.NORMAL
+
+
+def _add(draft: Draft, image: int, label: int, item: object, note: Json, kind: int) -> None:
+    shape, box = note.get("segmentation"), NO_BOX
+    if not shape or shape == [[]]:
+        draft.add(image, label, item, _box(note["bbox"]), kind=kind)
+        return
+    try:
+        box = _box(note["bbox"])
+    except MALFORMED:
+        box = NO_BOX  # The mask has one.
+    try:
+        if isinstance(shape, dict):
+            draft.add(image, label, item, box, raster=_run_lengths(shape), kind=kind)
+        else:
+            draft.add(image, label, item, box, _rings(shape), None, kind)
+    except MALFORMED as error:
+        # The box of a sliver is no object.
+        if not box[2] - box[0] >= 4 <= box[3] - box[1]:
+            raise
+        draft.add(image, label, item, box, kind=kind)
+        draft.report_on(image, Problem.UNUSABLE_MASK, explain(error), item)
+
+
+def _box(bbox: Any) -> tuple[float, float, float, float]:
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise ValueError(f"its bbox, {bbox!r:.60}, is not [x, y, width, height]")
+    x, y, width, height = map(number, bbox)
+    return x, y, x + width, y + height
+
+
+def _run_lengths(code: Json) -> RunLengths:
+    runs = RunLengths.from_coco(code)
+    if not (runs.height > 0 and 0 < runs.height * runs.width <= MAX_PIXELS):
+        raise ValueError(f"its mask's size, {runs.width} x {runs.height}, is past the limits")
+    return RunLengths(runs.counts.astype(np.int32), runs.height, runs.width)
+
+
+def _rings(shape: list[Any]) -> Sequence[Sequence[Any]]:
+    """Flat rings, also from one bare ring or from [x, y] pairs, as home-made files have them."""
+    first = shape[0]
+    if not isinstance(first, list):
+        return [list(shape)]
+    if first and isinstance(first[0], list):
+        return [list(chain.from_iterable(ring)) for ring in shape]
+    if len(first) == 2 and all(len(ring) == 2 for ring in shape):
+        return [list(chain.from_iterable(shape))]
+    return shape
+
+
+def _refuse_corner_boxes(notes: list[Any], images: dict[Any, int], draft: Draft) -> None:
+    """Boxes that all work as two corners, of which many overflow as a corner and a size."""
+    overflowing = []
+    for note in notes:
+        try:
+            image = images[_key(note["image_id"])]
+            x, y, third, fourth = map(number, note["bbox"])
+        except MALFORMED:
+            continue
+        width, height = draft.entries[image].declared or (np.inf, np.inf)
+        if note.get("segmentation") or not (x < third <= width + 1 and y < fourth <= height + 1):
+            return
+        if x + third > width + 2 or y + fourth > height + 2:
+            overflowing.append((image, note))
+    if len(overflowing) >= max(len(notes) / 5, 2):
+        for image, note in overflowing:
+            draft.report_on(image, Problem.CORNER_BOXES, f"bbox {note['bbox']}", note.get("id"))
+
+
+class CocoWriter(Writer):
+    """Writes the file `path`, which is whole or absent. Memory does not grow with the images.
+
+    Outlines stay polygons; other masks, and all that have scores, become run lengths.
+    """
+
+    def __enter__(self) -> Self:
+        self._stack = ExitStack()
+        self._stack.enter_context(self._open())
+        self._images = self._annotations = 0
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
+
+    @contextmanager
+    def _open(self) -> Iterator[None]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        categories = [
+            {"id": int(number), "name": name}
+            for number, name in zip(self.class_ids, self.classes, strict=True)
+        ]
+        with (
+            replacing(self.path) as scratch,
+            scratch.open("w", encoding="ascii") as self._file,
+            tempfile.TemporaryFile("w+", encoding="ascii", dir=self.path.parent) as self._spool,
+        ):
+            self._file.write(f'{{"info": {{}}, "categories": {json.dumps(categories)}, "images": [')
+            yield
+            self._file.write('\n], "annotations": [')
+            self._spool.seek(0)
+            shutil.copyfileobj(self._spool, self._file)
+            self._file.write("\n]}\n")
+
+    def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
+        width, height = map(int, size)
+        self._images += 1
+        image = {"id": self._images, "file_name": file_name, "width": width, "height": height}
+        self._file.write(("," if self._images > 1 else "") + "\n" + json.dumps(image))
+        for row in range(len(instances)):
+            self._annotations += 1
+            note = {"id": self._annotations, "image_id": self._images}
+            note |= self._annotation(instances, row, width, height)
+            self._spool.write(("," if self._annotations > 1 else "") + "\n" + json.dumps(note))
+
+    def _annotation(self, instances: Instances, row: int, width: int, height: int) -> Json:
+        x0, y0, x1, y1 = instances.boxes[row].tolist()
+        label, kind = instances.labels[row], instances.kinds[row]
+        note: Json = {
+            # A region to ignore borrows a category, so that it adds none.
+            "category_id": int(self.class_ids[0 if label == NO_CLASS else label]),
+            "bbox": [short(value) for value in (x0, y0, x1 - x0, y1 - y0)],
+            "area": short((x1 - x0) * (y1 - y0)),
+            "iscrowd": int(kind in (Kind.CROWD, Kind.DONT_CARE)),
+        }
+        if kind in (Kind.DIFFICULT, Kind.DONT_CARE):
+            note["difficult" if kind == Kind.DIFFICULT else "dont_care"] = 1
+        if instances.scores is not None:
+            note["score"] = round(float(instances.scores[row]), 5)
+        if instances.masks is not None and (mask := instances.masks[row]) is not None:
+            runs = as_run_lengths(mask, height, width)
+            note["area"] = runs.area
+            if isinstance(mask, Polygons) and instances.scores is None and not note["iscrowd"]:
+                note["segmentation"] = [list(map(short, ring.ravel())) for ring in mask.rings]
+            else:
+                note["segmentation"] = runs.to_coco()
+        return note

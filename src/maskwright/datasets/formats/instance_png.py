@@ -1,0 +1,59 @@
+"""Instance masks: images in which each object has a value of its own, and 0 is background."""
+
+import numpy as np
+
+from maskwright.datasets import mask_images
+from maskwright.datasets.draft import IGNORE, UNNAMED, Draft
+from maskwright.datasets.formats.label_maps import MaskSet
+from maskwright.datasets.mask_images import COLOURED, Cut
+from maskwright.datasets.mask_store import PackedBitmap
+
+
+def read(
+    masks: MaskSet,
+    images: list[int],
+    draft: Draft,
+    by_components: bool,
+    classes: tuple[MaskSet, list[int | None]] | None,
+) -> None:
+    """
+    Args:
+        by_components: the values are classes, and each connected region is an object.
+        classes: label maps that give the objects' classes, and the one for each mask.
+    """
+    cuts = _cut(masks, "components" if by_components else "ids")
+    labels = masks.classes(draft) if by_components else {}
+    regions: list[Cut | None] = [None] * len(cuts)
+    if classes:
+        labels, class_cuts = classes[0].classes(draft), _cut(classes[0], "ids")
+        regions = [None if at is None else class_cuts[at] for at in classes[1]]
+    for image, cut, region in zip(images, cuts, regions, strict=True):
+        if not mask_images.accept(draft, image, cut):
+            continue
+        # 255 is an outline around objects, unless the ids really count that far.
+        void = masks.void - {255} if len(cut.pieces) >= 255 and not by_components else masks.void
+        for value, mask in cut.pieces:
+            item = f"#{value - COLOURED:06x}" if value >= COLOURED else value
+            if value == draft.options.ignore_label:
+                for part in mask_images.components(mask.bitmap()):
+                    draft.add(image, draft.label(IGNORE), item, raster=PackedBitmap.of(part))
+            elif value not in void:
+                key = _value_under(mask, region) if classes else value
+                label = labels[key] if key in labels else draft.label("" if classes else UNNAMED)
+                draft.add(image, label, item, raster=mask)
+
+
+def _cut(masks: MaskSet, cutting: mask_images.Cutting) -> list[Cut]:
+    return mask_images.cut([file.path for file in masks.files], masks.root, cutting, masks.reading)
+
+
+def _value_under(mask: PackedBitmap, label_map: Cut | None) -> int | None:
+    """The value that a label map has at a pixel in the middle of the mask."""
+    bitmap = mask.bitmap()
+    rows, columns = np.nonzero(bitmap.pixels)
+    x, y = bitmap.x + columns[len(rows) // 2], bitmap.y + rows[len(rows) // 2]
+    for value, region in label_map.pieces if label_map else ():
+        x0, y0, x1, y1 = region.box
+        if x0 <= x < x1 and y0 <= y < y1 and region.bitmap().pixels[y - y0, x - x0]:
+            return value
+    return None

@@ -1,0 +1,91 @@
+"""One mask image for each object.
+
+They lie in `ID/masks/` beside a lone `ID/images/ID.png`, in `masks/ID/`, or are named
+`masks/ID_1.png`. A subfolder of `ID/masks/` names its objects' class.
+"""
+
+import re
+from collections import Counter, defaultdict
+
+from maskwright.datasets import mask_images
+from maskwright.datasets.draft import UNNAMED, Draft
+from maskwright.datasets.findings import Problem
+from maskwright.datasets.folder import (
+    Folder,
+    folded,
+    holds_labels,
+    name_of,
+    parent_of,
+    split_named,
+    stem_of,
+    without_roles,
+)
+
+
+def find(folder: Folder) -> list[str]:
+    return [mask for masks in _masks_by_image(folder).values() for mask in masks]
+
+
+def _masks_by_image(folder: Folder) -> dict[str, list[str]]:
+    """Under an image's path or, if it is missing, under its sample's folder."""
+    pictures, masks = defaultdict(list), defaultdict(list)
+    for file in folder.images:
+        home = parent_of(file)
+        homes = [place for place in (home, parent_of(home)) if len(place) > len(folder.root)]
+        if top := next(filter(holds_labels, homes), None):
+            masks[parent_of(top)].append(file)
+        else:
+            pictures[home if without_roles(name_of(home)) else parent_of(home)].append(file)
+            if not without_roles(name_of(home)):
+                pictures[home].append(file)
+
+    found: dict[str, list[str]] = defaultdict(list)
+    is_paired = True
+    for sample, files in masks.items():
+        stems = {folded(stem_of(image)): image for image in pictures[sample]}
+        keys = {without_roles(stem) for stem in stems}
+        namesakes = sum(without_roles(stem_of(file)) in keys for file in files)
+        # In a split's folder, masks that are named after other images have merely lost them.
+        if len(stems) <= 1 and (not namesakes or len(files) == 1):
+            found[next(iter(stems.values()), sample)] = files
+        elif not namesakes:
+            for file in files:
+                numbered = re.sub(r"[-_ .]+(?:[a-z]+[-_ .]*)?\d+$", "", folded(stem_of(file)))
+                own = name_of(parent_of(file))
+                key = numbered if holds_labels(own) else folded(own)
+                found[stems.get(key, f"{sample}/{key}")].append(file)
+        else:
+            return {}
+        is_paired &= namesakes == len(files)
+    images = set(folder.images)
+    several = any(len(files) > 1 for image, files in found.items() if image in images)
+    return {} if is_paired or not several else dict(found)
+
+
+def read(folder: Folder, files: list[str], draft: Draft) -> None:
+    draft.noun = "mask"
+    images = set(folder.images)
+    cuts = dict(zip(files, mask_images.cut(files, folder.root, "whole", "colours"), strict=True))
+    draft.accounted.update(files)
+    for name, masks in _masks_by_image(folder).items():
+        # A sample's own folder is named after the sample, even if that is "test_3".
+        above = folder.relative(parent_of(name)).split("/")
+        split = split_named("/".join(part for part in above if part != stem_of(name)))
+        image = draft.add_match([name] if name in images else [], name, parent_of(masks[0]), split)
+        sizes = Counter(cuts[mask].size for mask in masks if not cuts[mask].error)
+        for size, _ in sizes.most_common(1):
+            draft.entries[image].declared, draft.entries[image].painted = size, True
+        for mask in masks:
+            _add(draft, image, cuts[mask])
+
+
+def _add(draft: Draft, image: int, cut: mask_images.Cut) -> None:
+    entry = draft.entries[image]
+    item, home = name_of(cut.path), name_of(parent_of(cut.path))
+    if cut.error or cut.size != entry.declared:
+        cause = cut.error or f"it is {cut.size[0]} x {cut.size[1]}, unlike the other masks"
+        draft.unreadable_objects += 1
+        draft.report(Problem.DAMAGED_OBJECT, cut.path, cause)
+        return
+    is_class = not holds_labels(home) and folded(home) != folded(stem_of(entry.name))
+    draft.add(image, draft.label(home if is_class else UNNAMED), item, raster=cut.pieces[0].mask)

@@ -1,0 +1,218 @@
+"""One mask image for each image: pairing them, and telling instance ids from classes."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.datasets import mask_images
+from maskwright.datasets.class_lists import class_file_near, read_class_list
+from maskwright.datasets.draft import Draft
+from maskwright.datasets.findings import Problem, some
+from maskwright.datasets.folder import (
+    Folder,
+    folded,
+    mask_words,
+    name_of,
+    parent_of,
+    split_named,
+    stem_of,
+    suffix_of,
+    without_roles,
+)
+from maskwright.datasets.formats import instance_png, label_maps
+from maskwright.datasets.formats.label_maps import MaskSet
+from maskwright.datasets.image_sets import apply_image_sets
+from maskwright.datasets.matching import ImageFinder
+from maskwright.datasets.parsing import read_lines
+from maskwright.datasets.sniffing import IMAGE_PAIR
+
+_INSTANCE_WORD = re.compile(r"inst(?:ance|(?![a-z]))|object(?![a-z])")
+_CLASS_WORD = re.compile("class|semantic|trimap|annot(?!a)")
+_SAMPLED_MASKS = 24
+
+
+@dataclass(frozen=True)
+class Pair:
+    """`family` is the same for masks that are named alike, as `masks/` or `*_mask` are."""
+
+    match: list[str]
+    mask: str
+    split: str | None
+    family: str = ""
+
+
+def find(folder: Folder) -> list[str]:
+    return _lists(folder) or [pair.mask for pair in _pairs(folder)]
+
+
+def _lists(folder: Folder) -> list[str]:
+    files = folder.files_in("label-maps", ".txt", ".csv")
+    parts = [file for file in files if "trainval" not in name_of(file)]
+    return parts if {"train", "val"} <= {split_named(stem_of(file)) for file in parts} else files
+
+
+def _listed_pairs(folder: Folder, files: list[str], draft: Draft) -> list[Pair]:
+    """From SegNet's lists, whose lines are `image label`."""
+    pairs = []
+    for file in files:
+        split, finder = split_named(stem_of(file)), ImageFinder(folder, file)
+        with draft.reading_file(file):
+            for position, line in read_lines(file):
+                if not (names := IMAGE_PAIR.fullmatch(line[:2000])):
+                    draft.add_damaged(file, f"line {position} is not `image label`", [])
+                    continue
+                match, masks = finder.named(names[1]), finder.named(names[2])
+                if len(masks) == 1 and masks != match:
+                    pairs.append(Pair(match, masks[0], split or folder.split_of(masks[0])))
+                else:
+                    draft.add_damaged(file, f"line {position}: can't find {names[2]}", match)
+    return pairs
+
+
+def _pairs(folder: Folder) -> list[Pair]:
+    """Of files that share a name but for words like "mask", those with such words are masks."""
+
+    def family(file: str) -> str:
+        parts = folder.relative(file).lower().split("/")
+        parts[-1] = re.sub(r"_l$", "_label", stem_of(parts[-1]))  # CamVid's colour maps.
+        return "/".join(word for part in parts for word in mask_words(part))
+
+    def key(file: str) -> str:
+        return without_roles(re.sub(r"_L$", "", stem_of(file)))
+
+    namesakes = defaultdict(list)
+    families = {file: family(file) for file in folder.images}
+    for file in folder.images:
+        namesakes[key(file)].append(file)
+    pairs, unpaired = [], []
+    for files in namesakes.values():
+        weights = {file: len(families[file].split("/")) if families[file] else 0 for file in files}
+        lightest = min(weights.values())
+        pictures = [file for file in files if weights[file] == lightest]
+        by_place = defaultdict(list)
+        for picture in pictures:
+            by_place[folder.place_of(picture)].append(picture)
+        unpaired += pictures
+        for mask in (file for file in files if weights[file] > lightest):
+            split = folder.split_of(mask)
+            match = by_place.get(folder.place_of(mask)) or [
+                picture
+                for picture in pictures
+                if folder.split_of(picture) in (split, None) or not split
+            ]
+            # Words like "image" and marks like "_" were set aside, but can tell two apart.
+            closest = [p for p in match if folded(stem_of(p)) in folded(stem_of(mask))]
+            match = closest if len(match) > 1 and closest else match
+            split = split or folder.split_of("".join(match[:1]))
+            pairs.append(Pair(match, mask, split, families[mask]))
+    if not (paired := {pair.family for pair in pairs if pair.match}):
+        return []
+    taken = {image for pair in pairs for image in pair.match}
+    orphans = (file for file in unpaired if families[file] in paired and file not in taken)
+    pairs += [Pair([], file, folder.split_of(file), families[file]) for file in orphans]
+    return sorted((p for p in pairs if folder.was_given(p.mask)), key=lambda pair: pair.mask)
+
+
+def read(folder: Folder, files: list[str], draft: Draft) -> str:
+    is_listed = suffix_of(files[0]) in (".txt", ".csv")
+    pairs = _listed_pairs(folder, files, draft) if is_listed else _pairs(folder)
+    draft.accounted.update(pair.mask for pair in pairs)
+    pairs, class_pairs = _one_family(pairs, folder, draft)
+    images = [draft.add_match(p.match, stem_of(p.mask), p.mask, p.split) for p in pairs]
+    apply_image_sets(folder, draft, ("Segmentation/", "Main/", ""))
+    if not pairs:
+        return "label-maps"
+
+    masks = _mask_set(folder, pairs, draft)
+    asked = {"instance-png": "instances", "label-maps": "classes"}.get(draft.options.format or "")
+    taken_as = draft.options.masks_as or asked
+    if not taken_as:
+        taken_as, reason, is_sure = _judge(masks, pairs[0].family, is_listed, draft)
+        other = "components" if masks.is_binary else "instances"
+        other = other if taken_as == "classes" else "classes"
+        detail = f"taken as {taken_as}, because {reason}. If that is wrong, use --masks-as {other}"
+        problem = Problem.INTERPRETATION if is_sure else Problem.UNSURE_INTERPRETATION
+        draft.report(problem, files[0] if is_listed else parent_of(pairs[0].mask), detail)
+    if taken_as == "classes":
+        label_maps.read(masks, images, draft)
+        return "label-maps"
+    classes = None
+    if class_pairs:
+        by_image = {tuple(pair.match): at for at, pair in enumerate(class_pairs)}
+        positions = [by_image.get(tuple(pair.match)) for pair in pairs]
+        classes = _mask_set(folder, class_pairs, draft), positions
+    splits = taken_as == "components" or (masks.is_binary and max(masks.values) == 255)
+    instance_png.read(masks, images, draft, splits, classes)
+    return "instance-png"
+
+
+def _one_family(pairs: list[Pair], folder: Folder, draft: Draft) -> tuple[list[Pair], list[Pair]]:
+    """The masks to read and, where instance ids have label maps beside them, those too."""
+    by_family, by_image = defaultdict(list), defaultdict(set)
+    for pair in pairs:
+        by_family[pair.family].append(pair)
+        by_image["".join(pair.match) or pair.mask].add(pair.family)
+    if all(len(families) == 1 for families in by_image.values()):
+        return pairs, []
+    ids = [family for family in by_family if _INSTANCE_WORD.search(name_of(family))]
+    others = [family for family in by_family if family not in ids]
+    if len(ids) != 1 or len(others) != 1:
+        examples = some(members[0].mask for members in by_family.values())
+        raise MaskwrightError(
+            f"{folder.given} has several masks for one image: {examples}. Give the path of the "
+            "folder of masks to use, or move the others away."
+        )
+    if draft.options.masks_as in ("classes", "components") or draft.options.format == "label-maps":
+        return by_family[others[0]], []
+    return by_family[ids[0]], by_family[others[0]]
+
+
+def _mask_set(folder: Folder, pairs: list[Pair], draft: Draft) -> MaskSet:
+    names = draft.given_classes
+    own = (file := class_file_near(folder, pairs[0].mask)) and read_class_list(file)
+    # Names that the dataset has already choose among its classes; others replace them.
+    if own and (not names or {*names.names} <= {*own.names}):
+        names = own
+    return MaskSet.survey([pair.mask for pair in pairs], folder.root, names, draft)
+
+
+def _judge(masks: MaskSet, family: str, is_listed: bool, draft: Draft) -> tuple[str, str, bool]:
+    """Instances or classes, the reason, and whether that settles it."""
+    word = name_of(family)
+    if _INSTANCE_WORD.search(word):
+        how = "components" if masks.is_binary and max(masks.values) == 255 else "instances"
+        return how, f'the masks are named "{word}"', True
+    if is_listed:
+        return "classes", "they come in a list of label maps", True
+    if masks.names and len(masks.names.names) > 1:
+        return "classes", f"{masks.names.source} names their values", True
+    if masks.is_binary:
+        return "classes", "they have only two values", True
+    if _CLASS_WORD.search(word):
+        return "classes", f'the masks are named "{word}"', True
+    if len(masks.values) > 256:
+        return "instances", f"they have {len(masks.values):,} different values", True
+
+    sample = [file.path for file in masks.files[:: len(masks.files) // _SAMPLED_MASKS + 1]]
+    parts = [
+        len(mask_images.components(piece.mask.bitmap()))
+        for cut in mask_images.cut(sample, masks.root, "ids", masks.reading)
+        for piece in cut.pieces
+        if piece.value not in masks.void
+    ]
+    if sum(count > 1 for count in parts) > len(parts) / 4:
+        return "classes", "a value often covers several separate regions", True
+    in_files = [file.areas.keys() - {0, *masks.void} for file in masks.files if not file.error]
+    counted_up = all(values == set(range(1, len(values) + 1)) for values in in_files)
+    never_repeat = sum(map(len, in_files)) == len(masks.values.keys() - {0, *masks.void})
+    most = max(map(len, in_files), default=0)
+    if most > 20 or (never_repeat and len(in_files) > 1 and most > 2):
+        return "instances", f"an image has up to {most} values, and each is one region", True
+    if draft.options.ignore_label is not None or masks.void:
+        return "classes", "they have a void value", False
+    if not counted_up:
+        return "classes", "the same few values recur, and are not counted up from 1", False
+    if "label" in word and (most <= 4 or len(set(map(len, in_files))) == 1):
+        return "classes", f'the masks are named "{word}" and have few values', False
+    return "instances", "each image counts up from 1, and each value is one region", most > 4

@@ -1,0 +1,70 @@
+"""Samples that a program holds in memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.masks import Bitmap, Polygons
+from maskwright.core.sample import Sample
+from maskwright.datasets.draft import IGNORE, UNNAMED, Draft, Entry
+from maskwright.datasets.mask_store import PackedBitmap
+
+
+def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft) -> None:
+    if len({sample.label_map is None for sample in samples}) > 1:
+        raise MaskwrightError("Some samples have a label map and some don't. Give all or none one.")
+    highest = 0
+    for number, sample in enumerate(samples):
+        name = sample.name or f"sample {number}"
+        entry = Entry(name, name, pixels=sample.image)
+        draft.add_image(entry)
+        if sample.label_map is not None:
+            label_map = sample.read_label_map()
+            if label_map.ndim != 2:
+                raise MaskwrightError(
+                    f"{name}: its label map must be height x width class numbers."
+                )
+            labels, areas = np.unique(label_map, return_counts=True)
+            entry.label_map, entry.declared = sample.label_map, label_map.shape[::-1]
+            if isinstance(sample.label_map, np.ndarray):
+                entry.label_map = label_map
+            entry.class_pixels = {
+                int(k): int(n) for k, n in zip(labels, areas, strict=True) if k >= 0
+            }
+            entry.painted = True
+        else:
+            labels = (sample.instances or Instances()).labels
+        for label in labels[(labels < NO_CLASS) | (labels >= len(classes or range(1 << 15)))][:1]:
+            raise MaskwrightError(
+                f"{name} has label {label}, which is no position in the list of classes. "
+                "Labels count from 0, and -1 marks what is to be ignored."
+            )
+        highest = max(highest, int(labels.max(initial=0)))
+
+    names = classes or ([UNNAMED] if highest == 0 else [str(at) for at in range(highest + 1)])
+    for at, name in enumerate(names):
+        if draft.label(name, at if samples and samples[0].label_map is not None else None) != at:
+            raise MaskwrightError(f"The class {name} is in the list twice.")
+    draft.keeps_unused = draft.loose_boxes = True
+    for image, sample in enumerate(samples):
+        if sample.label_map is None and sample.instances:
+            _add_objects(draft, image, sample.instances)
+
+
+def _add_objects(draft: Draft, image: int, objects: Instances) -> None:
+    for at, mask in enumerate(objects.masks or [None] * len(objects)):
+        label, kind = int(objects.labels[at]), int(objects.kinds[at])
+        if label == NO_CLASS or kind == Kind.DONT_CARE:
+            label = draft.label(IGNORE)
+        box = objects.boxes[at].tolist()
+        try:
+            if isinstance(mask, Polygons):
+                rings = [np.ravel(ring).tolist() for ring in mask.rings]
+                draft.add(image, label, at, box, rings, kind=kind)
+            else:
+                raster = PackedBitmap.of(mask.trimmed()) if isinstance(mask, Bitmap) else mask
+                draft.add(image, label, at, box, raster=raster, kind=kind)
+        except ValueError as error:
+            draft.reject(image, at, error)

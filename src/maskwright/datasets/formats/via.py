@@ -1,0 +1,153 @@
+"""VGG Image Annotator 1 and 2: exports as JSON or CSV, and projects."""
+
+import csv
+import io
+import json
+import math
+from typing import Any
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.datasets.draft import Draft
+from maskwright.datasets.findings import Problem, some
+from maskwright.datasets.folder import Folder, parent_of, split_named, stem_of, suffix_of
+from maskwright.datasets.geometry import ellipse
+from maskwright.datasets.matching import ImageFinder, dataset_files
+from maskwright.datasets.parsing import MALFORMED, is_set, number, read_json, read_text
+
+Json = dict[str, Any]
+_CLASS_FIELDS = ("class", "classes", "class_name", "classname", "label", "labels", "category")
+
+
+def find(folder: Folder) -> list[str]:
+    files = dataset_files(folder, "via")
+    homes = {parent_of(file) for file in files}
+    return files + [file for file in folder.files_in("via", ".csv") if parent_of(file) not in homes]
+
+
+def read(folder: Folder, files: list[str], draft: Draft) -> None:
+    draft.noun = "region"
+    documents: dict[str, list[tuple[str, list[Any]]]] = {}
+    for file in files:
+        with draft.reading_file(file):
+            documents[file] = _from_csv(file) if suffix_of(file) == ".csv" else _from_json(file)
+    field = _class_field(documents, draft)
+    for file, records in documents.items():
+        split = folder.split_of(file) or split_named(stem_of(file))
+        matches = ImageFinder(folder, file, split).all_named([name for name, _ in records])
+        for (name, regions), match in zip(records, matches, strict=True):
+            image = draft.add_match(match, name, file, split or folder.split_of("".join(match[:1])))
+            if not regions:
+                draft.mark_unlabelled(image, "empty")
+            for position, region in enumerate(regions, 1):
+                try:
+                    _add(draft, image, position, region, field)
+                except MALFORMED as error:
+                    draft.reject(image, position, error)
+
+
+def _from_json(file: str) -> list[tuple[str, list[Any]]]:
+    """Each image's name and regions."""
+    document = read_json(file)
+    if isinstance(document, dict):
+        document = document.get("_via_img_metadata", document).values()
+    records = []
+    for record in document:
+        name, regions = record["filename"], record["regions"] or []
+        if not isinstance(name, str) or not isinstance(regions, dict | list):
+            raise ValueError(f"the filename or the regions of {name!r:.60} are of the wrong kind")
+        records.append((name, list(regions.values() if isinstance(regions, dict) else regions)))
+    return records
+
+
+def _from_csv(file: str) -> list[tuple[str, list[Any]]]:
+    text = read_text(file)
+    start = text.rfind("filename", 0, text.find("region_shape_attributes"))
+    separator = text[start + len("filename") :].lstrip('" ')[:1]
+    lines = io.StringIO(text[text.rfind("\n", 0, max(start, 0)) + 1 :], newline="")
+    rows = csv.DictReader(lines, delimiter=separator, skipinitialspace=True)
+    records: dict[str, list[Any]] = {}
+    try:
+        for row in rows:
+            if name := row.get("#filename") or row["filename"]:
+                keys = ("region_shape_attributes", "region_attributes")
+                shape, attributes = (json.loads(row[key] or "{}") for key in keys)
+                region = {"shape_attributes": shape, "region_attributes": attributes}
+                records.setdefault(name, []).extend([region] if shape else [])
+    except (csv.Error, json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"line {rows.line_num} is not as VIA writes it ({error})") from None
+    return list(records.items())
+
+
+def _class_field(documents: dict[str, list[tuple[str, list[Any]]]], draft: Draft) -> str | None:
+    """The region attribute that holds the class, or None if no attribute is filled in."""
+    examples: dict[str, tuple[str, Any]] = {}
+    for file, records in documents.items():
+        for region in (region for _, regions in records for region in regions):
+            attributes = region.get("region_attributes") if isinstance(region, dict) else None
+            for key, value in attributes.items() if isinstance(attributes, dict) else ():
+                if value not in ("", None, {}):
+                    examples.setdefault(key, (file, value))
+    chosen = draft.options.class_attribute
+    fields = some(f"{key} (such as {value!s:.30})" for key, (_, value) in examples.items())
+    file = next((file for file, _ in examples.values()), next(iter(documents), ""))
+    if chosen and chosen not in examples and documents:
+        raise MaskwrightError(
+            f"{file}: no region has the attribute {chosen}. Those filled in are: "
+            f"{fields or 'none'}. Correct --class-attribute."
+        )
+    if chosen or len(examples) <= 1:
+        return chosen or next(iter(examples), None)
+    if len(likely := [key for key in examples if key.lower() in _CLASS_FIELDS]) != 1:
+        raise MaskwrightError(
+            f"{file}: regions have several attributes: {fields}. Say which is the class with "
+            "--class-attribute."
+        )
+    detail = f"the class is the attribute {likely[0]}; --class-attribute picks another of: {fields}"
+    draft.report(Problem.INTERPRETATION, file, detail)
+    return likely[0]
+
+
+def _add(draft: Draft, image: int, position: int, region: Json, field: str | None) -> None:
+    name = (region.get("region_attributes") or {}).get(field)
+    if isinstance(name, dict):
+        if len(ticked := [option for option, state in name.items() if is_set(state)]) > 1:
+            raise ValueError(f"it has several classes ticked: {some(ticked)}")
+        name = "".join(ticked)
+    shape = region["shape_attributes"]
+
+    def values(*keys: str) -> list[float]:
+        return [number(shape[key]) for key in keys]
+
+    def label() -> int:
+        return draft.label("" if name is None else name)
+
+    match shape["name"]:
+        case "rect":
+            x, y, width, height = values("x", "y", "width", "height")
+            draft.add_rectangle(image, label(), position, (x, y, x + width, y + height))
+            return
+        case "circle":
+            ring = ellipse(*values("cx", "cy", "r", "r"))
+        case "ellipse":
+            x, y, rx, ry = values("cx", "cy", "rx", "ry")
+            ring = ellipse(x, y, rx, ry, number(shape.get("theta") or 0))
+        case "polygon" | "polyline":
+            xs, ys = (list(map(number, shape[f"all_points_{axis}"])) for axis in "xy")
+            if len(xs) != len(ys):
+                raise ValueError(f"it has {len(xs)} x values and {len(ys)} y values")
+            ring = [value for corner in zip(xs, ys, strict=True) for value in corner]
+            if shape["name"] == "polyline" and not _closes(xs, ys):
+                draft.report_on(image, Problem.NOT_A_REGION, "an open polyline", position)
+                return
+        case "point":
+            draft.report_on(image, Problem.NOT_A_REGION, "a point", position)
+            return
+        case other:
+            raise ValueError(f"its shape, {other!r:.40}, is unknown")
+    draft.add(image, label(), position, rings=[ring])
+
+
+def _closes(xs: list[float], ys: list[float]) -> bool:
+    """People trace outlines with the polyline tool too, and end near where they began."""
+    span = math.hypot(max(xs) - min(xs), max(ys) - min(ys))
+    return len(xs) > 3 and math.hypot(xs[0] - xs[-1], ys[0] - ys[-1]) <= span / 4

@@ -1,0 +1,165 @@
+"""Pascal VOC: an XML file an image. Its boxes count pixels from 1 and include both ends."""
+
+import re
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
+from PIL import Image
+
+from maskwright.core.instances import Instances, Kind
+from maskwright.datasets import mask_images
+from maskwright.datasets.draft import Draft
+from maskwright.datasets.findings import Problem
+from maskwright.datasets.folder import Folder, name_of, parent_of, stem_of
+from maskwright.datasets.formats.writer import Writer, short
+from maskwright.datasets.image_sets import apply_image_sets
+from maskwright.datasets.mask_store import PackedBitmap
+from maskwright.datasets.matching import ImageFinders, label_files
+from maskwright.datasets.parsing import MALFORMED, explain, is_set, number, read_xml
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_VOID = 255
+
+
+def find(folder: Folder) -> list[str]:
+    return label_files(folder, "voc", ".xml")
+
+
+def read(folder: Folder, files: list[str], draft: Draft) -> None:
+    draft.loose_boxes = True
+    finders = ImageFinders(folder)
+    masks = _object_masks(folder, files)
+    for file in files:
+        try:
+            root = read_xml(file)
+            if root.tag != "annotation":
+                raise ValueError(f"its root is <{root.tag:.40}>, not <annotation>")
+        except ValueError as error:
+            draft.add_damaged(file, explain(error), finders.beside(file))
+            continue
+        name = (root.findtext("filename") or "").strip()
+        match = finders.beside(file, name)
+        image = draft.add_match(match, name or stem_of(file), file, folder.split_of(file))
+        draft.declare_size(image, root.findtext("size/width"), root.findtext("size/height"))
+        pieces: dict[int, PackedBitmap] = {}
+        if file in masks and mask_images.accept(draft, image, masks[file]):
+            pieces = {piece.value: piece.mask for piece in masks[file].pieces}
+        nodes = root.findall("object")
+        if extra := sorted(value for value in pieces if value > len(nodes) and value != _VOID):
+            detail = f"{masks[file].path} has an object {extra[0]}, but it lists {len(nodes)}"
+            draft.report_on(image, Problem.UNUSABLE_MASK, detail)
+            pieces = {}
+        for position, node in enumerate(nodes, 1):
+            try:
+                _add(draft, image, position, node, pieces.get(position))
+            except MALFORMED as error:
+                draft.reject(image, position, error)
+    apply_image_sets(folder, draft, ("Main/", "Segmentation/", ""))
+    for directory in sorted(folder.image_directories):
+        if name_of(directory) == "SegmentationClass":
+            detail = "these label maps are not used; --masks-as classes reads them instead"
+            draft.report(Problem.INTERPRETATION, directory, detail)
+
+
+def _object_masks(folder: Folder, files: list[str]) -> dict[str, mask_images.Cut]:
+    """For each XML file that has one, the PNG in which its nth object has the value n."""
+    images = set(folder.images)
+    pngs = {
+        file: png
+        for file in files
+        if (png := f"{parent_of(parent_of(file))}/SegmentationObject/{stem_of(file)}.png") in images
+    }
+    return dict(zip(pngs, mask_images.cut(list(pngs.values()), folder.root, "ids"), strict=True))
+
+
+def _add(draft: Draft, image: int, position: int, node: Element, mask: PackedBitmap | None) -> None:
+    if (box := node.find("bndbox")) is None:
+        raise ValueError("it has no <bndbox>")
+    if missing := [corner for corner in _CORNERS if box.find(corner) is None]:
+        raise ValueError(f"it has no <{missing[0]}>")
+    xmin, ymin, xmax, ymax = (number((box.findtext(key) or "").strip()) for key in _CORNERS)
+    (x0, x1), (y0, y1) = _span(xmin, xmax), _span(ymin, ymax)
+    kind = Kind.DIFFICULT if is_set(node.findtext("difficult")) else Kind.NORMAL
+    outline = list(_polygon(node)) if mask is None else []
+    label = draft.label(node.findtext("name") or "")
+    draft.add(image, label, position, (x0, y0, x1, y1), [outline] if outline else (), mask, kind)
+
+
+def _span(first: float, last: float) -> tuple[float, float]:
+    """Swapped ends stay swapped, for the check to report, but it is the lower that moves."""
+    return (first - 1, last) if first - 1 <= last else (first, last - 1)
+
+
+def _polygon(node: Element) -> Iterator[float]:
+    """The outline that Roboflow adds to an object."""
+    values = {tag.tag: tag.text for tag in node.findall("polygon/*")}
+    for corner in count(1):
+        if f"x{corner}" not in values:
+            return
+        yield from (number(values[f"{axis}{corner}"]) for axis in "xy")
+
+
+class VocWriter(Writer):
+    """Writes `Annotations` and, for masks, `SegmentationObject` in the folder `path`."""
+
+    def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
+        kinds = instances.kinds
+        self.losses["ignore regions are left out"] += int((kinds == Kind.DONT_CARE).sum())
+        self.losses["crowds become difficult objects"] += int((kinds == Kind.CROWD).sum())
+        instances = instances[kinds != Kind.DONT_CARE]
+        has_masks = any(mask is not None for mask in instances.masks or ())
+        root = Element("annotation")
+        self._fill(root, filename=name_of(file_name), segmented=int(has_masks))
+        self._fill(SubElement(root, "size"), width=size[0], height=size[1], depth=3)
+        for row, (x0, y0, x1, y1) in enumerate(instances.boxes.tolist()):
+            node = SubElement(root, "object")
+            self._fill(node, name=self.classes[instances.labels[row]], pose="Unspecified")
+            self._fill(node, truncated=0, difficult=int(instances.kinds[row] != Kind.NORMAL))
+            if instances.scores is not None:
+                self._fill(node, score=f"{instances.scores[row]:.5f}")
+            corners = map(short, (x0 + 1, y0 + 1, x1, y1))
+            self._fill(SubElement(node, "bndbox"), **dict(zip(_CORNERS, corners, strict=True)))
+        ElementTree.indent(root)
+        text = ElementTree.tostring(root, encoding="unicode") + "\n"
+        self.file_for(file_name, ".xml", "Annotations").write_text(text, encoding="utf-8")
+        if has_masks:
+            self._paint(self.file_for(file_name, ".png", "SegmentationObject"), size, instances)
+
+    def _fill(self, parent: Element, **values: object) -> None:
+        for tag, value in values.items():
+            text, changes = re.subn("[\0-\b\v\f\x0e-\x1f\ufffe\uffff]", "_", str(value))
+            self.losses["control characters in names become _"] += bool(changes)
+            SubElement(parent, tag).text = text
+
+    def _paint(self, file: Path, size: tuple[int, int], instances: Instances) -> None:
+        bitmaps = {
+            value: mask.bitmap().within(0, 0, *size)
+            for value, mask in enumerate(instances.masks or (), 1)
+            if mask is not None
+        }
+        ids = np.zeros(size[::-1], np.uint8 if len(instances) < _VOID else np.uint16)
+        # The smallest go first and are never painted over, so that few vanish.
+        for value, bitmap in sorted(bitmaps.items(), key=lambda item: item[1].area):
+            x0, y0, x1, y1 = bitmap.box
+            window = ids[y0:y1, x0:x1]
+            free = bitmap.pixels & (window == 0)
+            is_covered = int(free.sum()) < bitmap.area
+            self.losses["masks lose the pixels that they share with a smaller one"] += is_covered
+            window[free] = value
+        picture = Image.fromarray(ids)
+        if ids.dtype == np.uint8:
+            picture.putpalette(_palette())
+        picture.save(file)
+
+
+def _palette() -> bytes:
+    """VOC's colours: the bits of a value are dealt to red, green and blue from the top."""
+    return bytes(
+        sum((value >> (3 * place + channel) & 1) << (7 - place) for place in range(3))
+        for value in range(256)
+        for channel in range(3)
+    )

@@ -1,0 +1,53 @@
+"""What all writers share."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from types import TracebackType
+from typing import Self
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.instances import Instances
+
+
+class Writer(ABC):
+    """Takes one image's objects at a time, inside a `with` block. It copies no image.
+
+    Attributes:
+        losses: how many objects met each thing that the format can't hold.
+    """
+
+    def __init__(self, path: Path, classes: Sequence[str], class_ids: Sequence[int]) -> None:
+        self.path, self.classes, self.class_ids = path, classes, class_ids
+        self.losses: Counter[str] = Counter()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        return None
+
+    @abstractmethod
+    def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
+        """Write the objects of an image of this (width, height)."""
+
+    def file_for(self, file_name: str, suffix: str, inside: str = "") -> Path:
+        """The file under `path` for an image, with its folders made."""
+        relative = PurePosixPath(file_name.replace("\\", "/"))
+        file = self.path / inside / relative.with_suffix(suffix)
+        if not file.resolve().is_relative_to(self.path.resolve()):
+            raise MaskwrightError(f"{file_name} would be written outside {self.path}.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return file
+
+
+def short(value: float) -> float:
+    """A coordinate to a hundredth of a pixel, and with no decimals if it is whole."""
+    rounded = round(float(value), 2)
+    return int(rounded) if rounded.is_integer() else rounded

@@ -1,0 +1,86 @@
+"""Outlines: of ellipses, cut to an image, and traced around pixels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.masks import Bitmap, Mask, Polygons
+
+Ring = NDArray[np.floating[Any]]
+
+
+def ellipse(x: float, y: float, rx: float, ry: float, radians: float = 0) -> list[float]:
+    """64 corners, which enclose 99.8% of the true area."""
+    angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
+    corners = (rx * np.cos(angles) + 1j * ry * np.sin(angles)) * np.exp(1j * radians)
+    return np.column_stack([x + corners.real, y + corners.imag]).ravel().tolist()
+
+
+def clipped(polygons: Polygons, width: float, height: float) -> Polygons | None:
+    """The part inside an image, by Sutherland and Hodgman's method."""
+    rings = []
+    for whole in polygons.rings:
+        ring = whole.astype(np.float64)
+        for axis, edge, side in ((0, 0, 1), (0, width, -1), (1, 0, 1), (1, height, -1)):
+            depth = side * (ring[:, axis] - edge)
+            if (inside := depth >= 0).all():
+                continue
+            following, next_depth = np.roll(ring, -1, 0), np.roll(depth, -1)
+            crosses = inside != (next_depth >= 0)
+            share = depth / np.where(crosses, depth - next_depth, 1)
+            crossings = ring + (following - ring) * share[:, None]
+            crossings[:, axis] = edge
+            ring = np.stack([ring, crossings], 1)[np.column_stack([inside, crosses])]
+        if len(ring) >= 3:
+            rings.append(ring.clip(0, (width, height)).astype(np.float32))
+    return Polygons(tuple(rings)) if rings else None
+
+
+def bridged(rings: Sequence[Ring]) -> Ring:
+    """One ring for several, joined by paths that have no width. One inside another is a hole."""
+    if len(rings) == 1:
+        return rings[0]
+    home = rings[0][:1]
+    loops = [part for ring in rings[1:] for part in (ring, ring[:1], home)]
+    return np.concatenate([rings[0], home, *loops])
+
+
+def outlines(mask: Mask) -> list[Ring]:
+    """Rings whose union is the mask. Those traced around pixels fill exactly those pixels."""
+    if isinstance(mask, Polygons):
+        return list(mask.rings)
+    from scipy import ndimage
+
+    bitmap = mask.bitmap()
+    if not bitmap.area:
+        return []
+    pieces, _ = ndimage.label(bitmap.pixels)
+    return [
+        bridged(_traced(Bitmap(pieces[y, x] == piece, bitmap.x + x.start, bitmap.y + y.start)))
+        for piece, (y, x) in enumerate(ndimage.find_objects(pieces), 1)
+    ]
+
+
+def _traced(bitmap: Bitmap) -> list[Ring]:
+    """The borders of a bitmap, along the edges of its pixels."""
+    padded = np.pad(bitmap.pixels, 1)
+    # A border turns where an odd number of the four pixels around a grid point is set. Along
+    # any row or column, such corners pair off as the two ends of a straight stretch.
+    ys, xs = np.nonzero(padded[:-1, :-1] ^ padded[:-1, 1:] ^ padded[1:, :-1] ^ padded[1:, 1:])
+    by_column = np.lexsort((ys, xs))
+    above_or_below = np.empty_like(by_column)
+    above_or_below[by_column] = by_column[np.arange(len(xs)) ^ 1]
+    corners = np.column_stack([xs + bitmap.x, ys + bitmap.y]).astype(np.float32)
+    rings: list[Ring] = []
+    seen = np.zeros(len(xs), bool)
+    for corner in range(len(xs)):
+        path = []
+        while not seen[corner]:
+            path += [corner, corner ^ 1]
+            seen[corner] = seen[corner ^ 1] = True
+            corner = int(above_or_below[corner ^ 1])
+        if path:
+            rings.append(corners[path])
+    return rings

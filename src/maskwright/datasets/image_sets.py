@@ -1,0 +1,61 @@
+"""Splits that are given as lists of stems, as VOC and KITTI have them."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.datasets.draft import Draft
+from maskwright.datasets.findings import Problem, counted, some
+from maskwright.datasets.folder import (
+    Folder,
+    folded,
+    name_of,
+    parent_of,
+    split_named,
+    stem_of,
+    suffix_of,
+)
+from maskwright.datasets.parsing import read_lines
+
+_LIST_NAMES = ("train", "val", "valid", "validation", "test", "trainval")
+
+
+def apply_image_sets(folder: Folder, draft: Draft, kinds: tuple[str, ...]) -> None:
+    """Take splits from the nearest `ImageSets/<kind>/train.txt` and its like, as in VOC."""
+    names = [f"ImageSets/{kind}{name}.txt" for kind in kinds for name in _LIST_NAMES]
+    nearest: dict[str, str | None] = {}
+    entries_by_lists = defaultdict(list)
+    for entry in draft.entries:
+        if (home := parent_of(entry.source)) not in nearest:
+            nearest[home] = folder.nearby(entry.source, names)
+        if found := nearest[home]:
+            entries_by_lists[parent_of(found)].append(entry)
+    for directory, entries in entries_by_lists.items():
+        splits = _read_image_sets(directory, draft)
+        unlisted = []
+        for entry in entries:
+            if split := splits.get(folded(stem_of(entry.source))):
+                entry.split = split
+            elif entry.split is None:
+                unlisted.append(stem_of(entry.source))
+        if unlisted:
+            detail = f"{counted(len(unlisted), 'image')} in no list ({some(unlisted, 3)})"
+            draft.report(Problem.INTERPRETATION, directory, f"{detail} will be trained on")
+
+
+def _read_image_sets(directory: str, draft: Draft) -> dict[str, str]:
+    splits: dict[str, str] = {}
+    for name in _LIST_NAMES:
+        if not Path(file := f"{directory}/{name}.txt").is_file():
+            continue
+        split = split_named(name) or "train"
+        with draft.reading_file(file):
+            for _, line in read_lines(file):
+                listed = name_of(re.sub(r"\s+(-1|0|1)$", "", line).strip('"').replace("\\", "/"))
+                is_file = suffix_of(listed) in IMAGE_SUFFIXES or suffix_of(listed) == ".xml"
+                first = splits.setdefault(folded(stem_of(listed) if is_file else listed), split)
+                if first == "train" and split != "train":
+                    detail = f"{listed} is in train.txt too, and is used for training only"
+                    draft.report(Problem.LEAKED_IMAGE, file, detail)
+    return splits

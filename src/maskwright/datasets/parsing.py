@@ -1,0 +1,121 @@
+"""Annotation files as Python values, within stated limits."""
+
+import json
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+import jiter
+import yaml
+from defusedxml import DefusedXmlException, ElementTree
+
+from maskwright.core.errors import MaskwrightError
+
+MAX_JSON_BYTES = 4 << 30
+MAX_TEXT_BYTES = 256 << 20
+MAX_YAML_BYTES = 4 << 20
+MAX_NESTING = 200
+
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+"""What reading a value of the wrong shape raises."""
+
+
+def explain(error: Exception) -> str:
+    """One of `MALFORMED`, in a user's words."""
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    if isinstance(error, ValueError):
+        return str(error)
+    return f"a value is missing or of the wrong kind ({error})"
+
+
+def read_bytes(path: str, limit: int) -> bytes:
+    try:
+        if (size := Path(path).stat().st_size) > limit:
+            raise MaskwrightError(
+                f"{path}: at {size >> 20:,} MB it is past the limit of {limit >> 20:,} MB for a "
+                "file of its kind. Split it into several."
+            )
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ValueError(f"it can't be opened ({error.strerror})") from None
+
+
+def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str:
+    data = read_bytes(path, limit)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeError as error:
+        raise ValueError(f"it is not UTF-8 text, and must be saved as that ({error})") from None
+
+
+def read_lines(path: str) -> list[tuple[int, str]]:
+    """The lines that are neither blank nor comments, with their numbers."""
+    lines = (line.strip(" \t\xa0\x1a\ufeff") for line in read_text(path).splitlines())
+    numbered = enumerate(lines, 1)
+    return [(at, line) for at, line in numbered if line and not re.match(r"#(?![0-9a-f]{6})", line)]
+
+
+def read_json(path: str) -> Any:
+    # jiter is several times as fast as json on polygons, and stops at 200 levels of nesting.
+    data = read_text(path, MAX_JSON_BYTES).encode()
+    try:
+        return jiter.from_json(data, cache_mode="keys")
+    except ValueError as error:
+        cause = str(error).replace("recursion limit", f"the limit of {MAX_NESTING} levels is")
+        raise ValueError(f"it is not valid JSON: {cause}") from None
+
+
+def read_xml(path: str) -> Element:
+    try:
+        root: Element = ElementTree.fromstring(read_text(path).lstrip())
+    except DefusedXmlException:
+        raise ValueError("it declares XML entities, which are never expanded") from None
+    except ParseError as error:
+        raise ValueError(f"it is not valid XML: {error}") from None
+    level = [root]
+    for _ in range(MAX_NESTING):
+        if not (level := [child for element in level for child in element]):
+            return root
+    raise ValueError(f"it is nested past the limit of {MAX_NESTING} levels")
+
+
+def read_yaml(path: str) -> Any:
+    """Every scalar stays text: no tag is acted on, and a class called `no` is not False."""
+    try:
+        text = read_text(path, MAX_YAML_BYTES)
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_NESTING:
+                raise ValueError(f"it is nested past the limit of {MAX_NESTING} levels")
+            if "python/" in (getattr(event, "tag", None) or ""):
+                raise ValueError("it has a Python tag, which is never expanded")
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def number(value: Any) -> float:
+    """A number, also if it was saved as text, or with a decimal comma."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        # In 1,234 the comma may as well mark thousands.
+        if isinstance(value, str) and re.fullmatch(r"(?![1-9]\d{0,2},\d{3}$)-?\d+,\d+", value):
+            return float(value.replace(",", "."))
+        raise ValueError(f"{value!r:.40} is not a number") from None
+
+
+def is_set(flag: Any) -> bool:
+    """A yes or no, however it is spelt."""
+    return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def class_name(value: Any) -> str:
+    if not isinstance(value, str | int | float):
+        raise ValueError("its class is not a name")
+    return unicodedata.normalize("NFC", str(value)).strip()

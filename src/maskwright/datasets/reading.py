@@ -1,0 +1,130 @@
+"""Reading and checking datasets, from paths or from memory."""
+
+import gc
+import logging
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.read_options import ReadOptions
+from maskwright.core.sample import Sample
+from maskwright.datasets.checking import check_draft
+from maskwright.datasets.class_lists import given_classes
+from maskwright.datasets.dataset import Dataset, merged
+from maskwright.datasets.discovery import read_folder
+from maskwright.datasets.draft import UNNAMED, Draft
+from maskwright.datasets.findings import Finding, Outcome, Problem, grouped
+from maskwright.datasets.formats import memory
+from maskwright.datasets.inspection import Inspection
+from maskwright.datasets.parsing import class_name
+from maskwright.datasets.survey import survey
+
+log = logging.getLogger(__name__)
+
+
+def read_checked(
+    paths: Sequence[Path], options: ReadOptions, *, decode_seconds: float | None = None
+) -> Dataset:
+    """Read, check and merge datasets, log what was found, and raise on a refusal.
+
+    Args:
+        decode_seconds: how long to spend on decoding images to find damaged ones. Default: all
+            that it takes.
+    """
+    return _announced(inspect(paths, options, decode_seconds=decode_seconds))
+
+
+def inspect(
+    paths: Sequence[Path], options: ReadOptions, *, decode_seconds: float | None = None
+) -> Inspection:
+    """As `read_checked`, but it logs nothing, and a refusal is one more finding."""
+    drafts: list[Draft] = []
+    formats, roots = [], []
+    with _without_garbage_collection():
+        try:
+            classes = given_classes(list(options.classes)) if options.classes else None
+            for path in dict.fromkeys(map(Path, paths)):
+                drafts.append(Draft(options, classes))
+                format, root = read_folder(path, drafts[-1])
+                formats.append(format)
+                roots.append(root)
+        except MaskwrightError as error:
+            findings = [finding for draft in drafts for finding in draft.findings]
+            refusal = Finding(Problem.UNUSABLE, detail=str(error))
+            return Inspection(None, tuple(formats), [*findings, refusal])
+        seconds = math.inf if decode_seconds is None else decode_seconds
+        return _checked(drafts, roots, formats, time.monotonic() + seconds)
+
+
+def check_samples(samples: Iterable[Sample], classes: Sequence[str] | None) -> Dataset:
+    draft = Draft(ReadOptions())
+    memory.read(list(samples), classes, draft)
+    return _announced(_checked([draft], [""], ["samples"], math.inf))
+
+
+def _checked(
+    drafts: list[Draft], roots: list[str], formats: list[str], deadline: float
+) -> Inspection:
+    checked = [
+        check_draft(draft, root, deadline) for draft, root in zip(drafts, roots, strict=True)
+    ]
+    findings = [finding for draft in drafts for finding in draft.findings]
+    parts = [dataset for dataset, _ in checked if len(dataset)]
+    thumbnails = [thumbnail for _, of_part in checked for thumbnail in of_part]
+    where = ", ".join(filter(None, roots)) or "The samples"
+    result = Inspection(None, tuple(dict.fromkeys(formats)), findings)
+
+    def refused(cause: str) -> Inspection:
+        if result.ok:
+            findings.append(Finding(Problem.UNUSABLE, where, cause))
+        return result
+
+    if len({part.task == "label_maps" for part in parts}) > 1:
+        return refused("label maps and objects can't be merged. See --masks-as")
+    if not parts:
+        return refused("no labelled image is left")
+    dataset = merged(parts)
+    findings += _absent_classes(drafts, dataset)
+    if not dataset.class_counts().any():
+        return refused("nothing is labelled, or --classes and --class-map leave nothing")
+    if undecoded := thumbnails.count(""):
+        detail = f"{len(dataset) - undecoded:,} of {len(dataset):,} were decoded"
+        findings.append(Finding(Problem.NOT_DECODED, detail=detail))
+    findings += survey(dataset, thumbnails)
+    return Inspection(dataset, result.formats, findings)
+
+
+def _absent_classes(drafts: list[Draft], dataset: Dataset) -> Iterator[Finding]:
+    known = {name or UNNAMED for draft in drafts for name in draft.classes} | {*dataset.classes}
+    first = drafts[0]
+    asked = {"--class-map": list(first.options.renamings)}
+    if first.given_classes and not any(draft.named_by_user for draft in drafts):
+        asked["--classes"] = first.given_classes.names
+    for flag, names in asked.items():
+        for name in names:
+            if class_name(name) not in known:
+                yield Finding(Problem.ABSENT_CLASS, detail=f"{name}, in {flag}")
+
+
+def _announced(inspection: Inspection) -> Dataset:
+    dataset = inspection.usable()
+    log.info("%s", inspection.summary())
+    for group in grouped(inspection.findings):
+        is_note = group.problem.outcome is Outcome.NOTE
+        log.log(logging.INFO if is_note else logging.WARNING, "%s", group)
+    return dataset
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Parsing makes millions of lists and no cycles; searching them takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
