@@ -49,20 +49,10 @@ def score_files(truth, results, task):
     return scorer.scores()
 
 
-inexact_fill = pytest.mark.xfail(
-    strict=True, reason="Polygons.bitmap rounds corners after moving them; COCO rounds them first"
-)
-
-
 @pytest.mark.parametrize(
-    ("kind", "task", "shape", "true_masks"),
-    [
-        ("bbox", "boxes", "box", "polygons"),
-        ("segm", "masks", "mask", "runs"),
-        pytest.param("segm", "masks", "mask", "polygons", marks=inexact_fill),
-    ],
+    ("kind", "task", "shape"), [("bbox", "boxes", "box"), ("segm", "masks", "mask")]
 )
-def test_reproduces_the_published_figures(real_data, kind, task, shape, true_masks):
+def test_reproduces_the_published_figures(real_data, kind, task, shape):
     def read(name):
         return (real_data / "coco-mini" / "results" / name).read_text(encoding="utf-8")
 
@@ -70,10 +60,6 @@ def test_reproduces_the_published_figures(real_data, kind, task, shape, true_mas
     published = re.findall(r"\] = (\S+)", section)[:12]
     results = json.loads(read(f"instances_val2014_fake{kind}100_results.json"))
     truth = json.loads(read("instances_val2014_100.json"))
-    if true_masks == "runs":
-        coco = indexed(truth)
-        for annotation in truth["annotations"]:
-            annotation["segmentation"] = coco.annToRLE(annotation)
     scores = score_files(truth, results, task)
     assert [f"{scores.overall[f'{shape}_{name}'] / 100:.3f}" for name in FIGURES] == published
     assert (scores.images, scores.max_detections, len(scores.by_class)) == (100, 100, 70)

@@ -115,10 +115,12 @@ class Polygons:
 
     def bitmap(self) -> Bitmap:
         """Filled by COCO's rule, so that areas and scores agree with other tools."""
-        corners = np.concatenate(self.rings)
+        # COCO rounds to fifths of a pixel, which must happen before the move to a small canvas.
+        snapped = [np.trunc(5 * ring.astype(np.float64) + 0.5) / 5 for ring in self.rings]
+        corners = np.concatenate(snapped)
         origin = np.floor(corners.min(0))
         width, height = (int(side) + 1 for side in np.ceil(corners.max(0) - origin))
-        rings = [(ring - origin).ravel().tolist() for ring in self.rings]
+        rings = [(ring - origin).ravel().tolist() for ring in snapped]
         code = coco_mask.merge(coco_mask.frPyObjects(rings, height, width))
         pixels = coco_mask.decode(code).astype(bool)
         return Bitmap(pixels, int(origin[0]), int(origin[1])).trimmed()

@@ -94,7 +94,7 @@ class MachineOptions:
     devices: int | None = None
     """How many GPUs, or CPU processes, to train on."""
     memory_limit: str | None = None
-    """Such as 3GB: for each process, or on a GPU for each card. Default: what is available."""
+    """Such as 3GB: on this machine, or on a GPU on each card. Default: what is available."""
     checkpoint_steps: int | None = None
     """Save the training state every so many steps. Default: by time."""
 

@@ -1,0 +1,44 @@
+"""`demo`: the whole path, on scenes that it draws itself."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+
+from maskwright.api.demo_scenes import write_scenes
+from maskwright.api.evaluate import evaluate
+from maskwright.api.predict import predict
+from maskwright.api.train import train
+from maskwright.core.errors import MaskwrightError
+from maskwright.metrics import Scores
+from maskwright.models.pretrained import imagenet_file
+
+logger = logging.getLogger(__name__)
+_MARKER = ".maskwright-demo"
+_PARTS = ("data", "run", "predictions")
+
+
+def demo(*, out: str | os.PathLike[str] = "maskwright-demo", minutes: float = 2.5) -> Scores:
+    """Draw a dataset, train on it, predict on new scenes, and return the test scores."""
+    out = Path(out)
+    data, run, predictions = parts = [out / part for part in _PARTS]
+    taken = [part for part in parts if part.exists()]
+    if taken and not (out / _MARKER).exists():
+        raise MaskwrightError(f"{taken[0]} is not from an earlier demo. Choose another --out.")
+    for part in taken:
+        shutil.rmtree(part)
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).touch()
+
+    logger.info("Drawing scenes in %s.", data)
+    for seed, (split, count) in enumerate({"train": 240, "val": 16, "test": 12}.items()):
+        write_scenes(data / split, count, seed)
+    weights = "imagenet"
+    try:
+        imagenet_file("resnet18")
+    except MaskwrightError:
+        logger.warning("There is no network to fetch ImageNet weights: training from scratch.")
+        weights = "none"
+    train(data, out=run, minutes=minutes, preset="fast", image_size=256, backbone_weights=weights)
+    predict(run, data / "test" / "images", out=predictions)
+    return evaluate(run, data)

@@ -1,0 +1,99 @@
+"""`eval`."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maskwright.core import events
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.read_options import ReadOptions
+from maskwright.datasets import Dataset, read_checked
+from maskwright.inference.devices import choose_device
+from maskwright.inference.predictor import Predictor
+from maskwright.inference.scoring import RANKING_MIN_SCORE, score_samples
+from maskwright.metrics import Scores, make_scorer
+from maskwright.models.model_file import ModelCard, load_model
+
+logger = logging.getLogger(__name__)
+_INHERITED = ("ignore_label", "channels", "masks_as")
+"""Reading options that default to what the model was trained with."""
+
+
+def evaluate(
+    model: str | os.PathLike[str],
+    data: str | os.PathLike[str] | Dataset,
+    *,
+    split: str | None = None,
+    metric: str | None = None,
+    device: str | None = None,
+    **reading: Any,
+) -> Scores:
+    """Score a model, overall and by class, in percent.
+
+    Args:
+        model: a run folder or a model file.
+        data: a dataset, or its folder or annotation file. Classes are matched by name.
+        split: train, val, test or all. Default: test, else val, else all.
+        metric: coco, voc07, voc12 or dsb, for objects.
+        device: default: the fastest here.
+        reading: the options of `read_dataset`.
+    """
+    card, network = load_model(Path(model))
+    if not isinstance(data, Dataset):
+        inherited = (
+            (*_INHERITED, "classes", "class_map") if card.task == "label_maps" else _INHERITED
+        )
+        options = {name: value for name, value in card.reading.items() if name in inherited}
+        options |= {name: value for name, value in reading.items() if value is not None}
+        data = read_checked([Path(data)], ReadOptions(**options))
+    split = split or next((name for name in ("test", "val") if name in data.splits), "all")
+    dataset = _matched(data if split == "all" else data.split(split), card)
+    logger.info("Scoring %d images (split: %s).", len(dataset), split)
+    if (
+        seen := np.isin(dataset.fingerprints, np.array(card.trained_on, np.uint64))
+        .nonzero()[0]
+        .tolist()
+    ):
+        logger.warning(
+            "The model was trained on %d of these %d images, such as %s, so the scores are "
+            "higher than on new images.",
+            len(seen),
+            len(dataset),
+            dataset.names[seen[0]],
+        )
+
+    scorer = make_scorer("boxes" if dataset.task == "boxes" else card.task, dataset.classes, metric)
+    predictor = Predictor(card, network, choose_device(device))
+    # The Data Science Bowl's score counts every detection, however unsure.
+    min_score = card.min_score if metric == "dsb" else RANKING_MIN_SCORE
+    score_samples(predictor, events.track(dataset, "Scoring", len(dataset)), scorer, min_score)
+    scores = scorer.scores()
+    if not scores.images:
+        raise MaskwrightError("None of the images could be scored, for the reasons above.")
+    return scores
+
+
+def _matched(dataset: Dataset, card: ModelCard) -> Dataset:
+    """The dataset with its labels numbered as the model's."""
+    if (dataset.task == "label_maps") != (card.task == "label_maps"):
+        raise MaskwrightError(
+            f"The model predicts {card.task.replace('_', ' ')}, but the data holds "
+            f"{dataset.task.replace('_', ' ')}. If its mask images were misread, set --masks-as."
+        )
+    present = [name for name, n in zip(dataset.classes, dataset.class_counts(), strict=True) if n]
+    unknown = [name for name in present if name not in card.classes]
+    if unknown and unknown == present:
+        raise MaskwrightError(
+            f"The model's classes ({', '.join(card.classes)}) and the data's "
+            f"({', '.join(present)}) have no name in common. Rename the data's, as in "
+            f'--class-map "{present[0]}={card.classes[0]}".'
+        )
+    if unknown:
+        logger.warning(
+            "The model doesn't know %s, which score 0. --class-map renames or drops them.",
+            ", ".join(unknown),
+        )
+    return dataset.with_classes(card.classes)

@@ -1,0 +1,108 @@
+"""A network's shape and conventions, written out in full. The model file stores exactly this."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from maskwright.core.train_options import ModelName
+
+Pooler = Literal["align", "pool", "deformable"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneShape:
+    name: str
+    """A timm model."""
+    channels: int
+    frozen_norm: bool
+    """Batch norm keeps the statistics that it came with, as suits pretrained weights."""
+    max_stride: int = 32
+    dilated: bool = False
+    """The stages past `max_stride` are kept, with dilation in the place of their stride."""
+    deformable: Literal["none", "v1", "v2"] = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeckShape:
+    pyramid: bool
+    strides: list[int]
+    width: int | None
+    """None passes a single map on as it is."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProposerShape:
+    anchor_sizes: list[list[float]]
+    """For each level. A list more than the neck has levels adds a subsampled, coarser one."""
+    anchor_ratios: list[float]
+    """Height over width."""
+    anchor_offset: float = 0.5
+    """Where in its cell an anchor is centred."""
+    nms_iou: float = 0.7
+    anchors_sampled: int = 256
+    training_proposals: int
+    proposals: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxHeadShape:
+    position_sensitive: bool
+    width: int
+    pooler: Pooler
+    pooled_size: int = 7
+    aligned: bool = True
+    sampling_ratio: int = 2
+    level_size: float
+    """A region this many cells of a level wide, up to twice as many, is read from that level."""
+    box_weights: list[float]
+    """Multiply the x, y, log-width and log-height deltas."""
+    boxes_by_class: bool
+    regions_sampled: int
+    jittered_copies: int
+    """Shaken copies of each true box, added to the proposals in training."""
+    score_by_overlap: bool
+    """Teach the class score to fall with the box's overlap, so that good boxes rank first."""
+    ohem: bool
+    nms_iou: float = 0.5
+    detections: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskHeadShape:
+    width: int
+    convolutions: int
+    pooled_size: int = 14
+    masks_by_class: bool
+    regions_sampled: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderShape:
+    width: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """Each model has some of these parts."""
+
+    model: ModelName
+    backbone: BackboneShape
+    neck: NeckShape | None = None
+    proposer: ProposerShape | None = None
+    box_head: BoxHeadShape | None = None
+    mask_head: MaskHeadShape | None = None
+    decoder: DecoderShape | None = None
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Architecture":
+        parts = {name: shape(**stored[name]) for name, shape in _PARTS.items() if stored[name]}
+        return cls(model=stored["model"], **parts)
+
+
+_PARTS: dict[str, Any] = {
+    "backbone": BackboneShape,
+    "neck": NeckShape,
+    "proposer": ProposerShape,
+    "box_head": BoxHeadShape,
+    "mask_head": MaskHeadShape,
+    "decoder": DecoderShape,
+}

@@ -1,0 +1,83 @@
+"""Arithmetic on (N, 4) boxes: x0, y0, x1, y1 in continuous pixels."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from maskwright.core.preprocessing import Size
+
+UNWEIGHTED = (1.0, 1.0, 1.0, 1.0)
+_LARGEST_LOG_GROWTH = math.log(1000 / 16)
+_PAIRS_AT_ONCE = 1 << 20
+
+
+def areas(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def intersections(a: Tensor, b: Tensor) -> Tensor:
+    """Pair by pair, with broadcasting."""
+    width = torch.minimum(a[..., 2], b[..., 2]) - torch.maximum(a[..., 0], b[..., 0])
+    height = torch.minimum(a[..., 3], b[..., 3]) - torch.maximum(a[..., 1], b[..., 1])
+    return width.clamp(min=0) * height.clamp(min=0)
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    """Pair by pair, with broadcasting."""
+    shared = intersections(a, b)
+    return shared / (areas(a) + areas(b) - shared).clamp(min=1e-9)
+
+
+def best_matches(boxes: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
+    """Each box's highest IoU with any object, and that object; zeros if there is none."""
+    if not len(objects) or not len(boxes):
+        return boxes.new_zeros(len(boxes)), boxes.new_zeros(len(boxes), dtype=torch.long)
+    parts = [iou(part[:, None], objects).max(1) for part in _chunks(boxes, objects)]
+    return torch.cat([p.values for p in parts]), torch.cat([p.indices for p in parts])
+
+
+def cover(boxes: Tensor, regions: Tensor) -> Tensor:
+    """The share of each box that lies in the regions, summed over them."""
+    parts = [intersections(part[:, None], regions).sum(1) for part in _chunks(boxes, regions)]
+    return torch.cat(parts) / areas(boxes).clamp(min=1e-9)
+
+
+def clip(boxes: Tensor, size: Size) -> Tensor:
+    xs, ys = boxes[..., 0::2].clamp(0, size[0]), boxes[..., 1::2].clamp(0, size[1])
+    return torch.stack([xs, ys], -1).flatten(-2)
+
+
+def has_area(boxes: Tensor) -> Tensor:
+    """False for boxes that aren't finite, too."""
+    return (boxes[..., 2:] - boxes[..., :2] > 1e-2).all(-1)
+
+
+def encode(targets: Tensor, references: Tensor, weights: Sequence[float] = UNWEIGHTED) -> Tensor:
+    """The deltas that `decode` turns `references` into `targets` with."""
+    (centres, sides), (origins, units) = _centres_and_sides(targets), _centres_and_sides(references)
+    deltas = torch.cat([(centres - origins) / units, (sides / units).log()], -1)
+    return deltas * deltas.new_tensor(weights)
+
+
+def decode(deltas: Tensor, references: Tensor, weights: Sequence[float] = UNWEIGHTED) -> Tensor:
+    origins, units = _centres_and_sides(references)
+    deltas = deltas.float() / references.new_tensor(weights)
+    centres = origins + deltas[..., :2] * units
+    halves = deltas[..., 2:].clamp(max=_LARGEST_LOG_GROWTH).exp() * units / 2
+    return torch.cat([centres - halves, centres + halves], -1)
+
+
+def as_rois(boxes_by_image: Sequence[Tensor]) -> Tensor:
+    """(K, 5): each box behind the number of its image."""
+    numbered = enumerate(boxes_by_image)
+    return torch.cat([torch.nn.functional.pad(boxes, (1, 0), value=n) for n, boxes in numbered])
+
+
+def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+
+
+def _chunks(boxes: Tensor, others: Tensor) -> Sequence[Tensor]:
+    return boxes.split(max(_PAIRS_AT_ONCE // max(len(others), 1), 1))

@@ -1,0 +1,42 @@
+"""Every model, by name. A new one is a file and a line here."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from maskwright.core.sample import Task
+from maskwright.core.train_options import ModelName
+from maskwright.models.architecture import Architecture
+from maskwright.models.backbone import State
+from maskwright.models.detector import Detector
+from maskwright.models.network import Network
+from maskwright.models.semantic_fpn import SemanticFPN
+from maskwright.models.unpooling_networks import deconvnet, segnet, segnet_basic
+
+
+class Entry(NamedTuple):
+    task: Task
+    build: Callable[[Architecture, int, State | None], Network]
+
+
+# The first model of each task is its default.
+MODELS: dict[ModelName, Entry] = {
+    "mask-rcnn": Entry("masks", Detector),
+    "faster-rcnn": Entry("boxes", Detector),
+    "rfcn": Entry("boxes", Detector),
+    "semantic-fpn": Entry("label_maps", SemanticFPN),
+    "segnet": Entry("label_maps", segnet),
+    "segnet-basic": Entry("label_maps", segnet_basic),
+    "deconvnet": Entry("label_maps", deconvnet),
+}
+
+
+def build_network(
+    architecture: Architecture, classes: int, pretrained: State | None = None, seed: int = 0
+) -> Network:
+    """A new network on the CPU. The caller's random state is neither used nor changed."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        network = MODELS[architecture.model].build(architecture, classes, pretrained)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,0 +1,83 @@
+"""The mask head, its targets and its loss."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskwright.models import boxes
+from maskwright.models.architecture import MaskHeadShape
+from maskwright.models.batch import Truth
+from maskwright.models.box_stage import Regions
+from maskwright.models.network import initialised
+from maskwright.models.poolers import AlignPooler
+
+_REGIONS_AT_ONCE = 128
+
+
+class MaskHead(nn.Module):
+    def __init__(self, shape: MaskHeadShape, pooler: AlignPooler, channels: int, classes: int):
+        super().__init__()
+        self.shape, self.pooler = shape, pooler
+        self.hidden = nn.Sequential()
+        for inputs in [channels] + [shape.width] * (shape.convolutions - 1):
+            self.hidden.append(initialised(nn.Conv2d(inputs, shape.width, 3, padding=1)))
+            self.hidden.append(nn.ReLU(inplace=True))
+        # A 2x2 transposed convolution of stride 2, as the one matrix product that it is.
+        self.enlarge = initialised(nn.Linear(shape.width, 4 * shape.width))
+        outputs = classes if shape.masks_by_class else 1
+        self.logits = nn.Linear(shape.width, outputs)
+        initialised(self.logits, std=0.01)
+
+    def forward(self, maps: Sequence[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
+        """(K, S, S) logits. Only each region's own class is computed."""
+        size, width = self.shape.pooled_size, self.shape.width
+        hidden = self.hidden(self.pooler(maps, rois)).permute(0, 2, 3, 1)
+        hidden = self.enlarge(hidden).relu().view(len(rois), 4 * size * size, width)
+        rows = labels.clamp(max=self.logits.out_features - 1)
+        weight, bias = self.logits.weight[rows, :, None], self.logits.bias[rows, None, None]
+        quarters = torch.baddbmm(bias, hidden, weight).view(len(rois), size, size, 2, 2)
+        return quarters.transpose(2, 3).reshape(len(rois), 2 * size, 2 * size).float()
+
+    def loss(
+        self, maps: Sequence[Tensor], regions: Sequence[Regions], truths: Sequence[Truth]
+    ) -> Tensor:
+        chosen = [self._with_masks(*each) for each in zip(regions, truths, strict=True)]
+        rois, labels = (
+            boxes.as_rois([r.boxes for r in chosen]),
+            torch.cat([r.labels for r in chosen]),
+        )
+        logits = self(maps, rois, labels)
+        total = logits.new_zeros(())
+        by_image = logits.split([len(r.boxes) for r in chosen])
+        for part, own, truth in zip(by_image, chosen, truths, strict=True):
+            targets = mask_targets(truth, own.objects, own.boxes, part.shape[-1])
+            wrong = F.binary_cross_entropy_with_logits(part, targets, reduction="sum")
+            total = total + wrong / max(part.numel(), 1)
+        return total
+
+    def probabilities(self, maps: Sequence[Tensor], found: Tensor, labels: Tensor) -> Tensor:
+        """The masks of a single image's boxes."""
+        rois = boxes.as_rois([found])
+        pieces = zip(rois.split(_REGIONS_AT_ONCE), labels.split(_REGIONS_AT_ONCE), strict=True)
+        return torch.cat([self(maps, *piece) for piece in pieces]).sigmoid()
+
+    def _with_masks(self, regions: Regions, truth: Truth) -> Regions:
+        usable = torch.zeros_like(regions.foreground)
+        if truth.miniatures is not None and len(truth.miniatures):
+            usable = regions.foreground & (truth.miniatures.flatten(1).amax(1) > 0)[regions.objects]
+        return regions[usable.nonzero()[: self.shape.regions_sampled, 0]]
+
+
+def mask_targets(truth: Truth, objects: Tensor, regions: Tensor, size: int) -> Tensor:
+    """(K, size, size): each region's view of its object's mask."""
+    if truth.miniatures is None or truth.frames is None or not len(objects):
+        return regions.new_zeros(0, size, size)
+    frames = truth.frames[objects]
+    steps = (torch.arange(size, device=regions.device) + 0.5) / size
+    points = regions[:, :2, None] + (regions[:, 2:] - regions[:, :2])[..., None] * steps
+    points = (points - frames[:, :2, None]) / (frames[:, 2:] - frames[:, :2])[..., None] * 2 - 1
+    grid = torch.stack(torch.broadcast_tensors(points[:, 0, None], points[:, 1, :, None]), -1)
+    shades = F.grid_sample(truth.miniatures[objects, None].float(), grid, align_corners=False)
+    return (shades[:, 0] > 127).float()

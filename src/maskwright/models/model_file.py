@@ -1,0 +1,63 @@
+"""`model.safetensors`: weights, and all that prediction needs to know about them."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.preprocessing import Preprocessing
+from maskwright.core.sample import Task
+from maskwright.models import tensor_file
+from maskwright.models.architecture import Architecture
+from maskwright.models.catalogue import MODELS, build_network
+from maskwright.models.network import Network
+
+MODEL_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCard:
+    architecture: Architecture
+    classes: list[str]
+    class_ids: list[int]
+    """The training set's own numbers for the classes."""
+    preprocessing: Preprocessing
+    tile: int
+    """A scaled image with more pixels than this square is predicted in tiles of this side."""
+    tile_overlap: int
+    min_score: float = 0.5
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The options that the training set was read with."""
+    trained_on: list[int] = field(default_factory=list)
+    """The fingerprints of the training images."""
+
+    @property
+    def task(self) -> Task:
+        return MODELS[self.architecture.model].task
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "ModelCard":
+        parts = {
+            "architecture": Architecture.from_json(stored["architecture"]),
+            "preprocessing": Preprocessing(**stored["preprocessing"]),
+        }
+        return cls(**stored | parts)
+
+
+def save_model(path: Path, card: ModelCard, network: Network) -> None:
+    tensor_file.write(path, "model", network.state_dict(), asdict(card))
+
+
+def load_model(model: Path) -> tuple[ModelCard, Network]:
+    """Open a model file, or the one in a run folder. Nothing is downloaded."""
+    path = model / MODEL_FILE if model.is_dir() else model
+    if not path.is_file():
+        raise MaskwrightError(
+            f"There is no model at {path}. Give the folder that `maskwright train --out` wrote, "
+            f"or its {MODEL_FILE}."
+        )
+    weights, facts = tensor_file.read(path, "model")
+    card = ModelCard.from_json(facts)
+    network = build_network(card.architecture, len(card.classes))
+    network.load_state_dict(weights)
+    return card, network.eval()

@@ -1,0 +1,90 @@
+"""Where a backbone's first weights come from."""
+
+import logging
+import pickle
+from pathlib import Path
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.models.backbone import State, require_known
+
+logger = logging.getLogger(__name__)
+_HUB_FILE = "model.safetensors"
+
+
+def pretrained_state(backbone: str, source: str) -> State | None:
+    """The timm classifier's weights that `--backbone-weights` stands for."""
+    require_known(backbone)
+    if source == "none":
+        return None
+    path = imagenet_file(backbone) if source == "imagenet" else Path(source)
+    try:
+        if path.suffix == ".safetensors":
+            state = load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        state = timm.models.clean_state_dict(state.get("state_dict", state))
+    except (
+        OSError,
+        SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        AttributeError,
+        EOFError,
+    ):
+        raise MaskwrightError(
+            f"--backbone-weights {path} is missing, or is not a file of plain weights. "
+            "Give imagenet, none, or a timm model's .safetensors or .pth file."
+        ) from None
+    if source != "imagenet":
+        _require_fit(state, backbone, path)
+    return state
+
+
+def imagenet_file(backbone: str) -> Path:
+    """From the local cache, else from the Hugging Face hub."""
+    cure = (
+        "Pass --backbone-weights FILE with a copy of timm's weights, "
+        "or --backbone-weights none to train from scratch."
+    )
+    try:
+        repository = getattr(timm.get_pretrained_cfg(backbone), "hf_hub_id", None)
+    except RuntimeError:  # an unknown tag after the dot
+        repository = None
+    if not repository:
+        raise MaskwrightError(f"timm has no ImageNet weights for {backbone}. {cure}")
+    if isinstance(cached := try_to_load_from_cache(repository, _HUB_FILE), str):
+        return Path(cached)
+    logger.info("Downloading the ImageNet weights %s, once.", repository)
+    try:
+        return Path(hf_hub_download(repository, _HUB_FILE))
+    except Exception as error:  # the hub's client lets those of its HTTP library through
+        raise MaskwrightError(
+            f"The ImageNet weights {repository} can't be downloaded from huggingface.co "
+            f"({type(error).__name__}). {cure}"
+        ) from error
+
+
+def input_statistics(backbone: str, channels: int) -> tuple[list[float], list[float]]:
+    """The mean and deviation, by channel, that the backbone's weights were trained with."""
+    recipe = timm.get_pretrained_cfg(backbone) or timm.models.PretrainedCfg()
+    mean, std = list(recipe.mean), list(recipe.std)
+    if channels == len(mean):
+        return mean, std
+    return [sum(mean) / len(mean)] * channels, [sum(std) / len(std)] * channels
+
+
+def _require_fit(state: State, backbone: str, path: Path) -> None:
+    with torch.device("meta"):
+        expected = timm.create_model(backbone, num_classes=0).state_dict()
+    for name, tensor in expected.items():
+        if tensor.ndim and getattr(state.get(name), "shape", None) != tensor.shape:
+            raise MaskwrightError(
+                f"--backbone-weights {path} doesn't hold timm's {backbone}: it has no {name} of "
+                f"shape {tuple(tensor.shape)}. Name the model it was saved from with --backbone."
+            )

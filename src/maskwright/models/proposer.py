@@ -1,0 +1,131 @@
+"""The region proposal network."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskwright import ops
+from maskwright.core.preprocessing import Size
+from maskwright.models import boxes
+from maskwright.models.anchors import BACKGROUND_IOU, FOREGROUND_IOU, Anchors
+from maskwright.models.architecture import ProposerShape
+from maskwright.models.batch import Truth
+from maskwright.models.network import initialised
+from maskwright.models.sampling import balanced_sample
+
+
+class Proposer(nn.Module):
+    """Scores every anchor without gradients, and only the sampled ones with.
+
+    The loss touches a few hundred anchors, so running the head again on their 3x3 patches gives
+    the same gradient as a backward pass over the whole pyramid, for almost nothing.
+    """
+
+    def __init__(self, shape: ProposerShape, channels: int, strides: Sequence[int]) -> None:
+        super().__init__()
+        self.shape, self.strides = shape, list(strides)
+        if len(shape.anchor_sizes) > len(strides):
+            self.strides.append(2 * strides[-1])
+        shapes = len(shape.anchor_sizes[0]) * len(shape.anchor_ratios)
+        width = min(channels, 512)
+        self.hidden = nn.Conv2d(channels, width, 3, padding=1)
+        self.scores = nn.Conv2d(width, shapes, 1)
+        self.deltas = nn.Conv2d(width, 4 * shapes, 1)
+        for layer in (self.hidden, self.scores, self.deltas):
+            initialised(layer, std=0.01)
+
+    @torch.no_grad()
+    def propose(self, maps: Sequence[Tensor], sizes: Sequence[Size], limit: int) -> list[Tensor]:
+        """Up to `limit` boxes for each image, best first."""
+        maps = self._levels(maps)
+        anchors = Anchors(self.shape, maps, self.strides)
+        per_level = limit if len(maps) > 1 else 6 * limit
+        candidates, start = [], 0
+        for level in maps:
+            hidden = self.hidden(level).relu_()
+            scores = self.scores(hidden).permute(0, 2, 3, 1).flatten(1).float()
+            deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(len(level), -1, 4)
+            best = scores.topk(min(per_level, scores.shape[1]))
+            deltas = deltas.take_along_dim(best.indices[..., None], 1)
+            candidates.append((best.values, deltas, best.indices + start))
+            start += scores.shape[1]
+        by_image = (torch.cat(column, 1) for column in zip(*candidates, strict=True))
+
+        proposals = []
+        for size, scores, deltas, numbers in zip(sizes, *by_image, strict=True):
+            found = boxes.clip(boxes.decode(deltas, anchors.boxes(numbers)), size)
+            usable = boxes.has_area(found).nonzero()[:, 0]
+            found, levels = found[usable], anchors.locate(numbers[usable])[0]
+            kept = ops.best_boxes(found, scores[usable], levels, self.shape.nms_iou, limit)
+            proposals.append(found[kept])
+        return proposals
+
+    def losses(
+        self, maps: Sequence[Tensor], truths: Sequence[Truth], generators: Sequence[torch.Generator]
+    ) -> dict[str, Tensor]:
+        maps = self._levels(maps)
+        anchors = Anchors(self.shape, maps, self.strides)
+        picks = [self._sample(anchors, *each) for each in zip(truths, generators, strict=True)]
+        numbers, real, foreground, targets = map(torch.stack, zip(*picks, strict=True))
+        scores, deltas = self._at_anchors(maps, anchors, numbers)
+        wrong = F.binary_cross_entropy_with_logits(scores, foreground.float(), reduction="none")
+        off = F.smooth_l1_loss(deltas, targets, beta=1 / 9, reduction="none").sum(-1)
+        return {
+            "proposal_score": (wrong * real).sum() / self.shape.anchors_sampled,
+            "proposal_box": (off * foreground).sum() / self.shape.anchors_sampled,
+        }
+
+    def _levels(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        return [*maps, F.max_pool2d(maps[-1], 1, 2)][: len(self.strides)]
+
+    def _sample(
+        self, anchors: Anchors, truth: Truth, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Anchor numbers; which are real picks; which are foreground; and their box targets."""
+        overlap, matched, favourite = anchors.match(truth.boxes)
+        foreground = favourite | (overlap >= FOREGROUND_IOU)
+        background = ~favourite & (overlap < BACKGROUND_IOU)
+        ignored = torch.zeros_like(foreground)
+        if len(truth.ignored_regions):
+            ignored |= anchors.cover(truth.ignored_regions) > 0.5
+        if len(truth.hard_boxes):
+            hard_overlap, _, hard_favourite = anchors.match(truth.hard_boxes)
+            ignored |= hard_favourite | (hard_overlap >= FOREGROUND_IOU)
+            background &= hard_overlap < BACKGROUND_IOU
+        foreground &= ~ignored
+        count = self.shape.anchors_sampled
+        numbers, real = balanced_sample(foreground, background & ~ignored, count, 0.5, generator)
+        sampled = anchors.boxes(numbers)
+        objects = truth.boxes[matched[numbers]] if len(truth.boxes) else sampled
+        return numbers, real, foreground[numbers] & real, boxes.encode(objects, sampled)
+
+    def _at_anchors(
+        self, maps: Sequence[Tensor], anchors: Anchors, numbers: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The head's (B, K) scores and (B, K, 4) deltas at (B, K) anchors."""
+        levels, cells, shapes = anchors.locate(numbers.flatten())
+        # RoIAlign over three whole cells, one sample each, is a gather from all levels at once.
+        windows = torch.cat([cells - 1, cells + 2], 1) * anchors.strides[levels, None]
+        rois = boxes.as_rois(windows.float().view(len(numbers), -1, 4).unbind())
+        scales = [1 / stride for stride in self.strides]
+        patches = ops.pyramid_roi_align(maps, rois, levels, 3, scales, 1, True)
+        # It repeats the map's edge, where the convolution pads with zeros.
+        taps = cells[..., None] + torch.arange(-1, 2, device=cells.device)
+        inside = (taps >= 0) & (taps < anchors.grids[levels, :, None])
+        patches = (
+            patches.permute(0, 2, 3, 1) * (inside[:, 1, :, None] & inside[:, 0, None])[..., None]
+        )
+
+        hidden = _at_one_place(self.hidden, patches).relu()
+        rows = torch.arange(len(hidden), device=hidden.device)
+        scores = _at_one_place(self.scores, hidden)[rows, shapes]
+        deltas = _at_one_place(self.deltas, hidden).unflatten(1, (-1, 4))[rows, shapes]
+        return scores.float().view_as(numbers), deltas.float().view(*numbers.shape, 4)
+
+
+def _at_one_place(convolution: nn.Conv2d, patches: Tensor) -> Tensor:
+    """The convolution of channels-last patches as large as its kernel."""
+    weight = convolution.weight.permute(0, 2, 3, 1).flatten(1)
+    return F.linear(patches.flatten(1), weight, convolution.bias)

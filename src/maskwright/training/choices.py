@@ -1,0 +1,38 @@
+"""The record of what the plan decided, and why."""
+
+from typing import Any, TypeVar
+
+from maskwright.core.train_options import TrainOptions
+
+T = TypeVar("T")
+
+
+class Choices:
+    def __init__(self, given: TrainOptions) -> None:
+        self.given = given
+        self.decided: dict[str, Any] = {}
+        self.reasons: dict[str, tuple[Any, str]] = {}
+
+    def pick(self, option: str, value: T, reason: str) -> T:
+        """The user's value for an option if there is one, else this."""
+        if (given := getattr(self.given, option)) is not None:
+            value, reason = given, "as you set it"
+        self.decided[option] = value
+        return self.note(option.replace("_", "-"), value, reason)
+
+    def note(self, topic: str, value: T, reason: str) -> T:
+        self.reasons[topic] = value, reason
+        return value
+
+    def settings(self) -> TrainOptions:
+        return TrainOptions.of(self.given.given() | self.decided)
+
+    def explanation(self) -> list[str]:
+        rows = [(topic, _shown(value), why) for topic, (value, why) in self.reasons.items()]
+        return [f"  {topic:<17} {value:<18} {why}" for topic, value, why in rows]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_shown, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)

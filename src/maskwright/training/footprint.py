@@ -1,0 +1,95 @@
+"""How much memory a step needs, measured on a thumbnail and scaled up."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from maskwright.core.preprocessing import Size
+from maskwright.training.learner import Learner
+
+_PROBE = (128, 128)
+_COPIES_IN_FLIGHT = 4
+"""Of the largest map: its gradient, a convolution's input and scratch space, and a sum."""
+_INPUT_COPIES = 4
+"""Of a view in float32: while it is augmented, waits, and is padded."""
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """How a process works through its share of a batch. It doesn't change what is learnt."""
+
+    micro_batch: int
+    recompute: bool
+
+    def smaller(self) -> "Pieces | None":
+        if self.micro_batch > 1:
+            return Pieces(math.ceil(self.micro_batch / 2), self.recompute)
+        return None if self.recompute else Pieces(1, True)
+
+    def __str__(self) -> str:
+        images = "one image" if self.micro_batch == 1 else f"{self.micro_batch} images"
+        return f"{images} at a time" + ", recomputing activations" * self.recompute
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes. No part of it depends on how many objects an image has."""
+
+    trainable: int
+    regions: int
+    kept_per_pixel: dict[bool, float]
+    """Activations that wait for the backward pass, with and without recomputing."""
+    passing_per_pixel: float
+    input_per_pixel: int
+
+    @classmethod
+    def of(cls, learner: Learner, channels: int) -> "Footprint":
+        pixels = 2 * math.prod(_PROBE)
+        images = torch.zeros(2, *_PROBE, channels, device=learner.device).permute(0, 3, 1, 2)
+        kept, largest = {}, 0
+        for recompute in (True, False):
+            learner.recompute(recompute)
+            held, largest = _trace(learner, images)
+            kept[recompute] = held / pixels
+        # One recomputed part is alive at a time, and none is more than a third of the whole.
+        kept[True] += max((kept[False] - kept[True]) / 3 - largest / pixels, 0)
+        trainable = sum(parameter.nbytes for parameter in learner.trainable.values())
+        passing = _COPIES_IN_FLIGHT * largest / pixels
+        inputs = _INPUT_COPIES * 4 * channels
+        return cls(trainable, learner.network.region_bytes(), kept, passing, inputs)
+
+    def step(self, pieces: Pieces, canvas: Size, share: int) -> int:
+        """Beyond the weights and the optimiser's state, for a share of so many images."""
+        pixels = math.prod(canvas)
+        each = (self.kept_per_pixel[pieces.recompute] + self.passing_per_pixel) * pixels
+        inputs = share * pixels * self.input_per_pixel
+        return int(self.trainable + pieces.micro_batch * (each + self.regions) + inputs)
+
+    def prediction(self, pixels: int) -> int:
+        return int(self.passing_per_pixel * pixels + self.regions)
+
+
+def _trace(learner: Learner, images: Tensor) -> tuple[int, int]:
+    """The bytes of activations that the dense part keeps, and of its largest one."""
+    weights = {t.untyped_storage().data_ptr() for t in learner.network.state_dict().values()}
+    held: dict[int, Tensor] = {}
+    sizes = [0]
+
+    def keep(tensor: Tensor) -> Tensor:
+        if (address := tensor.untyped_storage().data_ptr()) not in weights:
+            held[address] = tensor.detach()
+        return tensor.detach()
+
+    def note(module: nn.Module, inputs: object, output: object) -> None:
+        sizes.append(output.nbytes if isinstance(output, Tensor) else 0)
+
+    with (
+        nn.modules.module.register_module_forward_hook(note),
+        torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
+        torch.enable_grad(),
+    ):
+        for output in learner.network.dense(images):
+            sizes.append(keep(output).nbytes)
+    return sum(tensor.untyped_storage().nbytes() for tensor in held.values()), max(sizes)

@@ -1,0 +1,247 @@
+"""The training loop. It knows no task, and every process of a team runs the same one."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+
+from maskwright.core import events
+from maskwright.core.errors import MaskwrightError
+from maskwright.inference.predictor import Predictor
+from maskwright.models.model_file import save_model
+from maskwright.training.budget import Budget, Tally, rate_share
+from maskwright.training.guards import reporting_stalls, stop_requests
+from maskwright.training.learner import Learner
+from maskwright.training.loader import Loader, Share
+from maskwright.training.memory import Memory
+from maskwright.training.plan import Plan
+from maskwright.training.run_folder import Checkpoint, RunFolder
+from maskwright.training.team import Team, TeamError
+from maskwright.training.validation import Validation
+
+logger = logging.getLogger(__name__)
+_CHECKPOINT_SECONDS = 120
+_EXPLOSION = 100
+"""A loss this many times the lowest so far, and above this, is as useless as an infinite one."""
+_MOST_RECENT_SKIPS, _MOST_SETBACKS = 3.5, 3
+_NORM_IMAGES = 32
+
+
+@dataclass(kw_only=True)
+class Loop:
+    plan: Plan
+    budget: Budget
+    tally: Tally
+    learner: Learner
+    loader: Loader
+    memory: Memory
+    validation: Validation
+    team: Team
+    folder: RunFolder
+    data: dict[str, list[int]]
+    first_state: Callable[[], dict[str, torch.Tensor]]
+    """Makes the state of step 0 again."""
+    started: float
+    """When the run would have begun, by `time.monotonic`, had it never been stopped."""
+
+    def __post_init__(self) -> None:
+        self._saved_at, self._saving_seconds = self.tally.seconds, 0.0
+        self._saved_step = self.tally.step
+
+    def run(self) -> None:
+        try:
+            with stop_requests() as stop:
+                while not self._is_over(stop.is_set()):
+                    self._take_step()
+                    self._keep_house()
+                self._finish()
+        except TeamError:
+            if self.team.leads and self.tally.step > self._saved_step:
+                self._write_checkpoint()
+            raise
+        finally:
+            events.send(events.Progress("Training", 1, 1))
+
+    def _progress(self, ahead: float = 0.0) -> float:
+        reserve = self.validation.seconds(self.tally) + 2 * self._saving_seconds + 1
+        if self.learner.has_live_norm:
+            reserve += self._norm_steps() * self.tally.step_seconds / 3
+        return self.budget.progress(self.tally, reserve, ahead)
+
+    def _is_over(self, asked_to_stop: bool) -> bool:
+        """Every process gets the same answer, or the same error."""
+        if self._progress(ahead=0.5) >= 1:
+            return True
+        reason = "on request" if asked_to_stop else ""
+        if not reason and not self._make_room():
+            reason = "because too little memory is free for another step"
+        if reason := max(self.team.gathered(reason)):
+            self._save()
+            raise MaskwrightError(
+                f"Stopped after step {self.tally.step} {reason}. The run is saved in "
+                f"{self.folder.path}; go on with --resume."
+            )
+        return False
+
+    def _make_room(self) -> bool:
+        if self.memory.is_short():
+            self.loader.images.reset(0)
+        while self.memory.is_short():
+            if not self.memory.shrink():
+                return False
+        return True
+
+    def _take_step(self) -> None:
+        tally, began = self.tally, self._clock()
+        if not tally.step:
+            tally.first_step_began = began
+        rate = self.plan.recipe.rate * rate_share(self._progress(ahead=0.5)) / 10**tally.setbacks
+        with reporting_stalls(f"Step {tally.step + 1}", max(20 * tally.step_seconds, 300)):
+            share = self.loader.share_of(tally.step)
+            parts = self.team.gathered(self._gradients(share))
+            losses = {name: sum(p.get(name, 0) for p in parts) for name in max(parts, key=len)}
+            loss = sum(losses.values())
+            ceiling = _EXPLOSION * max(tally.lowest_loss or math.inf, 1)
+            if sound := loss < ceiling:
+                self.team.sum_gradients(self.learner.trainable.values())
+                norm = self.learner.gradient_norm()
+                sound = bool(norm.isfinite())
+            if sound and losses:
+                self.learner.update(rate, norm, tally.step + 1)
+
+        tally.step += 1
+        # The first steps are slow, with kernels to compile, and are soon forgotten.
+        weight = max(1 / max(tally.step - 1, 1), 0.05)
+        tally.step_seconds += weight * (self._clock() - began - tally.step_seconds)
+        tally.recent_skips = 0.95 * tally.recent_skips + (not sound)
+        if not sound:
+            self._skip(share, loss)
+            return
+        tally.loss = loss if tally.loss is None else tally.loss + weight * (loss - tally.loss)
+        tally.lowest_loss = min(tally.loss, tally.lowest_loss or math.inf)
+        self._log(loss=loss, **{f"{name}_loss": v for name, v in losses.items()}, lr=rate)
+        score = "" if tally.score is None else f"  val {tally.score_name} {tally.score:.1f}"
+        note = f"step {tally.step}  loss {tally.loss:.3f}  lr {rate:.1e}{score}"
+        done, left = min(self._progress(), 0.999), self.budget.seconds_left(tally)
+        events.send(events.Progress("Training", done, 1, note, left))
+
+    def _gradients(self, share: Share) -> dict[str, float]:
+        while True:
+            try:
+                return self.learner.gradients(share, self.memory.pieces.micro_batch)
+            except torch.OutOfMemoryError:
+                if not self.memory.shrink():
+                    raise MaskwrightError(
+                        f"Step {self.tally.step + 1} doesn't fit in the device's memory even in "
+                        "the smallest pieces. Free some and go on with --resume, or start again "
+                        "with a smaller --crop."
+                    ) from None
+
+    def _skip(self, share: Share, loss: float) -> None:
+        logger.warning(
+            "Step %d is skipped, as its loss (%.3g) or its gradient is out of all bounds. "
+            "Its images: %s",
+            self.tally.step,
+            loss,
+            ", ".join(share.names),
+        )
+        self._log(skipped=share.names)
+        if self.tally.recent_skips > _MOST_RECENT_SKIPS:
+            self._go_back()
+
+    def _go_back(self) -> None:
+        """To the last checkpoint; if that was tried already, to the start."""
+        setbacks = self.tally.setbacks + 1
+        if setbacks > _MOST_SETBACKS:
+            raise MaskwrightError(
+                f"Training diverges even at {self.plan.recipe.rate / 10**_MOST_SETBACKS:g}, a "
+                "thousandth of the learning rate. Look at the images named above, and start "
+                "again with a lower --lr."
+            )
+        saved = self.team.from_leader(self.folder.load) if setbacks < _MOST_SETBACKS else None
+        self.learner.restore(saved.tensors if saved else self.first_state())
+        self.tally = replace(saved.tally if saved else Tally(), setbacks=setbacks, recent_skips=0)
+        self._saved_step = self.tally.step
+        self.team.from_leader(lambda: self.folder.rewind_log(self.tally.metrics_bytes))
+        self._clock()
+        logger.warning(
+            "Training has diverged. It goes back to step %d, with a learning rate of %g.",
+            self.tally.step,
+            self.plan.recipe.rate / 10**setbacks,
+        )
+
+    def _keep_house(self) -> None:
+        """Validate and save when it is time, but never just after a step had to be skipped."""
+        tally, every = self.tally, self.plan.settings.checkpoint_steps
+        if tally.recent_skips >= 1 or not tally.step or self._progress(ahead=0.5) >= 1:
+            return
+        pause = max(_CHECKPOINT_SECONDS, 30 * self._saving_seconds)
+        due = tally.step % every == 0 if every else tally.seconds - self._saved_at > pause
+        if self.validation.is_due(tally, self._progress()):
+            self._save(validate=True)
+        elif due:
+            self._save()
+
+    def _finish(self) -> None:
+        if self.tally.recent_skips >= 1 and self.tally.loss is None:
+            raise MaskwrightError("No step could be taken. Look at the images named above.")
+        self._save(validate=self.tally.validated_step < self.tally.step)
+        self.team.from_leader(lambda: self.folder.previous.unlink(missing_ok=True))
+
+    def _save(self, *, validate: bool = False) -> None:
+        """Write the checkpoint; and the model, unless a better one has been seen."""
+        tally = self.tally
+        validate = validate and len(self.validation.dataset) > 0
+        keep_model = tally.step > 0 and tally.best_score is None
+        if self.learner.has_live_norm and (validate or keep_model):
+            shares = map(self.loader.share_of, range(tally.step, tally.step + self._norm_steps()))
+            self.learner.measure_norms(shares, self.memory.pieces.micro_batch)
+        if validate:
+            keep_model = self._validate()
+
+        def write() -> None:
+            if keep_model:
+                save_model(self.folder.model, self.plan.card, self.learner.average)
+            self._write_checkpoint()
+
+        began = self._clock()
+        self.team.from_leader(write)
+        self._saved_at, self._saved_step = self._clock(), tally.step
+        self._saving_seconds = self._saved_at - began
+
+    def _validate(self) -> bool:
+        """Score the averaged weights, and say whether they are the best so far."""
+        tally, began = self.tally, self._clock()
+        predictor = Predictor(self.plan.card, self.learner.average, self.team.device)
+        scores = self.validation.score(predictor, tally)
+        tally.validated_step, tally.validation_seconds = tally.step, self._clock() - began
+        self._log(**{f"val_{name}": value for name, value in scores.overall.items()})
+        tally.score_name, tally.score = scores.headline, scores.overall.get(scores.headline)
+        # A score on fewer images, when time ran out, says nothing against a longer training.
+        comparable = tally.score is not None and scores.images == tally.validation_images
+        if comparable and tally.best_score is not None and tally.score < tally.best_score:
+            return False
+        tally.best_score, tally.best_step = tally.score, tally.step
+        return True
+
+    def _write_checkpoint(self) -> None:
+        state = self.learner.state()
+        self.folder.save(Checkpoint(self.plan, self.tally, self.memory.pieces, self.data, state))
+
+    def _norm_steps(self) -> int:
+        """How many batches the statistics of batch norm are measured on."""
+        wanted = math.ceil(_NORM_IMAGES / self.plan.recipe.batch_size)
+        return min(wanted, self.tally.step // 4 + 1)
+
+    def _log(self, **values: object) -> None:
+        if self.team.leads:
+            record = {"step": self.tally.step, **values, "seconds": round(self.tally.seconds, 2)}
+            self.tally.metrics_bytes = self.folder.log(record)
+
+    def _clock(self) -> float:
+        """The time spent, as all processes agree on it."""
+        self.tally.seconds = max(self.team.gathered(time.monotonic() - self.started))
+        return self.tally.seconds

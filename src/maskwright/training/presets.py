@@ -1,0 +1,88 @@
+"""The two presets: the numbers that don't come from the data."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    backbone: str
+    keeps_all_stages: bool
+    """Or else the coarsest is left out where the objects are too small to need it."""
+    width: int
+    """Of the pyramid and the mask head."""
+    box_head_width: int
+    vgg_head_width: int
+    """Of the layers that stand for VGG's fully connected ones."""
+    decoder_width: int
+    segnet_basic_width: int
+    mask_convolutions: int
+    outputs_by_class: bool
+    level_size: float
+    training_proposals: int
+    proposals: int
+    regions_sampled: int
+    jittered_copies: int
+    score_by_overlap: bool
+
+    small_object: int
+    """The size, in pixels, that images are scaled to give the small objects."""
+    shortest_image: int
+    longest_whole_image: int
+    crop: int
+    tile: int
+    rate: float
+    """For a batch of two; it grows with the square root of the batch."""
+    backbone_rate_share: float
+    """Pretrained weights need a gentler rate than new ones."""
+
+
+PRESETS = {
+    "fast": Preset(
+        backbone="resnet18",
+        keeps_all_stages=False,
+        width=64,
+        box_head_width=256,
+        vgg_head_width=512,
+        decoder_width=64,
+        segnet_basic_width=32,
+        mask_convolutions=3,
+        outputs_by_class=False,
+        level_size=8,
+        training_proposals=300,
+        proposals=300,
+        regions_sampled=128,
+        jittered_copies=2,
+        score_by_overlap=True,
+        small_object=16,
+        shortest_image=320,
+        longest_whole_image=416,
+        crop=256,
+        tile=1024,
+        rate=1e-3,
+        backbone_rate_share=0.3,
+    ),
+    "paper": Preset(
+        backbone="resnet50",
+        keeps_all_stages=True,
+        width=256,
+        box_head_width=1024,
+        vgg_head_width=4096,
+        decoder_width=128,
+        segnet_basic_width=64,
+        mask_convolutions=4,
+        outputs_by_class=True,
+        level_size=14,
+        training_proposals=2000,
+        proposals=1000,
+        regions_sampled=512,
+        jittered_copies=0,
+        score_by_overlap=False,
+        small_object=32,
+        shortest_image=800,
+        longest_whole_image=1344,
+        crop=800,
+        tile=1344,
+        rate=1e-4,
+        backbone_rate_share=0.5,
+    ),
+}

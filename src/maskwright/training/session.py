@@ -1,0 +1,185 @@
+"""From the user's options to a running loop: read the data, plan or resume, fit, train."""
+
+import logging
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.train_options import TrainOptions
+from maskwright.datasets import Dataset, hold_out, read_checked
+from maskwright.models.catalogue import build_network
+from maskwright.models.model_file import load_model
+from maskwright.models.network import Network
+from maskwright.models.pretrained import pretrained_state
+from maskwright.training.budget import Budget, Tally
+from maskwright.training.finetuning import carry_over
+from maskwright.training.learner import Learner
+from maskwright.training.loader import Loader
+from maskwright.training.loop import Loop
+from maskwright.training.memory import Memory
+from maskwright.training.plan import Hardware, Plan, make_plan
+from maskwright.training.profile import profile_of
+from maskwright.training.resuming import digests, require_same_data, resumed_settings
+from maskwright.training.run_folder import Checkpoint, RunFolder
+from maskwright.training.team import Team
+from maskwright.training.validation import Validation
+
+logger = logging.getLogger(__name__)
+Reader = Callable[[TrainOptions, float | None], Dataset]
+"""Reads the training data, decoding images for at most so many seconds."""
+_USUAL_FRACTION, _MOST_HELD_OUT = 0.1, 500
+
+
+@dataclass
+class _Start:
+    """What the first process works out for all."""
+
+    plan: Plan
+    training: Dataset
+    validating: Dataset
+    saved: Checkpoint | None
+
+
+def run_session(
+    read: Reader, out: Path, given: TrainOptions, resume: bool, team: Team, started: float
+) -> None:
+    folder = RunFolder(out)
+    with ExitStack() as stack:
+
+        def begin() -> _Start:
+            stack.enter_context(folder.claimed(resume))
+            return _decide(read, folder, given, team)
+
+        loop = _assemble(team.from_leader(begin), folder, team, started)
+        with closing(loop.loader):
+            loop.run()
+    tally = loop.tally
+    best = f", from step {tally.best_step}: validation {tally.score_name} {tally.best_score or 0:.1f}"
+    logger.info(
+        "Done after %d steps. The model is %s%s.",
+        tally.step,
+        folder.model,
+        "" if tally.best_score is None else best,
+    )
+
+
+def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) -> _Start:
+    if saved := folder.load():
+        settings = resumed_settings(given, saved.plan.settings)
+        training, validating, _ = _split(read, settings)
+        require_same_data(training, saved.data["training"], "training")
+        require_same_data(validating, saved.data["validation"], "validation")
+        if list(training.classes) != saved.plan.card.classes:
+            raise MaskwrightError(
+                f"The classes were {saved.plan.card.classes} when this run began, and are now "
+                f"{list(training.classes)}. Start a new run from this one with --init."
+            )
+        if saved.plan.recipe.batch_size < team.size:
+            raise MaskwrightError(
+                f"This run's batches of {saved.plan.recipe.batch_size} can't be shared among "
+                f"{team.size} devices. Lower --devices."
+            )
+        logger.info("Resuming %s after step %d.", folder.path, saved.tally.step)
+        return _Start(replace(saved.plan, settings=settings), training, validating, saved)
+
+    if folder.settings.exists():
+        logger.info("%s has no checkpoint yet, so it starts from the beginning.", folder.path)
+        given = given.over(TrainOptions.from_file(folder.settings))
+    training, validating, given = _split(read, given)
+    source = load_model(Path(given.init))[0] if given.init else None
+    hardware = Hardware(team.device.type == "cuda", team.size)
+    plan, reasons = make_plan(profile_of(training), hardware, given, source)
+    logger.info("The plan, on %s:\n%s", team.device, "\n".join(reasons))
+    seen = sorted({*training.fingerprints.tolist(), *(source.trained_on if source else ())})
+    return _Start(
+        replace(plan, card=replace(plan.card, trained_on=seen)), training, validating, None
+    )
+
+
+def _split(read: Reader, options: TrainOptions) -> tuple[Dataset, Dataset, TrainOptions]:
+    """The training and validation images, and the options with the split as decided."""
+    decode_seconds = 6 * options.minutes if options.minutes else None
+    dataset = read(options, decode_seconds)
+    training = dataset.split(dataset.splits[0])
+    if options.val_fraction == 0:
+        validating, origin = training[:0], "validation is off"
+    elif options.val:
+        other = read_checked([Path(options.val)], options, decode_seconds=decode_seconds)
+        if (other.task == "label_maps") != (dataset.task == "label_maps"):
+            raise MaskwrightError(f"--val {options.val} doesn't hold the same kind of labels.")
+        validating = other.split("val") if "val" in other.splits else other
+        validating, origin = validating.with_classes(training.classes), f"from {options.val}"
+    elif options.val_fraction is None and "val" in dataset.splits[1:]:
+        validating, origin = dataset.split("val"), "the dataset's own split"
+    else:
+        fraction = options.val_fraction or min(_USUAL_FRACTION, _MOST_HELD_OUT / len(training))
+        training, validating = hold_out(training, fraction, options.seed or 0)
+        options, origin = replace(options, val_fraction=fraction), "held out, class by class"
+    logger.info(
+        "Training on %d images, validating on %d (%s).", len(training), len(validating), origin
+    )
+    return training, validating, options
+
+
+def _first_network(plan: Plan) -> Network:
+    card, settings = plan.card, plan.settings
+    pretrained = None
+    if not settings.init and settings.backbone_weights not in (None, "none"):
+        pretrained = pretrained_state(card.architecture.backbone.name, settings.backbone_weights)
+    network = build_network(card.architecture, len(card.classes), pretrained, plan.recipe.seed)
+    if settings.init:
+        source_card, source = load_model(Path(settings.init))
+        carry_over(source, source_card.classes, network, card.classes)
+    return network
+
+
+def _assemble(start: _Start, folder: RunFolder, team: Team, started: float) -> Loop:
+    plan, training, saved = start.plan, start.training, start.saved
+
+    def first_state() -> dict[str, torch.Tensor]:
+        return team.from_leader(
+            lambda: Learner(_first_network(plan), plan.recipe, torch.device("cpu")).state()
+        )
+
+    if saved or team.size > 1:
+        network = build_network(plan.card.architecture, len(plan.card.classes))
+        learner = Learner(network, plan.recipe, team.device)
+        learner.restore(saved.tensors if saved else first_state())
+        if saved:
+            saved.tensors.clear()
+    else:
+        learner = Learner(_first_network(plan), plan.recipe, team.device)
+
+    memory = Memory(learner, team, plan, training)
+    plan = memory.fit(plan, saved.pieces if saved else None)
+    threads = (
+        1
+        if team.device.type == "cpu"
+        else min((os.cpu_count() or 1) // team.on_this_machine + 1, 8)
+    )
+    loader = Loader(training, plan, team.slots, threads)
+    loader.images.reset(memory.cache_bytes)
+    budget = Budget.of(plan.settings, len(training), plan.recipe.batch_size)
+    step_pixels = plan.recipe.batch_size * loader.draws.typical_pixels()
+    tally = saved.tally if saved else Tally()
+    team.from_leader(lambda: folder.write_settings(plan.settings))
+    team.from_leader(lambda: folder.rewind_log(tally.metrics_bytes))
+    return Loop(
+        plan=plan,
+        budget=budget,
+        tally=tally,
+        learner=learner,
+        loader=loader,
+        memory=memory,
+        validation=Validation(start.validating, plan.card, budget, team, step_pixels),
+        team=team,
+        folder=folder,
+        data={"training": digests(training), "validation": digests(start.validating)},
+        first_state=first_state,
+        started=started - tally.seconds,
+    )
