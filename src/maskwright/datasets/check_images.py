@@ -179,6 +179,7 @@ class _Changes:
         moved = self._swaps | (self._scales != 1).any(1)
         if not moved.any():
             return
+        table.areas *= np.abs(self._scales.prod(1))[table.images]
         _move(table, self._scales, self._shifts, self._swaps)
         for row, mask in table.masks.others.items():
             if mask is None or not moved[at := table.images[row]]:

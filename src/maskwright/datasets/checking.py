@@ -81,6 +81,7 @@ def _dataset(table: Table, new_names: list[str], used: list[int], facts: list[Fa
         boxes=table.boxes[rows],
         labels=np.where(kinds == Kind.DONT_CARE, NO_CLASS, classes.positions[table.labels[rows]]),
         kinds=kinds,
+        _areas=table.areas[rows],
         _split_codes=np.array([SPLITS.index(e.split or "train") for e in entries], np.int64),
         _images=column(entry.pixels for entry in entries),
         _label_maps=label_maps,

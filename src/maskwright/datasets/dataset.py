@@ -28,7 +28,7 @@ _IMAGE_COLUMNS = (
     "_label_maps",
     "_class_pixels",
 )
-_OBJECT_COLUMNS = ("boxes", "labels", "kinds", "_mask_rows")
+_OBJECT_COLUMNS = ("boxes", "labels", "kinds", "_areas", "_mask_rows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +72,7 @@ class Dataset(Sequence[Sample]):
     boxes: NDArray[np.float32]
     labels: NDArray[np.int64]
     kinds: NDArray[np.uint8]
+    _areas: NDArray[np.float32]
     _split_codes: NDArray[np.int64]
     _images: NDArray[np.object_]
     _label_maps: NDArray[np.object_]
@@ -118,6 +119,7 @@ class Dataset(Sequence[Sample]):
             self.labels[rows].copy(),
             masks=masks,
             kinds=self.kinds[rows].copy(),
+            areas=None if np.isnan(self._areas[rows]).all() else self._areas[rows].copy(),
         )
         return Sample(image, instances, None, name, (width, height))
 

@@ -86,7 +86,7 @@ class Draft:
         self._id_sources: dict[str, str] = {}
         self._items: list[object] = []
         self._rows = array("q")
-        self._boxes = array("f")
+        self._measures = array("f")
         self._coordinates = array("f")
         self._ring_ends = array("q", [0])
         self._rasters: dict[int, StoredMask | None] = {}
@@ -171,6 +171,7 @@ class Draft:
         rings: Sequence[Sequence[Any]] = (),
         raster: StoredMask | None = None,
         kind: int = Kind.NORMAL,
+        area: float = nan,
     ) -> None:
         """Add one object, or raise one of `MALFORMED` and add nothing.
 
@@ -178,8 +179,9 @@ class Draft:
             item: its number or id in the annotation file.
             box: x0, y0, x1, y1. Default: that of its mask.
             rings: outlines, each x, y, x, y, ...
+            area: as the annotation states it.
         """
-        corners = array("f", box)
+        measures = array("f", (*box, area))
         outlines = []
         for ring in rings:
             if len(ring) & 1:
@@ -198,7 +200,7 @@ class Draft:
             self._ring_ends.append(len(self._coordinates))
         if raster is not None:
             self._rasters[len(self._items)] = raster
-        self._boxes += corners
+        self._measures += measures
         self._rows.extend((image, label, kind, len(outlines)))
         self._items.append(item)
 
@@ -219,14 +221,15 @@ class Draft:
             offsets_of(ring_counts),
             self._rasters,
         )
-        boxes = np.array(self._boxes, np.float32).reshape(-1, 4)
+        measures = np.array(self._measures, np.float32).reshape(-1, 5)
+        boxes, areas = measures[:, :4].copy(), measures[:, 4].copy()
         if self._rectangles:
             shaped = masks.present() & (labels != self.classes.get(IGNORE, -1))
             shaped[self._rectangles] = False
             if not shaped.any():
                 boxes[self._rectangles] = masks.extents()[self._rectangles]
                 masks.others |= dict.fromkeys(self._rectangles)
-        return Table(self, images, labels, kinds.astype(np.uint8), boxes, masks, self._items)
+        return Table(self, images, labels, kinds.astype(np.uint8), boxes, areas, masks, self._items)
 
 
 @dataclass(eq=False)
@@ -238,6 +241,7 @@ class Table:
     labels: NDArray[np.int64]
     kinds: NDArray[np.uint8]
     boxes: NDArray[np.float32]
+    areas: NDArray[np.float32]
     masks: MaskStore
     items: list[object]
     kept: NDArray[np.bool_] = field(init=False)

@@ -51,7 +51,7 @@ class Inspection:
         read = f"Read {_TASKS[data.task]} ({', '.join(self.formats)})"
         return f"{read}: {', '.join(parts)}, {classes}."
 
-    def class_table(self) -> tuple[list[str], list[list[str]]]:
+    def class_table(self) -> tuple[list[str], list[list[object]]]:
         """Headers, and a row for each class with its count in each split."""
         if (data := self.dataset) is None:
             return [], []
@@ -60,8 +60,8 @@ class Inspection:
         headers = [f"{name} {unit}" for name in data.splits]
         if len(columns) > 1:
             columns, headers = [*columns, data.class_counts()], [*headers, "all"]
-        rows = [
-            [name, str(data.class_ids[at]), *(f"{column[at]:,}" for column in columns)]
+        rows: list[list[object]] = [
+            [name, data.class_ids[at], *(int(column[at]) for column in columns)]
             for at, name in enumerate(data.classes)
         ]
         return ["class", "id", *headers], rows

@@ -1,6 +1,7 @@
 """COCO JSON: one file for many images, with polygons or run lengths."""
 
 import json
+import math
 import re
 import shutil
 import tempfile
@@ -19,7 +20,7 @@ from maskwright.core.masks import Polygons, RunLengths, as_run_lengths
 from maskwright.datasets.draft import IGNORE, NO_BOX, UNNAMED, Draft
 from maskwright.datasets.findings import Problem, some
 from maskwright.datasets.folder import Folder, name_of, split_named, stem_of
-from maskwright.datasets.formats.writer import Writer, short
+from maskwright.datasets.formats.writer import Writer, short, short_points
 from maskwright.datasets.matching import ImageFinder, dataset_files
 from maskwright.datasets.parsing import MALFORMED, explain, is_set, number, read_json
 
@@ -167,9 +168,10 @@ def _kind(note: Json) -> int:
 
 
 def _add(draft: Draft, image: int, label: int, item: object, note: Json, kind: int) -> None:
-    shape, box = note.get("segmentation"), NO_BOX
+    shape, area = note.get("segmentation"), note.get("area")
+    area = area if isinstance(area, float | int) and 0 < area <= MAX_PIXELS else math.nan
     if not shape or shape == [[]]:
-        draft.add(image, label, item, _box(note["bbox"]), kind=kind)
+        draft.add(image, label, item, _box(note["bbox"]), kind=kind, area=area)
         return
     try:
         box = _box(note["bbox"])
@@ -177,9 +179,9 @@ def _add(draft: Draft, image: int, label: int, item: object, note: Json, kind: i
         box = NO_BOX  # The mask has one.
     try:
         if isinstance(shape, dict):
-            draft.add(image, label, item, box, raster=_run_lengths(shape), kind=kind)
+            draft.add(image, label, item, box, (), _run_lengths(shape), kind, area)
         else:
-            draft.add(image, label, item, box, _rings(shape), None, kind)
+            draft.add(image, label, item, box, _rings(shape), None, kind, area)
     except MALFORMED as error:
         # The box of a sliver is no object.
         if not box[2] - box[0] >= 4 <= box[3] - box[1]:
@@ -223,7 +225,7 @@ def _refuse_corner_boxes(notes: list[Any], images: dict[Any, int], draft: Draft)
             x, y, third, fourth = map(number, note["bbox"])
         except MALFORMED:
             continue
-        width, height = draft.entries[image].declared or (np.inf, np.inf)
+        width, height = draft.entries[image].declared or (math.inf, math.inf)
         if note.get("segmentation") or not (x < third <= width + 1 and y < fourth <= height + 1):
             return
         if x + third > width + 2 or y + fourth > height + 2:
@@ -296,7 +298,7 @@ class CocoWriter(Writer):
             runs = as_run_lengths(mask, height, width)
             note["area"] = runs.area
             if isinstance(mask, Polygons) and instances.scores is None and not note["iscrowd"]:
-                note["segmentation"] = [list(map(short, ring.ravel())) for ring in mask.rings]
+                note["segmentation"] = [short_points(ring).ravel().tolist() for ring in mask.rings]
             else:
                 note["segmentation"] = runs.to_coco()
         return note

@@ -16,13 +16,14 @@ def read(
     by_components: bool,
     classes: tuple[MaskSet, list[int | None]] | None,
 ) -> None:
-    """
+    """Add an object for each id of each mask.
+
     Args:
         by_components: the values are classes, and each connected region is an object.
         classes: label maps that give the objects' classes, and the one for each mask.
     """
     cuts = _cut(masks, "components" if by_components else "ids")
-    labels = masks.classes(draft) if by_components else {}
+    labels = masks.classes(draft) if by_components and (masks.names or not masks.is_binary) else {}
     regions: list[Cut | None] = [None] * len(cuts)
     if classes:
         labels, class_cuts = classes[0].classes(draft), _cut(classes[0], "ids")

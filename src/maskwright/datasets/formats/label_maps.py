@@ -90,7 +90,7 @@ class MaskSet:
         return labels
 
     def _unnamed(self, values: list[int]) -> dict[int, tuple[str, int | None]]:
-        if self.is_binary and max(self.values) in (1, 255):
+        if self.is_binary and max(self.values) == 255:
             return {value: (UNNAMED if value else _BACKGROUND, None) for value in values}
         return {value: (_spelt(value), None) for value in values}
 

@@ -17,7 +17,7 @@ from maskwright.core.masks import Bitmap, Polygons
 from maskwright.datasets.draft import IGNORE, Draft, Entry, rectangle
 from maskwright.datasets.findings import Problem
 from maskwright.datasets.folder import Folder, name_of, stem_of
-from maskwright.datasets.formats.writer import Writer, short
+from maskwright.datasets.formats.writer import Writer, short_points
 from maskwright.datasets.geometry import ellipse, outlines
 from maskwright.datasets.matching import ImageFinders, label_files
 from maskwright.datasets.parsing import MALFORMED, explain, is_set, number, read_json
@@ -137,7 +137,7 @@ class LabelMeWriter(Writer):
             for ring in rings or [instances.boxes[row].reshape(2, 2)]:
                 shape: Json = {
                     "label": IGNORE if label == NO_CLASS else self.classes[label],
-                    "points": [[short(x), short(y)] for x, y in ring.tolist()],
+                    "points": short_points(ring).tolist(),
                     "group_id": row if len(rings) > 1 else None,
                     "shape_type": "polygon" if rings else "rectangle",
                     "flags": {_FLAGS[kind]: True} if kind in _FLAGS else {},

@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
@@ -45,6 +48,11 @@ class Writer(ABC):
             raise MaskwrightError(f"{file_name} would be written outside {self.path}.")
         file.parent.mkdir(parents=True, exist_ok=True)
         return file
+
+
+def short_points(points: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
+    """Corners without the noise that single precision shows when it is printed."""
+    return points.astype(np.float64).round(4)
 
 
 def short(value: float) -> float:

@@ -1,0 +1,117 @@
+"""Reading, checking and converting datasets. None of it imports torch."""
+
+import logging
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.instances import Kind
+from maskwright.core.read_options import ReadOptions
+from maskwright.datasets import Dataset, read_checked
+from maskwright.datasets.converting import Target, check_target, write_dataset
+from maskwright.datasets.findings import EXAMPLES, grouped
+from maskwright.datasets.inspection import Inspection
+from maskwright.datasets.reading import inspect
+
+log = logging.getLogger(__name__)
+
+Location = str | PathLike[str]
+_PICTURES = 12
+
+
+def read_dataset(data: Location | Sequence[Location], **reading: Any) -> Dataset:
+    """Read and check a dataset. Raises MaskwrightError if it is refused.
+
+    Args:
+        data: a folder or an annotation file. Several merge by class name.
+        reading: `format`, `classes`, `class_map`, `class_attribute`, `ignore_label`,
+            `unlabelled`, `channels` and `masks_as`, as on the command line.
+    """
+    return read_checked(_paths(data), ReadOptions(**reading))
+
+
+def check(
+    data: Location | Sequence[Location], report: Location | None = None, **reading: Any
+) -> Inspection:
+    """Read a dataset and return all that was found. A refusal is a finding, and makes `ok` false.
+
+    Args:
+        report: an HTML file to write, with labels drawn on some of the images.
+        reading: the options of `read_dataset`.
+    """
+    paths = _paths(data)
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise MaskwrightError(f"--report writes a web page, so {report} must end in .html.")
+    inspection = inspect(paths, ReadOptions(**reading))
+    if report is not None:
+        _write_report(inspection, ", ".join(path.resolve().name for path in paths), Path(report))
+        log.info("Wrote %s", report)
+    return inspection
+
+
+def convert(
+    data: Location | Sequence[Location], *, to: Target, out: Location, **reading: Any
+) -> None:
+    """Write a dataset as it was understood, with repairs applied and images copied.
+
+    Args:
+        to: "coco", "voc", "yolo" or "labelme". What it can't hold is logged as a warning.
+        out: a new or empty folder.
+        reading: the options of `read_dataset`.
+    """
+    for path in _paths(data):
+        check_target(to, Path(out), path)
+    dataset = read_dataset(data, **reading)
+    for loss, count in write_dataset(dataset, to, Path(out)).items():
+        log.warning("%s can't hold everything: %s (%s).", to, loss, f"{count:,}")
+    if reading.get("channels"):
+        log.warning("The images are copied with all their channels: give --channels again.")
+    log.info("Wrote %s", out)
+
+
+def _paths(data: Location | Sequence[Location]) -> list[Path]:
+    return [Path(data)] if isinstance(data, str | PathLike) else [Path(path) for path in data]
+
+
+def _write_report(inspection: Inspection, title: str, path: Path) -> None:
+    from maskwright.report import dataset_page
+
+    notices = [
+        dataset_page.Notice(
+            group.problem.outcome.value,
+            group.headline,
+            [str(finding) for finding in group.findings[: 4 * EXAMPLES]],
+            len(group.findings),
+        )
+        for group in reversed(grouped(inspection.findings))
+    ]
+    contents = None
+    if (data := inspection.dataset) is not None:
+        boxes = data.boxes[data.kinds == Kind.NORMAL]
+        contents = dataset_page.Contents(
+            classes=data.classes,
+            unit="pixels" if data.task == "label_maps" else "objects",
+            counts={name: data.split(name).class_counts().tolist() for name in data.splits},
+            object_sides=np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)),
+            objects_per_image=np.diff(data.offsets),
+            samples=[data[at] for at in _telling_images(inspection, data)],
+        )
+    dataset_page.write(path, title, inspection.summary(), notices, contents)
+
+
+def _telling_images(inspection: Inspection, data: Dataset) -> list[int]:
+    """One with each problem, then one with each class from the rarest up, then a spread."""
+    positions = {name: at for at, name in enumerate(data.names)}
+    picked = []
+    for group in reversed(grouped(inspection.findings)):
+        picked += [positions[f.image] for f in group.findings if f.image in positions][:1]
+    presence = data.class_presence()
+    for label in np.argsort(presence.sum(0)):
+        if len(picked) < _PICTURES * 2 / 3 and not presence[picked, label].any():
+            picked += presence[:, label].nonzero()[0][:1].tolist()
+    picked += np.linspace(0, len(data) - 1, _PICTURES).round().astype(int).tolist()
+    return list(dict.fromkeys(picked))[:_PICTURES]

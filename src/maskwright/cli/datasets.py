@@ -1,0 +1,67 @@
+"""The commands `check` and `convert`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import maskwright
+from maskwright.cli import display
+from maskwright.core.read_options import ReadOptions
+
+Reading = Annotated[
+    ReadOptions | None, Parameter(name="*", group="Reading the data", consume_multiple=False)
+]
+
+
+def check(
+    data: list[Path],
+    /,
+    *,
+    json: bool = False,
+    report: Path | None = None,
+    reading: Reading = None,
+) -> int:
+    """Read a dataset, and print its format, classes, counts and every problem.
+
+    Args:
+        data: Dataset folders or annotation files. Several merge by class name.
+        json: Print JSON alone, with every finding.
+        report: Write an HTML page with labels drawn on sample images, counts and sizes.
+    """
+    from maskwright.datasets.findings import grouped
+
+    inspection = maskwright.check(data, report, **asdict(reading or ReadOptions()))
+    if json:
+        display.show_json(inspection.to_json())
+        return int(not inspection.ok)
+    if inspection.dataset is not None:
+        display.show(inspection.summary() + "\n")
+        display.show(display.table(*inspection.class_table()))
+        display.show("")
+    for group in grouped(inspection.findings):
+        display.show(f"{group}\n")
+    if not inspection.ok:
+        display.show_error("The data can't be trained on until what is refused above is resolved.")
+        return 1
+    display.show("Ready to train.")
+    return 0
+
+
+def convert(
+    data: list[Path],
+    /,
+    *,
+    to: Literal["coco", "voc", "yolo", "labelme"],
+    out: Path,
+    reading: Reading = None,
+) -> None:
+    """Write a dataset in another format, as it was understood and with repairs applied.
+
+    Args:
+        data: Dataset folders or annotation files. Several merge by class name.
+        to: The format to write.
+        out: A new or empty folder. The images are copied into it.
+    """
+    maskwright.convert(data, to=to, out=out, **asdict(reading or ReadOptions()))
