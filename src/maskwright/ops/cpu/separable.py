@@ -70,7 +70,7 @@ def gather(maps: Sequence[Tensor], stencils: Stencils) -> Tensor:
     channels = maps[0].shape[1]
     out = empty_channels_last(maps[0], (len(stencils.levels), channels, *stencils.bin_planes.shape))
     sources = [channels_last(level) for level in maps]
-    run(_gather, stencils.work(channels), _directory(sources), *stencils, channels_last(out))
+    run(_gather, stencils.work(channels), _directory(sources), stencils, channels_last(out))
     return out
 
 
@@ -79,7 +79,7 @@ def scatter(grad: Tensor, shapes: Sequence[Sequence[int]], stencils: Stencils) -
     grads = [empty_channels_last(grad, shape) for shape in shapes]
     work = stencils.work(grad.shape[1]) + sum(level.numel() for level in grads)
     directory = _directory([channels_last(level) for level in grads])
-    run(_scatter, work, directory, *stencils, channels_last(grad), tasks_per_thread=2)
+    run(_scatter, work, directory, stencils, channels_last(grad), tasks_per_thread=2)
     return grads
 
 
@@ -109,7 +109,7 @@ def _list_rows(
     box: int,
     y: int,
     x: int,
-    band: tuple[int, int],
+    band: tuple[Any, Any],
     rows: Array,
     products: Array,
 ) -> int:
@@ -134,18 +134,8 @@ def _list_rows(
 
 
 @kernel
-def _gather(
-    task: int,
-    tasks: int,
-    maps: Array,
-    levels: Array,
-    planes: Array,
-    bin_planes: Array,
-    counts: Array,
-    cells: Array,
-    weights: Array,
-    out: Array,
-) -> None:
+def _gather(task: int, tasks: int, maps: Array, stencils: Stencils, out: Array) -> None:
+    levels, planes, bin_planes, counts, cells, weights = stencils
     boxes, bins_y, bins_x, channels = out.shape
     row_bytes, taps = channels * out.itemsize, (counts, cells, weights)
     most = cells.shape[2] * cells.shape[2]
@@ -153,7 +143,7 @@ def _gather(
     for box in range(boxes * task // tasks, boxes * (task + 1) // tasks):
         level = levels[box]
         start, height, line_bytes = maps[level, 0], maps[level, 2], maps[level, 3] * row_bytes
-        band = (0, height)
+        band = np.int64(0), height  # A literal would compile the helper again.
         for i in range(bins_y):
             for j in range(bins_x):
                 plane = start + (planes[box] + bin_planes[i, j]) * height * line_bytes
@@ -165,19 +155,9 @@ def _gather(
 
 
 @kernel
-def _scatter(
-    task: int,
-    tasks: int,
-    maps: Array,
-    levels: Array,
-    planes: Array,
-    bin_planes: Array,
-    counts: Array,
-    cells: Array,
-    weights: Array,
-    grad: Array,
-) -> None:
+def _scatter(task: int, tasks: int, maps: Array, stencils: Stencils, grad: Array) -> None:
     """A task owns a band of lines in every plane, so each cell's sum keeps the boxes' order."""
+    levels, planes, bin_planes, counts, cells, weights = stencils
     boxes, bins_y, bins_x, channels = grad.shape
     row_bytes, taps = channels * grad.itemsize, (counts, cells, weights)
     most = cells.shape[2] * cells.shape[2]
