@@ -57,7 +57,8 @@ class Preprocessing:
 
     def standardised(self, brightness: NDArray[np.float32]) -> NDArray[np.float32]:
         """Grey is repeated over the channels."""
-        return (brightness - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+        mean, std = np.array([self.mean, self.std], np.float32)
+        return (brightness - mean) / std
 
 
 def resample(pixels: Pixels, size: Size, window: Window | None = None) -> Pixels:

@@ -31,33 +31,41 @@ class _Piece:
     box: list[float]
     score: float
     label: int
-    shades: NDArray[np.uint8] | None
     clearance: float
     """The distance to the nearest inner edge of its tile, in the network's pixels."""
     owned: bool
     """Its centre is in its tile's core."""
+    shades: NDArray[np.uint8] | None
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    """What one tile saw: on the CPU, in the original image's pixels."""
+
+    tile: Tile
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+    clearances: Tensor
+    first: int
+    """The number of its first piece."""
 
 
 def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Instances:
     pieces: list[_Piece] = []
     groups: list[list[int]] = []  # for each piece, the list that its whole object shares
-    seen: dict[tuple[int, int], tuple[Tile, Detections, int]] = {}
+    seen: dict[tuple[int, int], _Sighting] = {}
     with_masks = False
     for tile, found in results:
         with_masks = found.masks is not None
-        placed = _in_image(tile, found)
-        first = len(pieces)
-        pieces += _pieces(tile, placed, found.masks, size)
-        groups += [[number] for number in range(first, len(pieces))]
+        mine = seen[tile.place] = _sighting(tile, found, size, len(pieces))
+        pieces += _pieces(mine, found.masks)
+        groups += [[number] for number in range(mine.first, len(pieces))]
         column, row = tile.place
-        for place in seen.keys() & {
-            (column - 1, row),
-            *((column + d, row - 1) for d in (-1, 0, 1)),
-        }:
-            neighbour, theirs, their_first = seen[place]
-            for mine, other in _agreeing(tile, placed, neighbour, theirs):
-                _unite(groups, first + mine, their_first + other)
-        seen[tile.place] = tile, placed, first
+        for place in [(column - 1, row), *((column + d, row - 1) for d in (-1, 0, 1))]:
+            if theirs := seen.get(place):
+                for a, b in _agreeing(mine, theirs):
+                    _unite(groups, mine.first + a, theirs.first + b)
 
     objects = [[pieces[n] for n in group] for at, group in enumerate(groups) if group[0] == at]
     objects = [_best_views(group) for group in objects if len(group) > 1 or group[0].owned]
@@ -71,37 +79,42 @@ def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Inst
     )
 
 
-def _in_image(tile: Tile, found: Detections) -> Detections:
-    """On the CPU, in the original image's pixels, and without the masks."""
-    x0, y0, x1, y1 = tile.window
+def _sighting(tile: Tile, found: Detections, size: Size, first: int) -> _Sighting:
     boxes = found.boxes.cpu().double()
-    stretch = boxes.new_tensor([(x1 - x0) / tile.size[0], (y1 - y0) / tile.size[1]] * 2)
-    boxes = boxes * stretch + boxes.new_tensor([x0, y0] * 2)
-    return Detections(boxes, found.scores.cpu(), found.labels.cpu(), None)
+    window, core, image = boxes.new_tensor([tile.window, tile.core, (0, 0, *size)])
+    stretch = ((window[2:] - window[:2]) / boxes.new_tensor(tile.size)).repeat(2)
+    boxes = box_math.clip(boxes * stretch + window[:2].repeat(2), size)
+    gaps = ((boxes - window).abs() / stretch).masked_fill(core == image, torch.inf)
+    return _Sighting(tile, boxes, found.scores.cpu(), found.labels.cpu(), gaps.amin(1), first)
 
 
-def _pieces(tile: Tile, placed: Detections, masks: Tensor | None, size: Size) -> list[_Piece]:
-    boxes, window = box_math.clip(placed.boxes, size).numpy(), np.array(tile.window)
-    inner = np.array(tile.core) != [0, 0, *size]
-    gaps = np.where(inner, abs(boxes - window), np.inf) * tile.size[0] / (window[2] - window[0])
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    owned = ((centres >= tile.core[:2]) & (centres < tile.core[2:])).all(1)
-    shades = [None] * len(boxes) if masks is None else (masks * 255).round().byte().cpu().numpy()
-    columns = boxes.tolist(), placed.scores.tolist(), placed.labels.tolist(), shades
-    return [_Piece(*row) for row in zip(*columns, gaps.min(1), owned, strict=True)]
+def _pieces(seen: _Sighting, masks: Tensor | None) -> list[_Piece]:
+    centres, core = (
+        (seen.boxes[:, :2] + seen.boxes[:, 2:]) / 2,
+        seen.boxes.new_tensor(seen.tile.core),
+    )
+    owned = ((centres >= core[:2]) & (centres < core[2:])).all(1)
+    columns = (c.tolist() for c in (seen.boxes, seen.scores, seen.labels, seen.clearances, owned))
+    shades = [None] * len(owned) if masks is None else (masks * 255).round().byte().cpu().numpy()
+    return [_Piece(*row) for row in zip(*columns, shades, strict=True)]
 
 
-def _agreeing(a: Tile, in_a: Detections, b: Tile, in_b: Detections) -> list[tuple[int, int]]:
+def _agreeing(a: _Sighting, b: _Sighting) -> list[tuple[int, int]]:
     """Pairs of detections, each used once, that are alike within the strip both tiles see."""
-    low = in_a.boxes.new_tensor(np.maximum(a.window, b.window)[[0, 1, 0, 1]])
-    high = in_a.boxes.new_tensor(np.minimum(a.window, b.window)[[2, 3, 2, 3]])
-    boxes_a, boxes_b = in_a.boxes.clamp(low, high), in_b.boxes.clamp(low, high)
+    windows = a.boxes.new_tensor([a.tile.window, b.tile.window])
+    low, high = windows[:, :2].amax(0).repeat(2), windows[:, 2:].amin(0).repeat(2)
+    boxes_a, boxes_b = a.boxes.clamp(low, high), b.boxes.clamp(low, high)
     rows_a, rows_b = (box_math.has_area(boxes).nonzero()[:, 0] for boxes in (boxes_a, boxes_b))
-    alike = box_math.iou(boxes_a[rows_a, None], boxes_b[rows_b])
-    alike *= in_a.labels[rows_a, None] == in_b.labels[rows_b]
-    near_a, near_b = torch.where(alike > _SAME_OBJECT_IOU)
+    boxes_a, boxes_b = boxes_a[rows_a, None], boxes_b[rows_b]
+    overlap = box_math.iou(boxes_a, boxes_b)
+    # Where a tile sees only a corner of a round object, its box is smaller than its neighbour's.
+    smaller = torch.minimum(box_math.areas(boxes_a), box_math.areas(boxes_b))
+    nested = box_math.intersections(boxes_a, boxes_b) > 0.8 * smaller
+    both_cut = torch.maximum(a.clearances[rows_a, None], b.clearances[rows_b]) <= _CUT_WITHIN
+    alike = (overlap > _SAME_OBJECT_IOU) | (nested & both_cut)
+    near_a, near_b = torch.where(alike & (a.labels[rows_a, None] == b.labels[rows_b]))
     rows_a, rows_b = rows_a[near_a], rows_b[near_b]
-    order = (alike[near_a, near_b] * in_a.scores[rows_a] * in_b.scores[rows_b]).argsort().flip(0)
+    order = (overlap[near_a, near_b] * a.scores[rows_a] * b.scores[rows_b]).argsort().flip(0)
     partners: dict[int, int] = {}
     taken: set[int] = set()
     for mine, other in zip(rows_a[order].tolist(), rows_b[order].tolist(), strict=True):
@@ -118,7 +131,7 @@ def _unite(groups: list[list[int]], a: int, b: int) -> None:
             groups[member] = both
 
 
-def _best_views(group: Sequence[_Piece]) -> Sequence[_Piece]:
+def _best_views(group: list[_Piece]) -> list[_Piece]:
     """The clearest view of the whole object, or else all its pieces."""
     sure_enough = max(piece.score for piece in group) / 2
     clearest = max(group, key=lambda piece: (piece.score >= sure_enough, piece.clearance))

@@ -6,7 +6,7 @@ from typing import Any
 
 import timm
 import torch
-from timm.layers import freeze_batch_norm_2d
+from timm.layers.norm_act import freeze_batch_norm_2d
 from torch import Tensor, nn
 
 from maskwright.core.errors import MaskwrightError
@@ -114,11 +114,16 @@ def _feature_extractor(shape: BackboneShape, pretrained: State | None) -> Any:
         options |= {"strict_img_size": False} if is_swin else {"dynamic_img_size": True}
 
     with torch.device("meta"):
-        info = timm.create_model(name, **options).feature_info
+        info: Any = timm.create_model(name, **options).feature_info
     # VGG's last map is only its last pooling layer, with no convolution behind it.
     coarsest = min(shape.max_stride, 16) if name.startswith("vgg") else shape.max_stride
     kept = [i for i in info.out_indices if info.reduction(i) <= coarsest]
     options["out_indices"] = kept or info.out_indices
     if pretrained is not None:
         options |= {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": pretrained}}
-    return timm.create_model(name, **options)
+    body: Any = timm.create_model(name, **options)
+    # EfficientNets and MobileNets would go on to compute the stages that nothing reads.
+    holder, _, last = body.feature_info.module_name()[-1].partition(".")
+    if isinstance(blocks := getattr(body, holder, None), nn.Sequential) and last.isdecimal():
+        del blocks[int(last) + 1 :]
+    return body

@@ -37,7 +37,7 @@ class ModelCard:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ModelCard":
-        parts = {
+        parts: dict[str, Any] = {
             "architecture": Architecture.from_json(stored["architecture"]),
             "preprocessing": Preprocessing(**stored["preprocessing"]),
         }

@@ -27,8 +27,8 @@ def pretrained_state(backbone: str, source: str) -> State | None:
         if path.suffix == ".safetensors":
             state = load_file(path)
         else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        state = timm.models.clean_state_dict(state.get("state_dict", state))
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+            state = timm.models.clean_state_dict(stored.get("state_dict", stored))
     except (
         OSError,
         SafetensorError,

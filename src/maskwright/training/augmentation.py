@@ -69,6 +69,7 @@ def _corner(
 
 def _some_object(image: Prepared, rng: np.random.Generator) -> NDArray[Any] | None:
     """The box of an object, or of a pixel; each class in the image is as likely as any other."""
+    labels: NDArray[Any]
     if image.label_map is not None:
         points = rng.integers(image.size, size=(4096, 2))
         labels, boxes = image.label_map[points[:, 1], points[:, 0]], np.c_[points, points + 1]
@@ -106,7 +107,7 @@ def _with_objects(
     possible = np.minimum(_sides(frames), limits[:2]).prod(1)
     sliver = cut & ((sides.prod(1) < _LEAST_VISIBLE * possible) | (sides.min(1) < 2))
     kinds = np.where(sliver & (objects.kinds == Kind.NORMAL), Kind.DIFFICULT, objects.kinds)
-    seen = (sides > 0.01).all(1)
+    seen = np.flatnonzero(sides.min(1) > 0.01)
     return replace(
         view,
         instances=Instances(boxes, objects.labels, kinds=kinds)[seen],

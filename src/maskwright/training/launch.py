@@ -14,7 +14,7 @@ import tomli_w
 import torch
 from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-from torch.distributed.launcher import LaunchConfig, elastic_launch
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import TrainOptions

@@ -73,7 +73,9 @@ class Learner:
             group["lr"] = rate * group["share"]
         self.optimizer.step()
         self.optimizer.zero_grad()
-        averages = [p for name, p in self.average.named_parameters() if name in self.trainable]
+        averages: list[Tensor] = [
+            p for name, p in self.average.named_parameters() if name in self.trainable
+        ]
         weight = _AVERAGING_POWER / (step + _AVERAGING_POWER - 1)
         torch._foreach_lerp_(averages, [*self.trainable.values()], weight)
 

@@ -149,7 +149,8 @@ class Loop:
             ", ".join(share.names),
         )
         self._log(skipped=share.names)
-        if self.tally.recent_skips > _MOST_RECENT_SKIPS:
+        nothing_learnt = self.tally.loss is None and self._progress(ahead=0.5) >= 1
+        if self.tally.recent_skips > _MOST_RECENT_SKIPS or nothing_learnt:
             self._go_back()
 
     def _go_back(self) -> None:
@@ -186,8 +187,6 @@ class Loop:
             self._save()
 
     def _finish(self) -> None:
-        if self.tally.recent_skips >= 1 and self.tally.loss is None:
-            raise MaskwrightError("No step could be taken. Look at the images named above.")
         self._save(validate=self.tally.validated_step < self.tally.step)
         self.team.from_leader(lambda: self.folder.previous.unlink(missing_ok=True))
 
@@ -221,8 +220,8 @@ class Loop:
         self._log(**{f"val_{name}": value for name, value in scores.overall.items()})
         tally.score_name, tally.score = scores.headline, scores.overall.get(scores.headline)
         # A score on fewer images, when time ran out, says nothing against a longer training.
-        comparable = tally.score is not None and scores.images == tally.validation_images
-        if comparable and tally.best_score is not None and tally.score < tally.best_score:
+        comparable = scores.images == tally.validation_images
+        if comparable and (tally.score or 0) < (tally.best_score or 0):
             return False
         tally.best_score, tally.best_step = tally.score, tally.step
         return True

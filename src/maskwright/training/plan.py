@@ -145,7 +145,7 @@ def _freeze(profile: Profile, from_scratch: bool, choices: Choices) -> Freeze:
 def _has_no_upright(profile: Profile) -> bool:
     """Things seen from above are as often tall as wide; things that stand are not."""
     aspects = log_aspects(profile)
-    return len(aspects) >= 30 and abs(float(aspects.mean())) < 0.08
+    return len(aspects) >= 30 and abs(float(aspects.mean())) < 0.05
 
 
 def _centred_share(profile: Profile, geometry: Geometry, choices: Choices) -> float:

@@ -101,16 +101,9 @@ def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessin
 
 def _size_is_physical(profile: Profile) -> bool:
     """Whether larger images clearly show more of the scene, and not the same scene larger."""
-    counts = np.bincount(profile.object_images)
-    shown = np.flatnonzero(counts)
-    objects = (
-        np.bincount(profile.object_images, np.log(profile.object_sizes))[shown] / counts[shown]
-    )
-    images = np.log(profile.image_sizes[shown].max(1))
-    if len(shown) < 4 or images.std() < 0.1:
-        return False
-    (slope, _), covariance = np.polyfit(images, objects, 1, cov=True)
-    return bool(slope < 0.5 and slope + 3 * math.sqrt(covariance[0, 0]) < 1)
+    sizes = np.log(profile.object_sizes)
+    shares = sizes - np.log(profile.image_sizes.max(1))[profile.object_images]
+    return bool(shares.var() > 1.2 * sizes.var() + 0.01)
 
 
 def _crop(geometry: Geometry, profile: Profile, preset: Preset, choices: Choices) -> int:

@@ -65,22 +65,18 @@ def adopt_network(
     ohem = source.box_head.ohem if choices.given.ohem is None else choices.given.ohem
     return replace(
         source,
-        proposer=replace(source.proposer, **_proposal_limits(detections, preset, choices)),
+        proposer=replace(source.proposer, proposals=_proposals(detections, preset, choices)),
         box_head=replace(source.box_head, detections=detections, ohem=ohem),
     )
 
 
 def _require_labels(model: ModelName, profile: Profile) -> None:
-    def fits(name: ModelName) -> bool:
-        return MODELS[name].task == profile.task or (MODELS[name].task, profile.task) == (
-            "boxes",
-            "masks",
-        )
-
-    if not fits(model):
+    learnable = ("masks", "boxes") if profile.task == "masks" else (profile.task,)
+    fitting = [name for name, entry in MODELS.items() if entry.task in learnable]
+    if model not in fitting:
         raise MaskwrightError(
             f"{model} can't learn from these labels, which are {_HELD[profile.task]}. Choose "
-            f"--model {' or '.join(filter(fits, MODELS))}; or, if the labels are mask images "
+            f"--model {' or '.join(fitting)}; or, if the labels are mask images "
             "that were taken the wrong way, set --masks-as."
         )
 
@@ -161,7 +157,8 @@ def _detector(
     proposer = shapes.ProposerShape(
         anchor_sizes=_by_level(sizes, neck),
         anchor_ratios=ratios,
-        **_proposal_limits(detections, preset, choices),
+        training_proposals=preset.training_proposals,
+        proposals=_proposals(detections, preset, choices),
     )
     on_vgg_head = model != "rfcn" and neck.width is None
     box_head = shapes.BoxHeadShape(
@@ -211,7 +208,6 @@ def _detections(profile: Profile, geometry: Geometry, choices: Choices) -> int:
     return choices.pick("detections", 100 * math.ceil(2 * most / 100), reason)
 
 
-def _proposal_limits(detections: int, preset: Preset, choices: Choices) -> dict[str, int]:
+def _proposals(detections: int, preset: Preset, choices: Choices) -> int:
     proposals = max(preset.proposals, 2 * detections)
-    choices.note("proposals", proposals, "at least two for each detection")
-    return {"proposals": proposals, "training_proposals": preset.training_proposals}
+    return choices.note("proposals", proposals, "at least two for each detection")

@@ -102,5 +102,5 @@ def _thicknesses(dataset: Dataset) -> Iterator[tuple[int, int, float]]:
         border = np.concatenate([side[a != b] for a, b in pairs for side in (a, b)])
         areas = np.bincount(labels[labels >= 0])
         perimeters = np.bincount(border[border >= 0], minlength=len(areas))
-        for label in np.flatnonzero(areas):
+        for label in np.flatnonzero(areas).tolist():
             yield index, label, min(4 * areas[label] / max(perimeters[label], 1), max(labels.shape))

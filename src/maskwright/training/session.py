@@ -59,7 +59,9 @@ def run_session(
         with closing(loop.loader):
             loop.run()
     tally = loop.tally
-    best = f", from step {tally.best_step}: validation {tally.score_name} {tally.best_score or 0:.1f}"
+    best = (
+        f", from step {tally.best_step}: validation {tally.score_name} {tally.best_score or 0:.1f}"
+    )
     logger.info(
         "Done after %d steps. The model is %s%s.",
         tally.step,

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from maskwright.core.memory import _control_group_headroom, parse_size
+from maskwright.core.preprocessing import Preprocessing, intensity_ranges, resample
+
+NOISE = np.random.default_rng(0).integers(0, 256, (90, 120, 3), dtype=np.uint8)
+
+
+@pytest.mark.parametrize("size", [(13, 9), (80, 70)])
+def test_a_window_is_resampled_as_if_the_whole_image_were_there(size):
+    window = (30.5, 20.25, 90, 61)
+    expected = np.asarray(Image.fromarray(NOISE).resize(size, Image.Resampling.BILINEAR, window))
+    assert abs(resample(NOISE, size, window) - expected.astype(int)).max() <= 1
+    deep = resample(NOISE.astype(np.uint16) * 257, size, window)
+    assert deep.dtype == np.uint16
+    assert abs(deep / 257 - expected).max() < 1.5
+
+
+def test_twelve_bits_are_mapped_by_the_training_set_and_not_image_by_image():
+    bright = NOISE[..., :1].astype(np.uint16) * 16
+    steps = Preprocessing(ranges=intensity_ranges([bright, bright // 4, NOISE]))
+    assert steps.brightness(bright).max() == pytest.approx(1)
+    assert steps.brightness(bright // 4).max() == pytest.approx(0.25)
+    assert steps.brightness(NOISE // 5).max() == pytest.approx(0.2)
+
+
+def test_undefined_pixels_do_not_reach_the_network():
+    pixels = NOISE.astype(np.float32)
+    pixels[0, 0] = np.nan, np.inf, -np.inf
+    steps = Preprocessing(ranges=intensity_ranges([pixels]))
+    assert np.isfinite(steps.standardised(steps.brightness(resample(pixels, (60, 45))))).all()
+
+
+def test_sizes_are_read_as_people_write_them():
+    assert [parse_size(t) for t in ("3GB", "1.5 gib", "500M")] == [3e9, 1.5 * 2**30, 5e8]
+
+
+def test_a_containers_limit_counts_and_its_file_cache_does_not(tmp_path):
+    files = {
+        "proc/self/cgroup": "0::/job/step\n",
+        "sys/fs/cgroup/job/memory.max": "1000\n",
+        "sys/fs/cgroup/job/memory.current": "700\n",
+        "sys/fs/cgroup/job/memory.stat": "anon 400\ninactive_file 200\nactive_file 100\n",
+        "sys/fs/cgroup/job/step/memory.max": "max\n",
+        "sys/fs/cgroup/job/step/memory.current": "700\n",
+        "sys/fs/cgroup/job/step/memory.stat": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="ascii")
+    assert _control_group_headroom(tmp_path) == [600]

@@ -1,0 +1,138 @@
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+from torchvision.ops import box_iou
+
+from maskwright.models import boxes
+from maskwright.models.anchors import BACKGROUND_IOU, Anchors
+from maskwright.models.architecture import ProposerShape
+from maskwright.models.batch import Truth
+from maskwright.models.proposer import Proposer
+from maskwright.models.sampling import balanced_sample
+
+SHAPE = ProposerShape(
+    anchor_sizes=[[12, 17], [30, 41], [70, 99]],
+    anchor_ratios=[0.4, 1, 2],
+    training_proposals=50,
+    proposals=50,
+)
+STRIDES = [4, 8, 16]
+
+
+def pyramid(channels=1, images=1):
+    torch.manual_seed(0)
+    return [torch.randn(images, channels, 96 // s, 160 // s, requires_grad=True) for s in STRIDES]
+
+
+def random_boxes(seed, count):
+    draws = torch.rand(count, 4, generator=torch.Generator().manual_seed(seed))
+    corners = draws[:, :2] * torch.tensor([150, 90])
+    return boxes.clip(torch.cat([corners, corners + 2 + 120 * draws[:, 2:] ** 3], 1), (160, 96))
+
+
+def truth(objects, hard=(), regions=()):
+    objects, hard, regions = (
+        torch.as_tensor(b).float().view(-1, 4) for b in (objects, hard, regions)
+    )
+    return Truth(objects, torch.zeros(len(objects)).long(), None, None, hard, regions)
+
+
+ANCHORS = Anchors(SHAPE, pyramid(), STRIDES)
+EVERY_ANCHOR = ANCHORS.boxes(torch.arange(ANCHORS.count))
+
+
+@given(st.integers(0, 999), st.sampled_from([1, 7, 300]))
+def test_matching_nearby_anchors_finds_what_matching_all_would(seed, count):
+    objects = random_boxes(seed, count)
+    table = box_iou(EVERY_ANCHOR, objects)
+    overlap, matched, favourite = ANCHORS.match(objects)
+    near = table.amax(1) > BACKGROUND_IOU + 1e-4
+    assert_close(overlap[near], table.amax(1)[near])
+    assert (overlap[~near] < BACKGROUND_IOU + 2e-4).all()
+    assert_close(table[torch.arange(len(table)), matched][near], overlap[near])
+    assert_close(table[favourite].amax(0), table.amax(0))
+
+
+def test_cover_is_the_summed_share_of_each_anchor():
+    regions = random_boxes(1, 5)
+    assert_close(ANCHORS.cover(regions), boxes.cover(EVERY_ANCHOR, regions))
+    twice = torch.tensor([[0.0, 0, 5, 10]] * 2)
+    assert boxes.cover(torch.tensor([[0.0, 0, 20, 10]]), twice).item() == 0.5
+
+
+def test_the_head_on_patches_is_the_head_on_whole_maps():
+    maps, proposer = pyramid(8, 2), Proposer(SHAPE, 8, STRIDES)
+    numbers = torch.stack([torch.randperm(ANCHORS.count)[:900] for _ in range(2)])
+    hidden = [proposer.hidden(level).relu() for level in maps]
+    dense = [
+        torch.cat([layer(h).permute(0, 2, 3, 1).reshape(2, -1, n) for h in hidden], 1)
+        for layer, n in ((proposer.scores, 1), (proposer.deltas, 4))
+    ]
+    expected = torch.cat(dense, 2).take_along_dim(numbers[..., None], 1)
+    scores, deltas = proposer._at_anchors(maps, ANCHORS, numbers)
+    found = torch.cat([scores[..., None], deltas], 2)
+    assert_close(found, expected)
+    inputs, upstream = [*maps, *proposer.parameters()], torch.randn_like(found)
+    gradients = (torch.autograd.grad(output, inputs, upstream) for output in (found, expected))
+    assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_crowds_and_hard_boxes_are_neither_foreground_nor_background():
+    crowd, hard = torch.tensor([[0.0, 0, 70, 96]]), torch.tensor([[120.0, 50, 150, 80]])
+    scene = truth([[90, 10, 110, 30]], hard, crowd)
+    numbers, real, foreground, _ = Proposer(SHAPE, 1, STRIDES)._sample(
+        ANCHORS, scene, torch.Generator().manual_seed(0)
+    )
+    sampled = EVERY_ANCHOR[numbers[real]]
+    assert (len(sampled), bool(foreground.any())) == (256, True)
+    assert boxes.cover(sampled, crowd).max() <= 0.5 + 1e-5
+    assert box_iou(sampled, hard).max() < BACKGROUND_IOU
+
+
+@pytest.mark.parametrize(
+    ("foregrounds", "backgrounds", "expected"),
+    [(50, 50, (4, 12)), (1, 50, (1, 15)), (9, 3, (4, 3))],
+)
+def test_a_sample_has_at_most_its_share_of_foreground(foregrounds, backgrounds, expected):
+    places = torch.arange(120)
+    foreground, background = places < foregrounds, places >= 120 - backgrounds
+    picks, real = balanced_sample(foreground, background, 16, 0.25, torch.Generator())
+    picks = picks[real]
+    assert (foreground[picks].sum(), background[picks].sum(), len(picks)) == (
+        *expected,
+        sum(expected),
+    )
+
+
+@given(st.integers(0, 999))
+def test_decoding_undoes_encoding(seed):
+    targets, references, weights = random_boxes(seed, 9), random_boxes(seed + 1, 9), (10, 10, 5, 5)
+    deltas = boxes.encode(targets, references, weights)
+    assert_close(boxes.decode(deltas, references, weights), targets, atol=1e-3, rtol=0)
+
+
+def test_a_crowded_image_makes_no_array_of_objects_by_anchors_or_pixels():
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    from maskwright.models.catalogue import build_network
+
+    class Largest(TorchDispatchMode):
+        values = 0
+
+        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+            result = function(*arguments, **(keywords or {}))
+            self.values = max(self.values, result.numel() if torch.is_tensor(result) else 0)
+            return result
+
+    data = tiny.dataset(1, size=(512, 512), count=1000, side=(8, 12))
+    plan = tiny.plan_for(
+        data, **tiny.QUICK | {"image_size": 512, "batch_size": 1, "augment": "none"}
+    )
+    network, batch = build_network(plan.card.architecture, 2), tiny.batch_for(data, plan)
+    with Largest() as largest:
+        network.losses(batch)
+    anchors = 3 * 128 * 128
+    assert largest.values < 1000 * anchors / 10
