@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile as PillowFile
 
 from maskwright.core.errors import MaskwrightError
 
@@ -21,6 +22,7 @@ MAX_CHANNELS = 512
 _MAX_SAMPLES = 4 * MAX_PIXELS
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF")
 _GREY_MODES = ("1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "F")
+_EXIF_KEYS = frozenset({"exif", "Raw profile type exif"})
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 # Pillow's own limit is below an orthophoto's size. Ours is checked before any decoding.
@@ -144,7 +146,7 @@ def is_tiff(stream: IO[bytes]) -> bool:
     return start in _TIFF_STARTS
 
 
-def open_pillow(stream: IO[bytes], formats: Sequence[str] = _PILLOW_FORMATS) -> Image.Image:
+def open_pillow(stream: IO[bytes], formats: Sequence[str] = _PILLOW_FORMATS) -> PillowFile:
     """Open an image within the size limit. Call it inside `naming`."""
     image = Image.open(stream, formats=tuple(formats))
     _check_size(image.height, image.width, 1)
@@ -171,9 +173,11 @@ def _check_channels(channels: Sequence[int] | None, count: int) -> None:
 
 
 def _orientation(image: Image.Image) -> int:
+    if image.format != "TIFF" and _EXIF_KEYS.isdisjoint(image.info):
+        return 1
     # PNG's own getexif decodes the whole picture, in case the tag comes after it.
     try:
-        found = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        found = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, OSError):
         return 1  # Viewers, too, show a picture with broken EXIF as it is stored.
     return int(found) if found in range(1, 9) else 1
@@ -216,7 +220,7 @@ class _Tiff:
 
         self._file: Any = tifffile.TiffFile(stream)
         self._series = self._file.series[0]
-        self._page = self._series.keyframe
+        self._page: Any = self._series.keyframe
         self._colours = getattr(self._page.photometric, "name", "")
         tag = self._page.tags.valueof("Orientation", 1)
         self.orientation = int(tag) if tag in range(1, 9) else 1

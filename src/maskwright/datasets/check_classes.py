@@ -34,9 +34,8 @@ def rename_classes(table: Table) -> list[str]:
         if not old and len(real) > 1 and UNNAMED not in renamings:
             table.report(Problem.NO_CLASS, table.labels == label)
             new = IGNORE
-        elif new in _BACKGROUND and has_objects:
-            new = ""
-        elif chosen and new not in chosen and old not in chosen and new != IGNORE:
+        is_unwanted = chosen and not {old, new} & {*chosen} and new != IGNORE
+        if is_unwanted or (new in _BACKGROUND and has_objects):
             new = ""
         if not new and (count := np.count_nonzero(table.labels == label)):
             draft.report(Problem.CLASSES_LEFT_OUT, "", f"{old} ({count:,})")

@@ -12,7 +12,7 @@ from PIL import Image
 from maskwright.core.images import ImageError, upright
 from maskwright.core.masks import Bitmap, RunLengths
 from maskwright.core.sample import Stored
-from maskwright.datasets.draft import Table
+from maskwright.datasets.draft import Table, row_hashes
 from maskwright.datasets.findings import Problem
 from maskwright.datasets.mask_store import PackedBitmap, extent
 from maskwright.datasets.probing import Facts, probe
@@ -57,11 +57,9 @@ def _use_each_image_once(table: Table) -> None:
             by_name[entry.name].append(at)
     if not (repeats := [ats for ats in by_name.values() if len(ats) > 1]):
         return
-    extents = np.nan_to_num(_extents(table), posinf=0, neginf=0)
-    counts, *sums = (
-        np.bincount(table.images, weights, len(draft.entries))
-        for weights in (None, table.labels * 100, *extents.T)
-    )
+    counts = np.bincount(table.images, minlength=len(draft.entries))
+    contents = np.zeros(len(draft.entries), np.uint64)
+    np.add.at(contents, table.images, row_hashes(table.labels, _extents(table)))
     for ats in repeats:
         first, *others = sorted(ats, key=lambda at: (not counts[at], not draft.entries[at].split))
         kept = draft.entries[first]
@@ -70,11 +68,8 @@ def _use_each_image_once(table: Table) -> None:
             if entry.split and kept.split and entry.split != kept.split:
                 continue  # Reported later, as a picture in two splits.
             entry.skipped = True
-            agrees = counts[at] == counts[first]
-            agrees = agrees and all(abs(s[at] - s[first]) <= counts[at] for s in sums)
-            problem = Problem.REPEATED_ANNOTATION
-            if counts[at] and not agrees:
-                problem = Problem.CONFLICTING_FILES
+            agrees = not counts[at] or contents[at] == contents[first]
+            problem = Problem.REPEATED_ANNOTATION if agrees else Problem.CONFLICTING_FILES
             draft.report_on(at, problem, f"also in {kept.source}")
 
 

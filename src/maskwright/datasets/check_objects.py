@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Kind
 from maskwright.core.masks import Mask, Polygons, RunLengths
-from maskwright.datasets.draft import Table
+from maskwright.datasets.draft import Table, row_hashes
 from maskwright.datasets.findings import Problem
 from maskwright.datasets.geometry import clipped
 from maskwright.datasets.mask_store import PackedBitmap, extent
@@ -25,16 +25,20 @@ def check_objects(table: Table, image_sizes: NDArray[np.int64]) -> None:
     table.drop(Problem.NOT_A_NUMBER, broken)
     _drop_foreign_run_lengths(table, limits)
 
-    table.report(Problem.SWAPPED_CORNERS, (_sides(boxes) < 0).any(1))
+    table.report(Problem.SWAPPED_CORNERS, np.any(_sides(boxes) < 0, axis=1))
     boxes[:] = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     _fit_boxes_to_masks(table, has_mask, extents, limits)
-    table.drop(Problem.NO_AREA, (_sides(boxes) <= 0).any(1) | _blank_masks(table, extents, limits))
+    table.drop(Problem.NO_AREA, _is_flat(boxes) | _blank_masks(table, extents, limits))
     table.drop(Problem.STRAY_CLICK, ~has_mask & (_sides(boxes) <= 1.001).all(1))
     _clip(table, extents, limits)
 
 
 def _sides(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
     return boxes[:, 2:] - boxes[:, :2]
+
+
+def _is_flat(boxes: NDArray[np.float32]) -> NDArray[np.bool_]:
+    return (boxes[:, 2] <= boxes[:, 0]) | (boxes[:, 3] <= boxes[:, 1])
 
 
 def _drop_foreign_run_lengths(table: Table, limits: NDArray[np.float32]) -> None:
@@ -56,9 +60,9 @@ def _fit_boxes_to_masks(
 ) -> None:
     visible = extents.clip(0, limits)
     margins = (table.boxes.clip(0, limits) - visible) * np.array([-1, -1, 1, 1], np.float32)
-    slack = 2 + 0.1 * np.tile(_sides(visible), 2)
+    slack = 2 + 0.01 * np.tile(_sides(visible), 2)
     off = (margins < -slack) if table.draft.loose_boxes else (np.abs(margins) > slack)
-    off = off.any(1) | (_sides(table.boxes) <= 0).any(1)
+    off = off.any(1) | _is_flat(table.boxes)
     off &= has_mask & (_sides(extents) > 0).all(1) & (table.kinds != Kind.DONT_CARE)
     table.report(Problem.BOX_OFF_MASK, off)
     table.boxes[off] = extents[off]
@@ -68,10 +72,10 @@ def _blank_masks(
     table: Table, extents: NDArray[np.float32], limits: NDArray[np.float32]
 ) -> NDArray[np.bool_]:
     masks = table.masks
-    blank = (_sides(extents) <= 0).any(1)
+    blank = _is_flat(extents)
     outlined = (np.diff(masks.row_offsets) > 0) & table.kept & ~blank
     # The rule gives no area for a figure of eight either, so the few suspects are filled.
-    for row in np.flatnonzero(outlined & (masks.outline_areas() < 2)):
+    for row in np.flatnonzero(outlined & (masks.outline_areas() < 2)).tolist():
         if isinstance(mask := masks[row], Polygons):
             inside = clipped(mask, *limits[row, :2])
             blank[row] = inside is not None and not inside.bitmap().area
@@ -83,20 +87,19 @@ def _clip(table: Table, extents: NDArray[np.float32], limits: NDArray[np.float32
     inside = boxes.clip(0, limits)
     mask_overshoot = np.nan_to_num(np.abs(extents - extents.clip(0, limits))).max(1)
     overshoot = np.maximum(np.abs(boxes - inside).max(1), mask_overshoot)
-    outside = (_sides(inside) <= 0).any(1)
+    outside = _is_flat(inside)
     for row in np.flatnonzero((mask_overshoot > 0) & table.kept & ~outside).tolist():
         width, height = limits[row, :2].astype(int).tolist()
-        mask = masks[row]
-        if isinstance(mask, Polygons) and mask_overshoot[row] <= _EDGE_SLACK_PX:
-            for ring in mask.rings:
+        if mask_overshoot[row] <= _EDGE_SLACK_PX and (rings := masks.rings(row)):
+            for ring in rings:
                 ring.clip(0, limits[row, :2], out=ring)
-        elif mask is not None:
+        elif (mask := masks[row]) is not None:
             part = masks.others[row] = _part_inside(mask, width, height)
             if part is None:
                 outside[row] = True
             elif not table.draft.loose_boxes:
                 inside[row] = extent(part)
-    outside |= (_sides(inside) <= 0).any(1)
+    outside |= _is_flat(inside)
 
     far_out = (_sides(inside).prod(1) < 0.5 * _sides(boxes).prod(1)) & table.kept
     if far_out.sum() >= max(table.kept.sum() / 2, 5):
@@ -116,10 +119,8 @@ def _part_inside(mask: Mask, width: int, height: int) -> Polygons | PackedBitmap
 def drop_duplicates(table: Table) -> None:
     """Objects on the same pixels: drop repeats of one class, and warn of different classes."""
     rows = np.flatnonzero(table.kept)
-    keys = table.images[rows].astype(np.uint64)
-    corners = table.boxes[rows].round().astype(np.uint64)
-    for corner in corners.T:
-        keys = keys * np.uint64(0x9E3779B97F4A7C15) + corner
+    corners = table.boxes[rows].round()
+    keys = row_hashes(table.images[rows], corners)
     order = np.argsort(keys)
     repeats = keys[order[1:]] == keys[order[:-1]]
     suspects = np.union1d(order[1:][repeats], order[:-1][repeats])

@@ -51,7 +51,7 @@ def write_dataset(dataset: Dataset, to: Target, out: Path) -> Counter[str]:
     for split in dataset.splits:
         writer, image_folder, prefix = _layout(dataset, to, out, split)
         image_folder.mkdir(parents=True, exist_ok=True)
-        members = dataset.in_split(split).nonzero()[0]
+        members = dataset.in_split(split).nonzero()[0].tolist()
         with writer:
             for at in track(members, f"Writing {split}", len(members)):
                 sample = dataset[at]
@@ -91,7 +91,8 @@ def _unique_stems(dataset: Dataset) -> list[str]:
     paths = [name.replace("\\", "/") for name in dataset.names]
     # A name that is not valid Unicode could be written into no annotation file.
     owns = [stem_of(path).encode(errors="replace").decode().replace("?", "_") for path in paths]
-    reserved, taken, stems = set(map(folded, owns)), set(), []
+    reserved, taken = set(map(folded, owns)), set()
+    stems: list[str] = []
 
     def others(own: str, path: str) -> Iterator[str]:
         yield f"{name_of(parent_of(path))}_{own}".lstrip(".")

@@ -204,7 +204,7 @@ def merged(datasets: Sequence[Dataset]) -> Dataset:
     parts = [dataset.with_classes(list(own_ids)) for dataset in datasets]
     first_rows = offsets_of(np.array([len(part._masks) for part in parts]))
     parts = [replace(p, _mask_rows=p._mask_rows + first_rows[at]) for at, p in enumerate(parts)]
-    columns = {
+    columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in (*_IMAGE_COLUMNS, *_OBJECT_COLUMNS)
     }

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import struct
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import nan
 from typing import Any
 
@@ -25,6 +27,14 @@ IGNORE = "__ignore__"
 UNNAMED = "object"
 """The class of a format that names none."""
 NO_BOX = (nan, nan, nan, nan)
+
+# Objects are packed as they come: a million of them as Python values would take gigabytes.
+_pack_row = struct.Struct("4i5f").pack
+
+
+@lru_cache(1024)
+def _packer(coordinates: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{coordinates}f").pack
 
 
 @dataclass(slots=True, eq=False)
@@ -85,9 +95,8 @@ class Draft:
         self.unreadable_objects = 0
         self._id_sources: dict[str, str] = {}
         self._items: list[object] = []
-        self._rows = array("q")
-        self._measures = array("f")
-        self._coordinates = array("f")
+        self._rows = bytearray()
+        self._points = bytearray()
         self._ring_ends = array("q", [0])
         self._rasters: dict[int, StoredMask | None] = {}
         self._rectangles: list[int] = []
@@ -181,27 +190,26 @@ class Draft:
             rings: outlines, each x, y, x, y, ...
             area: as the annotation states it.
         """
-        measures = array("f", (*box, area))
         outlines = []
         for ring in rings:
-            if len(ring) & 1:
+            if (length := len(ring)) & 1:
                 raise ValueError("its outline has an odd count of coordinates")
-            if len(ring) >= 6:
+            if length >= 6:
                 try:
-                    outlines.append(array("f", ring))
-                except TypeError:
-                    outlines.append(array("f", map(number, ring)))
+                    outlines.append(_packer(length)(*ring))
+                except struct.error:
+                    outlines.append(_packer(length)(*map(number, ring)))
+        row = _pack_row(image, label, kind, len(outlines), area, *box)
         if len(outlines) < len(rings):
             if not outlines:
                 raise ValueError("its outline has under three corners")
             self.report_on(image, Problem.SLIVER, item=item)
         for outline in outlines:
-            self._coordinates += outline
-            self._ring_ends.append(len(self._coordinates))
+            self._points += outline
+            self._ring_ends.append(len(self._points))
         if raster is not None:
             self._rasters[len(self._items)] = raster
-        self._measures += measures
-        self._rows.extend((image, label, kind, len(outlines)))
+        self._rows += row
         self._items.append(item)
 
     def add_rectangle(
@@ -213,16 +221,15 @@ class Draft:
 
     def table(self) -> Table:
         """Hand the objects over as columns. Nothing can be added after this."""
-        rows = np.array(self._rows, np.int64).reshape(-1, 4)
-        images, labels, kinds, ring_counts = (column.copy() for column in rows.T)
+        rows = np.frombuffer(self._rows, [("counts", np.int32, 4), ("measures", np.float32, 5)])
+        images, labels, kinds, ring_counts = rows["counts"].T.astype(np.int64, order="C")
+        areas, boxes = rows["measures"][:, 0].copy(), rows["measures"][:, 1:].copy()
         masks = MaskStore(
-            np.frombuffer(self._coordinates, np.float32).reshape(-1, 2),
-            np.array(self._ring_ends, np.int64) // 2,
+            np.frombuffer(self._points, np.float32).reshape(-1, 2),
+            np.array(self._ring_ends, np.int64) // 8,
             offsets_of(ring_counts),
             self._rasters,
         )
-        measures = np.array(self._measures, np.float32).reshape(-1, 5)
-        boxes, areas = measures[:, :4].copy(), measures[:, 4].copy()
         if self._rectangles:
             shaped = masks.present() & (labels != self.classes.get(IGNORE, -1))
             shaped[self._rectangles] = False
@@ -264,6 +271,14 @@ class Table:
     def of_images(self, flags: Sequence[bool]) -> NDArray[np.bool_]:
         """A flag for each image, spread over its rows."""
         return np.array(flags, bool)[self.images]
+
+
+def row_hashes(numbers: NDArray[np.int64], boxes: NDArray[np.float32]) -> NDArray[np.uint64]:
+    """A hash of each number with its box, rounded to pixels."""
+    hashes = np.zeros(len(numbers), np.uint64)
+    for column in np.column_stack([numbers, boxes.round().astype(np.int64)]).astype(np.uint64).T:
+        hashes = (hashes ^ hashes >> np.uint64(29) ^ column) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes
 
 
 def rectangle(box: Sequence[float]) -> list[float]:

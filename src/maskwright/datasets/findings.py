@@ -179,7 +179,7 @@ class Problem(Enum):
     NO_CLASS = (
         _DROPPED,
         "An object has no class, while others do",
-        "It is neither object nor background. Give it a class, or all with --class-map object=NAME.",
+        "It is ignored in training. Give it a class, or name all such by --class-map object=NAME.",
     )
     UNUSED_CLASSES = _NOTE, "Some declared classes are never used", "They are not learnt."
     CLASSES_LEFT_OUT = _NOTE, "A class is left out", ""

@@ -82,12 +82,16 @@ def split_named(text: str) -> str | None:
     return "".join(found[-1]) if found else None
 
 
+def _has_images_folder(place: Path) -> bool:
+    return any((place / name).is_dir() for name in ("images", "Images", "JPEGImages"))
+
+
 class Folder:
     """What lies under the path that the user gave.
 
     Attributes:
         given: that path, a folder or an annotation file.
-        root: where images are looked for: one level further up if `given` holds only labels.
+        root: where images are looked for: further up if `given` holds only labels.
         images: every image under `root`, masks too.
         settings_file: the YOLO file through which the user named this folder.
     """
@@ -100,8 +104,12 @@ class Folder:
         top = (path.parent if self.is_file else path).resolve()
         self.given = (top / path.name if self.is_file else top).as_posix()
         self._list(top)
-        no_subfolders = all(parent_of(image) == self.root for image in self.images)
-        if (holds_labels(top.name) and no_subfolders) or (self.is_file and not self.images):
+        # A folder of labels, or one inside it, has its images further up.
+        is_flat = all(parent_of(image) == self.root for image in self.images)
+        labels = next((place for place in (top.parent, top) if holds_labels(place.name)), None)
+        if labels and is_flat and (labels == top or _has_images_folder(labels.parent)):
+            self._list(labels.parent)
+        elif self.is_file and not self.images:
             self._list(top.parent)
 
     def _list(self, top: Path) -> None:

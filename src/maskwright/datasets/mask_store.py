@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,9 +57,14 @@ class MaskStore:
         if row in self.others:
             mask = self.others[row]
             return mask.bitmap() if isinstance(mask, PackedBitmap) else mask
-        edges = self.ring_offsets[self.row_offsets[row] : self.row_offsets[row + 1] + 1].tolist()
-        rings = tuple(self.points[edges[at] : edges[at + 1]] for at in range(len(edges) - 1))
+        # Rounding restores the file's own decimals, on which COCO's filling rule can turn.
+        rings = tuple(ring.astype(np.float64).round(3) for ring in self.rings(row))
         return Polygons(rings) if rings else None
+
+    def rings(self, row: int) -> list[NDArray[np.float32]]:
+        """Views of a row's outlines."""
+        edges = self.ring_offsets[self.row_offsets[row] : self.row_offsets[row + 1] + 1].tolist()
+        return [self.points[start:end] for start, end in pairwise(edges)]
 
     def present(self) -> NDArray[np.bool_]:
         """Which rows have a mask."""

@@ -183,8 +183,8 @@ def label_files(folder: Folder, format: str, suffix: str) -> list[str]:
 
     def belongs(file: str) -> bool:
         home = parent_of(file)
-        is_near = without_roles(name_of(home)) in homes or split_named(name_of(home))
-        is_near = is_near or holds_labels(home)
+        name = name_of(home)
+        is_near = without_roles(name) in homes or split_named(name) or holds_labels(home)
         return bool(is_near and "ImageSets" not in home and finders.beside(file))
 
     return sorted(sure + [file for file in folder.files_in(None, suffix) if belongs(file)])

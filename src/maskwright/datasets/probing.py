@@ -2,10 +2,10 @@
 
 import hashlib
 import io
+import struct
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from maskwright.core import images
+from maskwright.core.events import track
 from maskwright.datasets.cache import FileCache, in_parallel
 from maskwright.datasets.draft import Entry
 
 _CHUNK_BYTES = 1 << 14
-_CHUNKS = 16
+_CHUNKS = 64
 _THUMBNAIL_SIDE = 8
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_PNG, _JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
 
 
 class Facts(NamedTuple):
@@ -51,46 +54,77 @@ def probe(
 ) -> list[Facts | images.ImageError]:
     """Look at every image, and decode those reached before `deadline` (a monotonic time)."""
 
-    def look(at: int) -> Facts | images.ImageError:
-        entry, decodes = entries[at], time.monotonic() < deadline
-        if (known := results[at]) and not decodes:
-            return known
+    def look(entry: Entry, decodes: bool) -> Facts | images.ImageError:
         try:
             with images.naming(entry.name):
                 if isinstance(entry.pixels, EmbeddedImage):
                     return _of_file(io.BytesIO(entry.pixels.content()), channels, decodes)
                 if entry.pixels is not None:
                     return _of_array(entry.pixels)
-                with Path(entry.name).open("rb") as stream:
+                with open(entry.name, "rb", buffering=_CHUNK_BYTES) as stream:  # noqa: PTH123
                     return _of_file(stream, channels, decodes)
         except images.ImageError as error:
             return error
 
+    def decode_in_time(at: int) -> Facts | images.ImageError | None:
+        return look(entries[at], decodes=True) if time.monotonic() < deadline else None
+
+    def keep(at: int, result: Facts | images.ImageError) -> None:
+        results[at] = result
+        if isinstance(result, Facts):
+            cache.put(entries[at].name, result)
+
     cache = FileCache(root, f"images {channels}")
     stored = (cache.get(entry.name) if root else None for entry in entries)
     results: list[Any] = [facts and Facts(*facts) for facts in stored]
-    decodes_any = time.monotonic() < deadline
-    pending = [at for at, f in enumerate(results) if not f or (decodes_any and not f.thumbnail)]
     try:
-        for at, result in zip(pending, in_parallel(look, pending, "Checking images"), strict=True):
-            results[at] = result
-            if isinstance(result, Facts):
-                cache.put(entries[at].name, result)
+        undecoded = [at for at, facts in enumerate(results) if not (facts and facts.thumbnail)]
+        if time.monotonic() < deadline:
+            decoded = in_parallel(decode_in_time, undecoded, "Decoding images")
+            for at, result in zip(undecoded, decoded, strict=True):
+                if result:
+                    keep(at, result)
+        # Headers are all Python's work, which threads would only slow down.
+        if unseen := [at for at in undecoded if not results[at]]:
+            for at in track(unseen, "Reading image sizes", len(unseen)):
+                keep(at, look(entries[at], decodes=False))
     finally:
         cache.save()
     return results
 
 
 def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -> Facts:
-    header = images.read_header(stream, channels)
+    start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
+    header = (not channels and _plain_header(start)) or images.read_header(stream, channels)
     thumbnail = _thumbnail(images.decode(stream, channels)) if decodes else ""
-    length = stream.seek(0, io.SEEK_END)
-    digest = hashlib.blake2b(str(length).encode(), digest_size=8)
-    # A small file is read whole, a large one at evenly spaced places.
-    for start in range(0, length, max(length // _CHUNKS, _CHUNK_BYTES)):
-        stream.seek(start)
+    # Any change to a compressed picture shows in its length or at its ends. Other files are
+    # read whole or, if they are large, at evenly spaced places.
+    places = range(_CHUNK_BYTES, length, max(length // _CHUNKS, _CHUNK_BYTES))
+    if places and start.startswith((_PNG, _JPEG)):
+        places = range(max(length - _CHUNK_BYTES, _CHUNK_BYTES), length, _CHUNK_BYTES)
+    digest = hashlib.blake2b(b"%d%b" % (length, start), digest_size=8)
+    for place in places:
+        stream.seek(place)
         digest.update(stream.read(_CHUNK_BYTES))
     return Facts(*header, int.from_bytes(digest.digest()), thumbnail)
+
+
+def _plain_header(start: bytes) -> images.Header | None:
+    """The header of an everyday JPEG or PNG with no EXIF, in a twentieth of Pillow's time."""
+    width = height = 0
+    if start.startswith(_PNG) and (end := start.find(b"IDAT")) > 32:
+        width, height, depth, colour = struct.unpack_from(">IIBB", start, 16)
+        is_grey = colour == 0 or (colour == 4 and depth == 8)
+    elif start.startswith(_JPEG) and (end := start.find(b"\xff\xda")) > 0:
+        at = 2
+        while at + 10 < end and start[at] == 0xFF and start[at + 1] not in (0xC0, 0xC2):
+            at += 2 + int.from_bytes(start[at + 2 : at + 4])
+        if at + 10 < end and start[at] == 0xFF:
+            height, width, components = struct.unpack_from(">HHB", start, at + 5)
+            is_grey = components == 1
+    if not 0 < width * height <= images.MAX_PIXELS or b"exif" in start[:end].lower():
+        return None
+    return images.Header(width, height, 1 if is_grey else 3, 1)
 
 
 def _of_array(source: Any) -> Facts:
@@ -106,7 +140,8 @@ def _of_array(source: Any) -> Facts:
 
 def _thumbnail(pixels: NDArray[Any]) -> str:
     step = max(min(pixels.shape[:2]) // 256, 1)
-    grey = Image.fromarray(pixels[::step, ::step, pixels.shape[2] // 2].astype(np.float32))
+    weights = _LUMA if pixels.shape[2] == 3 else np.ones(pixels.shape[2], np.float32)
+    grey = Image.fromarray(np.einsum("yxc,c", pixels[::step, ::step].astype(np.float32), weights))
     small = np.asarray(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
     small = (small - small.min()) / max(float(np.ptp(small)), 1e-12)
     return (small * 255).round().astype(np.uint8).tobytes().hex()

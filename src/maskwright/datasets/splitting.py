@@ -38,8 +38,11 @@ def hold_out(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dat
                 wanted -= 1
 
     # The rarest go first, while there is still a choice of pictures for them.
+    has_rarer = np.zeros(len(copies), bool)
     for stratum in np.argsort(totals, kind="stable"):
         members = order[present[order, stratum]]
+        members = members[np.argsort(has_rarer[members], kind="stable")]
+        has_rarer[members] = True
         take(members, round(fraction * totals[stratum]) - held[members].sum())
     take(order[~present[order, -1]], room)
     return dataset.select(~held[pictures]), dataset.select(held[pictures])

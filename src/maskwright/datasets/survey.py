@@ -71,7 +71,7 @@ def _leaks(dataset: Dataset, thumbnails: Sequence[str]) -> Iterator[Finding]:
         return
     copies = dict(zip(dataset.fingerprints[training].tolist(), training, strict=True))
     likenesses = _likenesses(thumbnails, training.tolist(), held.tolist())
-    for image, fingerprint in zip(held, dataset.fingerprints[held].tolist(), strict=True):
+    for image, fingerprint in zip(held.tolist(), dataset.fingerprints[held].tolist(), strict=True):
         if fingerprint in copies:
             detail = f"it is {dataset.names[copies[fingerprint]]}"
         elif image in likenesses:

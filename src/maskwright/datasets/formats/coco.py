@@ -127,7 +127,7 @@ def _read_annotations(
     notes: list[Any], images: dict[Any, int], labels: dict[Any, int], file: str, draft: Draft
 ) -> set[int]:
     """Returns the images that have any."""
-    annotated = set()
+    annotated, has_categories = set(), None not in labels
     for position, note in enumerate(notes, 1):
         image, item = None, position
         try:
@@ -137,9 +137,10 @@ def _read_annotations(
             if image is None:
                 raise ValueError(f"no image has its image_id, {note['image_id']!r:.40}")
             annotated.add(image)
-            category = note["category_id"] if None not in labels else note.get("category_id")
-            kind = _kind(note)
-            if kind == Kind.DONT_CARE:
+            category = note["category_id"] if has_categories else note.get("category_id")
+            is_plain = not note.get("iscrowd") and _KIND_KEYS.isdisjoint(note)
+            kind = 0 if is_plain else _kind(note)
+            if kind and kind == Kind.DONT_CARE:
                 label = draft.label(IGNORE)
             elif category in labels or (category := _key(category)) in labels:
                 label = labels[category]
@@ -156,8 +157,6 @@ def _read_annotations(
 
 
 def _kind(note: Json) -> int:
-    if not note.get("iscrowd") and _KIND_KEYS.isdisjoint(note):
-        return 0
     if is_set(note.get("dont_care")):
         return Kind.DONT_CARE
     if is_set(note.get("iscrowd")):
@@ -169,7 +168,7 @@ def _kind(note: Json) -> int:
 
 def _add(draft: Draft, image: int, label: int, item: object, note: Json, kind: int) -> None:
     shape, area = note.get("segmentation"), note.get("area")
-    area = area if isinstance(area, float | int) and 0 < area <= MAX_PIXELS else math.nan
+    area = area if isinstance(area, (float, int)) and 0 < area <= MAX_PIXELS else math.nan
     if not shape or shape == [[]]:
         draft.add(image, label, item, _box(note["bbox"]), kind=kind, area=area)
         return
@@ -193,8 +192,11 @@ def _add(draft: Draft, image: int, label: int, item: object, note: Json, kind: i
 def _box(bbox: Any) -> tuple[float, float, float, float]:
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise ValueError(f"its bbox, {bbox!r:.60}, is not [x, y, width, height]")
-    x, y, width, height = map(number, bbox)
-    return x, y, x + width, y + height
+    try:
+        x, y, width, height = bbox
+        return x, y, 0.0 + x + width, 0.0 + y + height
+    except TypeError:
+        return _box([number(value) for value in bbox])
 
 
 def _run_lengths(code: Json) -> RunLengths:

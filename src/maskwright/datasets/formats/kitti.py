@@ -3,10 +3,11 @@
 import re
 
 from maskwright.datasets.draft import IGNORE, Draft
-from maskwright.datasets.folder import Folder, stem_of
+from maskwright.datasets.folder import Folder
+from maskwright.datasets.formats.line_files import read_line_files
 from maskwright.datasets.image_sets import apply_image_sets
-from maskwright.datasets.matching import ImageFinders, label_files
-from maskwright.datasets.parsing import explain, number, read_lines
+from maskwright.datasets.matching import label_files
+from maskwright.datasets.parsing import number
 
 _NUMBERS = (14, 15)
 """After the type. Detections add a score."""
@@ -17,22 +18,11 @@ def find(folder: Folder) -> list[str]:
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
-    draft.noun = "line"
-    finders = ImageFinders(folder)
-    for file in files:
-        match = finders.beside(file)
-        try:
-            lines = read_lines(file)
-        except ValueError as error:
-            draft.add_damaged(file, explain(error), match)
-            continue
-        image = draft.add_match(match, stem_of(file), file, folder.split_of(file))
-        for position, line in lines:
-            try:
-                name, box = _parse(line)
-                draft.add(image, draft.label(IGNORE if name == "DontCare" else name), position, box)
-            except ValueError as error:
-                draft.reject(image, position, error)
+    def add_line(image: int, position: int, line: str) -> None:
+        name, box = _parse(line)
+        draft.add(image, draft.label(IGNORE if name == "DontCare" else name), position, box)
+
+    read_line_files(folder, files, draft, add_line)
     apply_image_sets(folder, draft, ("",))
 
 

@@ -61,7 +61,7 @@ class MaskSet:
 
     @property
     def is_binary(self) -> bool:
-        return 0 < len(self.values.keys() - self.void) and len(self.values.keys() - {0}) <= 1
+        return bool(self.values.keys() - self.void) and len(self.values.keys() - {0}) <= 1
 
     def first_with(self, value: int) -> str:
         return next(file.path for file in self.files if value in file.areas)
@@ -149,9 +149,8 @@ def _is_smoothed(areas: dict[int, int], colours: dict[int, int]) -> bool:
         return False
     greys = [(colours.get(value, value), area) for value, area in areas.items()]
     white = sum(area for grey, area in greys if grey >= 240)
-    fringe = [area for grey, area in greys if 16 <= grey < 240]
-    spread = sum(grey >= 128 for grey, _ in greys) >= 4
-    return spread and white > sum(fringe) / 2 and max(fringe, default=0) < white / 8
+    fringe = sum(area for grey, area in greys if 16 <= grey < 240)
+    return sum(grey >= 240 for grey, _ in greys) >= 3 and white > fringe / 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -119,7 +119,7 @@ def _bitmap(text: str, points: list[tuple[float, float]]) -> Bitmap:
     with images.naming("its mask"):
         pixels = images.decode(io.BytesIO(base64.b64decode(text)))
     x, y = (int(min(values)) for values in zip(*points, strict=True))
-    return Bitmap(pixels.any(2), x, y)
+    return Bitmap(pixels.max(2) > 0, x, y)
 
 
 class LabelMeWriter(Writer):
@@ -145,7 +145,7 @@ class LabelMeWriter(Writer):
                 if instances.scores is not None:
                     shape["score"] = round(float(instances.scores[row]), 5)
                 shapes.append(shape)
-        document = {
+        document: Json = {
             "version": "5.0.0",
             "flags": {},
             "shapes": shapes,

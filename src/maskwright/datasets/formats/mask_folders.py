@@ -40,13 +40,13 @@ def _masks_by_image(folder: Folder) -> dict[str, list[str]]:
                 pictures[home].append(file)
 
     found: dict[str, list[str]] = defaultdict(list)
-    is_paired = True
+    is_paired, has_sample_folders = True, False
     for sample, files in masks.items():
         stems = {folded(stem_of(image)): image for image in pictures[sample]}
-        keys = {without_roles(stem) for stem in stems}
-        namesakes = sum(without_roles(stem_of(file)) in keys for file in files)
+        namesakes = _count_namesakes(files, stems)
+        is_own_folder = list(stems) == [folded(name_of(sample))]
         # In a split's folder, masks that are named after other images have merely lost them.
-        if len(stems) <= 1 and (not namesakes or len(files) == 1):
+        if is_own_folder or (len(stems) <= 1 and (not namesakes or len(files) == 1)):
             found[next(iter(stems.values()), sample)] = files
         elif not namesakes:
             for file in files:
@@ -56,10 +56,18 @@ def _masks_by_image(folder: Folder) -> dict[str, list[str]]:
                 found[stems.get(key, f"{sample}/{key}")].append(file)
         else:
             return {}
-        is_paired &= namesakes == len(files)
+        is_paired &= namesakes == len(files) == 1
+        has_sample_folders |= is_own_folder
     images = set(folder.images)
-    several = any(len(files) > 1 for image, files in found.items() if image in images)
-    return {} if is_paired or not several else dict(found)
+    has_several = any(len(files) > 1 for image, files in found.items() if image in images)
+    return dict(found) if not is_paired and (has_several or has_sample_folders) else {}
+
+
+def _count_namesakes(masks: list[str], stems: dict[str, str]) -> int:
+    """How many masks are named as the one mask of an image would be."""
+    keys = {without_roles(stem) for stem in stems}
+    own = [folded(stem_of(mask)) for mask in masks if holds_labels(parent_of(mask))]
+    return sum(s in stems or (not s.isdecimal() and without_roles(s) in keys) for s in own)
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:

@@ -149,18 +149,18 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
 
 def _one_family(pairs: list[Pair], folder: Folder, draft: Draft) -> tuple[list[Pair], list[Pair]]:
     """The masks to read and, where instance ids have label maps beside them, those too."""
-    by_family, by_image = defaultdict(list), defaultdict(set)
+    by_family = defaultdict(list)
+    by_image: dict[str, dict[str, str]] = defaultdict(dict)
     for pair in pairs:
         by_family[pair.family].append(pair)
-        by_image["".join(pair.match) or pair.mask].add(pair.family)
-    if all(len(families) == 1 for families in by_image.values()):
+        by_image["".join(pair.match) or pair.mask][pair.mask] = pair.family
+    if len(most := max(by_image.values(), key=len, default={})) <= 1:
         return pairs, []
     ids = [family for family in by_family if _INSTANCE_WORD.search(name_of(family))]
     others = [family for family in by_family if family not in ids]
-    if len(ids) != 1 or len(others) != 1:
-        examples = some(members[0].mask for members in by_family.values())
+    if len(ids) != 1 or len(others) != 1 or len(most) > 2:
         raise MaskwrightError(
-            f"{folder.given} has several masks for one image: {examples}. Give the path of the "
+            f"{folder.given} has several masks for one image: {some(most)}. Give the path of the "
             "folder of masks to use, or move the others away."
         )
     if draft.options.masks_as in ("classes", "components") or draft.options.format == "label-maps":

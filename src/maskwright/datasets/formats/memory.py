@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import NO_CLASS, Instances, Kind
@@ -16,6 +17,7 @@ def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft)
     if len({sample.label_map is None for sample in samples}) > 1:
         raise MaskwrightError("Some samples have a label map and some don't. Give all or none one.")
     highest = 0
+    labels: NDArray[np.integer]
     for number, sample in enumerate(samples):
         name = sample.name or f"sample {number}"
         entry = Entry(name, name, pixels=sample.image)

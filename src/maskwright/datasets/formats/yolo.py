@@ -15,10 +15,11 @@ from maskwright.core.instances import Instances, Kind
 from maskwright.datasets.class_lists import class_file_near, read_class_list
 from maskwright.datasets.draft import UNNAMED, Draft, Entry
 from maskwright.datasets.findings import Problem, counted, some
-from maskwright.datasets.folder import SPLITS, Folder, name_of, parent_of, split_named, stem_of
+from maskwright.datasets.folder import SPLITS, Folder, name_of, parent_of, split_named
+from maskwright.datasets.formats.line_files import read_line_files
 from maskwright.datasets.formats.writer import Writer
 from maskwright.datasets.geometry import bridged, outlines
-from maskwright.datasets.matching import ImageFinder, ImageFinders, label_files
+from maskwright.datasets.matching import ImageFinder, label_files
 from maskwright.datasets.parsing import (
     MALFORMED,
     class_name,
@@ -91,25 +92,16 @@ def find(folder: Folder) -> list[str]:
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
-    draft.noun, draft.in_fractions = "line", True
+    draft.in_fractions = True
     settings = _settings(folder)
-    finders = ImageFinders(folder)
-    names: dict[str, _Names] = {}
-    for file in files:
-        match = finders.beside(file)
-        try:
-            lines = read_lines(file)
-        except ValueError as error:
-            draft.add_damaged(file, explain(error), match)
-            continue
-        if (home := parent_of(file)) not in names:
-            names[home] = _Names(folder, file, settings, draft)
-        image = draft.add_match(match, stem_of(file), file, folder.split_of(file))
-        for position, line in lines:
-            try:
-                _add(draft, image, position, line, names[home], "kpt_shape" in settings.values)
-            except MALFORMED as error:
-                draft.reject(image, position, error)
+    homes = {parent_of(file): file for file in files}
+    names = {home: _Names(folder, file, settings, draft) for home, file in homes.items()}
+
+    def add_line(image: int, position: int, line: str) -> None:
+        own_names = names[parent_of(draft.entries[image].source)]
+        _add(draft, image, position, line, own_names, "kpt_shape" in settings.values)
+
+    read_line_files(folder, files, draft, add_line)
     if list(draft.classes) == ["0"] and not any(known.source for known in names.values()):
         draft.classes, draft.ids = {UNNAMED: 0}, {UNNAMED: 0}
     _add_backgrounds(folder, settings, draft)

@@ -1,0 +1,34 @@
+"""What YOLO and KITTI share: a text file an image, and a line an object."""
+
+from collections.abc import Callable
+
+from maskwright.datasets.draft import Draft
+from maskwright.datasets.findings import Problem
+from maskwright.datasets.folder import Folder, stem_of
+from maskwright.datasets.matching import ImageFinders
+from maskwright.datasets.parsing import MALFORMED, explain, read_lines
+
+
+def read_line_files(
+    folder: Folder, files: list[str], draft: Draft, add_line: Callable[[int, int, str], None]
+) -> None:
+    """Call `add_line(image, line number, line)`, which may raise one of `MALFORMED`."""
+    draft.noun = "line"
+    finders = ImageFinders(folder)
+    for file in files:
+        match = finders.beside(file)
+        try:
+            lines = read_lines(file)
+        except ValueError as error:
+            draft.add_damaged(file, explain(error), match)
+            continue
+        image = draft.add_match(match, stem_of(file), file, folder.split_of(file))
+        unreadable_before = draft.unreadable_objects
+        for position, line in lines:
+            try:
+                add_line(image, position, line)
+            except MALFORMED as error:
+                draft.reject(image, position, error)
+        if lines and draft.unreadable_objects - unreadable_before == len(lines):
+            draft.entries[image].lost = True
+            draft.report(Problem.DAMAGED_LABEL_FILE, file, "none of its lines can be read")
