@@ -10,6 +10,7 @@ from maskwright.core.train_options import ModelName
 from maskwright.models.architecture import Architecture
 from maskwright.models.backbone import State
 from maskwright.models.detector import Detector
+from maskwright.models.fusing import fuse
 from maskwright.models.network import Network
 from maskwright.models.semantic_fpn import SemanticFPN
 from maskwright.models.unpooling_networks import deconvnet, segnet, segnet_basic
@@ -39,4 +40,5 @@ def build_network(
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         network = MODELS[architecture.model].build(architecture, classes, pretrained)
+    fuse(network)
     return network.to(memory_format=torch.channels_last)

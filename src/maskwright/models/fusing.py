@@ -1,0 +1,121 @@
+"""Letting each convolution do the frozen batch norm, sum and ReLU that follow it, in one pass.
+
+Modules change only their class, so names, parameters and files stay as they are.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from timm.models._features import FeatureDictNet
+from timm.models.resnet import BasicBlock, Bottleneck
+from torch import Tensor, nn
+from torchvision.ops import FrozenBatchNorm2d
+
+from maskwright.ops.dense import Geometry, fused_conv2d
+
+
+class FusedConv2d(nn.Conv2d):
+    """Convolution, then perhaps a neighbour's frozen norm, a shortcut and ReLU."""
+
+    norm: FrozenBatchNorm2d | None = None
+    relu = False
+
+    def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        gain, bias = None, self.bias
+        if norm := self.norm:
+            gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            mean = norm.running_mean if bias is None else norm.running_mean - bias
+            bias = norm.bias - mean * gain
+        geometry = Geometry(self.stride, self.padding, self.dilation)  # type: ignore[arg-type]
+        return fused_conv2d(
+            features, self.weight, geometry, gain=gain, bias=bias, shortcut=shortcut, relu=self.relu
+        )
+
+
+class AbsorbedNorm(FrozenBatchNorm2d):  # type: ignore[misc]
+    """Keeps the statistics that the convolution before it applies."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features
+
+
+class AbsorbedReLU(nn.ReLU):
+    """Stands where the convolution before it has already applied ReLU."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features
+
+
+class FusedBasicBlock(BasicBlock):
+    def forward(self, x: Tensor) -> Tensor:
+        shortcut = x if self.downsample is None else self.downsample(x)
+        return self.conv2(self.aa(self.act1(self.bn1(self.conv1(x)))), shortcut)
+
+
+class FusedBottleneck(Bottleneck):
+    def forward(self, x: Tensor) -> Tensor:
+        shortcut = x if self.downsample is None else self.downsample(x)
+        x = self.act1(self.bn1(self.conv1(x)))
+        return self.conv3(self.aa(self.act2(self.bn2(self.conv2(x)))), shortcut)
+
+
+_BLOCKS = {BasicBlock: (FusedBasicBlock, 2), Bottleneck: (FusedBottleneck, 3)}
+
+
+def fuse(network: nn.Module) -> None:
+    """Make a finished network quicker, in place. It computes the same, up to rounding."""
+    for module in network.modules():
+        if (
+            type(module) is nn.Conv2d
+            and (module.groups, module.padding_mode) == (1, "zeros")
+            and not isinstance(module.padding, str)
+        ):
+            module.__class__ = FusedConv2d
+    uses = Counter(module for _, module in network.named_modules(remove_duplicate=False))
+    for module in network.modules():
+        # A layer that serves twice, or that timm reads through a hook, must do its own work.
+        if any(uses[c] > 1 or c._forward_hooks or c._forward_pre_hooks for c in module.children()):
+            continue
+        if type(module) is nn.Sequential:
+            _fuse_chain(module, ())
+        elif isinstance(module, FeatureDictNet):
+            _fuse_chain(module, module.return_layers)
+        elif type(module) in _BLOCKS:
+            _fuse_block(module)
+
+
+def _fuse_chain(chain: nn.Module, tapped: Collection[str]) -> None:
+    """Children that run one after another. The outputs of those that are tapped must not change."""
+    run: list[nn.Module] = []
+    for name, layer in reversed(chain._modules.items()):
+        assert layer is not None
+        run = [layer] if name in tapped else [layer, *run]
+        _absorb(run)
+
+
+def _fuse_block(block: nn.Module) -> None:
+    fused, depth = _BLOCKS[type(block)]
+    *inner, last = (
+        [block.get_submodule(f"{part}{n + 1}") for part in ("conv", "bn", "act")]
+        for n in range(depth)
+    )
+    if type(block.drop_block) is not nn.Identity:
+        return
+    for layers in inner:
+        _absorb(layers)
+    is_plain = [*map(type, last)] == [FusedConv2d, FrozenBatchNorm2d, nn.ReLU]
+    if is_plain and block.se is None and block.drop_path is None:
+        _absorb(last)
+        block.__class__ = fused
+
+
+def _absorb(layers: Sequence[nn.Module]) -> None:
+    """If the first is a convolution, hand it the work of as many of the rest as it can do."""
+    convolution, *rest = layers
+    if not isinstance(convolution, FusedConv2d):
+        return
+    if rest and type(rest[0]) is FrozenBatchNorm2d:
+        rest[0].__class__ = AbsorbedNorm
+        vars(convolution)["norm"] = rest.pop(0)  # not as a child, which would give it a second name
+    if rest and type(rest[0]) is nn.ReLU:
+        rest[0].__class__, convolution.relu = AbsorbedReLU, True

@@ -1,0 +1,247 @@
+"""Vector instructions over *panels*: sixteen neighbouring float32 channels, one cache line.
+
+As in `rows`, everything is given by address, steps are in bytes, and nothing is checked.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from maskwright.ops.cpu.compiler import helper
+from maskwright.ops.cpu.rows import intrinsic
+
+FLOAT = 4
+LANES = 16
+PANEL = LANES * FLOAT
+ROWS = 6
+"""Rows of a product whose sums fit in AVX2's registers."""
+
+_F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_CONTRACT = ["contract"]
+
+
+class _Code:
+    """Emits instructions on vectors of `width` floats."""
+
+    def __init__(self, builder: Any, width: int = LANES) -> None:
+        self.builder, self.kind = builder, ir.VectorType(_F32, width)
+
+    def at(self, start: Any, index: Any, step: Any) -> Any:
+        index, step = (_I64(n) if isinstance(n, int) else n for n in (index, step))
+        return self.builder.add(start, self.builder.mul(index, step))
+
+    def load(self, place: Any, kind: Any = None) -> Any:
+        pointer = self.builder.inttoptr(place, (kind or self.kind).as_pointer())
+        return self.builder.load(pointer, align=FLOAT)
+
+    def store(self, value: Any, place: Any) -> None:
+        self.builder.store(value, self.builder.inttoptr(place, value.type.as_pointer()), FLOAT)
+
+    def shuffle(self, a: Any, b: Any, lanes: Sequence[int]) -> Any:
+        return self.builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(list(lanes)))
+
+    def repeated(self, value: Any) -> Any:
+        single = self.builder.insert_element(self.kind(ir.Undefined), value, _I32(0))
+        return self.shuffle(single, single, [0] * self.kind.count)
+
+    def multiply_add(self, a: Any, b: Any, total: Any) -> Any:
+        return self.builder.fadd(self.builder.fmul(a, b, flags=_CONTRACT), total, flags=_CONTRACT)
+
+    def combination(self, factors: Sequence[float], vectors: Sequence[Any]) -> Any:
+        terms = [(f, vector) for f, vector in zip(factors, vectors, strict=True) if f]
+        (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+        total = self.builder.fmul(total, self.repeated(_F32(factor)))
+        for factor, vector in rest:
+            total = self.multiply_add(vector, self.repeated(_F32(factor)), total)
+        return total
+
+    def unless_null(self, value: Any) -> Any:
+        return self.builder.if_then(self.builder.icmp_signed("!=", value, _I64(0)))
+
+
+def _instruction(result: Any = types.void, **kinds: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of `emit(code, ...)`, whose arguments are int64 unless `kinds` says."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        declared = inspect.signature(emit)
+        signature = result(*(kinds.get(name, types.int64) for name in [*declared.parameters][1:]))
+
+        def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return emit(_Code(builder), *values)
+
+        def typer(*_: Any, **__: Any) -> Any:
+            return signature, lower
+
+        typer.__signature__, typer.__name__ = declared, emit.__name__  # type: ignore[attr-defined]
+        return intrinsic(typer)
+
+    return define
+
+
+@_instruction(types.float32)
+def read(code: _Code, place: Any) -> Any:
+    return code.load(place, _F32)
+
+
+@_instruction(value=types.float32)
+def write(code: _Code, place: Any, value: Any) -> None:
+    code.store(value, place)
+
+
+@_instruction(types.boolean)
+def is_zero(code: _Code, panel: Any) -> Any:
+    zeros = code.builder.fcmp_ordered("==", code.load(panel), code.kind(None))
+    bits = ir.IntType(LANES)
+    return code.builder.icmp_signed("==", code.builder.bitcast(zeros, bits), bits(-1))
+
+
+@_instruction()
+def copy(code: _Code, out: Any, source: Any, size: Any) -> None:
+    pointers = (code.builder.inttoptr(place, cgutils.voidptr_t) for place in (out, source))
+    cgutils.raw_memcpy(code.builder, *pointers, size, 1)
+
+
+@_instruction(factor=types.float32)
+def scale(code: _Code, out: Any, panel: Any, factor: Any, add: Any) -> None:
+    """out = factor * panel; or with `add`, out += that."""
+    product = code.builder.fmul(code.load(panel), code.repeated(factor))
+    total = cgutils.alloca_once_value(code.builder, product)
+    with code.unless_null(add):
+        code.builder.store(code.builder.fadd(product, code.load(out)), total)
+    code.store(code.builder.load(total), out)
+
+
+@_instruction()
+def transpose(code: _Code, out: Any, source: Any, source_step: Any) -> None:
+    """Eight floats from each of eight rows become the first halves of eight panels."""
+    code = _Code(code.builder, 8)
+    rows = [code.load(code.at(source, row, source_step)) for row in range(8)]
+    for distance, lower, shift in (
+        (1, (0, 8, 1, 9, 4, 12, 5, 13), 2),
+        (2, (0, 1, 8, 9, 4, 5, 12, 13), 2),
+        (4, (0, 1, 2, 3, 8, 9, 10, 11), 4),
+    ):
+        for row in (row for row in range(8) if not row & distance):
+            pair = rows[row], rows[row + distance]
+            rows[row] = code.shuffle(*pair, lower)
+            rows[row + distance] = code.shuffle(*pair, [lane + shift for lane in lower])
+    for column, vector in zip((0, 2, 1, 3, 4, 6, 5, 7), rows, strict=True):
+        code.store(vector, code.at(out, column, PANEL))
+
+
+@_instruction(floor=types.float32)
+def finish(
+    code: _Code, out: Any, sums: Any, gain: Any, bias: Any, shortcut: Any, floor: Any, count: Any
+) -> None:
+    """out = max(sums * gain + bias + shortcut, floor) over `count` floats. NaN stays NaN.
+
+    A gain, bias or shortcut at address zero is left out.
+    """
+    builder, done = code.builder, _I64(0)
+    for width in (LANES, 1):
+        code, end = _Code(builder, width), builder.and_(count, _I64(-width))
+        with cgutils.for_range_slice(builder, done, end, _I64(width)) as (first, _):
+            total = cgutils.alloca_once_value(builder, code.load(code.at(sums, first, FLOAT)))
+            for row, apply in ((gain, "fmul"), (bias, "fadd"), (shortcut, "fadd")):
+                with code.unless_null(row):
+                    terms = builder.load(total), code.load(code.at(row, first, FLOAT))
+                    builder.store(getattr(builder, apply)(*terms), total)
+            value, least = builder.load(total), code.repeated(floor)
+            value = builder.select(builder.fcmp_ordered("<", value, least), least, value)
+            code.store(value, code.at(out, first, FLOAT))
+        done = end
+
+
+def _product(rows: int) -> Any:
+    @_instruction()
+    def product(
+        code: _Code,
+        out: Any,
+        out_step: Any,
+        left: Any,
+        row_step: Any,
+        depth_step: Any,
+        right: Any,
+        depth: Any,
+        add: Any,
+    ) -> None:
+        builder = code.builder
+        totals = [cgutils.alloca_once_value(builder, code.kind(None)) for _ in range(rows)]
+        with cgutils.for_range(builder, depth) as loop:
+            panel = code.load(code.at(right, loop.index, PANEL))
+            column = code.at(left, loop.index, depth_step)
+            for row, total in enumerate(totals):
+                factor = code.repeated(code.load(code.at(column, row, row_step), _F32))
+                builder.store(code.multiply_add(factor, panel, builder.load(total)), total)
+        with code.unless_null(add):
+            for row, total in enumerate(totals):
+                before = code.load(code.at(out, row, out_step))
+                builder.store(builder.fadd(builder.load(total), before), total)
+        for row, total in enumerate(totals):
+            code.store(builder.load(total), code.at(out, row, out_step))
+
+    return product
+
+
+_six_rows, _four_rows = _product(ROWS), _product(4)
+
+
+@helper
+def multiply(
+    out: int,
+    out_step: int,
+    left: int,
+    row_step: int,
+    depth_step: int,
+    right: int,
+    rows: int,
+    depth: int,
+    add: int,
+) -> None:
+    """A (rows, depth) matrix times `depth` consecutive panels; with `add`, added to `out`.
+
+    Rows are rounded up to an even number of at least four, and must have room for that.
+    """
+    while rows > 8 or 4 < rows <= ROWS:
+        _six_rows(out, out_step, left, row_step, depth_step, right, depth, add)
+        out, left, rows = out + ROWS * out_step, left + ROWS * row_step, rows - ROWS
+    while rows > 0:
+        _four_rows(out, out_step, left, row_step, depth_step, right, depth, add)
+        out, left, rows = out + 4 * out_step, left + 4 * row_step, rows - 4
+
+
+def sandwich(matrix: Sequence[Sequence[float]], *, listed: bool = False) -> Any:
+    """An instruction for matrix @ square @ matrix.T, where each element of a square is a panel.
+
+    Its arguments are (out, out_step, source, source_step), with elements in reading order. With
+    `listed`, `source` instead holds each element's address, and `source_step` is added to those.
+    """
+    outputs, inputs = len(matrix), len(matrix[0])
+
+    @_instruction()
+    def transform(code: _Code, out: Any, out_step: Any, source: Any, source_step: Any) -> None:
+        builder = code.builder
+        between = builder.ptrtoint(cgutils.alloca_once(builder, code.kind, outputs * inputs), _I64)
+
+        def element(index: Any) -> Any:
+            if listed:
+                return builder.add(code.load(code.at(source, index, 8), _I64), source_step)
+            return code.at(source, index, source_step)
+
+        with cgutils.for_range(builder, _I64(inputs)) as loop:
+            column = [code.load(element(code.at(loop.index, n, inputs))) for n in range(inputs)]
+            for n, factors in enumerate(matrix):
+                place = code.at(between, code.at(loop.index, n, inputs), PANEL)
+                code.store(code.combination(factors, column), place)
+        with cgutils.for_range(builder, _I64(outputs)) as loop:
+            start = code.at(between, loop.index, inputs * PANEL)
+            row = [code.load(code.at(start, n, PANEL)) for n in range(inputs)]
+            for n, factors in enumerate(matrix):
+                place = code.at(out, code.at(_I64(n), loop.index, outputs), out_step)
+                code.store(code.combination(factors, row), place)
+
+    return transform

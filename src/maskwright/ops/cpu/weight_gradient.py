@@ -1,0 +1,132 @@
+"""The gradient of a convolution's weights, directly or by Winograd's transforms.
+
+For a chunk of places at a time, the threads first share out the places, to gather the source's
+windows and the incoming gradient into panels; and then the weights, to sum over the places.
+"""
+
+import numpy as np
+
+from maskwright.ops.cpu import grids, panels, winograd
+from maskwright.ops.cpu.compiler import Array, kernel
+from maskwright.ops.cpu.grids import Grid, Window
+from maskwright.ops.cpu.panels import FLOAT, LANES, PANEL
+from maskwright.ops.cpu.rows import address, clear
+from maskwright.ops.cpu.winograd import TILE, VALUES, from_tile, from_window, to_weights
+
+_GATHERED_BYTES = 4_000_000
+_FEWEST_PLACES = 96
+_DEPTH = 192
+"""Places whose two panels stay in the first-level cache."""
+
+
+def correlate(source: Grid, gradient: Grid, gain: int, out: Grid, window: Window) -> bool:
+    """Fill `out`, unless the gradient is all zeros. Both maps have whole panels.
+
+    `gain` is zero, or the address of a factor for each output.
+    """
+    tiled = window is winograd.WINDOW
+    side = TILE if tiled else 1
+    own = Window(side, side, side, 1, 0, 0)
+    places = grids.live_places(
+        gradient, own, -(-gradient.height // side), -(-gradient.width // side)
+    )
+    if not len(places):
+        return False
+    values = window.height * window.width
+    lefts = gradient.channels // LANES * (VALUES if tiled else 1)
+    rights = source.channels // LANES * values
+    most = max(_GATHERED_BYTES // ((lefts + rights) * PANEL), _FEWEST_PLACES)
+    chunk = grids.even_share(len(places), most, 2)
+    step, blocks = (chunk + 1) * PANEL, gradient.channels * source.channels // LANES**2
+    with grids.scratch((lefts + rights) * step) as left:
+        right = left + lefts * step
+        for start in range(0, len(places), chunk):
+            some = places[start : start + chunk]
+            grids.run_with_scratch(
+                _gather,
+                len(some) * (lefts + rights) * 8 * LANES,
+                len(some),
+                max(source.channels, gradient.channels) * FLOAT,
+                *(left, right, step, source, window, gradient, own, some),
+            )
+            grids.run_with_scratch(
+                _sum,
+                len(some) * rights * LANES * gradient.channels,
+                blocks,
+                (values + 1) * (LANES + 1) * PANEL,
+                *(left, right, step, len(some), values, int(tiled), gain, out, start),
+            )
+    return True
+
+
+@kernel
+def _gather(
+    first: int,
+    last: int,
+    zeros: int,
+    left: int,
+    right: int,
+    step: int,
+    source: Grid,
+    window: Window,
+    gradient: Grid,
+    own: Window,
+    places: Array,
+) -> None:
+    """Each side becomes (panels, values, places) panels."""
+    clear(zeros, max(source.channels, gradient.channels) * FLOAT)
+    taps, tiled = np.empty(window.height * window.width, np.int64), own.stride == TILE
+    for side in range(2):
+        grid, cells, start = (source, window, right) if side else (gradient, own, left)
+        values = VALUES if tiled else cells.height * cells.width
+        for place in range(first, last):
+            grids.list_taps(taps, grid, cells, places, place, zeros)
+            out = start + place * PANEL
+            for offset in range(0, grid.channels * FLOAT, PANEL):
+                if not tiled:
+                    for value in range(values):
+                        panels.copy(out + value * step, taps[value] + offset, PANEL)
+                elif side:
+                    from_window(out, step, address(taps), offset)
+                else:
+                    from_tile(out, step, address(taps), offset)
+                out += values * step
+
+
+@kernel
+def _sum(
+    first: int,
+    last: int,
+    sums: int,
+    left: int,
+    right: int,
+    step: int,
+    places: int,
+    values: int,
+    tiled: int,
+    gain: int,
+    out: Grid,
+    add: int,
+) -> None:
+    """Each block is sixteen outputs by sixteen inputs."""
+    sums_step = (LANES + 1) * PANEL
+    staged = sums + values * sums_step
+    for block in range(first, last):
+        outputs, inputs = block // (out.channels // LANES), block % (out.channels // LANES)
+        for value in range(values):
+            a = left + (outputs * values + value if tiled else outputs) * step
+            b, total = right + (inputs * values + value) * step, sums + value * sums_step
+            for done in range(0, places, _DEPTH):
+                skip, some = done * PANEL, min(_DEPTH, places - done)
+                panels.multiply(total, PANEL, a + skip, FLOAT, PANEL, b + skip, LANES, some, done)
+        for lane in range(LANES):
+            output, found, found_step = outputs * LANES + lane, sums + lane * PANEL, sums_step
+            if tiled:
+                to_weights(staged, PANEL, found, sums_step)
+                found, found_step = staged, PANEL
+            factor = panels.read(gain + output * FLOAT) if gain else np.float32(1)
+            weights = out.start + output * out.step + inputs * PANEL
+            for tap in range(out.height * out.width):
+                panels.scale(
+                    weights + tap * out.channels * FLOAT, found + tap * found_step, factor, add
+                )

@@ -1,0 +1,172 @@
+"""A fused network is the same network."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+import timm
+import tiny
+import torch
+from timm.layers import freeze_batch_norm_2d
+from torch import nn
+from torchvision.ops import FrozenBatchNorm2d
+
+from maskwright import ops
+from maskwright.models import catalogue
+from maskwright.models.fusing import fuse
+from maskwright.ops import dense
+from maskwright.ops.dense import routines
+from maskwright.training.learner import Learner
+
+
+@pytest.fixture(autouse=True)
+def used(monkeypatch):
+    """Our routines take every layer that they can, however small, and are listed here."""
+    chosen = []
+
+    def choose(features, weight, geometry):
+        chosen.append(routines.own_routine(weight, geometry))
+        return chosen[-1]
+
+    torch.manual_seed(0)
+    monkeypatch.setattr(dense, "choose", choose)
+    return chosen
+
+
+def with_fused_copy(plain):
+    for norm in plain.modules():
+        if isinstance(norm, FrozenBatchNorm2d | nn.BatchNorm2d):
+            norm.weight.data.uniform_(0.3, 0.9)
+            norm.running_var.uniform_(0.7, 1.5)
+            norm.bias.data.normal_(0, 0.1)
+            norm.running_mean.normal_(0, 0.1)
+    fused = copy.deepcopy(plain)
+    fuse(fused)
+    return plain, fused
+
+
+def backbone(name="test_resnet", **options):
+    body = timm.create_model(name, features_only=True, **options)
+    return freeze_batch_norm_2d(body).eval()
+
+
+def assert_near(ours, theirs):
+    assert (ours - theirs).norm() <= 1e-3 * theirs.norm()
+
+
+@pytest.mark.parametrize(
+    "options, frozen_norm, recompute",
+    [
+        ({"backbone": "resnet18"}, True, False),
+        ({"backbone": "resnet26", "preset": "paper"}, True, True),
+        ({"backbone": "test_resnet", "deformable": "v2"}, True, False),
+        ({"backbone": "test_resnet", "model": "rfcn"}, False, False),
+    ],
+)
+def test_losses_and_gradients(options, frozen_norm, recompute, monkeypatch, used):
+    data = tiny.dataset()
+    plan = tiny.plan_for(data, backbone_weights="none", scale=1.0, batch_size=2, **options)
+    shape = plan.card.architecture
+    shape = replace(
+        shape,
+        backbone=replace(shape.backbone, frozen_norm=frozen_norm),
+        box_head=replace(shape.box_head, regions_sampled=16, width=32),
+    )
+    monkeypatch.setattr(catalogue, "fuse", lambda network: None)
+    share = tiny.share_for(data, plan)
+    proposals = [torch.tensor([[2.0, 3, 30, 28], [25, 30, 60, 55], [30, 2, 50, 26]])] * 2
+
+    def worst_gradient():
+        networks, losses = with_fused_copy(catalogue.build_network(shape, 2)), []
+        for network in networks:
+            network.proposer.propose = lambda *_: proposals
+            learner = Learner(network, replace(plan.recipe, freeze="none"), tiny.CPU)
+            learner.recompute(recompute)
+            losses.append(learner.gradients(share, 2))
+        assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+        pairs = zip(*(network.parameters() for network in networks), strict=True)
+        return torch.stack([(a.grad - b.grad).norm() / a.grad.norm() for a, b in pairs]).max()
+
+    # On maps this small, one sum that rounds to the other side of ReLU's corner moves a gradient
+    # by more than the bound. That happens in some draws of the norms, and a fault in all of them.
+    assert any(worst_gradient() < 1e-3 for _ in range(3))
+    assert {"winograd", "direct"} <= set(used)
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        ("resnet10t", {"output_stride": 8}),
+        ("resnetblur18", {}),
+        ("seresnet18", {}),
+        ("resnext26ts", {}),
+        ("vgg11_bn", {}),
+        ("test_efficientnet", {}),
+        ("test_convnext", {}),
+        ("test_resnet", {"feature_cls": "hook"}),
+    ],
+)
+def test_other_backbones_give_the_same_maps(name, options):
+    plain, fused = with_fused_copy(backbone(name, **options))
+    images = torch.randn(1, 3, 64, 64)
+    with torch.no_grad():
+        for ours, theirs in zip(fused(images), plain(images), strict=True):
+            assert_near(ours, theirs)
+
+
+def test_names_and_stored_values_stay():
+    plain, fused = with_fused_copy(backbone())
+    assert [*dict(fused.named_modules())] == [*dict(plain.named_modules())]
+    assert [*fused.state_dict()] == [*plain.state_dict()]
+    torch.testing.assert_close(fused.state_dict(), plain.state_dict(), rtol=0, atol=0)
+
+
+def test_a_copy_follows_its_own_weights():
+    _, fused = with_fused_copy(backbone())
+    other, _ = with_fused_copy(backbone())
+    images, copied = torch.randn(1, 3, 32, 32), copy.deepcopy(fused)
+    before = fused(images)[-1]
+    copied.load_state_dict(other.state_dict())
+    assert_near(copied(images)[-1], other(images)[-1])
+    assert torch.equal(fused(images)[-1], before)
+
+
+def test_a_layer_that_serves_twice_keeps_its_work():
+    relu = nn.ReLU()
+    plain, fused = with_fused_copy(nn.Sequential(nn.Conv2d(3, 4, 1), relu, nn.Linear(5, 5), relu))
+    images = torch.randn(1, 3, 5, 5)
+    assert_near(fused(images), plain(images))
+
+
+def test_hooks_see_the_largest_map():
+    largest = []
+    for network in with_fused_copy(backbone()):
+        sizes = []
+        with nn.modules.module.register_module_forward_hook(
+            lambda module, inputs, out, sizes=sizes: sizes.append(getattr(out, "nbytes", 0))
+        ):
+            network(torch.randn(1, 3, 32, 32))
+        largest.append(max(sizes))
+    assert largest[0] == largest[1]
+
+
+@pytest.mark.parametrize(
+    "context, dtype",
+    [
+        (ops.reference_only, torch.float32),
+        (lambda: torch.autocast("cpu"), torch.float32),
+        (torch.no_grad, torch.float64),
+    ],
+)
+def test_plain_pytorch_takes_over(context, dtype, used):
+    plain, fused = (network.to(dtype) for network in with_fused_copy(backbone()))
+    images = torch.randn(1, 3, 32, 32, dtype=dtype)
+    with context():
+        torch.testing.assert_close(fused(images), plain(images))
+    assert not used
+
+
+def test_another_device(used):
+    fused = with_fused_copy(backbone())[1].to("meta")
+    assert fused(torch.empty(1, 3, 32, 32, device="meta"))[-1].is_meta
+    assert not used
