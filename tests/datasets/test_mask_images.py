@@ -148,6 +148,34 @@ def test_several_masks_for_an_image_need_a_choice(tmp_path):
     assert np.array_equal(chosen[0].read_label_map(), class_map(SCENES[0]))
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "class_dict.csv",
+            'Colours\n"B";"G";"R";Name;note\n0;0;0;a;\n\n200;90;0.0;c;\n0;0;200;b;x',
+        ),
+        ("classes.csv", "a,0,0,0\nb,200,0,0\nc,0,90,200"),
+        ("label_colors.txt", "0 0 0\ta\n200 0 0\tb\n0 90 200\tc"),
+        ("_classes.csv", "Pixel Value, Class\n0, a\n2, c\n1, b"),
+        ("labels.txt", "__ignore__\na\nb\nc"),
+        ("classes.txt", "2: c\n1: b\n0: a"),
+    ],
+)
+def test_files_of_class_names(name, text, tmp_path):
+    write(tmp_path, lambda scene: paletted(class_map(scene)))
+    s.write_text(tmp_path / name, text)
+    dataset = read_dataset(tmp_path)
+    named = np.array(dataset.classes)[dataset[0].read_label_map()]
+    assert np.array_equal(named, np.array(["a", "b", "c"])[class_map(SCENES[0])])
+
+
+def test_a_faulty_table_of_classes_is_refused(tmp_path):
+    write(tmp_path, class_map)
+    s.write_text(tmp_path / "class_dict.csv", "name,r,g,b\na,n/a,0,0\nb,1,1,1\nc,2,2,2")
+    assert "class_dict.csv: line 2 has 'n/a' for r" in refusal(tmp_path)
+
+
 def test_segnet_lists(tmp_path):
     write(tmp_path / "Cam Vid", class_map, "b/{}.png", images="a")
     lines = [f"/SegNet/Cam Vid/a/{x.name} /SegNet/Cam Vid/b/{x.name}\n" for x in SCENES]

@@ -135,6 +135,14 @@ def test_voc_segmentation(tmp_path):
     assert (dataset[0].read_label_map()[0] == NO_CLASS).all()
 
 
+@pytest.mark.parametrize("encoding", ["GBK", "utf8", "Shift_JIS"])
+def test_voc_in_the_encoding_that_it_declares(encoding, tmp_path):
+    scenes = save("voc", tmp_path, [s.Scene("a.png", [s.Thing("人", (3, 4, 27, 30))])])
+    text = (file := tmp_path / "Annotations/a.xml").read_text("utf-8")
+    s.write_text(file, f'<?xml version="1.0" encoding="{encoding}"?>\n{text}', encoding)
+    assert_holds(read_dataset(tmp_path), scenes)
+
+
 def test_voc_beside_images_that_were_renamed(tmp_path):
     s.write_images(tmp_path, SCENES)
     for scene in SCENES:

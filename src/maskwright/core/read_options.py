@@ -25,7 +25,7 @@ class ReadOptions:
     """Class names, as a,b,c or a file of them: names for numbered classes, or the ones to keep."""
 
     class_map: Sequence[str] | None = None
-    """Rename or merge classes with old=new, drop one with old=, ignore one with old=__ignore__."""
+    """Rename or merge classes with old=new, drop with old=, ignore with `old=__ignore__`."""
 
     class_attribute: str | None = None
     """The VIA region attribute that holds the class."""

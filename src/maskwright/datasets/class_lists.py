@@ -11,7 +11,7 @@ from maskwright.datasets.folder import (
     split_named,
     suffix_of,
 )
-from maskwright.datasets.parsing import class_name, read_lines
+from maskwright.datasets.parsing import class_name, number, read_lines, read_table
 
 _NAME_FILES = (
     "classes.txt",
@@ -25,6 +25,13 @@ _NAME_FILES = (
     "_classes.csv",
     "classes.csv",
 )
+_COLUMNS = {
+    "name": ("name", "class_name", "class_names", "class", "label", "category"),
+    "id": ("id", "class_id", "pixel_value", "value", "index"),
+    "r": ("r", "red"),
+    "g": ("g", "green"),
+    "b": ("b", "blue"),
+}
 
 
 @dataclass(frozen=True)
@@ -64,20 +71,20 @@ def class_file_near(folder: Folder, file: str) -> str | None:
 def read_class_list(file: str) -> ClassList:
     """A name a line, bare or with its id, its colour or both, in the layouts that tools write."""
     try:
+        if suffix_of(file) == ".csv" and (table := read_table(file, _COLUMNS["name"])):
+            return _from_table(file, table)
         lines = [line for _, line in read_lines(file)]
     except ValueError as error:
-        raise MaskwrightError(f"{file}: {error}.") from None
-    if suffix_of(file) == ".csv" and lines and not re.search(r"\d", lines[0]):
-        lines = lines[1:] if re.search("[,;\t]", lines[0]) else lines
+        raise MaskwrightError(f"{file}: {error}. Correct it.") from None
     if not lines:
         raise MaskwrightError(f"{file} names no classes. Write one name a line, or delete it.")
-    colour = r"(?P<r>\d+)[\s,;]+(?P<g>\d+)[\s,;]+(?P<b>\d+)"
+    colour = r"(?P<r>\d{1,9})[\s,;]+(?P<g>\d{1,9})[\s,;]+(?P<b>\d{1,9})"
     layouts = (
-        rf"(?P<id>\d+)[\s,;:]+(?P<name>\D.*?)[\s,;:]+{colour}",
+        rf"(?P<id>\d{1, 9})[\s,;:]+(?P<name>\D.*?)[\s,;:]+{colour}",
         rf"(?P<name>.+?)[\s,;:]+{colour}(?::.*)?",
         rf"{colour}[\s,;:]+(?P<name>.+)",
-        r"(?P<id>\d+)[\s,;:]+(?P<name>.+)",
-        r"(?P<name>.+?)\s*[,;:\t]\s*(?P<id>\d+)",
+        r"(?P<id>\d{1,9})[\s,;:]+(?P<name>.+)",
+        r"(?P<name>.+?)\s*[,;:\t]\s*(?P<id>\d{1,9})",
     )
     for layout in layouts:
         rows = [found.groupdict() for line in lines if (found := re.fullmatch(layout, line[:500]))]
@@ -85,9 +92,35 @@ def read_class_list(file: str) -> ClassList:
             continue
         numbers = [int(row["id"]) for row in rows if "id" in row]
         # "10 cents" and "50 cents" are names; real ids start low and don't repeat.
-        if numbers and (min(numbers) > 1 or len(set(numbers)) < len(numbers)):
-            continue
-        colours = [int(c["r"]) << 16 | int(c["g"]) << 8 | int(c["b"]) for c in rows if "r" in c]
-        names = [class_name(row["name"].strip('"')) for row in rows]
-        return ClassList(file, names, numbers or None, colours or None)
+        if not numbers or (min(numbers) <= 1 and len(set(numbers)) == len(numbers)):
+            return _from_rows(file, rows)
+    if suffix_of(file) == ".csv" and any(re.search("[,;\t]", line) for line in lines):
+        raise MaskwrightError(
+            f"{file} needs a first line that names its columns: name,r,g,b or id,name."
+        )
     return ClassList(file, [class_name(line) for line in lines])
+
+
+def _from_table(file: str, table: list[tuple[int, dict[str, str]]]) -> ClassList:
+    headers = {
+        field: header
+        for field, spellings in _COLUMNS.items()
+        for header in spellings[::-1]
+        if header in table[0][1]
+    }
+    rows = []
+    for line, cells in table:
+        rows.append({field: cells.get(header, "") for field, header in headers.items()})
+        for field, text in rows[-1].items():
+            if not re.fullmatch(".+" if field == "name" else r"\d{1,9}([.,]0*)?", text, re.DOTALL):
+                raise ValueError(f"line {line} has {text!r:.40} for {headers[field]}")
+    return _from_rows(file, rows)
+
+
+def _from_rows(file: str, rows: list[dict[str, str]]) -> ClassList:
+    def column(field: str) -> list[int]:
+        return [int(number(row[field])) for row in rows if field in row]
+
+    colours = [r << 16 | g << 8 | b for r, g, b in zip(*map(column, "rgb"), strict=False)]
+    names = [class_name(row["name"].strip('"')) for row in rows]
+    return ClassList(file, names, column("id") or None, colours or None)

@@ -52,6 +52,10 @@ def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
     format, files = _recognise(folder, draft)
     reader = (_TEXT_READERS | _MASK_READERS)[format]
     format = reader.read(folder, files, draft) or format
+    if draft.options.masks_as == "classes" and format != "label-maps":
+        raise MaskwrightError(
+            f"{folder.given} holds objects ({format}) and no label maps. Leave out --masks-as."
+        )
     _settle_unlabelled(folder, draft)
     return format, folder.given
 

@@ -65,7 +65,8 @@ def mask_words(text: str) -> list[str]:
 @lru_cache(4096)
 def without_roles(text: str) -> str:
     """What `images/train` and `labels/train`, or `img_7` and `mask_7`, have in common."""
-    return "/".join(filter(None, (_ROLE_WORD.sub("", part) for part in folded(text).split("/"))))
+    parts = re.sub(r"(?<=\d)[-_. ]+(?=\d)", "x", folded(text)).split("/")  # 1_11 is not 11_1.
+    return "/".join(filter(None, (_ROLE_WORD.sub("", part) for part in parts)))
 
 
 def holds_labels(directory: str) -> bool:

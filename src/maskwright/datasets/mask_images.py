@@ -152,6 +152,8 @@ def _whole(values: NDArray[Any]) -> Bitmap:
     if (top := values.max()) >= COLOURED:
         values = np.maximum.reduce([values >> shift & 255 for shift in (0, 8, 16)])
         top = values.max()
+    if top < 64 and len(_areas(values)[0]) > 2:
+        raise ValueError("it holds several ids or classes, and not one object")
     pixels = values > (int(top) + int(values.min())) // 2 if values.min() < top else values > 0
     # Black on white: no single object covers the whole rim of its picture and has a hole.
     if pixels[[0, -1]].all() and pixels[:, [0, -1]].all() and not pixels.all():

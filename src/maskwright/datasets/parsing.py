@@ -1,8 +1,12 @@
 """Annotation files as Python values, within stated limits."""
 
+import csv
+import io
 import json
 import re
 import unicodedata
+from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
@@ -44,11 +48,37 @@ def read_bytes(path: str, limit: int) -> bytes:
 
 
 def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str:
-    data = read_bytes(path, limit)
+    return _text(read_bytes(path, limit))
+
+
+def _text(data: bytes, encoding: str = "") -> str:
     try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeError as error:
-        raise ValueError(f"it is not UTF-8 text, and must be saved as that ({error})") from None
+        return data.decode(encoding or json.detect_encoding(data))
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(f"it must be saved as UTF-8 text ({error})") from None
+
+
+def read_table(path: str, columns: Collection[str]) -> list[tuple[int, dict[str, str]]]:
+    """A CSV file's numbered rows, under the first line that names one of `columns`.
+
+    Headers are in lower case, with _ for a space.
+    """
+    text = read_text(path)
+    for separator in ",;\t|":
+        lines = csv.reader(
+            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
+        )
+        try:
+            for cells in islice(lines, 10):
+                header = ["_".join(cell.lower().lstrip("#").split()) for cell in cells]
+                if len(header) > 1 and not {*header}.isdisjoint(columns):
+                    rows = ((lines.line_num, [cell.strip() for cell in row]) for row in lines)
+                    return [
+                        (at, dict(zip(header, row, strict=False))) for at, row in rows if any(row)
+                    ]
+        except csv.Error as error:
+            raise ValueError(f"line {lines.line_num} is not valid CSV ({error})") from None
+    return []
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:
@@ -69,8 +99,12 @@ def read_json(path: str) -> Any:
 
 
 def read_xml(path: str) -> Element:
+    data = read_bytes(path, MAX_TEXT_BYTES)
+    # The parser itself can't follow a declaration of GBK or Shift JIS.
+    declared = re.match(rb"""<\?xml[^>]{,60}encoding=["'](?!(?i:utf))([\w.-]+)""", data)
     try:
-        root: Element = ElementTree.fromstring(read_text(path).lstrip())
+        text = _text(data, declared[1].decode() if declared else "")
+        root: Element = ElementTree.fromstring(text.lstrip())
     except DefusedXmlException:
         raise ValueError("it declares XML entities, which are never expanded") from None
     except ParseError as error:
@@ -118,4 +152,5 @@ def is_set(flag: Any) -> bool:
 def class_name(value: Any) -> str:
     if not isinstance(value, str | int | float):
         raise ValueError("its class is not a name")
-    return unicodedata.normalize("NFC", str(value)).strip()
+    # Control characters would garble a terminal, and XML can't hold them.
+    return unicodedata.normalize("NFC", re.sub("[\0-\x1f\x7f-\x9f]+", " ", str(value))).strip()

@@ -36,7 +36,7 @@ def sniff(path: str) -> str | None:
             return _json_format(text)
         case ".xml":
             return "voc" if re.search(r"<annotation[\s>]", text) else None
-        case ".csv" if "region_shape_attributes" in text[:200]:
+        case ".csv" if re.search("(?i)region.shape.attributes", text[:1000]):
             return "via"
     # The first lines may be a title or a comment.
     for line in text[:4096].splitlines()[:4]:

@@ -1,6 +1,7 @@
 """Faults that show only in a dataset as a whole."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +10,6 @@ import numpy as np
 from maskwright.core.instances import Kind
 from maskwright.datasets.dataset import Dataset
 from maskwright.datasets.findings import Finding, Problem, counted, some
-from maskwright.datasets.folder import folded
 
 _SAME_PICTURE_GREYS = 3
 """Saving a picture again, or at another size, moves its thumbnail by no more than this."""
@@ -49,7 +49,9 @@ def _doubtful_classes(dataset: Dataset) -> Iterator[Finding]:
         yield Finding(Problem.RARE_CLASS, example, f"{dataset.classes[label]} has {amount} in all")
     spellings = defaultdict(list)
     for name in dataset.classes:
-        spellings[re.sub(r"[\s_-]", "", folded(name))].append(name)
+        spellings[re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())].append(
+            name
+        )
     for names in spellings.values():
         if len(names) > 1:
             yield Finding(Problem.SIMILAR_CLASSES, detail=" and ".join(map(repr, names)))

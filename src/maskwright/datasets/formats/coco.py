@@ -117,6 +117,8 @@ def _categories(document: Json, file: str, draft: Draft) -> dict[Any, int]:
         categories = [*categories[1:], categories[0]]
     for category in categories:
         key = _key(category["id"])
+        if category.get("name") is None:
+            raise ValueError(f"category {key!s:.40} has no name")
         label = draft.label(category["name"], key if isinstance(key, int) else None, file)
         if labels.setdefault(key, label) != label:
             draft.report(Problem.REPEATED_ID, file, f"category id {key} has two names")

@@ -77,7 +77,7 @@ class MaskSet:
                 "classes. If they number objects, use --masks-as instances. If they were smoothed "
                 "or saved as JPEG, save them again as PNG, resized by nearest neighbour."
             )
-        named = self._named(values) if self.names else self._unnamed(values)
+        named = self._named(values, draft) if self.names else self._unnamed(values)
         draft.named_by_user |= self.names is not None and self.names is draft.given_classes
         labels = {value: draft.label(IGNORE) for value in self.void}
         for position, value in enumerate(values):
@@ -94,7 +94,7 @@ class MaskSet:
             return {value: (UNNAMED if value else _BACKGROUND, None) for value in values}
         return {value: (_spelt(value), None) for value in values}
 
-    def _named(self, values: list[int]) -> dict[int, tuple[str, int | None]]:
+    def _named(self, values: list[int], draft: Draft) -> dict[int, tuple[str, int | None]]:
         assert self.names
         names, by_number = self.names.names, self.names.by_number
         known: dict[int, tuple[str, int | None]] = {k: (n, k) for k, n in by_number.items()}
@@ -116,7 +116,10 @@ class MaskSet:
             if len(names) == 1 and self.is_binary:
                 return {value: (names[0] if value else _BACKGROUND, None) for value in values}
             if len(names) == len(values):
-                return {value: (name, None) for value, name in zip(values, names, strict=True)}
+                pairs = list(zip(values, names, strict=True))
+                detail = some((f"{_spelt(value)} is {name}" for value, name in pairs), 40)
+                draft.report(Problem.INTERPRETATION, self.names.source, detail)
+                return {value: (name, None) for value, name in pairs}
         nameless = [value for value in values if value not in known]
         raise MaskwrightError(
             f"{self.first_with(nameless[0])} has the value {_spelt(nameless[0])}, which has no "

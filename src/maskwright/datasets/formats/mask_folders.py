@@ -75,6 +75,11 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     images = set(folder.images)
     cuts = dict(zip(files, mask_images.cut(files, folder.root, "whole", "colours"), strict=True))
     draft.accounted.update(files)
+    draft.report(
+        Problem.INTERPRETATION,
+        folder.given,
+        "taken as instances, because there is a mask file for each object",
+    )
     for name, masks in _masks_by_image(folder).items():
         # A sample's own folder is named after the sample, even if that is "test_3".
         above = folder.relative(parent_of(name)).split("/")

@@ -191,7 +191,10 @@ def _judge(masks: MaskSet, family: str, is_listed: bool, draft: Draft) -> tuple[
         return "classes", "they have only two values", True
     if _CLASS_WORD.search(word):
         return "classes", f'the masks are named "{word}"', True
-    if len(masks.values) > 256:
+    in_files = [file.areas.keys() - {0, *masks.void} for file in masks.files if not file.error]
+    counted_up = all(values == set(range(1, len(values) + 1)) for values in in_files)
+    most, varies = max(map(len, in_files), default=0), len(set(map(len, in_files))) > 1
+    if len(masks.values) > 256 or (counted_up and varies and most > 20):
         return "instances", f"they have {len(masks.values):,} different values", True
 
     sample = [file.path for file in masks.files[:: len(masks.files) // _SAMPLED_MASKS + 1]]
@@ -203,16 +206,13 @@ def _judge(masks: MaskSet, family: str, is_listed: bool, draft: Draft) -> tuple[
     ]
     if sum(count > 1 for count in parts) > len(parts) / 4:
         return "classes", "a value often covers several separate regions", True
-    in_files = [file.areas.keys() - {0, *masks.void} for file in masks.files if not file.error]
-    counted_up = all(values == set(range(1, len(values) + 1)) for values in in_files)
     never_repeat = sum(map(len, in_files)) == len(masks.values.keys() - {0, *masks.void})
-    most = max(map(len, in_files), default=0)
     if most > 20 or (never_repeat and len(in_files) > 1 and most > 2):
         return "instances", f"an image has up to {most} values, and each is one region", True
     if draft.options.ignore_label is not None or masks.void:
         return "classes", "they have a void value", False
     if not counted_up:
         return "classes", "the same few values recur, and are not counted up from 1", False
-    if "label" in word and (most <= 4 or len(set(map(len, in_files))) == 1):
+    if "label" in word and (most <= 4 or not varies):
         return "classes", f'the masks are named "{word}" and have few values', False
     return "instances", "each image counts up from 1, and each value is one region", most > 4

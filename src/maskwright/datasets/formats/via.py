@@ -1,7 +1,5 @@
 """VGG Image Annotator 1 and 2: exports as JSON or CSV, and projects."""
 
-import csv
-import io
 import json
 import math
 from typing import Any
@@ -12,7 +10,7 @@ from maskwright.datasets.findings import Problem, some
 from maskwright.datasets.folder import Folder, parent_of, split_named, stem_of, suffix_of
 from maskwright.datasets.geometry import ellipse
 from maskwright.datasets.matching import ImageFinder, dataset_files
-from maskwright.datasets.parsing import MALFORMED, is_set, number, read_json, read_text
+from maskwright.datasets.parsing import MALFORMED, is_set, number, read_json, read_table
 
 Json = dict[str, Any]
 _CLASS_FIELDS = ("class", "classes", "class_name", "classname", "label", "labels", "category")
@@ -60,21 +58,15 @@ def _from_json(file: str) -> list[tuple[str, list[Any]]]:
 
 
 def _from_csv(file: str) -> list[tuple[str, list[Any]]]:
-    text = read_text(file)
-    start = text.rfind("filename", 0, text.find("region_shape_attributes"))
-    separator = text[start + len("filename") :].lstrip('" ')[:1]
-    lines = io.StringIO(text[text.rfind("\n", 0, max(start, 0)) + 1 :], newline="")
-    rows = csv.DictReader(lines, delimiter=separator, skipinitialspace=True)
+    keys = ("region_shape_attributes", "region_attributes")
     records: dict[str, list[Any]] = {}
-    try:
-        for row in rows:
-            if name := row.get("#filename") or row["filename"]:
-                keys = ("region_shape_attributes", "region_attributes")
-                shape, attributes = (json.loads(row[key] or "{}") for key in keys)
-                region = {"shape_attributes": shape, "region_attributes": attributes}
-                records.setdefault(name, []).extend([region] if shape else [])
-    except (csv.Error, json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"line {rows.line_num} is not as VIA writes it ({error})") from None
+    for line, row in read_table(file, keys):
+        try:
+            shape, attributes = (json.loads(row[key] or "{}") for key in keys)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(f"line {line} is not as VIA writes it ({error})") from None
+        region = {"shape_attributes": shape, "region_attributes": attributes}
+        records.setdefault(row["filename"], []).extend([region] if shape else [])
     return list(records.items())
 
 
