@@ -161,7 +161,8 @@ def test_refusals_have_a_status_and_a_cure(work, tmp_path, capsys, words, status
 
 
 def test_help_does_not_import_torch():
-    code = "import sys, maskwright.cli as c; c.main(['train', '--help']); assert 'torch' not in sys.modules"
+    code = "import sys, maskwright.cli\nmaskwright.cli.main(['train', '--help'])\n"
+    code += "assert 'torch' not in sys.modules"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--minutes" in done.stdout
 

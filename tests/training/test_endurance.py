@@ -118,7 +118,7 @@ def test_a_full_disk_leaves_the_last_state_whole(data, unbroken, tmp_path, monke
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     filling = after_step(5, lambda: monkeypatch.setattr(tensor_file, "save_file", fill))
-    with pytest.raises(MaskwrightError, match="No space left.*--resume"), filling:
+    with pytest.raises(MaskwrightError, match=r"No space left.*--resume"), filling:
         maskwright.train(data, out=tmp_path, **OPTIONS)
     monkeypatch.undo()
     assert not list(tmp_path.glob("*.partial"))

@@ -18,8 +18,8 @@ from maskwright.metrics import Scores, make_scorer
 from maskwright.models.model_file import ModelCard, load_model
 
 logger = logging.getLogger(__name__)
-_INHERITED = ("ignore_label", "channels", "masks_as")
-"""Reading options that default to what the model was trained with."""
+_NOT_INHERITED = ("format", "unlabelled")
+"""The other reading options default to what the model was trained with."""
 
 
 def evaluate(
@@ -43,10 +43,7 @@ def evaluate(
     """
     card, network = load_model(Path(model))
     if not isinstance(data, Dataset):
-        inherited = (
-            (*_INHERITED, "classes", "class_map") if card.task == "label_maps" else _INHERITED
-        )
-        options = {name: value for name, value in card.reading.items() if name in inherited}
+        options = {name: v for name, v in card.reading.items() if name not in _NOT_INHERITED}
         options |= {name: value for name, value in reading.items() if value is not None}
         data = read_checked([Path(data)], ReadOptions(**options))
     split = split or next((name for name in ("test", "val") if name in data.splits), "all")

@@ -18,6 +18,8 @@ MODEL_FILE = "model.safetensors"
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:
     architecture: Architecture
+    preset: str
+    """Only the default for fine-tuning. Nothing about the network is looked up by it."""
     classes: list[str]
     class_ids: list[int]
     """The training set's own numbers for the classes."""

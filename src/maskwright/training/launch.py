@@ -6,9 +6,9 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
 import tomli_w
 import torch
@@ -48,7 +48,7 @@ def launch(
         STARTED_VARIABLE: str(time.time() - (time.monotonic() - started)),
     }
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, environment):
+    with tempfile.TemporaryDirectory() as folder, _inherited(environment):
         settings = Path(folder, "settings.toml")
         settings.write_text(tomli_w.dumps(options.given()), encoding="utf-8")
         words = ["-m", "maskwright", "train", f"--out={out}", f"--config={settings}"]
@@ -62,3 +62,15 @@ def launch(
             raise MaskwrightError(f"Process {rank} of {count} {ending}.") from None
         except SignalException:
             raise MaskwrightError("Stopped on request. Go on with --resume.") from None
+
+
+@contextmanager
+def _inherited(variables: dict[str, str]) -> Iterator[None]:
+    """Set, for the processes started in this block, those that the user hasn't set."""
+    added = variables.keys() - os.environ.keys()
+    os.environ.update({name: variables[name] for name in added})
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]

@@ -12,6 +12,7 @@ from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.inference.predictor import Predictor
 from maskwright.models.model_file import save_model
+from maskwright.ops import kernel_choices
 from maskwright.training.budget import Budget, Tally, rate_share
 from maskwright.training.guards import reporting_stalls, stop_requests
 from maskwright.training.learner import Learner
@@ -56,7 +57,6 @@ class Loop:
             with stop_requests() as stop:
                 while not self._is_over(stop.is_set()):
                     self._take_step()
-                    self._keep_house()
                 self._finish()
         except TeamError:
             if self.team.leads and self.tally.step > self._saved_step:
@@ -71,9 +71,12 @@ class Loop:
             reserve += self._norm_steps() * self.tally.step_seconds / 3
         return self.budget.progress(self.tally, reserve, ahead)
 
+    def _is_spent(self) -> bool:
+        return self._progress(ahead=0.5) >= 1
+
     def _is_over(self, asked_to_stop: bool) -> bool:
         """Every process gets the same answer, or the same error."""
-        if self._progress(ahead=0.5) >= 1:
+        if self._is_spent():
             return True
         reason = "on request" if asked_to_stop else ""
         if not reason and not self._make_room():
@@ -103,23 +106,34 @@ class Loop:
             share = self.loader.share_of(tally.step)
             parts = self.team.gathered(self._gradients(share))
             losses = {name: sum(p.get(name, 0) for p in parts) for name in max(parts, key=len)}
-            loss = sum(losses.values())
-            ceiling = _EXPLOSION * max(tally.lowest_loss or math.inf, 1)
-            if sound := loss < ceiling:
-                self.team.sum_gradients(self.learner.trainable.values())
-                norm = self.learner.gradient_norm()
-                sound = bool(norm.isfinite())
-            if sound and losses:
-                self.learner.update(rate, norm, tally.step + 1)
+            norm = self._summed_gradient_norm(sum(losses.values())) if losses else None
+        if norm is not None:
+            # Only now are the last step's weights known to be good, and so worth keeping.
+            began += self._keep_house()
+            self.learner.update(rate, norm, tally.step + 1)
 
         tally.step += 1
-        # The first steps are slow, with kernels to compile, and are soon forgotten.
+        # The first step is slow, with kernels to compile, and is forgotten at the second.
         weight = max(1 / max(tally.step - 1, 1), 0.05)
         tally.step_seconds += weight * (self._clock() - began - tally.step_seconds)
-        tally.recent_skips = 0.95 * tally.recent_skips + (not sound)
-        if not sound:
-            self._skip(share, loss)
-            return
+        tally.recent_skips *= 0.95
+        if norm is not None:
+            self._report(losses, rate, weight)
+        elif losses:
+            self._skip(share, sum(losses.values()))
+        else:  # none of its images could be read, as the loader has said
+            self._log(skipped=share.names)
+
+    def _summed_gradient_norm(self, loss: float) -> torch.Tensor | None:
+        """Add up the team's gradients. None if the step must not be taken."""
+        if not loss < _EXPLOSION * max(self.tally.lowest_loss or math.inf, 1):
+            return None
+        self.team.sum_gradients(self.learner.trainable.values())
+        norm = self.learner.gradient_norm()
+        return norm if norm.isfinite() else None
+
+    def _report(self, losses: dict[str, float], rate: float, weight: float) -> None:
+        tally, loss = self.tally, sum(losses.values())
         tally.loss = loss if tally.loss is None else tally.loss + weight * (loss - tally.loss)
         tally.lowest_loss = min(tally.loss, tally.lowest_loss or math.inf)
         self._log(loss=loss, **{f"{name}_loss": v for name, v in losses.items()}, lr=rate)
@@ -149,12 +163,14 @@ class Loop:
             ", ".join(share.names),
         )
         self._log(skipped=share.names)
-        nothing_learnt = self.tally.loss is None and self._progress(ahead=0.5) >= 1
-        if self.tally.recent_skips > _MOST_RECENT_SKIPS or nothing_learnt:
+        self.tally.recent_skips += 1
+        # At the very end there are no more steps to tell bad luck from broken weights.
+        suspect = self.tally.loss is None or self.tally.recent_skips > 1.5
+        if self.tally.recent_skips > _MOST_RECENT_SKIPS or (suspect and self._is_spent()):
             self._go_back()
 
     def _go_back(self) -> None:
-        """To the last checkpoint; if that was tried already, to the start."""
+        """To the last checkpoint, or else to the start, at a tenth of the rate."""
         setbacks = self.tally.setbacks + 1
         if setbacks > _MOST_SETBACKS:
             raise MaskwrightError(
@@ -162,7 +178,7 @@ class Loop:
                 "thousandth of the learning rate. Look at the images named above, and start "
                 "again with a lower --lr."
             )
-        saved = self.team.from_leader(self.folder.load) if setbacks < _MOST_SETBACKS else None
+        saved = self.team.from_leader(self.folder.load)
         self.learner.restore(saved.tensors if saved else self.first_state())
         self.tally = replace(saved.tally if saved else Tally(), setbacks=setbacks, recent_skips=0)
         self._saved_step = self.tally.step
@@ -174,17 +190,16 @@ class Loop:
             self.plan.recipe.rate / 10**setbacks,
         )
 
-    def _keep_house(self) -> None:
-        """Validate and save when it is time, but never just after a step had to be skipped."""
-        tally, every = self.tally, self.plan.settings.checkpoint_steps
-        if tally.recent_skips >= 1 or not tally.step or self._progress(ahead=0.5) >= 1:
-            return
+    def _keep_house(self) -> float:
+        """Validate and save if it is time to, and return the seconds that took."""
+        tally, every, began = self.tally, self.plan.settings.checkpoint_steps, self._clock()
         pause = max(_CHECKPOINT_SECONDS, 30 * self._saving_seconds)
         due = tally.step % every == 0 if every else tally.seconds - self._saved_at > pause
         if self.validation.is_due(tally, self._progress()):
             self._save(validate=True)
-        elif due:
+        elif due and tally.step > self._saved_step:
             self._save()
+        return tally.seconds - began
 
     def _finish(self) -> None:
         self._save(validate=self.tally.validated_step < self.tally.step)
@@ -227,8 +242,8 @@ class Loop:
         return True
 
     def _write_checkpoint(self) -> None:
-        state = self.learner.state()
-        self.folder.save(Checkpoint(self.plan, self.tally, self.memory.pieces, self.data, state))
+        run = self.plan, self.tally, self.memory.pieces, self.data
+        self.folder.save(Checkpoint(*run, kernel_choices(), self.learner.state()))
 
     def _norm_steps(self) -> int:
         """How many batches the statistics of batch norm are measured on."""

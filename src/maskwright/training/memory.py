@@ -104,7 +104,8 @@ class Memory:
         )
         predicting = self.footprint.prediction(min(largest, plan.card.tile**2))
         saving = 4 * self.footprint.trainable  # files hold weights in another layout
-        return max(self.footprint.step(pieces, self.canvas, self.share), predicting, saving)
+        waiting = self.footprint.trainable + max(predicting, saving)  # beside a step's gradient
+        return max(self.footprint.step(pieces, self.canvas, self.share), waiting)
 
     def _adopt(self, pieces: Pieces, spare: float, peak: float) -> None:
         self.pieces = pieces

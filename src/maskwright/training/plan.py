@@ -2,7 +2,7 @@
 every setting of a run."""
 
 import math
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,8 @@ class Plan:
     settings: TrainOptions
     card: ModelCard
     recipe: Recipe
+    asked: dict[str, Any] = field(compare=False)
+    """The options as they were given, a few of which the plan may have had to overrule."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"settings": self.settings.given()}
@@ -61,13 +63,14 @@ class Plan:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Plan":
         settings, card = TrainOptions.of(stored["settings"]), ModelCard.from_json(stored["card"])
-        return cls(settings, card, Recipe(**stored["recipe"]))
+        return cls(settings, card, Recipe(**stored["recipe"]), stored["asked"])
 
     def cropped(self, side: int) -> "Plan":
         """The same plan on smaller views, in training and in prediction."""
         tile = min(self.card.tile, 2 * side)
         card = replace(self.card, tile=tile, tile_overlap=min(self.card.tile_overlap, tile // 3))
-        return Plan(replace(self.settings, crop=side), card, replace(self.recipe, crop=side))
+        settings, recipe = replace(self.settings, crop=side), replace(self.recipe, crop=side)
+        return replace(self, settings=settings, card=card, recipe=recipe)
 
 
 def make_plan(
@@ -75,8 +78,9 @@ def make_plan(
 ) -> tuple[Plan, list[str]]:
     """The plan, and a line for each choice with its reason. `source` is the model of `--init`."""
     choices = Choices(given)
-    default, reason = ("paper", "a GPU") if hardware.accelerated else ("fast", "a CPU")
-    preset = PRESETS[choices.pick("preset", default, f"training runs on {reason}")]
+    default = ("paper", "for a GPU") if hardware.accelerated else ("fast", "for a laptop")
+    preset_name = choices.pick("preset", *((source.preset, "from --init") if source else default))
+    preset = PRESETS[preset_name]
     geometry = plan_geometry(profile, preset, choices)
     if source:
         architecture = adopt_network(source.architecture, profile, geometry, preset, choices)
@@ -86,9 +90,10 @@ def make_plan(
         mean, std = input_statistics(architecture.backbone.name, profile.channels)
     recipe = _recipe(profile, geometry, hardware, preset, choices)
     _budget(len(profile.image_sizes), recipe.batch_size, hardware, choices)
-    reading = {field.name for field in fields(ReadOptions)}
+    reading = {option.name for option in fields(ReadOptions)}
     card = ModelCard(
         architecture=architecture,
+        preset=preset_name,
         classes=profile.classes,
         class_ids=profile.class_ids,
         preprocessing=replace(geometry.scaling, ranges=profile.ranges, mean=mean, std=std),
@@ -96,7 +101,7 @@ def make_plan(
         tile_overlap=geometry.tile_overlap,
         reading={name: value for name, value in given.given().items() if name in reading},
     )
-    return Plan(choices.settings(), card, recipe), choices.explanation()
+    return Plan(choices.settings(), card, recipe, given.given()), choices.explanation()
 
 
 def _recipe(

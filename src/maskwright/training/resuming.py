@@ -8,26 +8,26 @@ import numpy as np
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import BudgetOptions, MachineOptions, TrainOptions, flag
 from maskwright.datasets import Dataset
+from maskwright.training.plan import Plan
 
 _MAY_CHANGE = {field.name for group in (BudgetOptions, MachineOptions) for field in fields(group)}
 
 
-def resumed_settings(given: TrainOptions, stored: TrainOptions) -> TrainOptions:
+def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
     """The stored settings with a new budget or machine. Any other change is refused."""
-    before = stored.given()
+    before = {"deformable": "none", "ohem": False} | plan.settings.given()
     changed = [
         f"{flag(name)} {value} (the run has {before.get(name, 'none')})"
         for name, value in given.given().items()
-        if name not in _MAY_CHANGE
-        and before.get(name, "none") != value
-        and (value or name in before)
+        if name not in _MAY_CHANGE and value not in (before.get(name), plan.asked.get(name))
     ]
     if changed:
         raise MaskwrightError(
             f"A run can't be resumed with {', '.join(changed)}. Only the budget, the devices and "
             "the memory may change. For other settings, start a new run from this one with --init."
         )
-    return given.over(replace(stored, device=None, devices=None))
+    new = TrainOptions.of({k: v for k, v in given.given().items() if k in _MAY_CHANGE})
+    return new.over(replace(plan.settings, device=None, devices=None))
 
 
 def digests(dataset: Dataset) -> list[int]:

@@ -32,6 +32,8 @@ class Checkpoint:
     pieces: Pieces
     data: dict[str, list[int]]
     """For training and validation, a digest of each image with its labels."""
+    kernels: dict[str, str]
+    """The routine chosen for each kind of layer. Another would round differently."""
     tensors: dict[str, Tensor]
 
 
@@ -94,6 +96,7 @@ class RunFolder:
             "tally": asdict(checkpoint.tally),
             "pieces": asdict(checkpoint.pieces),
             "data": checkpoint.data,
+            "kernels": checkpoint.kernels,
         }
         fresh = self.path / "checkpoint.new.safetensors"
         tensor_file.write(fresh, "checkpoint", checkpoint.tensors, facts)
@@ -117,7 +120,8 @@ class RunFolder:
                 path.replace(path.with_name("checkpoint.damaged.safetensors"))
                 continue
             plan, tally = Plan.from_json(facts["plan"]), Tally(**facts["tally"])
-            return Checkpoint(plan, tally, Pieces(**facts["pieces"]), facts["data"], tensors)
+            pieces = Pieces(**facts["pieces"])
+            return Checkpoint(plan, tally, pieces, facts["data"], facts["kernels"], tensors)
         return None
 
     def _require_unused(self, resume: bool) -> None:

@@ -16,7 +16,9 @@ from maskwright.models.catalogue import build_network
 from maskwright.models.model_file import load_model
 from maskwright.models.network import Network
 from maskwright.models.pretrained import pretrained_state
+from maskwright.ops import using_kernel_choices
 from maskwright.training.budget import Budget, Tally
+from maskwright.training.draws import rare_class_repeats
 from maskwright.training.finetuning import carry_over
 from maskwright.training.learner import Learner
 from maskwright.training.loader import Loader
@@ -55,7 +57,9 @@ def run_session(
             stack.enter_context(folder.claimed(resume))
             return _decide(read, folder, given, team)
 
-        loop = _assemble(team.from_leader(begin), folder, team, started)
+        start = team.from_leader(begin)
+        stack.enter_context(using_kernel_choices(start.saved.kernels if start.saved else {}))
+        loop = _assemble(start, folder, team, started)
         with closing(loop.loader):
             loop.run()
     tally = loop.tally
@@ -72,7 +76,7 @@ def run_session(
 
 def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) -> _Start:
     if saved := folder.load():
-        settings = resumed_settings(given, saved.plan.settings)
+        settings = resumed_settings(given, saved.plan)
         training, validating, _ = _split(read, settings)
         require_same_data(training, saved.data["training"], "training")
         require_same_data(validating, saved.data["validation"], "validation")
@@ -96,6 +100,8 @@ def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) ->
     source = load_model(Path(given.init))[0] if given.init else None
     hardware = Hardware(team.device.type == "cuda", team.size)
     plan, reasons = make_plan(profile_of(training), hardware, given, source)
+    if repeated := int((rare_class_repeats(training.class_presence()) > 1).sum()):
+        logger.info("The %d images that show rare classes are drawn more often.", repeated)
     logger.info("The plan, on %s:\n%s", team.device, "\n".join(reasons))
     seen = sorted({*training.fingerprints.tolist(), *(source.trained_on if source else ())})
     return _Start(

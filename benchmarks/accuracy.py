@@ -1,0 +1,62 @@
+"""Test scores after a fixed time, through the command line alone, and optionally the peer's.
+
+python benchmarks/accuracy.py DATA_DIR [--sets nuclei bccd] [--minutes 5] [--peer] [FLAGS]
+
+DATA_DIR is as for yardstick/splits.py. FLAGS go to `maskwright train`.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+YARDSTICK = Path(__file__).parent / "yardstick"
+OUR_FLAGS = {"camvid": ["--ignore-label", "11"]}
+PEER_FLAGS = {"nuclei": ["--crop", "256"]}
+
+
+def python(*words: object) -> str:
+    command = [sys.executable, *map(str, words)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def ours(split: Path, work: Path, minutes: float, flags: list[str]) -> dict[str, object]:
+    run, out, began = work / "run", work / "predictions", time.monotonic()
+    flags = ["--minutes", str(minutes), *OUR_FLAGS.get(split.name, []), *flags]
+    python("-m", "maskwright", "train", split / "train", "--out", run, *flags)
+    seconds = round(time.monotonic() - began)
+    python("-m", "maskwright", "predict", run, split / "test", "--out", out, "--min-score", 0.05)
+    result = out / "labels" if (out / "labels").exists() else out / "predictions.json"
+    last = json.loads((run / "metrics.jsonl").read_text(encoding="utf-8").splitlines()[-1])
+    scores = json.loads(python(YARDSTICK / "score.py", split, result))
+    return scores | {"steps": last["step"], "seconds": seconds}
+
+
+def peer(split: Path, work: Path, minutes: float) -> dict[str, object]:
+    flags = ["--minutes", minutes, *PEER_FLAGS.get(split.name, [])]
+    steps = int(python(YARDSTICK / "peer_fit.py", split, work / "peer", *flags).split()[0])
+    return json.loads(python(YARDSTICK / "score.py", split, work / "peer")) | {"steps": steps}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--sets", nargs="+", default=["nuclei", "balloon", "bccd", "camvid"])
+    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--peer", action="store_true")
+    args, flags = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as folder:
+        python(YARDSTICK / "splits.py", args.data, folder)
+        for name in args.sets:
+            split = Path(folder, name)
+            result = {"set": name, "maskwright": ours(split, split, args.minutes, flags)}
+            if args.peer:
+                result["peer"] = peer(split, split, args.minutes)
+            print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()
