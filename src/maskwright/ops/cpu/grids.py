@@ -1,11 +1,12 @@
 """What the kernels of dense convolution share: how they see maps and weights, and scratch space."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from maskwright.ops.cpu import panels, threads
 from maskwright.ops.cpu.compiler import Array, helper, kernel
@@ -14,7 +15,7 @@ from maskwright.ops.cpu.rows import clear
 
 
 class Grid(NamedTuple):
-    """An (N, H, W, C) float32 array, which whoever makes this keeps alive. Steps are in bytes."""
+    """A view of (N, H, W, C) floats, which whoever makes it keeps alive. Steps are in bytes."""
 
     start: int
     count: int
@@ -27,8 +28,28 @@ class Grid(NamedTuple):
     channel_step: int
 
     @classmethod
-    def of(cls, cells: Array) -> "Grid":
-        return cls(cells.ctypes.data, *cells.shape, *cells.strides)
+    def of(cls, tensor: Tensor) -> "Grid":
+        """Of an (N, C, H, W) tensor that is contiguous in the channels-last format."""
+        count, channels, height, width = tensor.shape
+        size = channels * FLOAT
+        steps = height * width * size, width * size, size, FLOAT
+        return cls(tensor.data_ptr(), count, height, width, channels, *steps)
+
+    def thinned(self, top: int, left: int, stride: int) -> "Grid":
+        """[:, top::stride, left::stride]"""
+        return self._replace(
+            start=self.start + top * self.row_step + left * self.column_step,
+            height=len(range(top, self.height, stride)),
+            width=len(range(left, self.width, stride)),
+            row_step=stride * self.row_step,
+            column_step=stride * self.column_step,
+        )
+
+    def turned(self) -> "Grid":
+        """Weights with their taps reversed, and inputs swapped for outputs."""
+        start, outputs, height, width, inputs, step, down, across, input_step = self
+        start += (height - 1) * down + (width - 1) * across
+        return Grid(start, inputs, height, width, outputs, input_step, -down, -across, step)
 
 
 class Window(NamedTuple):
@@ -88,33 +109,32 @@ def finish_cell(out: int, sums: int, target: Grid, ending: Ending, first: int, c
     panels.finish(out + skipped, sums, gain, bias, shortcut, 0.0 if ending.relu else -np.inf, count)
 
 
-def every_place(images: int, height: int, width: int) -> Array:
-    """(P, 3): image, row and column."""
-    places = np.empty((images, height, width, 3), np.int32)
-    places[..., 0], places[..., 1], places[..., 2] = np.ogrid[:images, :height, :width]
-    return places.reshape(-1, 3)
-
-
-def live_places(grid: Grid, window: Window, height: int, width: int) -> Array:
-    """The places whose windows hold anything but zeros."""
-    places = every_place(grid.count, height, width)
-    return places if grid.channels % LANES else places[: _keep_live(places, grid, window)]
+def list_places(grid: Grid, window: Window, height: int, width: int, *, live: bool) -> Array:
+    """(P, 3): image, row and column. With `live`, windows of nothing but zeros may be left out."""
+    places = np.empty((grid.count * height * width, 3), np.int32)
+    count = _list_places(places, grid, window, height, width, live and grid.channels % LANES == 0)
+    return places[:count]
 
 
 @kernel
-def _keep_live(places: Array, grid: Grid, window: Window) -> int:
-    kept = 0
-    for place in range(len(places)):
-        blank, index = True, 0
+def _list_places(
+    places: Array, grid: Grid, window: Window, height: int, width: int, live: bool
+) -> int:
+    kept = image = y = x = 0
+    while image < grid.count:
+        places[kept, 0], places[kept, 1], places[kept, 2] = image, y, x
+        blank, index = live, 0
         while blank and index < window.height * window.width:
-            row = tap(grid, window, places, place, index // window.width, index % window.width)
+            row = tap(grid, window, places, kept, index // window.width, index % window.width)
             end = row + grid.channels * FLOAT
             while blank and 0 < row < end:
                 blank, row = panels.is_zero(row), row + PANEL
             index += 1
-        for axis in range(3):
-            places[kept, axis] = places[place, axis]
-        kept += not blank
+        kept, x = kept + (not blank), x + 1
+        if x == width:
+            x, y = 0, y + 1
+        if y == height:
+            y, image = 0, image + 1
     return kept
 
 
@@ -158,20 +178,20 @@ def even_share(total: int, most: int, multiple: int = panels.ROWS) -> int:
     return -(-total // (chunks * multiple)) * multiple
 
 
-_spare_shared: list[Array] = []
-_spare_private: list[Array] = []
+_spare_shared: list[Tensor] = []
+_spare_private: list[Tensor] = []
 
 
 @contextmanager
-def scratch(size: int, spare: list[Array] = _spare_shared) -> Iterator[int]:
+def scratch(size: int, spare: list[Tensor] = _spare_shared) -> Iterator[int]:
     """The address of so many bytes. They are lent again and again, to spare the page faults."""
-    try:
+    memory = None
+    with suppress(IndexError):
         memory = spare.pop()
-    except IndexError:
-        memory = np.empty(0, np.uint8)
-    if len(memory) < size + PANEL:
-        memory = np.zeros(size + PANEL, np.uint8)
-    yield memory.ctypes.data + -memory.ctypes.data % PANEL
+    if memory is None or memory.nbytes < size:
+        memory = torch.empty(size, dtype=torch.uint8, device="cpu")
+        memory.numpy().fill(0)  # by NumPy, since this may be one of PyTorch's own threads
+    yield memory.data_ptr()
     spare.append(memory)
 
 

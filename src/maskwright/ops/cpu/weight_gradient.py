@@ -27,9 +27,8 @@ def correlate(source: Grid, gradient: Grid, gain: int, out: Grid, window: Window
     tiled = window is winograd.WINDOW
     side = TILE if tiled else 1
     own = Window(side, side, side, 1, 0, 0)
-    places = grids.live_places(
-        gradient, own, -(-gradient.height // side), -(-gradient.width // side)
-    )
+    height, width = -(-gradient.height // side), -(-gradient.width // side)
+    places = grids.list_places(gradient, own, height, width, live=True)
     if not len(places):
         return False
     values = window.height * window.width

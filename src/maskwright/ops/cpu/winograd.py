@@ -4,6 +4,8 @@ A 6x6 window of the map and the 3x3 weights are each transformed into 36 values,
 to one; the sums over channels are transformed back into a 4x4 tile.
 """
 
+import math
+
 import numpy as np
 import torch
 
@@ -54,7 +56,7 @@ def convolve(
     ahead = len(tiles) > 2 * _TILES and count * VALUES * step < _LARGEST_TRANSFORMED
     chunk = grids.even_share(len(tiles), _TILES if ahead else _TILES_WITH_OWN_WEIGHTS)
     chunks = -(-len(tiles) // chunk)
-    parts = 1 if ahead else min(threads // np.gcd(chunks, threads).item(), count)
+    parts = 1 if ahead else min(threads // math.gcd(chunks, threads), count)
     size = (VALUES + 10) * step + VALUES * (chunk * (step // LANES + 6 * PANEL) + 2 * PANEL)
     with grids.scratch(ahead * count * VALUES * step) as ready:
         if ahead:

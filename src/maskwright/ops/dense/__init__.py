@@ -46,6 +46,7 @@ def _suits_kernels(
         not _reference_only.get()
         and all(t.is_cpu and t.dtype == torch.float32 for t in given)
         and features.ndim == 4
+        and 0 not in features.shape[2:]
         and features.shape[1] == weight.shape[1]
         and all(row is None or row.shape == weight.shape[:1] for row in (gain, bias))
         and (gain is None or not gain.requires_grad)

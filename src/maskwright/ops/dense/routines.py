@@ -1,5 +1,7 @@
 """One layer's forward and backward pass by each routine."""
 
+import math
+from collections.abc import Iterator
 from itertools import product
 from typing import Any, Literal, NamedTuple
 
@@ -9,12 +11,15 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from maskwright.ops.cpu import direct, grids, weight_gradient, winograd
-from maskwright.ops.cpu.compiler import Array, channels_last, empty_channels_last
+from maskwright.ops.cpu.compiler import empty_channels_last
 from maskwright.ops.cpu.grids import Ending, Grid, Window
 from maskwright.ops.cpu.panels import LANES
 
 Routine = Literal["pytorch", "direct", "winograd"]
 Pair = tuple[int, int]
+
+_HUGE_PAGES_FROM = 1 << 20
+"""Floats in a buffer."""
 
 
 class Geometry(NamedTuple):
@@ -83,17 +88,17 @@ class _Convolution(torch.autograd.Function):
         height, width = geometry.output_size(features, weight)
         out = _empty(features, len(features), len(weight), height, width)
         gain, bias = (None if row is None else row.contiguous() for row in (gain, bias))
-        if shortcut is not None:
-            shortcut = shortcut.permute(0, 2, 3, 1).contiguous()
+        shortcut = None if shortcut is None else _dense(shortcut)
         ending = Ending(_start(gain), _start(bias), _start(shortcut), int(relu))
-        arrays = channels_last(features), channels_last(weight), channels_last(out)
-        source, weights, target = map(Grid.of, arrays)
+        tensors = _dense(features), _dense(weight), out
+        source, weights, target = map(Grid.of, tensors)
         if out.numel() and tiled:
-            tiles = grids.every_place(len(out), *_in_tiles(target))
+            tiles = grids.list_places(source, winograd.WINDOW, *_in_tiles(target), live=False)
             winograd.convolve(source, weights, 0, target, ending, tiles)
         elif out.numel():
-            places = grids.every_place(len(out), height, width)
-            direct.convolve(source, weights, 0, target, ending, places, geometry.window(weight))
+            window = geometry.window(weight)
+            places = grids.list_places(source, window, height, width, live=False)
+            direct.convolve(source, weights, 0, target, ending, places, window)
         ctx.save_for_backward(features, weight, out if relu else None)
         ctx.gain, ctx.geometry, ctx.tiled = gain, geometry, tiled
         return out
@@ -105,8 +110,8 @@ class _Convolution(torch.autograd.Function):
         if activated is not None:
             masked = _empty(gradient, *gradient.shape)
             gradient = torch.ops.aten.threshold_backward(gradient, activated, 0, grad_input=masked)
-        gradient = gradient.contiguous(memory_format=torch.channels_last)
-        layer = features, weight, ctx.gain, gradient, ctx.geometry, ctx.tiled
+        gradient = _dense(gradient)
+        layer = features, _dense(weight), ctx.gain, gradient, ctx.geometry, ctx.tiled
         needed = ctx.needs_input_grad
         return (
             _features_gradient(*layer) if needed[0] else None,
@@ -128,46 +133,38 @@ def _features_gradient(
 ) -> Tensor:
     """A convolution of the gradient with the weights turned round, wherever it isn't zero."""
     out = _empty(features, *features.shape)
-    incoming, cells = channels_last(gradient), channels_last(out)
-    turned = channels_last(weight).transpose(3, 1, 2, 0)
-    source = Grid.of(incoming)
+    source, weights, target = map(Grid.of, (gradient, weight, out))
     if tiled:
         rows, columns = _in_tiles(source)
-        tiles = grids.live_places(source, winograd.WINDOW, rows, columns)
-        if len(tiles) < len(out) * rows * columns:
+        tiles = grids.list_places(source, winograd.WINDOW, rows, columns, live=True)
+        if len(tiles) < target.count * rows * columns:
             out.zero_()
         if len(tiles):
-            weights = Grid.of(turned[:, ::-1, ::-1])
-            winograd.convolve(source, weights, _start(gain), Grid.of(cells), Ending(), tiles)
+            winograd.convolve(source, weights.turned(), _start(gain), target, Ending(), tiles)
         return out
 
     phases = [
-        (part, taps, window, grids.live_places(source, window, *part.shape[1:3]))
-        for part, taps, window in _phases(cells, turned, geometry)
+        (part, taps, window, grids.list_places(source, window, part.height, part.width, live=True))
+        for part, taps, window in _phases(target, weights, geometry)
     ]
-    if sum(len(places) for *_, places in phases) < out[:, 0].numel():
+    if sum(len(places) for *_, places in phases) < target.count * target.height * target.width:
         out.zero_()
     for part, taps, window, places in phases:
         if len(places):
-            weights, target = Grid.of(taps), Grid.of(part)
-            direct.convolve(source, weights, _start(gain), target, Ending(), places, window)
+            direct.convolve(source, taps, _start(gain), part, Ending(), places, window)
     return out
 
 
-def _phases(cells: Array, turned: Array, geometry: Geometry) -> list[tuple[Array, Array, Window]]:
+def _phases(cells: Grid, weights: Grid, geometry: Geometry) -> Iterator[tuple[Grid, Grid, Window]]:
     """With a stride of s, every s-th row and column of the input meets only every s-th tap."""
     (stride, _), (top, left), (dilation, _) = geometry
-    phases = []
     for row, column in product(range(stride), repeat=2):
-        taps = turned[:, row::stride, column::stride][:, ::-1, ::-1]
         y, x = (row - top) % stride, (column - left) % stride
-        height, width = taps.shape[1:3]
-        above = (height - 1) * dilation - (y + top - row) // stride
-        beside = (width - 1) * dilation - (x + left - column) // stride
-        if taps.size:
-            window = Window(height, width, 1, dilation, above, beside)
-            phases.append((cells[:, y::stride, x::stride], taps, window))
-    return phases
+        part, taps = cells.thinned(y, x, stride), weights.thinned(row, column, stride)
+        above = (taps.height - 1) * dilation - (y + top - row) // stride
+        beside = (taps.width - 1) * dilation - (x + left - column) // stride
+        if taps.height and taps.width and part.height and part.width:
+            yield part, taps.turned(), Window(taps.height, taps.width, 1, dilation, above, beside)
 
 
 def _weight_gradient(
@@ -182,15 +179,23 @@ def _weight_gradient(
         out = torch.nn.grad.conv2d_weight(features, weight.shape, gradient, *geometry)
         return out if gain is None else out * gain[:, None, None, None]
     out = torch.empty_like(weight, memory_format=torch.channels_last)
-    arrays = channels_last(features), channels_last(gradient), channels_last(out)
-    source, incoming, target = map(Grid.of, arrays)
+    features = _dense(features)
+    source, incoming, target = map(Grid.of, (features, gradient, out))
     window = winograd.WINDOW if tiled else geometry.window(weight)
     filled = weight_gradient.correlate(source, incoming, _start(gain), target, window)
     return out if filled else out.zero_()
 
 
 def _empty(like: Tensor, *shape: int) -> Tensor:
-    return empty_channels_last(like, shape) if all(shape) else like.new_empty(shape)
+    if math.prod(shape) >= _HUGE_PAGES_FROM:
+        return empty_channels_last(like, shape)
+    return torch.empty(
+        shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
+    )
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last)
 
 
 def _in_panels(weight: Tensor) -> bool:
