@@ -47,12 +47,16 @@ class AbsorbedReLU(nn.ReLU):
 
 
 class FusedBasicBlock(BasicBlock):
+    aa: nn.Module
+
     def forward(self, x: Tensor) -> Tensor:
         shortcut = x if self.downsample is None else self.downsample(x)
         return self.conv2(self.aa(self.act1(self.bn1(self.conv1(x)))), shortcut)
 
 
 class FusedBottleneck(Bottleneck):
+    aa: nn.Module
+
     def forward(self, x: Tensor) -> Tensor:
         shortcut = x if self.downsample is None else self.downsample(x)
         x = self.act1(self.bn1(self.conv1(x)))

@@ -22,13 +22,13 @@ def convolve(
 ) -> None:
     """Fill the target at the places. `gain` is as for `grids.pack`."""
     depth = weights.height * weights.width * weights.channels
-    count = -(-weights.count // LANES)
+    count = -(-weights.items // LANES)
     chunk = grids.even_share(len(places), _PLACES)
     with grids.scratch(count * depth * PANEL) as packed:
-        grids.run_with_scratch(_pack, 16 * weights.count * depth, count, 0, packed, weights, gain)
+        grids.run_with_scratch(_pack, 16 * weights.items * depth, count, 0, packed, weights, gain)
         grids.run_with_scratch(
             _convolve,
-            len(places) * weights.count * depth,
+            len(places) * weights.items * depth,
             -(-len(places) // chunk),
             chunk * (depth * FLOAT + (count + 3) * PANEL),
             *(source, packed, target, ending, places, window, chunk),

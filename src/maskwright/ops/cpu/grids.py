@@ -18,7 +18,8 @@ class Grid(NamedTuple):
     """A view of (N, H, W, C) floats, which whoever makes it keeps alive. Steps are in bytes."""
 
     start: int
-    count: int
+    items: int
+    """Images; or of weights, outputs."""
     height: int
     width: int
     channels: int
@@ -30,10 +31,10 @@ class Grid(NamedTuple):
     @classmethod
     def of(cls, tensor: Tensor) -> "Grid":
         """Of an (N, C, H, W) tensor that is contiguous in the channels-last format."""
-        count, channels, height, width = tensor.shape
+        items, channels, height, width = tensor.shape
         size = channels * FLOAT
         steps = height * width * size, width * size, size, FLOAT
-        return cls(tensor.data_ptr(), count, height, width, channels, *steps)
+        return cls(tensor.data_ptr(), items, height, width, channels, *steps)
 
     def thinned(self, top: int, left: int, stride: int) -> "Grid":
         """[:, top::stride, left::stride]"""
@@ -111,7 +112,7 @@ def finish_cell(out: int, sums: int, target: Grid, ending: Ending, first: int, c
 
 def list_places(grid: Grid, window: Window, height: int, width: int, *, live: bool) -> Array:
     """(P, 3): image, row and column. With `live`, windows of nothing but zeros may be left out."""
-    places = np.empty((grid.count * height * width, 3), np.int32)
+    places = np.empty((grid.items * height * width, 3), np.int32)
     count = _list_places(places, grid, window, height, width, live and grid.channels % LANES == 0)
     return places[:count]
 
@@ -121,7 +122,7 @@ def _list_places(
     places: Array, grid: Grid, window: Window, height: int, width: int, live: bool
 ) -> int:
     kept = image = y = x = 0
-    while image < grid.count:
+    while image < grid.items:
         places[kept, 0], places[kept, 1], places[kept, 2] = image, y, x
         blank, index = live, 0
         while blank and index < window.height * window.width:
@@ -144,7 +145,7 @@ def pack(out: int, tap_step: int, weights: Grid, gain: int, first: int) -> None:
 
     `gain` is zero, or the address of a factor for each input.
     """
-    lanes = min(LANES, weights.count - first)
+    lanes = min(LANES, weights.items - first)
     turned = 0
     if lanes == LANES and weights.channel_step == FLOAT and not gain:
         turned = weights.channels & -8

@@ -101,8 +101,8 @@ def is_zero(code: _Code, panel: Any) -> Any:
 
 @_instruction()
 def copy(code: _Code, out: Any, source: Any, size: Any) -> None:
-    pointers = (code.builder.inttoptr(place, cgutils.voidptr_t) for place in (out, source))
-    cgutils.raw_memcpy(code.builder, *pointers, size, 1)
+    out, source = (code.builder.inttoptr(place, cgutils.voidptr_t) for place in (out, source))
+    cgutils.raw_memcpy(code.builder, out, source, size, 1)
 
 
 @_instruction(factor=types.float32)

@@ -48,8 +48,8 @@ def convolve(
     source: Grid, weights: Grid, gain: int, target: Grid, ending: Ending, tiles: Array
 ) -> None:
     """Fill the target's tiles. Both maps have whole panels; `gain` is as for `grids.pack`."""
-    count, step = weights.count // LANES, (weights.channels + 1) * PANEL
-    work = VALUES * weights.count * weights.channels
+    count, step = weights.items // LANES, (weights.channels + 1) * PANEL
+    work = VALUES * weights.items * weights.channels
     threads = torch.get_num_threads()
     # With few tiles, each panel of weights is transformed as it is needed and never leaves the
     # cache; the threads then share out the panels.

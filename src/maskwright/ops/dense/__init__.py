@@ -39,7 +39,8 @@ def _suits_kernels(
     geometry: Geometry,
 ) -> bool:
     """The kernels check nothing, so whatever is unusual or wrong is left to PyTorch."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
+    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+    if is_recorded or torch.is_autocast_enabled("cpu"):
         return False
     given = [t for t in (features, weight, gain, bias, shortcut) if t is not None]
     return (

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from maskwright.ops.cpu import direct, grids, weight_gradient, winograd
 from maskwright.ops.cpu.compiler import empty_channels_last
@@ -137,7 +138,7 @@ def _features_gradient(
     if tiled:
         rows, columns = _in_tiles(source)
         tiles = grids.list_places(source, winograd.WINDOW, rows, columns, live=True)
-        if len(tiles) < target.count * rows * columns:
+        if len(tiles) < target.items * rows * columns:
             out.zero_()
         if len(tiles):
             winograd.convolve(source, weights.turned(), _start(gain), target, Ending(), tiles)
@@ -147,7 +148,7 @@ def _features_gradient(
         (part, taps, window, grids.list_places(source, window, part.height, part.width, live=True))
         for part, taps, window in _phases(target, weights, geometry)
     ]
-    if sum(len(places) for *_, places in phases) < target.count * target.height * target.width:
+    if sum(len(places) for *_, places in phases) < target.items * target.height * target.width:
         out.zero_()
     for part, taps, window, places in phases:
         if len(places):
@@ -176,7 +177,7 @@ def _weight_gradient(
     tiled: bool,
 ) -> Tensor:
     if not _in_panels(weight):
-        out = torch.nn.grad.conv2d_weight(features, weight.shape, gradient, *geometry)
+        out = conv2d_weight(features, weight.shape, gradient, *geometry)
         return out if gain is None else out * gain[:, None, None, None]
     out = torch.empty_like(weight, memory_format=torch.channels_last)
     features = _dense(features)
