@@ -98,9 +98,11 @@ def main(work: Path) -> bool:
         with tempfile.TemporaryDirectory() as cache:
             for loader in ("pycocotools", "maskwright, first time", "maskwright"):
                 results[loader, part] = measure(loader, folder, cache)
+    first_time = results["maskwright, first time", 1][0] / results["pycocotools", 1][0]
     against_peer = np.divide(results["maskwright", 1], results["pycocotools", 1])
     growth = np.divide(results["maskwright", 1], results["maskwright", 10])
     print("Against pycocotools: {:.2f}x the time, {:.2f}x the memory".format(*against_peer))
+    print(f"The first time, which opens every image too: {first_time:.2f}x the time")
     print("Ten times the data: {:.1f}x the time, {:.1f}x the memory".format(*growth))
     return bool((against_peer <= 1).all() and (growth <= 13).all())
 

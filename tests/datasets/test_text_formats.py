@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import itertools
 import json
 import math
 from xml.etree import ElementTree
@@ -12,6 +13,7 @@ from PIL import Image
 
 from maskwright import check, read_dataset
 from maskwright.core.instances import NO_CLASS, Kind
+from maskwright.datasets.formats import coco_pieces
 
 from . import scenes as s
 from .layouts import assert_holds, found, id_map, labelme_document, refusal, save
@@ -79,6 +81,25 @@ def test_ambiguous_coco_ids_are_refused(part, change, mention, tmp_path):
     document[part][1].update(change)
     s.write_coco(tmp_path, SCENES, document)
     assert mention in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "order", [*itertools.permutations(["images", "annotations", "categories"])]
+)
+@pytest.mark.parametrize("extra", [None, "}, {", [{"image_id": 1}, {"image_id": 2}]])
+def test_coco_parsed_in_pieces_is_the_same(order, extra, tmp_path, monkeypatch):
+    monkeypatch.setattr(coco_pieces, "PIECE_BYTES", 400)
+    document = s.coco_document(SCENES * 5)
+    for note in document["annotations"][8:]:
+        note["extra"] = extra
+    document = {key: document[key] for key in order} | {"after": extra}
+    s.write_json(file := tmp_path / "a.json", document)
+    read = coco_pieces.read_document(str(file))
+    assert extra or isinstance(read["annotations"], coco_pieces.Annotations)
+    assert all(list(read[key]) == document[key] for key in order)
+    s.write_images(tmp_path, SCENES)
+    s.write_text(file, file.read_text("utf-8").replace('"id": 20,', '"id": 20'))
+    assert "not valid JSON" in refusal(tmp_path)
 
 
 def test_coco_boxes_given_as_corners_are_refused(tmp_path):

@@ -153,6 +153,19 @@ class Dataset(Sequence[Sample]):
             raise ValueError("Only label maps have pixel counts")
         return self._class_pixels
 
+    def mask_areas(self) -> NDArray[np.float64]:
+        """(objects,) without filling any outline; 0 for an object that has only a box."""
+        areas = self._masks.outline_areas()
+        for row in self._masks.others:
+            mask = self._masks[row]
+            areas[row] = 0 if mask is None else mask.bitmap().area
+        return areas[self._mask_rows]
+
+    @property
+    def channels(self) -> tuple[int, ...] | None:
+        """Those that were picked from the image files, if any."""
+        return self._channels
+
     def class_counts(self) -> NDArray[np.int64]:
         """(classes,) the number of objects of each class or, in label maps, of pixels."""
         if self.task == "label_maps":

@@ -89,8 +89,17 @@ def read_lines(path: str) -> list[tuple[int, str]]:
 
 
 def read_json(path: str) -> Any:
+    return parse_json(read_json_bytes(path))
+
+
+def read_json_bytes(path: str) -> bytes:
+    """The file in UTF-8. One that starts as plain JSON is not copied, for it may be gigabytes."""
+    data = read_bytes(path, MAX_JSON_BYTES)
+    return data if re.match(rb"{[^\0]", data) and data.isascii() else _text(data).encode()
+
+
+def parse_json(data: bytes) -> Any:
     # jiter is several times as fast as json on polygons, and stops at 200 levels of nesting.
-    data = read_text(path, MAX_JSON_BYTES).encode()
     try:
         return jiter.from_json(data, cache_mode="keys")
     except ValueError as error:

@@ -5,7 +5,7 @@ import math
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any, Self
@@ -20,9 +20,10 @@ from maskwright.core.masks import Polygons, RunLengths, as_run_lengths
 from maskwright.datasets.draft import IGNORE, NO_BOX, UNNAMED, Draft
 from maskwright.datasets.findings import Problem, some
 from maskwright.datasets.folder import Folder, name_of, split_named, stem_of
+from maskwright.datasets.formats.coco_pieces import Annotations, read_document
 from maskwright.datasets.formats.writer import Writer, short, short_points
 from maskwright.datasets.matching import ImageFinder, dataset_files
-from maskwright.datasets.parsing import MALFORMED, explain, is_set, number, read_json
+from maskwright.datasets.parsing import MALFORMED, explain, is_set, number
 
 Json = dict[str, Any]
 _OTHER_TASKS = re.compile("captions|person_keypoints|stuff|panoptic|image_info")
@@ -55,13 +56,13 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
     """Returns why the file is of no use, if it is not."""
-    document = read_json(file)
+    document = read_document(file)
     if not isinstance(document, dict) or not document.get("images"):
         return "it lists no images"
     if "annotations" not in document:
         return 'it has no "annotations"'
     for key in ("images", "annotations", "categories"):
-        if not isinstance(document.get(key, []), list):
+        if not isinstance(document.get(key, []), list | Annotations):
             raise ValueError(f'"{key}" is not a list')
     names = [_file_name(image) for image in document["images"]]
     split = _split(folder, file)
@@ -126,7 +127,7 @@ def _categories(document: Json, file: str, draft: Draft) -> dict[Any, int]:
 
 
 def _read_annotations(
-    notes: list[Any], images: dict[Any, int], labels: dict[Any, int], file: str, draft: Draft
+    notes: Iterable[Any], images: dict[Any, int], labels: dict[Any, int], file: str, draft: Draft
 ) -> set[int]:
     """Returns the images that have any."""
     annotated, has_categories = set(), None not in labels
@@ -220,10 +221,11 @@ def _rings(shape: list[Any]) -> Sequence[Sequence[Any]]:
     return shape
 
 
-def _refuse_corner_boxes(notes: list[Any], images: dict[Any, int], draft: Draft) -> None:
+def _refuse_corner_boxes(notes: Iterable[Any], images: dict[Any, int], draft: Draft) -> None:
     """Boxes that all work as two corners, of which many overflow as a corner and a size."""
-    overflowing = []
+    overflowing, count = [], 0
     for note in notes:
+        count += 1
         try:
             image = images[_key(note["image_id"])]
             x, y, third, fourth = map(number, note["bbox"])
@@ -234,7 +236,7 @@ def _refuse_corner_boxes(notes: list[Any], images: dict[Any, int], draft: Draft)
             return
         if x + third > width + 2 or y + fourth > height + 2:
             overflowing.append((image, note))
-    if len(overflowing) >= max(len(notes) / 5, 2):
+    if len(overflowing) >= max(count / 5, 2):
         for image, note in overflowing:
             draft.report_on(image, Problem.CORNER_BOXES, f"bbox {note['bbox']}", note.get("id"))
 
