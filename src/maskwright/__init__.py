@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from maskwright.api.predict import load, predict
     from maskwright.api.train import train
     from maskwright.core.errors import MaskwrightError
-    from maskwright.core.instances import Instances
+    from maskwright.core.instances import Instances, Kind
     from maskwright.core.sample import Sample
 
 __all__ = [
     "Instances",
+    "Kind",
     "MaskwrightError",
     "Sample",
     "check",
@@ -32,6 +33,7 @@ __all__ = [
 # Imported on first use, so that `--help` and `check` never wait for torch.
 _HOMES = {
     "Instances": "core.instances",
+    "Kind": "core.instances",
     "MaskwrightError": "core.errors",
     "Sample": "core.sample",
     "check": "api.datasets",

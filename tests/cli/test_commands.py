@@ -133,12 +133,39 @@ def test_label_maps_come_back_in_the_datasets_own_ids(tmp_path):
     found, true = (np.array(Image.open(tmp_path / f / "labels/5.png")) for f in ("p", "data"))
     assert set(np.unique(found)) == {0, 3, 7}
     assert (found == true).mean() > 0.9
+    assert (
+        run("predict", tmp_path / "run", tmp_path / "data/images", "--out", tmp_path / "data") == 1
+    )
+    assert np.array_equal(np.array(Image.open(tmp_path / "data/labels/5.png")), true)
 
 
 def test_samples_in_memory_train(tmp_path):
     samples = [tiny.scene(seed) for seed in range(3)]
     maskwright.train(samples, out=tmp_path, classes=["a", "b"], steps=1, **tiny.QUICK)
     assert maskwright.load(tmp_path).classes == ["a", "b"]
+    assert set(maskwright.evaluate(tmp_path, samples).by_class) == {"a", "b"}
+    with pytest.raises(maskwright.MaskwrightError, match="read_dataset"):
+        maskwright.train(samples, out=tmp_path / "other", channels=[0])
+
+
+def test_picked_channels_and_class_files_travel_with_the_model(work, tmp_path):
+    (tmp_path / "names.txt").write_text("red\n", encoding="utf-8")
+    options = {"channels": "2,1,0", "classes": tmp_path / "names.txt", "steps": 1}
+    maskwright.train(work / "data", out=tmp_path / "run", **options, **tiny.QUICK)
+    (tmp_path / "names.txt").unlink()
+    assert list(maskwright.evaluate(tmp_path / "run", work / "new").by_class) == ["red"]
+    model, path = maskwright.load(tmp_path / "run"), work / "new/100.png"
+    found = [model.predict(image, 0.0) for image in (path, np.array(Image.open(path)))]
+    assert np.array_equal(found[0].scores, found[1].scores)
+
+
+def test_images_too_large_to_validate_on_leave_the_time_to_training(tmp_path, monkeypatch):
+    data = tiny.dataset(3, size=(1500, 1500), count=1, classes=1, side=(7, 11))
+    ticks = iter(range(10**6))
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
+    options = tiny.QUICK | {"image_size": None, "crop": 64, "val_fraction": 0.4}
+    maskwright.train(data, out=tmp_path, minutes=1, **options)
+    assert len(tiny.steps_logged(tmp_path)) == len(tiny.metrics(tmp_path)) > 8
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ def test_run_lengths_are_those_of_pycocotools(pixels):
     runs = Bitmap(pixels).trimmed().run_lengths(*pixels.shape)
     assert runs.to_coco()["counts"] == expected["counts"].decode()
     assert runs.area == pixels.sum()
+    assert np.array_equal(runs.to_array(), pixels)
     read = RunLengths.from_coco(expected).bitmap()
     assert np.array_equal(pasted(read, pixels.shape), pixels)
     assert read.box == read.trimmed().box

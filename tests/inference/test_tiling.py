@@ -56,7 +56,7 @@ def discs(seed):
 def test_objects_on_seams_come_out_once_and_whole(scale):
     truth = discs(0)
     image = np.any(truth, 0).astype(np.uint8) * 255
-    found = predictor(BrightThings(), scale=scale, tile=128).predict(image)
+    found = predictor(BrightThings(), scale=scale, tile=128).run(image)
     assert len(found) == len(truth) > 100
     spans = [ndimage.find_objects(mask.astype(int))[0] for mask in truth]
     true_boxes = torch.tensor([[x.start, y.start, x.stop, y.stop] for y, x in spans])
@@ -73,7 +73,7 @@ def test_objects_on_seams_come_out_once_and_whole(scale):
 def test_a_label_map_has_no_seams(tile):
     truth = np.any(discs(1), 0)
     found = predictor(BrightPixels(), scale=1.0, tile=tile, label_map=True)
-    assert np.array_equal(found.predict(truth.astype(np.uint8) * 255), truth)
+    assert np.array_equal(found.run(truth.astype(np.uint8) * 255), truth)
 
 
 @given(st.tuples(st.integers(1, 900), st.integers(1, 900)), st.floats(0.3, 2))

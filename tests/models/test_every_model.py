@@ -88,8 +88,8 @@ def test_saved_and_loaded_it_predicts_the_same(case, tmp_path):
     card, network = load_model(tmp_path)
     assert card == case.card
     image = tiny.scene(9, size=(75, 33)).image
-    before = Predictor(case.card, case.network, tiny.CPU).predict(image, 0.0)
-    after = Predictor(card, network, tiny.CPU).predict(image, 0.0)
+    before = Predictor(case.card, case.network, tiny.CPU).run(image, 0.0)
+    after = Predictor(card, network, tiny.CPU).run(image, 0.0)
     if case.dense:
         assert before.shape == (33, 75)
         assert np.array_equal(before, after)

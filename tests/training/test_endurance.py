@@ -98,7 +98,7 @@ def test_changed_settings_and_data_are_named(data, unbroken, tmp_path):
     document = json.loads((moved / "annotations.json").read_text(encoding="utf-8"))
     document["annotations"][6]["category_id"] = 30 - document["annotations"][6]["category_id"]
     (moved / "annotations.json").write_text(json.dumps(document), encoding="utf-8")
-    with pytest.raises(MaskwrightError, match=r"relabelled, such as .*3\.png"):
+    with pytest.raises(MaskwrightError, match=r"3\.png is new, changed or relabelled"):
         maskwright.train(moved, out=run, resume=True)
 
 
@@ -130,11 +130,16 @@ def test_two_runs_cannot_share_a_folder(data, tmp_path):
         maskwright.train(data, out=tmp_path, resume=True, **OPTIONS)
 
 
-def test_a_model_from_a_newer_version_is_refused_by_name(unbroken, tmp_path):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"format_version": 99}, "was written by a newer"), ({}, "holds something.*with maskwright")],
+)
+def test_a_model_from_a_newer_version_is_refused_by_name(unbroken, tmp_path, change, message):
     with safe_open(unbroken / "model.safetensors", "pt") as file:
-        header = json.loads(file.metadata()["maskwright"]) | {"format_version": 99}
+        header = json.loads(file.metadata()["maskwright"]) | change
+    header["facts"]["novelty"] = 1
     save_file({}, tmp_path / "future.safetensors", {"maskwright": json.dumps(header)})
-    with pytest.raises(MaskwrightError, match=r"future\.safetensors was written by a newer"):
+    with pytest.raises(MaskwrightError, match=rf"future\.safetensors {message}"):
         maskwright.load(tmp_path / "future.safetensors")
 
 
@@ -212,5 +217,6 @@ def test_one_class_is_fine_tuned_to_three_and_keeps_its_weights(tmp_path, caplog
         rows = len(old[name]) // (leading + 1)
         torch.testing.assert_close(new[name][(leading + 1) * rows :][:rows], old[name][-rows:])
     torch.testing.assert_close(new["proposer.hidden.weight"], old["proposer.hidden.weight"])
-    with pytest.raises(MaskwrightError, match="Leave out --backbone"):
-        maskwright.train(three, out=tmp_path / "c", init=tmp_path / "a", backbone="resnet18")
+    for option, value in (("backbone", "resnet18"), ("anchor_ratios", [1])):
+        with pytest.raises(MaskwrightError, match=f"Leave out --{option[:6]}"):
+            maskwright.train(three, out=tmp_path / "c", init=tmp_path / "a", **{option: value})

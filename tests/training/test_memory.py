@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 import maskwright
-from maskwright import MaskwrightError
+from maskwright import MaskwrightError, ops
 from maskwright.core import events
 from maskwright.core.memory import resident_bytes
 from maskwright.inference.predictor import Predictor
@@ -35,9 +35,10 @@ def gradients(learner, share, micro_batch):
 
 def test_micro_batches_and_recomputing_give_the_same_gradient():
     learner, share, _ = learner_and_share()
-    whole = gradients(learner, share, 3)
-    learner.recompute(True)
-    assert_close(gradients(learner, share, 1), whole, rtol=1e-3, atol=1e-5)
+    with ops.reference_only():  # or else batches of two sizes would round by two routines
+        whole = gradients(learner, share, 3)
+        learner.recompute(True)
+        assert_close(gradients(learner, share, 1), whole, rtol=1e-3, atol=1e-5)
 
 
 def test_recomputing_leaves_batch_norm_statistics_alone():
@@ -115,7 +116,7 @@ def test_an_image_more_crowded_than_any_in_training_gets_more_room():
     _, _, plan = learner_and_share(detections=10, scale=1)
     network = build_network(plan.card.architecture, 2)
     image = tiny.scene(0, size=(256, 256)).image
-    assert len(Predictor(plan.card, network, tiny.CPU).predict(image, 0.0)) == 10
+    assert len(Predictor(plan.card, network, tiny.CPU).run(image, 0.0)) == 10
     with torch.no_grad():
         network.box_stage.head.scores.bias[1] = 9
-    assert len(Predictor(plan.card, network, tiny.CPU).predict(image)) > 40
+    assert len(Predictor(plan.card, network, tiny.CPU).run(image)) > 40

@@ -73,6 +73,8 @@ def test_the_decided_settings_give_the_same_plan_again(model):
         ({"model": "rfcn", "neck": "fpn"}, "--neck doesn't apply to rfcn"),
         ({"model": "rfcn", "pooler": "align"}, "--pooler pool or deformable"),
         ({"anchor_sizes": [8, 16, 32, 64, 96, 128, 256]}, "a multiple of"),
+        ({"backbone": "resnet18.a1_in1K"}, "Did you mean resnet18.a1_in1k"),
+        ({"val": "other", "val_fraction": 0.1}, "give only one"),
         ({"modle": "rfcn"}, "did you mean model"),
         ({"steps": 0}, "--steps must be a whole number above 0"),
         ({"minutes": "5"}, "--minutes must be a number"),

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import roi_align
 
-from maskwright.core.instances import Kind
+from maskwright import Instances, Kind, Sample
 from maskwright.datasets import Dataset
-from maskwright.models.batch import Batch
+from maskwright.models.batch import Batch, canvas_for
 from maskwright.models.mask_head import mask_targets
 from maskwright.training.augmentation import view_of
 from maskwright.training.draws import Draws
@@ -90,3 +90,23 @@ def test_rare_classes_are_repeated_and_no_image_is_left_out():
     times = Counter(draw.index for step in range(510) for draw in draws.of_step(step))
     assert len(times) == 100
     assert times[99] / times[0] == pytest.approx(10**0.5, rel=0.2)
+
+
+def test_a_thin_crack_stays_an_object_with_a_mask():
+    crack = abs(np.subtract(*np.mgrid[:600, :600])) < 2
+    sample = Sample(crack * np.uint8(255), Instances([[0, 0, 600, 600]], masks=[crack]))
+    data = Dataset.from_samples([sample])
+    plan = tiny.plan_for(data, scale=1, crop=256, augment="none", batch_size=16)
+    shown = [v for v in tiny.share_for(data, plan).views if (v.pixels[..., 0] > 0).sum() > 500]
+    assert shown
+    for truth in Batch.of(shown, tiny.CPU).truths:
+        assert len(truth.boxes) == 1
+        assert mask_targets(truth, torch.tensor([0]), truth.boxes, 28).sum() >= 20
+
+
+def test_no_batch_is_larger_than_the_one_that_memory_is_planned_for():
+    data = tiny.dataset(size=(900, 60), count=4)
+    plan = tiny.plan_for(data, scale=1, crop=256)
+    draws = Draws(data, replace(plan, recipe=replace(plan.recipe, turn=True)))
+    canvases = [canvas_for([draw.shown for draw in draws.of_step(step)]) for step in range(30)]
+    assert np.prod(canvases, 1).max() == np.prod(draws.largest_canvas())

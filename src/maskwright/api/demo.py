@@ -1,7 +1,6 @@
 """`demo`: the whole path, on scenes that it draws itself."""
 
 import logging
-import os
 import shutil
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from maskwright.api.evaluate import evaluate
 from maskwright.api.predict import predict
 from maskwright.api.train import train
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import Location, claim_folder
 from maskwright.metrics import Scores
 from maskwright.models.pretrained import imagenet_file
 
@@ -18,17 +18,13 @@ _MARKER = ".maskwright-demo"
 _PARTS = ("data", "run", "predictions")
 
 
-def demo(*, out: str | os.PathLike[str] = "maskwright-demo", minutes: float = 2.5) -> Scores:
+def demo(*, out: Location = "maskwright-demo", minutes: float = 2.5) -> Scores:
     """Draw a dataset, train on it, predict on new scenes, and return the test scores."""
     out = Path(out)
     data, run, predictions = parts = [out / part for part in _PARTS]
-    taken = [part for part in parts if part.exists()]
-    if taken and not (out / _MARKER).exists():
-        raise MaskwrightError(f"{taken[0]} is not from an earlier demo. Choose another --out.")
-    for part in taken:
+    claim_folder(out, _MARKER, _PARTS)
+    for part in filter(Path.exists, parts):
         shutil.rmtree(part)
-    out.mkdir(parents=True, exist_ok=True)
-    (out / _MARKER).touch()
 
     logger.info("Drawing scenes in %s.", data)
     for seed, (split, count) in enumerate({"train": 240, "val": 16, "test": 12}.items()):

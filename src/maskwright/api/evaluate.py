@@ -1,30 +1,29 @@
 """`eval`."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from maskwright.api.sources import Source, dataset_from, paths_in
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import Location
 from maskwright.core.read_options import ReadOptions
-from maskwright.datasets import Dataset, read_checked
+from maskwright.datasets import Dataset
 from maskwright.inference.devices import choose_device
 from maskwright.inference.predictor import Predictor
-from maskwright.inference.scoring import RANKING_MIN_SCORE, score_samples
-from maskwright.metrics import Scores, make_scorer
+from maskwright.inference.scoring import RANKING_MIN_SCORE, score_samples, scorer_for
+from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard, load_model
 
 logger = logging.getLogger(__name__)
-_NOT_INHERITED = ("format", "unlabelled")
-"""The other reading options default to what the model was trained with."""
 
 
 def evaluate(
-    model: str | os.PathLike[str],
-    data: str | os.PathLike[str] | Dataset,
+    model: Location,
+    data: Source,
     *,
     split: str | None = None,
     metric: str | None = None,
@@ -35,19 +34,17 @@ def evaluate(
 
     Args:
         model: a run folder or a model file.
-        data: a dataset, or its folder or annotation file. Classes are matched by name.
+        data: a dataset's folder or annotation file, or samples. Classes are matched by name.
         split: train, val, test or all. Default: test, else val, else all.
         metric: coco, voc07, voc12 or dsb, for objects.
         device: default: the fastest here.
         reading: the options of `read_dataset`.
     """
     card, network = load_model(Path(model))
-    if not isinstance(data, Dataset):
-        options = {name: v for name, v in card.reading.items() if name not in _NOT_INHERITED}
-        options |= {name: value for name, value in reading.items() if value is not None}
-        data = read_checked([Path(data)], ReadOptions(**options))
-    split = split or next((name for name in ("test", "val") if name in data.splits), "all")
-    dataset = _matched(data if split == "all" else data.split(split), card)
+    given = {name: value for name, value in reading.items() if value is not None}
+    whole = dataset_from(data, ReadOptions(**_as_in_training(card, data) | given))
+    split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
+    dataset = _matched(whole if split == "all" else whole.split(split), card)
     logger.info("Scoring %d images (split: %s).", len(dataset), split)
     if (
         seen := np.isin(dataset.fingerprints, np.array(card.trained_on, np.uint64))
@@ -62,7 +59,7 @@ def evaluate(
             dataset.names[seen[0]],
         )
 
-    scorer = make_scorer("boxes" if dataset.task == "boxes" else card.task, dataset.classes, metric)
+    scorer = scorer_for(card, dataset, metric)
     predictor = Predictor(card, network, choose_device(device))
     # The Data Science Bowl's score counts every detection, however unsure.
     min_score = card.min_score if metric == "dsb" else RANKING_MIN_SCORE
@@ -71,6 +68,13 @@ def evaluate(
     if not scores.images:
         raise MaskwrightError("None of the images could be scored, for the reasons above.")
     return scores
+
+
+def _as_in_training(card: ModelCard, data: Source) -> dict[str, Any]:
+    """The defaults for reading: whatever gave the training set its classes and channels."""
+    if not paths_in(data):
+        return {} if isinstance(data, Dataset) else {"classes": card.classes}
+    return {name: v for name, v in card.reading.items() if name not in ("format", "unlabelled")}
 
 
 def _matched(dataset: Dataset, card: ModelCard) -> Dataset:

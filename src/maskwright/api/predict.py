@@ -3,13 +3,18 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import read_image
-from maskwright.core.preprocessing import for_display
+from maskwright.core.files import Location, as_paths, claim_folder
+from maskwright.core.images import from_pil, read_image
+from maskwright.core.instances import Instances
+from maskwright.core.preprocessing import Pixels, for_display
 from maskwright.core.read_options import ReadOptions
 from maskwright.inference.devices import choose_device
 from maskwright.inference.inputs import find_inputs
@@ -18,19 +23,59 @@ from maskwright.inference.tasks import HANDLING
 from maskwright.models.model_file import load_model
 
 logger = logging.getLogger(__name__)
-PathLike = str | os.PathLike[str]
+_MARKER = ".maskwright-predictions"
+_RESULTS = ("predictions.json", "labels", "overlays")
 
 
-def load(model: PathLike, *, device: str | None = None) -> Predictor:
-    """Open a run folder or a model file, for `.predict(image)`."""
-    return Predictor(*load_model(Path(model)), choose_device(device))
+class Model:
+    """A trained model, as `load` returns it."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names. Predicted labels are positions in this list."""
+        return list(self._predictor.card.classes)
+
+    @property
+    def class_ids(self) -> list[int]:
+        """The training set's own number for each class."""
+        return list(self._predictor.card.class_ids)
+
+    def predict(
+        self, image: Location | Image.Image | Pixels, min_score: float | None = None
+    ) -> Instances | NDArray[np.int16]:
+        """The image's objects, best first, or its label map; in the image's own pixels.
+
+        Args:
+            image: a file, a PIL image, or an array of height x width (x channels), with all the
+                channels that the training images had before any were picked.
+            min_score: objects that score lower are left out. Default: the model's own, 0.5.
+        """
+        channels = self._predictor.card.reading.get("channels")
+        if isinstance(image, str | os.PathLike):
+            return self._predictor.run(read_image(Path(image), channels), min_score, str(image))
+        pixels = from_pil(image) if isinstance(image, Image.Image) else np.atleast_3d(image)
+        if pixels.ndim != 3 or not pixels.size:
+            raise MaskwrightError(f"An image is height x width x channels, not {pixels.shape}.")
+        if pixels.dtype.kind == "f":
+            pixels = pixels.astype(np.float32, copy=False)
+        if channels and pixels.shape[2] > max(channels):
+            pixels = pixels[..., channels]
+        return self._predictor.run(pixels, min_score)
+
+
+def load(model: Location, *, device: str | None = None) -> Model:
+    """Open a run folder or a model file."""
+    return Model(Predictor(*load_model(Path(model)), choose_device(device)))
 
 
 def predict(
-    model: PathLike,
-    inputs: PathLike | Sequence[PathLike],
+    model: Location,
+    inputs: Location | Sequence[Location],
     *,
-    out: PathLike,
+    out: Location,
     min_score: float | None = None,
     device: str | None = None,
     channels: str | Sequence[int] | None = None,
@@ -44,23 +89,21 @@ def predict(
     if min_score is not None and not 0 <= min_score <= 1:
         raise MaskwrightError(f"--min-score must be from 0 to 1, not {min_score}.")
     out = Path(out)
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    sources = find_inputs([Path(path) for path in paths], out)
+    sources = find_inputs(as_paths(inputs), out)
     card, network = load_model(Path(model))
     chosen = ReadOptions(channels=channels).channel_numbers or card.reading.get("channels")
-    predictor = Predictor(replace(card, reading={}), network, choose_device(device))
+    predictor = Predictor(card, network, choose_device(device))
     handling, done = HANDLING[card.task], 0
 
-    out.mkdir(parents=True, exist_ok=True)
+    claim_folder(out, _MARKER, _RESULTS)
     with handling.writer(out, card) as write:
         for source in events.track(sources, "Predicting", len(sources)):
             try:
                 pixels = read_image(source.path, chosen)
-                card.preprocessing.require_channels(pixels, str(source.path))
+                found = predictor.run(pixels, min_score, str(source.path))
             except MaskwrightError as error:
                 logger.warning("%s It is left out.", error)
                 continue
-            found = predictor.predict(pixels, min_score)
             write(source, (pixels.shape[1], pixels.shape[0]), found)
             picture = handling.draw(for_display(pixels), found, card.classes)
             picture.save(source.output(out / "overlays", ".jpg"), quality=92, subsampling=0)

@@ -3,27 +3,26 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from maskwright.api.sources import Source, dataset_from, paths_in
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.sample import Sample
-from maskwright.core.train_options import TrainOptions
-from maskwright.datasets import Dataset, read_checked
+from maskwright.core.files import Location
+from maskwright.core.train_options import SETTINGS_FILE, TrainOptions
 from maskwright.training.budget import STARTED_VARIABLE
-
-PathLike = str | os.PathLike[str]
 
 
 def train(
-    data: PathLike | Sequence[PathLike] | Sequence[Sample],
+    data: Source,
     *,
-    out: PathLike,
+    out: Location,
     resume: bool = False,
-    config: PathLike | None = None,
+    config: Location | None = None,
     **options: Any,
 ) -> Path:
     """Train a model, and return the run's folder.
@@ -42,15 +41,9 @@ def train(
     given = TrainOptions.of(options)
     if config:
         given = given.over(TrainOptions.from_file(Path(config)))
-    items = [data] if isinstance(data, str | os.PathLike) else data
-    paths = [Path(item) for item in items if not isinstance(item, Sample)]
-
-    def read(settings: TrainOptions, decode_seconds: float | None) -> Dataset:
-        if isinstance(data, Dataset):
-            return data
-        if paths:
-            return read_checked(paths, settings, decode_seconds=decode_seconds)
-        return Dataset.from_samples([s for s in items if isinstance(s, Sample)], settings.classes)
+    if resume and (stored := Path(out, SETTINGS_FILE)).is_file():
+        before = TrainOptions.from_file(stored)
+        given = given.over(TrainOptions(device=before.device, devices=before.devices))
 
     # Importing torch takes seconds, which count against the budget.
     from maskwright.inference.devices import choose_device
@@ -61,12 +54,12 @@ def train(
     if (given.devices or 1) > 1 and not under_torchrun():
         from maskwright.training.launch import launch
 
-        if not paths:
+        if not (paths := paths_in(data)):
             raise MaskwrightError("Several devices need the data in files; give its folder.")
         launch(paths, Path(out), given, resume, device, started)
     else:
         with Team.joined(device) as team, _quiet(not team.leads):
-            run_session(read, Path(out), given, resume, team, started)
+            run_session(partial(dataset_from, data), Path(out), given, resume, team, started)
     return Path(out)
 
 

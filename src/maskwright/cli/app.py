@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -12,7 +12,7 @@ from maskwright.cli.doctor import doctor
 from maskwright.cli.models import demo, evaluate, predict, train
 from maskwright.core.errors import MaskwrightError
 
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[..., int | None]] = {
     "demo": demo,
     "check": check,
     "convert": convert,

@@ -81,7 +81,7 @@ class _Bars:
         self.tasks: dict[str, progress.TaskID] = {}
         self.bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(16),
+            progress.BarColumn(8),
             progress.TextColumn("{task.fields[status]}", markup=False),
             console=console,
             transient=True,

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from maskwright.metrics import Scores
 
 
-def _flags(title: str) -> Parameter:
-    return Parameter(name="*", group=Group.create_ordered(title), consume_multiple=False)
+def _flags(title: str, *, spaced_lists: bool = False) -> Parameter:
+    return Parameter(name="*", group=Group.create_ordered(title), consume_multiple=spaced_lists)
 
 
 def train(
@@ -32,7 +32,7 @@ def train(
     resume: bool = False,
     config: Path | None = None,
     budget: Annotated[BudgetOptions | None, _flags("Budget")] = None,
-    network: Annotated[ModelOptions | None, _flags("Network")] = None,
+    network: Annotated[ModelOptions | None, _flags("Network", spaced_lists=True)] = None,
     learning: Annotated[LearningOptions | None, _flags("Learning")] = None,
     machine: Annotated[MachineOptions | None, _flags("Machine")] = None,
     reading: Annotated[ReadOptions | None, _flags("Reading the data")] = None,

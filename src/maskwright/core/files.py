@@ -1,9 +1,31 @@
-"""Writing a file so that it is whole or not there."""
+"""Paths, and writing without harm to what is there."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from maskwright.core.errors import MaskwrightError
+
+Location = str | os.PathLike[str]
+
+
+def as_paths(locations: Location | Sequence[Location]) -> list[Path]:
+    several = [locations] if isinstance(locations, str | os.PathLike) else locations
+    return [Path(location) for location in several]
+
+
+def claim_folder(folder: Path, marker: str, names: Sequence[str]) -> None:
+    """Make sure that these names in the folder are ours to overwrite, and mark it for next time."""
+    if not (folder / marker).exists():
+        for name in names:
+            if (folder / name).exists():
+                raise MaskwrightError(
+                    f"{folder / name} exists, and this command didn't write it, so it won't be "
+                    "overwritten. Choose another --out."
+                )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / marker).touch()
 
 
 @contextmanager

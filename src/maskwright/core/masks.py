@@ -89,6 +89,11 @@ class RunLengths:
     def area(self) -> int:
         return int(self.counts[1::2].sum())
 
+    def to_array(self) -> NDArray[np.bool_]:
+        """As large as the image, for a caller who wants one mask that way."""
+        pixels = np.repeat(np.arange(len(self.counts)) % 2 == 1, self.counts)
+        return pixels.reshape(self.width, self.height).T
+
     def bitmap(self) -> Bitmap:
         edges = np.cumsum(self.counts, dtype=np.int64)
         starts, ends = edges[:-1:2], edges[1::2]

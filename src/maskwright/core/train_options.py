@@ -15,6 +15,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.memory import parse_size
 from maskwright.core.read_options import ReadOptions
 
+SETTINGS_FILE = "settings.toml"
 ModelName = Literal[
     "mask-rcnn", "faster-rcnn", "rfcn", "semantic-fpn", "segnet", "segnet-basic", "deconvnet"
 ]
@@ -114,6 +115,8 @@ class TrainOptions(ReadOptions, MachineOptions, LearningOptions, BudgetOptions, 
                     object.__setattr__(self, name, _checked(name, value, get_args(hint)[0]))
         if self.image_size and self.scale:
             raise MaskwrightError("--image-size and --scale both set the scale; give only one.")
+        if self.val and self.val_fraction:
+            raise MaskwrightError("--val and --val-fraction both choose images; give only one.")
         if self.val_fraction and self.val_fraction >= 1:
             raise MaskwrightError("--val-fraction must be below 1, such as 0.1.")
         if self.memory_limit:

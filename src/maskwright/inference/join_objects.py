@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap, Mask
+from maskwright.core.masks import Bitmap, RunLengths
 from maskwright.core.preprocessing import Size
 from maskwright.inference.tiles import Tile
 from maskwright.models import boxes as box_math
@@ -22,8 +22,6 @@ from maskwright.models.network import Detections
 _SAME_OBJECT_IOU = 0.5
 _CUT_WITHIN = 3
 """A box this near a tile's inner edge, in the network's pixels, may go on beyond it."""
-_LARGEST_BITMAP = 1 << 16
-"""A mask of more pixels is kept as run lengths, so that many large ones stay small."""
 
 
 @dataclass(frozen=True)
@@ -138,15 +136,14 @@ def _best_views(group: list[_Piece]) -> list[_Piece]:
     return [clearest] if clearest.clearance > _CUT_WITHIN else group
 
 
-def _mask(views: Sequence[_Piece], size: Size) -> Mask:
+def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
     parts = [_pasted(view.shades, view.box) for view in views if view.shades is not None]
     corners = np.array([part.box for part in parts])
     (left, top), (right, bottom) = corners[:, :2].min(0), corners[:, 2:].max(0)
     pixels = np.zeros((bottom - top, right - left), bool)
     for part, (x0, y0, x1, y1) in zip(parts, corners - [left, top, left, top], strict=True):
         pixels[y0:y1, x0:x1] |= part.pixels
-    whole = Bitmap(pixels, int(left), int(top))
-    return whole.run_lengths(size[1], size[0]) if pixels.size > _LARGEST_BITMAP else whole
+    return Bitmap(pixels, int(left), int(top)).run_lengths(size[1], size[0])
 
 
 def _pasted(shades: NDArray[np.uint8], box: Sequence[float]) -> Bitmap:

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.sample import Sample
+from maskwright.datasets import Dataset
 from maskwright.inference.predictor import Predictor
-from maskwright.metrics import Scorer
+from maskwright.metrics import Scorer, make_scorer
+from maskwright.models.model_file import ModelCard
 
 logger = logging.getLogger(__name__)
 
@@ -14,11 +16,19 @@ RANKING_MIN_SCORE = 0.05
 """Average precision ranks detections, so even unlikely ones can only add to it."""
 
 
+def scorer_for(card: ModelCard, dataset: Dataset, metric: str | None = None) -> Scorer:
+    """Masks are scored only if the model and the data both have them."""
+    return make_scorer("boxes" if dataset.task == "boxes" else card.task, dataset.classes, metric)
+
+
 def score_samples(
-    predictor: Predictor, samples: Iterable[Sample], scorer: Scorer, min_score: float
+    predictor: Predictor,
+    samples: Iterable[Sample],
+    scorer: Scorer,
+    min_score: float = RANKING_MIN_SCORE,
 ) -> None:
     for sample in samples:
         try:
-            scorer.add(sample, predictor.predict(sample.read_image(), min_score))
+            scorer.add(sample, predictor.run(sample.read_image(), min_score, sample.name))
         except MaskwrightError as error:
             logger.warning("%s It is not scored.", error)

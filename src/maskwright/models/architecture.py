@@ -94,7 +94,7 @@ class Architecture:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Architecture":
-        parts = {name: shape(**stored[name]) for name, shape in _PARTS.items() if stored[name]}
+        parts = {name: shape(**stored[name]) for name, shape in _PARTS.items() if stored.get(name)}
         return cls(model=stored["model"], **parts)
 
 

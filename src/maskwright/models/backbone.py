@@ -98,8 +98,9 @@ class Backbone(nn.Module):
 
 
 def require_known(name: str) -> None:
-    if not timm.is_model(name):
-        close = difflib.get_close_matches(name, timm.list_models(), 3)
+    known = timm.list_models(include_tags="." in name)
+    if name not in known:
+        close = difflib.get_close_matches(name, known, 3)
         advice = f"Did you mean {' or '.join(close)}?" if close else "Try resnet18 or resnet50."
         raise MaskwrightError(f"--backbone {name} is not a timm model. {advice}")
 

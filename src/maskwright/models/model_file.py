@@ -52,14 +52,23 @@ def save_model(path: Path, card: ModelCard, network: Network) -> None:
 
 def load_model(model: Path) -> tuple[ModelCard, Network]:
     """Open a model file, or the one in a run folder. Nothing is downloaded."""
+    with tensor_file.reading(_model_file(model), "model") as (weights, facts):
+        card = ModelCard.from_json(facts)
+        network = build_network(card.architecture, len(card.classes))
+        network.load_state_dict(weights)
+    return card, network.eval()
+
+
+def load_card(model: Path) -> ModelCard:
+    with tensor_file.reading(_model_file(model), "model") as (_, facts):
+        return ModelCard.from_json(facts)
+
+
+def _model_file(model: Path) -> Path:
     path = model / MODEL_FILE if model.is_dir() else model
     if not path.is_file():
         raise MaskwrightError(
             f"There is no model at {path}. Give the folder that `maskwright train --out` wrote, "
             f"or its {MODEL_FILE}."
         )
-    weights, facts = tensor_file.read(path, "model")
-    card = ModelCard.from_json(facts)
-    network = build_network(card.architecture, len(card.classes))
-    network.load_state_dict(weights)
-    return card, network.eval()
+    return path

@@ -17,11 +17,9 @@ logger = logging.getLogger(__name__)
 _HUB_FILE = "model.safetensors"
 
 
-def pretrained_state(backbone: str, source: str) -> State | None:
-    """The timm classifier's weights that `--backbone-weights` stands for."""
+def pretrained_state(backbone: str, source: str) -> State:
+    """The timm classifier's weights: "imagenet", or a file."""
     require_known(backbone)
-    if source == "none":
-        return None
     path = imagenet_file(backbone) if source == "imagenet" else Path(source)
     try:
         if path.suffix == ".safetensors":
@@ -52,11 +50,7 @@ def imagenet_file(backbone: str) -> Path:
         "Pass --backbone-weights FILE with a copy of timm's weights, "
         "or --backbone-weights none to train from scratch."
     )
-    try:
-        repository = getattr(timm.get_pretrained_cfg(backbone), "hf_hub_id", None)
-    except RuntimeError:  # an unknown tag after the dot
-        repository = None
-    if not repository:
+    if not (repository := getattr(timm.get_pretrained_cfg(backbone), "hf_hub_id", None)):
         raise MaskwrightError(f"timm has no ImageNet weights for {backbone}. {cure}")
     if isinstance(cached := try_to_load_from_cache(repository, _HUB_FILE), str):
         return Path(cached)

@@ -1,7 +1,9 @@
 """Safetensors files that say what they are and which format version wrote them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,8 @@ class DamagedFileError(MaskwrightError):
 
 
 def write(path: Path, kind: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
-    header = {"format_version": FORMAT_VERSION, "kind": kind, **facts}
+    versions = {package: version(package) for package in ("maskwright", "timm", "torch")}
+    header = {"format_version": FORMAT_VERSION, "kind": kind, "versions": versions, "facts": facts}
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with replacing(path) as scratch:
         try:
@@ -30,18 +33,27 @@ def write(path: Path, kind: str, tensors: Mapping[str, Tensor], facts: Mapping[s
             raise OSError(error) from error
 
 
-def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
+    """The file's tensors and facts. If the block can't make sense of them, that is a refusal."""
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("maskwright", "{}"))
             _require_readable(path, kind, header)
             # Copies, so that the file isn't held open and can be replaced.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        return tensors, {k: v for k, v in header.items() if k not in ("format_version", "kind")}
     except (SafetensorError, ValueError) as error:
         raise DamagedFileError(
             f"{path} is cut off, damaged or no maskwright {kind} ({error}). "
             "If it is a copy, copy it again."
+        ) from error
+    try:
+        yield tensors, header["facts"]
+    except (KeyError, TypeError, RuntimeError) as error:
+        versions = ", ".join(f"{name} {number}" for name, number in header["versions"].items())
+        raise MaskwrightError(
+            f"{path} holds something that this installation doesn't know ({str(error)[:200]}). "
+            f"It was written with {versions}; install those versions, or newer ones."
         ) from error
 
 

@@ -123,7 +123,7 @@ def _visible_part(
     cell = (frame[2:] - frame[:2]) / MINIATURE
     centres = frame[:2, None] + cell[:, None] * (np.arange(MINIATURE) + 0.5)
     shown = (centres >= inside[:2, None]) & (centres <= inside[2:, None])
-    pixels = (mask > 127) & shown[0] & shown[1, :, None]
+    pixels = (mask > 63) & shown[0] & shown[1, :, None]
     xs, ys = centres[0, pixels.any(0)], centres[1, pixels.any(1)]
     if not len(xs):
         return np.zeros(4)

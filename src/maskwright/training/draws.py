@@ -58,6 +58,8 @@ class Draws:
         sizes = self._largest
         if self.recipe.batch_size == 1:
             sizes = sizes[[sizes.prod(1).argmax()]]
+        elif self.recipe.turn and self.recipe.crop:  # each crop turns on its own
+            sizes = np.concatenate([sizes, sizes[:, ::-1]])
         return canvas_for(sizes.tolist())
 
     def typical_pixels(self) -> float:

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import torch
@@ -56,8 +57,15 @@ class Loop:
         try:
             with stop_requests() as stop:
                 while not self._is_over(stop.is_set()):
-                    self._take_step()
-                self._finish()
+                    with self._watched(f"Step {self.tally.step + 1}"):
+                        self._take_step()
+                with self._watched("The last validation"):
+                    self._finish()
+        except torch.OutOfMemoryError:
+            raise MaskwrightError(
+                f"{self.team.device} ran out of memory between steps. Free some, or set a lower "
+                "--memory-limit, and go on with --resume."
+            ) from None
         except TeamError:
             if self.team.leads and self.tally.step > self._saved_step:
                 self._write_checkpoint()
@@ -69,7 +77,12 @@ class Loop:
         reserve = self.validation.seconds(self.tally) + 2 * self._saving_seconds + 1
         if self.learner.has_live_norm:
             reserve += self._norm_steps() * self.tally.step_seconds / 3
-        return self.budget.progress(self.tally, reserve, ahead)
+        # The estimates come from the first steps, which may be far slower than the rest.
+        return self.budget.progress(self.tally, min(reserve, 0.15 * self.budget.seconds), ahead)
+
+    def _watched(self, what: str) -> AbstractContextManager[None]:
+        usual = 20 * self.tally.step_seconds + 3 * self.validation.seconds(self.tally)
+        return reporting_stalls(what, max(usual, 300))
 
     def _is_spent(self) -> bool:
         return self._progress(ahead=0.5) >= 1
@@ -102,20 +115,19 @@ class Loop:
         if not tally.step:
             tally.first_step_began = began
         rate = self.plan.recipe.rate * rate_share(self._progress(ahead=0.5)) / 10**tally.setbacks
-        with reporting_stalls(f"Step {tally.step + 1}", max(20 * tally.step_seconds, 300)):
-            share = self.loader.share_of(tally.step)
-            parts = self.team.gathered(self._gradients(share))
-            losses = {name: sum(p.get(name, 0) for p in parts) for name in max(parts, key=len)}
-            norm = self._summed_gradient_norm(sum(losses.values())) if losses else None
+        share = self.loader.share_of(tally.step)
+        parts = self.team.gathered(self._gradients(share))
+        losses = {name: sum(p.get(name, 0) for p in parts) for name in max(parts, key=len)}
+        norm = self._summed_gradient_norm(sum(losses.values())) if losses else None
+        seconds = self._clock() - began
         if norm is not None:
-            # Only now are the last step's weights known to be good, and so worth keeping.
-            began += self._keep_house()
+            self._keep_house()  # only now are the last step's weights known to be sound
             self.learner.update(rate, norm, tally.step + 1)
 
         tally.step += 1
         # The first step is slow, with kernels to compile, and is forgotten at the second.
         weight = max(1 / max(tally.step - 1, 1), 0.05)
-        tally.step_seconds += weight * (self._clock() - began - tally.step_seconds)
+        tally.step_seconds += weight * (seconds - tally.step_seconds)
         tally.recent_skips *= 0.95
         if norm is not None:
             self._report(losses, rate, weight)
@@ -190,25 +202,26 @@ class Loop:
             self.plan.recipe.rate / 10**setbacks,
         )
 
-    def _keep_house(self) -> float:
-        """Validate and save if it is time to, and return the seconds that took."""
-        tally, every, began = self.tally, self.plan.settings.checkpoint_steps, self._clock()
+    def _keep_house(self) -> None:
+        """Validate and save, if it is time to."""
+        tally, every = self.tally, self.plan.settings.checkpoint_steps
         pause = max(_CHECKPOINT_SECONDS, 30 * self._saving_seconds)
         due = tally.step % every == 0 if every else tally.seconds - self._saved_at > pause
         if self.validation.is_due(tally, self._progress()):
             self._save(validate=True)
         elif due and tally.step > self._saved_step:
             self._save()
-        return tally.seconds - began
 
     def _finish(self) -> None:
+        if len(self.validation.dataset) and not self.validation.images(self.tally):
+            logger.info("There is no time to validate on images this large; `eval` can, later.")
         self._save(validate=self.tally.validated_step < self.tally.step)
         self.team.from_leader(lambda: self.folder.previous.unlink(missing_ok=True))
 
     def _save(self, *, validate: bool = False) -> None:
         """Write the checkpoint; and the model, unless a better one has been seen."""
         tally = self.tally
-        validate = validate and len(self.validation.dataset) > 0
+        validate = validate and self.validation.images(tally) > 0
         keep_model = tally.step > 0 and tally.best_score is None
         if self.learner.has_live_norm and (validate or keep_model):
             shares = map(self.loader.share_of, range(tally.step, tally.step + self._norm_steps()))
@@ -238,11 +251,11 @@ class Loop:
         comparable = scores.images == tally.validation_images
         if comparable and (tally.score or 0) < (tally.best_score or 0):
             return False
-        tally.best_score, tally.best_step = tally.score, tally.step
+        tally.best_score, tally.best_step = tally.score if comparable else None, tally.step
         return True
 
     def _write_checkpoint(self) -> None:
-        run = self.plan, self.tally, self.memory.pieces, self.data
+        run = self.plan, self.tally, self.memory.planned, self.data
         self.folder.save(Checkpoint(*run, kernel_choices(), self.learner.state()))
 
     def _norm_steps(self) -> int:

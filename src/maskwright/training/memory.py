@@ -3,14 +3,18 @@
 import ctypes
 import logging
 import math
+import os
 import platform
 
+import numpy as np
+import psutil
 import torch
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.memory import available_bytes, format_size, parse_size, resident_bytes
 from maskwright.core.preprocessing import Size
 from maskwright.datasets import Dataset
+from maskwright.training.budget import STARTED_VARIABLE
 from maskwright.training.draws import Draws
 from maskwright.training.footprint import Footprint, Pieces
 from maskwright.training.learner import Learner
@@ -32,13 +36,15 @@ class Memory:
         self.on_card = team.device.type == "cuda"
         self.sharers = 1 if self.on_card else team.on_this_machine
         limit = plan.settings.memory_limit
-        self.limit = parse_size(limit) / self.sharers if limit else math.inf
+        launched = STARTED_VARIABLE in os.environ and not self.on_card
+        self.launcher = psutil.Process(os.getppid()).memory_info().rss if launched else 0
+        self.limit = (parse_size(limit) - self.launcher) / self.sharers if limit else math.inf
         if self.on_card and limit:
             total = torch.cuda.mem_get_info(team.device)[1]
-            torch.cuda.set_per_process_memory_fraction(min(self.limit / total, 1.0))
+            torch.cuda.set_per_process_memory_fraction(min(self.limit / total, 1.0), team.device)
         self.share = math.ceil(plan.recipe.batch_size / team.size)
         self.footprint = Footprint.of(learner, plan.card.architecture.backbone.channels)
-        self.pieces = Pieces(self.share, False)
+        self.pieces = self.planned = Pieces(self.share, False)
         self.canvas: Size = (0, 0)
         self.cache_bytes = 0
 
@@ -46,7 +52,9 @@ class Memory:
         """Choose the pieces, and as a last resort crops. A resumed run has `stored` pieces."""
         _release()
         # The optimiser's two moments, and the decoding of the largest image, are still to come.
-        decoding = self.dataset.sizes.prod(1).max() * len(plan.card.preprocessing.mean)
+        steps = plan.card.preprocessing
+        depth = max((np.dtype(name).itemsize for name in steps.ranges), default=1)
+        decoding = self.dataset.sizes.prod(1).max() * len(steps.mean) * depth
         moments = 0 if stored else 2 * self.footprint.trainable
         later = moments + _LIBRARIES + _DECODING_COPIES * int(decoding)
         room = min(self.team.gathered(self._headroom())) - later
@@ -71,10 +79,10 @@ class Memory:
                     return candidate
                 pieces = pieces.smaller() if candidate is plan else None
             first = Pieces(1, True)
-        least = (self._used() + later + need) * self.sharers * 1.03
-        have = self._used() + self._headroom()
+        least = (self._used() + later + need) * self.sharers * 1.03 + self.launcher
+        have = (self._used() + self._headroom()) * self.sharers + self.launcher
         raise MaskwrightError(
-            f"This model doesn't fit in {format_size(have * self.sharers)}, even in the smallest "
+            f"This model doesn't fit in {format_size(have)}, even in the smallest "
             f"pieces. The smallest limit that would do is --memory-limit "
             f"{format_size(math.ceil(least / 1e8) * 1e8)}. Or choose a smaller --backbone, or "
             "--preset fast."
@@ -96,6 +104,7 @@ class Memory:
         self.pieces = smaller
         self.learner.recompute(smaller.recompute)
         logger.warning("Memory has become short. Training goes on with %s.", smaller)
+        self._mention_batch_norm()
         return True
 
     def _need(self, plan: Plan, pieces: Pieces) -> int:
@@ -108,14 +117,18 @@ class Memory:
         return max(self.footprint.step(pieces, self.canvas, self.share), waiting)
 
     def _adopt(self, pieces: Pieces, spare: float, peak: float) -> None:
-        self.pieces = pieces
+        self.pieces = self.planned = pieces
         self.learner.recompute(pieces.recompute)
         self.cache_bytes = int(
             (available_bytes() / self.team.on_this_machine if self.on_card else spare) / 3
         )
         _keep_freed_memory(self.footprint.step(pieces, self.canvas, self.share) < min(spare, 1e9))
         logger.info("Memory: about %s at most, with %s.", format_size(peak), pieces)
-        if self.learner.has_live_norm and (pieces.micro_batch < self.share or self.team.size > 1):
+        self._mention_batch_norm()
+
+    def _mention_batch_norm(self) -> None:
+        is_split = self.pieces.micro_batch < self.share or self.team.size > 1
+        if self.learner.has_live_norm and is_split:
             logger.info(
                 "Batch norm sees only those images together, so the result differs a little from "
                 "that of a whole batch."

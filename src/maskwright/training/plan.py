@@ -2,13 +2,12 @@
 every setting of a run."""
 
 import math
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.read_options import ReadOptions
 from maskwright.core.train_options import Freeze, TrainOptions
 from maskwright.models.model_file import ModelCard
 from maskwright.models.pretrained import input_statistics
@@ -90,7 +89,6 @@ def make_plan(
         mean, std = input_statistics(architecture.backbone.name, profile.channels)
     recipe = _recipe(profile, geometry, hardware, preset, choices)
     _budget(len(profile.image_sizes), recipe.batch_size, hardware, choices)
-    reading = {option.name for option in fields(ReadOptions)}
     card = ModelCard(
         architecture=architecture,
         preset=preset_name,
@@ -99,7 +97,6 @@ def make_plan(
         preprocessing=replace(geometry.scaling, ranges=profile.ranges, mean=mean, std=std),
         tile=geometry.tile,
         tile_overlap=geometry.tile_overlap,
-        reading={name: value for name, value in given.given().items() if name in reading},
     )
     return Plan(choices.settings(), card, recipe, given.given()), choices.explanation()
 

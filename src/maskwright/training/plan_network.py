@@ -9,6 +9,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import ModelName, flag
 from maskwright.models import architecture as shapes
 from maskwright.models.architecture import Architecture
+from maskwright.models.backbone import require_known
 from maskwright.models.catalogue import MODELS
 from maskwright.training.choices import Choices
 from maskwright.training.plan_geometry import Geometry, plan_anchors
@@ -41,12 +42,21 @@ def adopt_network(
     source: Architecture, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
 ) -> Architecture:
     """The architecture of the model that is being fine-tuned, with limits for the new data."""
-    fixed = {"model": source.model, "backbone": source.backbone.name}
+    fixed: dict[str, object] = {"model": source.model, "backbone": source.backbone.name}
     if source.neck:
         fixed["neck"] = "fpn" if source.neck.pyramid else "none"
         fixed["deformable"] = source.backbone.deformable
     if source.box_head:
         fixed["pooler"] = source.box_head.pooler
+    fixed["max_stride"] = source.backbone.max_stride
+    if source.proposer:
+        fixed["anchor_sizes"] = [size for level in source.proposer.anchor_sizes for size in level]
+        fixed["anchor_ratios"] = source.proposer.anchor_ratios
+    _refuse(choices, source.model, *(("class_balance",) if source.proposer else _DETECTOR_OPTIONS))
+    if choices.given.backbone_weights not in (None, "none"):
+        raise MaskwrightError(
+            "--init and --backbone-weights both give the first weights; drop one."
+        )
     for option, value in fixed.items():
         if choices.pick(option, value, "from --init") != value:
             raise MaskwrightError(
@@ -89,6 +99,7 @@ def _refuse(choices: Choices, model: ModelName, *options: str) -> None:
 
 def _backbone(default: str, profile: Profile, choices: Choices) -> shapes.BackboneShape:
     name = choices.pick("backbone", default, "the usual one for this model and preset")
+    require_known(name)
     weights = choices.pick("backbone_weights", "imagenet", "far fewer labels are needed")
     return shapes.BackboneShape(name=name, channels=profile.channels, frozen_norm=weights != "none")
 
@@ -119,7 +130,7 @@ def _trunk(
     small = profile.task != "label_maps" and geometry.large_object < 80
     if not pyramid or is_vgg:
         stride, reason = 16, "the one map's stride" if not pyramid else "VGG's last convolutions"
-    elif small and not preset.keeps_all_stages:
+    elif small and not preset.as_published:
         stride, reason = 16, "objects this small don't need the last stage"
     else:
         stride, reason = 32, "every stage of the backbone"
@@ -129,14 +140,14 @@ def _trunk(
     backbone = replace(
         backbone,
         max_stride=stride,
-        dilated=not pyramid and preset.keeps_all_stages and "resne" in backbone.name,
+        dilated=not pyramid and preset.as_published and "resne" in backbone.name,
         deformable=choices.given.deformable or "none",
     )
     if pyramid:
         strides = [s for s in (4, 8, 16, 32) if s <= stride]
         return backbone, shapes.NeckShape(pyramid=True, strides=strides, width=preset.width)
     # R-FCN narrows the map in its own head; VGG's fully connected layers expect it as it is.
-    whole = model == "rfcn" or (is_vgg and preset.keeps_all_stages)
+    whole = model == "rfcn" or (is_vgg and preset.as_published)
     width = None if whole else max(preset.width, 128)
     return backbone, shapes.NeckShape(pyramid=False, strides=[stride], width=width)
 
@@ -151,7 +162,7 @@ def _detector(
         raise MaskwrightError("rfcn pools by position: choose --pooler pool or deformable.")
 
     levels = len(neck.strides)
-    levels += neck.pyramid and (preset.keeps_all_stages or geometry.large_object > 256)
+    levels += neck.pyramid and (preset.as_published or geometry.large_object > 256)
     sizes, ratios = plan_anchors(profile, geometry, levels, choices)
     detections = _detections(profile, geometry, choices)
     proposer = shapes.ProposerShape(

@@ -89,4 +89,8 @@ def miniature(mask: Mask, box: NDArray[np.float32]) -> NDArray[np.uint8]:
     canvas[y0 - top : y1 - top, x0 - left : x1 - left] = part.pixels * np.uint8(255)
     window = (box.astype(np.float64) - [left, top, left, top]).tolist()
     size = (MINIATURE, MINIATURE)
-    return np.asarray(Image.fromarray(canvas).resize(size, Image.Resampling.BILINEAR, window))
+    shades = np.asarray(Image.fromarray(canvas).resize(size, Image.Resampling.BILINEAR, window))
+    # A crack or a hair is thinner than one cell, and would fade to background.
+    peaks = np.concatenate([shades.max(0), shades.max(1)])
+    usual = np.median(peaks[peaks > 0]) if peaks.any() else 255
+    return (shades * (255 / usual)).clip(max=255).astype(np.uint8)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True, kw_only=True)
 class Preset:
     backbone: str
-    keeps_all_stages: bool
-    """Or else the coarsest is left out where the objects are too small to need it."""
+    as_published: bool
+    """Keep every stage and level of the published networks, whether the objects need it or not."""
     width: int
     """Of the pyramid and the mask head."""
     box_head_width: int
@@ -39,7 +39,7 @@ class Preset:
 PRESETS = {
     "fast": Preset(
         backbone="resnet18",
-        keeps_all_stages=False,
+        as_published=False,
         width=64,
         box_head_width=256,
         vgg_head_width=512,
@@ -63,7 +63,7 @@ PRESETS = {
     ),
     "paper": Preset(
         backbone="resnet50",
-        keeps_all_stages=True,
+        as_published=True,
         width=256,
         box_head_width=1024,
         vgg_head_width=4096,

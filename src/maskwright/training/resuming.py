@@ -1,7 +1,8 @@
 """What may differ when a run goes on, and what may not."""
 
 import hashlib
-from dataclasses import fields, replace
+from dataclasses import fields
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from maskwright.datasets import Dataset
 from maskwright.training.plan import Plan
 
 _MAY_CHANGE = {field.name for group in (BudgetOptions, MachineOptions) for field in fields(group)}
+_MAY_CHANGE.add("val")  # it may have moved; its content is compared
 
 
 def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
@@ -27,33 +29,41 @@ def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
             "the memory may change. For other settings, start a new run from this one with --init."
         )
     new = TrainOptions.of({k: v for k, v in given.given().items() if k in _MAY_CHANGE})
-    return new.over(replace(plan.settings, device=None, devices=None))
+    return new.over(plan.settings)
 
 
 def digests(dataset: Dataset) -> list[int]:
-    """For each image, a hash of its content and its labels."""
-    found = []
-    for index, fingerprint in enumerate(dataset.fingerprints):
-        rows = slice(*dataset.offsets[index : index + 2])
-        columns = [dataset.boxes[rows], dataset.labels[rows], dataset.kinds[rows]]
-        if dataset.task == "label_maps":
-            columns = [dataset.class_pixels()[index]]
-        content = b"".join(np.asarray(column).tobytes() for column in (fingerprint, *columns))
-        found.append(int.from_bytes(hashlib.blake2b(content, digest_size=6).digest()))
-    return found
+    """For each image, a hash of its content and its labels. Masks count by their areas."""
+    if dataset.task == "label_maps":
+        rows, offsets = dataset.class_pixels(), np.arange(len(dataset) + 1)
+    else:
+        columns = dataset.boxes, dataset.labels, dataset.kinds, dataset.mask_areas()
+        rows, offsets = np.column_stack(columns).round().astype(np.int64), dataset.offsets
+    contents = (
+        fingerprint.tobytes() + rows[start:end].tobytes()
+        for fingerprint, (start, end) in zip(dataset.fingerprints, pairwise(offsets), strict=True)
+    )
+    return [int.from_bytes(hashlib.blake2b(c, digest_size=6).digest()) for c in contents]
 
 
-def require_same_data(dataset: Dataset, stored: list[int], role: str) -> None:
-    now = digests(dataset)
+def require_same_data(parts: dict[str, Dataset], stored: dict[str, list[int]]) -> None:
+    now = {role: digests(dataset) for role, dataset in parts.items()}
     if now == stored:
         return
-    known = set(stored)
-    strangers = [name for name, d in zip(dataset.names, now, strict=True) if d not in known]
+    # One changed label can move other images between the parts, and those are not to blame.
+    known = {digest for part in stored.values() for digest in part}
+    strangers = [
+        name
+        for role, dataset in parts.items()
+        for name, digest in zip(dataset.names, now[role], strict=True)
+        if digest not in known
+    ]
     if strangers:
-        cause = f"{len(strangers)} images are new, changed or relabelled, such as {strangers[0]}"
+        cause = f"{strangers[0]} is new, changed or relabelled ({len(strangers)} such in all)"
     else:
-        cause = f"it had {len(stored)} images and has {len(now)}, or their order differs"
+        counts = (sum(map(len, part.values())) for part in (stored, now))
+        cause = "it had {} images and has {}, or their order differs".format(*counts)
     raise MaskwrightError(
-        f"The {role} data has changed since this run began: {cause}. Put it back as it was, or "
-        "start a new run from this one with --init."
+        f"The data has changed since this run began: {cause}. Put it back as it was, or start a "
+        "new run from this one with --init."
     )

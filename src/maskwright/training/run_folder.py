@@ -15,7 +15,7 @@ from torch import Tensor
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import replacing
 from maskwright.core.memory import available_bytes, format_size, resident_bytes
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.train_options import SETTINGS_FILE, TrainOptions
 from maskwright.models import tensor_file
 from maskwright.models.model_file import MODEL_FILE
 from maskwright.training.budget import Tally
@@ -41,7 +41,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.model = path / MODEL_FILE
-        self.settings = path / "settings.toml"
+        self.settings = path / SETTINGS_FILE
         self.metrics = path / "metrics.jsonl"
         self.checkpoint = path / "checkpoint.safetensors"
         self.previous = path / "checkpoint.previous.safetensors"
@@ -109,7 +109,7 @@ class RunFolder:
         paths = [path for path in (self.checkpoint, self.previous) if path.exists()]
         for path in paths:
             try:
-                tensors, facts = tensor_file.read(path, "checkpoint")
+                return _read(path)
             except tensor_file.DamagedFileError as error:
                 if path == paths[-1]:
                     raise MaskwrightError(
@@ -118,10 +118,6 @@ class RunFolder:
                     ) from None
                 logger.warning("%s Going on from the one before, %s.", error, self.previous)
                 path.replace(path.with_name("checkpoint.damaged.safetensors"))
-                continue
-            plan, tally = Plan.from_json(facts["plan"]), Tally(**facts["tally"])
-            pieces = Pieces(**facts["pieces"])
-            return Checkpoint(plan, tally, pieces, facts["data"], facts["kernels"], tensors)
         return None
 
     def _require_unused(self, resume: bool) -> None:
@@ -155,3 +151,9 @@ class RunFolder:
             "--memory-limit.",
             when,
         )
+
+
+def _read(path: Path) -> Checkpoint:
+    with tensor_file.reading(path, "checkpoint") as (tensors, facts):
+        run = Plan.from_json(facts["plan"]), Tally(**facts["tally"]), Pieces(**facts["pieces"])
+        return Checkpoint(*run, facts["data"], facts["kernels"], tensors)

@@ -4,16 +4,19 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.read_options import ReadOptions
 from maskwright.core.train_options import TrainOptions
 from maskwright.datasets import Dataset, hold_out, read_checked
+from maskwright.datasets.class_lists import given_classes
 from maskwright.models.catalogue import build_network
-from maskwright.models.model_file import load_model
+from maskwright.models.model_file import load_card, load_model
 from maskwright.models.network import Network
 from maskwright.models.pretrained import pretrained_state
 from maskwright.ops import using_kernel_choices
@@ -78,8 +81,7 @@ def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) ->
     if saved := folder.load():
         settings = resumed_settings(given, saved.plan)
         training, validating, _ = _split(read, settings)
-        require_same_data(training, saved.data["training"], "training")
-        require_same_data(validating, saved.data["validation"], "validation")
+        require_same_data({"training": training, "validation": validating}, saved.data)
         if list(training.classes) != saved.plan.card.classes:
             raise MaskwrightError(
                 f"The classes were {saved.plan.card.classes} when this run began, and are now "
@@ -90,6 +92,11 @@ def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) ->
                 f"This run's batches of {saved.plan.recipe.batch_size} can't be shared among "
                 f"{team.size} devices. Lower --devices."
             )
+        budgets = [(s.minutes, s.steps, s.epochs) for s in (settings, saved.plan.settings)]
+        if budgets[0] != budgets[1] and saved.tally.validation_images < len(validating):
+            # Another budget affords other validation images, whose scores don't compare.
+            saved.tally.validation_images, saved.tally.validation_seconds = 0, 0.0
+            saved.tally.best_score = None
         logger.info("Resuming %s after step %d.", folder.path, saved.tally.step)
         return _Start(replace(saved.plan, settings=settings), training, validating, saved)
 
@@ -97,16 +104,24 @@ def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) ->
         logger.info("%s has no checkpoint yet, so it starts from the beginning.", folder.path)
         given = given.over(TrainOptions.from_file(folder.settings))
     training, validating, given = _split(read, given)
-    source = load_model(Path(given.init))[0] if given.init else None
+    source = load_card(Path(given.init)) if given.init else None
     hardware = Hardware(team.device.type == "cuda", team.size)
     plan, reasons = make_plan(profile_of(training), hardware, given, source)
     if repeated := int((rare_class_repeats(training.class_presence()) > 1).sum()):
         logger.info("The %d images that show rare classes are drawn more often.", repeated)
     logger.info("The plan, on %s:\n%s", team.device, "\n".join(reasons))
     seen = sorted({*training.fingerprints.tolist(), *(source.trained_on if source else ())})
-    return _Start(
-        replace(plan, card=replace(plan.card, trained_on=seen)), training, validating, None
-    )
+    card = replace(plan.card, trained_on=seen, reading=_portable_reading(given, training))
+    return _Start(replace(plan, card=card), training, validating, None)
+
+
+def _portable_reading(given: TrainOptions, training: Dataset) -> dict[str, Any]:
+    """The reading options, in a form that holds on another machine."""
+    options = {option.name: getattr(given, option.name) for option in fields(ReadOptions)}
+    options["channels"] = training.channels and list(training.channels)
+    if given.classes:  # may be a file
+        options["classes"] = given_classes(list(given.classes)).names
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _split(read: Reader, options: TrainOptions) -> tuple[Dataset, Dataset, TrainOptions]:
@@ -137,7 +152,7 @@ def _split(read: Reader, options: TrainOptions) -> tuple[Dataset, Dataset, Train
 def _first_network(plan: Plan) -> Network:
     card, settings = plan.card, plan.settings
     pretrained = None
-    if not settings.init and settings.backbone_weights not in (None, "none"):
+    if settings.backbone_weights not in (None, "none"):
         pretrained = pretrained_state(card.architecture.backbone.name, settings.backbone_weights)
     network = build_network(card.architecture, len(card.classes), pretrained, plan.recipe.seed)
     if settings.init:

@@ -6,12 +6,13 @@ import time
 from itertools import takewhile
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maskwright.core import events
 from maskwright.datasets import Dataset
 from maskwright.inference.predictor import Predictor
-from maskwright.inference.scoring import RANKING_MIN_SCORE, score_samples
-from maskwright.metrics import Scores, make_scorer
+from maskwright.inference.scoring import score_samples, scorer_for
+from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard
 from maskwright.training.budget import Budget, Tally
 from maskwright.training.team import Team
@@ -19,6 +20,8 @@ from maskwright.training.team import Team
 logger = logging.getLogger(__name__)
 _SHARE_OF_RUN, _SHARE_FOR_ONE = 0.04, 0.05
 _MOST_VALIDATIONS, _FEWEST_STEPS_BETWEEN = 10, 200
+_ALWAYS_AFFORDABLE = 25
+"""Steps' worth of validation that even a short budget of steps may take."""
 _PREDICTING_COST = 0.5
 """Of a pixel, as a share of training on it."""
 
@@ -31,18 +34,34 @@ class Validation:
         self, dataset: Dataset, card: ModelCard, budget: Budget, team: Team, step_pixels: float
     ) -> None:
         self.card, self.budget, self.team = card, budget, team
-        self.dataset = dataset.select(np.random.default_rng(0).permutation(len(dataset)))
+        self.dataset = dataset.select(_most_telling_first(dataset))
         pixels = [math.prod(card.preprocessing.scaled(size)) for size in dataset.sizes.tolist()]
         self.steps_an_image = _PREDICTING_COST * sum(pixels) / max(len(pixels), 1) / step_pixels
 
     def seconds(self, tally: Tally) -> float:
         """How long the next one will take."""
-        return tally.validation_seconds or self._cost_in_steps(tally) * tally.step_seconds
+        estimate = self.images(tally) * self.steps_an_image * tally.step_seconds
+        return tally.validation_seconds or estimate
+
+    def images(self, tally: Tally) -> int:
+        """How many to use: always the same ones, and none if a single one would take too long."""
+        if tally.validation_images or not len(self.dataset):
+            return tally.validation_images
+        steps = min(self.budget.expected_steps(tally), 1e9)
+        if self.budget.seconds == math.inf:
+            allowed = max(
+                _SHARE_FOR_ONE * steps, min(steps, _ALWAYS_AFFORDABLE), self.steps_an_image
+            )
+        else:
+            allowed = max(
+                _SHARE_FOR_ONE * steps, min(2 * _SHARE_FOR_ONE * steps, self.steps_an_image)
+            )
+        return min(int(allowed / self.steps_an_image), len(self.dataset))
 
     def is_due(self, tally: Tally, progress: float) -> bool:
-        if not len(self.dataset) or not tally.step:
+        if not tally.step or not self.images(tally):
             return False
-        steps, cost = self.budget.expected_steps(tally), self._cost_in_steps(tally)
+        steps, cost = self.budget.expected_steps(tally), self.images(tally) * self.steps_an_image
         if self.budget.seconds < math.inf:
             cost = self.seconds(tally) / tally.step_seconds
         between = max(cost / _SHARE_OF_RUN, _FEWEST_STEPS_BETWEEN, steps / _MOST_VALIDATIONS)
@@ -50,35 +69,28 @@ class Validation:
         return tally.step - tally.validated_step >= between and not near_the_end
 
     def score(self, predictor: Predictor, tally: Tally) -> Scores:
-        if not tally.validation_images:
-            tally.validation_images = self._affordable(tally)
-            if tally.validation_images < len(self.dataset):
-                logger.info(
-                    "To leave the budget to training, validation uses %d of its %d images.",
-                    tally.validation_images,
-                    len(self.dataset),
-                )
-        own = self.dataset[: tally.validation_images][self.team.slots]
+        count = self.images(tally)
+        if tally.validation_images != count < len(self.dataset):
+            logger.info(
+                "To leave the budget to training, validation uses %d of its %d images.",
+                count,
+                len(self.dataset),
+            )
+        tally.validation_images = count
+        own = self.dataset[:count][self.team.slots]
         deadline = time.monotonic() + max(1.04 * self.budget.seconds - tally.seconds, 0.5)
         in_time = takewhile(lambda _: time.monotonic() < deadline, own)
-        task = "boxes" if self.dataset.task == "boxes" else self.card.task
-        scorer = make_scorer(task, self.dataset.classes)
-        score_samples(
-            predictor, events.track(in_time, "Validating", len(own)), scorer, RANKING_MIN_SCORE
-        )
+        scorer = scorer_for(self.card, self.dataset)
+        score_samples(predictor, events.track(in_time, "Validating", len(own)), scorer)
         whole, *others = self.team.gathered(scorer)
         for other in others:
             whole.merge(other)
         return whole.scores()
 
-    def _affordable(self, tally: Tally) -> int:
-        if not len(self.dataset):
-            return 0
-        steps = min(self.budget.expected_steps(tally), 1e9)
-        fewest = 16 if self.budget.seconds == math.inf else 2
-        return min(
-            max(int(_SHARE_FOR_ONE * steps / self.steps_an_image), fewest), len(self.dataset)
-        )
 
-    def _cost_in_steps(self, tally: Tally) -> float:
-        return (tally.validation_images or self._affordable(tally)) * self.steps_an_image
+def _most_telling_first(dataset: Dataset) -> NDArray[np.int64]:
+    """A shuffle in which images with objects and empty ones take turns while both last."""
+    order = np.random.default_rng(0).permutation(len(dataset))
+    full = dataset.class_presence()[order].sum(1) > 0
+    turns = np.where(full, full.cumsum(), (~full).cumsum() + 0.5)
+    return order[turns.argsort()]
