@@ -21,7 +21,7 @@ from maskwright.ops.dense.routines import Geometry, Routine, convolve, own_routi
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1
+_VERSION = 2
 """Raise it whenever a routine's speed changes."""
 _LEAST_WORK = 1 << 24
 """Multiply-adds below which there is nothing to gain."""
@@ -61,7 +61,7 @@ def choose(features: Tensor, weight: Tensor, geometry: Geometry) -> Routine:
         [
             f"{ours}-{height}x{width}",
             ("narrow", "medium", "wide")[(inputs * outputs > 96**2) + (inputs * outputs > 384**2)],
-            "small" if area < 128 else "large",
+            ("small", "moderate", "large")[(area >= 128) + (area >= 2048)],
             "training" if learning else "forward",
         ]
     )
