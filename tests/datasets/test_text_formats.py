@@ -156,9 +156,9 @@ def test_voc_segmentation(tmp_path):
     assert (dataset[0].read_label_map()[0] == NO_CLASS).all()
 
 
-@pytest.mark.parametrize("encoding", ["GBK", "utf8", "Shift_JIS"])
+@pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16", "ISO-8859-1", "windows-1252"])
 def test_voc_in_the_encoding_that_it_declares(encoding, tmp_path):
-    scenes = save("voc", tmp_path, [s.Scene("a.png", [s.Thing("人", (3, 4, 27, 30))])])
+    scenes = save("voc", tmp_path, [s.Scene("a.png", [s.Thing("é", (3, 4, 27, 30))])])
     text = (file := tmp_path / "Annotations/a.xml").read_text("utf-8")
     s.write_text(file, f'<?xml version="1.0" encoding="{encoding}"?>\n{text}', encoding)
     assert_holds(read_dataset(tmp_path), scenes)
@@ -186,6 +186,7 @@ def test_voc_beside_images_that_were_renamed(tmp_path):
             "limit",
         ),
         ("voc", "Annotations/b.xml", "", "not valid XML"),
+        ("voc", "Annotations/b.xml", '<?xml version="1.0" encoding="GBK"?><annotation/>', "UTF-8"),
         ("labelme", "b.json", '{"shapes": ' + "[" * 100_000, "limit"),
         ("labelme", "b.json", "", "not valid JSON"),
         ("kitti", "training/label_2/b.txt", "\xe9", "UTF-8"),

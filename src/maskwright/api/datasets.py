@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import Location, as_paths
 from maskwright.core.instances import Kind
 from maskwright.core.read_options import ReadOptions
 from maskwright.datasets import Dataset, read_checked
@@ -19,7 +19,6 @@ from maskwright.datasets.reading import inspect
 
 log = logging.getLogger(__name__)
 
-Location = str | PathLike[str]
 _PICTURES = 12
 
 
@@ -31,7 +30,7 @@ def read_dataset(data: Location | Sequence[Location], **reading: Any) -> Dataset
         reading: `format`, `classes`, `class_map`, `class_attribute`, `ignore_label`,
             `unlabelled`, `channels` and `masks_as`, as on the command line.
     """
-    return read_checked(_paths(data), ReadOptions(**reading))
+    return read_checked(as_paths(data), ReadOptions(**reading))
 
 
 def check(
@@ -43,7 +42,7 @@ def check(
         report: an HTML file to write, with labels drawn on some of the images.
         reading: the options of `read_dataset`.
     """
-    paths = _paths(data)
+    paths = as_paths(data)
     if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
         raise MaskwrightError(f"--report writes a web page, so {report} must end in .html.")
     inspection = inspect(paths, ReadOptions(**reading))
@@ -63,7 +62,7 @@ def convert(
         out: a new or empty folder.
         reading: the options of `read_dataset`.
     """
-    for path in _paths(data):
+    for path in as_paths(data):
         check_target(to, Path(out), path)
     dataset = read_dataset(data, **reading)
     for loss, count in write_dataset(dataset, to, Path(out)).items():
@@ -71,10 +70,6 @@ def convert(
     if reading.get("channels"):
         log.warning("The images are copied with all their channels: give --channels again.")
     log.info("Wrote %s", out)
-
-
-def _paths(data: Location | Sequence[Location]) -> list[Path]:
-    return [Path(data)] if isinstance(data, str | PathLike) else [Path(path) for path in data]
 
 
 def _write_report(inspection: Inspection, title: str, path: Path) -> None:

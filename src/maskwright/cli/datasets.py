@@ -2,13 +2,15 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import maskwright
 from maskwright.cli import display
 from maskwright.core.read_options import ReadOptions
+
+_MOST_ROWS = 24
 
 Reading = Annotated[
     ReadOptions | None, Parameter(name="*", group="Reading the data", consume_multiple=False)
@@ -38,7 +40,7 @@ def check(
         return int(not inspection.ok)
     if inspection.dataset is not None:
         display.show(inspection.summary() + "\n")
-        display.show(display.table(*inspection.class_table()))
+        _show_classes(*inspection.class_table())
         display.show("")
     for group in grouped(inspection.findings):
         display.show(f"{group}\n")
@@ -47,6 +49,15 @@ def check(
         return 1
     display.show("Ready to train.")
     return 0
+
+
+def _show_classes(headers: list[str], rows: list[list[Any]]) -> None:
+    if len(rows) <= _MOST_ROWS:
+        display.show(display.table(headers, rows))
+        return
+    commonest = sorted(rows, key=lambda row: -row[-1])[: _MOST_ROWS // 2]
+    display.show(display.table(headers, commonest))
+    display.show(f"and {len(rows) - len(commonest):,} rarer classes; --json and --report have all")
 
 
 def convert(

@@ -1,7 +1,6 @@
 """Image files as arrays: upright, height x width x channels, with the file's own values."""
 
 import logging
-import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -146,9 +145,9 @@ def is_tiff(stream: IO[bytes]) -> bool:
     return start in _TIFF_STARTS
 
 
-def open_pillow(stream: IO[bytes], formats: Sequence[str] = _PILLOW_FORMATS) -> PillowFile:
+def open_pillow(stream: IO[bytes]) -> PillowFile:
     """Open an image within the size limit. Call it inside `naming`."""
-    image = Image.open(stream, formats=tuple(formats))
+    image = Image.open(stream, formats=_PILLOW_FORMATS)
     _check_size(image.height, image.width, 1)
     return image
 
@@ -225,9 +224,13 @@ class _Tiff:
         tag = self._page.tags.valueof("Orientation", 1)
         self.orientation = int(tag) if tag in range(1, 9) else 1
         self._axis = self._channel_axis(chosen=bool(channels))
-        sides = list(self._series.shape)
-        count = 1 if self._axis is None else sides.pop(self._axis)
-        height, width = sides[0], math.prod(sides[1:])
+        axes, shape = self._series.axes, self._series.shape
+        count = 1 if self._axis is None else shape[self._axis]
+        height, width = (
+            side
+            for at, side in enumerate(shape)
+            if at != self._axis and (side > 1 or axes[at] in "YX")
+        )
         _check_size(height, width, count)
         self.shape = height, width, 3 if self._colours in ("PALETTE", "SEPARATED") else count
         # Writers tag any fourth channel as alpha, so only 8-bit files are taken at their word.
@@ -256,14 +259,15 @@ class _Tiff:
         # A height x width x channels array that was saved with no word about its axes.
         if axes == "QYX" and shape[2] <= 16 < min(shape[:2]):
             return 2
-        if axes[extra[0]] not in "CS" and not chosen:
-            planes = shape[extra[0]]
+        axis = 2 if axes == "QYX" and 2 * shape[2] < min(shape[:2]) else extra[0]
+        if axes[axis] not in "CS" and not chosen:
+            planes = shape[axis]
             example = ",".join(map(str, range(min(planes, 8))))
             raise _UnusableError(
                 f"it is a stack of {planes} planes that are not marked as channels. If they are, "
                 f"name them, as in --channels {example}; else save each as a file of its own"
             )
-        return extra[0]
+        return axis
 
     def pixels(self) -> NDArray[Any]:
         values = self._series.asarray()

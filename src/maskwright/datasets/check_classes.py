@@ -70,7 +70,9 @@ def final_classes(draft: Draft, news: list[str], used_labels: set[int]) -> Class
         names = [name for name in dict.fromkeys(news) if name not in ("", IGNORE)]
     elif not draft.named_by_user:
         names.sort(key=lambda name: given.index(name) if name in given else len(given))
-    unused = [name for name in dict.fromkeys(news) if name not in (*names, "", IGNORE)]
+    unused = [
+        name for name in dict.fromkeys(news) if name not in (*names, "", IGNORE, "background")
+    ]
     if unused and used:
         draft.report(Problem.UNUSED_CLASSES, "", some(unused))
     places = {name: place for place, name in enumerate(names)}

@@ -23,6 +23,8 @@ def check_objects(table: Table, image_sizes: NDArray[np.int64]) -> None:
     boxes[derived] = extents[derived]
     broken = ~np.isfinite(boxes).all(1) | (has_mask & ~np.isfinite(extents).all(1))
     table.drop(Problem.NOT_A_NUMBER, broken)
+    if not table.draft.in_fractions and (boxes[table.kept] <= 1).all():
+        table.report(Problem.FRACTION_COORDINATES, limits.min(1) > 2)
     _drop_foreign_run_lengths(table, limits)
 
     table.report(Problem.SWAPPED_CORNERS, np.any(_sides(boxes) < 0, axis=1))

@@ -9,7 +9,7 @@ from maskwright.datasets.check_images import check_images, sizes_of
 from maskwright.datasets.check_objects import check_objects, drop_duplicates
 from maskwright.datasets.dataset import Dataset, Renumbered, column, numbered
 from maskwright.datasets.draft import Draft, Table
-from maskwright.datasets.findings import Problem
+from maskwright.datasets.findings import Outcome, Problem
 from maskwright.datasets.folder import SPLITS
 from maskwright.datasets.mask_store import offsets_of
 from maskwright.datasets.probing import Facts
@@ -33,6 +33,8 @@ def check_draft(draft: Draft, root: str, deadline: float) -> tuple[Dataset, list
 
 
 def _refuse_large_loss(draft: Draft, root: str, objects: int, kept_objects: int) -> None:
+    if any(finding.problem.outcome is Outcome.REFUSED for finding in draft.findings):
+        return  # That refusal is the cause, and names the cure.
     classless = sum(finding.problem is Problem.NO_CLASS for finding in draft.findings)
     images = sum(not entry.skipped for entry in draft.entries)
     losses = (

@@ -5,18 +5,14 @@ import re
 from dataclasses import dataclass
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.datasets.folder import (
-    Folder,
-    name_of,
-    split_named,
-    suffix_of,
-)
+from maskwright.datasets.folder import Folder, name_of, split_named, suffix_of
 from maskwright.datasets.parsing import class_name, number, read_lines, read_table
 
 _NAME_FILES = (
     "classes.txt",
     "obj.names",
     "classes.names",
+    "_darknet.labels",
     "class_names.txt",
     "labels.txt",
     "labelmap.txt",
@@ -62,10 +58,13 @@ def given_classes(words: list[str]) -> ClassList:
     return ClassList("--classes", [class_name(word) for word in words])
 
 
-def class_file_near(folder: Folder, file: str) -> str | None:
+def class_list_near(folder: Folder, file: str) -> ClassList | None:
     # A folder that is one split of a dataset has its names a level up.
     is_part = split_named(name_of(folder.root)) is not None
-    return folder.nearby(file, _NAME_FILES, above_root=int(is_part))
+    found = folder.nearby(file, _NAME_FILES, above_root=int(is_part))
+    darknet = folder.files(".names", anywhere=True)
+    found = found or (darknet[0] if len(darknet) == 1 else None)
+    return read_class_list(found) if found else None
 
 
 def read_class_list(file: str) -> ClassList:
@@ -80,7 +79,7 @@ def read_class_list(file: str) -> ClassList:
         raise MaskwrightError(f"{file} names no classes. Write one name a line, or delete it.")
     colour = r"(?P<r>\d{1,9})[\s,;]+(?P<g>\d{1,9})[\s,;]+(?P<b>\d{1,9})"
     layouts = (
-        rf"(?P<id>\d{1, 9})[\s,;:]+(?P<name>\D.*?)[\s,;:]+{colour}",
+        rf"(?P<id>\d{{1,9}})[\s,;:]+(?P<name>\D.*?)[\s,;:]+{colour}",
         rf"(?P<name>.+?)[\s,;:]+{colour}(?::.*)?",
         rf"{colour}[\s,;:]+(?P<name>.+)",
         r"(?P<id>\d{1,9})[\s,;:]+(?P<name>.+)",

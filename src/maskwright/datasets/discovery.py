@@ -18,7 +18,9 @@ from maskwright.datasets.formats import (
     voc,
     yolo,
 )
+from maskwright.datasets.matching import ImageFinders
 from maskwright.datasets.parsing import read_json, read_xml
+from maskwright.datasets.sniffing import FOREIGN_FORMATS
 
 
 class Reader(NamedTuple):
@@ -69,9 +71,12 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
         return options.format, files or [folder.given]
 
     found = {name: files for name, r in _TEXT_READERS.items() if (files := r.find(folder))}
+    strays = [name for name in ("yolo", "kitti") if _label_no_image(folder, found.get(name))]
+    if len(strays) < len(found):
+        found = {name: files for name, files in found.items() if name not in strays}
     # Mask images beside text annotations are made from them, so the text counts, unless asked.
     wants_masks = options.masks_as and (options.masks_as != "instances" or "voc" not in found)
-    if not found or wants_masks:
+    if found.keys() <= {*strays} or wants_masks:
         for name in ("mask-folders", "label-maps"):
             if files := _MASK_READERS[name].find(folder):
                 return name, files
@@ -87,7 +92,18 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
     return found.popitem()
 
 
+def _label_no_image(folder: Folder, files: list[str] | None) -> bool:
+    """Any table of numbers, such as a log or Cellpose's outlines, looks like lines of labels."""
+    finders = ImageFinders(folder)
+    return files is not None and not any(map(finders.beside, files))
+
+
 def _nothing_found(folder: Folder, what: str) -> MaskwrightError:
+    for file, tool in folder.formats.items():
+        if tool in FOREIGN_FORMATS:
+            return MaskwrightError(
+                f"{file} is in {tool}'s own format, which is not read. Export it as COCO instead."
+            )
     for file in folder.files(".json", ".xml")[:20]:
         try:
             (read_json if suffix_of(file) == ".json" else read_xml)(file)
@@ -95,11 +111,11 @@ def _nothing_found(folder: Folder, what: str) -> MaskwrightError:
             return MaskwrightError(f"{file}: {error}. Correct it, or export it again.")
     if archives := folder.files(".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         return MaskwrightError(f"{archives[0]} is an archive. Unpack it, and give that folder.")
+    images = list(filter(folder.was_given, folder.images))
     return MaskwrightError(
-        f"{folder.given} has {counted(len(folder.images), 'image')} and no {what}. Give the "
-        "folder that holds both the images and their labels: COCO, Pascal VOC, VIA, LabelMe, "
-        "YOLO or KITTI files, or mask images in a folder such as masks/. --format names the "
-        "format if it is one of these."
+        f"{folder.given} has {counted(len(images), 'image')} and no {what}. Give the folder that "
+        "holds both the images and their labels: COCO, Pascal VOC, VIA, LabelMe, YOLO or KITTI "
+        "files, or masks named after their images, as masks/a.png or a_mask.png for a.jpg."
     )
 
 

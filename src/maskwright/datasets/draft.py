@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -93,7 +94,7 @@ class Draft:
         self.in_fractions = self.loose_boxes = self.named_by_user = self.keeps_unused = False
         self.accounted: set[str] = set()
         self.unreadable_objects = 0
-        self._id_sources: dict[str, str] = {}
+        self._id_sources: dict[str, dict[str, None]] = defaultdict(dict)
         self._items: list[object] = []
         self._rows = bytearray()
         self._points = bytearray()
@@ -117,12 +118,31 @@ class Draft:
         """The position of a class, which the dataset's `file` may give a number."""
         name = class_name(name)
         if number is not None:
-            first, first_file = self.ids.setdefault(name, number), self._id_sources.get(name, file)
-            self._id_sources[name] = first_file
-            if first != number and first_file != file:
-                detail = f"{name} is {number} here, but {first} in {first_file}"
+            first, sources = self.ids.setdefault(name, number), self._id_sources[name]
+            # Within one file, a name that is listed twice is simply one class.
+            if first != number and file not in sources:
+                detail = f"{name} is {number} here, but {first} in {next(iter(sources))}"
                 self.report(Problem.NUMBERED_DIFFERENTLY, file, detail)
+            sources[file] = None
         return self.classes.setdefault(name, len(self.classes))
+
+    def names_for_numbers(self, own: ClassList | None) -> ClassList | None:
+        """The dataset's own list or `--classes`, whichever is to name its class numbers."""
+        given = self.given_classes
+        if not given or not own:
+            return given or own
+        owns, givens = own.by_number, given.by_number
+        shared = {*given.names} & {*own.names, *self.options.renamings.values()}
+        moves = any(owns.get(at) != name for at, name in givens.items() if name in shared)
+        # Names that the dataset has already choose among its classes, and never swap them.
+        if moves or shared == {*given.names}:
+            return own
+        changes = [
+            f"{owns[at]} becomes {new}" for at, new in givens.items() if owns.get(at, new) != new
+        ]
+        if changes and all(found.problem is not Problem.CLASSES_RENAMED for found in self.findings):
+            self.report(Problem.CLASSES_RENAMED, own.source, some(changes))
+        return given
 
     def add_image(self, entry: Entry) -> int:
         self.entries.append(entry)
@@ -260,7 +280,7 @@ class Table:
         """A finding, with its box, for each of these rows that is still kept."""
         for row in np.flatnonzero(which & self.kept):
             box = self.boxes[row]
-            corners = ", ".join(f"{side:g}" for side in box)
+            corners = ", ".join(f"{round(side, 2):g}" for side in box.tolist())
             detail = f"box ({corners})" if np.isfinite(box).any() else ""
             self.draft.report_on(self.images[row], problem, detail, self.items[row])
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum
+from os.path import commonprefix
 
 EXAMPLES = 5
 
@@ -36,6 +37,11 @@ class Problem(Enum):
         "The image is left out. Correct the file, or save it again.",
     )
     FILE_PASSED_OVER = _WARNING, "A file was not used", "To read it, give its own path."
+    MISSING_SPLIT = (
+        _WARNING,
+        "A split's folder or list is not there",
+        "Splits are taken from the folders' names instead. Correct the path.",
+    )
     AMBIGUOUS_IMAGE = (
         _REFUSED,
         "Several images fit an annotation",
@@ -154,6 +160,11 @@ class Problem(Enum):
         "YOLO coordinates are not fractions of the image, so x, y may be a centre or a corner",
         "Write centre x, centre y, width and height, each divided by the image's width or height.",
     )
+    FRACTION_COORDINATES = (
+        _REFUSED,
+        "No coordinate is above 1, so they are fractions of the image and not pixels",
+        "Multiply each by the image's width or height.",
+    )
     CORNER_BOXES = (
         _REFUSED,
         "The boxes look like [x0, y0, x1, y1], but COCO's are [x, y, width, height]",
@@ -184,10 +195,21 @@ class Problem(Enum):
     UNUSED_CLASSES = _NOTE, "Some declared classes are never used", "They are not learnt."
     CLASSES_LEFT_OUT = _NOTE, "A class is left out", ""
     ABSENT_CLASS = _WARNING, "An option names a class that is not there", "Check its spelling."
+    CLASSES_RENAMED = (
+        _WARNING,
+        "--classes replaces the dataset's own names",
+        "To keep only some classes, spell them as the dataset does.",
+    )
+    IDLE_OPTION = _WARNING, "An option has no effect on this data", ""
     NUMBERED_DIFFERENTLY = (
         _WARNING,
         "A class is numbered differently in two files",
         "Classes are matched by name, so check that each file's names are right.",
+    )
+    LISTS_DISAGREE = (
+        _WARNING,
+        "Two lists number the classes differently",
+        "The YAML file counts. If the labels were made with the other list, correct its names.",
     )
     SIMILAR_CLASSES = (
         _WARNING,
@@ -214,16 +236,24 @@ class Problem(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One case of a problem. `item` is the object, as the annotation file counts it."""
+    """One case of a problem.
+
+    Attributes:
+        item: the object, as the annotation file counts it.
+        brief: a word or two that can stand for it in a list of many.
+    """
 
     problem: Problem
     file: str = ""
     detail: str = ""
     image: str = ""
     item: str = ""
+    brief: str = ""
 
     def __str__(self) -> str:
-        image = self.image if self.image != self.file else ""
+        # The folders that the image shares with the file are said once.
+        shared = commonprefix([self.file, self.image]).rfind("/") + 1  # noqa: RUF071
+        image = self.image[shared:] if self.image != self.file else ""
         place = ", ".join(filter(None, (self.file, image, self.item)))
         return ": ".join(filter(None, (place, self.detail)))
 
@@ -254,6 +284,8 @@ class Group:
 
     def __str__(self) -> str:
         lines = [f"{self.problem.outcome.capitalize()}: {self.headline}"]
+        if len(self.findings) > EXAMPLES and all(finding.brief for finding in self.findings):
+            return f"{lines[0]}\n  {some(finding.brief for finding in self.findings)}"
         lines += [f"  {finding}" for finding in self.findings[:EXAMPLES]]
         if (more := len(self.findings) - EXAMPLES) > 0:
             lines.append(f"  and {more:,} more; `maskwright check --json` lists them all")

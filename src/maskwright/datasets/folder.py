@@ -8,8 +8,9 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
@@ -72,8 +73,12 @@ def without_roles(text: str) -> str:
 def holds_labels(directory: str) -> bool:
     """Whether a folder's name says no more than that, as `Annotations` or `train_masks` do."""
     name = name_of(directory)
-    rest = _SPLIT_WORD.sub("", without_roles(name)).strip("0123456789")
-    return not rest and bool(mask_words(name))
+    return _is_generic(name) and bool(mask_words(name))
+
+
+def _is_generic(name: str) -> bool:
+    """Whether a name tells only of a role or a split, as `images` and `val2017` do."""
+    return not _SPLIT_WORD.sub("", without_roles(name)).strip("0123456789")
 
 
 @lru_cache(4096)
@@ -81,6 +86,12 @@ def split_named(text: str) -> str | None:
     """The split that the last such word in a path names."""
     found = _SPLIT_WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower())
     return "".join(found[-1]) if found else None
+
+
+def without_trainval(files: list[str], split_of: Callable[[str], str | None]) -> list[str]:
+    """A `trainval` file only repeats those for train and val, where both are there."""
+    parts = [file for file in files if "trainval" not in name_of(file)]
+    return parts if {"train", "val"} <= set(map(split_of, parts)) else files
 
 
 def _has_images_folder(place: Path) -> bool:
@@ -164,7 +175,19 @@ class Folder:
 
     def split_of(self, file: str) -> str | None:
         """The split that a file's folders name."""
-        return split_named(parent_of(self.relative(file)))
+        directory = parent_of(self.relative(file)) + "/"
+        return split_named(directory.removeprefix(self._wrapper))
+
+    def split_of_list(self, file: str) -> str | None:
+        """The split of a file that is about many images, and may name it itself."""
+        return self.split_of(file) or split_named(stem_of(file))
+
+    @cached_property
+    def _wrapper(self) -> str:
+        """The folders around every image that only name the dataset, as `bend test/` does."""
+        shared = self.relative(os.path.commonprefix(self.images))  # noqa: RUF071 (cut at a slash)
+        names = takewhile(lambda name: not _is_generic(name), shared.split("/")[:-1])
+        return "".join(f"{name}/" for name in names)
 
     def nearby(self, file: str, names: Sequence[str], above_root: int = 0) -> str | None:
         """The nearest file with one of these names, beside `file` or in a folder above it."""

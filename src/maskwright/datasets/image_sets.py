@@ -32,7 +32,8 @@ def apply_image_sets(folder: Folder, draft: Draft, kinds: tuple[str, ...]) -> No
         if found := nearest[home]:
             entries_by_lists[parent_of(found)].append(entry)
     for directory, entries in entries_by_lists.items():
-        splits = _read_image_sets(directory, draft)
+        stems = {folded(stem_of(entry.source)) for entry in entries}
+        splits = _read_image_sets(directory, stems, draft)
         unlisted = []
         for entry in entries:
             if split := splits.get(folded(stem_of(entry.source))):
@@ -44,18 +45,32 @@ def apply_image_sets(folder: Folder, draft: Draft, kinds: tuple[str, ...]) -> No
             draft.report(Problem.INTERPRETATION, directory, f"{detail} will be trained on")
 
 
-def _read_image_sets(directory: str, draft: Draft) -> dict[str, str]:
+def _read_image_sets(directory: str, stems: set[str], draft: Draft) -> dict[str, str]:
     splits: dict[str, str] = {}
     for name in _LIST_NAMES:
         if not Path(file := f"{directory}/{name}.txt").is_file():
             continue
         split = split_named(name) or "train"
+        # KITTI's unlabelled test images are numbered from 0 again, in a folder of their own.
+        if split == "test" and _has_hidden_tests(Path(directory).parent):
+            continue
         with draft.reading_file(file):
             for _, line in read_lines(file):
-                listed = name_of(re.sub(r"\s+(-1|0|1)$", "", line).strip('"').replace("\\", "/"))
-                is_file = suffix_of(listed) in IMAGE_SUFFIXES or suffix_of(listed) == ".xml"
-                first = splits.setdefault(folded(stem_of(listed) if is_file else listed), split)
+                listed = _stem(line, stems)
+                first = splits.setdefault(folded(listed), split)
                 if first == "train" and split != "train":
                     detail = f"{listed} is in train.txt too, and is used for training only"
                     draft.report(Problem.LEAKED_IMAGE, file, detail)
     return splits
+
+
+def _has_hidden_tests(top: Path) -> bool:
+    return (top / "testing").is_dir() and not any(top.glob("testing/label*"))
+
+
+def _stem(line: str, stems: set[str]) -> str:
+    """A line may be a path or end in VOC's flag for a class, but "tray 1" may be a stem too."""
+    if folded(line) in stems:
+        return line
+    name = name_of(re.sub(r"\s+(-1|0|1)$", "", line).strip('"').replace("\\", "/"))
+    return stem_of(name) if suffix_of(name) in (*IMAGE_SUFFIXES, ".xml") else name

@@ -24,8 +24,8 @@ from maskwright.datasets.mask_store import PackedBitmap
 
 COLOURED = 1 << 32
 MAX_VALUES = 200_000
-Reading = Literal["indices", "colours", "threshold"]
-"""Palette images by index or by colour; or any image as 0 and 255, cut at half brightness."""
+Reading = Literal["indices", "colours", "threshold", "nonzero"]
+"""Palette images by index or by colour; or any image as 0 and 255, cut at half or above 0."""
 Cutting = Literal["ids", "components", "whole"]
 
 
@@ -73,6 +73,8 @@ def _read(path: str, reading: Reading) -> tuple[NDArray[Any], NDArray[np.int64] 
             if (values != values.round()).any():
                 raise ValueError("its values are fractions, not labels")
             values = values.astype(np.int64)
+    if reading == "nonzero":
+        return (values != 0) * np.uint8(255), None
     if palette is not None and reading != "indices":
         values, palette = palette[values], None
     if reading == "threshold":
@@ -121,6 +123,10 @@ def colour_values(rgb: NDArray[np.uint8]) -> NDArray[Any]:
         return red
     packed = red.astype(np.int64) << 16 | green.astype(np.int64) << 8 | blue
     return np.where(is_grey, red, packed + COLOURED)
+
+
+def spelt(value: int) -> str:
+    return f"#{value - COLOURED:06x}" if value >= COLOURED else str(value)
 
 
 def _areas(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:

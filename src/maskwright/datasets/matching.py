@@ -106,7 +106,7 @@ class ImageFinder:
             return (
                 asked[0] and folded(name_of(other)) == last,
                 asked[1] and f"{without_roles(inside)}/".startswith(f"{self._place}/"),
-                asked[2] and split_named(inside) == self._split,
+                asked[2] and self._folder.split_of(other + "/") == self._split,
             )
 
         own = claims(directory)
@@ -125,6 +125,7 @@ class ImageFinder:
             return (
                 _shared_start(wanted[1:], parts[1:]),
                 parts[0] == wanted[0],
+                parts[0] == wanted[0] and self._folder.was_given(image),
                 -len(mask_words(parent_of(self._folder.relative(image)))),
                 _shared_start(self._home.split("/"), image.split("/")),
                 stem_of(image) == stem_of(name),
@@ -163,7 +164,7 @@ def dataset_files(folder: Folder, format: str) -> list[str]:
     names = {name_of(file) for file in sure}
 
     def is_wreck(file: str) -> bool:
-        if name_of(file) not in names and not split_named(folder.relative(file)):
+        if name_of(file) not in names and not folder.split_of_list(file):
             return False
         try:
             read_json(file)

@@ -21,6 +21,7 @@ MAX_JSON_BYTES = 4 << 30
 MAX_TEXT_BYTES = 256 << 20
 MAX_YAML_BYTES = 4 << 20
 MAX_NESTING = 200
+_COMMENT = re.compile(r"#(?!\d|[0-9a-f]{6})")  # "#8 screw" and "#ff0000" are names.
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 """What reading a value of the wrong shape raises."""
@@ -35,7 +36,7 @@ def explain(error: Exception) -> str:
     return f"a value is missing or of the wrong kind ({error})"
 
 
-def read_bytes(path: str, limit: int) -> bytes:
+def _read_bytes(path: str, limit: int) -> bytes:
     try:
         if (size := Path(path).stat().st_size) > limit:
             raise MaskwrightError(
@@ -48,14 +49,12 @@ def read_bytes(path: str, limit: int) -> bytes:
 
 
 def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str:
-    return _text(read_bytes(path, limit))
-
-
-def _text(data: bytes, encoding: str = "") -> str:
+    data = _read_bytes(path, limit)
     try:
-        return data.decode(encoding or json.detect_encoding(data))
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(f"it must be saved as UTF-8 text ({error})") from None
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"it must be saved as UTF-8 text, which line {line} is not") from None
 
 
 def read_table(path: str, columns: Collection[str]) -> list[tuple[int, dict[str, str]]]:
@@ -84,8 +83,7 @@ def read_table(path: str, columns: Collection[str]) -> list[tuple[int, dict[str,
 def read_lines(path: str) -> list[tuple[int, str]]:
     """The lines that are neither blank nor comments, with their numbers."""
     lines = (line.strip(" \t\xa0\x1a\ufeff") for line in read_text(path).splitlines())
-    numbered = enumerate(lines, 1)
-    return [(at, line) for at, line in numbered if line and not re.match(r"#(?![0-9a-f]{6})", line)]
+    return [(at, line) for at, line in enumerate(lines, 1) if line and not _COMMENT.match(line)]
 
 
 def read_json(path: str) -> Any:
@@ -93,9 +91,8 @@ def read_json(path: str) -> Any:
 
 
 def read_json_bytes(path: str) -> bytes:
-    """The file in UTF-8. One that starts as plain JSON is not copied, for it may be gigabytes."""
-    data = read_bytes(path, MAX_JSON_BYTES)
-    return data if re.match(rb"{[^\0]", data) and data.isascii() else _text(data).encode()
+    """The file in UTF-8."""
+    return read_text(path, MAX_JSON_BYTES).encode()
 
 
 def parse_json(data: bytes) -> Any:
@@ -108,16 +105,15 @@ def parse_json(data: bytes) -> Any:
 
 
 def read_xml(path: str) -> Element:
-    data = read_bytes(path, MAX_TEXT_BYTES)
-    # The parser itself can't follow a declaration of GBK or Shift JIS.
-    declared = re.match(rb"""<\?xml[^>]{,60}encoding=["'](?!(?i:utf))([\w.-]+)""", data)
+    data = _read_bytes(path, MAX_TEXT_BYTES)
     try:
-        text = _text(data, declared[1].decode() if declared else "")
-        root: Element = ElementTree.fromstring(text.lstrip())
+        root: Element = ElementTree.fromstring(data.lstrip())
     except DefusedXmlException:
         raise ValueError("it declares XML entities, which are never expanded") from None
     except ParseError as error:
-        raise ValueError(f"it is not valid XML: {error}") from None
+        raise ValueError(f"it is not valid XML in the encoding it declares: {error}") from None
+    except (ValueError, LookupError):
+        raise ValueError('it must be saved as UTF-8, and declare encoding="UTF-8"') from None
     level = [root]
     for _ in range(MAX_NESTING):
         if not (level := [child for element in level for child in element]):
@@ -138,6 +134,9 @@ def read_yaml(path: str) -> Any:
             if "python/" in (getattr(event, "tag", None) or ""):
                 raise ValueError("it has a Python tag, which is never expanded")
         return yaml.load(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(f"it is not valid YAML{where}: {error.problem}") from None
     except yaml.YAMLError as error:
         raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import struct
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -95,7 +94,7 @@ def probe(
 
 def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -> Facts:
     start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
-    header = (not channels and _plain_header(start)) or images.read_header(stream, channels)
+    header = images.read_header(stream, channels)
     thumbnail = _thumbnail(images.decode(stream, channels)) if decodes else ""
     # Any change to a compressed picture shows in its length or at its ends. Other files are
     # read whole or, if they are large, at evenly spaced places.
@@ -107,24 +106,6 @@ def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -
         stream.seek(place)
         digest.update(stream.read(_CHUNK_BYTES))
     return Facts(*header, int.from_bytes(digest.digest()), thumbnail)
-
-
-def _plain_header(start: bytes) -> images.Header | None:
-    """The header of an everyday JPEG or PNG with no EXIF, in a twentieth of Pillow's time."""
-    width = height = 0
-    if start.startswith(_PNG) and (end := start.find(b"IDAT")) > 32:
-        width, height, depth, colour = struct.unpack_from(">IIBB", start, 16)
-        is_grey = colour == 0 or (colour == 4 and depth == 8)
-    elif start.startswith(_JPEG) and (end := start.find(b"\xff\xda")) > 0:
-        at = 2
-        while at + 10 < end and start[at] == 0xFF and start[at + 1] not in (0xC0, 0xC2):
-            at += 2 + int.from_bytes(start[at + 2 : at + 4])
-        if at + 10 < end and start[at] == 0xFF:
-            height, width, components = struct.unpack_from(">HHB", start, at + 5)
-            is_grey = components == 1
-    if not 0 < width * height <= images.MAX_PIXELS or b"exif" in start[:end].lower():
-        return None
-    return images.Header(width, height, 1 if is_grey else 3, 1)
 
 
 def _of_array(source: Any) -> Facts:

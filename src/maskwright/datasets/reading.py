@@ -16,7 +16,7 @@ from maskwright.datasets.class_lists import given_classes
 from maskwright.datasets.dataset import Dataset, merged
 from maskwright.datasets.discovery import read_folder
 from maskwright.datasets.draft import UNNAMED, Draft
-from maskwright.datasets.findings import Finding, Outcome, Problem, grouped
+from maskwright.datasets.findings import Finding, Outcome, Problem, grouped, some
 from maskwright.datasets.formats import memory
 from maskwright.datasets.inspection import Inspection
 from maskwright.datasets.parsing import class_name
@@ -88,6 +88,7 @@ def _checked(
         return refused("no labelled image is left")
     dataset = merged(parts)
     findings += _absent_classes(drafts, dataset)
+    findings += _idle_options(drafts[0].options, formats)
     if not dataset.class_counts().any():
         return refused("nothing is labelled, or --classes and --class-map leave nothing")
     if undecoded := thumbnails.count(""):
@@ -99,6 +100,7 @@ def _checked(
 
 def _absent_classes(drafts: list[Draft], dataset: Dataset) -> Iterator[Finding]:
     known = {name or UNNAMED for draft in drafts for name in draft.classes} | {*dataset.classes}
+    own = some(dict.fromkeys(name or UNNAMED for draft in drafts for name in draft.classes))
     first = drafts[0]
     asked = {"--class-map": list(first.options.renamings)}
     if first.given_classes and not any(draft.named_by_user for draft in drafts):
@@ -106,7 +108,15 @@ def _absent_classes(drafts: list[Draft], dataset: Dataset) -> Iterator[Finding]:
     for flag, names in asked.items():
         for name in names:
             if class_name(name) not in known:
-                yield Finding(Problem.ABSENT_CLASS, detail=f"{name}, in {flag}")
+                yield Finding(Problem.ABSENT_CLASS, detail=f"{name}, in {flag}; the data has {own}")
+
+
+def _idle_options(options: ReadOptions, formats: list[str]) -> Iterator[Finding]:
+    if options.class_attribute and "via" not in formats:
+        yield Finding(Problem.IDLE_OPTION, detail="--class-attribute is for VIA files")
+    if options.ignore_label is not None and {"instance-png", "label-maps"}.isdisjoint(formats):
+        detail = "--ignore-label is for mask images; --class-map NAME=__ignore__ ignores a class"
+        yield Finding(Problem.IDLE_OPTION, detail=detail)
 
 
 def _announced(inspection: Inspection) -> Dataset:

@@ -1,9 +1,13 @@
 """Telling a file's format from its two ends, which works on a damaged file too."""
 
+import json
 import re
 from pathlib import Path
 
 from maskwright.core.images import IMAGE_SUFFIXES
+
+FOREIGN_FORMATS = ("CVAT", "Label Studio")
+"""Tools whose own formats are not read, but which export one that is."""
 
 _PEEK_BYTES = 1 << 15
 _NUMBER = r"[-+]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf)"
@@ -17,7 +21,7 @@ _COCO_KEY = re.compile(r'"(images|annotations|categories|file_name|image_id|cate
 
 
 def peek(path: str) -> str:
-    """The ASCII at both ends of a file, whatever its encoding."""
+    """The text at both ends of a file."""
     try:
         with Path(path).open("rb") as stream:
             data = stream.read(_PEEK_BYTES)
@@ -26,16 +30,19 @@ def peek(path: str) -> str:
                 data += stream.read()
     except OSError:
         return ""
-    return data.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1").strip()
+    return data.decode(json.detect_encoding(data), "replace").strip()
 
 
 def sniff(path: str) -> str | None:
+    """A value of `--format`, one of `FOREIGN_FORMATS`, or None."""
     text = peek(path)
     match path[path.rfind(".") :].lower():
         case ".json":
             return _json_format(text)
         case ".xml":
-            return "voc" if re.search(r"<annotation[\s>]", text) else None
+            if re.search(r"<annotation[\s>]", text):
+                return "voc"
+            return "CVAT" if re.search(r"<annotations>\s*<version>", text) else None
         case ".csv" if re.search("(?i)region.shape.attributes", text[:1000]):
             return "via"
     # The first lines may be a title or a comment.
@@ -57,4 +64,6 @@ def _json_format(text: str) -> str | None:
         return "coco"
     if re.search(r'"(?:shapes|imagePath|imageData)"\s*:', text):
         return "labelme"
+    if text.startswith("[") and re.search(r'"(?:result|annotation_id)"\s*:', text):
+        return "Label Studio"
     return "via" if '"regions"' in text and '"filename"' in text else None

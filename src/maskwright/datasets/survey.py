@@ -43,10 +43,12 @@ def _doubtful_classes(dataset: Dataset) -> Iterator[Finding]:
     presence = dataset.class_presence()
     by_pixels = dataset.task == "label_maps"
     counts = presence.sum(0) if by_pixels else dataset.class_counts()
-    for label in np.flatnonzero((counts > 0) & (counts < 10) & (counts * 10 <= counts.max())):
-        amount = counted(counts[label], "image" if by_pixels else "object")
+    rare = np.flatnonzero((counts > 0) & (counts < 10) & (counts * 10 <= counts.max()))
+    for label in sorted(rare, key=lambda label: counts[label]):
+        name = dataset.classes[label]
+        detail = f"{name} has {counted(counts[label], 'image' if by_pixels else 'object')} in all"
         example = "".join(dataset.names[presence[:, label]][:1])
-        yield Finding(Problem.RARE_CLASS, example, f"{dataset.classes[label]} has {amount} in all")
+        yield Finding(Problem.RARE_CLASS, example, detail, brief=f"{name} ({counts[label]})")
     spellings = defaultdict(list)
     for name in dataset.classes:
         spellings[re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())].append(
@@ -62,8 +64,9 @@ def _classes_missing_from_splits(dataset: Dataset) -> Iterator[Finding]:
     for split in dataset.splits if len(dataset.splits) > 1 else ():
         missing = np.flatnonzero(anywhere & (dataset.split(split).class_counts() == 0))
         problem = Problem.NOT_IN_TRAINING if split == "train" else Problem.NOT_IN_SPLIT
-        for label in missing:
-            yield Finding(problem, detail=f"{split} has no {dataset.classes[label]}")
+        for name in (dataset.classes[label] for label in missing):
+            brief = name if split == "train" else f"{name} ({split})"
+            yield Finding(problem, detail=f"{split} has no {name}", brief=brief)
 
 
 def _leaks(dataset: Dataset, thumbnails: Sequence[str]) -> Iterator[Finding]:

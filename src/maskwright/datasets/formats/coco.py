@@ -19,7 +19,7 @@ from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Polygons, RunLengths, as_run_lengths
 from maskwright.datasets.draft import IGNORE, NO_BOX, UNNAMED, Draft
 from maskwright.datasets.findings import Problem, some
-from maskwright.datasets.folder import Folder, name_of, split_named, stem_of
+from maskwright.datasets.folder import Folder, name_of, without_trainval
 from maskwright.datasets.formats.coco_pieces import Annotations, read_document
 from maskwright.datasets.formats.writer import Writer, short, short_points
 from maskwright.datasets.matching import ImageFinder, dataset_files
@@ -33,12 +33,7 @@ _KIND_KEYS = frozenset({"difficult", "ignore", "dont_care", "attributes"})
 def find(folder: Folder) -> list[str]:
     files = dataset_files(folder, "coco")
     files = [file for file in files if not _OTHER_TASKS.match(name_of(file))] or files
-    parts = [file for file in files if "trainval" not in name_of(file)]
-    return parts if {"train", "val"} <= {_split(folder, file) for file in parts} else files
-
-
-def _split(folder: Folder, file: str) -> str | None:
-    return folder.split_of(file) or split_named(stem_of(file))
+    return without_trainval(files, folder.split_of_list)
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
@@ -65,7 +60,7 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
         if not isinstance(document.get(key, []), list | Annotations):
             raise ValueError(f'"{key}" is not a list')
     names = [_file_name(image) for image in document["images"]]
-    split = _split(folder, file)
+    split = folder.split_of_list(file)
     matches = ImageFinder(folder, file, split).all_named(names)
     if not any(matches):
         return f"none of its images ({some(names, 3)}) is in {folder.root}. Put them there"

@@ -3,9 +3,9 @@
 import numpy as np
 
 from maskwright.datasets import mask_images
-from maskwright.datasets.draft import IGNORE, UNNAMED, Draft
+from maskwright.datasets.draft import IGNORE, Draft
 from maskwright.datasets.formats.label_maps import MaskSet
-from maskwright.datasets.mask_images import COLOURED, Cut
+from maskwright.datasets.mask_images import Cut, spelt
 from maskwright.datasets.mask_store import PackedBitmap
 
 
@@ -23,24 +23,27 @@ def read(
         classes: label maps that give the objects' classes, and the one for each mask.
     """
     cuts = _cut(masks, "components" if by_components else "ids")
-    labels = masks.classes(draft) if by_components and (masks.names or not masks.is_binary) else {}
+    labels = {}
+    if by_components and (masks.names or not masks.is_binary):
+        labels = masks.classes(draft, has_background=False)
     regions: list[Cut | None] = [None] * len(cuts)
     if classes:
         labels, class_cuts = classes[0].classes(draft), _cut(classes[0], "ids")
         regions = [None if at is None else class_cuts[at] for at in classes[1]]
+    fallback = "" if classes else masks.object_name
     for image, cut, region in zip(images, cuts, regions, strict=True):
         if not mask_images.accept(draft, image, cut):
             continue
         # 255 is an outline around objects, unless the ids really count that far.
         void = masks.void - {255} if len(cut.pieces) >= 255 and not by_components else masks.void
         for value, mask in cut.pieces:
-            item = f"#{value - COLOURED:06x}" if value >= COLOURED else value
+            item = spelt(value)
             if value == draft.options.ignore_label:
                 for part in mask_images.components(mask.bitmap()):
                     draft.add(image, draft.label(IGNORE), item, raster=PackedBitmap.of(part))
             elif value not in void:
                 key = _value_under(mask, region) if classes else value
-                label = labels[key] if key in labels else draft.label("" if classes else UNNAMED)
+                label = labels[key] if key in labels else draft.label(fallback)
                 draft.add(image, label, item, raster=mask)
 
 

@@ -14,11 +14,12 @@ from maskwright.datasets.class_lists import ClassList
 from maskwright.datasets.draft import IGNORE, UNNAMED, Draft
 from maskwright.datasets.findings import Problem, counted, some
 from maskwright.datasets.folder import parent_of
-from maskwright.datasets.mask_images import COLOURED, Census, Reading
+from maskwright.datasets.mask_images import COLOURED, Census, Reading, spelt
 
 MAX_CLASSES = 4096
 _MAX_COLOURS = 256
 _BACKGROUND = "background"
+_NO_OBJECTS = (_BACKGROUND, "_background_", "__background__", IGNORE)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class MaskSet:
             reading, colours = "threshold", {}
             files = mask_images.census(paths, root, reading)
             draft.report(Problem.SMOOTHED_MASK, parent_of(paths[0]))
+        elif draft.options.ignore_label is None and _mixes_whites(files):
+            reading, colours = "nonzero", {}
+            files = mask_images.census(paths, root, reading)
+            detail = "0/1 and 0/255 masks are taken alike. If 255 is void, use --ignore-label 255"
+            draft.report(Problem.UNSURE_INTERPRETATION, parent_of(paths[0]), detail)
         values = _totals(files)
         void = {value for value in values if value < 0 or value == draft.options.ignore_label}
         ids = [value for value in values if value != 255 and value not in void]
@@ -63,11 +69,21 @@ class MaskSet:
     def is_binary(self) -> bool:
         return bool(self.values.keys() - self.void) and len(self.values.keys() - {0}) <= 1
 
+    @property
+    def is_black_and_white(self) -> bool:
+        return self.is_binary and max(self.values) in (255, 65535)
+
+    @property
+    def object_name(self) -> str:
+        """The class of numbered objects: a list's only name, if it has just one."""
+        names = [name for name in self.names.names if name not in _NO_OBJECTS] if self.names else []
+        return names[0] if len(names) == 1 else UNNAMED
+
     def first_with(self, value: int) -> str:
         return next(file.path for file in self.files if value in file.areas)
 
-    def classes(self, draft: Draft) -> dict[int, int]:
-        """The draft's label for each value."""
+    def classes(self, draft: Draft, has_background: bool = True) -> dict[int, int]:
+        """The draft's label for each value; for 0, only if the background is a class."""
         values = [value for value in self.values if value not in self.void]
         coloured = any(value >= COLOURED for value in values)
         if len(values) > (_MAX_COLOURS if coloured else MAX_CLASSES):
@@ -81,6 +97,8 @@ class MaskSet:
         draft.named_by_user |= self.names is not None and self.names is draft.given_classes
         labels = {value: draft.label(IGNORE) for value in self.void}
         for position, value in enumerate(values):
+            if not (value or has_background):
+                continue
             name, number = named[value]
             # A colour is no id that a PNG of predictions could hold.
             if number is None:
@@ -90,9 +108,9 @@ class MaskSet:
         return labels
 
     def _unnamed(self, values: list[int]) -> dict[int, tuple[str, int | None]]:
-        if self.is_binary and max(self.values) == 255:
+        if self.is_black_and_white:
             return {value: (UNNAMED if value else _BACKGROUND, None) for value in values}
-        return {value: (_spelt(value), None) for value in values}
+        return {value: (spelt(value), None) for value in values}
 
     def _named(self, values: list[int], draft: Draft) -> dict[int, tuple[str, int | None]]:
         assert self.names
@@ -117,20 +135,24 @@ class MaskSet:
                 return {value: (names[0] if value else _BACKGROUND, None) for value in values}
             if len(names) == len(values):
                 pairs = list(zip(values, names, strict=True))
-                detail = some((f"{_spelt(value)} is {name}" for value, name in pairs), 40)
+                detail = some((f"{spelt(value)} is {name}" for value, name in pairs), 40)
                 draft.report(Problem.INTERPRETATION, self.names.source, detail)
                 return {value: (name, None) for value, name in pairs}
         nameless = [value for value in values if value not in known]
         raise MaskwrightError(
-            f"{self.first_with(nameless[0])} has the value {_spelt(nameless[0])}, which has no "
+            f"{self.first_with(nameless[0])} has the value {spelt(nameless[0])}, which has no "
             f"name: {self.names.source} has {counted(len(names), 'name')}, and the masks have "
-            f"{some(map(_spelt, values), 24)}. Name every value, the background too, or mark one "
-            "as void with --ignore-label."
+            f"{some(map(spelt, values), 24)}. Name every value, the background too, or mark one "
+            "as void with --ignore-label. If they number objects, use --masks-as instances."
         )
 
 
-def _spelt(value: int) -> str:
-    return f"#{value - COLOURED:06x}" if value >= COLOURED else str(value)
+def _mixes_whites(files: list[Census]) -> bool:
+    """Some masks are 0/1 and others 0/255: a void 255 would lie beside a 1 somewhere."""
+    return {frozenset(file.areas.keys() - {0}) for file in files} - {frozenset()} == {
+        frozenset({1}),
+        frozenset({255}),
+    }
 
 
 def _disagrees(file: Census, colours: dict[int, int]) -> bool:
@@ -185,6 +207,6 @@ def read(masks: MaskSet, images: list[int], draft: Draft) -> None:
             entry.class_pixels = Counter()
             for value, area in file.areas.items():
                 entry.class_pixels[labels[value]] += area
-    if masks.void:
-        detail = f"{some(sorted(masks.void))} is void; --ignore-label names the void value"
+    if assumed := masks.void - {draft.options.ignore_label}:
+        detail = f"{some(sorted(assumed))} is void; --ignore-label names the void value"
         draft.report(Problem.INTERPRETATION, parent_of(masks.files[0].path), detail)

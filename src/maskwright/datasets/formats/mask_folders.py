@@ -16,7 +16,6 @@ from maskwright.datasets.folder import (
     holds_labels,
     name_of,
     parent_of,
-    split_named,
     stem_of,
     without_roles,
 )
@@ -82,8 +81,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     )
     for name, masks in _masks_by_image(folder).items():
         # A sample's own folder is named after the sample, even if that is "test_3".
-        above = folder.relative(parent_of(name)).split("/")
-        split = split_named("/".join(part for part in above if part != stem_of(name)))
+        above = "/".join(part for part in parent_of(name).split("/") if part != stem_of(name))
+        split = folder.split_of(above + "/")
         image = draft.add_match([name] if name in images else [], name, parent_of(masks[0]), split)
         sizes = Counter(cuts[mask].size for mask in masks if not cuts[mask].error)
         for size, _ in sizes.most_common(1):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets import mask_images
-from maskwright.datasets.class_lists import class_file_near, read_class_list
+from maskwright.datasets.class_lists import class_list_near
 from maskwright.datasets.draft import Draft
 from maskwright.datasets.findings import Problem, some
 from maskwright.datasets.folder import (
@@ -19,6 +19,7 @@ from maskwright.datasets.folder import (
     stem_of,
     suffix_of,
     without_roles,
+    without_trainval,
 )
 from maskwright.datasets.formats import instance_png, label_maps
 from maskwright.datasets.formats.label_maps import MaskSet
@@ -29,6 +30,10 @@ from maskwright.datasets.sniffing import IMAGE_PAIR
 
 _INSTANCE_WORD = re.compile(r"inst(?:ance|(?![a-z]))|object(?![a-z])")
 _CLASS_WORD = re.compile("class|semantic|trimap|annot(?!a)")
+_TOOL_MARKS = re.compile(
+    r"(?i:\.(?:ome|jpe?g|png|tiff?|bmp))(?![^\W_])|_cp(?=_masks$)|_(?:L|sat|raw|rgb)$"
+)
+"""What tools add to the name of one of a pair: `a.jpg.png`, `a_cp_masks.png`, `a_sat.jpg`."""
 _SAMPLED_MASKS = 24
 
 
@@ -48,8 +53,7 @@ def find(folder: Folder) -> list[str]:
 
 def _lists(folder: Folder) -> list[str]:
     files = folder.files_in("label-maps", ".txt", ".csv")
-    parts = [file for file in files if "trainval" not in name_of(file)]
-    return parts if {"train", "val"} <= {split_named(stem_of(file)) for file in parts} else files
+    return without_trainval(files, lambda file: split_named(stem_of(file)))
 
 
 def _listed_pairs(folder: Folder, files: list[str], draft: Draft) -> list[Pair]:
@@ -79,7 +83,7 @@ def _pairs(folder: Folder) -> list[Pair]:
         return "/".join(word for part in parts for word in mask_words(part))
 
     def key(file: str) -> str:
-        return without_roles(re.sub(r"_L$", "", stem_of(file)))
+        return without_roles(_TOOL_MARKS.sub("", stem_of(file)))
 
     namesakes = defaultdict(list)
     families = {file: family(file) for file in folder.images}
@@ -142,7 +146,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
         by_image = {tuple(pair.match): at for at, pair in enumerate(class_pairs)}
         positions = [by_image.get(tuple(pair.match)) for pair in pairs]
         classes = _mask_set(folder, class_pairs, draft), positions
-    splits = taken_as == "components" or (masks.is_binary and max(masks.values) == 255)
+    splits = taken_as == "components" or masks.is_black_and_white
     instance_png.read(masks, images, draft, splits, classes)
     return "instance-png"
 
@@ -169,11 +173,7 @@ def _one_family(pairs: list[Pair], folder: Folder, draft: Draft) -> tuple[list[P
 
 
 def _mask_set(folder: Folder, pairs: list[Pair], draft: Draft) -> MaskSet:
-    names = draft.given_classes
-    own = (file := class_file_near(folder, pairs[0].mask)) and read_class_list(file)
-    # Names that the dataset has already choose among its classes; others replace them.
-    if own and (not names or {*names.names} <= {*own.names}):
-        names = own
+    names = draft.names_for_numbers(class_list_near(folder, pairs[0].mask))
     return MaskSet.survey([pair.mask for pair in pairs], folder.root, names, draft)
 
 
@@ -181,7 +181,7 @@ def _judge(masks: MaskSet, family: str, is_listed: bool, draft: Draft) -> tuple[
     """Instances or classes, the reason, and whether that settles it."""
     word = name_of(family)
     if _INSTANCE_WORD.search(word):
-        how = "components" if masks.is_binary and max(masks.values) == 255 else "instances"
+        how = "components" if masks.is_black_and_white else "instances"
         return how, f'the masks are named "{word}"', True
     if is_listed:
         return "classes", "they come in a list of label maps", True

@@ -7,7 +7,7 @@ from typing import Any
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.draft import Draft
 from maskwright.datasets.findings import Problem, some
-from maskwright.datasets.folder import Folder, parent_of, split_named, stem_of, suffix_of
+from maskwright.datasets.folder import Folder, parent_of, suffix_of
 from maskwright.datasets.geometry import ellipse
 from maskwright.datasets.matching import ImageFinder, dataset_files
 from maskwright.datasets.parsing import MALFORMED, is_set, number, read_json, read_table
@@ -30,7 +30,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             documents[file] = _from_csv(file) if suffix_of(file) == ".csv" else _from_json(file)
     field = _class_field(documents, draft)
     for file, records in documents.items():
-        split = folder.split_of(file) or split_named(stem_of(file))
+        split = folder.split_of_list(file)
         matches = ImageFinder(folder, file, split).all_named([name for name, _ in records])
         for (name, regions), match in zip(records, matches, strict=True):
             image = draft.add_match(match, name, file, split or folder.split_of("".join(match[:1])))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from itertools import count
 from pathlib import Path
 from xml.etree import ElementTree
@@ -17,6 +18,7 @@ from maskwright.datasets.findings import Problem
 from maskwright.datasets.folder import Folder, name_of, parent_of, stem_of
 from maskwright.datasets.formats.writer import Writer, short
 from maskwright.datasets.image_sets import apply_image_sets
+from maskwright.datasets.mask_images import COLOURED, spelt
 from maskwright.datasets.mask_store import PackedBitmap
 from maskwright.datasets.matching import ImageFinders, label_files
 from maskwright.datasets.parsing import MALFORMED, explain, is_set, number, read_xml
@@ -47,10 +49,12 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         draft.declare_size(image, root.findtext("size/width"), root.findtext("size/height"))
         pieces: dict[int, PackedBitmap] = {}
         if file in masks and mask_images.accept(draft, image, masks[file]):
-            pieces = {piece.value: piece.mask for piece in masks[file].pieces}
+            pieces = _by_number(masks[file])
         nodes = root.findall("object")
         if extra := sorted(value for value in pieces if value > len(nodes) and value != _VOID):
-            detail = f"{masks[file].path} has an object {extra[0]}, but it lists {len(nodes)}"
+            detail = (
+                f"{masks[file].path} has an object {spelt(extra[0])}, but it lists {len(nodes)}"
+            )
             draft.report_on(image, Problem.UNUSABLE_MASK, detail)
             pieces = {}
         for position, node in enumerate(nodes, 1):
@@ -74,6 +78,18 @@ def _object_masks(folder: Folder, files: list[str]) -> dict[str, mask_images.Cut
         if (png := f"{parent_of(parent_of(file))}/SegmentationObject/{stem_of(file)}.png") in images
     }
     return dict(zip(pngs, mask_images.cut(list(pngs.values()), folder.root, "ids"), strict=True))
+
+
+def _by_number(cut: mask_images.Cut) -> dict[int, PackedBitmap]:
+    """CVAT saves the colours of VOC's palette, and not their indices."""
+    numbers = _numbers_by_colour() if any(value >= COLOURED for value, _ in cut.pieces) else {}
+    return {numbers.get(value, value): mask for value, mask in cut.pieces}
+
+
+@cache
+def _numbers_by_colour() -> dict[int, int]:
+    colours = mask_images.colour_values(np.frombuffer(_palette(), np.uint8).reshape(-1, 3))
+    return {colour: at for at, colour in enumerate(colours.tolist())}
 
 
 def _add(draft: Draft, image: int, position: int, node: Element, mask: PackedBitmap | None) -> None:

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,10 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances, Kind
-from maskwright.datasets.class_lists import class_file_near, read_class_list
+from maskwright.datasets.class_lists import ClassList, class_list_near, read_class_list
 from maskwright.datasets.draft import UNNAMED, Draft, Entry
 from maskwright.datasets.findings import Problem, counted, some
-from maskwright.datasets.folder import SPLITS, Folder, name_of, parent_of, split_named
+from maskwright.datasets.folder import SPLITS, Folder, name_of, parent_of, split_named, stem_of
 from maskwright.datasets.formats.line_files import read_line_files
 from maskwright.datasets.formats.writer import Writer
 from maskwright.datasets.geometry import bridged, outlines
@@ -31,6 +32,7 @@ from maskwright.datasets.parsing import (
 )
 from maskwright.datasets.sniffing import peek
 
+_DARKNET_LISTS = ("train.txt", "val.txt", "valid.txt", "test.txt")
 _LARGEST_FRACTION = 2
 """An object may run past the edge, but a larger number is in pixels."""
 
@@ -57,12 +59,15 @@ class _Settings:
 
     def places(self, split: str) -> list[str]:
         """The folders and list files of a split, where they are on this machine."""
+        return [place for entry in self.entries(split) if (place := self.locate(entry))]
+
+    def entries(self, split: str) -> list[str]:
+        """The same, as they are written."""
         entries = self.values.get(split) or self.values.get(f"{split}id") or []
         listed = entries if isinstance(entries, list) else [entries]
-        found = (self._locate(entry) for entry in listed if isinstance(entry, str))
-        return [place for place in found if place]
+        return [entry for entry in listed if isinstance(entry, str)]
 
-    def _locate(self, entry: str) -> str | None:
+    def locate(self, entry: str) -> str | None:
         home, base = Path(self.file).parent, self.values.get("path")
         parts = [part for part in re.split(r"[\\/]", entry) if part]
         # A path may be the author's own, or start with "../" as Roboflow's do: try its ends.
@@ -102,8 +107,12 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         _add(draft, image, position, line, own_names, "kpt_shape" in settings.values)
 
     read_line_files(folder, files, draft, add_line)
-    if list(draft.classes) == ["0"] and not any(known.source for known in names.values()):
-        draft.classes, draft.ids = {UNNAMED: 0}, {UNNAMED: 0}
+    if not any(known.source for known in names.values()):
+        if list(draft.classes) == ["0"]:
+            draft.classes, draft.ids = {UNNAMED: 0}, {UNNAMED: 0}
+        elif draft.classes:
+            detail = "no file names the classes, so their numbers do; --classes names them"
+            draft.report(Problem.INTERPRETATION, folder.given, detail)
     _add_backgrounds(folder, settings, draft)
 
 
@@ -122,7 +131,16 @@ def _settings(folder: Folder) -> _Settings:
             f"{folder.given} holds several YOLO datasets: {some(each.file for each in found)}. "
             "Give the path of one of these files."
         )
-    return found[0] if found else _Settings()
+    return found[0] if found else _darknet_settings(folder)
+
+
+def _darknet_settings(folder: Folder) -> _Settings:
+    """Darknet has no YAML file, but lists the images of each split in `train.txt` and its like."""
+    lists = [file for file in folder.files_in(None, ".txt") if name_of(file) in _DARKNET_LISTS]
+    values = {split_named(stem_of(file)) or "": name_of(file) for file in lists}
+    if "train" not in values or len(values) < 2 or len(set(map(parent_of, lists))) > 1:
+        return _Settings()
+    return _Settings(f"{parent_of(lists[0])}/train.txt", values)
 
 
 class _Names:
@@ -130,22 +148,28 @@ class _Names:
 
     def __init__(self, folder: Folder, file: str, settings: _Settings, draft: Draft) -> None:
         self._draft = draft
-        self.source, self.names = settings.file if settings.names else "", settings.names
-        if not self.names and (near := class_file_near(folder, file)):
-            self.source, self.names = near, read_class_list(near).by_number
-        given = draft.given_classes
-        # Names that the dataset has already choose among its classes; others replace them.
-        if given and not {*given.names} <= {
-            *self.names.values(),
-            *draft.options.renamings.values(),
-        }:
-            self.source, self.names, draft.named_by_user = given.source, given.by_number, True
+        own = ClassList(settings.file, [*settings.names.values()], [*settings.names])
+        chosen = draft.names_for_numbers(own if own.names else class_list_near(folder, file))
+        self.source, self.names = (chosen.source, chosen.by_number) if chosen else ("", {})
+        draft.named_by_user |= chosen is not None and chosen is draft.given_classes
         self._labels = {at: draft.label(name, at, self.source) for at, name in self.names.items()}
+        # labelImg saves the list that it numbered by beside the labels.
+        if own.names and (beside := Path(file).with_name("classes.txt")).is_file():
+            with suppress(MaskwrightError):
+                _compare(own, read_class_list(beside.as_posix()), draft)
 
     def label(self, index: int) -> int | None:
         if not self.source and index >= 0:
             return self._draft.label(str(index), index)
         return self._labels.get(index)
+
+
+def _compare(used: ClassList, other: ClassList, draft: Draft) -> None:
+    names = used.by_number
+    for at, name in other.by_number.items():
+        if name in used.names and names.get(at) != name:
+            detail = f"{at} is {name} here, but {names.get(at, 'nothing')} in {used.source}"
+            draft.report(Problem.LISTS_DISAGREE, other.source, detail)
 
 
 def _add(draft: Draft, image: int, at: int, line: str, names: _Names, has_keypoints: bool) -> None:
@@ -159,6 +183,7 @@ def _add(draft: Draft, image: int, at: int, line: str, names: _Names, has_keypoi
         raise ValueError(f"it has {counted(len(values), 'coordinate')}, not 4 or pairs of x and y")
     if (label := names.label(int(index))) is None:
         known = f"{min(names.names, default=0)} to {max(names.names, default=0)}"
+        known += f" ({some(names.names.values(), 4)})"
         detail = f"it has class {index:g}, but {names.source} names {known}"
         draft.report_on(image, Problem.UNKNOWN_CLASS, detail, at)
     elif _LARGEST_FRACTION < max(values) < np.inf:
@@ -231,7 +256,12 @@ def _listed_splits(folder: Folder, settings: _Settings, draft: Draft) -> dict[st
     """The split of each folder or image that the YAML file names."""
     listed: dict[str, str] = {}
     for split in SPLITS:
-        for place in settings.places(split):
+        for entry in settings.entries(split):
+            if not (place := settings.locate(entry)):
+                # Exports name a test folder even when they have none.
+                if split != "test":
+                    draft.report(Problem.MISSING_SPLIT, settings.file, f"{split}: {entry:.200}")
+                continue
             members = [place]
             if Path(place).is_file():
                 with draft.reading_file(place):
