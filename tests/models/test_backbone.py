@@ -37,6 +37,7 @@ def test_weights_from_a_file_give_timms_own_features(tmp_path):
     for file in tmp_path.iterdir():
         backbone = Backbone(shape("test_resnet"), pretrained_state("test_resnet", str(file)))
         assert_close(backbone(images)[-1], model.forward_features(images), atol=1e-4, rtol=1e-4)
+        assert "state_dict" not in backbone.body.pretrained_cfg
         with pytest.raises(MaskwrightError, match="doesn't hold timm's resnet18"):
             pretrained_state("resnet18", str(file))
 

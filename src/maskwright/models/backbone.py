@@ -123,6 +123,9 @@ def _feature_extractor(shape: BackboneShape, pretrained: State | None) -> Any:
     if pretrained is not None:
         options |= {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": pretrained}}
     body: Any = timm.create_model(name, **options)
+    for module in body.modules():  # timm would keep a second copy of the weights in each record
+        for record in ("pretrained_cfg", "default_cfg"):
+            vars(module).get(record, {}).pop("state_dict", None)
     # EfficientNets and MobileNets would go on to compute the stages that nothing reads.
     holder, _, last = body.feature_info.module_name()[-1].partition(".")
     if isinstance(blocks := getattr(body, holder, None), nn.Sequential) and last.isdecimal():

@@ -34,7 +34,9 @@ class MaskHead(nn.Module):
         """(K, S, S) logits. Only each region's own class is computed."""
         size, width = self.shape.pooled_size, self.shape.width
         hidden = self.hidden(self.pooler(maps, rois)).permute(0, 2, 3, 1)
-        hidden = self.enlarge(hidden).relu().view(len(rois), 4 * size * size, width)
+        hidden = (
+            self.enlarge(hidden.reshape(-1, width)).relu_().view(len(rois), 4 * size * size, width)
+        )
         rows = labels.clamp(max=self.logits.out_features - 1)
         weight, bias = self.logits.weight[rows, :, None], self.logits.bias[rows, None, None]
         quarters = torch.baddbmm(bias, hidden, weight).view(len(rois), size, size, 2, 2)

@@ -35,7 +35,9 @@ def reference_only() -> Iterator[None]:
         _reference_only.reset(token)
 
 
+def kernels_allowed() -> bool:
+    return not _reference_only.get()
+
+
 def backend_for(operator: str, device: torch.device) -> Backend:
-    if _reference_only.get():
-        return "reference"
-    return KERNELS[operator].get(device.type, "reference")
+    return KERNELS[operator].get(device.type, "reference") if kernels_allowed() else "reference"

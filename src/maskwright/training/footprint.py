@@ -12,8 +12,8 @@ from maskwright.training.learner import Learner
 _PROBE = (128, 128)
 _COPIES_IN_FLIGHT = 4
 """Of the largest map: its gradient, a convolution's input and scratch space, and a sum."""
-_INPUT_COPIES = 4
-"""Of a view in float32: while it is augmented, waits, and is padded."""
+_INPUT_COPIES = 3
+"""Of a view in float32: itself, the next step's, and its place on the canvas."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class Footprint:
     regions: int
     kept_per_pixel: dict[bool, float]
     """Activations that wait for the backward pass, with and without recomputing."""
-    passing_per_pixel: float
+    passing_per_pixel: dict[bool, float]
+    """What the backward pass needs for a moment, likewise."""
     input_per_pixel: int
 
     @classmethod
@@ -53,22 +54,29 @@ class Footprint:
             learner.recompute(recompute)
             held, largest = _trace(learner, images)
             kept[recompute] = held / pixels
+        in_flight = _COPIES_IN_FLIGHT * largest / pixels
         # One recomputed part is alive at a time, and none is more than a third of the whole.
-        kept[True] += max((kept[False] - kept[True]) / 3 - largest / pixels, 0)
+        recomputed = (kept[False] - kept[True]) / 3 + in_flight / 2
+        passing = {False: in_flight, True: max(in_flight, recomputed)}
         trainable = sum(parameter.nbytes for parameter in learner.trainable.values())
-        passing = _COPIES_IN_FLIGHT * largest / pixels
         inputs = _INPUT_COPIES * 4 * channels
         return cls(trainable, learner.network.region_bytes(), kept, passing, inputs)
 
     def step(self, pieces: Pieces, canvas: Size, share: int) -> int:
         """Beyond the weights and the optimiser's state, for a share of so many images."""
         pixels = math.prod(canvas)
-        each = (self.kept_per_pixel[pieces.recompute] + self.passing_per_pixel) * pixels
+        # The heads are done with their regions before the backward pass reaches the maps.
+        passing = max(self.passing_per_pixel[pieces.recompute] * pixels, self.regions)
+        activations = pieces.micro_batch * (
+            self.kept_per_pixel[pieces.recompute] * pixels + passing
+        )
+        # In a single piece, the gradient grows only as the activations go.
+        waiting = self.trainable if pieces.micro_batch < share else 0
         inputs = share * pixels * self.input_per_pixel
-        return int(self.trainable + pieces.micro_batch * (each + self.regions) + inputs)
+        return int(max(activations + waiting, activations / 2 + self.trainable) + inputs)
 
     def prediction(self, pixels: int) -> int:
-        return int(self.passing_per_pixel * pixels + self.regions)
+        return int(max(self.passing_per_pixel[False] * pixels, self.regions))
 
 
 def _trace(learner: Learner, images: Tensor) -> tuple[int, int]:

@@ -22,7 +22,7 @@ from maskwright.training.plan import Plan
 from maskwright.training.team import Team
 
 logger = logging.getLogger(__name__)
-_LIBRARIES = 200_000_000
+_LIBRARIES = 150_000_000
 """Code and scratch space that the first steps bring in: compiled kernels, thread pools."""
 _DECODING_COPIES = 3
 _CROPS = (1536, 1280, 1024, 896, 768, 640, 512, 384, 256, 192, 128)
@@ -92,7 +92,8 @@ class Memory:
         """Whether the next step might get the process killed. A card raises an error instead."""
         if self.on_card:
             return False
-        need = self.footprint.step(self.pieces, self.canvas, self.share)
+        # The estimate errs high, and a run that just fitted must not stop over a few megabytes.
+        need = 0.9 * self.footprint.step(self.pieces, self.canvas, self.share)
         if self._headroom() < need:
             _release()
         return self._headroom() < need

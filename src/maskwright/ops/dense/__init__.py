@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from maskwright.ops.backends import _reference_only
+from maskwright.ops.backends import kernels_allowed
 from maskwright.ops.dense.choices import choose
 from maskwright.ops.dense.routines import Geometry, convolve
 
@@ -44,7 +44,7 @@ def _suits_kernels(
         return False
     given = [t for t in (features, weight, gain, bias, shortcut) if t is not None]
     return (
-        not _reference_only.get()
+        kernels_allowed()
         and all(t.is_cpu and t.dtype == torch.float32 for t in given)
         and features.ndim == 4
         and 0 not in features.shape[2:]
