@@ -13,11 +13,11 @@ from pathlib import Path
 
 import maskwright
 
-VGG_DETECTOR = {"neck": "none", "backbone": "vgg16", "image_size": 160, "batch_size": 1, "lr": 1e-4}
+VGG_DETECTOR = {"neck": "none", "backbone": "vgg16", "image_size": 224, "batch_size": 1, "lr": 2e-4}
 CASES = {
     "segnet": ("camvid", "pixel_accuracy", {"image_size": 64, "steps": 80}),
-    "deconvnet": ("camvid", "pixel_accuracy", {"image_size": 64, "steps": 80}),
-    "faster-rcnn": ("bccd", "box_ap50", VGG_DETECTOR | {"steps": 240}),
+    "deconvnet": ("camvid", "pixel_accuracy", {"image_size": 64, "steps": 140}),
+    "faster-rcnn": ("bccd", "box_ap50", VGG_DETECTOR | {"steps": 500}),
 }
 
 if __name__ == "__main__":

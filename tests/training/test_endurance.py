@@ -148,7 +148,7 @@ def test_a_rate_of_ten_is_lowered_until_it_trains(data, tmp_path, caplog):
     assert "Training has diverged" in caplog.text
     records = [record for record in tiny.metrics(tmp_path) if "loss" in record]
     assert records[-1]["step"] == 20
-    assert max(record["lr"] for record in records) <= 1
+    assert max(record["lr"] for record in records) <= 1e-3
     for name in ("model", "checkpoint"):
         assert all(t.isfinite().all() for t in load_file(tmp_path / f"{name}.safetensors").values())
 

@@ -21,7 +21,8 @@ class AlignPooler(nn.Module):
 
     def levels(self, rois: Tensor) -> Tensor:
         cells = boxes.areas(rois[:, 1:]).sqrt() * self.scales[0] / self.shape.level_size
-        return (cells.log2() + 1e-6).floor().clamp(0, len(self.scales) - 1).long()
+        # A region with no area, or one that isn't finite, still needs some level.
+        return (cells.log2() + 1e-6).nan_to_num().floor().clamp(0, len(self.scales) - 1).long()
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
         sampling = self.shape.sampling_ratio, self.shape.aligned

@@ -7,6 +7,7 @@ from maskwright.core.train_options import TrainOptions
 
 STARTED_VARIABLE = "MASKWRIGHT_STARTED"
 """Tells the processes of `--devices` when, in seconds since 1970, their command began."""
+_HIGHEST_SANE_RATE = 0.01
 _WARM_UP, _DECAY_FROM, _LAST_RATE = 0.05, 0.3, 0.02
 
 
@@ -67,6 +68,11 @@ class Budget:
         return max(
             min((self.steps - tally.step) * tally.step_seconds, self.seconds - tally.seconds), 0
         )
+
+
+def peak_rate(planned: float, tally: Tally) -> float:
+    """A tenth for each setback; and after the first, never a rate that no network could stand."""
+    return min(planned, _HIGHEST_SANE_RATE) / 10**tally.setbacks if tally.setbacks else planned
 
 
 def rate_share(progress: float) -> float:

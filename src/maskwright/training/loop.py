@@ -14,7 +14,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.inference.predictor import Predictor
 from maskwright.models.model_file import save_model
 from maskwright.ops import kernel_choices
-from maskwright.training.budget import Budget, Tally, rate_share
+from maskwright.training.budget import Budget, Tally, peak_rate, rate_share
 from maskwright.training.guards import reporting_stalls, stop_requests
 from maskwright.training.learner import Learner
 from maskwright.training.loader import Loader, Share
@@ -114,7 +114,7 @@ class Loop:
         tally, began = self.tally, self._clock()
         if not tally.step:
             tally.first_step_began = began
-        rate = self.plan.recipe.rate * rate_share(self._progress(ahead=0.5)) / 10**tally.setbacks
+        rate = peak_rate(self.plan.recipe.rate, tally) * rate_share(self._progress(ahead=0.5))
         share = self.loader.share_of(tally.step)
         parts = self.team.gathered(self._gradients(share))
         losses = {name: sum(p.get(name, 0) for p in parts) for name in max(parts, key=len)}
@@ -182,13 +182,13 @@ class Loop:
             self._go_back()
 
     def _go_back(self) -> None:
-        """To the last checkpoint, or else to the start, at a tenth of the rate."""
+        """To the last checkpoint, or else to the start, at a lower rate."""
         setbacks = self.tally.setbacks + 1
         if setbacks > _MOST_SETBACKS:
             raise MaskwrightError(
-                f"Training diverges even at {self.plan.recipe.rate / 10**_MOST_SETBACKS:g}, a "
-                "thousandth of the learning rate. Look at the images named above, and start "
-                "again with a lower --lr."
+                "Training diverges even at a learning rate of "
+                f"{peak_rate(self.plan.recipe.rate, self.tally):g}. Look at the images named "
+                "above and at --backbone-weights, and start again."
             )
         saved = self.team.from_leader(self.folder.load)
         self.learner.restore(saved.tensors if saved else self.first_state())
@@ -199,7 +199,7 @@ class Loop:
         logger.warning(
             "Training has diverged. It goes back to step %d, with a learning rate of %g.",
             self.tally.step,
-            self.plan.recipe.rate / 10**setbacks,
+            peak_rate(self.plan.recipe.rate, self.tally),
         )
 
     def _keep_house(self) -> None:

@@ -124,7 +124,7 @@ class Memory:
             (available_bytes() / self.team.on_this_machine if self.on_card else spare) / 3
         )
         _keep_freed_memory(self.footprint.step(pieces, self.canvas, self.share) < min(spare, 1e9))
-        logger.info("Memory: about %s at most, with %s.", format_size(peak), pieces)
+        logger.info("Memory: about %s and a cache of images, with %s.", format_size(peak), pieces)
         self._mention_batch_norm()
 
     def _mention_batch_norm(self) -> None:

@@ -83,6 +83,8 @@ def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessin
     typical = float(np.median(longer))
     dense = profile.task == "label_maps"
     target, most = (preset.small_object / 2, 1) if dense else (preset.small_object, 2)
+    if not dense and (choices.given.neck == "none" or choices.given.model == "rfcn"):
+        target = max(target, 32)  # two cells of their one map
     noun = "thin regions" if dense else "small objects"
 
     share = profile.quantile(profile.object_sizes / longer[profile.object_images], _SMALL)

@@ -70,7 +70,7 @@ def run_session(
         f", from step {tally.best_step}: validation {tally.score_name} {tally.best_score or 0:.1f}"
     )
     logger.info(
-        "Done after %d steps. The model is %s%s.",
+        "Done at step %d. The model is %s%s.",
         tally.step,
         folder.model,
         "" if tally.best_score is None else best,
