@@ -38,6 +38,8 @@ class Footprint:
     """In bytes. No part of it depends on how many objects an image has."""
 
     trainable: int
+    saving: int
+    """Copies of the channels-last weights, their average and their moments, for a file."""
     regions: int
     kept_per_pixel: dict[bool, float]
     """Activations that wait for the backward pass, with and without recomputing."""
@@ -60,7 +62,8 @@ class Footprint:
         passing = {False: in_flight, True: max(in_flight, recomputed)}
         trainable = sum(parameter.nbytes for parameter in learner.trainable.values())
         inputs = _INPUT_COPIES * 4 * channels
-        return cls(trainable, learner.network.region_bytes(), kept, passing, inputs)
+        saving = 4 * sum(p.nbytes for p in learner.network.parameters() if not p.is_contiguous())
+        return cls(trainable, saving, learner.network.region_bytes(), kept, passing, inputs)
 
     def step(self, pieces: Pieces, canvas: Size, share: int) -> int:
         """Beyond the weights and the optimiser's state, for a share of so many images."""

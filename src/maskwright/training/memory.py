@@ -113,8 +113,8 @@ class Memory:
             math.prod(plan.card.preprocessing.scaled(s)) for s in self.dataset.sizes.tolist()
         )
         predicting = self.footprint.prediction(min(largest, plan.card.tile**2))
-        saving = 4 * self.footprint.trainable  # files hold weights in another layout
-        waiting = self.footprint.trainable + max(predicting, saving)  # beside a step's gradient
+        # Validating and saving happen while a step's gradient waits.
+        waiting = self.footprint.trainable + max(predicting, self.footprint.saving)
         return max(self.footprint.step(pieces, self.canvas, self.share), waiting)
 
     def _adopt(self, pieces: Pieces, spare: float, peak: float) -> None:
