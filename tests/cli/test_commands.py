@@ -40,6 +40,7 @@ def test_a_run_holds_its_files_and_a_line_a_step(work):
         "settings.toml",
         "metrics.jsonl",
     }
+    assert len({(work / "run" / name).stat().st_mode for name in names}) == 1
     assert tiny.steps_logged(work / "run") == list(range(1, 121))
     assert tiny.metrics(work / "run")[-1].keys() & {"val_mask_ap", "loss"} == {"val_mask_ap"}
 

@@ -33,7 +33,11 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block succeeds."""
     scratch = path.with_name(f"{path.name}.partial")
     try:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode
         yield scratch
+        if scratch.stat().st_mode != usual_mode:  # safetensors makes its files private
+            scratch.chmod(usual_mode)
         with scratch.open("r+b") as written:
             os.fsync(written.fileno())
         scratch.replace(path)

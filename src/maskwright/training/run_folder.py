@@ -62,6 +62,9 @@ class RunFolder:
         with lock:
             self._require_unused(resume)
             self._explain_sudden_end()
+            if self._running.exists():  # safetensors' scratch files, from a save that was killed
+                for leftover in self.path.glob(".tmp??????"):
+                    leftover.unlink()
             self._running.touch()
             try:
                 yield
