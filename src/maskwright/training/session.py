@@ -49,6 +49,10 @@ class _Start:
     validating: Dataset
     saved: Checkpoint | None
 
+    @property
+    def parts(self) -> dict[str, Dataset]:
+        return {"training": self.training, "validation": self.validating}
+
 
 def run_session(
     read: Reader, out: Path, given: TrainOptions, resume: bool, team: Team, started: float
@@ -81,7 +85,8 @@ def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) ->
     if saved := folder.load():
         settings = resumed_settings(given, saved.plan)
         training, validating, _ = _split(read, settings)
-        require_same_data({"training": training, "validation": validating}, saved.data)
+        start = _Start(replace(saved.plan, settings=settings), training, validating, saved)
+        require_same_data(start.parts, saved.data)
         if list(training.classes) != saved.plan.card.classes:
             raise MaskwrightError(
                 f"The classes were {saved.plan.card.classes} when this run began, and are now "
@@ -98,7 +103,7 @@ def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) ->
             saved.tally.validation_images, saved.tally.validation_seconds = 0, 0.0
             saved.tally.best_score = None
         logger.info("Resuming %s after step %d.", folder.path, saved.tally.step)
-        return _Start(replace(saved.plan, settings=settings), training, validating, saved)
+        return start
 
     if folder.settings.exists():
         logger.info("%s has no checkpoint yet, so it starts from the beginning.", folder.path)
@@ -202,7 +207,7 @@ def _assemble(start: _Start, folder: RunFolder, team: Team, started: float) -> L
         validation=Validation(start.validating, plan.card, budget, team, step_pixels),
         team=team,
         folder=folder,
-        data={"training": digests(training), "validation": digests(start.validating)},
+        data=saved.data if saved else {role: digests(part) for role, part in start.parts.items()},
         first_state=first_state,
         started=started - tally.seconds,
     )
