@@ -5,9 +5,6 @@ import math
 import time
 from itertools import takewhile
 
-import numpy as np
-from numpy.typing import NDArray
-
 from maskwright.core import events
 from maskwright.datasets import Dataset
 from maskwright.inference.predictor import Predictor
@@ -16,6 +13,7 @@ from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard
 from maskwright.training.budget import Budget, Tally
 from maskwright.training.team import Team
+from maskwright.training.windows import portions_of, samples_of
 
 logger = logging.getLogger(__name__)
 _SHARE_OF_RUN, _SHARE_FOR_ONE = 0.04, 0.05
@@ -34,8 +32,8 @@ class Validation:
         self, dataset: Dataset, card: ModelCard, budget: Budget, team: Team, step_pixels: float
     ) -> None:
         self.card, self.budget, self.team = card, budget, team
-        self.dataset = dataset.select(_most_telling_first(dataset))
-        pixels = [math.prod(card.preprocessing.scaled(size)) for size in dataset.sizes.tolist()]
+        self.dataset, self.portions = dataset, portions_of(dataset, card)
+        pixels = [portion.pixels for portion in self.portions]
         self.steps_an_image = _PREDICTING_COST * sum(pixels) / max(len(pixels), 1) / step_pixels
 
     def seconds(self, tally: Tally) -> float:
@@ -44,7 +42,7 @@ class Validation:
         return tally.validation_seconds or estimate
 
     def images(self, tally: Tally) -> int:
-        """How many to use: always the same ones, and none if a single one would take too long."""
+        """How many portions to use: always the same, and none if one would take too long."""
         if tally.validation_images or not len(self.dataset):
             return tally.validation_images
         steps = min(self.budget.expected_steps(tally), 1e9)
@@ -56,7 +54,7 @@ class Validation:
             allowed = max(
                 _SHARE_FOR_ONE * steps, min(2 * _SHARE_FOR_ONE * steps, self.steps_an_image)
             )
-        return min(int(allowed / self.steps_an_image), len(self.dataset))
+        return min(int(allowed / self.steps_an_image), len(self.portions))
 
     def is_due(self, tally: Tally, progress: float) -> bool:
         if not tally.step or not self.images(tally):
@@ -70,27 +68,20 @@ class Validation:
 
     def score(self, predictor: Predictor, tally: Tally) -> Scores:
         count = self.images(tally)
-        if tally.validation_images != count < len(self.dataset):
+        if tally.validation_images != count < len(self.portions):
             logger.info(
-                "To leave the budget to training, validation uses %d of its %d images.",
+                "To leave the budget to training, validation uses %d of its %d %s.",
                 count,
-                len(self.dataset),
+                len(self.portions),
+                "images" if len(self.portions) == len(self.dataset) else "windows on large images",
             )
         tally.validation_images = count
-        own = self.dataset[:count][self.team.slots]
+        own = self.portions[:count][self.team.slots]
         deadline = time.monotonic() + max(1.04 * self.budget.seconds - tally.seconds, 0.5)
-        in_time = takewhile(lambda _: time.monotonic() < deadline, own)
+        in_time = takewhile(lambda _: time.monotonic() < deadline, samples_of(self.dataset, own))
         scorer = scorer_for(self.card, self.dataset)
         score_samples(predictor, events.track(in_time, "Validating", len(own)), scorer)
         whole, *others = self.team.gathered(scorer)
         for other in others:
             whole.merge(other)
         return whole.scores()
-
-
-def _most_telling_first(dataset: Dataset) -> NDArray[np.int64]:
-    """A shuffle in which images with objects and empty ones take turns while both last."""
-    order = np.random.default_rng(0).permutation(len(dataset))
-    full = dataset.class_presence()[order].sum(1) > 0
-    turns = np.where(full, full.cumsum(), (~full).cumsum() + 0.5)
-    return order[turns.argsort()]

@@ -1,0 +1,137 @@
+"""Validation images in portions: one that takes many tiles to predict is cut into windows.
+
+A short run can then be judged on the places that hold objects and on a fair helping of those that
+don't, where it couldn't afford a single whole image.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Instances, Kind
+from maskwright.core.masks import Bitmap, Mask
+from maskwright.core.sample import Sample
+from maskwright.datasets import Dataset
+from maskwright.models.model_file import ModelCard
+
+Corners = tuple[int, int, int, int]
+_WHOLE_UP_TO_TILES = 2
+_LEAST_VISIBLE = 0.8
+"""An object of which a window shows less is neither missed nor a false alarm there."""
+
+
+@dataclass(frozen=True)
+class Portion:
+    image: int
+    window: Corners | None
+    """None is the whole image."""
+    pixels: int
+    """As the network sees it."""
+
+
+def portions_of(dataset: Dataset, card: ModelCard) -> list[Portion]:
+    """Shuffled, so that those with objects and empty ones take turns while both last."""
+    portions: list[Portion] = []
+    full: list[bool] = []
+    for image, shows_a_class in enumerate(dataset.class_presence().any(1).tolist()):
+        rows = slice(*dataset.offsets[image : image + 2])
+        learnt = dataset.boxes[rows][dataset.kinds[rows] == Kind.NORMAL]
+        for portion in _cut(image, *dataset.sizes[image].tolist(), card):
+            portions.append(portion)
+            if portion.window and dataset.task != "label_maps":
+                full.append(bool((_visible(learnt, portion.window) >= _LEAST_VISIBLE).any()))
+            else:
+                full.append(shows_a_class)
+    order = np.random.default_rng(0).permutation(len(portions))
+    is_full = np.array(full, bool)[order]
+    turns = np.where(is_full, is_full.cumsum(), (~is_full).cumsum() + 0.5)
+    return [portions[at] for at in order[turns.argsort()]]
+
+
+def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
+    """Windows on one image come together, and share one decoding of it."""
+    pixels = lru_cache(1)(lambda image: dataset[image].read_image())
+    label_map = lru_cache(1)(lambda image: dataset[image].read_label_map())
+    windows: dict[int, list[Corners | None]] = {}
+    for portion in portions:
+        windows.setdefault(portion.image, []).append(portion.window)
+    for image, own in windows.items():
+        whole = dataset[image]
+        for window in own:
+            if window is None:
+                yield whole
+                continue
+            x0, y0, x1, y1 = window
+            objects = whole.instances
+            yield Sample(
+                _Part(pixels, image, window),
+                None if objects is None else _objects_in(objects, window),
+                _Part(label_map, image, window) if objects is None else None,
+                f"{whole.name} (x {x0} to {x1}, y {y0} to {y1})",
+                (x1 - x0, y1 - y0),
+            )
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Read only when asked for, so that a damaged file is reported as a whole image's would be."""
+
+    read_whole: Any
+    image: int
+    window: Corners
+
+    def read(self) -> NDArray[Any]:
+        x0, y0, x1, y1 = self.window
+        return self.read_whole(self.image)[y0:y1, x0:x1].copy()
+
+
+def _cut(image: int, width: int, height: int, card: ModelCard) -> list[Portion]:
+    steps = card.preprocessing
+    pixels = math.prod(steps.scaled((width, height)))
+    side = max(card.tile // 2, 3 * card.tile_overlap) / steps.factor((width, height))
+    # A model that brings every image to one size would see a window at the wrong scale.
+    keeps_scale = steps.factor((width, height)) == steps.factor((round(side), round(side)))
+    if pixels <= _WHOLE_UP_TO_TILES * card.tile**2 or not keeps_scale:
+        return [Portion(image, None, pixels)]
+    columns, rows = (
+        pairwise(np.linspace(0, length, math.ceil(length / side) + 1).round().astype(int).tolist())
+        for length in (width, height)
+    )
+    return [
+        Portion(image, (x0, y0, x1, y1), math.prod(steps.scaled((x1 - x0, y1 - y0))))
+        for (y0, y1), (x0, x1) in product(rows, columns)
+    ]
+
+
+def _clipped(boxes: NDArray[np.float32], window: Corners) -> NDArray[np.float32]:
+    return boxes.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
+
+
+def _visible(boxes: NDArray[np.float32], window: Corners) -> NDArray[np.float64]:
+    """The share of each box that lies in the window."""
+    shown, whole = ((b[:, 2:] - b[:, :2]).prod(1) for b in (_clipped(boxes, window), boxes))
+    return shown / whole
+
+
+def _objects_in(objects: Instances, window: Corners) -> Instances:
+    objects = objects[_visible(objects.boxes, window) > 0]
+    cut = (_visible(objects.boxes, window) < _LEAST_VISIBLE) & (objects.kinds == Kind.NORMAL)
+    return Instances(
+        _clipped(objects.boxes, window) - np.tile(window[:2], 2),
+        objects.labels,
+        masks=None if objects.masks is None else [_mask_in(m, window) for m in objects.masks],
+        kinds=np.where(cut, Kind.DIFFICULT, objects.kinds),
+    )
+
+
+def _mask_in(mask: Mask | None, window: Corners) -> Mask | None:
+    if mask is None:
+        return None
+    part = mask.bitmap().within(*window)
+    return Bitmap(part.pixels, part.x - window[0], part.y - window[1])
