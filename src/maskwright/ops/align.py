@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from maskwright.ops import exporting
 from maskwright.ops.arguments import Boxes, Size, feature_map, pair, regions, shaped_like
 from maskwright.ops.backends import backend_for
 from maskwright.ops.cpu import align as cpu
@@ -50,6 +51,10 @@ def pyramid_roi_align(
     aligned: bool,
 ) -> Tensor:
     """`roi_align` of box k from `maps[levels[k]]`. With no levels, all use the first map."""
+    if exporting.under_way():
+        return exporting.pyramid_roi_align(
+            maps, rois, levels, output_size, scales, sampling_ratio, aligned
+        )
     features = [feature_map(level) for level in maps]
     finest = features[0]
     if len(scales) != len(maps) or len({(level.shape[:2], level.dtype) for level in features}) > 1:

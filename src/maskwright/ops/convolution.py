@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from maskwright.ops import exporting
 from maskwright.ops.arguments import FAR, Size, feature_map, pair, shaped_like
 from maskwright.ops.backends import backend_for
 from maskwright.ops.cpu import convolution as cpu
@@ -30,6 +31,10 @@ def deform_conv2d(
     features = feature_map(input)
     strides, dilations = pair(stride, "stride"), pair(dilation, "dilation")
     pads = pair(padding, "padding", minimum=0)
+    if exporting.under_way():
+        return exporting.deform_conv2d(
+            input, offset, weight, bias, (strides, pads, dilations), mask
+        )
     offset, weight = offset.to(features.dtype), weight.to(features.dtype)
     bias, mask = (None if part is None else part.to(features.dtype) for part in (bias, mask))
     if weight.ndim != 4 or offset.ndim != 4:

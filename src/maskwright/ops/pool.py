@@ -5,6 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
+from maskwright.ops import exporting
 from maskwright.ops.arguments import Boxes, Size, feature_map, pair, regions, rounded, shaped_like
 from maskwright.ops.backends import backend_for
 from maskwright.ops.cpu import pool as cpu
@@ -16,6 +17,8 @@ def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: floa
 
     `boxes` and `spatial_scale` are as for `roi_align`. An empty bin gives 0.
     """
+    if exporting.under_way():
+        return exporting.roi_pool(input, boxes, output_size, spatial_scale)
     features, bins = feature_map(input), pair(output_size, "output_size")
     images, corners = regions(boxes, features)
     backend = backend_for("roi_pool", input.device)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from maskwright.ops import exporting
 from maskwright.ops.arguments import FAR, widened
 from maskwright.ops.backends import backend_for
 from maskwright.ops.cpu import suppression as cpu
@@ -28,6 +29,8 @@ def best_boxes(
     boxes: Tensor, scores: Tensor, groups: Tensor | None, iou_threshold: float, limit: int
 ) -> Tensor:
     """The first `limit` results of `batched_nms`, without the work for the rest."""
+    if exporting.under_way():
+        return exporting.best_boxes(boxes, scores, groups, iou_threshold, limit)
     operator = "nms" if groups is None else "batched_nms"
     if groups is None:
         groups = torch.zeros_like(scores, dtype=torch.int64)

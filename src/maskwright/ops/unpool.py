@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from maskwright.ops import exporting
 from maskwright.ops.arguments import Size, pair
 
 
@@ -16,6 +17,8 @@ def max_pool_with_argmax(
     """
     kernel = pair(kernel_size, "kernel_size")
     strides = kernel if stride is None else pair(stride, "stride")
+    if exporting.under_way():
+        return exporting.max_pool_with_argmax(input, kernel, strides)
     padding, dropped = [], []
     for size, window, step in zip(input.shape[-2:], kernel, strides, strict=True):
         total = max((size - 1) // step * step + window - size, 0)
@@ -36,6 +39,8 @@ def max_unpool(input: Tensor, indices: Tensor, output_size: Size) -> Tensor:
 
     `output_size` is (H, W), or the whole shape of the map that was pooled.
     """
+    if exporting.under_way():
+        return exporting.max_unpool(input, indices, output_size)
     size = pair(output_size if isinstance(output_size, int) else output_size[-2:], "output_size")
     # The functional form also wants the window, only to check the size against other padding rules.
     return torch.ops.aten.max_unpool2d(input, indices, size).to(input.dtype)

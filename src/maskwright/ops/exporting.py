@@ -1,0 +1,202 @@
+"""The operators as ONNX knows them. Nothing outside `ops` asks whether an export is under way.
+
+An export traces the ordinary code once. In a trace, the entries of `tensor.shape` are tensors and
+stay variable, but `len`, `min` and `split` freeze what they saw. The first three functions stand in
+for those, in and out of an export.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskwright.ops.arguments import Boxes, Size, pair
+
+OPSET = 18
+"""The first with antialiased resizing."""
+
+_under_way = ContextVar("exporting", default=False)
+
+
+@contextmanager
+def recording() -> Iterator[None]:
+    """Make every operator called from this thread record its ONNX form, and compute nothing."""
+    token = _under_way.set(True)
+    try:
+        yield
+    finally:
+        _under_way.reset(token)
+
+
+def under_way() -> bool:
+    return _under_way.get()
+
+
+def lengths(values: Sequence[int], device: torch.device) -> Tensor:
+    """Numbers that were worked out from shapes, as an int64 tensor."""
+    if under_way():
+        return torch.stack([v if isinstance(v, Tensor) else torch.tensor(v) for v in values])
+    return torch.tensor(values, device=device)
+
+
+def highest(scores: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """The values and places of up to `limit` highest scores along the last axis."""
+    count: Any = scores.shape[-1]
+    return scores.topk(count.clamp(max=limit) if under_way() else min(count, limit))
+
+
+def in_pieces(
+    function: Callable[..., Sequence[Tensor]], rows: int, *columns: Tensor
+) -> list[Tensor]:
+    """The results of `function(*columns)`, which works row by row, from so many rows at a time."""
+    if under_way():
+        # In one piece, with a spare row, since ONNX can't reshape an empty tensor.
+        padded = (torch.cat([c, c.new_zeros(1, *c.shape[1:])]) for c in columns)
+        return [result[:-1] for result in function(*padded)]
+    pieces = zip(*(column.split(rows) for column in columns), strict=True)
+    return [torch.cat(parts) for parts in zip(*(function(*piece) for piece in pieces), strict=True)]
+
+
+def resize(maps: Tensor, size: Tensor, antialias: bool) -> Tensor:
+    """Bilinear, as Pillow with `antialias`. Only an exported graph resizes images as tensors."""
+    shape = torch.cat([lengths(maps.shape[:2], maps.device), size])
+    return _node(
+        "Resize",
+        [maps, None, None, shape],
+        maps.new_zeros(shape.tolist()),
+        mode_s="linear",
+        antialias_i=int(antialias),
+        exclude_outside_i=int(antialias),
+    )
+
+
+def pyramid_roi_align(
+    maps: Sequence[Tensor],
+    rois: Boxes,
+    levels: Tensor | None,
+    output_size: Size,
+    scales: Sequence[float],
+    sampling_ratio: int,
+    aligned: bool,
+) -> Tensor:
+    assert isinstance(rois, Tensor)
+    height, width = pair(output_size, "output_size")
+
+    def align(level: Tensor, rois: Tensor, scale: float) -> Tensor:
+        return _node(
+            "RoiAlign",
+            [level, rois[:, 1:], rois[:, 0].long()],
+            level.new_zeros(len(rois), level.shape[1], height, width),
+            output_height_i=height,
+            output_width_i=width,
+            spatial_scale_f=scale,
+            sampling_ratio_i=max(sampling_ratio, 0),
+            coordinate_transformation_mode_s="half_pixel" if aligned else "output_half_pixel",
+        )
+
+    if levels is None:
+        return align(maps[0], rois, scales[0])
+    groups = [(levels == level).nonzero()[:, 0] for level in range(len(maps))]
+    pooled = [align(m, rois[rows], s) for m, rows, s in zip(maps, groups, scales, strict=True)]
+    return torch.cat(pooled)[torch.cat(groups).argsort()]
+
+
+def roi_pool(input: Tensor, rois: Boxes, output_size: Size, scale: float) -> Tensor:
+    assert isinstance(rois, Tensor)
+    bins = pair(output_size, "output_size")
+    result = input.new_zeros(len(rois), input.shape[1], *bins)
+    return _node("MaxRoiPool", [input, rois], result, pooled_shape_i=bins, spatial_scale_f=scale)
+
+
+def best_boxes(
+    boxes: Tensor, scores: Tensor, groups: Tensor | None, iou_threshold: float, limit: int
+) -> Tensor:
+    if groups is not None:  # shifted apart, so that one pass serves them all
+        reach = torch.cat([boxes.abs().flatten(), boxes.new_zeros(1)]).max()
+        boxes = boxes + groups[:, None].float() * (2 * reach + 1)
+    limits = torch.tensor([limit]), torch.tensor([iou_threshold])
+    result = torch.zeros(min(len(boxes), limit), 3, dtype=torch.int64)
+    return _node("NonMaxSuppression", [boxes[None], scores[None, None], *limits], result)[:, 2]
+
+
+def deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: Sequence[tuple[int, int]],
+    mask: Tensor | None,
+) -> Tensor:
+    """Sampling, then a 1x1 convolution: few runtimes have ONNX's own DeformConv.
+
+    `geometry` is the stride, padding and dilation. All channels share their offsets.
+    """
+    outputs, shared, *kernel = (int(side) for side in weight.shape)
+    images, _, height, width = offset.shape
+    taps = torch.tensor(list(product(*map(range, kernel))))
+    cells = torch.arange(height)[:, None], torch.arange(width)
+    places = []
+    for axis, (stride, padding, dilation) in enumerate(zip(*geometry, strict=True)):
+        rest = cells[axis] * stride - padding + taps[:, axis, None, None] * dilation
+        places.append((2 * (rest.float() + offset[:, axis::2]) + 1) / input.shape[2 + axis] - 1)
+    grid = torch.stack(places[::-1], -1).reshape(images, -1, width, 2)
+    samples = F.grid_sample(input, grid, align_corners=False)
+    channels = int(input.shape[1])
+    samples = samples.reshape(images, channels, -1, height, width)
+    if mask is not None:
+        samples = samples * mask[:, None]
+    columns = samples.reshape(images, -1, height, width)
+    return F.conv2d(columns, weight.reshape(outputs, -1, 1, 1), bias, groups=channels // shared)
+
+
+def max_pool_with_argmax(
+    input: Tensor, kernel: tuple[int, int], strides: tuple[int, int]
+) -> tuple[Tensor, Tensor]:
+    corners = input[..., :: strides[0], :: strides[1]]
+    values, indices = _node(
+        "MaxPool",
+        [input],
+        (torch.zeros_like(corners), torch.zeros_like(corners, dtype=torch.int64)),
+        kernel_shape_i=kernel,
+        strides_i=strides,
+        auto_pad_s="SAME_UPPER",
+    )
+    # ONNX counts places from the first channel on.
+    return values, indices % (input.shape[2] * input.shape[3])
+
+
+def max_unpool(input: Tensor, indices: Tensor, size: Any) -> Tensor:
+    planes, (height, width) = input.shape[:2], size[-2:]
+    cells = input.new_zeros(*planes, height * width)
+    return cells.scatter(2, indices.flatten(2), input.flatten(2)).reshape(*planes, height, width)
+
+
+def _node(name: str, inputs: Sequence[Tensor | None], result: Any, **attributes: Any) -> Any:
+    """Record one ONNX operator. The trace goes on with `result`, of which only the shape matters.
+
+    An attribute's name ends in its type: `_i`, `_f` or `_s`.
+    """
+
+    class Node(torch.autograd.Function):
+        @staticmethod
+        def forward(_: Any, *__: Tensor) -> Any:
+            return tuple(r.clone() for r in result) if isinstance(result, tuple) else result.clone()
+
+        @staticmethod
+        def symbolic(graph: Any, *values: Any) -> Any:
+            given = iter(values)
+            slots = [_left_out(graph) if each is None else next(given) for each in inputs]
+            outputs = len(result) if isinstance(result, tuple) else 1
+            return graph.op(name, *slots, outputs=outputs, **attributes)
+
+    return Node.apply(*(each for each in inputs if each is not None))
+
+
+def _left_out(graph: Any) -> Any:
+    """An optional input that isn't given."""
+    return graph.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())
