@@ -1,8 +1,10 @@
 """From decoded pixels to a network's input: the one resize-and-normalise."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ Size = tuple[int, int]
 """Width and height."""
 
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+BRIGHTNESS_LIMITS = (-1, 4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,17 +29,39 @@ class Preprocessing:
     image_size: int | None = None
     """The longer side that every image is brought to; or else every image is scaled by `scale`."""
     scale: float = 1.0
+    shorter_side: int | None = None
+    """torchvision's rule: the shorter side is brought to this unless the longer would then exceed
+    `image_size`, and lengths are rounded down."""
+    antialias: bool = True
+    """Without it, a new pixel is read from the four nearest ones alone, and is not rounded."""
     ranges: dict[str, list[list[float]]] = field(default_factory=dict)
     """For each pixel type met in training, the values by channel that become 0, and 1."""
     mean: list[float] = field(default_factory=IMAGENET_MEAN.copy)
     std: list[float] = field(default_factory=IMAGENET_STD.copy)
 
     def factor(self, size: Size) -> float:
-        return self.image_size / max(size) if self.image_size else self.scale
+        factor = self.image_size / max(size) if self.image_size else self.scale
+        return min(factor, self.shorter_side / min(size)) if self.shorter_side else factor
 
     def scaled(self, size: Size, zoom: float = 1.0) -> Size:
         factor = self.factor(size) * zoom
-        return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
+        whole: Callable[[float], int] = math.floor if self.shorter_side else round
+        return max(whole(size[0] * factor), 1), max(whole(size[1] * factor), 1)
+
+    def network_input(
+        self, pixels: Pixels, size: Size, window: Window | None = None
+    ) -> NDArray[np.float32]:
+        """The image, or a window on it, as the network is shown it in prediction."""
+        if self.antialias:
+            return self.standardised(self.brightness(resample(pixels, size, window)))
+        height, width = pixels.shape[:2]
+        x0, y0, x1, y1 = window or (0, 0, width, height)
+        corners = product(_neighbours(y0, y1, size[1], height), _neighbours(x0, x1, size[0], width))
+        parts = (
+            self.brightness(pixels[np.ix_(rows, columns)]) * np.outer(down, across)[..., None]
+            for (rows, down), (columns, across) in corners
+        )
+        return self.standardised(reduce(np.add, parts))
 
     def require_channels(self, pixels: Pixels, name: str) -> None:
         have, need = pixels.shape[2], len(self.mean)
@@ -46,14 +71,19 @@ class Preprocessing:
                 "pick the right ones with --channels."
             )
 
+    def range_of(self, pixel_type: np.dtype[Any]) -> NDArray[np.float32]:
+        """The values by channel that become 0, and those that become 1."""
+        full = np.iinfo(pixel_type).max if pixel_type.kind in "iu" else 1
+        return np.array(self.ranges.get(pixel_type.name, [[0], [full]]), np.float32)
+
     def brightness(self, pixels: Pixels) -> NDArray[np.float32]:
         """Values of about 0 to 1, by a rule that doesn't depend on the image."""
-        full = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
-        stored = self.ranges.get(pixels.dtype.name, [[0], [full]])
-        low, high = np.array(stored, np.float32)
+        low, high = self.range_of(pixels.dtype)
         values = (pixels.astype(np.float32) - low) / (high - low)
         # A hot or undefined pixel must not swamp the network.
-        return values if pixels.dtype == np.uint8 else np.nan_to_num(values).clip(-1, 4)
+        return (
+            values if pixels.dtype == np.uint8 else np.nan_to_num(values).clip(*BRIGHTNESS_LIMITS)
+        )
 
     def standardised(self, brightness: NDArray[np.float32]) -> NDArray[np.float32]:
         """Grey is repeated over the channels."""
@@ -103,6 +133,13 @@ def for_display(pixels: Pixels) -> NDArray[np.uint8]:
         stretched = np.nan_to_num((pixels - low) / np.where(high > low, high - low, 1))
         pixels = (stretched.clip(0, 1) * 255).astype(np.uint8)
     return pixels if pixels.shape[2] == 3 else pixels[..., [0, -1, 0]]
+
+
+def _neighbours(start: float, end: float, count: int, length: int) -> list[tuple[Pixels, Pixels]]:
+    """Along one axis, the old pixel on either side of each new one, with its weight."""
+    places = (start + (np.arange(count) + 0.5) * (end - start) / count - 0.5).clip(0, length - 1)
+    before, share = places.astype(int), (places % 1).astype(np.float32)
+    return [(before, 1 - share), (np.minimum(before + 1, length - 1), share)]
 
 
 def _extremes(pixels: Pixels, percentiles: Sequence[float]) -> Pixels:

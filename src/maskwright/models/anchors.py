@@ -11,6 +11,7 @@ from torch import Tensor
 
 from maskwright.models import boxes
 from maskwright.models.architecture import ProposerShape
+from maskwright.ops.exporting import lengths
 
 FOREGROUND_IOU, BACKGROUND_IOU = 0.7, 0.3
 _OBJECTS_AT_ONCE = 256
@@ -30,10 +31,15 @@ class Anchors:
             [(size / ratio**0.5, size * ratio**0.5) for ratio in shape.anchor_ratios for size in s]
             for s in shape.anchor_sizes
         ]
-        self.starts = torch.tensor(starts, device=self.device)
+        self.starts = lengths(starts, self.device)
         self.strides = torch.tensor(strides, device=self.device)
-        self.grids = torch.tensor(self._grids, device=self.device)
+        self.grids = lengths([n for grid in self._grids for n in grid], self.device).view(-1, 2)
         self.sides = torch.tensor(sides, device=self.device)  # (levels, shapes, 2)
+        if shape.whole_anchors:
+            self.sides = (self.sides / 2).round() * 2
+        self.spacings = self.strides[:, None].expand(-1, 2)  # (levels, 2)
+        if shape.anchors_span_canvas:
+            self.spacings = self.grids[0] * strides[0] // self.grids
 
     def locate(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each anchor's level, its cell as (column, row), and its shape."""
@@ -45,7 +51,7 @@ class Anchors:
 
     def boxes(self, numbers: Tensor) -> Tensor:
         levels, cells, shapes = self.locate(numbers)
-        centres = (cells + self.offset) * self.strides[levels, None]
+        centres = (cells + self.offset) * self.spacings[levels]
         halves = self.sides[levels, shapes] / 2
         return torch.cat([centres - halves, centres + halves], 1)
 
@@ -75,7 +81,7 @@ class Anchors:
             along = []  # for x and y: (shapes, cells, regions)
             for axis, count in enumerate(grid):
                 cells = torch.arange(count, device=self.device)[:, None]
-                centres = (cells + self.offset) * self.strides[level]
+                centres = (cells + self.offset) * self.spacings[level, axis]
                 sides = self.sides[level, :, axis, None, None]
                 low = torch.maximum(centres - sides / 2, regions[:, axis])
                 high = torch.minimum(centres + sides / 2, regions[:, axis + 2])
@@ -94,8 +100,8 @@ class Anchors:
         least_overlap = least_area / widest.flip(-1)
         reach = torch.where(least_overlap <= widest, (sides + self.sides) / 2 - least_overlap, 0)
 
-        strides, last = self.strides[:, None, None], self.grids[:, None] - 1
-        middle, reach = centres / strides - self.offset, reach / strides
+        spacings, last = self.spacings[:, None], self.grids[:, None] - 1
+        middle, reach = centres / spacings - self.offset, reach / spacings
         low = torch.minimum((middle - reach).ceil(), middle.round()).long().clamp(min=0)
         high = torch.maximum((middle + reach).floor(), middle.round()).long().clamp(min=0)
         low, high = torch.minimum(low, last).view(-1, 2), torch.minimum(high, last).view(-1, 2)

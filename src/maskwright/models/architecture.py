@@ -1,6 +1,6 @@
 """A network's shape and conventions, written out in full. The model file stores exactly this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from maskwright.core.train_options import ModelName
@@ -37,6 +37,11 @@ class ProposerShape:
     """Height over width."""
     anchor_offset: float = 0.5
     """Where in its cell an anchor is centred."""
+    whole_anchors: bool = False
+    """Half of each side is rounded to whole pixels."""
+    anchors_span_canvas: bool = False
+    """Anchors lie canvas // cells apart, which on a map of odd size is less than its stride."""
+    convolutions: int = 1
     nms_iou: float = 0.7
     anchors_sampled: int = 256
     training_proposals: int
@@ -47,6 +52,11 @@ class ProposerShape:
 class BoxHeadShape:
     position_sensitive: bool
     width: int
+    convolutions: int = 0
+    """3x3 ones, before the fully connected layers."""
+    second_layer: bool = True
+    backgrounds: int = 1
+    """Logits that stand for no class. COCO's unused ids are among them in an imported head."""
     pooler: Pooler
     pooled_size: int = 7
     aligned: bool = True
@@ -64,6 +74,8 @@ class BoxHeadShape:
     ohem: bool
     nms_iou: float = 0.5
     detections: int
+    room_grows: bool = True
+    """A crowded image may have more proposals and detections than were planned."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +84,8 @@ class MaskHeadShape:
     convolutions: int
     pooled_size: int = 14
     masks_by_class: bool
+    snapped: bool = False
+    """Masks are pasted as torchvision does: see `Detections.mask_frames`."""
     regions_sampled: int
 
 
@@ -91,6 +105,14 @@ class Architecture:
     box_head: BoxHeadShape | None = None
     mask_head: MaskHeadShape | None = None
     decoder: DecoderShape | None = None
+
+    def for_fine_tuning(self) -> "Architecture":
+        """Without those conventions of another toolkit that the weights don't depend on."""
+        return replace(
+            self,
+            box_head=self.box_head and replace(self.box_head, room_grows=True),
+            mask_head=self.mask_head and replace(self.mask_head, snapped=False),
+        )
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Architecture":

@@ -12,6 +12,8 @@ from torch import Tensor
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.preprocessing import Size
 
+CANVAS_MULTIPLE, SMALLEST_CANVAS = 32, 64
+
 
 @dataclass(frozen=True)
 class View:
@@ -71,7 +73,10 @@ class Batch:
 
 def canvas_for(sizes: Sequence[Size]) -> Size:
     """The smallest size that holds them all and suits every backbone."""
-    width, height = (max(-(-max(sides) // 32) * 32, 64) for sides in zip(*sizes, strict=True))
+    width, height = (
+        max(-(-max(sides) // CANVAS_MULTIPLE) * CANVAS_MULTIPLE, SMALLEST_CANVAS)
+        for sides in zip(*sizes, strict=True)
+    )
     return width, height
 
 

@@ -5,11 +5,12 @@ Logit 0 is the background. There is one set of deltas for each class, or one for
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from maskwright import ops
 from maskwright.models.architecture import BoxHeadShape
-from maskwright.models.network import initialised
+from maskwright.models.network import convolutions, initialised
 from maskwright.models.poolers import flattened, inclusive, make_pooler, zeroed
 
 
@@ -17,9 +18,13 @@ class FullyConnectedHead(nn.Module):
     def __init__(self, shape: BoxHeadShape, channels: int, strides: Sequence[int], classes: int):
         super().__init__()
         self.pooler = make_pooler(shape, strides, channels)
+        self.hidden = convolutions(channels, channels, shape.convolutions)
         self.first = initialised(nn.Linear(channels * shape.pooled_size**2, shape.width))
-        self.second = initialised(nn.Linear(shape.width, shape.width))
-        self.scores = initialised(nn.Linear(shape.width, 1 + classes), std=0.01)
+        self.second = None
+        if shape.second_layer:
+            self.second = initialised(nn.Linear(shape.width, shape.width))
+        self.backgrounds = shape.backgrounds
+        self.scores = initialised(nn.Linear(shape.width, shape.backgrounds + classes), std=0.01)
         sets = classes if shape.boxes_by_class else 1
         self.deltas = initialised(nn.Linear(shape.width, 4 * sets), std=0.001)
 
@@ -27,14 +32,19 @@ class FullyConnectedHead(nn.Module):
         """Take VGG's own two hidden layers, if these weights have them in this head's size."""
         for layer, name in ((self.first, "pre_logits.fc1"), (self.second, "pre_logits.fc2")):
             weight = classifier.get(f"{name}.weight")
-            if weight is None or flattened(weight).shape != layer.weight.shape:
+            if layer is None or weight is None or flattened(weight).shape != layer.weight.shape:
                 return
             layer.load_state_dict({"weight": flattened(weight), "bias": classifier[f"{name}.bias"]})
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.first(flattened(self.pooler(maps, rois))).relu_()
-        hidden = self.second(hidden).relu_()
-        return self.scores(hidden).float(), self.deltas(hidden).float().unflatten(1, (-1, 4))
+        hidden = self.first(flattened(self.hidden(self.pooler(maps, rois)))).relu_()
+        if self.second is not None:
+            hidden = self.second(hidden).relu_()
+        logits = self.scores(hidden).float()
+        if self.backgrounds > 1:  # merged into one, which leaves every class its probability
+            background = logits[:, : self.backgrounds].logsumexp(1, keepdim=True)
+            logits = torch.cat([background, logits[:, self.backgrounds :]], 1)
+        return logits, self.deltas(hidden).float().view(-1, self.deltas.out_features // 4, 4)
 
 
 class PositionSensitiveHead(nn.Module):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from maskwright.models.batch import Truth
 from maskwright.models.box_heads import FullyConnectedHead, PositionSensitiveHead
 from maskwright.models.network import Detections
 from maskwright.models.sampling import balanced_sample
+from maskwright.ops.exporting import in_pieces
 
 FOREGROUND_IOU, FOREGROUND_SHARE = 0.5, 0.25
 _REGIONS_AT_ONCE = 1024
@@ -78,7 +80,7 @@ class BoxStage(nn.Module):
             _of_class(deltas, rows, labels), proposals[rows], self.shape.box_weights
         )
         found = boxes.clip(found, size)
-        usable = boxes.has_area(found)
+        usable = boxes.has_area(found).nonzero()[:, 0]
         found, scores, labels = found[usable], scores[rows, labels][usable], labels[usable]
         kept = ops.best_boxes(found, scores, labels, self.shape.nms_iou, limit)
         return Detections(found[kept], scores[kept], labels[kept], None)
@@ -116,8 +118,8 @@ class BoxStage(nn.Module):
 
     def _in_pieces(self, maps: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
         """The head's outputs, in memory that doesn't grow with the number of regions."""
-        pieces = [self.head(maps, piece) for piece in rois.split(_REGIONS_AT_ONCE)]
-        return torch.cat([p[0] for p in pieces]), torch.cat([p[1] for p in pieces])
+        logits, deltas = in_pieces(partial(self.head, maps), _REGIONS_AT_ONCE, rois)
+        return logits, deltas
 
     def _region_losses(
         self, regions: Sequence[Regions], logits: Tensor, deltas: Tensor

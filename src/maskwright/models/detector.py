@@ -51,7 +51,7 @@ class Detector(BackboneNetwork):
 
     def class_layers(self) -> list[ClassLayer]:
         head = self.box_stage.head
-        layers = [ClassLayer(head.scores, leading=1)]
+        layers = [ClassLayer(head.scores, leading=self.box_stage.shape.backgrounds)]
         if self.box_stage.shape.boxes_by_class:
             layers.append(ClassLayer(head.deltas))
         if self.mask_head and self.mask_head.shape.masks_by_class:
@@ -64,7 +64,8 @@ class Detector(BackboneNetwork):
     def region_bytes(self) -> int:
         box = self.box_stage.shape
         regions = max(box.regions_sampled, 1024)  # proposals are scored that many at a time
-        values = 2 * regions * (self.neck.channels * box.pooled_size**2 + box.width)
+        pooled = self.neck.channels * box.pooled_size**2
+        values = regions * ((2 + box.convolutions) * pooled + 2 * box.width)
         if self.mask_head:
             mask = self.mask_head.shape
             # Its convolutions' outputs, and three copies of the map enlarged fourfold.
@@ -75,14 +76,14 @@ class Detector(BackboneNetwork):
     def _detect(self, maps: Sequence[Tensor], size: Size, min_score: float) -> Detections:
         # An image may be more crowded than any in training: while its objects fill half the room
         # that was planned, there are probably more.
-        for room in (1, 4, 16):
+        rooms = (1, 4, 16) if self.box_stage.shape.room_grows else (1,)
+        for room in rooms:
             [proposals] = self.proposer.propose(maps, [size], room * self.proposer.shape.proposals)
             limit = room * self.box_stage.shape.detections
             found = self.box_stage.detect(maps, proposals, size, min_score, limit)
-            if (found.scores > 0.6).sum() < limit / 2:
+            if room == rooms[-1] or (found.scores > 0.6).sum() < limit / 2:
                 break
         if self.mask_head:
-            return replace(
-                found, masks=self.mask_head.probabilities(maps, found.boxes, found.labels)
-            )
+            masks = self.mask_head.probabilities(maps, found.boxes, found.labels)
+            return replace(found, masks=masks, snapped=self.mask_head.shape.snapped)
         return found

@@ -10,8 +10,9 @@ from maskwright.models import boxes
 from maskwright.models.architecture import MaskHeadShape
 from maskwright.models.batch import Truth
 from maskwright.models.box_stage import Regions
-from maskwright.models.network import initialised
+from maskwright.models.network import convolutions, initialised
 from maskwright.models.poolers import AlignPooler
+from maskwright.ops.exporting import in_pieces
 
 _REGIONS_AT_ONCE = 128
 
@@ -20,10 +21,7 @@ class MaskHead(nn.Module):
     def __init__(self, shape: MaskHeadShape, pooler: AlignPooler, channels: int, classes: int):
         super().__init__()
         self.shape, self.pooler = shape, pooler
-        self.hidden = nn.Sequential()
-        for inputs in [channels] + [shape.width] * (shape.convolutions - 1):
-            self.hidden.append(initialised(nn.Conv2d(inputs, shape.width, 3, padding=1)))
-            self.hidden.append(nn.ReLU(inplace=True))
+        self.hidden = convolutions(channels, shape.width, shape.convolutions)
         # A 2x2 transposed convolution of stride 2, as the one matrix product that it is.
         self.enlarge = initialised(nn.Linear(shape.width, 4 * shape.width))
         outputs = classes if shape.masks_by_class else 1
@@ -34,13 +32,11 @@ class MaskHead(nn.Module):
         """(K, S, S) logits. Only each region's own class is computed."""
         size, width = self.shape.pooled_size, self.shape.width
         hidden = self.hidden(self.pooler(maps, rois)).permute(0, 2, 3, 1)
-        hidden = (
-            self.enlarge(hidden.reshape(-1, width)).relu_().view(len(rois), 4 * size * size, width)
-        )
+        hidden = self.enlarge(hidden.reshape(-1, width)).relu_().view(-1, 4 * size * size, width)
         rows = labels.clamp(max=self.logits.out_features - 1)
         weight, bias = self.logits.weight[rows, :, None], self.logits.bias[rows, None, None]
-        quarters = torch.baddbmm(bias, hidden, weight).view(len(rois), size, size, 2, 2)
-        return quarters.transpose(2, 3).reshape(len(rois), 2 * size, 2 * size).float()
+        quarters = torch.baddbmm(bias, hidden, weight).view(-1, size, size, 2, 2)
+        return quarters.transpose(2, 3).reshape(-1, 2 * size, 2 * size).float()
 
     def loss(
         self, maps: Sequence[Tensor], regions: Sequence[Regions], truths: Sequence[Truth]
@@ -62,8 +58,8 @@ class MaskHead(nn.Module):
     def probabilities(self, maps: Sequence[Tensor], found: Tensor, labels: Tensor) -> Tensor:
         """The masks of a single image's boxes."""
         rois = boxes.as_rois([found])
-        pieces = zip(rois.split(_REGIONS_AT_ONCE), labels.split(_REGIONS_AT_ONCE), strict=True)
-        return torch.cat([self(maps, *piece) for piece in pieces]).sigmoid()
+        [logits] = in_pieces(lambda *piece: [self(maps, *piece)], _REGIONS_AT_ONCE, rois, labels)
+        return logits.sigmoid()
 
     def _with_masks(self, regions: Regions, truth: Truth) -> Regions:
         usable = torch.zeros_like(regions.foreground)

@@ -31,7 +31,8 @@ class Neck(nn.Module):
         levels: list[Tensor] = []
         coarser = None
         for level in reversed(range(len(self.strides))):
-            size = (-(-height // self.strides[level]), -(-width // self.strides[level]))
+            stride = self.strides[level]
+            size = ((height + stride - 1) // stride, (width + stride - 1) // stride)
             merged = self.lateral[level](maps[self.sources[level]])
             if merged.shape[2:] != size:  # a transformer's one stride, or unpadded convolutions
                 merged = F.interpolate(merged, size, mode="bilinear")

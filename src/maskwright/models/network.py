@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from maskwright.core.train_options import Freeze
@@ -22,6 +23,21 @@ class Detections:
     labels: Tensor
     masks: Tensor | None
     """(N, S, S) probabilities over each box."""
+    snapped: bool = False
+
+    def mask_frames(self, boxes: Tensor) -> Tensor:
+        """What each mask is stretched over, given the boxes in the original image's pixels.
+
+        That is the box itself, unless the masks are `snapped`: then each gets a border of one
+        cell, whose corners go to whole pixels. Such a frame may reach beyond the image.
+        """
+        if self.masks is None or not self.snapped:
+            return boxes
+        side = self.masks.shape[-1]
+        border = (boxes[:, 2:] - boxes[:, :2]) / side
+        low, high = (boxes[:, :2] - border).trunc(), (boxes[:, 2:] + border).trunc() + 1
+        border = (high - low) / (side + 2)
+        return torch.cat([low + border, high - border], 1)
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,15 @@ class Network(nn.Module, ABC):
     def region_bytes(self) -> int:
         """The most memory that one image needs in training beyond the dense part."""
         return 0
+
+
+def convolutions(inputs: int, width: int, count: int) -> nn.Sequential:
+    """So many 3x3 convolutions, each with its ReLU."""
+    layers = nn.Sequential()
+    for position in range(count):
+        layers.append(initialised(nn.Conv2d(width if position else inputs, width, 3, padding=1)))
+        layers.append(nn.ReLU(inplace=True))
+    return layers
 
 
 def initialised(layer: Layer, std: float = 0) -> Layer:

@@ -12,8 +12,9 @@ from maskwright.models import boxes
 from maskwright.models.anchors import BACKGROUND_IOU, FOREGROUND_IOU, Anchors
 from maskwright.models.architecture import ProposerShape
 from maskwright.models.batch import Truth
-from maskwright.models.network import initialised
+from maskwright.models.network import convolutions, initialised
 from maskwright.models.sampling import balanced_sample
+from maskwright.ops.exporting import highest
 
 
 class Proposer(nn.Module):
@@ -30,6 +31,7 @@ class Proposer(nn.Module):
             self.strides.append(2 * strides[-1])
         shapes = len(shape.anchor_sizes[0]) * len(shape.anchor_ratios)
         width = min(channels, 512)
+        self.earlier = convolutions(channels, channels, shape.convolutions - 1)
         self.hidden = nn.Conv2d(channels, width, 3, padding=1)
         self.scores = nn.Conv2d(width, shapes, 1)
         self.deltas = nn.Conv2d(width, 4 * shapes, 1)
@@ -42,15 +44,14 @@ class Proposer(nn.Module):
         maps = self._levels(maps)
         anchors = Anchors(self.shape, maps, self.strides)
         per_level = limit if len(maps) > 1 else 6 * limit
-        candidates, start = [], 0
-        for level in maps:
+        candidates = []
+        for level, start in zip(maps, anchors.starts, strict=True):
             hidden = self.hidden(level).relu_()
             scores = self.scores(hidden).permute(0, 2, 3, 1).flatten(1).float()
             deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(len(level), -1, 4)
-            best = scores.topk(min(per_level, scores.shape[1]))
-            deltas = deltas.take_along_dim(best.indices[..., None], 1)
-            candidates.append((best.values, deltas, best.indices + start))
-            start += scores.shape[1]
+            scores, places = highest(scores, per_level)
+            deltas = deltas.gather(1, places[..., None].expand(-1, -1, 4))
+            candidates.append((scores, deltas, places + start))
         by_image = (torch.cat(column, 1) for column in zip(*candidates, strict=True))
 
         proposals = []
@@ -78,7 +79,9 @@ class Proposer(nn.Module):
         }
 
     def _levels(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        return [*maps, F.max_pool2d(maps[-1], 1, 2)][: len(self.strides)]
+        """What the head's last 3x3 convolution reads."""
+        levels = [*maps, F.max_pool2d(maps[-1], 1, 2)][: len(self.strides)]
+        return [self.earlier(level) for level in levels]
 
     def _sample(
         self, anchors: Anchors, truth: Truth, generator: torch.Generator

@@ -45,7 +45,7 @@ def reading(path: Path, kind: str) -> Iterator[tuple[dict[str, Tensor], dict[str
     except (SafetensorError, ValueError) as error:
         raise DamagedFileError(
             f"{path} is cut off, damaged or no maskwright {kind} ({error}). "
-            "If it is a copy, copy it again."
+            "If it is a copy, copy it again; if it is torchvision's, run `maskwright import` on it."
         ) from error
     try:
         yield tensors, header["facts"]
@@ -65,5 +65,6 @@ def _require_readable(path: Path, kind: str, header: Mapping[str, Any]) -> None:
         )
     if header.get("kind") != kind:
         raise MaskwrightError(
-            f"{path} is not a maskwright {kind}. Give a run's folder, or its model.safetensors."
+            f"{path} is not a maskwright {kind}. Give a run's folder, or its model.safetensors. "
+            "Weights from torchvision go through `maskwright import` first."
         )

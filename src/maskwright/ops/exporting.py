@@ -182,17 +182,21 @@ def _node(name: str, inputs: Sequence[Tensor | None], result: Any, **attributes:
     An attribute's name ends in its type: `_i`, `_f` or `_s`.
     """
 
+    # Described in plain numbers, since a traced tensor can't be used inside the node.
+    several = result if isinstance(result, tuple) else (result,)
+    forms = [([int(side) for side in each.shape], each.dtype) for each in several]
+
     class Node(torch.autograd.Function):
         @staticmethod
         def forward(_: Any, *__: Tensor) -> Any:
-            return tuple(r.clone() for r in result) if isinstance(result, tuple) else result.clone()
+            zeros = tuple(torch.zeros(shape, dtype=dtype) for shape, dtype in forms)
+            return zeros if len(zeros) > 1 else zeros[0]
 
         @staticmethod
         def symbolic(graph: Any, *values: Any) -> Any:
             given = iter(values)
             slots = [_left_out(graph) if each is None else next(given) for each in inputs]
-            outputs = len(result) if isinstance(result, tuple) else 1
-            return graph.op(name, *slots, outputs=outputs, **attributes)
+            return graph.op(name, *slots, outputs=len(forms), **attributes)
 
     return Node.apply(*(each for each in inputs if each is not None))
 

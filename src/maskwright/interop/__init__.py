@@ -1,0 +1,1 @@
+"""Weights from other toolkits, and ONNX for other runtimes."""

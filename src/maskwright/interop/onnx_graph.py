@@ -1,0 +1,187 @@
+"""A model as one ONNX graph, from decoded pixels to results in the image's own pixels.
+
+PyTorch's tracing exporter writes it. The torch.export one takes many times as long, and stops at
+sizes that depend on the data.
+"""
+
+import io
+import json
+import warnings
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskwright.core.preprocessing import BRIGHTNESS_LIMITS
+from maskwright.inference.scoring import RANKING_MIN_SCORE
+from maskwright.models import boxes
+from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
+from maskwright.models.model_file import ModelCard
+from maskwright.models.network import Detections, Network
+from maskwright.ops import exporting
+
+LOWEST_SCORE = "lowest_score"
+"""The name of the graph's constant below which objects are left out."""
+
+
+def build_graph(card: ModelCard, network: Network, pixel_type: np.dtype[Any]) -> onnx.ModelProto:
+    picked = card.reading.get("channels")
+    channels = max(picked) + 1 if picked else len(card.preprocessing.mean)
+    outputs = _output_shapes(card)
+    # A small trace is a quick one, and no size that it sees is frozen.
+    example = torch.zeros(8, 64, channels), torch.zeros(())
+    written = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), exporting.recording():
+        torch.onnx.export(
+            _Whole(card, network, pixel_type).eval(),
+            example,
+            written,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=exporting.OPSET,
+            input_names=["pixels", LOWEST_SCORE],
+            output_names=list(outputs),
+            dynamic_axes={"pixels": [0, 1, 2]},
+        )
+    model = onnx.load_from_string(written.getvalue())
+    _declare(model.graph, pixel_type, outputs, lowest_score(card))
+    onnx.helper.set_model_props(model, _metadata(card))
+    model.producer_name, model.producer_version = "maskwright", version("maskwright")
+    return model
+
+
+def lowest_score(card: ModelCard) -> float:
+    return min(RANKING_MIN_SCORE, card.min_score)
+
+
+class _Whole(nn.Module):
+    """What `Predictor` does with a single tile, in tensors. Sizes are (height, width) here."""
+
+    def __init__(self, card: ModelCard, network: Network, pixel_type: np.dtype[Any]) -> None:
+        super().__init__()
+        self.card, self.network, self.pixel_type = card, network, pixel_type
+        self.steps = card.preprocessing
+
+    def forward(self, pixels: Tensor, min_score: Any) -> tuple[Tensor, ...]:
+        original = exporting.lengths(pixels.shape[:2], pixels.device)
+        scaled = self._scaled(original.double())
+        canvas = (scaled + CANVAS_MULTIPLE - 1) // CANVAS_MULTIPLE * CANVAS_MULTIPLE
+        canvas = canvas.clamp(min=SMALLEST_CANVAS)
+        below, beside = (canvas - scaled).unbind()
+        padding: Any = (0, beside, 0, below)
+        images = F.pad(self._network_input(pixels, scaled), padding)
+        size: Any = scaled.float().unbind()[::-1]
+        [found] = self.network.predict(Batch(images, [size], [], [], None), min_score)
+        if isinstance(found, Detections):
+            return self._objects(found, original, scaled)
+        return (_label_map(found, original, scaled / canvas),)
+
+    def _scaled(self, size: Tensor) -> Tensor:
+        """`Preprocessing.scaled`. Double precision keeps the two from rounding differently."""
+        steps, number = self.steps, size.new_tensor
+        longer, shorter = torch.maximum(*size.unbind()), torch.minimum(*size.unbind())
+        factor = number(steps.image_size) / longer if steps.image_size else number(steps.scale)
+        if steps.shorter_side:
+            factor = torch.minimum(factor, number(steps.shorter_side) / shorter)
+        return (size * factor if steps.shorter_side else (size * factor).round()).long().clamp(1)
+
+    def _network_input(self, pixels: Tensor, size: Tensor) -> Tensor:
+        """`Preprocessing.network_input`, as (1, channels, height, width)."""
+        steps, planes = self.steps, pixels.permute(2, 0, 1)[None]
+        if picked := self.card.reading.get("channels"):
+            planes = planes[:, picked]
+        elif len(steps.mean) == 3:
+            planes = planes[:, :3]  # drops alpha
+        if steps.antialias:
+            values = self._brightness(self._resampled(planes, size))
+        else:
+            values = exporting.resize(self._brightness(planes), size, antialias=False)
+        mean, std = (torch.tensor(row)[:, None, None] for row in (steps.mean, steps.std))
+        # Grey is repeated over the channels; saying how many there are lets the trace know it.
+        return ((values - mean) / std).reshape(1, len(steps.mean), *size.unbind())
+
+    def _resampled(self, planes: Tensor, size: Tensor) -> Tensor:
+        if self.pixel_type != np.uint8:
+            values = exporting.resize(planes, size, antialias=True)
+            return values if self.pixel_type.kind == "f" else values.round()
+        # Pillow goes along the rows and then the columns. In RGB it rounds halves up after each.
+        channels, height = exporting.lengths(planes.shape[1:3], planes.device).unbind()
+        for passed in (torch.stack([height, size[1]]), size):
+            planes = exporting.resize(planes, passed, antialias=True)
+            planes = torch.where(channels == 3, (planes + 0.5).floor(), planes)
+        return planes.round()
+
+    def _brightness(self, planes: Tensor) -> Tensor:
+        low, high = (
+            torch.tensor(row)[:, None, None] for row in self.steps.range_of(self.pixel_type)
+        )
+        values = (planes - low) / (high - low)
+        if self.pixel_type == np.uint8:
+            return values
+        return values.masked_fill(values.isnan(), 0).clamp(*BRIGHTNESS_LIMITS)
+
+    def _objects(self, found: Detections, original: Tensor, scaled: Tensor) -> tuple[Tensor, ...]:
+        assert self.card.architecture.box_head
+        count = exporting.lengths(found.scores.shape, original.device)[0]
+        spare: Any = self.card.architecture.box_head.detections - count
+        size: Any = original.float().unbind()[::-1]
+        corners = boxes.clip(found.boxes * (original / scaled)[[1, 0, 1, 0]], size)
+        columns = [corners, found.scores, found.labels]
+        columns += [] if found.masks is None else [found.masks]
+        padded = [torch.cat([c, c.new_zeros(spare, *c.shape[1:])]) for c in columns]
+        return (*padded[:3], count, *padded[3:])
+
+
+def _label_map(logits: Tensor, size: Tensor, share_of_canvas: Tensor) -> Tensor:
+    ys, xs = (
+        (torch.arange(length) + 0.5) / length * share * 2 - 1  # type: ignore[call-overload]
+        for length, share in zip(size.unbind(), share_of_canvas.unbind(), strict=True)
+    )
+    grid = torch.stack(torch.broadcast_tensors(xs[None], ys[:, None]), -1)
+    return F.grid_sample(logits[None], grid[None], align_corners=False)[0].argmax(0)
+
+
+def _output_shapes(card: ModelCard) -> dict[str, list[int | str]]:
+    box_head, mask_head = card.architecture.box_head, card.architecture.mask_head
+    if not box_head:
+        return {"label_map": ["height", "width"]}
+    rows = box_head.detections
+    shapes: dict[str, list[int | str]]
+    shapes = {"boxes": [rows, 4], "scores": [rows], "labels": [rows], "count": []}
+    if mask_head:
+        shapes["masks"] = [rows, *[2 * mask_head.pooled_size] * 2]
+    return shapes
+
+
+def _declare(
+    graph: onnx.GraphProto,
+    pixel_type: np.dtype[Any],
+    outputs: dict[str, list[int | str]],
+    min_score: float,
+) -> None:
+    """Leave one input, in a type that the exporter may not know, and state the outputs' shapes."""
+    describe = onnx.helper.make_tensor_value_info
+    if any(each.name == LOWEST_SCORE for each in graph.input):
+        graph.initializer.append(
+            onnx.numpy_helper.from_array(np.array(min_score, "f"), LOWEST_SCORE)
+        )
+    element = onnx.helper.np_dtype_to_tensor_dtype(pixel_type)
+    del graph.input[:]
+    graph.input.append(describe("image", element, ["height", "width", "channels"]))
+    graph.node.insert(
+        0, onnx.helper.make_node("Cast", ["image"], ["pixels"], to=onnx.TensorProto.FLOAT)
+    )
+    for output in graph.output:
+        output.CopyFrom(
+            describe(output.name, output.type.tensor_type.elem_type, outputs[output.name])
+        )
+
+
+def _metadata(card: ModelCard) -> dict[str, str]:
+    facts: dict[str, Any] = {"classes": card.classes, "class_ids": card.class_ids}
+    if card.task != "label_maps":
+        facts["min_score"] = card.min_score
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
