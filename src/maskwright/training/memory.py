@@ -27,7 +27,8 @@ _LIBRARIES = 150_000_000
 _DECODING_COPIES = 3
 _CROPS = (1536, 1280, 1024, 896, 768, 640, 512, 384, 256, 192, 128)
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_LARGEST_KEPT_STEP = 2e9
 
 
 class Memory:
@@ -45,6 +46,8 @@ class Memory:
         self.share = math.ceil(plan.recipe.batch_size / team.size)
         self.footprint = Footprint.of(learner, plan.card.architecture.backbone.channels)
         self.pieces = self.planned = Pieces(self.share, False)
+        sizes = np.unique(dataset.sizes, axis=0).tolist()
+        self.largest_image = max(math.prod(plan.card.preprocessing.scaled(s)) for s in sizes)
         self.canvas: Size = (0, 0)
         self.cache_bytes = 0
 
@@ -109,10 +112,7 @@ class Memory:
         return True
 
     def _need(self, plan: Plan, pieces: Pieces) -> int:
-        largest = max(
-            math.prod(plan.card.preprocessing.scaled(s)) for s in self.dataset.sizes.tolist()
-        )
-        predicting = self.footprint.prediction(min(largest, plan.card.tile**2))
+        predicting = self.footprint.prediction(min(self.largest_image, plan.card.tile**2))
         # Validating and saving happen while a step's gradient waits.
         waiting = self.footprint.trainable + max(predicting, self.footprint.saving)
         return max(self.footprint.step(pieces, self.canvas, self.share), waiting)
@@ -123,7 +123,8 @@ class Memory:
         self.cache_bytes = int(
             (available_bytes() / self.team.on_this_machine if self.on_card else spare) / 3
         )
-        _keep_freed_memory(self.footprint.step(pieces, self.canvas, self.share) < min(spare, 1e9))
+        step = self.footprint.step(pieces, self.canvas, self.share)
+        _keep_freed_memory(not self.on_card and step < min(spare, _LARGEST_KEPT_STEP))
         logger.info("Memory: about %s and a cache of images, with %s.", format_size(peak), pieces)
         self._mention_batch_norm()
 
@@ -145,10 +146,11 @@ class Memory:
 
 def _keep_freed_memory(keep: bool) -> None:
     """Reusing freed blocks saves a page fault for every 4 kB of every step, but leaves gaps that
-    add to the peak. So it is for small steps with memory to spare."""
+    add a tenth to the peak. So it is not for the largest steps, and only with memory to spare."""
     if _GLIBC:
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 1 << 25 if keep else 1 << 20)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 30 if keep else 1 << 24)
+        _GLIBC.mallopt(_M_MMAP_MAX, 0 if keep else 1 << 16)
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1 if keep else 1 << 24)
 
 
 def _release() -> None:

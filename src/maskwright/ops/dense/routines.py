@@ -63,6 +63,9 @@ def convolve(
     if routine != "pytorch":
         tiled = routine == "winograd"
         return _Convolution.apply(features, weight, gain, bias, shortcut, geometry, relu, tiled)
+    if gain is not None and (not features.is_cpu or torch.is_autocast_enabled("cpu")):
+        # Applied to the output, a float32 gain would undo autocast, and cost a pass of its own.
+        weight, gain = weight * gain[:, None, None, None], None
     out = F.conv2d(features, weight, bias if gain is None else None, *geometry)
     if gain is not None:
         out = out * gain[:, None, None]
@@ -176,6 +179,11 @@ def _weight_gradient(
     geometry: Geometry,
     tiled: bool,
 ) -> Tensor:
+    if weight.shape[2:] == (1, 1) and geometry == Geometry():
+        # One matrix product as they lie in memory, so gathering them would only cost.
+        incoming, cells = (t.permute(0, 2, 3, 1).flatten(0, 2) for t in (gradient, features))
+        out = (incoming.T @ cells)[..., None, None]
+        return out if gain is None else out.mul_(gain[:, None, None, None])
     if not _in_panels(weight):
         out = conv2d_weight(features, weight.shape, gradient, *geometry)
         return out if gain is None else out * gain[:, None, None, None]
