@@ -2,12 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
 
 from maskwright.ops import exporting
-from maskwright.ops.arguments import Boxes, Size, feature_map, pair, regions, shaped_like
+from maskwright.ops.arguments import (
+    FAR,
+    Boxes,
+    Size,
+    constant,
+    feature_map,
+    pair,
+    planar,
+    regions,
+    shaped_like,
+    widened,
+)
 from maskwright.ops.backends import backend_for
 from maskwright.ops.cpu import align as cpu
 from maskwright.ops.reference import (
@@ -18,6 +30,9 @@ from maskwright.ops.reference import (
     table_of,
     weighted_cells,
 )
+
+_SPARE_OUTPUTS = 1 << 26
+"""So few that a card computes them in about the time that a wait for the host would waste."""
 
 
 def roi_align(
@@ -65,9 +80,15 @@ def pyramid_roi_align(
         levels = torch.zeros_like(images)
     if levels.shape != images.shape:
         raise ValueError(f"there are {len(images)} boxes, but levels is {tuple(levels.shape)}")
-    corners = corners * corners.new_tensor(scales).index_select(0, levels)[:, None]
-    implementations = {"numba": cpu.align, "torchvision": _torchvision, "reference": _reference}
-    align = implementations[backend_for("roi_align", finest.device)]
+    corners = corners * constant(scales, corners).index_select(0, levels)[:, None]
+    backend = backend_for("roi_align", finest.device, finest.dtype)
+    if backend == "triton":
+        from maskwright.ops.triton.align import align
+    elif backend == "torchvision":
+        align = _torchvision
+    else:
+        align = cpu.align if backend == "numba" else _reference
+        features = [widened(level) for level in features]
     pooled = align(features, levels, images, corners, bins, sampling_ratio, aligned)
     return shaped_like(maps[0], pooled)
 
@@ -82,7 +103,7 @@ def _reference(
     aligned: bool,
 ) -> Tensor:
     table = table_of(maps)
-    sizes = images.new_tensor([level.shape[:1:-1] for level in maps])  # width, height
+    sizes = constant([level.shape[:1:-1] for level in maps], images)  # width, height
     areas = sizes.prod(1)
     firsts = (areas.cumsum(0) - areas)[levels] * len(maps[0]) + images * areas[levels]
     corners = corners - 0.5 * aligned
@@ -145,11 +166,17 @@ def _torchvision(
 ) -> Tensor:
     import torchvision
 
+    def pool(level: Tensor, rois: Tensor) -> Tensor:
+        return torchvision.ops.roi_align(planar(level), rois, bins, 1.0, sampling_ratio, aligned)
+
+    rois = torch.column_stack([images, corners])
+    if len(maps) == 1:
+        return pool(maps[0], rois)
+    on_level = levels == torch.arange(len(maps), device=levels.device)[:, None]
+    if on_level.numel() * maps[0].shape[1] * math.prod(bins) <= _SPARE_OUTPUTS:
+        # Every level pools every box, but those of other levels lie far off and give zeros.
+        own = rois.where(on_level[..., None], constant([0, -FAR, -FAR, -FAR, -FAR], rois))
+        return reduce(torch.add, map(pool, maps, own))
     order = levels.argsort(stable=True)
-    counts = (levels == torch.arange(len(maps), device=levels.device)[:, None]).sum(1).tolist()
-    by_level = torch.column_stack([images, corners])[order].split(counts)
-    pooled = [
-        torchvision.ops.roi_align(level, rois, bins, 1.0, sampling_ratio, aligned)
-        for level, rois in zip(maps, by_level, strict=True)
-    ]
-    return torch.cat(pooled).index_select(0, order.argsort())
+    by_level = rois[order].split(on_level.sum(1).tolist())
+    return torch.cat([*map(pool, maps, by_level)]).index_select(0, order.argsort())

@@ -19,29 +19,41 @@ def pair(size: Size, name: str, minimum: int = 1) -> tuple[int, int]:
     return int(sizes[0]), int(sizes[1])
 
 
+def constant(values: Sequence[object], like: Tensor) -> Tensor:
+    """`like.new_tensor(values)`, which on a card would wait for all the work that is queued."""
+    on_host = torch.tensor(values, dtype=like.dtype, device="cpu", pin_memory=like.is_cuda)
+    return on_host.to(like.device, non_blocking=like.is_cuda)
+
+
+def precision(tensor: Tensor) -> torch.dtype:
+    """What operators compute in: float64 stays, and all else is float32."""
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
 def widened(tensor: Tensor) -> Tensor:
-    """The tensor in the precision that operators compute in: float64 stays, all else is float32."""
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
+    return tensor.to(precision(tensor))
+
+
+def planar(features: Tensor) -> Tensor:
+    """Widened and contiguous in one copy, for torchvision. Its kernels have no bfloat16, and with
+    float16 maps they would round the boxes too."""
+    return features.to(precision(features), memory_format=torch.contiguous_format)
 
 
 def feature_map(input: Tensor) -> Tensor:
-    """The input, checked and widened."""
+    """The input, checked."""
     if input.ndim != 4 or not input.is_floating_point():
         raise ValueError(
             f"input must be floating point and (N, C, H, W), not {input.dtype} {tuple(input.shape)}"
         )
-    return widened(input)
+    return input
 
 
 def shaped_like(input: Tensor, result: Tensor) -> Tensor:
     """The result in the dtype and memory layout of the input."""
-    return in_layout_of(input, result.to(input.dtype))
-
-
-def in_layout_of(input: Tensor, result: Tensor) -> Tensor:
-    if input.stride(1) == 1 and input.stride(3) > 1:
-        return result.contiguous(memory_format=torch.channels_last)
-    return result.contiguous()
+    is_channels_last = input.stride(1) == 1 and input.stride(3) > 1
+    layout = torch.channels_last if is_channels_last else torch.contiguous_format
+    return result.to(input.dtype, memory_format=layout).contiguous(memory_format=layout)
 
 
 def regions(boxes: Boxes, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,11 +62,12 @@ def regions(boxes: Boxes, features: Tensor) -> tuple[Tensor, Tensor]:
     A box with a non-finite coordinate, or of no image in the batch, is moved far off the first
     map. So it pools to zeros in every back end, and no device has to report back to the host.
     """
+    dtype = precision(features)
     if not isinstance(boxes, Tensor):
         if any(of_image.shape[1:] != (4,) for of_image in boxes):
             raise ValueError("each tensor in a list of boxes must be (k, 4): x1, y1, x2, y2")
         rows = [
-            torch.nn.functional.pad(of_image.to(features.dtype), (1, 0), value=image)
+            torch.nn.functional.pad(of_image.to(dtype), (1, 0), value=image)
             for image, of_image in enumerate(boxes)
         ]
         boxes = torch.cat(rows) if rows else features.new_empty((0, 5))
@@ -62,7 +75,7 @@ def regions(boxes: Boxes, features: Tensor) -> tuple[Tensor, Tensor]:
         raise ValueError(f"boxes must be (K, 5): image, x1, y1, x2, y2; not {tuple(boxes.shape)}")
     if len(boxes) and not features.numel():
         raise ValueError(f"there are boxes, but the input {tuple(features.shape)} is empty")
-    boxes = boxes.detach().to(features.dtype)
+    boxes = boxes.detach().to(dtype)
     images = boxes[:, 0]
     usable = (boxes.abs().amax(1) <= FAR) & (images >= 0) & (images < len(features))
     return images.where(usable, 0).long(), boxes[:, 1:].where(usable[:, None], -FAR)

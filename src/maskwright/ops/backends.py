@@ -1,13 +1,16 @@
 """Which implementation an operator uses on a device."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
 from typing import Literal
 
 import torch
 
-Backend = Literal["reference", "numba", "torchvision"]
+Backend = Literal["reference", "numba", "torchvision", "triton"]
 
 _ALSO_IN_TORCHVISION: dict[str, Backend] = {"cpu": "numba", "cuda": "torchvision"}
 KERNELS: dict[str, dict[str, Backend]] = {
@@ -21,6 +24,10 @@ KERNELS: dict[str, dict[str, Backend]] = {
     "max_pool_with_argmax": {},
     "max_unpool": {},
 }
+
+TRITON_VARIABLE = "MASKWRIGHT_TRITON"
+# Opt-in, until they have passed on a real card and been faster there.
+TRITON_KERNELS = {"roi_align": "cuda", "deform_roi_pool": "cuda"}
 
 _reference_only = ContextVar("reference_only", default=False)
 
@@ -39,5 +46,19 @@ def kernels_allowed() -> bool:
     return not _reference_only.get()
 
 
-def backend_for(operator: str, device: torch.device) -> Backend:
-    return KERNELS[operator].get(device.type, "reference") if kernels_allowed() else "reference"
+def triton_is_wanted() -> bool:
+    return os.environ.get(TRITON_VARIABLE) == "1"
+
+
+@cache
+def triton_is_installed() -> bool:
+    return find_spec("triton") is not None
+
+
+def backend_for(operator: str, device: torch.device, dtype: torch.dtype = torch.float32) -> Backend:
+    if not kernels_allowed():
+        return "reference"
+    suits_triton = TRITON_KERNELS.get(operator) == device.type and dtype != torch.float64
+    if suits_triton and triton_is_wanted() and triton_is_installed():
+        return "triton"
+    return KERNELS[operator].get(device.type, "reference")

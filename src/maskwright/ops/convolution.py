@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from maskwright.ops import exporting
-from maskwright.ops.arguments import FAR, Size, feature_map, pair, shaped_like
+from maskwright.ops.arguments import FAR, Size, feature_map, pair, shaped_like, widened
 from maskwright.ops.backends import backend_for
 from maskwright.ops.cpu import convolution as cpu
 from maskwright.ops.reference import Taps, in_chunks, table_of, weighted_cells
@@ -28,7 +28,7 @@ def deform_conv2d(
         weight: (O, C / groups, kernel height, kernel width).
         mask: (N, E * T, H', W'), a factor for each tap. No sigmoid is applied.
     """
-    features = feature_map(input)
+    features = widened(feature_map(input))
     strides, dilations = pair(stride, "stride"), pair(dilation, "dilation")
     pads = pair(padding, "padding", minimum=0)
     if exporting.under_way():

@@ -6,7 +6,17 @@ import torch
 from torch import Tensor
 
 from maskwright.ops import exporting
-from maskwright.ops.arguments import Boxes, Size, feature_map, pair, regions, rounded, shaped_like
+from maskwright.ops.arguments import (
+    Boxes,
+    Size,
+    feature_map,
+    pair,
+    planar,
+    regions,
+    rounded,
+    shaped_like,
+    widened,
+)
 from maskwright.ops.backends import backend_for
 from maskwright.ops.cpu import pool as cpu
 from maskwright.ops.reference import divided, table_of
@@ -26,12 +36,13 @@ def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: floa
         import torchvision
 
         rois = torch.column_stack([images, corners])
-        return shaped_like(input, torchvision.ops.roi_pool(features, rois, bins, spatial_scale))
+        pooled = torchvision.ops.roi_pool(planar(features), rois, bins, spatial_scale)
+        return shaped_like(input, pooled)
     x1, y1, x2, y2 = rounded(corners * spatial_scale).unbind(1)
     rows = _windows(y1, y2, bins[0], input.shape[2])
     columns = _windows(x1, x2, bins[1], input.shape[3])
     maxima = cpu.window_maxima if backend == "numba" else _reference
-    return shaped_like(input, maxima(features, images, rows, columns))
+    return shaped_like(input, maxima(widened(features), images, rows, columns))
 
 
 def _windows(first: Tensor, last: Tensor, bins: int, size: int) -> Tensor:

@@ -4,10 +4,21 @@ Of D * g * g input channels, output (d, i, j) reads (d * g + i * g // P) * g + j
 regroup the input into *planes*, each holding just the channels that one bin reads.
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
-from maskwright.ops.arguments import Boxes, Size, feature_map, pair, regions, rounded, shaped_like
+from maskwright.ops.arguments import (
+    Boxes,
+    Size,
+    feature_map,
+    pair,
+    regions,
+    rounded,
+    shaped_like,
+    widened,
+)
 from maskwright.ops.backends import backend_for
 from maskwright.ops.cpu import position_sensitive as cpu
 from maskwright.ops.reference import (
@@ -35,10 +46,13 @@ def position_sensitive_pool(
     features, bins = feature_map(input), pair(output_size, "output_size")
     groups = bins if group_size is None else pair(group_size, "group_size")
     images, corners = regions(boxes, features)
-    planes, bin_planes = _planes(features, groups, bins, classes=1)
+    planes, bin_planes = _planes(widened(features), groups, bins, classes=1)
     starts, extents = _snapped(corners, spatial_scale)
-    y = _window_taps(starts[:, 1], extents[:, 1], bins[0], input.shape[2])
-    x = _window_taps(starts[:, 0], extents[:, 0], bins[1], input.shape[3])
+    y, x = _window_taps(
+        _windows(starts[:, 1], extents[:, 1], bins[0], input.shape[2]),
+        _windows(starts[:, 0], extents[:, 0], bins[1], input.shape[3]),
+        starts.dtype,
+    )
     on_cpu = backend_for("position_sensitive_pool", input.device) == "numba"
     means = cpu.window_means if on_cpu else _window_means
     return shaped_like(input, means(planes, images * groups[0] * groups[1], bin_planes, y, x))
@@ -79,7 +93,7 @@ def deform_roi_pool(
     # From here on, tensors broadcast to (K, P, P, L, xy).
     starts, extents = (pairs[:, None, None, None] for pairs in _snapped(corners, spatial_scale))
     parts = _parts(offset.shape[2:], bins, offset.device)
-    shifts = offset.to(features.dtype).flatten(2).index_select(2, parts.flatten())
+    shifts = offset.to(corners.dtype).flatten(2).index_select(2, parts.flatten())
     shifts = shifts.view(len(offset), classes, 2, *bins).permute(0, 3, 4, 1, 2)
     counts = (torch.arange(count, device=input.device) for count in reversed(bins))
     places = torch.stack(torch.meshgrid(*counts, indexing="xy"), -1)[:, :, None]
@@ -91,9 +105,13 @@ def deform_roi_pool(
     shares = images[:, None, None, None] * classes + torch.arange(classes, device=input.device)
     which = shares * groups[0] * groups[1] + bin_planes[..., None]
 
-    on_cpu = backend_for("deform_roi_pool", input.device) == "numba"
-    means = cpu.sample_means if on_cpu else _sample_means
-    pooled = means(
+    backend = backend_for("deform_roi_pool", input.device, input.dtype)
+    if backend == "triton":
+        from maskwright.ops.triton.deformable import sample_means
+    else:
+        sample_means = cpu.sample_means if backend == "numba" else _sample_means
+        planes = widened(planes)
+    pooled = sample_means(
         planes, which.flatten(), starts.flatten(0, 3), steps.flatten(0, 3), samples_per_bin
     )
     pooled = pooled.reshape(len(corners), *bins, classes * planes.shape[1])
@@ -130,17 +148,26 @@ def _planes(
     return planes.permute(0, 3, 1, 2), _parts(groups, bins, features.device)
 
 
-def _window_taps(start: Tensor, extent: Tensor, bins: int, size: int) -> Taps:
-    """(K, bins, T) taps that share a weight of 1 among the cells that a bin touches."""
+def _windows(start: Tensor, extent: Tensor, bins: int, size: int) -> tuple[Tensor, Tensor]:
+    """(K, bins, 1): the first cell that each bin touches on one axis, and how many it does."""
     edges = torch.arange(bins + 1, device=start.device) * divided(extent, bins)[:, None]
     edges = (edges + start[:, None])[..., None]
     first, stop = (
         end.long().clamp(0, size) for end in (edges[:, :-1].floor(), edges[:, 1:].ceil())
     )
-    lengths = (stop - first).clamp(min=1)
-    cells = first + torch.arange(int(lengths.max()) if len(start) else 1, device=start.device)
-    weights = lengths.to(start.dtype).reciprocal().expand_as(cells)
-    return Taps(cells.where(cells < stop, -1), weights)
+    return first, stop - first
+
+
+def _window_taps(
+    y: tuple[Tensor, Tensor], x: tuple[Tensor, Tensor], dtype: torch.dtype
+) -> Iterator[Taps]:
+    """For each axis, (K, bins, T) taps that share a weight of 1 among a window's cells."""
+    # One wait for the host serves both axes.
+    longest = torch.stack([y[1].max(), x[1].max()]).tolist() if len(y[1]) else (1, 1)
+    for (first, lengths), most in zip((y, x), longest, strict=True):
+        steps = torch.arange(max(most, 1), device=first.device)
+        cells = (first + steps).where(steps < lengths, -1)
+        yield Taps(cells, lengths.clamp(min=1).to(dtype).reciprocal().expand_as(cells))
 
 
 def _window_means(planes: Tensor, firsts: Tensor, bin_planes: Tensor, y: Taps, x: Taps) -> Tensor:
