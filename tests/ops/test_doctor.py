@@ -17,6 +17,8 @@ def test_a_healthy_machine(capsys):
     assert set(rows) == set(ops.__all__)
     assert [rows["roi_align"][key] for key in ("backend", "backward")] == ["numba", True]
     assert rows["nms"]["backward"] is None
+    assert report["devices"][0]["training_precision"] == "float32"
+    assert "MASKWRIGHT_TRITON=1" in report["triton"]
 
 
 @pytest.mark.parametrize("factor", [1.01, float("nan")])

@@ -8,8 +8,15 @@ import psutil
 import torch
 
 from maskwright.core.memory import available_bytes
+from maskwright.inference.cards import survey_cards
+from maskwright.inference.devices import training_precision
 from maskwright.ops.agreement import Trial, agreement, trials
-from maskwright.ops.backends import backend_for
+from maskwright.ops.backends import (
+    TRITON_VARIABLE,
+    backend_for,
+    triton_is_installed,
+    triton_is_wanted,
+)
 
 _PACKAGES = ("maskwright", "torch", "torchvision", "timm", "numba", "numpy")
 
@@ -20,6 +27,7 @@ class Device:
     description: str
     total_bytes: int
     available_bytes: int
+    training_precision: str = "float32"
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,10 @@ class Diagnosis:
     versions: dict[str, str]
     devices: tuple[Device, ...]
     operators: tuple[OperatorCheck, ...]
+    unusable_cards: tuple[str, ...] = ()
+    """The cause and the cure, for NVIDIA cards that are present but not among the devices."""
+    triton: str = ""
+    """Whether the Triton kernels are in use, and why."""
 
     @property
     def ok(self) -> bool:
@@ -52,21 +64,34 @@ class Diagnosis:
 def doctor() -> Diagnosis:
     """Run every operator forward and backward on every device, and compare with its reference."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
-    devices = _devices()
+    cards, problems = survey_cards()
+    devices = _devices(cards)
     checks = tuple(
         _check(operator, trial, torch.device(device.name))
         for operator, trial in trials().items()
         for device in devices
     )
-    return Diagnosis(versions, devices, checks)
+    return Diagnosis(versions, devices, checks, tuple(problems), _triton_status(bool(cards)))
 
 
-def _devices() -> tuple[Device, ...]:
+def _triton_status(has_card: bool) -> str:
+    if not triton_is_wanted():
+        return f"off; {TRITON_VARIABLE}=1 turns them on for NVIDIA cards"
+    if not triton_is_installed():
+        return f"off; {TRITON_VARIABLE}=1 is set, but Triton is not installed"
+    if not has_card:
+        return f"off; {TRITON_VARIABLE}=1 is set, but there is no usable NVIDIA card"
+    return f"on, by {TRITON_VARIABLE}=1"
+
+
+def _devices(cards: list[int]) -> tuple[Device, ...]:
     processor = f"{platform.system()} {platform.machine()}, {torch.get_num_threads()} threads"
     devices = [Device("cpu", processor, psutil.virtual_memory().total, available_bytes())]
-    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+    for index in cards:
         free, total = torch.cuda.mem_get_info(index)
-        devices.append(Device(f"cuda:{index}", torch.cuda.get_device_name(index), total, free))
+        card = torch.device("cuda", index)
+        precision = str(training_precision(card)).removeprefix("torch.")
+        devices.append(Device(str(card), torch.cuda.get_device_name(index), total, free, precision))
     if torch.backends.mps.is_available():
         total = torch.mps.recommended_max_memory()
         devices.append(Device("mps", "Apple GPU", total, min(total, available_bytes())))

@@ -35,7 +35,11 @@ def _show(diagnosis: "Diagnosis") -> None:
     display.show(", ".join(f"{name} {version}" for name, version in diagnosis.versions.items()))
     for device in diagnosis.devices:
         memory = f"{format_size(device.available_bytes)} of {format_size(device.total_bytes)} free"
-        display.show(f"{device.name}: {device.description}, {memory}")
+        precision = f"trains in {device.training_precision}"
+        display.show(f"{device.name}: {device.description}, {memory}, {precision}")
+    for problem in diagnosis.unusable_cards:
+        display.show(problem)
+    display.show(f"Triton kernels: {diagnosis.triton}")
     rows = [
         (row.operator, row.device, row.backend, _VERDICTS[row.forward], _VERDICTS[row.backward])
         for row in diagnosis.operators
@@ -50,6 +54,8 @@ def _show(diagnosis: "Diagnosis") -> None:
         if not row.ok:
             cause = row.error or "it disagrees with its reference"
             display.show(f"{row.operator} fails on {row.device}: {cause}")
+    if any(row.backend == "triton" and not row.ok for row in diagnosis.operators):
+        display.show("The Triton kernels are optional, and need a C compiler: turn them off.")
     display.show(
         "Don't train on a device that fails. Reinstall torch, torchvision and numba together; "
         "if that doesn't help, report this output as a bug."

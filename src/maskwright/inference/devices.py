@@ -1,14 +1,23 @@
 """Choosing where a network runs."""
 
+import logging
+
 import torch
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.inference.cards import survey_cards
+
+logger = logging.getLogger(__name__)
 
 
 def choose_device(name: str | None) -> torch.device:
     """The named device if it works; with no name, the fastest here."""
     if name is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        return _fastest()
+    if name.startswith("cuda"):
+        usable, problems = survey_cards()
+        if problems and not usable:
+            raise MaskwrightError(" ".join([*problems, "(--device cpu always works.)"]))
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
@@ -18,6 +27,18 @@ def choose_device(name: str | None) -> torch.device:
             "`maskwright doctor` lists the devices here; --device cpu always works."
         ) from None
     return device
+
+
+def _fastest() -> torch.device:
+    usable, problems = survey_cards()
+    if not problems:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    for problem in problems:
+        logger.warning("%s", problem)
+    if usable:
+        return torch.device("cuda", usable[0])
+    logger.warning("Going on with the CPU, which is much slower.")
+    return torch.device("cpu")
 
 
 def training_precision(device: torch.device) -> torch.dtype | None:
