@@ -4,27 +4,28 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.files import Location, as_paths, claim_folder
+from maskwright.core.files import Location, as_paths
 from maskwright.core.images import from_pil, read_image
 from maskwright.core.instances import Instances
-from maskwright.core.preprocessing import Pixels, for_display
+from maskwright.core.preprocessing import Pixels
 from maskwright.core.read_options import ReadOptions
+from maskwright.inference.batch_run import BatchRun
+from maskwright.inference.choices import Style
 from maskwright.inference.devices import choose_device
+from maskwright.inference.formats.result import Job
+from maskwright.inference.formats.table import writing
 from maskwright.inference.inputs import find_inputs
 from maskwright.inference.predictor import Predictor
-from maskwright.inference.tasks import HANDLING
 from maskwright.models.model_file import load_model
 
 logger = logging.getLogger(__name__)
-_MARKER = ".maskwright-predictions"
-_RESULTS = ("predictions.json", "labels", "overlays")
 
 
 class Model:
@@ -43,6 +44,11 @@ class Model:
         """The training set's own number for each class."""
         return list(self._predictor.card.class_ids)
 
+    @property
+    def min_score(self) -> float:
+        """The score below which `predict` leaves objects out, unless it is given another."""
+        return self._predictor.card.min_score
+
     def predict(
         self, image: Location | Image.Image | Pixels, min_score: float | None = None
     ) -> Instances | NDArray[np.int16]:
@@ -51,7 +57,7 @@ class Model:
         Args:
             image: a file, a PIL image, or an array of height x width (x channels), with all the
                 channels that the training images had before any were picked.
-            min_score: objects that score lower are left out. Default: the model's own, 0.5.
+            min_score: objects that score lower are left out. Default: the model's own.
         """
         channels = self._predictor.card.reading.get("channels")
         if isinstance(image, str | os.PathLike):
@@ -77,38 +83,36 @@ def predict(
     *,
     out: Location,
     min_score: float | None = None,
+    format: str | Sequence[str] = (),
+    style: Style = "overlay",
     device: str | None = None,
     channels: str | Sequence[int] | None = None,
 ) -> Path:
-    """Write predictions and overlays for images and folders of them, and return `out`.
+    """Write predictions and pictures for images, videos and folders of them, and return `out`.
 
     Args:
-        min_score: objects that score lower are left out. Default: the model's own, 0.5.
+        min_score: objects that score lower are left out. Default: the model's own.
+        format: what to write besides: any of coco, voc, yolo, labelme, instance-png, label-maps,
+            kaggle and csv, as a list or with commas between.
+        style: the pictures: overlay draws the results, and splash keeps colour only inside them.
         channels: the channels to read. Default: those that the model was trained on.
     """
     if min_score is not None and not 0 <= min_score <= 1:
         raise MaskwrightError(f"--min-score must be from 0 to 1, not {min_score}.")
+    if style not in get_args(Style):
+        raise MaskwrightError(f"--style is {' or '.join(get_args(Style))}, not {style!r}.")
+    formats = format.replace(",", " ").split() if isinstance(format, str) else format
     out = Path(out)
     sources = find_inputs(as_paths(inputs), out)
     card, network = load_model(Path(model))
     chosen = ReadOptions(channels=channels).channel_numbers or card.reading.get("channels")
     predictor = Predictor(card, network, choose_device(device))
-    handling, done = HANDLING[card.task], 0
 
-    claim_folder(out, _MARKER, _RESULTS)
-    with handling.writer(out, card) as write:
-        for source in events.track(sources, "Predicting", len(sources)):
-            try:
-                pixels = read_image(source.path, chosen)
-                found = predictor.run(pixels, min_score, str(source.path))
-            except MaskwrightError as error:
-                logger.warning("%s It is left out.", error)
-                continue
-            write(source, (pixels.shape[1], pixels.shape[0]), found)
-            picture = handling.draw(for_display(pixels), found, card.classes)
-            picture.save(source.output(out / "overlays", ".jpg"), quality=92, subsampling=0)
-            done += 1
-    if not done:
-        raise MaskwrightError("None of the images could be used, for the reasons above.")
-    logger.info("Wrote the predictions for %d of %d images to %s.", done, len(sources), out)
+    job = Job(out, card, has_videos=any(source.is_video for source in sources))
+    noun = "files" if job.has_videos else "images"
+    with writing(job, formats) as write:
+        done = BatchRun(predictor, write, out, style, min_score, chosen).over(sources)
+        if not done:
+            raise MaskwrightError(f"None of the {noun} could be used, for the reasons above.")
+    logger.info("Wrote the predictions for %d of %d %s to %s.", done, len(sources), noun, out)
     return out

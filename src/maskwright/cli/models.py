@@ -1,10 +1,11 @@
 """The commands that make and use a model."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, Token
 
 import maskwright
 from maskwright.cli import display
@@ -15,6 +16,7 @@ from maskwright.core.train_options import (
     MachineOptions,
     ModelOptions,
 )
+from maskwright.inference.choices import Format, Style
 
 if TYPE_CHECKING:
     from maskwright.metrics import Scores
@@ -22,6 +24,14 @@ if TYPE_CHECKING:
 
 def _flags(title: str, *, spaced_lists: bool = False) -> Parameter:
     return Parameter(name="*", group=Group.create_ordered(title), consume_multiple=spaced_lists)
+
+
+def _formats(_: type, tokens: Sequence[Token]) -> list[str]:
+    names = [name for token in tokens for name in token.value.replace(",", " ").split()]
+    for name in names:
+        if name not in get_args(Format):
+            raise ValueError(f"{name} is not one of {', '.join(get_args(Format))}.")
+    return names
 
 
 def train(
@@ -86,21 +96,33 @@ def predict(
     *,
     out: Path,
     min_score: float | None = None,
+    format: Annotated[list[Format] | None, Parameter(converter=_formats)] = None,
+    style: Style = "overlay",
     device: str | None = None,
     channels: str | None = None,
 ) -> None:
-    """Find objects, or label pixels, in new images.
+    """Find objects, or label pixels, in new images and videos.
 
     Args:
         model: A run folder or a model file.
-        inputs: Images, and folders of them.
+        inputs: Images, videos, and folders of them.
         out: The folder for predictions.json or labels/, and overlays/.
-        min_score: Leave out objects that score lower. Default: 0.5.
+        min_score: Leave out objects that score lower. Default: the model's own threshold.
+        format: What to write besides; several with commas between. csv is for spreadsheets and
+            kaggle for submissions. The others are datasets to correct and train on.
+        style: overlay draws the results; splash keeps colour only inside them.
         device: cpu, cuda, cuda:1 or mps. Default: the fastest here.
         channels: The channels to read, as for `train`. Default: those it was trained on.
     """
     maskwright.predict(
-        model, inputs, out=out, min_score=min_score, device=device, channels=channels
+        model,
+        inputs,
+        out=out,
+        min_score=min_score,
+        format=format or (),
+        style=style,
+        device=device,
+        channels=channels,
     )
 
 

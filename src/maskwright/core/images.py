@@ -78,6 +78,12 @@ def from_pil(image: Image.Image) -> NDArray[Any]:
         return _finished(_pillow_pixels(image), _orientation(image), None)
 
 
+def pick_channels(pixels: NDArray[Any], channels: Sequence[int] | None, name: str) -> NDArray[Any]:
+    """What `read_image` makes of `channels`, for pixels that are decoded already."""
+    with naming(name):
+        return _finished(pixels, 1, channels)
+
+
 @contextmanager
 def naming(name: str) -> Iterator[None]:
     """Turn whatever a decoder raises in this block into an ImageError about `name`."""

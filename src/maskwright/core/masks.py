@@ -5,6 +5,7 @@ Coordinates are continuous: pixel (row y, column x) covers [x, x+1) by [y, y+1).
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,12 @@ class Bitmap:
     def box(self) -> tuple[int, int, int, int]:
         height, width = self.pixels.shape
         return self.x, self.y, self.x + width, self.y + height
+
+    @property
+    def region(self) -> tuple[slice, slice]:
+        """Its rows and columns, to index an image that it lies within."""
+        x0, y0, x1, y1 = self.box
+        return slice(y0, y1), slice(x0, x1)
 
     @property
     def area(self) -> int:
@@ -138,6 +145,17 @@ def as_run_lengths(mask: Mask, height: int, width: int) -> RunLengths:
     if isinstance(mask, RunLengths) and (mask.height, mask.width) == (height, width):
         return mask
     return mask.bitmap().run_lengths(height, width)
+
+
+def without_overlaps(masks: Iterable[Mask], size: tuple[int, int]) -> Iterator[Bitmap]:
+    """Each mask on an image of this (width, height), less the pixels that an earlier one has."""
+    taken = np.zeros(size[::-1], bool)
+    for mask in masks:
+        bitmap = mask.bitmap().within(0, 0, *size)
+        window = taken[bitmap.region]
+        own = bitmap.pixels & ~window
+        window |= own
+        yield Bitmap(own, bitmap.x, bitmap.y)
 
 
 def _decompress(text: bytes) -> NDArray[np.int64]:

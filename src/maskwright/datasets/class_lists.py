@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from maskwright.core.errors import MaskwrightError
@@ -56,6 +57,11 @@ def given_classes(words: list[str]) -> ClassList:
     if len(words) == 1 and suffix_of(words[0]) in (".txt", ".csv", ".names"):
         raise MaskwrightError(f"--classes names the file {words[0]}, which does not exist.")
     return ClassList("--classes", [class_name(word) for word in words])
+
+
+def numbered_list(names: Sequence[str]) -> str:
+    """The text of a `classes.txt`. With its number before it, no name can be taken for one."""
+    return "".join(f"{at} {' '.join(name.splitlines())}\n" for at, name in enumerate(names))
 
 
 def class_list_near(folder: Folder, file: str) -> ClassList | None:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.datasets.predicted import holds_predictions, not_for_training
 from maskwright.datasets.sniffing import sniff
 
 MAX_DEPTH = 12
@@ -138,19 +139,20 @@ class Folder:
     def _walk(self, directory: str, above: tuple[str, ...]) -> Iterator[str]:
         try:
             with os.scandir(directory + "/") as listing:
-                entries = {
-                    e.name: e for e in listing if e.name[0] != "." and e.name not in _CLUTTER
-                }
+                entries = {entry.name: entry for entry in listing}
         except OSError as error:
             if len(above) == 1:
                 raise MaskwrightError(f"{directory} can't be opened: {error.strerror}.") from None
             return
         is_run = "settings.toml" in entries and "metrics.jsonl" in entries
-        is_prediction = "overlays" in entries and "predictions.json" in entries
+        is_prediction = holds_predictions(entries)
         if len(above) > 1 and (is_run or is_prediction or "pyvenv.cfg" in entries):
             return
+        passed_over = {*_CLUTTER, *(not_for_training(entries) if is_prediction else ())}
         for name in sorted(entries):
             path = f"{directory}/{name}"
+            if name[0] == "." or (name in passed_over and path != self.given):
+                continue
             try:
                 is_file, is_directory = entries[name].is_file(), entries[name].is_dir()
             except OSError:

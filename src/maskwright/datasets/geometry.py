@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from maskwright.core.masks import Bitmap, Mask, Polygons
 
 Ring = NDArray[np.floating[Any]]
+_LEAST_IOU = 0.98
 
 
 def ellipse(x: float, y: float, rx: float, ry: float, radians: float = 0) -> list[float]:
@@ -51,14 +52,53 @@ def outlines(mask: Mask) -> list[Ring]:
     """Rings whose union is the mask. Those traced around pixels fill exactly those pixels."""
     if isinstance(mask, Polygons):
         return list(mask.rings)
+    return [bridged(borders) for borders in _borders_by_piece(mask.bitmap())]
+
+
+def editable_outlines(bitmap: Bitmap) -> Polygons:
+    """Outlines with few enough corners to drag by hand, that still fill nearly the same pixels."""
+    pieces = _borders_by_piece(bitmap)
+    for tolerance_px in (1.5, 0.8, 0.45):
+        rough = Polygons(
+            tuple(bridged([_thinned(ring, tolerance_px) for ring in rings]) for rings in pieces)
+        )
+        filled = rough.bitmap()
+        inside = filled.within(*bitmap.box)
+        shared = np.count_nonzero(inside.pixels & bitmap.within(*inside.box).pixels)
+        if shared >= _LEAST_IOU * (filled.area + bitmap.area - shared):
+            return rough
+    return Polygons(tuple(map(bridged, pieces)))
+
+
+def _thinned(staircase: Ring, tolerance_px: float) -> Ring:
+    """Douglas and Peucker's method, on the line through the middles of the pixels' edges."""
+    ahead = np.roll(staircase, -1, 0)
+    half_step = np.sign(ahead - staircase) / 2
+    points = np.stack([staircase + half_step, ahead - half_step], 1).reshape(-1, 2)
+    path = np.append(points, points[:1], 0) @ np.array([1, 1j])
+    kept, spans = [], [(0, len(points))]
+    while spans:
+        first, last = spans.pop()
+        offsets, chord = path[first:last] - path[first], path[last] - path[first]
+        along = (offsets / chord).real.clip(0, 1) if chord else 0
+        distances = np.abs(offsets - along * chord)
+        if distances.max() > tolerance_px:
+            farthest = first + int(distances.argmax())
+            spans += [(farthest, last), (first, farthest)]
+        else:
+            kept.append(first)
+    return points[kept] if len(kept) > 3 else staircase
+
+
+def _borders_by_piece(bitmap: Bitmap) -> list[list[Ring]]:
+    """For each connected piece, its outer border and those of its holes."""
     from scipy import ndimage
 
-    bitmap = mask.bitmap()
     if not bitmap.area:
         return []
     pieces, _ = ndimage.label(bitmap.pixels)
     return [
-        bridged(_traced(Bitmap(pieces[y, x] == piece, bitmap.x + x.start, bitmap.y + y.start)))
+        _traced(Bitmap(pieces[y, x] == piece, bitmap.x + x.start, bitmap.y + y.start))
         for piece, (y, x) in enumerate(ndimage.find_objects(pieces), 1)
     ]
 

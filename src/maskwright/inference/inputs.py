@@ -1,4 +1,4 @@
-"""Finding the images to predict on, and giving each a name of its own."""
+"""Finding the images and videos to predict on, and giving each a name of its own."""
 
 import os
 from collections import Counter
@@ -9,8 +9,12 @@ from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.datasets.copying import unique_stems
+from maskwright.datasets.folder import folded
+from maskwright.datasets.predicted import DATASET_FORMATS, LABELS, OVERLAYS, marker_of
+from maskwright.inference.video import VIDEO_SUFFIXES
 
-_OUTPUT_FOLDERS = ("overlays", "labels")
+_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,12 @@ class Input:
     """Its path below the folder that all the inputs share."""
     keeps_suffix: bool
     """Another input differs from it only by suffix or case."""
+    stem: str
+    """Its name where all lie in one folder. For a video, how the names of its frames begin."""
+
+    @property
+    def is_video(self) -> bool:
+        return _is_video(self.path)
 
     def output(self, folder: Path, suffix: str) -> Path:
         """Where its result goes; the folders on the way are made."""
@@ -29,36 +39,57 @@ class Input:
 
 
 def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
-    """The named files, and the images below the named folders except earlier results."""
-    written = [(out / folder).resolve() for folder in _OUTPUT_FOLDERS]
+    """The named files, and the images and videos below the named folders except earlier results."""
+    datasets = [name for name in DATASET_FORMATS if (out / marker_of(name)).exists()]
+    written = [(out / folder).resolve() for folder in (OVERLAYS, LABELS, *datasets)]
     files: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
-            raise MaskwrightError(f"{path} doesn't exist. Give images, or folders of them.")
+            raise MaskwrightError(f"{path} doesn't exist. Give images, videos or folders of them.")
         if any(path.resolve().is_relative_to(folder) for folder in written):
             raise MaskwrightError(f"Results would be written over {path}. Choose another --out.")
-        for file in _images_below(path, written) if path.is_dir() else [path]:
+        for file in _files_below(path, written) if path.is_dir() else [path]:
             files[Path(os.path.abspath(file))] = file  # noqa: PTH100 (a link keeps its own name)
     if not files:
         raise MaskwrightError(
-            f"There are no images in {', '.join(map(str, paths))}. "
-            f"These kinds are read: {', '.join(sorted(IMAGE_SUFFIXES))}."
+            f"There are no images or videos in {', '.join(map(str, paths))}. "
+            f"These kinds are read: {', '.join(sorted(_SUFFIXES))}."
         )
     levels = zip(*(file.parent.parts for file in files), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     names = [Path(*file.parts[max(shared, 1) :]) for file in files]
-    stems = Counter(_stem(name) for name in names)
-    pairs = zip(files.values(), names, strict=True)
-    return [Input(file, name, stems[_stem(name)] > 1) for file, name in pairs]
+    places = Counter(map(_place, names))
+    return [
+        Input(file, name, places[_place(name)] > 1, stem)
+        for file, name, stem in zip(files.values(), names, _flat_stems(names), strict=True)
+    ]
 
 
-def _stem(name: Path) -> str:
-    return name.with_suffix("").as_posix().casefold()
+def _is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def _images_below(folder: Path, skipped: Sequence[Path]) -> Iterator[Path]:
+def _place(name: Path) -> tuple[str, bool]:
+    return name.with_suffix("").as_posix().casefold(), _is_video(name)
+
+
+def _flat_stems(names: Sequence[Path]) -> list[str]:
+    """`a/x.png` is `x`, or `a_x` if there is another x. A video's ends in `_`."""
+    counts = Counter(folded(name.stem) for name in names)
+    spelt = ["_".join(n.parts) if counts[folded(n.stem)] > 1 else n.name for n in names]
+    stems = unique_stems(spelt)
+    numbered = {folded(stem).rstrip("0123456789") for stem in stems}
+    for at in (at for at, name in enumerate(names) if _is_video(name)):
+        stems[at] += "_"
+        while folded(stems[at]) in numbered:  # Its frames may lie beside it, as images.
+            stems[at] += "_"
+        numbered.add(folded(stems[at]))
+    return stems
+
+
+def _files_below(folder: Path, skipped: Sequence[Path]) -> Iterator[Path]:
     for file in sorted(folder.rglob("*")):
         hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-        is_image = file.suffix.lower() in IMAGE_SUFFIXES and file.is_file() and not hidden
-        if is_image and not any(file.resolve().is_relative_to(other) for other in skipped):
+        is_read = file.suffix.lower() in _SUFFIXES and file.is_file() and not hidden
+        if is_read and not any(file.resolve().is_relative_to(other) for other in skipped):
             yield file

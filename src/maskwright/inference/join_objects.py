@@ -4,6 +4,7 @@ Two neighbouring tiles both see the strip that they share. Detections that agree
 are one object. If a tile saw all of it, that view is kept; otherwise the pieces are united.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -33,6 +34,8 @@ class _Piece:
     """The distance to the nearest inner edge of its tile, in the network's pixels."""
     owned: bool
     """Its centre is in its tile's core."""
+    frame: list[float]
+    """What its mask is stretched over."""
     shades: NDArray[np.uint8] | None
 
 
@@ -57,7 +60,7 @@ def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Inst
     for tile, found in results:
         with_masks = found.masks is not None
         mine = seen[tile.place] = _sighting(tile, found, size, len(pieces))
-        pieces += _pieces(mine, found.masks)
+        pieces += _pieces(mine, found)
         groups += [[number] for number in range(mine.first, len(pieces))]
         column, row = tile.place
         for place in [(column - 1, row), *((column + d, row - 1) for d in (-1, 0, 1))]:
@@ -86,13 +89,15 @@ def _sighting(tile: Tile, found: Detections, size: Size, first: int) -> _Sightin
     return _Sighting(tile, boxes, found.scores.cpu(), found.labels.cpu(), gaps.amin(1), first)
 
 
-def _pieces(seen: _Sighting, masks: Tensor | None) -> list[_Piece]:
+def _pieces(seen: _Sighting, found: Detections) -> list[_Piece]:
     centres, core = (
         (seen.boxes[:, :2] + seen.boxes[:, 2:]) / 2,
         seen.boxes.new_tensor(seen.tile.core),
     )
     owned = ((centres >= core[:2]) & (centres < core[2:])).all(1)
-    columns = (c.tolist() for c in (seen.boxes, seen.scores, seen.labels, seen.clearances, owned))
+    frames, masks = found.mask_frames(seen.boxes), found.masks
+    facts = seen.boxes, seen.scores, seen.labels, seen.clearances, owned, frames
+    columns = (column.tolist() for column in facts)
     shades = [None] * len(owned) if masks is None else (masks * 255).round().byte().cpu().numpy()
     return [_Piece(*row) for row in zip(*columns, shades, strict=True)]
 
@@ -137,7 +142,7 @@ def _best_views(group: list[_Piece]) -> list[_Piece]:
 
 
 def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
-    parts = [_pasted(view.shades, view.box) for view in views if view.shades is not None]
+    parts = [_pasted(view.shades, view.frame) for view in views if view.shades is not None]
     corners = np.array([part.box for part in parts])
     (left, top), (right, bottom) = corners[:, :2].min(0), corners[:, 2:].max(0)
     pixels = np.zeros((bottom - top, right - left), bool)
@@ -155,4 +160,5 @@ def _pasted(shades: NDArray[np.uint8], box: Sequence[float]) -> Bitmap:
         return (1 - abs(places[:, None] - np.arange(len(shades)))).clip(0).astype(np.float32)
 
     x0, y0, x1, y1 = box
-    return Bitmap(weights(y0, y1) @ shades @ weights(x0, x1).T > 127.5, int(x0), int(y0))
+    pixels = weights(y0, y1) @ shades @ weights(x0, x1).T > 127.5
+    return Bitmap(pixels, math.floor(x0), math.floor(y0))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
-from maskwright.core.preprocessing import Pixels, resample
+from maskwright.core.preprocessing import Pixels
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
@@ -48,8 +48,8 @@ class Predictor:
     ) -> Iterator[Any]:
         steps = self.card.preprocessing
         for tile in events.track(tiles, "Tiles", len(tiles)) if len(tiles) > 9 else tiles:
-            brightness = steps.brightness(resample(pixels, tile.size, tile.window))
-            batch = Batch.of([View(steps.standardised(brightness))], self.device)
+            view = View(steps.network_input(pixels, tile.size, tile.window))
+            batch = Batch.of([view], self.device)
             yield tile, self.network.predict(batch, min_score)[0]
 
     def _check(self, pixels: Pixels, name: str) -> None:

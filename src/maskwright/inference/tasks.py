@@ -1,8 +1,6 @@
 """What differs between predicting objects and predicting label maps."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -10,20 +8,28 @@ from PIL import Image
 from maskwright.core.sample import Task
 from maskwright.inference.join_label_maps import join_label_maps
 from maskwright.inference.join_objects import join_objects
-from maskwright.inference.outputs import Write, label_map_files, predictions_json
-from maskwright.models.model_file import ModelCard
-from maskwright.report.overlay import draw_instances, draw_label_map
+from maskwright.report import overlay, splash
+
+Draw = Callable[[Any, Any, Sequence[str]], Image.Image]
 
 
 class Handling(NamedTuple):
     join: Callable[..., Any]
-    draw: Callable[[Any, Any, Sequence[str]], Image.Image]
-    writer: Callable[[Path, ModelCard], AbstractContextManager[Write]]
+    draw: Draw
+    draw_on_frame: Draw
+    splash: Draw
 
 
-_OBJECTS = Handling(join_objects, draw_instances, predictions_json)
+_OBJECTS = Handling(
+    join_objects, overlay.draw_instances, overlay.draw_instances_on_frame, splash.splash_instances
+)
 HANDLING: dict[Task, Handling] = {
     "boxes": _OBJECTS,
     "masks": _OBJECTS,
-    "label_maps": Handling(join_label_maps, draw_label_map, label_map_files),
+    "label_maps": Handling(
+        join_label_maps,
+        overlay.draw_label_map,
+        overlay.draw_label_map_on_frame,
+        splash.splash_label_map,
+    ),
 }

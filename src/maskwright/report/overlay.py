@@ -41,10 +41,29 @@ def draw_instances(
     crowds striped and don't-care regions crosshatched. `longest_side` bounds the picture; the
     legend adds to its height.
     """
-    picture = _resized(image, longest_side)
-    zoom = picture.width / image.shape[1], picture.height / image.shape[0]
+    picture, by_object = _resized(image, longest_side), len(classes) == 1
+    _paint_instances(picture, image.shape[1::-1], instances, classes, by_object)
+    return _with_legend(picture, _count_objects(instances, classes, by_object))
+
+
+def draw_instances_on_frame(
+    frame: NDArray[np.uint8], instances: Instances, classes: Sequence[str]
+) -> Image.Image:
+    """For video: at the frame's own size, and coloured by class, so that nothing flickers."""
+    picture = Image.fromarray(frame)
+    _paint_instances(picture, picture.size, instances, classes, by_object=False)
+    return picture
+
+
+def _paint_instances(
+    picture: Image.Image,
+    original_size: Sequence[int],
+    instances: Instances,
+    classes: Sequence[str],
+    by_object: bool,
+) -> None:
+    zoom = picture.width / original_size[0], picture.height / original_size[1]
     line_px = max(1, round(max(picture.size) / 600))
-    by_object = len(classes) == 1
     colours = [
         _GREY if label == NO_CLASS else _colour(row if by_object else label)
         for row, label in enumerate(instances.labels.tolist())
@@ -53,7 +72,7 @@ def draw_instances(
     # The largest go first, so that they hide no others.
     for row in np.argsort(-_areas(instances.boxes)).tolist():
         mask = instances.masks[row] if instances.masks else None
-        pixels = None if mask is None else mask.bitmap().within(0, 0, *image.shape[1::-1])
+        pixels = None if mask is None else mask.bitmap().within(0, 0, *original_size)
         if pixels is not None and pixels.area:
             shape, fill = _zoomed(pixels, *zoom).within(0, 0, *picture.size).trimmed(), 80
         else:
@@ -63,7 +82,6 @@ def draw_instances(
             picture.paste(colours[row], (shape.x, shape.y), Image.fromarray(opacity))
             extents[row] = shape.box
     _draw_labels(picture, instances, classes, extents, colours)
-    return _with_legend(picture, _count_objects(instances, classes, by_object))
 
 
 def draw_label_map(
@@ -75,6 +93,22 @@ def draw_label_map(
 ) -> Image.Image:
     """Tint each pixel by its position in `classes`. Void (-1) stays as it is."""
     picture = _resized(image, longest_side)
+    return _with_legend(picture, _paint_label_map(picture, label_map, classes))
+
+
+def draw_label_map_on_frame(
+    frame: NDArray[np.uint8], label_map: NDArray[np.integer[Any]], classes: Sequence[str]
+) -> Image.Image:
+    """For video: at the frame's own size."""
+    picture = Image.fromarray(frame)
+    _paint_label_map(picture, label_map, classes)
+    return picture
+
+
+def _paint_label_map(
+    picture: Image.Image, label_map: NDArray[np.integer[Any]], classes: Sequence[str]
+) -> list[tuple[Colour, str]]:
+    """Returns the legend."""
     rows, columns = (
         ((np.arange(new) + 0.5) * old / new).astype(np.intp)
         for new, old in zip(picture.size[::-1], label_map.shape, strict=True)
@@ -87,11 +121,10 @@ def draw_label_map(
     tint = np.array(palette, np.uint8)[labels]
     picture.paste(Image.fromarray(tint), mask=Image.fromarray(opacity))
     names = [*classes, "void"]
-    entries = [
+    return [
         (palette[label], f"{names[label]}: {count / labels.size:.1%}")
         for label, count in zip(*np.unique(labels, return_counts=True), strict=True)
     ]
-    return _with_legend(picture, entries)
 
 
 def _resized(image: NDArray[np.uint8], longest_side: int) -> Image.Image:

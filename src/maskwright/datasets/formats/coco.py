@@ -1,14 +1,15 @@
 """COCO JSON: one file for many images, with polygons or run lengths."""
 
+import io
 import json
 import math
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any, Self
+from pathlib import Path
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -236,6 +237,27 @@ def _refuse_corner_boxes(notes: Iterable[Any], images: dict[Any, int], draft: Dr
             draft.report_on(image, Problem.CORNER_BOXES, f"bbox {note['bbox']}", note.get("id"))
 
 
+class _Spool:
+    """The records of a JSON list, numbered from 1, in a temporary file."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file = tempfile.TemporaryFile("w+", encoding="ascii", dir=folder)  # noqa: SIM115
+        self.count = 0
+
+    def extend(self, records: Sequence[Json]) -> None:
+        lines = (
+            ("," if at > 1 else "") + "\n" + json.dumps({"id": at} | record)
+            for at, record in enumerate(records, self.count + 1)
+        )
+        self.file.seek(0, io.SEEK_END)
+        self.file.write("".join(lines))
+        self.count += len(records)
+
+    def copy_to(self, target: IO[str]) -> None:
+        self.file.seek(0)
+        shutil.copyfileobj(self.file, target)
+
+
 class CocoWriter(Writer):
     """Writes the file `path`, which is whole or absent. Memory does not grow with the images.
 
@@ -243,43 +265,40 @@ class CocoWriter(Writer):
     """
 
     def __enter__(self) -> Self:
-        self._stack = ExitStack()
-        self._stack.enter_context(self._open())
-        self._images = self._annotations = 0
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._images, self._annotations = _Spool(self.path.parent), _Spool(self.path.parent)
         return self
 
-    def __exit__(self, *failure: Any) -> None:
-        self._stack.__exit__(*failure)
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        with self._images.file, self._annotations.file:
+            if kind is None:
+                self.save()
 
-    @contextmanager
-    def _open(self) -> Iterator[None]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+    def save(self) -> None:
+        """Write the file with the images so far. More can be added afterwards."""
         categories = [
             {"id": int(number), "name": name}
             for number, name in zip(self.class_ids, self.classes, strict=True)
         ]
-        with (
-            replacing(self.path) as scratch,
-            scratch.open("w", encoding="ascii") as self._file,
-            tempfile.TemporaryFile("w+", encoding="ascii", dir=self.path.parent) as self._spool,
-        ):
-            self._file.write(f'{{"info": {{}}, "categories": {json.dumps(categories)}, "images": [')
-            yield
-            self._file.write('\n], "annotations": [')
-            self._spool.seek(0)
-            shutil.copyfileobj(self._spool, self._file)
-            self._file.write("\n]}\n")
+        with replacing(self.path) as scratch, scratch.open("w", encoding="ascii") as file:
+            file.write(f'{{"info": {{}}, "categories": {json.dumps(categories)}, "images": [')
+            self._images.copy_to(file)
+            file.write('\n], "annotations": [')
+            self._annotations.copy_to(file)
+            file.write("\n]}\n")
 
-    def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
+    def add(
+        self, file_name: str, size: tuple[int, int], instances: Instances, **facts: object
+    ) -> None:
+        """`facts` are further fields of the image."""
         width, height = map(int, size)
-        self._images += 1
-        image = {"id": self._images, "file_name": file_name, "width": width, "height": height}
-        self._file.write(("," if self._images > 1 else "") + "\n" + json.dumps(image))
-        for row in range(len(instances)):
-            self._annotations += 1
-            note = {"id": self._annotations, "image_id": self._images}
-            note |= self._annotation(instances, row, width, height)
-            self._spool.write(("," if self._annotations > 1 else "") + "\n" + json.dumps(note))
+        image = self._images.count + 1
+        notes = [
+            {"image_id": image} | self._annotation(instances, row, width, height)
+            for row in range(len(instances))
+        ]
+        self._images.extend([{"file_name": file_name, "width": width, "height": height} | facts])
+        self._annotations.extend(notes)
 
     def _annotation(self, instances: Instances, row: int, width: int, height: int) -> Json:
         x0, y0, x1, y1 = instances.boxes[row].tolist()

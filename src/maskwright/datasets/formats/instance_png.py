@@ -1,10 +1,14 @@
 """Instance masks: images in which each object has a value of its own, and 0 is background."""
 
 import numpy as np
+from PIL import Image
 
+from maskwright.core.instances import Instances
+from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.datasets import mask_images
 from maskwright.datasets.draft import IGNORE, Draft
 from maskwright.datasets.formats.label_maps import MaskSet
+from maskwright.datasets.formats.writer import Writer
 from maskwright.datasets.mask_images import Cut, spelt
 from maskwright.datasets.mask_store import PackedBitmap
 
@@ -36,13 +40,14 @@ def read(
             continue
         # 255 is an outline around objects, unless the ids really count that far.
         void = masks.void - {255} if len(cut.pieces) >= 255 and not by_components else masks.void
+        areas = [(value, area.bitmap()) for value, area in region.pieces] if region else []
         for value, mask in cut.pieces:
             item = spelt(value)
             if value == draft.options.ignore_label:
                 for part in mask_images.components(mask.bitmap()):
                     draft.add(image, draft.label(IGNORE), item, raster=PackedBitmap.of(part))
             elif value not in void:
-                key = _value_under(mask, region) if classes else value
+                key = _value_under(mask, areas) if classes else value
                 label = labels[key] if key in labels else draft.label(fallback)
                 draft.add(image, label, item, raster=mask)
 
@@ -51,13 +56,36 @@ def _cut(masks: MaskSet, cutting: mask_images.Cutting) -> list[Cut]:
     return mask_images.cut([file.path for file in masks.files], masks.root, cutting, masks.reading)
 
 
-def _value_under(mask: PackedBitmap, label_map: Cut | None) -> int | None:
+def _value_under(mask: PackedBitmap, label_map: list[tuple[int, Bitmap]]) -> int | None:
     """The value that a label map has at a pixel in the middle of the mask."""
     bitmap = mask.bitmap()
     rows, columns = np.nonzero(bitmap.pixels)
     x, y = bitmap.x + columns[len(rows) // 2], bitmap.y + rows[len(rows) // 2]
-    for value, region in label_map.pieces if label_map else ():
+    for value, region in label_map:
         x0, y0, x1, y1 = region.box
-        if x0 <= x < x1 and y0 <= y < y1 and region.bitmap().pixels[y - y0, x - x0]:
+        if x0 <= x < x1 and y0 <= y < y1 and region.pixels[y - y0, x - x0]:
             return value
     return None
+
+
+class InstancePngWriter(Writer):
+    """Writes `instances` and, for several classes, `semantic` in the folder `path`.
+
+    Objects and classes both count from 1. Of two objects that share a pixel, the first gets it.
+    """
+
+    def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
+        ids = np.zeros(size[::-1], "uint16" if len(instances) < 1 << 16 else "int32")
+        masks = (mask or Bitmap(np.zeros((0, 0), bool)) for mask in instances.masks or ())
+        classes = [0]
+        for label, own in zip(instances.labels, without_overlaps(masks, size), strict=True):
+            if own.area:
+                ids[own.region][own.pixels] = len(classes)
+                classes.append(label + 1)
+            else:
+                self.losses["objects with no pixel of their own are left out"] += 1
+        suffix = ".png" if ids.dtype == np.uint16 else ".tif"  # A PNG has 16 bits at most.
+        Image.fromarray(ids).save(self.file_for(file_name, suffix, "instances"))
+        if len(self.classes) > 1:
+            by_id = np.array(classes, np.min_scalar_type(len(self.classes)))
+            Image.fromarray(by_id[ids]).save(self.file_for(file_name, ".png", "semantic"))

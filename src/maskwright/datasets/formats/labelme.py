@@ -125,7 +125,10 @@ def _bitmap(text: str, points: list[tuple[float, float]]) -> Bitmap:
 class LabelMeWriter(Writer):
     """Writes a JSON file an image in the folder `path`, where the images belong too."""
 
-    def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
+    def add(
+        self, file_name: str, size: tuple[int, int], instances: Instances, preview: bytes = b""
+    ) -> None:
+        """LabelMe shows `preview`, a JPEG or PNG file, in place of the image."""
         shapes = []
         for row, mask in enumerate(instances.masks or [None] * len(instances)):
             label, kind = instances.labels[row], Kind(instances.kinds[row])
@@ -150,7 +153,7 @@ class LabelMeWriter(Writer):
             "flags": {},
             "shapes": shapes,
             "imagePath": name_of(file_name),
-            "imageData": None,
+            "imageData": base64.b64encode(preview).decode() or None,
             "imageHeight": int(size[1]),
             "imageWidth": int(size[0]),
         }

@@ -109,7 +109,10 @@ def _pairs(folder: Folder) -> list[Pair]:
             closest = [p for p in match if folded(stem_of(p)) in folded(stem_of(mask))]
             match = closest if len(match) > 1 and closest else match
             split = split or folder.split_of("".join(match[:1]))
-            pairs.append(Pair(match, mask, split, families[mask]))
+            # A word that is in the image's own name, as in `face_mask.jpg`, says nothing.
+            is_namesake = [stem_of(picture) for picture in match] == [stem_of(mask)]
+            own = family(parent_of(mask) + "/") if is_namesake else families[mask]
+            pairs.append(Pair(match, mask, split, own))
     if not (paired := {pair.family for pair in pairs if pair.match}):
         return []
     taken = {image for pair in pairs for image in pair.match}

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from maskwright.core.instances import Instances, Kind
+from maskwright.core.masks import without_overlaps
 from maskwright.datasets import mask_images
 from maskwright.datasets.draft import Draft
 from maskwright.datasets.findings import Problem
@@ -25,6 +26,7 @@ from maskwright.datasets.parsing import MALFORMED, explain, is_set, number, read
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _VOID = 255
+_LAST_ID = 65_535
 
 
 def find(folder: Folder) -> list[str]:
@@ -157,15 +159,16 @@ class VocWriter(Writer):
             for value, mask in enumerate(instances.masks or (), 1)
             if mask is not None
         }
-        ids = np.zeros(size[::-1], np.uint8 if len(instances) < _VOID else np.uint16)
         # The smallest go first and are never painted over, so that few vanish.
-        for value, bitmap in sorted(bitmaps.items(), key=lambda item: item[1].area):
-            x0, y0, x1, y1 = bitmap.box
-            window = ids[y0:y1, x0:x1]
-            free = bitmap.pixels & (window == 0)
-            is_covered = int(free.sum()) < bitmap.area
+        bitmaps = dict(sorted(bitmaps.items(), key=lambda item: item[1].area))
+        ids = np.zeros(size[::-1], np.uint8 if len(instances) < _VOID else np.uint16)
+        for value, own in zip(bitmaps, without_overlaps(bitmaps.values(), size), strict=True):
+            is_covered = own.area < bitmaps[value].area
             self.losses["masks lose the pixels that they share with a smaller one"] += is_covered
-            window[free] = value
+            if value > _LAST_ID:
+                self.losses[f"objects past the first {_LAST_ID:,} keep only their box"] += 1
+            else:
+                ids[own.region][own.pixels] = value
         picture = Image.fromarray(ids)
         if ids.dtype == np.uint8:
             picture.putpalette(_palette())

@@ -3,13 +3,14 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances, Kind
@@ -297,3 +298,9 @@ class YoloWriter(Writer):
                 values.append(f"{instances.scores[row]:.5f}")
             lines.append(f"{instances.labels[row]} {' '.join(values)}\n")
         self.file_for(file_name, ".txt").write_text("".join(lines), encoding="ascii")
+
+
+def settings_text(classes: Sequence[str], image_folders: dict[str, str]) -> str:
+    """`data.yaml`, given the folder of each split."""
+    settings = {**image_folders, "nc": len(classes), "names": list(classes)}
+    return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)

@@ -1,0 +1,52 @@
+"""Recognising the folder that `predict` wrote, whose pictures are no training images."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import IMAGE_SUFFIXES
+
+MARKER = ".maskwright-predictions"
+PREDICTIONS, LABELS, OVERLAYS = "predictions.json", "labels", "overlays"
+DATASET_FORMATS = ("coco", "voc", "yolo", "labelme", "instance-png", "label-maps")
+"""Each is written as a whole dataset, in a folder of this name."""
+
+
+def marker_of(format: str) -> str:
+    return f".maskwright-{format}"
+
+
+def holds_predictions(names: Collection[str]) -> bool:
+    """Whether these are the contents of such a folder. Copying may lose the hidden marker."""
+    return OVERLAYS in names and (MARKER in names or PREDICTIONS in names)
+
+
+def not_for_training(names: Collection[str]) -> set[str]:
+    """What to pass over in such a folder: the pictures, and what a dataset there repeats."""
+    has_dataset = any(name in names and marker_of(name) in names for name in DATASET_FORMATS)
+    return {OVERLAYS, PREDICTIONS, LABELS} if has_dataset else {OVERLAYS}
+
+
+def dataset_in(path: Path, format: str | None) -> Path:
+    """If a folder holds nothing but predictions, the dataset among them; else `path`."""
+    contents = {entry.name: entry for entry in path.glob("*")}
+    others = contents.keys() - {*DATASET_FORMATS, LABELS, OVERLAYS}
+    if not holds_predictions(contents) or any(
+        contents[name].suffix.lower() in IMAGE_SUFFIXES or contents[name].is_dir()
+        for name in others
+        if not name.startswith(".")
+    ):
+        return path
+    written = [name for name in DATASET_FORMATS if name in contents]
+    if not (chosen := [name for name in written if format in (name, None)]):
+        wanted = format or ("coco" if PREDICTIONS in contents else "label-maps")
+        raise MaskwrightError(
+            f"{path} holds predictions, but no {wanted} dataset with its images. To train on "
+            f"them, run `maskwright predict` again with --format {wanted}."
+        )
+    if len(chosen) > 1:
+        raise MaskwrightError(
+            f"{path} holds predictions as {' and '.join(chosen)}. Give the folder of the one "
+            f"to read, such as {path / chosen[-1]}."
+        )
+    return path / chosen[0]

@@ -1,0 +1,89 @@
+"""Predicting on many images and videos, and writing each result as it comes."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from maskwright.core import events
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import uninterrupted
+from maskwright.core.images import pick_channels, read_image
+from maskwright.core.preprocessing import for_display
+from maskwright.datasets.predicted import OVERLAYS
+from maskwright.inference.choices import Style
+from maskwright.inference.formats.result import Result, Write
+from maskwright.inference.inputs import Input
+from maskwright.inference.predictor import Predictor
+from maskwright.inference.tasks import HANDLING
+from maskwright.inference.video import Frame, VideoReader, VideoWriter
+
+logger = logging.getLogger(__name__)
+_LONGEST_JPEG_SIDE = 65_500
+
+
+@dataclass(frozen=True)
+class BatchRun:
+    predictor: Predictor
+    write: Write
+    out: Path
+    style: Style
+    min_score: float | None
+    channels: Sequence[int] | None
+
+    def over(self, sources: Sequence[Input]) -> int:
+        """Returns how many could be used. The others are warned of."""
+        done = 0
+        for source in events.track(sources, "Predicting", len(sources)):
+            try:
+                (self._video if source.is_video else self._image)(source)
+                done += 1
+            except MaskwrightError as error:
+                logger.warning("%s It is left out.", error)
+        return done
+
+    def _image(self, source: Input) -> None:
+        card, pixels = self.predictor.card, read_image(source.path, self.channels)
+        found = self.predictor.run(pixels, self.min_score, str(source.path))
+        handling = HANDLING[card.task]
+        draw = handling.splash if self.style == "splash" else handling.draw
+        with uninterrupted():
+            self.write(Result(source, pixels, found))
+            picture = draw(for_display(pixels), found, card.classes)
+            picture.thumbnail((_LONGEST_JPEG_SIDE, _LONGEST_JPEG_SIDE))
+            picture.save(source.output(self.out / OVERLAYS, ".jpg"), quality=92, subsampling=0)
+
+    def _video(self, source: Input) -> None:
+        card, name = self.predictor.card, str(source.path)
+        handling = HANDLING[card.task]
+        draw = handling.splash if self.style == "splash" else handling.draw_on_frame
+        with (
+            closing(VideoReader(source.path)) as video,
+            closing(VideoWriter(source.output(self.out / OVERLAYS, ".mp4"))) as film,
+        ):
+            for frame in _tracked(video, source.path.name):
+                seen = pick_channels(frame.pixels, self.channels, name)
+                found = self.predictor.run(seen, self.min_score, name)
+                picture = draw(frame.pixels, found, card.classes)
+                with uninterrupted():
+                    self.write(Result(source, frame.pixels, found, frame))
+                    film.add(replace(frame, pixels=np.asarray(picture)))
+
+
+def _tracked(video: VideoReader, name: str) -> Iterator[Frame]:
+    """As `events.track`, but a video's length is only an estimate."""
+    start = time.monotonic()
+    try:
+        for frame in video:
+            done, total = frame.number, max(video.expected_frames, frame.number + 1)
+            left = (time.monotonic() - start) / done * (total - done) if done else None
+            events.send(
+                events.Progress("Frames", done, total, f"{name}: {done:,} of {total:,}", left)
+            )
+            yield frame
+    finally:
+        events.send(events.Progress("Frames", 1, 1))

@@ -1,0 +1,177 @@
+"""Video files, read and written a frame at a time through PyAV."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.errors import MaskwrightError
+
+logger = logging.getLogger(__name__)
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv"}
+)
+_USUAL_RATE = 25
+_BT709, _LIMITED_RANGE = 1, 1
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What a copy of a video needs to play as the original does."""
+
+    frame_rate: Fraction
+    tick_seconds: Fraction
+    pixel_aspect: Fraction
+
+
+@dataclass(frozen=True)
+class Frame:
+    pixels: NDArray[np.uint8]
+    """RGB, upright as a player shows it."""
+    number: int
+    """Counted from 0."""
+    tick: int
+    timing: Timing
+
+    @property
+    def seconds(self) -> float:
+        return round(float(self.tick * self.timing.tick_seconds), 4)
+
+
+class VideoReader:
+    """Yields the frames that can be decoded, and warns of those that can't."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            import av
+        except ImportError:
+            raise MaskwrightError(
+                f"{path} is a video, and reading one needs PyAV: `pip install av`."
+            ) from None
+        self._path, self._failure, self._damaged = path, av.FFmpegError, False
+        try:
+            # A playlist under a video's name must not fetch anything.
+            self._file: Any = av.open(
+                str(path.absolute()),
+                metadata_errors="ignore",
+                container_options={"protocol_whitelist": "file"},
+            )
+        except av.FFmpegError as error:
+            raise self._unreadable(str(error.strerror)) from None
+        self._stream: Any = self._file.streams.best("video")
+        if self._stream is None or self._stream.codec_context is None:
+            self.close()
+            raise self._unreadable("it has no picture in a known codec")
+        self._rate = Fraction(self._stream.guessed_rate or _USUAL_RATE)
+        seconds = Fraction(self._file.duration or 0, av.time_base)
+        self.expected_frames: int = self._stream.frames or round(seconds * self._rate)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __iter__(self) -> Iterator[Frame]:
+        number, tick = -1, -1
+        for number, raw in enumerate(self._decoded()):
+            if not number:
+                size, start, turn = (raw.width, raw.height), raw.pts or 0, _Turn.of(raw)
+                aspect = Fraction(self._stream.sample_aspect_ratio or 1)
+                timing = Timing(self._rate, self._stream.time_base, aspect**turn.aspect_power)
+            steady = round(number / self._rate / timing.tick_seconds)
+            tick = max(steady if raw.pts is None else raw.pts - start, tick + 1)
+            pixels = raw.reformat(*size, "rgb24").to_ndarray()
+            yield Frame(turn.applied_to(pixels), number, tick, timing)
+        if number < 0:
+            raise self._unreadable("none of its frames can be decoded")
+        # A trimmed file may list a few frames that are never shown.
+        if self._damaged or number + 1 < 0.9 * self._stream.frames:
+            logger.warning(
+                "%s is damaged or cut short. The %d frames that can be decoded are used.",
+                self._path,
+                number + 1,
+            )
+
+    def _decoded(self) -> Iterator[Any]:
+        try:
+            for packet in self._file.demux(self._stream):
+                try:
+                    yield from packet.decode()
+                except self._failure:
+                    self._damaged = True
+        except self._failure:
+            self._damaged = True
+
+    def _unreadable(self, cause: str) -> MaskwrightError:
+        return MaskwrightError(
+            f"{self._path}: it can't be read as a video ({cause}). "
+            "Replace it with a good copy, or remove it."
+        )
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """A phone stores frames as its sensor lay, with a matrix that sets them upright."""
+
+    swaps_axes: bool = False
+    down: int = 1
+    across: int = 1
+
+    @classmethod
+    def of(cls, frame: Any) -> "_Turn":
+        if (stored := frame.side_data.get("DISPLAYMATRIX")) is None:
+            return cls()
+        (a, b, _), (c, d, _), _ = np.frombuffer(bytes(stored), np.int32).reshape(3, 3).tolist()
+        swaps_axes = abs(b) > abs(a)
+        down, across = (b, c) if swaps_axes else (d, a)
+        return cls(swaps_axes, -1 if down < 0 else 1, -1 if across < 0 else 1)
+
+    @property
+    def aspect_power(self) -> int:
+        return -1 if self.swaps_axes else 1
+
+    def applied_to(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        pixels = pixels.swapaxes(0, 1) if self.swaps_axes else pixels
+        return np.ascontiguousarray(pixels[:: self.down, :: self.across])
+
+
+class VideoWriter:
+    """H.264 in MP4, in the one colour layout that every player takes."""
+
+    def __init__(self, path: Path) -> None:
+        import av
+
+        self._av = av
+        self._file: Any = av.open(
+            str(path.absolute()), "w", "mp4", container_options={"movflags": "faststart"}
+        )
+        self._stream: Any = None
+
+    def add(self, frame: Frame) -> None:
+        # That layout has no odd sizes, so the last row or column is repeated.
+        height, width, _ = frame.pixels.shape
+        pixels = np.pad(frame.pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        if self._stream is None:
+            self._start(pixels.shape[1], pixels.shape[0], frame.timing)
+        coded = self._av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
+            format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG"
+        )
+        coded.pts, coded.time_base = frame.tick, frame.timing.tick_seconds
+        self._file.mux(self._stream.encode(coded))
+
+    def _start(self, width: int, height: int, timing: Timing) -> None:
+        options = {"crf": "18", "preset": "veryfast"}
+        self._stream = self._file.add_stream("libx264", timing.frame_rate, options)
+        codec = self._stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+        codec.time_base, codec.sample_aspect_ratio = timing.tick_seconds, timing.pixel_aspect
+        codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
+        codec.color_range = _LIMITED_RANGE
+
+    def close(self) -> None:
+        with self._file:
+            if self._stream is not None:
+                self._file.mux(self._stream.encode())

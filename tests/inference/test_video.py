@@ -1,0 +1,120 @@
+"""Video in, and video and results by frame out."""
+
+import csv
+import json
+import sys
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import maskwright
+
+av = pytest.importorskip("av")
+NTSC = Fraction(30000, 1001)
+
+
+def scene(number, size=(96, 64)):
+    """A red square that moves right along the top of a blue ground."""
+    pixels = np.full((size[1], size[0], 3), (20, 90, 220), np.uint8)
+    pixels[8:24, 4 * number : 4 * number + 16] = (230, 40, 40)
+    return pixels
+
+
+def film(path, ticks=range(6), size=(96, 64), codec="libx264", colours="yuv420p", turn=None):
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream(codec, NTSC)
+        stream.width, stream.height, stream.pix_fmt = *size, colours
+        if turn:
+            stream.set_display_rotation(*turn)
+        for number, tick in enumerate(ticks):
+            frame = av.VideoFrame.from_ndarray(scene(number, size), "rgb24")
+            frame.pts, frame.time_base = tick, 1 / NTSC
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+def played(path):
+    with av.open(str(path)) as file:
+        stream = file.streams.video[0]
+        assert (stream.codec_context.name, stream.pix_fmt) == ("h264", "yuv420p")
+        frames = list(file.decode(stream))
+        pixels = [frame.to_ndarray(format="rgb24").astype(int) for frame in frames]
+        return pixels, [frame.time for frame in frames], stream.average_rate
+
+
+def test_a_splash_plays_as_the_original_with_results_by_frame(stand_in, tmp_path):
+    clip = film(tmp_path / "clip.avi", size=(97, 63), codec="ffv1", colours="bgr0")
+    Image.fromarray(scene(0)).save(tmp_path / "clip_000000.png")
+    out = tmp_path / "out"
+    maskwright.predict("model", clip.parent, out=out, style="splash", format="csv,labelme")
+    frames, _, rate = played(out / "overlays/clip.mp4")
+    assert (len(frames), frames[0].shape, rate) == (6, (64, 98, 3), NTSC)
+    for number, frame in enumerate(frames):
+        assert frame[16, 4 * number + 8] == pytest.approx([230, 40, 40], abs=10)
+        assert np.ptp(frame[40:], axis=2).max() <= 3
+
+    document = json.loads((out / "predictions.json").read_bytes())
+    facts = {"file_name": "clip.avi/000003", "width": 97, "height": 63}
+    assert document["images"][3] == {"id": 4, **facts, "frame": 3, "seconds": 0.1001}
+    assert document["annotations"][3]["bbox"] == [12, 8, 16, 16]
+    counts = list(csv.reader((out / "counts.csv").read_text(encoding="utf-8").splitlines()))
+    assert counts[4] == ["clip.avi", "3", "0.1001", "0", "1", "1"]
+    assert counts[7] == ["clip_000000.png", "", "", "0", "1", "1"]
+    assert len(maskwright.read_dataset(out)) == 7
+
+
+@pytest.mark.parametrize("model", ["mask-rcnn", "segnet"])
+def test_an_overlay_keeps_the_size_and_an_uneven_pace(model, stand_in, tmp_path):
+    stand_in(model)
+    clip = film(tmp_path / "clip.mp4", ticks=[0, 1, 2, 9, 10, 30])
+    out = maskwright.predict("model", clip, out=tmp_path / "out")
+    frames, times, _ = played(out / "overlays/clip.mp4")
+    assert frames[0].shape == (64, 96, 3)
+    assert times == pytest.approx(played(clip)[1])
+    assert len(list(out.glob("labels/clip.mp4/00000?.png"))) == 6 * (model == "segnet")
+
+
+@pytest.mark.parametrize("turn", [(90, False), (180, False), (-90, False), (0, True), (90, True)])
+def test_a_phones_video_is_set_upright(turn, stand_in, tmp_path):
+    clip = film(tmp_path / "clip.mov", ticks=[0], turn=turn)
+    out = maskwright.predict("model", clip, out=tmp_path / "out", style="splash")
+    shown = np.rot90(scene(0), turn[0] // 90)[:, :: -1 if turn[1] else 1]
+    (frame,), _, _ = played(out / "overlays/clip.mp4")
+    assert ((frame[..., 0] > 160) != (shown[..., 0] > 160)).mean() < 0.01
+
+
+def test_broken_videos_do_not_end_the_batch(stand_in, tmp_path, caplog):
+    whole = film(tmp_path / "whole.avi", range(20), codec="mjpeg", colours="yuvj420p").read_bytes()
+    (tmp_path / "cut.avi").write_bytes(whole[: len(whole) * 3 // 4])
+    (tmp_path / "empty.mp4").touch()
+    (tmp_path / "junk.mp4").write_text("not a video", encoding="utf-8")
+    out = maskwright.predict("model", tmp_path, out=tmp_path / "out")
+    for name in ("cut.avi", "empty.mp4", "junk.mp4"):
+        assert str(tmp_path / name) in caplog.text
+    lengths = {path.name: len(played(path)[0]) for path in (out / "overlays").iterdir()}
+    assert lengths.keys() == {"cut.mp4", "whole.mp4"}
+    assert 0 < lengths["cut.mp4"] < lengths["whole.mp4"] == 20
+
+
+def test_an_interrupted_video_plays(stand_in, tmp_path):
+    def answer(pixels, card):
+        if pixels[16, 2, 0] < 100 and pixels[16, 10, 0] < 100:
+            raise KeyboardInterrupt
+        return stand_in.objects_in(pixels, card)
+
+    stand_in(answer=answer)
+    with pytest.raises(KeyboardInterrupt):
+        maskwright.predict("model", film(tmp_path / "clip.mp4"), out=tmp_path / "out")
+    assert len(played(tmp_path / "out/overlays/clip.mp4")[0]) == 3
+    assert len(json.loads((tmp_path / "out/predictions.json").read_bytes())["images"]) == 3
+
+
+def test_without_pyav_the_cure_is_named(stand_in, tmp_path, monkeypatch, caplog):
+    clip = film(tmp_path / "clip.mp4")
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(maskwright.MaskwrightError):
+        maskwright.predict("model", clip, out=tmp_path / "out")
+    assert "pip install av" in caplog.text
