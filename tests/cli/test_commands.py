@@ -39,6 +39,7 @@ def test_a_run_holds_its_files_and_a_line_a_step(work):
         "checkpoint.safetensors",
         "settings.toml",
         "metrics.jsonl",
+        "report.html",
     }
     assert len({(work / "run" / name).stat().st_mode for name in names}) == 1
     assert tiny.steps_logged(work / "run") == list(range(1, 121))

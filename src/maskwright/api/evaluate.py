@@ -14,9 +14,12 @@ from maskwright.core.read_options import ReadOptions
 from maskwright.datasets import Dataset
 from maskwright.inference.devices import choose_device
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.review import review_of
 from maskwright.inference.scoring import RANKING_MIN_SCORE, score_samples, scorer_for
 from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard, load_model
+from maskwright.report import model_page
+from maskwright.report.page import require_page_name
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +30,7 @@ def evaluate(
     *,
     split: str | None = None,
     metric: str | None = None,
+    report: Location | None = None,
     device: str | None = None,
     **reading: Any,
 ) -> Scores:
@@ -37,37 +41,49 @@ def evaluate(
         data: a dataset's folder or annotation file, or samples. Classes are matched by name.
         split: train, val, test or all. Default: test, else val, else all.
         metric: coco, voc07, voc12 or dsb, for objects.
+        report: an HTML file to write, with curves, the worst images and labels to check.
         device: default: the fastest here.
         reading: the options of `read_dataset`.
     """
+    if report is not None:
+        require_page_name(Path(report))
     card, network = load_model(Path(model))
     given = {name: value for name, value in reading.items() if value is not None}
     whole = dataset_from(data, ReadOptions(**_as_in_training(card, data) | given))
     split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
     dataset = _matched(whole if split == "all" else whole.split(split), card)
     logger.info("Scoring %d images (split: %s).", len(dataset), split)
-    if (
-        seen := np.isin(dataset.fingerprints, np.array(card.trained_on, np.uint64))
-        .nonzero()[0]
-        .tolist()
-    ):
-        logger.warning(
-            "The model was trained on %d of these %d images, such as %s, so the scores are "
-            "higher than on new images.",
-            len(seen),
-            len(dataset),
-            dataset.names[seen[0]],
-        )
+    cautions = _overlap_with_training(dataset, card)
+    for caution in cautions:
+        logger.warning("%s", caution)
 
     scorer = scorer_for(card, dataset, metric)
+    review = None if report is None else review_of(scorer, dataset.classes, card.min_score)
     predictor = Predictor(card, network, choose_device(device))
     # The Data Science Bowl's score counts every detection, however unsure.
-    min_score = card.min_score if metric == "dsb" else RANKING_MIN_SCORE
-    score_samples(predictor, events.track(dataset, "Scoring", len(dataset)), scorer, min_score)
+    min_score = card.min_score if metric == "dsb" and not review else RANKING_MIN_SCORE
+    samples = events.track(dataset, "Scoring", len(dataset))
+    score_samples(predictor, samples, review or scorer, min_score)
     scores = scorer.scores()
     if not scores.images:
         raise MaskwrightError("None of the images could be scored, for the reasons above.")
+    if review and report is not None:
+        source = ", ".join(map(str, paths_in(data))) or "images held in memory"
+        about = f"The model {model}, a {card.architecture.model}, on {source} (split: {split})."
+        title = f"Evaluation report: {Path(model).resolve().name}"
+        findings = review.findings(scores, card.min_score)
+        model_page.write(Path(report), title, about, findings, cautions=cautions)
+        logger.info("Wrote %s", report)
     return scores
+
+
+def _overlap_with_training(dataset: Dataset, card: ModelCard) -> list[str]:
+    seen = dataset.names[np.isin(dataset.fingerprints, np.array(card.trained_on, np.uint64))]
+    return [
+        f"The model was trained on {len(seen)} of these {len(dataset)} images, such as {name}, "
+        "so the scores are higher than on new images."
+        for name in seen[:1]
+    ]
 
 
 def _as_in_training(card: ModelCard, data: Source) -> dict[str, Any]:

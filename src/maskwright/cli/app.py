@@ -9,7 +9,9 @@ from cyclopts import App, CycloptsError, Parameter
 from maskwright.cli import display
 from maskwright.cli.datasets import check, convert
 from maskwright.cli.doctor import doctor
-from maskwright.cli.models import demo, evaluate, predict, train
+from maskwright.cli.evaluate import evaluate
+from maskwright.cli.interop import export, import_weights
+from maskwright.cli.models import demo, predict, train
 from maskwright.core.errors import MaskwrightError
 
 _COMMANDS: dict[str, Callable[..., int | None]] = {
@@ -19,6 +21,8 @@ _COMMANDS: dict[str, Callable[..., int | None]] = {
     "train": train,
     "eval": evaluate,
     "predict": predict,
+    "import": import_weights,
+    "export": export,
     "doctor": doctor,
 }
 

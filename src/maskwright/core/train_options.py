@@ -98,6 +98,8 @@ class MachineOptions:
     """Such as 3GB: on this machine, or on a GPU on each card. Default: what is available."""
     checkpoint_steps: int | None = None
     """Save the training state every so many steps. Default: by time."""
+    tensorboard: bool | None = None
+    """Also log the losses and scores for TensorBoard, in the run's folder."""
 
 
 _MAY_BE_ZERO = {"crop", "seed", "val_fraction"}

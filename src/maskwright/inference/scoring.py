@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.sample import Sample
@@ -27,8 +28,11 @@ def score_samples(
     scorer: Scorer,
     min_score: float = RANKING_MIN_SCORE,
 ) -> None:
-    for sample in samples:
+    for stored in samples:
         try:
+            # Decoded once, for the model, the scorer and the report's pictures alike.
+            labels = None if stored.label_map is None else stored.read_label_map()
+            sample = replace(stored, image=stored.read_image(), label_map=labels)
             scorer.add(sample, predictor.run(sample.read_image(), min_score, sample.name))
         except MaskwrightError as error:
             logger.warning("%s It is not scored.", error)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
 from maskwright.core.sample import Sample
+from maskwright.metrics.confusion import condensed
 from maskwright.metrics.scorer import Scores, percent
 
 _PIXELS_AT_ONCE = 1 << 20
@@ -20,6 +21,8 @@ class LabelMapScorer:
         self.images = 0
         # True class by predicted class. The first row and the first column are for void.
         self.confusion = np.zeros((len(classes) + 1,) * 2, np.int64)
+        # By class, the images that lack it, and those of them in which it is predicted.
+        self.absences = np.zeros((2, len(classes)), np.int64)
 
     def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
         if isinstance(prediction, Instances):
@@ -31,16 +34,38 @@ class LabelMapScorer:
                 f"has {prediction.shape}. Save the label map at the size of its image."
             )
         true, predicted, shape = truth.ravel(), prediction.ravel(), self.confusion.shape
+        own = np.zeros_like(self.confusion)
         for start in range(0, truth.size, _PIXELS_AT_ONCE):
             part = slice(start, start + _PIXELS_AT_ONCE)
             pairs = true[part].astype(np.intp) + 1, predicted[part].astype(np.intp) + 1
             cells = np.ravel_multi_index(pairs, shape)
-            self.confusion += np.bincount(cells, minlength=self.confusion.size).reshape(shape)
+            own += np.bincount(cells, minlength=own.size).reshape(shape)
+        lacking = ~own[1:].any(1)
+        self.absences += [lacking, lacking & own[1:, 1:].any(0)]
+        self.confusion += own
         self.images += 1
 
     def merge(self, other: Self) -> None:
         self.confusion += other.confusion
+        self.absences += other.absences
         self.images += other.images
+
+    def figures(self) -> dict[str, Any]:
+        """Pixel counts by class and pair of classes, as plain lists and numbers."""
+        labelled = self.confusion.copy()
+        labelled[0] = 0
+        columns = {
+            "pixels": labelled[1:].sum(1),
+            "predicted": labelled[:, 1:].sum(0),
+            "right": labelled.diagonal()[1:],
+            "images_without": self.absences[0],
+            "images_wrongly_with": self.absences[1],
+        }
+        by_class = {
+            self.classes[label]: {name: int(column[label]) for name, column in columns.items()}
+            for label in np.flatnonzero(columns["pixels"] + columns["predicted"])
+        }
+        return {"by_class": by_class, "confusion": condensed(labelled, self.classes)}
 
     def scores(self) -> Scores:
         true_pixels = self.confusion[1:].sum(1)

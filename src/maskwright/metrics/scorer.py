@@ -59,10 +59,8 @@ class ObjectScorer(ABC, Generic[Record]):
     def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
         if not isinstance(prediction, Instances):
             raise TypeError("a metric of objects takes Instances, not a label map")
-        truth = Instances() if sample.instances is None else sample.instances
-        best_first = prediction[np.argsort(-confidences(prediction), kind="stable")]
-        found = best_first[best_first.labels != NO_CLASS]
-        self.records.append(self.record(truth, found, *sample.size))
+        truth = sample.instances or Instances()
+        self.records.append(self.record(truth, best_first(prediction), *sample.size))
 
     def merge(self, other: Self) -> None:
         self.records.extend(other.records)
@@ -74,6 +72,16 @@ class ObjectScorer(ABC, Generic[Record]):
 
 def confidences(found: Instances) -> NDArray[np.float32]:
     return np.ones(len(found), np.float32) if found.scores is None else found.scores
+
+
+def best_first(found: Instances) -> Instances:
+    ranked = found[np.argsort(-confidences(found), kind="stable")]
+    return ranked[ranked.labels != NO_CLASS]
+
+
+def xywh(instances: Instances) -> NDArray[Any]:
+    corners = instances.boxes.astype(np.float64)
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
 
 
 def masks_of(instances: Instances) -> Sequence[Mask | None]:

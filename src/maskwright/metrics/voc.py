@@ -1,7 +1,7 @@
 """Pascal VOC's average precision of boxes at IoU 0.5."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from faster_coco_eval.core import mask as coco_mask
@@ -15,6 +15,7 @@ from maskwright.metrics.scorer import (
     is_dont_care,
     is_sought,
     percent,
+    xywh,
 )
 
 
@@ -38,7 +39,7 @@ class VocScorer(ObjectScorer[_Image]):
             dont_care = is_dont_care(truth)
             regions = dont_care | (truth.kinds == Kind.CROWD)
             # With a region, the overlap is the share of the detection that lies inside it.
-            overlaps = coco_mask.iou(_xywh(found), _xywh(truth), regions.astype(int).tolist())
+            overlaps = coco_mask.iou(xywh(found), xywh(truth), regions.astype(int).tolist())
             overlaps = overlaps * ((found.labels[:, None] == truth.labels) | dont_care)
             ious = overlaps * ~regions
             best, matched = ious.argmax(1), ious.max(1) > 0.5
@@ -77,8 +78,3 @@ class VocScorer(ObjectScorer[_Image]):
         # As in the original, 0.1 * 3 lies just above a recall of 3 / 10.
         reached = np.searchsorted(so_far / objects, 0.1 * np.arange(11))
         return np.append(envelope, 0)[reached].mean()
-
-
-def _xywh(instances: Instances) -> NDArray[Any]:
-    corners = instances.boxes.astype(np.float64)
-    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

@@ -2,11 +2,12 @@
 
 import base64
 import io
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import replacing
 
 _TEMPLATES = Environment(
@@ -17,6 +18,18 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["thousands"] = "{:,}".format
+# A Windows path splits at either kind of slash.
+_TEMPLATES.filters["short_path"] = lambda path: "/".join(PureWindowsPath(path).parts[-2:])
+
+
+def require_page_name(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise MaskwrightError(f"--report writes a web page, so {path} must end in .html.")
+
+
+def is_our_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b" maskwright</title>" in file.read(4096)
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
@@ -28,7 +41,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
 
 
 def inline(picture: Image.Image) -> str:
-    """The picture as the `src` of an `<img>`."""
-    jpeg = io.BytesIO()
-    picture.convert("RGB").save(jpeg, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode("ascii")
+    """The picture as the `src` of an `<img>`: a PNG if it has a palette, else a JPEG."""
+    file, kind = io.BytesIO(), "png" if picture.mode == "P" else "jpeg"
+    picture.save(file, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode('ascii')}"

@@ -79,3 +79,9 @@ def rate_share(progress: float) -> float:
     """Up, level, then down in a straight line."""
     rising = max(progress / _WARM_UP, _LAST_RATE)
     return min(rising, 1.0, max((1 - progress) / (1 - _DECAY_FROM), _LAST_RATE))
+
+
+def in_words(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"

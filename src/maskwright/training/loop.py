@@ -6,20 +6,25 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
 
 import torch
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.review import Review
+from maskwright.metrics import Scores
 from maskwright.models.model_file import save_model
 from maskwright.ops import kernel_choices
-from maskwright.training.budget import Budget, Tally, peak_rate, rate_share
+from maskwright.training.board import Board
+from maskwright.training.budget import Budget, Tally, in_words, peak_rate, rate_share
 from maskwright.training.guards import reporting_stalls, stop_requests
 from maskwright.training.learner import Learner
 from maskwright.training.loader import Loader, Share
 from maskwright.training.memory import Memory
 from maskwright.training.plan import Plan
+from maskwright.training.reporting import Reporter
 from maskwright.training.run_folder import Checkpoint, RunFolder
 from maskwright.training.team import Team, TeamError
 from maskwright.training.validation import Validation
@@ -30,6 +35,7 @@ _EXPLOSION = 100
 """A loss this many times the lowest so far, and above this, is as useless as an infinite one."""
 _MOST_RECENT_SKIPS, _MOST_SETBACKS = 3.5, 3
 _NORM_IMAGES = 32
+_STEPS_TO_FORECAST, _WORTH_A_FORECAST_SECONDS = 8, 120
 
 
 @dataclass(kw_only=True)
@@ -43,6 +49,8 @@ class Loop:
     validation: Validation
     team: Team
     folder: RunFolder
+    reporter: Reporter | None
+    board: Board | None
     data: dict[str, list[int]]
     first_state: Callable[[], dict[str, torch.Tensor]]
     """Makes the state of step 0 again."""
@@ -51,7 +59,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._saved_at, self._saving_seconds = self.tally.seconds, 0.0
-        self._saved_step = self.tally.step
+        self._saved_step, self._steps_taken = self.tally.step, 0
 
     def run(self) -> None:
         try:
@@ -96,6 +104,8 @@ class Loop:
             reason = "because too little memory is free for another step"
         if reason := max(self.team.gathered(reason)):
             self._save()
+            if self.reporter:
+                self.reporter.write(self.tally, "Training was stopped")
             raise MaskwrightError(
                 f"Stopped after step {self.tally.step} {reason}. The run is saved in "
                 f"{self.folder.path}; go on with --resume."
@@ -115,7 +125,9 @@ class Loop:
         if not tally.step:
             tally.first_step_began = began
         rate = peak_rate(self.plan.recipe.rate, tally) * rate_share(self._progress(ahead=0.5))
+        asked_at = time.perf_counter()
         share = self.loader.share_of(tally.step)
+        waited = time.perf_counter() - asked_at
         parts = self.team.gathered(self._gradients(share))
         losses = {name: sum(p.get(name, 0) for p in parts) for name in max(parts, key=len)}
         norm = self._summed_gradient_norm(sum(losses.values())) if losses else None
@@ -130,11 +142,23 @@ class Loop:
         tally.step_seconds += weight * (seconds - tally.step_seconds)
         tally.recent_skips *= 0.95
         if norm is not None:
-            self._report(losses, rate, weight)
+            self._report(losses, rate, weight, waited)
         elif losses:
             self._skip(share, sum(losses.values()))
         else:  # none of its images could be read, as the loader has said
             self._log(skipped=share.names)
+        if self.reporter:
+            self.reporter.after_step(share.views, self.tally)
+        self._steps_taken += 1
+        if self._steps_taken == _STEPS_TO_FORECAST and self.budget.steps < math.inf:
+            self._forecast()
+
+    def _forecast(self) -> None:
+        left = self.budget.seconds_left(self.tally)
+        if left > _WORTH_A_FORECAST_SECONDS:
+            end = datetime.now() + timedelta(seconds=left)
+            when = f"{end:%H:%M}" if end.date() == date.today() else f"{end:%H:%M on %A %d %B}"
+            logger.info("At this pace, training ends in %s, at about %s.", in_words(left), when)
 
     def _summed_gradient_norm(self, loss: float) -> torch.Tensor | None:
         """Add up the team's gradients. None if the step must not be taken."""
@@ -144,11 +168,12 @@ class Loop:
         norm = self.learner.gradient_norm()
         return norm if norm.isfinite() else None
 
-    def _report(self, losses: dict[str, float], rate: float, weight: float) -> None:
+    def _report(self, losses: dict[str, float], rate: float, weight: float, waited: float) -> None:
         tally, loss = self.tally, sum(losses.values())
         tally.loss = loss if tally.loss is None else tally.loss + weight * (loss - tally.loss)
         tally.lowest_loss = min(tally.loss, tally.lowest_loss or math.inf)
-        self._log(loss=loss, **{f"{name}_loss": v for name, v in losses.items()}, lr=rate)
+        parts = {f"{name}_loss": value for name, value in losses.items()}
+        self._log(loss=loss, **parts, lr=rate, waiting_seconds=round(waited, 4))
         score = "" if tally.score is None else f"  val {tally.score_name} {tally.score:.1f}"
         note = f"step {tally.step}  loss {tally.loss:.3f}  lr {rate:.1e}{score}"
         done, left = min(self._progress(), 0.999), self.budget.seconds_left(tally)
@@ -195,6 +220,8 @@ class Loop:
         self.tally = replace(saved.tally if saved else Tally(), setbacks=setbacks, recent_skips=0)
         self._saved_step = self.tally.step
         self.team.from_leader(lambda: self.folder.rewind_log(self.tally.metrics_bytes))
+        if self.board:
+            self.board.rewind(self.tally.step)
         self._clock()
         logger.warning(
             "Training has diverged. It goes back to step %d, with a learning rate of %g.",
@@ -217,21 +244,25 @@ class Loop:
             logger.info("There is no time to validate on images this large; `eval` can, later.")
         self._save(validate=self.tally.validated_step < self.tally.step)
         self.team.from_leader(lambda: self.folder.previous.unlink(missing_ok=True))
+        if self.reporter:
+            self.reporter.write(self.tally, "Training has ended")
 
     def _save(self, *, validate: bool = False) -> None:
         """Write the checkpoint; and the model, unless a better one has been seen."""
         tally = self.tally
         validate = validate and self.validation.images(tally) > 0
-        keep_model = tally.step > 0 and tally.best_score is None
+        # Weights that have just been validated are in the file already, with their threshold.
+        keep_model = tally.step > tally.validated_step and tally.best_score is None
         if self.learner.has_live_norm and (validate or keep_model):
             shares = map(self.loader.share_of, range(tally.step, tally.step + self._norm_steps()))
             self.learner.measure_norms(shares, self.memory.pieces.micro_batch)
-        if validate:
-            keep_model = self._validate()
+        judged = self._validate() if validate else None
+        if judged:
+            keep_model = self._note_if_best(judged[1])
 
         def write() -> None:
             if keep_model:
-                save_model(self.folder.model, self.plan.card, self.learner.average)
+                self._write_model(judged)
             self._write_checkpoint()
 
         began = self._clock()
@@ -239,20 +270,35 @@ class Loop:
         self._saved_at, self._saved_step = self._clock(), tally.step
         self._saving_seconds = self._saved_at - began
 
-    def _validate(self) -> bool:
-        """Score the averaged weights, and say whether they are the best so far."""
+    def _validate(self) -> tuple[Review, Scores]:
+        """Score the averaged weights."""
         tally, began = self.tally, self._clock()
         predictor = Predictor(self.plan.card, self.learner.average, self.team.device)
-        scores = self.validation.score(predictor, tally)
+        review = self.validation.review(predictor, tally)
+        scores = review.scores()
         tally.validated_step, tally.validation_seconds = tally.step, self._clock() - began
         self._log(**{f"val_{name}": value for name, value in scores.overall.items()})
         tally.score_name, tally.score = scores.headline, scores.overall.get(scores.headline)
+        return review, scores
+
+    def _note_if_best(self, scores: Scores) -> bool:
+        """Whether the latest score is the best so far."""
+        tally = self.tally
         # A score on fewer images, when time ran out, says nothing against a longer training.
         comparable = scores.images == tally.validation_images
         if comparable and (tally.score or 0) < (tally.best_score or 0):
             return False
         tally.best_score, tally.best_step = tally.score if comparable else None, tally.step
         return True
+
+    def _write_model(self, judged: tuple[Review, Scores] | None) -> None:
+        """A threshold goes only with the weights that it was measured on."""
+        card = self.plan.card
+        if judged and (threshold := judged[0].best_threshold()):
+            card = replace(card, min_score=threshold)
+        save_model(self.folder.model, card, self.learner.average)
+        if self.reporter:
+            self.reporter.describe(self.tally.step, judged, card.min_score)
 
     def _write_checkpoint(self) -> None:
         run = self.plan, self.tally, self.memory.planned, self.data
@@ -267,6 +313,8 @@ class Loop:
         if self.team.leads:
             record = {"step": self.tally.step, **values, "seconds": round(self.tally.seconds, 2)}
             self.tally.metrics_bytes = self.folder.log(record)
+            if self.board:
+                self.board.log(record)
 
     def _clock(self) -> float:
         """The time spent, as all processes agree on it."""

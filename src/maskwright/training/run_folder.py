@@ -45,6 +45,9 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.checkpoint = path / "checkpoint.safetensors"
         self.previous = path / "checkpoint.previous.safetensors"
+        self.report = path / "report.html"
+        self.report_notes = path / ".report.json"
+        self.tensorboard = path / "tensorboard"
         self._running = path / ".running"
 
     @contextmanager
@@ -87,6 +90,12 @@ class RunFolder:
         with self.metrics.open("ab") as file:
             file.write(json.dumps({**record, **memory}).encode() + b"\n")
             return file.tell()
+
+    def records(self, every: int) -> list[dict[str, Any]]:
+        """The validation lines of the metrics, and one in `every` of the others."""
+        with self.metrics.open("rb") as file:
+            lines = (line for n, line in enumerate(file) if n % every == 0 or b'"val_' in line)
+            return list(map(json.loads, lines))
 
     def rewind_log(self, length: int) -> None:
         """Forget the steps after a checkpoint, since they will be taken again."""

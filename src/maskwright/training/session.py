@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from maskwright.models.model_file import load_card, load_model
 from maskwright.models.network import Network
 from maskwright.models.pretrained import pretrained_state
 from maskwright.ops import using_kernel_choices
+from maskwright.training.board import Board, require_tensorboard
 from maskwright.training.budget import Budget, Tally
 from maskwright.training.draws import rare_class_repeats
 from maskwright.training.finetuning import carry_over
@@ -29,6 +30,7 @@ from maskwright.training.loop import Loop
 from maskwright.training.memory import Memory
 from maskwright.training.plan import Hardware, Plan, make_plan
 from maskwright.training.profile import profile_of
+from maskwright.training.reporting import Reporter
 from maskwright.training.resuming import digests, require_same_data, resumed_settings
 from maskwright.training.run_folder import Checkpoint, RunFolder
 from maskwright.training.team import Team
@@ -48,6 +50,8 @@ class _Start:
     training: Dataset
     validating: Dataset
     saved: Checkpoint | None
+    reasons: Sequence[str] = ()
+    """Those of a new plan."""
 
     @property
     def parts(self) -> dict[str, Dataset]:
@@ -57,6 +61,8 @@ class _Start:
 def run_session(
     read: Reader, out: Path, given: TrainOptions, resume: bool, team: Team, started: float
 ) -> None:
+    if given.tensorboard:
+        require_tensorboard()
     folder = RunFolder(out)
     with ExitStack() as stack:
 
@@ -67,8 +73,10 @@ def run_session(
         start = team.from_leader(begin)
         stack.enter_context(using_kernel_choices(start.saved.kernels if start.saved else {}))
         loop = _assemble(start, folder, team, started)
-        with closing(loop.loader):
-            loop.run()
+        stack.enter_context(closing(loop.loader))
+        if loop.board:
+            stack.enter_context(closing(loop.board))
+        loop.run()
     tally = loop.tally
     best = (
         f", from step {tally.best_step}: validation {tally.score_name} {tally.best_score or 0:.1f}"
@@ -79,6 +87,8 @@ def run_session(
         folder.model,
         "" if tally.best_score is None else best,
     )
+    if folder.report.exists():
+        logger.info("Open %s in a browser to see how it does.", folder.report)
 
 
 def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) -> _Start:
@@ -117,7 +127,7 @@ def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) ->
     logger.info("The plan, on %s:\n%s", team.device, "\n".join(reasons))
     seen = sorted({*training.fingerprints.tolist(), *(source.trained_on if source else ())})
     card = replace(plan.card, trained_on=seen, reading=_portable_reading(given, training))
-    return _Start(replace(plan, card=card), training, validating, None)
+    return _Start(replace(plan, card=card), training, validating, None, reasons)
 
 
 def _portable_reading(given: TrainOptions, training: Dataset) -> dict[str, Any]:
@@ -197,6 +207,10 @@ def _assemble(start: _Start, folder: RunFolder, team: Team, started: float) -> L
     tally = saved.tally if saved else Tally()
     team.from_leader(lambda: folder.write_settings(plan.settings))
     team.from_leader(lambda: folder.rewind_log(tally.metrics_bytes))
+    reporter = board = None
+    if team.leads:
+        reporter = Reporter(folder, plan, start.reasons, len(start.validating) > 0)
+        board = Board(folder.tensorboard, tally.step) if plan.settings.tensorboard else None
     return Loop(
         plan=plan,
         budget=budget,
@@ -207,6 +221,8 @@ def _assemble(start: _Start, folder: RunFolder, team: Team, started: float) -> L
         validation=Validation(start.validating, plan.card, budget, team, step_pixels),
         team=team,
         folder=folder,
+        reporter=reporter,
+        board=board,
         data=saved.data if saved else {role: digests(part) for role, part in start.parts.items()},
         first_state=first_state,
         started=started - tally.seconds,

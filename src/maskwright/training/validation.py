@@ -8,8 +8,8 @@ from itertools import takewhile
 from maskwright.core import events
 from maskwright.datasets import Dataset
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.review import Review, review_of
 from maskwright.inference.scoring import score_samples, scorer_for
-from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard
 from maskwright.training.budget import Budget, Tally
 from maskwright.training.team import Team
@@ -66,7 +66,7 @@ class Validation:
         near_the_end = (1 - progress) * steps < between / 2
         return tally.step - tally.validated_step >= between and not near_the_end
 
-    def score(self, predictor: Predictor, tally: Tally) -> Scores:
+    def review(self, predictor: Predictor, tally: Tally) -> Review:
         count = self.images(tally)
         if tally.validation_images != count < len(self.portions):
             logger.info(
@@ -79,9 +79,9 @@ class Validation:
         own = self.portions[:count][self.team.slots]
         deadline = time.monotonic() + max(1.04 * self.budget.seconds - tally.seconds, 0.5)
         in_time = takewhile(lambda _: time.monotonic() < deadline, samples_of(self.dataset, own))
-        scorer = scorer_for(self.card, self.dataset)
-        score_samples(predictor, events.track(in_time, "Validating", len(own)), scorer)
-        whole, *others = self.team.gathered(scorer)
+        review = review_of(scorer_for(self.card, self.dataset), self.dataset.classes)
+        score_samples(predictor, events.track(in_time, "Validating", len(own)), review)
+        whole, *others = self.team.gathered(review)
         for other in others:
             whole.merge(other)
-        return whole.scores()
+        return whole

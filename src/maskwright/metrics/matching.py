@@ -1,0 +1,79 @@
+"""Which detections of one image are right, in a form that holds at every score threshold."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from faster_coco_eval.core import mask as coco_mask
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Instances, Kind
+from maskwright.metrics.scorer import confidences, is_dont_care, is_sought, xywh
+
+NOBODY = -1
+_MATCHING_IOU, _TOUCHING_IOU = 0.5, 0.1
+_PAIRS_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Detections take their objects surest first, so dropping the unsure changes no other match.
+
+    Args:
+        found_at: for each true object, the score of the detection that found it, or -1.
+        hits: for each detection, whether it found an object.
+        false_alarms: for each detection. One that is neither is excused by the truth under it.
+        mistaken_for: for each false alarm, the row of a true object of another class that it
+            covers, or NOBODY.
+        astray: for each detection, whether it is a false alarm that touches no true object.
+    """
+
+    found_at: NDArray[np.float32]
+    hits: NDArray[np.bool_]
+    false_alarms: NDArray[np.bool_]
+    mistaken_for: NDArray[np.int64]
+    astray: NDArray[np.bool_]
+
+
+def match(truth: Instances, found: Instances) -> Matching:
+    """Boxes are compared by COCO's rule at IoU 0.5. `found` comes with its highest score first."""
+    dont_care, sought = is_dont_care(truth), is_sought(truth)
+    rows, columns, overlaps = _touching(found, truth, dont_care | (truth.kinds == Kind.CROWD))
+    close, alike = overlaps >= _MATCHING_IOU, found.labels[rows] == truth.labels[columns]
+
+    scores = confidences(found)
+    found_at, hits = np.full(len(truth), -1, np.float32), np.zeros(len(found), bool)
+    claims = close & alike & sought[columns]
+    for row, column in zip(rows[claims].tolist(), columns[claims].tolist(), strict=True):
+        if not hits[row] and found_at[column] < 0:
+            hits[row], found_at[column] = True, scores[row]
+
+    false_alarms = ~hits
+    false_alarms[rows[close & ~sought[columns] & (alike | dont_care[columns])]] = False
+    mistaken_for = np.full(len(found), NOBODY)
+    rivals = close & ~alike & sought[columns] & false_alarms[rows]
+    confused, closest = np.unique(rows[rivals], return_index=True)
+    mistaken_for[confused] = columns[rivals][closest]
+    astray = false_alarms.copy()
+    astray[rows] = False
+    return Matching(found_at, hits, false_alarms, mistaken_for, astray)
+
+
+def _touching(
+    found: Instances, truth: Instances, regions: NDArray[np.bool_]
+) -> tuple[NDArray[Any], ...]:
+    """Detection, object and overlap of the pairs that touch: by detection, the closest first.
+
+    With a region, the overlap is the share of the detection that lies inside it.
+    """
+    if not len(found) or not len(truth):
+        return np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)
+    boxes, true_boxes, flags = xywh(found), xywh(truth), regions.astype(int).tolist()
+    parts, at_once = [], _PAIRS_AT_ONCE // len(truth) + 1
+    for first in range(0, len(found), at_once):
+        table = coco_mask.iou(boxes[first : first + at_once], true_boxes, flags)
+        rows, columns = np.nonzero(table >= _TOUCHING_IOU)
+        parts.append((rows + first, columns, table[rows, columns]))
+    rows, columns, overlaps = map(np.concatenate, zip(*parts, strict=True))
+    order = np.lexsort((-overlaps, rows))
+    return rows[order], columns[order], overlaps[order]

@@ -1,0 +1,145 @@
+"""Hits, misses and false alarms over many images, and the score threshold that balances them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Instances
+from maskwright.metrics.confusion import condensed
+from maskwright.metrics.matching import NOBODY, Matching, match
+from maskwright.metrics.scorer import confidences, is_sought
+
+THRESHOLDS = np.arange(5, 100) / 100
+_NEARLY_EQUAL = 0.99
+_CURVE_POINTS = 60
+
+
+class _Image(NamedTuple):
+    """Two columns over the objects to find, then five over the hits and false alarms."""
+
+    true_labels: NDArray[np.int64]
+    found_at: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    scores: NDArray[np.float32]
+    hits: NDArray[np.bool_]
+    mistaken_for: NDArray[np.int64]
+    on_empty_image: NDArray[np.bool_]
+
+
+class Outcomes:
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = tuple(classes)
+        self.images: list[_Image] = []
+
+    def add(self, truth: Instances, found: Instances) -> Matching:
+        """`found` comes with its highest score first."""
+        matching = match(truth, found)
+        sought, counted = is_sought(truth), matching.hits | matching.false_alarms
+        among_sought = np.append(sought.cumsum() - 1, NOBODY)
+        self.images.append(
+            _Image(
+                truth.labels[sought],
+                matching.found_at[sought],
+                found.labels[counted],
+                confidences(found)[counted],
+                matching.hits[counted],
+                among_sought[matching.mistaken_for[counted]],
+                np.full(counted.sum(), not sought.any()),
+            )
+        )
+        return matching
+
+    def merge(self, other: Self) -> None:
+        self.images.extend(other.images)
+
+    def best_threshold(self) -> float | None:
+        """The middle of the widest run of thresholds with an F1 nearly the best; None if no hit.
+
+        Nearly is within 1%, or within one false alarm. On a handful of objects the very best
+        lies just under the lowest hit, and new objects would fall on either side of it.
+        """
+        whole = self._joined()
+        hits, detections = _reaching(whole.scores[whole.hits]), _reaching(whole.scores)
+        if not hits.any():
+            return None
+        totals = len(whole.true_labels) + detections
+        f1 = 2 * hits / totals
+        best = f1.argmax()
+        floor = min(_NEARLY_EQUAL * f1[best], 2 * hits[best] / (totals[best] + 1))
+        edges = np.flatnonzero(np.diff(f1 >= floor, prepend=False, append=False))
+        starts, ends = edges[::2], edges[1::2]
+        widest = (ends - starts).argmax()
+        return float(THRESHOLDS[(starts[widest] + ends[widest] - 1) // 2])
+
+    def low_hit_score(self) -> float:
+        """The score that three in four hits reach."""
+        whole = self._joined()
+        return float(np.quantile(whole.scores[whole.hits], 0.25)) if whole.hits.any() else 1.0
+
+    def figures(self, threshold: float) -> dict[str, Any]:
+        """Counts at this threshold, and curves over all, as plain lists and numbers."""
+        whole = self._joined()
+        by_score = np.argsort(-whole.scores, kind="stable")
+        labels, hits = whole.labels[by_score], whole.hits[by_score]
+        kept = whole.scores[by_score] >= threshold
+        objects = np.bincount(whole.true_labels, minlength=len(self.classes))
+        by_class = {
+            name: _counts(objects[label], hits[own], kept[own])
+            for label, name in enumerate(self.classes)
+            if (own := labels == label)[kept].any() or objects[label]
+        }
+        on_empty = whole.scores[whole.on_empty_image]
+        return {
+            **_counts(objects.sum(), hits, kept),
+            "by_class": by_class,
+            "threshold": threshold,
+            "best_threshold": self.best_threshold(),
+            "empty_images": sum(not len(image.true_labels) for image in self.images),
+            "false_alarms_on_empty": int((on_empty >= threshold).sum()),
+            "sweep": {
+                "thresholds": THRESHOLDS.tolist(),
+                "hits": _reaching(whole.scores[whole.hits]).tolist(),
+                "detections": _reaching(whole.scores).tolist(),
+                "false_alarms_on_empty": _reaching(on_empty).tolist(),
+            },
+            "confusion": condensed(self.confusion(threshold), self.classes),
+        }
+
+    def confusion(self, threshold: float) -> NDArray[np.int64]:
+        """True class by predicted class. The first row and the first column are for nothing."""
+        table = np.zeros((len(self.classes) + 1,) * 2, np.int64)
+        for image in self.images:
+            answers = np.where(image.found_at >= threshold, image.true_labels + 1, 0)
+            for row in np.flatnonzero(~image.hits & (image.scores >= threshold)).tolist():
+                covered = image.mistaken_for[row]
+                if covered != NOBODY and not answers[covered]:
+                    answers[covered] = image.labels[row] + 1
+                else:
+                    table[0, image.labels[row] + 1] += 1
+            np.add.at(table, (image.true_labels + 1, answers), 1)
+        return table
+
+    def _joined(self) -> _Image:
+        blank = _Image(*(np.zeros(0, kind) for kind in "qfqf?q?"))
+        return _Image(*map(np.concatenate, zip(blank, *self.images, strict=True)))
+
+
+def _reaching(scores: NDArray[np.float32]) -> NDArray[np.int64]:
+    """How many scores reach each of the thresholds, compared in single precision as models do."""
+    return len(scores) - np.searchsorted(np.sort(scores), THRESHOLDS.astype(np.float32))
+
+
+def _counts(objects: Any, hits: NDArray[np.bool_], kept: NDArray[np.bool_]) -> dict[str, Any]:
+    """`hits` and `kept` run over the detections from the highest score down."""
+    ranks = np.flatnonzero(hits) + 1
+    found = np.arange(1, len(ranks) + 1)
+    precision = np.maximum.accumulate((found / ranks)[::-1])[::-1]
+    shown = np.linspace(0, len(ranks) - 1, min(len(ranks), _CURVE_POINTS)).round().astype(int)
+    return {
+        "objects": int(objects),
+        "found": int((hits & kept).sum()),
+        "false_alarms": int((~hits & kept).sum()),
+        "curve": np.column_stack([found / max(objects, 1), precision])[shown].round(4).tolist(),
+    }

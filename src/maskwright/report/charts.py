@@ -1,0 +1,59 @@
+"""Line charts as coordinates. A template makes SVG of them, and the browser sets the text."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+WIDTH, HEIGHT = 440, 220
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """From 0 to a round number."""
+
+    title: str
+    top: float
+    step: float
+    unit: str = ""
+
+    @classmethod
+    def up_to(cls, title: str, highest: float, smallest_step: float = 0.0) -> "Axis":
+        rough = max(highest / 5, smallest_step, 1e-6)
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(digit * power for digit in (1, 2, 5, 10) if digit * power >= rough * 0.999)
+        return cls(title, max(math.ceil(highest / step - 1e-9), 1) * step, step)
+
+    @classmethod
+    def percent(cls, title: str) -> "Axis":
+        return cls(title, 100, 20, "%")
+
+    def ticks(self, length: int) -> list[tuple[float, str]]:
+        """The distance of each from the origin, and its text."""
+        values = [n * self.step for n in range(round(self.top / self.step) + 1)]
+        return [(round(length * v / self.top, 1), f"{v:,.10g}{self.unit}") for v in values]
+
+
+def chart(
+    x: Axis,
+    y: Axis,
+    lines: Sequence[tuple[str, ArrayLike]],
+    spot: tuple[str, Point] | None = None,
+) -> dict[str, Any]:
+    """Named lines of (x, y) points, the first in bold, and a point to pick out."""
+
+    def placed(points: ArrayLike) -> list[list[float]]:
+        shares = (np.reshape(points, (-1, 2)) / (x.top, y.top)).clip(0, 1)
+        return (shares * (WIDTH, -HEIGHT) + (0, HEIGHT)).round(1).tolist()
+
+    return {
+        "size": (WIDTH, HEIGHT),
+        "x": {"title": x.title, "ticks": x.ticks(WIDTH)},
+        "y": {"title": y.title, "ticks": y.ticks(HEIGHT)},
+        "lines": [{"name": name, "points": placed(points)} for name, points in lines],
+        "spot": spot and {"name": spot[0], "point": placed(spot[1])[0]},
+    }

@@ -1,0 +1,28 @@
+"""The few best of many, when each is costly to make and to hold."""
+
+from typing import Generic, Self, TypeVar
+
+T = TypeVar("T")
+
+
+class Shortlist(Generic[T]):
+    """Ask `wants` before making an item. Of equals, the earlier stays."""
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.ranked: list[tuple[float, T]] = []
+
+    def wants(self, merit: float) -> bool:
+        return merit > (self.ranked[-1][0] if len(self.ranked) == self.length else 0)
+
+    def add(self, merit: float, item: T) -> None:
+        self.ranked.append((merit, item))
+        self.ranked.sort(key=lambda entry: -entry[0])
+        del self.ranked[self.length :]
+
+    def merge(self, other: Self) -> None:
+        for merit, item in other.ranked:
+            self.add(merit, item)
+
+    def items(self) -> list[T]:
+        return [item for _, item in self.ranked]
