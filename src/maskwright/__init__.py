@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from maskwright.api.demo import demo
     from maskwright.api.doctor import doctor
     from maskwright.api.evaluate import evaluate
+    from maskwright.api.interop import export, import_weights
     from maskwright.api.predict import load, predict
     from maskwright.api.train import train
     from maskwright.core.errors import MaskwrightError
@@ -24,6 +25,8 @@ __all__ = [
     "demo",
     "doctor",
     "evaluate",
+    "export",
+    "import_weights",
     "load",
     "predict",
     "read_dataset",
@@ -41,6 +44,8 @@ _HOMES = {
     "demo": "api.demo",
     "doctor": "api.doctor",
     "evaluate": "api.evaluate",
+    "export": "api.interop",
+    "import_weights": "api.interop",
     "load": "api.predict",
     "predict": "api.predict",
     "read_dataset": "api.datasets",

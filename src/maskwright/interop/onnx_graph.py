@@ -17,15 +17,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright.core.preprocessing import BRIGHTNESS_LIMITS
-from maskwright.inference.scoring import RANKING_MIN_SCORE
 from maskwright.models import boxes
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, Network
 from maskwright.ops import exporting
 
-LOWEST_SCORE = "lowest_score"
-"""The name of the graph's constant below which objects are left out."""
+_LOWEST_SCORE = "lowest_score"
 
 
 def build_graph(card: ModelCard, network: Network, pixel_type: np.dtype[Any]) -> onnx.ModelProto:
@@ -42,19 +40,22 @@ def build_graph(card: ModelCard, network: Network, pixel_type: np.dtype[Any]) ->
             written,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=exporting.OPSET,
-            input_names=["pixels", LOWEST_SCORE],
+            input_names=["pixels", _LOWEST_SCORE],
             output_names=list(outputs),
             dynamic_axes={"pixels": [0, 1, 2]},
         )
     model = onnx.load_from_string(written.getvalue())
-    _declare(model.graph, pixel_type, outputs, lowest_score(card))
+    _declare(model.graph, pixel_type, outputs)
     onnx.helper.set_model_props(model, _metadata(card))
     model.producer_name, model.producer_version = "maskwright", version("maskwright")
     return model
 
 
-def lowest_score(card: ModelCard) -> float:
-    return min(RANKING_MIN_SCORE, card.min_score)
+def set_lowest_score(model: onnx.ModelProto, score: float) -> None:
+    """Fill in the constant below which a detector's graph leaves objects out."""
+    for constant in model.graph.initializer:
+        if constant.name == _LOWEST_SCORE:
+            constant.CopyFrom(onnx.numpy_helper.from_array(np.array(score, "f"), _LOWEST_SCORE))
 
 
 class _Whole(nn.Module):
@@ -66,6 +67,8 @@ class _Whole(nn.Module):
         self.steps = card.preprocessing
 
     def forward(self, pixels: Tensor, min_score: Any) -> tuple[Tensor, ...]:
+        # The exporter has just turned its log on, which prints the whole graph if a layer fails.
+        torch._C._jit_set_onnx_log_enabled(False)
         original = exporting.lengths(pixels.shape[:2], pixels.device)
         scaled = self._scaled(original.double())
         canvas = (scaled + CANVAS_MULTIPLE - 1) // CANVAS_MULTIPLE * CANVAS_MULTIPLE
@@ -101,7 +104,8 @@ class _Whole(nn.Module):
             values = exporting.resize(self._brightness(planes), size, antialias=False)
         mean, std = (torch.tensor(row)[:, None, None] for row in (steps.mean, steps.std))
         # Grey is repeated over the channels; saying how many there are lets the trace know it.
-        return ((values - mean) / std).reshape(1, len(steps.mean), *size.unbind())
+        shape: Any = (1, len(steps.mean), *size.unbind())
+        return ((values - mean) / std).reshape(shape)
 
     def _resampled(self, planes: Tensor, size: Tensor) -> Tensor:
         if self.pixel_type != np.uint8:
@@ -157,17 +161,12 @@ def _output_shapes(card: ModelCard) -> dict[str, list[int | str]]:
 
 
 def _declare(
-    graph: onnx.GraphProto,
-    pixel_type: np.dtype[Any],
-    outputs: dict[str, list[int | str]],
-    min_score: float,
+    graph: onnx.GraphProto, pixel_type: np.dtype[Any], outputs: dict[str, list[int | str]]
 ) -> None:
     """Leave one input, in a type that the exporter may not know, and state the outputs' shapes."""
     describe = onnx.helper.make_tensor_value_info
-    if any(each.name == LOWEST_SCORE for each in graph.input):
-        graph.initializer.append(
-            onnx.numpy_helper.from_array(np.array(min_score, "f"), LOWEST_SCORE)
-        )
+    if "scores" in outputs:
+        graph.initializer.add(name=_LOWEST_SCORE)
     element = onnx.helper.np_dtype_to_tensor_dtype(pixel_type)
     del graph.input[:]
     graph.input.append(describe("image", element, ["height", "width", "channels"]))

@@ -20,7 +20,6 @@ from maskwright.models.network import Network
 
 logger = logging.getLogger(__name__)
 
-MIN_SIZE, MAX_SIZE = 800, 1333
 _SCORES = "roi_heads.box_predictor.cls_score.weight"
 _COCO_SLOTS: list[str] = MaskRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"][1:]
 _UNUSED = "N/A"
@@ -41,11 +40,14 @@ def convert(
     tensors: State,
     path: Path,
     classes: Sequence[str] | None = None,
-    min_size: int = MIN_SIZE,
-    max_size: int = MAX_SIZE,
+    sizes: tuple[int, int] = (800, 1333),
     norm_eps: float | None = None,
 ) -> tuple[ModelCard, Network]:
-    """The model that predicts what torchvision does with these tensors, read from `path`."""
+    """The model that predicts what torchvision does with these tensors, read from `path`.
+
+    `sizes` are its `min_size` and `max_size`.
+    """
+    min_size, max_size = sizes
     state = _the_detector(tensors, path)
     slots = len(state[_SCORES]) - 1
     names = _class_names(slots, classes, path)
@@ -137,7 +139,7 @@ def _resnet(state: State, path: Path) -> str:
 def _architecture(layers: Layers, backbone: str, backgrounds: int) -> shapes.Architecture:
     width = len(layers.ours["neck.lateral.0.weight"])
     mask_head = shapes.MaskHeadShape(
-        width=width,
+        width=len(layers.ours.get("mask_head.hidden.0.weight", ())),
         convolutions=layers.mask_convolutions,
         masks_by_class=True,
         snapped=True,

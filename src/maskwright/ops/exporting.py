@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from maskwright.ops.arguments import Boxes, Size, pair
 
@@ -28,9 +29,22 @@ def recording() -> Iterator[None]:
     """Make every operator called from this thread record its ONNX form, and compute nothing."""
     token = _under_way.set(True)
     try:
-        yield
+        with _FlattenFromFront():
+            yield
     finally:
         _under_way.reset(token)
+
+
+class _FlattenFromFront(TorchFunctionMode):
+    """Counted from the end, `flatten` is exported as a reshape that fails on zero rows."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        if function is Tensor.flatten:
+            tensor, *axes = arguments
+            arguments = tensor, *(axis % tensor.ndim for axis in axes)
+        return function(*arguments, **keywords or {})
 
 
 def under_way() -> bool:

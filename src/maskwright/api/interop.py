@@ -1,0 +1,107 @@
+"""`import` and `export`."""
+
+import logging
+import math
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import Location, replacing
+from maskwright.core.read_options import ReadOptions
+from maskwright.datasets.class_lists import given_classes
+from maskwright.interop.state_files import read_tensors
+from maskwright.interop.torchvision_detectors import convert
+from maskwright.models.model_file import load_card, load_model, save_model
+
+logger = logging.getLogger(__name__)
+
+
+def import_weights(
+    file: Location,
+    *,
+    out: Location,
+    classes: Location | Sequence[str] | None = None,
+    min_size: int = 800,
+    max_size: int = 1333,
+    norm_eps: float | None = None,
+) -> Path:
+    """Turn the weights of torchvision's Faster or Mask R-CNN into a model, and return `out`.
+
+    Args:
+        file: a state dict, bare or in a checkpoint. No code in it is run.
+        out: the .safetensors file to write. Only an earlier import is replaced.
+        classes: the names of labels 1, 2 and so on, or a file of them. Default: COCO's if the
+            head has COCO's size, else numbers.
+        min_size: the `min_size` that the model was built with.
+        max_size: its `max_size`.
+        norm_eps: the epsilon of the backbone's batch norm. Default: 0 for torchvision's COCO
+            weights of v1, else 1e-5.
+    """
+    file, out = Path(file), _output(out, ".safetensors")
+    if out.exists() and not _is_imported(out):
+        raise MaskwrightError(
+            f"{out} exists and is no earlier import, so it won't be overwritten. "
+            "Choose another --out."
+        )
+    _require_positive(min_size=min_size, max_size=max_size)
+    if norm_eps is not None and not 0 <= norm_eps < math.inf:
+        raise MaskwrightError(f"--norm-eps must be 0 or more, not {norm_eps}.")
+    words = ReadOptions(classes=classes).classes  # type: ignore[arg-type]
+    listed = given_classes(list(words)) if words else None
+    names = [name for _, name in sorted(listed.by_number.items())] if listed else None
+    card, network = convert(read_tensors(file), file, names, (min_size, max_size), norm_eps)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    save_model(out, card, network)
+    shape, count = card.architecture, len(card.classes)
+    logger.info(
+        "Wrote %s: a %s on %s, with %d %s.",
+        *(out, shape.model, shape.backbone.name, count, "class" if count == 1 else "classes"),
+    )
+    return out
+
+
+def export(
+    model: Location, *, out: Location, image: Location | None = None, detections: int | None = None
+) -> Path:
+    """Write a model as ONNX, if ONNX Runtime then predicts the same, and return `out`.
+
+    Args:
+        model: a run folder or a model file.
+        out: the .onnx file to write.
+        image: one of your images, to compare the two on. The graph takes its pixel type.
+            Default: a stock photograph, in the pixel type of the training images.
+        detections: the most objects in one image. Default: the model's own limit.
+    """
+    out = _output(out, ".onnx")
+    _require_positive(detections=detections)
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise MaskwrightError("Exporting needs two more packages: pip install onnx onnxruntime")
+    from maskwright.interop.onnx_export import checked_graph
+
+    graph = checked_graph(*load_model(Path(model)), Path(image) if image else None, detections)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as scratch:
+        scratch.write_bytes(graph)
+    logger.info("Wrote %s", out)
+    return out
+
+
+def _output(out: Location, suffix: str) -> Path:
+    path = Path(out)
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise MaskwrightError(f"--out must name a file that ends in {suffix}, not {path}.")
+    return path
+
+
+def _require_positive(**options: int | None) -> None:
+    for name, value in options.items():
+        if value is not None and value < 1:
+            raise MaskwrightError(f"--{name.replace('_', '-')} must be 1 or more, not {value}.")
+
+
+def _is_imported(model: Path) -> bool:
+    try:
+        return load_card(model).preprocessing.shorter_side is not None
+    except MaskwrightError:
+        return False

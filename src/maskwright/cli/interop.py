@@ -1,0 +1,45 @@
+"""The commands that bring a model in from another toolkit, and hand one on."""
+
+from pathlib import Path
+
+import maskwright
+
+
+def import_weights(
+    file: Path,
+    /,
+    *,
+    out: Path,
+    classes: list[str] | None = None,
+    min_size: int = 800,
+    max_size: int = 1333,
+    norm_eps: float | None = None,
+) -> None:
+    """Turn the weights of torchvision's Faster or Mask R-CNN into a model.
+
+    Args:
+        file: A state dict, bare or in a checkpoint. No code in it is run.
+        out: The .safetensors file to write.
+        classes: The names of labels 1, 2 and so on, as a,b,c or a file of them.
+        min_size: The min_size that the model was built with.
+        max_size: Its max_size.
+        norm_eps: The epsilon of the backbone's batch norm. Default: 0 for torchvision's COCO
+            weights of v1, else 1e-5.
+    """
+    maskwright.import_weights(
+        file, out=out, classes=classes, min_size=min_size, max_size=max_size, norm_eps=norm_eps
+    )
+
+
+def export(
+    model: Path, /, *, out: Path, image: Path | None = None, detections: int | None = None
+) -> None:
+    """Write a model as ONNX, and check it against the model.
+
+    Args:
+        model: A run folder or a model file.
+        out: The .onnx file to write.
+        image: One of your images, to check on. Default: a stock photograph.
+        detections: The most objects in one image. Default: the model's own limit.
+    """
+    maskwright.export(model, out=out, image=image, detections=detections)

@@ -1,0 +1,156 @@
+"""From a model to an ONNX graph that is known to predict the same."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+from matplotlib.cbook import get_sample_data
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import read_image
+from maskwright.core.preprocessing import Pixels, resample
+from maskwright.inference.scoring import RANKING_MIN_SCORE
+from maskwright.interop.onnx_check import Comparison
+from maskwright.interop.onnx_graph import build_graph, set_lowest_score
+from maskwright.models.architecture import Architecture
+from maskwright.models.catalogue import build_network
+from maskwright.models.model_file import ModelCard
+from maskwright.models.network import Network
+
+logger = logging.getLogger(__name__)
+
+_SHARE_OF_PIXELS, _SHARE_OF_OBJECTS = 0.9, 0.7
+"""That must be alike. A barely trained model is full of near ties, which rounding settles; but a
+wrong graph agrees on almost no object."""
+_ENOUGH_OBJECTS = 5
+
+
+def checked_graph(
+    card: ModelCard, network: Network, image: Path | None, detections: int | None
+) -> bytes:
+    _require_exportable(card.architecture)
+    card, network = _with_fixed_room(card, network, detections)
+    real = _stock_photograph(card) if image is None else _own_image(card, image)
+    if others := sorted(set(card.preprocessing.ranges) - {real.dtype.name}):
+        logger.warning(
+            "The graph takes %s pixels. For the %s ones that the model was trained on, export "
+            "again with such an --image.",
+            real.dtype.name,
+            " or ".join(others),
+        )
+    with _blaming_the_backbone(card):
+        model = build_graph(card, network, real.dtype)
+        graph = _serialised(model, _lowest_score(card))
+        onnx.checker.check_model(graph)
+        _compare(model, graph, card, network, real)
+    return graph
+
+
+def _compare(
+    model: onnx.ModelProto, graph: bytes, card: ModelCard, network: Network, real: Pixels
+) -> None:
+    height, width = real.shape[:2]
+    other = real[: height * 7 // 8 | 1, : width * 5 // 8 | 1].swapaxes(0, 1)
+    blank = np.zeros_like(real)
+    both = Comparison(graph, card, network, _lowest_score(card))
+    dense = card.task == "label_maps"
+    alike = both.pixels_alike if dense else both.objects_alike
+    on_blank = alike(blank) if dense else both.best_scores_alike(blank)
+    counts = [alike(real), alike(other)]
+    if not dense and min(total for _, total in counts) < _ENOUGH_OBJECTS:
+        # Two empty results prove nothing, so the unlikeliest objects are let in too.
+        both = Comparison(_serialised(model, 0), card, network, 0)
+        counts = [both.objects_alike(real), both.objects_alike(other)]
+    kinds = ("a real image", "an image of another size", "a blank image")
+    for kind, (same, total) in zip(kinds, [*counts, on_blank], strict=True):
+        if same < (_SHARE_OF_PIXELS if dense else _SHARE_OF_OBJECTS) * total:
+            raise ValueError(f"ONNX Runtime and the model disagree on {kind}")
+    logger.info(
+        "ONNX Runtime agrees with the model on a blank image, and on %s of %s %s in a real image "
+        "and one of another size.",
+        *(f"{sum(column):,}" for column in zip(*counts, strict=True)),
+        "pixels" if dense else "objects",
+    )
+
+
+def _lowest_score(card: ModelCard) -> float:
+    return min(RANKING_MIN_SCORE, card.min_score)
+
+
+def _serialised(model: onnx.ModelProto, lowest_score: float) -> bytes:
+    set_lowest_score(model, lowest_score)
+    return model.SerializeToString()
+
+
+def _require_exportable(architecture: Architecture) -> None:
+    if architecture.model == "rfcn":
+        raise MaskwrightError(
+            "rfcn can't be exported, since ONNX has no position-sensitive pooling. "
+            "Train with --model faster-rcnn."
+        )
+    if architecture.box_head and architecture.box_head.pooler == "deformable":
+        raise MaskwrightError(
+            "A model with --pooler deformable can't be exported, since ONNX has no deformable "
+            "pooling. Train with --pooler align; --deformable v1 and v2 do export."
+        )
+
+
+@contextmanager
+def _blaming_the_backbone(card: ModelCard) -> Iterator[None]:
+    """Our own layers are known to export. Of timm's, some can't, and some freeze the size."""
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        cause = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+        raise MaskwrightError(
+            f"This {card.architecture.model} with the backbone {card.architecture.backbone.name} "
+            f"can't be exported for images of any size ({cause}). Nothing was written. "
+            "Train with a convolutional --backbone, such as resnet50."
+        ) from error
+
+
+def _with_fixed_room(
+    card: ModelCard, network: Network, detections: int | None
+) -> tuple[ModelCard, Network]:
+    """The same detector with a limit on its objects that doesn't depend on the image."""
+    proposer, box_head = card.architecture.proposer, card.architecture.box_head
+    if not proposer or not box_head:
+        if detections:
+            raise MaskwrightError("--detections doesn't apply to label maps. Leave it out.")
+        return card, network
+    detections = detections or box_head.detections
+    growth = max(detections / box_head.detections, 1)
+    architecture = replace(
+        card.architecture,
+        proposer=replace(proposer, proposals=math.ceil(growth * proposer.proposals)),
+        box_head=replace(box_head, detections=detections, room_grows=False),
+    )
+    fixed = build_network(architecture, len(card.classes))
+    fixed.load_state_dict(network.state_dict())
+    logger.info("The graph has room for %d objects an image; --detections sets that.", detections)
+    return replace(card, architecture=architecture), fixed.eval()
+
+
+def _own_image(card: ModelCard, path: Path) -> Pixels:
+    """As much of it as the model is known to have the memory for."""
+    pixels, steps = read_image(path, card.reading.get("channels")), card.preprocessing
+    steps.require_channels(pixels, str(path))
+    side = None if steps.image_size else math.ceil(card.tile / steps.scale)
+    return pixels[:side, :side]
+
+
+def _stock_photograph(card: ModelCard) -> Pixels:
+    """A run keeps none of its images, so Matplotlib's sample is made to look like them."""
+    steps = card.preprocessing
+    pixel_type = np.dtype(
+        "uint8" if "uint8" in steps.ranges else min(steps.ranges, default="uint8")
+    )
+    photograph = read_image(str(get_sample_data("grace_hopper.jpg", asfileobj=False)))
+    brightness = resample(photograph, (256, 300))[..., np.arange(len(steps.mean)) % 3] / 255
+    low, high = steps.range_of(pixel_type)
+    return (low + brightness * (high - low)).astype(pixel_type)
