@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint gpu-check
 
 install: .venv/installed
 
@@ -15,6 +15,15 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+# With PYTHON=..., that Python is used as it is, and nothing is installed.
+ifeq ($(origin PYTHON),file)
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py
+else
+gpu-check:
+	$(PYTHON) benchmarks/gpu_check.py
+endif
 
 lint: install
 	$(BIN)/ruff check .

@@ -143,8 +143,8 @@ def test_doctors_trial(operator):
 @on_a_card
 @pytest.mark.parametrize("operator", backends.TRITON_KERNELS)
 def test_offsets_beyond_32_bits(operator):
-    if torch.cuda.mem_get_info()[0] < 20e9:
-        pytest.skip("needs 20 GB")
+    if torch.cuda.mem_get_info()[0] < 32e9:
+        pytest.skip("takes 18 GB, and must leave some to others")
     x = torch.ones(33, 512, 512, 256, dtype=torch.float16, device=DEVICE).permute(0, 3, 1, 2)
     x[-1] = 2
     box = torch.tensor([[32.0, 100, 100, 200, 200]], device=DEVICE)
