@@ -145,7 +145,7 @@ CROWD = Instances([[0, 0, 40, 40], [30, 30, 45, 38]], [0, -1], kinds=[Kind.CROWD
         (BOX, sure(BOX, score=0.2), "finds 0 of 1 object, with 0 false alarms"),
         (BOX, sure(BOX), "None of these images is empty"),
         (Instances(), sure(BOX), "no objects to find here, and raises 1 false alarm,"),
-        (Instances(), Instances(scores=[]), "raises 0 false alarms"),
+        (Instances(), Instances(scores=[]), "as they have no example: a."),
         (CROWD, sure(BOX), "raises 0 false alarms"),
         (CROWD, sure(Instances([[41, 0, 50, 9]])), "don't care: not counted"),
     ],
@@ -182,7 +182,7 @@ def test_in_a_browser_the_page_asks_for_nothing_and_names_show_as_typed(tmp_path
         reasons=ODD_NAMES,
         settings={"classes": ODD_NAMES},
         samples=[labelled_picture(scene.image, scene.instances, "", ODD_NAMES)],
-        validates=True,
+        validates_on="windows",
         model_step=1,
     )
     with playwright.sync_playwright() as driver:

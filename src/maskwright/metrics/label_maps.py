@@ -65,7 +65,11 @@ class LabelMapScorer:
             self.classes[label]: {name: int(column[label]) for name, column in columns.items()}
             for label in np.flatnonzero(columns["pixels"] + columns["predicted"])
         }
-        return {"by_class": by_class, "confusion": condensed(labelled, self.classes)}
+        return {
+            "by_class": by_class,
+            "absent_classes": [self.classes[n] for n in np.flatnonzero(columns["pixels"] == 0)],
+            "confusion": condensed(labelled, self.classes),
+        }
 
     def scores(self) -> Scores:
         true_pixels = self.confusion[1:].sum(1)

@@ -94,6 +94,7 @@ class Outcomes:
         return {
             **_counts(objects.sum(), hits, kept),
             "by_class": by_class,
+            "absent_classes": [self.classes[label] for label in np.flatnonzero(objects == 0)],
             "threshold": threshold,
             "best_threshold": self.best_threshold(),
             "empty_images": sum(not len(image.true_labels) for image in self.images),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from maskwright.report.pictures import IGNORED, css
 Findings = Mapping[str, Any]
 """What a review found: counts, curves and pictures."""
 
-_LOSS_POINTS, _MOST_LINES = 120, 7
+_LOSS_POINTS, _MOST_LINES = 50, 7
 _COLOURS = {"found": FOUND, "missed": MISSED, "false_alarm": FALSE_ALARM, "ignored": IGNORED}
 _SCORES = {
     "mask_ap": ("mask AP", "how well the outlines match, from loosely to almost exactly"),
@@ -39,7 +39,6 @@ class Training:
         records: lines of the metrics, or an even sample of them.
         reasons: the plan, as it was printed.
         samples: pictures of what the network was shown.
-        validates: whether the run has validation images.
         model_step: the step whose weights the findings describe.
     """
 
@@ -47,7 +46,7 @@ class Training:
     reasons: Sequence[str]
     settings: Mapping[str, Any]
     samples: Sequence[Mapping[str, Any]]
-    validates: bool
+    validates_on: Literal["images", "windows"] | None
     model_step: int
 
 
@@ -115,11 +114,11 @@ def _threshold_charts(findings: Findings) -> dict[str, Any]:
     here, recall_here = f"the threshold, {threshold:.2f}", 100 * found / objects
     recall_axis = Axis.percent("objects found (recall)")
 
-    curves = {"all classes together": findings["curve"]}.items()
     own = [(name, row["curve"]) for name, row in findings["by_class"].items() if row["objects"]]
+    curves = [("all classes together", findings["curve"]), *own * (1 < len(own) < _MOST_LINES)]
     lines = [
-        (name, 100 * np.array([[0, curve[0][1]], *curve] if curve else []))
-        for name, curve in [*curves, *(own if 1 < len(own) < _MOST_LINES else [])]
+        (name, 100 * np.array([[0, curve[0][1]], *curve, [curve[-1][0], 0]] if curve else []))
+        for name, curve in curves
     ]
     charts = {
         "threshold": chart(
@@ -143,6 +142,7 @@ def _threshold_charts(findings: Findings) -> dict[str, Any]:
         rates = np.array(sweep["false_alarms_on_empty"]) / empty
         rate = findings["false_alarms_on_empty"] / empty
         x = Axis.up_to("false alarms in an empty image", max(min(rates[0], 5 * rate + 1), 0.5))
-        points = np.column_stack([rates, recall])[rates <= x.top]
+        inside = np.column_stack([rates, recall])[rates <= x.top].tolist()
+        points = [(x.top, inside[0][1]), *inside, (0, 0)] if inside else []
         charts["empty"] = chart(x, recall_axis, [("", points)], (here, (rate, recall_here)))
     return charts

@@ -13,12 +13,13 @@ from PIL import Image
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.preprocessing import Pixels, Size, for_display, resample
 from maskwright.report.overlay import Colour
-from maskwright.report.overlay import _colour as class_colour
+from maskwright.report.overlay import class_colour
 from maskwright.report.page import inline
 
 IGNORED = (190, 190, 190)
 WIDE, CLOSE = 512, 256
 """The longer side of a picture that shows a scene, and of one that shows a single object."""
+_SAMPLE_SIDE = 384
 _MOST_ENLARGEMENT = 4
 _MOST_COLOURS = 127
 _NAMES_IN_A_PICTURE = 12
@@ -65,10 +66,11 @@ class Frame:
         zoom = np.divide(self.size, (x1 - x0, y1 - y0))
         boxes = (instances.boxes - (x0, y0, x0, y0)) * np.tile(zoom, 2)
         shown = np.flatnonzero((boxes[:, 2:] > 0).all(1) & (boxes[:, :2] < self.size).all(1))
-        owners, masked = np.full(self.size[::-1], -1, np.int32), np.zeros(len(shown), bool)
+        owners = np.full(self.size[::-1], -1, np.min_scalar_type(-len(shown) - 1))
+        masked = np.zeros(len(shown), bool)
         rows, columns = self._sampled()
-        for place in reversed(range(len(shown)) if instances.masks else ()):
-            if instances.masks and (mask := instances.masks[shown[place]]) is not None:
+        for place, mask in reversed(list(enumerate(instances[shown].masks or ()))):
+            if mask is not None:
                 bitmap = mask.bitmap()
                 left, right = columns.searchsorted(bitmap.box[::2])
                 top, bottom = rows.searchsorted(bitmap.box[1::2])
@@ -106,7 +108,7 @@ class Shapes:
     rows: NDArray[np.intp]
     boxes: NDArray[Any]
     masked: NDArray[np.bool_]
-    owners: NDArray[np.int32]
+    owners: NDArray[Any]
 
     def panel(self, title: str, styles: Sequence[Style | None]) -> dict[str, Any]:
         """An object with no style is left out. A mask needs no box, unless it is a mistake."""
@@ -145,16 +147,14 @@ def tinted(owners: NDArray[Any], colours: Sequence[Colour | None], opacity: int)
     return inline(layer)
 
 
-def label_map_panel(
-    title: str, labels: NDArray[Any], classes: Sequence[str], opacity: int = 120
-) -> dict[str, Any]:
+def label_map_panel(title: str, labels: NDArray[Any], classes: Sequence[str]) -> dict[str, Any]:
     present, owners = np.unique(labels, return_inverse=True)
     colours = [None if label < 0 else class_colour(label) for label in present.tolist()]
-    layer = tinted(owners.reshape(labels.shape), colours, opacity)
-    return {"title": title, "layer": layer, "marks": [], "key": key_of(present, classes)}
+    layer = tinted(owners.reshape(labels.shape), colours, 110)
+    return {"title": title, "layer": layer, "marks": [], "key": _key_of(present, classes)}
 
 
-def key_of(labels: NDArray[Any], classes: Sequence[str]) -> dict[str, str]:
+def _key_of(labels: NDArray[Any], classes: Sequence[str]) -> dict[str, str]:
     """The colour of each of these classes, by name."""
     return {classes[n]: css(class_colour(n)) for n in np.unique(labels[labels >= 0]).tolist()}
 
@@ -164,15 +164,16 @@ def css(colour: Colour) -> str:
 
 
 def ignored_style(label: int, kind: int, classes: Sequence[str]) -> Style:
-    what = "don't care" if label < 0 else f"{classes[label]}, {Kind(kind).name.lower()}"
-    return Style(IGNORED, f"{what}: not counted".replace("dont_care", "don't care"))
+    is_named = kind in (Kind.CROWD, Kind.DIFFICULT) and label >= 0
+    what = f"{classes[label]}, {Kind(kind).name.lower()}" if is_named else "don't care"
+    return Style(IGNORED, f"{what}: not counted")
 
 
 def labelled_picture(
     pixels: Pixels, labels: Instances | NDArray[Any], name: str, classes: Sequence[str]
 ) -> dict[str, Any]:
     """A whole image with its objects or its label map, in the colours of the classes."""
-    frame = Frame.on((pixels.shape[1], pixels.shape[0]), CLOSE * 3 // 2)
+    frame = Frame.on((pixels.shape[1], pixels.shape[0]), _SAMPLE_SIDE)
     if isinstance(labels, Instances):
         shapes = frame.objects(labels)
         shown = labels[shapes.rows]
@@ -182,7 +183,7 @@ def labelled_picture(
             else Style(class_colour(label), classes[label])
             for label, kind in zip(shown.labels.tolist(), shown.kinds.tolist(), strict=True)
         ]
-        panel = shapes.panel("", styles) | {"key": key_of(shown.labels, classes)}
+        panel = shapes.panel("", styles) | {"key": _key_of(shown.labels, classes)}
     else:
         panel = label_map_panel("", frame.label_map(labels), classes)
     return frame.picture(pixels, name) | {"panels": [panel]}

@@ -20,6 +20,7 @@ from maskwright.report.pictures import labelled_picture
 from maskwright.training.budget import Tally, in_words
 from maskwright.training.plan import Plan
 from maskwright.training.run_folder import RunFolder
+from maskwright.training.validation import Validation
 
 _SECONDS_BETWEEN_PAGES = 60
 _SAMPLES, _STEPS_SAMPLED = 8, 20
@@ -31,15 +32,15 @@ class Reporter:
     plan's reasons, the samples, and the findings on the weights in the model file."""
 
     def __init__(
-        self, folder: RunFolder, plan: Plan, reasons: Sequence[str], validates: bool
+        self, folder: RunFolder, plan: Plan, reasons: Sequence[str], validation: Validation
     ) -> None:
         """`reasons` is empty when a run is resumed."""
-        self.folder, self.plan, self.validates = folder, plan, validates
+        self.folder, self.plan, self.validation = folder, plan, validation
         self.kept: dict[str, Any] = {"reasons": reasons, "samples": [], "findings": None, "step": 0}
         if not reasons and folder.report_notes.exists():
             with tolerating(f"{folder.report_notes} is damaged, so the report starts afresh"):
                 self.kept |= json.loads(folder.report_notes.read_bytes())
-        self._is_name_taken = False
+        self.has_written = self._is_name_taken = False
         self._steps_seen, self._written_at, self._unsaved = 0, -math.inf, True
 
     def after_step(self, views: list[View], tally: Tally) -> None:
@@ -62,7 +63,7 @@ class Reporter:
             self._unsaved, self._written_at = True, -math.inf
             with tolerating("The report can't describe the model"):
                 self.folder.report_notes.unlink(missing_ok=True)
-                if judged:
+                if judged and judged[1].images:
                     self.kept["findings"] = judged[0].findings(judged[1], threshold)
                 self._save()
 
@@ -80,12 +81,13 @@ class Reporter:
                 reasons=self.kept["reasons"],
                 settings=self.plan.settings.given(),
                 samples=self.kept["samples"],
-                validates=self.validates,
+                validates_on=self.validation.unit,
                 model_step=self.kept["step"] if self.kept["findings"] else 0,
             )
             about = f"{state}: step {tally.step:,}, after {in_words(tally.seconds)}."
             title = f"Training report: {self.folder.path.resolve().name}"
             model_page.write(path, title, about, self.kept["findings"], training=training)
+            self.has_written = True
 
     def _save(self) -> None:
         if self._unsaved:

@@ -87,7 +87,7 @@ def run_session(
         folder.model,
         "" if tally.best_score is None else best,
     )
-    if folder.report.exists():
+    if loop.reporter and loop.reporter.has_written:
         logger.info("Open %s in a browser to see how it does.", folder.report)
 
 
@@ -207,9 +207,10 @@ def _assemble(start: _Start, folder: RunFolder, team: Team, started: float) -> L
     tally = saved.tally if saved else Tally()
     team.from_leader(lambda: folder.write_settings(plan.settings))
     team.from_leader(lambda: folder.rewind_log(tally.metrics_bytes))
+    validation = Validation(start.validating, plan.card, budget, team, step_pixels)
     reporter = board = None
     if team.leads:
-        reporter = Reporter(folder, plan, start.reasons, len(start.validating) > 0)
+        reporter = Reporter(folder, plan, start.reasons, validation)
         board = Board(folder.tensorboard, tally.step) if plan.settings.tensorboard else None
     return Loop(
         plan=plan,
@@ -218,7 +219,7 @@ def _assemble(start: _Start, folder: RunFolder, team: Team, started: float) -> L
         learner=learner,
         loader=loader,
         memory=memory,
-        validation=Validation(start.validating, plan.card, budget, team, step_pixels),
+        validation=validation,
         team=team,
         folder=folder,
         reporter=reporter,

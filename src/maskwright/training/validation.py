@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from itertools import takewhile
+from typing import Literal
 
 from maskwright.core import events
 from maskwright.datasets import Dataset
@@ -35,6 +36,12 @@ class Validation:
         self.dataset, self.portions = dataset, portions_of(dataset, card)
         pixels = [portion.pixels for portion in self.portions]
         self.steps_an_image = _PREDICTING_COST * sum(pixels) / max(len(pixels), 1) / step_pixels
+
+    @property
+    def unit(self) -> Literal["images", "windows"] | None:
+        if not self.portions:
+            return None
+        return "images" if len(self.portions) == len(self.dataset) else "windows"
 
     def seconds(self, tally: Tally) -> float:
         """How long the next one will take."""
@@ -73,7 +80,7 @@ class Validation:
                 "To leave the budget to training, validation uses %d of its %d %s.",
                 count,
                 len(self.portions),
-                "images" if len(self.portions) == len(self.dataset) else "windows on large images",
+                "images" if self.unit == "images" else "windows on large images",
             )
         tally.validation_images = count
         own = self.portions[:count][self.team.slots]
