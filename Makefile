@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint gpu-check
+.PHONY: install demo test lint bench-speed bench-accuracy gpu-check
 
 install: .venv/installed
 
@@ -15,6 +15,17 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+# With DETECTRON2=..., a Python that has it, that peer runs too.
+bench-speed: install
+	$(BIN)/python benchmarks/yardstick/step_race.py $(if $(DETECTRON2),--detectron2 $(DETECTRON2))
+	$(BIN)/python benchmarks/predict_race.py
+	for case in paper fast label-maps; do $(BIN)/python benchmarks/step_profile.py $$case || exit; done
+
+bench-accuracy: install
+	$(if $(DATA),,$(error Give DATA=..., a folder laid out as benchmarks/yardstick/splits.py says))
+	$(BIN)/python benchmarks/accuracy.py $(DATA)
+	$(BIN)/python benchmarks/inspector.py
 
 # With PYTHON=..., that Python is used as it is, and nothing is installed.
 ifeq ($(origin PYTHON),file)

@@ -1,12 +1,14 @@
 """Test scores after a fixed time, through the command line alone, and optionally the peer's.
 
-python benchmarks/accuracy.py DATA_DIR [--sets nuclei bccd] [--minutes 5] [--peer] [FLAGS]
+python benchmarks/accuracy.py DATA_DIR [--sets nuclei bccd] [--seeds 0 1 2] [--minutes 5]
+    [--peer-minutes 15] [FLAGS]
 
 DATA_DIR is as for yardstick/splits.py. FLAGS go to `maskwright train`.
 """
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -41,21 +43,34 @@ def peer(split: Path, work: Path, minutes: float) -> dict[str, object]:
     return json.loads(python(YARDSTICK / "score.py", split, work / "peer")) | {"steps": steps}
 
 
+def headline(scores: dict[str, object]) -> object:
+    return next(scores[name] for name in ("miou", "mask_ap", "box_ap") if name in scores)
+
+
+def show(**facts: object) -> None:
+    print(json.dumps(facts), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", default=["nuclei", "balloon", "bccd", "camvid"])
     parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--peer", action="store_true")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--peer-minutes", type=float, help="also train the peer, for so long")
     args, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
         python(YARDSTICK / "splits.py", args.data, folder)
         for name in args.sets:
             split = Path(folder, name)
-            result = {"set": name, "maskwright": ours(split, split, args.minutes, flags)}
-            if args.peer:
-                result["peer"] = peer(split, split, args.minutes)
-            print(json.dumps(result), flush=True)
+            scores = []
+            for seed in args.seeds:
+                result = ours(split, split / str(seed), args.minutes, [f"--seed={seed}", *flags])
+                scores.append(headline(result))
+                show(set=name, seed=seed, **result)
+            show(set=name, mean=round(statistics.mean(scores), 1))
+            if args.peer_minutes:
+                show(set=name, peer=peer(split, split, args.peer_minutes))
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ from maskwright.core.masks import Bitmap
 from maskwright.core.sample import Sample
 from maskwright.core.train_options import TrainOptions
 from maskwright.datasets import Dataset
-from maskwright.models.batch import Batch
 from maskwright.training.loader import Loader
 from maskwright.training.plan import Hardware, make_plan
 from maskwright.training.profile import profile_of
+from maskwright.training.team import Team
 
 CPU = torch.device("cpu")
 COLOURS = {"red": (230, 40, 40), "green": (40, 220, 60), "blue": (60, 80, 240)}
@@ -57,7 +57,7 @@ def plan_for(data, accelerated=False, **options):
 
 
 def share_for(data, plan, step=0):
-    loader = Loader(data, plan, slice(None), 1)
+    loader = Loader(data, plan, Team(CPU))
     try:
         return loader.share_of(step)
     finally:
@@ -65,8 +65,7 @@ def share_for(data, plan, step=0):
 
 
 def batch_for(data, plan, step=0):
-    share = share_for(data, plan, step)
-    return Batch.of(share.views, CPU, share.canvas)
+    return share_for(data, plan, step).batch
 
 
 def write_coco(folder, images=6, classes=2, first_seed=0, **scene_options):

@@ -1,5 +1,7 @@
 """One suite over every model and option."""
 
+import copy
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +9,14 @@ import pytest
 import tiny
 import torch
 
+from maskwright import ops
 from maskwright.core.instances import Instances
 from maskwright.inference.predictor import Predictor
 from maskwright.models.batch import Batch
 from maskwright.models.catalogue import MODELS, build_network
 from maskwright.models.model_file import load_model, save_model
+from maskwright.training.learner import Learner
+from maskwright.training.loader import Share
 
 SMALL = {"backbone": "test_resnet"}
 VGG = {"backbone": "vgg11"}
@@ -106,3 +111,38 @@ def test_no_tensor_is_made_on_the_default_device(case):
     with torch.device("meta"):
         gradients = case.gradients(case.views[:1])
     assert all(gradient.device == tiny.CPU for gradient in gradients.values())
+
+
+def test_each_image_has_the_loss_that_it_would_have_alone(case):
+    first, second = case.views
+    if not case.dense:  # so that the two are padded unlike each other
+        masks = None if second.miniatures is None else second.miniatures[:1]
+        second = replace(
+            second, instances=second.instances[:1], frames=second.frames[:1], miniatures=masks
+        )
+    with torch.no_grad():
+        both, *each = (
+            case.network.eval().losses(Batch.of(views, tiny.CPU))
+            for views in ([first, second], [first], [second])
+        )
+    torch.testing.assert_close(
+        both, {n: each[0][n] + each[1][n] for n in both}, atol=1e-4, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("way", ["bfloat16", "reference operators"])
+def test_a_step_is_taken_with(case, way):
+    precision = torch.bfloat16 if way == "bfloat16" else None
+    pupil = Learner(copy.deepcopy(case.network), case.plan.recipe, tiny.CPU, precision)
+    share = Share(case.views[:1], Batch.of(case.views[:1], tiny.CPU), [])
+    with ops.reference_only() if way != "bfloat16" else nullcontext():
+        losses = pupil.gradients(share, 1)
+    assert all(p.grad.isfinite().all() for p in pupil.trainable.values())
+    with torch.no_grad():
+        plain = pupil.network.losses(share.batch)
+    # Other proposals win in another precision, so only the dense losses stay close.
+    steady = "pixels" if case.dense else "proposal_score"
+    assert losses[steady] == pytest.approx(plain[steady].item() / 2, rel=0.05)
+    pupil.update(1e-3, pupil.gradient_norm(), 1)
+    weights, before = (next(n.parameters()) for n in (pupil.network, case.network))
+    assert weights.dtype == torch.float32 and not torch.equal(weights, before)

@@ -1,6 +1,7 @@
 """A fused network is the same network."""
 
 import copy
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ import tiny
 import torch
 from timm.layers import freeze_batch_norm_2d
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from torchvision.ops import FrozenBatchNorm2d
 
 from maskwright import ops
@@ -54,6 +56,47 @@ def assert_near(ours, theirs):
     assert (ours - theirs).norm() <= 1e-3 * theirs.norm()
 
 
+RELUS = (nn.functional.relu, torch.Tensor.relu, torch.Tensor.relu_)
+
+
+class RecordingReLUs(TorchFunctionMode):
+    """Lists, in order, which values passed each ReLU, in a kernel of ours or outside one."""
+
+    def __init__(self, monkeypatch):
+        super().__init__()
+        self.passed = []
+
+        def convolve(routine, *layer):
+            result = routines.convolve(routine, *layer)
+            if layer[-1] and routine != "pytorch":
+                self.passed.append(result > 0)
+            return result
+
+        monkeypatch.setattr(dense, "convolve", convolve)
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        result = function(*arguments, **(keywords or {}))
+        if function in RELUS:
+            self.passed.append(result > 0)
+        return result
+
+
+class ReplayingReLUs(TorchFunctionMode):
+    """On small maps, one sum that rounds to the other side of zero would move a gradient by more
+    than the bound. So the same values pass again, after a check that only such sums differ."""
+
+    def __init__(self, passed):
+        super().__init__()
+        self.passed = passed
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        if function not in RELUS:
+            return function(*arguments, **(keywords or {}))
+        sums, passed = arguments[0], self.passed.pop(0)
+        assert (sums[passed != (sums > 0)].abs() <= 1e-4 * sums.abs().max()).all()
+        return sums * passed
+
+
 @pytest.mark.parametrize(
     "options, frozen_norm, recompute",
     [
@@ -76,20 +119,17 @@ def test_losses_and_gradients(options, frozen_norm, recompute, monkeypatch, used
     share = tiny.share_for(data, plan)
     proposals = [torch.tensor([[2.0, 3, 30, 28], [25, 30, 60, 55], [30, 2, 50, 26]])] * 2
 
-    def worst_gradient():
-        networks, losses = with_fused_copy(catalogue.build_network(shape, 2)), []
-        for network in networks:
-            network.proposer.propose = lambda *_: proposals
-            learner = Learner(network, replace(plan.recipe, freeze="none"), tiny.CPU)
-            learner.recompute(recompute)
+    plain, fused = with_fused_copy(catalogue.build_network(shape, 2))
+    recording, losses = RecordingReLUs(monkeypatch), []
+    for network, relus in ((fused, recording), (plain, ReplayingReLUs(recording.passed))):
+        network.proposer.propose = lambda *_: proposals
+        learner = Learner(network, replace(plan.recipe, freeze="none"), tiny.CPU)
+        learner.recompute(recompute and network is fused)
+        with relus, ops.reference_only() if network is plain else nullcontext():
             losses.append(learner.gradients(share, 2))
-        assert losses[1] == pytest.approx(losses[0], rel=1e-3)
-        pairs = zip(*(network.parameters() for network in networks), strict=True)
-        return torch.stack([(a.grad - b.grad).norm() / a.grad.norm() for a, b in pairs]).max()
-
-    # On maps this small, one sum that rounds to the other side of ReLU's corner moves a gradient
-    # by more than the bound. That happens in some draws of the norms, and a fault in all of them.
-    assert any(worst_gradient() < 1e-3 for _ in range(3))
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3)
+    for ours, theirs in zip(fused.parameters(), plain.parameters(), strict=True):
+        assert_near(ours.grad, theirs.grad)
     assert {"winograd", "direct"} <= set(used)
 
 
@@ -129,6 +169,14 @@ def test_a_copy_follows_its_own_weights():
     copied.load_state_dict(other.state_dict())
     assert_near(copied(images)[-1], other(images)[-1])
     assert torch.equal(fused(images)[-1], before)
+
+
+def test_statistics_that_are_loaded_after_a_pass_take_effect():
+    (_, fused), (other, _) = (with_fused_copy(backbone()) for _ in range(2))
+    images = torch.randn(1, 3, 32, 32)
+    fused(images)
+    fused.load_state_dict(other.state_dict())
+    assert_near(fused(images)[-1], other(images)[-1])
 
 
 def test_a_layer_that_serves_twice_keeps_its_work():

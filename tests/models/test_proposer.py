@@ -7,9 +7,10 @@ from torch.testing import assert_close
 from torchvision.ops import box_iou
 
 from maskwright.models import boxes
-from maskwright.models.anchors import BACKGROUND_IOU, Anchors
+from maskwright.models.anchors import Anchors
 from maskwright.models.architecture import ProposerShape
-from maskwright.models.batch import Truth
+from maskwright.models.batch import Batch, Truth
+from maskwright.models.matching import BACKGROUND_IOU, match
 from maskwright.models.proposer import Proposer
 from maskwright.models.sampling import balanced_sample
 
@@ -33,11 +34,10 @@ def random_boxes(seed, count):
     return boxes.clip(torch.cat([corners, corners + 2 + 120 * draws[:, 2:] ** 3], 1), (160, 96))
 
 
-def truth(objects, hard=(), regions=()):
-    objects, hard, regions = (
-        torch.as_tensor(b).float().view(-1, 4) for b in (objects, hard, regions)
-    )
-    return Truth(objects, torch.zeros(len(objects)).long(), None, None, hard, regions)
+def one_image(objects, hard, regions):
+    objects, hard, regions = (torch.as_tensor(b).float()[None] for b in (objects, hard, regions))
+    truth = Truth(objects, torch.zeros(objects.shape[:2]).long(), None, None, hard, regions)
+    return Batch(torch.zeros(1, 3, 96, 160), [(160, 96)], [0], None, truth, truth)
 
 
 ANCHORS = Anchors(SHAPE, pyramid(), STRIDES)
@@ -46,21 +46,24 @@ EVERY_ANCHOR = ANCHORS.boxes(torch.arange(ANCHORS.count))
 
 @given(st.integers(0, 999), st.sampled_from([1, 7, 300]))
 def test_matching_nearby_anchors_finds_what_matching_all_would(seed, count):
-    objects = random_boxes(seed, count)
-    table = box_iou(EVERY_ANCHOR, objects)
-    overlap, matched, favourite = ANCHORS.match(objects)
-    near = table.amax(1) > BACKGROUND_IOU + 1e-4
-    assert_close(overlap[near], table.amax(1)[near])
-    assert (overlap[~near] < BACKGROUND_IOU + 2e-4).all()
-    assert_close(table[torch.arange(len(table)), matched][near], overlap[near])
-    assert_close(table[favourite].amax(0), table.amax(0))
+    by_image = [random_boxes(seed, 2), random_boxes(seed + 1, count)]
+    padded = torch.nn.utils.rnn.pad_sequence([*by_image, torch.zeros(0, 4)], batch_first=True)
+    found = match(ANCHORS, padded, tiny.CPU)
+    for objects, overlap, matched, favourite in zip(by_image, *found, strict=False):
+        table = box_iou(EVERY_ANCHOR, objects)
+        near = table.amax(1) > BACKGROUND_IOU + 1e-4
+        assert_close(overlap[near], table.amax(1)[near])
+        assert (overlap[~near] < BACKGROUND_IOU + 2e-4).all()
+        assert_close(table[torch.arange(len(table)), matched][near], overlap[near])
+        assert_close(table[favourite].amax(0), table.amax(0))
+    assert not any(column[-1].any() for column in found)
 
 
 def test_cover_is_the_summed_share_of_each_anchor():
-    regions = random_boxes(1, 5)
-    assert_close(ANCHORS.cover(regions), boxes.cover(EVERY_ANCHOR, regions))
-    twice = torch.tensor([[0.0, 0, 5, 10]] * 2)
-    assert boxes.cover(torch.tensor([[0.0, 0, 20, 10]]), twice).item() == 0.5
+    regions = random_boxes(1, 10).view(2, 5, 4)
+    assert_close(ANCHORS.cover(regions), boxes.cover(EVERY_ANCHOR.expand(2, -1, -1), regions))
+    twice = torch.tensor([[[0.0, 0, 5, 10]] * 2])
+    assert boxes.cover(torch.tensor([[[0.0, 0, 20, 10]]]), twice).item() == 0.5
 
 
 def test_the_head_on_patches_is_the_head_on_whole_maps():
@@ -82,13 +85,13 @@ def test_the_head_on_patches_is_the_head_on_whole_maps():
 
 def test_crowds_and_hard_boxes_are_neither_foreground_nor_background():
     crowd, hard = torch.tensor([[0.0, 0, 70, 96]]), torch.tensor([[120.0, 50, 150, 80]])
-    scene = truth([[90, 10, 110, 30]], hard, crowd)
+    scene = one_image([[90, 10, 110, 30]], hard, crowd)
     numbers, real, foreground, _ = Proposer(SHAPE, 1, STRIDES)._sample(
-        ANCHORS, scene, torch.Generator().manual_seed(0)
+        ANCHORS, scene, scene.generators()
     )
     sampled = EVERY_ANCHOR[numbers[real]]
     assert (len(sampled), bool(foreground.any())) == (256, True)
-    assert boxes.cover(sampled, crowd).max() <= 0.5 + 1e-5
+    assert boxes.cover(sampled[None], crowd[None]).max() <= 0.5 + 1e-5
     assert box_iou(sampled, hard).max() < BACKGROUND_IOU
 
 
@@ -97,9 +100,9 @@ def test_crowds_and_hard_boxes_are_neither_foreground_nor_background():
     [(50, 50, (4, 12)), (1, 50, (1, 15)), (9, 3, (4, 3))],
 )
 def test_a_sample_has_at_most_its_share_of_foreground(foregrounds, backgrounds, expected):
-    places = torch.arange(120)
+    places, keys = torch.arange(120), torch.rand(1, 120, generator=torch.Generator())
     foreground, background = places < foregrounds, places >= 120 - backgrounds
-    picks, real = balanced_sample(foreground, background, 16, 0.25, torch.Generator())
+    picks, real = balanced_sample(foreground[None], background[None], keys, 16, 0.25)
     picks = picks[real]
     assert (foreground[picks].sum(), background[picks].sum(), len(picks)) == (
         *expected,

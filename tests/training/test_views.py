@@ -35,12 +35,17 @@ def view_at(data, step, geometry):
     return view, colours[..., 0] - colours[..., 1]  # above 0 on red objects, below on green
 
 
+def objects_in(view):
+    truth = Batch.of([view], tiny.CPU).truth
+    count = int(truth.boxes.any(2).sum())
+    return truth.mapped(lambda column: column[0, :count])
+
+
 @given(st.integers(0, 500), geometries)
 def test_boxes_and_masks_follow_the_pixels(step, geometry):
     view, redness = view_at(OBJECTS, step, geometry)
-    [truth] = Batch.of([view], tiny.CPU).truths
-    rows = torch.arange(len(truth.boxes))
-    targets = mask_targets(truth, rows, truth.boxes, 28)
+    truth = objects_in(view)
+    targets = mask_targets(truth.miniatures, truth.frames, truth.boxes, 28)
     seen = roi_align(torch.from_numpy(redness.copy())[None, None], [truth.boxes], 28, aligned=True)
     for target, shown, label in zip(targets, seen[:, 0], truth.labels, strict=True):
         shown = shown * (1 - 2 * label)
@@ -99,9 +104,9 @@ def test_a_thin_crack_stays_an_object_with_a_mask():
     plan = tiny.plan_for(data, scale=1, crop=256, augment="none", batch_size=16)
     shown = [v for v in tiny.share_for(data, plan).views if (v.pixels[..., 0] > 0).sum() > 500]
     assert shown
-    for truth in Batch.of(shown, tiny.CPU).truths:
+    for truth in map(objects_in, shown):
         assert len(truth.boxes) == 1
-        assert mask_targets(truth, torch.tensor([0]), truth.boxes, 28).sum() >= 20
+        assert mask_targets(truth.miniatures, truth.frames, truth.boxes, 28).sum() >= 20
 
 
 def test_no_batch_is_larger_than_the_one_that_memory_is_planned_for():

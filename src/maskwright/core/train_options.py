@@ -33,7 +33,7 @@ class ModelOptions:
     backbone_weights: str | None = None
     """imagenet (downloaded once), none, or a file of timm weights."""
     init: str | None = None
-    """Fine-tune this run folder or model file. Classes are matched by name."""
+    """Fine-tune this run folder or model file; or coco, the best start for everyday objects."""
     neck: Literal["fpn", "none"] | None = None
     """A feature pyramid, or one map at stride 16."""
     pooler: Literal["align", "pool", "deformable"] | None = None
@@ -96,6 +96,8 @@ class MachineOptions:
     """How many GPUs, or CPU processes, to train on."""
     memory_limit: str | None = None
     """Such as 3GB: on this machine, or on a GPU on each card. Default: what is available."""
+    precision: Literal["float32", "bfloat16", "float16"] | None = None
+    """What the layers compute in. Default: 16 bits on an NVIDIA card, else float32."""
     checkpoint_steps: int | None = None
     """Save the training state every so many steps. Default: by time."""
     tensorboard: bool | None = None

@@ -1,7 +1,9 @@
 """The only tensor form of the data, and the one place where it is made."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -31,16 +33,23 @@ class View:
 
 @dataclass(frozen=True)
 class Truth:
-    """One image's objects. The first four are columns over the objects to be learnt."""
+    """The objects of B images. Each image's rows are padded with boxes that have no area."""
 
     boxes: Tensor
+    """(B, N, 4): the objects to be learnt. N is at least 1."""
     labels: Tensor
     miniatures: Tensor | None
     frames: Tensor | None
     hard_boxes: Tensor
-    """Single objects that are neither foreground nor background."""
+    """(B, H, 4): single objects that are neither foreground nor background."""
     ignored_regions: Tensor
-    """Areas that may hold any number of unlabelled objects."""
+    """(B, R, 4): areas that may hold any number of unlabelled objects."""
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Truth":
+        columns: Any = (
+            None if column is None else change(column) for column in vars(self).values()
+        )
+        return Truth(*columns)
 
 
 @dataclass(frozen=True)
@@ -48,27 +57,62 @@ class Batch:
     images: Tensor
     """(B, C, H, W), padded at the right and bottom."""
     sizes: list[Size]
-    seeds: list[int]
-    truths: list[Truth]
-    label_maps: Tensor | None
+    seeds: Sequence[int] = ()
+    label_maps: Tensor | None = None
+    truth: Truth | None = None
+    truth_on_host: Truth | None = None
+    """Sizes that follow from the truth are worked out here, so that a card is never asked."""
 
     @classmethod
     def of(cls, views: Sequence[View], device: torch.device, canvas: Size | None = None) -> "Batch":
+        return cls.bound_for(views, device, canvas).to(device)
+
+    @classmethod
+    def bound_for(
+        cls, views: Sequence[View], device: torch.device, canvas: Size | None = None
+    ) -> "Batch":
+        """Still on the host; for a card, in pinned memory, from which it can fetch by itself."""
         sizes = [(view.pixels.shape[1], view.pixels.shape[0]) for view in views]
-        canvas = canvas or canvas_for(sizes)
-        images = _padded([view.pixels for view in views], canvas, 0)
+        width, height = canvas or canvas_for(sizes)
         maps = [view.label_map for view in views if view.label_map is not None]
+        stack = partial(_stacked, pinned=device.type == "cuda")
+        truth = None if views[0].instances is None else _truth(views, stack)
         return cls(
-            images=_tensor(images, device).permute(0, 3, 1, 2),
+            images=stack([view.pixels for view in views], (height, width)).permute(0, 3, 1, 2),
             sizes=sizes,
             seeds=[view.seed for view in views],
-            truths=[_truth(v, v.instances, device) for v in views if v.instances is not None],
-            label_maps=_tensor(_padded(maps, canvas, NO_CLASS), device).long() if maps else None,
+            label_maps=stack(maps, (height, width), NO_CLASS) if maps else None,
+            truth=truth,
+            truth_on_host=truth,
         )
+
+    def to(self, device: torch.device) -> "Batch":
+        send = partial(sent, device=device)
+        return replace(
+            self,
+            images=send(self.images),
+            label_maps=None if self.label_maps is None else send(self.label_maps),
+            truth=self.truth and self.truth.mapped(send),
+        )
+
+    def split(self, most: int) -> Iterator["Batch"]:
+        """Of a batch on the host: parts of up to so many images, which share its memory."""
+        for first in range(0, len(self.sizes), most):
+            part = itemgetter(slice(first, first + most))
+            truth = self.truth and self.truth.mapped(part)
+            maps = None if self.label_maps is None else part(self.label_maps)
+            yield Batch(part(self.images), part(self.sizes), part(self.seeds), maps, truth, truth)
 
     def generators(self) -> list[torch.Generator]:
         """One for each image, so that its random draws don't depend on the images beside it."""
         return [torch.Generator(self.images.device).manual_seed(seed) for seed in self.seeds]
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the host to a device. An ordinary copy to a card would wait for all its queued work."""
+    if device.type != "cuda":
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
 
 
 def canvas_for(sizes: Sequence[Size]) -> Size:
@@ -80,24 +124,37 @@ def canvas_for(sizes: Sequence[Size]) -> Size:
     return width, height
 
 
-def _padded(arrays: Sequence[NDArray[Any]], canvas: Size, fill: int) -> NDArray[Any]:
-    stack = np.full((len(arrays), *canvas[::-1], *arrays[0].shape[2:]), fill, arrays[0].dtype)
-    for slot, array in zip(stack, arrays, strict=True):
-        slot[: array.shape[0], : array.shape[1]] = array
+def _stacked(
+    arrays: Sequence[NDArray[Any]], room: Sequence[int], fill: int = 0, *, pinned: bool
+) -> Tensor:
+    """One after another, with their first axes padded to `room`."""
+    shape = len(arrays), *room, *arrays[0].shape[len(room) :]
+    dtype = getattr(torch, arrays[0].dtype.name)
+    stack = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned)
+    for slot, array in zip(stack.numpy(), arrays, strict=True):
+        if slot.shape != array.shape:
+            slot.fill(fill)
+        slot[tuple(map(slice, array.shape))] = array
     return stack
 
 
-def _truth(view: View, objects: Instances, device: torch.device) -> Truth:
-    learnt, hard = objects.kinds == Kind.NORMAL, objects.kinds == Kind.DIFFICULT
+def _truth(views: Sequence[View], stack: Callable[..., Tensor]) -> Truth:
+    objects = [view.instances for view in views if view.instances is not None]
+
+    def column(arrays: Sequence[Any], *kinds: Kind) -> Any:
+        if arrays[0] is None:
+            return None
+        rows = [
+            array[np.isin(own.kinds, kinds)] for array, own in zip(arrays, objects, strict=True)
+        ]
+        return stack(rows, [max(*map(len, rows), int(Kind.NORMAL in kinds))])
+
+    boxes = [own.boxes for own in objects]
     return Truth(
-        boxes=_tensor(objects.boxes[learnt], device),
-        labels=_tensor(objects.labels[learnt], device),
-        miniatures=None if view.miniatures is None else _tensor(view.miniatures[learnt], device),
-        frames=None if view.frames is None else _tensor(view.frames[learnt], device),
-        hard_boxes=_tensor(objects.boxes[hard], device),
-        ignored_regions=_tensor(objects.boxes[~learnt & ~hard], device),
+        boxes=column(boxes, Kind.NORMAL),
+        labels=column([own.labels for own in objects], Kind.NORMAL),
+        miniatures=column([view.miniatures for view in views], Kind.NORMAL),
+        frames=column([view.frames for view in views], Kind.NORMAL),
+        hard_boxes=column(boxes, Kind.DIFFICULT),
+        ignored_regions=column(boxes, Kind.CROWD, Kind.DONT_CARE),
     )
-
-
-def _tensor(array: NDArray[Any], device: torch.device) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(array)).to(device)

@@ -1,7 +1,7 @@
 """The second stage: which regions a box head learns from, its losses, and its detections."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -12,33 +12,37 @@ from maskwright import ops
 from maskwright.core.preprocessing import Size
 from maskwright.models import boxes
 from maskwright.models.architecture import BoxHeadShape
-from maskwright.models.batch import Truth
+from maskwright.models.batch import Batch, Truth
 from maskwright.models.box_heads import FullyConnectedHead, PositionSensitiveHead
 from maskwright.models.network import Detections
-from maskwright.models.sampling import balanced_sample
+from maskwright.models.sampling import balanced_sample, picked, uniform_draws
+from maskwright.ops.arguments import constant
 from maskwright.ops.exporting import in_pieces
 
 FOREGROUND_IOU, FOREGROUND_SHARE = 0.5, 0.25
 _REGIONS_AT_ONCE = 1024
+_SHAKE = 0.12 * 2**0.5
+"""Times the inverse error function of a uniform draw, a normal one of deviation 0.12."""
 
 
 @dataclass(frozen=True)
 class Regions:
-    """One image's candidate boxes and what each should become."""
+    """(B, K) candidate boxes and what each should become."""
 
     boxes: Tensor
     objects: Tensor
     """The nearest object's position in the truth."""
     targets: Tensor
-    """That object's box."""
+    """That object's box; for the background, the region's own."""
     labels: Tensor
     """That object's class."""
     foreground: Tensor
     counted: Tensor
-    """False for a region that is neither foreground nor background."""
+    """False for padding, and for a region that is neither foreground nor background."""
 
-    def __getitem__(self, rows: Tensor) -> "Regions":
-        return Regions(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def picked(self, rows: Tensor, real: Tensor) -> "Regions":
+        chosen = Regions(*(picked(column, rows) for column in vars(self).values()))
+        return replace(chosen, foreground=chosen.foreground & real, counted=chosen.counted & real)
 
 
 class BoxStage(nn.Module):
@@ -52,20 +56,31 @@ class BoxStage(nn.Module):
     def choose_regions(
         self,
         maps: Sequence[Tensor],
-        proposals: Sequence[Tensor],
-        truths: Sequence[Truth],
+        proposals: Tensor,
+        batch: Batch,
         generators: Sequence[torch.Generator],
-    ) -> list[Regions]:
-        candidates = [
-            self._label(*each) for each in zip(proposals, truths, generators, strict=True)
-        ]
+    ) -> Regions:
+        """From (B, P, 4) proposals, the objects themselves, and shaken copies of those."""
+        truth, copies = batch.truth, 1 + self.shape.jittered_copies
+        assert truth and batch.truth_on_host
+        counts = (copies * boxes.has_area(batch.truth_on_host.boxes).sum(1)).tolist()
+        own = truth.boxes.repeat_interleave(copies, 1)
+        if copies > 1:
+            shake = _SHAKE * (2 * uniform_draws(generators, counts, own) - 1).clamp(-0.999).erfinv()
+            shake[:, ::copies] = 0
+            own = boxes.decode(shake, own)
+        regions = self._label(torch.cat([proposals, own], 1), truth)
         if self.shape.ohem:
-            return self._hardest(maps, candidates)
-        return [self._at_random(*each) for each in zip(candidates, generators, strict=True)]
+            return self._hardest(maps, regions)
+        keys = uniform_draws(generators, [proposals.shape[1] + n for n in counts], regions.counted)
+        foreground, background = regions.foreground, regions.counted & ~regions.foreground
+        count = self.shape.regions_sampled
+        return regions.picked(
+            *balanced_sample(foreground, background, keys, count, FOREGROUND_SHARE)
+        )
 
-    def losses(self, maps: Sequence[Tensor], regions: Sequence[Regions]) -> dict[str, Tensor]:
-        outputs = self.head(maps, boxes.as_rois([r.boxes for r in regions]))
-        wrong, off = self._region_losses(regions, *outputs)
+    def losses(self, maps: Sequence[Tensor], regions: Regions) -> dict[str, Tensor]:
+        wrong, off = self._region_losses(regions, *self.head(maps, boxes.as_rois(regions.boxes)))
         count = self.shape.regions_sampled
         return {"class": wrong.sum() / count, "box": off.sum() / count}
 
@@ -73,7 +88,7 @@ class BoxStage(nn.Module):
         self, maps: Sequence[Tensor], proposals: Tensor, size: Size, min_score: float, limit: int
     ) -> Detections:
         """The objects among the proposals of a single image."""
-        logits, deltas = self._in_pieces(maps, boxes.as_rois([proposals]))
+        logits, deltas = self._in_pieces(maps, boxes.as_rois(proposals[None]))
         scores = logits.softmax(1)[:, 1:]
         rows, labels = (scores >= min_score).nonzero().unbind(1)
         found = boxes.decode(
@@ -85,36 +100,28 @@ class BoxStage(nn.Module):
         kept = ops.best_boxes(found, scores, labels, self.shape.nms_iou, limit)
         return Detections(found[kept], scores[kept], labels[kept], None)
 
-    def _label(self, proposals: Tensor, truth: Truth, generator: torch.Generator) -> Regions:
-        shaken = truth.boxes.repeat(self.shape.jittered_copies, 1)
-        shake = 0.12 * torch.randn(shaken.shape, generator=generator, device=shaken.device)
-        candidates = torch.cat([proposals, truth.boxes, boxes.decode(shake, shaken)])
+    def _label(self, candidates: Tensor, truth: Truth) -> Regions:
+        counted = boxes.has_area(candidates)
+        # Padding goes through the head too, and must not turn a loss that counts for 0 into NaN.
+        candidates = candidates.where(counted[..., None], constant([0, 0, 1, 1], candidates))
+        if truth.ignored_regions.numel():
+            counted &= boxes.cover(candidates, truth.ignored_regions) <= 0.5
+        if truth.hard_boxes.numel():
+            counted &= boxes.best_matches(candidates, truth.hard_boxes)[0] < FOREGROUND_IOU
         overlap, objects = boxes.best_matches(candidates, truth.boxes)
-        counted = boxes.cover(candidates, truth.ignored_regions) <= 0.5
-        counted &= boxes.best_matches(candidates, truth.hard_boxes)[0] < FOREGROUND_IOU
         foreground = counted & (overlap >= FOREGROUND_IOU)
-        if not len(truth.boxes):
-            return Regions(candidates, objects, candidates, objects, foreground, counted)
-        targets, labels = truth.boxes[objects], truth.labels[objects]
+        targets = picked(truth.boxes, objects).where(foreground[..., None], candidates)
+        labels = truth.labels.gather(1, objects)
         return Regions(candidates, objects, targets, labels, foreground, counted)
 
-    def _at_random(self, regions: Regions, generator: torch.Generator) -> Regions:
-        background = regions.counted & ~regions.foreground
-        rows, real = balanced_sample(
-            regions.foreground, background, self.shape.regions_sampled, FOREGROUND_SHARE, generator
-        )
-        return regions[rows[real]]
-
-    def _hardest(self, maps: Sequence[Tensor], candidates: Sequence[Regions]) -> list[Regions]:
+    def _hardest(self, maps: Sequence[Tensor], regions: Regions) -> Regions:
         """Online hard example mining: the highest losses, without near duplicates."""
-        outputs = self._in_pieces(maps, boxes.as_rois([r.boxes for r in candidates]))
-        wrong, off = self._region_losses(candidates, *outputs)
-        losses = (wrong + off).split([len(r.boxes) for r in candidates])
-        count = self.shape.regions_sampled
-        return [
-            r[ops.best_boxes(r.boxes, loss, r.counted.long(), 0.7, count)]
-            for r, loss in zip(candidates, losses, strict=True)
-        ]
+        outputs = self._in_pieces(maps, boxes.as_rois(regions.boxes))
+        losses = torch.add(*self._region_losses(regions, *outputs)).view_as(regions.counted)
+        by_image = zip(regions.boxes, losses, regions.counted.long(), strict=True)
+        kept = [ops.best_boxes(*each, 0.7, self.shape.regions_sampled) for each in by_image]
+        rows = nn.utils.rnn.pad_sequence(kept, batch_first=True, padding_value=-1)
+        return regions.picked(rows, rows >= 0)
 
     def _in_pieces(self, maps: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
         """The head's outputs, in memory that doesn't grow with the number of regions."""
@@ -122,12 +129,10 @@ class BoxStage(nn.Module):
         return logits, deltas
 
     def _region_losses(
-        self, regions: Sequence[Regions], logits: Tensor, deltas: Tensor
+        self, regions: Regions, logits: Tensor, deltas: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The class loss and the box loss of each region."""
-        every = Regions(
-            *(torch.cat([getattr(r, f.name) for r in regions]) for f in fields(Regions))
-        )
+        every = Regions(*(column.flatten(0, 1) for column in vars(regions).values()))
         rows = torch.arange(len(logits), device=logits.device)
         deltas, weights = _of_class(deltas, rows, every.labels), self.shape.box_weights
         wanted = boxes.encode(every.targets, every.boxes, weights)

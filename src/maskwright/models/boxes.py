@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from maskwright.core.preprocessing import Size
+from maskwright.ops.arguments import constant
 
 UNWEIGHTED = (1.0, 1.0, 1.0, 1.0)
 _LARGEST_LOG_GROWTH = math.log(1000 / 16)
@@ -31,17 +32,15 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
 
 
 def best_matches(boxes: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
-    """Each box's highest IoU with any object, and that object; zeros if there is none."""
-    if not len(objects) or not len(boxes):
-        return boxes.new_zeros(len(boxes)), boxes.new_zeros(len(boxes), dtype=torch.long)
-    parts = [iou(part[:, None], objects).max(1) for part in _chunks(boxes, objects)]
-    return torch.cat([p.values for p in parts]), torch.cat([p.indices for p in parts])
+    """For (B, K) boxes, the highest IoU with any of their image's (B, N) objects, and which."""
+    parts = [iou(part[:, :, None], objects[:, None]).max(2) for part in _chunks(boxes, objects)]
+    return torch.cat([p.values for p in parts], 1), torch.cat([p.indices for p in parts], 1)
 
 
 def cover(boxes: Tensor, regions: Tensor) -> Tensor:
-    """The share of each box that lies in the regions, summed over them."""
-    parts = [intersections(part[:, None], regions).sum(1) for part in _chunks(boxes, regions)]
-    return torch.cat(parts) / areas(boxes).clamp(min=1e-9)
+    """The share of each of (B, K) boxes that lies in its image's regions, summed over them."""
+    parts = [intersections(p[:, :, None], regions[:, None]).sum(2) for p in _chunks(boxes, regions)]
+    return torch.cat(parts, 1) / areas(boxes).clamp(min=1e-9)
 
 
 def clip(boxes: Tensor, size: Size) -> Tensor:
@@ -58,21 +57,21 @@ def encode(targets: Tensor, references: Tensor, weights: Sequence[float] = UNWEI
     """The deltas that `decode` turns `references` into `targets` with."""
     (centres, sides), (origins, units) = _centres_and_sides(targets), _centres_and_sides(references)
     deltas = torch.cat([(centres - origins) / units, (sides / units).log()], -1)
-    return deltas * deltas.new_tensor(weights)
+    return deltas * constant(weights, deltas)
 
 
 def decode(deltas: Tensor, references: Tensor, weights: Sequence[float] = UNWEIGHTED) -> Tensor:
     origins, units = _centres_and_sides(references)
-    deltas = deltas.float() / references.new_tensor(weights)
+    deltas = deltas.float() / constant(weights, references)
     centres = origins + deltas[..., :2] * units
     halves = deltas[..., 2:].clamp(max=_LARGEST_LOG_GROWTH).exp() * units / 2
     return torch.cat([centres - halves, centres + halves], -1)
 
 
-def as_rois(boxes_by_image: Sequence[Tensor]) -> Tensor:
-    """(K, 5): each box behind the number of its image."""
-    numbered = enumerate(boxes_by_image)
-    return torch.cat([torch.nn.functional.pad(boxes, (1, 0), value=n) for n, boxes in numbered])
+def as_rois(boxes: Tensor) -> Tensor:
+    """(B, K, 4) boxes as (B * K, 5): each behind the number of its image."""
+    images = torch.arange(len(boxes), dtype=boxes.dtype, device=boxes.device)
+    return torch.cat([images[:, None, None].expand_as(boxes[..., :1]), boxes], 2).flatten(0, 1)
 
 
 def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,4 +79,4 @@ def _centres_and_sides(boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _chunks(boxes: Tensor, others: Tensor) -> Sequence[Tensor]:
-    return boxes.split(max(_PAIRS_AT_ONCE // max(len(others), 1), 1))
+    return boxes.split(max(_PAIRS_AT_ONCE // others.shape[:2].numel(), 1), 1)

@@ -33,6 +33,10 @@ MODELS: dict[ModelName, Entry] = {
 }
 
 
+def default_model(task: Task) -> ModelName:
+    return next(name for name, entry in MODELS.items() if entry.task == task)
+
+
 def build_network(
     architecture: Architecture, classes: int, pretrained: State | None = None, seed: int = 0
 ) -> Network:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from maskwright.core.preprocessing import Size
 from maskwright.models.architecture import Architecture
@@ -33,13 +35,17 @@ class Detector(BackboneNetwork):
             self.box_stage.head.start_from_vgg(pretrained)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
+        assert batch.truth
         maps, generators = self.dense(batch.images), batch.generators()
-        proposals = self.proposer.propose(maps, batch.sizes, self.proposer.shape.training_proposals)
-        regions = self.box_stage.choose_regions(maps, proposals, batch.truths, generators)
-        losses = self.proposer.losses(maps, batch.truths, generators)
+        # First, since it never waits for a card: it is queued while the backbone is at work.
+        losses = self.proposer.losses(maps, batch, generators)
+        limit = self.proposer.shape.training_proposals
+        found = self.proposer.propose(maps, batch.sizes, limit)
+        proposals = torch.stack([F.pad(own, (0, 0, 0, limit - len(own))) for own in found])
+        regions = self.box_stage.choose_regions(maps, proposals, batch, generators)
         losses |= self.box_stage.losses(maps, regions)
         if self.mask_head:
-            losses["mask"] = self.mask_head.loss(maps, regions, batch.truths)
+            losses["mask"] = self.mask_head.loss(maps, regions, batch.truth)
         return losses
 
     def predict(self, batch: Batch, min_score: float) -> list[Detections]:

@@ -17,15 +17,14 @@ from maskwright.ops.dense import Geometry, fused_conv2d
 class FusedConv2d(nn.Conv2d):
     """Convolution, then perhaps a neighbour's frozen norm, a shortcut and ReLU."""
 
-    norm: FrozenBatchNorm2d | None = None
+    norm: "AbsorbedNorm | None" = None
     relu = False
 
     def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
         gain, bias = None, self.bias
         if norm := self.norm:
-            gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-            mean = norm.running_mean if bias is None else norm.running_mean - bias
-            bias = norm.bias - mean * gain
+            gain, shift = norm.gain_and_shift()
+            bias = shift if bias is None else shift + bias * gain
         geometry = Geometry(self.stride, self.padding, self.dilation)  # type: ignore[arg-type]
         return fused_conv2d(
             features, self.weight, geometry, gain=gain, bias=bias, shortcut=shortcut, relu=self.relu
@@ -35,8 +34,18 @@ class FusedConv2d(nn.Conv2d):
 class AbsorbedNorm(FrozenBatchNorm2d):  # type: ignore[misc]
     """Keeps the statistics that the convolution before it applies."""
 
+    _folded_from: object = None
+
     def forward(self, features: Tensor) -> Tensor:
         return features
+
+    def gain_and_shift(self) -> tuple[Tensor, Tensor]:
+        """Kept until the statistics change or move: on a card, these launches would add up."""
+        state = [(buffer.data_ptr(), buffer._version) for buffer in self.buffers()]
+        if state != self._folded_from:
+            gain = self.weight * (self.running_var + self.eps).rsqrt()
+            self._folded, self._folded_from = (gain, self.bias - self.running_mean * gain), state
+        return self._folded
 
 
 class AbsorbedReLU(nn.ReLU):

@@ -38,44 +38,32 @@ class MaskHead(nn.Module):
         quarters = torch.baddbmm(bias, hidden, weight).view(-1, size, size, 2, 2)
         return quarters.transpose(2, 3).reshape(-1, 2 * size, 2 * size).float()
 
-    def loss(
-        self, maps: Sequence[Tensor], regions: Sequence[Regions], truths: Sequence[Truth]
-    ) -> Tensor:
-        chosen = [self._with_masks(*each) for each in zip(regions, truths, strict=True)]
-        rois, labels = (
-            boxes.as_rois([r.boxes for r in chosen]),
-            torch.cat([r.labels for r in chosen]),
-        )
-        logits = self(maps, rois, labels)
-        total = logits.new_zeros(())
-        by_image = logits.split([len(r.boxes) for r in chosen])
-        for part, own, truth in zip(by_image, chosen, truths, strict=True):
-            targets = mask_targets(truth, own.objects, own.boxes, part.shape[-1])
-            wrong = F.binary_cross_entropy_with_logits(part, targets, reduction="sum")
-            total = total + wrong / max(part.numel(), 1)
-        return total
+    def loss(self, maps: Sequence[Tensor], regions: Regions, truth: Truth) -> Tensor:
+        assert truth.miniatures is not None and truth.frames is not None
+        has_mask = truth.miniatures.flatten(2).amax(2) > 0
+        usable = regions.foreground & has_mask.gather(1, regions.objects)
+        usable &= usable.cumsum(1) <= self.shape.regions_sampled
+        # A card is waited for here, which costs less than a head run on the background too.
+        images, rows = usable.nonzero().unbind(1)
+        chosen, objects = regions.boxes[images, rows], (images, regions.objects[images, rows])
+        logits = self(maps, torch.column_stack([images, chosen]), regions.labels[images, rows])
+        size = logits.shape[-1]
+        targets = mask_targets(truth.miniatures[objects], truth.frames[objects], chosen, size)
+        wrong = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean((1, 2))
+        return (wrong / usable.sum(1)[images]).sum()
 
     def probabilities(self, maps: Sequence[Tensor], found: Tensor, labels: Tensor) -> Tensor:
         """The masks of a single image's boxes."""
-        rois = boxes.as_rois([found])
+        rois = boxes.as_rois(found[None])
         [logits] = in_pieces(lambda *piece: [self(maps, *piece)], _REGIONS_AT_ONCE, rois, labels)
         return logits.sigmoid()
 
-    def _with_masks(self, regions: Regions, truth: Truth) -> Regions:
-        usable = torch.zeros_like(regions.foreground)
-        if truth.miniatures is not None and len(truth.miniatures):
-            usable = regions.foreground & (truth.miniatures.flatten(1).amax(1) > 0)[regions.objects]
-        return regions[usable.nonzero()[: self.shape.regions_sampled, 0]]
 
-
-def mask_targets(truth: Truth, objects: Tensor, regions: Tensor, size: int) -> Tensor:
-    """(K, size, size): each region's view of its object's mask."""
-    if truth.miniatures is None or truth.frames is None or not len(objects):
-        return regions.new_zeros(0, size, size)
-    frames = truth.frames[objects]
+def mask_targets(miniatures: Tensor, frames: Tensor, regions: Tensor, size: int) -> Tensor:
+    """(K, size, size): each region's view of the mask in the same row."""
     steps = (torch.arange(size, device=regions.device) + 0.5) / size
     points = regions[:, :2, None] + (regions[:, 2:] - regions[:, :2])[..., None] * steps
     points = (points - frames[:, :2, None]) / (frames[:, 2:] - frames[:, :2])[..., None] * 2 - 1
     grid = torch.stack(torch.broadcast_tensors(points[:, 0, None], points[:, 1, :, None]), -1)
-    shades = F.grid_sample(truth.miniatures[objects, None].float(), grid, align_corners=False)
+    shades = F.grid_sample(miniatures[:, None].float(), grid, align_corners=False)
     return (shades[:, 0] > 127).float()

@@ -31,8 +31,8 @@ class PixelClassifier(Network):
         return [F.interpolate(logits, images.shape[2:], mode="bilinear").log_softmax(1)]
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        labels = batch.label_maps
-        assert labels is not None
+        assert batch.label_maps is not None
+        labels = batch.label_maps.long()
         [log_probabilities] = self.dense(batch.images)
         wrong = F.nll_loss(
             log_probabilities, labels, self.class_weights, ignore_index=NO_CLASS, reduction="none"

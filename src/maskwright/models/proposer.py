@@ -9,12 +9,13 @@ from torch.nn import functional as F
 from maskwright import ops
 from maskwright.core.preprocessing import Size
 from maskwright.models import boxes
-from maskwright.models.anchors import BACKGROUND_IOU, FOREGROUND_IOU, Anchors
+from maskwright.models.anchors import Anchors
 from maskwright.models.architecture import ProposerShape
-from maskwright.models.batch import Truth
+from maskwright.models.batch import Batch, sent
+from maskwright.models.matching import BACKGROUND_IOU, FOREGROUND_IOU, match
 from maskwright.models.network import convolutions, initialised
-from maskwright.models.sampling import balanced_sample
-from maskwright.ops.exporting import highest
+from maskwright.models.sampling import balanced_sample, picked, uniform_draws
+from maskwright.ops.exporting import highest, lengths
 
 
 class Proposer(nn.Module):
@@ -40,9 +41,9 @@ class Proposer(nn.Module):
 
     @torch.no_grad()
     def propose(self, maps: Sequence[Tensor], sizes: Sequence[Size], limit: int) -> list[Tensor]:
-        """Up to `limit` boxes for each image, best first."""
-        maps = self._levels(maps)
-        anchors = Anchors(self.shape, maps, self.strides)
+        """Up to `limit` boxes for each image, best first. Any without area are zeros, and last."""
+        maps, device = self._levels(maps), maps[0].device
+        anchors = Anchors(self.shape, maps, self.strides).to(device)
         per_level = limit if len(maps) > 1 else 6 * limit
         candidates = []
         for level, start in zip(maps, anchors.starts, strict=True):
@@ -52,24 +53,31 @@ class Proposer(nn.Module):
             scores, places = highest(scores, per_level)
             deltas = deltas.gather(1, places[..., None].expand(-1, -1, 4))
             candidates.append((scores, deltas, places + start))
-        by_image = (torch.cat(column, 1) for column in zip(*candidates, strict=True))
+        scores, deltas, numbers = (torch.cat(part, 1) for part in zip(*candidates, strict=True))
 
-        proposals = []
-        for size, scores, deltas, numbers in zip(sizes, *by_image, strict=True):
-            found = boxes.clip(boxes.decode(deltas, anchors.boxes(numbers)), size)
-            usable = boxes.has_area(found).nonzero()[:, 0]
-            found, levels = found[usable], anchors.locate(numbers[usable])[0]
-            kept = ops.best_boxes(found, scores[usable], levels, self.shape.nms_iou, limit)
-            proposals.append(found[kept])
-        return proposals
+        corners = lengths([side for size in sizes for side in 2 * size], torch.device("cpu"))
+        limits = sent(corners.float(), device).view(-1, 1, 4)
+        found = torch.minimum(boxes.decode(deltas, anchors.boxes(numbers)).clamp(min=0), limits)
+        usable = boxes.has_area(found)
+        found, scores = found.where(usable[..., None], 0.0), scores.where(usable, -torch.inf)
+        levels = anchors.locate(numbers)[0]
+        # Image by image, since a card's work for this grows with the square of the boxes.
+        return [
+            found[n][ops.best_boxes(found[n], scores[n], levels[n], self.shape.nms_iou, limit)]
+            for n in range(len(sizes))
+        ]
 
     def losses(
-        self, maps: Sequence[Tensor], truths: Sequence[Truth], generators: Sequence[torch.Generator]
+        self, maps: Sequence[Tensor], batch: Batch, generators: Sequence[torch.Generator]
     ) -> dict[str, Tensor]:
+        assert batch.truth
         maps = self._levels(maps)
-        anchors = Anchors(self.shape, maps, self.strides)
-        picks = [self._sample(anchors, *each) for each in zip(truths, generators, strict=True)]
-        numbers, real, foreground, targets = map(torch.stack, zip(*picks, strict=True))
+        on_host = Anchors(self.shape, maps, self.strides)
+        anchors = on_host.to(maps[0].device)
+        numbers, real, foreground, objects = self._sample(on_host, batch, generators)
+        sampled = anchors.boxes(numbers)
+        wanted = picked(batch.truth.boxes, objects).where(foreground[..., None], sampled)
+        targets = boxes.encode(wanted, sampled)
         scores, deltas = self._at_anchors(maps, anchors, numbers)
         wrong = F.binary_cross_entropy_with_logits(scores, foreground.float(), reduction="none")
         off = F.smooth_l1_loss(deltas, targets, beta=1 / 9, reduction="none").sum(-1)
@@ -84,25 +92,26 @@ class Proposer(nn.Module):
         return [self.earlier(level) for level in levels]
 
     def _sample(
-        self, anchors: Anchors, truth: Truth, generator: torch.Generator
+        self, anchors: Anchors, batch: Batch, generators: Sequence[torch.Generator]
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Anchor numbers; which are real picks; which are foreground; and their box targets."""
-        overlap, matched, favourite = anchors.match(truth.boxes)
+        """(B, K): anchor numbers; which are real picks; which are foreground; and of what."""
+        truth, device = batch.truth_on_host, batch.images.device
+        assert truth and batch.truth
+        overlap, objects, favourite = match(anchors, truth.boxes, device)
         foreground = favourite | (overlap >= FOREGROUND_IOU)
         background = ~favourite & (overlap < BACKGROUND_IOU)
-        ignored = torch.zeros_like(foreground)
-        if len(truth.ignored_regions):
-            ignored |= anchors.cover(truth.ignored_regions) > 0.5
-        if len(truth.hard_boxes):
-            hard_overlap, _, hard_favourite = anchors.match(truth.hard_boxes)
-            ignored |= hard_favourite | (hard_overlap >= FOREGROUND_IOU)
-            background &= hard_overlap < BACKGROUND_IOU
-        foreground &= ~ignored
-        count = self.shape.anchors_sampled
-        numbers, real = balanced_sample(foreground, background & ~ignored, count, 0.5, generator)
-        sampled = anchors.boxes(numbers)
-        objects = truth.boxes[matched[numbers]] if len(truth.boxes) else sampled
-        return numbers, real, foreground[numbers] & real, boxes.encode(objects, sampled)
+        if truth.ignored_regions.any():
+            counted = anchors.to(device).cover(batch.truth.ignored_regions) <= 0.5
+            foreground, background = foreground & counted, background & counted
+        if truth.hard_boxes.any():
+            hard = match(anchors, truth.hard_boxes, device)
+            foreground &= ~hard.favourite & (hard.overlap < FOREGROUND_IOU)
+            background &= ~hard.favourite & (hard.overlap < BACKGROUND_IOU)
+        keys = uniform_draws(generators, [anchors.count] * len(generators), overlap)
+        numbers, real = balanced_sample(
+            foreground, background, keys, self.shape.anchors_sampled, 0.5
+        )
+        return numbers, real, foreground.gather(1, numbers) & real, objects.gather(1, numbers)
 
     def _at_anchors(
         self, maps: Sequence[Tensor], anchors: Anchors, numbers: Tensor
@@ -111,7 +120,7 @@ class Proposer(nn.Module):
         levels, cells, shapes = anchors.locate(numbers.flatten())
         # RoIAlign over three whole cells, one sample each, is a gather from all levels at once.
         windows = torch.cat([cells - 1, cells + 2], 1) * anchors.strides[levels, None]
-        rois = boxes.as_rois(windows.float().view(len(numbers), -1, 4).unbind())
+        rois = boxes.as_rois(windows.float().view(len(numbers), -1, 4))
         scales = [1 / stride for stride in self.strides]
         patches = ops.pyramid_roi_align(maps, rois, levels, 3, scales, 1, True)
         # It repeats the map's edge, where the convolution pads with zeros.

@@ -1,21 +1,40 @@
 """Choosing the anchors and regions that a step learns from."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 
+def uniform_draws(
+    generators: Sequence[torch.Generator], counts: Sequence[int], like: Tensor
+) -> Tensor:
+    """Numbers from 0 to 1 in the shape of `like`: so many rows for each image, then zeros.
+
+    An image's numbers don't depend on how far the images beside it make it be padded.
+    """
+    numbers = torch.zeros(like.shape, device=like.device)
+    for own, count, generator in zip(numbers, counts, generators, strict=True):
+        own[:count].uniform_(generator=generator)
+    return numbers
+
+
 def balanced_sample(
-    foreground: Tensor, background: Tensor, count: int, share: float, generator: torch.Generator
+    foreground: Tensor, background: Tensor, keys: Tensor, count: int, share: float
 ) -> tuple[Tensor, Tensor]:
-    """Pick `count` at random: first up to `share` of them foreground, then background.
+    """From each row, `count` by their random keys: up to `share` foreground, then background.
 
     The result's size doesn't depend on the data, so a GPU is never waited for. Returns the
     positions, and which of them are real picks and not filling.
     """
-    keys = torch.rand(len(foreground), generator=generator, device=foreground.device)
-    best = torch.where(foreground, keys, -1).topk(min(int(count * share), len(keys)))
+    best = torch.where(foreground, keys, -1).topk(min(int(count * share), keys.shape[1]))
     priority = torch.where(background, keys, -1)
     promoted = torch.where(best.values >= 0, best.values + 1, -1)
-    priority.scatter_reduce_(0, best.indices, promoted, "amax")
-    chosen = priority.topk(min(count, len(keys)))
+    priority.scatter_reduce_(1, best.indices, promoted, "amax")
+    chosen = priority.topk(min(count, keys.shape[1]))
     return chosen.indices, chosen.values >= 0
+
+
+def picked(column: Tensor, rows: Tensor) -> Tensor:
+    """The (B, K) rows of a (B, N, ...) column."""
+    return column[torch.arange(len(column), device=rows.device)[:, None], rows]

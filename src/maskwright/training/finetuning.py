@@ -1,11 +1,26 @@
-"""Carrying a trained network over to other classes."""
+"""Finding the model of `--init`, and carrying it over to other classes."""
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
+from maskwright.core.sample import Task
+from maskwright.core.train_options import TrainOptions
+from maskwright.interop.coco import coco_model
+from maskwright.models.catalogue import default_model
+from maskwright.models.model_file import MODEL_FILE
 from maskwright.models.network import Network
 
 logger = logging.getLogger(__name__)
+
+
+def first_model(options: TrainOptions, task: Task) -> Path:
+    assert options.init
+    path = Path(options.init)
+    is_users_own = path.is_file() or (path / MODEL_FILE).is_file()
+    if options.init != "coco" or is_users_own:
+        return path
+    return coco_model(options.model or default_model(task))
 
 
 def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequence[str]) -> None:
@@ -26,7 +41,7 @@ def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequen
     logger.info(
         "Reused: every shared layer, and the classes %s. New: %s. Dropped: %s.",
         *(
-            ", ".join(classes) or "(none)"
+            (", ".join(classes) or "(none)") if len(classes) <= 20 else f"({len(classes)} of them)"
             for classes in (
                 kept,
                 [c for c in new if c not in old],

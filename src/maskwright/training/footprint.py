@@ -12,8 +12,8 @@ from maskwright.training.learner import Learner
 _PROBE = (128, 128)
 _COPIES_IN_FLIGHT = 4
 """Of the largest map: its gradient, a convolution's input and scratch space, and a sum."""
-_INPUT_COPIES = 3
-"""Of a view in float32: itself, the next step's, and its place on the canvas."""
+_INPUT_COPIES = 4
+"""Of a view in float32: itself and its place on the canvas, for this step and the next."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,9 @@ class Footprint:
         for recompute in (True, False):
             learner.recompute(recompute)
             held, largest = _trace(learner, images)
+            if learner.device.type != "cpu" or learner.precision:
+                # Converted copies of the weights are kept too, which don't grow with the images.
+                held = _trace(learner, torch.cat([images, images]))[0] - held
             kept[recompute] = held / pixels
         in_flight = _COPIES_IN_FLIGHT * largest / pixels
         # One recomputed part is alive at a time, and none is more than a third of the whole.
@@ -100,6 +103,7 @@ def _trace(learner: Learner, images: Tensor) -> tuple[int, int]:
         nn.modules.module.register_module_forward_hook(note),
         torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
         torch.enable_grad(),
+        learner.autocast(),
     ):
         for output in learner.network.dense(images):
             sizes.append(keep(output).nbytes)

@@ -1,7 +1,9 @@
 """A network with its optimiser and its running average: the arithmetic of one step."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
@@ -9,7 +11,6 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 from torch.utils.checkpoint import checkpoint
 
-from maskwright.models.batch import Batch
 from maskwright.models.network import Network
 from maskwright.training.loader import Share
 from maskwright.training.plan import Recipe
@@ -22,8 +23,18 @@ _AVERAGING_POWER = 15
 
 
 class Learner:
-    def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self,
+        network: Network,
+        recipe: Recipe,
+        device: torch.device,
+        precision: torch.dtype | None = None,
+    ) -> None:
         self.recipe, self.device = recipe, device
+        self.precision = None if precision == torch.float32 else precision
+        self._scaler = None
+        if self.precision == torch.float16:
+            self._scaler = torch.amp.GradScaler(device.type)
         for parameter in network.parameters_up_to(recipe.freeze):
             parameter.requires_grad_(False)
         if recipe.class_weights:
@@ -33,6 +44,7 @@ class Learner:
         self.network = network.to(device).train()
         self.average = copy.deepcopy(network).requires_grad_(False).eval()
         self.trainable = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        self._averages: list[Tensor] = [*map(self.average.get_parameter, self.trainable)]
         self.optimizer = torch.optim.AdamW(self._groups(), betas=(0.9, 0.99), fused=True)
         # Statistics are measured on the average when it is needed, so that neither recomputing
         # nor a bad step can disturb them.
@@ -48,44 +60,62 @@ class Learner:
             if on:
                 part.forward = partial(checkpoint, part.forward, use_reentrant=False)
 
+    def autocast(self) -> AbstractContextManager[object]:
+        if not self.precision:
+            return nullcontext()
+        # Its cache would hand a copy of the weights made without gradients to a pass with them.
+        return torch.autocast(self.device.type, self.precision, cache_enabled=False)
+
     def gradients(self, share: Share, micro_batch: int) -> dict[str, float]:
         """Work out this share's part of the batch's gradient, and return its part of the losses."""
+        while True:
+            losses = self._backward(share, micro_batch)
+            if not self._scaler or not losses:
+                return losses
+            scale = self._scaler.get_scale()
+            self._scaler.unscale_(self.optimizer)
+            self._scaler.update()
+            # An overflow is redone at the lower scale, so no step is lost and no other process
+            # needs to know. One that no scale cures is the loop's to deal with.
+            curable = scale > 1 and math.isfinite(sum(losses.values()))
+            if self._scaler.get_scale() >= scale or not curable:
+                return losses
+
+    def _backward(self, share: Share, micro_batch: int) -> dict[str, float]:
         self.optimizer.zero_grad()
-        totals: dict[str, Tensor] = {}
-        for first in range(0, len(share.views), micro_batch):
-            batch = Batch.of(share.views[first : first + micro_batch], self.device, share.canvas)
-            losses = self.network.losses(batch)
-            (torch.stack([*losses.values()]).sum() / self.recipe.batch_size).backward()
-            totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
-        values = torch.stack([*totals.values()]).tolist() if totals else []
-        return {name: v / self.recipe.batch_size for name, v in zip(totals, values, strict=True)}
+        names: list[str] = []
+        parts = []
+        for batch in share.pieces(micro_batch, self.device):
+            with self.autocast():
+                losses = self.network.losses(batch)
+            names, values = [*losses], torch.stack([*losses.values()]) / self.recipe.batch_size
+            (self._scaler.scale(values.sum()) if self._scaler else values.sum()).backward()
+            parts.append(values.detach())
+        return dict(zip(names, torch.stack(parts).sum(0).tolist(), strict=True)) if parts else {}
 
     def gradient_norm(self) -> Tensor:
+        """On the host, where it can be looked at again and again without waiting for a card."""
         found = [p.grad for p in self.trainable.values() if p.grad is not None]
-        return nn.utils.get_total_norm(found, foreach=self.device.type != "mps")
+        return nn.utils.get_total_norm(found, foreach=self.device.type != "mps").cpu()
 
     @torch.no_grad()
     def update(self, rate: float, norm: Tensor, step: int) -> None:
         """Take step number `step`, counted from 1."""
         if norm > _LARGEST_GRADIENT:
-            nn.utils.clip_grads_with_norm_(self.trainable.values(), _LARGEST_GRADIENT, norm)
+            found = [p.grad for p in self.trainable.values() if p.grad is not None]
+            torch._foreach_mul_(found, _LARGEST_GRADIENT / float(norm))
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["share"]
         self.optimizer.step()
         self.optimizer.zero_grad()
-        averages: list[Tensor] = [
-            p for name, p in self.average.named_parameters() if name in self.trainable
-        ]
         weight = _AVERAGING_POWER / (step + _AVERAGING_POWER - 1)
-        torch._foreach_lerp_(averages, [*self.trainable.values()], weight)
+        torch._foreach_lerp_(self._averages, [*self.trainable.values()], weight)
 
     @torch.no_grad()
     def measure_norms(self, shares: Iterable[Share], micro_batch: int) -> None:
         """Give the average's batch norm the statistics of its own weights."""
         batches = (
-            Batch.of(share.views[first : first + micro_batch], self.device, share.canvas).images
-            for share in shares
-            for first in range(0, len(share.views), micro_batch)
+            batch.images for share in shares for batch in share.pieces(micro_batch, self.device)
         )
         update_bn(batches, _Dense(self.average))
         self.average.eval()

@@ -10,7 +10,7 @@ from maskwright.core.train_options import ModelName, flag
 from maskwright.models import architecture as shapes
 from maskwright.models.architecture import Architecture
 from maskwright.models.backbone import require_known
-from maskwright.models.catalogue import MODELS
+from maskwright.models.catalogue import MODELS, default_model
 from maskwright.training.choices import Choices
 from maskwright.training.plan_geometry import Geometry, plan_anchors
 from maskwright.training.presets import Preset
@@ -24,8 +24,8 @@ _HELD = {"boxes": "only boxes", "masks": "objects with masks", "label_maps": "la
 def plan_network(
     profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
 ) -> Architecture:
-    default = next(name for name, entry in MODELS.items() if entry.task == profile.task)
-    model = choices.pick("model", default, f"the labels are {_HELD[profile.task]}")
+    reason = f"the labels are {_HELD[profile.task]}"
+    model = choices.pick("model", default_model(profile.task), reason)
     _require_labels(model, profile)
     if profile.task != "label_maps":
         _refuse(choices, model, "class_balance")
@@ -42,6 +42,7 @@ def adopt_network(
     source: Architecture, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
 ) -> Architecture:
     """The architecture of the model that is being fine-tuned, with limits for the new data."""
+    source = source.for_fine_tuning()
     fixed: dict[str, object] = {"model": source.model, "backbone": source.backbone.name}
     if source.neck:
         fixed["neck"] = "fpn" if source.neck.pyramid else "none"

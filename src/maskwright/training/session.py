@@ -1,7 +1,6 @@
 """From the user's options to a running loop: read the data, plan or resume, fit, train."""
 
 import logging
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
@@ -15,6 +14,7 @@ from maskwright.core.read_options import ReadOptions
 from maskwright.core.train_options import TrainOptions
 from maskwright.datasets import Dataset, hold_out, read_checked
 from maskwright.datasets.class_lists import given_classes
+from maskwright.inference.devices import training_precision
 from maskwright.models.catalogue import build_network
 from maskwright.models.model_file import load_card, load_model
 from maskwright.models.network import Network
@@ -23,7 +23,7 @@ from maskwright.ops import using_kernel_choices
 from maskwright.training.board import Board, require_tensorboard
 from maskwright.training.budget import Budget, Tally
 from maskwright.training.draws import rare_class_repeats
-from maskwright.training.finetuning import carry_over
+from maskwright.training.finetuning import carry_over, first_model
 from maskwright.training.learner import Learner
 from maskwright.training.loader import Loader
 from maskwright.training.loop import Loop
@@ -119,7 +119,7 @@ def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) ->
         logger.info("%s has no checkpoint yet, so it starts from the beginning.", folder.path)
         given = given.over(TrainOptions.from_file(folder.settings))
     training, validating, given = _split(read, given)
-    source = load_card(Path(given.init)) if given.init else None
+    source = load_card(first_model(given, training.task)) if given.init else None
     hardware = Hardware(team.device.type == "cuda", team.size)
     plan, reasons = make_plan(profile_of(training), hardware, given, source)
     if repeated := int((rare_class_repeats(training.class_presence()) > 1).sum()):
@@ -171,13 +171,15 @@ def _first_network(plan: Plan) -> Network:
         pretrained = pretrained_state(card.architecture.backbone.name, settings.backbone_weights)
     network = build_network(card.architecture, len(card.classes), pretrained, plan.recipe.seed)
     if settings.init:
-        source_card, source = load_model(Path(settings.init))
+        source_card, source = load_model(first_model(settings, card.task))
         carry_over(source, source_card.classes, network, card.classes)
     return network
 
 
 def _assemble(start: _Start, folder: RunFolder, team: Team, started: float) -> Loop:
     plan, training, saved = start.plan, start.training, start.saved
+    asked = plan.settings.precision
+    precision = getattr(torch, asked) if asked else training_precision(team.device)
 
     def first_state() -> dict[str, torch.Tensor]:
         return team.from_leader(
@@ -186,21 +188,16 @@ def _assemble(start: _Start, folder: RunFolder, team: Team, started: float) -> L
 
     if saved or team.size > 1:
         network = build_network(plan.card.architecture, len(plan.card.classes))
-        learner = Learner(network, plan.recipe, team.device)
+        learner = Learner(network, plan.recipe, team.device, precision)
         learner.restore(saved.tensors if saved else first_state())
         if saved:
             saved.tensors.clear()
     else:
-        learner = Learner(_first_network(plan), plan.recipe, team.device)
+        learner = Learner(_first_network(plan), plan.recipe, team.device, precision)
 
     memory = Memory(learner, team, plan, training)
     plan = memory.fit(plan, saved.pieces if saved else None)
-    threads = (
-        1
-        if team.device.type == "cpu"
-        else min((os.cpu_count() or 1) // team.on_this_machine + 1, 8)
-    )
-    loader = Loader(training, plan, team.slots, threads)
+    loader = Loader(training, plan, team)
     loader.images.reset(memory.cache_bytes)
     budget = Budget.of(plan.settings, len(training), plan.recipe.batch_size)
     step_pixels = plan.recipe.batch_size * loader.draws.typical_pixels()

@@ -5,7 +5,7 @@ don't, where it couldn't afford a single whole image.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, product
@@ -39,15 +39,16 @@ def portions_of(dataset: Dataset, card: ModelCard) -> list[Portion]:
     """Shuffled, so that those with objects and empty ones take turns while both last."""
     portions: list[Portion] = []
     full: list[bool] = []
-    for image, shows_a_class in enumerate(dataset.class_presence().any(1).tolist()):
+    shown = dataset.class_presence().sum(1)
+    for image, (width, height) in enumerate(dataset.sizes.tolist()):
         rows = slice(*dataset.offsets[image : image + 2])
         learnt = dataset.boxes[rows][dataset.kinds[rows] == Kind.NORMAL]
-        for portion in _cut(image, *dataset.sizes[image].tolist(), card):
+        for portion in _cut(image, width, height, card):
             portions.append(portion)
             if portion.window and dataset.task != "label_maps":
                 full.append(bool((_visible(learnt, portion.window) >= _LEAST_VISIBLE).any()))
             else:
-                full.append(shows_a_class)
+                full.append(shown[image] > 0)
     order = np.random.default_rng(0).permutation(len(portions))
     is_full = np.array(full, bool)[order]
     turns = np.where(is_full, is_full.cumsum(), (~is_full).cumsum() + 0.5)
@@ -82,7 +83,7 @@ def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
 class _Part:
     """Read only when asked for, so that a damaged file is reported as a whole image's would be."""
 
-    read_whole: Any
+    read_whole: Callable[[int], NDArray[Any]]
     image: int
     window: Corners
 

@@ -181,8 +181,8 @@ def _weight_gradient(
 ) -> Tensor:
     if weight.shape[2:] == (1, 1) and geometry == Geometry():
         # One matrix product as they lie in memory, so gathering them would only cost.
-        incoming, cells = (t.permute(0, 2, 3, 1).flatten(0, 2) for t in (gradient, features))
-        out = (incoming.T @ cells)[..., None, None]
+        upstream, cells = (t.permute(0, 2, 3, 1).flatten(0, 2) for t in (gradient, features))
+        out = (upstream.T @ cells)[..., None, None]
         return out if gain is None else out.mul_(gain[:, None, None, None])
     if not _in_panels(weight):
         out = conv2d_weight(features, weight.shape, gradient, *geometry)
