@@ -169,14 +169,15 @@ def test_results_among_the_photos_are_read_and_are_no_input(photos, stand_in):
     ],
 )
 def test_corrections_outlast_another_run(format, file, photos, stand_in, tmp_path, caplog):
-    folder, files = photos
-    out = maskwright.predict("model", folder, out=tmp_path / "out", format=format)
+    files = photos[1]
+    both = [files["train_x"], files["test_x"]]
+    out = maskwright.predict("model", both, out=tmp_path / "out", format=format)
     corrected = (out / format / file).read_bytes() + b"\n"
     (out / format / file).write_bytes(corrected)
     for stem in ("train_x", "test_x"):
         save(files[stem], np.zeros((30, 30), np.uint8))
     for _ in range(2):
-        maskwright.predict("model", folder, out=out, format=format)
+        maskwright.predict("model", both, out=out, format=format)
     assert (out / format / file).read_bytes() == corrected
     assert str(out / format / file) in caplog.text
     samples = by_stem(maskwright.read_dataset(out))
@@ -203,3 +204,11 @@ def test_what_is_not_ours_or_means_other_classes_is_refused(photos, stand_in, tm
     with pytest.raises(MaskwrightError, match="was changed"):
         maskwright.predict("model", image, out=out, format="coco")
     assert (out / "predictions.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(("name", "kind"), [("scan", "TIFF"), ("x.dat", "PNG"), ("x.gif", "GIF")])
+def test_a_copy_gets_a_suffix_by_which_it_is_found(name, kind, stand_in, tmp_path):
+    stand_in(answer=lambda _, card: stand_in.objects_in(awkward_shapes()[..., None], card))
+    save(tmp_path / name, awkward_shapes(), format=kind)
+    out = maskwright.predict("model", tmp_path / name, out=tmp_path / "out", format="yolo")
+    assert len(maskwright.read_dataset(out)[0].instances) == 3

@@ -46,7 +46,7 @@ def played(path):
 
 
 def test_a_splash_plays_as_the_original_with_results_by_frame(stand_in, tmp_path):
-    clip = film(tmp_path / "clip.avi", size=(97, 63), codec="ffv1", colours="bgr0")
+    clip = film(tmp_path / "clip.mkv", size=(97, 63), codec="ffv1", colours="bgr0")
     Image.fromarray(scene(0)).save(tmp_path / "clip_000000.png")
     out = tmp_path / "out"
     maskwright.predict("model", clip.parent, out=out, style="splash", format="csv,labelme")
@@ -57,11 +57,11 @@ def test_a_splash_plays_as_the_original_with_results_by_frame(stand_in, tmp_path
         assert np.ptp(frame[40:], axis=2).max() <= 3
 
     document = json.loads((out / "predictions.json").read_bytes())
-    facts = {"file_name": "clip.avi/000003", "width": 97, "height": 63}
+    facts = {"file_name": "clip.mkv/000003", "width": 97, "height": 63}
     assert document["images"][3] == {"id": 4, **facts, "frame": 3, "seconds": 0.1001}
     assert document["annotations"][3]["bbox"] == [12, 8, 16, 16]
     counts = list(csv.reader((out / "counts.csv").read_text(encoding="utf-8").splitlines()))
-    assert counts[4] == ["clip.avi", "3", "0.1001", "0", "1", "1"]
+    assert counts[4] == ["clip.mkv", "3", "0.1001", "0", "1", "1"]
     assert counts[7] == ["clip_000000.png", "", "", "0", "1", "1"]
     assert len(maskwright.read_dataset(out)) == 7
 
@@ -86,13 +86,16 @@ def test_a_phones_video_is_set_upright(turn, stand_in, tmp_path):
     assert ((frame[..., 0] > 160) != (shown[..., 0] > 160)).mean() < 0.01
 
 
-def test_broken_videos_do_not_end_the_batch(stand_in, tmp_path, caplog):
-    whole = film(tmp_path / "whole.avi", range(20), codec="mjpeg", colours="yuvj420p").read_bytes()
-    (tmp_path / "cut.avi").write_bytes(whole[: len(whole) * 3 // 4])
+@pytest.mark.parametrize("kind", ["avi", "mkv"])
+def test_broken_videos_do_not_end_the_batch(kind, stand_in, tmp_path, caplog):
+    whole = film(
+        tmp_path / f"whole.{kind}", range(20), codec="mjpeg", colours="yuvj420p"
+    ).read_bytes()
+    (tmp_path / f"cut.{kind}").write_bytes(whole[: len(whole) * 3 // 4])
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "junk.mp4").write_text("not a video", encoding="utf-8")
     out = maskwright.predict("model", tmp_path, out=tmp_path / "out")
-    for name in ("cut.avi", "empty.mp4", "junk.mp4"):
+    for name in (f"cut.{kind}", "empty.mp4", "junk.mp4"):
         assert str(tmp_path / name) in caplog.text
     lengths = {path.name: len(played(path)[0]) for path in (out / "overlays").iterdir()}
     assert lengths.keys() == {"cut.mp4", "whole.mp4"}

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from typing import Annotated, get_args
 
 from cyclopts import Group, Parameter, Token
 
 import maskwright
 from maskwright.cli import display
+from maskwright.cli.evaluate import show_scores
 from maskwright.core.read_options import ReadOptions
 from maskwright.core.train_options import (
     BudgetOptions,
@@ -17,9 +18,6 @@ from maskwright.core.train_options import (
     ModelOptions,
 )
 from maskwright.inference.choices import Format, Style
-
-if TYPE_CHECKING:
-    from maskwright.metrics import Scores
 
 
 def _flags(title: str, *, spaced_lists: bool = False) -> Parameter:
@@ -58,35 +56,6 @@ def train(
     groups = [asdict(group) for group in (budget, network, learning, machine, reading) if group]
     options = {name: value for group in groups for name, value in group.items()}
     maskwright.train(data, out=out, resume=resume, config=config, **options)
-
-
-def evaluate(
-    model: Path,
-    data: Path,
-    /,
-    *,
-    split: Literal["train", "val", "test", "all"] | None = None,
-    metric: Literal["coco", "voc07", "voc12", "dsb"] | None = None,
-    json: bool = False,
-    device: str | None = None,
-    reading: Annotated[ReadOptions | None, _flags("Reading the data")] = None,
-) -> None:
-    """Score a model, overall and by class.
-
-    Args:
-        model: A run folder or a model file.
-        data: A dataset folder or annotation file. Classes are matched by name.
-        split: The images to score. Default: test, else val, else all.
-        metric: For objects; the default is coco. Label maps are scored by mean IoU.
-        json: Print JSON alone.
-        device: cpu, cuda, cuda:1 or mps. Default: the fastest here.
-    """
-    options = asdict(reading or ReadOptions())
-    scores = maskwright.evaluate(model, data, split=split, metric=metric, device=device, **options)
-    if json:
-        display.show_json(asdict(scores))
-    else:
-        _show_scores(scores)
 
 
 def predict(
@@ -133,17 +102,5 @@ def demo(*, out: Path = Path("maskwright-demo"), minutes: float = 2.5) -> None:
         out: The folder for all of it. An earlier demo there is replaced.
         minutes: How long to train.
     """
-    _show_scores(maskwright.demo(out=out, minutes=minutes))
+    show_scores(maskwright.demo(out=out, minutes=minutes))
     display.show(f"\nThe pictures are in {out / 'predictions' / 'overlays'}")
-
-
-def _show_scores(scores: "Scores") -> None:
-    cap = f", up to {scores.max_detections} detections each" if scores.max_detections else ""
-    display.show(f"{scores.images} images{cap}; scores in percent\n")
-    columns = list(dict.fromkeys(name for row in scores.by_class.values() for name in row))
-    rows = [*scores.by_class.items(), ("(all)", scores.overall)]
-    cells = ([name, *(row.get(column, "") for column in columns)] for name, row in rows)
-    display.show(display.table(["class", *columns], cells))
-    if rest := [(name, value) for name, value in scores.overall.items() if name not in columns]:
-        display.show("")
-        display.show(display.table(["overall", ""], rest))

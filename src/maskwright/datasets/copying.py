@@ -43,11 +43,12 @@ def copy_upright(sample: Sample, folder: Path, stem: str) -> str:
             kind, pixels = "TIFF", None
             if not images.is_tiff(stream):
                 kind = images.open_pillow(stream).format or "PNG"
-                if images.read_header(stream).orientation > 1:
+                if kind == "GIF" or images.read_header(stream).orientation > 1:
                     pixels = images.decode(stream)
+                    pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
         is_jpeg = kind in ("JPEG", "MPO")
         suffix = sample.name[-len(suffix_of(sample.name)) :]
-        if embedded or pixels is not None:
+        if embedded or pixels is not None or suffix.lower() not in images.IMAGE_SUFFIXES:
             suffix = ".jpg" if is_jpeg else ".png" if pixels is not None else f".{kind.lower()}"
         target = folder / f"{stem}{suffix}"
         if pixels is None:
@@ -55,8 +56,7 @@ def copy_upright(sample: Sample, folder: Path, stem: str) -> str:
             with target.open("xb") as copy:
                 shutil.copyfileobj(stream, copy)
         elif is_jpeg:
-            grey_or_colour = pixels[..., 0] if pixels.shape[2] == 1 else pixels
-            Image.fromarray(grey_or_colour).save(target, quality=95, subsampling=0)
+            Image.fromarray(pixels).save(target, quality=95, subsampling=0)
         else:
             import imagecodecs
 

@@ -134,7 +134,10 @@ class Folder:
                     f"{top} is past the limit of {MAX_FILES:,} files. Give a folder inside it."
                 )
             self._files[file[file.rfind(".") :].lower()].append(file)
-        self.images = sorted(file for end in IMAGE_SUFFIXES for file in self._files[end])
+        # A GIF is a mask in some datasets, and in the others only decorates their description.
+        has_gif_masks = any(mask_words(self.relative(file)) for file in self._files[".gif"])
+        suffixes = IMAGE_SUFFIXES | {".gif"} if has_gif_masks else IMAGE_SUFFIXES
+        self.images = sorted(file for end in suffixes for file in self._files[end])
 
     def _walk(self, directory: str, above: tuple[str, ...]) -> Iterator[str]:
         try:

@@ -139,7 +139,7 @@ class ImageFinder:
 
     def _is_mask(self, image: str, wanted: str) -> bool:
         """A mask has its image's stem, and must not stand in when that image is missing."""
-        if suffix_of(image) != ".png" or folded(name_of(image)) == wanted:
+        if suffix_of(image) not in (".png", ".gif") or folded(name_of(image)) == wanted:
             return False
         return parent_of(image) != self._home and holds_labels(parent_of(image))
 

@@ -29,7 +29,9 @@ def not_for_training(names: Collection[str]) -> set[str]:
 
 def dataset_in(path: Path, format: str | None) -> Path:
     """If a folder holds nothing but predictions, the dataset among them; else `path`."""
-    contents = {entry.name: entry for entry in path.glob("*")}
+    if not (path / OVERLAYS).is_dir():
+        return path
+    contents = {entry.name: entry for entry in path.iterdir()}
     others = contents.keys() - {*DATASET_FORMATS, LABELS, OVERLAYS}
     if not holds_predictions(contents) or any(
         contents[name].suffix.lower() in IMAGE_SUFFIXES or contents[name].is_dir()

@@ -25,8 +25,13 @@ class Timing:
     """What a copy of a video needs to play as the original does."""
 
     frame_rate: Fraction
-    tick_seconds: Fraction
     pixel_aspect: Fraction
+
+    @property
+    def tick_seconds(self) -> Fraction:
+        """Fine enough for an uneven pace, and a whole number of them to a regular frame."""
+        per_second = self.frame_rate.numerator
+        return Fraction(1, per_second * max(90_000 // per_second, 1))
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,8 @@ class VideoReader:
             self.close()
             raise self._unreadable("it has no picture in a known codec")
         self._rate = Fraction(self._stream.guessed_rate or _USUAL_RATE)
-        seconds = Fraction(self._file.duration or 0, av.time_base)
-        self.expected_frames: int = self._stream.frames or round(seconds * self._rate)
+        self._length_seconds = Fraction(self._file.duration or 0, av.time_base)
+        self.expected_frames: int = self._stream.frames or round(self._length_seconds * self._rate)
 
     def close(self) -> None:
         self._file.close()
@@ -80,20 +85,29 @@ class VideoReader:
             if not number:
                 size, start, turn = (raw.width, raw.height), raw.pts or 0, _Turn.of(raw)
                 aspect = Fraction(self._stream.sample_aspect_ratio or 1)
-                timing = Timing(self._rate, self._stream.time_base, aspect**turn.aspect_power)
-            steady = round(number / self._rate / timing.tick_seconds)
-            tick = max(steady if raw.pts is None else raw.pts - start, tick + 1)
+                timing = Timing(self._rate, aspect**turn.aspect_power)
+            seconds = number / self._rate if raw.pts is None else self._seconds(raw.pts - start)
+            tick = max(round(seconds / timing.tick_seconds), tick + 1)
             pixels = raw.reformat(*size, "rgb24").to_ndarray()
             yield Frame(turn.applied_to(pixels), number, tick, timing)
         if number < 0:
             raise self._unreadable("none of its frames can be decoded")
         # A trimmed file may list a few frames that are never shown.
-        if self._damaged or number + 1 < 0.9 * self._stream.frames:
+        is_short = number + 1 < 0.9 * self._stream.frames
+        if not self._stream.frames:
+            is_short = seconds + 1 / self._rate < 0.9 * self._length_seconds
+        if self._damaged or is_short:
             logger.warning(
                 "%s is damaged or cut short. The %d frames that can be decoded are used.",
                 self._path,
                 number + 1,
             )
+
+    def _seconds(self, stamp: int) -> Fraction:
+        """Some containers round to milliseconds, which would make an even pace uneven."""
+        unit = Fraction(self._stream.time_base)
+        regular = round(stamp * unit * self._rate) / self._rate
+        return regular if abs(regular - stamp * unit) <= unit else stamp * unit
 
     def _decoded(self) -> Iterator[Any]:
         try:

@@ -65,7 +65,7 @@ def _paint_instances(
     zoom = picture.width / original_size[0], picture.height / original_size[1]
     line_px = max(1, round(max(picture.size) / 600))
     colours = [
-        _GREY if label == NO_CLASS else _colour(row if by_object else label)
+        _GREY if label == NO_CLASS else class_colour(row if by_object else label)
         for row, label in enumerate(instances.labels.tolist())
     ]
     extents = np.zeros((len(instances), 4), np.int64)
@@ -114,7 +114,7 @@ def _paint_label_map(
         for new, old in zip(picture.size[::-1], label_map.shape, strict=True)
     )
     labels = label_map[np.ix_(rows, columns)].astype(np.intp)
-    palette = [*(_colour(label) for label in range(len(classes))), _INK]
+    palette = [*(class_colour(label) for label in range(len(classes))), _INK]
     opacity = np.full(labels.shape, 130, np.uint8)
     opacity[1:][labels[1:] != labels[:-1]] = opacity[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
     opacity[labels == NO_CLASS] = 0
@@ -134,7 +134,7 @@ def _resized(image: NDArray[np.uint8], longest_side: int) -> Image.Image:
     return Image.fromarray(image).resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
 
 
-def _colour(number: int) -> Colour:
+def class_colour(number: int) -> Colour:
     """Steps of the golden angle keep hues apart, however many are needed."""
     saturation, value = ((0.85, 1.0), (0.9, 0.85), (0.5, 1.0))[number // 5 % 3]
     red, green, blue = colorsys.hsv_to_rgb((0.52 + number * 0.381966) % 1, saturation, value)
@@ -243,7 +243,7 @@ def _count_objects(
         if group.scores is not None:
             ends = sorted({f"{group.scores.min():.2f}", f"{group.scores.max():.2f}"})
             text += f" (score {' to '.join(ends)})"
-        colour = _GREY if label == NO_CLASS else _WHITE if by_object else _colour(int(label))
+        colour = _GREY if label == NO_CLASS else _WHITE if by_object else class_colour(int(label))
         entries.append((colour, text))
     return entries or [(_INK, "no objects")]
 

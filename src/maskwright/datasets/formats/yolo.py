@@ -20,6 +20,7 @@ from maskwright.datasets.findings import Problem, counted, some
 from maskwright.datasets.folder import SPLITS, Folder, name_of, parent_of, split_named, stem_of
 from maskwright.datasets.formats.line_files import read_line_files
 from maskwright.datasets.formats.writer import Writer
+from maskwright.datasets.formats.yolo_keypoints import are_keypoints
 from maskwright.datasets.geometry import bridged, outlines
 from maskwright.datasets.matching import ImageFinder, label_files
 from maskwright.datasets.parsing import (
@@ -34,6 +35,7 @@ from maskwright.datasets.parsing import (
 from maskwright.datasets.sniffing import peek
 
 _DARKNET_LISTS = ("train.txt", "val.txt", "valid.txt", "test.txt")
+_SAMPLED_FILES = 100
 _LARGEST_FRACTION = 2
 """An object may run past the edge, but a larger number is in pixels."""
 
@@ -102,10 +104,17 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     settings = _settings(folder)
     homes = {parent_of(file): file for file in files}
     names = {home: _Names(folder, file, settings, draft) for home, file in homes.items()}
+    has_keypoints = "kpt_shape" in settings.values
+    if not has_keypoints and (has_keypoints := are_keypoints(_some_lines(files))):
+        detail = (
+            "taken as boxes with keypoints, which are not used, and not as polygons, because every "
+            "line is a box and then points inside it. kpt_shape in the YAML file confirms that"
+        )
+        draft.report(Problem.UNSURE_INTERPRETATION, parent_of(files[0]), detail)
 
     def add_line(image: int, position: int, line: str) -> None:
         own_names = names[parent_of(draft.entries[image].source)]
-        _add(draft, image, position, line, own_names, "kpt_shape" in settings.values)
+        _add(draft, image, position, line, own_names, has_keypoints)
 
     read_line_files(folder, files, draft, add_line)
     if not any(known.source for known in names.values()):
@@ -173,9 +182,22 @@ def _compare(used: ClassList, other: ClassList, draft: Draft) -> None:
             draft.report(Problem.LISTS_DISAGREE, other.source, detail)
 
 
-def _add(draft: Draft, image: int, at: int, line: str, names: _Names, has_keypoints: bool) -> None:
+def _numbers(line: str) -> list[float]:
     fields = line.partition("#")[0].replace(", ", " ").replace(";", " ").split()
-    index, *values = map(number, fields[0].split(",") if len(fields) == 1 else fields)
+    return list(map(number, fields[0].split(",") if len(fields) == 1 else fields))
+
+
+def _some_lines(files: list[str]) -> list[list[float]]:
+    """The coordinates of a sample of the objects. Damage is reported when all are read."""
+    lines = []
+    for file in files[:: len(files) // _SAMPLED_FILES + 1]:
+        with suppress(*MALFORMED):
+            lines += [_numbers(line)[1:] for _, line in read_lines(file)[:20]]
+    return [line for line in lines if np.isfinite(line).all()]
+
+
+def _add(draft: Draft, image: int, at: int, line: str, names: _Names, has_keypoints: bool) -> None:
+    index, *values = _numbers(line)
     if not index.is_integer():
         raise ValueError(f"its class, {index:g}, is not a whole number")
     # A sixth field is a score or a track's number.
