@@ -72,7 +72,12 @@ class BoxHeadShape:
     score_by_overlap: bool
     """Teach the class score to fall with the box's overlap, so that good boxes rank first."""
     ohem: bool
+    second_look: bool = False
+    """In prediction the head reads its own boxes again, and its two scores are averaged. It needs
+    one box for all classes."""
     nms_iou: float = 0.5
+    fading: bool = False
+    """A detection that survives suppression loses score by its overlap with a better one."""
     detections: int
     room_grows: bool = True
     """A crowded image may have more proposals and detections than were planned."""

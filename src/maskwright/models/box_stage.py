@@ -17,10 +17,11 @@ from maskwright.models.box_heads import FullyConnectedHead, PositionSensitiveHea
 from maskwright.models.network import Detections
 from maskwright.models.sampling import balanced_sample, picked, uniform_draws
 from maskwright.ops.arguments import constant
-from maskwright.ops.exporting import in_pieces
+from maskwright.ops.exporting import highest, in_pieces
 
 FOREGROUND_IOU, FOREGROUND_SHARE = 0.5, 0.25
-_REGIONS_AT_ONCE = 1024
+_REGIONS_AT_ONCE, _FADED_AT_ONCE = 1024, 256
+_HARMLESS_IOU, _FADING_WIDTH = 0.3, 0.1
 _SHAKE = 0.12 * 2**0.5
 """Times the inverse error function of a uniform draw, a normal one of deviation 0.12."""
 
@@ -90,6 +91,11 @@ class BoxStage(nn.Module):
         """The objects among the proposals of a single image."""
         logits, deltas = self._in_pieces(maps, boxes.as_rois(proposals[None]))
         scores = logits.softmax(1)[:, 1:]
+        if self.shape.second_look:
+            proposals = boxes.decode(deltas[:, 0], proposals, self.shape.box_weights)
+            proposals = boxes.clip(proposals, size).nan_to_num()
+            logits, deltas = self._in_pieces(maps, boxes.as_rois(proposals[None]))
+            scores = (scores + logits.softmax(1)[:, 1:]) / 2
         rows, labels = (scores >= min_score).nonzero().unbind(1)
         found = boxes.decode(
             _of_class(deltas, rows, labels), proposals[rows], self.shape.box_weights
@@ -97,7 +103,14 @@ class BoxStage(nn.Module):
         found = boxes.clip(found, size)
         usable = boxes.has_area(found).nonzero()[:, 0]
         found, scores, labels = found[usable], scores[rows, labels][usable], labels[usable]
-        kept = ops.best_boxes(found, scores, labels, self.shape.nms_iou, limit)
+        if self.shape.fading:
+            kept = ops.best_boxes(found, scores, labels, self.shape.nms_iou, 3 * limit)
+            found, labels = found[kept], labels[kept]
+            scores = faded(found, scores[kept], labels)
+            best, kept = highest(scores, limit)
+            kept = kept[(best >= min_score).nonzero()[:, 0]]
+        else:
+            kept = ops.best_boxes(found, scores, labels, self.shape.nms_iou, limit)
         return Detections(found[kept], scores[kept], labels[kept], None)
 
     def _label(self, candidates: Tensor, truth: Truth) -> Regions:
@@ -145,6 +158,19 @@ class BoxStage(nn.Module):
         surprise = -logits.log_softmax(1)
         wrong = belief * surprise[rows, every.labels + 1] + (1 - belief) * surprise[:, 0]
         return wrong * every.counted, off * every.foreground
+
+
+def faded(found: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+    """Soft suppression in one pass: each score falls with the box's largest overlap with a better
+    one of its class. So objects that really overlap survive, and duplicates rank low."""
+
+    def fade(own: Tensor, own_scores: Tensor, own_labels: Tensor) -> list[Tensor]:
+        rivals = (scores > own_scores[:, None]) & (labels == own_labels[:, None])
+        excess = boxes.iou(own[:, None], found) * rivals - _HARMLESS_IOU
+        worst = torch.cat([excess, torch.zeros_like(own[:, :1])], 1).amax(1)
+        return [own_scores * torch.exp(-worst.square() / _FADING_WIDTH)]
+
+    return in_pieces(fade, _FADED_AT_ONCE, found, scores, labels)[0]
 
 
 def _of_class(deltas: Tensor, rows: Tensor, labels: Tensor) -> Tensor:

@@ -13,11 +13,10 @@ from torch.utils.checkpoint import checkpoint
 
 from maskwright.models.network import Network
 from maskwright.training.loader import Share
+from maskwright.training.optimiser import Optimiser
 from maskwright.training.plan import Recipe
 
 _LARGEST_GRADIENT = 5.0
-_WEIGHT_DECAY = 0.05
-_OFFSET_RATE_SHARE = 0.1
 _AVERAGING_POWER = 15
 """The average leans on about the last 1/15 of the steps, however many there turn out to be."""
 
@@ -45,7 +44,7 @@ class Learner:
         self.average = copy.deepcopy(network).requires_grad_(False).eval()
         self.trainable = {name: p for name, p in network.named_parameters() if p.requires_grad}
         self._averages: list[Tensor] = [*map(self.average.get_parameter, self.trainable)]
-        self.optimizer = torch.optim.AdamW(self._groups(), betas=(0.9, 0.99), fused=True)
+        self.optimizer = Optimiser(network, recipe)
         # Statistics are measured on the average when it is needed, so that neither recomputing
         # nor a bad step can disturb them.
         norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d)]
@@ -104,10 +103,7 @@ class Learner:
         if norm > _LARGEST_GRADIENT:
             found = [p.grad for p in self.trainable.values() if p.grad is not None]
             torch._foreach_mul_(found, _LARGEST_GRADIENT / float(norm))
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["share"]
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        self.optimizer.update(rate)
         weight = _AVERAGING_POWER / (step + _AVERAGING_POWER - 1)
         torch._foreach_lerp_(self._averages, [*self.trainable.values()], weight)
 
@@ -136,21 +132,8 @@ class Learner:
         self.average.load_state_dict(weights | {n: tensors[f"average/{n}"] for n in self.trainable})
         self.optimizer.state.clear()
         for name, parameter in self.trainable.items():
-            if f"step/{name}" in tensors:
-                # The fused optimiser needs its moments laid out in memory as the weights are.
-                self.optimizer.state[parameter] = {
-                    moment: torch.empty_like(parameter).copy_(tensors[f"{moment}/{name}"])
-                    for moment in ("exp_avg", "exp_avg_sq")
-                } | {"step": tensors[f"step/{name}"].to(self.device, copy=True)}
-
-    def _groups(self) -> list[dict[str, object]]:
-        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-        for name, parameter in self.trainable.items():
-            share = self.recipe.backbone_rate_share if name.startswith("backbone.") else 1.0
-            share *= _OFFSET_RATE_SHARE if ".offsets." in name else 1.0
-            decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
-            groups.setdefault((share, decay), []).append(parameter)
-        return [{"params": p, "share": s, "weight_decay": d} for (s, d), p in groups.items()]
+            keys = [key for key in ("step", "exp_avg", "exp_avg_sq") if f"{key}/{name}" in tensors]
+            self.optimizer.restore(parameter, {key: tensors[f"{key}/{name}"] for key in keys})
 
 
 class _Dense(nn.Module):

@@ -34,6 +34,8 @@ class Recipe:
     batch_size: int
     rate: float
     backbone_rate_share: float
+    orthogonal_rate_share: float = 0.0
+    """For the hidden layers outside the backbone; 0 leaves them to AdamW."""
     freeze: Freeze
     crop: int
     centred_share: float
@@ -112,7 +114,7 @@ def _recipe(
             f"--batch-size is over all devices: make it {hardware.devices} or more."
         )
     rate = rounded(preset.rate * math.sqrt(batch / 2))
-    rate = choices.pick("lr", rate, "for AdamW, by the square root of the batch")
+    rate = choices.pick("lr", rate, "by the square root of the batch")
 
     from_scratch = choices.decided.get("backbone_weights") == "none"
     freeze = _freeze(profile, from_scratch, choices)
@@ -124,6 +126,7 @@ def _recipe(
         batch_size=batch,
         rate=rate,
         backbone_rate_share=1.0 if from_scratch else preset.backbone_rate_share,
+        orthogonal_rate_share=preset.orthogonal_rate_share,
         freeze=freeze,
         crop=geometry.crop,
         centred_share=_centred_share(profile, geometry, choices),

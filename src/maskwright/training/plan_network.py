@@ -184,6 +184,9 @@ def _detector(
         jittered_copies=preset.jittered_copies,
         score_by_overlap=preset.score_by_overlap,
         ohem=bool(choices.given.ohem),
+        second_look=not preset.outputs_by_class,
+        nms_iou=0.5 if preset.as_published else 0.7,
+        fading=not preset.as_published,
         detections=detections,
     )
     mask_head = shapes.MaskHeadShape(

@@ -34,6 +34,7 @@ class Preset:
     """For a batch of two; it grows with the square root of the batch."""
     backbone_rate_share: float
     """Pretrained weights need a gentler rate than new ones."""
+    orthogonal_rate_share: float
 
 
 PRESETS = {
@@ -60,6 +61,7 @@ PRESETS = {
         tile=1024,
         rate=1e-3,
         backbone_rate_share=0.3,
+        orthogonal_rate_share=2.0,
     ),
     "paper": Preset(
         backbone="resnet50",
@@ -84,5 +86,6 @@ PRESETS = {
         tile=1344,
         rate=1e-4,
         backbone_rate_share=0.5,
+        orthogonal_rate_share=0.0,
     ),
 }
