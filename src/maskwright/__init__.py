@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from maskwright.api.interop import export, import_weights
     from maskwright.api.predict import load, predict
     from maskwright.api.train import train
+    from maskwright.cli.display import show_progress
     from maskwright.core.errors import MaskwrightError
     from maskwright.core.instances import Instances, Kind
     from maskwright.core.sample import Sample
@@ -30,6 +31,7 @@ __all__ = [
     "load",
     "predict",
     "read_dataset",
+    "show_progress",
     "train",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "load": "api.predict",
     "predict": "api.predict",
     "read_dataset": "api.datasets",
+    "show_progress": "cli.display",
     "train": "api.train",
 }
 

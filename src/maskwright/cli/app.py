@@ -41,7 +41,7 @@ def main(words: Sequence[str] | None = None) -> int:
         app.command(command, name=name, sort_key=position)
     try:
         command, arguments, _ = app.parse_args(words, exit_on_error=False, print_error=False)
-        with display.reporting():
+        with display.show_progress():
             return command(*arguments.args, **arguments.kwargs) or 0
     except CycloptsError as error:
         display.show_error(str(error))

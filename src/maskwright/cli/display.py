@@ -19,9 +19,8 @@ _PIPED_SECONDS = 15
 
 def _console(*, stderr: bool = False, width: int | None = None) -> Console:
     """People's text is never taken for markup, and their file names are never wrapped."""
-    return Console(
-        stderr=stderr, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True
-    )
+    plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+    return Console(stderr=stderr, width=width, soft_wrap=True, force_jupyter=False, **plain)
 
 
 def show(result: RenderableType) -> None:
@@ -49,11 +48,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
-    """Draw the library's log and progress for as long as the block runs."""
+def show_progress() -> Iterator[None]:
+    """Show the plan, warnings and progress as the command line does, while the block runs."""
     console = _console(stderr=True)
     handler = _Messages(console)
     logger = logging.getLogger("maskwright")
+    level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
@@ -62,6 +62,7 @@ def reporting() -> Iterator[None]:
     finally:
         console.show_cursor()
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 class _Messages(logging.Handler):

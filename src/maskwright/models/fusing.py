@@ -6,7 +6,7 @@ Modules change only their class, so names, parameters and files stay as they are
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from timm.models._features import FeatureDictNet
+from timm.models import FeatureDictNet
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d

@@ -66,6 +66,7 @@ def load_card(model: Path) -> ModelCard:
 
 def _model_file(model: Path) -> Path:
     path = model / MODEL_FILE if model.is_dir() else model
+    tensor_file.refuse_tensorflow(path)
     if not path.is_file():
         raise MaskwrightError(
             f"There is no model at {path}. Give the folder that `maskwright train --out` wrote, "

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.models.backbone import State, require_known
+from maskwright.models.tensor_file import refuse_tensorflow
 
 logger = logging.getLogger(__name__)
 _HUB_FILE = "model.safetensors"
@@ -21,6 +22,7 @@ def pretrained_state(backbone: str, source: str) -> State:
     """The timm classifier's weights: "imagenet", or a file."""
     require_known(backbone)
     path = imagenet_file(backbone) if source == "imagenet" else Path(source)
+    refuse_tensorflow(path)
     try:
         if path.suffix == ".safetensors":
             state = load_file(path)
@@ -50,11 +52,13 @@ def imagenet_file(backbone: str) -> Path:
         "Pass --backbone-weights FILE with a copy of timm's weights, "
         "or --backbone-weights none to train from scratch."
     )
-    if not (repository := getattr(timm.get_pretrained_cfg(backbone), "hf_hub_id", None)):
-        raise MaskwrightError(f"timm has no ImageNet weights for {backbone}. {cure}")
+    published = timm.get_pretrained_cfg(backbone) or timm.models.PretrainedCfg()
+    if not (repository := published.hf_hub_id):
+        raise MaskwrightError(f"timm has no ImageNet weights for {backbone} on the hub. {cure}")
     if isinstance(cached := try_to_load_from_cache(repository, _HUB_FILE), str):
         return Path(cached)
-    logger.info("Downloading the ImageNet weights %s, once.", repository)
+    licence = f" Their licence is {published.license}." if published.license else ""
+    logger.info("Downloading the ImageNet weights %s, once.%s", repository, licence)
     try:
         return Path(hf_hub_download(repository, _HUB_FILE))
     except Exception as error:  # the hub's client lets those of its HTTP library through

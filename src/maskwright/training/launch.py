@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -12,13 +13,14 @@ from pathlib import Path
 
 import tomli_w
 import torch
-from torch.distributed.elastic.multiprocessing.api import SignalException
+from torch.distributed.elastic.multiprocessing.api import DefaultLogsSpecs, SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import TrainOptions
 from maskwright.training.budget import STARTED_VARIABLE
+from maskwright.training.team import require_devices
 
 
 def launch(
@@ -30,25 +32,25 @@ def launch(
     started: float,
 ) -> None:
     count = options.devices or 1
-    cards = count if device.type == "cpu" else torch.accelerator.device_count()
-    if count > cards:
-        raise MaskwrightError(f"--devices {count} is more than the {cards} that this machine has.")
-    config = LaunchConfig(
-        min_nodes=1,
-        max_nodes=1,
-        nproc_per_node=count,
-        run_id=uuid.uuid4().hex,
-        rdzv_backend="c10d",
-        rdzv_endpoint="127.0.0.1:0",
-        local_addr="127.0.0.1",
-        max_restarts=0,
-    )
+    require_devices(device, count)
     environment = {
         "OMP_NUM_THREADS": str(max(torch.get_num_threads() // count, 1)),
         STARTED_VARIABLE: str(time.time() - (time.monotonic() - started)),
     }
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as folder, _inherited(environment):
+    with tempfile.TemporaryDirectory() as folder, _inherited(environment), _lent_signals() as lent:
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=count,
+            run_id=uuid.uuid4().hex,
+            rdzv_backend="c10d",
+            rdzv_endpoint="127.0.0.1:0",
+            local_addr="127.0.0.1",
+            max_restarts=0,
+            logs_specs=DefaultLogsSpecs(folder),
+            signals_to_handle=",".join(lent),
+        )
         settings = Path(folder, "settings.toml")
         settings.write_text(tomli_w.dumps(options.given()), encoding="utf-8")
         words = ["-m", "maskwright", "train", f"--out={out}", f"--config={settings}"]
@@ -74,3 +76,17 @@ def _inherited(variables: dict[str, str]) -> Iterator[None]:
     finally:
         for name in added:
             del os.environ[name]
+
+
+@contextmanager
+def _lent_signals() -> Iterator[list[str]]:
+    """Those that the launcher may take over, which it never gives back. What `nohup` has set to be
+    ignored stays so."""
+    names = [name for name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
+    before = {name: signal.getsignal(getattr(signal, name)) for name in names}
+    try:
+        yield [name for name in names if before[name] != signal.SIG_IGN]
+    finally:
+        for name, handler in before.items():
+            if signal.getsignal(getattr(signal, name)) != handler:
+                signal.signal(getattr(signal, name), handler)

@@ -13,6 +13,7 @@ from maskwright.training.profile import Profile
 
 _SMALL, _LARGE = 0.15, 0.9
 """The quantiles that stand for a dataset's small and large objects."""
+_MOST_TILES_ACROSS, _TINIEST_OBJECT = 3, 10
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessin
     longer = profile.image_sizes.max(1)
     typical = float(np.median(longer))
     dense = profile.task == "label_maps"
-    target, most = (preset.small_object / 2, 1) if dense else (preset.small_object, 2)
+    target, most = (preset.small_object / 2, 1.0) if dense else (preset.small_object, 2.0)
     if not dense and (choices.given.neck == "none" or choices.given.model == "rfcn"):
         target = max(target, 32)  # two cells of their one map
     noun = "thin regions" if dense else "small objects"
@@ -96,6 +97,8 @@ def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessin
         reason = f"the longer side that makes {noun} {share * side:.0f} pixels"
         return Preprocessing(image_size=choices.pick("image_size", side, reason))
     small = profile.quantile(profile.object_sizes, _SMALL)
+    # An image that takes many tiles anyway is enlarged only as far as its objects need.
+    most = min(most, max(_MOST_TILES_ACROSS * preset.tile / typical, _TINIEST_OBJECT / small, 1))
     scale = rounded(min(max(target / small, min(preset.shortest_image / typical, 1)), most))
     reason = f"{noun} of {small:.0f} pixels become {small * scale:.0f}, in an image of any size"
     return Preprocessing(scale=choices.pick("scale", scale, reason))

@@ -158,6 +158,8 @@ def _split(read: Reader, options: TrainOptions) -> tuple[Dataset, Dataset, Train
         fraction = options.val_fraction or min(_USUAL_FRACTION, _MOST_HELD_OUT / len(training))
         training, validating = hold_out(training, fraction, options.seed or 0)
         options, origin = replace(options, val_fraction=fraction), "held out, class by class"
+    if "val" in dataset.splits[1:] and (options.val or options.val_fraction is not None):
+        origin += "; the dataset's own val split is not trained on"
     logger.info(
         "Training on %d images, validating on %d (%s).", len(training), len(validating), origin
     )

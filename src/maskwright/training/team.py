@@ -26,6 +26,14 @@ def under_torchrun() -> bool:
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
+def require_devices(device: torch.device, processes: int) -> None:
+    if device.type != "cpu" and processes > (cards := torch.accelerator.device_count()):
+        raise MaskwrightError(
+            f"{processes} processes need a device each, but this machine has {cards}. Lower "
+            "--devices, or torchrun's --nproc-per-node."
+        )
+
+
 @dataclass(frozen=True)
 class Team:
     device: torch.device
@@ -40,15 +48,15 @@ class Team:
         if not under_torchrun():
             yield cls(device)
             return
-        backend = "gloo"
+        backend, neighbours = "gloo", int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        require_devices(device, neighbours)
         if device.type == "cuda":
-            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
             torch.cuda.set_device(device)
             # Gloo carries the small agreements, and notices a dead peer at once.
             backend = "cpu:gloo,cuda:nccl" if distributed.is_nccl_available() else "gloo"
         distributed.init_process_group(backend, timeout=_PATIENCE)
         try:
-            neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
             yield cls(device, distributed.get_rank(), distributed.get_world_size(), neighbours)
         finally:
             distributed.destroy_process_group()
