@@ -1,6 +1,6 @@
-"""A model's test scores beside those of its ONNX export, run by the example in docs/export.md.
+"""A detector's test scores beside those of its ONNX export, run by the example in docs/export.md.
 
-python benchmarks/onnx_accuracy.py RUN TEST_DATA [--ignore-label 11]
+python benchmarks/onnx_accuracy.py RUN TEST_DATA
 """
 
 import argparse
@@ -28,8 +28,6 @@ def documented_paste():
 
 
 def as_prediction(outputs, size, paste):
-    if "label_map" in outputs:
-        return outputs["label_map"]
     rows = {name: column[: outputs["count"]] for name, column in outputs.items() if column.ndim}
     masks = None
     if "masks" in rows:
@@ -41,11 +39,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--ignore-label", type=int)
     args = parser.parse_args()
     model, paste = maskwright.load(args.run, device="cpu"), documented_paste()
-    data = maskwright.read_dataset(args.data, ignore_label=args.ignore_label)
-    data = data.with_classes(model.classes)
+    data = maskwright.read_dataset(args.data).with_classes(model.classes)
     with tempfile.TemporaryDirectory() as folder:
         began = time.monotonic()
         file = maskwright.export(args.run, out=Path(folder, "model.onnx"))

@@ -244,6 +244,12 @@ def test_coco_weights_come_from_torchvisions_cache_once(tmp_path, monkeypatch):
     cached.unlink()
     assert coco.coco_model("faster-rcnn") == file
 
-    options = {"steps": 1, "image_size": 64, "batch_size": 1, "val_fraction": 0}
-    run = maskwright.train(tiny.dataset(), out=tmp_path / "run", init=file, **options)
+    options = {
+        "model": "faster-rcnn",
+        "steps": 1,
+        "image_size": 64,
+        "batch_size": 1,
+        "val_fraction": 0,
+    }
+    run = maskwright.train(tiny.dataset(), out=tmp_path / "run", init="coco", **options)
     assert maskwright.load(run).classes == ["red", "green"]

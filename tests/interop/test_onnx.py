@@ -1,5 +1,6 @@
 """Exported graphs in ONNX Runtime against the models that they came from."""
 
+import io
 import json
 import re
 import shutil
@@ -17,9 +18,10 @@ import maskwright
 from maskwright import MaskwrightError
 from maskwright.cli import main
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.interop import onnx_export
+from maskwright.interop import onnx_graph
 from maskwright.interop.onnx_check import Comparison
 from maskwright.interop.onnx_graph import build_graph, set_lowest_score
+from maskwright.interop.room import Room
 from maskwright.models.batch import Batch, View
 from maskwright.models.catalogue import MODELS, build_network
 from maskwright.models.model_file import save_model
@@ -45,11 +47,11 @@ def untrained(model, **options):
     return card, network
 
 
-def compared(card, network, pixel_type="uint8", min_score=0.0):
-    card, network = onnx_export._with_fixed_room(card, network, card.architecture.box_head and 20)
-    model = build_graph(card, network, np.dtype(pixel_type))
-    set_lowest_score(model, min_score)
-    return Comparison(model.SerializeToString(), card, network, min_score)
+def compared(card, network, pixel_type="uint8"):
+    room = Room.of(card, 20)
+    model = build_graph(card, network, room, np.dtype(pixel_type))
+    set_lowest_score(model, 0)
+    return Comparison(model.SerializeToString(), card, network, room, 0)
 
 
 @pytest.fixture(scope="module")
@@ -91,29 +93,47 @@ def test_the_manuals_example_finds_what_the_model_does(size, exported, tmp_path,
         assert (theirs["paste"](shades, box, *size[::-1]) != mask.to_array()).sum() <= 2
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "scaling", [{"scale": 1.7}, {"image_size": 416}, {"image_size": 1333, "shorter_side": 800}]
+)
+def test_the_graph_scales_every_size_as_the_model_does(scaling):
+    steps, graph = Preprocessing(**scaling), io.BytesIO()
+
+    class Scaling(torch.nn.Module):
+        def forward(self, size):
+            return onnx_graph._scaled(steps, size)
+
+    torch.onnx.export(Scaling(), torch.tensor([8, 64]), graph, dynamo=False, input_names=["size"])
+    session = onnxruntime.InferenceSession(graph.getvalue())
+    for size in np.random.default_rng(0).integers(1, 900, (2000, 2)):
+        assert tuple(session.run(None, {"size": size})[0]) == steps.scaled(size.tolist())
+
+
 def test_deformable_convolutions_and_roi_pool_export():
     both = compared(*untrained("faster-rcnn", deformable="v2", neck="none"))
     for size in [(50, 90, 3), (131, 77, 3)]:
         assert both.objects_alike(noise(*size)) == (20, 20)
 
 
-def test_an_imported_models_conventions_export_and_so_does_finding_nothing():
+def test_imported_conventions_export_with_room_that_grows_with_the_image():
     card, _ = untrained("mask-rcnn", anchor_sizes=[9, 19, 33, 61, 99], max_stride=32)
     shape = card.architecture
     anchors = {"anchor_offset": 0, "whole_anchors": True, "anchors_span_canvas": True}
     shape = replace(
         shape,
         proposer=replace(shape.proposer, convolutions=2, **anchors),
-        box_head=replace(shape.box_head, aligned=False, backgrounds=3, boxes_by_class=True),
+        box_head=replace(shape.box_head, aligned=False, backgrounds=3, detections=8),
     )
     steps = Preprocessing(image_size=150, shorter_side=90, antialias=False)
-    card = replace(card, architecture=shape, preprocessing=steps)
-    card, network = onnx_export._with_fixed_room(card, build_network(shape, 2), 20)
-    model, image = build_graph(card, network, np.dtype("uint8")), noise(47, 73, 3)
-    for min_score, count in ((0.0, 20), (1.0, 0)):
+    card = replace(card, architecture=shape, preprocessing=steps, tile=100)
+    network, room = build_network(shape, 2).eval(), Room.of(card)
+    model = build_graph(card, network, room, np.dtype("uint8"))
+    # Scaled, the first image is one tile's worth of pixels, and the second two.
+    for size, min_score, count in (((50, 50), 0, 8), ((47, 73), 0, 16), ((47, 73), 1, 0)):
         set_lowest_score(model, min_score)
-        both = Comparison(model.SerializeToString(), card, network, min_score)
-        assert both.objects_alike(image) == (count, count)
+        both = Comparison(model.SerializeToString(), card, network, room, min_score)
+        assert both.objects_alike(noise(*size, 3)) == (count, count)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ Size = tuple[int, int]
 
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 BRIGHTNESS_LIMITS = (-1, 4)
+_ROWS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,8 +131,11 @@ def for_display(pixels: Pixels) -> NDArray[np.uint8]:
     pixels = np.atleast_3d(pixels)[..., :3]
     if pixels.dtype != np.uint8:
         low, high = _extremes(pixels, (0.1, 99.9)).astype(np.float32)
-        stretched = np.nan_to_num((pixels - low) / np.where(high > low, high - low, 1))
-        pixels = (stretched.clip(0, 1) * 255).astype(np.uint8)
+        span = np.where(high > low, high - low, 1)
+        deep, pixels = pixels, np.empty(pixels.shape, np.uint8)
+        for top in range(0, len(deep), _ROWS_AT_ONCE):  # a huge image has no room for float copies
+            band = slice(top, top + _ROWS_AT_ONCE)
+            pixels[band] = np.nan_to_num((deep[band] - low) / span).clip(0, 1) * 255
     return pixels if pixels.shape[2] == 3 else pixels[..., [0, -1, 0]]
 
 

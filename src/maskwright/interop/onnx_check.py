@@ -1,5 +1,6 @@
 """Running an exported graph in ONNX Runtime beside the model that it came from."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.predictor import Predictor
+from maskwright.interop.room import Room
 from maskwright.models.batch import Batch, View
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, Network
@@ -25,12 +27,14 @@ _SAME_PLACE, _SAME_PROBABILITY = 0.5, 0.02
 class Comparison:
     """Images are given as the model takes them: with its channels already picked."""
 
-    def __init__(self, graph: bytes, card: ModelCard, network: Network, min_score: float) -> None:
+    def __init__(
+        self, graph: bytes, card: ModelCard, network: Network, room: Room | None, min_score: float
+    ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors are raised, and need no second telling
         options.intra_op_num_threads = torch.get_num_threads()
         self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        self.card, self.network, self.min_score = card, network, min_score
+        self.card, self.network, self.room, self.min_score = card, network, room, min_score
 
     def pixels_alike(self, image: Pixels) -> tuple[int, int]:
         """How many pixels have the same label in both, and of how many."""
@@ -75,6 +79,8 @@ class Comparison:
         """The model's objects, and the factors that bring their boxes to the image's pixels."""
         steps, size = self.card.preprocessing, image.shape[1::-1]
         batch = Batch.of([View(steps.network_input(image, steps.scaled(size)))], _CPU)
+        assert self.room
+        self.room.give(self.network, math.prod(steps.scaled(size)))
         with torch.no_grad():
             [found] = self.network.predict(batch, self.min_score)
         assert isinstance(found, Detections)

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +16,8 @@ from maskwright.core.preprocessing import Pixels, resample
 from maskwright.inference.scoring import RANKING_MIN_SCORE
 from maskwright.interop.onnx_check import Comparison
 from maskwright.interop.onnx_graph import build_graph, set_lowest_score
+from maskwright.interop.room import Room
 from maskwright.models.architecture import Architecture
-from maskwright.models.catalogue import build_network
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network
 
@@ -34,7 +33,12 @@ def checked_graph(
     card: ModelCard, network: Network, image: Path | None, detections: int | None
 ) -> bytes:
     _require_exportable(card.architecture)
-    card, network = _with_fixed_room(card, network, detections)
+    if room := Room.of(card, detections):
+        logger.info(
+            "The graph has room for %d objects an image; --detections sets that.", room.rows
+        )
+    elif detections:
+        raise MaskwrightError("--detections doesn't apply to label maps. Leave it out.")
     real = _stock_photograph(card) if image is None else _own_image(card, image)
     if others := sorted(set(card.preprocessing.ranges) - {real.dtype.name}):
         logger.warning(
@@ -44,27 +48,32 @@ def checked_graph(
             " or ".join(others),
         )
     with _blaming_the_backbone(card):
-        model = build_graph(card, network, real.dtype)
+        model = build_graph(card, network, room, real.dtype)
         graph = _serialised(model, _lowest_score(card))
         onnx.checker.check_model(graph)
-        _compare(model, graph, card, network, real)
+        _compare(model, graph, card, network, room, real)
     return graph
 
 
 def _compare(
-    model: onnx.ModelProto, graph: bytes, card: ModelCard, network: Network, real: Pixels
+    model: onnx.ModelProto,
+    graph: bytes,
+    card: ModelCard,
+    network: Network,
+    room: Room | None,
+    real: Pixels,
 ) -> None:
     height, width = real.shape[:2]
     other = real[: height * 7 // 8 | 1, : width * 5 // 8 | 1].swapaxes(0, 1)
     blank = np.zeros_like(real)
-    both = Comparison(graph, card, network, _lowest_score(card))
+    both = Comparison(graph, card, network, room, _lowest_score(card))
     dense = card.task == "label_maps"
     alike = both.pixels_alike if dense else both.objects_alike
     on_blank = alike(blank) if dense else both.best_scores_alike(blank)
     counts = [alike(real), alike(other)]
     if not dense and min(total for _, total in counts) < _ENOUGH_OBJECTS:
         # Two empty results prove nothing, so the unlikeliest objects are let in too.
-        both = Comparison(_serialised(model, 0), card, network, 0)
+        both = Comparison(_serialised(model, 0), card, network, room, 0)
         counts = [both.objects_alike(real), both.objects_alike(other)]
     kinds = ("a real image", "an image of another size", "a blank image")
     for kind, (same, total) in zip(kinds, [*counts, on_blank], strict=True):
@@ -112,28 +121,6 @@ def _blaming_the_backbone(card: ModelCard) -> Iterator[None]:
             f"can't be exported for images of any size ({cause}). Nothing was written. "
             "Train with a convolutional --backbone, such as resnet50."
         ) from error
-
-
-def _with_fixed_room(
-    card: ModelCard, network: Network, detections: int | None
-) -> tuple[ModelCard, Network]:
-    """The same detector with a limit on its objects that doesn't depend on the image."""
-    proposer, box_head = card.architecture.proposer, card.architecture.box_head
-    if not proposer or not box_head:
-        if detections:
-            raise MaskwrightError("--detections doesn't apply to label maps. Leave it out.")
-        return card, network
-    detections = detections or box_head.detections
-    growth = max(detections / box_head.detections, 1)
-    architecture = replace(
-        card.architecture,
-        proposer=replace(proposer, proposals=math.ceil(growth * proposer.proposals)),
-        box_head=replace(box_head, detections=detections, room_grows=False),
-    )
-    fixed = build_network(architecture, len(card.classes))
-    fixed.load_state_dict(network.state_dict())
-    logger.info("The graph has room for %d objects an image; --detections sets that.", detections)
-    return replace(card, architecture=architecture), fixed.eval()
 
 
 def _own_image(card: ModelCard, path: Path) -> Pixels:

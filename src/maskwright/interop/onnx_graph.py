@@ -16,7 +16,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskwright.core.preprocessing import BRIGHTNESS_LIMITS
+from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
+from maskwright.interop.room import Room
 from maskwright.models import boxes
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
 from maskwright.models.model_file import ModelCard
@@ -26,16 +27,18 @@ from maskwright.ops import exporting
 _LOWEST_SCORE = "lowest_score"
 
 
-def build_graph(card: ModelCard, network: Network, pixel_type: np.dtype[Any]) -> onnx.ModelProto:
+def build_graph(
+    card: ModelCard, network: Network, room: Room | None, pixel_type: np.dtype[Any]
+) -> onnx.ModelProto:
     picked = card.reading.get("channels")
     channels = max(picked) + 1 if picked else len(card.preprocessing.mean)
-    outputs = _output_shapes(card)
+    outputs = _output_shapes(card, room)
     # A small trace is a quick one, and no size that it sees is frozen.
     example = torch.zeros(8, 64, channels), torch.zeros(())
     written = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), exporting.recording():
         torch.onnx.export(
-            _Whole(card, network, pixel_type).eval(),
+            _Whole(card, network, room, pixel_type).eval(),
             example,
             written,  # type: ignore[arg-type]
             dynamo=False,
@@ -61,35 +64,31 @@ def set_lowest_score(model: onnx.ModelProto, score: float) -> None:
 class _Whole(nn.Module):
     """What `Predictor` does with a single tile, in tensors. Sizes are (height, width) here."""
 
-    def __init__(self, card: ModelCard, network: Network, pixel_type: np.dtype[Any]) -> None:
+    def __init__(
+        self, card: ModelCard, network: Network, room: Room | None, pixel_type: np.dtype[Any]
+    ) -> None:
         super().__init__()
         self.card, self.network, self.pixel_type = card, network, pixel_type
-        self.steps = card.preprocessing
+        self.steps, self.room = card.preprocessing, room
 
     def forward(self, pixels: Tensor, min_score: Any) -> tuple[Tensor, ...]:
         # The exporter has just turned its log on, which prints the whole graph if a layer fails.
         torch._C._jit_set_onnx_log_enabled(False)
         original = exporting.lengths(pixels.shape[:2], pixels.device)
-        scaled = self._scaled(original.double())
+        scaled = _scaled(self.steps, original)
         canvas = (scaled + CANVAS_MULTIPLE - 1) // CANVAS_MULTIPLE * CANVAS_MULTIPLE
         canvas = canvas.clamp(min=SMALLEST_CANVAS)
         below, beside = (canvas - scaled).unbind()
         padding: Any = (0, beside, 0, below)
         images = F.pad(self._network_input(pixels, scaled), padding)
         size: Any = scaled.float().unbind()[::-1]
-        [found] = self.network.predict(Batch(images, [size], [], [], None), min_score)
+        if self.room:
+            area: Any = scaled[0] * scaled[1]
+            self.room.give(self.network, area)
+        [found] = self.network.predict(Batch(images, [size]), min_score)
         if isinstance(found, Detections):
             return self._objects(found, original, scaled)
         return (_label_map(found, original, scaled / canvas),)
-
-    def _scaled(self, size: Tensor) -> Tensor:
-        """`Preprocessing.scaled`. Double precision keeps the two from rounding differently."""
-        steps, number = self.steps, size.new_tensor
-        longer, shorter = torch.maximum(*size.unbind()), torch.minimum(*size.unbind())
-        factor = number(steps.image_size) / longer if steps.image_size else number(steps.scale)
-        if steps.shorter_side:
-            factor = torch.minimum(factor, number(steps.shorter_side) / shorter)
-        return (size * factor if steps.shorter_side else (size * factor).round()).long().clamp(1)
 
     def _network_input(self, pixels: Tensor, size: Tensor) -> Tensor:
         """`Preprocessing.network_input`, as (1, channels, height, width)."""
@@ -128,15 +127,30 @@ class _Whole(nn.Module):
         return values.masked_fill(values.isnan(), 0).clamp(*BRIGHTNESS_LIMITS)
 
     def _objects(self, found: Detections, original: Tensor, scaled: Tensor) -> tuple[Tensor, ...]:
-        assert self.card.architecture.box_head
+        assert self.room
         count = exporting.lengths(found.scores.shape, original.device)[0]
-        spare: Any = self.card.architecture.box_head.detections - count
+        spare: Any = self.room.rows - count
         size: Any = original.float().unbind()[::-1]
         corners = boxes.clip(found.boxes * (original / scaled)[[1, 0, 1, 0]], size)
         columns = [corners, found.scores, found.labels]
         columns += [] if found.masks is None else [found.masks]
         padded = [torch.cat([c, c.new_zeros(spare, *c.shape[1:])]) for c in columns]
         return (*padded[:3], count, *padded[3:])
+
+
+def _scaled(steps: Preprocessing, original: Tensor) -> Tensor:
+    """`Preprocessing.scaled`, which only double precision rounds alike.
+
+    The exporter keeps that precision for vectors, but not for single numbers.
+    """
+    size = original.double()
+    factor = size.new_tensor([steps.image_size or steps.scale])
+    if steps.image_size:
+        factor = factor / torch.maximum(size[:1], size[1:])
+    if not steps.shorter_side:
+        return (size * factor).round().long().clamp(min=1)
+    by_shorter = size.new_tensor([steps.shorter_side]) / torch.minimum(size[:1], size[1:])
+    return (size * torch.minimum(factor, by_shorter)).long().clamp(min=1)
 
 
 def _label_map(logits: Tensor, size: Tensor, share_of_canvas: Tensor) -> Tensor:
@@ -148,11 +162,10 @@ def _label_map(logits: Tensor, size: Tensor, share_of_canvas: Tensor) -> Tensor:
     return F.grid_sample(logits[None], grid[None], align_corners=False)[0].argmax(0)
 
 
-def _output_shapes(card: ModelCard) -> dict[str, list[int | str]]:
-    box_head, mask_head = card.architecture.box_head, card.architecture.mask_head
-    if not box_head:
+def _output_shapes(card: ModelCard, room: Room | None) -> dict[str, list[int | str]]:
+    if not room:
         return {"label_map": ["height", "width"]}
-    rows = box_head.detections
+    rows, mask_head = room.rows, card.architecture.mask_head
     shapes: dict[str, list[int | str]]
     shapes = {"boxes": [rows, 4], "scores": [rows], "labels": [rows], "count": []}
     if mask_head:

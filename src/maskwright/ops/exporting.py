@@ -1,8 +1,8 @@
 """The operators as ONNX knows them. Nothing outside `ops` asks whether an export is under way.
 
 An export traces the ordinary code once. In a trace, the entries of `tensor.shape` are tensors and
-stay variable, but `len`, `min` and `split` freeze what they saw. The first three functions stand in
-for those, in and out of an export.
+stay variable, but `len`, `min` and `split` freeze what they saw. `lengths`, `at_most`, `highest`
+and `in_pieces` stand in for those, in and out of an export.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -58,10 +58,16 @@ def lengths(values: Sequence[int], device: torch.device) -> Tensor:
     return torch.tensor(values, device=device)
 
 
+def at_most(length: int, limit: int) -> int:
+    if under_way():
+        smaller: Any = lengths([length, limit], torch.device("cpu")).min()
+        return smaller
+    return min(length, limit)
+
+
 def highest(scores: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """The values and places of up to `limit` highest scores along the last axis."""
-    count: Any = scores.shape[-1]
-    return scores.topk(count.clamp(max=limit) if under_way() else min(count, limit))
+    return scores.topk(at_most(scores.shape[-1], limit))
 
 
 def in_pieces(
@@ -133,8 +139,8 @@ def best_boxes(
     if groups is not None:  # shifted apart, so that one pass serves them all
         reach = torch.cat([boxes.abs().flatten(), boxes.new_zeros(1)]).max()
         boxes = boxes + groups[:, None].float() * (2 * reach + 1)
-    limits = torch.tensor([limit]), torch.tensor([iou_threshold])
-    result = torch.zeros(min(len(boxes), limit), 3, dtype=torch.int64)
+    limits = lengths([limit], boxes.device), torch.tensor([iou_threshold])
+    result = torch.zeros(min(len(boxes), int(limit)), 3, dtype=torch.int64)
     return _node("NonMaxSuppression", [boxes[None], scores[None, None], *limits], result)[:, 2]
 
 
