@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/maskwright demo
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 # With DETECTRON2=..., a Python that has it, that peer runs too.
 bench-speed: install

@@ -98,15 +98,15 @@ def test_memory_taken_away_shrinks_the_step_then_saves_and_stops(tmp_path, caplo
 
 
 def test_an_out_of_memory_error_retries_the_step_in_smaller_pieces(tmp_path, monkeypatch):
-    real, sizes = Batch.of, []
+    sizes = []
 
-    def small_card(views, *arguments):
-        sizes.append(len(views))
-        if len(views) > 1:
+    def small_card(batch, device):
+        sizes.append(len(batch.images))
+        if len(batch.images) > 1:
             raise torch.OutOfMemoryError
-        return real(views, *arguments)
+        return batch
 
-    monkeypatch.setattr(Batch, "of", small_card)
+    monkeypatch.setattr(Batch, "to", small_card)
     options = tiny.QUICK | {"steps": 1, "batch_size": 4, "val_fraction": 0}
     maskwright.train(tiny.dataset(), out=tmp_path, **options)
     assert sizes[:6] == [4, 2, 1, 1, 1, 1]

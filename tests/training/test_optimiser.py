@@ -30,7 +30,7 @@ def test_updates_agree_with_pytorchs_muon_and_adamw():
     plan = tiny.plan_for(tiny.dataset(), **tiny.QUICK)
     network = build_network(plan.card.architecture, 2)
     ours = Optimiser(network, replace(plan.recipe, orthogonal_rate_share=2.0))
-    layers = network.proposer.hidden.weight, network.box_stage.head.scores.weight
+    layers = network.proposer.hidden.weight, next(network.backbone.parameters())
     copies = [nn.Parameter(weight.detach().flatten(1).clone()) for weight in layers]
     before = [copy.detach().clone() for copy in copies]
     theirs = [
@@ -40,10 +40,10 @@ def test_updates_agree_with_pytorchs_muon_and_adamw():
     torch.manual_seed(0)
     for _ in range(3):
         for weight, copy, optimiser in zip(layers, copies, theirs, strict=True):
-            weight.grad = torch.randn_like(weight)
+            weight.grad = torch.randn(weight.shape)
             copy.grad = weight.grad.flatten(1).clone()
             optimiser.step()
-        ours.update(1e-3)
-    for weight, copy, start in zip(layers, copies, before, strict=True):
-        # PyTorch's Muon rounds to bfloat16.
-        assert (weight.flatten(1) - copy).norm() < 0.05 * (copy - start).norm()
+        ours.step(1e-3)
+    # PyTorch's Muon rounds to bfloat16.
+    for weight, copy, start, error in zip(layers, copies, before, (0.05, 1e-4), strict=True):
+        assert (weight.flatten(1) - copy).norm() < error * (copy - start).norm()

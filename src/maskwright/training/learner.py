@@ -103,7 +103,8 @@ class Learner:
         if norm > _LARGEST_GRADIENT:
             found = [p.grad for p in self.trainable.values() if p.grad is not None]
             torch._foreach_mul_(found, _LARGEST_GRADIENT / float(norm))
-        self.optimizer.update(rate)
+        self.optimizer.step(rate)
+        self.optimizer.zero_grad()
         weight = _AVERAGING_POWER / (step + _AVERAGING_POWER - 1)
         torch._foreach_lerp_(self._averages, [*self.trainable.values()], weight)
 

@@ -6,16 +6,18 @@ bfloat16, which most processors do slowly.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from maskwright.models.network import Network
 from maskwright.training.plan import Recipe
 
 _WEIGHT_DECAY = 0.05
 _OFFSET_RATE_SHARE = 0.1
-_MOMENTUM = 0.9
+_MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _ADAM_STEP_SIZE = 0.2
 """The root mean square of a usual AdamW update, as a share of the rate."""
 _ORTHOGONAL_OUTPUTS = range(32, 257)
@@ -23,7 +25,7 @@ _ORTHOGONAL_OUTPUTS = range(32, 257)
 _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 
 
-class Optimiser(torch.optim.AdamW):
+class Optimiser(torch.optim.Optimizer):
     def __init__(self, network: Network, recipe: Recipe) -> None:
         by_class = {p for part in network.class_layers() for p in part.layer.parameters()}
         groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
@@ -43,17 +45,14 @@ class Optimiser(torch.optim.AdamW):
             {"params": members, "share": share, "weight_decay": decay, "orthogonal": orthogonal}
             for (share, decay, orthogonal), members in groups.items()
         ]
-        super().__init__(settings, betas=(_MOMENTUM, 0.99), fused=True)
+        super().__init__(settings, {})
 
     @torch.no_grad()
-    def update(self, rate: float) -> None:
-        """Apply the gradients, and drop them."""
+    def step(self, rate: float) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            group["lr"] = rate * group["share"]
-            for parameter in group["params"] if group["orthogonal"] else ():
-                self._update_orthogonally(parameter, group["lr"])
-        self.step()
-        self.zero_grad()
+            update = self._update_orthogonally if group["orthogonal"] else self._update_by_adamw
+            if reached := [p for p in group["params"] if p.grad is not None]:
+                update(reached, rate * group["share"], group["weight_decay"])
 
     def restore(self, parameter: nn.Parameter, stored: Mapping[str, Tensor]) -> None:
         """One parameter's part of `state`."""
@@ -65,19 +64,47 @@ class Optimiser(torch.optim.AdamW):
             for key, value in stored.items()
         }
 
-    def _update_orthogonally(self, parameter: nn.Parameter, rate: float) -> None:
-        if (gradient := parameter.grad) is None:
-            return
-        state = self.state[parameter]
-        if not state:
-            state["exp_avg"] = torch.zeros_like(parameter)
-        ahead = gradient.lerp(state["exp_avg"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-        rows = ahead.movedim(1, -1)  # as channels-last weights lie in memory
-        change = orthogonalised(rows.flatten(1))
-        size = rate * _ADAM_STEP_SIZE * max(change.shape) ** 0.5
-        parameter.mul_(1 - rate * _WEIGHT_DECAY)
-        parameter.sub_(change.reshape(rows.shape).movedim(-1, 1), alpha=size)
-        parameter.grad = None  # so that AdamW passes it by
+    def _update_by_adamw(self, parameters: list[Any], rate: float, decay: float) -> None:
+        states = [self._state_of(p, "exp_avg", "exp_avg_sq") for p in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if "step" not in state:
+                state["step"] = torch.zeros((), device=parameter.device)
+        adamw(
+            [_as_stored(p) for p in parameters],
+            [_as_stored(p.grad).contiguous() for p in parameters],
+            [_as_stored(state["exp_avg"]) for state in states],
+            [_as_stored(state["exp_avg_sq"]) for state in states],
+            [],
+            [state["step"] for state in states],
+            fused=True,
+            amsgrad=False,
+            beta1=_MOMENTUM,
+            beta2=_SQUARES_MOMENTUM,
+            lr=rate,
+            weight_decay=decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
+    def _update_orthogonally(self, parameters: list[Any], rate: float, decay: float) -> None:
+        for parameter in parameters:
+            gradient, momentum = parameter.grad, self._state_of(parameter, "exp_avg")["exp_avg"]
+            ahead = _as_stored(gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM))
+            change = orthogonalised(ahead.flatten(1))
+            size = rate * _ADAM_STEP_SIZE * max(change.shape) ** 0.5
+            _as_stored(parameter).mul_(1 - rate * decay).sub_(
+                change.reshape(ahead.shape), alpha=size
+            )
+
+    def _state_of(self, parameter: nn.Parameter, *moments: str) -> dict[str, Tensor]:
+        if not (state := self.state[parameter]):
+            state.update({moment: torch.zeros_like(parameter) for moment in moments})
+        return state
+
+
+def _as_stored(tensor: Tensor) -> Tensor:
+    """Channels-last weights as a contiguous view. Otherwise the fused kernel makes a slow copy."""
+    return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
