@@ -1,7 +1,7 @@
 """Test scores after a fixed time, through the command line alone, and optionally the peer's.
 
 python benchmarks/accuracy.py DATA_DIR [--sets nuclei bccd] [--seeds 0 1 2] [--minutes 5]
-    [--peer-minutes 15] [FLAGS]
+    [--peer-minutes 15] [--keep DIR] [FLAGS]
 
 DATA_DIR is as for yardstick/splits.py. FLAGS go to `maskwright train`.
 """
@@ -58,8 +58,10 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--peer-minutes", type=float, help="also train the peer, for so long")
+    parser.add_argument("--keep", type=Path, help="a new folder for the splits and the runs")
     args, flags = parser.parse_known_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.keep or scratch
         python(YARDSTICK / "splits.py", args.data, folder)
         for name in args.sets:
             split = Path(folder, name)

@@ -24,6 +24,8 @@ class Geometry:
     image_sizes: NDArray[np.float64]
     object_sizes: NDArray[np.float64]
     large_object: float
+    long_object: float
+    """By the longer side, where the others go by the square root of the area."""
     crop: int = 0
     tile: int = 0
     tile_overlap: int = 0
@@ -33,9 +35,9 @@ def plan_geometry(profile: Profile, preset: Preset, choices: Choices) -> Geometr
     scaling = _scaling(profile, preset, choices)
     factors = np.array([scaling.factor(size) for size in profile.image_sizes.tolist()])
     sizes = profile.object_sizes * factors[profile.object_images]
-    geometry = Geometry(
-        scaling, profile.image_sizes * factors[:, None], sizes, profile.quantile(sizes, _LARGE)
-    )
+    lengths = profile.object_sides.max(1) * factors[profile.object_images]
+    large, long = (profile.quantile(values, _LARGE) for values in (sizes, lengths))
+    geometry = Geometry(scaling, profile.image_sizes * factors[:, None], sizes, large, long)
     crop = _crop(geometry, profile, preset, choices)
     tile = max(preset.tile, crop or math.ceil(geometry.image_sizes.max()))
     context = crop / 2 if profile.task == "label_maps" else 1.5 * geometry.large_object

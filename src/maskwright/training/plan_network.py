@@ -18,6 +18,8 @@ from maskwright.training.profile import Profile
 
 _DETECTOR_OPTIONS = ("pooler", "ohem", "anchor_sizes", "anchor_ratios", "detections")
 _TRUNK_OPTIONS = ("neck", "deformable", "max_stride")
+_SEEN_WHOLE_AT_STRIDE_16 = 128
+"""With some context: the third stage of a ResNet-18 sees 211 pixels."""
 _HELD = {"boxes": "only boxes", "masks": "objects with masks", "label_maps": "label maps"}
 
 
@@ -128,11 +130,14 @@ def _trunk(
     if model == "rfcn":
         _refuse(choices, model, "neck")
     pyramid = choices.pick("neck", "none" if model == "rfcn" else "fpn", "as published") == "fpn"
-    small = profile.task != "label_maps" and geometry.large_object < 80
+    small = profile.task != "label_maps" and geometry.long_object < _SEEN_WHOLE_AT_STRIDE_16
     if not pyramid or is_vgg:
         stride, reason = 16, "the one map's stride" if not pyramid else "VGG's last convolutions"
     elif small and not preset.as_published:
-        stride, reason = 16, "objects this small don't need the last stage"
+        stride, reason = (
+            16,
+            f"objects of {geometry.long_object:.0f} pixels don't need the last stage",
+        )
     else:
         stride, reason = 32, "every stage of the backbone"
     stride = choices.pick("max_stride", stride, reason)
