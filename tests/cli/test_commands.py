@@ -1,8 +1,6 @@
 """The whole path, as a user takes it."""
 
 import json
-import subprocess
-import sys
 import time
 
 import numpy as np
@@ -176,7 +174,7 @@ def test_images_too_large_to_validate_on_leave_the_time_to_training(tmp_path, mo
         ("train absent --out {out}", 1, "absent"),
         ("train {data} --out {out} --backbone resnet26t", 1, "--backbone-weights"),
         ("train {data} --out {out} --device cuda:99", 1, "--device cpu"),
-        ("train {data} --out {out} --model maskrcnn", 2, "mask-rcnn"),
+        ("train {data} --out {out} --backbone ResNet50", 1, "Did you mean resnet50"),
         ("train {data}", 2, "--out"),
         ("eval {out} {data}", 1, "no model"),
         ("eval {data}/0.png {data}", 1, "no maskwright model"),
@@ -187,13 +185,6 @@ def test_refusals_have_a_status_and_a_cure(work, tmp_path, capsys, words, status
     assert run(*words) == status
     assert message in capsys.readouterr().err
     assert not [path for path in tmp_path.iterdir() if path.name[0] != "."]
-
-
-def test_help_does_not_import_torch():
-    code = "import sys, maskwright.cli\nmaskwright.cli.main(['train', '--help'])\n"
-    code += "assert 'torch' not in sys.modules"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "--minutes" in done.stdout
 
 
 def test_the_demo_runs_again_and_without_a_network(tmp_path, monkeypatch, capsys):

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.core.errors import MaskwrightError
+from maskwright.api.sources import read_options
 from maskwright.core.files import Location, as_paths
 from maskwright.core.instances import Kind
-from maskwright.core.read_options import ReadOptions
 from maskwright.datasets import Dataset, read_checked
 from maskwright.datasets.converting import Target, check_target, write_dataset
 from maskwright.datasets.findings import EXAMPLES, grouped
 from maskwright.datasets.inspection import Inspection
 from maskwright.datasets.reading import inspect
+from maskwright.report import dataset_page
+from maskwright.report.page import require_page_name
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ def read_dataset(data: Location | Sequence[Location], **reading: Any) -> Dataset
         reading: `format`, `classes`, `class_map`, `class_attribute`, `ignore_label`,
             `unlabelled`, `channels` and `masks_as`, as on the command line.
     """
-    return read_checked(as_paths(data), ReadOptions(**reading))
+    return read_checked(as_paths(data), read_options(reading))
 
 
 def check(
@@ -43,9 +44,9 @@ def check(
         reading: the options of `read_dataset`.
     """
     paths = as_paths(data)
-    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
-        raise MaskwrightError(f"--report writes a web page, so {report} must end in .html.")
-    inspection = inspect(paths, ReadOptions(**reading))
+    if report is not None:
+        require_page_name(Path(report))
+    inspection = inspect(paths, read_options(reading))
     if report is not None:
         _write_report(inspection, ", ".join(path.resolve().name for path in paths), Path(report))
         log.info("Wrote %s", report)
@@ -73,8 +74,6 @@ def convert(
 
 
 def _write_report(inspection: Inspection, title: str, path: Path) -> None:
-    from maskwright.report import dataset_page
-
     notices = [
         dataset_page.Notice(
             group.problem.outcome.value,

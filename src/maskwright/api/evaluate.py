@@ -6,11 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.api.sources import Source, dataset_from, paths_in
+from maskwright.api.sources import (
+    Gathered,
+    Source,
+    dataset_from,
+    gathered,
+    paths_in,
+    read_options,
+)
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
-from maskwright.core.read_options import ReadOptions
 from maskwright.datasets import Dataset
 from maskwright.inference.devices import choose_device
 from maskwright.inference.predictor import Predictor
@@ -49,7 +55,8 @@ def evaluate(
         require_page_name(Path(report))
     card, network = load_model(Path(model))
     given = {name: value for name, value in reading.items() if value is not None}
-    whole = dataset_from(data, ReadOptions(**_as_in_training(card, data) | given))
+    source = gathered(data)
+    whole = dataset_from(source, read_options(_as_in_training(card, source) | given))
     split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
     dataset = _matched(whole if split == "all" else whole.split(split), card)
     logger.info("Scoring %d images (split: %s).", len(dataset), split)
@@ -68,8 +75,8 @@ def evaluate(
     if not scores.images:
         raise MaskwrightError("None of the images could be scored, for the reasons above.")
     if review and report is not None:
-        source = ", ".join(map(str, paths_in(data))) or "images held in memory"
-        about = f"The model {model}, a {card.architecture.model}, on {source} (split: {split})."
+        images = ", ".join(map(str, paths_in(source))) or "images held in memory"
+        about = f"The model {model}, a {card.architecture.model}, on {images} (split: {split})."
         title = f"Evaluation report: {Path(model).resolve().name}"
         findings = review.findings(scores, card.min_score)
         model_page.write(Path(report), title, about, findings, cautions=cautions)
@@ -86,7 +93,7 @@ def _overlap_with_training(dataset: Dataset, card: ModelCard) -> list[str]:
     ]
 
 
-def _as_in_training(card: ModelCard, data: Source) -> dict[str, Any]:
+def _as_in_training(card: ModelCard, data: Gathered) -> dict[str, Any]:
     """The defaults for reading: whatever gave the training set its classes and channels."""
     if not paths_in(data):
         return {} if isinstance(data, Dataset) else {"classes": card.classes}

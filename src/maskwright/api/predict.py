@@ -34,6 +34,10 @@ class Model:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
 
+    def __repr__(self) -> str:
+        kind = self._predictor.card.architecture.model
+        return f"Model({kind} on {self._predictor.device}, classes {self.classes})"
+
     @property
     def classes(self) -> list[str]:
         """The class names. Predicted labels are positions in this list."""
@@ -63,8 +67,17 @@ class Model:
         if isinstance(image, str | os.PathLike):
             return self._predictor.run(read_image(Path(image), channels), min_score, str(image))
         pixels = from_pil(image) if isinstance(image, Image.Image) else np.atleast_3d(image)
-        if pixels.ndim != 3 or not pixels.size:
-            raise MaskwrightError(f"An image is height x width x channels, not {pixels.shape}.")
+        if pixels.ndim != 3 or not pixels.size or pixels.dtype.kind not in "buif":
+            raise MaskwrightError(
+                "Give one image at a time: a file, a PIL image, or numbers as height x width x "
+                f"channels. This is {pixels.dtype.name} of shape {pixels.shape}."
+            )
+        takes = len(self._predictor.card.preprocessing.mean)
+        if not channels and pixels.shape[0] == takes and pixels.shape[2] > max(takes, 4):
+            raise MaskwrightError(
+                f"The image is {pixels.shape}, but it must be height x width x channels. "
+                "Put the channels last, as np.moveaxis(image, 0, -1) does."
+            )
         if pixels.dtype.kind == "f":
             pixels = pixels.astype(np.float32, copy=False)
         if channels and pixels.shape[2] > max(channels):

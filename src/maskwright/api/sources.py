@@ -1,29 +1,62 @@
 """The forms that data may be given in: files, a dataset that was read, or samples."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.read_options import ReadOptions
 from maskwright.core.sample import Sample
+from maskwright.core.spelling import require_fields
 from maskwright.datasets import Dataset, read_checked
 
-Source = Location | Sequence[Location] | Sequence[Sample]
+Source = Location | Iterable[Location] | Iterable[Sample]
+Gathered = list[Path] | Sequence[Sample]
 
 
-def paths_in(data: Source) -> list[Path]:
-    """Empty for data that is held in memory."""
+def read_options(reading: Mapping[str, Any]) -> ReadOptions:
+    require_fields(reading, ReadOptions)
+    return ReadOptions(**reading)
+
+
+def gathered(data: Source) -> Gathered:
+    """All paths or all samples, in a form that can be gone through twice."""
     if isinstance(data, Dataset):
-        return []
-    items = [data] if isinstance(data, str | os.PathLike) else data
-    return [Path(item) for item in items if not isinstance(item, Sample)]
+        return data
+    items: list[Any] = [data] if isinstance(data, str | os.PathLike | Sample) else list(data)
+    if all(isinstance(item, Sample) for item in items):
+        for sample in items:
+            _require_pixels(sample)
+        return items
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        return [Path(item) for item in items]
+    types = " and ".join(sorted({type(item).__name__ for item in items}))
+    raise MaskwrightError(
+        f"The data must be all paths or all samples, but it holds {types}. "
+        "Give an image with its labels as maskwright.Sample(image, maskwright.Instances(boxes))."
+    )
+
+
+def _require_pixels(sample: Sample) -> None:
+    if not (isinstance(sample.image, np.ndarray) or hasattr(sample.image, "read")):
+        raise MaskwrightError(
+            "A sample's image must be a NumPy array of height x width x channels, not a "
+            f"{type(sample.image).__name__}. np.asarray makes one of a PIL image or a tensor."
+        )
+
+
+def paths_in(data: Gathered) -> list[Path]:
+    """Empty for data that is held in memory."""
+    return [] if isinstance(data, Dataset) else [item for item in data if isinstance(item, Path)]
 
 
 def dataset_from(
-    data: Source, options: ReadOptions, decode_seconds: float | None = None
+    data: Gathered, options: ReadOptions, decode_seconds: float | None = None
 ) -> Dataset:
     if paths := paths_in(data):
         return read_checked(paths, options, decode_seconds=decode_seconds)
@@ -36,5 +69,4 @@ def dataset_from(
             )
     if isinstance(data, Dataset):
         return data
-    assert isinstance(data, Sequence)
     return Dataset.from_samples([s for s in data if isinstance(s, Sample)], options.classes)

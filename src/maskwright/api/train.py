@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +10,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from maskwright.api.sources import Source, dataset_from, paths_in
+from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
+from maskwright.api.waiting import loading_torch
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
-from maskwright.core.train_options import SETTINGS_FILE, TrainOptions
+from maskwright.core.train_options import SETTINGS_FILE, TrainOptions, flag
+from maskwright.datasets import Dataset
+from maskwright.datasets.findings import some
 from maskwright.training.budget import STARTED_VARIABLE
+
+logger = logging.getLogger(__name__)
+_SHAPING_CLASSES = ("classes", "class_map", "class_attribute", "ignore_label")
 
 
 def train(
@@ -38,29 +45,55 @@ def train(
     started = time.monotonic()
     if STARTED_VARIABLE in os.environ:
         started -= time.time() - float(os.environ[STARTED_VARIABLE])
-    given = TrainOptions.of(options)
+    given, source = TrainOptions.of(options), gathered(data)
     if config:
         given = given.over(TrainOptions.from_file(Path(config)))
     if resume and (stored := Path(out, SETTINGS_FILE)).is_file():
         before = TrainOptions.from_file(stored)
         given = given.over(TrainOptions(device=before.device, devices=before.devices))
 
-    # Importing torch takes seconds, which count against the budget.
-    from maskwright.inference.devices import choose_device
-    from maskwright.training.session import run_session
-    from maskwright.training.team import Team, under_torchrun
+    with loading_torch():  # here, so that its seconds count against the budget
+        from maskwright.inference.devices import choose_device
+        from maskwright.training.session import run_session
+        from maskwright.training.team import Team, under_torchrun
 
     device = choose_device(given.device)
     if (given.devices or 1) > 1 and not under_torchrun():
         from maskwright.training.launch import launch
 
-        if not (paths := paths_in(data)):
+        if not (paths := paths_in(source)):
             raise MaskwrightError("Several devices need the data in files; give its folder.")
         launch(paths, Path(out), given, resume, device, started)
     else:
         with Team.joined(device) as team, _quiet(not team.leads):
-            run_session(partial(dataset_from, data), Path(out), given, resume, team, started)
+            read = partial(dataset_from if resume else _read_for_new_run, source)
+            run_session(read, Path(out), given, resume, team, started)
     return Path(out)
+
+
+def _read_for_new_run(
+    source: Gathered, options: TrainOptions, decode_seconds: float | None
+) -> Dataset:
+    """Warns where a flag that `--init` was trained with is forgotten, and a class splits in two."""
+    from maskwright.models.model_file import load_card
+
+    dataset = dataset_from(source, options, decode_seconds)
+    if not (options.init and Path(options.init).exists() and options.init != "coco"):
+        return dataset
+    card = load_card(Path(options.init))
+    new = [name for name in dataset.classes if name not in card.classes]
+    forgotten = [
+        f"{flag(name)} {shlex.quote(','.join(value) if isinstance(value, list) else str(value))}"
+        for name, value in card.reading.items()
+        if name in _SHAPING_CLASSES and getattr(options, name) is None
+    ]
+    if new and forgotten:
+        logger.warning(
+            "%s was trained with %s, which isn't given now. These will be learnt as new classes: "
+            "%s. If that is wrong, start again with the same options.",
+            *(options.init, " ".join(forgotten), some(new)),
+        )
+    return dataset
 
 
 @contextmanager

@@ -3,9 +3,11 @@
 import io
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
+from maskwright.api.waiting import loading_torch
 from maskwright.cli import display
 from maskwright.cli.datasets import check, convert
 from maskwright.cli.doctor import doctor
@@ -25,6 +27,8 @@ _COMMANDS: dict[str, Callable[..., int | None]] = {
     "export": export,
     "doctor": doctor,
 }
+# `train` loads it on its own clock.
+_NEED_TORCH = (demo, evaluate, predict, import_weights, export, doctor)
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -42,12 +46,26 @@ def main(words: Sequence[str] | None = None) -> int:
     try:
         command, arguments, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         with display.show_progress():
+            if command in _NEED_TORCH:
+                with loading_torch():
+                    import_module("timm")
             return command(*arguments.args, **arguments.kwargs) or 0
     except CycloptsError as error:
-        display.show_error(str(error))
+        display.show_error(_explained(error))
         return 2
     except (MaskwrightError, OSError) as error:
         display.show_error(str(error))
     except KeyboardInterrupt:
         display.show_error("Interrupted.")
     return 1
+
+
+def _explained(error: CycloptsError) -> str:
+    problem = str(error)
+    if isinstance(error, UnusedCliTokensError):
+        problem = (
+            f"{' '.join(error.unused_tokens or ())} is left over. Put quotes round a name "
+            "with spaces, and commas between several values of an option."
+        )
+    command = " ".join(["maskwright", *(error.command_chain or ())])
+    return f"{problem}\nSee `{command} --help`."

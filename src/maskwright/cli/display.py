@@ -2,9 +2,10 @@
 
 import json
 import logging
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from rich import box, progress
@@ -20,6 +21,8 @@ _PIPED_SECONDS = 15
 def _console(*, stderr: bool = False, width: int | None = None) -> Console:
     """People's text is never taken for markup, and their file names are never wrapped."""
     plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+    if not (sys.stderr if stderr else sys.stdout).isatty():
+        plain["force_terminal"] = False  # notebooks and CI set FORCE_COLOR, but can't redraw
     return Console(stderr=stderr, width=width, soft_wrap=True, force_jupyter=False, **plain)
 
 
@@ -56,11 +59,11 @@ def show_progress() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
+    bars = _Bars(console)
     try:
-        with events.listening(_Bars(console) if console.is_terminal else _Lines(console)):
+        with closing(bars), events.listening(bars if console.is_interactive else _Lines(console)):
             yield
     finally:
-        console.show_cursor()
         logger.removeHandler(handler)
         logger.setLevel(level)
 
@@ -98,6 +101,11 @@ class _Bars:
         if event.done >= event.total:
             self.bars.remove_task(self.tasks.pop(event.activity))
         if not self.tasks:
+            self.bars.stop()
+
+    def close(self) -> None:
+        """An error leaves its activity unfinished, with the cursor hidden."""
+        if self.tasks:
             self.bars.stop()
 
 

@@ -50,7 +50,9 @@ def show_scores(scores: "Scores") -> None:
     cap = f", up to {scores.max_detections} detections each" if scores.max_detections else ""
     display.show(f"{scores.images} images{cap}; scores in percent\n")
     columns = list(dict.fromkeys(name for row in scores.by_class.values() for name in row))
-    rows = [*scores.by_class.items(), ("(all)", scores.overall)]
+    rows = list(scores.by_class.items())
+    if scores.overall.keys() & columns:
+        rows.append(("(all)", scores.overall))
     cells = ([name, *(row.get(column, "") for column in columns)] for name, row in rows)
     display.show(display.table(["class", *columns], cells))
     if rest := [(name, value) for name, value in scores.overall.items() if name not in columns]:

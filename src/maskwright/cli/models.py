@@ -11,6 +11,7 @@ import maskwright
 from maskwright.cli import display
 from maskwright.cli.evaluate import show_scores
 from maskwright.core.read_options import ReadOptions
+from maskwright.core.spelling import suggestion
 from maskwright.core.train_options import (
     BudgetOptions,
     LearningOptions,
@@ -28,7 +29,8 @@ def _formats(_: type, tokens: Sequence[Token]) -> list[str]:
     names = [name for token in tokens for name in token.value.replace(",", " ").split()]
     for name in names:
         if name not in get_args(Format):
-            raise ValueError(f"{name} is not one of {', '.join(get_args(Format))}.")
+            ending = suggestion(name, get_args(Format))
+            raise ValueError(f"{name} is not one of {', '.join(get_args(Format))}{ending}")
     return names
 
 
@@ -46,6 +48,8 @@ def train(
     reading: Annotated[ReadOptions | None, _flags("Reading the data")] = None,
 ) -> None:
     """Train a model. Whatever isn't given is planned from the data and the hardware.
+
+    Only DATA and --out are needed. With no budget, a CPU trains for 10 to 60 minutes.
 
     Args:
         data: Dataset folders or annotation files. Several merge by class name.
@@ -77,8 +81,9 @@ def predict(
         inputs: Images, videos, and folders of them.
         out: The folder for predictions.json or labels/, and overlays/.
         min_score: Leave out objects that score lower. Default: the model's own threshold.
-        format: What to write besides; several with commas between. csv is for spreadsheets and
-            kaggle for submissions. The others are datasets to correct and train on.
+        format: More files to write, such as csv,labelme. csv has counts and areas for a
+            spreadsheet, and kaggle is a submission. The others are datasets to correct and
+            train on.
         style: overlay draws the results; splash keeps colour only inside them.
         device: cpu, cuda, cuda:1 or mps. Default: the fastest here.
         channels: The channels to read, as for `train`. Default: those it was trained on.

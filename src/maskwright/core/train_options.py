@@ -3,17 +3,18 @@
 None always means "not given": the plan decides.
 """
 
-import difflib
 import math
+import reprlib
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.memory import parse_size
 from maskwright.core.read_options import ReadOptions
+from maskwright.core.spelling import require_fields, suggestion
 
 SETTINGS_FILE = "settings.toml"
 ModelName = Literal[
@@ -29,7 +30,7 @@ class ModelOptions:
     preset: Literal["fast", "paper"] | None = None
     """fast: for a laptop, the default on a CPU. paper: as published, the default on a GPU."""
     backbone: str | None = None
-    """Any timm model that yields feature maps."""
+    """Any timm model that yields feature maps, such as resnet50 or convnext_tiny."""
     backbone_weights: str | None = None
     """imagenet (downloaded once), none, or a file of timm weights."""
     init: str | None = None
@@ -57,7 +58,7 @@ class BudgetOptions:
     steps: int | None = None
     """Train for this many steps."""
     epochs: float | None = None
-    """Train on this many times as many images as there are."""
+    """Train for this many passes over the images."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,7 @@ class LearningOptions:
     lr: float | None = None
     """The highest learning rate."""
     augment: Literal["none", "flip", "full"] | None = None
-    """full: flips, zoom and colour."""
+    """How to vary the training images. full: flips, zoom and colour."""
     freeze: Freeze | None = None
     """Keep the network fixed up to and including this part; neck trains the heads alone."""
     ohem: bool | None = None
@@ -95,7 +96,7 @@ class MachineOptions:
     devices: int | None = None
     """How many GPUs, or CPU processes, to train on."""
     memory_limit: str | None = None
-    """Such as 3GB: on this machine, or on a GPU on each card. Default: what is available."""
+    """The most memory to use, such as 3GB; with GPUs, on each card. Default: what is free."""
     precision: Literal["float32", "bfloat16", "float16"] | None = None
     """What the layers compute in. Default: 16 bits on an NVIDIA card, else float32."""
     checkpoint_steps: int | None = None
@@ -133,11 +134,7 @@ class TrainOptions(ReadOptions, MachineOptions, LearningOptions, BudgetOptions, 
     def of(cls, values: Mapping[str, Any]) -> Self:
         """Options by name, spelt with dashes or underscores."""
         values = {name.replace("-", "_"): value for name, value in values.items()}
-        known = [field.name for field in fields(cls)]
-        for name in sorted(values.keys() - known):
-            close = difflib.get_close_matches(name, known, 1)
-            advice = f"did you mean {close[0]}?" if close else "see `maskwright train --help`."
-            raise MaskwrightError(f"There is no option {name}; {advice}")
+        require_fields(values, cls)
         return cls(**values)
 
     @classmethod
@@ -170,10 +167,13 @@ def flag(name: str) -> str:
 
 def _checked(name: str, value: Any, kind: Any) -> Any:
     """`value` as a plain `kind`, or a refusal."""
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays, as a sweep makes them
+        value = value.tolist()
+    ending = "."
     if get_origin(kind) is Literal:
         if value in get_args(kind):
             return value
-        wanted = f"one of {', '.join(get_args(kind))}"
+        wanted, ending = f"one of {', '.join(get_args(kind))}", suggestion(value, get_args(kind))
     elif get_origin(kind) is list:
         if isinstance(value, list | tuple) and value:
             return [_checked(name, item, float) for item in value]
@@ -188,4 +188,4 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         return kind(value)
     else:
         wanted = "text" if kind is str else "true or false"
-    raise MaskwrightError(f"{flag(name)} must be {wanted}, not {value!r}.")
+    raise MaskwrightError(f"{flag(name)} must be {wanted}, not {reprlib.repr(value)}{ending}")
