@@ -199,18 +199,19 @@ def test_hooks_see_the_largest_map():
 
 
 @pytest.mark.parametrize(
-    "context, dtype",
+    "context, dtype, tolerance",
     [
-        (ops.reference_only, torch.float32),
-        (lambda: torch.autocast("cpu"), torch.float32),
-        (torch.no_grad, torch.float64),
+        (ops.reference_only, torch.float32, {}),
+        # The norm is folded into the weights before they are rounded to bfloat16's eight bits.
+        (lambda: torch.autocast("cpu"), torch.float32, {"atol": 0.02, "rtol": 0.02}),
+        (torch.no_grad, torch.float64, {}),
     ],
 )
-def test_plain_pytorch_takes_over(context, dtype, used):
+def test_plain_pytorch_takes_over(context, dtype, tolerance, used):
     plain, fused = (network.to(dtype) for network in with_fused_copy(backbone()))
     images = torch.randn(1, 3, 32, 32, dtype=dtype)
     with context():
-        torch.testing.assert_close(fused(images), plain(images))
+        torch.testing.assert_close(fused(images), plain(images), check_dtype=False, **tolerance)
     assert not used
 
 

@@ -18,7 +18,7 @@ def test_regions_are_read_from_the_levels_that_torchvision_reads():
     regions = torch.cat([sides * 0 + 20, sides * 0 + 30, sides + 20, sides + 30], 1)
     theirs = MultiScaleRoIAlign(list("abcd"), 7, 2)
     expected = theirs(dict(zip("abcd", MAPS, strict=True)), [regions], [(640, 640)])
-    ours = make_pooler(replace(SHAPE, aligned=False), STRIDES, 4)(MAPS, as_rois([regions]))
+    ours = make_pooler(replace(SHAPE, aligned=False), STRIDES, 4)(MAPS, as_rois(regions[None]))
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
 
 
@@ -26,5 +26,5 @@ def test_regions_are_read_from_the_levels_that_torchvision_reads():
 def test_every_region_gets_its_own_row_however_odd(pooler):
     regions = torch.tensor([[0, 0, 500, 500], [5, 5, 5.5, 40], [9, 9, 9, 9], [0, 0, torch.nan, 9]])
     pool = make_pooler(replace(SHAPE, pooler=pooler), STRIDES, 4)
-    one_by_one = [pool(MAPS, as_rois([region[None]])) for region in regions]
-    torch.testing.assert_close(pool(MAPS, as_rois([regions])), torch.cat(one_by_one))
+    one_by_one = [pool(MAPS, as_rois(region[None, None])) for region in regions]
+    torch.testing.assert_close(pool(MAPS, as_rois(regions[None])), torch.cat(one_by_one))

@@ -38,6 +38,19 @@ def test_photographs_are_scaled_by_their_size_and_micrographs_by_one_factor():
     assert cells.anchor_sizes[0] == 16
 
 
+def test_a_huge_image_is_enlarged_only_as_far_as_its_objects_need():
+    cases = [(1000, 7), (2048, 7), (4000, 12), (4000, 5)]
+    assert [tiny.plan_for(boxes_of([case])).settings.scale for case in cases] == [2, 1.5, 1, 2]
+
+
+def test_the_last_stage_is_kept_for_long_objects():
+    def max_stride(width, height):
+        sample = Sample(np.zeros((320, 320), np.uint8), Instances([[0, 0, width, height]]))
+        return tiny.plan_for(Dataset.from_samples([sample])).settings.max_stride
+
+    assert (max_stride(100, 100), max_stride(50, 200)) == (16, 32)
+
+
 def test_limits_make_room_for_the_most_crowded_image():
     crowded = tiny.dataset(1, size=(400, 400), count=400, side=(8, 14))
     architecture = tiny.plan_for(crowded).card.architecture
