@@ -3,6 +3,8 @@
 import base64
 import io
 import json
+from typing import get_args
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -12,9 +14,14 @@ from PIL import Image
 
 import maskwright
 from maskwright import MaskwrightError
+from maskwright.core import read_options
 from maskwright.core.images import read_image
 from maskwright.core.masks import Bitmap, as_run_lengths
+from maskwright.datasets import converting, discovery
 from maskwright.datasets.geometry import editable_outlines
+from maskwright.datasets.predicted import DATASET_FORMATS
+from maskwright.inference import choices
+from maskwright.inference.formats import table
 
 OBJECT_FORMATS = ["coco", "voc", "yolo", "labelme", "instance-png"]
 NAMES = ("007", "细胞, <b>")
@@ -101,8 +108,27 @@ def test_yolo_is_as_its_trainers_want_it(photos, stand_in, tmp_path):
     settings = yaml.safe_load((out / "data.yaml").read_text(encoding="utf-8"))
     assert settings["names"] == list(NAMES)
     assert (out / settings["train"] / "train_x.png").exists()
+    assert settings["val"] == settings["train"]
     assert np.loadtxt(out / "labels/train_x.txt")[0] == pytest.approx([1, 0.2, 0.3, 1 / 3, 0.5])
     assert not (out / "labels/empty.txt").read_bytes()
+
+
+def test_voc_corners_are_whole_numbers(photos, stand_in, tmp_path):
+    boxes = [[10.4, 2.6, 20.5001, 9.2], [59.7, 5.1, 60, 5.3]]
+    stand_in("faster-rcnn", answer=lambda *_: maskwright.Instances(boxes, scores=[0.9, 0.8]))
+    out = maskwright.predict("model", photos[1]["train_x"], out=tmp_path / "out", format="voc")
+    root = ElementTree.parse(out / "voc/Annotations/x.xml")
+    corners = [[int(corner.text) for corner in box] for box in root.iter("bndbox")]
+    assert corners == [[11, 4, 21, 9], [60, 6, 60, 6]]
+    predicted = json.loads((out / "predictions.json").read_bytes())["annotations"]
+    assert predicted[0]["bbox"][0] == pytest.approx(10.4)
+
+
+def test_the_flags_offer_exactly_the_formats_in_the_tables():
+    assert {format.name for format in table._FORMATS} == {*get_args(choices.Format)}
+    assert {format.name for format in table._FORMATS if not format.files} == {*DATASET_FORMATS}
+    assert {*converting._LAYOUTS} == {*get_args(converting.Target)}
+    assert {*discovery._TEXT_READERS, *discovery._MASK_READERS} == {*get_args(read_options.Format)}
 
 
 def test_label_maps_read_back(photos, stand_in, tmp_path):

@@ -84,6 +84,11 @@ class Instances:
         )
 
 
+def masks_of(instances: Instances) -> Sequence[Mask | None]:
+    """One for each object, even if there are only boxes."""
+    return instances.masks or [None] * len(instances)
+
+
 def _compact(mask: Mask | NDArray[Any] | None) -> Mask | None:
     if mask is None or isinstance(mask, Mask):
         return mask

@@ -6,11 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.datasets.draft import IGNORE, UNNAMED, Draft, Table
+from maskwright.datasets.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, Draft, Table
 from maskwright.datasets.findings import Problem, some
 from maskwright.datasets.parsing import class_name
-
-_BACKGROUND = ("_background_", "__background__")
 
 
 def rename_classes(table: Table) -> list[str]:
@@ -35,7 +33,7 @@ def rename_classes(table: Table) -> list[str]:
             table.report(Problem.NO_CLASS, table.labels == label)
             new = IGNORE
         is_unwanted = chosen and not {old, new} & {*chosen} and new != IGNORE
-        if is_unwanted or (new in _BACKGROUND and has_objects):
+        if is_unwanted or (new in BACKGROUND_NAMES and has_objects):
             new = ""
         if not new and (count := np.count_nonzero(table.labels == label)):
             draft.report(Problem.CLASSES_LEFT_OUT, "", f"{old} ({count:,})")

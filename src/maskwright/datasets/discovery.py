@@ -18,6 +18,7 @@ from maskwright.datasets.formats import (
     voc,
     yolo,
 )
+from maskwright.datasets.formats.yolo_settings import folder_of
 from maskwright.datasets.matching import ImageFinders
 from maskwright.datasets.parsing import read_json, read_xml
 from maskwright.datasets.predicted import dataset_in
@@ -51,7 +52,7 @@ def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
     """Fill in the draft. Returns the format's name, and the folder that was searched."""
     path = path.expanduser()
     is_yaml = path.suffix.lower() in (".yaml", ".yml") and path.is_file()
-    folder = yolo.folder_of(path) if is_yaml else Folder(dataset_in(path, draft.options.format))
+    folder = folder_of(path) if is_yaml else Folder(dataset_in(path, draft.options.format))
     format, files = _recognise(folder, draft)
     reader = (_TEXT_READERS | _MASK_READERS)[format]
     format = reader.read(folder, files, draft) or format

@@ -27,6 +27,8 @@ IGNORE = "__ignore__"
 """The class name of don't-care regions and void pixels."""
 UNNAMED = "object"
 """The class of a format that names none."""
+BACKGROUND_NAMES = ("_background_", "__background__")
+"""The names that tools give to what is no object."""
 NO_BOX = (nan, nan, nan, nan)
 
 # Objects are packed as they come: a million of them as Python values would take gigabytes.

@@ -146,6 +146,7 @@ class Problem(Enum):
         "Both are kept. Delete one if it is wrong.",
     )
     SWAPPED_CORNERS = _REPAIRED, "A box's corners are swapped", "They are put in order."
+    HOLE_CUT = _NOTE, "A later _background_ shape lies on an object", "It is cut out as a hole."
     PAST_EDGE = _REPAIRED, "An object runs past the image's edge", "It is clipped."
     SLIVER = _REPAIRED, "A part of an outline has under three corners", "That part is left out."
     UNUSABLE_MASK = _REPAIRED, "An object's mask is unusable", "Only its box is used. Redraw it."
@@ -199,6 +200,11 @@ class Problem(Enum):
         _WARNING,
         "--classes replaces the dataset's own names",
         "To keep only some classes, spell them as the dataset does.",
+    )
+    NUMBERS_FOR_NAMES = (
+        _WARNING,
+        "VIA stores an option's number, so that is the name of its class",
+        "To use the descriptions instead, add the flag below.",
     )
     IDLE_OPTION = _WARNING, "An option has no effect on this data", ""
     NUMBERED_DIFFERENTLY = (

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 
 from maskwright.core.images import IMAGE_SUFFIXES
@@ -19,30 +20,45 @@ from maskwright.datasets.folder import (
 from maskwright.datasets.parsing import read_lines
 
 _LIST_NAMES = ("train", "val", "valid", "validation", "test", "trainval")
+_SKIPPED_AS_ACTIONS = (
+    "skipped: ImageSets/Action is for a task that marks only people. To use one, add it to a list"
+)
 
 
-def apply_image_sets(folder: Folder, draft: Draft, kinds: tuple[str, ...]) -> None:
-    """Take splits from the nearest `ImageSets/<kind>/train.txt` and its like, as in VOC."""
-    names = [f"ImageSets/{kind}{name}.txt" for kind in kinds for name in _LIST_NAMES]
+def apply_image_sets(
+    folder: Folder, draft: Draft, kinds: tuple[str, ...], only_people: Container[str] = ()
+) -> None:
+    """Take splits from the nearest `ImageSets/<kind>/train.txt` and its like, as in VOC.
+
+    Args:
+        only_people: the annotation files that mark nothing else. Those of VOC's action task
+            leave the other classes unmarked, and would teach them as background.
+    """
+    lists = [f"ImageSets/{kind}{name}.txt" for kind in kinds for name in _LIST_NAMES]
     nearest: dict[str, str | None] = {}
     entries_by_lists = defaultdict(list)
     for entry in draft.entries:
         if (home := parent_of(entry.source)) not in nearest:
-            nearest[home] = folder.nearby(entry.source, names)
+            nearest[home] = folder.nearby(entry.source, lists)
         if found := nearest[home]:
             entries_by_lists[parent_of(found)].append(entry)
     for directory, entries in entries_by_lists.items():
         stems = {folded(stem_of(entry.source)) for entry in entries}
         splits = _read_image_sets(directory, stems, draft)
-        unlisted = []
+        has_actions = Path(directory).with_name("Action").is_dir()
+        unlisted, half_labelled = [], []
         for entry in entries:
             if split := splits.get(folded(stem_of(entry.source))):
                 entry.split = split
+            elif has_actions and entry.source in only_people:
+                entry.skipped = True
+                half_labelled.append(stem_of(entry.source))
             elif entry.split is None:
                 unlisted.append(stem_of(entry.source))
-        if unlisted:
-            detail = f"{counted(len(unlisted), 'image')} in no list ({some(unlisted, 3)})"
-            draft.report(Problem.INTERPRETATION, directory, f"{detail} will be trained on")
+        for names, fate in ((unlisted, "trained on"), (half_labelled, _SKIPPED_AS_ACTIONS)):
+            if names:
+                detail = f"{counted(len(names), 'image')} in no list ({some(names, 3)})"
+                draft.report(Problem.INTERPRETATION, directory, f"{detail} will be {fate}")
 
 
 def _read_image_sets(directory: str, stems: set[str], draft: Draft) -> dict[str, str]:

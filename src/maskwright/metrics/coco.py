@@ -10,7 +10,7 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances, Kind
+from maskwright.core.instances import Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Mask, as_run_lengths
 from maskwright.metrics.scorer import (
     ObjectScorer,
@@ -19,7 +19,6 @@ from maskwright.metrics.scorer import (
     filled,
     is_dont_care,
     is_sought,
-    masks_of,
     percent,
 )
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances
+from maskwright.core.instances import Instances, masks_of
 from maskwright.core.masks import Mask
 from maskwright.metrics.scorer import (
     ObjectScorer,
@@ -13,7 +13,6 @@ from maskwright.metrics.scorer import (
     filled,
     is_dont_care,
     is_sought,
-    masks_of,
     percent,
 )
 
@@ -84,8 +83,7 @@ class DsbScorer(ObjectScorer[dict[int, _Tally]]):
 def _under(owners: NDArray[Any], mask: Mask) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """A view of `owners` and the mask's pixels, on the same rectangle."""
     part = mask.bitmap().within(0, 0, *owners.shape[::-1])
-    x0, y0, x1, y1 = part.box
-    return owners[y0:y1, x0:x1], part.pixels
+    return owners[part.region], part.pixels
 
 
 def _score(*tallies: _Tally) -> float:

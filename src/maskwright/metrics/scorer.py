@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
-from maskwright.core.masks import Bitmap, Mask
+from maskwright.core.masks import Bitmap
 from maskwright.core.sample import Sample
 
 Record = TypeVar("Record")
@@ -82,10 +82,6 @@ def best_first(found: Instances) -> Instances:
 def xywh(instances: Instances) -> NDArray[Any]:
     corners = instances.boxes.astype(np.float64)
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
-
-
-def masks_of(instances: Instances) -> Sequence[Mask | None]:
-    return instances.masks or [None] * len(instances)
 
 
 def is_dont_care(truth: Instances) -> NDArray[np.bool_]:

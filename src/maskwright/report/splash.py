@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.core.instances import Instances
+from maskwright.core.instances import Instances, masks_of
 
 
 def splash_instances(
@@ -15,7 +15,7 @@ def splash_instances(
 ) -> Image.Image:
     """Colour stays inside the masks, or inside the boxes where there are none."""
     found = np.zeros(image.shape[:2], bool)
-    for box, mask in zip(instances.boxes, instances.masks or [None] * len(instances), strict=True):
+    for box, mask in zip(instances.boxes, masks_of(instances), strict=True):
         if mask is None:
             x0, y0, x1, y1 = box.round().clip(0).astype(int)
             found[y0:y1, x0:x1] = True

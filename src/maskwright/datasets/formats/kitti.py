@@ -20,7 +20,7 @@ def find(folder: Folder) -> list[str]:
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
     def add_line(image: int, position: int, line: str) -> None:
         name, box = _parse(line)
-        draft.add(image, draft.label(IGNORE if name == "DontCare" else name), position, box)
+        draft.add(image, draft.label(IGNORE if name.lower() == "dontcare" else name), position, box)
 
     read_line_files(folder, files, draft, add_line)
     apply_image_sets(folder, draft, ("",))

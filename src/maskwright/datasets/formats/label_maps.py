@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets import mask_images
 from maskwright.datasets.class_lists import ClassList
-from maskwright.datasets.draft import IGNORE, UNNAMED, Draft
+from maskwright.datasets.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, Draft
 from maskwright.datasets.findings import Problem, counted, some
 from maskwright.datasets.folder import parent_of
 from maskwright.datasets.mask_images import COLOURED, Census, Reading, spelt
@@ -19,7 +19,7 @@ from maskwright.datasets.mask_images import COLOURED, Census, Reading, spelt
 MAX_CLASSES = 4096
 _MAX_COLOURS = 256
 _BACKGROUND = "background"
-_NO_OBJECTS = (_BACKGROUND, "_background_", "__background__", IGNORE)
+_NO_OBJECTS = (_BACKGROUND, *BACKGROUND_NAMES, IGNORE)
 
 
 @dataclass(frozen=True)

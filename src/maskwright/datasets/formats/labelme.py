@@ -6,25 +6,29 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from maskwright.core import images
-from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Polygons
-from maskwright.datasets.draft import IGNORE, Draft, Entry, rectangle
+from maskwright.datasets.draft import BACKGROUND_NAMES, IGNORE, Draft, Entry, rectangle
 from maskwright.datasets.findings import Problem
 from maskwright.datasets.folder import Folder, name_of, stem_of
-from maskwright.datasets.formats.writer import Writer, short_points
+from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer, short_points
 from maskwright.datasets.geometry import ellipse, outlines
+from maskwright.datasets.mask_store import extent
 from maskwright.datasets.matching import ImageFinders, label_files
-from maskwright.datasets.parsing import MALFORMED, explain, is_set, number, read_json
+from maskwright.datasets.parsing import MALFORMED, class_name, explain, is_set, number, read_json
 from maskwright.datasets.probing import EmbeddedImage
 
 Json = dict[str, Any]
 _FLAGS = {Kind.DIFFICULT: "difficult", Kind.CROWD: "iscrowd"}
+_NO_REGIONS = ("point", "points", "line", "linestrip")
+_FARTHEST_PX = 1e6
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,10 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         else:
             image = draft.add_match(match, name or stem_of(file), file, split)
         draft.declare_size(image, document.get("imageWidth"), document.get("imageHeight"))
+        holes = _holes(shapes, draft)
         for parts in _objects(shapes):
             try:
-                _add(draft, image, parts)
+                _add(draft, image, parts, holes)
             except (*MALFORMED, images.ImageError) as error:
                 cause = getattr(error, "cause", None)
                 draft.reject(image, parts[0][0], ValueError(cause) if cause else error)
@@ -77,42 +82,98 @@ def _objects(shapes: list[Any]) -> list[list[tuple[int, Json]]]:
     return list(groups.values())
 
 
-def _add(draft: Draft, image: int, parts: list[tuple[int, Json]]) -> None:
+def _holes(shapes: list[Any], draft: Draft) -> dict[int, Bitmap]:
+    """By position, the background shapes. LabelMe paints each over the shapes before it."""
+    holes, renamings = {}, draft.options.renamings
+    for position, shape in enumerate(shapes, 1):
+        with suppress(*MALFORMED, images.ImageError):  # It is reported with the other shapes.
+            name = class_name(shape["label"])
+            if renamings.get(name, name) in BACKGROUND_NAMES and (hole := _filled(_rings(shape))):
+                holes[position] = hole
+    has_outlines = any(isinstance(shape, dict) and _type(shape) != "rectangle" for shape in shapes)
+    return holes if has_outlines else {}  # A box has no holes.
+
+
+def _add(draft: Draft, image: int, parts: list[tuple[int, Json]], holes: dict[int, Bitmap]) -> None:
     rings: list[list[float]] = []
-    bitmaps: list[Bitmap] = []
-    box = None
+    rectangles = []
     for position, shape in parts:
-        points = [(number(x), number(y)) for x, y in shape["points"]]
-        match shape.get("shape_type") or "polygon":
-            case "polygon" | "rotation" | "oriented_rectangle":
-                rings.append([value for point in points for value in point])
-            case "rectangle":
-                corners = np.array(points).reshape(-1, 2)
-                box = [*corners.min(0, initial=np.inf), *corners.max(0, initial=-np.inf)]
-                rings.append(rectangle(box))
-            case "circle":
-                radius = math.dist(points[0], points[1])
-                rings.append(ellipse(*points[0], radius, radius))
-            case "mask":
-                bitmaps.append(_bitmap(shape["mask"], points))
-            case "point" | "points" | "line" | "linestrip" as other:
-                draft.report_on(image, Problem.NOT_A_REGION, f"a {other}", position)
-            case other:
-                raise ValueError(f"its shape_type, {other!r:.40}, is unknown")
-    if not rings and not bitmaps:
+        own = _rings(shape)
+        if _type(shape) in _NO_REGIONS:
+            draft.report_on(image, Problem.NOT_A_REGION, f"a {_type(shape)}", position)
+        elif position not in holes and (cut := _cut(own, position, holes)):
+            draft.report_on(image, Problem.HOLE_CUT, item=position)
+            own = cut
+        elif _type(shape) == "rectangle":
+            rectangles += own
+        rings += own
+    if not rings:
+        if any(_type(shape) == "mask" for _, shape in parts):
+            raise ValueError("its mask is blank")
         return
     position, shape = parts[0]
     label, flags = draft.label(shape.get("label") or ""), shape.get("flags") or {}
     states = {kind: flags.get(flag, shape.get(flag)) for kind, flag in _FLAGS.items()}
     kind = next((kind for kind, state in states.items() if is_set(state)), Kind.NORMAL)
-    if box and len(rings) == 1 and not bitmaps:
-        draft.add_rectangle(image, label, position, box, kind)
-        return
-    # Traced borders fill exactly the same pixels, and can be joined with the drawn parts.
-    rings += [ring.ravel().tolist() for bitmap in bitmaps for ring in outlines(bitmap)]
-    if not rings:
-        raise ValueError("its mask is blank")
-    draft.add(image, label, position, rings=rings, kind=kind)
+    if rectangles and len(rings) == 1:
+        x0, y0, _, _, x1, y1, _, _ = rings[0]
+        draft.add_rectangle(image, label, position, (x0, y0, x1, y1), kind)
+    else:
+        draft.add(image, label, position, rings=rings, kind=kind)
+
+
+def _type(shape: Json) -> Any:
+    return shape.get("shape_type") or "polygon"
+
+
+def _rings(shape: Json) -> list[list[float]]:
+    points = [(number(x), number(y)) for x, y in shape["points"]]
+    match _type(shape):
+        case "polygon" | "rotation" | "oriented_rectangle":
+            return [[value for point in points for value in point]]
+        case "rectangle":
+            corners = np.array(points).reshape(-1, 2)
+            return [rectangle([*corners.min(0, initial=np.inf), *corners.max(0, initial=-np.inf)])]
+        case "circle":
+            radius = math.dist(points[0], points[1])
+            return [ellipse(*points[0], radius, radius)]
+        case "mask":
+            return _traced(_bitmap(shape["mask"], points))
+        case other if other in _NO_REGIONS:
+            return []
+        case other:
+            raise ValueError(f"its shape_type, {other!r:.40}, is unknown")
+
+
+def _cut(rings: list[list[float]], position: int, holes: dict[int, Bitmap]) -> list[list[float]]:
+    """What later holes leave of a shape; nothing if none touches it."""
+    later = [hole for at, hole in holes.items() if at > position]
+    if not later or not (left := _filled(rings)):
+        return []
+    whole_area = left.area
+    for hole in later:
+        under = left.within(*hole.box)
+        if not under.area:
+            continue
+        covered = under.pixels & hole.within(*under.box).pixels
+        # What covers all of an object was drawn around it, and is no hole.
+        if np.count_nonzero(covered) < left.area:
+            under.pixels[covered] = False
+    return _traced(left) if left.area < whole_area else []
+
+
+def _filled(rings: list[list[float]]) -> Bitmap | None:
+    """None for a shape that the checks have yet to drop or clip, and that no image could hold."""
+    polygons = Polygons(tuple(np.reshape(ring, (-1, 2)) for ring in rings if len(ring) >= 6))
+    if not polygons.rings or not (abs(np.concatenate(polygons.rings)) < _FARTHEST_PX).all():
+        return None
+    x0, y0, x1, y1 = extent(polygons)
+    return polygons.bitmap() if (x1 - x0) * (y1 - y0) <= images.MAX_PIXELS else None
+
+
+def _traced(bitmap: Bitmap) -> list[list[float]]:
+    """Borders that fill exactly the same pixels, and can be joined with drawn parts."""
+    return [ring.ravel().tolist() for ring in outlines(bitmap)]
 
 
 def _bitmap(text: str, points: list[tuple[float, float]]) -> Bitmap:
@@ -130,11 +191,11 @@ class LabelMeWriter(Writer):
     ) -> None:
         """LabelMe shows `preview`, a JPEG or PNG file, in place of the image."""
         shapes = []
-        for row, mask in enumerate(instances.masks or [None] * len(instances)):
+        for row, mask in enumerate(masks_of(instances)):
             label, kind = instances.labels[row], Kind(instances.kinds[row])
             rings = [] if mask is None else outlines(mask)
             if instances.masks is not None and not rings and label != NO_CLASS:
-                self.losses["boxes with no mask will read back as rectangular masks"] += 1
+                self.losses[BOXES_AMONG_MASKS] += 1
             if mask is not None and not isinstance(mask, Polygons):
                 self.losses["pixel masks become outlines of the same pixels"] += 1
             for ring in rings or [instances.boxes[row].reshape(2, 2)]:

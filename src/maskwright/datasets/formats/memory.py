@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Polygons
 from maskwright.core.sample import Sample
 from maskwright.datasets.draft import IGNORE, UNNAMED, Draft, Entry
@@ -56,7 +56,7 @@ def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft)
 
 
 def _add_objects(draft: Draft, image: int, objects: Instances) -> None:
-    for at, mask in enumerate(objects.masks or [None] * len(objects)):
+    for at, mask in enumerate(masks_of(objects)):
         label, kind = int(objects.labels[at]), int(objects.kinds[at])
         if label == NO_CLASS or kind == Kind.DONT_CARE:
             label = draft.label(IGNORE)

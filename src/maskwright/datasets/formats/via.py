@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+from contextlib import suppress
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
@@ -13,6 +15,8 @@ from maskwright.datasets.matching import ImageFinder, dataset_files
 from maskwright.datasets.parsing import MALFORMED, is_set, number, read_json, read_table
 
 Json = dict[str, Any]
+Records = list[tuple[str, list[Any]]]
+"""Each image's name and regions."""
 _CLASS_FIELDS = ("class", "classes", "class_name", "classname", "label", "labels", "category")
 
 
@@ -24,10 +28,14 @@ def find(folder: Folder) -> list[str]:
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
     draft.noun = "region"
-    documents: dict[str, list[tuple[str, list[Any]]]] = {}
+    documents: dict[str, Records] = {}
+    attributes: dict[str, Any] = {}
     for file in files:
         with draft.reading_file(file):
-            documents[file] = _from_csv(file) if suffix_of(file) == ".csv" else _from_json(file)
+            if suffix_of(file) == ".csv":
+                documents[file] = _from_csv(file)
+            else:
+                documents[file], attributes[file] = _from_json(file)
     field = _class_field(documents, draft)
     for file, records in documents.items():
         split = folder.split_of_list(file)
@@ -41,12 +49,15 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
                     _add(draft, image, position, region, field)
                 except MALFORMED as error:
                     draft.reject(image, position, error)
+        with suppress(*MALFORMED):  # Only a project has them, and only for some attributes.
+            _offer_descriptions(attributes[file]["region"][field]["options"], file, draft)
 
 
-def _from_json(file: str) -> list[tuple[str, list[Any]]]:
-    """Each image's name and regions."""
-    document = read_json(file)
+def _from_json(file: str) -> tuple[Records, Any]:
+    """With a project's definitions of its attributes."""
+    document, attributes = read_json(file), None
     if isinstance(document, dict):
+        attributes = document.get("_via_attributes")
         document = document.get("_via_img_metadata", document).values()
     records = []
     for record in document:
@@ -54,10 +65,10 @@ def _from_json(file: str) -> list[tuple[str, list[Any]]]:
         if not isinstance(name, str) or not isinstance(regions, dict | list):
             raise ValueError(f"the filename or the regions of {name!r:.60} are of the wrong kind")
         records.append((name, list(regions.values() if isinstance(regions, dict) else regions)))
-    return records
+    return records, attributes
 
 
-def _from_csv(file: str) -> list[tuple[str, list[Any]]]:
+def _from_csv(file: str) -> Records:
     keys = ("region_shape_attributes", "region_attributes")
     records: dict[str, list[Any]] = {}
     for line, row in read_table(file, keys):
@@ -70,7 +81,7 @@ def _from_csv(file: str) -> list[tuple[str, list[Any]]]:
     return list(records.items())
 
 
-def _class_field(documents: dict[str, list[tuple[str, list[Any]]]], draft: Draft) -> str | None:
+def _class_field(documents: dict[str, Records], draft: Draft) -> str | None:
     """The region attribute that holds the class, or None if no attribute is filled in."""
     examples: dict[str, tuple[str, Any]] = {}
     for file, records in documents.items():
@@ -97,6 +108,18 @@ def _class_field(documents: dict[str, list[tuple[str, list[Any]]]], draft: Draft
     detail = f"the class is the attribute {likely[0]}; --class-attribute picks another of: {fields}"
     draft.report(Problem.INTERPRETATION, file, detail)
     return likely[0]
+
+
+def _offer_descriptions(options: Json, file: str, draft: Draft) -> None:
+    """Not applied unasked: an export of the same labels lacks them, and so would have other
+    classes, as would a model that was trained on the numbers."""
+    # Plain words need no quoting in any shell.
+    words = {key: "_".join(re.findall(r"[\w-]+", text)) for key, text in options.items()}
+    numbers = {name for name in draft.classes if name.isdecimal()} - draft.options.renamings.keys()
+    if rules := [
+        f"{n}={word}" for n, word in words.items() if n in numbers and word not in ("", n)
+    ]:
+        draft.report(Problem.NUMBERS_FOR_NAMES, file, f"--class-map {','.join(rules)}")
 
 
 def _add(draft: Draft, image: int, position: int, region: Json, field: str | None) -> None:

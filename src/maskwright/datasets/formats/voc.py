@@ -37,6 +37,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     draft.loose_boxes = True
     finders = ImageFinders(folder)
     masks = _object_masks(folder, files)
+    only_people = set()
     for file in files:
         try:
             root = read_xml(file)
@@ -53,6 +54,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         if file in masks and mask_images.accept(draft, image, masks[file]):
             pieces = _by_number(masks[file])
         nodes = root.findall("object")
+        if {node.findtext("name") for node in nodes} == {"person"} and file not in masks:
+            only_people.add(file)
         if extra := sorted(value for value in pieces if value > len(nodes) and value != _VOID):
             detail = (
                 f"{masks[file].path} has an object {spelt(extra[0])}, but it lists {len(nodes)}"
@@ -64,7 +67,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
                 _add(draft, image, position, node, pieces.get(position))
             except MALFORMED as error:
                 draft.reject(image, position, error)
-    apply_image_sets(folder, draft, ("Main/", "Segmentation/", ""))
+    apply_image_sets(folder, draft, ("Main/", "Segmentation/", ""), only_people)
     for directory in sorted(folder.image_directories):
         if name_of(directory) == "SegmentationClass":
             detail = "these label maps are not used; --masks-as classes reads them instead"

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
 
+BOXES_AMONG_MASKS = "boxes with no mask will read back as rectangular masks"
+
 
 class Writer(ABC):
     """Takes one image's objects at a time, inside a `with` block. It copies no image.

@@ -27,7 +27,8 @@ from maskwright.datasets.formats.instance_png import InstancePngWriter
 from maskwright.datasets.formats.labelme import LabelMeWriter
 from maskwright.datasets.formats.voc import VocWriter
 from maskwright.datasets.formats.writer import Writer
-from maskwright.datasets.formats.yolo import YoloWriter, settings_text
+from maskwright.datasets.formats.yolo import YoloWriter
+from maskwright.datasets.formats.yolo_settings import SETTINGS_FILE, settings_text
 from maskwright.datasets.geometry import editable_outlines
 from maskwright.datasets.predicted import marker_of
 from maskwright.inference.formats.ledger import Ledger
@@ -118,22 +119,26 @@ def coco(job: Job) -> Iterator[Write]:
 
 @contextmanager
 def voc(job: Job) -> Iterator[Write]:
+    def label(name: str, result: Result) -> None:
+        found = _as_labels(result.found)
+        # VOC's own tools read corners as whole numbers.
+        low = np.minimum(found.boxes[:, :2].round(), np.subtract(result.size, 1))
+        found.boxes[:] = np.hstack([low, np.maximum(found.boxes[:, 2:].round(), low + 1)])
+        writer.add(name, result.size, found)
+
     folder = _Folder(job, "voc")
-    with folder.writer(VocWriter) as writer, folder.filling("JPEGImages", _by(writer)) as write:
+    with folder.writer(VocWriter) as writer, folder.filling("JPEGImages", label) as write:
         yield write
 
 
 @contextmanager
 def yolo(job: Job) -> Iterator[Write]:
     folder = _Folder(job, "yolo")
-    folder.name_classes("data.yaml", settings_text(job.card.classes, {"train": "images"}))
-
-    def label(name: str, result: Result) -> None:
-        found = _as_labels(result.found)
-        found.scores = None  # YOLO's trainers refuse a line that ends in one.
-        writer.add(name, result.size, found)
-
-    with folder.writer(YoloWriter, "labels") as writer, folder.filling("images", label) as write:
+    folder.name_classes(SETTINGS_FILE, settings_text(job.card.classes, {"train": "images"}))
+    with (
+        folder.writer(YoloWriter, "labels") as writer,
+        folder.filling("images", _by(writer)) as write,
+    ):
         yield write
 
 

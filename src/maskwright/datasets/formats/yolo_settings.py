@@ -1,0 +1,182 @@
+"""YOLO's YAML file, or Darknet's lists: the names of the classes, and each split's images."""
+
+import logging
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.datasets.draft import Draft, Entry
+from maskwright.datasets.findings import Problem, some
+from maskwright.datasets.folder import SPLITS, Folder, name_of, parent_of, split_named, stem_of
+from maskwright.datasets.matching import ImageFinder
+from maskwright.datasets.parsing import (
+    MALFORMED,
+    class_name,
+    explain,
+    is_set,
+    read_lines,
+    read_yaml,
+)
+from maskwright.datasets.sniffing import peek
+
+logger = logging.getLogger(__name__)
+SETTINGS_FILE = "data.yaml"
+_DARKNET_LISTS = ("train.txt", "val.txt", "valid.txt", "test.txt")
+_VAL_KEYS = ("val", "valid", "validation")
+
+
+@dataclass
+class Settings:
+    """A dataset's YAML file."""
+
+    file: str = ""
+    values: dict[str, Any] = field(default_factory=dict)
+    names: dict[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, file: str) -> "Settings":
+        try:
+            values = read_yaml(file)
+            names = values.get("names") or {}
+            if isinstance(names, str):
+                raise ValueError("its names are not a list")
+            pairs = names.items() if isinstance(names, dict) else enumerate(names)
+            return cls(file, values, {int(at): class_name(name) for at, name in pairs})
+        except MALFORMED as error:
+            raise MaskwrightError(f"{file}: {explain(error)}. Correct it.") from None
+
+    def places(self, split: str) -> list[str]:
+        """The folders and list files of a split, where they are on this machine."""
+        return [place for entry in self.entries(split) if (place := self.locate(entry))]
+
+    def entries(self, split: str) -> list[str]:
+        """The same, as they are written."""
+        keys = _VAL_KEYS if split == "val" else [split]
+        entries = next(filter(None, map(self.values.get, keys)), None)
+        listed = entries if isinstance(entries, list) else [entries]
+        return [entry for entry in listed if isinstance(entry, str)]
+
+    def locate(self, entry: str) -> str | None:
+        home, base = Path(self.file).parent, self.values.get("path")
+        parts = [part for part in re.split(r"[\\/]", entry) if part]
+        # A path may be the author's own, or start with "../" as Roboflow's do: try its ends.
+        tries = [home.joinpath(*parts[at:]) for at in range(len(parts)) if parts[at] != ".."]
+        for written in (f"{base}/{entry}" if isinstance(base, str) else entry, entry):
+            if not (written := written.replace("\\", "/")).startswith("//"):
+                tries.append(home / written)
+        # Links stay as they are, as in the folder's own listing.
+        paths = (posixpath.normpath(place.as_posix()) for place in tries)
+        return next(filter(os.path.exists, paths), None)
+
+
+def folder_of(settings_file: Path) -> Folder:
+    """The folder that a YAML file describes."""
+    file = settings_file.parent.resolve() / settings_file.name
+    settings, top = Settings.read(file.as_posix()), file.parent
+    places = [Path(place) for split in SPLITS for place in settings.places(split)]
+    if places and not places[0].is_relative_to(top):
+        above = [p.parent for p in (places[0], *places[0].parents) if p.name == "images"]
+        top = above[0] if above else places[0].parent
+        top = top.parent if split_named(top.name) else top
+    return Folder(top, file.as_posix())
+
+
+def settings_in(folder: Folder) -> Settings:
+    if folder.settings_file:
+        return Settings.read(folder.settings_file)
+    files = folder.files(".yaml", ".yml", anywhere=True)
+    # A folder that is one split of a dataset has its settings further up.
+    for above in Path(folder.root).parents[:2] if split_named(name_of(folder.root)) else ():
+        files = files or sorted(file.as_posix() for file in above.glob("*.y*ml"))
+    describes = re.compile(r"""(?m)(^|[{,])\s*["']?(names|nc|train)["']?\s*:""")
+    found = [Settings.read(file) for file in files if describes.search(peek(file))]
+    found = [settings for settings in found if settings.names] or found
+    if len({(parent_of(each.file), tuple(each.names.items())) for each in found}) > 1:
+        raise MaskwrightError(
+            f"{folder.given} holds several YOLO datasets: {some(each.file for each in found)}. "
+            "Give the path of one of these files."
+        )
+    return found[0] if found else _darknet_settings(folder)
+
+
+def _darknet_settings(folder: Folder) -> Settings:
+    """Darknet has no YAML file, but lists the images of each split in `train.txt` and its like."""
+    lists = [file for file in folder.files_in(None, ".txt") if name_of(file) in _DARKNET_LISTS]
+    values = {split_named(stem_of(file)) or "": name_of(file) for file in lists}
+    if "train" not in values or len(values) < 2 or len(set(map(parent_of, lists))) > 1:
+        return Settings()
+    return Settings(f"{parent_of(lists[0])}/train.txt", values)
+
+
+def apply_splits(folder: Folder, settings: Settings, draft: Draft) -> None:
+    """Set the YAML file's splits. An image with no label file is background, by convention."""
+    listed = _listed_splits(folder, settings, draft)
+    described = set(listed.values())
+
+    def split_of(image: str) -> tuple[str | None, bool]:
+        place = image
+        while place and place not in listed:
+            place = parent_of(place)
+        own = folder.split_of(image)
+        return listed.get(place, own), bool(place) or (own or "train") not in described
+
+    homes = set()
+    for entry in draft.entries:
+        if entry.used:
+            entry.split, is_listed = split_of(entry.name)
+            homes.add(parent_of(entry.name))
+            if not is_listed:
+                entry.skipped = True
+                draft.report(Problem.FILE_PASSED_OVER, entry.source, f"not in {settings.file}")
+    labelled = {entry.name for entry in draft.entries}
+    convention = "skip" if is_set(settings.values.get("skip_if_label_file_missing")) else "empty"
+    for image in folder.images if not folder.is_file else ():
+        if image not in labelled and parent_of(image) in homes:
+            split, is_listed = split_of(image)
+            if is_listed:
+                draft.mark_unlabelled(draft.add_image(Entry(image, image, split)), convention)
+
+
+def _listed_splits(folder: Folder, settings: Settings, draft: Draft) -> dict[str, str]:
+    """The split of each folder or image that the YAML file names."""
+    listed: dict[str, str] = {}
+    for split in SPLITS:
+        if split == "val" and settings.entries("val") == settings.entries("train"):
+            continue  # The way to say that there is none, to trainers that demand one.
+        for entry in settings.entries(split):
+            if not (place := settings.locate(entry)):
+                # Exports name a test folder even when they have none.
+                if split != "test":
+                    draft.report(Problem.MISSING_SPLIT, settings.file, f"{split}: {entry:.200}")
+                continue
+            members = [place]
+            if Path(place).is_file():
+                with draft.reading_file(place):
+                    names = [line for _, line in read_lines(place)]
+                    matches = ImageFinder(folder, place, split).all_named(names)
+                    members = [match[0] for match in matches if len(match) == 1]
+            for member in members:
+                if listed.setdefault(member, split) == "train" != split:
+                    detail = f"{member} is in train and in {split}, and is used for training only"
+                    draft.report(Problem.LEAKED_IMAGE, settings.file, detail)
+    return listed
+
+
+def settings_text(classes: Sequence[str], image_folders: dict[str, str]) -> str:
+    """The YAML file, given the folder of each split."""
+    if "train" in image_folders and "val" not in image_folders:
+        image_folders = image_folders | {"val": image_folders["train"]}
+        logger.info(
+            "YOLO's trainers need a val split, so %s gives them the training images for it. Their "
+            "scores on those will be too high.",
+            SETTINGS_FILE,
+        )
+    settings = {**image_folders, "nc": len(classes), "names": list(classes)}
+    return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
