@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances
 from maskwright.core.sample import Sample
-from maskwright.report.object_gallery import FALSE_ALARM
+from maskwright.report.colours import FALSE_ALARM
 from maskwright.report.pictures import CLOSE, WIDE, Frame, Style, label_map_panel, tinted
 from maskwright.report.shortlist import Shortlist
 

@@ -8,9 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from maskwright.report.charts import Axis, chart
-from maskwright.report.object_gallery import FALSE_ALARM, FOUND, MISSED
+from maskwright.report.colours import FALSE_ALARM, FOUND, IGNORED, MISSED, css
 from maskwright.report.page import write_page
-from maskwright.report.pictures import IGNORED, css
 
 Findings = Mapping[str, Any]
 """What a review found: counts, curves and pictures."""

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.sample import Sample
-from maskwright.report.pictures import CLOSE, IGNORED, WIDE, Frame, Shapes, Style, ignored_style
+from maskwright.report.colours import FALSE_ALARM, FOUND, IGNORED, MISSED
+from maskwright.report.pictures import CLOSE, WIDE, Frame, Shapes, Style, ignored_style
 from maskwright.report.shortlist import Shortlist
 
-FOUND, MISSED, FALSE_ALARM = (40, 205, 235), (255, 210, 30), (255, 60, 130)
 _WORST, _SUSPECTS, _SUSPECTS_IN_AN_IMAGE = 6, 8, 3
 _OBJECTS_ACROSS = 20
 """A picture is cropped to this many times the size of a typical mistake."""

@@ -1,31 +1,21 @@
 """Objects or a label map drawn over their image, with a legend beneath."""
 
-import colorsys
 import math
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Bitmap
-
-Colour = tuple[int, int, int]
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+from maskwright.report.colours import GREY, INK, WHITE, Colour, class_colour
+from maskwright.report.lettering import font_for, text_size, with_legend
 
 _LEGIBLE_SIDE = 1024
 _MOST_UNDER_LABELS = 0.08
-_WHITE, _GREY, _INK = (255, 255, 255), (170, 170, 170), (24, 24, 28)
 _KIND_NAMES = {Kind.DIFFICULT: "difficult", Kind.CROWD: "crowd", Kind.DONT_CARE: "don't care"}
-_SYSTEM_FONTS = (
-    *("DejaVuSans.ttf", "NotoSansCJK-Regular.ttc", "wqy-zenhei.ttc", "FreeSerif.ttf"),  # Linux
-    *("segoeui.ttf", "msyh.ttc", "malgun.ttf", "Nirmala.ttf", "LeelawUI.ttf"),  # Windows
-    "Arial Unicode.ttf",  # macOS
-)
 
 
 def draw_instances(
@@ -43,7 +33,7 @@ def draw_instances(
     """
     picture, by_object = _resized(image, longest_side), len(classes) == 1
     _paint_instances(picture, image.shape[1::-1], instances, classes, by_object)
-    return _with_legend(picture, _count_objects(instances, classes, by_object))
+    return with_legend(picture, _count_objects(instances, classes, by_object))
 
 
 def draw_instances_on_frame(
@@ -65,7 +55,7 @@ def _paint_instances(
     zoom = picture.width / original_size[0], picture.height / original_size[1]
     line_px = max(1, round(max(picture.size) / 600))
     colours = [
-        _GREY if label == NO_CLASS else class_colour(row if by_object else label)
+        GREY if label == NO_CLASS else class_colour(row if by_object else label)
         for row, label in enumerate(instances.labels.tolist())
     ]
     extents = np.zeros((len(instances), 4), np.int64)
@@ -93,7 +83,7 @@ def draw_label_map(
 ) -> Image.Image:
     """Tint each pixel by its position in `classes`. Void (-1) stays as it is."""
     picture = _resized(image, longest_side)
-    return _with_legend(picture, _paint_label_map(picture, label_map, classes))
+    return with_legend(picture, _paint_label_map(picture, label_map, classes))
 
 
 def draw_label_map_on_frame(
@@ -114,7 +104,7 @@ def _paint_label_map(
         for new, old in zip(picture.size[::-1], label_map.shape, strict=True)
     )
     labels = label_map[np.ix_(rows, columns)].astype(np.intp)
-    palette = [*(class_colour(label) for label in range(len(classes))), _INK]
+    palette = [*(class_colour(label) for label in range(len(classes))), INK]
     opacity = np.full(labels.shape, 130, np.uint8)
     opacity[1:][labels[1:] != labels[:-1]] = opacity[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
     opacity[labels == NO_CLASS] = 0
@@ -132,13 +122,6 @@ def _resized(image: NDArray[np.uint8], longest_side: int) -> Image.Image:
     zoom = min(max(height, width, _LEGIBLE_SIDE), longest_side) / max(height, width)
     size = max(1, round(width * zoom)), max(1, round(height * zoom))
     return Image.fromarray(image).resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
-
-
-def class_colour(number: int) -> Colour:
-    """Steps of the golden angle keep hues apart, however many are needed."""
-    saturation, value = ((0.85, 1.0), (0.9, 0.85), (0.5, 1.0))[number // 5 % 3]
-    red, green, blue = colorsys.hsv_to_rgb((0.52 + number * 0.381966) % 1, saturation, value)
-    return round(red * 255), round(green * 255), round(blue * 255)
 
 
 def _areas(boxes: NDArray[Any]) -> NDArray[Any]:
@@ -202,7 +185,7 @@ def _draw_labels(
     colours: Sequence[Colour],
 ) -> None:
     """Label objects, the surest first, wherever that hides no other label and no small object."""
-    size_px = _text_size(picture)
+    size_px = text_size(picture)
     room = _MOST_UNDER_LABELS * picture.width * picture.height
     names = [_name(*pair, classes) for pair in zip(instances.labels, instances.kinds, strict=True)]
     scores = np.zeros(len(names)) if instances.scores is None else instances.scores
@@ -219,7 +202,7 @@ def _draw_labels(
         x0, y0, x1, y1 = extents[row].tolist()
         if room <= 0 or x0 == x1 or not texts[row]:
             continue
-        font = _font(texts[row].removesuffix(figures[row]), size_px)
+        font = font_for(texts[row].removesuffix(figures[row]), size_px)
         width, height = round(font.getlength(texts[row]) + size_px / 2), round(size_px * 1.3)
         x = max(0, min((x0 + x1 - width) // 2, picture.width - width))
         for y in (y0 - height, y0, y1, y1 - height):
@@ -228,7 +211,7 @@ def _draw_labels(
                 room -= width * height
                 colour = colours[row]
                 draw.rounded_rectangle((x, y, x + width - 1, y + height - 1), size_px // 4, colour)
-                ink = _INK if np.dot(colour, (0.3, 0.59, 0.11)) > 125 else _WHITE
+                ink = INK if np.dot(colour, (0.3, 0.59, 0.11)) > 125 else WHITE
                 draw.text((x + width / 2, y + height / 2), texts[row], ink, font, "mm")
                 break
 
@@ -243,52 +226,6 @@ def _count_objects(
         if group.scores is not None:
             ends = sorted({f"{group.scores.min():.2f}", f"{group.scores.max():.2f}"})
             text += f" (score {' to '.join(ends)})"
-        colour = _GREY if label == NO_CLASS else _WHITE if by_object else class_colour(int(label))
+        colour = GREY if label == NO_CLASS else WHITE if by_object else class_colour(int(label))
         entries.append((colour, text))
-    return entries or [(_INK, "no objects")]
-
-
-def _with_legend(picture: Image.Image, entries: Sequence[tuple[Colour, str]]) -> Image.Image:
-    size_px = _text_size(picture)
-    gap, line_height = size_px // 2, size_px * 3 // 2
-    widths = [round(_font(text, size_px).getlength(text)) + 3 * size_px for _, text in entries]
-    width = max(picture.width, *widths)
-    x, y, places = 0, picture.height + gap, []
-    for entry_width in widths:
-        if x + entry_width > width:
-            x, y = 0, y + line_height
-        places.append((x + gap, y + line_height // 2))
-        x += entry_width
-    page = Image.new("RGB", (width, y + line_height + gap), _INK)
-    page.paste(picture)
-    draw = ImageDraw.Draw(page)
-    for (x, y), (colour, text) in zip(places, entries, strict=True):
-        draw.rounded_rectangle((x, y - gap, x + size_px, y + gap), size_px // 4, colour, _GREY)
-        draw.text((x + size_px + gap, y), text, _WHITE, _font(text, size_px), "lm")
-    return page
-
-
-def _text_size(picture: Image.Image) -> int:
-    return max(11, max(picture.size) // 68)
-
-
-@lru_cache(maxsize=256)
-def _font(text: str, size_px: int) -> Font:
-    """The font that lacks the fewest characters of `text`, Pillow's own if that will do."""
-    if text.isascii():
-        return ImageFont.load_default(size_px)
-
-    def lacking(font: Font) -> int:
-        placeholder = bytes(font.getmask("\uffff"))
-        return sum(bytes(font.getmask(letter)) == placeholder for letter in text if letter != " ")
-
-    return min([_font("", size_px), *_system_fonts(size_px)], key=lacking)
-
-
-@lru_cache(maxsize=16)
-def _system_fonts(size_px: int) -> list[Font]:
-    fonts: list[Font] = []
-    for name in _SYSTEM_FONTS:
-        with suppress(OSError):
-            fonts.append(ImageFont.truetype(name, size_px))
-    return fonts
+    return entries or [(INK, "no objects")]

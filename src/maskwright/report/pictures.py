@@ -12,11 +12,9 @@ from PIL import Image
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.preprocessing import Pixels, Size, for_display, resample
-from maskwright.report.overlay import Colour
-from maskwright.report.overlay import class_colour
+from maskwright.report.colours import IGNORED, Colour, class_colour, css
 from maskwright.report.page import inline
 
-IGNORED = (190, 190, 190)
 WIDE, CLOSE = 512, 256
 """The longer side of a picture that shows a scene, and of one that shows a single object."""
 _SAMPLE_SIDE = 384
@@ -157,10 +155,6 @@ def label_map_panel(title: str, labels: NDArray[Any], classes: Sequence[str]) ->
 def _key_of(labels: NDArray[Any], classes: Sequence[str]) -> dict[str, str]:
     """The colour of each of these classes, by name."""
     return {classes[n]: css(class_colour(n)) for n in np.unique(labels[labels >= 0]).tolist()}
-
-
-def css(colour: Colour) -> str:
-    return "#" + bytes(colour).hex()
 
 
 def ignored_style(label: int, kind: int, classes: Sequence[str]) -> Style:

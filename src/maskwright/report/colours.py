@@ -1,0 +1,20 @@
+"""The colours of classes, of verdicts and of text, in pictures and pages alike."""
+
+import colorsys
+
+Colour = tuple[int, int, int]
+
+FOUND, MISSED, FALSE_ALARM = (40, 205, 235), (255, 210, 30), (255, 60, 130)
+IGNORED = (190, 190, 190)
+WHITE, GREY, INK = (255, 255, 255), (170, 170, 170), (24, 24, 28)
+
+
+def class_colour(number: int) -> Colour:
+    """Steps of the golden angle keep hues apart, however many are needed."""
+    saturation, value = ((0.85, 1.0), (0.9, 0.85), (0.5, 1.0))[number // 5 % 3]
+    red, green, blue = colorsys.hsv_to_rgb((0.52 + number * 0.381966) % 1, saturation, value)
+    return round(red * 255), round(green * 255), round(blue * 255)
+
+
+def css(colour: Colour) -> str:
+    return "#" + bytes(colour).hex()
