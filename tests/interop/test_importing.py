@@ -218,6 +218,12 @@ def test_damaged_files_are_refused_and_other_files_are_not_overwritten(imported,
             read_tensors(tmp_path / "a.pth")
 
 
+def test_keras_weights_are_not_called_damaged(tmp_path):
+    (weights := tmp_path / "mask_rcnn_coco.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
+    with pytest.raises(MaskwrightError, match=r"TensorFlow or Keras.*--init coco"):
+        maskwright.import_weights(weights, out=tmp_path / "a.safetensors")
+
+
 def test_coco_weights_come_from_torchvisions_cache_once(tmp_path, monkeypatch):
     def offline(*_, **__):
         raise urllib.error.URLError("no route")

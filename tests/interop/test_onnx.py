@@ -182,6 +182,6 @@ def test_what_cannot_be_exported_is_refused_by_name(model, options, message, tmp
 def test_a_graph_that_predicts_something_else_is_not_written(tmp_path, monkeypatch):
     right = exporting.pyramid_roi_align
     monkeypatch.setattr(exporting, "pyramid_roi_align", lambda *given: right(*given).flip(2))
-    with pytest.raises(MaskwrightError, match="disagree on a real image"):
+    with pytest.raises(MaskwrightError, match="disagree on a drawn scene"):
         maskwright.export(STORED / "mask-rcnn", out=tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from matplotlib.cbook import get_sample_data
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import read_image
-from maskwright.core.preprocessing import Pixels, resample
+from maskwright.core.preprocessing import Pixels
 from maskwright.inference.scoring import RANKING_MIN_SCORE
+from maskwright.interop.drawn_scene import drawn_scene
 from maskwright.interop.onnx_check import Comparison
 from maskwright.interop.onnx_graph import build_graph, set_lowest_score
 from maskwright.interop.room import Room
@@ -39,19 +39,19 @@ def checked_graph(
         )
     elif detections:
         raise MaskwrightError("--detections doesn't apply to label maps. Leave it out.")
-    real = _stock_photograph(card) if image is None else _own_image(card, image)
-    if others := sorted(set(card.preprocessing.ranges) - {real.dtype.name}):
+    pixels = _drawn_image(card) if image is None else _own_image(card, image)
+    if others := sorted(set(card.preprocessing.ranges) - {pixels.dtype.name}):
         logger.warning(
             "The graph takes %s pixels. For the %s ones that the model was trained on, export "
             "again with such an --image.",
-            real.dtype.name,
+            pixels.dtype.name,
             " or ".join(others),
         )
     with _blaming_the_backbone(card):
-        model = build_graph(card, network, room, real.dtype)
+        model = build_graph(card, network, room, pixels.dtype)
         graph = _serialised(model, _lowest_score(card))
         onnx.checker.check_model(graph)
-        _compare(model, graph, card, network, room, real)
+        _compare(model, graph, card, network, room, pixels, str(image or "a drawn scene"))
     return graph
 
 
@@ -61,29 +61,31 @@ def _compare(
     card: ModelCard,
     network: Network,
     room: Room | None,
-    real: Pixels,
+    pixels: Pixels,
+    name: str,
 ) -> None:
-    height, width = real.shape[:2]
-    other = real[: height * 7 // 8 | 1, : width * 5 // 8 | 1].swapaxes(0, 1)
-    blank = np.zeros_like(real)
+    height, width = pixels.shape[:2]
+    other = pixels[: height * 7 // 8 | 1, : width * 5 // 8 | 1].swapaxes(0, 1)
+    blank = np.zeros_like(pixels)
     both = Comparison(graph, card, network, room, _lowest_score(card))
     dense = card.task == "label_maps"
     alike = both.pixels_alike if dense else both.objects_alike
     on_blank = alike(blank) if dense else both.best_scores_alike(blank)
-    counts = [alike(real), alike(other)]
+    counts = [alike(pixels), alike(other)]
     if not dense and min(total for _, total in counts) < _ENOUGH_OBJECTS:
         # Two empty results prove nothing, so the unlikeliest objects are let in too.
         both = Comparison(_serialised(model, 0), card, network, room, 0)
-        counts = [both.objects_alike(real), both.objects_alike(other)]
-    kinds = ("a real image", "an image of another size", "a blank image")
+        counts = [both.objects_alike(pixels), both.objects_alike(other)]
+    kinds = (name, "an image of another size", "a blank image")
     for kind, (same, total) in zip(kinds, [*counts, on_blank], strict=True):
         if same < (_SHARE_OF_PIXELS if dense else _SHARE_OF_OBJECTS) * total:
             raise ValueError(f"ONNX Runtime and the model disagree on {kind}")
     logger.info(
-        "ONNX Runtime agrees with the model on a blank image, and on %s of %s %s in a real image "
-        "and one of another size.",
+        "ONNX Runtime agrees with the model on a blank image, and on %s of %s %s in %s and an "
+        "image of another size.",
         *(f"{sum(column):,}" for column in zip(*counts, strict=True)),
         "pixels" if dense else "objects",
+        name,
     )
 
 
@@ -131,13 +133,11 @@ def _own_image(card: ModelCard, path: Path) -> Pixels:
     return pixels[:side, :side]
 
 
-def _stock_photograph(card: ModelCard) -> Pixels:
-    """A run keeps none of its images, so Matplotlib's sample is made to look like them."""
+def _drawn_image(card: ModelCard) -> Pixels:
+    """A run keeps none of its images, so this one takes their pixel type and range."""
     steps = card.preprocessing
     pixel_type = np.dtype(
         "uint8" if "uint8" in steps.ranges else min(steps.ranges, default="uint8")
     )
-    photograph = read_image(str(get_sample_data("grace_hopper.jpg", asfileobj=False)))
-    brightness = resample(photograph, (256, 300))[..., np.arange(len(steps.mean)) % 3] / 255
     low, high = steps.range_of(pixel_type)
-    return (low + brightness * (high - low)).astype(pixel_type)
+    return (low + drawn_scene(len(steps.mean)) * (high - low)).astype(pixel_type)

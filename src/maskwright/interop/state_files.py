@@ -13,6 +13,7 @@ from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.models.backbone import State
+from maskwright.models.tensor_file import refuse_tensorflow
 
 SAVE_AGAIN = "Save the weights alone, with torch.save(model.state_dict(), FILE), and import those."
 
@@ -38,6 +39,7 @@ class _Skipped:
 
 def read_tensors(path: Path) -> State:
     """Every tensor, by its keys in the nested dictionaries, joined with dots."""
+    refuse_tensorflow(path)
     if not path.is_file():
         raise MaskwrightError(f"There is no file {path}. Give a .pth, .pt or .safetensors file.")
     try:
