@@ -110,6 +110,14 @@ def test_palettes_that_differ_from_file_to_file_are_read_by_colour(tmp_path):
         assert np.array_equal(sample.read_label_map(), class_map(scene))
 
 
+def test_ignoring_black_among_colours_keeps_every_other_class(tmp_path):
+    write(tmp_path, lambda scene: COLOURS[class_map(scene)])
+    dataset = read_dataset(tmp_path, ignore_label=0, masks_as="classes")
+    assert len(dataset.classes) == 2
+    for sample, scene in zip(dataset, SCENES, strict=True):
+        assert np.array_equal(sample.read_label_map() < 0, class_map(scene) == 0)
+
+
 @pytest.mark.parametrize(("void", "options"), [(255, {}), (9, {"ignore_label": 9})])
 def test_void(void, options, tmp_path):
     write(tmp_path, lambda scene: np.uint8([0, 1, void])[class_map(scene)])

@@ -124,6 +124,15 @@ def test_the_splash_keeps_colour_only_inside(model, stand_in, tmp_path):
     assert np.abs(np.array(Image.open(out / "overlays/x.jpg"), int) - expected).max() <= 3
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background jobs, and so their tests, start with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("while_writing", [False, True])
 def test_ctrl_c_leaves_whole_results(while_writing, ids, stand_in, tmp_path, monkeypatch):
     out, add = tmp_path / "out", VocWriter.add

@@ -31,12 +31,12 @@ from maskwright.models.model_file import load_card, load_model
 
 # The canvas is 160 x 96, so the coarsest anchors lie 53 and 48 pixels apart, not 64.
 SIZES = {"min_size": 90, "max_size": 150}
-PROPOSALS, DETECTIONS = 40, 25
+PROPOSALS, DETECTIONS, LOWEST_SCORE = 40, 45, 1e-6
 LIMITS = SIZES | {
     "rpn_pre_nms_top_n_test": PROPOSALS,
     "rpn_post_nms_top_n_test": PROPOSALS,
     "box_detections_per_img": DETECTIONS,
-    "box_score_thresh": 0.001,
+    "box_score_thresh": LOWEST_SCORE,
     "box_batch_size_per_image": 8,
 }
 IMAGE = tiny.scene(7, size=(173, 111), count=5).image
@@ -76,7 +76,7 @@ def assert_predicts_as(model, file):
     card, network = load_model(file)
     network.proposer.shape = replace(network.proposer.shape, proposals=PROPOSALS)
     network.box_stage.shape = replace(network.box_stage.shape, detections=DETECTIONS)
-    found = Predictor(card, network, tiny.CPU).run(IMAGE, 0.001)
+    found = Predictor(card, network, tiny.CPU).run(IMAGE, LOWEST_SCORE)
     with torch.no_grad():
         [theirs] = model([tensor_of(IMAGE)])
     named = torch.isin(theirs["labels"], torch.tensor(card.class_ids))

@@ -219,3 +219,10 @@ def test_another_device(used):
     fused = with_fused_copy(backbone())[1].to("meta")
     assert fused(torch.empty(1, 3, 32, 32, device="meta"))[-1].is_meta
     assert not used
+
+
+def test_a_network_made_in_inference_mode_runs():
+    images = torch.randn(1, 3, 32, 32)
+    with torch.inference_mode():
+        plain, fused = with_fused_copy(backbone())
+        assert_near(fused(images)[-1], plain(images)[-1])

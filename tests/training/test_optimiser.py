@@ -47,3 +47,13 @@ def test_updates_agree_with_pytorchs_muon_and_adamw():
     # PyTorch's Muon rounds to bfloat16.
     for weight, copy, start, error in zip(layers, copies, before, (0.05, 1e-4), strict=True):
         assert (weight.flatten(1) - copy).norm() < error * (copy - start).norm()
+
+
+def test_a_layer_that_a_batch_does_not_reach_stands_still():
+    plan = tiny.plan_for(tiny.dataset(), **tiny.QUICK)
+    network = build_network(plan.card.architecture, 2)
+    optimiser, weight = Optimiser(network, plan.recipe), network.mask_head.hidden[0].weight
+    for gradient in (torch.randn_like(weight), torch.zeros_like(weight)):
+        before, weight.grad = weight.detach().clone(), gradient
+        optimiser.step(1e-3)
+    assert_close(weight.detach(), before, rtol=2e-4, atol=0)  # the weight decay

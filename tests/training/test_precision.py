@@ -30,3 +30,13 @@ def test_a_run_in_bfloat16_stays_near_one_in_float32(tmp_path):
         run = maskwright.train(tiny.dataset(label_map=True), out=tmp_path / precision, **options)
         losses.append([record["loss"] for record in tiny.metrics(run)])
     assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
+def test_a_step_that_no_scale_cures_leaves_the_scale_as_it_was():
+    data = tiny.dataset(label_map=True)
+    plan = tiny.plan_for(data, **tiny.QUICK, batch_size=1)
+    pupil = Learner(build_network(plan.card.architecture, 3), plan.recipe, tiny.CPU, torch.float16)
+    pupil._scaler = torch.amp.GradScaler("cpu", 4.0)
+    pupil.network.classifier.weight.register_hook(lambda gradient: gradient * torch.nan)
+    pupil.gradients(tiny.share_for(data, plan), 1)
+    assert pupil._scaler.get_scale() == 4 and not pupil.gradient_norm().isfinite()

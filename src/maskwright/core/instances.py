@@ -25,7 +25,7 @@ class Kind(IntEnum):
     DONT_CARE = 3
 
 
-@dataclass(init=False, eq=False)
+@dataclass(init=False, eq=False, repr=False)
 class Instances:
     """Columns of equal length, a row an object, that are indexed together.
 
@@ -68,12 +68,16 @@ class Instances:
             if column is not None and len(column) != len(self):
                 raise ValueError(f"{len(self)} boxes, but {len(column)} {name}")
 
+    def __repr__(self) -> str:
+        columns = ", ".join(name for name, column in vars(self).items() if column is not None)
+        return f"Instances({len(self)} objects, with {columns})"
+
     def __len__(self) -> int:
         return len(self.boxes)
 
-    def __getitem__(self, which: slice | Sequence[int] | NDArray[Any]) -> Instances:
-        """The rows picked by a slice, by positions or by a boolean array."""
-        rows = np.arange(len(self))[which]
+    def __getitem__(self, which: int | slice | Sequence[int] | NDArray[Any]) -> Instances:
+        """The rows picked by a position, a slice, positions or by a boolean array."""
+        rows = np.atleast_1d(np.arange(len(self))[which])
         return Instances(
             self.boxes[rows],
             self.labels[rows],

@@ -6,6 +6,7 @@ Modules change only their class, so names, parameters and files stay as they are
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+import torch
 from timm.models import FeatureDictNet
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
@@ -41,7 +42,8 @@ class AbsorbedNorm(FrozenBatchNorm2d):  # type: ignore[misc]
 
     def gain_and_shift(self) -> tuple[Tensor, Tensor]:
         """Kept until the statistics change or move: on a card, these launches would add up."""
-        state = [(buffer.data_ptr(), buffer._version) for buffer in self.buffers()]
+        versions = [(b.data_ptr(), b.is_inference() or b._version) for b in self.buffers()]
+        state = versions, torch.is_inference_mode_enabled()
         if state != self._folded_from:
             gain = self.weight * (self.running_var + self.eps).rsqrt()
             self._folded, self._folded_from = (gain, self.bias - self.running_mean * gain), state

@@ -33,8 +33,8 @@ def match(anchors: Anchors, objects: Tensor, device: torch.device) -> Matches:
     """The anchors and the (B, N, 4) objects are on the host."""
     placed = anchors.to(device)
     overlap = torch.zeros(len(objects) * anchors.count, device=device)
-    matched = torch.zeros_like(overlap, dtype=torch.long)
-    favourite = torch.zeros_like(matched)
+    # Floats, since MPS can't scatter 64-bit integers.
+    matched, favourite = torch.zeros_like(overlap), torch.zeros_like(overlap)
     present = boxes.has_area(objects).nonzero()
     for first in range(0, len(present), _OBJECTS_AT_ONCE):
         places = present[first : first + _OBJECTS_AT_ONCE]
@@ -44,10 +44,11 @@ def match(anchors: Anchors, objects: Tensor, device: torch.device) -> Matches:
         images, rows = sent(places, device)[owners].unbind(1)
         numbers += images * anchors.count
         overlap.scatter_reduce_(0, numbers, ious, "amax")
-        matched.scatter_reduce_(0, numbers, rows * (ious == overlap[numbers]), "amax")
+        matched.scatter_reduce_(0, numbers, rows.float() * (ious == overlap[numbers]), "amax")
         best = ious.new_zeros(len(some)).scatter_reduce_(0, owners, ious, "amax")
-        favourite.index_add_(0, numbers, ((ious == best[owners]) & (ious > 0)).long())
-    return Matches(*(column.view(len(objects), -1) for column in (overlap, matched, favourite > 0)))
+        favourite.index_add_(0, numbers, ((ious == best[owners]) & (ious > 0)).float())
+    columns = overlap, matched.long(), favourite > 0
+    return Matches(*(column.view(len(objects), -1) for column in columns))
 
 
 def _windows(anchors: Anchors, objects: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Where a backbone's first weights come from."""
 
+import errno
 import logging
 import pickle
 from pathlib import Path
@@ -62,6 +63,11 @@ def imagenet_file(backbone: str) -> Path:
     try:
         return Path(hf_hub_download(repository, _HUB_FILE))
     except Exception as error:  # the hub's client lets those of its HTTP library through
+        if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES, errno.ENOSPC):
+            raise MaskwrightError(
+                f"The ImageNet weights can't be saved in {error.filename}: {error.strerror}. Set "
+                f"HF_HOME to a folder that you can write to. {cure}"
+            ) from error
         raise MaskwrightError(
             f"The ImageNet weights {repository} can't be downloaded from huggingface.co "
             f"({type(error).__name__}). {cure}"

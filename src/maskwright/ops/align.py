@@ -20,7 +20,7 @@ from maskwright.ops.arguments import (
     shaped_like,
     widened,
 )
-from maskwright.ops.backends import backend_for
+from maskwright.ops.backends import backend_for, uncompiled
 from maskwright.ops.cpu import align as cpu
 from maskwright.ops.reference import (
     Taps,
@@ -87,7 +87,7 @@ def pyramid_roi_align(
     elif backend == "torchvision":
         align = _torchvision
     else:
-        align = cpu.align if backend == "numba" else _reference
+        align = uncompiled(cpu.align) if backend == "numba" else _reference
         features = [widened(level) for level in features]
     pooled = align(features, levels, images, corners, bins, sampling_ratio, aligned)
     return shaped_like(maps[0], pooled)

@@ -1,15 +1,16 @@
 """Which implementation an operator uses on a device."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 
+T = TypeVar("T")
 Backend = Literal["reference", "numba", "torchvision", "triton"]
 
 _ALSO_IN_TORCHVISION: dict[str, Backend] = {"cpu": "numba", "cuda": "torchvision"}
@@ -44,6 +45,11 @@ def reference_only() -> Iterator[None]:
 
 def kernels_allowed() -> bool:
     return not _reference_only.get()
+
+
+def uncompiled(kernel: Callable[..., T]) -> Callable[..., T]:
+    """`torch.compile` can't look inside a kernel of ours, so its graph ends before one."""
+    return torch.compiler.disable(kernel) if torch.compiler.is_compiling() else kernel
 
 
 def triton_is_wanted() -> bool:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from maskwright.ops import exporting
 from maskwright.ops.arguments import FAR, Size, feature_map, pair, shaped_like, widened
-from maskwright.ops.backends import backend_for
+from maskwright.ops.backends import backend_for, uncompiled
 from maskwright.ops.cpu import convolution as cpu
 from maskwright.ops.reference import Taps, in_chunks, table_of, weighted_cells
 
@@ -62,7 +62,7 @@ def deform_conv2d(
     factors = None if mask is None else mask.permute(0, 2, 3, 1).reshape(offsets.shape[:3])
     groups = input.shape[1] // weight.shape[1]
     matrices = weight.permute(0, 2, 3, 1).flatten(1).unflatten(0, (groups, -1))
-    convolve = cpu.convolve if backend == "numba" else _reference
+    convolve = uncompiled(cpu.convolve) if backend == "numba" else _reference
     out = convolve(features, y, x, offsets, factors, matrices)
     if bias is not None:
         out = out.add_(bias)

@@ -17,7 +17,7 @@ from maskwright.ops.arguments import (
     shaped_like,
     widened,
 )
-from maskwright.ops.backends import backend_for
+from maskwright.ops.backends import backend_for, uncompiled
 from maskwright.ops.cpu import pool as cpu
 from maskwright.ops.reference import divided, table_of
 
@@ -41,7 +41,7 @@ def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: floa
     x1, y1, x2, y2 = rounded(corners * spatial_scale).unbind(1)
     rows = _windows(y1, y2, bins[0], input.shape[2])
     columns = _windows(x1, x2, bins[1], input.shape[3])
-    maxima = cpu.window_maxima if backend == "numba" else _reference
+    maxima = uncompiled(cpu.window_maxima) if backend == "numba" else _reference
     return shaped_like(input, maxima(widened(features), images, rows, columns))
 
 

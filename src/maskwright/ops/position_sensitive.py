@@ -19,7 +19,7 @@ from maskwright.ops.arguments import (
     shaped_like,
     widened,
 )
-from maskwright.ops.backends import backend_for
+from maskwright.ops.backends import backend_for, uncompiled
 from maskwright.ops.cpu import position_sensitive as cpu
 from maskwright.ops.reference import (
     Taps,
@@ -54,7 +54,7 @@ def position_sensitive_pool(
         starts.dtype,
     )
     on_cpu = backend_for("position_sensitive_pool", input.device) == "numba"
-    means = cpu.window_means if on_cpu else _window_means
+    means = uncompiled(cpu.window_means) if on_cpu else _window_means
     return shaped_like(input, means(planes, images * groups[0] * groups[1], bin_planes, y, x))
 
 
@@ -109,7 +109,7 @@ def deform_roi_pool(
     if backend == "triton":
         from maskwright.ops.triton.deformable import sample_means
     else:
-        sample_means = cpu.sample_means if backend == "numba" else _sample_means
+        sample_means = uncompiled(cpu.sample_means) if backend == "numba" else _sample_means
         planes = widened(planes)
     pooled = sample_means(
         planes, which.flatten(), starts.flatten(0, 3), steps.flatten(0, 3), samples_per_bin

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from maskwright.ops import exporting
 from maskwright.ops.arguments import FAR, widened
-from maskwright.ops.backends import backend_for
+from maskwright.ops.backends import backend_for, uncompiled
 from maskwright.ops.cpu import suppression as cpu
 
 _BLOCK = 256
@@ -44,7 +44,11 @@ def best_boxes(
     boxes, scores = widened(boxes.detach()), widened(scores.detach())
     if boxes.dtype == torch.float32:
         iou_threshold = _float32_at_most(iou_threshold)
-    implementations = {"numba": cpu.suppress, "torchvision": _torchvision, "reference": _reference}
+    implementations = {
+        "numba": uncompiled(cpu.suppress),
+        "torchvision": _torchvision,
+        "reference": _reference,
+    }
     suppress = implementations[backend_for(operator, boxes.device)]
     return suppress(boxes, scores, groups.long(), float(iou_threshold), int(limit))
 

@@ -30,6 +30,8 @@ class Tally:
     validated_step: int = 0
     validation_seconds: float = 0.0
     validation_images: int = 0
+    validation_portions: int = 0
+    """How many images or windows those were taken from; 0 stands for the whole images."""
     score_name: str = ""
     score: float | None = None
     best_score: float | None = None

@@ -39,7 +39,7 @@ def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequen
             weights[key] = merged.flatten(0, 1)
     target.load_state_dict(weights)
     logger.info(
-        "Reused: every shared layer, and the classes %s. New: %s. Dropped: %s.",
+        "Every shared layer is reused. Classes kept: %s. New: %s. Dropped: %s.",
         *(
             (", ".join(classes) or "(none)") if len(classes) <= 20 else f"({len(classes)} of them)"
             for classes in (

@@ -67,6 +67,7 @@ class Learner:
 
     def gradients(self, share: Share, micro_batch: int) -> dict[str, float]:
         """Work out this share's part of the batch's gradient, and return its part of the losses."""
+        first_scale = self._scaler and self._scaler.get_scale()
         while True:
             losses = self._backward(share, micro_batch)
             if not self._scaler or not losses:
@@ -74,10 +75,12 @@ class Learner:
             scale = self._scaler.get_scale()
             self._scaler.unscale_(self.optimizer)
             self._scaler.update()
+            if self._scaler.get_scale() >= scale:
+                return losses
             # An overflow is redone at the lower scale, so no step is lost and no other process
             # needs to know. One that no scale cures is the loop's to deal with.
-            curable = scale > 1 and math.isfinite(sum(losses.values()))
-            if self._scaler.get_scale() >= scale or not curable:
+            if scale <= 1 or not math.isfinite(sum(losses.values())):
+                self._scaler.update(first_scale)
                 return losses
 
     def _backward(self, share: Share, micro_batch: int) -> dict[str, float]:

@@ -66,7 +66,7 @@ class Loader:
         self._pool.shutdown(cancel_futures=True)
 
     def _begin_thread(self) -> None:
-        if self.team.device.type == "cuda" and self.team.device.index:
+        if self.team.device.type == "cuda":
             torch.cuda.set_device(self.team.device)  # or pinning would claim memory on card 0
 
     def _start(self, step: int) -> Future[Share]:

@@ -295,7 +295,11 @@ class Loop:
         """A threshold goes only with the weights that it was measured on."""
         card = self.plan.card
         if judged and (threshold := judged[0].best_threshold()):
-            card = replace(card, min_score=threshold)
+            # A few windows show too little of the background to warrant a lower one.
+            in_part = (
+                len(self.validation.dataset) < len(self.validation.portions) > judged[1].images
+            )
+            card = replace(card, min_score=max(threshold, card.min_score * in_part))
         save_model(self.folder.model, card, self.learner.average)
         if self.reporter:
             self.reporter.describe(self.tally.step, judged, card.min_score)

@@ -21,13 +21,13 @@ _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _ADAM_STEP_SIZE = 0.2
 """The root mean square of a usual AdamW update, as a share of the rate."""
 _ORTHOGONAL_OUTPUTS = range(32, 257)
-"""Fewer make a layer of predictions; with more, the update costs more than it saves."""
+"""With more, the update costs more than it saves."""
+_OUTPUT_LAYERS = ("scores", "deltas", "logits", "classifier")
 _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 
 
 class Optimiser(torch.optim.Optimizer):
     def __init__(self, network: Network, recipe: Recipe) -> None:
-        by_class = {p for part in network.class_layers() for p in part.layer.parameters()}
         groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
         for name, parameter in network.named_parameters():
             if not parameter.requires_grad:
@@ -38,7 +38,8 @@ class Optimiser(torch.optim.Optimizer):
             if ".offsets." in name:
                 share *= _OFFSET_RATE_SHARE
             elif recipe.orthogonal_rate_share and is_matrix and not name.startswith("backbone."):
-                orthogonal = len(parameter) in _ORTHOGONAL_OUTPUTS and parameter not in by_class
+                is_hidden = name.split(".")[-2] not in _OUTPUT_LAYERS
+                orthogonal = is_hidden and len(parameter) in _ORTHOGONAL_OUTPUTS
                 share = recipe.orthogonal_rate_share if orthogonal else share
             groups.setdefault((share, _WEIGHT_DECAY * is_matrix, orthogonal), []).append(parameter)
         settings = [
@@ -90,7 +91,8 @@ class Optimiser(torch.optim.Optimizer):
         for parameter in parameters:
             gradient, momentum = parameter.grad, self._state_of(parameter, "exp_avg")["exp_avg"]
             ahead = _as_stored(gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM))
-            change = orthogonalised(ahead.flatten(1))
+            # Momentum alone, however faint, would give a step of full size.
+            change = orthogonalised(ahead.flatten(1)) * gradient.any()
             size = rate * _ADAM_STEP_SIZE * max(change.shape) ** 0.5
             _as_stored(parameter).mul_(1 - rate * decay).sub_(
                 change.reshape(ahead.shape), alpha=size

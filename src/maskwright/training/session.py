@@ -35,6 +35,7 @@ from maskwright.training.resuming import digests, require_same_data, resumed_set
 from maskwright.training.run_folder import Checkpoint, RunFolder
 from maskwright.training.team import Team
 from maskwright.training.validation import Validation
+from maskwright.training.windows import portions_of
 
 logger = logging.getLogger(__name__)
 Reader = Callable[[TrainOptions, float | None], Dataset]
@@ -108,8 +109,11 @@ def _decide(read: Reader, folder: RunFolder, given: TrainOptions, team: Team) ->
                 f"{team.size} devices. Lower --devices."
             )
         budgets = [(s.minutes, s.steps, s.epochs) for s in (settings, saved.plan.settings)]
-        if budgets[0] != budgets[1] and saved.tally.validation_images < len(validating):
-            # Another budget affords other validation images, whose scores don't compare.
+        portions = len(portions_of(validating, saved.plan.card))
+        judged_among = saved.tally.validation_portions or len(validating)
+        affords_others = budgets[0] != budgets[1] and saved.tally.validation_images < portions
+        if affords_others or judged_among != portions:
+            # Scores on other validation images, or on other parts of them, don't compare.
             saved.tally.validation_images, saved.tally.validation_seconds = 0, 0.0
             saved.tally.best_score = None
         logger.info("Resuming %s after step %d.", folder.path, saved.tally.step)

@@ -45,14 +45,17 @@ class Team:
     @contextmanager
     def joined(cls, device: torch.device) -> Iterator["Team"]:
         """The team that torchrun started, if it did."""
+        if device.type == "cuda":
+            own = torch.cuda.current_device() if device.index is None else device.index
+            index = int(os.environ.get("LOCAL_RANK", "0")) if under_torchrun() else own
+            require_devices(device, index + 1)
+            device = torch.device("cuda", index)
+            torch.cuda.set_device(device)
         if not under_torchrun():
             yield cls(device)
             return
         backend, neighbours = "gloo", int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        require_devices(device, neighbours)
         if device.type == "cuda":
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
-            torch.cuda.set_device(device)
             # Gloo carries the small agreements, and notices a dead peer at once.
             backend = "cpu:gloo,cuda:nccl" if distributed.is_nccl_available() else "gloo"
         distributed.init_process_group(backend, timeout=_PATIENCE)

@@ -82,7 +82,7 @@ class Validation:
                 len(self.portions),
                 "images" if self.unit == "images" else "windows on large images",
             )
-        tally.validation_images = count
+        tally.validation_images, tally.validation_portions = count, len(self.portions)
         own = self.portions[:count][self.team.slots]
         deadline = time.monotonic() + max(1.04 * self.budget.seconds - tally.seconds, 0.5)
         in_time = takewhile(lambda _: time.monotonic() < deadline, samples_of(self.dataset, own))

@@ -103,7 +103,8 @@ class MaskSet:
             # A colour is no id that a PNG of predictions could hold.
             if number is None:
                 number = position if coloured else value
-            is_void = number == draft.options.ignore_label
+            # --ignore-label names one thing: a value if there is such, and only else an id.
+            is_void = number == draft.options.ignore_label and number not in self.void
             labels[value] = draft.label(IGNORE) if is_void else draft.label(name, number)
         return labels
 
