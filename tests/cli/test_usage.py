@@ -11,9 +11,11 @@ import pytest
 import maskwright
 from maskwright.cli import main
 from maskwright.cli.app import _COMMANDS
+from maskwright.cli.evaluate import show_scores
 from maskwright.core import events
 from maskwright.core.read_options import ReadOptions
 from maskwright.core.train_options import TrainOptions, flag
+from maskwright.metrics import Scores
 
 
 def test_no_help_waits_for_a_heavy_import():
@@ -82,3 +84,11 @@ def test_an_error_takes_the_bars_off_a_terminal(monkeypatch):
     hidden, shown = (terminal.getvalue().rindex(f"\x1b[?25{state}") for state in "lh")
     assert hidden < shown
     assert sys.stderr is terminal
+
+
+def test_scores_of_label_maps_have_no_blank_row(capsys):
+    by_class = {"road": {"iou": 70.0}}
+    show_scores(Scores("label_maps", "mean_iou", {"mean_iou": 70.0}, by_class, images=1))
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["road", "70.0"] in rows and ["mean_iou", "70.0"] in rows
+    assert ["(all)"] not in rows

@@ -70,7 +70,7 @@ def export(
         model: a run folder or a model file.
         out: the .onnx file to write.
         image: one of your images, to compare the two on. The graph takes its pixel type.
-            Default: a stock photograph, in the pixel type of the training images.
+            Default: a drawn scene, in the pixel type of the training images.
         detections: the most objects in one image. Default: the model's own limit.
     """
     out = _output(out, ".onnx")

@@ -39,7 +39,7 @@ def export(
     Args:
         model: A run folder or a model file.
         out: The .onnx file to write.
-        image: One of your images, to check on. Default: a stock photograph.
+        image: One of your images, to check on. Default: a drawn scene.
         detections: The most objects in one image. Default: the model's own limit.
     """
     maskwright.export(model, out=out, image=image, detections=detections)
