@@ -23,3 +23,12 @@ def test_earlier_results_are_not_taken_for_input_nor_inputs_overwritten(tmp_path
     assert [s.name.name for s in find_inputs([tmp_path], tmp_path / "out")] == ["x.png"]
     with pytest.raises(MaskwrightError, match="written over"):
         find_inputs([tmp_path / "out/overlays"], tmp_path / "out")
+
+
+@pytest.mark.parametrize(("other", "is_warned"), [("masks", True), ("more", False)])
+def test_masks_among_the_inputs_are_pointed_out(other, is_warned, tmp_path, caplog):
+    for folder in ("images", other):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.png").touch()
+    assert len(find_inputs([tmp_path], tmp_path / "out")) == 2
+    assert ("folder of masks" in caplog.text) == is_warned

@@ -1,5 +1,6 @@
 """Finding the images and videos to predict on, and giving each a name of its own."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,10 +11,11 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.datasets.copying import unique_stems
-from maskwright.datasets.folder import folded
+from maskwright.datasets.folder import folded, mask_words
 from maskwright.datasets.predicted import DATASET_FORMATS, LABELS, OVERLAYS, marker_of
 from maskwright.inference.video import VIDEO_SUFFIXES
 
+logger = logging.getLogger(__name__)
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
@@ -58,6 +60,14 @@ def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
     levels = zip(*(file.parent.parts for file in files), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     names = [Path(*file.parts[max(shared, 1) :]) for file in files]
+    masks = [name for name in names if mask_words(name.parent.as_posix())]
+    if 0 < len(masks) < len(names):
+        logger.warning(
+            "%d of the inputs, such as %s, lie in a folder of masks or labels, and are predicted "
+            "on too. To leave them out, give only the folder of images.",
+            len(masks),
+            masks[0],
+        )
     places = Counter(map(_place, names))
     return [
         Input(file, name, places[_place(name)] > 1, stem)
