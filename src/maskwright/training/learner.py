@@ -67,7 +67,7 @@ class Learner:
 
     def gradients(self, share: Share, micro_batch: int) -> dict[str, float]:
         """Work out this share's part of the batch's gradient, and return its part of the losses."""
-        first_scale = self._scaler and self._scaler.get_scale()
+        first_scale = self._scaler.get_scale() if self._scaler else None
         while True:
             losses = self._backward(share, micro_batch)
             if not self._scaler or not losses:

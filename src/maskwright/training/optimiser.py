@@ -126,5 +126,6 @@ def orthogonalised(matrix: Tensor) -> Tensor:
             product = factor if product is None else factor @ product
             if left:
                 gram = factor @ gram @ factor
+        assert product is not None
         matrix = product @ matrix
     return matrix
