@@ -28,7 +28,7 @@ _DECODING_COPIES = 3
 _CROPS = (1536, 1280, 1024, 896, 768, 640, 512, 384, 256, 192, 128)
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-_LARGEST_KEPT_STEP = 2e9
+_LARGEST_KEPT_STEP = 1.5e9
 
 
 class Memory:
