@@ -208,7 +208,7 @@ def test_one_class_is_fine_tuned_to_three_and_keeps_its_weights(tmp_path, caplog
     first, three = tiny.dataset(classes=1), tiny.dataset(classes=3).with_classes(["blue", "red"])
     maskwright.train(first, out=tmp_path / "a", **tiny.QUICK | quick | options)
     maskwright.train(three, out=tmp_path / "b", init=tmp_path / "a", lr=1e-12, **quick)
-    assert "the classes red. New: blue, green." in caplog.text
+    assert "Classes kept: red. New: blue, green." in caplog.text
     old, new = (load_file(tmp_path / run / "model.safetensors") for run in "ab")
     changed = [name for name in old if old[name].shape != new[name].shape]
     assert "box_stage.head.scores.weight" in changed
