@@ -1,0 +1,74 @@
+"""What is pinned of a stored run, measured through the public API and the run's files alone."""
+
+import json
+import lzma
+import shutil
+import tomllib
+import zlib
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import load_file
+from stored import backbones  # noqa: F401
+
+import maskwright
+
+STORED = Path(__file__).parent
+CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
+MIN_SCORE, PROJECTIONS = 0.02, 4
+
+
+def unpacked(run, to):
+    """A copy of the run, with its compressed files as they were written."""
+    for packed in shutil.copytree(run, to).glob("*.xz"):
+        packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
+    return to
+
+
+def header(file):
+    with safe_open(file, "np") as opened:
+        return json.loads(opened.metadata()["maskwright"])
+
+
+def predictions(run, image):
+    """Box, score in percent, class and mask area by object; or class counts by quarter."""
+    model = maskwright.load(run, device="cpu")
+    found = model.predict(STORED / image, MIN_SCORE)
+    if isinstance(found, np.ndarray):
+        quarters = (q for half in np.array_split(found, 2) for q in np.array_split(half, 2, 1))
+        return [np.bincount(q.ravel(), minlength=len(model.classes)).tolist() for q in quarters]
+    areas = [mask.area for mask in found.masks] if found.masks else np.zeros(len(found))
+    return np.column_stack([found.boxes, 100 * found.scores, found.labels, areas]).round(3).tolist()
+
+
+def resume(run, data):
+    """Finish the run. For each weight and its moving average, the norm of the change and its
+    projections on random directions, which are off by about as much as the change is."""
+    before = {name: tensor.copy() for name, tensor in load_file(run / CHECKPOINT).items()}
+    with chdir(STORED):  # a run's settings may name its validation set
+        maskwright.train(data, out=run, resume=True)
+    after, changes = load_file(run / CHECKPOINT), {}
+    for name in sorted(name for name in before if name.startswith(("weights/", "average/"))):
+        change = after[name].ravel().astype(float) - before[name].ravel()
+        rng = np.random.RandomState(zlib.crc32(name.encode()))  # its stream is frozen for good
+        signs = rng.randint(0, 2, (PROJECTIONS, len(change)), np.int8) * 2 - 1
+        changes[name] = [float(f"{x:.5g}") for x in (np.linalg.norm(change), *signs @ change)]
+    return changes
+
+
+def spellings(run):
+    """Every key in the run's files, and every tensor's name."""
+    keys = _keys(tomllib.loads((run / "settings.toml").read_text(encoding="utf-8")), "settings")
+    for file in (MODEL, CHECKPOINT):
+        stored = header(run / file)
+        stored["facts"].get("kernels", {}).clear()  # which layers have a choice depends on the CPU
+        with safe_open(run / file, "np") as opened:
+            keys |= _keys(stored, file) | _keys(dict.fromkeys(opened.keys()), f"{file}:tensors")
+    return keys
+
+
+def _keys(value, path):
+    inner = value.items() if isinstance(value, dict) else ()
+    return {path}.union(*(_keys(part, f"{path}.{key}") for key, part in inner))

@@ -1,0 +1,100 @@
+"""Runs that earlier versions stored must open, predict and resume as they did, for ever.
+
+`stored/format-N/` holds the runs of one format version. Those with a `pins.json` were stopped two
+steps before their end, and between them use every model and every stored field. When the format
+gains something, add runs with `stored/make_runs.py`; never rewrite one. Only the public API and
+the files are used here, so that no renaming in the code has a reason to touch these tests.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tiny
+from safetensors.numpy import load_file
+from stored import measures
+from stored.measures import CHECKPOINT, MODEL, STORED
+
+import maskwright
+
+TOLERANCE = 0.03
+"""Of the norm of a tensor's change: room for another processor's rounding."""
+NOISE = 1e-14
+"""A mean squared gradient below this is rounding alone, as that of a bias before a batch norm."""
+
+
+def each_run_with(file):
+    runs = sorted(path.parent for path in STORED.glob(f"format-*/*/{file}"))
+    assert runs
+    return pytest.mark.parametrize("run", runs, ids=lambda run: f"{run.parent.name}/{run.name}")
+
+
+def read(file):
+    return json.loads(file.read_text(encoding="utf-8"))
+
+
+@each_run_with("pins.json")
+def test_a_stored_run_predicts_the_same(run, tmp_path):
+    pins = read(run / "pins.json")
+    expected = np.array(pins["predictions"])
+    found = np.array(measures.predictions(measures.unpacked(run, tmp_path / "run"), pins["image"]))
+    assert len(expected)
+    assert found.shape == expected.shape
+    if pins["data"] == "data/maps":
+        np.testing.assert_allclose(found, expected, atol=8)
+        return
+    # Objects of nearly equal score may swap places, and a pixel on a mask's edge may flip.
+    nearest = np.abs(expected[:, None, :6] - found[:, :6]).sum(2).argmin(1)
+    np.testing.assert_allclose(found[nearest, :6], expected[:, :6], atol=0.05)
+    np.testing.assert_allclose(found[nearest, 6], expected[:, 6], atol=2)
+
+
+@each_run_with("pins.json")
+def test_a_stored_run_resumes_to_the_same_weights_and_keeps_its_spelling(run, tmp_path):
+    pins, copy = read(run / "pins.json"), measures.unpacked(run, tmp_path / "run")
+    spellings, logged = measures.spellings(copy), tiny.metrics(copy)
+    noisy = {
+        name.partition("/")[2]
+        for name, squares in load_file(copy / CHECKPOINT).items()
+        if name.startswith("exp_avg_sq/") and 0 < squares.max() < NOISE
+    }
+    changes = measures.resume(copy, pins["data"])
+
+    wrong = [
+        name
+        for name, pinned in pins["changes"].items()
+        if name.partition("/")[2] not in noisy
+        and not np.allclose(changes[name], pinned, rtol=0, atol=TOLERANCE * pinned[0])
+    ]
+    assert not wrong
+
+    new, last = tiny.metrics(copy)[len(logged) :], logged[-1]["step"]
+    assert [record["step"] for record in new if "loss" in record] == [last + 1, last + 2]
+    assert not set().union(*logged) - set().union(*new)
+    assert not spellings - measures.spellings(copy)
+    written = measures.header(copy / MODEL)["format_version"]
+    assert (STORED / f"format-{written}").is_dir(), "the current format has no stored run"
+
+
+def summary(run):
+    found = maskwright.load(run).predict(tiny.scene(99).image, 0.3)
+    if isinstance(found, np.ndarray):
+        return np.bincount(found.ravel()).tolist()
+    areas = [mask.area for mask in found.masks]
+    return np.column_stack([found.boxes, 100 * found.scores, found.labels, areas]).tolist()
+
+
+@each_run_with("expected.json")
+def test_a_run_from_before_the_later_fields_predicts_resumes_and_fine_tunes(run, tmp_path):
+    expected = read(run / "expected.json")
+    assert expected
+    np.testing.assert_allclose(summary(run), expected, rtol=0.01, atol=0.1)
+
+    data = tiny.dataset(8, label_map=run.name == "semantic-fpn")
+    copy, done = shutil.copytree(run, tmp_path / "copy"), tiny.steps_logged(run)
+    maskwright.train(data, out=copy, resume=True, steps=len(done) + 1)
+    assert tiny.steps_logged(copy) == [*done, len(done) + 1]
+    maskwright.train(data, out=tmp_path / "tuned", init=run, steps=1, image_size=64)
+    first_losses = [tiny.metrics(folder)[0]["loss"] for folder in (run, tmp_path / "tuned")]
+    assert first_losses[1] < first_losses[0]
