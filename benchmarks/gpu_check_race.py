@@ -19,7 +19,7 @@ from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from yardstick.scenes import write_scenes
 
-from maskwright.inference.devices import training_precision
+from maskwright.runtime.devices import training_precision
 
 _OBJECTS = 7
 _RATE = 1e-5
@@ -45,7 +45,7 @@ def train(setup: Setup, name: str, batch: int, steps: int) -> list[dict[str, Any
         setup.work / _DATA,
         name,
         model="mask-rcnn",
-        preset="paper" if setup.on_card else "fast",
+        preset="paper" if setup.on_gpu else "fast",
         backbone=setup.backbone,
         backbone_weights=setup.work / _WEIGHTS,
         freeze="stage1",
@@ -85,7 +85,7 @@ def _peer_step(setup: Setup, batch: int, layout: torch.memory_format) -> float:
     torch.manual_seed(0)
     backbone = resnet_fpn_backbone(backbone_name=setup.backbone, weights=None)
     backbone.body.load_state_dict(load_file(setup.work / _WEIGHTS))
-    toy = {} if setup.on_card else {"box_batch_size_per_image": 8}
+    toy = {} if setup.on_gpu else {"box_batch_size_per_image": 8}
     model = MaskRCNN(backbone, 2, min_size=min(setup.size), max_size=max(setup.size), **toy)
     model.to(setup.device, memory_format=layout)
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -102,7 +102,7 @@ def _peer_step(setup: Setup, batch: int, layout: torch.memory_format) -> float:
             scaler.scale(loss).backward()
             scaler.step(optimizer)
             scaler.update()
-        if setup.on_card:
+        if setup.on_gpu:
             torch.cuda.synchronize()
         assert loss.isfinite(), "torchvision's model diverged"
         return time.perf_counter()
@@ -130,7 +130,7 @@ def _example(setup: Setup, number: int) -> tuple[Tensor, dict[str, Tensor]]:
 
 def _peak_memory(setup: Setup) -> dict[str, float]:
     """Since the last call."""
-    if not setup.on_card:
+    if not setup.on_gpu:
         return {}
     peak = torch.cuda.max_memory_allocated()
     torch.cuda.empty_cache()

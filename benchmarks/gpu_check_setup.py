@@ -27,7 +27,7 @@ class Setup:
     work: Path = Path()
 
     @property
-    def on_card(self) -> bool:
+    def on_gpu(self) -> bool:
         return self.device == "cuda"
 
     def train(self, data: Any, name: str, **options: Any) -> list[dict[str, Any]]:

@@ -23,9 +23,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import maskwright
 from maskwright.api.demo_scenes import write_scenes
-from maskwright.inference.devices import choose_device
-from maskwright.models.catalogue import MODELS
+from maskwright.models.registry import MODELS
 from maskwright.ops.backends import TRITON_VARIABLE
+from maskwright.runtime.devices import choose_device
 
 TESTS = Path(__file__).resolve().parents[1] / "tests" / "ops"
 UNPOOLING = ("segnet", "deconvnet")
@@ -74,7 +74,7 @@ def models(setup: Setup) -> Findings:
     pictures = [np.array(Image.open(path)) for path in sorted(folder.glob("images/*"))]
     label_maps = [maskwright.Sample(p, label_map=np.int16(p.max(2) > 100)) for p in pictures]
     for number, (name, options) in enumerate(VARIANTS.items()):
-        if not setup.on_card and name != "segnet-basic":
+        if not setup.on_gpu and name != "segnet-basic":
             options = options | {"backbone": "vgg11_bn" if name in UNPOOLING else "test_resnet"}
         is_dense, run = MODELS[options["model"]].task == "label_maps", f"model-{number}"
         try:
@@ -108,11 +108,11 @@ def out_of_memory(setup: Setup) -> Findings:
     warnings: list[str] = []
     logging.getLogger("maskwright").addHandler(handler := logging.Handler(logging.WARNING))
     handler.emit = lambda record: warnings.append(record.getMessage())
-    steps, squeeze = itertools.count(1), _cap_memory if setup.on_card else _pretend_memory_is_out
+    steps, squeeze = itertools.count(1), _cap_memory if setup.on_gpu else _pretend_memory_is_out
 
     def after_step(*_: object) -> None:
         step = next(steps)
-        if step == 1 and setup.on_card:  # whose peak includes cuDNN's trials
+        if step == 1 and setup.on_gpu:  # whose peak includes cuDNN's trials
             torch.cuda.reset_peak_memory_stats()
         if step == 3:
             squeeze()
@@ -123,7 +123,7 @@ def out_of_memory(setup: Setup) -> Findings:
     yield "losses", [line["loss"] for line in lines]
     assert any("become short" in warning for warning in warnings), "memory never ran out"
     assert lines[-1]["step"] == 8, "training didn't go on"
-    if setup.on_card:
+    if setup.on_gpu:
         yield "failed_allocations", torch.cuda.memory_stats()["num_ooms"]
 
 

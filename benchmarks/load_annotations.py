@@ -64,7 +64,8 @@ def measure_here(loader: str, folder: Path) -> None:
     from pycocotools.coco import COCO
 
     from maskwright.core.read_options import ReadOptions
-    from maskwright.datasets import cache, read_checked
+    from maskwright.datasets import read_checked
+    from maskwright.datasets.files import cache
 
     cache.user_cache_path = lambda _: Path(os.environ["BENCHMARK_CACHE"])
     before, start = psutil.Process().memory_info().rss, time.perf_counter()

@@ -86,11 +86,11 @@ def size(model: Path, images: Path, sides: list[int], work: Path, flags: list[st
 
 
 def seams(model: Path, data: Path, side: int, count: int) -> bool:
-    from maskwright.inference.devices import choose_device
     from maskwright.inference.predictor import Predictor
-    from maskwright.inference.tiles import cut_into_tiles
+    from maskwright.inference.tiling.tiles import cut_into_tiles
     from maskwright.metrics import make_scorer
     from maskwright.models.model_file import load_model
+    from maskwright.runtime.devices import choose_device
 
     card, network = load_model(model)
     samples = cycle(maskwright.read_dataset(data).with_classes(card.classes))

@@ -21,7 +21,7 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 import maskwright
 from maskwright.api.train import train
 from maskwright.cli import main
-from maskwright.training import finetuning
+from maskwright.training.run import finetuning
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,10 +12,10 @@ from maskwright.core.masks import Bitmap
 from maskwright.core.sample import Sample
 from maskwright.core.train_options import TrainOptions
 from maskwright.datasets import Dataset
-from maskwright.training.loader import Loader
-from maskwright.training.plan import Hardware, make_plan
-from maskwright.training.profile import profile_of
-from maskwright.training.team import Team
+from maskwright.training.data.loader import Loader
+from maskwright.training.distributed.context import DistributedContext
+from maskwright.training.planning.plan import Hardware, make_plan
+from maskwright.training.planning.profile import profile_of
 
 CPU = torch.device("cpu")
 COLOURS = {"red": (230, 40, 40), "green": (40, 220, 60), "blue": (60, 80, 240)}
@@ -57,7 +57,7 @@ def plan_for(data, accelerated=False, **options):
 
 
 def share_for(data, plan, step=0):
-    loader = Loader(data, plan, Team(CPU))
+    loader = Loader(data, plan, DistributedContext(CPU))
     try:
         return loader.share_of(step)
     finally:

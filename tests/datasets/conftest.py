@@ -1,6 +1,6 @@
 import pytest
 
-from maskwright.datasets import cache
+from maskwright.datasets.files import cache
 
 
 @pytest.fixture(autouse=True)

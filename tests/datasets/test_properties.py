@@ -14,9 +14,9 @@ from hypothesis.extra.numpy import arrays
 from maskwright import Instances, Sample, check, convert, read_dataset
 from maskwright.core.instances import NO_CLASS, Kind
 from maskwright.core.masks import Bitmap, Polygons, as_run_lengths
-from maskwright.datasets.findings import Outcome
 from maskwright.datasets.formats.coco import CocoWriter
-from maskwright.datasets.geometry import clipped, outlines
+from maskwright.datasets.records.findings import Outcome
+from maskwright.datasets.records.geometry import clipped, outlines
 
 from . import scenes as s
 from .layouts import every_format, save

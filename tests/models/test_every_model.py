@@ -13,10 +13,10 @@ from maskwright import ops
 from maskwright.core.instances import Instances
 from maskwright.inference.predictor import Predictor
 from maskwright.models.batch import Batch
-from maskwright.models.catalogue import MODELS, build_network
 from maskwright.models.model_file import load_model, save_model
-from maskwright.training.learner import Learner
-from maskwright.training.loader import Share
+from maskwright.models.registry import MODELS, build_network
+from maskwright.training.data.loader import Share
+from maskwright.training.engine.train_step import TrainStep
 
 SMALL = {"backbone": "test_resnet"}
 VGG = {"backbone": "vgg11"}
@@ -82,8 +82,8 @@ def test_an_image_with_nothing_in_it_trains(case):
     if case.dense:
         empty = replace(view, label_map=np.full_like(view.label_map, -1))
     else:
-        masks = None if view.miniatures is None else view.miniatures[:0]
-        empty = replace(view, instances=Instances(), frames=view.frames[:0], miniatures=masks)
+        masks = None if view.mini_masks is None else view.mini_masks[:0]
+        empty = replace(view, instances=Instances(), frames=view.frames[:0], mini_masks=masks)
     gradients = case.gradients([empty])
     assert [n for n, g in gradients.items() if g is None or not g.isfinite().all()] == []
 
@@ -116,9 +116,9 @@ def test_no_tensor_is_made_on_the_default_device(case):
 def test_each_image_has_the_loss_that_it_would_have_alone(case):
     first, second = case.views
     if not case.dense:  # so that the two are padded unlike each other
-        masks = None if second.miniatures is None else second.miniatures[:1]
+        masks = None if second.mini_masks is None else second.mini_masks[:1]
         second = replace(
-            second, instances=second.instances[:1], frames=second.frames[:1], miniatures=masks
+            second, instances=second.instances[:1], frames=second.frames[:1], mini_masks=masks
         )
     with torch.no_grad():
         both, *each = (
@@ -133,7 +133,7 @@ def test_each_image_has_the_loss_that_it_would_have_alone(case):
 @pytest.mark.parametrize("way", ["bfloat16", "reference operators"])
 def test_a_step_is_taken_with(case, way):
     precision = torch.bfloat16 if way == "bfloat16" else None
-    pupil = Learner(copy.deepcopy(case.network), case.plan.recipe, tiny.CPU, precision)
+    pupil = TrainStep(copy.deepcopy(case.network), case.plan.recipe, tiny.CPU, precision)
     share = Share(case.views[:1], Batch.of(case.views[:1], tiny.CPU), [])
     with ops.reference_only() if way != "bfloat16" else nullcontext():
         losses = pupil.gradients(share, 1)

@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional as F
 
 from maskwright import ops
-from maskwright.inference.devices import training_precision
 from maskwright.ops import align, backends
 from maskwright.ops.agreement import trials
 from maskwright.ops.dense import Geometry, fused_conv2d
+from maskwright.runtime.devices import training_precision
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 TRIALS = trials()

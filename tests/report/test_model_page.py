@@ -15,7 +15,7 @@ from PIL import Image
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.sample import Sample
-from maskwright.inference.review import review_of
+from maskwright.evaluation.review import review_of
 from maskwright.metrics import make_scorer
 from maskwright.report import model_page
 from maskwright.report.pictures import labelled_picture

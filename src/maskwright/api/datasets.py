@@ -12,9 +12,9 @@ from maskwright.core.files import Location, as_paths
 from maskwright.core.instances import Kind
 from maskwright.datasets import Dataset, read_checked
 from maskwright.datasets.converting import Target, check_target, write_dataset
-from maskwright.datasets.findings import EXAMPLES, grouped
-from maskwright.datasets.inspection import Inspection
 from maskwright.datasets.reading import inspect
+from maskwright.datasets.records.findings import EXAMPLES, grouped
+from maskwright.datasets.records.inspection import Inspection
 from maskwright.report import dataset_page
 from maskwright.report.page import require_page_name
 

@@ -11,7 +11,7 @@ from maskwright.api.train import train
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, claim_folder
 from maskwright.metrics import Scores
-from maskwright.models.pretrained import imagenet_file
+from maskwright.models.backbones.pretrained import imagenet_file
 
 logger = logging.getLogger(__name__)
 _MARKER = ".maskwright-demo"

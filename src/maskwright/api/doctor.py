@@ -8,8 +8,6 @@ import psutil
 import torch
 
 from maskwright.core.memory import available_bytes
-from maskwright.inference.cards import survey_cards
-from maskwright.inference.devices import training_precision
 from maskwright.ops.agreement import Trial, agreement, trials
 from maskwright.ops.backends import (
     TRITON_VARIABLE,
@@ -17,6 +15,8 @@ from maskwright.ops.backends import (
     triton_is_installed,
     triton_is_wanted,
 )
+from maskwright.runtime.devices import training_precision
+from maskwright.runtime.gpus import survey_gpus
 
 _PACKAGES = ("maskwright", "torch", "torchvision", "timm", "numba", "numpy")
 
@@ -64,7 +64,7 @@ class Diagnosis:
 def doctor() -> Diagnosis:
     """Run every operator forward and backward on every device, and compare with its reference."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
-    cards, problems = survey_cards()
+    cards, problems = survey_gpus()
     devices = _devices(cards)
     checks = tuple(
         _check(operator, trial, torch.device(device.name))

@@ -18,14 +18,14 @@ from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.datasets import Dataset
-from maskwright.inference.devices import choose_device
+from maskwright.evaluation.review import review_of
+from maskwright.evaluation.scoring import RANKING_MIN_SCORE, score_samples, scorer_for
 from maskwright.inference.predictor import Predictor
-from maskwright.inference.review import review_of
-from maskwright.inference.scoring import RANKING_MIN_SCORE, score_samples, scorer_for
 from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard, load_model
 from maskwright.report import model_page
 from maskwright.report.page import require_page_name
+from maskwright.runtime.devices import choose_device
 
 logger = logging.getLogger(__name__)
 

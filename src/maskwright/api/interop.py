@@ -9,9 +9,9 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, replacing
 from maskwright.core.read_options import ReadOptions
-from maskwright.datasets.class_lists import given_classes
+from maskwright.datasets.files.class_lists import given_classes
 from maskwright.interop.state_files import read_tensors
-from maskwright.interop.torchvision_detectors import convert
+from maskwright.interop.torchvision.detectors import convert
 from maskwright.models.model_file import load_card, load_model, save_model
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def export(
     _require_positive(detections=detections)
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise MaskwrightError("Exporting needs two more packages: pip install onnx onnxruntime")
-    from maskwright.interop.onnx_export import checked_graph
+    from maskwright.interop.onnx.export import checked_graph
 
     graph = checked_graph(*load_model(Path(model)), Path(image) if image else None, detections)
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -18,12 +18,12 @@ from maskwright.core.preprocessing import Pixels
 from maskwright.core.read_options import ReadOptions
 from maskwright.inference.batch_run import BatchRun
 from maskwright.inference.choices import Style
-from maskwright.inference.devices import choose_device
-from maskwright.inference.formats.result import Job
-from maskwright.inference.formats.table import writing
-from maskwright.inference.inputs import find_inputs
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.sources.inputs import find_inputs
+from maskwright.inference.writers.registry import writing
+from maskwright.inference.writers.result import Job
 from maskwright.models.model_file import load_model
+from maskwright.runtime.devices import choose_device
 
 logger = logging.getLogger(__name__)
 

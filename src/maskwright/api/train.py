@@ -17,8 +17,8 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.train_options import SETTINGS_FILE, TrainOptions, flag
 from maskwright.datasets import Dataset
-from maskwright.datasets.findings import some
-from maskwright.training.budget import STARTED_VARIABLE
+from maskwright.datasets.records.findings import some
+from maskwright.training.engine.budget import STARTED_VARIABLE
 
 logger = logging.getLogger(__name__)
 _SHAPING_CLASSES = ("classes", "class_map", "class_attribute", "ignore_label")
@@ -53,19 +53,19 @@ def train(
         given = given.over(TrainOptions(device=before.device, devices=before.devices))
 
     with loading_torch():  # here, so that its seconds count against the budget
-        from maskwright.inference.devices import choose_device
-        from maskwright.training.session import run_session
-        from maskwright.training.team import Team, under_torchrun
+        from maskwright.runtime.devices import choose_device
+        from maskwright.training.distributed.context import DistributedContext, under_torchrun
+        from maskwright.training.run.session import run_session
 
     device = choose_device(given.device)
     if (given.devices or 1) > 1 and not under_torchrun():
-        from maskwright.training.launch import launch
+        from maskwright.training.distributed.launch import launch
 
         if not (paths := paths_in(source)):
             raise MaskwrightError("Several devices need the data in files; give its folder.")
         launch(paths, Path(out), given, resume, device, started)
     else:
-        with Team.joined(device) as team, _quiet(not team.leads):
+        with DistributedContext.joined(device) as team, _quiet(not team.leads):
             read = partial(dataset_from if resume else _read_for_new_run, source)
             run_session(read, Path(out), given, resume, team, started)
     return Path(out)

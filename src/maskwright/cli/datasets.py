@@ -32,7 +32,7 @@ def check(
         json: Print JSON alone, with every finding.
         report: Write an HTML page with labels drawn on sample images, counts and sizes.
     """
-    from maskwright.datasets.findings import grouped
+    from maskwright.datasets.records.findings import grouped
 
     inspection = maskwright.check(data, report, **asdict(reading or ReadOptions()))
     if json:

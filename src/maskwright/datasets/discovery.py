@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.datasets.draft import Draft, Entry
-from maskwright.datasets.findings import Problem, counted
-from maskwright.datasets.folder import Folder, holds_labels, parent_of, suffix_of
+from maskwright.datasets.files.folder import Folder, holds_labels, parent_of, suffix_of
+from maskwright.datasets.files.image_finder import ImageFinders
+from maskwright.datasets.files.parsing import read_json, read_xml
+from maskwright.datasets.files.predicted import dataset_in
+from maskwright.datasets.files.sniffing import FOREIGN_FORMATS
 from maskwright.datasets.formats import (
     coco,
     kitti,
@@ -19,10 +21,8 @@ from maskwright.datasets.formats import (
     yolo,
 )
 from maskwright.datasets.formats.yolo_settings import folder_of
-from maskwright.datasets.matching import ImageFinders
-from maskwright.datasets.parsing import read_json, read_xml
-from maskwright.datasets.predicted import dataset_in
-from maskwright.datasets.sniffing import FOREIGN_FORMATS
+from maskwright.datasets.records.draft import Draft, Entry
+from maskwright.datasets.records.findings import Problem, counted
 
 
 class Reader(NamedTuple):

@@ -11,16 +11,16 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.read_options import ReadOptions
 from maskwright.core.sample import Sample
-from maskwright.datasets.checking import check_draft
-from maskwright.datasets.class_lists import given_classes
-from maskwright.datasets.dataset import Dataset, merged
 from maskwright.datasets.discovery import read_folder
-from maskwright.datasets.draft import UNNAMED, Draft
-from maskwright.datasets.findings import Finding, Outcome, Problem, grouped, some
+from maskwright.datasets.files.class_lists import given_classes
+from maskwright.datasets.files.parsing import class_name
 from maskwright.datasets.formats import memory
-from maskwright.datasets.inspection import Inspection
-from maskwright.datasets.parsing import class_name
-from maskwright.datasets.survey import survey
+from maskwright.datasets.records.dataset import Dataset, merged
+from maskwright.datasets.records.draft import UNNAMED, Draft
+from maskwright.datasets.records.findings import Finding, Outcome, Problem, grouped, some
+from maskwright.datasets.records.inspection import Inspection
+from maskwright.datasets.validation.checking import check_draft
+from maskwright.datasets.validation.survey import survey
 
 log = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import uninterrupted
 from maskwright.core.images import pick_channels, read_image
 from maskwright.core.preprocessing import for_display
-from maskwright.datasets.predicted import OVERLAYS
+from maskwright.datasets.files.predicted import OVERLAYS
 from maskwright.inference.choices import Style
-from maskwright.inference.formats.result import Result, Write
-from maskwright.inference.inputs import Input
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.sources.inputs import Input
+from maskwright.inference.sources.video import Frame, VideoReader, VideoWriter
 from maskwright.inference.tasks import HANDLING
-from maskwright.inference.video import Frame, VideoReader, VideoWriter
+from maskwright.inference.writers.result import Result, Write
 
 logger = logging.getLogger(__name__)
 _LONGEST_JPEG_SIDE = 65_500

@@ -13,7 +13,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.tasks import HANDLING
-from maskwright.inference.tiles import Tile, cut_into_tiles
+from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network

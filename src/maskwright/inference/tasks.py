@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from maskwright.core.sample import Task
-from maskwright.inference.join_label_maps import join_label_maps
-from maskwright.inference.join_objects import join_objects
+from maskwright.inference.tiling.join_label_maps import join_label_maps
+from maskwright.inference.tiling.join_objects import join_objects
 from maskwright.report import overlay, splash
 
 Draw = Callable[[Any, Any, Sequence[str]], Image.Image]

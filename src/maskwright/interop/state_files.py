@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.models.backbone import State
+from maskwright.models.backbones.backbone import State
 from maskwright.models.tensor_file import refuse_tensorflow
 
 SAVE_AGAIN = "Save the weights alone, with torch.save(model.state_dict(), FILE), and import those."

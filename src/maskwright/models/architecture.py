@@ -9,7 +9,7 @@ Pooler = Literal["align", "pool", "deformable"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BackboneShape:
+class BackboneConfig:
     name: str
     """A timm model."""
     channels: int
@@ -22,7 +22,7 @@ class BackboneShape:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NeckShape:
+class NeckConfig:
     pyramid: bool
     strides: list[int]
     width: int | None
@@ -30,7 +30,7 @@ class NeckShape:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProposerShape:
+class RPNConfig:
     anchor_sizes: list[list[float]]
     """For each level. A list more than the neck has levels adds a subsampled, coarser one."""
     anchor_ratios: list[float]
@@ -49,7 +49,7 @@ class ProposerShape:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BoxHeadShape:
+class BoxHeadConfig:
     position_sensitive: bool
     width: int
     convolutions: int = 0
@@ -84,7 +84,7 @@ class BoxHeadShape:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaskHeadShape:
+class MaskHeadConfig:
     width: int
     convolutions: int
     pooled_size: int = 14
@@ -95,7 +95,7 @@ class MaskHeadShape:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DecoderShape:
+class DecoderConfig:
     width: int
 
 
@@ -104,12 +104,12 @@ class Architecture:
     """Each model has some of these parts."""
 
     model: ModelName
-    backbone: BackboneShape
-    neck: NeckShape | None = None
-    proposer: ProposerShape | None = None
-    box_head: BoxHeadShape | None = None
-    mask_head: MaskHeadShape | None = None
-    decoder: DecoderShape | None = None
+    backbone: BackboneConfig
+    neck: NeckConfig | None = None
+    proposer: RPNConfig | None = None
+    box_head: BoxHeadConfig | None = None
+    mask_head: MaskHeadConfig | None = None
+    decoder: DecoderConfig | None = None
 
     def for_fine_tuning(self) -> "Architecture":
         """Without those conventions of another toolkit that the weights don't depend on."""
@@ -126,10 +126,10 @@ class Architecture:
 
 
 _PARTS: dict[str, Any] = {
-    "backbone": BackboneShape,
-    "neck": NeckShape,
-    "proposer": ProposerShape,
-    "box_head": BoxHeadShape,
-    "mask_head": MaskHeadShape,
-    "decoder": DecoderShape,
+    "backbone": BackboneConfig,
+    "neck": NeckConfig,
+    "proposer": RPNConfig,
+    "box_head": BoxHeadConfig,
+    "mask_head": MaskHeadConfig,
+    "decoder": DecoderConfig,
 }

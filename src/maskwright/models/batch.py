@@ -23,7 +23,7 @@ class View:
 
     pixels: NDArray[np.float32]
     instances: Instances | None = None
-    miniatures: NDArray[np.uint8] | None = None
+    mini_masks: NDArray[np.uint8] | None = None
     """(N, S, S): each object's mask, from 0 to 255, stretched over its frame; blank for none."""
     frames: NDArray[np.float32] | None = None
     """(N, 4): each object's whole box, of which a crop may show only a part."""
@@ -32,24 +32,24 @@ class View:
 
 
 @dataclass(frozen=True)
-class Truth:
+class GroundTruth:
     """The objects of B images. Each image's rows are padded with boxes that have no area."""
 
     boxes: Tensor
     """(B, N, 4): the objects to be learnt. N is at least 1."""
     labels: Tensor
-    miniatures: Tensor | None
+    mini_masks: Tensor | None
     frames: Tensor | None
     hard_boxes: Tensor
     """(B, H, 4): single objects that are neither foreground nor background."""
     ignored_regions: Tensor
     """(B, R, 4): areas that may hold any number of unlabelled objects."""
 
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Truth":
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "GroundTruth":
         columns: Any = (
             None if column is None else change(column) for column in vars(self).values()
         )
-        return Truth(*columns)
+        return GroundTruth(*columns)
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Batch:
     sizes: list[Size]
     seeds: Sequence[int] = ()
     label_maps: Tensor | None = None
-    truth: Truth | None = None
-    truth_on_host: Truth | None = None
+    truth: GroundTruth | None = None
+    truth_on_host: GroundTruth | None = None
     """Sizes that follow from the truth are worked out here, so that a card is never asked."""
 
     @classmethod
@@ -138,7 +138,7 @@ def _stacked(
     return stack
 
 
-def _truth(views: Sequence[View], stack: Callable[..., Tensor]) -> Truth:
+def _truth(views: Sequence[View], stack: Callable[..., Tensor]) -> GroundTruth:
     objects = [view.instances for view in views if view.instances is not None]
 
     def column(arrays: Sequence[Any], *kinds: Kind) -> Any:
@@ -150,10 +150,10 @@ def _truth(views: Sequence[View], stack: Callable[..., Tensor]) -> Truth:
         return stack(rows, [max(*map(len, rows), int(Kind.NORMAL in kinds))])
 
     boxes = [own.boxes for own in objects]
-    return Truth(
+    return GroundTruth(
         boxes=column(boxes, Kind.NORMAL),
         labels=column([own.labels for own in objects], Kind.NORMAL),
-        miniatures=column([view.miniatures for view in views], Kind.NORMAL),
+        mini_masks=column([view.mini_masks for view in views], Kind.NORMAL),
         frames=column([view.frames for view in views], Kind.NORMAL),
         hard_boxes=column(boxes, Kind.DIFFICULT),
         ignored_regions=column(boxes, Kind.CROWD, Kind.DONT_CARE),

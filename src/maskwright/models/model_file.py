@@ -9,8 +9,8 @@ from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.sample import Task
 from maskwright.models import tensor_file
 from maskwright.models.architecture import Architecture
-from maskwright.models.catalogue import MODELS, build_network
 from maskwright.models.network import Network
+from maskwright.models.registry import MODELS, build_network
 
 MODEL_FILE = "model.safetensors"
 

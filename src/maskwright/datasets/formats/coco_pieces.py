@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from maskwright.datasets.parsing import parse_json, read_json_bytes
+from maskwright.datasets.files.parsing import parse_json, read_json_bytes
 
 PIECE_BYTES = 1 << 18
 _START = re.compile(rb'"annotations"\s*:\s*\[')

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from maskwright.datasets.draft import Draft
-from maskwright.datasets.findings import Problem
-from maskwright.datasets.folder import Folder, stem_of
-from maskwright.datasets.matching import ImageFinders
-from maskwright.datasets.parsing import MALFORMED, explain, read_lines
+from maskwright.datasets.files.folder import Folder, stem_of
+from maskwright.datasets.files.image_finder import ImageFinders
+from maskwright.datasets.files.parsing import MALFORMED, explain, read_lines
+from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.findings import Problem
 
 
 def read_line_files(

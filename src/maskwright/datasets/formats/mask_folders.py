@@ -7,10 +7,7 @@ They lie in `ID/masks/` beside a lone `ID/images/ID.png`, in `masks/ID/`, or are
 import re
 from collections import Counter, defaultdict
 
-from maskwright.datasets import mask_images
-from maskwright.datasets.draft import UNNAMED, Draft
-from maskwright.datasets.findings import Problem
-from maskwright.datasets.folder import (
+from maskwright.datasets.files.folder import (
     Folder,
     folded,
     holds_labels,
@@ -19,6 +16,9 @@ from maskwright.datasets.folder import (
     stem_of,
     without_roles,
 )
+from maskwright.datasets.formats import mask_images
+from maskwright.datasets.records.draft import UNNAMED, Draft
+from maskwright.datasets.records.findings import Problem
 
 
 def find(folder: Folder) -> list[str]:

@@ -5,11 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.datasets import mask_images
-from maskwright.datasets.class_lists import class_list_near
-from maskwright.datasets.draft import Draft
-from maskwright.datasets.findings import Problem, some
-from maskwright.datasets.folder import (
+from maskwright.datasets.files.class_lists import class_list_near
+from maskwright.datasets.files.folder import (
     Folder,
     folded,
     mask_words,
@@ -21,12 +18,14 @@ from maskwright.datasets.folder import (
     without_roles,
     without_trainval,
 )
-from maskwright.datasets.formats import instance_png, label_maps
+from maskwright.datasets.files.image_finder import ImageFinder
+from maskwright.datasets.files.parsing import read_lines
+from maskwright.datasets.files.sniffing import IMAGE_PAIR
+from maskwright.datasets.formats import instance_png, label_maps, mask_images
+from maskwright.datasets.formats.image_sets import apply_image_sets
 from maskwright.datasets.formats.label_maps import MaskSet
-from maskwright.datasets.image_sets import apply_image_sets
-from maskwright.datasets.matching import ImageFinder
-from maskwright.datasets.parsing import read_lines
-from maskwright.datasets.sniffing import IMAGE_PAIR
+from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.findings import Problem, some
 
 _INSTANCE_WORD = re.compile(r"inst(?:ance|(?![a-z]))|object(?![a-z])")
 _CLASS_WORD = re.compile("class|semantic|trimap|annot(?!a)")

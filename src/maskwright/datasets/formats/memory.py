@@ -9,8 +9,8 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Polygons
 from maskwright.core.sample import Sample
-from maskwright.datasets.draft import IGNORE, UNNAMED, Draft, Entry
-from maskwright.datasets.mask_store import PackedBitmap
+from maskwright.datasets.records.draft import IGNORE, UNNAMED, Draft, Entry
+from maskwright.datasets.records.mask_store import PackedBitmap
 
 
 def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft) -> None:

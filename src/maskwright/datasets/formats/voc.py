@@ -13,16 +13,16 @@ from PIL import Image
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.masks import without_overlaps
-from maskwright.datasets import mask_images
-from maskwright.datasets.draft import Draft
-from maskwright.datasets.findings import Problem
-from maskwright.datasets.folder import Folder, name_of, parent_of, stem_of
+from maskwright.datasets.files.folder import Folder, name_of, parent_of, stem_of
+from maskwright.datasets.files.image_finder import ImageFinders, label_files
+from maskwright.datasets.files.parsing import MALFORMED, explain, is_set, number, read_xml
+from maskwright.datasets.formats import mask_images
+from maskwright.datasets.formats.image_sets import apply_image_sets
+from maskwright.datasets.formats.mask_images import COLOURED, spelt
 from maskwright.datasets.formats.writer import Writer, short
-from maskwright.datasets.image_sets import apply_image_sets
-from maskwright.datasets.mask_images import COLOURED, spelt
-from maskwright.datasets.mask_store import PackedBitmap
-from maskwright.datasets.matching import ImageFinders, label_files
-from maskwright.datasets.parsing import MALFORMED, explain, is_set, number, read_xml
+from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.findings import Problem
+from maskwright.datasets.records.mask_store import PackedBitmap
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _VOID = 255

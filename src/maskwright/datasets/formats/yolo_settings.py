@@ -12,11 +12,16 @@ from typing import Any
 import yaml
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.datasets.draft import Draft, Entry
-from maskwright.datasets.findings import Problem, some
-from maskwright.datasets.folder import SPLITS, Folder, name_of, parent_of, split_named, stem_of
-from maskwright.datasets.matching import ImageFinder
-from maskwright.datasets.parsing import (
+from maskwright.datasets.files.folder import (
+    SPLITS,
+    Folder,
+    name_of,
+    parent_of,
+    split_named,
+    stem_of,
+)
+from maskwright.datasets.files.image_finder import ImageFinder
+from maskwright.datasets.files.parsing import (
     MALFORMED,
     class_name,
     explain,
@@ -24,7 +29,9 @@ from maskwright.datasets.parsing import (
     read_lines,
     read_yaml,
 )
-from maskwright.datasets.sniffing import peek
+from maskwright.datasets.files.sniffing import peek
+from maskwright.datasets.records.draft import Draft, Entry
+from maskwright.datasets.records.findings import Problem, some
 
 logger = logging.getLogger(__name__)
 SETTINGS_FILE = "data.yaml"

@@ -1,0 +1,1 @@
+"""Listing, recognising and parsing a dataset's files."""

@@ -1,0 +1,232 @@
+"""The files of a dataset, listed once, and what their names say.
+
+Paths here are absolute strings with forward slashes: Path objects for the 100,000 files of a
+large set would take longer than reading its annotations.
+"""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import takewhile
+from pathlib import Path
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.datasets.files.predicted import holds_predictions, not_for_training
+from maskwright.datasets.files.sniffing import sniff
+
+MAX_DEPTH = 12
+MAX_FILES = 10_000_000
+SPLITS = ("train", "val", "test")
+
+_MASK_WORDS = (
+    r"segmentation(?:class|object)?|annotations?|annot|labels?|masks?|instances?|semantic"
+    r"|ground.?truths?|trimaps?|targets?|(?<![a-z])(?:gts?|segs?|inst|anns?|lbls?)(?![a-z])"
+)
+_MASK_WORD = re.compile(_MASK_WORDS)
+_ROLE_WORD = re.compile(
+    rf"{_MASK_WORDS}|(?:jpeg|png)?images?|imgs?|pictures?|photos?|xmls?|jsons?|txts?|[\W_]"
+)
+_SPLIT_WORD = re.compile(
+    r"(?<![a-z])(?:(train)(?:ing|val)?|(?:mini)?(val)(?:id|idation)?|(test)(?:ing)?)"
+    r"(?:annot|set|images?|labels?|masks?|data)?(?![a-z])"
+)
+_CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "node_modules")
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def stem_of(path: str) -> str:
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def suffix_of(path: str) -> str:
+    return name_of(path)[len(stem_of(path)) :].lower()
+
+
+def folded(text: str) -> str:
+    """As Windows and macOS compare names."""
+    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
+
+
+def mask_words(text: str) -> list[str]:
+    """The words of a path that say that it holds labels."""
+    return _MASK_WORD.findall(text.lower())
+
+
+@lru_cache(4096)
+def without_roles(text: str) -> str:
+    """What `images/train` and `labels/train`, or `img_7` and `mask_7`, have in common."""
+    parts = re.sub(r"(?<=\d)[-_. ]+(?=\d)", "x", folded(text)).split("/")  # 1_11 is not 11_1.
+    return "/".join(filter(None, (_ROLE_WORD.sub("", part) for part in parts)))
+
+
+def holds_labels(directory: str) -> bool:
+    """Whether a folder's name says no more than that, as `Annotations` or `train_masks` do."""
+    name = name_of(directory)
+    return _is_generic(name) and bool(mask_words(name))
+
+
+def _is_generic(name: str) -> bool:
+    """Whether a name tells only of a role or a split, as `images` and `val2017` do."""
+    return not _SPLIT_WORD.sub("", without_roles(name)).strip("0123456789")
+
+
+@lru_cache(4096)
+def split_named(text: str) -> str | None:
+    """The split that the last such word in a path names."""
+    found = _SPLIT_WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower())
+    return "".join(found[-1]) if found else None
+
+
+def without_trainval(files: list[str], split_of: Callable[[str], str | None]) -> list[str]:
+    """A `trainval` file only repeats those for train and val, where both are there."""
+    parts = [file for file in files if "trainval" not in name_of(file)]
+    return parts if {"train", "val"} <= set(map(split_of, parts)) else files
+
+
+def _has_images_folder(place: Path) -> bool:
+    return any((place / name).is_dir() for name in ("images", "Images", "JPEGImages"))
+
+
+class Folder:
+    """What lies under the path that the user gave.
+
+    Attributes:
+        given: that path, a folder or an annotation file.
+        root: where images are looked for: further up if `given` holds only labels.
+        images: every image under `root`, masks too.
+        settings_file: the YOLO file through which the user named this folder.
+    """
+
+    def __init__(self, path: Path, settings_file: str | None = None) -> None:
+        if not path.exists():
+            raise MaskwrightError(f"{path} does not exist. Give a dataset's folder.")
+        self.settings_file = settings_file
+        self.is_file = not path.is_dir()
+        top = (path.parent if self.is_file else path).resolve()
+        self.given = (top / path.name if self.is_file else top).as_posix()
+        self._list(top)
+        # A folder of labels, or one inside it, has its images further up.
+        is_flat = all(parent_of(image) == self.root for image in self.images)
+        labels = next((place for place in (top.parent, top) if holds_labels(place.name)), None)
+        if labels and is_flat and (labels == top or _has_images_folder(labels.parent)):
+            self._list(labels.parent)
+        elif self.is_file and not self.images:
+            self._list(top.parent)
+
+    def _list(self, top: Path) -> None:
+        self.root = top.as_posix().rstrip("/")
+        self._files: dict[str, list[str]] = defaultdict(list)
+        for count, file in enumerate(self._walk(self.root, (os.path.realpath(top),))):
+            if count == MAX_FILES:
+                raise MaskwrightError(
+                    f"{top} is past the limit of {MAX_FILES:,} files. Give a folder inside it."
+                )
+            self._files[file[file.rfind(".") :].lower()].append(file)
+        # A GIF is a mask in some datasets, and in the others only decorates their description.
+        has_gif_masks = any(mask_words(self.relative(file)) for file in self._files[".gif"])
+        suffixes = IMAGE_SUFFIXES | {".gif"} if has_gif_masks else IMAGE_SUFFIXES
+        self.images = sorted(file for end in suffixes for file in self._files[end])
+
+    def _walk(self, directory: str, above: tuple[str, ...]) -> Iterator[str]:
+        try:
+            with os.scandir(directory + "/") as listing:
+                entries = {entry.name: entry for entry in listing}
+        except OSError as error:
+            if len(above) == 1:
+                raise MaskwrightError(f"{directory} can't be opened: {error.strerror}.") from None
+            return
+        is_run = "settings.toml" in entries and "metrics.jsonl" in entries
+        is_prediction = holds_predictions(entries)
+        if len(above) > 1 and (is_run or is_prediction or "pyvenv.cfg" in entries):
+            return
+        passed_over = {*_CLUTTER, *(not_for_training(entries) if is_prediction else ())}
+        for name in sorted(entries):
+            path = f"{directory}/{name}"
+            if name[0] == "." or (name in passed_over and path != self.given):
+                continue
+            try:
+                is_file, is_directory = entries[name].is_file(), entries[name].is_dir()
+            except OSError:
+                continue  # A link that leads to itself.
+            if is_file:
+                yield path
+            elif is_directory and len(above) <= MAX_DEPTH:
+                real = os.path.realpath(path)
+                if not any(f"{seen}{os.sep}".startswith(real + os.sep) for seen in above):
+                    yield from self._walk(path, (*above, real))
+
+    def files(self, *suffixes: str, anywhere: bool = False) -> list[str]:
+        """The files with these suffixes among those given, or anywhere under the root."""
+        found = sorted(file for suffix in suffixes for file in self._files[suffix])
+        return found if anywhere else [file for file in found if self.was_given(file)]
+
+    def was_given(self, file: str) -> bool:
+        return file == self.given or file.startswith(self.given + "/")
+
+    def relative(self, path: str) -> str:
+        return path[len(self.root) + 1 :] if path.startswith(self.root) else name_of(path)
+
+    def split_of(self, file: str) -> str | None:
+        """The split that a file's folders name."""
+        directory = parent_of(self.relative(file)) + "/"
+        return split_named(directory.removeprefix(self._wrapper))
+
+    def split_of_list(self, file: str) -> str | None:
+        """The split of a file that is about many images, and may name it itself."""
+        return self.split_of(file) or split_named(stem_of(file))
+
+    @cached_property
+    def _wrapper(self) -> str:
+        """The folders around every image that only name the dataset, as `bend test/` does."""
+        shared = self.relative(os.path.commonprefix(self.images))  # noqa: RUF071 (cut at a slash)
+        names = takewhile(lambda name: not _is_generic(name), shared.split("/")[:-1])
+        return "".join(f"{name}/" for name in names)
+
+    def nearby(self, file: str, names: Sequence[str], above_root: int = 0) -> str | None:
+        """The nearest file with one of these names, beside `file` or in a folder above it."""
+        depth = self.relative(file).count("/") + 1 + above_root
+        places = (place / name for place in Path(file).parents[:depth] for name in names)
+        return next((place.as_posix() for place in places if os.path.isfile(place)), None)  # noqa: PTH113
+
+    def place_of(self, file: str) -> str:
+        """What the folder of an image and the folder of its labels have in common."""
+        return without_roles(parent_of(self.relative(file)))
+
+    @cached_property
+    def images_by_stem(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for image in self.images:
+            index[folded(stem_of(image))].append(image)
+        return dict(index)
+
+    @cached_property
+    def images_by_place(self) -> dict[tuple[str, str], list[str]]:
+        """By place and stem."""
+        index = defaultdict(list)
+        for image in self.images:
+            index[self.place_of(image), folded(stem_of(image))].append(image)
+        return dict(index)
+
+    @cached_property
+    def image_directories(self) -> set[str]:
+        return {parent_of(image) for image in self.images}
+
+    @cached_property
+    def formats(self) -> dict[str, str | None]:
+        """The format that each of the given text files appears to be in."""
+        return {file: sniff(file) for file in self.files(".json", ".xml", ".txt", ".csv")}
+
+    def files_in(self, format: str | None, *suffixes: str) -> list[str]:
+        return [file for file in self.files(*suffixes) if self.formats[file] == format]

@@ -1,0 +1,196 @@
+"""Finding the image that an annotation means.
+
+A match is a list of the images that fit best: none if it is missing, several if ambiguous.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.datasets.files.folder import (
+    Folder,
+    folded,
+    holds_labels,
+    mask_words,
+    name_of,
+    parent_of,
+    split_named,
+    stem_of,
+    suffix_of,
+    without_roles,
+)
+from maskwright.datasets.files.parsing import read_json
+
+
+class ImageFinder:
+    """Finds images for the annotation files of one directory and split."""
+
+    def __init__(self, folder: Folder, annotation: str, split: str | None = None) -> None:
+        self._folder = folder
+        self._home = parent_of(annotation)
+        self._place = folder.place_of(annotation)
+        self._split = split or folder.split_of(annotation)
+        self._verdicts: dict[tuple[str, str], bool] = {}
+
+    def named(self, name: str) -> list[str]:
+        """The match for a name that may come from another machine."""
+        name = name.strip().replace("\\", "/")
+        directory, _, file = name.rpartition("/")
+        is_image = suffix_of(file) in IMAGE_SUFFIXES
+        # A path that starts with two slashes would make Windows call another machine.
+        if directory and is_image and not name.startswith("//"):
+            is_absolute = name.startswith("/") or name[1:3] == ":/"
+            for base in (self._home, parent_of(self._home), f"{self._home}/images"):
+                path = posixpath.normpath(name if is_absolute else f"{base}/{name}")
+                if os.path.isfile(path):  # noqa: PTH113
+                    return [path]
+        candidates = self._folder.images_by_stem.get(folded(stem_of(file) if is_image else file))
+        if candidates:
+            return self._best(self._plausible(candidates, directory), name)
+        from_url = unquote(name.rpartition("?d=")[2].partition("?")[0])
+        return self.named(from_url) if from_url != name else []
+
+    def all_named(self, names: Sequence[str]) -> list[list[str]]:
+        """As `named`, but a.png does not stand in for a missing a.jpg if it is listed itself."""
+        matches = [self.named(name) for name in names]
+        exact = [
+            bool(match) and name.endswith(name_of(match[0]))
+            for name, match in zip(names, matches, strict=True)
+        ]
+        taken = {match[0] for match, is_exact in zip(matches, exact, strict=True) if is_exact}
+        return [
+            match if is_exact or taken.isdisjoint(match) else []
+            for match, is_exact in zip(matches, exact, strict=True)
+        ]
+
+    def beside(self, label_file: str, name: str = "") -> list[str]:
+        """The match for a file that labels one image, and may give its `name`.
+
+        The file's own stem counts for more: people rename pairs without editing them.
+        """
+        folder, stem = self._folder, stem_of(label_file)
+        if suffix_of(stem) in IMAGE_SUFFIXES and folded(stem) not in folder.images_by_stem:
+            name, stem = stem, stem_of(stem)  # As in photo.jpg.xml.
+        own = name_of(name.replace("\\", "/"))
+        wanted = own if folded(stem_of(own)) == folded(stem) else f"{stem}."
+        candidates = folder.images_by_place.get((self._place, folded(stem))) or self._plausible(
+            folder.images_by_stem.get(folded(stem), ()), ""
+        )
+        if match := self._best(candidates, wanted):
+            return match
+        # A copied file still names the original's image, which has a file of its own.
+        twin = f"{self._home}/{stem_of(own)}{suffix_of(label_file)}"
+        is_copy = twin != label_file and twin in folder.formats
+        return self.named(name) if name and not is_copy else []
+
+    def _plausible(self, candidates: Sequence[str], named_directory: str) -> list[str]:
+        """Without namesakes from other parts of the dataset, which must never stand in."""
+        kept = []
+        for image in candidates:
+            key = parent_of(image), named_directory
+            if key not in self._verdicts:
+                self._verdicts[key] = self._is_likeliest(*key)
+            if self._verdicts[key]:
+                kept.append(image)
+        return kept
+
+    def _is_likeliest(self, directory: str, named_directory: str) -> bool:
+        last = folded(name_of(named_directory))
+        asked = bool(without_roles(last)), bool(self._place), self._split is not None
+
+        def claims(other: str) -> tuple[bool, ...]:
+            inside = self._folder.relative(other + "/")
+            return (
+                asked[0] and folded(name_of(other)) == last,
+                asked[1] and f"{without_roles(inside)}/".startswith(f"{self._place}/"),
+                asked[2] and self._folder.split_of(other + "/") == self._split,
+            )
+
+        own = claims(directory)
+        return own == asked or all(claims(d) <= own for d in self._folder.image_directories)
+
+    def _best(self, candidates: Sequence[str], name: str) -> list[str]:
+        if len(candidates) == 1 and name_of(candidates[0]) == name_of(name):
+            return list(candidates)
+        wanted = folded(name).split("/")[::-1]
+        candidates = [image for image in candidates if not self._is_mask(image, wanted[0])]
+        if len(candidates) < 2:
+            return candidates
+
+        def rank(image: str) -> tuple[int, ...]:
+            parts = folded(image).split("/")[::-1]
+            return (
+                _shared_start(wanted[1:], parts[1:]),
+                parts[0] == wanted[0],
+                parts[0] == wanted[0] and self._folder.was_given(image),
+                -len(mask_words(parent_of(self._folder.relative(image)))),
+                _shared_start(self._home.split("/"), image.split("/")),
+                stem_of(image) == stem_of(name),
+                bool(re.search("image|img", parts[1])),
+                parts[1] == "image_2",  # KITTI labels the left one of its two cameras.
+                -len(parts),
+            )
+
+        best = max(map(rank, candidates))
+        return [image for image in candidates if rank(image) == best]
+
+    def _is_mask(self, image: str, wanted: str) -> bool:
+        """A mask has its image's stem, and must not stand in when that image is missing."""
+        if suffix_of(image) not in (".png", ".gif") or folded(name_of(image)) == wanted:
+            return False
+        return parent_of(image) != self._home and holds_labels(parent_of(image))
+
+
+class ImageFinders(dict[str, ImageFinder]):
+    """Matches for files that each label one image."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def __missing__(self, directory: str) -> ImageFinder:
+        return self.setdefault(directory, ImageFinder(self._folder, directory + "/"))
+
+    def beside(self, label_file: str, name: str = "") -> list[str]:
+        return self[parent_of(label_file)].beside(label_file, name)
+
+
+def dataset_files(folder: Folder, format: str) -> list[str]:
+    """The JSON files of a format that has one for many images, including those beyond telling."""
+    if not (sure := folder.files_in(format, ".json")):
+        return []
+    names = {name_of(file) for file in sure}
+
+    def is_wreck(file: str) -> bool:
+        if name_of(file) not in names and not folder.split_of_list(file):
+            return False
+        try:
+            read_json(file)
+        except ValueError:
+            return True
+        return False
+
+    return sorted(sure + [file for file in folder.files_in(None, ".json") if is_wreck(file)])
+
+
+def label_files(folder: Folder, format: str, suffix: str) -> list[str]:
+    """The files of a format that has one for each image, including empty and damaged ones."""
+    if not (sure := folder.files_in(format, suffix)):
+        return []
+    homes = {without_roles(name_of(parent_of(file))) for file in sure}
+    finders = ImageFinders(folder)
+
+    def belongs(file: str) -> bool:
+        home = parent_of(file)
+        name = name_of(home)
+        is_near = without_roles(name) in homes or split_named(name) or holds_labels(home)
+        return bool(is_near and "ImageSets" not in home and finders.beside(file))
+
+    return sorted(sure + [file for file in folder.files_in(None, suffix) if belongs(file)])
+
+
+def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -1,0 +1,128 @@
+"""What each image really is: its size, its fingerprint, and whether it decodes."""
+
+import hashlib
+import io
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from maskwright.core import images
+from maskwright.core.events import track
+from maskwright.datasets.files.cache import FileCache, in_parallel
+from maskwright.datasets.records.draft import Entry
+
+_CHUNK_BYTES = 1 << 14
+_CHUNKS = 64
+_THUMBNAIL_SIDE = 8
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_PNG, _JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
+
+
+class Facts(NamedTuple):
+    """`thumbnail` is 8 x 8 greys in hexadecimal, and empty if the image was not decoded."""
+
+    width: int
+    height: int
+    channels: int
+    orientation: int
+    fingerprint: int
+    thumbnail: str
+
+
+class EmbeddedImage(ABC):
+    """An image file that is stored inside an annotation file."""
+
+    name: str
+    channels: Sequence[int] | None
+
+    @abstractmethod
+    def content(self) -> bytes: ...
+
+    def read(self) -> NDArray[Any]:
+        with images.naming(self.name):
+            return images.decode(io.BytesIO(self.content()), self.channels)
+
+
+def probe(
+    entries: Sequence[Entry], root: str, channels: Sequence[int] | None, deadline: float
+) -> list[Facts | images.ImageError]:
+    """Look at every image, and decode those reached before `deadline` (a monotonic time)."""
+
+    def look(entry: Entry, decodes: bool) -> Facts | images.ImageError:
+        try:
+            with images.naming(entry.name):
+                if isinstance(entry.pixels, EmbeddedImage):
+                    return _of_file(io.BytesIO(entry.pixels.content()), channels, decodes)
+                if entry.pixels is not None:
+                    return _of_array(entry.pixels)
+                with open(entry.name, "rb", buffering=_CHUNK_BYTES) as stream:  # noqa: PTH123
+                    return _of_file(stream, channels, decodes)
+        except images.ImageError as error:
+            return error
+
+    def decode_in_time(at: int) -> Facts | images.ImageError | None:
+        return look(entries[at], decodes=True) if time.monotonic() < deadline else None
+
+    def keep(at: int, result: Facts | images.ImageError) -> None:
+        results[at] = result
+        if isinstance(result, Facts):
+            cache.put(entries[at].name, result)
+
+    cache = FileCache(root, f"images {channels}")
+    stored = (cache.get(entry.name) if root else None for entry in entries)
+    results: list[Any] = [facts and Facts(*facts) for facts in stored]
+    try:
+        undecoded = [at for at, facts in enumerate(results) if not (facts and facts.thumbnail)]
+        if time.monotonic() < deadline:
+            decoded = in_parallel(decode_in_time, undecoded, "Decoding images")
+            for at, result in zip(undecoded, decoded, strict=True):
+                if result:
+                    keep(at, result)
+        # Headers are all Python's work, which threads would only slow down.
+        if unseen := [at for at in undecoded if not results[at]]:
+            for at in track(unseen, "Reading image sizes", len(unseen)):
+                keep(at, look(entries[at], decodes=False))
+    finally:
+        cache.save()
+    return results
+
+
+def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -> Facts:
+    start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
+    header = images.read_header(stream, channels)
+    thumbnail = _thumbnail(images.decode(stream, channels)) if decodes else ""
+    # Any change to a compressed picture shows in its length or at its ends. Other files are
+    # read whole or, if they are large, at evenly spaced places.
+    places = range(_CHUNK_BYTES, length, max(length // _CHUNKS, _CHUNK_BYTES))
+    if places and start.startswith((_PNG, _JPEG)):
+        places = range(max(length - _CHUNK_BYTES, _CHUNK_BYTES), length, _CHUNK_BYTES)
+    digest = hashlib.blake2b(b"%d%b" % (length, start), digest_size=8)
+    for place in places:
+        stream.seek(place)
+        digest.update(stream.read(_CHUNK_BYTES))
+    return Facts(*header, int.from_bytes(digest.digest()), thumbnail)
+
+
+def _of_array(source: Any) -> Facts:
+    pixels = np.atleast_3d(source if isinstance(source, np.ndarray) else source.read())
+    if pixels.ndim != 3 or not pixels.size or pixels.dtype.kind not in "buif":
+        raise ValueError(f"it is {pixels.dtype} {pixels.shape}, not height x width x channels")
+    if not np.isfinite(pixels).all():
+        raise ValueError("some of its pixels are not finite")
+    digest = hashlib.blake2b(pixels.tobytes(), digest_size=8).digest()
+    height, width, channels = pixels.shape
+    return Facts(width, height, channels, 1, int.from_bytes(digest), _thumbnail(pixels))
+
+
+def _thumbnail(pixels: NDArray[Any]) -> str:
+    step = max(min(pixels.shape[:2]) // 256, 1)
+    weights = _LUMA if pixels.shape[2] == 3 else np.ones(pixels.shape[2], np.float32)
+    grey = Image.fromarray(np.einsum("yxc,c", pixels[::step, ::step].astype(np.float32), weights))
+    small = np.asarray(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
+    small = (small - small.min()) / max(float(np.ptp(small)), 1e-12)
+    return (small * 255).round().astype(np.uint8).tobytes().hex()

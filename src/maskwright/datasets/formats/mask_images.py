@@ -1,0 +1,250 @@
+"""Reading images whose pixels are labels.
+
+A pixel's value is its palette index, its grey level or, if it is coloured, COLOURED + 0xRRGGBB.
+"""
+
+import base64
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from maskwright.core import images
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.masks import Bitmap
+from maskwright.datasets.files.cache import FileCache
+from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.findings import Problem
+from maskwright.datasets.records.mask_store import PackedBitmap
+
+COLOURED = 1 << 32
+MAX_VALUES = 200_000
+Reading = Literal["indices", "colours", "threshold", "nonzero"]
+"""Palette images by index or by colour; or any image as 0 and 255, cut at half or above 0."""
+Cutting = Literal["ids", "components", "whole"]
+
+
+class Piece(NamedTuple):
+    value: int
+    mask: PackedBitmap
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    """`error` says why it could not be read, if it could not."""
+
+    path: str
+    size: tuple[int, int] = (0, 0)
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Cut(MaskFile):
+    pieces: list[Piece] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Census(MaskFile):
+    """The area of each value, and the colour of each if they are palette indices."""
+
+    areas: dict[int, int] = field(default_factory=dict)
+    palette: dict[int, int] = field(default_factory=dict)
+
+
+def read_values(path: str, reading: Reading) -> NDArray[Any]:
+    """Height x width values."""
+    return _read(path, reading)[0]
+
+
+def _read(path: str, reading: Reading) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
+    palette = None
+    with images.naming(path), Path(path).open("rb") as stream:
+        if images.is_tiff(stream):
+            values, palette = _read_tiff(stream)
+        else:
+            with images.open_pillow(stream) as image:
+                values, palette = _read_pillow(image)
+        if values.dtype.kind == "f":
+            if (values != values.round()).any():
+                raise ValueError("its values are fractions, not labels")
+            values = values.astype(np.int64)
+    if reading == "nonzero":
+        return (values != 0) * np.uint8(255), None
+    if palette is not None and reading != "indices":
+        values, palette = palette[values], None
+    if reading == "threshold":
+        values = (np.where(values >= COLOURED, values >> 8 & 255, values) > 127) * np.uint8(255)
+    return values, palette
+
+
+def _read_pillow(image: Image.Image) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
+    if image.mode == "P":
+        values, table = np.asarray(image), np.zeros((256, 3), np.uint8)
+        colours = image.getpalette() or []
+        table.ravel()[: len(colours)] = colours
+        return values, colour_values(table)
+    if image.mode in ("RGBA", "LA"):
+        pixels = np.asarray(image.convert("RGBA"))
+        values, alpha = colour_values(pixels[..., :3]), pixels[..., 3]
+        if (alpha == alpha.flat[0]).all():
+            return values, None
+        # Drawing programs save a mask as paint on a clear sheet, and the paint may be black.
+        return (np.where(alpha > 0, values, 0) if values[alpha > 0].any() else alpha), None
+    if image.mode in ("1", "RGB", "CMYK"):
+        pixels = np.asarray(image.convert("L" if image.mode == "1" else "RGB"))
+        return (colour_values(pixels) if pixels.ndim == 3 else pixels), None
+    return np.asarray(image), None
+
+
+def _read_tiff(stream: Any) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
+    import tifffile
+
+    images.read_header(stream)  # It applies the limits, and refuses stacks.
+    stream.seek(0)
+    with tifffile.TiffFile(stream) as tiff:
+        values, colours = tiff.asarray().squeeze(), tiff.series[0].keyframe.colormap
+    if values.ndim == 3:
+        stream.seek(0)
+        if (pixels := images.decode(stream)).shape[2] != 3 or pixels.dtype != np.uint8:
+            raise ValueError("it has several channels, but a mask has one value a pixel")
+        return colour_values(pixels), None
+    values = values * np.uint8(255) if values.dtype == bool else np.atleast_2d(values)
+    return values, None if colours is None else colour_values((colours.T >> 8).astype(np.uint8))
+
+
+def colour_values(rgb: NDArray[np.uint8]) -> NDArray[Any]:
+    red, green, blue = np.moveaxis(rgb, -1, 0)
+    if (is_grey := (red == green) & (green == blue)).all():
+        return red
+    packed = red.astype(np.int64) << 16 | green.astype(np.int64) << 8 | blue
+    return np.where(is_grey, red, packed + COLOURED)
+
+
+def spelt(value: int) -> str:
+    return f"#{value - COLOURED:06x}" if value >= COLOURED else str(value)
+
+
+def _areas(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Each value and its area. Counting runs is far quicker than sorting pixels."""
+    flat = values.ravel()
+    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+    found, which = np.unique(flat[starts], return_inverse=True)
+    if len(found) > MAX_VALUES:
+        raise ValueError(f"it has over {MAX_VALUES:,} different values, like a photograph")
+    return found, np.bincount(which, np.diff(starts, append=flat.size)).astype(np.int64)
+
+
+def _census(values: NDArray[Any], palette: NDArray[np.int64] | None) -> dict[str, Any]:
+    found, areas = _areas(values)
+    colours = [] if palette is None else palette[found].tolist()
+    return {"values": found.tolist(), "areas": areas.tolist(), "colours": colours}
+
+
+def _cut(cutting: Cutting, values: NDArray[Any], _: object) -> dict[str, Any]:
+    bitmaps = [(1, _whole(values))] if cutting == "whole" else _by_value(values)
+    if cutting == "components":
+        bitmaps = [(value, part) for value, bitmap in bitmaps for part in components(bitmap)]
+    packed = ((value, PackedBitmap.of(bitmap)) for value, bitmap in bitmaps)
+    return {"pieces": [[v, mask.box, base64.b64encode(mask.data).decode()] for v, mask in packed]}
+
+
+def _whole(values: NDArray[Any]) -> Bitmap:
+    """The brighter half of the values; that also cuts a smoothed edge."""
+    if (top := values.max()) >= COLOURED:
+        values = np.maximum.reduce([values >> shift & 255 for shift in (0, 8, 16)])
+        top = values.max()
+    if top < 64 and len(_areas(values)[0]) > 2:
+        raise ValueError("it holds several ids or classes, and not one object")
+    pixels = values > (int(top) + int(values.min())) // 2 if values.min() < top else values > 0
+    # Black on white: no single object covers the whole rim of its picture and has a hole.
+    if pixels[[0, -1]].all() and pixels[:, [0, -1]].all() and not pixels.all():
+        pixels = ~pixels
+    return Bitmap(pixels).trimmed()
+
+
+def _by_value(values: NDArray[Any]) -> list[tuple[int, Bitmap]]:
+    found, _ = _areas(values)
+    bitmaps = _numbered_bitmaps(np.searchsorted(found, values) + 1, 0, 0)
+    return [(value, bitmap) for value, bitmap in zip(found.tolist(), bitmaps, strict=True) if value]
+
+
+def components(bitmap: Bitmap) -> list[Bitmap]:
+    """The parts that touch neither by a side nor by a corner."""
+    from scipy import ndimage
+
+    return _numbered_bitmaps(ndimage.label(bitmap.pixels, np.ones((3, 3)))[0], bitmap.x, bitmap.y)
+
+
+def _numbered_bitmaps(numbers: NDArray[Any], left: int, top: int) -> list[Bitmap]:
+    from scipy import ndimage
+
+    return [
+        Bitmap(numbers[y, x] == number, left + x.start, top + y.start)
+        for number, (y, x) in enumerate(ndimage.find_objects(numbers), 1)
+    ]
+
+
+def _examined(
+    paths: Sequence[str], root: str, question: str, reading: Reading, work: Callable[..., Any]
+) -> list[tuple[tuple[str, tuple[int, int], str], dict[str, Any]]]:
+    """For each file, the fields of a MaskFile, and what `work` makes of its values."""
+
+    def examine(path: str) -> dict[str, Any]:
+        try:
+            with images.naming(path):
+                values, palette = _read(path, reading)
+                return work(values, palette) | {"size": values.shape[::-1]}
+        except images.ImageError as error:
+            if not error.damaged:
+                raise MaskwrightError(str(error)) from None
+            return {"error": error.cause}
+
+    results = FileCache(root, f"{question} {reading}").map(examine, paths, "Reading masks")
+    return [
+        ((path, tuple(result.get("size", (0, 0))), result.get("error", "")), result)
+        for path, result in zip(paths, results, strict=True)
+    ]
+
+
+def census(paths: Sequence[str], root: str, reading: Reading = "indices") -> list[Census]:
+    return [
+        Census(
+            *file,
+            areas=dict(zip(found.get("values", ()), found.get("areas", ()), strict=True)),
+            palette=dict(zip(found.get("values", ()), found.get("colours", ()), strict=False)),
+        )
+        for file, found in _examined(paths, root, "census", reading, _census)
+    ]
+
+
+def cut(
+    paths: Sequence[str], root: str, cutting: Cutting, reading: Reading = "indices"
+) -> list[Cut]:
+    """The objects of each file: one for each value but 0, for each part of one, or one in all."""
+    return [
+        Cut(
+            *file,
+            pieces=[
+                Piece(value, PackedBitmap(tuple(box), base64.b64decode(data)))
+                for value, box, data in found.get("pieces", ())
+            ],
+        )
+        for file, found in _examined(paths, root, cutting, reading, partial(_cut, cutting))
+    ]
+
+
+def accept(draft: Draft, image: int, mask: MaskFile) -> bool:
+    """Hold an image to its mask's size or, if the mask is unreadable, leave the image out."""
+    entry = draft.entries[image]
+    draft.accounted.add(mask.path)
+    if mask.error:
+        entry.lost = True
+        draft.report(Problem.DAMAGED_LABEL_FILE, mask.path, mask.error)
+    else:
+        entry.declared, entry.painted = mask.size, True
+    return not mask.error

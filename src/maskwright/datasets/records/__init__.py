@@ -1,0 +1,1 @@
+"""The records that readers fill and that checks return."""

@@ -1,0 +1,246 @@
+"""A checked dataset: a sequence of samples, stored as columns."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import ImageFile
+from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.sample import Sample, Stored, Task
+from maskwright.datasets.files.folder import SPLITS
+from maskwright.datasets.records.mask_store import MaskStore, offsets_of
+
+_IMAGE_COLUMNS = (
+    "names",
+    "sizes",
+    "fingerprints",
+    "channel_counts",
+    "_split_codes",
+    "_images",
+    "_label_maps",
+    "_class_pixels",
+)
+_OBJECT_COLUMNS = ("boxes", "labels", "kinds", "_areas", "_mask_rows")
+
+
+@dataclass(frozen=True, eq=False)
+class Renumbered:
+    """A label map whose positions go through a table. Void, at -1, finds the last entry."""
+
+    source: NDArray[Any] | Stored
+    table: NDArray[np.int16]
+
+    def read(self) -> NDArray[np.int16]:
+        source = self.source
+        return self.table[source if isinstance(source, np.ndarray) else source.read()]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset(Sequence[Sample]):
+    """Images with their labels. Pixels stay in their files until a sample is read.
+
+    Attributes:
+        classes: the class names. Labels are positions in this list.
+        class_ids: the number that the dataset itself gives each class.
+        task: what the labels hold.
+        names: (images,) each image's path.
+        sizes: (images, 2) upright width and height.
+        fingerprints: (images,) a hash of each image file's content.
+        channel_counts: (images,) all equal, or a mix of 1 and 3.
+        offsets: (images + 1,) image i has the objects from offsets[i] to offsets[i + 1].
+        boxes: (objects, 4) x0, y0, x1, y1.
+        labels: (objects,) NO_CLASS for a don't-care region.
+        kinds: (objects,) values of `Kind`.
+    """
+
+    classes: tuple[str, ...]
+    class_ids: tuple[int, ...]
+    task: Task
+    names: NDArray[np.object_]
+    sizes: NDArray[np.int64]
+    fingerprints: NDArray[np.uint64]
+    channel_counts: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+    boxes: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    kinds: NDArray[np.uint8]
+    _areas: NDArray[np.float32]
+    _split_codes: NDArray[np.int64]
+    _images: NDArray[np.object_]
+    _label_maps: NDArray[np.object_]
+    _class_pixels: NDArray[np.int64]
+    _mask_rows: NDArray[np.int64]
+    _masks: MaskStore
+    _channels: tuple[int, ...] | None
+
+    @classmethod
+    def from_samples(
+        cls, samples: Iterable[Sample], classes: Sequence[str] | None = None
+    ) -> Dataset:
+        """Samples held in memory, checked and repaired as files are."""
+        from maskwright.datasets.reading import check_samples
+
+        return check_samples(samples, classes)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self)} images, {self.task}, classes {list(self.classes)})"
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> Dataset: ...
+    def __getitem__(self, index: int | slice) -> Sample | Dataset:
+        if isinstance(index, slice):
+            return self.select(range(len(self))[index])
+        index = range(len(self))[operator.index(index)]
+        name, image = self.names[index], self._images[index]
+        if image is None:
+            image = ImageFile(Path(name), self._channels)
+        width, height = self.sizes[index].tolist()
+        if self.task == "label_maps":
+            return Sample(image, None, self._label_maps[index], name, (width, height))
+        rows = slice(*self.offsets[index : index + 2])
+        masks = None
+        if self.task == "masks":
+            masks = [self._masks[row] for row in self._mask_rows[rows].tolist()]
+        instances = Instances(
+            self.boxes[rows].copy(),
+            self.labels[rows].copy(),
+            masks=masks,
+            kinds=self.kinds[rows].copy(),
+            areas=None if np.isnan(self._areas[rows]).all() else self._areas[rows].copy(),
+        )
+        return Sample(image, instances, None, name, (width, height))
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """Those present of "train", "val" and "test". Images with no split count as "train"."""
+        return tuple(SPLITS[code] for code in np.unique(self._split_codes))
+
+    def split(self, name: str) -> Dataset:
+        if name not in self.splits:
+            raise MaskwrightError(f"The data has no {name} split, only: {', '.join(self.splits)}.")
+        return self.select(self.in_split(name))
+
+    def in_split(self, name: str) -> NDArray[np.bool_]:
+        return self._split_codes == SPLITS.index(name)
+
+    def select(self, indices: ArrayLike) -> Dataset:
+        """The images picked by positions or by a boolean array."""
+        picked = np.asarray(indices)
+        images = np.arange(len(self))[picked if picked.dtype == bool else picked.astype(np.int64)]
+        counts = np.diff(self.offsets)[images]
+        offsets = offsets_of(counts)
+        rows = np.repeat(self.offsets[images] - offsets[:-1], counts) + np.arange(offsets[-1])
+        columns = {name: getattr(self, name)[images] for name in _IMAGE_COLUMNS}
+        columns |= {name: getattr(self, name)[rows] for name in _OBJECT_COLUMNS}
+        return replace(self, offsets=offsets, **columns)
+
+    def class_pixels(self) -> NDArray[np.int64]:
+        """(images, classes) the area of each class in each label map."""
+        if self.task != "label_maps":
+            raise ValueError("Only label maps have pixel counts")
+        return self._class_pixels
+
+    def mask_areas(self) -> NDArray[np.float64]:
+        """(objects,) without filling any outline; 0 for an object that has only a box."""
+        areas = self._masks.outline_areas()
+        for row in self._masks.others:
+            mask = self._masks[row]
+            areas[row] = 0 if mask is None else mask.bitmap().area
+        return areas[self._mask_rows]
+
+    @property
+    def channels(self) -> tuple[int, ...] | None:
+        """Those that were picked from the image files, if any."""
+        return self._channels
+
+    def class_counts(self) -> NDArray[np.int64]:
+        """(classes,) the number of objects of each class or, in label maps, of pixels."""
+        if self.task == "label_maps":
+            return self._class_pixels.sum(0)
+        return np.bincount(self.labels[self.labels != NO_CLASS], minlength=len(self.classes))
+
+    def has_masks(self) -> NDArray[np.bool_]:
+        """(objects,) false for an object that has only a box."""
+        return self._masks.present()[self._mask_rows]
+
+    def class_presence(self) -> NDArray[np.bool_]:
+        """(images, classes) whether an image has anything of a class to learn from."""
+        if self.task == "label_maps":
+            return self._class_pixels > 0
+        presence = np.zeros((len(self), len(self.classes)), bool)
+        images = np.repeat(np.arange(len(self)), np.diff(self.offsets))
+        normal = self.kinds == Kind.NORMAL
+        presence[images[normal], self.labels[normal]] = True
+        return presence
+
+    def with_classes(self, names: Sequence[str]) -> Dataset:
+        """Renumbered by name to this list, followed by any classes of its own that it lacks."""
+        classes = tuple(dict.fromkeys([*names, *self.classes]))
+        if classes == self.classes:
+            return self
+        positions = {name: position for position, name in enumerate(classes)}
+        table = np.array([*(positions[name] for name in self.classes), NO_CLASS])
+        own_ids = dict(zip(self.classes, self.class_ids, strict=True))
+        changed = replace(
+            self, classes=classes, class_ids=numbered(classes, own_ids), labels=table[self.labels]
+        )
+        if self.task != "label_maps":
+            return changed
+        pixels = np.zeros((len(self), len(classes)), np.int64)
+        pixels[:, table[:-1]] = self._class_pixels
+        short_table = table.astype(np.int16)
+        label_maps = column(Renumbered(labels, short_table) for labels in self._label_maps)
+        return replace(changed, _class_pixels=pixels, _label_maps=label_maps)
+
+
+def merged(datasets: Sequence[Dataset]) -> Dataset:
+    """All of their images, with classes matched by name."""
+    if len(datasets) == 1:
+        return datasets[0]
+    own_ids: dict[str, int] = {}
+    for dataset in datasets:
+        for name, number in zip(dataset.classes, dataset.class_ids, strict=True):
+            own_ids.setdefault(name, number)
+    parts = [dataset.with_classes(list(own_ids)) for dataset in datasets]
+    first_rows = offsets_of(np.array([len(part._masks) for part in parts]))
+    parts = [replace(p, _mask_rows=p._mask_rows + first_rows[at]) for at, p in enumerate(parts)]
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name in (*_IMAGE_COLUMNS, *_OBJECT_COLUMNS)
+    }
+    return replace(
+        parts[0],
+        class_ids=numbered(parts[0].classes, own_ids),
+        task="masks" if any(part.task == "masks" for part in parts) else parts[0].task,
+        offsets=offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+        _masks=MaskStore.joined([part._masks for part in parts]),
+        **columns,
+    )
+
+
+def column(values: Iterable[object]) -> NDArray[np.object_]:
+    return np.fromiter(values, object)
+
+
+def numbered(classes: Sequence[str], own_ids: dict[str, int]) -> tuple[int, ...]:
+    """Each class's own id, or the next free one if it has none or that is taken."""
+    ids: dict[int, None] = {}
+    highest = max(own_ids.values(), default=0)
+    for name in classes:
+        if (number := own_ids.get(name)) is None or number in ids:
+            number = highest = highest + 1
+        ids[number] = None
+    return tuple(ids)

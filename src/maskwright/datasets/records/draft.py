@@ -1,0 +1,308 @@
+"""What a reader found, before anything is checked or repaired."""
+
+from __future__ import annotations
+
+import struct
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import nan
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Kind
+from maskwright.core.read_options import ReadOptions
+from maskwright.core.sample import Stored
+from maskwright.datasets.files.class_lists import ClassList
+from maskwright.datasets.files.parsing import MALFORMED, class_name, explain, number
+from maskwright.datasets.records.findings import Finding, Problem, some
+from maskwright.datasets.records.mask_store import MaskStore, StoredMask, offsets_of
+
+IGNORE = "__ignore__"
+"""The class name of don't-care regions and void pixels."""
+UNNAMED = "object"
+"""The class of a format that names none."""
+BACKGROUND_NAMES = ("_background_", "__background__")
+"""The names that tools give to what is no object."""
+NO_BOX = (nan, nan, nan, nan)
+
+# Objects are packed as they come: a million of them as Python values would take gigabytes.
+_pack_row = struct.Struct("4i5f").pack
+
+
+@lru_cache(1024)
+def _packer(coordinates: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{coordinates}f").pack
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One image, as its annotation describes it.
+
+    Attributes:
+        name: the image's path or, if it is missing, what the annotation calls it.
+        source: the annotation file.
+        declared: the (width, height) that the annotation states.
+        pixels: the image, unless it is the file `name`.
+        lost: a fault rules the image out.
+        skipped: it is left out on purpose, which is no loss.
+        painted: `declared` is a mask image's size, and so beyond doubt.
+        label_map: gives positions in the draft's classes.
+        class_pixels: the label map's area for each such position.
+    """
+
+    name: str
+    source: str
+    split: str | None = None
+    declared: tuple[float, float] | None = None
+    pixels: NDArray[Any] | Stored | None = None
+    lost: bool = False
+    skipped: bool = False
+    painted: bool = False
+    label_map: NDArray[Any] | Stored | None = None
+    class_pixels: dict[int, int] | None = None
+
+    @property
+    def used(self) -> bool:
+        return not (self.lost or self.skipped)
+
+
+class Draft:
+    """Readers fill it in; the shared checks then work on its `table()`.
+
+    Attributes:
+        noun: what the format's files call an object, for messages.
+        classes: name to position. `ids` has the dataset's own number for each that has one.
+        in_fractions: coordinates are fractions of the image's width and height.
+        loose_boxes: a box may be larger than its mask, as around a half-hidden object.
+        named_by_user: `--classes` was spent on naming, and so does not select.
+        keeps_unused: a class with no objects stays in the list.
+        accounted: images that are no entries and yet not unlabelled, such as masks.
+    """
+
+    def __init__(self, options: ReadOptions, given_classes: ClassList | None = None) -> None:
+        self.options = options
+        self.given_classes = given_classes
+        self.noun = "object"
+        self.entries: list[Entry] = []
+        self.findings: list[Finding] = []
+        self.classes: dict[str, int] = {}
+        self.ids: dict[str, int] = {}
+        self.in_fractions = self.loose_boxes = self.named_by_user = self.keeps_unused = False
+        self.accounted: set[str] = set()
+        self.unreadable_objects = 0
+        self._id_sources: dict[str, dict[str, None]] = defaultdict(dict)
+        self._items: list[object] = []
+        self._rows = bytearray()
+        self._points = bytearray()
+        self._ring_ends = array("q", [0])
+        self._rasters: dict[int, StoredMask | None] = {}
+        self._rectangles: list[int] = []
+
+    def report(
+        self, problem: Problem, file: str, detail: str = "", image: str = "", item: object = None
+    ) -> None:
+        what = "" if item is None else f"{self.noun} {item!s:.200}"
+        self.findings.append(Finding(problem, file, detail, image, what))
+
+    def report_on(
+        self, image: int, problem: Problem, detail: str = "", item: object = None
+    ) -> None:
+        entry = self.entries[image]
+        self.report(problem, entry.source, detail, entry.name, item)
+
+    def label(self, name: Any, number: int | None = None, file: str = "") -> int:
+        """The position of a class, which the dataset's `file` may give a number."""
+        name = class_name(name)
+        if number is not None:
+            first, sources = self.ids.setdefault(name, number), self._id_sources[name]
+            # Within one file, a name that is listed twice is simply one class.
+            if first != number and file not in sources:
+                detail = f"{name} is {number} here, but {first} in {next(iter(sources))}"
+                self.report(Problem.NUMBERED_DIFFERENTLY, file, detail)
+            sources[file] = None
+        return self.classes.setdefault(name, len(self.classes))
+
+    def names_for_numbers(self, own: ClassList | None) -> ClassList | None:
+        """The dataset's own list or `--classes`, whichever is to name its class numbers."""
+        given = self.given_classes
+        if not given or not own:
+            return given or own
+        owns, givens = own.by_number, given.by_number
+        shared = {*given.names} & {*own.names, *self.options.renamings.values()}
+        moves = any(owns.get(at) != name for at, name in givens.items() if name in shared)
+        # Names that the dataset has already choose among its classes, and never swap them.
+        if moves or shared == {*given.names}:
+            return own
+        changes = [
+            f"{owns[at]} becomes {new}" for at, new in givens.items() if owns.get(at, new) != new
+        ]
+        if changes and all(found.problem is not Problem.CLASSES_RENAMED for found in self.findings):
+            self.report(Problem.CLASSES_RENAMED, own.source, some(changes))
+        return given
+
+    def add_image(self, entry: Entry) -> int:
+        self.entries.append(entry)
+        return len(self.entries) - 1
+
+    def add_match(self, match: Sequence[str], name: str, source: str, split: str | None) -> int:
+        """Add the one image that fits `name`; if there are none or several, a lost entry."""
+        if len(match) == 1:
+            return self.add_image(Entry(match[0], source, split))
+        problem = Problem.AMBIGUOUS_IMAGE if match else Problem.MISSING_IMAGE
+        self.report(problem, source, some(match, 3), name)
+        return self.add_image(Entry(name, source, split, lost=True))
+
+    def add_damaged(self, file: str, cause: str, match: Sequence[str]) -> None:
+        """Leave out an image whose own annotation file can't be read: it is not an empty one."""
+        self.report(Problem.DAMAGED_LABEL_FILE, file, cause)
+        self.add_image(Entry(match[0] if match else file, file, lost=True))
+
+    def declare_size(self, image: int, width: Any, height: Any) -> None:
+        """A size that is missing, zero or no number says nothing."""
+        try:
+            size = number(width), number(height)
+        except MALFORMED:
+            return
+        if 0 < size[0] < 1e9 and 0 < size[1] < 1e9:
+            self.entries[image].declared = size
+
+    def mark_unlabelled(self, image: int, convention: str) -> None:
+        """Settle an image that has no annotation: "skip" or "empty", unless the user chose."""
+        entry = self.entries[image]
+        if entry.used:
+            entry.skipped = (self.options.unlabelled or convention) == "skip"
+            problem = Problem.UNLABELLED_SKIPPED if entry.skipped else Problem.UNLABELLED_EMPTY
+            self.report(problem, entry.name)
+
+    @contextmanager
+    def reading_file(self, file: str) -> Iterator[None]:
+        """Refuse the data if the block finds damage in this file, which is about many images."""
+        try:
+            yield
+        except MALFORMED as error:
+            self.report(Problem.DAMAGED_DATASET_FILE, file, explain(error))
+
+    def reject(self, image: int, item: object, error: Exception) -> None:
+        """Give up on one object."""
+        self.unreadable_objects += 1
+        self.report_on(image, Problem.DAMAGED_OBJECT, explain(error), item)
+
+    def add(
+        self,
+        image: int,
+        label: int,
+        item: object,
+        box: Sequence[float] = NO_BOX,
+        rings: Sequence[Sequence[Any]] = (),
+        raster: StoredMask | None = None,
+        kind: int = Kind.NORMAL,
+        area: float = nan,
+    ) -> None:
+        """Add one object, or raise one of `MALFORMED` and add nothing.
+
+        Args:
+            item: its number or id in the annotation file.
+            box: x0, y0, x1, y1. Default: that of its mask.
+            rings: outlines, each x, y, x, y, ...
+            area: as the annotation states it.
+        """
+        outlines = []
+        for ring in rings:
+            if (length := len(ring)) & 1:
+                raise ValueError("its outline has an odd count of coordinates")
+            if length >= 6:
+                try:
+                    outlines.append(_packer(length)(*ring))
+                except struct.error:
+                    outlines.append(_packer(length)(*map(number, ring)))
+        row = _pack_row(image, label, kind, len(outlines), area, *box)
+        if len(outlines) < len(rings):
+            if not outlines:
+                raise ValueError("its outline has under three corners")
+            self.report_on(image, Problem.SLIVER, item=item)
+        for outline in outlines:
+            self._points += outline
+            self._ring_ends.append(len(self._points))
+        if raster is not None:
+            self._rasters[len(self._items)] = raster
+        self._rows += row
+        self._items.append(item)
+
+    def add_rectangle(
+        self, image: int, label: int, item: object, box: Sequence[float], kind: int = Kind.NORMAL
+    ) -> None:
+        """A drawn rectangle: a mask among other shapes, but a box if there are only its like."""
+        self.add(image, label, item, rings=[rectangle(box)], kind=kind)
+        self._rectangles.append(len(self._items) - 1)
+
+    def table(self) -> Table:
+        """Hand the objects over as columns. Nothing can be added after this."""
+        rows = np.frombuffer(self._rows, [("counts", np.int32, 4), ("measures", np.float32, 5)])
+        images, labels, kinds, ring_counts = rows["counts"].T.astype(np.int64, order="C")
+        areas, boxes = rows["measures"][:, 0].copy(), rows["measures"][:, 1:].copy()
+        masks = MaskStore(
+            np.frombuffer(self._points, np.float32).reshape(-1, 2),
+            np.array(self._ring_ends, np.int64) // 8,
+            offsets_of(ring_counts),
+            self._rasters,
+        )
+        if self._rectangles:
+            shaped = masks.present() & (labels != self.classes.get(IGNORE, -1))
+            shaped[self._rectangles] = False
+            if not shaped.any():
+                boxes[self._rectangles] = masks.extents()[self._rectangles]
+                masks.others |= dict.fromkeys(self._rectangles)
+        return Table(self, images, labels, kinds.astype(np.uint8), boxes, areas, masks, self._items)
+
+
+@dataclass(eq=False)
+class Table:
+    """A draft's objects, a row each. `kept` turns false for those that are left out."""
+
+    draft: Draft
+    images: NDArray[np.int64]
+    labels: NDArray[np.int64]
+    kinds: NDArray[np.uint8]
+    boxes: NDArray[np.float32]
+    areas: NDArray[np.float32]
+    masks: MaskStore
+    items: list[object]
+    kept: NDArray[np.bool_] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.kept = np.ones(len(self.images), bool)
+
+    def report(self, problem: Problem, which: NDArray[np.bool_]) -> None:
+        """A finding, with its box, for each of these rows that is still kept."""
+        for row in np.flatnonzero(which & self.kept):
+            box = self.boxes[row]
+            corners = ", ".join(f"{round(side, 2):g}" for side in box.tolist())
+            detail = f"box ({corners})" if np.isfinite(box).any() else ""
+            self.draft.report_on(self.images[row], problem, detail, self.items[row])
+
+    def drop(self, problem: Problem, which: NDArray[np.bool_]) -> None:
+        self.report(problem, which)
+        self.kept &= ~which
+
+    def of_images(self, flags: Sequence[bool]) -> NDArray[np.bool_]:
+        """A flag for each image, spread over its rows."""
+        return np.array(flags, bool)[self.images]
+
+
+def row_hashes(numbers: NDArray[np.int64], boxes: NDArray[np.float32]) -> NDArray[np.uint64]:
+    """A hash of each number with its box, rounded to pixels."""
+    hashes = np.zeros(len(numbers), np.uint64)
+    for column in np.column_stack([numbers, boxes.round().astype(np.int64)]).astype(np.uint64).T:
+        hashes = (hashes ^ hashes >> np.uint64(29) ^ column) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes
+
+
+def rectangle(box: Sequence[float]) -> list[float]:
+    x0, y0, x1, y1 = box
+    return [x0, y0, x1, y0, x1, y1, x0, y1]

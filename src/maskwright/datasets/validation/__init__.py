@@ -1,0 +1,1 @@
+"""The shared pass that validates and repairs what any reader found."""

@@ -1,0 +1,94 @@
+"""From a reader's draft to a dataset: the checks in their order."""
+
+import numpy as np
+
+from maskwright.core.instances import NO_CLASS, Kind
+from maskwright.core.sample import Task
+from maskwright.datasets.files.folder import SPLITS
+from maskwright.datasets.files.probing import Facts
+from maskwright.datasets.records.dataset import Dataset, Renumbered, column, numbered
+from maskwright.datasets.records.draft import Draft, Table
+from maskwright.datasets.records.findings import Outcome, Problem
+from maskwright.datasets.records.mask_store import offsets_of
+from maskwright.datasets.validation.classes import final_classes, rename_classes
+from maskwright.datasets.validation.images import check_images, sizes_of
+from maskwright.datasets.validation.objects import check_objects, drop_duplicates
+
+
+def check_draft(draft: Draft, root: str, deadline: float) -> tuple[Dataset, list[str]]:
+    """The dataset, and a thumbnail of each of its images. Findings go to the draft."""
+    # Damaged files hold NaN and infinity, which are found and reported like any other fault.
+    with np.errstate(all="ignore"):
+        table = draft.table()
+        new_names = rename_classes(table)
+        facts = check_images(table, root, deadline)
+        table.kept &= ~table.of_images([entry.skipped for entry in draft.entries])
+        wanted = np.count_nonzero(table.kept) + draft.unreadable_objects
+        table.kept &= table.of_images([entry.used for entry in draft.entries])
+        check_objects(table, sizes_of(facts))
+        _refuse_large_loss(draft, root, int(wanted), int(np.count_nonzero(table.kept)))
+        drop_duplicates(table)
+    used = [at for at, entry in enumerate(draft.entries) if entry.used]
+    return _dataset(table, new_names, used, facts), [facts[at].thumbnail for at in used]
+
+
+def _refuse_large_loss(draft: Draft, root: str, objects: int, kept_objects: int) -> None:
+    if any(finding.problem.outcome is Outcome.REFUSED for finding in draft.findings):
+        return  # That refusal is the cause, and names the cure.
+    classless = sum(finding.problem is Problem.NO_CLASS for finding in draft.findings)
+    images = sum(not entry.skipped for entry in draft.entries)
+    losses = (
+        ("objects", min(objects - kept_objects + classless, objects), objects),
+        ("images", sum(entry.lost for entry in draft.entries), images),
+    )
+    for noun, lost, total in losses:
+        # In a handful of images one fault is a large share, and yet no sign of a misreading.
+        if lost == total > 0 or (lost > total / 2 and lost > 2) or lost > max(total / 4, 20):
+            draft.report(Problem.TOO_MUCH_LOST, root, f"{lost:,} of {total:,} {noun}")
+            return
+
+
+def _dataset(table: Table, new_names: list[str], used: list[int], facts: list[Facts]) -> Dataset:
+    draft = table.draft
+    entries, facts = [draft.entries[at] for at in used], [facts[at] for at in used]
+    rows = np.flatnonzero(table.kept)
+    rows = rows[np.argsort(table.images[rows], kind="stable")]
+    cared_for = rows[table.kinds[rows] != Kind.DONT_CARE]
+    painted = {label for entry in entries for label in entry.class_pixels or ()}
+    classes = final_classes(draft, new_names, painted | set(np.unique(table.labels[cared_for])))
+
+    task: Task = "masks" if table.masks.present()[cared_for].any() else "boxes"
+    label_maps = column(None for _ in entries)
+    class_pixels = np.zeros((len(entries), 0), np.int64)
+    if any(entry.label_map is not None for entry in entries):
+        task, short_table = "label_maps", classes.positions.astype(np.int16)
+        sources = (entry.label_map for entry in entries if entry.label_map is not None)
+        label_maps = column(Renumbered(source, short_table) for source in sources)
+        class_pixels = np.zeros((len(entries), len(classes.names) + 1), np.int64)
+        for at, entry in enumerate(entries):
+            for label, pixels in (entry.class_pixels or {}).items():
+                class_pixels[at, classes.positions[label]] += pixels
+        class_pixels = class_pixels[:, :-1]
+
+    kinds = table.kinds[rows]
+    return Dataset(
+        classes=classes.names,
+        class_ids=numbered(classes.names, classes.ids),
+        task=task,
+        names=column(entry.name for entry in entries),
+        sizes=sizes_of(facts),
+        fingerprints=np.array([image.fingerprint for image in facts], np.uint64),
+        channel_counts=np.array([image.channels for image in facts], np.int64),
+        offsets=offsets_of(np.bincount(table.images[rows], minlength=len(draft.entries))[used]),
+        boxes=table.boxes[rows],
+        labels=np.where(kinds == Kind.DONT_CARE, NO_CLASS, classes.positions[table.labels[rows]]),
+        kinds=kinds,
+        _areas=table.areas[rows],
+        _split_codes=np.array([SPLITS.index(e.split or "train") for e in entries], np.int64),
+        _images=column(entry.pixels for entry in entries),
+        _label_maps=label_maps,
+        _class_pixels=class_pixels,
+        _mask_rows=rows,
+        _masks=table.masks,
+        _channels=draft.options.channel_numbers,
+    )

@@ -1,0 +1,208 @@
+"""Matching labels to their images: each image once, and the labels in its upright pixels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from maskwright.core.images import ImageError, upright
+from maskwright.core.masks import Bitmap, RunLengths
+from maskwright.core.sample import Stored
+from maskwright.datasets.files.probing import Facts, probe
+from maskwright.datasets.records.draft import Table, row_hashes
+from maskwright.datasets.records.findings import Problem
+from maskwright.datasets.records.mask_store import PackedBitmap, extent
+
+UNKNOWN = Facts(1, 1, 0, 1, 0, "")
+"""Stands for an image that is left out."""
+_SLACK_PX = 2
+
+
+def check_images(table: Table, root: str, deadline: float) -> list[Facts]:
+    """Returns the facts of each entry's image."""
+    draft = table.draft
+    _use_each_image_once(table)
+    used = [at for at, entry in enumerate(draft.entries) if entry.used]
+    results = probe(
+        [draft.entries[at] for at in used], root, draft.options.channel_numbers, deadline
+    )
+    facts = [UNKNOWN] * len(draft.entries)
+    for at, result in zip(used, results, strict=True):
+        if isinstance(result, ImageError):
+            draft.entries[at].lost = True
+            problem = Problem.DAMAGED_IMAGE if result.damaged else Problem.UNUSABLE_IMAGE
+            draft.report(problem, result.name, result.cause)
+        else:
+            facts[at] = result
+    if draft.in_fractions:
+        _move(table, sizes_of(facts), np.zeros((len(facts), 2)), np.zeros(len(facts), bool))
+    else:
+        _reconcile_sizes(table, facts)
+    return facts
+
+
+def sizes_of(facts: Sequence[Facts]) -> NDArray[np.int64]:
+    return np.array([image[:2] for image in facts], np.int64).reshape(-1, 2)
+
+
+def _use_each_image_once(table: Table) -> None:
+    draft = table.draft
+    by_name = defaultdict(list)
+    for at, entry in enumerate(draft.entries):
+        if entry.used and entry.pixels is None:
+            by_name[entry.name].append(at)
+    if not (repeats := [ats for ats in by_name.values() if len(ats) > 1]):
+        return
+    counts = np.bincount(table.images, minlength=len(draft.entries))
+    contents = np.zeros(len(draft.entries), np.uint64)
+    np.add.at(contents, table.images, row_hashes(table.labels, _extents(table)))
+    for ats in repeats:
+        first, *others = sorted(ats, key=lambda at: (not counts[at], not draft.entries[at].split))
+        kept = draft.entries[first]
+        for at in others:
+            entry = draft.entries[at]
+            if entry.split and kept.split and entry.split != kept.split:
+                continue  # Reported later, as a picture in two splits.
+            entry.skipped = True
+            agrees = not counts[at] or contents[at] == contents[first]
+            problem = Problem.REPEATED_ANNOTATION if agrees else Problem.CONFLICTING_FILES
+            draft.report_on(at, problem, f"also in {kept.source}")
+
+
+def _extents(table: Table) -> NDArray[np.float32]:
+    return np.where(table.masks.present()[:, None], table.masks.extents(), table.boxes)
+
+
+def _reconcile_sizes(table: Table, facts: list[Facts]) -> None:
+    """Where labels may have been drawn on another version of an image, find out which."""
+    draft = table.draft
+    doubtful = [
+        at
+        for at, (entry, image) in enumerate(zip(draft.entries, facts, strict=True))
+        if entry.used and (entry.declared != image[:2] if entry.declared else image.orientation > 4)
+    ]
+    if not doubtful:
+        return
+    reach = np.zeros((len(facts), 2))
+    np.fmax.at(reach, table.images, _extents(table)[:, 2:])
+    for row, mask in table.masks.others.items():
+        if isinstance(mask, RunLengths):
+            reach[table.images[row]] = mask.width, mask.height
+
+    def fits(at: int, size: Sequence[float]) -> bool:
+        return bool((reach[at] <= np.multiply(size, 1.02) + _SLACK_PX).all())
+
+    changes = _Changes(table, facts)
+    by_scale = defaultdict(list)
+    for at in doubtful:
+        entry, size = draft.entries[at], facts[at][:2]
+        stored = size[::-1] if facts[at].orientation > 4 else None
+        if stored and stored != size and entry.declared in (None, stored):
+            if fits(at, stored) and (entry.declared or not fits(at, size)):
+                changes.turn(at)
+            elif entry.declared:
+                changes.report(at, Problem.WRONG_DECLARED_SIZE)
+        elif entry.painted:
+            entry.lost = True
+            changes.report(at, Problem.WRONG_MASK_SIZE)
+        elif entry.declared:
+            by_scale[tuple(np.divide(size, entry.declared).round(2))].append(at)
+
+    # Images that were resized together are judged together: one alone may fit by chance.
+    for (across, down), ats in by_scale.items():
+        fit_file = all(fits(at, facts[at][:2]) for at in ats)
+        fit_declared = all(fits(at, draft.entries[at].declared or ()) for at in ats)
+        same_shape = abs(across - down) <= 0.02 * across + 0.01
+        for at in ats:
+            if not reach[at].any() or not fit_declared:
+                changes.report(at, Problem.WRONG_DECLARED_SIZE)
+            elif not fit_file and same_shape:
+                changes.scale(at)
+            elif not fit_file or (same_shape and across > 1.02):
+                changes.report(at, Problem.AMBIGUOUS_SIZE)
+            else:
+                changes.report(at, Problem.WRONG_DECLARED_SIZE)
+    changes.apply()
+
+
+@dataclass(frozen=True)
+class _Turned:
+    source: Any
+    orientation: int
+
+    def read(self) -> NDArray[Any]:
+        return np.ascontiguousarray(upright(self.source.read(), self.orientation))
+
+
+class _Changes:
+    """The turn or the scaling that each image's labels need."""
+
+    def __init__(self, table: Table, facts: list[Facts]) -> None:
+        self._table, self._facts = table, facts
+        self._scales = np.ones((len(facts), 2))
+        self._shifts = np.zeros((len(facts), 2))
+        self._swaps = np.zeros(len(facts), bool)
+
+    def report(self, at: int, problem: Problem) -> None:
+        draft, image = self._table.draft, self._facts[at]
+        width, height = draft.entries[at].declared or (image.height, image.width)
+        detail = f"labelled as {width:g} x {height:g}, but it is {image.width} x {image.height}"
+        draft.report_on(at, problem, detail)
+
+    def scale(self, at: int) -> None:
+        declared = self._table.draft.entries[at].declared
+        assert declared
+        self._scales[at] = np.divide(self._facts[at][:2], declared)
+        self.report(at, Problem.RESIZED_IMAGE)
+
+    def turn(self, at: int) -> None:
+        image, entry = self._facts[at], self._table.draft.entries[at]
+        mirrored = np.array([image.orientation in (6, 7), image.orientation in (7, 8)])
+        self._swaps[at] = True
+        self._scales[at], self._shifts[at] = 1 - 2 * mirrored, mirrored * image[:2]
+        if entry.label_map is not None:
+            turned: Stored = _Turned(entry.label_map, image.orientation)
+            entry.label_map = turned
+        self.report(at, Problem.TURNED_IMAGE)
+
+    def apply(self) -> None:
+        table = self._table
+        moved = self._swaps | (self._scales != 1).any(1)
+        if not moved.any():
+            return
+        table.areas *= np.abs(self._scales.prod(1))[table.images]
+        _move(table, self._scales, self._shifts, self._swaps)
+        for row, mask in table.masks.others.items():
+            if mask is None or not moved[at := table.images[row]]:
+                continue
+            box = np.array([extent(mask)], np.float64)
+            box = _moved(box, self._scales[[at]], self._shifts[[at]], self._swaps[[at]])
+            x0, y0, x1, y1 = box[0].round().astype(int).tolist()
+            pixels = upright(mask.bitmap().pixels, self._facts[at].orientation * self._swaps[at])
+            if pixels.size:
+                size = max(x1 - x0, 1), max(y1 - y0, 1)
+                pixels = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST))
+            table.masks.others[row] = PackedBitmap.of(Bitmap(pixels, x0, y0).trimmed())
+
+
+def _move(table: Table, scales: NDArray[Any], shifts: NDArray[Any], swaps: NDArray[Any]) -> None:
+    """For each image: swap x and y or not, then scale, then shift, its boxes and outlines."""
+    masks, images = table.masks, table.images
+    table.boxes[:] = _moved(table.boxes, scales[images], shifts[images], swaps[images])
+    owners = np.repeat(images, np.diff(masks.ring_offsets[masks.row_offsets]))
+    masks.points[swaps[owners]] = masks.points[swaps[owners], ::-1]
+    masks.points *= scales.astype(np.float32)[owners]
+    masks.points += shifts.astype(np.float32)[owners]
+
+
+def _moved(
+    boxes: NDArray[Any], scales: NDArray[Any], shifts: NDArray[Any], swaps: NDArray[Any]
+) -> NDArray[Any]:
+    corners = boxes.reshape(-1, 2, 2)
+    corners = np.where(swaps[:, None, None], corners[..., ::-1], corners)
+    corners = corners * scales[:, None] + shifts[:, None]
+    return np.where(scales[:, None] < 0, corners[:, ::-1], corners).reshape(-1, 4)

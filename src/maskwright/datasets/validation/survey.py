@@ -1,0 +1,109 @@
+"""Faults that show only in a dataset as a whole."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from maskwright.core.instances import Kind
+from maskwright.datasets.records.dataset import Dataset
+from maskwright.datasets.records.findings import Finding, Problem, counted, some
+
+_SAME_PICTURE_GREYS = 3
+"""Saving a picture again, or at another size, moves its thumbnail by no more than this."""
+
+
+def survey(dataset: Dataset, thumbnails: Sequence[str]) -> Iterator[Finding]:
+    yield from _mixed_channels(dataset)
+    yield from _doubtful_classes(dataset)
+    yield from _classes_missing_from_splits(dataset)
+    yield from _leaks(dataset, thumbnails)
+    if dataset.task == "masks":
+        bare = np.flatnonzero(~dataset.has_masks() & (dataset.kinds == Kind.NORMAL))
+        images = np.searchsorted(dataset.offsets, bare, side="right") - 1
+        for image, count in zip(*np.unique(images, return_counts=True), strict=True):
+            yield Finding(
+                Problem.SOME_WITHOUT_MASKS, dataset.names[image], counted(count, "object")
+            )
+
+
+def _mixed_channels(dataset: Dataset) -> Iterator[Finding]:
+    counts, images = np.unique(dataset.channel_counts, return_counts=True)
+    if len(counts) > 1 and counts.tolist() != [1, 3]:
+        usual = counts[images.argmax()]
+        example = dataset.names[dataset.channel_counts == usual][0]
+        for image in np.flatnonzero(dataset.channel_counts != usual):
+            detail = f"it has {dataset.channel_counts[image]}, but {example} has {usual}"
+            yield Finding(Problem.MIXED_CHANNELS, dataset.names[image], detail)
+
+
+def _doubtful_classes(dataset: Dataset) -> Iterator[Finding]:
+    presence = dataset.class_presence()
+    by_pixels = dataset.task == "label_maps"
+    counts = presence.sum(0) if by_pixels else dataset.class_counts()
+    rare = np.flatnonzero((counts > 0) & (counts < 10) & (counts * 10 <= counts.max()))
+    for label in sorted(rare, key=lambda label: counts[label]):
+        name = dataset.classes[label]
+        detail = f"{name} has {counted(counts[label], 'image' if by_pixels else 'object')} in all"
+        example = "".join(dataset.names[presence[:, label]][:1])
+        yield Finding(Problem.RARE_CLASS, example, detail, brief=f"{name} ({counts[label]})")
+    spellings = defaultdict(list)
+    for name in dataset.classes:
+        spellings[re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())].append(
+            name
+        )
+    for names in spellings.values():
+        if len(names) > 1:
+            yield Finding(Problem.SIMILAR_CLASSES, detail=" and ".join(map(repr, names)))
+
+
+def _classes_missing_from_splits(dataset: Dataset) -> Iterator[Finding]:
+    anywhere = dataset.class_counts() > 0
+    for split in dataset.splits if len(dataset.splits) > 1 else ():
+        missing = np.flatnonzero(anywhere & (dataset.split(split).class_counts() == 0))
+        problem = Problem.NOT_IN_TRAINING if split == "train" else Problem.NOT_IN_SPLIT
+        for name in (dataset.classes[label] for label in missing):
+            brief = name if split == "train" else f"{name} ({split})"
+            yield Finding(problem, detail=f"{split} has no {name}", brief=brief)
+
+
+def _leaks(dataset: Dataset, thumbnails: Sequence[str]) -> Iterator[Finding]:
+    in_training = dataset.in_split("train")
+    training, held = np.flatnonzero(in_training), np.flatnonzero(~in_training)
+    if not len(training) or not len(held):
+        return
+    copies = dict(zip(dataset.fingerprints[training].tolist(), training, strict=True))
+    likenesses = _likenesses(thumbnails, training.tolist(), held.tolist())
+    for image, fingerprint in zip(held.tolist(), dataset.fingerprints[held].tolist(), strict=True):
+        if fingerprint in copies:
+            detail = f"it is {dataset.names[copies[fingerprint]]}"
+        elif image in likenesses:
+            detail = f"it looks just like {some(dataset.names[likenesses[image]], 1)}"
+        else:
+            continue
+        yield Finding(Problem.LEAKED_IMAGE, dataset.names[image], detail)
+
+
+def _likenesses(
+    thumbnails: Sequence[str], training: list[int], held: list[int]
+) -> dict[int, list[int]]:
+    """For held-out images, the training images that differ only in how they were saved."""
+
+    def decoded(images: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        kept = [image for image in images if thumbnails[image].strip("0")]
+        greys = np.frombuffer(bytes.fromhex("".join(thumbnails[at] for at in kept)), np.uint8)
+        return np.array(kept, np.int64), greys.reshape(-1, 64).astype(np.int16)
+
+    (known, greys), (asked, queries) = decoded(training), decoded(held)
+    order = np.argsort(totals := greys.sum(1))
+    known, greys, totals = known[order], greys[order], totals[order]
+    found = {}
+    for image, query in zip(asked.tolist(), queries, strict=True):
+        near = np.arange(*np.searchsorted(totals, query.sum() + np.array([-96, 96])))
+        for part in (slice(27, 28), slice(None)):  # One cell rules out nearly all, cheaply.
+            near = near[np.abs(greys[near, part] - query[part]).max(1) <= _SAME_PICTURE_GREYS]
+        if len(near):
+            found[image] = known[near].tolist()
+    return found

@@ -1,0 +1,105 @@
+"""Finding the images and videos to predict on, and giving each a name of its own."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.datasets.files.copying import unique_stems
+from maskwright.datasets.files.folder import folded, mask_words
+from maskwright.datasets.files.predicted import DATASET_FORMATS, LABELS, OVERLAYS, marker_of
+from maskwright.inference.sources.video import VIDEO_SUFFIXES
+
+logger = logging.getLogger(__name__)
+_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+
+
+@dataclass(frozen=True)
+class Input:
+    path: Path
+    name: Path
+    """Its path below the folder that all the inputs share."""
+    keeps_suffix: bool
+    """Another input differs from it only by suffix or case."""
+    stem: str
+    """Its name where all lie in one folder. For a video, how the names of its frames begin."""
+
+    @property
+    def is_video(self) -> bool:
+        return _is_video(self.path)
+
+    def output(self, folder: Path, suffix: str) -> Path:
+        """Where its result goes; the folders on the way are made."""
+        path = folder / self.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.with_name((path.name if self.keeps_suffix else path.stem) + suffix)
+
+
+def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
+    """The named files, and the images and videos below the named folders except earlier results."""
+    datasets = [name for name in DATASET_FORMATS if (out / marker_of(name)).exists()]
+    written = [(out / folder).resolve() for folder in (OVERLAYS, LABELS, *datasets)]
+    files: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise MaskwrightError(f"{path} doesn't exist. Give images, videos or folders of them.")
+        if any(path.resolve().is_relative_to(folder) for folder in written):
+            raise MaskwrightError(f"Results would be written over {path}. Choose another --out.")
+        for file in _files_below(path, written) if path.is_dir() else [path]:
+            files[Path(os.path.abspath(file))] = file  # noqa: PTH100 (a link keeps its own name)
+    if not files:
+        raise MaskwrightError(
+            f"There are no images or videos in {', '.join(map(str, paths))}. "
+            f"These kinds are read: {', '.join(sorted(_SUFFIXES))}."
+        )
+    levels = zip(*(file.parent.parts for file in files), strict=False)
+    shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
+    names = [Path(*file.parts[max(shared, 1) :]) for file in files]
+    masks = [name for name in names if mask_words(name.parent.as_posix())]
+    if 0 < len(masks) < len(names):
+        logger.warning(
+            "%d of the inputs, such as %s, lie in a folder of masks or labels, and are predicted "
+            "on too. To leave them out, give only the folder of images.",
+            len(masks),
+            masks[0],
+        )
+    places = Counter(map(_place, names))
+    return [
+        Input(file, name, places[_place(name)] > 1, stem)
+        for file, name, stem in zip(files.values(), names, _flat_stems(names), strict=True)
+    ]
+
+
+def _is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def _place(name: Path) -> tuple[str, bool]:
+    return name.with_suffix("").as_posix().casefold(), _is_video(name)
+
+
+def _flat_stems(names: Sequence[Path]) -> list[str]:
+    """`a/x.png` is `x`, or `a_x` if there is another x. A video's ends in `_`."""
+    counts = Counter(folded(name.stem) for name in names)
+    spelt = ["_".join(n.parts) if counts[folded(n.stem)] > 1 else n.name for n in names]
+    stems = unique_stems(spelt)
+    numbered = {folded(stem).rstrip("0123456789") for stem in stems}
+    for at in (at for at, name in enumerate(names) if _is_video(name)):
+        stems[at] += "_"
+        while folded(stems[at]) in numbered:  # Its frames may lie beside it, as images.
+            stems[at] += "_"
+        numbered.add(folded(stems[at]))
+    return stems
+
+
+def _files_below(folder: Path, skipped: Sequence[Path]) -> Iterator[Path]:
+    for file in sorted(folder.rglob("*")):
+        hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+        is_read = file.suffix.lower() in _SUFFIXES and file.is_file() and not hidden
+        if is_read and not any(file.resolve().is_relative_to(other) for other in skipped):
+            yield file

@@ -1,0 +1,1 @@
+"""Cutting a large image into tiles, and merging their predictions."""

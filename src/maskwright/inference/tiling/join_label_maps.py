@@ -1,0 +1,39 @@
+"""From each tile's logits to the label map of the whole image."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskwright.core.preprocessing import Size
+from maskwright.inference.tiling.tiles import Tile
+from maskwright.models.batch import canvas_for
+
+_VALUES_AT_ONCE = 1 << 23
+
+
+def join_label_maps(results: Iterable[tuple[Tile, Tensor]], size: Size) -> NDArray[np.int16]:
+    """Each tile fills its core. Logits are interpolated first, so that borders stay smooth."""
+    labels = np.empty(size[::-1], np.int16)
+    for tile, logits in results:
+        xs, ys = (_core_on_canvas(tile, axis, logits.device) for axis in (0, 1))
+        left, top, right, _ = tile.core
+        for rows in ys.split(max(_VALUES_AT_ONCE // (len(xs) * len(logits) + 1), 1)):
+            grid = torch.stack(torch.meshgrid(xs, rows, indexing="xy"), -1)
+            band = F.grid_sample(logits[None], grid[None], align_corners=False)[0]
+            labels[top : top + len(rows), left:right] = band.max(0).indices.cpu().numpy()
+            top += len(rows)
+    return labels
+
+
+def _core_on_canvas(tile: Tile, axis: int, device: torch.device) -> Tensor:
+    """The centres of the core's pixels, with the canvas running from -1 to 1.
+
+    Beyond the outermost logits all classes fade alike, which leaves the best one as it is.
+    """
+    centres = torch.arange(tile.core[axis], tile.core[axis + 2], device=device) + 0.5
+    along = (centres - tile.window[axis]) / (tile.window[axis + 2] - tile.window[axis])
+    return along * tile.size[axis] / canvas_for([tile.size])[axis] * 2 - 1

@@ -1,0 +1,164 @@
+"""From each tile's detections to the objects of the whole image.
+
+Two neighbouring tiles both see the strip that they share. Detections that agree inside that strip
+are one object. If a tile saw all of it, that view is kept; otherwise the pieces are united.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from maskwright.core.instances import Instances
+from maskwright.core.masks import Bitmap, RunLengths
+from maskwright.core.preprocessing import Size
+from maskwright.inference.tiling.tiles import Tile
+from maskwright.models.detection import boxes as box_math
+from maskwright.models.network import Detections
+
+_SAME_OBJECT_IOU = 0.5
+_CUT_WITHIN = 3
+"""A box this near a tile's inner edge, in the network's pixels, may go on beyond it."""
+
+
+@dataclass(frozen=True)
+class _Piece:
+    box: list[float]
+    score: float
+    label: int
+    clearance: float
+    """The distance to the nearest inner edge of its tile, in the network's pixels."""
+    owned: bool
+    """Its centre is in its tile's core."""
+    frame: list[float]
+    """What its mask is stretched over."""
+    shades: NDArray[np.uint8] | None
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    """What one tile saw: on the CPU, in the original image's pixels."""
+
+    tile: Tile
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+    clearances: Tensor
+    first: int
+    """The number of its first piece."""
+
+
+def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Instances:
+    pieces: list[_Piece] = []
+    groups: list[list[int]] = []  # for each piece, the list that its whole object shares
+    seen: dict[tuple[int, int], _Sighting] = {}
+    with_masks = False
+    for tile, found in results:
+        with_masks = found.masks is not None
+        mine = seen[tile.place] = _sighting(tile, found, size, len(pieces))
+        pieces += _pieces(mine, found)
+        groups += [[number] for number in range(mine.first, len(pieces))]
+        column, row = tile.place
+        for place in [(column - 1, row), *((column + d, row - 1) for d in (-1, 0, 1))]:
+            if theirs := seen.get(place):
+                for a, b in _agreeing(mine, theirs):
+                    _unite(groups, mine.first + a, theirs.first + b)
+
+    objects = [[pieces[n] for n in group] for at, group in enumerate(groups) if group[0] == at]
+    objects = [_best_views(group) for group in objects if len(group) > 1 or group[0].owned]
+    objects.sort(key=lambda views: -max(view.score for view in views))
+    corners = [np.array([view.box for view in views]) for views in objects]
+    return Instances(
+        [[*some[:, :2].min(0), *some[:, 2:].max(0)] for some in corners],
+        [views[0].label for views in objects],
+        scores=[max(view.score for view in views) for views in objects],
+        masks=[_mask(views, size) for views in objects] if with_masks else None,
+    )
+
+
+def _sighting(tile: Tile, found: Detections, size: Size, first: int) -> _Sighting:
+    boxes = found.boxes.cpu().double()
+    window, core, image = boxes.new_tensor([tile.window, tile.core, (0, 0, *size)])
+    stretch = ((window[2:] - window[:2]) / boxes.new_tensor(tile.size)).repeat(2)
+    boxes = box_math.clip(boxes * stretch + window[:2].repeat(2), size)
+    gaps = ((boxes - window).abs() / stretch).masked_fill(core == image, torch.inf)
+    return _Sighting(tile, boxes, found.scores.cpu(), found.labels.cpu(), gaps.amin(1), first)
+
+
+def _pieces(seen: _Sighting, found: Detections) -> list[_Piece]:
+    centres, core = (
+        (seen.boxes[:, :2] + seen.boxes[:, 2:]) / 2,
+        seen.boxes.new_tensor(seen.tile.core),
+    )
+    owned = ((centres >= core[:2]) & (centres < core[2:])).all(1)
+    frames, masks = found.mask_frames(seen.boxes), found.masks
+    facts = seen.boxes, seen.scores, seen.labels, seen.clearances, owned, frames
+    columns = (column.tolist() for column in facts)
+    shades = [None] * len(owned) if masks is None else (masks * 255).round().byte().cpu().numpy()
+    return [_Piece(*row) for row in zip(*columns, shades, strict=True)]
+
+
+def _agreeing(a: _Sighting, b: _Sighting) -> list[tuple[int, int]]:
+    """Pairs of detections, each used once, that are alike within the strip both tiles see."""
+    windows = a.boxes.new_tensor([a.tile.window, b.tile.window])
+    low, high = windows[:, :2].amax(0).repeat(2), windows[:, 2:].amin(0).repeat(2)
+    boxes_a, boxes_b = a.boxes.clamp(low, high), b.boxes.clamp(low, high)
+    rows_a, rows_b = (box_math.has_area(boxes).nonzero()[:, 0] for boxes in (boxes_a, boxes_b))
+    boxes_a, boxes_b = boxes_a[rows_a, None], boxes_b[rows_b]
+    overlap = box_math.iou(boxes_a, boxes_b)
+    # Where a tile sees only a corner of a round object, its box is smaller than its neighbour's.
+    smaller = torch.minimum(box_math.areas(boxes_a), box_math.areas(boxes_b))
+    nested = box_math.intersections(boxes_a, boxes_b) > 0.8 * smaller
+    both_cut = torch.maximum(a.clearances[rows_a, None], b.clearances[rows_b]) <= _CUT_WITHIN
+    alike = (overlap > _SAME_OBJECT_IOU) | (nested & both_cut)
+    near_a, near_b = torch.where(alike & (a.labels[rows_a, None] == b.labels[rows_b]))
+    rows_a, rows_b = rows_a[near_a], rows_b[near_b]
+    order = (overlap[near_a, near_b] * a.scores[rows_a] * b.scores[rows_b]).argsort().flip(0)
+    partners: dict[int, int] = {}
+    taken: set[int] = set()
+    for mine, other in zip(rows_a[order].tolist(), rows_b[order].tolist(), strict=True):
+        if mine not in partners and other not in taken:
+            partners[mine] = other
+            taken.add(other)
+    return list(partners.items())
+
+
+def _unite(groups: list[list[int]], a: int, b: int) -> None:
+    if groups[a] is not groups[b]:
+        both = groups[b] + groups[a]
+        for member in both:
+            groups[member] = both
+
+
+def _best_views(group: list[_Piece]) -> list[_Piece]:
+    """The clearest view of the whole object, or else all its pieces."""
+    sure_enough = max(piece.score for piece in group) / 2
+    clearest = max(group, key=lambda piece: (piece.score >= sure_enough, piece.clearance))
+    return [clearest] if clearest.clearance > _CUT_WITHIN else group
+
+
+def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
+    parts = [_pasted(view.shades, view.frame) for view in views if view.shades is not None]
+    corners = np.array([part.box for part in parts])
+    (left, top), (right, bottom) = corners[:, :2].min(0), corners[:, 2:].max(0)
+    pixels = np.zeros((bottom - top, right - left), bool)
+    for part, (x0, y0, x1, y1) in zip(parts, corners - [left, top, left, top], strict=True):
+        pixels[y0:y1, x0:x1] |= part.pixels
+    return Bitmap(pixels, int(left), int(top)).run_lengths(size[1], size[0])
+
+
+def _pasted(shades: NDArray[np.uint8], box: Sequence[float]) -> Bitmap:
+    """Stretch a mask over its box: bilinear, as one small matrix product for each axis."""
+
+    def weights(low: float, high: float) -> NDArray[np.float32]:
+        centres = np.arange(np.floor(low), np.ceil(high)) + 0.5
+        places = (centres - low) / (high - low) * len(shades) - 0.5
+        return (1 - abs(places[:, None] - np.arange(len(shades)))).clip(0).astype(np.float32)
+
+    x0, y0, x1, y1 = box
+    pixels = weights(y0, y1) @ shades @ weights(x0, x1).T > 127.5
+    return Bitmap(pixels, math.floor(x0), math.floor(y0))

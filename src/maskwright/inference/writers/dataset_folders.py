@@ -1,0 +1,205 @@
+"""Predictions as datasets to correct and train on: each in its folder, with copies of the images.
+
+An image's files are written aside and then moved in together, unless a person has changed one.
+"""
+
+import io
+import logging
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import uninterrupted
+from maskwright.core.instances import Instances
+from maskwright.core.preprocessing import for_display
+from maskwright.core.sample import Sample
+from maskwright.datasets.files.class_lists import numbered_list
+from maskwright.datasets.files.copying import copy_upright
+from maskwright.datasets.files.predicted import marker_of
+from maskwright.datasets.formats.coco import CocoWriter
+from maskwright.datasets.formats.instance_png import InstancePngWriter
+from maskwright.datasets.formats.labelme import LabelMeWriter
+from maskwright.datasets.formats.voc import VocWriter
+from maskwright.datasets.formats.writer import Writer
+from maskwright.datasets.formats.yolo import YoloWriter
+from maskwright.datasets.formats.yolo_settings import SETTINGS_FILE, settings_text
+from maskwright.datasets.records.findings import counted, some
+from maskwright.datasets.records.geometry import editable_outlines
+from maskwright.inference.writers.manifest import OutputManifest
+from maskwright.inference.writers.result import Job, Result, Write
+
+logger = logging.getLogger(__name__)
+W = TypeVar("W", bound=Writer)
+_COCO_FILE = "annotations.json"
+_WHOLE_DATASET = "/"
+"""The ledger's key for a file about all images. No stem has a slash."""
+
+
+class _Folder:
+    def __init__(self, job: Job, format: str) -> None:
+        self.job, self.path = job, job.out / format
+        self.staging = self.path / ".partial"
+        self.ledger = OutputManifest(self.path, job.out / marker_of(format))
+
+    def name_classes(self, name: str, text: str) -> None:
+        """The numbers in files that are there already must keep their meaning."""
+        file = self.path / name
+        if file.exists() and file.read_text(encoding="utf-8", errors="replace") != text:
+            raise MaskwrightError(
+                f"{file} was changed, or is for a model with other classes. Choose another --out."
+            )
+        self.path.mkdir(exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+
+    @contextmanager
+    def writer(self, kind: type[W], inside: str = "") -> Iterator[W]:
+        with kind(self.staging / inside, self.job.card.classes, self.job.card.class_ids) as writer:
+            yield writer
+        for loss, count in (+writer.losses).items():
+            logger.info("In %s, %s (%s).", self.path, loss, counted(count, "object"))
+
+    @contextmanager
+    def filling(self, images: str, label: Callable[[str, Result], None]) -> Iterator[Write]:
+        """`label` is given the name of the image's copy, and writes its labels under `staging`."""
+        kept: list[str] = []
+
+        def write(result: Result) -> None:
+            label(_copy_image(result, self.staging / images), result)
+            if changed := self.ledger.take(result.stem, self.staging):
+                kept.append(str(changed))
+
+        shutil.rmtree(self.staging, ignore_errors=True)
+        try:
+            (self.staging / images).mkdir(parents=True)
+            yield write
+        finally:
+            shutil.rmtree(self.staging, ignore_errors=True)
+            if kept:
+                logger.warning(
+                    "Your corrections to %s were kept, in place of the new predictions: %s. "
+                    "Delete a file to have it written again.",
+                    counted(len(kept), "image"),
+                    some(kept, 5),
+                )
+
+
+@contextmanager
+def coco(job: Job) -> Iterator[Write]:
+    folder = _Folder(job, "coco")
+    if changed := folder.ledger.changed(_WHOLE_DATASET, {_COCO_FILE}):
+        raise MaskwrightError(
+            f"{changed} was changed after it was written, so it won't be overwritten. Choose "
+            "another --out, or delete it."
+        )
+    has_images = False
+
+    def label(name: str, result: Result) -> None:
+        nonlocal has_images
+        writer.add(f"images/{name}", result.size, _as_labels(result.found), **result.moment)
+        has_images = True
+
+    with (
+        folder.filling("images", label) as write,
+        CocoWriter(folder.path / _COCO_FILE, job.card.classes, job.card.class_ids) as writer,
+    ):
+        try:
+            yield write
+        finally:
+            if has_images:
+                with uninterrupted():
+                    writer.save()
+                    folder.ledger.enter(_WHOLE_DATASET, {_COCO_FILE})
+
+
+@contextmanager
+def voc(job: Job) -> Iterator[Write]:
+    def label(name: str, result: Result) -> None:
+        found = _as_labels(result.found)
+        # VOC's own tools read corners as whole numbers.
+        low = np.minimum(found.boxes[:, :2].round(), np.subtract(result.size, 1))
+        found.boxes[:] = np.hstack([low, np.maximum(found.boxes[:, 2:].round(), low + 1)])
+        writer.add(name, result.size, found)
+
+    folder = _Folder(job, "voc")
+    with folder.writer(VocWriter) as writer, folder.filling("JPEGImages", label) as write:
+        yield write
+
+
+@contextmanager
+def yolo(job: Job) -> Iterator[Write]:
+    folder = _Folder(job, "yolo")
+    folder.name_classes(SETTINGS_FILE, settings_text(job.card.classes, {"train": "images"}))
+    with (
+        folder.writer(YoloWriter, "labels") as writer,
+        folder.filling("images", _by(writer)) as write,
+    ):
+        yield write
+
+
+@contextmanager
+def labelme(job: Job) -> Iterator[Write]:
+    def label(name: str, result: Result) -> None:
+        found = _as_labels(result.found)
+        if found.masks:
+            found.masks = [mask and editable_outlines(mask.bitmap()) for mask in found.masks]
+        # LabelMe shows a deep image nearly black, and many TIFFs not at all.
+        preview = io.BytesIO()
+        if result.pixels.dtype != np.uint8 or name.lower().endswith((".tif", ".tiff")):
+            Image.fromarray(for_display(result.pixels)).save(preview, "PNG", compress_level=1)
+        writer.add(name, result.size, found, preview.getvalue())
+
+    folder = _Folder(job, "labelme")
+    with folder.writer(LabelMeWriter) as writer, folder.filling("", label) as write:
+        yield write
+
+
+@contextmanager
+def instance_png(job: Job) -> Iterator[Write]:
+    folder = _Folder(job, "instance-png")
+    folder.name_classes("classes.txt", numbered_list(["_background_", *job.card.classes]))
+    with folder.writer(InstancePngWriter) as writer, folder.filling("images", _by(writer)) as write:
+        yield write
+
+
+@contextmanager
+def label_maps(job: Job) -> Iterator[Write]:
+    folder = _Folder(job, "label-maps")
+    folder.name_classes("classes.txt", numbered_list(job.card.classes))
+
+    def label(_: str, result: Result) -> None:
+        positions = result.found.astype(np.min_scalar_type(len(job.card.classes)))
+        (folder.staging / "semantic").mkdir(exist_ok=True)
+        Image.fromarray(positions).save(folder.staging / "semantic" / f"{result.stem}.png")
+
+    with folder.filling("images", label) as write:
+        yield write
+
+
+def _by(writer: Writer) -> Callable[[str, Result], None]:
+    return lambda name, result: writer.add(name, result.size, _as_labels(result.found))
+
+
+def _as_labels(found: Instances) -> Instances:
+    """As a person labels: the box fits the mask, and a mask has pixels."""
+    if found.masks is None:
+        return found[:]
+    bitmaps = {row: mask.bitmap().trimmed() for row, mask in enumerate(found.masks) if mask}
+    bitmaps = {row: bitmap for row, bitmap in bitmaps.items() if bitmap.area}
+    labels = found[list(bitmaps)]
+    labels.boxes[:] = np.reshape([bitmap.box for bitmap in bitmaps.values()], (-1, 4))
+    return labels
+
+
+def _copy_image(result: Result, folder: Path) -> str:
+    if not result.frame:
+        sample = Sample(result.pixels, name=str(result.source.path))
+        return copy_upright(sample, folder, result.stem)
+    name = f"{result.stem}.jpg"
+    Image.fromarray(result.pixels).save(folder / name, quality=95, subsampling=0)
+    return name

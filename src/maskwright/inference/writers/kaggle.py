@@ -1,0 +1,42 @@
+"""Kaggle's run lengths: pairs of a first pixel and a length, counted from 1 down the columns."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from maskwright.core.masks import Bitmap, without_overlaps
+from maskwright.core.preprocessing import Size
+from maskwright.inference.writers.csv_files import csv_file
+from maskwright.inference.writers.result import Job, Result, Write
+
+FILE = "kaggle.csv"
+
+
+@contextmanager
+def objects(job: Job) -> Iterator[Write]:
+    """A row an object, as in the 2018 Data Science Bowl. A shared pixel goes to the surer one."""
+    with csv_file(job.out / FILE, ("ImageId", "EncodedPixels"), "utf-8") as add:
+
+        def write(result: Result) -> None:
+            masks = without_overlaps(result.found.masks, result.size)
+            codes = [_encoded(mask, result.size) for mask in masks if mask.area]
+            add((result.stem, code) for code in codes or [""])
+
+        yield write
+
+
+@contextmanager
+def classes(job: Job) -> Iterator[Write]:
+    """A row for each image and class."""
+    with csv_file(job.out / FILE, ("ImageId", "ClassId", "EncodedPixels"), "utf-8") as add:
+        yield lambda result: add(
+            (result.stem, number, _encoded(Bitmap(result.found == label), result.size))
+            for label, number in enumerate(job.card.class_ids)
+        )
+
+
+def _encoded(mask: Bitmap, size: Size) -> str:
+    counts = mask.run_lengths(size[1], size[0]).counts
+    firsts, lengths = np.cumsum(counts)[:-1:2] + 1, counts[1::2]
+    return " ".join(map(str, np.column_stack([firsts, lengths]).ravel().tolist()))

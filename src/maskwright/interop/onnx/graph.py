@@ -1,0 +1,203 @@
+"""A model as one ONNX graph, from decoded pixels to results in the image's own pixels.
+
+PyTorch's tracing exporter writes it. The torch.export one takes many times as long, and stops at
+sizes that depend on the data.
+"""
+
+import io
+import json
+import warnings
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
+from maskwright.interop.onnx.limits import DetectionLimits
+from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
+from maskwright.models.detection import boxes
+from maskwright.models.model_file import ModelCard
+from maskwright.models.network import Detections, Network
+from maskwright.ops import exporting
+
+_LOWEST_SCORE = "lowest_score"
+
+
+def build_graph(
+    card: ModelCard, network: Network, room: DetectionLimits | None, pixel_type: np.dtype[Any]
+) -> onnx.ModelProto:
+    picked = card.reading.get("channels")
+    channels = max(picked) + 1 if picked else len(card.preprocessing.mean)
+    outputs = _output_shapes(card, room)
+    # A small trace is a quick one, and no size that it sees is frozen.
+    example = torch.zeros(8, 64, channels), torch.zeros(())
+    written = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), exporting.recording():
+        torch.onnx.export(
+            _Whole(card, network, room, pixel_type).eval(),
+            example,
+            written,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=exporting.OPSET,
+            input_names=["pixels", _LOWEST_SCORE],
+            output_names=list(outputs),
+            dynamic_axes={"pixels": [0, 1, 2]},
+        )
+    model = onnx.load_from_string(written.getvalue())
+    _declare(model.graph, pixel_type, outputs)
+    onnx.helper.set_model_props(model, _metadata(card))
+    model.producer_name, model.producer_version = "maskwright", version("maskwright")
+    return model
+
+
+def set_lowest_score(model: onnx.ModelProto, score: float) -> None:
+    """Fill in the constant below which a detector's graph leaves objects out."""
+    for constant in model.graph.initializer:
+        if constant.name == _LOWEST_SCORE:
+            constant.CopyFrom(onnx.numpy_helper.from_array(np.array(score, "f"), _LOWEST_SCORE))
+
+
+class _Whole(nn.Module):
+    """What `Predictor` does with a single tile, in tensors. Sizes are (height, width) here."""
+
+    def __init__(
+        self,
+        card: ModelCard,
+        network: Network,
+        room: DetectionLimits | None,
+        pixel_type: np.dtype[Any],
+    ) -> None:
+        super().__init__()
+        self.card, self.network, self.pixel_type = card, network, pixel_type
+        self.steps, self.room = card.preprocessing, room
+
+    def forward(self, pixels: Tensor, min_score: Any) -> tuple[Tensor, ...]:
+        # The exporter has just turned its log on, which prints the whole graph if a layer fails.
+        torch._C._jit_set_onnx_log_enabled(False)
+        original = exporting.lengths(pixels.shape[:2], pixels.device)
+        scaled = _scaled(self.steps, original)
+        canvas = (scaled + CANVAS_MULTIPLE - 1) // CANVAS_MULTIPLE * CANVAS_MULTIPLE
+        canvas = canvas.clamp(min=SMALLEST_CANVAS)
+        below, beside = (canvas - scaled).unbind()
+        padding: Any = (0, beside, 0, below)
+        images = F.pad(self._network_input(pixels, scaled), padding)
+        size: Any = scaled.float().unbind()[::-1]
+        if self.room:
+            area: Any = scaled[0] * scaled[1]
+            self.room.give(self.network, area)
+        [found] = self.network.predict(Batch(images, [size]), min_score)
+        if isinstance(found, Detections):
+            return self._objects(found, original, scaled)
+        return (_label_map(found, original, scaled / canvas),)
+
+    def _network_input(self, pixels: Tensor, size: Tensor) -> Tensor:
+        """`Preprocessing.network_input`, as (1, channels, height, width)."""
+        steps, planes = self.steps, pixels.permute(2, 0, 1)[None]
+        if picked := self.card.reading.get("channels"):
+            planes = planes[:, picked]
+        elif len(steps.mean) == 3:
+            planes = planes[:, :3]  # drops alpha
+        if steps.antialias:
+            values = self._brightness(self._resampled(planes, size))
+        else:
+            values = exporting.resize(self._brightness(planes), size, antialias=False)
+        mean, std = (torch.tensor(row)[:, None, None] for row in (steps.mean, steps.std))
+        # Grey is repeated over the channels; saying how many there are lets the trace know it.
+        shape: Any = (1, len(steps.mean), *size.unbind())
+        return ((values - mean) / std).reshape(shape)
+
+    def _resampled(self, planes: Tensor, size: Tensor) -> Tensor:
+        if self.pixel_type != np.uint8:
+            values = exporting.resize(planes, size, antialias=True)
+            return values if self.pixel_type.kind == "f" else values.round()
+        # Pillow goes along the rows and then the columns. In RGB it rounds halves up after each.
+        channels, height = exporting.lengths(planes.shape[1:3], planes.device).unbind()
+        for passed in (torch.stack([height, size[1]]), size):
+            planes = exporting.resize(planes, passed, antialias=True)
+            planes = torch.where(channels == 3, (planes + 0.5).floor(), planes)
+        return planes.round()
+
+    def _brightness(self, planes: Tensor) -> Tensor:
+        low, high = (
+            torch.tensor(row)[:, None, None] for row in self.steps.range_of(self.pixel_type)
+        )
+        values = (planes - low) / (high - low)
+        if self.pixel_type == np.uint8:
+            return values
+        return values.masked_fill(values.isnan(), 0).clamp(*BRIGHTNESS_LIMITS)
+
+    def _objects(self, found: Detections, original: Tensor, scaled: Tensor) -> tuple[Tensor, ...]:
+        assert self.room
+        count = exporting.lengths(found.scores.shape, original.device)[0]
+        spare: Any = self.room.rows - count
+        size: Any = original.float().unbind()[::-1]
+        corners = boxes.clip(found.boxes * (original / scaled)[[1, 0, 1, 0]], size)
+        columns = [corners, found.scores, found.labels]
+        columns += [] if found.masks is None else [found.masks]
+        padded = [torch.cat([c, c.new_zeros(spare, *c.shape[1:])]) for c in columns]
+        return (*padded[:3], count, *padded[3:])
+
+
+def _scaled(steps: Preprocessing, original: Tensor) -> Tensor:
+    """`Preprocessing.scaled`, which only double precision rounds alike.
+
+    The exporter keeps that precision for vectors, but not for single numbers.
+    """
+    size = original.double()
+    factor = size.new_tensor([steps.image_size or steps.scale])
+    if steps.image_size:
+        factor = factor / torch.maximum(size[:1], size[1:])
+    if not steps.shorter_side:
+        return (size * factor).round().long().clamp(min=1)
+    by_shorter = size.new_tensor([steps.shorter_side]) / torch.minimum(size[:1], size[1:])
+    return (size * torch.minimum(factor, by_shorter)).long().clamp(min=1)
+
+
+def _label_map(logits: Tensor, size: Tensor, share_of_canvas: Tensor) -> Tensor:
+    ys, xs = (
+        (torch.arange(length) + 0.5) / length * share * 2 - 1  # type: ignore[call-overload]
+        for length, share in zip(size.unbind(), share_of_canvas.unbind(), strict=True)
+    )
+    grid = torch.stack(torch.broadcast_tensors(xs[None], ys[:, None]), -1)
+    return F.grid_sample(logits[None], grid[None], align_corners=False)[0].argmax(0)
+
+
+def _output_shapes(card: ModelCard, room: DetectionLimits | None) -> dict[str, list[int | str]]:
+    if not room:
+        return {"label_map": ["height", "width"]}
+    rows, mask_head = room.rows, card.architecture.mask_head
+    shapes: dict[str, list[int | str]]
+    shapes = {"boxes": [rows, 4], "scores": [rows], "labels": [rows], "count": []}
+    if mask_head:
+        shapes["masks"] = [rows, *[2 * mask_head.pooled_size] * 2]
+    return shapes
+
+
+def _declare(
+    graph: onnx.GraphProto, pixel_type: np.dtype[Any], outputs: dict[str, list[int | str]]
+) -> None:
+    """Leave one input, in a type that the exporter may not know, and state the outputs' shapes."""
+    describe = onnx.helper.make_tensor_value_info
+    if "scores" in outputs:
+        graph.initializer.add(name=_LOWEST_SCORE)
+    element = onnx.helper.np_dtype_to_tensor_dtype(pixel_type)
+    del graph.input[:]
+    graph.input.append(describe("image", element, ["height", "width", "channels"]))
+    graph.node.insert(
+        0, onnx.helper.make_node("Cast", ["image"], ["pixels"], to=onnx.TensorProto.FLOAT)
+    )
+    for output in graph.output:
+        output.CopyFrom(
+            describe(output.name, output.type.tensor_type.elem_type, outputs[output.name])
+        )
+
+
+def _metadata(card: ModelCard) -> dict[str, str]:
+    facts: dict[str, Any] = {"classes": card.classes, "class_ids": card.class_ids}
+    if card.task != "label_maps":
+        facts["min_score"] = card.min_score
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}

@@ -1,0 +1,1 @@
+"""Import of torchvision's detectors."""

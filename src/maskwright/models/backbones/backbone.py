@@ -1,0 +1,133 @@
+"""Any timm model as a source of feature maps."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any
+
+import timm
+import torch
+from timm.layers.norm_act import freeze_batch_norm_2d
+from torch import Tensor, nn
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.train_options import Freeze
+from maskwright.models.architecture import BackboneConfig
+from maskwright.models.layers.deformable import DeformableConv2d
+
+_FROZEN_STAGES = {"none": 0, "stem": 1, "stage1": 2, "stage2": 3, "stage3": 4}
+_DEFORMABLE_FAMILIES = ("resnet", "vgg")
+_DEFORMED_STAGES = {"v1": 1, "v2": 3}
+
+State = dict[str, Tensor]
+
+
+class Backbone(nn.Module):
+    """Images to a list of maps, finest first, with `channels` and `strides`.
+
+    Args:
+        pretrained: the state of the whole timm classifier, or None for random weights.
+    """
+
+    def __init__(self, shape: BackboneConfig, pretrained: State | None = None) -> None:
+        super().__init__()
+        require_known(shape.name)
+        try:
+            self.body = _feature_extractor(shape, pretrained)
+            self.channels: list[int] = self.body.feature_info.channels()
+            self.strides: list[int] = self.body.feature_info.reduction()
+            with torch.no_grad():
+                self.eval()(torch.zeros(1, shape.channels, 96, 128))
+        except (RuntimeError, AssertionError, TypeError, AttributeError, ValueError) as error:
+            raise MaskwrightError(
+                f"The backbone {shape.name} doesn't yield feature maps for images of any size "
+                f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). "
+                "Choose another --backbone, such as resnet50."
+            ) from error
+        if shape.frozen_norm:
+            freeze_batch_norm_2d(self.body)
+        if shape.deformable != "none":
+            self._deform(shape)
+        self.train()
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.body(images)
+        if getattr(self.body, "output_fmt", None) == "NHWC":
+            return [level.permute(0, 3, 1, 2) for level in maps]
+        return maps
+
+    def parameters_up_to(self, part: Freeze) -> Iterator[nn.Parameter]:
+        """The stem is whatever works at stride 2, stage 1 at stride 4, and so on."""
+        first_stage = max(min(self.strides[0], 4).bit_length() - 1, 1)
+        for position, _, module in self._by_stage():
+            if first_stage + position <= _FROZEN_STAGES.get(part, len(self.strides) + 2):
+                yield from module.parameters(recurse=False)
+
+    def stages(self) -> list[nn.Module]:
+        """The parts that are made of several layers."""
+        return [part for part in self.body.children() if len(list(part.parameters())) > 2]
+
+    def _by_stage(self) -> Iterator[tuple[int, str, nn.Module]]:
+        """Every module, in order, with the position of the first map at stride 2 or more that
+        depends on it."""
+        info = self.body.feature_info
+        ends = [
+            f"{name.replace('.', '_')}_"
+            for name, stride in zip(info.module_name(), self.strides, strict=True)
+            if stride > 1
+        ]
+        position, inside = 0, False
+        for name, module in self.body.named_modules():
+            path = f"{name.removeprefix('model.').replace('.', '_')}_"
+            if inside and not path.startswith(ends[position]):
+                position = min(position + 1, len(ends) - 1)
+            inside = path.startswith(ends[position])
+            yield position, name, module
+
+    def _deform(self, shape: BackboneConfig) -> None:
+        if not any(timm.models.is_model_in_modules(shape.name, [f]) for f in _DEFORMABLE_FAMILIES):
+            raise MaskwrightError(
+                f"--deformable needs a ResNet or VGG backbone, and {shape.name} is neither. "
+                "Try --backbone resnet50."
+            )
+        modules = list(self._by_stage())
+        # Never the stem or the first stage, however few stages are kept.
+        first = max(modules[-1][0] + 1 - _DEFORMED_STAGES[shape.deformable], 2)
+        for position, name, module in modules:
+            if position >= first and type(module) is nn.Conv2d and module.kernel_size == (3, 3):
+                self.body.set_submodule(name, DeformableConv2d(module, shape.deformable == "v2"))
+
+
+def require_known(name: str) -> None:
+    known = timm.list_models(include_tags="." in name)
+    if name not in known:
+        close = difflib.get_close_matches(name, known, 3)
+        advice = f"Did you mean {' or '.join(close)}?" if close else "Try resnet18 or resnet50."
+        raise MaskwrightError(f"--backbone {name} is not a timm model. {advice}")
+
+
+def _feature_extractor(shape: BackboneConfig, pretrained: State | None) -> Any:
+    name = timm.models.split_model_name_tag(shape.name)[0]
+    options: dict[str, Any] = {"features_only": True, "in_chans": shape.channels}
+    if shape.dilated:
+        options["output_stride"] = shape.max_stride
+    if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+        is_swin = name.startswith("swin")
+        options |= {"strict_img_size": False} if is_swin else {"dynamic_img_size": True}
+
+    with torch.device("meta"):
+        info: Any = timm.create_model(name, **options).feature_info
+    # VGG's last map is only its last pooling layer, with no convolution behind it.
+    coarsest = min(shape.max_stride, 16) if name.startswith("vgg") else shape.max_stride
+    kept = [i for i in info.out_indices if info.reduction(i) <= coarsest]
+    options["out_indices"] = kept or info.out_indices
+    if pretrained is not None:
+        options |= {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": pretrained}}
+    body: Any = timm.create_model(name, **options)
+    for module in body.modules():  # timm would keep a second copy of the weights in each record
+        for record in ("pretrained_cfg", "default_cfg"):
+            vars(module).get(record, {}).pop("state_dict", None)
+    # EfficientNets and MobileNets would go on to compute the stages that nothing reads.
+    holder, _, last = body.feature_info.module_name()[-1].partition(".")
+    if isinstance(blocks := getattr(body, holder, None), nn.Sequential) and last.isdecimal():
+        del blocks[int(last) + 1 :]
+    return body

@@ -1,0 +1,54 @@
+"""From a backbone's maps to maps of one width at fixed strides."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskwright.models.architecture import NeckConfig
+from maskwright.models.backbones.backbone import Backbone
+
+
+class Neck(nn.Module):
+    """A feature pyramid; or, with one stride and no pyramid, at most a 1x1 convolution."""
+
+    def __init__(self, shape: NeckConfig, backbone: Backbone) -> None:
+        super().__init__()
+        self.strides = shape.strides
+        self.sources = [_nearest(backbone.strides, stride) for stride in shape.strides]
+        inputs = [backbone.channels[source] for source in self.sources]
+        width = self.channels = shape.width or inputs[0]
+        self.lateral = nn.ModuleList(
+            _convolution(channels, width, 1) if shape.width else nn.Identity()
+            for channels in inputs
+        )
+        self.smooth = nn.ModuleList(
+            _convolution(width, width, 3) if shape.pyramid else nn.Identity() for _ in inputs
+        )
+
+    def forward(self, maps: Sequence[Tensor], height: int, width: int) -> list[Tensor]:
+        levels: list[Tensor] = []
+        coarser = None
+        for level in reversed(range(len(self.strides))):
+            stride = self.strides[level]
+            size = ((height + stride - 1) // stride, (width + stride - 1) // stride)
+            merged = self.lateral[level](maps[self.sources[level]])
+            if merged.shape[2:] != size:  # a transformer's one stride, or unpadded convolutions
+                merged = F.interpolate(merged, size, mode="bilinear")
+            if coarser is not None:
+                merged += F.interpolate(coarser, size, mode="nearest")
+            levels.insert(0, self.smooth[level](merged))
+            coarser = merged
+        return levels
+
+
+def _nearest(strides: Sequence[int], wanted: int) -> int:
+    """The position of the closest stride; of several, the deepest."""
+    return min(reversed(range(len(strides))), key=lambda i: abs(math.log(strides[i] / wanted)))
+
+
+def _convolution(inputs: int, outputs: int, size: int) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, size, padding=size // 2)
+    nn.init.kaiming_uniform_(layer.weight, a=1)
+    return layer

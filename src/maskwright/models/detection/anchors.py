@@ -1,0 +1,75 @@
+"""Where the anchors are. An anchor's number runs over levels, then rows, columns and shapes."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from maskwright.models.architecture import RPNConfig
+from maskwright.models.batch import sent
+from maskwright.ops.exporting import lengths
+
+_HOST = torch.device("cpu")
+
+
+class Anchors:
+    """The anchors over one canvas. Their boxes are worked out from their numbers when needed.
+
+    Their few tables are made on the host, and go `to` a device.
+    """
+
+    def __init__(self, shape: RPNConfig, maps: Sequence[Tensor], strides: Sequence[int]):
+        self.offset = shape.anchor_offset
+        self.shapes_per_cell = len(shape.anchor_sizes[0]) * len(shape.anchor_ratios)
+        level_counts = [m.shape[2] * m.shape[3] * self.shapes_per_cell for m in maps]
+        self.count = sum(level_counts)
+        self._grids = [(m.shape[3], m.shape[2]) for m in maps]
+        sides = [
+            [(size / ratio**0.5, size * ratio**0.5) for ratio in shape.anchor_ratios for size in s]
+            for s in shape.anchor_sizes
+        ]
+        self.starts = lengths([sum(level_counts[:level]) for level in range(len(maps))], _HOST)
+        self.strides = torch.tensor(strides, device=_HOST)
+        self.grids = lengths([n for grid in self._grids for n in grid], _HOST).view(-1, 2)
+        self.sides = torch.tensor(sides, device=_HOST)  # (levels, shapes, 2)
+        if shape.whole_anchors:
+            self.sides = (self.sides / 2).round() * 2
+        self.spacings = self.strides[:, None].repeat(1, 2)  # (levels, 2)
+        if shape.anchors_span_canvas:
+            self.spacings = self.grids[0] * strides[0] // self.grids
+
+    def to(self, device: torch.device) -> "Anchors":
+        moved = copy.copy(self)
+        for table in ("starts", "strides", "grids", "sides", "spacings"):
+            setattr(moved, table, sent(getattr(self, table), device))
+        return moved
+
+    def locate(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each anchor's level, its cell as (column, row), and its shape."""
+        levels = torch.bucketize(numbers, self.starts, right=True) - 1
+        within = numbers - self.starts[levels]
+        cells, columns = within // self.shapes_per_cell, self.grids[levels, 0]
+        places = torch.stack([cells % columns, cells // columns], -1)
+        return levels, places, within % self.shapes_per_cell
+
+    def boxes(self, numbers: Tensor) -> Tensor:
+        levels, cells, shapes = self.locate(numbers)
+        centres = (cells + self.offset) * self.spacings[levels]
+        halves = self.sides[levels, shapes] / 2
+        return torch.cat([centres - halves, centres + halves], -1)
+
+    def cover(self, regions: Tensor) -> Tensor:
+        """(B, anchors): the share of each that lies in (B, R) regions, summed over them."""
+        shares, regions = [], regions[:, None, None]
+        for level, grid in enumerate(self._grids):
+            along = []  # for x and y: (B, shapes, cells, R)
+            for axis, count in enumerate(grid):
+                cells = torch.arange(count, device=regions.device)[:, None]
+                centres = (cells + self.offset) * self.spacings[level, axis]
+                sides = self.sides[level, :, axis, None, None]
+                low = torch.maximum(centres - sides / 2, regions[..., axis])
+                high = torch.minimum(centres + sides / 2, regions[..., axis + 2])
+                along.append((high - low).clamp(min=0) / sides)
+            shares.append(torch.einsum("bsxr,bsyr->byxs", *along).flatten(1))
+        return torch.cat(shares, 1)

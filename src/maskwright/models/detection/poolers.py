@@ -1,0 +1,89 @@
+"""Reading a fixed grid of features from each region."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from maskwright import ops
+from maskwright.models.architecture import BoxHeadConfig
+from maskwright.models.detection import boxes
+
+
+class AlignPooler(nn.Module):
+    """Maps and (K, 5) regions to (K, C, size, size), by RoIAlign."""
+
+    def __init__(self, shape: BoxHeadConfig, strides: Sequence[int], size: int) -> None:
+        super().__init__()
+        self.shape, self.size = shape, size
+        self.scales = [1 / stride for stride in strides]
+
+    def levels(self, rois: Tensor) -> Tensor:
+        cells = boxes.areas(rois[:, 1:]).sqrt() * self.scales[0] / self.shape.level_size
+        # A region with no area, or one that isn't finite, still needs some level.
+        return (cells.log2() + 1e-6).nan_to_num().floor().clamp(0, len(self.scales) - 1).long()
+
+    def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
+        sampling = self.shape.sampling_ratio, self.shape.aligned
+        return ops.pyramid_roi_align(
+            maps, rois, self.levels(rois), self.size, self.scales, *sampling
+        )
+
+    def level_by_level(
+        self, pool: Callable[..., Tensor], maps: Sequence[Tensor], rois: Tensor, *columns: Tensor
+    ) -> Tensor:
+        """Apply an operator that takes one map; `columns` have a row for each region."""
+        levels = self.levels(rois)
+        groups = [(levels == level).nonzero()[:, 0] for level in range(len(maps))]
+        pooled = [
+            pool(
+                level, *(c[rows] for c in (rois, *columns)), output_size=self.size, spatial_scale=s
+            )
+            for level, rows, s in zip(maps, groups, self.scales, strict=True)
+        ]
+        return pooled[0] if len(maps) == 1 else torch.cat(pooled)[torch.cat(groups).argsort()]
+
+
+class MaxPooler(AlignPooler):
+    """By RoIPool, as in the first Faster R-CNN."""
+
+    def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
+        return self.level_by_level(ops.roi_pool, maps, rois)
+
+
+class DeformablePooler(AlignPooler):
+    """Pools once in place, predicts from that where each bin should move, and pools there."""
+
+    def __init__(self, shape: BoxHeadConfig, strides: Sequence[int], channels: int) -> None:
+        super().__init__(shape, strides, shape.pooled_size)
+        self.offsets = zeroed(nn.Linear(channels * self.size**2, 2 * self.size**2))
+
+    def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
+        rois = inclusive(rois)
+        in_place = self.level_by_level(partial(ops.deform_roi_pool, offset=None), maps, rois)
+        offsets = self.offsets(flattened(in_place)).view(-1, 2, self.size, self.size)
+        return self.level_by_level(ops.deform_roi_pool, maps, rois, offsets)
+
+
+def make_pooler(shape: BoxHeadConfig, strides: Sequence[int], channels: int) -> AlignPooler:
+    if shape.pooler == "deformable":
+        return DeformablePooler(shape, strides, channels)
+    return (MaxPooler if shape.pooler == "pool" else AlignPooler)(shape, strides, shape.pooled_size)
+
+
+def inclusive(rois: Tensor) -> Tensor:
+    """For the operators that take a box's last pixel, not its far edge."""
+    return torch.cat([rois[:, :3], rois[:, 3:] - 1], 1)
+
+
+def flattened(pooled: Tensor) -> Tensor:
+    """A row a region, in row, column, channel order: free for channels-last memory."""
+    return pooled.permute(0, 2, 3, 1).flatten(1)
+
+
+def zeroed(layer: nn.Module) -> nn.Module:
+    """Offsets start at zero, so that a deformable network starts as the plain one."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer

@@ -1,0 +1,143 @@
+"""The region proposal network."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskwright import ops
+from maskwright.core.preprocessing import Size
+from maskwright.models.architecture import RPNConfig
+from maskwright.models.batch import Batch, sent
+from maskwright.models.detection import boxes
+from maskwright.models.detection.anchors import Anchors
+from maskwright.models.detection.matcher import BACKGROUND_IOU, FOREGROUND_IOU, match
+from maskwright.models.detection.sampling import balanced_sample, picked, uniform_draws
+from maskwright.models.network import convolutions, initialised
+from maskwright.ops.exporting import highest, lengths
+
+
+class RegionProposalNetwork(nn.Module):
+    """Scores every anchor without gradients, and only the sampled ones with.
+
+    The loss touches a few hundred anchors, so running the head again on their 3x3 patches gives
+    the same gradient as a backward pass over the whole pyramid, for almost nothing.
+    """
+
+    def __init__(self, shape: RPNConfig, channels: int, strides: Sequence[int]) -> None:
+        super().__init__()
+        self.shape, self.strides = shape, list(strides)
+        if len(shape.anchor_sizes) > len(strides):
+            self.strides.append(2 * strides[-1])
+        shapes = len(shape.anchor_sizes[0]) * len(shape.anchor_ratios)
+        width = min(channels, 512)
+        self.earlier = convolutions(channels, channels, shape.convolutions - 1)
+        self.hidden = nn.Conv2d(channels, width, 3, padding=1)
+        self.scores = nn.Conv2d(width, shapes, 1)
+        self.deltas = nn.Conv2d(width, 4 * shapes, 1)
+        for layer in (self.hidden, self.scores, self.deltas):
+            initialised(layer, std=0.01)
+
+    @torch.no_grad()
+    def propose(self, maps: Sequence[Tensor], sizes: Sequence[Size], limit: int) -> list[Tensor]:
+        """Up to `limit` boxes for each image, best first. Any without area are zeros, and last."""
+        maps, device = self._levels(maps), maps[0].device
+        anchors = Anchors(self.shape, maps, self.strides).to(device)
+        per_level = limit if len(maps) > 1 else 6 * limit
+        candidates = []
+        for level, start in zip(maps, anchors.starts, strict=True):
+            hidden = self.hidden(level).relu_()
+            scores = self.scores(hidden).permute(0, 2, 3, 1).flatten(1).float()
+            deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(len(level), -1, 4)
+            scores, places = highest(scores, per_level)
+            deltas = deltas.gather(1, places[..., None].expand(-1, -1, 4))
+            candidates.append((scores, deltas, places + start))
+        scores, deltas, numbers = (torch.cat(part, 1) for part in zip(*candidates, strict=True))
+
+        corners = lengths([side for size in sizes for side in 2 * size], torch.device("cpu"))
+        limits = sent(corners.float(), device).view(-1, 1, 4)
+        found = torch.minimum(boxes.decode(deltas, anchors.boxes(numbers)).clamp(min=0), limits)
+        usable = boxes.has_area(found)
+        found, scores = found.where(usable[..., None], 0.0), scores.where(usable, -torch.inf)
+        levels = anchors.locate(numbers)[0]
+        # Image by image, since a card's work for this grows with the square of the boxes.
+        return [
+            found[n][ops.best_boxes(found[n], scores[n], levels[n], self.shape.nms_iou, limit)]
+            for n in range(len(sizes))
+        ]
+
+    def losses(
+        self, maps: Sequence[Tensor], batch: Batch, generators: Sequence[torch.Generator]
+    ) -> dict[str, Tensor]:
+        assert batch.truth
+        maps = self._levels(maps)
+        on_host = Anchors(self.shape, maps, self.strides)
+        anchors = on_host.to(maps[0].device)
+        numbers, real, foreground, objects = self._sample(on_host, batch, generators)
+        sampled = anchors.boxes(numbers)
+        wanted = picked(batch.truth.boxes, objects).where(foreground[..., None], sampled)
+        targets = boxes.encode(wanted, sampled)
+        scores, deltas = self._at_anchors(maps, anchors, numbers)
+        wrong = F.binary_cross_entropy_with_logits(scores, foreground.float(), reduction="none")
+        off = F.smooth_l1_loss(deltas, targets, beta=1 / 9, reduction="none").sum(-1)
+        return {
+            "proposal_score": (wrong * real).sum() / self.shape.anchors_sampled,
+            "proposal_box": (off * foreground).sum() / self.shape.anchors_sampled,
+        }
+
+    def _levels(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        """What the head's last 3x3 convolution reads."""
+        levels = [*maps, F.max_pool2d(maps[-1], 1, 2)][: len(self.strides)]
+        return [self.earlier(level) for level in levels]
+
+    def _sample(
+        self, anchors: Anchors, batch: Batch, generators: Sequence[torch.Generator]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """(B, K): anchor numbers; which are real picks; which are foreground; and of what."""
+        truth, device = batch.truth_on_host, batch.images.device
+        assert truth and batch.truth
+        overlap, objects, favourite = match(anchors, truth.boxes, device)
+        foreground = favourite | (overlap >= FOREGROUND_IOU)
+        background = ~favourite & (overlap < BACKGROUND_IOU)
+        if truth.ignored_regions.any():
+            counted = anchors.to(device).cover(batch.truth.ignored_regions) <= 0.5
+            foreground, background = foreground & counted, background & counted
+        if truth.hard_boxes.any():
+            hard = match(anchors, truth.hard_boxes, device)
+            foreground &= ~hard.favourite & (hard.overlap < FOREGROUND_IOU)
+            background &= ~hard.favourite & (hard.overlap < BACKGROUND_IOU)
+        keys = uniform_draws(generators, [anchors.count] * len(generators), overlap)
+        numbers, real = balanced_sample(
+            foreground, background, keys, self.shape.anchors_sampled, 0.5
+        )
+        return numbers, real, foreground.gather(1, numbers) & real, objects.gather(1, numbers)
+
+    def _at_anchors(
+        self, maps: Sequence[Tensor], anchors: Anchors, numbers: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The head's (B, K) scores and (B, K, 4) deltas at (B, K) anchors."""
+        levels, cells, shapes = anchors.locate(numbers.flatten())
+        # RoIAlign over three whole cells, one sample each, is a gather from all levels at once.
+        windows = torch.cat([cells - 1, cells + 2], 1) * anchors.strides[levels, None]
+        rois = boxes.as_rois(windows.float().view(len(numbers), -1, 4))
+        scales = [1 / stride for stride in self.strides]
+        patches = ops.pyramid_roi_align(maps, rois, levels, 3, scales, 1, True)
+        # It repeats the map's edge, where the convolution pads with zeros.
+        taps = cells[..., None] + torch.arange(-1, 2, device=cells.device)
+        inside = (taps >= 0) & (taps < anchors.grids[levels, :, None])
+        patches = (
+            patches.permute(0, 2, 3, 1) * (inside[:, 1, :, None] & inside[:, 0, None])[..., None]
+        )
+
+        hidden = _at_one_place(self.hidden, patches).relu()
+        rows = torch.arange(len(hidden), device=hidden.device)
+        scores = _at_one_place(self.scores, hidden)[rows, shapes]
+        deltas = _at_one_place(self.deltas, hidden).unflatten(1, (-1, 4))[rows, shapes]
+        return scores.float().view_as(numbers), deltas.float().view(*numbers.shape, 4)
+
+
+def _at_one_place(convolution: nn.Conv2d, patches: Tensor) -> Tensor:
+    """The convolution of channels-last patches as large as its kernel."""
+    weight = convolution.weight.permute(0, 2, 3, 1).flatten(1)
+    return F.linear(patches.flatten(1), weight, convolution.bias)

@@ -1,0 +1,1 @@
+"""Semantic segmentation: the models that predict label maps."""

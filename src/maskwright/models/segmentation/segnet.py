@@ -1,0 +1,120 @@
+"""SegNet, SegNet-Basic and DeconvNet: decoders that put values back where the encoder pooled."""
+
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from torch import Tensor, nn
+
+from maskwright import ops
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.train_options import Freeze
+from maskwright.models.architecture import Architecture, BackboneConfig
+from maskwright.models.backbones.backbone import Backbone, State
+from maskwright.models.segmentation.pixel_classifier import PixelClassifier, normalised_convolution
+
+
+class UnpoolingNetwork(PixelClassifier):
+    """Each encoder stage is followed by pooling, and each decoder stage preceded by unpooling."""
+
+    def __init__(
+        self, encoder: Sequence[nn.Module], middle: nn.Module, decoder: Sequence[nn.Module]
+    ) -> None:
+        super().__init__()
+        self.backbone = nn.ModuleList(encoder)
+        self.middle = middle
+        self.decoder = nn.ModuleList(decoder)
+
+    def features(self, images: Tensor) -> Tensor:
+        features, pooled_from = images, []
+        for stage in self.backbone:
+            features = stage(features)
+            size = (features.shape[2], features.shape[3])
+            features, places = ops.max_pool_with_argmax(features)
+            pooled_from.append((places, size))
+        features = self.middle(features)
+        for stage in self.decoder:
+            features = stage(ops.max_unpool(features, *pooled_from.pop()))
+        return features
+
+    def parameters_up_to(self, part: Freeze) -> Iterator[nn.Parameter]:
+        # The stem is everything up to stride 2, as in a detector's backbone.
+        position = get_args(Freeze).index(part)
+        return self.backbone[: position + 1 if position else 0].parameters()
+
+    def recomputable(self) -> list[nn.Module]:
+        return [*self.backbone, *self.decoder]
+
+
+def segnet(architecture: Architecture, classes: int, pretrained: State | None) -> UnpoolingNetwork:
+    """Badrinarayanan et al., 2017: VGG16's convolutions, and their mirror image."""
+    encoder = _vgg_stages(architecture.backbone, pretrained)
+    decoder = _mirrored(encoder)
+    del decoder[-1][-1]  # the classifier mirrors the first layer
+    network = UnpoolingNetwork(encoder, nn.Identity(), decoder)
+    network.add_classifier(64, classes, kernel_size=3)
+    return network
+
+
+def segnet_basic(architecture: Architecture, classes: int, _: State | None) -> UnpoolingNetwork:
+    """Four 7x7 convolutions down and four up, with no ReLU in the decoder."""
+    assert architecture.decoder
+    width, channels = architecture.decoder.width, architecture.backbone.channels
+    encoder = [normalised_convolution(inputs, width, 7) for inputs in (channels, *[width] * 3)]
+    decoder = [normalised_convolution(width, width, 7, relu=False) for _ in encoder]
+    network = UnpoolingNetwork(encoder, nn.Identity(), decoder)
+    network.add_classifier(width, classes)
+    return network
+
+
+def deconvnet(
+    architecture: Architecture, classes: int, pretrained: State | None
+) -> UnpoolingNetwork:
+    """Noh et al., 2015: as SegNet, around VGG16's fully connected layers and their mirror image.
+
+    Those layers are padded convolutions here, so that an image may have any size; and at stride
+    1 a transposed convolution is an ordinary one.
+    """
+    assert architecture.decoder
+    encoder, width = _vgg_stages(architecture.backbone, pretrained), architecture.decoder.width
+    middle = nn.Sequential(
+        normalised_convolution(512, width, 7),
+        normalised_convolution(width, width, 1),
+        normalised_convolution(width, 512, 7),
+    )
+    for position, name in enumerate(("pre_logits.fc1.weight", "pre_logits.fc2.weight")):
+        layer = middle.get_submodule(f"{position}.0")
+        if pretrained and name in pretrained and len(pretrained[name]) == width:
+            layer.load_state_dict({"weight": pretrained[name]})
+    network = UnpoolingNetwork(encoder, middle, _mirrored(encoder))
+    network.add_classifier(64, classes)
+    return network
+
+
+def _vgg_stages(shape: BackboneConfig, pretrained: State | None) -> list[nn.Sequential]:
+    """VGG's layers, cut apart at its pooling layers."""
+    if not shape.name.startswith("vgg"):
+        raise MaskwrightError(
+            f"SegNet and DeconvNet unpool what VGG pooled, so --backbone {shape.name} can't "
+            "serve. Use vgg16_bn, or --model semantic-fpn."
+        )
+    stages = [nn.Sequential()]
+    for layer in Backbone(shape, pretrained).body.children():
+        if isinstance(layer, nn.MaxPool2d):
+            stages.append(nn.Sequential())
+        else:
+            stages[-1].append(layer)
+    return stages
+
+
+def _mirrored(encoder: Sequence[nn.Sequential]) -> list[nn.Sequential]:
+    """The encoder's convolutions backwards, ending 64 wide."""
+    return [
+        nn.Sequential(
+            *(
+                normalised_convolution(layer.out_channels, max(layer.in_channels, 64))
+                for layer in list(stage)[::-1]
+                if isinstance(layer, nn.Conv2d)
+            )
+        )
+        for stage in reversed(encoder)
+    ]

@@ -1,0 +1,109 @@
+"""Why an NVIDIA card that is present can't be used, and what would cure it."""
+
+import os
+import re
+import shutil
+import subprocess
+import warnings
+from pathlib import Path
+
+import torch
+
+_INSTALL_PAGE = "https://pytorch.org/get-started/locally/"
+_REINSTALL = (
+    "Run `pip uninstall torch torchvision`, then install both for {} with the command from "
+    + _INSTALL_PAGE
+)
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+
+
+def survey_gpus() -> tuple[list[int], list[str]]:
+    """The numbers of the cards that work, and the cause and cure for those that don't."""
+    with warnings.catch_warnings(action="ignore"):  # PyTorch's own words for the same faults
+        if not torch.cuda.is_available():
+            return [], [problem] if (problem := _why_cuda_is_missing()) else []
+        import torchvision
+
+        if torchvision.__version__.endswith("+cpu"):
+            cause = f"The GPU can't be used: torchvision {torchvision.__version__} is CPU-only."
+            return [], [f"{cause} {_REINSTALL.format('CUDA')}"]
+        problems = [_why_kernels_are_missing(index) for index in range(torch.cuda.device_count())]
+    return [index for index, p in enumerate(problems) if not p], [p for p in problems if p]
+
+
+def _why_cuda_is_missing() -> str | None:
+    is_hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden_on_purpose:
+        return None
+    name, driver = _ask_driver() or ("The NVIDIA card", None)
+    if not driver and not _is_on_the_bus():
+        return None
+    unusable, cuda = f"{name} can't be used:", torch.version.cuda
+    if not cuda:
+        cure = _REINSTALL.format("CUDA")
+        return f"{unusable} torch {torch.__version__} was built without CUDA. {cure}"
+    if not driver:
+        return (
+            f"{unusable} its driver doesn't answer. Install NVIDIA's driver and restart the "
+            "machine; start a container with `--gpus all`."
+        )
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        if "too old" in str(error):
+            return (
+                f"{unusable} its driver, {driver}, is too old for the CUDA {cuda} of this torch. "
+                f"Update the driver, or else: {_REINSTALL.format('an older CUDA')}"
+            )
+        return (
+            f"{unusable} {str(error).splitlines()[0].rstrip('.')}. Look at CUDA_VISIBLE_DEVICES "
+            "if it is set; after a driver update or sleep, restart the machine."
+        )
+    return None
+
+
+def _why_kernels_are_missing(index: int) -> str | None:
+    """Judged from the build's list, since a trial would take memory on every card."""
+    built = [
+        (kind, divmod(int(number), 10))
+        for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    ]
+    card = torch.cuda.get_device_capability(index)
+    # Machine code (sm) serves later cards of its generation; PTX (compute) serves all later ones.
+    if not built or any(
+        arch <= card and (kind == "compute" or arch[0] == card[0]) for kind, arch in built
+    ):
+        return None
+    is_new = card > max(arch for _, arch in built)
+    listed = ", ".join(dict.fromkeys(f"{major}.{minor}" for _, (major, minor) in built))
+    return (
+        f"{torch.cuda.get_device_name(index)} (cuda:{index}) can't be used: its compute "
+        f"capability, {card[0]}.{card[1]}, is too {'new' if is_new else 'old'} for torch "
+        f"{torch.__version__}, which was built for {listed}. "
+        + _REINSTALL.format("the newest CUDA" if is_new else "an older CUDA")
+    )
+
+
+def _ask_driver() -> tuple[str, str] | None:
+    """The first card's name and the driver's version, from the tool that comes with the driver."""
+    if not (tool := shutil.which("nvidia-smi")):
+        return None
+    query = [tool, "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        answer = subprocess.check_output(
+            query, stderr=subprocess.DEVNULL, encoding="utf-8", errors="replace", timeout=10
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    found = re.search(r"^(.+), ([\d.]+)$", answer, re.MULTILINE)
+    return (found[1], found[2]) if found else None
+
+
+def _is_on_the_bus() -> bool:
+    """Linux lists a card even when it has no driver."""
+    return any(
+        vendor.read_text(encoding="ascii").strip() == _NVIDIA
+        and vendor.with_name("class").read_text(encoding="ascii").startswith(_DISPLAY_CLASS)
+        for vendor in _PCI_DEVICES.glob("*/vendor")
+    )

@@ -1,0 +1,1 @@
+"""Sampling, caching, augmenting and batching the training images."""

@@ -1,0 +1,160 @@
+"""One random view of an image, with its boxes, masks or label map kept in step."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Instances, Kind
+from maskwright.core.preprocessing import resample
+from maskwright.models.batch import View
+from maskwright.training.data.image_cache import MINI_MASK_SIZE, Prepared
+from maskwright.training.data.sampler import Draw
+from maskwright.training.planning.plan import Plan
+
+_Move = Callable[[NDArray[Any]], NDArray[Any]]
+_LEAST_VISIBLE = 0.3
+"""An object of which a crop shows less is neither foreground nor background."""
+
+
+def view_of(image: Prepared, draw: Draw, plan: Plan) -> View:
+    rng, recipe, steps = np.random.default_rng(draw.seed), plan.recipe, plan.card.preprocessing
+    corner = _corner(image, draw, recipe.centred_share, rng)
+    window = np.r_[corner, corner + draw.window] / np.tile(draw.scaled, 2)  # from 0 to 1
+
+    stored = np.tile(image.pixels.shape[1::-1], 2)
+    brightness = steps.brightness(resample(image.pixels, draw.window, tuple(window * stored)))
+    if recipe.vary:
+        brightness = _recoloured(brightness, rng)
+    view = View(steps.standardised(brightness), seed=draw.seed)
+    if image.label_map is not None:
+        columns, rows = (
+            ((start + np.arange(count) + 0.5) * side / scaled).astype(int)
+            for start, count, side, scaled in zip(
+                corner, draw.window, image.size, draw.scaled, strict=True
+            )
+        )
+        view = replace(view, label_map=image.label_map[np.ix_(rows, columns)])
+    if image.instances is not None:
+        frames = image.instances.boxes * np.tile(np.divide(draw.scaled, image.size), 2)
+        frames = (frames - np.tile(corner, 2)).astype(np.float32)
+        view = _with_objects(view, image.instances, frames, image.mini_masks)
+
+    if recipe.mirror and rng.random() < 0.5:
+        view = _mirrored(view)
+    if recipe.turn and rng.random() < 0.5:
+        view = _transposed(_mirrored(_transposed(view)))
+    return _transposed(view) if draw.transposed else view
+
+
+def _corner(
+    image: Prepared, draw: Draw, centred_share: float, rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """The window's top left pixel in the scaled image."""
+    room, window = np.subtract(draw.scaled, draw.window), np.array(draw.window)
+    if (
+        room.any()
+        and rng.random() < centred_share
+        and (box := _some_object(image, rng)) is not None
+    ):
+        low, high = box.reshape(2, 2) * draw.scaled / image.size
+        corner = high - window + rng.random(2) * (window - (high - low))
+    else:
+        # Past the edges and back, or else the borders would hardly ever be seen.
+        corner = rng.uniform(-window / 8, room + window / 8)
+    return np.clip(corner.round(), 0, room).astype(np.int64)
+
+
+def _some_object(image: Prepared, rng: np.random.Generator) -> NDArray[Any] | None:
+    """The box of an object, or of a pixel; each class in the image is as likely as any other."""
+    labels: NDArray[Any]
+    if image.label_map is not None:
+        points = rng.integers(image.size, size=(4096, 2))
+        labels, boxes = image.label_map[points[:, 1], points[:, 0]], np.c_[points, points + 1]
+    else:
+        assert image.instances is not None
+        learnt = image.instances[image.instances.kinds == Kind.NORMAL]
+        labels, boxes = learnt.labels, learnt.boxes
+    classes = np.unique(labels[labels >= 0])
+    return rng.choice(boxes[labels == rng.choice(classes)]) if len(classes) else None
+
+
+def _recoloured(brightness: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
+    """Hue is left alone: it may be what tells two classes apart."""
+    gain, contrast, saturation = np.exp(rng.uniform(-0.25, 0.25, 3))
+    channels = brightness.shape[2]
+    mixing = np.eye(channels) * saturation + (1 - saturation) / channels
+    if channels != 3:  # stains or bands, which don't mix
+        mixing = np.eye(channels)
+    level = float(brightness.mean() * (1 - contrast) * gain)
+    return brightness @ (mixing * gain * contrast).astype(np.float32) + level
+
+
+def _with_objects(
+    view: View, objects: Instances, frames: NDArray[np.float32], masks: NDArray[np.uint8] | None
+) -> View:
+    limits = np.tile(view.pixels.shape[1::-1], 2)
+    boxes = frames.clip(0, limits).astype(np.float32)
+    cut = (abs(boxes - frames) > 0.01).any(1) & (_sides(boxes) > 0).all(1)
+    if masks is not None:
+        for row in np.flatnonzero(cut):
+            if masks[row].any():
+                boxes[row] = _visible_part(masks[row], frames[row], boxes[row])
+    sides = _sides(boxes)
+    # An object larger than the view can never show much of itself.
+    possible = np.minimum(_sides(frames), limits[:2]).prod(1)
+    sliver = cut & ((sides.prod(1) < _LEAST_VISIBLE * possible) | (sides.min(1) < 2))
+    kinds = np.where(sliver & (objects.kinds == Kind.NORMAL), Kind.DIFFICULT, objects.kinds)
+    seen = np.flatnonzero(sides.min(1) > 0.01)
+    return replace(
+        view,
+        instances=Instances(boxes, objects.labels, kinds=kinds)[seen],
+        frames=frames[seen],
+        mini_masks=None if masks is None else masks[seen],
+    )
+
+
+def _visible_part(
+    mask: NDArray[np.uint8], frame: NDArray[np.float32], inside: NDArray[np.float32]
+) -> NDArray[Any]:
+    """The box around those pixels of the mask that are `inside`."""
+    cell = (frame[2:] - frame[:2]) / MINI_MASK_SIZE
+    centres = frame[:2, None] + cell[:, None] * (np.arange(MINI_MASK_SIZE) + 0.5)
+    shown = (centres >= inside[:2, None]) & (centres <= inside[2:, None])
+    pixels = (mask > 63) & shown[0] & shown[1, :, None]
+    xs, ys = centres[0, pixels.any(0)], centres[1, pixels.any(1)]
+    if not len(xs):
+        return np.zeros(4)
+    box = np.array([xs[0], ys[0], xs[-1], ys[-1]]) + np.r_[-cell, cell] / 2
+    return box.clip(np.tile(inside[:2], 2), np.tile(inside[2:], 2))
+
+
+def _sides(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def _mirrored(view: View) -> View:
+    width = view.pixels.shape[1]
+    shift, signs = np.array([[width, 0, width, 0], [-1, 1, -1, 1]], np.float32)
+    return _moved(view, lambda a: a[:, ::-1], lambda b: shift + signs * b[:, [2, 1, 0, 3]])
+
+
+def _transposed(view: View) -> View:
+    return _moved(view, lambda a: a.swapaxes(0, 1), lambda b: b[:, [1, 0, 3, 2]])
+
+
+def _moved(view: View, move_grid: _Move, move_boxes: _Move) -> View:
+    """Apply one motion to everything in a view. `move_grid` acts on rows and columns."""
+    changes: dict[str, Any] = {"pixels": move_grid(view.pixels)}
+    if view.label_map is not None:
+        changes["label_map"] = move_grid(view.label_map)
+    if (objects := view.instances) is not None and view.frames is not None:
+        changes["instances"] = Instances(
+            move_boxes(objects.boxes), objects.labels, kinds=objects.kinds
+        )
+        changes["frames"] = move_boxes(view.frames)
+    if view.mini_masks is not None:
+        changes["mini_masks"] = move_grid(view.mini_masks.transpose(1, 2, 0)).transpose(2, 0, 1)
+    return replace(view, **changes)

@@ -1,0 +1,96 @@
+"""Training images, decoded once and kept while there is room."""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from maskwright.core.instances import Instances, Kind
+from maskwright.core.masks import Mask
+from maskwright.core.preprocessing import Pixels, Size, resample
+from maskwright.core.sample import Sample
+from maskwright.datasets import Dataset
+from maskwright.training.data.sampler import LARGEST_ZOOM
+from maskwright.training.planning.plan import Plan
+
+MINI_MASK_SIZE = 56
+"""Twice the side of a mask target, which is cut from it."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A sample with no more pixels than training uses. Boxes stay in the original's pixels."""
+
+    pixels: Pixels
+    size: Size
+    instances: Instances | None = None
+    mini_masks: NDArray[np.uint8] | None = None
+    label_map: NDArray[np.int16] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(
+            a.nbytes for a in (self.pixels, self.mini_masks, self.label_map) if a is not None
+        )
+
+
+class PreparedImages:
+    """Keeps the first images that fit. They are drawn in shuffled passes, so evicting old ones
+    for new would only make sure that none is still there when its turn comes again."""
+
+    def __init__(self, dataset: Dataset, plan: Plan) -> None:
+        self.dataset, self.plan = dataset, plan
+        self._kept: dict[int, Prepared] = {}
+        self._room = 0
+        self._lock = threading.Lock()
+
+    def reset(self, room: int) -> None:
+        """Forget everything, and from now on keep up to `room` bytes."""
+        with self._lock:
+            self._kept, self._room = {}, room
+
+    def __getitem__(self, index: int) -> Prepared:
+        if prepared := self._kept.get(index):
+            return prepared
+        prepared = prepare(self.dataset[index], self.plan)
+        with self._lock:
+            if prepared.nbytes <= self._room and index not in self._kept:
+                self._kept[index], self._room = prepared, self._room - prepared.nbytes
+        return prepared
+
+
+def prepare(sample: Sample, plan: Plan) -> Prepared:
+    pixels, scaling = sample.read_image(), plan.card.preprocessing
+    scaling.require_channels(pixels, sample.name)
+    largest = scaling.scaled(sample.size, LARGEST_ZOOM if plan.recipe.vary else 1.0)
+    if largest[0] < sample.size[0]:
+        pixels = resample(pixels, largest)
+    if (objects := sample.instances) is None:
+        return Prepared(pixels, sample.size, label_map=sample.read_label_map())
+    mini_masks = None
+    if objects.masks is not None and plan.card.task == "masks":
+        mini_masks = np.zeros((len(objects), MINI_MASK_SIZE, MINI_MASK_SIZE), np.uint8)
+        for row, mask in enumerate(objects.masks):
+            if mask is not None and objects.kinds[row] == Kind.NORMAL:
+                mini_masks[row] = mini_mask(mask, objects.boxes[row])
+    boxes_only = Instances(objects.boxes, objects.labels, kinds=objects.kinds)
+    return Prepared(pixels, sample.size, boxes_only, mini_masks)
+
+
+def mini_mask(mask: Mask, box: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """The mask within its box, stretched to a small square of shades from 0 to 255."""
+    left, top = np.floor(box[:2]).astype(int).tolist()
+    right, bottom = np.ceil(box[2:]).astype(int).tolist()
+    part = mask.bitmap().within(left, top, right, bottom)
+    canvas = np.zeros((bottom - top, right - left), np.uint8)
+    x0, y0, x1, y1 = part.box
+    canvas[y0 - top : y1 - top, x0 - left : x1 - left] = part.pixels * np.uint8(255)
+    window = (box.astype(np.float64) - [left, top, left, top]).tolist()
+    size = (MINI_MASK_SIZE, MINI_MASK_SIZE)
+    shades = np.asarray(Image.fromarray(canvas).resize(size, Image.Resampling.BILINEAR, window))
+    # A crack or a hair is thinner than one cell, and would fade to background.
+    peaks = np.concatenate([shades.max(0), shades.max(1)])
+    usual = np.median(peaks[peaks > 0]) if peaks.any() else 255
+    return (shades * (255 / usual)).clip(max=255).astype(np.uint8)

@@ -1,0 +1,93 @@
+"""Views for each step, made ahead of time by threads."""
+
+import logging
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+import torch
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.datasets import Dataset
+from maskwright.models.batch import Batch, View, canvas_for
+from maskwright.training.data.augmentation import view_of
+from maskwright.training.data.image_cache import PreparedImages
+from maskwright.training.data.sampler import BatchSampler, Draw
+from maskwright.training.distributed.context import DistributedContext
+from maskwright.training.planning.plan import Plan
+
+logger = logging.getLogger(__name__)
+_MOST_THREADS = 12
+
+
+@dataclass(frozen=True)
+class Share:
+    """This process's part of a step's batch."""
+
+    views: list[View]
+    batch: Batch | None
+    """The views, on the host; None if there are none. Its canvas is that of the whole batch, so
+    that a view is padded alike however the batch is split."""
+    names: list[str]
+    """The images of the whole batch."""
+
+    def pieces(self, most: int, device: torch.device) -> Iterator[Batch]:
+        for piece in self.batch.split(most) if self.batch else ():
+            yield piece.to(device)
+
+
+class Loader:
+    """Threads, not processes: Pillow and NumPy work outside the interpreter's lock, all share
+    one cache, and a script needs no `__main__` guard."""
+
+    def __init__(self, dataset: Dataset, plan: Plan, team: DistributedContext) -> None:
+        self.dataset, self.plan, self.team = dataset, plan, team
+        self.draws, self.images = BatchSampler(dataset, plan), PreparedImages(dataset, plan)
+        on_cpu = team.device.type == "cpu"  # whose cores the network needs
+        spare_cores = (os.cpu_count() or 1) // team.on_this_machine
+        threads, self._steps_ahead = (1, 1) if on_cpu else (min(spare_cores + 1, _MOST_THREADS), 3)
+        self._pool = ThreadPoolExecutor(threads, "maskwright-loader", self._begin_thread)
+        self._pending: dict[int, Future[Share]] = {}
+        self._unreadable: set[int] = set()
+
+    def share_of(self, step: int) -> Share:
+        wanted = range(step, step + 1 + self._steps_ahead)
+        self._pending = {s: self._pending.get(s) or self._start(s) for s in wanted}
+        share = self._pending.pop(step).result()
+        if len(self._unreadable) > len(self.dataset) / 2:
+            raise MaskwrightError(
+                f"Most of the images, such as {self.dataset.names[min(self._unreadable)]}, can no "
+                "longer be read. Put them back, and go on with --resume."
+            )
+        return share
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _begin_thread(self) -> None:
+        if self.team.device.type == "cuda":
+            torch.cuda.set_device(self.team.device)  # or pinning would claim memory on card 0
+
+    def _start(self, step: int) -> Future[Share]:
+        draws = self.draws.of_step(step)
+        views = [self._pool.submit(self._view, draw) for draw in draws[self.team.slots]]
+        # Queued behind its views, so it only ever waits for those that other threads have begun.
+        return self._pool.submit(self._collect, draws, views)
+
+    def _collect(self, draws: list[Draw], futures: list[Future[View | None]]) -> Share:
+        views = [view for future in futures if (view := future.result())]
+        canvas = canvas_for([draw.shown for draw in draws])
+        batch = Batch.bound_for(views, self.team.device, canvas) if views else None
+        return Share(views, batch, [self.dataset.names[draw.index] for draw in draws])
+
+    def _view(self, draw: Draw) -> View | None:
+        try:
+            image = self.images[draw.index]
+        except MaskwrightError as error:
+            if draw.index not in self._unreadable:
+                logger.warning("%s Training goes on without it.", error)
+            self._unreadable.add(draw.index)
+            return None
+        self._unreadable.discard(draw.index)
+        return view_of(image, draw, self.plan)

@@ -1,0 +1,1 @@
+"""Estimating a step's memory, and fitting it to a limit."""

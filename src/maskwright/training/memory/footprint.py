@@ -1,0 +1,110 @@
+"""How much memory a step needs, measured on a thumbnail and scaled up."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from maskwright.core.preprocessing import Size
+from maskwright.training.engine.train_step import TrainStep
+
+_PROBE = (128, 128)
+_COPIES_IN_FLIGHT = 4
+"""Of the largest map: its gradient, a convolution's input and scratch space, and a sum."""
+_INPUT_COPIES = 4
+"""Of a view in float32: itself and its place on the canvas, for this step and the next."""
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """How a process works through its share of a batch. It doesn't change what is learnt."""
+
+    micro_batch: int
+    recompute: bool
+
+    def smaller(self) -> "Pieces | None":
+        if self.micro_batch > 1:
+            return Pieces(math.ceil(self.micro_batch / 2), self.recompute)
+        return None if self.recompute else Pieces(1, True)
+
+    def __str__(self) -> str:
+        images = "one image" if self.micro_batch == 1 else f"{self.micro_batch} images"
+        return f"{images} at a time" + ", recomputing activations" * self.recompute
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes. No part of it depends on how many objects an image has."""
+
+    trainable: int
+    saving: int
+    """Copies of the channels-last weights, their average and their moments, for a file."""
+    regions: int
+    kept_per_pixel: dict[bool, float]
+    """Activations that wait for the backward pass, with and without recomputing."""
+    passing_per_pixel: dict[bool, float]
+    """What the backward pass needs for a moment, likewise."""
+    input_per_pixel: int
+
+    @classmethod
+    def of(cls, learner: TrainStep, channels: int) -> "Footprint":
+        pixels = 2 * math.prod(_PROBE)
+        images = torch.zeros(2, *_PROBE, channels, device=learner.device).permute(0, 3, 1, 2)
+        kept, largest = {}, 0
+        for recompute in (True, False):
+            learner.recompute(recompute)
+            held, largest = _trace(learner, images)
+            if learner.device.type != "cpu" or learner.precision:
+                # Converted copies of the weights are kept too, which don't grow with the images.
+                held = _trace(learner, torch.cat([images, images]))[0] - held
+            kept[recompute] = held / pixels
+        in_flight = _COPIES_IN_FLIGHT * largest / pixels
+        # One recomputed part is alive at a time, and none is more than a third of the whole.
+        recomputed = (kept[False] - kept[True]) / 3 + in_flight / 2
+        passing = {False: in_flight, True: max(in_flight, recomputed)}
+        trainable = sum(parameter.nbytes for parameter in learner.trainable.values())
+        inputs = _INPUT_COPIES * 4 * channels
+        saving = 4 * sum(p.nbytes for p in learner.network.parameters() if not p.is_contiguous())
+        return cls(trainable, saving, learner.network.region_bytes(), kept, passing, inputs)
+
+    def step(self, pieces: Pieces, canvas: Size, share: int) -> int:
+        """Beyond the weights and the optimiser's state, for a share of so many images."""
+        pixels = math.prod(canvas)
+        # The heads are done with their regions before the backward pass reaches the maps.
+        passing = max(self.passing_per_pixel[pieces.recompute] * pixels, self.regions)
+        activations = pieces.micro_batch * (
+            self.kept_per_pixel[pieces.recompute] * pixels + passing
+        )
+        # In a single piece, the gradient grows only as the activations go.
+        waiting = self.trainable if pieces.micro_batch < share else 0
+        inputs = share * pixels * self.input_per_pixel
+        return int(max(activations + waiting, activations / 2 + self.trainable) + inputs)
+
+    def prediction(self, pixels: int) -> int:
+        return int(max(self.passing_per_pixel[False] * pixels, self.regions))
+
+
+def _trace(learner: TrainStep, images: Tensor) -> tuple[int, int]:
+    """The bytes of activations that the dense part keeps, and of its largest one."""
+    weights = {t.untyped_storage().data_ptr() for t in learner.network.state_dict().values()}
+    held: dict[int, Tensor] = {}
+    sizes = [0]
+
+    def keep(tensor: Tensor) -> Tensor:
+        if (address := tensor.untyped_storage().data_ptr()) not in weights:
+            held[address] = tensor.detach()
+        return tensor.detach()
+
+    def note(module: nn.Module, inputs: object, output: object) -> None:
+        sizes.append(output.nbytes if isinstance(output, Tensor) else 0)
+
+    with (
+        nn.modules.module.register_module_forward_hook(note),
+        torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
+        torch.enable_grad(),
+        learner.autocast(),
+    ):
+        for output in learner.network.dense(images):
+            sizes.append(keep(output).nbytes)
+    return sum(tensor.untyped_storage().nbytes() for tensor in held.values()), max(sizes)

@@ -1,0 +1,133 @@
+"""The part of the plan that follows from sizes: scale, crops, tiles and anchors."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.preprocessing import Preprocessing
+from maskwright.training.planning.choices import Choices
+from maskwright.training.planning.presets import Preset
+from maskwright.training.planning.profile import Profile
+
+_SMALL, _LARGE = 0.15, 0.9
+"""The quantiles that stand for a dataset's small and large objects."""
+_MOST_TILES_ACROSS, _TINIEST_OBJECT = 3, 10
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Lengths are in pixels after scaling."""
+
+    scaling: Preprocessing
+    image_sizes: NDArray[np.float64]
+    object_sizes: NDArray[np.float64]
+    large_object: float
+    long_object: float
+    """By the longer side, where the others go by the square root of the area."""
+    crop: int = 0
+    tile: int = 0
+    tile_overlap: int = 0
+
+
+def plan_geometry(profile: Profile, preset: Preset, choices: Choices) -> Geometry:
+    scaling = _scaling(profile, preset, choices)
+    factors = np.array([scaling.factor(size) for size in profile.image_sizes.tolist()])
+    sizes = profile.object_sizes * factors[profile.object_images]
+    lengths = profile.object_sides.max(1) * factors[profile.object_images]
+    large, long = (profile.quantile(values, _LARGE) for values in (sizes, lengths))
+    geometry = Geometry(scaling, profile.image_sizes * factors[:, None], sizes, large, long)
+    crop = _crop(geometry, profile, preset, choices)
+    tile = max(preset.tile, crop or math.ceil(geometry.image_sizes.max()))
+    context = crop / 2 if profile.task == "label_maps" else 1.5 * geometry.large_object
+    overlap = min(max(_multiple(context), 96), tile // 3)
+    return replace(geometry, crop=crop, tile=tile, tile_overlap=overlap)
+
+
+def plan_anchors(
+    profile: Profile, geometry: Geometry, levels: int, choices: Choices
+) -> tuple[list[float], list[float]]:
+    """Sizes for a pyramid of so many levels, or for a single map; and ratios."""
+    low, high = (profile.quantile(geometry.object_sizes, share) for share in (0.05, 0.98))
+    if levels > 1:
+        smallest = min(max(low, 8), 32)
+        sizes = np.geomspace(smallest, max(smallest * 2 ** (levels - 1), high / 1.3), levels)
+    else:
+        smallest = max(low, 16)
+        largest = max(high, 2 * smallest)
+        sizes = np.geomspace(smallest, largest, math.ceil(1.5 * math.log2(largest / smallest)) + 1)
+    reason = f"most objects are {low:.0f} to {high:.0f} pixels after scaling"
+    chosen = choices.pick("anchor_sizes", sizes.round().tolist(), reason)
+
+    flat, tall = (math.exp(profile.quantile(log_aspects(profile), q)) for q in (0.05, 0.95))
+    middle, spread = math.sqrt(flat * tall), max(math.sqrt(tall / flat), 1.5)
+    ratios = np.geomspace(middle / spread, middle * spread, 3 if spread < 3 else 5)
+    reason = f"most objects are {flat:.2g} to {tall:.2g} times as tall as wide"
+    return chosen, choices.pick("anchor_ratios", [rounded(r) for r in ratios], reason)
+
+
+def log_aspects(profile: Profile) -> NDArray[np.float64]:
+    return np.log(profile.object_sides[:, 1] / profile.object_sides[:, 0])
+
+
+def rounded(value: float) -> float:
+    """To two significant digits."""
+    return float(f"{value:.2g}")
+
+
+def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessing:
+    if choices.given.image_size:
+        return Preprocessing(image_size=choices.pick("image_size", 0, ""))
+    if choices.given.scale:
+        return Preprocessing(scale=choices.pick("scale", 1.0, ""))
+
+    longer = profile.image_sizes.max(1)
+    typical = float(np.median(longer))
+    dense = profile.task == "label_maps"
+    target, most = (preset.small_object / 2, 1.0) if dense else (preset.small_object, 2.0)
+    if not dense and (choices.given.neck == "none" or choices.given.model == "rfcn"):
+        target = max(target, 32)  # two cells of their one map
+    noun = "thin regions" if dense else "small objects"
+
+    share = profile.quantile(profile.object_sizes / longer[profile.object_images], _SMALL)
+    side = _multiple(min(max(target / share, preset.shortest_image), most * typical))
+    # Photographs from many cameras show a scene at any resolution; one instrument has one scale.
+    mixed = longer.std() > 0.1 * typical
+    limit = preset.longest_whole_image * (2 if mixed else 1)
+    if side <= limit and not _size_is_physical(profile) and not (choices.given.crop and not mixed):
+        reason = f"the longer side that makes {noun} {share * side:.0f} pixels"
+        return Preprocessing(image_size=choices.pick("image_size", side, reason))
+    small = profile.quantile(profile.object_sizes, _SMALL)
+    # An image that takes many tiles anyway is enlarged only as far as its objects need.
+    most = min(most, max(_MOST_TILES_ACROSS * preset.tile / typical, _TINIEST_OBJECT / small, 1))
+    scale = rounded(min(max(target / small, min(preset.shortest_image / typical, 1)), most))
+    reason = f"{noun} of {small:.0f} pixels become {small * scale:.0f}, in an image of any size"
+    return Preprocessing(scale=choices.pick("scale", scale, reason))
+
+
+def _size_is_physical(profile: Profile) -> bool:
+    """Whether larger images clearly show more of the scene, and not the same scene larger."""
+    sizes = np.log(profile.object_sizes)
+    shares = sizes - np.log(profile.image_sizes.max(1))[profile.object_images]
+    return bool(shares.var() > 1.2 * sizes.var() + 0.01)
+
+
+def _crop(geometry: Geometry, profile: Profile, preset: Preset, choices: Choices) -> int:
+    largest = math.sqrt(geometry.image_sizes.prod(1).max())
+    if choices.given.image_size:
+        return choices.pick("crop", 0, "whole images, as --image-size asks")
+    if profile.task == "label_maps":
+        side, reason = preset.crop, "many small views a step teach more than one large"
+    else:
+        side = min(max(preset.crop, _multiple(1.4 * geometry.large_object)), preset.tile)
+        reason = f"room for large objects, of {geometry.large_object:.0f} pixels"
+        if geometry.image_sizes.max() <= preset.longest_whole_image:
+            side = _multiple(largest) + 32
+    if side * 1.15 >= largest:
+        return choices.pick("crop", 0, "whole images are small enough")
+    return choices.pick("crop", side, reason)
+
+
+def _multiple(length: float) -> int:
+    return max(round(length / 32), 2) * 32

@@ -1,0 +1,235 @@
+"""The part of the plan that gives the network its shape."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.train_options import ModelName, flag
+from maskwright.models import architecture as shapes
+from maskwright.models.architecture import Architecture
+from maskwright.models.backbones.backbone import require_known
+from maskwright.models.registry import MODELS, default_model
+from maskwright.training.planning.choices import Choices
+from maskwright.training.planning.geometry import Geometry, plan_anchors
+from maskwright.training.planning.presets import Preset
+from maskwright.training.planning.profile import Profile
+
+_DETECTOR_OPTIONS = ("pooler", "ohem", "anchor_sizes", "anchor_ratios", "detections")
+_TRUNK_OPTIONS = ("neck", "deformable", "max_stride")
+_SEEN_WHOLE_AT_STRIDE_16 = 128
+"""With some context: the third stage of a ResNet-18 sees 211 pixels."""
+_HELD = {"boxes": "only boxes", "masks": "objects with masks", "label_maps": "label maps"}
+
+
+def plan_network(
+    profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
+) -> Architecture:
+    reason = f"the labels are {_HELD[profile.task]}"
+    model = choices.pick("model", default_model(profile.task), reason)
+    _require_labels(model, profile)
+    if profile.task != "label_maps":
+        _refuse(choices, model, "class_balance")
+        return _detector(model, profile, geometry, preset, choices)
+    _refuse(choices, model, *_DETECTOR_OPTIONS)
+    if model != "semantic-fpn":
+        return _unpooling_network(model, profile, preset, choices)
+    backbone, neck = _trunk(model, profile, geometry, preset, choices)
+    decoder = shapes.DecoderConfig(width=preset.decoder_width)
+    return Architecture(model=model, backbone=backbone, neck=neck, decoder=decoder)
+
+
+def adopt_network(
+    source: Architecture, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
+) -> Architecture:
+    """The architecture of the model that is being fine-tuned, with limits for the new data."""
+    source = source.for_fine_tuning()
+    fixed: dict[str, object] = {"model": source.model, "backbone": source.backbone.name}
+    if source.neck:
+        fixed["neck"] = "fpn" if source.neck.pyramid else "none"
+        fixed["deformable"] = source.backbone.deformable
+    if source.box_head:
+        fixed["pooler"] = source.box_head.pooler
+    fixed["max_stride"] = source.backbone.max_stride
+    if source.proposer:
+        fixed["anchor_sizes"] = [size for level in source.proposer.anchor_sizes for size in level]
+        fixed["anchor_ratios"] = source.proposer.anchor_ratios
+    _refuse(choices, source.model, *(("class_balance",) if source.proposer else _DETECTOR_OPTIONS))
+    if choices.given.backbone_weights not in (None, "none"):
+        raise MaskwrightError(
+            "--init and --backbone-weights both give the first weights; drop one."
+        )
+    for option, value in fixed.items():
+        if choices.pick(option, value, "from --init") != value:
+            raise MaskwrightError(
+                f"--init {choices.given.init} has {flag(option)} {value}, and its architecture "
+                f"is adopted whole. Leave out {flag(option)}."
+            )
+    _require_labels(source.model, profile)
+    if profile.channels != source.backbone.channels:
+        raise MaskwrightError(
+            f"--init {choices.given.init} takes {source.backbone.channels} channels, but these "
+            f"images have {profile.channels}. Pick as many with --channels."
+        )
+    if not source.proposer or not source.box_head:
+        return source
+    detections = _detections(profile, geometry, choices)
+    ohem = source.box_head.ohem if choices.given.ohem is None else choices.given.ohem
+    return replace(
+        source,
+        proposer=replace(source.proposer, proposals=_proposals(detections, preset, choices)),
+        box_head=replace(source.box_head, detections=detections, ohem=ohem),
+    )
+
+
+def _require_labels(model: ModelName, profile: Profile) -> None:
+    learnable = ("masks", "boxes") if profile.task == "masks" else (profile.task,)
+    fitting = [name for name, entry in MODELS.items() if entry.task in learnable]
+    if model not in fitting:
+        raise MaskwrightError(
+            f"{model} can't learn from these labels, which are {_HELD[profile.task]}. Choose "
+            f"--model {' or '.join(fitting)}; or, if the labels are mask images "
+            "that were taken the wrong way, set --masks-as."
+        )
+
+
+def _refuse(choices: Choices, model: ModelName, *options: str) -> None:
+    for option in options:
+        if getattr(choices.given, option) not in (None, False, "none"):
+            raise MaskwrightError(f"{flag(option)} doesn't apply to {model}. Leave it out.")
+
+
+def _backbone(default: str, profile: Profile, choices: Choices) -> shapes.BackboneConfig:
+    name = choices.pick("backbone", default, "the usual one for this model and preset")
+    require_known(name)
+    weights = choices.pick("backbone_weights", "imagenet", "far fewer labels are needed")
+    return shapes.BackboneConfig(
+        name=name, channels=profile.channels, frozen_norm=weights != "none"
+    )
+
+
+def _unpooling_network(
+    model: ModelName, profile: Profile, preset: Preset, choices: Choices
+) -> Architecture:
+    _refuse(choices, model, *_TRUNK_OPTIONS)
+    if model == "segnet-basic":
+        _refuse(choices, model, "backbone", "backbone_weights")
+        choices.pick("backbone_weights", "none", "SegNet-Basic has no pretrained encoder")
+        backbone = shapes.BackboneConfig(name="none", channels=profile.channels, frozen_norm=False)
+    else:
+        backbone = _backbone("vgg16_bn", profile, choices)
+    width = preset.segnet_basic_width if model == "segnet-basic" else preset.vgg_head_width
+    decoder = None if model == "segnet" else shapes.DecoderConfig(width=width)
+    return Architecture(model=model, backbone=backbone, decoder=decoder)
+
+
+def _trunk(
+    model: ModelName, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
+) -> tuple[shapes.BackboneConfig, shapes.NeckConfig]:
+    backbone = _backbone(preset.backbone, profile, choices)
+    is_vgg = backbone.name.startswith("vgg")
+    if model == "rfcn":
+        _refuse(choices, model, "neck")
+    pyramid = choices.pick("neck", "none" if model == "rfcn" else "fpn", "as published") == "fpn"
+    small = profile.task != "label_maps" and geometry.long_object < _SEEN_WHOLE_AT_STRIDE_16
+    if not pyramid or is_vgg:
+        stride, reason = 16, "the one map's stride" if not pyramid else "VGG's last convolutions"
+    elif small and not preset.as_published:
+        stride, reason = (
+            16,
+            f"objects of {geometry.long_object:.0f} pixels don't need the last stage",
+        )
+    else:
+        stride, reason = 32, "every stage of the backbone"
+    stride = choices.pick("max_stride", stride, reason)
+    if stride not in (16, 32):
+        raise MaskwrightError(f"--max-stride must be 16 or 32, not {stride}.")
+    backbone = replace(
+        backbone,
+        max_stride=stride,
+        dilated=not pyramid and preset.as_published and "resne" in backbone.name,
+        deformable=choices.given.deformable or "none",
+    )
+    if pyramid:
+        strides = [s for s in (4, 8, 16, 32) if s <= stride]
+        return backbone, shapes.NeckConfig(pyramid=True, strides=strides, width=preset.width)
+    # R-FCN narrows the map in its own head; VGG's fully connected layers expect it as it is.
+    whole = model == "rfcn" or (is_vgg and preset.as_published)
+    width = None if whole else max(preset.width, 128)
+    return backbone, shapes.NeckConfig(pyramid=False, strides=[stride], width=width)
+
+
+def _detector(
+    model: ModelName, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
+) -> Architecture:
+    backbone, neck = _trunk(model, profile, geometry, preset, choices)
+    classic = not neck.pyramid and model != "mask-rcnn"
+    pooler: shapes.Pooler = choices.pick("pooler", "pool" if classic else "align", "as published")
+    if model == "rfcn" and pooler == "align":
+        raise MaskwrightError("rfcn pools by position: choose --pooler pool or deformable.")
+
+    levels = len(neck.strides)
+    levels += neck.pyramid and (preset.as_published or geometry.large_object > 256)
+    sizes, ratios = plan_anchors(profile, geometry, levels, choices)
+    detections = _detections(profile, geometry, choices)
+    proposer = shapes.RPNConfig(
+        anchor_sizes=_by_level(sizes, neck),
+        anchor_ratios=ratios,
+        training_proposals=preset.training_proposals,
+        proposals=_proposals(detections, preset, choices),
+    )
+    on_vgg_head = model != "rfcn" and neck.width is None
+    box_head = shapes.BoxHeadConfig(
+        position_sensitive=model == "rfcn",
+        width=preset.vgg_head_width if on_vgg_head else preset.box_head_width,
+        pooler=pooler,
+        level_size=preset.level_size,
+        box_weights=[10.0, 10.0, 5.0, 5.0],
+        boxes_by_class=preset.outputs_by_class and model != "rfcn",
+        regions_sampled=preset.regions_sampled,
+        jittered_copies=preset.jittered_copies,
+        score_by_overlap=preset.score_by_overlap,
+        ohem=bool(choices.given.ohem),
+        second_look=not preset.outputs_by_class,
+        nms_iou=0.5 if preset.as_published else 0.7,
+        fading=not preset.as_published,
+        detections=detections,
+    )
+    mask_head = shapes.MaskHeadConfig(
+        width=preset.width,
+        convolutions=preset.mask_convolutions,
+        masks_by_class=preset.outputs_by_class,
+        regions_sampled=preset.regions_sampled // 4,
+    )
+    return Architecture(
+        model=model,
+        backbone=backbone,
+        neck=neck,
+        proposer=proposer,
+        box_head=box_head,
+        mask_head=mask_head if MODELS[model].task == "masks" else None,
+    )
+
+
+def _by_level(sizes: list[float], neck: shapes.NeckConfig) -> list[list[float]]:
+    fewest = len(neck.strides)
+    for levels in (fewest, fewest + neck.pyramid):
+        if len(sizes) % levels == 0:
+            return np.reshape(sorted(sizes), (levels, -1)).tolist()
+    raise MaskwrightError(
+        f"--anchor-sizes has {len(sizes)} sizes, but each level of the pyramid needs as many as "
+        f"the others. Give a multiple of {fewest} or {fewest + 1}."
+    )
+
+
+def _detections(profile: Profile, geometry: Geometry, choices: Choices) -> int:
+    counts = np.bincount(profile.object_images, minlength=len(profile.image_sizes))
+    most = (counts * np.minimum(geometry.tile**2 / geometry.image_sizes.prod(1), 1)).max()
+    reason = f"up to {math.ceil(most)} objects are in view at once"
+    return choices.pick("detections", 100 * math.ceil(2 * most / 100), reason)
+
+
+def _proposals(detections: int, preset: Preset, choices: Choices) -> int:
+    proposals = max(preset.proposals, 2 * detections)
+    return choices.note("proposals", proposals, "at least two for each detection")

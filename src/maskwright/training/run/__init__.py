@@ -1,0 +1,1 @@
+"""A run's folder, and starting, resuming or fine-tuning it."""

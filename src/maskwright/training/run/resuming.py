@@ -1,0 +1,69 @@
+"""What may differ when a run goes on, and what may not."""
+
+import hashlib
+from dataclasses import fields
+from itertools import pairwise
+
+import numpy as np
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.train_options import BudgetOptions, MachineOptions, TrainOptions, flag
+from maskwright.datasets import Dataset
+from maskwright.training.planning.plan import Plan
+
+_MAY_CHANGE = {field.name for group in (BudgetOptions, MachineOptions) for field in fields(group)}
+_MAY_CHANGE.add("val")  # it may have moved; its content is compared
+
+
+def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
+    """The stored settings with a new budget or machine. Any other change is refused."""
+    before = {"deformable": "none", "ohem": False} | plan.settings.given()
+    changed = [
+        f"{flag(name)} {value} (the run has {before.get(name, 'none')})"
+        for name, value in given.given().items()
+        if name not in _MAY_CHANGE and value not in (before.get(name), plan.asked.get(name))
+    ]
+    if changed:
+        raise MaskwrightError(
+            f"A run can't be resumed with {', '.join(changed)}. Only the budget, the devices and "
+            "the memory may change. For other settings, start a new run from this one with --init."
+        )
+    new = TrainOptions.of({k: v for k, v in given.given().items() if k in _MAY_CHANGE})
+    return new.over(plan.settings)
+
+
+def digests(dataset: Dataset) -> list[int]:
+    """For each image, a hash of its content and its labels. Masks count by their areas."""
+    if dataset.task == "label_maps":
+        rows, offsets = dataset.class_pixels(), np.arange(len(dataset) + 1)
+    else:
+        columns = dataset.boxes, dataset.labels, dataset.kinds, dataset.mask_areas()
+        rows, offsets = np.column_stack(columns).round().astype(np.int64), dataset.offsets
+    contents = (
+        fingerprint.tobytes() + rows[start:end].tobytes()
+        for fingerprint, (start, end) in zip(dataset.fingerprints, pairwise(offsets), strict=True)
+    )
+    return [int.from_bytes(hashlib.blake2b(c, digest_size=6).digest()) for c in contents]
+
+
+def require_same_data(parts: dict[str, Dataset], stored: dict[str, list[int]]) -> None:
+    now = {role: digests(dataset) for role, dataset in parts.items()}
+    if now == stored:
+        return
+    # One changed label can move other images between the parts, and those are not to blame.
+    known = {digest for part in stored.values() for digest in part}
+    strangers = [
+        name
+        for role, dataset in parts.items()
+        for name, digest in zip(dataset.names, now[role], strict=True)
+        if digest not in known
+    ]
+    if strangers:
+        cause = f"{strangers[0]} is new, changed or relabelled ({len(strangers)} such in all)"
+    else:
+        counts = (sum(map(len, part.values())) for part in (stored, now))
+        cause = "it had {} images and has {}, or their order differs".format(*counts)
+    raise MaskwrightError(
+        f"The data has changed since this run began: {cause}. Put it back as it was, or start a "
+        "new run from this one with --init."
+    )

@@ -1,0 +1,175 @@
+"""A run's folder: its lock, its log and its checkpoints."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import replacing
+from maskwright.core.memory import available_bytes, format_size, resident_bytes
+from maskwright.core.train_options import SETTINGS_FILE, TrainOptions
+from maskwright.models import tensor_file
+from maskwright.models.model_file import MODEL_FILE
+from maskwright.training.engine.budget import TrainerState
+from maskwright.training.memory.footprint import Pieces
+from maskwright.training.planning.plan import Plan
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    plan: Plan
+    tally: TrainerState
+    pieces: Pieces
+    data: dict[str, list[int]]
+    """For training and validation, a digest of each image with its labels."""
+    kernels: dict[str, str]
+    """The routine chosen for each kind of layer. Another would round differently."""
+    tensors: dict[str, Tensor]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / MODEL_FILE
+        self.settings = path / SETTINGS_FILE
+        self.metrics = path / "metrics.jsonl"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.previous = path / "checkpoint.previous.safetensors"
+        self.report = path / "report.html"
+        self.report_notes = path / ".report.json"
+        self.tensorboard = path / "tensorboard"
+        self._running = path / ".running"
+
+    @contextmanager
+    def claimed(self, resume: bool) -> Iterator[None]:
+        """Hold the folder against other runs. The system frees the lock if this process dies."""
+        if self.path.exists() and not self.path.is_dir():
+            raise MaskwrightError(f"--out {self.path} is a file. Give a folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise MaskwrightError(
+                f"Another run is using {self.path}. Wait for it to end, or choose another --out."
+            ) from None
+        with lock:
+            self._require_unused(resume)
+            self._explain_sudden_end()
+            if self._running.exists():  # safetensors' scratch files, from a save that was killed
+                for leftover in self.path.glob(".tmp??????"):
+                    leftover.unlink()
+            self._running.touch()
+            try:
+                yield
+            except OSError as error:
+                raise MaskwrightError(
+                    f"The run in {self.path} has stopped: {error}. If the disk is full, make room "
+                    "and go on with --resume: the last checkpoint is whole."
+                ) from error
+            finally:
+                self._running.unlink(missing_ok=True)
+
+    def write_settings(self, settings: TrainOptions) -> None:
+        text = tomli_w.dumps({name.replace("_", "-"): v for name, v in settings.given().items()})
+        with replacing(self.settings) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+
+    def log(self, record: Mapping[str, Any]) -> int:
+        """Add a line to the metrics, and return their length."""
+        memory = {"memory_mb": resident_bytes() // 10**6, "free_mb": available_bytes() // 10**6}
+        with self.metrics.open("ab") as file:
+            file.write(json.dumps({**record, **memory}).encode() + b"\n")
+            return file.tell()
+
+    def records(self, every: int) -> list[dict[str, Any]]:
+        """The validation lines of the metrics, and one in `every` of the others."""
+        with self.metrics.open("rb") as file:
+            lines = (line for n, line in enumerate(file) if n % every == 0 or b'"val_' in line)
+            return list(map(json.loads, lines))
+
+    def rewind_log(self, length: int) -> None:
+        """Forget the steps after a checkpoint, since they will be taken again."""
+        with self.metrics.open("ab") as file:
+            file.truncate(min(length, file.tell()))
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        facts = {
+            "plan": checkpoint.plan.to_json(),
+            "tally": asdict(checkpoint.tally),
+            "pieces": asdict(checkpoint.pieces),
+            "data": checkpoint.data,
+            "kernels": checkpoint.kernels,
+        }
+        fresh = self.path / "checkpoint.new.safetensors"
+        tensor_file.write(fresh, "checkpoint", checkpoint.tensors, facts)
+        if self.checkpoint.exists():
+            self.checkpoint.replace(self.previous)
+        fresh.replace(self.checkpoint)
+
+    def load(self) -> Checkpoint | None:
+        """The latest whole checkpoint, if there is any."""
+        paths = [path for path in (self.checkpoint, self.previous) if path.exists()]
+        for path in paths:
+            try:
+                return _read(path)
+            except tensor_file.DamagedFileError as error:
+                if path == paths[-1]:
+                    raise MaskwrightError(
+                        f"{error} Or go on from the best weights, with --init {self.model} and "
+                        "another --out."
+                    ) from None
+                logger.warning("%s Going on from the one before, %s.", error, self.previous)
+                path.replace(path.with_name("checkpoint.damaged.safetensors"))
+        return None
+
+    def _require_unused(self, resume: bool) -> None:
+        files = (self.model, self.checkpoint, self.settings, self.metrics)
+        if not resume and any(file.exists() for file in files):
+            self._explain_sudden_end()
+            raise MaskwrightError(
+                f"{self.path} already holds a run, which is never overwritten. Go on with it by "
+                "adding --resume, or choose another --out."
+            )
+        resumable = (self.checkpoint, self.previous, self._running)
+        if self.model.exists() and not any(file.exists() for file in resumable):
+            raise MaskwrightError(
+                f"{self.path} holds a model but no checkpoint to resume, and starting again would "
+                f"overwrite it. Go on from it with --init {self.model} and another --out."
+            )
+
+    def _explain_sudden_end(self) -> None:
+        if not self._running.exists():
+            return
+        lines = self.metrics.read_bytes().split(b"\n")[:-1] if self.metrics.exists() else []
+        try:
+            last = json.loads(lines[-1])
+            used, free = (format_size(last[key] * 1e6) for key in ("memory_mb", "free_mb"))
+            when = f"after step {last['step']}, when it held {used} and {free} more was free"
+        except (IndexError, KeyError, ValueError):
+            when = "before its first step"
+        logger.warning(
+            "This run was killed without warning %s. That is usually the system running out of "
+            "memory, and otherwise a time limit or a power cut. If it happens again, set a lower "
+            "--memory-limit.",
+            when,
+        )
+
+
+def _read(path: Path) -> Checkpoint:
+    with tensor_file.reading(path, "checkpoint") as (tensors, facts):
+        run = (
+            Plan.from_json(facts["plan"]),
+            TrainerState(**facts["tally"]),
+            Pieces(**facts["pieces"]),
+        )
+        return Checkpoint(*run, facts["data"], facts["kernels"], tensors)
