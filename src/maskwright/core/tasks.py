@@ -1,0 +1,49 @@
+"""The task record: what differs between boxes, instance masks and label maps.
+
+A task's name is what `Dataset.task` and `ModelCard.task` hold, and no code compares it: look up
+`TASKS[name]` and use what it supplies. How a task's predictions are merged, drawn and written is
+in `inference/tasks.py`, since that needs the floors above this one.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from maskwright.core.sample import Task
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """What one task's labels hold, what messages call them, and how they are scored.
+
+    Args:
+        noun: what messages call the labels.
+        targets: the field of `Sample` that holds them. Tasks with equal targets can be merged
+            and scored against each other.
+        unit: what the amount of a class is counted in.
+        metrics: the values of `--metric` that fit, the default first.
+        trains: the tasks of the models that can learn from these labels, the default first.
+        has_masks: whether instances come with masks.
+    """
+
+    name: Task
+    noun: str
+    targets: Literal["instances", "label_map"]
+    unit: Literal["objects", "pixels"]
+    metrics: tuple[str, ...]
+    trains: tuple[Task, ...]
+    has_masks: bool = False
+
+    @property
+    def has_instances(self) -> bool:
+        """Whether there are objects to count, as against a class for every pixel."""
+        return self.targets == "instances"
+
+
+_AP = ("coco", "voc07", "voc12")
+BOXES = TaskSpec("boxes", "boxes", "instances", "objects", _AP, ("boxes",))
+MASKS = TaskSpec(
+    "masks", "instance masks", "instances", "objects", (*_AP, "dsb"), ("masks", "boxes"), True
+)
+LABEL_MAPS = TaskSpec("label_maps", "label maps", "label_map", "pixels", ("iou",), ("label_maps",))
+
+TASKS = {task.name: task for task in (BOXES, MASKS, LABEL_MAPS)}
