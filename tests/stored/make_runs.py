@@ -18,6 +18,8 @@ import numpy as np
 import timm
 import tiny
 import torch
+from maskwright.training.loop import Loop
+from maskwright.training.presets import PRESETS
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from safetensors.torch import save_file as save_tensors
@@ -27,8 +29,6 @@ from stored.measures import CHECKPOINT, MODEL, STORED
 import maskwright
 from maskwright.models.tensor_file import FORMAT_VERSION
 from maskwright.training import session
-from maskwright.training.loop import Loop
-from maskwright.training.presets import PRESETS
 
 NARROW = {"width": 8, "box_head_width": 32, "decoder_width": 8, "mask_convolutions": 1}
 NARROW |= {"vgg_head_width": 4, "segnet_basic_width": 8, "regions_sampled": 32}

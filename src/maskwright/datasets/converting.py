@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.events import track
 from maskwright.datasets.files.copying import copy_upright, unique_stems
-from maskwright.datasets.formats.coco import CocoWriter
-from maskwright.datasets.formats.labelme import LabelMeWriter
-from maskwright.datasets.formats.voc import VocWriter
+from maskwright.datasets.formats.challenges.coco import CocoWriter
+from maskwright.datasets.formats.challenges.voc import VocWriter
+from maskwright.datasets.formats.lines.yolo import YoloWriter
+from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, settings_text
+from maskwright.datasets.formats.tools.labelme import LabelMeWriter
 from maskwright.datasets.formats.writer import Writer
-from maskwright.datasets.formats.yolo import YoloWriter
-from maskwright.datasets.formats.yolo_settings import SETTINGS_FILE, settings_text
 from maskwright.datasets.records.dataset import Dataset
 
 Target = Literal["coco", "voc", "yolo", "labelme"]

@@ -5,22 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.datasets.files.folder import Folder, holds_labels, parent_of, suffix_of
+from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_json, read_xml
+from maskwright.datasets.files.paths import holds_labels, parent_of, suffix_of
 from maskwright.datasets.files.predicted import dataset_in
 from maskwright.datasets.files.sniffing import FOREIGN_FORMATS
-from maskwright.datasets.formats import (
-    coco,
-    kitti,
-    labelme,
-    mask_folders,
-    mask_pairs,
-    via,
-    voc,
-    yolo,
-)
-from maskwright.datasets.formats.yolo_settings import folder_of
+from maskwright.datasets.formats.challenges import coco, voc
+from maskwright.datasets.formats.lines import kitti, yolo
+from maskwright.datasets.formats.lines.yolo_config import folder_of
+from maskwright.datasets.formats.masks import mask_folders, mask_pairs
+from maskwright.datasets.formats.tools import labelme, via
 from maskwright.datasets.records.draft import Draft, Entry
 from maskwright.datasets.records.findings import Problem, counted
 

@@ -13,12 +13,12 @@ from maskwright.core.read_options import ReadOptions
 from maskwright.core.sample import Sample
 from maskwright.datasets.discovery import read_folder
 from maskwright.datasets.files.class_lists import given_classes
-from maskwright.datasets.files.parsing import class_name
 from maskwright.datasets.formats import memory
 from maskwright.datasets.records.dataset import Dataset, merged
 from maskwright.datasets.records.draft import UNNAMED, Draft
 from maskwright.datasets.records.findings import Finding, Outcome, Problem, grouped, some
 from maskwright.datasets.records.inspection import Inspection
+from maskwright.datasets.records.values import class_name
 from maskwright.datasets.validation.checking import check_draft
 from maskwright.datasets.validation.survey import survey
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from maskwright import check, read_dataset
 from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.datasets.formats import coco_pieces
+from maskwright.datasets.formats.challenges import coco_streaming
 
 from .. import scenes as s
 from ..layouts import assert_holds, found, id_map, labelme_document, refusal, save
@@ -88,14 +88,14 @@ def test_ambiguous_coco_ids_are_refused(part, change, mention, tmp_path):
 )
 @pytest.mark.parametrize("extra", [None, "}, {", [{"image_id": 1}, {"image_id": 2}]])
 def test_coco_parsed_in_pieces_is_the_same(order, extra, tmp_path, monkeypatch):
-    monkeypatch.setattr(coco_pieces, "PIECE_BYTES", 400)
+    monkeypatch.setattr(coco_streaming, "PIECE_BYTES", 400)
     document = s.coco_document(SCENES * 5)
     for note in document["annotations"][8:]:
         note["extra"] = extra
     document = {key: document[key] for key in order} | {"after": extra}
     s.write_json(file := tmp_path / "a.json", document)
-    read = coco_pieces.read_document(str(file))
-    assert extra or isinstance(read["annotations"], coco_pieces.Annotations)
+    read = coco_streaming.read_document(str(file))
+    assert extra or isinstance(read["annotations"], coco_streaming.Annotations)
     assert all(list(read[key]) == document[key] for key in order)
     s.write_images(tmp_path, SCENES)
     s.write_text(file, file.read_text("utf-8").replace('"id": 20,', '"id": 20'))

@@ -17,7 +17,7 @@ from maskwright.core import images
 from maskwright.core.read_options import ReadOptions
 from maskwright.datasets import Dataset, hold_out, read_checked
 from maskwright.datasets.files import cache
-from maskwright.datasets.formats import mask_images
+from maskwright.datasets.formats.masks import mask_images
 
 from .. import scenes as s
 from ..layouts import every_format, found, save

@@ -12,7 +12,7 @@ from scipy import ndimage
 import maskwright
 from maskwright import Instances
 from maskwright.cli import main
-from maskwright.datasets.formats.voc import VocWriter
+from maskwright.datasets.formats.challenges.voc import VocWriter
 from maskwright.inference.writers.spreadsheet import as_text
 
 

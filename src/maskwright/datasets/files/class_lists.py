@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.datasets.files.folder import Folder, name_of, split_named, suffix_of
-from maskwright.datasets.files.parsing import class_name, number, read_lines, read_table
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.parsing import read_lines, read_table
+from maskwright.datasets.files.paths import name_of, split_named, suffix_of
+from maskwright.datasets.records.draft import ClassList
+from maskwright.datasets.records.values import class_name, number
 
 _NAME_FILES = (
     "classes.txt",
@@ -29,25 +31,6 @@ _COLUMNS = {
     "g": ("g", "green"),
     "b": ("b", "blue"),
 }
-
-
-@dataclass(frozen=True)
-class ClassList:
-    """Class names, from `source`.
-
-    Attributes:
-        numbers: each name's id, if the list gives them.
-        colours: each name's colour as 0xRRGGBB, if the list gives them.
-    """
-
-    source: str
-    names: list[str]
-    numbers: list[int] | None = None
-    colours: list[int] | None = None
-
-    @property
-    def by_number(self) -> dict[int, str]:
-        return dict(zip(self.numbers or range(len(self.names)), self.names, strict=True))
 
 
 def given_classes(words: list[str]) -> ClassList:

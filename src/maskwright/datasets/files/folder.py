@@ -1,98 +1,32 @@
-"""The files of a dataset, listed once, and what their names say.
-
-Paths here are absolute strings with forward slashes: Path objects for the 100,000 files of a
-large set would take longer than reading its annotations.
-"""
+"""A dataset's files, listed once and indexed by suffix, stem and format."""
 
 import os
-import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.datasets.files.paths import (
+    folded,
+    holds_labels,
+    is_generic,
+    mask_words,
+    name_of,
+    parent_of,
+    split_named,
+    stem_of,
+    without_roles,
+)
 from maskwright.datasets.files.predicted import holds_predictions, not_for_training
 from maskwright.datasets.files.sniffing import sniff
 
 MAX_DEPTH = 12
 MAX_FILES = 10_000_000
-SPLITS = ("train", "val", "test")
 
-_MASK_WORDS = (
-    r"segmentation(?:class|object)?|annotations?|annot|labels?|masks?|instances?|semantic"
-    r"|ground.?truths?|trimaps?|targets?|(?<![a-z])(?:gts?|segs?|inst|anns?|lbls?)(?![a-z])"
-)
-_MASK_WORD = re.compile(_MASK_WORDS)
-_ROLE_WORD = re.compile(
-    rf"{_MASK_WORDS}|(?:jpeg|png)?images?|imgs?|pictures?|photos?|xmls?|jsons?|txts?|[\W_]"
-)
-_SPLIT_WORD = re.compile(
-    r"(?<![a-z])(?:(train)(?:ing|val)?|(?:mini)?(val)(?:id|idation)?|(test)(?:ing)?)"
-    r"(?:annot|set|images?|labels?|masks?|data)?(?![a-z])"
-)
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "node_modules")
-
-
-def parent_of(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
-def name_of(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def stem_of(path: str) -> str:
-    name = path.rpartition("/")[2]
-    return name.rpartition(".")[0] or name
-
-
-def suffix_of(path: str) -> str:
-    return name_of(path)[len(stem_of(path)) :].lower()
-
-
-def folded(text: str) -> str:
-    """As Windows and macOS compare names."""
-    return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
-
-
-def mask_words(text: str) -> list[str]:
-    """The words of a path that say that it holds labels."""
-    return _MASK_WORD.findall(text.lower())
-
-
-@lru_cache(4096)
-def without_roles(text: str) -> str:
-    """What `images/train` and `labels/train`, or `img_7` and `mask_7`, have in common."""
-    parts = re.sub(r"(?<=\d)[-_. ]+(?=\d)", "x", folded(text)).split("/")  # 1_11 is not 11_1.
-    return "/".join(filter(None, (_ROLE_WORD.sub("", part) for part in parts)))
-
-
-def holds_labels(directory: str) -> bool:
-    """Whether a folder's name says no more than that, as `Annotations` or `train_masks` do."""
-    name = name_of(directory)
-    return _is_generic(name) and bool(mask_words(name))
-
-
-def _is_generic(name: str) -> bool:
-    """Whether a name tells only of a role or a split, as `images` and `val2017` do."""
-    return not _SPLIT_WORD.sub("", without_roles(name)).strip("0123456789")
-
-
-@lru_cache(4096)
-def split_named(text: str) -> str | None:
-    """The split that the last such word in a path names."""
-    found = _SPLIT_WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower())
-    return "".join(found[-1]) if found else None
-
-
-def without_trainval(files: list[str], split_of: Callable[[str], str | None]) -> list[str]:
-    """A `trainval` file only repeats those for train and val, where both are there."""
-    parts = [file for file in files if "trainval" not in name_of(file)]
-    return parts if {"train", "val"} <= set(map(split_of, parts)) else files
 
 
 def _has_images_folder(place: Path) -> bool:
@@ -191,7 +125,7 @@ class Folder:
     def _wrapper(self) -> str:
         """The folders around every image that only name the dataset, as `bend test/` does."""
         shared = self.relative(os.path.commonprefix(self.images))  # noqa: RUF071 (cut at a slash)
-        names = takewhile(lambda name: not _is_generic(name), shared.split("/")[:-1])
+        names = takewhile(lambda name: not is_generic(name), shared.split("/")[:-1])
         return "".join(f"{name}/" for name in names)
 
     def nearby(self, file: str, names: Sequence[str], above_root: int = 0) -> str | None:

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from urllib.parse import unquote
 
 from maskwright.core.images import IMAGE_SUFFIXES
-from maskwright.datasets.files.folder import (
-    Folder,
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.parsing import read_json
+from maskwright.datasets.files.paths import (
     folded,
     holds_labels,
     mask_words,
@@ -22,7 +23,6 @@ from maskwright.datasets.files.folder import (
     suffix_of,
     without_roles,
 )
-from maskwright.datasets.files.parsing import read_json
 
 
 class ImageFinder:

@@ -6,8 +6,9 @@ from collections.abc import Container
 from pathlib import Path
 
 from maskwright.core.images import IMAGE_SUFFIXES
-from maskwright.datasets.files.folder import (
-    Folder,
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.parsing import read_lines
+from maskwright.datasets.files.paths import (
     folded,
     name_of,
     parent_of,
@@ -15,7 +16,6 @@ from maskwright.datasets.files.folder import (
     stem_of,
     suffix_of,
 )
-from maskwright.datasets.files.parsing import read_lines
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, counted, some
 

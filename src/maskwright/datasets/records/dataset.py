@@ -15,9 +15,9 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageFile
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.sample import Sample, Stored, Task
-from maskwright.datasets.files.folder import SPLITS
 from maskwright.datasets.records.mask_store import MaskStore, offsets_of
 
+SPLITS = ("train", "val", "test")
 _IMAGE_COLUMNS = (
     "names",
     "sizes",

@@ -18,10 +18,9 @@ from numpy.typing import NDArray
 from maskwright.core.instances import Kind
 from maskwright.core.read_options import ReadOptions
 from maskwright.core.sample import Stored
-from maskwright.datasets.files.class_lists import ClassList
-from maskwright.datasets.files.parsing import MALFORMED, class_name, explain, number
 from maskwright.datasets.records.findings import Finding, Problem, some
 from maskwright.datasets.records.mask_store import MaskStore, StoredMask, offsets_of
+from maskwright.datasets.records.values import MALFORMED, class_name, explain, number
 
 IGNORE = "__ignore__"
 """The class name of don't-care regions and void pixels."""
@@ -38,6 +37,25 @@ _pack_row = struct.Struct("4i5f").pack
 @lru_cache(1024)
 def _packer(coordinates: int) -> Callable[..., bytes]:
     return struct.Struct(f"{coordinates}f").pack
+
+
+@dataclass(frozen=True)
+class ClassList:
+    """Class names, from `source`.
+
+    Attributes:
+        numbers: each name's id, if the list gives them.
+        colours: each name's colour as 0xRRGGBB, if the list gives them.
+    """
+
+    source: str
+    names: list[str]
+    numbers: list[int] | None = None
+    colours: list[int] | None = None
+
+    @property
+    def by_number(self) -> dict[int, str]:
+        return dict(zip(self.numbers or range(len(self.names)), self.names, strict=True))
 
 
 @dataclass(slots=True, eq=False)

@@ -4,9 +4,8 @@ import numpy as np
 
 from maskwright.core.instances import NO_CLASS, Kind
 from maskwright.core.sample import Task
-from maskwright.datasets.files.folder import SPLITS
 from maskwright.datasets.files.probing import Facts
-from maskwright.datasets.records.dataset import Dataset, Renumbered, column, numbered
+from maskwright.datasets.records.dataset import SPLITS, Dataset, Renumbered, column, numbered
 from maskwright.datasets.records.draft import Draft, Table
 from maskwright.datasets.records.findings import Outcome, Problem
 from maskwright.datasets.records.mask_store import offsets_of

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.datasets.files.parsing import class_name
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, Draft, Table
 from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.values import class_name
 
 
 def rename_classes(table: Table) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.datasets.files.copying import unique_stems
-from maskwright.datasets.files.folder import folded, mask_words
+from maskwright.datasets.files.paths import folded, mask_words
 from maskwright.datasets.files.predicted import DATASET_FORMATS, LABELS, OVERLAYS, marker_of
 from maskwright.inference.sources.video import VIDEO_SUFFIXES
 

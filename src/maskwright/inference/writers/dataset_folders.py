@@ -22,13 +22,13 @@ from maskwright.core.sample import Sample
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright
 from maskwright.datasets.files.predicted import marker_of
-from maskwright.datasets.formats.coco import CocoWriter
-from maskwright.datasets.formats.instance_png import InstancePngWriter
-from maskwright.datasets.formats.labelme import LabelMeWriter
-from maskwright.datasets.formats.voc import VocWriter
+from maskwright.datasets.formats.challenges.coco import CocoWriter
+from maskwright.datasets.formats.challenges.voc import VocWriter
+from maskwright.datasets.formats.lines.yolo import YoloWriter
+from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, settings_text
+from maskwright.datasets.formats.masks.instance_png import InstancePngWriter
+from maskwright.datasets.formats.tools.labelme import LabelMeWriter
 from maskwright.datasets.formats.writer import Writer
-from maskwright.datasets.formats.yolo import YoloWriter
-from maskwright.datasets.formats.yolo_settings import SETTINGS_FILE, settings_text
 from maskwright.datasets.records.findings import counted, some
 from maskwright.datasets.records.geometry import editable_outlines
 from maskwright.inference.writers.manifest import OutputManifest

@@ -5,7 +5,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from maskwright.datasets.files.folder import folded
+from maskwright.datasets.files.paths import folded
 
 
 class OutputManifest:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from maskwright.core.files import uninterrupted
 from maskwright.datasets.files.predicted import LABELS, PREDICTIONS
-from maskwright.datasets.formats.coco import CocoWriter
+from maskwright.datasets.formats.challenges.coco import CocoWriter
 from maskwright.inference.writers.result import Job, Result, Write
 
 _WORK_PER_SAVE = 50

@@ -15,22 +15,17 @@ import numpy as np
 from maskwright.core import images
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Polygons
-from maskwright.datasets.files.folder import Folder, name_of, stem_of
+from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders, label_files
-from maskwright.datasets.files.parsing import (
-    MALFORMED,
-    class_name,
-    explain,
-    is_set,
-    number,
-    read_json,
-)
+from maskwright.datasets.files.parsing import read_json
+from maskwright.datasets.files.paths import name_of, stem_of
 from maskwright.datasets.files.probing import EmbeddedImage
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer, short_points
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, Draft, Entry, rectangle
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import ellipse, outlines
 from maskwright.datasets.records.mask_store import extent
+from maskwright.datasets.records.values import MALFORMED, class_name, explain, is_set, number
 
 Json = dict[str, Any]
 _FLAGS = {Kind.DIFFICULT: "difficult", Kind.CROWD: "iscrowd"}

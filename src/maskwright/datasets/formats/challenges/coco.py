@@ -18,13 +18,14 @@ from maskwright.core.files import replacing
 from maskwright.core.images import MAX_PIXELS
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Polygons, RunLengths, as_run_lengths
-from maskwright.datasets.files.folder import Folder, name_of, without_trainval
+from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
-from maskwright.datasets.files.parsing import MALFORMED, explain, is_set, number
-from maskwright.datasets.formats.coco_pieces import Annotations, read_document
+from maskwright.datasets.files.paths import name_of, without_trainval
+from maskwright.datasets.formats.challenges.coco_streaming import Annotations, read_document
 from maskwright.datasets.formats.writer import Writer, short, short_points
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft
 from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
 
 Json = dict[str, Any]
 _OTHER_TASKS = re.compile("captions|person_keypoints|stuff|panoptic|image_info")

@@ -13,16 +13,18 @@ from PIL import Image
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.masks import without_overlaps
-from maskwright.datasets.files.folder import Folder, name_of, parent_of, stem_of
+from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders, label_files
-from maskwright.datasets.files.parsing import MALFORMED, explain, is_set, number, read_xml
-from maskwright.datasets.formats import mask_images
+from maskwright.datasets.files.parsing import read_xml
+from maskwright.datasets.files.paths import name_of, parent_of, stem_of
 from maskwright.datasets.formats.image_sets import apply_image_sets
-from maskwright.datasets.formats.mask_images import COLOURED, spelt
+from maskwright.datasets.formats.masks import mask_images
+from maskwright.datasets.formats.masks.mask_images import COLOURED, spelt
 from maskwright.datasets.formats.writer import Writer, short
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.mask_store import PackedBitmap
+from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _VOID = 255

@@ -12,26 +12,15 @@ from typing import Any
 import yaml
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.datasets.files.folder import (
-    SPLITS,
-    Folder,
-    name_of,
-    parent_of,
-    split_named,
-    stem_of,
-)
+from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
-from maskwright.datasets.files.parsing import (
-    MALFORMED,
-    class_name,
-    explain,
-    is_set,
-    read_lines,
-    read_yaml,
-)
+from maskwright.datasets.files.parsing import read_lines, read_yaml
+from maskwright.datasets.files.paths import name_of, parent_of, split_named, stem_of
 from maskwright.datasets.files.sniffing import peek
+from maskwright.datasets.records.dataset import SPLITS
 from maskwright.datasets.records.draft import Draft, Entry
 from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.values import MALFORMED, class_name, explain, is_set
 
 logger = logging.getLogger(__name__)
 SETTINGS_FILE = "data.yaml"

@@ -7,8 +7,8 @@ They lie in `ID/masks/` beside a lone `ID/images/ID.png`, in `masks/ID/`, or are
 import re
 from collections import Counter, defaultdict
 
-from maskwright.datasets.files.folder import (
-    Folder,
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.paths import (
     folded,
     holds_labels,
     name_of,
@@ -16,7 +16,7 @@ from maskwright.datasets.files.folder import (
     stem_of,
     without_roles,
 )
-from maskwright.datasets.formats import mask_images
+from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.records.draft import UNNAMED, Draft
 from maskwright.datasets.records.findings import Problem
 

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.class_lists import class_list_near
-from maskwright.datasets.files.folder import (
-    Folder,
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.image_finder import ImageFinder
+from maskwright.datasets.files.parsing import read_lines
+from maskwright.datasets.files.paths import (
     folded,
     mask_words,
     name_of,
@@ -18,12 +20,10 @@ from maskwright.datasets.files.folder import (
     without_roles,
     without_trainval,
 )
-from maskwright.datasets.files.image_finder import ImageFinder
-from maskwright.datasets.files.parsing import read_lines
 from maskwright.datasets.files.sniffing import IMAGE_PAIR
-from maskwright.datasets.formats import instance_png, label_maps, mask_images
 from maskwright.datasets.formats.image_sets import apply_image_sets
-from maskwright.datasets.formats.label_maps import MaskSet
+from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
+from maskwright.datasets.formats.masks.label_maps import MaskSet
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, some
 

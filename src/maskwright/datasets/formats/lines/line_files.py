@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
-from maskwright.datasets.files.folder import Folder, stem_of
+from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
-from maskwright.datasets.files.parsing import MALFORMED, explain, read_lines
+from maskwright.datasets.files.parsing import read_lines
+from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
+from maskwright.datasets.records.values import MALFORMED, explain
 
 
 def read_line_files(

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.datasets.files.class_lists import ClassList
-from maskwright.datasets.files.folder import parent_of
-from maskwright.datasets.formats import mask_images
-from maskwright.datasets.formats.mask_images import COLOURED, Census, Reading, spelt
-from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, Draft
+from maskwright.datasets.files.paths import parent_of
+from maskwright.datasets.formats.masks import mask_images
+from maskwright.datasets.formats.masks.mask_images import COLOURED, Census, Reading, spelt
+from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, ClassList, Draft
 from maskwright.datasets.records.findings import Problem, counted, some
 
 MAX_CLASSES = 4096

@@ -8,21 +8,19 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances, Kind, masks_of
-from maskwright.datasets.files.class_lists import ClassList, class_list_near, read_class_list
-from maskwright.datasets.files.folder import Folder, parent_of
+from maskwright.datasets.files.class_lists import class_list_near, read_class_list
+from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import label_files
-from maskwright.datasets.files.parsing import (
-    MALFORMED,
-    number,
-    read_lines,
-)
-from maskwright.datasets.formats.line_files import read_line_files
+from maskwright.datasets.files.parsing import read_lines
+from maskwright.datasets.files.paths import parent_of
+from maskwright.datasets.formats.lines.line_files import read_line_files
+from maskwright.datasets.formats.lines.yolo_config import Settings, apply_splits, settings_in
+from maskwright.datasets.formats.lines.yolo_keypoints import are_keypoints
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer
-from maskwright.datasets.formats.yolo_keypoints import are_keypoints
-from maskwright.datasets.formats.yolo_settings import Settings, apply_splits, settings_in
-from maskwright.datasets.records.draft import UNNAMED, Draft, rectangle
+from maskwright.datasets.records.draft import UNNAMED, ClassList, Draft, rectangle
 from maskwright.datasets.records.findings import Problem, counted, some
 from maskwright.datasets.records.geometry import bridged, outlines
+from maskwright.datasets.records.values import MALFORMED, number
 
 _SAMPLED_FILES = 100
 _LARGEST_FRACTION = 2

@@ -4,10 +4,10 @@ import re
 
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import label_files
-from maskwright.datasets.files.parsing import number
 from maskwright.datasets.formats.image_sets import apply_image_sets
-from maskwright.datasets.formats.line_files import read_line_files
+from maskwright.datasets.formats.lines.line_files import read_line_files
 from maskwright.datasets.records.draft import IGNORE, Draft
+from maskwright.datasets.records.values import number
 
 _NUMBERS = (14, 15)
 """After the type. Detections add a score."""

@@ -1,0 +1,1 @@
+"""Formats that began with a public benchmark, such as COCO and Pascal VOC."""

@@ -1,0 +1,1 @@
+"""Text formats with a line or a row for each object."""

@@ -1,0 +1,1 @@
+"""Formats whose labels are images: instance masks and label maps."""
