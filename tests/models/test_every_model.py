@@ -50,8 +50,8 @@ class Case:
         self.card = self.plan.card
         self.network = build_network(self.card.architecture, len(data.classes))
         if not self.dense:  # the published counts only make the tests slow
-            stage = self.network.box_stage
-            stage.shape = replace(stage.shape, regions_sampled=16)
+            stage = self.network.roi_heads
+            stage.config = replace(stage.config, regions_sampled=16)
         self.views = tiny.share_for(data, self.plan).views
 
     def gradients(self, views):

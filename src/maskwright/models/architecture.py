@@ -68,18 +68,18 @@ class BoxHeadConfig:
     boxes_by_class: bool
     regions_sampled: int
     jittered_copies: int
-    """Shaken copies of each true box, added to the proposals in training."""
+    """Jittered copies of each true box, added to the proposals in training."""
     score_by_overlap: bool
     """Teach the class score to fall with the box's overlap, so that good boxes rank first."""
     ohem: bool
-    second_look: bool = False
+    iterative_refinement: bool = False
     """In prediction the head reads its own boxes again, and its two scores are averaged. It needs
     one box for all classes."""
     nms_iou: float = 0.5
-    fading: bool = False
+    soft_nms: bool = False
     """A detection that survives suppression loses score by its overlap with a better one."""
     detections: int
-    room_grows: bool = True
+    limits_grow: bool = True
     """A crowded image may have more proposals and detections than were planned."""
 
 
@@ -106,7 +106,7 @@ class Architecture:
     model: ModelName
     backbone: BackboneConfig
     neck: NeckConfig | None = None
-    proposer: RPNConfig | None = None
+    rpn: RPNConfig | None = None
     box_head: BoxHeadConfig | None = None
     mask_head: MaskHeadConfig | None = None
     decoder: DecoderConfig | None = None
@@ -115,7 +115,7 @@ class Architecture:
         """Without those conventions of another toolkit that the weights don't depend on."""
         return replace(
             self,
-            box_head=self.box_head and replace(self.box_head, room_grows=True),
+            box_head=self.box_head and replace(self.box_head, limits_grow=True),
             mask_head=self.mask_head and replace(self.mask_head, snapped=False),
         )
 
@@ -128,7 +128,7 @@ class Architecture:
 _PARTS: dict[str, Any] = {
     "backbone": BackboneConfig,
     "neck": NeckConfig,
-    "proposer": RPNConfig,
+    "rpn": RPNConfig,
     "box_head": BoxHeadConfig,
     "mask_head": MaskHeadConfig,
     "decoder": DecoderConfig,

@@ -61,7 +61,7 @@ class Batch:
     label_maps: Tensor | None = None
     truth: GroundTruth | None = None
     truth_on_host: GroundTruth | None = None
-    """Sizes that follow from the truth are worked out here, so that a card is never asked."""
+    """Sizes that follow from the truth are worked out here, so that a GPU is never asked."""
 
     @classmethod
     def of(cls, views: Sequence[View], device: torch.device, canvas: Size | None = None) -> "Batch":
@@ -71,7 +71,7 @@ class Batch:
     def bound_for(
         cls, views: Sequence[View], device: torch.device, canvas: Size | None = None
     ) -> "Batch":
-        """Still on the host; for a card, in pinned memory, from which it can fetch by itself."""
+        """Still on the host; for a GPU, in pinned memory, from which it can fetch by itself."""
         sizes = [(view.pixels.shape[1], view.pixels.shape[0]) for view in views]
         width, height = canvas or canvas_for(sizes)
         maps = [view.label_map for view in views if view.label_map is not None]
@@ -109,7 +109,7 @@ class Batch:
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """From the host to a device. An ordinary copy to a card would wait for all its queued work."""
+    """From the host to a device. An ordinary copy to a GPU would wait for all its queued work."""
     if device.type != "cuda":
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import replacing
+from maskwright.models.stored_names import CURRENT, STORED, respelt_json, respelt_tensor
 
 FORMAT_VERSION = 1
 
@@ -31,8 +32,9 @@ def refuse_tensorflow(path: Path) -> None:
 
 def write(path: Path, kind: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
     versions = {package: version(package) for package in ("maskwright", "timm", "torch")}
+    facts = respelt_json(dict(facts), STORED)
     header = {"format_version": FORMAT_VERSION, "kind": kind, "versions": versions, "facts": facts}
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    plain = {respelt_tensor(n, STORED): t.detach().cpu().contiguous() for n, t in tensors.items()}
     with replacing(path) as scratch:
         try:
             # One key, since the order of several would differ from one save to the next.
@@ -49,14 +51,14 @@ def reading(path: Path, kind: str) -> Iterator[tuple[dict[str, Tensor], dict[str
             header = json.loads((file.metadata() or {}).get("maskwright", "{}"))
             _require_readable(path, kind, header)
             # Copies, so that the file isn't held open and can be replaced.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {respelt_tensor(n, CURRENT): file.get_tensor(n).clone() for n in file.keys()}  # noqa: SIM118
     except (SafetensorError, ValueError) as error:
         raise DamagedFileError(
             f"{path} is cut off, damaged or no maskwright {kind} ({error}). "
             "If it is a copy, copy it again; if it is torchvision's, run `maskwright import` on it."
         ) from error
     try:
-        yield tensors, header["facts"]
+        yield tensors, respelt_json(header["facts"], CURRENT)
     except (KeyError, TypeError, RuntimeError) as error:
         versions = ", ".join(f"{name} {number}" for name, number in header["versions"].items())
         raise MaskwrightError(

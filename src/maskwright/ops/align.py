@@ -32,7 +32,7 @@ from maskwright.ops.reference import (
 )
 
 _SPARE_OUTPUTS = 1 << 26
-"""So few that a card computes them in about the time that a wait for the host would waste."""
+"""So few that a GPU computes them in about the time that a wait for the host would waste."""
 
 
 def roi_align(

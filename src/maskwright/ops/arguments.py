@@ -20,7 +20,7 @@ def pair(size: Size, name: str, minimum: int = 1) -> tuple[int, int]:
 
 
 def constant(values: Sequence[object], like: Tensor) -> Tensor:
-    """`like.new_tensor(values)`, which on a card would wait for all the work that is queued."""
+    """`like.new_tensor(values)`, which on a GPU would wait for all the work that is queued."""
     on_host = torch.tensor(values, dtype=like.dtype, device="cpu", pin_memory=like.is_cuda)
     return on_host.to(like.device, non_blocking=like.is_cuda)
 

@@ -27,7 +27,7 @@ KERNELS: dict[str, dict[str, Backend]] = {
 }
 
 TRITON_VARIABLE = "MASKWRIGHT_TRITON"
-# Opt-in, until they have passed on a real card and been faster there.
+# Opt-in, until they have passed on a real GPU and been faster there.
 TRITON_KERNELS = {"roi_align": "cuda", "deform_roi_pool": "cuda"}
 
 _reference_only = ContextVar("reference_only", default=False)

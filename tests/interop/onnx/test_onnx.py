@@ -122,7 +122,7 @@ def test_imported_conventions_export_with_room_that_grows_with_the_image():
     anchors = {"anchor_offset": 0, "whole_anchors": True, "anchors_span_canvas": True}
     shape = replace(
         shape,
-        proposer=replace(shape.proposer, convolutions=2, **anchors),
+        rpn=replace(shape.rpn, convolutions=2, **anchors),
         box_head=replace(shape.box_head, aligned=False, backgrounds=3, detections=8),
     )
     steps = Preprocessing(image_size=150, shorter_side=90, antialias=False)

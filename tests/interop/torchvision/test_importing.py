@@ -74,8 +74,8 @@ def trained(model):
 
 def assert_predicts_as(model, file):
     card, network = load_model(file)
-    network.proposer.shape = replace(network.proposer.shape, proposals=PROPOSALS)
-    network.box_stage.shape = replace(network.box_stage.shape, detections=DETECTIONS)
+    network.rpn.config = replace(network.rpn.config, proposals=PROPOSALS)
+    network.roi_heads.config = replace(network.roi_heads.config, detections=DETECTIONS)
     found = Predictor(card, network, tiny.CPU).run(IMAGE, LOWEST_SCORE)
     with torch.no_grad():
         [theirs] = model([tensor_of(IMAGE)])
@@ -134,7 +134,7 @@ def test_v2_with_cocos_head_predicts_as_in_torchvision_and_learns(tmp_path):
     batch = tiny.batch_for(data, tiny.plan_for(data, **tiny.QUICK))
     sum(network.losses(batch).values()).backward()
     assert [n for n, p in network.named_parameters() if p.grad is None] == []
-    assert network.proposer.earlier[0].weight.grad.any()
+    assert network.rpn.earlier[0].weight.grad.any()
 
 
 @pytest.mark.parametrize("size", [(333, 500), (1000, 61), (40, 37), (147, 147)])
@@ -172,7 +172,12 @@ def test_weights_are_read_as_people_save_them(style, v1, imported, tmp_path):
     else:
         torch.save(stored, file, _use_new_zipfile_serialization=style != "old")
     network = convert(read_tensors(file), file)[1]
-    assert_close(network.state_dict(), read_tensors(imported), rtol=1e-3 * half, atol=1e-6 * half)
+    assert_close(
+        network.state_dict(),
+        load_model(imported)[1].state_dict(),
+        rtol=1e-3 * half,
+        atol=1e-6 * half,
+    )
 
 
 def test_no_code_in_a_file_is_run(tmp_path):

@@ -49,13 +49,13 @@ def test_matching_nearby_anchors_finds_what_matching_all_would(seed, count):
     by_image = [random_boxes(seed, 2), random_boxes(seed + 1, count)]
     padded = torch.nn.utils.rnn.pad_sequence([*by_image, torch.zeros(0, 4)], batch_first=True)
     found = match(ANCHORS, padded, tiny.CPU)
-    for objects, overlap, matched, favourite in zip(by_image, *found, strict=False):
+    for objects, overlap, matched, is_best in zip(by_image, *found, strict=False):
         table = box_iou(EVERY_ANCHOR, objects)
         near = table.amax(1) > BACKGROUND_IOU + 1e-4
         assert_close(overlap[near], table.amax(1)[near])
         assert (overlap[~near] < BACKGROUND_IOU + 2e-4).all()
         assert_close(table[torch.arange(len(table)), matched][near], overlap[near])
-        assert_close(table[favourite].amax(0), table.amax(0))
+        assert_close(table[is_best].amax(0), table.amax(0))
     assert not any(column[-1].any() for column in found)
 
 
@@ -67,18 +67,18 @@ def test_cover_is_the_summed_share_of_each_anchor():
 
 
 def test_the_head_on_patches_is_the_head_on_whole_maps():
-    maps, proposer = pyramid(8, 2), RegionProposalNetwork(SHAPE, 8, STRIDES)
+    maps, rpn = pyramid(8, 2), RegionProposalNetwork(SHAPE, 8, STRIDES)
     numbers = torch.stack([torch.randperm(ANCHORS.count)[:900] for _ in range(2)])
-    hidden = [proposer.hidden(level).relu() for level in maps]
+    hidden = [rpn.hidden(level).relu() for level in maps]
     dense = [
         torch.cat([layer(h).permute(0, 2, 3, 1).reshape(2, -1, n) for h in hidden], 1)
-        for layer, n in ((proposer.scores, 1), (proposer.deltas, 4))
+        for layer, n in ((rpn.scores, 1), (rpn.deltas, 4))
     ]
     expected = torch.cat(dense, 2).take_along_dim(numbers[..., None], 1)
-    scores, deltas = proposer._at_anchors(maps, ANCHORS, numbers)
+    scores, deltas = rpn._at_anchors(maps, ANCHORS, numbers)
     found = torch.cat([scores[..., None], deltas], 2)
     assert_close(found, expected)
-    inputs, upstream = [*maps, *proposer.parameters()], torch.randn_like(found)
+    inputs, upstream = [*maps, *rpn.parameters()], torch.randn_like(found)
     gradients = (torch.autograd.grad(output, inputs, upstream) for output in (found, expected))
     assert_close(*gradients, atol=1e-4, rtol=1e-4)
 

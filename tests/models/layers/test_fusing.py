@@ -122,7 +122,7 @@ def test_losses_and_gradients(options, frozen_norm, recompute, monkeypatch, used
     plain, fused = with_fused_copy(catalogue.build_network(shape, 2))
     recording, losses = RecordingReLUs(monkeypatch), []
     for network, relus in ((fused, recording), (plain, ReplayingReLUs(recording.passed))):
-        network.proposer.propose = lambda *_: proposals
+        network.rpn.propose = lambda *_: proposals
         learner = TrainStep(network, replace(plan.recipe, freeze="none"), tiny.CPU)
         learner.recompute(recompute and network is fused)
         with relus, ops.reference_only() if network is plain else nullcontext():

@@ -118,5 +118,5 @@ def test_an_image_more_crowded_than_any_in_training_gets_more_room():
     image = tiny.scene(0, size=(256, 256)).image
     assert len(Predictor(plan.card, network, tiny.CPU).run(image, 0.0)) == 10
     with torch.no_grad():
-        network.box_stage.head.scores.bias[1] = 9
+        network.roi_heads.head.scores.bias[1] = 9
     assert len(Predictor(plan.card, network, tiny.CPU).run(image)) > 40

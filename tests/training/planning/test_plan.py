@@ -54,7 +54,7 @@ def test_the_last_stage_is_kept_for_long_objects():
 def test_limits_make_room_for_the_most_crowded_image():
     crowded = tiny.dataset(1, size=(400, 400), count=400, side=(8, 14))
     architecture = tiny.plan_for(crowded).card.architecture
-    assert architecture.proposer.proposals > architecture.box_head.detections >= 400
+    assert architecture.rpn.proposals > architecture.box_head.detections >= 400
 
 
 def test_nothing_is_frozen_without_pretrained_weights():

@@ -26,24 +26,24 @@ class DetectionLimits:
     @classmethod
     def of(cls, card: ModelCard, rows: int | None = None) -> "DetectionLimits | None":
         """None for a label-map model."""
-        proposer, box_head = card.architecture.proposer, card.architecture.box_head
-        if not proposer or not box_head:
+        rpn, box_head = card.architecture.rpn, card.architecture.box_head
+        if not rpn or not box_head:
             return None
         planned = box_head.detections
         if rows:
-            proposals = math.ceil(proposer.proposals * max(rows / planned, 1))
+            proposals = math.ceil(rpn.proposals * max(rows / planned, 1))
             return cls(rows, proposals, rows, card.tile**2)
         always_whole = (card.preprocessing.image_size or math.inf) <= card.tile
         rows = planned if always_whole else planned * _TILES_PROVIDED_FOR
-        return cls(rows, proposer.proposals, planned, card.tile**2)
+        return cls(rows, rpn.proposals, planned, card.tile**2)
 
     def give(self, network: Network, pixels: int) -> None:
         """Set the detector's limits for an image of so many pixels after scaling."""
         assert isinstance(network, GeneralizedRCNN)
         tiles = (pixels + self.tile_pixels - 1) // self.tile_pixels
-        network.proposer.shape = replace(network.proposer.shape, proposals=tiles * self.proposals)
-        network.box_stage.shape = replace(
-            network.box_stage.shape,
+        network.rpn.config = replace(network.rpn.config, proposals=tiles * self.proposals)
+        network.roi_heads.config = replace(
+            network.roi_heads.config,
             detections=at_most(tiles * self.detections, self.rows),
-            room_grows=False,
+            limits_grow=False,
         )

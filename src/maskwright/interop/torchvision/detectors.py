@@ -12,7 +12,14 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.interop.state_files import SAVE_AGAIN
 from maskwright.interop.torchvision.layers import NORM_EPS, POOLED_SIZE, Layers
-from maskwright.models import architecture as shapes
+from maskwright.models.architecture import (
+    Architecture,
+    BackboneConfig,
+    BoxHeadConfig,
+    MaskHeadConfig,
+    NeckConfig,
+    RPNConfig,
+)
 from maskwright.models.backbones.backbone import State
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network
@@ -136,32 +143,32 @@ def _resnet(state: State, path: Path) -> str:
     return _RESNETS[blocks, depth]
 
 
-def _architecture(layers: Layers, backbone: str, backgrounds: int) -> shapes.Architecture:
+def _architecture(layers: Layers, backbone: str, backgrounds: int) -> Architecture:
     width = len(layers.ours["neck.lateral.0.weight"])
-    mask_head = shapes.MaskHeadConfig(
+    mask_head = MaskHeadConfig(
         width=len(layers.ours.get("mask_head.hidden.0.weight", ())),
         convolutions=layers.mask_convolutions,
         masks_by_class=True,
         snapped=True,
         regions_sampled=128,
     )
-    return shapes.Architecture(
+    return Architecture(
         model="mask-rcnn" if layers.mask_convolutions else "faster-rcnn",
-        backbone=shapes.BackboneConfig(name=backbone, channels=3, frozen_norm=True),
-        neck=shapes.NeckConfig(pyramid=True, strides=[4, 8, 16, 32], width=width),
-        proposer=shapes.RPNConfig(
+        backbone=BackboneConfig(name=backbone, channels=3, frozen_norm=True),
+        neck=NeckConfig(pyramid=True, strides=[4, 8, 16, 32], width=width),
+        rpn=RPNConfig(
             anchor_sizes=[[32], [64], [128], [256], [512]],
             anchor_ratios=[0.5, 1, 2],
             anchor_offset=0,
             whole_anchors=True,
             anchors_span_canvas=True,
-            convolutions=layers.proposer_convolutions,
+            convolutions=layers.rpn_convolutions,
             training_proposals=2000,
             proposals=1000,
         ),
-        box_head=shapes.BoxHeadConfig(
+        box_head=BoxHeadConfig(
             position_sensitive=False,
-            width=len(layers.ours["box_stage.head.first.weight"]),
+            width=len(layers.ours["roi_heads.head.first.weight"]),
             convolutions=layers.box_convolutions,
             second_layer=not layers.box_convolutions,
             backgrounds=backgrounds,
@@ -176,7 +183,7 @@ def _architecture(layers: Layers, backbone: str, backgrounds: int) -> shapes.Arc
             score_by_overlap=False,
             ohem=False,
             detections=100,
-            room_grows=False,
+            limits_grow=False,
         ),
         mask_head=mask_head if layers.mask_convolutions else None,
     )
@@ -185,7 +192,7 @@ def _architecture(layers: Layers, backbone: str, backgrounds: int) -> shapes.Arc
 def _require_fit(layers: Layers, wanted: State, path: Path) -> None:
     if extra := [*layers.theirs, *(name for name in layers.ours if name not in wanted)]:
         raise _changed(path, f"it also has {extra[0]}")
-    if len(layers.ours["proposer.scores.weight"]) != len(wanted["proposer.scores.weight"]):
+    if len(layers.ours["rpn.scores.weight"]) != len(wanted["rpn.scores.weight"]):
         raise _changed(path, "it has anchors of its own, whose sizes the file doesn't store")
     for name, tensor in wanted.items():
         if (found := layers.ours.get(name)) is None:

@@ -40,7 +40,7 @@ class Layers:
         for level in range(4):
             self._put(f"neck.lateral.{level}", *self._folded(f"backbone.fpn.inner_blocks.{level}"))
             self._put(f"neck.smooth.{level}", *self._folded(f"backbone.fpn.layer_blocks.{level}"))
-        self.proposer_convolutions = self._proposer()
+        self.rpn_convolutions = self._rpn()
         self.box_convolutions = self._box_head()
         self.mask_convolutions = self._mask_head()
 
@@ -53,16 +53,16 @@ class Layers:
             change = ((variance + NORM_EPS) / (variance + eps)).sqrt()
             self.ours[gain] = (self.ours[gain] * change).float()
 
-    def _proposer(self) -> int:
+    def _rpn(self) -> int:
         *earlier, last = self._convolutions("rpn.head.conv") or [self._folded("rpn.head.conv.0")]
-        self._put_run("proposer.earlier", earlier)
-        self._put("proposer.hidden", *last)
-        self._put("proposer.scores", *self._take("rpn.head.cls_logits"))
-        self._put("proposer.deltas", *self._take("rpn.head.bbox_pred"))
+        self._put_run("rpn.earlier", earlier)
+        self._put("rpn.hidden", *last)
+        self._put("rpn.scores", *self._take("rpn.head.cls_logits"))
+        self._put("rpn.deltas", *self._take("rpn.head.bbox_pred"))
         return len(earlier) + 1
 
     def _box_head(self) -> int:
-        theirs, ours = "roi_heads.box_head", "box_stage.head"
+        theirs, ours = "roi_heads.box_head", "roi_heads.head"
         convolutions = self._convolutions(theirs)
         self._put_run(f"{ours}.hidden", convolutions)
         weight, bias = self._take(f"{theirs}.{len(convolutions) + 1 if convolutions else 'fc6'}")

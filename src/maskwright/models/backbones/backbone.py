@@ -28,25 +28,25 @@ class Backbone(nn.Module):
         pretrained: the state of the whole timm classifier, or None for random weights.
     """
 
-    def __init__(self, shape: BackboneConfig, pretrained: State | None = None) -> None:
+    def __init__(self, config: BackboneConfig, pretrained: State | None = None) -> None:
         super().__init__()
-        require_known(shape.name)
+        require_known(config.name)
         try:
-            self.body = _feature_extractor(shape, pretrained)
+            self.body = _feature_extractor(config, pretrained)
             self.channels: list[int] = self.body.feature_info.channels()
             self.strides: list[int] = self.body.feature_info.reduction()
             with torch.no_grad():
-                self.eval()(torch.zeros(1, shape.channels, 96, 128))
+                self.eval()(torch.zeros(1, config.channels, 96, 128))
         except (RuntimeError, AssertionError, TypeError, AttributeError, ValueError) as error:
             raise MaskwrightError(
-                f"The backbone {shape.name} doesn't yield feature maps for images of any size "
+                f"The backbone {config.name} doesn't yield feature maps for images of any size "
                 f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). "
                 "Choose another --backbone, such as resnet50."
             ) from error
-        if shape.frozen_norm:
+        if config.frozen_norm:
             freeze_batch_norm_2d(self.body)
-        if shape.deformable != "none":
-            self._deform(shape)
+        if config.deformable != "none":
+            self._deform(config)
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -83,18 +83,18 @@ class Backbone(nn.Module):
             inside = path.startswith(ends[position])
             yield position, name, module
 
-    def _deform(self, shape: BackboneConfig) -> None:
-        if not any(timm.models.is_model_in_modules(shape.name, [f]) for f in _DEFORMABLE_FAMILIES):
+    def _deform(self, config: BackboneConfig) -> None:
+        if not any(timm.models.is_model_in_modules(config.name, [f]) for f in _DEFORMABLE_FAMILIES):
             raise MaskwrightError(
-                f"--deformable needs a ResNet or VGG backbone, and {shape.name} is neither. "
+                f"--deformable needs a ResNet or VGG backbone, and {config.name} is neither. "
                 "Try --backbone resnet50."
             )
         modules = list(self._by_stage())
         # Never the stem or the first stage, however few stages are kept.
-        first = max(modules[-1][0] + 1 - _DEFORMED_STAGES[shape.deformable], 2)
+        first = max(modules[-1][0] + 1 - _DEFORMED_STAGES[config.deformable], 2)
         for position, name, module in modules:
             if position >= first and type(module) is nn.Conv2d and module.kernel_size == (3, 3):
-                self.body.set_submodule(name, DeformableConv2d(module, shape.deformable == "v2"))
+                self.body.set_submodule(name, DeformableConv2d(module, config.deformable == "v2"))
 
 
 def require_known(name: str) -> None:
@@ -105,11 +105,11 @@ def require_known(name: str) -> None:
         raise MaskwrightError(f"--backbone {name} is not a timm model. {advice}")
 
 
-def _feature_extractor(shape: BackboneConfig, pretrained: State | None) -> Any:
-    name = timm.models.split_model_name_tag(shape.name)[0]
-    options: dict[str, Any] = {"features_only": True, "in_chans": shape.channels}
-    if shape.dilated:
-        options["output_stride"] = shape.max_stride
+def _feature_extractor(config: BackboneConfig, pretrained: State | None) -> Any:
+    name = timm.models.split_model_name_tag(config.name)[0]
+    options: dict[str, Any] = {"features_only": True, "in_chans": config.channels}
+    if config.dilated:
+        options["output_stride"] = config.max_stride
     if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
         is_swin = name.startswith("swin")
         options |= {"strict_img_size": False} if is_swin else {"dynamic_img_size": True}
@@ -117,7 +117,7 @@ def _feature_extractor(shape: BackboneConfig, pretrained: State | None) -> Any:
     with torch.device("meta"):
         info: Any = timm.create_model(name, **options).feature_info
     # VGG's last map is only its last pooling layer, with no convolution behind it.
-    coarsest = min(shape.max_stride, 16) if name.startswith("vgg") else shape.max_stride
+    coarsest = min(config.max_stride, 16) if name.startswith("vgg") else config.max_stride
     kept = [i for i in info.out_indices if info.reduction(i) <= coarsest]
     options["out_indices"] = kept or info.out_indices
     if pretrained is not None:

@@ -13,18 +13,18 @@ from maskwright.models.backbones.backbone import Backbone
 class Neck(nn.Module):
     """A feature pyramid; or, with one stride and no pyramid, at most a 1x1 convolution."""
 
-    def __init__(self, shape: NeckConfig, backbone: Backbone) -> None:
+    def __init__(self, config: NeckConfig, backbone: Backbone) -> None:
         super().__init__()
-        self.strides = shape.strides
-        self.sources = [_nearest(backbone.strides, stride) for stride in shape.strides]
+        self.strides = config.strides
+        self.sources = [_nearest(backbone.strides, stride) for stride in config.strides]
         inputs = [backbone.channels[source] for source in self.sources]
-        width = self.channels = shape.width or inputs[0]
+        width = self.channels = config.width or inputs[0]
         self.lateral = nn.ModuleList(
-            _convolution(channels, width, 1) if shape.width else nn.Identity()
+            _convolution(channels, width, 1) if config.width else nn.Identity()
             for channels in inputs
         )
         self.smooth = nn.ModuleList(
-            _convolution(width, width, 3) if shape.pyramid else nn.Identity() for _ in inputs
+            _convolution(width, width, 3) if config.pyramid else nn.Identity() for _ in inputs
         )
 
     def forward(self, maps: Sequence[Tensor], height: int, width: int) -> list[Tensor]:

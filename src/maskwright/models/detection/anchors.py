@@ -19,24 +19,24 @@ class Anchors:
     Their few tables are made on the host, and go `to` a device.
     """
 
-    def __init__(self, shape: RPNConfig, maps: Sequence[Tensor], strides: Sequence[int]):
-        self.offset = shape.anchor_offset
-        self.shapes_per_cell = len(shape.anchor_sizes[0]) * len(shape.anchor_ratios)
+    def __init__(self, config: RPNConfig, maps: Sequence[Tensor], strides: Sequence[int]):
+        self.offset = config.anchor_offset
+        self.shapes_per_cell = len(config.anchor_sizes[0]) * len(config.anchor_ratios)
         level_counts = [m.shape[2] * m.shape[3] * self.shapes_per_cell for m in maps]
         self.count = sum(level_counts)
         self._grids = [(m.shape[3], m.shape[2]) for m in maps]
         sides = [
-            [(size / ratio**0.5, size * ratio**0.5) for ratio in shape.anchor_ratios for size in s]
-            for s in shape.anchor_sizes
+            [(size / ratio**0.5, size * ratio**0.5) for ratio in config.anchor_ratios for size in s]
+            for s in config.anchor_sizes
         ]
         self.starts = lengths([sum(level_counts[:level]) for level in range(len(maps))], _HOST)
         self.strides = torch.tensor(strides, device=_HOST)
         self.grids = lengths([n for grid in self._grids for n in grid], _HOST).view(-1, 2)
         self.sides = torch.tensor(sides, device=_HOST)  # (levels, shapes, 2)
-        if shape.whole_anchors:
+        if config.whole_anchors:
             self.sides = (self.sides / 2).round() * 2
         self.spacings = self.strides[:, None].repeat(1, 2)  # (levels, 2)
-        if shape.anchors_span_canvas:
+        if config.anchors_span_canvas:
             self.spacings = self.grids[0] * strides[0] // self.grids
 
     def to(self, device: torch.device) -> "Anchors":

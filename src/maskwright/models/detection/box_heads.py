@@ -15,18 +15,18 @@ from maskwright.models.network import convolutions, initialised
 
 
 class FullyConnectedHead(nn.Module):
-    def __init__(self, shape: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
+    def __init__(self, config: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
         super().__init__()
-        self.pooler = make_pooler(shape, strides, channels)
-        self.hidden = convolutions(channels, channels, shape.convolutions)
-        self.first = initialised(nn.Linear(channels * shape.pooled_size**2, shape.width))
+        self.pooler = make_pooler(config, strides, channels)
+        self.hidden = convolutions(channels, channels, config.convolutions)
+        self.first = initialised(nn.Linear(channels * config.pooled_size**2, config.width))
         self.second = None
-        if shape.second_layer:
-            self.second = initialised(nn.Linear(shape.width, shape.width))
-        self.backgrounds = shape.backgrounds
-        self.scores = initialised(nn.Linear(shape.width, shape.backgrounds + classes), std=0.01)
-        sets = classes if shape.boxes_by_class else 1
-        self.deltas = initialised(nn.Linear(shape.width, 4 * sets), std=0.001)
+        if config.second_layer:
+            self.second = initialised(nn.Linear(config.width, config.width))
+        self.backgrounds = config.backgrounds
+        self.scores = initialised(nn.Linear(config.width, config.backgrounds + classes), std=0.01)
+        sets = classes if config.boxes_by_class else 1
+        self.deltas = initialised(nn.Linear(config.width, 4 * sets), std=0.001)
 
     def start_from_vgg(self, classifier: dict[str, Tensor]) -> None:
         """Take VGG's own two hidden layers, if these weights have them in this head's size."""
@@ -50,15 +50,15 @@ class FullyConnectedHead(nn.Module):
 class PositionSensitiveHead(nn.Module):
     """R-FCN: each part of a region votes from a map of its own, and no layer runs per region."""
 
-    def __init__(self, shape: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
+    def __init__(self, config: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
         super().__init__()
-        self.size, self.scale = shape.pooled_size, 1 / strides[0]
-        parts, sets = self.size**2, classes if shape.boxes_by_class else 1
-        self.hidden = initialised(nn.Conv2d(channels, shape.width, 1))
-        self.scores = initialised(nn.Conv2d(shape.width, (1 + classes) * parts, 1), std=0.01)
-        self.deltas = initialised(nn.Conv2d(shape.width, 4 * sets * parts, 1), std=0.001)
-        deformable = shape.pooler == "deformable"
-        self.offsets = zeroed(nn.Conv2d(shape.width, 2 * parts, 1)) if deformable else None
+        self.size, self.scale = config.pooled_size, 1 / strides[0]
+        parts, sets = self.size**2, classes if config.boxes_by_class else 1
+        self.hidden = initialised(nn.Conv2d(channels, config.width, 1))
+        self.scores = initialised(nn.Conv2d(config.width, (1 + classes) * parts, 1), std=0.01)
+        self.deltas = initialised(nn.Conv2d(config.width, 4 * sets * parts, 1), std=0.001)
+        deformable = config.pooler == "deformable"
+        self.offsets = zeroed(nn.Conv2d(config.width, 2 * parts, 1)) if deformable else None
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
         hidden, rois = self.hidden(maps[0]).relu_(), inclusive(rois)

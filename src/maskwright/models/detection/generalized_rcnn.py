@@ -23,27 +23,27 @@ from maskwright.models.network import ClassLayer, Detections
 class GeneralizedRCNN(BackboneNetwork):
     def __init__(self, architecture: Architecture, classes: int, pretrained: State | None) -> None:
         super().__init__(architecture, pretrained)
-        assert architecture.proposer and architecture.box_head
+        assert architecture.rpn and architecture.box_head
         channels, strides = self.neck.channels, self.neck.strides
-        self.proposer = RegionProposalNetwork(architecture.proposer, channels, strides)
-        self.box_stage = RoIHeads(architecture.box_head, channels, strides, classes)
+        self.rpn = RegionProposalNetwork(architecture.rpn, channels, strides)
+        self.roi_heads = RoIHeads(architecture.box_head, channels, strides, classes)
         self.mask_head = None
-        if shape := architecture.mask_head:
-            pooler = AlignPooler(architecture.box_head, strides, shape.pooled_size)
-            self.mask_head = MaskHead(shape, pooler, channels, classes)
-        if pretrained and isinstance(self.box_stage.head, FullyConnectedHead):
-            self.box_stage.head.start_from_vgg(pretrained)
+        if config := architecture.mask_head:
+            pooler = AlignPooler(architecture.box_head, strides, config.pooled_size)
+            self.mask_head = MaskHead(config, pooler, channels, classes)
+        if pretrained and isinstance(self.roi_heads.head, FullyConnectedHead):
+            self.roi_heads.head.start_from_vgg(pretrained)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.truth
         maps, generators = self.dense(batch.images), batch.generators()
-        # First, since it never waits for a card: it is queued while the backbone is at work.
-        losses = self.proposer.losses(maps, batch, generators)
-        limit = self.proposer.shape.training_proposals
-        found = self.proposer.propose(maps, batch.sizes, limit)
+        # First, since it never waits for a GPU: it is queued while the backbone is at work.
+        losses = self.rpn.losses(maps, batch, generators)
+        limit = self.rpn.config.training_proposals
+        found = self.rpn.propose(maps, batch.sizes, limit)
         proposals = torch.stack([F.pad(own, (0, 0, 0, limit - len(own))) for own in found])
-        regions = self.box_stage.choose_regions(maps, proposals, batch, generators)
-        losses |= self.box_stage.losses(maps, regions)
+        regions = self.roi_heads.select_training_samples(maps, proposals, batch, generators)
+        losses |= self.roi_heads.losses(maps, regions)
         if self.mask_head:
             losses["mask"] = self.mask_head.loss(maps, regions, batch.truth)
         return losses
@@ -56,11 +56,11 @@ class GeneralizedRCNN(BackboneNetwork):
         ]
 
     def class_layers(self) -> list[ClassLayer]:
-        head = self.box_stage.head
-        layers = [ClassLayer(head.scores, leading=self.box_stage.shape.backgrounds)]
-        if self.box_stage.shape.boxes_by_class:
+        head = self.roi_heads.head
+        layers = [ClassLayer(head.scores, leading=self.roi_heads.config.backgrounds)]
+        if self.roi_heads.config.boxes_by_class:
             layers.append(ClassLayer(head.deltas))
-        if self.mask_head and self.mask_head.shape.masks_by_class:
+        if self.mask_head and self.mask_head.config.masks_by_class:
             layers.append(ClassLayer(self.mask_head.logits))
         return layers
 
@@ -68,12 +68,12 @@ class GeneralizedRCNN(BackboneNetwork):
         return [*super().recomputable(), *([self.mask_head] if self.mask_head else [])]
 
     def region_bytes(self) -> int:
-        box = self.box_stage.shape
+        box = self.roi_heads.config
         regions = max(box.regions_sampled, 1024)  # proposals are scored that many at a time
         pooled = self.neck.channels * box.pooled_size**2
         values = regions * ((2 + box.convolutions) * pooled + 2 * box.width)
         if self.mask_head:
-            mask = self.mask_head.shape
+            mask = self.mask_head.config
             # Its convolutions' outputs, and three copies of the map enlarged fourfold.
             layers = self.neck.channels + mask.width * (mask.convolutions + 3 * 4)
             values += mask.regions_sampled * mask.pooled_size**2 * layers
@@ -82,14 +82,14 @@ class GeneralizedRCNN(BackboneNetwork):
     def _detect(self, maps: Sequence[Tensor], size: Size, min_score: float) -> Detections:
         # An image may be more crowded than any in training: while its objects fill half the room
         # that was planned, there are probably more.
-        rooms = (1, 4, 16) if self.box_stage.shape.room_grows else (1,)
+        rooms = (1, 4, 16) if self.roi_heads.config.limits_grow else (1,)
         for room in rooms:
-            [proposals] = self.proposer.propose(maps, [size], room * self.proposer.shape.proposals)
-            limit = room * self.box_stage.shape.detections
-            found = self.box_stage.detect(maps, proposals, size, min_score, limit)
+            [proposals] = self.rpn.propose(maps, [size], room * self.rpn.config.proposals)
+            limit = room * self.roi_heads.config.detections
+            found = self.roi_heads.detect(maps, proposals, size, min_score, limit)
             if room == rooms[-1] or (found.scores > 0.6).sum() < limit / 2:
                 break
         if self.mask_head:
             masks = self.mask_head.probabilities(maps, found.boxes, found.labels)
-            return replace(found, masks=masks, snapped=self.mask_head.shape.snapped)
+            return replace(found, masks=masks, snapped=self.mask_head.config.snapped)
         return found

@@ -18,19 +18,19 @@ _REGIONS_AT_ONCE = 128
 
 
 class MaskHead(nn.Module):
-    def __init__(self, shape: MaskHeadConfig, pooler: AlignPooler, channels: int, classes: int):
+    def __init__(self, config: MaskHeadConfig, pooler: AlignPooler, channels: int, classes: int):
         super().__init__()
-        self.shape, self.pooler = shape, pooler
-        self.hidden = convolutions(channels, shape.width, shape.convolutions)
+        self.config, self.pooler = config, pooler
+        self.hidden = convolutions(channels, config.width, config.convolutions)
         # A 2x2 transposed convolution of stride 2, as the one matrix product that it is.
-        self.enlarge = initialised(nn.Linear(shape.width, 4 * shape.width))
-        outputs = classes if shape.masks_by_class else 1
-        self.logits = nn.Linear(shape.width, outputs)
+        self.enlarge = initialised(nn.Linear(config.width, 4 * config.width))
+        outputs = classes if config.masks_by_class else 1
+        self.logits = nn.Linear(config.width, outputs)
         initialised(self.logits, std=0.01)
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
         """(K, S, S) logits. Only each region's own class is computed."""
-        size, width = self.shape.pooled_size, self.shape.width
+        size, width = self.config.pooled_size, self.config.width
         hidden = self.hidden(self.pooler(maps, rois)).permute(0, 2, 3, 1)
         hidden = self.enlarge(hidden.reshape(-1, width)).relu_().view(-1, 4 * size * size, width)
         rows = labels.clamp(max=self.logits.out_features - 1)
@@ -42,8 +42,8 @@ class MaskHead(nn.Module):
         assert truth.mini_masks is not None and truth.frames is not None
         has_mask = truth.mini_masks.flatten(2).amax(2) > 0
         usable = regions.foreground & has_mask.gather(1, regions.objects)
-        usable &= usable.cumsum(1) <= self.shape.regions_sampled
-        # A card is waited for here, which costs less than a head run on the background too.
+        usable &= usable.cumsum(1) <= self.config.regions_sampled
+        # A GPU is waited for here, which costs less than a head run on the background too.
         images, rows = usable.nonzero().unbind(1)
         chosen, objects = regions.boxes[images, rows], (images, regions.objects[images, rows])
         logits = self(maps, torch.column_stack([images, chosen]), regions.labels[images, rows])

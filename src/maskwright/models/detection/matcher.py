@@ -25,7 +25,7 @@ class Matches(NamedTuple):
     """The highest IoU with any object. One below BACKGROUND_IOU may be reported too low."""
     objects: Tensor
     """That object's row."""
-    favourite: Tensor
+    is_best: Tensor
     """Whether it is some object's best anchor."""
 
 
@@ -34,7 +34,7 @@ def match(anchors: Anchors, objects: Tensor, device: torch.device) -> Matches:
     placed = anchors.to(device)
     overlap = torch.zeros(len(objects) * anchors.count, device=device)
     # Floats, since MPS can't scatter 64-bit integers.
-    matched, favourite = torch.zeros_like(overlap), torch.zeros_like(overlap)
+    matched, is_best = torch.zeros_like(overlap), torch.zeros_like(overlap)
     present = boxes.has_area(objects).nonzero()
     for first in range(0, len(present), _OBJECTS_AT_ONCE):
         places = present[first : first + _OBJECTS_AT_ONCE]
@@ -46,8 +46,8 @@ def match(anchors: Anchors, objects: Tensor, device: torch.device) -> Matches:
         overlap.scatter_reduce_(0, numbers, ious, "amax")
         matched.scatter_reduce_(0, numbers, rows.float() * (ious == overlap[numbers]), "amax")
         best = ious.new_zeros(len(some)).scatter_reduce_(0, owners, ious, "amax")
-        favourite.index_add_(0, numbers, ((ious == best[owners]) & (ious > 0)).float())
-    columns = overlap, matched.long(), favourite > 0
+        is_best.index_add_(0, numbers, ((ious == best[owners]) & (ious > 0)).float())
+    columns = overlap, matched.long(), is_best > 0
     return Matches(*(column.view(len(objects), -1) for column in columns))
 
 

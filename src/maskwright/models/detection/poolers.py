@@ -14,18 +14,18 @@ from maskwright.models.detection import boxes
 class AlignPooler(nn.Module):
     """Maps and (K, 5) regions to (K, C, size, size), by RoIAlign."""
 
-    def __init__(self, shape: BoxHeadConfig, strides: Sequence[int], size: int) -> None:
+    def __init__(self, config: BoxHeadConfig, strides: Sequence[int], size: int) -> None:
         super().__init__()
-        self.shape, self.size = shape, size
+        self.config, self.size = config, size
         self.scales = [1 / stride for stride in strides]
 
     def levels(self, rois: Tensor) -> Tensor:
-        cells = boxes.areas(rois[:, 1:]).sqrt() * self.scales[0] / self.shape.level_size
+        cells = boxes.areas(rois[:, 1:]).sqrt() * self.scales[0] / self.config.level_size
         # A region with no area, or one that isn't finite, still needs some level.
         return (cells.log2() + 1e-6).nan_to_num().floor().clamp(0, len(self.scales) - 1).long()
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
-        sampling = self.shape.sampling_ratio, self.shape.aligned
+        sampling = self.config.sampling_ratio, self.config.aligned
         return ops.pyramid_roi_align(
             maps, rois, self.levels(rois), self.size, self.scales, *sampling
         )
@@ -55,8 +55,8 @@ class MaxPooler(AlignPooler):
 class DeformablePooler(AlignPooler):
     """Pools once in place, predicts from that where each bin should move, and pools there."""
 
-    def __init__(self, shape: BoxHeadConfig, strides: Sequence[int], channels: int) -> None:
-        super().__init__(shape, strides, shape.pooled_size)
+    def __init__(self, config: BoxHeadConfig, strides: Sequence[int], channels: int) -> None:
+        super().__init__(config, strides, config.pooled_size)
         self.offsets = zeroed(nn.Linear(channels * self.size**2, 2 * self.size**2))
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
@@ -66,10 +66,12 @@ class DeformablePooler(AlignPooler):
         return self.level_by_level(ops.deform_roi_pool, maps, rois, offsets)
 
 
-def make_pooler(shape: BoxHeadConfig, strides: Sequence[int], channels: int) -> AlignPooler:
-    if shape.pooler == "deformable":
-        return DeformablePooler(shape, strides, channels)
-    return (MaxPooler if shape.pooler == "pool" else AlignPooler)(shape, strides, shape.pooled_size)
+def make_pooler(config: BoxHeadConfig, strides: Sequence[int], channels: int) -> AlignPooler:
+    if config.pooler == "deformable":
+        return DeformablePooler(config, strides, channels)
+    return (MaxPooler if config.pooler == "pool" else AlignPooler)(
+        config, strides, config.pooled_size
+    )
 
 
 def inclusive(rois: Tensor) -> Tensor:

@@ -20,9 +20,9 @@ from maskwright.ops.arguments import constant
 from maskwright.ops.exporting import highest, in_pieces
 
 FOREGROUND_IOU, FOREGROUND_SHARE = 0.5, 0.25
-_REGIONS_AT_ONCE, _FADED_AT_ONCE = 1024, 256
-_HARMLESS_IOU, _FADING_WIDTH = 0.3, 0.1
-_SHAKE = 0.12 * 2**0.5
+_REGIONS_AT_ONCE, _SOFT_NMS_AT_ONCE = 1024, 256
+_HARMLESS_IOU, _SOFT_NMS_SIGMA = 0.3, 0.1
+_JITTER = 0.12 * 2**0.5
 """Times the inverse error function of a uniform draw, a normal one of deviation 0.12."""
 
 
@@ -47,42 +47,44 @@ class Regions:
 
 
 class RoIHeads(nn.Module):
-    def __init__(self, shape: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
+    def __init__(self, config: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
         super().__init__()
-        self.shape = shape
-        head = PositionSensitiveHead if shape.position_sensitive else FullyConnectedHead
-        self.head = head(shape, channels, strides, classes)
+        self.config = config
+        head = PositionSensitiveHead if config.position_sensitive else FullyConnectedHead
+        self.head = head(config, channels, strides, classes)
 
     @torch.no_grad()
-    def choose_regions(
+    def select_training_samples(
         self,
         maps: Sequence[Tensor],
         proposals: Tensor,
         batch: Batch,
         generators: Sequence[torch.Generator],
     ) -> Regions:
-        """From (B, P, 4) proposals, the objects themselves, and shaken copies of those."""
-        truth, copies = batch.truth, 1 + self.shape.jittered_copies
+        """From (B, P, 4) proposals, the objects themselves, and jittered copies of those."""
+        truth, copies = batch.truth, 1 + self.config.jittered_copies
         assert truth and batch.truth_on_host
         counts = (copies * boxes.has_area(batch.truth_on_host.boxes).sum(1)).tolist()
         own = truth.boxes.repeat_interleave(copies, 1)
         if copies > 1:
-            shake = _SHAKE * (2 * uniform_draws(generators, counts, own) - 1).clamp(-0.999).erfinv()
-            shake[:, ::copies] = 0
-            own = boxes.decode(shake, own)
+            jitter = (
+                _JITTER * (2 * uniform_draws(generators, counts, own) - 1).clamp(-0.999).erfinv()
+            )
+            jitter[:, ::copies] = 0
+            own = boxes.decode(jitter, own)
         regions = self._label(torch.cat([proposals, own], 1), truth)
-        if self.shape.ohem:
+        if self.config.ohem:
             return self._hardest(maps, regions)
         keys = uniform_draws(generators, [proposals.shape[1] + n for n in counts], regions.counted)
         foreground, background = regions.foreground, regions.counted & ~regions.foreground
-        count = self.shape.regions_sampled
+        count = self.config.regions_sampled
         return regions.picked(
             *balanced_sample(foreground, background, keys, count, FOREGROUND_SHARE)
         )
 
     def losses(self, maps: Sequence[Tensor], regions: Regions) -> dict[str, Tensor]:
         wrong, off = self._region_losses(regions, *self.head(maps, boxes.as_rois(regions.boxes)))
-        count = self.shape.regions_sampled
+        count = self.config.regions_sampled
         return {"class": wrong.sum() / count, "box": off.sum() / count}
 
     def detect(
@@ -91,26 +93,26 @@ class RoIHeads(nn.Module):
         """The objects among the proposals of a single image."""
         logits, deltas = self._in_pieces(maps, boxes.as_rois(proposals[None]))
         scores = logits.softmax(1)[:, 1:]
-        if self.shape.second_look:
-            proposals = boxes.decode(deltas[:, 0], proposals, self.shape.box_weights)
+        if self.config.iterative_refinement:
+            proposals = boxes.decode(deltas[:, 0], proposals, self.config.box_weights)
             proposals = boxes.clip(proposals, size).nan_to_num()
             logits, deltas = self._in_pieces(maps, boxes.as_rois(proposals[None]))
             scores = (scores + logits.softmax(1)[:, 1:]) / 2
         rows, labels = (scores >= min_score).nonzero().unbind(1)
         found = boxes.decode(
-            _of_class(deltas, rows, labels), proposals[rows], self.shape.box_weights
+            _of_class(deltas, rows, labels), proposals[rows], self.config.box_weights
         )
         found = boxes.clip(found, size)
         usable = boxes.has_area(found).nonzero()[:, 0]
         found, scores, labels = found[usable], scores[rows, labels][usable], labels[usable]
-        if self.shape.fading:
-            kept = ops.best_boxes(found, scores, labels, self.shape.nms_iou, 3 * limit)
+        if self.config.soft_nms:
+            kept = ops.best_boxes(found, scores, labels, self.config.nms_iou, 3 * limit)
             found, labels = found[kept], labels[kept]
-            scores = faded(found, scores[kept], labels)
+            scores = soft_nms(found, scores[kept], labels)
             best, kept = highest(scores, limit)
             kept = kept[(best >= min_score).nonzero()[:, 0]]
         else:
-            kept = ops.best_boxes(found, scores, labels, self.shape.nms_iou, limit)
+            kept = ops.best_boxes(found, scores, labels, self.config.nms_iou, limit)
         return Detections(found[kept], scores[kept], labels[kept], None)
 
     def _label(self, candidates: Tensor, truth: GroundTruth) -> Regions:
@@ -132,7 +134,7 @@ class RoIHeads(nn.Module):
         outputs = self._in_pieces(maps, boxes.as_rois(regions.boxes))
         losses = torch.add(*self._region_losses(regions, *outputs)).view_as(regions.counted)
         by_image = zip(regions.boxes, losses, regions.counted.long(), strict=True)
-        kept = [ops.best_boxes(*each, 0.7, self.shape.regions_sampled) for each in by_image]
+        kept = [ops.best_boxes(*each, 0.7, self.config.regions_sampled) for each in by_image]
         rows = nn.utils.rnn.pad_sequence(kept, batch_first=True, padding_value=-1)
         return regions.picked(rows, rows >= 0)
 
@@ -147,12 +149,12 @@ class RoIHeads(nn.Module):
         """The class loss and the box loss of each region."""
         every = Regions(*(column.flatten(0, 1) for column in vars(regions).values()))
         rows = torch.arange(len(logits), device=logits.device)
-        deltas, weights = _of_class(deltas, rows, every.labels), self.shape.box_weights
+        deltas, weights = _of_class(deltas, rows, every.labels), self.config.box_weights
         wanted = boxes.encode(every.targets, every.boxes, weights)
         off = F.smooth_l1_loss(deltas, wanted, beta=1 / 9, reduction="none").sum(1)
 
         belief = every.foreground.float()
-        if self.shape.score_by_overlap:
+        if self.config.score_by_overlap:
             overlap = boxes.iou(boxes.decode(deltas.detach(), every.boxes, weights), every.targets)
             belief *= ((overlap - 0.2) / 0.7).clamp(0, 1)
         surprise = -logits.log_softmax(1)
@@ -160,17 +162,17 @@ class RoIHeads(nn.Module):
         return wrong * every.counted, off * every.foreground
 
 
-def faded(found: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+def soft_nms(found: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
     """Soft suppression in one pass: each score falls with the box's largest overlap with a better
     one of its class. So objects that really overlap survive, and duplicates rank low."""
 
-    def fade(own: Tensor, own_scores: Tensor, own_labels: Tensor) -> list[Tensor]:
+    def decay(own: Tensor, own_scores: Tensor, own_labels: Tensor) -> list[Tensor]:
         rivals = (scores > own_scores[:, None]) & (labels == own_labels[:, None])
         excess = boxes.iou(own[:, None], found) * rivals - _HARMLESS_IOU
         worst = torch.cat([excess, torch.zeros_like(own[:, :1])], 1).amax(1)
-        return [own_scores * torch.exp(-worst.square() / _FADING_WIDTH)]
+        return [own_scores * torch.exp(-worst.square() / _SOFT_NMS_SIGMA)]
 
-    return in_pieces(fade, _FADED_AT_ONCE, found, scores, labels)[0]
+    return in_pieces(decay, _SOFT_NMS_AT_ONCE, found, scores, labels)[0]
 
 
 def _of_class(deltas: Tensor, rows: Tensor, labels: Tensor) -> Tensor:

@@ -25,14 +25,14 @@ class RegionProposalNetwork(nn.Module):
     the same gradient as a backward pass over the whole pyramid, for almost nothing.
     """
 
-    def __init__(self, shape: RPNConfig, channels: int, strides: Sequence[int]) -> None:
+    def __init__(self, config: RPNConfig, channels: int, strides: Sequence[int]) -> None:
         super().__init__()
-        self.shape, self.strides = shape, list(strides)
-        if len(shape.anchor_sizes) > len(strides):
+        self.config, self.strides = config, list(strides)
+        if len(config.anchor_sizes) > len(strides):
             self.strides.append(2 * strides[-1])
-        shapes = len(shape.anchor_sizes[0]) * len(shape.anchor_ratios)
+        shapes = len(config.anchor_sizes[0]) * len(config.anchor_ratios)
         width = min(channels, 512)
-        self.earlier = convolutions(channels, channels, shape.convolutions - 1)
+        self.earlier = convolutions(channels, channels, config.convolutions - 1)
         self.hidden = nn.Conv2d(channels, width, 3, padding=1)
         self.scores = nn.Conv2d(width, shapes, 1)
         self.deltas = nn.Conv2d(width, 4 * shapes, 1)
@@ -43,7 +43,7 @@ class RegionProposalNetwork(nn.Module):
     def propose(self, maps: Sequence[Tensor], sizes: Sequence[Size], limit: int) -> list[Tensor]:
         """Up to `limit` boxes for each image, best first. Any without area are zeros, and last."""
         maps, device = self._levels(maps), maps[0].device
-        anchors = Anchors(self.shape, maps, self.strides).to(device)
+        anchors = Anchors(self.config, maps, self.strides).to(device)
         per_level = limit if len(maps) > 1 else 6 * limit
         candidates = []
         for level, start in zip(maps, anchors.starts, strict=True):
@@ -61,9 +61,9 @@ class RegionProposalNetwork(nn.Module):
         usable = boxes.has_area(found)
         found, scores = found.where(usable[..., None], 0.0), scores.where(usable, -torch.inf)
         levels = anchors.locate(numbers)[0]
-        # Image by image, since a card's work for this grows with the square of the boxes.
+        # Image by image, since a GPU's work for this grows with the square of the boxes.
         return [
-            found[n][ops.best_boxes(found[n], scores[n], levels[n], self.shape.nms_iou, limit)]
+            found[n][ops.best_boxes(found[n], scores[n], levels[n], self.config.nms_iou, limit)]
             for n in range(len(sizes))
         ]
 
@@ -72,7 +72,7 @@ class RegionProposalNetwork(nn.Module):
     ) -> dict[str, Tensor]:
         assert batch.truth
         maps = self._levels(maps)
-        on_host = Anchors(self.shape, maps, self.strides)
+        on_host = Anchors(self.config, maps, self.strides)
         anchors = on_host.to(maps[0].device)
         numbers, real, foreground, objects = self._sample(on_host, batch, generators)
         sampled = anchors.boxes(numbers)
@@ -82,8 +82,8 @@ class RegionProposalNetwork(nn.Module):
         wrong = F.binary_cross_entropy_with_logits(scores, foreground.float(), reduction="none")
         off = F.smooth_l1_loss(deltas, targets, beta=1 / 9, reduction="none").sum(-1)
         return {
-            "proposal_score": (wrong * real).sum() / self.shape.anchors_sampled,
-            "proposal_box": (off * foreground).sum() / self.shape.anchors_sampled,
+            "proposal_score": (wrong * real).sum() / self.config.anchors_sampled,
+            "proposal_box": (off * foreground).sum() / self.config.anchors_sampled,
         }
 
     def _levels(self, maps: Sequence[Tensor]) -> list[Tensor]:
@@ -97,19 +97,19 @@ class RegionProposalNetwork(nn.Module):
         """(B, K): anchor numbers; which are real picks; which are foreground; and of what."""
         truth, device = batch.truth_on_host, batch.images.device
         assert truth and batch.truth
-        overlap, objects, favourite = match(anchors, truth.boxes, device)
-        foreground = favourite | (overlap >= FOREGROUND_IOU)
-        background = ~favourite & (overlap < BACKGROUND_IOU)
+        overlap, objects, is_best = match(anchors, truth.boxes, device)
+        foreground = is_best | (overlap >= FOREGROUND_IOU)
+        background = ~is_best & (overlap < BACKGROUND_IOU)
         if truth.ignored_regions.any():
             counted = anchors.to(device).cover(batch.truth.ignored_regions) <= 0.5
             foreground, background = foreground & counted, background & counted
         if truth.hard_boxes.any():
             hard = match(anchors, truth.hard_boxes, device)
-            foreground &= ~hard.favourite & (hard.overlap < FOREGROUND_IOU)
-            background &= ~hard.favourite & (hard.overlap < BACKGROUND_IOU)
+            foreground &= ~hard.is_best & (hard.overlap < FOREGROUND_IOU)
+            background &= ~hard.is_best & (hard.overlap < BACKGROUND_IOU)
         keys = uniform_draws(generators, [anchors.count] * len(generators), overlap)
         numbers, real = balanced_sample(
-            foreground, background, keys, self.shape.anchors_sampled, 0.5
+            foreground, background, keys, self.config.anchors_sampled, 0.5
         )
         return numbers, real, foreground.gather(1, numbers) & real, objects.gather(1, numbers)
 

@@ -41,7 +41,7 @@ class AbsorbedNorm(FrozenBatchNorm2d):  # type: ignore[misc]
         return features
 
     def gain_and_shift(self) -> tuple[Tensor, Tensor]:
-        """Kept until the statistics change or move: on a card, these launches would add up."""
+        """Kept until the statistics change or move: on a GPU, these launches would add up."""
         versions = [(b.data_ptr(), b.is_inference() or b._version) for b in self.buffers()]
         state = versions, torch.is_inference_mode_enabled()
         if state != self._folded_from:

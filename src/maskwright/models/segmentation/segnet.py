@@ -90,15 +90,15 @@ def deconvnet(
     return network
 
 
-def _vgg_stages(shape: BackboneConfig, pretrained: State | None) -> list[nn.Sequential]:
+def _vgg_stages(config: BackboneConfig, pretrained: State | None) -> list[nn.Sequential]:
     """VGG's layers, cut apart at its pooling layers."""
-    if not shape.name.startswith("vgg"):
+    if not config.name.startswith("vgg"):
         raise MaskwrightError(
-            f"SegNet and DeconvNet unpool what VGG pooled, so --backbone {shape.name} can't "
+            f"SegNet and DeconvNet unpool what VGG pooled, so --backbone {config.name} can't "
             "serve. Use vgg16_bn, or --model semantic-fpn."
         )
     stages = [nn.Sequential()]
-    for layer in Backbone(shape, pretrained).body.children():
+    for layer in Backbone(config, pretrained).body.children():
         if isinstance(layer, nn.MaxPool2d):
             stages.append(nn.Sequential())
         else:

@@ -7,8 +7,16 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import ModelName, flag
-from maskwright.models import architecture as shapes
-from maskwright.models.architecture import Architecture
+from maskwright.models.architecture import (
+    Architecture,
+    BackboneConfig,
+    BoxHeadConfig,
+    DecoderConfig,
+    MaskHeadConfig,
+    NeckConfig,
+    Pooler,
+    RPNConfig,
+)
 from maskwright.models.backbones.backbone import require_known
 from maskwright.models.registry import MODELS, default_model
 from maskwright.training.planning.choices import Choices
@@ -36,7 +44,7 @@ def plan_network(
     if model != "semantic-fpn":
         return _unpooling_network(model, profile, preset, choices)
     backbone, neck = _trunk(model, profile, geometry, preset, choices)
-    decoder = shapes.DecoderConfig(width=preset.decoder_width)
+    decoder = DecoderConfig(width=preset.decoder_width)
     return Architecture(model=model, backbone=backbone, neck=neck, decoder=decoder)
 
 
@@ -52,10 +60,10 @@ def adopt_network(
     if source.box_head:
         fixed["pooler"] = source.box_head.pooler
     fixed["max_stride"] = source.backbone.max_stride
-    if source.proposer:
-        fixed["anchor_sizes"] = [size for level in source.proposer.anchor_sizes for size in level]
-        fixed["anchor_ratios"] = source.proposer.anchor_ratios
-    _refuse(choices, source.model, *(("class_balance",) if source.proposer else _DETECTOR_OPTIONS))
+    if source.rpn:
+        fixed["anchor_sizes"] = [size for level in source.rpn.anchor_sizes for size in level]
+        fixed["anchor_ratios"] = source.rpn.anchor_ratios
+    _refuse(choices, source.model, *(("class_balance",) if source.rpn else _DETECTOR_OPTIONS))
     if choices.given.backbone_weights not in (None, "none"):
         raise MaskwrightError(
             "--init and --backbone-weights both give the first weights; drop one."
@@ -72,13 +80,13 @@ def adopt_network(
             f"--init {choices.given.init} takes {source.backbone.channels} channels, but these "
             f"images have {profile.channels}. Pick as many with --channels."
         )
-    if not source.proposer or not source.box_head:
+    if not source.rpn or not source.box_head:
         return source
     detections = _detections(profile, geometry, choices)
     ohem = source.box_head.ohem if choices.given.ohem is None else choices.given.ohem
     return replace(
         source,
-        proposer=replace(source.proposer, proposals=_proposals(detections, preset, choices)),
+        rpn=replace(source.rpn, proposals=_proposals(detections, preset, choices)),
         box_head=replace(source.box_head, detections=detections, ohem=ohem),
     )
 
@@ -100,13 +108,11 @@ def _refuse(choices: Choices, model: ModelName, *options: str) -> None:
             raise MaskwrightError(f"{flag(option)} doesn't apply to {model}. Leave it out.")
 
 
-def _backbone(default: str, profile: Profile, choices: Choices) -> shapes.BackboneConfig:
+def _backbone(default: str, profile: Profile, choices: Choices) -> BackboneConfig:
     name = choices.pick("backbone", default, "the usual one for this model and preset")
     require_known(name)
     weights = choices.pick("backbone_weights", "imagenet", "far fewer labels are needed")
-    return shapes.BackboneConfig(
-        name=name, channels=profile.channels, frozen_norm=weights != "none"
-    )
+    return BackboneConfig(name=name, channels=profile.channels, frozen_norm=weights != "none")
 
 
 def _unpooling_network(
@@ -116,17 +122,17 @@ def _unpooling_network(
     if model == "segnet-basic":
         _refuse(choices, model, "backbone", "backbone_weights")
         choices.pick("backbone_weights", "none", "SegNet-Basic has no pretrained encoder")
-        backbone = shapes.BackboneConfig(name="none", channels=profile.channels, frozen_norm=False)
+        backbone = BackboneConfig(name="none", channels=profile.channels, frozen_norm=False)
     else:
         backbone = _backbone("vgg16_bn", profile, choices)
     width = preset.segnet_basic_width if model == "segnet-basic" else preset.vgg_head_width
-    decoder = None if model == "segnet" else shapes.DecoderConfig(width=width)
+    decoder = None if model == "segnet" else DecoderConfig(width=width)
     return Architecture(model=model, backbone=backbone, decoder=decoder)
 
 
 def _trunk(
     model: ModelName, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
-) -> tuple[shapes.BackboneConfig, shapes.NeckConfig]:
+) -> tuple[BackboneConfig, NeckConfig]:
     backbone = _backbone(preset.backbone, profile, choices)
     is_vgg = backbone.name.startswith("vgg")
     if model == "rfcn":
@@ -153,11 +159,11 @@ def _trunk(
     )
     if pyramid:
         strides = [s for s in (4, 8, 16, 32) if s <= stride]
-        return backbone, shapes.NeckConfig(pyramid=True, strides=strides, width=preset.width)
+        return backbone, NeckConfig(pyramid=True, strides=strides, width=preset.width)
     # R-FCN narrows the map in its own head; VGG's fully connected layers expect it as it is.
     whole = model == "rfcn" or (is_vgg and preset.as_published)
     width = None if whole else max(preset.width, 128)
-    return backbone, shapes.NeckConfig(pyramid=False, strides=[stride], width=width)
+    return backbone, NeckConfig(pyramid=False, strides=[stride], width=width)
 
 
 def _detector(
@@ -165,7 +171,7 @@ def _detector(
 ) -> Architecture:
     backbone, neck = _trunk(model, profile, geometry, preset, choices)
     classic = not neck.pyramid and model != "mask-rcnn"
-    pooler: shapes.Pooler = choices.pick("pooler", "pool" if classic else "align", "as published")
+    pooler: Pooler = choices.pick("pooler", "pool" if classic else "align", "as published")
     if model == "rfcn" and pooler == "align":
         raise MaskwrightError("rfcn pools by position: choose --pooler pool or deformable.")
 
@@ -173,14 +179,14 @@ def _detector(
     levels += neck.pyramid and (preset.as_published or geometry.large_object > 256)
     sizes, ratios = plan_anchors(profile, geometry, levels, choices)
     detections = _detections(profile, geometry, choices)
-    proposer = shapes.RPNConfig(
+    rpn = RPNConfig(
         anchor_sizes=_by_level(sizes, neck),
         anchor_ratios=ratios,
         training_proposals=preset.training_proposals,
         proposals=_proposals(detections, preset, choices),
     )
     on_vgg_head = model != "rfcn" and neck.width is None
-    box_head = shapes.BoxHeadConfig(
+    box_head = BoxHeadConfig(
         position_sensitive=model == "rfcn",
         width=preset.vgg_head_width if on_vgg_head else preset.box_head_width,
         pooler=pooler,
@@ -191,12 +197,12 @@ def _detector(
         jittered_copies=preset.jittered_copies,
         score_by_overlap=preset.score_by_overlap,
         ohem=bool(choices.given.ohem),
-        second_look=not preset.outputs_by_class,
+        iterative_refinement=not preset.outputs_by_class,
         nms_iou=0.5 if preset.as_published else 0.7,
-        fading=not preset.as_published,
+        soft_nms=not preset.as_published,
         detections=detections,
     )
-    mask_head = shapes.MaskHeadConfig(
+    mask_head = MaskHeadConfig(
         width=preset.width,
         convolutions=preset.mask_convolutions,
         masks_by_class=preset.outputs_by_class,
@@ -206,13 +212,13 @@ def _detector(
         model=model,
         backbone=backbone,
         neck=neck,
-        proposer=proposer,
+        rpn=rpn,
         box_head=box_head,
         mask_head=mask_head if MODELS[model].task == "masks" else None,
     )
 
 
-def _by_level(sizes: list[float], neck: shapes.NeckConfig) -> list[list[float]]:
+def _by_level(sizes: list[float], neck: NeckConfig) -> list[list[float]]:
     fewest = len(neck.strides)
     for levels in (fewest, fewest + neck.pyramid):
         if len(sizes) % levels == 0:
