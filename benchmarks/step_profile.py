@@ -69,8 +69,8 @@ def main() -> None:
     watch(routines, "_weight_gradient", "weight gradient", (0, 1, 4))
     marks = []
 
-    def mark(progress: events.Progress) -> None:
-        if progress.note.startswith((f"step {steps} ", f"step {2 * steps} ")):
+    def mark(event: events.Event) -> None:
+        if isinstance(event, events.StepTaken) and event.step in (steps, 2 * steps):
             marks.append((time.perf_counter(), seconds.copy(), operations.copy()))
 
     with tempfile.TemporaryDirectory() as work, events.listening(mark):

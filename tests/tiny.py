@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from maskwright.core import events
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap
 from maskwright.core.sample import Sample
@@ -109,3 +110,10 @@ def wait_for_step(run, step, process):
     while not (run / "metrics.jsonl").exists() or len(steps_logged(run)) < step:
         assert process.poll() is None, "the run ended early"
         time.sleep(0.005)
+
+
+def after_step(step, action):
+    """Do something in the middle of the run that this block makes."""
+    return events.listening(
+        lambda e: isinstance(e, events.StepTaken) and e.step == step and action()
+    )

@@ -41,7 +41,7 @@ def test_the_flags_are_the_python_keywords(command, capsys, monkeypatch):
     for rest, options in (("options", TrainOptions), ("reading", ReadOptions)):
         if rest in keywords:
             keywords = keywords - {rest} | {field.name for field in fields(options)}
-    assert flags - {"--json"} == set(map(flag, keywords))
+    assert flags - {"--json"} == set(map(flag, keywords - {"cancel"}))
 
 
 @pytest.mark.parametrize(

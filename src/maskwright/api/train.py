@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ def train(
     out: Location,
     resume: bool = False,
     config: Location | None = None,
+    cancel: threading.Event | None = None,
     **options: Any,
 ) -> Path:
     """Train a model, and return the run's folder.
@@ -40,6 +42,8 @@ def train(
         out: the folder for the run. An existing run is never overwritten.
         resume: go on with the run in `out`.
         config: a TOML file of options. Those given here win.
+        cancel: set it from any thread to stop after the current step, as Ctrl-C does. The run
+            is saved for `resume`, and a MaskwrightError says so.
         options: the flags of `maskwright train`, with underscores for dashes.
     """
     started = time.monotonic()
@@ -63,11 +67,13 @@ def train(
 
         if not (paths := paths_in(source)):
             raise MaskwrightError("Several devices need the data in files; give its folder.")
+        if cancel:
+            raise MaskwrightError("cancel= can't reach other processes. Leave out devices=.")
         launch(paths, Path(out), given, resume, device, started)
     else:
         with DistributedContext.joined(device) as team, _quiet(not team.leads):
             read = partial(dataset_from if resume else _read_for_new_run, source)
-            run_session(read, Path(out), given, resume, team, started)
+            run_session(read, Path(out), given, resume, team, started, cancel or threading.Event())
     return Path(out)
 
 

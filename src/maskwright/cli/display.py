@@ -60,8 +60,9 @@ def show_progress() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     bars = _Bars(console)
+    draw = bars if console.is_interactive else _Lines(console)
     try:
-        with closing(bars), events.listening(bars if console.is_interactive else _Lines(console)):
+        with closing(bars), events.listening(lambda e: isinstance(e, events.Progress) and draw(e)):
             yield
     finally:
         logger.removeHandler(handler)

@@ -1,5 +1,9 @@
-"""The one exception that is meant for people."""
+"""The exceptions that are meant for people."""
 
 
 class MaskwrightError(Exception):
     """A refusal. Its message names the file or option, the cause and the cure."""
+
+
+class CancelledError(MaskwrightError):
+    """A run was stopped on request, by a signal or by `cancel`. It is saved and can be resumed."""

@@ -1,10 +1,14 @@
-"""Progress events. The library sends them, and whoever listens draws them."""
+"""Typed progress events. The library sends them, and whoever listens draws them.
 
-from collections.abc import Callable, Iterable, Iterator
+A training run sends one `Planned`, a `StepTaken` after each step, a `Validated` after each
+validation, and a `RunEnded` unless it raises. A listener is called on the working thread.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -20,13 +24,49 @@ class Progress:
     seconds_left: float | None = None
 
 
-Listener = Callable[[Progress], None]
+@dataclass(frozen=True, kw_only=True)
+class StepTaken(Progress):
+    """The progress of "Training" after a step, with `total` 1 and a smoothed `loss`."""
+
+    step: int
+    loss: float
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The options of `train` as decided, and the number of images on each side of the split."""
+
+    settings: Mapping[str, Any]
+    training_images: int
+    validation_images: int
+
+
+@dataclass(frozen=True)
+class Validated:
+    """Validation scores from 0 to 100 by name. The one named `headline` picks the best model."""
+
+    step: int
+    scores: Mapping[str, float]
+    headline: str
+
+
+@dataclass(frozen=True)
+class RunEnded:
+    """The model file is final. `score` is its headline score, and `summary` says so in words."""
+
+    step: int
+    score: float | None
+    summary: str
+
+
+Event = Progress | Planned | Validated | RunEnded
+Listener = Callable[[Event], object]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 @contextmanager
 def listening(listener: Listener | None) -> Iterator[None]:
-    """Send the events of this block to `listener`, or to nobody."""
+    """Send the events of this block, on this thread, to `listener` or to nobody."""
     token = _listener.set(listener)
     try:
         yield
@@ -34,7 +74,7 @@ def listening(listener: Listener | None) -> Iterator[None]:
         _listener.reset(token)
 
 
-def send(event: Progress) -> None:
+def send(event: Event) -> None:
     if listener := _listener.get():
         listener(event)
 

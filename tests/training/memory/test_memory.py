@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 import maskwright
 from maskwright import MaskwrightError, ops
-from maskwright.core import events
 from maskwright.core.memory import resident_bytes
 from maskwright.inference.predictor import Predictor
 from maskwright.models.batch import Batch
@@ -82,14 +81,13 @@ def test_a_limit_too_low_is_refused_with_the_smallest_that_works(tmp_path, monke
 def test_memory_taken_away_shrinks_the_step_then_saves_and_stops(tmp_path, caplog):
     limit, hoard = resident_bytes() + 10**9, []
 
-    def compete(event):
-        if event.note.startswith("step 2 "):
-            memory._release()
-            hoard.append(np.ones(limit - resident_bytes(), np.uint8))
+    def compete():
+        memory._release()
+        hoard.append(np.ones(limit - resident_bytes(), np.uint8))
 
     options = tiny.QUICK | {"steps": 4, "memory_limit": f"{limit // 10**6}MB"}
     stopping = pytest.raises(MaskwrightError, match="after step 2 because too little memory")
-    with stopping, events.listening(compete):
+    with stopping, tiny.after_step(2, compete):
         maskwright.train(tiny.dataset(), out=tmp_path, **options)
     assert "goes on with one image at a time" in caplog.text
     hoard.clear()

@@ -19,7 +19,6 @@ from safetensors.torch import load_file, save_file
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.core import events
 from maskwright.models import tensor_file
 from maskwright.training.engine.guards import reporting_stalls
 from maskwright.training.engine.train_step import TrainStep
@@ -38,17 +37,12 @@ def unbroken(data, tmp_path_factory):
     return maskwright.train(data, out=tmp_path_factory.mktemp("run"), **OPTIONS)
 
 
-def after_step(step, action):
-    """Do something in the middle of a run."""
-    return events.listening(lambda event: event.note.startswith(f"step {step} ") and action())
-
-
 def crash():
     raise RuntimeError("crash")
 
 
 def broken_run(data, out):
-    with pytest.raises(RuntimeError, match="crash"), after_step(7, crash):
+    with pytest.raises(RuntimeError, match="crash"), tiny.after_step(7, crash):
         maskwright.train(data, out=out, **OPTIONS)
 
 
@@ -76,7 +70,7 @@ def test_a_run_killed_at_random_moments_ends_bit_for_bit_the_same(data, unbroken
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_resuming_needs_no_other_flag(data, unbroken, tmp_path, number):
     stopping = pytest.raises(MaskwrightError, match="Stopped after step 5 on request")
-    with stopping, after_step(5, lambda: signal.raise_signal(number)):
+    with stopping, tiny.after_step(5, lambda: signal.raise_signal(number)):
         maskwright.train(data, out=tmp_path, **OPTIONS)
     assert maskwright.load(tmp_path).classes == ["red", "green"]
     assert_ends_as(maskwright.train(data, out=tmp_path, resume=True), unbroken)
@@ -117,7 +111,7 @@ def test_a_full_disk_leaves_the_last_state_whole(data, unbroken, tmp_path, monke
         path.write_bytes(b"half a file")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    filling = after_step(5, lambda: monkeypatch.setattr(tensor_file, "save_file", fill))
+    filling = tiny.after_step(5, lambda: monkeypatch.setattr(tensor_file, "save_file", fill))
     with pytest.raises(MaskwrightError, match=r"No space left.*--resume"), filling:
         maskwright.train(data, out=tmp_path, **OPTIONS)
     monkeypatch.undo()
@@ -188,7 +182,7 @@ def test_an_image_that_becomes_unreadable_is_skipped(data, tmp_path, caplog):
     options = OPTIONS | {"val_fraction": 0, "batch_size": 1}
     first = tiny.plan_for(tiny.dataset(8), **options)
     victim = copy / tiny.share_for(maskwright.read_dataset(copy), first, 6).names[0]
-    with after_step(1, victim.unlink):
+    with tiny.after_step(1, victim.unlink):
         maskwright.train(copy, out=tmp_path / "run", **options)
     assert f"{victim}" in caplog.text
     assert tiny.steps_logged(tmp_path / "run")[-1] == 12

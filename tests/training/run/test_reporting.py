@@ -12,7 +12,6 @@ import tiny
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.cli import main
-from maskwright.core import events
 from maskwright.metrics.outcomes import Outcomes
 from maskwright.models.model_file import load_card
 from maskwright.report import model_page
@@ -35,10 +34,6 @@ def run(data, tmp_path_factory):
 
 def page_of(run, name="report.html"):
     return " ".join((run / name).read_text(encoding="utf-8").split())
-
-
-def after_step(step, action):
-    return events.listening(lambda event: event.note.startswith(f"step {step} ") and action())
 
 
 def test_the_page_has_every_part_and_the_threshold_that_the_model_holds(run):
@@ -76,7 +71,7 @@ def test_the_threshold_and_the_page_stay_with_the_best_weights(data, tmp_path, m
         "best_threshold",
         lambda o: measured.get(o) or measured.setdefault(o, next(thresholds)),
     )
-    stopping = after_step(5, lambda: signal.raise_signal(signal.SIGINT))
+    stopping = tiny.after_step(5, lambda: signal.raise_signal(signal.SIGINT))
     with pytest.raises(MaskwrightError, match="on request"), stopping:
         maskwright.train(data, out=tmp_path, steps=6, checkpoint_steps=1, **OPTIONS)
     assert "Training was stopped: step 5" in page_of(tmp_path)
@@ -92,7 +87,7 @@ def test_without_validation_the_threshold_is_a_half_and_the_page_is_there_at_onc
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(loop, "_WORTH_A_FORECAST_SECONDS", 0)
     early, options = [], OPTIONS | {"val_fraction": 0, "steps": 10}
-    with after_step(2, lambda: early.append(page_of(tmp_path))):
+    with tiny.after_step(2, lambda: early.append(page_of(tmp_path))):
         maskwright.train(tiny.dataset(label_map=True), out=tmp_path, **options)
     assert "under way: step 1" in early[0]
     assert "this run has no validation images" in page_of(tmp_path)

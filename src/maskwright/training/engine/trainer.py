@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,7 +12,7 @@ from datetime import date, datetime, timedelta
 import torch
 
 from maskwright.core import events
-from maskwright.core.errors import MaskwrightError
+from maskwright.core.errors import CancelledError, MaskwrightError
 from maskwright.evaluation.review import Review
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scores
@@ -61,10 +62,11 @@ class Trainer:
         self._saved_at, self._saving_seconds = self.tally.seconds, 0.0
         self._saved_step, self._steps_taken = self.tally.step, 0
 
-    def run(self) -> None:
+    def run(self, cancel: threading.Event) -> None:
+        """Train until the budget is spent; or save and raise, on a signal or on `cancel`."""
         try:
             with stop_requests() as stop:
-                while not self._is_over(stop.is_set()):
+                while not self._is_over(stop.is_set() or cancel.is_set()):
                     with self._watched(f"Step {self.tally.step + 1}"):
                         self._take_step()
                 with self._watched("The last validation"):
@@ -106,7 +108,7 @@ class Trainer:
             self._save()
             if self.reporter:
                 self.reporter.write(self.tally, "Training was stopped")
-            raise MaskwrightError(
+            raise (CancelledError if reason == "on request" else MaskwrightError)(
                 f"Stopped after step {self.tally.step} {reason}. The run is saved in "
                 f"{self.folder.path}; go on with --resume."
             )
@@ -177,7 +179,9 @@ class Trainer:
         score = "" if tally.score is None else f"  val {tally.score_name} {tally.score:.1f}"
         note = f"step {tally.step}  loss {tally.loss:.3f}  lr {rate:.1e}{score}"
         done, left = min(self._progress(), 0.999), self.budget.seconds_left(tally)
-        events.send(events.Progress("Training", done, 1, note, left))
+        events.send(
+            events.StepTaken("Training", done, 1, note, left, step=tally.step, loss=tally.loss)
+        )
 
     def _gradients(self, share: Share) -> dict[str, float]:
         while True:
@@ -281,6 +285,7 @@ class Trainer:
         tally.validated_step, tally.validation_seconds = tally.step, self._clock() - began
         self._log(**{f"val_{name}": value for name, value in scores.overall.items()})
         tally.score_name, tally.score = scores.headline, scores.overall.get(scores.headline)
+        events.send(events.Validated(tally.step, scores.overall, scores.headline))
         return review, scores
 
     def _note_if_best(self, scores: Scores) -> bool:

@@ -1,6 +1,7 @@
 """From the user's options to a running loop: read the data, plan or resume, fit, train."""
 
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 
+from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.read_options import ReadOptions
 from maskwright.core.train_options import TrainOptions
@@ -66,6 +68,7 @@ def run_session(
     resume: bool,
     team: DistributedContext,
     started: float,
+    cancel: threading.Event,
 ) -> None:
     if given.tensorboard:
         require_tensorboard()
@@ -82,17 +85,15 @@ def run_session(
         stack.enter_context(closing(loop.loader))
         if loop.board:
             stack.enter_context(closing(loop.board))
-        loop.run()
+        events.send(events.Planned(loop.plan.settings.given(), *map(len, start.parts.values())))
+        loop.run(cancel)
     tally = loop.tally
-    best = (
-        f", from step {tally.best_step}: validation {tally.score_name} {tally.best_score or 0:.1f}"
-    )
-    logger.info(
-        "Done at step %d. The model is %s%s.",
-        tally.step,
-        folder.model,
-        "" if tally.best_score is None else best,
-    )
+    summary = f"Done at step {tally.step}. The model is {folder.model}"
+    if tally.best_score is not None:
+        summary += f", from step {tally.best_step}: validation {tally.score_name} "
+        summary += f"{tally.best_score:.1f}"
+    logger.info("%s.", summary)
+    events.send(events.RunEnded(tally.step, tally.best_score, f"{summary}."))
     if loop.reporter and loop.reporter.has_written:
         logger.info("Open %s in a browser to see how it does.", folder.report)
 
