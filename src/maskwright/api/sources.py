@@ -12,7 +12,6 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.read_options import ReadOptions
 from maskwright.core.sample import Sample
-from maskwright.core.spelling import require_fields
 from maskwright.datasets import Dataset, read_checked
 
 Source = Location | Iterable[Location] | Iterable[Sample]
@@ -20,8 +19,7 @@ Gathered = list[Path] | Sequence[Sample]
 
 
 def read_options(reading: Mapping[str, Any]) -> ReadOptions:
-    require_fields(reading, ReadOptions)
-    return ReadOptions(**reading)
+    return ReadOptions.of(reading)
 
 
 def gathered(data: Source) -> Gathered:

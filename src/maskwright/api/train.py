@@ -16,7 +16,8 @@ from maskwright.api.waiting import loading_torch
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
-from maskwright.core.train_options import SETTINGS_FILE, TrainOptions, flag
+from maskwright.core.options import flag
+from maskwright.core.train_options import SETTINGS_FILE, TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.findings import some
 from maskwright.training.engine.budget import STARTED_VARIABLE

@@ -10,8 +10,8 @@ from cyclopts import Group, Parameter, Token
 import maskwright
 from maskwright.cli import display
 from maskwright.cli.evaluate import show_scores
+from maskwright.core.options import suggestion
 from maskwright.core.read_options import ReadOptions
-from maskwright.core.spelling import suggestion
 from maskwright.core.train_options import (
     BudgetOptions,
     LearningOptions,

@@ -1,11 +1,11 @@
 """The options that say how to read a dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.options import Options, checked
 
 Format = Literal[
     "coco", "voc", "via", "labelme", "yolo", "kitti", "mask-folders", "instance-png", "label-maps"
@@ -15,7 +15,7 @@ Unlabelled = Literal["skip", "empty"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+class ReadOptions(Options):
     """How to read the data. None means that the data decides."""
 
     format: Format | None = None
@@ -43,15 +43,11 @@ class ReadOptions:
     """Take mask images as instance ids, as classes, or split them into connected components."""
 
     def __post_init__(self) -> None:
-        choices = {"format": Format, "unlabelled": Unlabelled, "masks_as": MasksAs}
-        for name, choice in choices.items():
-            if (value := getattr(self, name)) not in (None, *get_args(choice)):
-                flag, allowed = name.replace("_", "-"), ", ".join(get_args(choice))
-                raise MaskwrightError(f"--{flag} can't be {value!r}. Choose from: {allowed}.")
         tidiers = {"classes": _names, "class_map": _renamings, "channels": _channels}
         for name, tidy in tidiers.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tidy(value) or None)
+        super().__post_init__()
 
     @property
     def channel_numbers(self) -> tuple[int, ...] | None:
@@ -64,12 +60,13 @@ class ReadOptions:
         return {old.strip(): new.strip() for old, _, new in pairs}
 
 
-def _words(value: Any) -> list[str]:
-    return [str(word) for word in ([value] if isinstance(value, str | int | PathLike) else value)]
+def _words(name: str, value: Any) -> list[str]:
+    words = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return [str(word) for word in checked(name, words, list[str | int | float])]
 
 
 def _names(value: Any) -> list[str]:
-    words = _words(value)
+    words = _words("classes", value)
     # In a list of several, a comma belongs to a name.
     names = words[0].split(",") if len(words) == 1 else words
     return [name.strip() for name in names if name.strip()]
@@ -79,7 +76,7 @@ def _renamings(value: Any) -> list[str]:
     if isinstance(value, Mapping):
         return [f"{old}={'' if new is None else new}" for old, new in value.items()]
     rules: list[str] = []
-    for word in _words(value):
+    for word in _words("class_map", value):
         pieces = [piece.strip() for piece in word.split(",") if piece.strip()]
         rules += pieces if all("=" in piece for piece in pieces) else [word]
     for rule in rules:
@@ -91,7 +88,7 @@ def _renamings(value: Any) -> list[str]:
 
 
 def _channels(value: Any) -> list[int]:
-    numbers = ",".join(_words(value)).replace(",", " ").split()
+    numbers = ",".join(_words("channels", value)).replace(",", " ").split()
     if not all(number.isdecimal() for number in numbers):
         raise MaskwrightError(
             f"--channels can't be {','.join(numbers)}. Give numbers counted from 0, as in 0,2."

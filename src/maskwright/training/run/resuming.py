@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.train_options import BudgetOptions, MachineOptions, TrainOptions, flag
+from maskwright.core.options import flag
+from maskwright.core.train_options import BudgetOptions, MachineOptions, TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.training.planning.plan import Plan
 
