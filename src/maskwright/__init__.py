@@ -4,36 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from maskwright.api.datasets import check, convert, read_dataset
-    from maskwright.api.demo import demo
-    from maskwright.api.doctor import doctor
-    from maskwright.api.evaluate import evaluate
-    from maskwright.api.interop import export, import_weights
-    from maskwright.api.predict import load, predict
-    from maskwright.api.train import train
-    from maskwright.cli.display import show_progress
-    from maskwright.core.errors import MaskwrightError
-    from maskwright.core.instances import Instances, Kind
-    from maskwright.core.sample import Sample
-
-__all__ = [
-    "Instances",
-    "Kind",
-    "MaskwrightError",
-    "Sample",
-    "check",
-    "convert",
-    "demo",
-    "doctor",
-    "evaluate",
-    "export",
-    "import_weights",
-    "load",
-    "predict",
-    "read_dataset",
-    "show_progress",
-    "train",
-]
+    from maskwright.api.datasets import check as check
+    from maskwright.api.datasets import convert as convert
+    from maskwright.api.datasets import read_dataset as read_dataset
+    from maskwright.api.demo import demo as demo
+    from maskwright.api.doctor import doctor as doctor
+    from maskwright.api.evaluate import evaluate as evaluate
+    from maskwright.api.interop import export as export
+    from maskwright.api.interop import import_weights as import_weights
+    from maskwright.api.predict import load as load
+    from maskwright.api.predict import predict as predict
+    from maskwright.api.train import train as train
+    from maskwright.cli.display import show_progress as show_progress
+    from maskwright.core.errors import MaskwrightError as MaskwrightError
+    from maskwright.core.instances import Instances as Instances
+    from maskwright.core.instances import Kind as Kind
+    from maskwright.core.sample import Sample as Sample
 
 # Imported on first use, so that `--help` and `check` never wait for torch.
 _HOMES = {
@@ -54,6 +40,7 @@ _HOMES = {
     "show_progress": "cli.display",
     "train": "api.train",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

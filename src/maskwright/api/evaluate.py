@@ -1,4 +1,4 @@
-"""`eval`."""
+"""The `evaluate` verb: scoring a model on a dataset."""
 
 import logging
 from pathlib import Path
@@ -17,6 +17,7 @@ from maskwright.api.sources import (
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
+from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.evaluation.review import review_of
 from maskwright.evaluation.scoring import RANKING_MIN_SCORE, score_samples, scorer_for
@@ -102,10 +103,11 @@ def _as_in_training(card: ModelCard, data: Gathered) -> dict[str, Any]:
 
 def _matched(dataset: Dataset, card: ModelCard) -> Dataset:
     """The dataset with its labels numbered as the model's."""
-    if (dataset.task == "label_maps") != (card.task == "label_maps"):
+    predicted, held = TASKS[card.task], TASKS[dataset.task]
+    if predicted.targets != held.targets:
         raise MaskwrightError(
-            f"The model predicts {card.task.replace('_', ' ')}, but the data holds "
-            f"{dataset.task.replace('_', ' ')}. If its mask images were misread, set --masks-as."
+            f"The model predicts {predicted.noun}, but the data holds {held.noun}. "
+            "If its mask images were misread, set --masks-as."
         )
     present = [name for name, n in zip(dataset.classes, dataset.class_counts(), strict=True) if n]
     unknown = [name for name in present if name not in card.classes]

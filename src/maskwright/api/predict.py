@@ -16,11 +16,10 @@ from maskwright.core.images import from_pil, read_image
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels
 from maskwright.core.read_options import ReadOptions
-from maskwright.inference.batch_run import BatchRun
-from maskwright.inference.choices import Style
+from maskwright.inference.batch_run import BatchRun, writing
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import find_inputs
-from maskwright.inference.writers.registry import writing
+from maskwright.inference.writers.registry import Style
 from maskwright.inference.writers.result import Job
 from maskwright.models.model_file import load_model
 from maskwright.runtime.devices import choose_device

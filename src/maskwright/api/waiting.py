@@ -1,4 +1,4 @@
-"""Progress for a wait that has no steps to count."""
+"""A progress event for the seconds that importing torch takes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

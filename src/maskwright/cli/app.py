@@ -1,4 +1,4 @@
-"""The table of commands, and what becomes of their errors."""
+"""The entry point: the table of commands, and how errors become messages and exit codes."""
 
 import io
 import sys

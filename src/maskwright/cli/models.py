@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated
 
 from cyclopts import Group, Parameter, Token
 
@@ -18,7 +18,7 @@ from maskwright.core.train_options import (
     MachineOptions,
     ModelOptions,
 )
-from maskwright.inference.choices import Format, Style
+from maskwright.inference.writers.registry import FORMAT_NAMES, FormatName, Style
 
 
 def _flags(title: str, *, spaced_lists: bool = False) -> Parameter:
@@ -28,9 +28,9 @@ def _flags(title: str, *, spaced_lists: bool = False) -> Parameter:
 def _formats(_: type, tokens: Sequence[Token]) -> list[str]:
     names = [name for token in tokens for name in token.value.replace(",", " ").split()]
     for name in names:
-        if name not in get_args(Format):
-            ending = suggestion(name, get_args(Format))
-            raise ValueError(f"{name} is not one of {', '.join(get_args(Format))}{ending}")
+        if name not in FORMAT_NAMES:
+            ending = suggestion(name, FORMAT_NAMES)
+            raise ValueError(f"{name} is not one of {', '.join(FORMAT_NAMES)}{ending}")
     return names
 
 
@@ -69,7 +69,7 @@ def predict(
     *,
     out: Path,
     min_score: float | None = None,
-    format: Annotated[list[Format] | None, Parameter(converter=_formats)] = None,
+    format: Annotated[list[FormatName] | None, Parameter(converter=_formats)] = None,
     style: Style = "overlay",
     device: str | None = None,
     channels: str | None = None,

@@ -25,6 +25,8 @@ _LIKELY_THRESHOLDS = (0.1, 0.3, 0.4, 0.5, 0.6, 0.7, 0.9)
 
 
 class ObjectReview:
+    """A detection scorer that also keeps precision-recall counts and the worst images."""
+
     def __init__(self, scorer: Scorer, classes: Sequence[str], threshold: float | None) -> None:
         self.scorer, self.outcomes = scorer, Outcomes(classes)
         # The curves need the unsure detections too, which this metric would count against it.
@@ -72,6 +74,8 @@ class ObjectReview:
 
 
 class LabelMapReview:
+    """A label-map scorer that also keeps the worst images."""
+
     def __init__(self, scorer: LabelMapScorer) -> None:
         self.scorer, self.gallery = scorer, LabelMapGallery(scorer.classes)
 
@@ -101,6 +105,8 @@ class LabelMapReview:
 
 
 class Review(Scorer, Protocol):
+    """A scorer that also gathers what the report shows."""
+
     def best_threshold(self) -> float | None:
         """The score threshold with the best F1, if the images say anything about it."""
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.sample import Sample
+from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scorer, make_scorer
@@ -19,7 +20,8 @@ RANKING_MIN_SCORE = 0.05
 
 def scorer_for(card: ModelCard, dataset: Dataset, metric: str | None = None) -> Scorer:
     """Masks are scored only if the model and the data both have them."""
-    return make_scorer("boxes" if dataset.task == "boxes" else card.task, dataset.classes, metric)
+    task = card.task if card.task in TASKS[dataset.task].trains else dataset.task
+    return make_scorer(task, dataset.classes, metric)
 
 
 def score_samples(

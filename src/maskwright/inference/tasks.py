@@ -1,35 +1,32 @@
-"""What differs between predicting objects and predicting label maps."""
+"""The upper half of the task record: how a task's predictions are merged, drawn and written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from PIL import Image
 
-from maskwright.core.sample import Task
+from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS
 from maskwright.inference.tiling.join_label_maps import join_label_maps
 from maskwright.inference.tiling.join_objects import join_objects
 from maskwright.report import overlay, splash
 
-Draw = Callable[[Any, Any, Sequence[str]], Image.Image]
-
 
 class Handling(NamedTuple):
+    """What is done with one task's predictions.
+
+    Args:
+        join: merges the predictions of an image's tiles.
+        overlay: draws them, for `--style overlay`.
+        splash: the same, for `--style splash`.
+        writer: of the file that is always written; named as in `writers/registry.py`.
+    """
+
     join: Callable[..., Any]
-    draw: Draw
-    draw_on_frame: Draw
-    splash: Draw
+    overlay: Callable[..., Image.Image]
+    splash: Callable[..., Image.Image]
+    writer: str
 
 
-_OBJECTS = Handling(
-    join_objects, overlay.draw_instances, overlay.draw_instances_on_frame, splash.splash_instances
-)
-HANDLING: dict[Task, Handling] = {
-    "boxes": _OBJECTS,
-    "masks": _OBJECTS,
-    "label_maps": Handling(
-        join_label_maps,
-        overlay.draw_label_map,
-        overlay.draw_label_map_on_frame,
-        splash.splash_label_map,
-    ),
-}
+_OBJECTS = Handling(join_objects, overlay.draw_instances, splash.splash_instances, "standard:coco")
+_PIXELS = Handling(join_label_maps, overlay.draw_label_map, splash.splash_label_map, "standard:png")
+HANDLING = {BOXES.name: _OBJECTS, MASKS.name: _OBJECTS, LABEL_MAPS.name: _PIXELS}

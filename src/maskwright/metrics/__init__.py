@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.sample import Task
+from maskwright.core.tasks import TASKS
 from maskwright.metrics.coco import CocoScorer
 from maskwright.metrics.dsb import DsbScorer
 from maskwright.metrics.label_maps import LabelMapScorer
@@ -12,26 +13,20 @@ from maskwright.metrics.voc import VocScorer
 
 __all__ = ["Scorer", "Scores", "make_scorer"]
 
-_METRICS: dict[Task, tuple[str, ...]] = {
-    "boxes": ("coco", "voc07", "voc12"),
-    "masks": ("coco", "voc07", "voc12", "dsb"),
-    "label_maps": ("iou",),
-}
-
 
 def make_scorer(task: Task, classes: Sequence[str], metric: str | None = None) -> Scorer:
     """An empty scorer. The default metric is "coco" for objects and "iou" for label maps."""
-    fitting = _METRICS[task]
+    fitting = TASKS[task].metrics
     if metric is None:
         metric = fitting[0]
     if metric not in fitting:
         raise MaskwrightError(
-            f"--metric {metric} cannot score {task.replace('_', ' ')}. "
+            f"--metric {metric} cannot score {TASKS[task].noun}. "
             f"Leave it out, or choose from: {', '.join(fitting)}."
         )
     match metric:
         case "coco":
-            return CocoScorer(classes, with_masks=task == "masks")
+            return CocoScorer(classes, with_masks=TASKS[task].has_masks)
         case "dsb":
             return DsbScorer(classes)
         case "iou":

@@ -1,4 +1,4 @@
-"""COCO's average precision and recall, for boxes and masks."""
+"""COCO's average precision (AP, mAP) and average recall (AR), for boxes and masks."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ _LARGEST_AREA = 1e10
 
 @dataclass(frozen=True)
 class _Image:
-    """Annotations are kept by shape: "box" or "mask"."""
+    """One image's ground truth and detections as COCO annotations, by "box" or "mask"."""
 
     size: dict[str, int]
     sought_labels: list[int]
@@ -42,6 +42,8 @@ class _Image:
 
 
 class CocoScorer(ObjectScorer[_Image]):
+    """COCO AP and AR, through faster-coco-eval."""
+
     def __init__(self, classes: Sequence[str], *, with_masks: bool) -> None:
         super().__init__(classes)
         self.with_masks = with_masks

@@ -1,4 +1,4 @@
-"""The score of the 2018 Data Science Bowl: hits over hits, false alarms and misses."""
+"""The 2018 Data Science Bowl's score: TP / (TP + FP + FN), averaged over mask IoU thresholds."""
 
 from typing import Any, NamedTuple
 
@@ -19,18 +19,20 @@ from maskwright.metrics.scorer import (
 _THRESHOLDS = np.arange(50, 100, 5) / 100
 
 
-class _Tally(NamedTuple):
-    """One class in one image. The arrays have an entry for each threshold."""
+class _Counts(NamedTuple):
+    """True and false positives of one class in one image, by IoU threshold."""
 
     objects: int
     hits: NDArray[Any]
     false_alarms: NDArray[Any]
 
 
-class DsbScorer(ObjectScorer[dict[int, _Tally]]):
+class DsbScorer(ObjectScorer[dict[int, _Counts]]):
+    """The Data Science Bowl's score, averaged over images."""
+
     def record(
         self, truth: Instances, found: Instances, width: int, height: int
-    ) -> dict[int, _Tally]:
+    ) -> dict[int, _Counts]:
         # Each pixel holds the row of the detection that owns it; one row more stands for none.
         nobody = len(found)
         owners = np.full((height, width), nobody, np.min_scalar_type(nobody))
@@ -60,7 +62,7 @@ class DsbScorer(ObjectScorer[dict[int, _Tally]]):
         false_alarms = ~hits & ((areas > 0) & ~excused | (best_iou > 0.5))[:, None]
         present = np.union1d(truth.labels[sought], found.labels[false_alarms.any(1)])
         return {
-            label: _Tally(
+            label: _Counts(
                 int(np.sum(truth.labels[sought] == label)),
                 hits[found.labels == label].sum(0),
                 false_alarms[found.labels == label].sum(0),
@@ -71,9 +73,9 @@ class DsbScorer(ObjectScorer[dict[int, _Tally]]):
     def scores(self) -> Scores:
         by_class: dict[str, dict[str, float]] = {}
         for label, name in enumerate(self.classes):
-            tallies = [image[label] for image in self.records if label in image]
-            if objects := sum(tally.objects for tally in tallies):
-                share = percent([_score(tally) for tally in tallies])
+            counts = [image[label] for image in self.records if label in image]
+            if objects := sum(count.objects for count in counts):
+                share = percent([_score(count) for count in counts])
                 by_class[name] = {"objects": objects, "dsb": share}
         by_image = [_score(*image.values()) for image in self.records]
         overall = {"dsb": percent(by_image)} if by_image else {}
@@ -86,9 +88,9 @@ def _under(owners: NDArray[Any], mask: Mask) -> tuple[NDArray[Any], NDArray[np.b
     return owners[part.region], part.pixels
 
 
-def _score(*tallies: _Tally) -> float:
+def _score(*counts: _Counts) -> float:
     """An image with nothing to find, where nothing was found, is wholly right."""
-    if not tallies:
+    if not counts:
         return 1.0
-    objects, hits, false_alarms = map(sum, zip(*tallies, strict=True))
+    objects, hits, false_alarms = map(sum, zip(*counts, strict=True))
     return float(np.mean(hits / (objects + false_alarms)))

@@ -16,6 +16,8 @@ _PIXELS_AT_ONCE = 1 << 20
 
 
 class LabelMapScorer:
+    """Mean IoU (mIoU) and accuracies, from a confusion matrix of pixels."""
+
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
         self.images = 0

@@ -1,4 +1,4 @@
-"""Which detections of one image are right, in a form that holds at every score threshold."""
+"""Matching one image's detections to its ground truth, valid at every score threshold."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ _PAIRS_AT_ONCE = 1 << 20
 
 @dataclass(frozen=True)
 class Matching:
-    """Detections take their objects surest first, so dropping the unsure changes no other match.
+    """True positives (hits) and false positives (false alarms), matched greedily by score.
 
     Args:
         found_at: for each true object, the score of the detection that found it, or -1.

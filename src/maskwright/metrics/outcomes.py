@@ -1,4 +1,4 @@
-"""Hits, misses and false alarms over many images, and the score threshold that balances them."""
+"""Precision, recall and F1 over many images, and the score threshold that balances them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -17,7 +17,7 @@ _CURVE_POINTS = 60
 
 
 class _Image(NamedTuple):
-    """Two columns over the objects to find, then five over the hits and false alarms."""
+    """One image's matches: two columns over the true objects, then five over the detections."""
 
     true_labels: NDArray[np.int64]
     found_at: NDArray[np.float32]
@@ -29,6 +29,8 @@ class _Image(NamedTuple):
 
 
 class Outcomes:
+    """True positives (hits), false negatives (misses) and false positives (false alarms)."""
+
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
         self.images: list[_Image] = []

@@ -1,4 +1,4 @@
-"""What every metric takes and gives."""
+"""The interface of a metric, its result, and helpers that the metrics share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Record = TypeVar("Record")
 
 @dataclass(frozen=True)
 class Scores:
-    """Figures in percent. One that is undefined is left out.
+    """The result of an evaluation, in percent. A figure that is undefined is left out.
 
     Args:
         metric: the rule that gave them.
@@ -50,7 +50,7 @@ class Scorer(Protocol):
 
 
 class ObjectScorer(ABC, Generic[Record]):
-    """Keeps a record of each image, in the form that its metric needs."""
+    """Base of the detection metrics: keeps a record of each image, in the metric's own form."""
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)

@@ -20,7 +20,7 @@ from maskwright.metrics.scorer import (
 
 
 class _Image(NamedTuple):
-    """The last three have a row for each detection that is a hit or a false alarm."""
+    """One image's true labels, then three columns over its true and false positives."""
 
     sought_labels: NDArray[np.int64]
     labels: NDArray[np.int64]
@@ -29,6 +29,8 @@ class _Image(NamedTuple):
 
 
 class VocScorer(ObjectScorer[_Image]):
+    """VOC's mAP: over 11 recall points for `voc07`, over all for `voc12`."""
+
     def __init__(self, classes: Sequence[str], metric: str) -> None:
         super().__init__(classes)
         self.metric = metric

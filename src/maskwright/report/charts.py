@@ -1,4 +1,4 @@
-"""Line charts as coordinates. A template makes SVG of them, and the browser sets the text."""
+"""Line charts, as coordinates that a template turns into SVG."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Axis:
-    """From 0 to a round number."""
+    """A chart's axis, from 0 to a round number."""
 
     title: str
     top: float

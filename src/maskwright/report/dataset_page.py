@@ -28,7 +28,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class Contents:
-    """`counts` has, for each split, the amount of each class in `unit`s."""
+    """What the page shows of a dataset. `counts` is by split, then by class, in `unit`s."""
 
     classes: Sequence[str]
     unit: str

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from maskwright.core.instances import Instances
 from maskwright.core.sample import Sample
 from maskwright.report.colours import FALSE_ALARM
-from maskwright.report.pictures import CLOSE, WIDE, Frame, Style, label_map_panel, tinted
-from maskwright.report.shortlist import Shortlist
+from maskwright.report.pictures import CLOSE, WIDE, Style, Viewport, label_map_panel, tinted
+from maskwright.report.top_k import TopK
 
 _WORST, _SUSPECTS = 6, 8
 _MOST_REDUCTION = 4
@@ -22,27 +22,33 @@ _THINNEST_SUSPECT = 8
 
 @dataclass(frozen=True)
 class _Candidate:
+    """A thumbnail of a badly predicted image, with both label maps at its size."""
+
     picture: dict[str, Any]
     truth: NDArray[Any]
     predicted: NDArray[Any]
 
 
 class LabelMapGallery:
+    """Collects the worst images and the suspect labels, as images are scored."""
+
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
-        self._worst = Shortlist[_Candidate](_WORST)
-        self._suspects = Shortlist[dict[str, Any]](_SUSPECTS)
+        self._worst = TopK[_Candidate](_WORST)
+        self._suspects = TopK[dict[str, Any]](_SUSPECTS)
 
     def add(self, sample: Sample, predicted: NDArray[Any]) -> None:
         truth = sample.read_label_map()
         wrong = _wrong(truth, predicted)
         share = int(np.count_nonzero(wrong)) / max(int(np.count_nonzero(truth >= 0)), 1)
         if self._worst.wants(share):
-            frame = _round_mistakes(sample, wrong)
-            picture = frame.picture(sample.read_image(), sample.name) | {"wrong": share}
-            self._worst.add(share, _Candidate(picture, *map(frame.label_map, (truth, predicted))))
+            viewport = _round_mistakes(sample, wrong)
+            picture = viewport.picture(sample.read_image(), sample.name) | {"wrong": share}
+            self._worst.add(
+                share, _Candidate(picture, *map(viewport.label_map, (truth, predicted)))
+            )
 
-        overview = Frame.on(sample.size, min(CLOSE, max(sample.size)))
+        overview = Viewport.on(sample.size, min(CLOSE, max(sample.size)))
         true, said = overview.label_map(truth), overview.label_map(predicted)
         pairs = _wrong(true, said) * (true.astype(np.int32) * len(self.classes) + said + 1)
         x, y, side = _largest_square(pairs)
@@ -77,14 +83,14 @@ def _wrong(truth: NDArray[Any], predicted: NDArray[Any]) -> NDArray[np.bool_]:
     return (truth != predicted) & (truth >= 0)
 
 
-def _round_mistakes(sample: Sample, wrong: NDArray[np.bool_]) -> Frame:
+def _round_mistakes(sample: Sample, wrong: NDArray[np.bool_]) -> Viewport:
     """The whole image or, if it is very large, the part with the most wrong pixels."""
     if max(sample.size) <= _MOST_REDUCTION * WIDE:
-        return Frame.on(sample.size, WIDE)
+        return Viewport.on(sample.size, WIDE)
     xs, ys = (range(0, side, WIDE) for side in sample.size)
     counts = {(x, y): wrong[y : y + WIDE, x : x + WIDE].sum() for x in xs for y in ys}
     corner = max(counts, key=counts.__getitem__)
-    return Frame.on(sample.size, WIDE, np.add(corner, WIDE / 2), WIDE)
+    return Viewport.on(sample.size, WIDE, np.add(corner, WIDE / 2), WIDE)
 
 
 def _largest_square(values: NDArray[Any]) -> tuple[int, int, int]:
@@ -100,7 +106,7 @@ def _largest_square(values: NDArray[Any]) -> tuple[int, int, int]:
 
 def _close_up(sample: Sample, box: NDArray[Any], name: str) -> dict[str, Any]:
     centre = (box[:2] + box[2:]) / 2
-    frame = Frame.on(sample.size, CLOSE, centre, max(4 * (box[2] - box[0]), 48))
-    panel = frame.objects(Instances(box)).panel("", [Style(FALSE_ALARM, name, is_mistake=True)])
+    viewport = Viewport.on(sample.size, CLOSE, centre, max(4 * (box[2] - box[0]), 48))
+    panel = viewport.objects(Instances(box)).panel("", [Style(FALSE_ALARM, name, is_mistake=True)])
     facts = {"score": None, "at": centre.round().astype(int).tolist(), "panels": [panel]}
-    return frame.picture(sample.read_image(), sample.name) | facts
+    return viewport.picture(sample.read_image(), sample.name) | facts

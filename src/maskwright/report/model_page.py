@@ -32,7 +32,7 @@ _SCORES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """What only the page of a run has.
+    """The part of the page that only a training run has.
 
     Args:
         records: lines of the metrics, or an even sample of them.
@@ -59,7 +59,7 @@ def write(
     cautions: Sequence[str] = (),
 ) -> None:
     charts = _training_charts(training) if training else {}
-    if findings and findings["task"] == "objects" and findings["objects"]:
+    if findings and findings.get("objects"):
         charts |= _threshold_charts(findings)
     write_page(
         path,

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.sample import Sample
 from maskwright.report.colours import FALSE_ALARM, FOUND, IGNORED, MISSED
-from maskwright.report.pictures import CLOSE, WIDE, Frame, Shapes, Style, ignored_style
-from maskwright.report.shortlist import Shortlist
+from maskwright.report.pictures import CLOSE, WIDE, Shapes, Style, Viewport, ignored_style
+from maskwright.report.top_k import TopK
 
 _WORST, _SUSPECTS, _SUSPECTS_IN_AN_IMAGE = 6, 8, 3
 _OBJECTS_ACROSS = 20
@@ -25,7 +25,7 @@ _CENTRES_TRIED = 64
 
 @dataclass(frozen=True)
 class Verdicts:
-    """What became of the objects of one image.
+    """The true positives, false positives and misses of one image.
 
     Args:
         found_at: for each true object, the score at which it was found, or -1.
@@ -45,6 +45,8 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class _Candidate:
+    """A thumbnail that may be among the worst images, with all of its objects."""
+
     picture: dict[str, Any]
     truth: Instances
     found_labels: NDArray[np.int64]
@@ -54,25 +56,27 @@ class _Candidate:
 
 
 class ObjectGallery:
+    """Collects the worst images and the suspect labels, as images are scored."""
+
     def __init__(self, classes: Sequence[str], likely_thresholds: Sequence[float]) -> None:
         self.classes = tuple(classes)
         self.thresholds = np.array(likely_thresholds, np.float32)[:, None]
-        self._worst = Shortlist[_Candidate](2 * _WORST if len(self.thresholds) > 1 else _WORST)
-        self._suspects = Shortlist[dict[str, Any]](_SUSPECTS)
+        self._worst = TopK[_Candidate](2 * _WORST if len(self.thresholds) > 1 else _WORST)
+        self._suspects = TopK[dict[str, Any]](_SUSPECTS)
 
     def add(self, sample: Sample, found: Instances, verdicts: Verdicts) -> None:
         truth = sample.instances or Instances()
         misses, false_alarms = _mistakes(truth, verdicts, self.thresholds)
         weights = np.r_[misses.mean(0), false_alarms.mean(0)]
         if self._worst.wants(merit := float(weights.sum())):
-            frame = _round_mistakes(sample, np.r_[truth.boxes, found.boxes], weights)
+            viewport = _round_mistakes(sample, np.r_[truth.boxes, found.boxes], weights)
             candidate = _Candidate(
-                frame.picture(sample.read_image(), sample.name),
+                viewport.picture(sample.read_image(), sample.name),
                 Instances(truth.boxes, truth.labels, kinds=truth.kinds),
                 found.labels,
                 verdicts,
-                frame.objects(truth),
-                frame.objects(found),
+                viewport.objects(truth),
+                viewport.objects(found),
             )
             self._worst.add(merit, candidate)
         for row in sorted(verdicts.suspects)[:_SUSPECTS_IN_AN_IMAGE]:
@@ -137,8 +141,8 @@ class ObjectGallery:
     def _close_up(self, sample: Sample, truth: Instances, suspect: Instances) -> dict[str, Any]:
         corners, name = suspect.boxes.reshape(2, 2), self.classes[suspect.labels[0]]
         centre, span = corners.mean(0), max(3 * np.ptp(corners, axis=0).max(), 48)
-        frame = Frame.on(sample.size, CLOSE, centre, span)
-        shapes = frame.objects(truth)
+        viewport = Viewport.on(sample.size, CLOSE, centre, span)
+        shapes = viewport.objects(truth)
         near = truth[shapes.rows]
         styles = [
             Style(FOUND, f"{self.classes[label]}: labelled")
@@ -146,11 +150,11 @@ class ObjectGallery:
             else ignored_style(label, kind, self.classes)
             for label, kind in zip(near.labels.tolist(), near.kinds.tolist(), strict=True)
         ]
-        panel, box = shapes.panel("", styles), frame.objects(Instances(suspect.boxes))
+        panel, box = shapes.panel("", styles), viewport.objects(Instances(suspect.boxes))
         marked = [Style(FALSE_ALARM, name, is_mistake=True)] * len(box.rows)
         panel["marks"] += box.panel("", marked)["marks"]
         facts = {"predicted": name, "at": centre.round().astype(int).tolist(), "panels": [panel]}
-        return frame.picture(sample.read_image(), sample.name) | facts
+        return viewport.picture(sample.read_image(), sample.name) | facts
 
 
 def _mistakes(
@@ -161,7 +165,7 @@ def _mistakes(
     return misses, verdicts.false_alarms & (verdicts.scores >= threshold)
 
 
-def _round_mistakes(sample: Sample, boxes: NDArray[Any], weights: NDArray[Any]) -> Frame:
+def _round_mistakes(sample: Sample, boxes: NDArray[Any], weights: NDArray[Any]) -> Viewport:
     """The whole image or, if its mistakes would be specks, the part that has the most."""
     boxes, weights = boxes[weights > 0], weights[weights > 0]
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).max(1)
@@ -170,4 +174,4 @@ def _round_mistakes(sample: Sample, boxes: NDArray[Any], weights: NDArray[Any]) 
     span = max(_OBJECTS_ACROSS * typical, WIDE / 4)
     within = (abs(centres[gravest, None] - centres) < 0.45 * span).all(2)
     best = gravest[(within @ weights + 2 * weights[gravest]).argmax()]
-    return Frame.on(sample.size, WIDE, centres[best], span)
+    return Viewport.on(sample.size, WIDE, centres[best], span)

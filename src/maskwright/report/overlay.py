@@ -24,34 +24,17 @@ def draw_instances(
     classes: Sequence[str],
     *,
     longest_side: int = 2048,
+    as_frame: bool = False,
 ) -> Image.Image:
     """Masks, or boxes where there are none, on a height x width x 3 image.
 
     Colour tells the class or, where there is only one, the object. Difficult objects are dashed,
     crowds striped and don't-care regions crosshatched. `longest_side` bounds the picture; the
-    legend adds to its height.
+    legend adds to its height. A video's frame keeps its size, has no legend, and is coloured by
+    class, so that nothing flickers.
     """
-    picture, by_object = _resized(image, longest_side), len(classes) == 1
-    _paint_instances(picture, image.shape[1::-1], instances, classes, by_object)
-    return with_legend(picture, _count_objects(instances, classes, by_object))
-
-
-def draw_instances_on_frame(
-    frame: NDArray[np.uint8], instances: Instances, classes: Sequence[str]
-) -> Image.Image:
-    """For video: at the frame's own size, and coloured by class, so that nothing flickers."""
-    picture = Image.fromarray(frame)
-    _paint_instances(picture, picture.size, instances, classes, by_object=False)
-    return picture
-
-
-def _paint_instances(
-    picture: Image.Image,
-    original_size: Sequence[int],
-    instances: Instances,
-    classes: Sequence[str],
-    by_object: bool,
-) -> None:
+    picture = Image.fromarray(image) if as_frame else _resized(image, longest_side)
+    original_size, by_object = image.shape[1::-1], len(classes) == 1 and not as_frame
     zoom = picture.width / original_size[0], picture.height / original_size[1]
     line_px = max(1, round(max(picture.size) / 600))
     colours = [
@@ -72,6 +55,8 @@ def _paint_instances(
             picture.paste(colours[row], (shape.x, shape.y), Image.fromarray(opacity))
             extents[row] = shape.box
     _draw_labels(picture, instances, classes, extents, colours)
+    legend = _count_objects(instances, classes, by_object)
+    return picture if as_frame else with_legend(picture, legend)
 
 
 def draw_label_map(
@@ -80,25 +65,10 @@ def draw_label_map(
     classes: Sequence[str],
     *,
     longest_side: int = 2048,
+    as_frame: bool = False,
 ) -> Image.Image:
     """Tint each pixel by its position in `classes`. Void (-1) stays as it is."""
-    picture = _resized(image, longest_side)
-    return with_legend(picture, _paint_label_map(picture, label_map, classes))
-
-
-def draw_label_map_on_frame(
-    frame: NDArray[np.uint8], label_map: NDArray[np.integer[Any]], classes: Sequence[str]
-) -> Image.Image:
-    """For video: at the frame's own size."""
-    picture = Image.fromarray(frame)
-    _paint_label_map(picture, label_map, classes)
-    return picture
-
-
-def _paint_label_map(
-    picture: Image.Image, label_map: NDArray[np.integer[Any]], classes: Sequence[str]
-) -> list[tuple[Colour, str]]:
-    """Returns the legend."""
+    picture = Image.fromarray(image) if as_frame else _resized(image, longest_side)
     rows, columns = (
         ((np.arange(new) + 0.5) * old / new).astype(np.intp)
         for new, old in zip(picture.size[::-1], label_map.shape, strict=True)
@@ -111,10 +81,11 @@ def _paint_label_map(
     tint = np.array(palette, np.uint8)[labels]
     picture.paste(Image.fromarray(tint), mask=Image.fromarray(opacity))
     names = [*classes, "void"]
-    return [
+    legend = [
         (palette[label], f"{names[label]}: {count / labels.size:.1%}")
         for label, count in zip(*np.unique(labels, return_counts=True), strict=True)
     ]
+    return picture if as_frame else with_legend(picture, legend)
 
 
 def _resized(image: NDArray[np.uint8], longest_side: int) -> Image.Image:

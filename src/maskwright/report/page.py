@@ -1,4 +1,4 @@
-"""What every page shares: one file that works offline, in which people's text stays text."""
+"""Writing an HTML page from a Jinja template: one offline file, with all text escaped."""
 
 import base64
 import io

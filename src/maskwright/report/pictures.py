@@ -24,7 +24,7 @@ _NAMES_IN_A_PICTURE = 12
 
 
 @dataclass(frozen=True)
-class Frame:
+class Viewport:
     """A rectangle of an image, as x0, y0, x1, y1, and the size at which it is drawn."""
 
     window: tuple[int, int, int, int]
@@ -100,7 +100,7 @@ class Style:
 
 @dataclass(frozen=True)
 class Shapes:
-    """The objects in a frame: their `rows` among those of the image, and their shapes in the
+    """The objects in a viewport: their `rows` among those of the image, and their shapes in the
     picture's pixels. `owners` holds positions in `rows`, or -1."""
 
     rows: NDArray[np.intp]
@@ -167,9 +167,9 @@ def labelled_picture(
     pixels: Pixels, labels: Instances | NDArray[Any], name: str, classes: Sequence[str]
 ) -> dict[str, Any]:
     """A whole image with its objects or its label map, in the colours of the classes."""
-    frame = Frame.on((pixels.shape[1], pixels.shape[0]), _SAMPLE_SIDE)
+    viewport = Viewport.on((pixels.shape[1], pixels.shape[0]), _SAMPLE_SIDE)
     if isinstance(labels, Instances):
-        shapes = frame.objects(labels)
+        shapes = viewport.objects(labels)
         shown = labels[shapes.rows]
         styles = [
             ignored_style(label, kind, classes)
@@ -179,5 +179,5 @@ def labelled_picture(
         ]
         panel = shapes.panel("", styles) | {"key": _key_of(shown.labels, classes)}
     else:
-        panel = label_map_panel("", frame.label_map(labels), classes)
-    return frame.picture(pixels, name) | {"panels": [panel]}
+        panel = label_map_panel("", viewport.label_map(labels), classes)
+    return viewport.picture(pixels, name) | {"panels": [panel]}

@@ -11,7 +11,7 @@ from maskwright.core.instances import Instances, masks_of
 
 
 def splash_instances(
-    image: NDArray[np.uint8], instances: Instances, classes: Sequence[str]
+    image: NDArray[np.uint8], instances: Instances, classes: Sequence[str], **_: Any
 ) -> Image.Image:
     """Colour stays inside the masks, or inside the boxes where there are none."""
     found = np.zeros(image.shape[:2], bool)
@@ -26,7 +26,7 @@ def splash_instances(
 
 
 def splash_label_map(
-    image: NDArray[np.uint8], label_map: NDArray[np.integer[Any]], classes: Sequence[str]
+    image: NDArray[np.uint8], label_map: NDArray[np.integer[Any]], classes: Sequence[str], **_: Any
 ) -> Image.Image:
     """The class called background turns grey, or else the first class."""
     names = [name.strip("_").lower() for name in classes]

@@ -20,7 +20,6 @@ from maskwright.core.masks import Bitmap, as_run_lengths
 from maskwright.datasets import converting, discovery
 from maskwright.datasets.files.predicted import DATASET_FORMATS
 from maskwright.datasets.records.geometry import editable_outlines
-from maskwright.inference import choices
 from maskwright.inference.writers import registry as table
 
 OBJECT_FORMATS = ["coco", "voc", "yolo", "labelme", "instance-png"]
@@ -125,8 +124,7 @@ def test_voc_corners_are_whole_numbers(photos, stand_in, tmp_path):
 
 
 def test_the_flags_offer_exactly_the_formats_in_the_tables():
-    assert {format.name for format in table._FORMATS} == {*get_args(choices.Format)}
-    assert {format.name for format in table._FORMATS if not format.files} == {*DATASET_FORMATS}
+    assert {format.name for format in table.FORMATS if not format.files} == {*DATASET_FORMATS}
     assert {*converting._LAYOUTS} == {*get_args(converting.Target)}
     assert {*discovery._TEXT_READERS, *discovery._MASK_READERS} == {*get_args(read_options.Format)}
 

@@ -104,7 +104,7 @@ def test_a_page_that_fails_changes_nothing_about_the_run(data, tmp_path, monkeyp
     assert page_of(tmp_path / "a") == "my own notes"
     assert caplog.text.count("move it away") == 1
 
-    monkeypatch.setattr("maskwright.report.pictures.Frame.picture", None)
+    monkeypatch.setattr("maskwright.report.pictures.Viewport.picture", None)
     monkeypatch.setattr(model_page, "write", None)
     maskwright.train(data, out=tmp_path / "b", **options)
     assert f"{tmp_path / 'b/report.html'} can't be written" in caplog.text

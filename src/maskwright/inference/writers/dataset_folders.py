@@ -38,14 +38,16 @@ logger = logging.getLogger(__name__)
 W = TypeVar("W", bound=Writer)
 _COCO_FILE = "annotations.json"
 _WHOLE_DATASET = "/"
-"""The ledger's key for a file about all images. No stem has a slash."""
+"""The manifest's key for a file about all images. No stem has a slash."""
 
 
 class _Folder:
+    """One format's dataset folder, with its staging folder and its manifest."""
+
     def __init__(self, job: Job, format: str) -> None:
         self.job, self.path = job, job.out / format
         self.staging = self.path / ".partial"
-        self.ledger = OutputManifest(self.path, job.out / marker_of(format))
+        self.manifest = OutputManifest(self.path, job.out / marker_of(format))
 
     def name_classes(self, name: str, text: str) -> None:
         """The numbers in files that are there already must keep their meaning."""
@@ -71,7 +73,7 @@ class _Folder:
 
         def write(result: Result) -> None:
             label(_copy_image(result, self.staging / images), result)
-            if changed := self.ledger.take(result.stem, self.staging):
+            if changed := self.manifest.take(result.stem, self.staging):
                 kept.append(str(changed))
 
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -92,7 +94,7 @@ class _Folder:
 @contextmanager
 def coco(job: Job) -> Iterator[Write]:
     folder = _Folder(job, "coco")
-    if changed := folder.ledger.changed(_WHOLE_DATASET, {_COCO_FILE}):
+    if changed := folder.manifest.changed(_WHOLE_DATASET, {_COCO_FILE}):
         raise MaskwrightError(
             f"{changed} was changed after it was written, so it won't be overwritten. Choose "
             "another --out, or delete it."
@@ -114,7 +116,7 @@ def coco(job: Job) -> Iterator[Write]:
             if has_images:
                 with uninterrupted():
                     writer.save()
-                    folder.ledger.enter(_WHOLE_DATASET, {_COCO_FILE})
+                    folder.manifest.enter(_WHOLE_DATASET, {_COCO_FILE})
 
 
 @contextmanager

@@ -10,13 +10,13 @@ from maskwright.core.preprocessing import Size
 from maskwright.inference.writers.csv_files import csv_file
 from maskwright.inference.writers.result import Job, Result, Write
 
-FILE = "kaggle.csv"
+_FILE = "kaggle.csv"
 
 
 @contextmanager
 def objects(job: Job) -> Iterator[Write]:
     """A row an object, as in the 2018 Data Science Bowl. A shared pixel goes to the surer one."""
-    with csv_file(job.out / FILE, ("ImageId", "EncodedPixels"), "utf-8") as add:
+    with csv_file(job.out / _FILE, ("ImageId", "EncodedPixels"), "utf-8") as add:
 
         def write(result: Result) -> None:
             masks = without_overlaps(result.found.masks, result.size)
@@ -29,7 +29,7 @@ def objects(job: Job) -> Iterator[Write]:
 @contextmanager
 def classes(job: Job) -> Iterator[Write]:
     """A row for each image and class."""
-    with csv_file(job.out / FILE, ("ImageId", "ClassId", "EncodedPixels"), "utf-8") as add:
+    with csv_file(job.out / _FILE, ("ImageId", "ClassId", "EncodedPixels"), "utf-8") as add:
         yield lambda result: add(
             (result.stem, number, _encoded(Bitmap(result.found == label), result.size))
             for label, number in enumerate(job.card.class_ids)

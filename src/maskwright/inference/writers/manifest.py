@@ -1,4 +1,4 @@
-"""Telling the files that `predict` wrote from those that a person has corrected since."""
+"""The manifest of written files, which tells them from those that a person has corrected."""
 
 import hashlib
 import json

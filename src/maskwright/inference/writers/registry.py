@@ -1,66 +1,58 @@
-"""Which formats there are, and which kinds of prediction each can hold."""
+"""The table of output formats. A new one is a file in this folder and a line here.
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+Writers are named, and imported only when chosen, so that `--help` stays quick.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.files import claim_folder
-from maskwright.core.sample import Task
-from maskwright.datasets.files.predicted import LABELS, MARKER, OVERLAYS, PREDICTIONS, marker_of
-from maskwright.inference.writers import dataset_folders, kaggle, spreadsheet, standard
-from maskwright.inference.writers.result import Job, Output, Result, Write
+from maskwright.core.options import one_of
+from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS, TaskSpec
+
+Style = Literal["overlay", "splash"]
 
 
-class _Format(NamedTuple):
+class OutputFormat(NamedTuple):
+    """One value of `--format`, for the tasks whose predictions it can hold.
+
+    Args:
+        writer: `module:function` in this folder, an `Output` as `result.py` defines it.
+        files: what it writes in `--out`. Default: a folder of its name.
+    """
+
     name: str
-    tasks: Sequence[Task]
-    output: Output
+    tasks: Sequence[TaskSpec]
+    writer: str
     files: Sequence[str] = ()
-    """Default: a folder of its name."""
 
 
-_OBJECTS: Sequence[Task] = ("boxes", "masks")
 # Those that may refuse a folder come first, before any file is emptied.
-_FORMATS = (
-    _Format("coco", _OBJECTS, dataset_folders.coco),
-    _Format("voc", _OBJECTS, dataset_folders.voc),
-    _Format("yolo", _OBJECTS, dataset_folders.yolo),
-    _Format("labelme", _OBJECTS, dataset_folders.labelme),
-    _Format("instance-png", ["masks"], dataset_folders.instance_png),
-    _Format("label-maps", ["label_maps"], dataset_folders.label_maps),
-    _Format("kaggle", ["masks"], kaggle.objects, [kaggle.FILE]),
-    _Format("kaggle", ["label_maps"], kaggle.classes, [kaggle.FILE]),
-    _Format("csv", _OBJECTS, spreadsheet.objects_and_counts, spreadsheet.OBJECT_FILES),
-    _Format("csv", ["label_maps"], spreadsheet.areas, [spreadsheet.AREAS]),
+FORMATS = (
+    OutputFormat("coco", [BOXES, MASKS], "dataset_folders:coco"),
+    OutputFormat("voc", [BOXES, MASKS], "dataset_folders:voc"),
+    OutputFormat("yolo", [BOXES, MASKS], "dataset_folders:yolo"),
+    OutputFormat("labelme", [BOXES, MASKS], "dataset_folders:labelme"),
+    OutputFormat("instance-png", [MASKS], "dataset_folders:instance_png"),
+    OutputFormat("label-maps", [LABEL_MAPS], "dataset_folders:label_maps"),
+    OutputFormat("kaggle", [MASKS], "kaggle:objects", ["kaggle.csv"]),
+    OutputFormat("kaggle", [LABEL_MAPS], "kaggle:classes", ["kaggle.csv"]),
+    OutputFormat("csv", [BOXES, MASKS], "spreadsheet:objects", ["objects.csv", "counts.csv"]),
+    OutputFormat("csv", [LABEL_MAPS], "spreadsheet:areas", ["areas.csv"]),
 )
+FORMAT_NAMES = tuple(dict.fromkeys(format.name for format in FORMATS))
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = one_of(FORMAT_NAMES)
 
 
-@contextmanager
-def writing(job: Job, formats: Sequence[str]) -> Iterator[Write]:
-    """Write the standard files and these formats, or refuse at once."""
-    chosen = _chosen(formats, job.card.task)
-    claim_folder(job.out, MARKER, (PREDICTIONS, LABELS, OVERLAYS))
-    for format in chosen:
-        claim_folder(job.out, marker_of(format.name), format.files or [format.name])
-    is_map = job.card.task == "label_maps"
-    always = standard.label_map_files if is_map else standard.predictions_json
-    with ExitStack() as stack:
-        writers = [stack.enter_context(each(job)) for each in (*(f.output for f in chosen), always)]
-
-        def write(result: Result) -> None:
-            for writer in writers:
-                writer(result)
-
-        yield write
-
-
-def _chosen(names: Sequence[str], task: Task) -> list[_Format]:
-    fitting = {format.name: format for format in _FORMATS if task in format.tasks}
+def choose_formats(names: Sequence[str], task: TaskSpec) -> list[OutputFormat]:
+    """The formats of these names, in the table's order, or a refusal of one that doesn't fit."""
+    fitting = {format.name: format for format in FORMATS if task in format.tasks}
     for name in names:
         if name not in fitting:
-            cause = f"can't hold this model's output, which is {task.replace('_', ' ')}"
-            if all(name != format.name for format in _FORMATS):
-                cause = "is not known"
+            unfit = f"can't hold this model's output, which is {task.noun}"
+            cause = unfit if name in FORMAT_NAMES else "is not known"
             raise MaskwrightError(f"--format {name} {cause}. Choose from: {', '.join(fitting)}.")
     return [format for name, format in fitting.items() if name in names]

@@ -1,4 +1,4 @@
-"""What every format is given."""
+"""The interface of an output format: `Job` once, then a `Result` for each image."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -14,6 +14,8 @@ from maskwright.models.model_file import ModelCard
 
 @dataclass(frozen=True)
 class Job:
+    """What the writers know before the first result: the output folder and the model."""
+
     out: Path
     card: ModelCard
     has_videos: bool = False

@@ -1,4 +1,4 @@
-"""Tables to open in a spreadsheet: objects and counts, or areas by class."""
+"""`--format csv`: objects.csv and counts.csv, or areas.csv, for a spreadsheet."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -11,8 +11,6 @@ from maskwright.datasets.formats.writer import short
 from maskwright.inference.writers.csv_files import Row, csv_file
 from maskwright.inference.writers.result import Job, Result, Write
 
-OBJECT_FILES = _OBJECTS, _COUNTS = "objects.csv", "counts.csv"
-AREAS = "areas.csv"
 _OBJECT_COLUMNS = ("object", "class", "score", "x0", "y0", "x1", "y1", "area")
 _MONTH = (
     "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
@@ -32,11 +30,11 @@ def as_text(name: str) -> str:
 
 
 @contextmanager
-def objects_and_counts(job: Job) -> Iterator[Write]:
+def objects(job: Job) -> Iterator[Write]:
     classes = [as_text(name) for name in job.card.classes]
     with (
-        _table(job, _OBJECTS, (*_OBJECT_COLUMNS, "centroid_x", "centroid_y")) as add_objects,
-        _table(job, _COUNTS, (*classes, "total")) as add_counts,
+        _table(job, "objects.csv", (*_OBJECT_COLUMNS, "centroid_x", "centroid_y")) as add_objects,
+        _table(job, "counts.csv", (*classes, "total")) as add_counts,
     ):
 
         def write(result: Result) -> None:
@@ -54,7 +52,7 @@ def objects_and_counts(job: Job) -> Iterator[Write]:
 @contextmanager
 def areas(job: Job) -> Iterator[Write]:
     classes = [as_text(name) for name in job.card.classes]
-    with _table(job, AREAS, ("class", "area", "fraction")) as add:
+    with _table(job, "areas.csv", ("class", "area", "fraction")) as add:
 
         def write(result: Result) -> None:
             # Counting widens its input to 64 bits, which a whole large image has no room for.

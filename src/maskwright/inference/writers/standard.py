@@ -17,7 +17,7 @@ _WORK_PER_SAVE = 50
 
 
 @contextmanager
-def predictions_json(job: Job) -> Iterator[Write]:
+def coco(job: Job) -> Iterator[Write]:
     with CocoWriter(job.out / PREDICTIONS, job.card.classes, job.card.class_ids) as writer:
         next_save = None
 
@@ -40,7 +40,7 @@ def predictions_json(job: Job) -> Iterator[Write]:
 
 
 @contextmanager
-def label_map_files(job: Job) -> Iterator[Write]:
+def png(job: Job) -> Iterator[Write]:
     ids = np.array(job.card.class_ids, np.uint8 if max(job.card.class_ids) < 256 else np.uint16)
 
     def write(result: Result) -> None:

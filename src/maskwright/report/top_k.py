@@ -1,12 +1,12 @@
-"""The few best of many, when each is costly to make and to hold."""
+"""A top-k list, for items that are costly to make and to hold."""
 
 from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
 
 
-class Shortlist(Generic[T]):
-    """Ask `wants` before making an item. Of equals, the earlier stays."""
+class TopK(Generic[T]):
+    """The k items of highest merit; of equals, the earlier. Ask `wants` before making one."""
 
     def __init__(self, length: int) -> None:
         self.length = length
