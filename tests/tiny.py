@@ -60,7 +60,7 @@ def plan_for(data, accelerated=False, **options):
 def share_for(data, plan, step=0):
     loader = Loader(data, plan, DistributedContext(CPU))
     try:
-        return loader.share_of(step)
+        return loader.batch_of(step)
     finally:
         loader.close()
 

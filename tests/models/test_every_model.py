@@ -15,7 +15,7 @@ from maskwright.inference.predictor import Predictor
 from maskwright.models.batch import Batch
 from maskwright.models.model_file import load_model, save_model
 from maskwright.models.registry import MODELS, build_network
-from maskwright.training.data.loader import Share
+from maskwright.training.data.loader import LocalBatch
 from maskwright.training.engine.train_step import TrainStep
 
 SMALL = {"backbone": "test_resnet"}
@@ -134,7 +134,7 @@ def test_each_image_has_the_loss_that_it_would_have_alone(case):
 def test_a_step_is_taken_with(case, way):
     precision = torch.bfloat16 if way == "bfloat16" else None
     pupil = TrainStep(copy.deepcopy(case.network), case.plan.recipe, tiny.CPU, precision)
-    share = Share(case.views[:1], Batch.of(case.views[:1], tiny.CPU), [])
+    share = LocalBatch(case.views[:1], Batch.of(case.views[:1], tiny.CPU), [])
     with ops.reference_only() if way != "bfloat16" else nullcontext():
         losses = pupil.gradients(share, 1)
     assert all(p.grad.isfinite().all() for p in pupil.trainable.values())

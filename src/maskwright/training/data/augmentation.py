@@ -1,4 +1,4 @@
-"""One random view of an image, with its boxes, masks or label map kept in step."""
+"""Data augmentation: a random crop, flips and colour jitter, with the labels kept in step."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.preprocessing import resample
 from maskwright.models.batch import View
-from maskwright.training.data.image_cache import MINI_MASK_SIZE, Prepared
+from maskwright.training.data.image_cache import MINI_MASK_SIZE, DecodedSample
 from maskwright.training.data.sampler import Draw
 from maskwright.training.planning.plan import Plan
 
@@ -19,13 +19,13 @@ _LEAST_VISIBLE = 0.3
 """An object of which a crop shows less is neither foreground nor background."""
 
 
-def view_of(image: Prepared, draw: Draw, plan: Plan) -> View:
+def view_of(image: DecodedSample, draw: Draw, plan: Plan) -> View:
     rng, recipe, steps = np.random.default_rng(draw.seed), plan.recipe, plan.card.preprocessing
     corner = _corner(image, draw, recipe.centred_share, rng)
-    window = np.r_[corner, corner + draw.window] / np.tile(draw.scaled, 2)  # from 0 to 1
+    window = np.r_[corner, corner + draw.crop_size] / np.tile(draw.scaled, 2)  # from 0 to 1
 
     stored = np.tile(image.pixels.shape[1::-1], 2)
-    brightness = steps.brightness(resample(image.pixels, draw.window, tuple(window * stored)))
+    brightness = steps.brightness(resample(image.pixels, draw.crop_size, tuple(window * stored)))
     if recipe.vary:
         brightness = _recoloured(brightness, rng)
     view = View(steps.standardised(brightness), seed=draw.seed)
@@ -33,7 +33,7 @@ def view_of(image: Prepared, draw: Draw, plan: Plan) -> View:
         columns, rows = (
             ((start + np.arange(count) + 0.5) * side / scaled).astype(int)
             for start, count, side, scaled in zip(
-                corner, draw.window, image.size, draw.scaled, strict=True
+                corner, draw.crop_size, image.size, draw.scaled, strict=True
             )
         )
         view = replace(view, label_map=image.label_map[np.ix_(rows, columns)])
@@ -50,10 +50,10 @@ def view_of(image: Prepared, draw: Draw, plan: Plan) -> View:
 
 
 def _corner(
-    image: Prepared, draw: Draw, centred_share: float, rng: np.random.Generator
+    image: DecodedSample, draw: Draw, centred_share: float, rng: np.random.Generator
 ) -> NDArray[np.int64]:
     """The window's top left pixel in the scaled image."""
-    room, window = np.subtract(draw.scaled, draw.window), np.array(draw.window)
+    room, window = np.subtract(draw.scaled, draw.crop_size), np.array(draw.crop_size)
     if (
         room.any()
         and rng.random() < centred_share
@@ -67,7 +67,7 @@ def _corner(
     return np.clip(corner.round(), 0, room).astype(np.int64)
 
 
-def _some_object(image: Prepared, rng: np.random.Generator) -> NDArray[Any] | None:
+def _some_object(image: DecodedSample, rng: np.random.Generator) -> NDArray[Any] | None:
     """The box of an object, or of a pixel; each class in the image is as likely as any other."""
     labels: NDArray[Any]
     if image.label_map is not None:

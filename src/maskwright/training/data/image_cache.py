@@ -11,6 +11,7 @@ from maskwright.core.instances import Instances, Kind
 from maskwright.core.masks import Mask
 from maskwright.core.preprocessing import Pixels, Size, resample
 from maskwright.core.sample import Sample
+from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.training.data.sampler import LARGEST_ZOOM
 from maskwright.training.planning.plan import Plan
@@ -20,8 +21,11 @@ MINI_MASK_SIZE = 56
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """A sample with no more pixels than training uses. Boxes stay in the original's pixels."""
+class DecodedSample:
+    """A decoded sample, no larger than training needs, with (N, S, S) mini-masks for its masks.
+
+    Boxes stay in the original's pixels, whose width and height are `size`.
+    """
 
     pixels: Pixels
     size: Size
@@ -36,13 +40,16 @@ class Prepared:
         )
 
 
-class PreparedImages:
-    """Keeps the first images that fit. They are drawn in shuffled passes, so evicting old ones
-    for new would only make sure that none is still there when its turn comes again."""
+class ImageCache:
+    """Decoded training images by index, of which the first that fit are kept in memory.
+
+    They are drawn in shuffled passes, so evicting old ones for new would only make sure that none
+    is still there when its turn comes again.
+    """
 
     def __init__(self, dataset: Dataset, plan: Plan) -> None:
         self.dataset, self.plan = dataset, plan
-        self._kept: dict[int, Prepared] = {}
+        self._kept: dict[int, DecodedSample] = {}
         self._room = 0
         self._lock = threading.Lock()
 
@@ -51,7 +58,7 @@ class PreparedImages:
         with self._lock:
             self._kept, self._room = {}, room
 
-    def __getitem__(self, index: int) -> Prepared:
+    def __getitem__(self, index: int) -> DecodedSample:
         if prepared := self._kept.get(index):
             return prepared
         prepared = prepare(self.dataset[index], self.plan)
@@ -61,22 +68,22 @@ class PreparedImages:
         return prepared
 
 
-def prepare(sample: Sample, plan: Plan) -> Prepared:
+def prepare(sample: Sample, plan: Plan) -> DecodedSample:
     pixels, scaling = sample.read_image(), plan.card.preprocessing
     scaling.require_channels(pixels, sample.name)
     largest = scaling.scaled(sample.size, LARGEST_ZOOM if plan.recipe.vary else 1.0)
     if largest[0] < sample.size[0]:
         pixels = resample(pixels, largest)
     if (objects := sample.instances) is None:
-        return Prepared(pixels, sample.size, label_map=sample.read_label_map())
+        return DecodedSample(pixels, sample.size, label_map=sample.read_label_map())
     mini_masks = None
-    if objects.masks is not None and plan.card.task == "masks":
+    if objects.masks is not None and TASKS[plan.card.task].has_masks:
         mini_masks = np.zeros((len(objects), MINI_MASK_SIZE, MINI_MASK_SIZE), np.uint8)
         for row, mask in enumerate(objects.masks):
             if mask is not None and objects.kinds[row] == Kind.NORMAL:
                 mini_masks[row] = mini_mask(mask, objects.boxes[row])
     boxes_only = Instances(objects.boxes, objects.labels, kinds=objects.kinds)
-    return Prepared(pixels, sample.size, boxes_only, mini_masks)
+    return DecodedSample(pixels, sample.size, boxes_only, mini_masks)
 
 
 def mini_mask(mask: Mask, box: NDArray[np.float32]) -> NDArray[np.uint8]:

@@ -1,4 +1,4 @@
-"""Views for each step, made ahead of time by threads."""
+"""The data loader: each step's batch, made ahead of time by threads."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.datasets import Dataset
 from maskwright.models.batch import Batch, View, canvas_for
 from maskwright.training.data.augmentation import view_of
-from maskwright.training.data.image_cache import PreparedImages
+from maskwright.training.data.image_cache import ImageCache
 from maskwright.training.data.sampler import BatchSampler, Draw
 from maskwright.training.distributed.context import DistributedContext
 from maskwright.training.planning.plan import Plan
@@ -22,7 +22,7 @@ _MOST_THREADS = 12
 
 
 @dataclass(frozen=True)
-class Share:
+class LocalBatch:
     """This process's part of a step's batch."""
 
     views: list[View]
@@ -38,20 +38,23 @@ class Share:
 
 
 class Loader:
-    """Threads, not processes: Pillow and NumPy work outside the interpreter's lock, all share
-    one cache, and a script needs no `__main__` guard."""
+    """Prefetches this rank's batches.
+
+    Its workers are threads: Pillow and NumPy work outside the interpreter's lock, all share one
+    cache, and a script needs no `__main__` guard.
+    """
 
     def __init__(self, dataset: Dataset, plan: Plan, team: DistributedContext) -> None:
         self.dataset, self.plan, self.team = dataset, plan, team
-        self.draws, self.images = BatchSampler(dataset, plan), PreparedImages(dataset, plan)
+        self.sampler, self.images = BatchSampler(dataset, plan), ImageCache(dataset, plan)
         on_cpu = team.device.type == "cpu"  # whose cores the network needs
         spare_cores = (os.cpu_count() or 1) // team.on_this_machine
         threads, self._steps_ahead = (1, 1) if on_cpu else (min(spare_cores + 1, _MOST_THREADS), 3)
         self._pool = ThreadPoolExecutor(threads, "maskwright-loader", self._begin_thread)
-        self._pending: dict[int, Future[Share]] = {}
+        self._pending: dict[int, Future[LocalBatch]] = {}
         self._unreadable: set[int] = set()
 
-    def share_of(self, step: int) -> Share:
+    def batch_of(self, step: int) -> LocalBatch:
         wanted = range(step, step + 1 + self._steps_ahead)
         self._pending = {s: self._pending.get(s) or self._start(s) for s in wanted}
         share = self._pending.pop(step).result()
@@ -67,19 +70,19 @@ class Loader:
 
     def _begin_thread(self) -> None:
         if self.team.device.type == "cuda":
-            torch.cuda.set_device(self.team.device)  # or pinning would claim memory on card 0
+            torch.cuda.set_device(self.team.device)  # or pinning would claim memory on GPU 0
 
-    def _start(self, step: int) -> Future[Share]:
-        draws = self.draws.of_step(step)
+    def _start(self, step: int) -> Future[LocalBatch]:
+        draws = self.sampler.of_step(step)
         views = [self._pool.submit(self._view, draw) for draw in draws[self.team.slots]]
         # Queued behind its views, so it only ever waits for those that other threads have begun.
         return self._pool.submit(self._collect, draws, views)
 
-    def _collect(self, draws: list[Draw], futures: list[Future[View | None]]) -> Share:
+    def _collect(self, draws: list[Draw], futures: list[Future[View | None]]) -> LocalBatch:
         views = [view for future in futures if (view := future.result())]
         canvas = canvas_for([draw.shown for draw in draws])
         batch = Batch.bound_for(views, self.team.device, canvas) if views else None
-        return Share(views, batch, [self.dataset.names[draw.index] for draw in draws])
+        return LocalBatch(views, batch, [self.dataset.names[draw.index] for draw in draws])
 
     def _view(self, draw: Draw) -> View | None:
         try:

@@ -21,20 +21,24 @@ _SLOT, _STEP, _FULL_IMAGES, _EMPTY_IMAGES = range(4)
 
 @dataclass(frozen=True)
 class Draw:
+    """One slot of a batch: which image, its scale jitter, and the seed of its augmentation."""
+
     index: int
     seed: int
     scaled: Size
-    """The whole image, scaled and zoomed."""
-    window: Size
-    """The part of that which is shown."""
+    """Width and height of the whole image, after scaling and scale jitter."""
+    crop_size: Size
+    """Width and height of the crop, in scaled pixels."""
     transposed: bool
 
     @property
     def shown(self) -> Size:
-        return self.window[::-1] if self.transposed else self.window
+        return self.crop_size[::-1] if self.transposed else self.crop_size
 
 
 class BatchSampler:
+    """The `Draw`s of any step, with repeat factor sampling and a fixed share of empty images."""
+
     def __init__(self, dataset: Dataset, plan: Plan) -> None:
         self.recipe, self.scaling = plan.recipe, plan.card.preprocessing
         self.sizes = [(width, height) for width, height in dataset.sizes.tolist()]
@@ -83,7 +87,7 @@ class BatchSampler:
 
 
 def rare_class_repeats(presence: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """How often each image is drawn, by the rarest class in it (Gupta et al., 2019)."""
+    """Each image's repeat factor, by the rarest class in it (Gupta et al., 2019)."""
     shares = np.maximum(presence.sum(0), 1) / max(presence.any(1).sum(), 1)
     images, classes = np.nonzero(presence)
     repeats = np.ones(len(presence))

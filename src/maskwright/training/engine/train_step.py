@@ -12,7 +12,7 @@ from torch.optim.swa_utils import update_bn
 from torch.utils.checkpoint import checkpoint
 
 from maskwright.models.network import Network
-from maskwright.training.data.loader import Share
+from maskwright.training.data.loader import LocalBatch
 from maskwright.training.engine.optimizer import MuonAdamW
 from maskwright.training.planning.plan import Recipe
 
@@ -65,7 +65,7 @@ class TrainStep:
         # Its cache would hand a copy of the weights made without gradients to a pass with them.
         return torch.autocast(self.device.type, self.precision, cache_enabled=False)
 
-    def gradients(self, share: Share, micro_batch: int) -> dict[str, float]:
+    def gradients(self, share: LocalBatch, micro_batch: int) -> dict[str, float]:
         """Work out this share's part of the batch's gradient, and return its part of the losses."""
         first_scale = self._scaler.get_scale() if self._scaler else None
         while True:
@@ -83,7 +83,7 @@ class TrainStep:
                 self._scaler.update(first_scale)
                 return losses
 
-    def _backward(self, share: Share, micro_batch: int) -> dict[str, float]:
+    def _backward(self, share: LocalBatch, micro_batch: int) -> dict[str, float]:
         self.optimizer.zero_grad()
         names: list[str] = []
         parts = []
@@ -112,7 +112,7 @@ class TrainStep:
         torch._foreach_lerp_(self._averages, [*self.trainable.values()], weight)
 
     @torch.no_grad()
-    def measure_norms(self, shares: Iterable[Share], micro_batch: int) -> None:
+    def measure_norms(self, shares: Iterable[LocalBatch], micro_batch: int) -> None:
         """Give the average's batch norm the statistics of its own weights."""
         batches = (
             batch.images for share in shares for batch in share.pieces(micro_batch, self.device)

@@ -18,7 +18,7 @@ from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scores
 from maskwright.models.model_file import save_model
 from maskwright.ops import kernel_choices
-from maskwright.training.data.loader import Loader, Share
+from maskwright.training.data.loader import Loader, LocalBatch
 from maskwright.training.distributed.context import DistributedContext, DistributedError
 from maskwright.training.engine.budget import Budget, TrainerState, in_words, peak_rate, rate_share
 from maskwright.training.engine.guards import reporting_stalls, stop_requests
@@ -128,7 +128,7 @@ class Trainer:
             tally.first_step_began = began
         rate = peak_rate(self.plan.recipe.rate, tally) * rate_share(self._progress(ahead=0.5))
         asked_at = time.perf_counter()
-        share = self.loader.share_of(tally.step)
+        share = self.loader.batch_of(tally.step)
         waited = time.perf_counter() - asked_at
         parts = self.team.gathered(self._gradients(share))
         losses = {name: sum(p.get(name, 0) for p in parts) for name in max(parts, key=len)}
@@ -183,7 +183,7 @@ class Trainer:
             events.StepTaken("Training", done, 1, note, left, step=tally.step, loss=tally.loss)
         )
 
-    def _gradients(self, share: Share) -> dict[str, float]:
+    def _gradients(self, share: LocalBatch) -> dict[str, float]:
         while True:
             try:
                 return self.learner.gradients(share, self.memory.pieces.micro_batch)
@@ -195,7 +195,7 @@ class Trainer:
                         "with a smaller --crop."
                     ) from None
 
-    def _skip(self, share: Share, loss: float) -> None:
+    def _skip(self, share: LocalBatch, loss: float) -> None:
         logger.warning(
             "Step %d is skipped, as its loss (%.3g) or its gradient is out of all bounds. "
             "Its images: %s",
@@ -260,7 +260,7 @@ class Trainer:
         # Weights that have just been validated are in the file already, with their threshold.
         keep_model = tally.step > tally.validated_step and tally.best_score is None
         if self.learner.has_live_norm and (validate or keep_model):
-            shares = map(self.loader.share_of, range(tally.step, tally.step + self._norm_steps()))
+            shares = map(self.loader.batch_of, range(tally.step, tally.step + self._norm_steps()))
             self.learner.measure_norms(shares, self.memory.pieces.micro_batch)
         judged = self._validate() if validate else None
         if judged:

@@ -8,6 +8,8 @@ T = TypeVar("T")
 
 
 class Choices:
+    """The plan's decisions so far, each with its reason. An option that was given always wins."""
+
     def __init__(self, given: TrainOptions) -> None:
         self.given = given
         self.decided: dict[str, Any] = {}

@@ -18,7 +18,7 @@ _MOST_TILES_ACROSS, _TINIEST_OBJECT = 3, 10
 
 @dataclass(frozen=True)
 class Geometry:
-    """Lengths are in pixels after scaling."""
+    """The planned scale, crop and tiles, and the data's sizes in pixels after scaling."""
 
     scaling: Preprocessing
     image_sizes: NDArray[np.float64]
@@ -40,7 +40,7 @@ def plan_geometry(profile: Profile, preset: Preset, choices: Choices) -> Geometr
     geometry = Geometry(scaling, profile.image_sizes * factors[:, None], sizes, large, long)
     crop = _crop(geometry, profile, preset, choices)
     tile = max(preset.tile, crop or math.ceil(geometry.image_sizes.max()))
-    context = crop / 2 if profile.task == "label_maps" else 1.5 * geometry.large_object
+    context = 1.5 * geometry.large_object if profile.has_instances else crop / 2
     overlap = min(max(_multiple(context), 96), tile // 3)
     return replace(geometry, crop=crop, tile=tile, tile_overlap=overlap)
 
@@ -84,7 +84,7 @@ def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessin
 
     longer = profile.image_sizes.max(1)
     typical = float(np.median(longer))
-    dense = profile.task == "label_maps"
+    dense = not profile.has_instances
     target, most = (preset.small_object / 2, 1.0) if dense else (preset.small_object, 2.0)
     if not dense and (choices.given.neck == "none" or choices.given.model == "rfcn"):
         target = max(target, 32)  # two cells of their one map
@@ -117,7 +117,7 @@ def _crop(geometry: Geometry, profile: Profile, preset: Preset, choices: Choices
     largest = math.sqrt(geometry.image_sizes.prod(1).max())
     if choices.given.image_size:
         return choices.pick("crop", 0, "whole images, as --image-size asks")
-    if profile.task == "label_maps":
+    if not profile.has_instances:
         side, reason = preset.crop, "many small views a step teach more than one large"
     else:
         side = min(max(preset.crop, _multiple(1.4 * geometry.large_object)), preset.tile)

@@ -22,36 +22,43 @@ _MOST_EMPTY = 0.25
 
 @dataclass(frozen=True)
 class Hardware:
+    """What the plan needs to know of the machine: whether it has a GPU, and how many devices."""
+
     accelerated: bool
     devices: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How a network is taught."""
+    """The hyperparameters of training: optimiser, sampling and augmentation."""
 
     seed: int
     batch_size: int
     rate: float
+    """The peak learning rate."""
     backbone_rate_share: float
     orthogonal_rate_share: float = 0.0
-    """For the hidden layers outside the backbone; 0 leaves them to AdamW."""
+    """Muon's rate for the hidden layers outside the backbone; 0 leaves them to AdamW."""
     freeze: Freeze
     crop: int
+    """The side of the training crops, in scaled pixels; 0 for whole images."""
     centred_share: float
     """Of the crops, those that are placed on an object."""
     empty_share: float
     """Of the images drawn, those that have no object."""
     mirror: bool
+    """Flip horizontally."""
     turn: bool
     """Also flip upside down, and transpose."""
     vary: bool
-    """Zoom, and change the colours."""
+    """Scale jitter and colour jitter."""
     class_weights: list[float] | None
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that is decided before a run starts. A checkpoint stores it whole."""
+
     settings: TrainOptions
     card: ModelCard
     recipe: Recipe
@@ -106,8 +113,7 @@ def make_plan(
 def _recipe(
     profile: Profile, geometry: Geometry, hardware: Hardware, preset: Preset, choices: Choices
 ) -> Recipe:
-    dense = profile.task == "label_maps"
-    each = 4 if dense or hardware.accelerated else 2
+    each = 2 if profile.has_instances and not hardware.accelerated else 4
     batch = choices.pick("batch_size", each * hardware.devices, f"{each} images a device")
     if batch < hardware.devices:
         raise MaskwrightError(
@@ -118,7 +124,7 @@ def _recipe(
 
     from_scratch = choices.decided.get("backbone_weights") == "none"
     freeze = _freeze(profile, from_scratch, choices)
-    turn = not dense and len(profile.classes) == 1 and _has_no_upright(profile)
+    turn = profile.has_instances and len(profile.classes) == 1 and _has_no_upright(profile)
     turns = "flips, quarter turns (the objects have no upright)" if turn else "mirror images"
     augment = choices.pick("augment", "full", f"{turns}, zoom and colour")
     return Recipe(
@@ -154,7 +160,7 @@ def _has_no_upright(profile: Profile) -> bool:
 
 
 def _centred_share(profile: Profile, geometry: Geometry, choices: Choices) -> float:
-    if not geometry.crop or profile.task == "label_maps":
+    if not geometry.crop or not profile.has_instances:
         return 0.5
     counts = np.bincount(profile.object_images, minlength=len(profile.image_sizes))
     expected = counts * geometry.crop**2 / geometry.image_sizes.prod(1)

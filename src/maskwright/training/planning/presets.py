@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
+    """A network's widths and limits, and the sizes and rates that it is trained at."""
+
     backbone: str
     as_published: bool
     """Keep every stage and level of the published networks, whether the objects need it or not."""

@@ -12,6 +12,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
 from maskwright.core.preprocessing import intensity_ranges
 from maskwright.core.sample import Sample, Task
+from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 
 _IMAGES_SAMPLED = 16
@@ -19,8 +20,11 @@ _IMAGES_SAMPLED = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """Sizes are in the images' own pixels. In a label map, an *object* is all that an image has
-    of a class, and its sides are that region's thickness."""
+    """A training set's statistics. Sizes are in the images' own pixels.
+
+    In a label map, an *object* is all that an image has of a class, and its sides are that
+    region's thickness.
+    """
 
     task: Task
     classes: list[str]
@@ -37,6 +41,10 @@ class Profile:
     """For label maps: each class's share of the pixels of the images that have it."""
 
     @property
+    def has_instances(self) -> bool:
+        return TASKS[self.task].has_instances
+
+    @property
     def object_sizes(self) -> NDArray[np.float64]:
         return np.sqrt(self.object_sides.prod(1, dtype=np.float64))
 
@@ -50,12 +58,12 @@ class Profile:
 def has_objects(dataset: Dataset) -> NDArray[np.bool_]:
     """By image. A label map that is all one class is as empty as an image with no boxes."""
     shown = dataset.class_presence().sum(1)
-    return shown > (1 if dataset.task == "label_maps" and shown.max() > 1 else 0)
+    return shown > (0 if TASKS[dataset.task].has_instances or shown.max() < 2 else 1)
 
 
 def profile_of(dataset: Dataset) -> Profile:
     frequencies = None
-    if dataset.task == "label_maps":
+    if not TASKS[dataset.task].has_instances:
         found = np.array([*_thicknesses(dataset)]).reshape(-1, 3)
         (images, labels), sides = found[:, :2].T.astype(np.int64), found[:, [2, 2]]
         pixels = dataset.class_pixels()

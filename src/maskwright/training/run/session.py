@@ -216,7 +216,7 @@ def _assemble(
     loader = Loader(training, plan, team)
     loader.images.reset(memory.cache_bytes)
     budget = Budget.of(plan.settings, len(training), plan.recipe.batch_size)
-    step_pixels = plan.recipe.batch_size * loader.draws.typical_pixels()
+    step_pixels = plan.recipe.batch_size * loader.sampler.typical_pixels()
     tally = saved.tally if saved else TrainerState()
     team.from_leader(lambda: folder.write_settings(plan.settings))
     team.from_leader(lambda: folder.rewind_log(tally.metrics_bytes))
