@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from maskwright.api.sources import read_options
+from maskwright.core.dataset_formats import Target
 from maskwright.core.files import Location, as_paths
 from maskwright.core.instances import Kind
 from maskwright.datasets import Dataset, read_checked
-from maskwright.datasets.converting import Target, check_target, write_dataset
+from maskwright.datasets.converting import check_target, write_dataset
 from maskwright.datasets.reading import inspect
+from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import EXAMPLES, grouped
 from maskwright.datasets.records.inspection import Inspection
 from maskwright.report import dataset_page
@@ -88,7 +90,7 @@ def _write_report(inspection: Inspection, title: str, path: Path) -> None:
         boxes = data.boxes[data.kinds == Kind.NORMAL]
         contents = dataset_page.Contents(
             classes=data.classes,
-            unit="pixels" if data.task == "label_maps" else "objects",
+            unit=data.spec.unit,
             counts={name: data.split(name).class_counts().tolist() for name in data.splits},
             object_sides=np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)),
             objects_per_image=np.diff(data.offsets),
@@ -97,7 +99,7 @@ def _write_report(inspection: Inspection, title: str, path: Path) -> None:
     dataset_page.write(path, title, inspection.summary(), notices, contents)
 
 
-def _telling_images(inspection: Inspection, data: Dataset) -> list[int]:
+def _telling_images(inspection: Inspection, data: DatasetColumns) -> list[int]:
     """One with each problem, then one with each class from the rarest up, then a spread."""
     positions = {name: at for at, name in enumerate(data.names)}
     picked = []

@@ -2,12 +2,13 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 import maskwright
 from maskwright.cli import display
+from maskwright.core.dataset_formats import Target
 from maskwright.core.read_options import ReadOptions
 
 _MOST_ROWS = 24
@@ -64,7 +65,7 @@ def convert(
     data: list[Path],
     /,
     *,
-    to: Literal["coco", "voc", "yolo", "labelme"],
+    to: Target,
     out: Path,
     reading: Reading = None,
 ) -> None:

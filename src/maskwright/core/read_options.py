@@ -4,12 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from maskwright.core.dataset_formats import Format
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options import Options, checked
 
-Format = Literal[
-    "coco", "voc", "via", "labelme", "yolo", "kitti", "mask-folders", "instance-png", "label-maps"
-]
 MasksAs = Literal["instances", "classes", "components"]
 Unlabelled = Literal["skip", "empty"]
 

@@ -1,7 +1,6 @@
 """Reading, checking and writing datasets. Readers parse; one shared pass checks and repairs."""
 
-from maskwright.datasets.reading import read_checked
-from maskwright.datasets.records.dataset import Dataset
+from maskwright.datasets.reading import Dataset, read_checked
 from maskwright.datasets.records.splitting import hold_out
 
 __all__ = ["Dataset", "hold_out", "read_checked"]

@@ -1,56 +1,36 @@
-"""Recognising a dataset's format, and having it read."""
+"""Recognising a folder's dataset format, and calling that format's reader."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
+from maskwright.core.dataset_formats import FORMATS
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_json, read_xml
-from maskwright.datasets.files.paths import holds_labels, parent_of, suffix_of
+from maskwright.datasets.files.paths import parent_of, suffix_of
 from maskwright.datasets.files.predicted import dataset_in
-from maskwright.datasets.files.sniffing import FOREIGN_FORMATS
-from maskwright.datasets.formats.challenges import coco, voc
-from maskwright.datasets.formats.lines import kitti, yolo
-from maskwright.datasets.formats.lines.yolo_config import folder_of
-from maskwright.datasets.formats.masks import mask_folders, mask_pairs
-from maskwright.datasets.formats.tools import labelme, via
-from maskwright.datasets.records.draft import Draft, Entry
+from maskwright.datasets.files.roles import holds_labels
+from maskwright.datasets.files.sniffing import peek
+from maskwright.datasets.formats.lines.yolo_config import root_of
+from maskwright.datasets.formats.registry import module_of, sniffers
+from maskwright.datasets.records.draft import Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem, counted
 
-
-class Reader(NamedTuple):
-    """`find` gives the annotation files. `read` may return a more exact name for the format."""
-
-    find: Callable[[Folder], list[str]]
-    read: Callable[[Folder, list[str], Draft], str | None]
-
-
-_TEXT_READERS = {
-    "coco": Reader(coco.find, coco.read),
-    "voc": Reader(voc.find, voc.read),
-    "via": Reader(via.find, via.read),
-    "labelme": Reader(labelme.find, labelme.read),
-    "yolo": Reader(yolo.find, yolo.read),
-    "kitti": Reader(kitti.find, kitti.read),
-}
-_PAIRS = Reader(mask_pairs.find, mask_pairs.read)
-_MASK_READERS = {
-    "mask-folders": Reader(mask_folders.find, mask_folders.read),
-    "instance-png": _PAIRS,
-    "label-maps": _PAIRS,
-}
+_UNREAD = {"CVAT": r"<annotations>\s*<version>", "Label Studio": r'"(result|annotation_id)"\s*:'}
 
 
 def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
     """Fill in the draft. Returns the format's name, and the folder that was searched."""
     path = path.expanduser()
-    is_yaml = path.suffix.lower() in (".yaml", ".yml") and path.is_file()
-    folder = folder_of(path) if is_yaml else Folder(dataset_in(path, draft.options.format))
+    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+        path = path.parent.resolve() / path.name
+        folder = Folder(root_of(path), sniffers(), path.as_posix())
+    else:
+        folder = Folder(dataset_in(path, draft.options.format), sniffers())
     format, files = _recognise(folder, draft)
-    reader = (_TEXT_READERS | _MASK_READERS)[format]
-    format = reader.read(folder, files, draft) or format
+    format = module_of(format).read(folder, files, draft) or format
     if draft.options.masks_as == "classes" and format != "label-maps":
         raise MaskwrightError(
             f"{folder.given} holds objects ({format}) and no label maps. Leave out --masks-as."
@@ -62,21 +42,24 @@ def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
 def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
     options = draft.options
     if options.format:
-        files = (_TEXT_READERS | _MASK_READERS)[options.format].find(folder)
+        files = module_of(options.format).find(folder)
         if not files and not folder.is_file:
             raise _nothing_found(folder, f"{options.format} annotations")
         return options.format, files or [folder.given]
 
-    found = {name: files for name, r in _TEXT_READERS.items() if (files := r.find(folder))}
-    strays = [name for name in ("yolo", "kitti") if _label_no_image(folder, found.get(name))]
+    for decisive in _candidates(folder, "decisive"):
+        return decisive
+    found = dict(_candidates(folder, "files", "lines"))
+    lines = (name for name in found if FORMATS[name].evidence == "lines")
+    # Any table of numbers, such as a log or Cellpose's outlines, looks like lines of labels.
+    strays = {name for name in lines if not any(map(ImageFinders(folder).beside, found[name]))}
     if len(strays) < len(found):
         found = {name: files for name, files in found.items() if name not in strays}
     # Mask images beside text annotations are made from them, so the text counts, unless asked.
     wants_masks = options.masks_as and (options.masks_as != "instances" or "voc" not in found)
-    if found.keys() <= {*strays} or wants_masks:
-        for name in ("mask-folders", "label-maps"):
-            if files := _MASK_READERS[name].find(folder):
-                return name, files
+    if found.keys() <= strays or wants_masks:
+        for masks in _candidates(folder, "masks"):
+            return masks
     if len(found) > 1:
         formats = " and ".join(f"{name} ({files[0]})" for name, files in found.items())
         flags = " or ".join(f"--format {name}" for name in found)
@@ -89,15 +72,15 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
     return found.popitem()
 
 
-def _label_no_image(folder: Folder, files: list[str] | None) -> bool:
-    """Any table of numbers, such as a log or Cellpose's outlines, looks like lines of labels."""
-    finders = ImageFinders(folder)
-    return files is not None and not any(map(finders.beside, files))
+def _candidates(folder: Folder, *evidence: str) -> Iterator[tuple[str, list[str]]]:
+    for name, entry in FORMATS.items():
+        if entry.evidence in evidence and (files := module_of(name).find(folder)):
+            yield name, files
 
 
 def _nothing_found(folder: Folder, what: str) -> MaskwrightError:
-    for file, tool in folder.formats.items():
-        if tool in FOREIGN_FORMATS:
+    for file in folder.files_in(None, ".json", ".xml"):
+        for tool in (tool for tool, mark in _UNREAD.items() if re.search(mark, peek(file))):
             return MaskwrightError(
                 f"{file} is in {tool}'s own format, which is not read. Export it as COCO instead."
             )
@@ -132,6 +115,6 @@ def _settle_unlabelled(folder: Folder, draft: Draft) -> None:
         split = folder.split_of(image)
         # A split with no labels at all is a benchmark's hidden test set, not background.
         if can_be_empty and (home in homes or split in splits):
-            draft.mark_unlabelled(draft.add_image(Entry(image, image, split)), "skip")
+            draft.mark_unlabelled(draft.add_image(ImageRecord(image, image, split)), "skip")
         else:
             draft.report(Problem.UNLABELLED_SKIPPED, image)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.read_options import ReadOptions
@@ -14,7 +15,7 @@ from maskwright.core.sample import Sample
 from maskwright.datasets.discovery import read_folder
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.datasets.formats import memory
-from maskwright.datasets.records.dataset import Dataset, merged
+from maskwright.datasets.records.dataset import DatasetColumns, merged
 from maskwright.datasets.records.draft import UNNAMED, Draft
 from maskwright.datasets.records.findings import Finding, Outcome, Problem, grouped, some
 from maskwright.datasets.records.inspection import Inspection
@@ -23,6 +24,17 @@ from maskwright.datasets.validation.checking import check_draft
 from maskwright.datasets.validation.survey import survey
 
 log = logging.getLogger(__name__)
+
+
+class Dataset(DatasetColumns):
+    """A validated dataset: a sequence of `Sample`s. Its attributes are `DatasetColumns`'."""
+
+    @staticmethod
+    def from_samples(samples: Iterable[Sample], classes: Sequence[str] | None = None) -> "Dataset":
+        """Samples held in memory, checked and repaired as files are."""
+        draft = Draft(ReadOptions())
+        memory.read(list(samples), classes, draft)
+        return _announced(_checked([draft], [""], ["samples"], math.inf))
 
 
 def read_checked(
@@ -59,12 +71,6 @@ def inspect(
         return _checked(drafts, roots, formats, time.monotonic() + seconds)
 
 
-def check_samples(samples: Iterable[Sample], classes: Sequence[str] | None) -> Dataset:
-    draft = Draft(ReadOptions())
-    memory.read(list(samples), classes, draft)
-    return _announced(_checked([draft], [""], ["samples"], math.inf))
-
-
 def _checked(
     drafts: list[Draft], roots: list[str], formats: list[str], deadline: float
 ) -> Inspection:
@@ -82,11 +88,11 @@ def _checked(
             findings.append(Finding(Problem.UNUSABLE, where, cause))
         return result
 
-    if len({part.task == "label_maps" for part in parts}) > 1:
+    if len({part.spec.targets for part in parts}) > 1:
         return refused("label maps and objects can't be merged. See --masks-as")
     if not parts:
         return refused("no labelled image is left")
-    dataset = merged(parts)
+    dataset = Dataset(**vars(merged(parts)))
     findings += _absent_classes(drafts, dataset)
     findings += _idle_options(drafts[0].options, formats)
     if not dataset.class_counts().any():
@@ -120,7 +126,7 @@ def _idle_options(options: ReadOptions, formats: list[str]) -> Iterator[Finding]
 
 
 def _announced(inspection: Inspection) -> Dataset:
-    dataset = inspection.usable()
+    dataset = cast(Dataset, inspection.usable())
     log.info("%s", inspection.summary())
     for group in grouped(inspection.findings):
         is_note = group.problem.outcome is Outcome.NOTE

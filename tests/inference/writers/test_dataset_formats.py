@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-from typing import get_args
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,10 +13,8 @@ from PIL import Image
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.core import read_options
 from maskwright.core.images import read_image
 from maskwright.core.masks import Bitmap, as_run_lengths
-from maskwright.datasets import converting, discovery
 from maskwright.datasets.files.predicted import DATASET_FORMATS
 from maskwright.datasets.records.geometry import editable_outlines
 from maskwright.inference.writers import registry as table
@@ -125,8 +122,6 @@ def test_voc_corners_are_whole_numbers(photos, stand_in, tmp_path):
 
 def test_the_flags_offer_exactly_the_formats_in_the_tables():
     assert {format.name for format in table.FORMATS if not format.files} == {*DATASET_FORMATS}
-    assert {*converting._LAYOUTS} == {*get_args(converting.Target)}
-    assert {*discovery._TEXT_READERS, *discovery._MASK_READERS} == {*get_args(read_options.Format)}
 
 
 def test_label_maps_read_back(photos, stand_in, tmp_path):

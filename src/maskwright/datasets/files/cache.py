@@ -1,4 +1,4 @@
-"""What was learnt from a dataset's files, kept for as long as they don't change."""
+"""An on-disk cache of results about a dataset's files, and a thread pool to compute them."""
 
 import hashlib
 import json
@@ -36,7 +36,7 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T], activity: str) -> It
 
 
 class FileCache:
-    """JSON values by file, for one question about one dataset."""
+    """JSON values by file, valid until it changes. `question` names what was computed."""
 
     def __init__(self, root: str, question: str) -> None:
         key = hashlib.sha256(repr((_VERSION, root, question)).encode()).hexdigest()[:32]

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.parsing import read_lines, read_table
-from maskwright.datasets.files.paths import name_of, split_named, suffix_of
+from maskwright.datasets.files.paths import name_of, suffix_of
+from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.records.draft import ClassList
 from maskwright.datasets.records.values import class_name, number
 

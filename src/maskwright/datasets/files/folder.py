@@ -9,19 +9,16 @@ from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
-from maskwright.datasets.files.paths import (
-    folded,
+from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
+from maskwright.datasets.files.predicted import holds_predictions, not_for_training
+from maskwright.datasets.files.roles import (
     holds_labels,
     is_generic,
     mask_words,
-    name_of,
-    parent_of,
     split_named,
-    stem_of,
     without_roles,
 )
-from maskwright.datasets.files.predicted import holds_predictions, not_for_training
-from maskwright.datasets.files.sniffing import sniff
+from maskwright.datasets.files.sniffing import Sniffers, peek
 
 MAX_DEPTH = 12
 MAX_FILES = 10_000_000
@@ -34,7 +31,7 @@ def _has_images_folder(place: Path) -> bool:
 
 
 class Folder:
-    """What lies under the path that the user gave.
+    """The listing of the files under the path that the user gave.
 
     Attributes:
         given: that path, a folder or an annotation file.
@@ -43,10 +40,10 @@ class Folder:
         settings_file: the YOLO file through which the user named this folder.
     """
 
-    def __init__(self, path: Path, settings_file: str | None = None) -> None:
+    def __init__(self, path: Path, sniffers: Sniffers, settings_file: str | None = None) -> None:
         if not path.exists():
             raise MaskwrightError(f"{path} does not exist. Give a dataset's folder.")
-        self.settings_file = settings_file
+        self._sniffers, self.settings_file = sniffers, settings_file
         self.is_file = not path.is_dir()
         top = (path.parent if self.is_file else path).resolve()
         self.given = (top / path.name if self.is_file else top).as_posix()
@@ -160,7 +157,12 @@ class Folder:
     @cached_property
     def formats(self) -> dict[str, str | None]:
         """The format that each of the given text files appears to be in."""
-        return {file: sniff(file) for file in self.files(".json", ".xml", ".txt", ".csv")}
+        return {
+            file: next((format for format, sniff in tests.items() if sniff(text, file)), None)
+            for suffix, tests in self._sniffers.items()
+            for file in self.files(suffix)
+            for text in [peek(file)]
+        }
 
     def files_in(self, format: str | None, *suffixes: str) -> list[str]:
-        return [file for file in self.files(*suffixes) if self.formats[file] == format]
+        return [file for file in self.files(*suffixes) if self.formats.get(file) == format]

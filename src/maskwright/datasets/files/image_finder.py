@@ -1,4 +1,4 @@
-"""Finding the image that an annotation means.
+"""Matching annotation files and the names in them to image files.
 
 A match is a list of the images that fit best: none if it is missing, several if ambiguous.
 """
@@ -12,17 +12,8 @@ from urllib.parse import unquote
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.parsing import read_json
-from maskwright.datasets.files.paths import (
-    folded,
-    holds_labels,
-    mask_words,
-    name_of,
-    parent_of,
-    split_named,
-    stem_of,
-    suffix_of,
-    without_roles,
-)
+from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
+from maskwright.datasets.files.roles import holds_labels, mask_words, split_named, without_roles
 
 
 class ImageFinder:
@@ -145,7 +136,7 @@ class ImageFinder:
 
 
 class ImageFinders(dict[str, ImageFinder]):
-    """Matches for files that each label one image."""
+    """An `ImageFinder` for each directory, for annotation files that each label one image."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder

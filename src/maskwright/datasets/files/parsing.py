@@ -1,4 +1,4 @@
-"""Annotation files as Python values, within stated limits."""
+"""Parsing JSON, XML, YAML, CSV and text files, within limits on size and nesting."""
 
 import csv
 import io

@@ -1,26 +1,10 @@
-"""The parts of a path, and what its words say of a file's role and split.
+"""The parts of a path.
 
 Paths are absolute strings with forward slashes: Path objects for the 100,000 files of a large
 set would take longer than reading its annotations.
 """
 
-import re
 import unicodedata
-from collections.abc import Callable
-from functools import lru_cache
-
-_MASK_WORDS = (
-    r"segmentation(?:class|object)?|annotations?|annot|labels?|masks?|instances?|semantic"
-    r"|ground.?truths?|trimaps?|targets?|(?<![a-z])(?:gts?|segs?|inst|anns?|lbls?)(?![a-z])"
-)
-_MASK_WORD = re.compile(_MASK_WORDS)
-_ROLE_WORD = re.compile(
-    rf"{_MASK_WORDS}|(?:jpeg|png)?images?|imgs?|pictures?|photos?|xmls?|jsons?|txts?|[\W_]"
-)
-_SPLIT_WORD = re.compile(
-    r"(?<![a-z])(?:(train)(?:ing|val)?|(?:mini)?(val)(?:id|idation)?|(test)(?:ing)?)"
-    r"(?:annot|set|images?|labels?|masks?|data)?(?![a-z])"
-)
 
 
 def parent_of(path: str) -> str:
@@ -43,39 +27,3 @@ def suffix_of(path: str) -> str:
 def folded(text: str) -> str:
     """As Windows and macOS compare names."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
-
-
-def mask_words(text: str) -> list[str]:
-    """The words of a path that say that it holds labels."""
-    return _MASK_WORD.findall(text.lower())
-
-
-@lru_cache(4096)
-def without_roles(text: str) -> str:
-    """What `images/train` and `labels/train`, or `img_7` and `mask_7`, have in common."""
-    parts = re.sub(r"(?<=\d)[-_. ]+(?=\d)", "x", folded(text)).split("/")  # 1_11 is not 11_1.
-    return "/".join(filter(None, (_ROLE_WORD.sub("", part) for part in parts)))
-
-
-def holds_labels(directory: str) -> bool:
-    """Whether a folder's name says no more than that, as `Annotations` or `train_masks` do."""
-    name = name_of(directory)
-    return is_generic(name) and bool(mask_words(name))
-
-
-def is_generic(name: str) -> bool:
-    """Whether a name tells only of a role or a split, as `images` and `val2017` do."""
-    return not _SPLIT_WORD.sub("", without_roles(name)).strip("0123456789")
-
-
-@lru_cache(4096)
-def split_named(text: str) -> str | None:
-    """The split that the last such word in a path names."""
-    found = _SPLIT_WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower())
-    return "".join(found[-1]) if found else None
-
-
-def without_trainval(files: list[str], split_of: Callable[[str], str | None]) -> list[str]:
-    """A `trainval` file only repeats those for train and val, where both are there."""
-    parts = [file for file in files if "trainval" not in name_of(file)]
-    return parts if {"train", "val"} <= set(map(split_of, parts)) else files

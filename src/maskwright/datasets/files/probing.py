@@ -1,4 +1,4 @@
-"""What each image really is: its size, its fingerprint, and whether it decodes."""
+"""Probing images: their size, a content hash, a thumbnail, and whether they decode."""
 
 import hashlib
 import io
@@ -14,7 +14,7 @@ from PIL import Image
 from maskwright.core import images
 from maskwright.core.events import track
 from maskwright.datasets.files.cache import FileCache, in_parallel
-from maskwright.datasets.records.draft import Entry
+from maskwright.datasets.records.draft import ImageRecord
 
 _CHUNK_BYTES = 1 << 14
 _CHUNKS = 64
@@ -23,8 +23,8 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _PNG, _JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
 
 
-class Facts(NamedTuple):
-    """`thumbnail` is 8 x 8 greys in hexadecimal, and empty if the image was not decoded."""
+class ImageInfo(NamedTuple):
+    """An image's header and hash. `thumbnail` is 8 x 8 greys in hex, or empty if not decoded."""
 
     width: int
     height: int
@@ -49,11 +49,11 @@ class EmbeddedImage(ABC):
 
 
 def probe(
-    entries: Sequence[Entry], root: str, channels: Sequence[int] | None, deadline: float
-) -> list[Facts | images.ImageError]:
+    entries: Sequence[ImageRecord], root: str, channels: Sequence[int] | None, deadline: float
+) -> list[ImageInfo | images.ImageError]:
     """Look at every image, and decode those reached before `deadline` (a monotonic time)."""
 
-    def look(entry: Entry, decodes: bool) -> Facts | images.ImageError:
+    def look(entry: ImageRecord, decodes: bool) -> ImageInfo | images.ImageError:
         try:
             with images.naming(entry.name):
                 if isinstance(entry.pixels, EmbeddedImage):
@@ -65,17 +65,17 @@ def probe(
         except images.ImageError as error:
             return error
 
-    def decode_in_time(at: int) -> Facts | images.ImageError | None:
+    def decode_in_time(at: int) -> ImageInfo | images.ImageError | None:
         return look(entries[at], decodes=True) if time.monotonic() < deadline else None
 
-    def keep(at: int, result: Facts | images.ImageError) -> None:
+    def keep(at: int, result: ImageInfo | images.ImageError) -> None:
         results[at] = result
-        if isinstance(result, Facts):
+        if isinstance(result, ImageInfo):
             cache.put(entries[at].name, result)
 
     cache = FileCache(root, f"images {channels}")
     stored = (cache.get(entry.name) if root else None for entry in entries)
-    results: list[Any] = [facts and Facts(*facts) for facts in stored]
+    results: list[Any] = [facts and ImageInfo(*facts) for facts in stored]
     try:
         undecoded = [at for at, facts in enumerate(results) if not (facts and facts.thumbnail)]
         if time.monotonic() < deadline:
@@ -92,7 +92,7 @@ def probe(
     return results
 
 
-def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -> Facts:
+def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -> ImageInfo:
     start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
     header = images.read_header(stream, channels)
     thumbnail = _thumbnail(images.decode(stream, channels)) if decodes else ""
@@ -105,10 +105,10 @@ def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -
     for place in places:
         stream.seek(place)
         digest.update(stream.read(_CHUNK_BYTES))
-    return Facts(*header, int.from_bytes(digest.digest()), thumbnail)
+    return ImageInfo(*header, int.from_bytes(digest.digest()), thumbnail)
 
 
-def _of_array(source: Any) -> Facts:
+def _of_array(source: Any) -> ImageInfo:
     pixels = np.atleast_3d(source if isinstance(source, np.ndarray) else source.read())
     if pixels.ndim != 3 or not pixels.size or pixels.dtype.kind not in "buif":
         raise ValueError(f"it is {pixels.dtype} {pixels.shape}, not height x width x channels")
@@ -116,7 +116,7 @@ def _of_array(source: Any) -> Facts:
         raise ValueError("some of its pixels are not finite")
     digest = hashlib.blake2b(pixels.tobytes(), digest_size=8).digest()
     height, width, channels = pixels.shape
-    return Facts(width, height, channels, 1, int.from_bytes(digest), _thumbnail(pixels))
+    return ImageInfo(width, height, channels, 1, int.from_bytes(digest), _thumbnail(pixels))
 
 
 def _thumbnail(pixels: NDArray[Any]) -> str:

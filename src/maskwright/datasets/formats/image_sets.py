@@ -8,14 +8,8 @@ from pathlib import Path
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.parsing import read_lines
-from maskwright.datasets.files.paths import (
-    folded,
-    name_of,
-    parent_of,
-    split_named,
-    stem_of,
-    suffix_of,
-)
+from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
+from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, counted, some
 

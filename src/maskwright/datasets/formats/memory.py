@@ -1,4 +1,4 @@
-"""Samples that a program holds in memory."""
+"""Reads `Sample`s that a program holds in memory into a draft."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Polygons
 from maskwright.core.sample import Sample
-from maskwright.datasets.records.draft import IGNORE, UNNAMED, Draft, Entry
+from maskwright.datasets.records.draft import IGNORE, UNNAMED, Draft, ImageRecord
 from maskwright.datasets.records.mask_store import PackedBitmap
 
 
@@ -20,7 +20,7 @@ def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft)
     labels: NDArray[np.integer]
     for number, sample in enumerate(samples):
         name = sample.name or f"sample {number}"
-        entry = Entry(name, name, pixels=sample.image)
+        entry = ImageRecord(name, name, pixels=sample.image)
         draft.add_image(entry)
         if sample.label_map is not None:
             label_map = sample.read_label_map()

@@ -1,10 +1,9 @@
-"""What all writers share."""
+"""The base class of dataset writers, and rounding of the coordinates that they write."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
@@ -17,11 +16,15 @@ BOXES_AMONG_MASKS = "boxes with no mask will read back as rectangular masks"
 
 
 class Writer(ABC):
-    """Takes one image's objects at a time, inside a `with` block. It copies no image.
+    """Writes a format's annotations an image at a time, inside a `with` block. It copies no image.
 
     Attributes:
         losses: how many objects met each thing that the format can't hold.
+        labels_at, images_at: where `convert` puts a split's `path`, and its images.
+        names_folder: whether the labels give an image's folder with its name.
     """
+
+    labels_at, images_at, names_folder = "{split}", "{split}", False
 
     def __init__(self, path: Path, classes: Sequence[str], class_ids: Sequence[int]) -> None:
         self.path, self.classes, self.class_ids = path, classes, class_ids
@@ -30,13 +33,12 @@ class Writer(ABC):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
         return None
+
+    def index_files(self, stems: dict[str, list[str]]) -> dict[str, str]:
+        """The text of each file about the whole dataset, given each split's image stems."""
+        return {}
 
     @abstractmethod
     def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:

@@ -1,4 +1,4 @@
-"""A checked dataset: a sequence of samples, stored as columns."""
+"""The columns of a validated dataset, with indexing, selection and merging."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,25 +15,18 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageFile
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.sample import Sample, Stored, Task
+from maskwright.core.tasks import TASKS, TaskSpec
 from maskwright.datasets.records.mask_store import MaskStore, offsets_of
 
 SPLITS = ("train", "val", "test")
-_IMAGE_COLUMNS = (
-    "names",
-    "sizes",
-    "fingerprints",
-    "channel_counts",
-    "_split_codes",
-    "_images",
-    "_label_maps",
-    "_class_pixels",
-)
+_IMAGE_COLUMNS = ("names", "sizes", "fingerprints", "channel_counts", "_split_codes", "_images")
+_LABEL_MAP_COLUMNS = ("_label_maps", "_class_pixels")
 _OBJECT_COLUMNS = ("boxes", "labels", "kinds", "_areas", "_mask_rows")
 
 
 @dataclass(frozen=True, eq=False)
 class Renumbered:
-    """A label map whose positions go through a table. Void, at -1, finds the last entry."""
+    """A label map whose class indices go through a lookup table; void (-1) takes its last entry."""
 
     source: NDArray[Any] | Stored
     table: NDArray[np.int16]
@@ -44,8 +37,8 @@ class Renumbered:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dataset(Sequence[Sample]):
-    """Images with their labels. Pixels stay in their files until a sample is read.
+class DatasetColumns(Sequence[Sample]):
+    """Images and their labels as parallel arrays. Pixels stay in their files until they are read.
 
     Attributes:
         classes: the class names. Labels are positions in this list.
@@ -81,14 +74,9 @@ class Dataset(Sequence[Sample]):
     _masks: MaskStore
     _channels: tuple[int, ...] | None
 
-    @classmethod
-    def from_samples(
-        cls, samples: Iterable[Sample], classes: Sequence[str] | None = None
-    ) -> Dataset:
-        """Samples held in memory, checked and repaired as files are."""
-        from maskwright.datasets.reading import check_samples
-
-        return check_samples(samples, classes)
+    @property
+    def spec(self) -> TaskSpec:
+        return TASKS[self.task]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -99,8 +87,8 @@ class Dataset(Sequence[Sample]):
     @overload
     def __getitem__(self, index: int) -> Sample: ...
     @overload
-    def __getitem__(self, index: slice) -> Dataset: ...
-    def __getitem__(self, index: int | slice) -> Sample | Dataset:
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Sample | Self:
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
         index = range(len(self))[operator.index(index)]
@@ -108,11 +96,11 @@ class Dataset(Sequence[Sample]):
         if image is None:
             image = ImageFile(Path(name), self._channels)
         width, height = self.sizes[index].tolist()
-        if self.task == "label_maps":
+        if not self.spec.has_instances:
             return Sample(image, None, self._label_maps[index], name, (width, height))
         rows = slice(*self.offsets[index : index + 2])
         masks = None
-        if self.task == "masks":
+        if self.spec.has_masks:
             masks = [self._masks[row] for row in self._mask_rows[rows].tolist()]
         instances = Instances(
             self.boxes[rows].copy(),
@@ -128,7 +116,7 @@ class Dataset(Sequence[Sample]):
         """Those present of "train", "val" and "test". Images with no split count as "train"."""
         return tuple(SPLITS[code] for code in np.unique(self._split_codes))
 
-    def split(self, name: str) -> Dataset:
+    def split(self, name: str) -> Self:
         if name not in self.splits:
             raise MaskwrightError(f"The data has no {name} split, only: {', '.join(self.splits)}.")
         return self.select(self.in_split(name))
@@ -136,20 +124,22 @@ class Dataset(Sequence[Sample]):
     def in_split(self, name: str) -> NDArray[np.bool_]:
         return self._split_codes == SPLITS.index(name)
 
-    def select(self, indices: ArrayLike) -> Dataset:
+    def select(self, indices: ArrayLike) -> Self:
         """The images picked by positions or by a boolean array."""
         picked = np.asarray(indices)
         images = np.arange(len(self))[picked if picked.dtype == bool else picked.astype(np.int64)]
         counts = np.diff(self.offsets)[images]
         offsets = offsets_of(counts)
         rows = np.repeat(self.offsets[images] - offsets[:-1], counts) + np.arange(offsets[-1])
-        columns = {name: getattr(self, name)[images] for name in _IMAGE_COLUMNS}
+        columns = {
+            name: getattr(self, name)[images] for name in _IMAGE_COLUMNS + _LABEL_MAP_COLUMNS
+        }
         columns |= {name: getattr(self, name)[rows] for name in _OBJECT_COLUMNS}
         return replace(self, offsets=offsets, **columns)
 
     def class_pixels(self) -> NDArray[np.int64]:
         """(images, classes) the area of each class in each label map."""
-        if self.task != "label_maps":
+        if self.spec.has_instances:
             raise ValueError("Only label maps have pixel counts")
         return self._class_pixels
 
@@ -168,7 +158,7 @@ class Dataset(Sequence[Sample]):
 
     def class_counts(self) -> NDArray[np.int64]:
         """(classes,) the number of objects of each class or, in label maps, of pixels."""
-        if self.task == "label_maps":
+        if not self.spec.has_instances:
             return self._class_pixels.sum(0)
         return np.bincount(self.labels[self.labels != NO_CLASS], minlength=len(self.classes))
 
@@ -178,7 +168,7 @@ class Dataset(Sequence[Sample]):
 
     def class_presence(self) -> NDArray[np.bool_]:
         """(images, classes) whether an image has anything of a class to learn from."""
-        if self.task == "label_maps":
+        if not self.spec.has_instances:
             return self._class_pixels > 0
         presence = np.zeros((len(self), len(self.classes)), bool)
         images = np.repeat(np.arange(len(self)), np.diff(self.offsets))
@@ -186,7 +176,7 @@ class Dataset(Sequence[Sample]):
         presence[images[normal], self.labels[normal]] = True
         return presence
 
-    def with_classes(self, names: Sequence[str]) -> Dataset:
+    def with_classes(self, names: Sequence[str]) -> Self:
         """Renumbered by name to this list, followed by any classes of its own that it lacks."""
         classes = tuple(dict.fromkeys([*names, *self.classes]))
         if classes == self.classes:
@@ -197,7 +187,7 @@ class Dataset(Sequence[Sample]):
         changed = replace(
             self, classes=classes, class_ids=numbered(classes, own_ids), labels=table[self.labels]
         )
-        if self.task != "label_maps":
+        if self.spec.has_instances:
             return changed
         pixels = np.zeros((len(self), len(classes)), np.int64)
         pixels[:, table[:-1]] = self._class_pixels
@@ -206,7 +196,7 @@ class Dataset(Sequence[Sample]):
         return replace(changed, _class_pixels=pixels, _label_maps=label_maps)
 
 
-def merged(datasets: Sequence[Dataset]) -> Dataset:
+def merged(datasets: Sequence[DatasetColumns]) -> DatasetColumns:
     """All of their images, with classes matched by name."""
     if len(datasets) == 1:
         return datasets[0]
@@ -219,12 +209,12 @@ def merged(datasets: Sequence[Dataset]) -> Dataset:
     parts = [replace(p, _mask_rows=p._mask_rows + first_rows[at]) for at, p in enumerate(parts)]
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name in (*_IMAGE_COLUMNS, *_OBJECT_COLUMNS)
+        for name in (*_IMAGE_COLUMNS, *_LABEL_MAP_COLUMNS, *_OBJECT_COLUMNS)
     }
     return replace(
         parts[0],
         class_ids=numbered(parts[0].classes, own_ids),
-        task="masks" if any(part.task == "masks" for part in parts) else parts[0].task,
+        task=max(parts, key=lambda part: part.spec.has_masks).task,
         offsets=offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
         _masks=MaskStore.joined([part._masks for part in parts]),
         **columns,

@@ -1,4 +1,4 @@
-"""What a reader found, before anything is checked or repaired."""
+"""The draft: a dataset as a reader parsed it, before validation and repair."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from maskwright.core.instances import Kind
 from maskwright.core.read_options import ReadOptions
 from maskwright.core.sample import Stored
 from maskwright.datasets.records.findings import Finding, Problem, some
+from maskwright.datasets.records.geometry import rectangle
 from maskwright.datasets.records.mask_store import MaskStore, StoredMask, offsets_of
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, number
 
@@ -41,7 +42,7 @@ def _packer(coordinates: int) -> Callable[..., bytes]:
 
 @dataclass(frozen=True)
 class ClassList:
-    """Class names, from `source`.
+    """A list of class names, read from the file or the flag `source`.
 
     Attributes:
         numbers: each name's id, if the list gives them.
@@ -59,7 +60,7 @@ class ClassList:
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class ImageRecord:
     """One image, as its annotation describes it.
 
     Attributes:
@@ -91,7 +92,7 @@ class Entry:
 
 
 class Draft:
-    """Readers fill it in; the shared checks then work on its `table()`.
+    """The images, classes and objects that a reader adds; validation works on its `table()`.
 
     Attributes:
         noun: what the format's files call an object, for messages.
@@ -107,7 +108,7 @@ class Draft:
         self.options = options
         self.given_classes = given_classes
         self.noun = "object"
-        self.entries: list[Entry] = []
+        self.entries: list[ImageRecord] = []
         self.findings: list[Finding] = []
         self.classes: dict[str, int] = {}
         self.ids: dict[str, int] = {}
@@ -164,22 +165,22 @@ class Draft:
             self.report(Problem.CLASSES_RENAMED, own.source, some(changes))
         return given
 
-    def add_image(self, entry: Entry) -> int:
+    def add_image(self, entry: ImageRecord) -> int:
         self.entries.append(entry)
         return len(self.entries) - 1
 
     def add_match(self, match: Sequence[str], name: str, source: str, split: str | None) -> int:
         """Add the one image that fits `name`; if there are none or several, a lost entry."""
         if len(match) == 1:
-            return self.add_image(Entry(match[0], source, split))
+            return self.add_image(ImageRecord(match[0], source, split))
         problem = Problem.AMBIGUOUS_IMAGE if match else Problem.MISSING_IMAGE
         self.report(problem, source, some(match, 3), name)
-        return self.add_image(Entry(name, source, split, lost=True))
+        return self.add_image(ImageRecord(name, source, split, lost=True))
 
     def add_damaged(self, file: str, cause: str, match: Sequence[str]) -> None:
         """Leave out an image whose own annotation file can't be read: it is not an empty one."""
         self.report(Problem.DAMAGED_LABEL_FILE, file, cause)
-        self.add_image(Entry(match[0] if match else file, file, lost=True))
+        self.add_image(ImageRecord(match[0] if match else file, file, lost=True))
 
     def declare_size(self, image: int, width: Any, height: Any) -> None:
         """A size that is missing, zero or no number says nothing."""
@@ -259,7 +260,7 @@ class Draft:
         self.add(image, label, item, rings=[rectangle(box)], kind=kind)
         self._rectangles.append(len(self._items) - 1)
 
-    def table(self) -> Table:
+    def table(self) -> ObjectTable:
         """Hand the objects over as columns. Nothing can be added after this."""
         rows = np.frombuffer(self._rows, [("counts", np.int32, 4), ("measures", np.float32, 5)])
         images, labels, kinds, ring_counts = rows["counts"].T.astype(np.int64, order="C")
@@ -276,12 +277,14 @@ class Draft:
             if not shaped.any():
                 boxes[self._rectangles] = masks.extents()[self._rectangles]
                 masks.others |= dict.fromkeys(self._rectangles)
-        return Table(self, images, labels, kinds.astype(np.uint8), boxes, areas, masks, self._items)
+        return ObjectTable(
+            self, images, labels, kinds.astype(np.uint8), boxes, areas, masks, self._items
+        )
 
 
 @dataclass(eq=False)
-class Table:
-    """A draft's objects, a row each. `kept` turns false for those that are left out."""
+class ObjectTable:
+    """A draft's objects as columns, a row each. `kept` turns false for those that are dropped."""
 
     draft: Draft
     images: NDArray[np.int64]
@@ -319,8 +322,3 @@ def row_hashes(numbers: NDArray[np.int64], boxes: NDArray[np.float32]) -> NDArra
     for column in np.column_stack([numbers, boxes.round().astype(np.int64)]).astype(np.uint64).T:
         hashes = (hashes ^ hashes >> np.uint64(29) ^ column) * np.uint64(0x9E3779B97F4A7C15)
     return hashes
-
-
-def rectangle(box: Sequence[float]) -> list[float]:
-    x0, y0, x1, y1 = box
-    return [x0, y0, x1, y0, x1, y1, x0, y1]

@@ -1,4 +1,4 @@
-"""Everything that a check can find: each problem's cause, and what was or should be done."""
+"""The problems that validation reports, each with its outcome, cause and cure."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ EXAMPLES = 5
 
 
 class Outcome(StrEnum):
+    """What a problem leads to, from the mildest to the gravest."""
+
     NOTE = "note"
     REPAIRED = "repaired"
     WARNING = "warning"
@@ -21,6 +23,8 @@ _NOTE, _REPAIRED, _WARNING, _DROPPED, _REFUSED = Outcome
 
 
 class Problem(Enum):
+    """A kind of problem: its outcome, its cause, and what was or should be done."""
+
     def __init__(self, outcome: Outcome, cause: str, action: str) -> None:
         self.outcome, self.cause, self.action = outcome, cause, action
 
@@ -242,7 +246,7 @@ class Problem(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One case of a problem.
+    """One occurrence of a problem, with the file, image and object that it is about.
 
     Attributes:
         item: the object, as the annotation file counts it.

@@ -1,4 +1,4 @@
-"""Outlines: of ellipses, cut to an image, and traced around pixels."""
+"""Polygon geometry: ellipses, clipping, holes, and contour tracing of masks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,11 @@ from maskwright.core.masks import Bitmap, Mask, Polygons
 
 Ring = NDArray[np.floating[Any]]
 _LEAST_IOU = 0.98
+
+
+def rectangle(box: Sequence[float]) -> list[float]:
+    x0, y0, x1, y1 = box
+    return [x0, y0, x1, y0, x1, y1, x0, y1]
 
 
 def ellipse(x: float, y: float, rx: float, ry: float, radians: float = 0) -> list[float]:
@@ -60,7 +65,7 @@ def editable_outlines(bitmap: Bitmap) -> Polygons:
     pieces = _borders_by_piece(bitmap)
     for tolerance_px in (1.5, 0.8, 0.45):
         rough = Polygons(
-            tuple(bridged([_thinned(ring, tolerance_px) for ring in rings]) for rings in pieces)
+            tuple(bridged([_simplified(ring, tolerance_px) for ring in rings]) for rings in pieces)
         )
         filled = rough.bitmap()
         inside = filled.within(*bitmap.box)
@@ -70,7 +75,7 @@ def editable_outlines(bitmap: Bitmap) -> Polygons:
     return Polygons(tuple(map(bridged, pieces)))
 
 
-def _thinned(staircase: Ring, tolerance_px: float) -> Ring:
+def _simplified(staircase: Ring, tolerance_px: float) -> Ring:
     """Douglas and Peucker's method, on the line through the middles of the pixels' edges."""
     ahead = np.roll(staircase, -1, 0)
     half_step = np.sign(ahead - staircase) / 2

@@ -1,4 +1,4 @@
-"""The result of a check."""
+"""The result of `check`: the dataset and its findings, as text, a table or JSON."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,18 +7,17 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
-from maskwright.datasets.records.dataset import Dataset
+from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import Finding, Outcome, counted, grouped, some
 
-_TASKS = {"boxes": "boxes", "masks": "instance masks", "label_maps": "label maps"}
 _KINDS = {Kind.DIFFICULT: "difficult", Kind.CROWD: "crowd", Kind.DONT_CARE: "dont_care"}
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """What was read, and all that was found. `dataset` is None if nothing could be read."""
+    """The result of a check. `dataset` is None if nothing could be read."""
 
-    dataset: Dataset | None
+    dataset: DatasetColumns | None
     formats: tuple[str, ...]
     findings: list[Finding]
 
@@ -27,7 +26,7 @@ class Inspection:
         """Whether the data can be trained on."""
         return all(finding.problem.outcome is not Outcome.REFUSED for finding in self.findings)
 
-    def usable(self) -> Dataset:
+    def usable(self) -> DatasetColumns:
         """The dataset, or a MaskwrightError with the refusals and the losses behind them."""
         if self.dataset is not None and self.ok:
             return self.dataset
@@ -41,23 +40,21 @@ class Inspection:
         splits = ", ".join(f"{data.in_split(name).sum():,} {name}" for name in data.splits)
         classes = f"{counted(len(data.classes), 'class', 'classes')} ({some(data.classes, 8)})"
         parts = [counted(len(data), "image") + (f" ({splits})" if splits else "")]
-        if data.task != "label_maps":
+        if data.spec.has_instances:
             kinds = _kind_counts(data)
             objects = counted(int(data.class_counts().sum()), "object")
             special = [f"{kinds[k]:,} {k}" for k in ("difficult", "crowd") if kinds[k]]
             parts.append(objects + (f" ({', '.join(special)})" if special else ""))
             if kinds["dont_care"]:
                 parts.append(counted(kinds["dont_care"], "ignore region"))
-        read = f"Read {_TASKS[data.task]} ({', '.join(self.formats)})"
-        return f"{read}: {', '.join(parts)}, {classes}."
+        return f"Read {data.spec.noun} ({', '.join(self.formats)}): {', '.join(parts)}, {classes}."
 
     def class_table(self) -> tuple[list[str], list[list[object]]]:
         """Headers, and a row for each class with its count in each split."""
         if (data := self.dataset) is None:
             return [], []
-        unit = "pixels" if data.task == "label_maps" else "objects"
         columns = [data.split(name).class_counts() for name in data.splits]
-        headers = [f"{name} {unit}" for name in data.splits]
+        headers = [f"{name} {data.spec.unit}" for name in data.splits]
         if len(columns) > 1:
             columns, headers = [*columns, data.class_counts()], [*headers, "all"]
         rows: list[list[object]] = [
@@ -75,13 +72,13 @@ class Inspection:
         return result | {"findings": [finding.to_json() for finding in self.findings]}
 
 
-def _kind_counts(data: Dataset) -> dict[str, int]:
+def _kind_counts(data: DatasetColumns) -> dict[str, int]:
     return {name: int(np.count_nonzero(data.kinds == kind)) for kind, name in _KINDS.items()}
 
 
-def _counts(data: Dataset) -> dict[str, Any]:
+def _counts(data: DatasetColumns) -> dict[str, Any]:
     by_class = dict(zip(data.classes, data.class_counts().tolist(), strict=True))
-    if data.task == "label_maps":
+    if not data.spec.has_instances:
         return {"images": len(data), "pixels_by_class": by_class}
     return {
         "images": len(data),

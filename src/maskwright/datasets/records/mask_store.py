@@ -15,7 +15,7 @@ from maskwright.core.masks import Bitmap, Mask, Polygons, RunLengths
 
 @dataclass(frozen=True, slots=True)
 class PackedBitmap:
-    """A trimmed Bitmap, compressed until it is needed."""
+    """A mask's pixels inside its box (x0, y0, x1, y1), compressed until they are needed."""
 
     box: tuple[int, int, int, int]
     data: bytes
@@ -36,7 +36,7 @@ StoredMask = PackedBitmap | RunLengths | Polygons
 
 @dataclass(eq=False)
 class MaskStore:
-    """Masks by row. Outlines, the common case, share three arrays.
+    """A dataset's masks by object row. Polygons, the common case, share three arrays.
 
     Attributes:
         points: (corners, 2) x and y of all rings.

@@ -1,11 +1,15 @@
 """A validation split for a dataset that has none."""
 
+from typing import TypeVar
+
 import numpy as np
 
-from maskwright.datasets.records.dataset import Dataset
+from maskwright.datasets.records.dataset import DatasetColumns
+
+D = TypeVar("D", bound=DatasetColumns)
 
 
-def hold_out(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
+def hold_out(dataset: D, fraction: float, seed: int) -> tuple[D, D]:
     """Split into training and validation, with each class in about that proportion.
 
     Every class stays in training, and copies of one picture stay together. So validation can

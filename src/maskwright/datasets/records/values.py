@@ -29,7 +29,7 @@ def number(value: Any) -> float:
 
 
 def is_set(flag: Any) -> bool:
-    """A yes or no, however it is spelt."""
+    """A yes or no, however it is value_name."""
     return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
 
 

@@ -1,12 +1,12 @@
-"""From a reader's draft to a dataset: the checks in their order."""
+"""Runs the validation passes over a draft, in order, and builds the dataset."""
 
 import numpy as np
 
 from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.core.sample import Task
-from maskwright.datasets.files.probing import Facts
-from maskwright.datasets.records.dataset import SPLITS, Dataset, Renumbered, column, numbered
-from maskwright.datasets.records.draft import Draft, Table
+from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS
+from maskwright.datasets.files.probing import ImageInfo
+from maskwright.datasets.records.dataset import SPLITS, DatasetColumns, Renumbered, column, numbered
+from maskwright.datasets.records.draft import Draft, ObjectTable
 from maskwright.datasets.records.findings import Outcome, Problem
 from maskwright.datasets.records.mask_store import offsets_of
 from maskwright.datasets.validation.classes import final_classes, rename_classes
@@ -14,7 +14,7 @@ from maskwright.datasets.validation.images import check_images, sizes_of
 from maskwright.datasets.validation.objects import check_objects, drop_duplicates
 
 
-def check_draft(draft: Draft, root: str, deadline: float) -> tuple[Dataset, list[str]]:
+def check_draft(draft: Draft, root: str, deadline: float) -> tuple[DatasetColumns, list[str]]:
     """The dataset, and a thumbnail of each of its images. Findings go to the draft."""
     # Damaged files hold NaN and infinity, which are found and reported like any other fault.
     with np.errstate(all="ignore"):
@@ -47,7 +47,9 @@ def _refuse_large_loss(draft: Draft, root: str, objects: int, kept_objects: int)
             return
 
 
-def _dataset(table: Table, new_names: list[str], used: list[int], facts: list[Facts]) -> Dataset:
+def _dataset(
+    table: ObjectTable, new_names: list[str], used: list[int], facts: list[ImageInfo]
+) -> DatasetColumns:
     draft = table.draft
     entries, facts = [draft.entries[at] for at in used], [facts[at] for at in used]
     rows = np.flatnonzero(table.kept)
@@ -56,11 +58,11 @@ def _dataset(table: Table, new_names: list[str], used: list[int], facts: list[Fa
     painted = {label for entry in entries for label in entry.class_pixels or ()}
     classes = final_classes(draft, new_names, painted | set(np.unique(table.labels[cared_for])))
 
-    task: Task = "masks" if table.masks.present()[cared_for].any() else "boxes"
+    task = MASKS if table.masks.present()[cared_for].any() else BOXES
     label_maps = column(None for _ in entries)
     class_pixels = np.zeros((len(entries), 0), np.int64)
     if any(entry.label_map is not None for entry in entries):
-        task, short_table = "label_maps", classes.positions.astype(np.int16)
+        task, short_table = LABEL_MAPS, classes.positions.astype(np.int16)
         sources = (entry.label_map for entry in entries if entry.label_map is not None)
         label_maps = column(Renumbered(source, short_table) for source in sources)
         class_pixels = np.zeros((len(entries), len(classes.names) + 1), np.int64)
@@ -70,10 +72,10 @@ def _dataset(table: Table, new_names: list[str], used: list[int], facts: list[Fa
         class_pixels = class_pixels[:, :-1]
 
     kinds = table.kinds[rows]
-    return Dataset(
+    return DatasetColumns(
         classes=classes.names,
         class_ids=numbered(classes.names, classes.ids),
-        task=task,
+        task=task.name,
         names=column(entry.name for entry in entries),
         sizes=sizes_of(facts),
         fingerprints=np.array([image.fingerprint for image in facts], np.uint64),

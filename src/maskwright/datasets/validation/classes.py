@@ -1,4 +1,4 @@
-"""From the class names in the files to the classes that are learnt."""
+"""Renaming, selecting and ordering classes, by `--class-map` and `--classes`."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, Draft, Table
+from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, Draft, ObjectTable
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.values import class_name
 
 
-def rename_classes(table: Table) -> list[str]:
+def rename_classes(table: ObjectTable) -> list[str]:
     """Apply `--class-map` and `--classes`: the new name of each of the draft's classes.
 
     Rows of a dropped class are no longer kept, and those of an ignored one become don't-care.
@@ -48,7 +48,7 @@ def rename_classes(table: Table) -> list[str]:
 
 @dataclass(frozen=True)
 class Classes:
-    """`positions` maps the draft's labels, and then NO_CLASS, to places in `names`."""
+    """The final class list. `positions` maps the draft's labels, then NO_CLASS, into `names`."""
 
     names: tuple[str, ...]
     ids: dict[str, int]

@@ -1,4 +1,4 @@
-"""Matching labels to their images: each image once, and the labels in its upright pixels."""
+"""Image validation: repeats, damage, and labels drawn at another size or EXIF rotation."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,17 +12,17 @@ from PIL import Image
 from maskwright.core.images import ImageError, upright
 from maskwright.core.masks import Bitmap, RunLengths
 from maskwright.core.sample import Stored
-from maskwright.datasets.files.probing import Facts, probe
-from maskwright.datasets.records.draft import Table, row_hashes
+from maskwright.datasets.files.probing import ImageInfo, probe
+from maskwright.datasets.records.draft import ObjectTable, row_hashes
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.mask_store import PackedBitmap, extent
 
-UNKNOWN = Facts(1, 1, 0, 1, 0, "")
+UNKNOWN = ImageInfo(1, 1, 0, 1, 0, "")
 """Stands for an image that is left out."""
 _SLACK_PX = 2
 
 
-def check_images(table: Table, root: str, deadline: float) -> list[Facts]:
+def check_images(table: ObjectTable, root: str, deadline: float) -> list[ImageInfo]:
     """Returns the facts of each entry's image."""
     draft = table.draft
     _use_each_image_once(table)
@@ -45,11 +45,11 @@ def check_images(table: Table, root: str, deadline: float) -> list[Facts]:
     return facts
 
 
-def sizes_of(facts: Sequence[Facts]) -> NDArray[np.int64]:
+def sizes_of(facts: Sequence[ImageInfo]) -> NDArray[np.int64]:
     return np.array([image[:2] for image in facts], np.int64).reshape(-1, 2)
 
 
-def _use_each_image_once(table: Table) -> None:
+def _use_each_image_once(table: ObjectTable) -> None:
     draft = table.draft
     by_name = defaultdict(list)
     for at, entry in enumerate(draft.entries):
@@ -73,11 +73,11 @@ def _use_each_image_once(table: Table) -> None:
             draft.report_on(at, problem, f"also in {kept.source}")
 
 
-def _extents(table: Table) -> NDArray[np.float32]:
+def _extents(table: ObjectTable) -> NDArray[np.float32]:
     return np.where(table.masks.present()[:, None], table.masks.extents(), table.boxes)
 
 
-def _reconcile_sizes(table: Table, facts: list[Facts]) -> None:
+def _reconcile_sizes(table: ObjectTable, facts: list[ImageInfo]) -> None:
     """Where labels may have been drawn on another version of an image, find out which."""
     draft = table.draft
     doubtful = [
@@ -96,7 +96,7 @@ def _reconcile_sizes(table: Table, facts: list[Facts]) -> None:
     def fits(at: int, size: Sequence[float]) -> bool:
         return bool((reach[at] <= np.multiply(size, 1.02) + _SLACK_PX).all())
 
-    changes = _Changes(table, facts)
+    changes = _LabelTransforms(table, facts)
     by_scale = defaultdict(list)
     for at in doubtful:
         entry, size = draft.entries[at], facts[at][:2]
@@ -130,7 +130,9 @@ def _reconcile_sizes(table: Table, facts: list[Facts]) -> None:
 
 
 @dataclass(frozen=True)
-class _Turned:
+class _RotatedLabelMap:
+    """A label map that is read with its image's EXIF orientation applied."""
+
     source: Any
     orientation: int
 
@@ -138,10 +140,10 @@ class _Turned:
         return np.ascontiguousarray(upright(self.source.read(), self.orientation))
 
 
-class _Changes:
-    """The turn or the scaling that each image's labels need."""
+class _LabelTransforms:
+    """The rotation or scaling that each image's labels need, collected and then applied."""
 
-    def __init__(self, table: Table, facts: list[Facts]) -> None:
+    def __init__(self, table: ObjectTable, facts: list[ImageInfo]) -> None:
         self._table, self._facts = table, facts
         self._scales = np.ones((len(facts), 2))
         self._shifts = np.zeros((len(facts), 2))
@@ -165,7 +167,7 @@ class _Changes:
         self._swaps[at] = True
         self._scales[at], self._shifts[at] = 1 - 2 * mirrored, mirrored * image[:2]
         if entry.label_map is not None:
-            turned: Stored = _Turned(entry.label_map, image.orientation)
+            turned: Stored = _RotatedLabelMap(entry.label_map, image.orientation)
             entry.label_map = turned
         self.report(at, Problem.TURNED_IMAGE)
 
@@ -189,7 +191,9 @@ class _Changes:
             table.masks.others[row] = PackedBitmap.of(Bitmap(pixels, x0, y0).trimmed())
 
 
-def _move(table: Table, scales: NDArray[Any], shifts: NDArray[Any], swaps: NDArray[Any]) -> None:
+def _move(
+    table: ObjectTable, scales: NDArray[Any], shifts: NDArray[Any], swaps: NDArray[Any]
+) -> None:
     """For each image: swap x and y or not, then scale, then shift, its boxes and outlines."""
     masks, images = table.masks, table.images
     table.boxes[:] = _moved(table.boxes, scales[images], shifts[images], swaps[images])

@@ -1,11 +1,11 @@
-"""The one pass that repairs or drops objects, whatever format they came in."""
+"""Object validation: repairs or drops faulty boxes and masks, whatever their format."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Kind
 from maskwright.core.masks import Mask, Polygons, RunLengths
-from maskwright.datasets.records.draft import Table, row_hashes
+from maskwright.datasets.records.draft import ObjectTable, row_hashes
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import clipped
 from maskwright.datasets.records.mask_store import PackedBitmap, extent
@@ -14,7 +14,7 @@ _EDGE_SLACK_PX = 1.01
 """Tools disagree about which pixel is the first, so this much past an edge is no fault."""
 
 
-def check_objects(table: Table, image_sizes: NDArray[np.int64]) -> None:
+def check_objects(table: ObjectTable, image_sizes: NDArray[np.int64]) -> None:
     """Afterwards every kept row has a box with an area inside its image, that fits its mask."""
     limits = np.tile(image_sizes[table.images], 2).astype(np.float32)
     has_mask, extents = table.masks.present(), table.masks.extents()
@@ -43,7 +43,7 @@ def _is_flat(boxes: NDArray[np.float32]) -> NDArray[np.bool_]:
     return (boxes[:, 2] <= boxes[:, 0]) | (boxes[:, 3] <= boxes[:, 1])
 
 
-def _drop_foreign_run_lengths(table: Table, limits: NDArray[np.float32]) -> None:
+def _drop_foreign_run_lengths(table: ObjectTable, limits: NDArray[np.float32]) -> None:
     for row, mask in table.masks.others.items():
         width, height = limits[row, :2]
         if isinstance(mask, RunLengths) and (mask.width, mask.height) != (width, height):
@@ -55,7 +55,7 @@ def _drop_foreign_run_lengths(table: Table, limits: NDArray[np.float32]) -> None
 
 
 def _fit_boxes_to_masks(
-    table: Table,
+    table: ObjectTable,
     has_mask: NDArray[np.bool_],
     extents: NDArray[np.float32],
     limits: NDArray[np.float32],
@@ -71,7 +71,7 @@ def _fit_boxes_to_masks(
 
 
 def _blank_masks(
-    table: Table, extents: NDArray[np.float32], limits: NDArray[np.float32]
+    table: ObjectTable, extents: NDArray[np.float32], limits: NDArray[np.float32]
 ) -> NDArray[np.bool_]:
     masks = table.masks
     blank = _is_flat(extents)
@@ -84,7 +84,7 @@ def _blank_masks(
     return blank
 
 
-def _clip(table: Table, extents: NDArray[np.float32], limits: NDArray[np.float32]) -> None:
+def _clip(table: ObjectTable, extents: NDArray[np.float32], limits: NDArray[np.float32]) -> None:
     boxes, masks = table.boxes, table.masks
     inside = boxes.clip(0, limits)
     mask_overshoot = np.nan_to_num(np.abs(extents - extents.clip(0, limits))).max(1)
@@ -118,7 +118,7 @@ def _part_inside(mask: Mask, width: int, height: int) -> Polygons | PackedBitmap
     return PackedBitmap.of(bitmap) if bitmap.area else None
 
 
-def drop_duplicates(table: Table) -> None:
+def drop_duplicates(table: ObjectTable) -> None:
     """Objects on the same pixels: drop repeats of one class, and warn of different classes."""
     rows = np.flatnonzero(table.kept)
     corners = table.boxes[rows].round()

@@ -1,4 +1,4 @@
-"""Faults that show only in a dataset as a whole."""
+"""Whole-dataset validation: channels, rare classes, and leakage between splits."""
 
 import re
 import unicodedata
@@ -8,28 +8,27 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from maskwright.core.instances import Kind
-from maskwright.datasets.records.dataset import Dataset
+from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import Finding, Problem, counted, some
 
 _SAME_PICTURE_GREYS = 3
 """Saving a picture again, or at another size, moves its thumbnail by no more than this."""
 
 
-def survey(dataset: Dataset, thumbnails: Sequence[str]) -> Iterator[Finding]:
+def survey(dataset: DatasetColumns, thumbnails: Sequence[str]) -> Iterator[Finding]:
     yield from _mixed_channels(dataset)
     yield from _doubtful_classes(dataset)
     yield from _classes_missing_from_splits(dataset)
     yield from _leaks(dataset, thumbnails)
-    if dataset.task == "masks":
+    if dataset.spec.has_masks:
         bare = np.flatnonzero(~dataset.has_masks() & (dataset.kinds == Kind.NORMAL))
         images = np.searchsorted(dataset.offsets, bare, side="right") - 1
         for image, count in zip(*np.unique(images, return_counts=True), strict=True):
-            yield Finding(
-                Problem.SOME_WITHOUT_MASKS, dataset.names[image], counted(count, "object")
-            )
+            detail = counted(count, "object")
+            yield Finding(Problem.SOME_WITHOUT_MASKS, dataset.names[image], detail)
 
 
-def _mixed_channels(dataset: Dataset) -> Iterator[Finding]:
+def _mixed_channels(dataset: DatasetColumns) -> Iterator[Finding]:
     counts, images = np.unique(dataset.channel_counts, return_counts=True)
     if len(counts) > 1 and counts.tolist() != [1, 3]:
         usual = counts[images.argmax()]
@@ -39,9 +38,9 @@ def _mixed_channels(dataset: Dataset) -> Iterator[Finding]:
             yield Finding(Problem.MIXED_CHANNELS, dataset.names[image], detail)
 
 
-def _doubtful_classes(dataset: Dataset) -> Iterator[Finding]:
+def _doubtful_classes(dataset: DatasetColumns) -> Iterator[Finding]:
     presence = dataset.class_presence()
-    by_pixels = dataset.task == "label_maps"
+    by_pixels = not dataset.spec.has_instances
     counts = presence.sum(0) if by_pixels else dataset.class_counts()
     rare = np.flatnonzero((counts > 0) & (counts < 10) & (counts * 10 <= counts.max()))
     for label in sorted(rare, key=lambda label: counts[label]):
@@ -51,15 +50,14 @@ def _doubtful_classes(dataset: Dataset) -> Iterator[Finding]:
         yield Finding(Problem.RARE_CLASS, example, detail, brief=f"{name} ({counts[label]})")
     spellings = defaultdict(list)
     for name in dataset.classes:
-        spellings[re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())].append(
-            name
-        )
+        letters = re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())
+        spellings[letters].append(name)
     for names in spellings.values():
         if len(names) > 1:
             yield Finding(Problem.SIMILAR_CLASSES, detail=" and ".join(map(repr, names)))
 
 
-def _classes_missing_from_splits(dataset: Dataset) -> Iterator[Finding]:
+def _classes_missing_from_splits(dataset: DatasetColumns) -> Iterator[Finding]:
     anywhere = dataset.class_counts() > 0
     for split in dataset.splits if len(dataset.splits) > 1 else ():
         missing = np.flatnonzero(anywhere & (dataset.split(split).class_counts() == 0))
@@ -69,7 +67,7 @@ def _classes_missing_from_splits(dataset: Dataset) -> Iterator[Finding]:
             yield Finding(problem, detail=f"{split} has no {name}", brief=brief)
 
 
-def _leaks(dataset: Dataset, thumbnails: Sequence[str]) -> Iterator[Finding]:
+def _leaks(dataset: DatasetColumns, thumbnails: Sequence[str]) -> Iterator[Finding]:
     in_training = dataset.in_split("train")
     training, held = np.flatnonzero(in_training), np.flatnonzero(~in_training)
     if not len(training) or not len(held):

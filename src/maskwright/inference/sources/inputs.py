@@ -11,8 +11,9 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.datasets.files.copying import unique_stems
-from maskwright.datasets.files.paths import folded, mask_words
+from maskwright.datasets.files.paths import folded
 from maskwright.datasets.files.predicted import DATASET_FORMATS, LABELS, OVERLAYS, marker_of
+from maskwright.datasets.files.roles import mask_words
 from maskwright.inference.sources.video import VIDEO_SUFFIXES
 
 logger = logging.getLogger(__name__)

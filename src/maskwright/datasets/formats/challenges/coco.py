@@ -20,7 +20,8 @@ from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Polygons, RunLengths, as_run_lengths
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
-from maskwright.datasets.files.paths import name_of, without_trainval
+from maskwright.datasets.files.paths import name_of
+from maskwright.datasets.files.roles import without_trainval
 from maskwright.datasets.formats.challenges.coco_streaming import Annotations, read_document
 from maskwright.datasets.formats.writer import Writer, short, short_points
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft
@@ -28,8 +29,14 @@ from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
 
 Json = dict[str, Any]
+SUFFIXES = (".json",)
+_KEY = re.compile(r'"(images|annotations|categories|file_name|image_id|category_id)"\s*:')
 _OTHER_TASKS = re.compile("captions|person_keypoints|stuff|panoptic|image_info")
 _KIND_KEYS = frozenset({"difficult", "ignore", "dont_care", "attributes"})
+
+
+def sniff(text: str, path: str) -> bool:
+    return text[:1] == "{" and len({*_KEY.findall(text)}) > 1 and '"shape_attributes"' not in text
 
 
 def find(folder: Folder) -> list[str]:
@@ -264,6 +271,8 @@ class CocoWriter(Writer):
 
     Outlines stay polygons; other masks, and all that have scores, become run lengths.
     """
+
+    labels_at, images_at, names_folder = "{split}.json", "images/{split}", True
 
     def __enter__(self) -> Self:
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ _GAP = re.compile(rb"}\s*,\s*(?={)")
 
 @dataclass(frozen=True)
 class Annotations:
-    """Those from `start` to `end` of the file, and then `last`."""
+    """A lazily parsed list: the annotations from byte `start` to `end`, and then `last`."""
 
     data: bytes
     start: int

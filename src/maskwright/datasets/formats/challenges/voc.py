@@ -19,16 +19,21 @@ from maskwright.datasets.files.parsing import read_xml
 from maskwright.datasets.files.paths import name_of, parent_of, stem_of
 from maskwright.datasets.formats.image_sets import apply_image_sets
 from maskwright.datasets.formats.masks import mask_images
-from maskwright.datasets.formats.masks.mask_images import COLOURED, spelt
+from maskwright.datasets.formats.masks.mask_images import COLOURED, value_name
 from maskwright.datasets.formats.writer import Writer, short
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.mask_store import PackedBitmap
 from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
 
+SUFFIXES = (".xml",)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _VOID = 255
 _LAST_ID = 65_535
+
+
+def sniff(text: str, path: str) -> bool:
+    return bool(re.search(r"<annotation[\s>]", text))
 
 
 def find(folder: Folder) -> list[str]:
@@ -59,9 +64,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         if {node.findtext("name") for node in nodes} == {"person"} and file not in masks:
             only_people.add(file)
         if extra := sorted(value for value in pieces if value > len(nodes) and value != _VOID):
-            detail = (
-                f"{masks[file].path} has an object {spelt(extra[0])}, but it lists {len(nodes)}"
-            )
+            detail = f"{masks[file].path} has an object {value_name(extra[0])}, but it lists "
+            detail += str(len(nodes))
             draft.report_on(image, Problem.UNUSABLE_MASK, detail)
             pieces = {}
         for position, node in enumerate(nodes, 1):
@@ -76,7 +80,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             draft.report(Problem.INTERPRETATION, directory, detail)
 
 
-def _object_masks(folder: Folder, files: list[str]) -> dict[str, mask_images.Cut]:
+def _object_masks(folder: Folder, files: list[str]) -> dict[str, mask_images.InstanceMasks]:
     """For each XML file that has one, the PNG in which its nth object has the value n."""
     images = set(folder.images)
     pngs = {
@@ -87,7 +91,7 @@ def _object_masks(folder: Folder, files: list[str]) -> dict[str, mask_images.Cut
     return dict(zip(pngs, mask_images.cut(list(pngs.values()), folder.root, "ids"), strict=True))
 
 
-def _by_number(cut: mask_images.Cut) -> dict[int, PackedBitmap]:
+def _by_number(cut: mask_images.InstanceMasks) -> dict[int, PackedBitmap]:
     """CVAT saves the colours of VOC's palette, and not their indices."""
     numbers = _numbers_by_colour() if any(value >= COLOURED for value, _ in cut.pieces) else {}
     return {numbers.get(value, value): mask for value, mask in cut.pieces}
@@ -128,6 +132,11 @@ def _polygon(node: Element) -> Iterator[float]:
 
 class VocWriter(Writer):
     """Writes `Annotations` and, for masks, `SegmentationObject` in the folder `path`."""
+
+    labels_at, images_at = "", "JPEGImages"
+
+    def index_files(self, stems: dict[str, list[str]]) -> dict[str, str]:
+        return {f"ImageSets/Main/{name}.txt": "\n".join([*own, ""]) for name, own in stems.items()}
 
     def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
         kinds = instances.kinds

@@ -4,13 +4,21 @@ import re
 
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import label_files
+from maskwright.datasets.files.sniffing import first_lines
 from maskwright.datasets.formats.image_sets import apply_image_sets
-from maskwright.datasets.formats.lines.line_files import read_line_files
+from maskwright.datasets.formats.lines.line_files import NUMBERS_LINE, read_line_files
 from maskwright.datasets.records.draft import IGNORE, Draft
 from maskwright.datasets.records.values import number
 
+SUFFIXES = (".txt",)
+_LINE = re.compile(r"(?i)[^\s\d][^:]*?(?:\s+[-+]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf)){14,15}")
 _NUMBERS = (14, 15)
 """After the type. Detections add a score."""
+
+
+def sniff(text: str, path: str) -> bool:
+    """A class may be a number too: YOLO leaves such lines only in KITTI's own folder."""
+    return any(NUMBERS_LINE.fullmatch(line) or _LINE.fullmatch(line) for line in first_lines(text))
 
 
 def find(folder: Folder) -> list[str]:

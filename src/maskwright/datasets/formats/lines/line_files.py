@@ -1,5 +1,6 @@
-"""What YOLO and KITTI share: a text file an image, and a line an object."""
+"""The shared reader of formats with a text file an image and a line an object."""
 
+import re
 from collections.abc import Callable
 
 from maskwright.datasets.files.folder import Folder
@@ -9,6 +10,9 @@ from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.values import MALFORMED, explain
+
+NUMBERS_LINE = re.compile(r"-?\d+(?:\.0*(?:e\+0+)?)?(?:[\s,;]+[-+]?[.\d][-+.\de]*+){4}.*")
+"""A class's number and four or more further numbers."""
 
 
 def read_line_files(

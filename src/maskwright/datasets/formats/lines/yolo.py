@@ -13,18 +13,27 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import label_files
 from maskwright.datasets.files.parsing import read_lines
 from maskwright.datasets.files.paths import parent_of
-from maskwright.datasets.formats.lines.line_files import read_line_files
-from maskwright.datasets.formats.lines.yolo_config import Settings, apply_splits, settings_in
+from maskwright.datasets.files.sniffing import first_lines
+from maskwright.datasets.formats.lines import yolo_config
+from maskwright.datasets.formats.lines.line_files import NUMBERS_LINE, read_line_files
+from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, YoloConfig, settings_text
 from maskwright.datasets.formats.lines.yolo_keypoints import are_keypoints
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer
-from maskwright.datasets.records.draft import UNNAMED, ClassList, Draft, rectangle
+from maskwright.datasets.records.draft import UNNAMED, ClassList, Draft
 from maskwright.datasets.records.findings import Problem, counted, some
-from maskwright.datasets.records.geometry import bridged, outlines
+from maskwright.datasets.records.geometry import bridged, outlines, rectangle
 from maskwright.datasets.records.values import MALFORMED, number
 
+SUFFIXES = (".txt",)
 _SAMPLED_FILES = 100
 _LARGEST_FRACTION = 2
 """An object may run past the edge, but a larger number is in pixels."""
+
+
+def sniff(text: str, path: str) -> bool:
+    return not parent_of(path).endswith("/label_2") and any(
+        map(NUMBERS_LINE.fullmatch, first_lines(text))
+    )
 
 
 def find(folder: Folder) -> list[str]:
@@ -33,9 +42,9 @@ def find(folder: Folder) -> list[str]:
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
     draft.in_fractions = True
-    settings = settings_in(folder)
+    settings = yolo_config.settings_in(folder)
     homes = {parent_of(file): file for file in files}
-    names = {home: _Names(folder, file, settings, draft) for home, file in homes.items()}
+    names = {home: _ClassNames(folder, file, settings, draft) for home, file in homes.items()}
     has_keypoints = "kpt_shape" in settings.values
     if not has_keypoints and (has_keypoints := are_keypoints(_some_lines(files))):
         detail = (
@@ -55,13 +64,13 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         elif draft.classes:
             detail = "no file names the classes, so their numbers do; --classes names them"
             draft.report(Problem.INTERPRETATION, folder.given, detail)
-    apply_splits(folder, settings, draft)
+    yolo_config.apply_splits(folder, settings, draft)
 
 
-class _Names:
+class _ClassNames:
     """The class for each number, in one folder of labels."""
 
-    def __init__(self, folder: Folder, file: str, settings: Settings, draft: Draft) -> None:
+    def __init__(self, folder: Folder, file: str, settings: YoloConfig, draft: Draft) -> None:
         self._draft = draft
         own = ClassList(settings.file, [*settings.names.values()], [*settings.names])
         chosen = draft.names_for_numbers(own if own.names else class_list_near(folder, file))
@@ -101,7 +110,9 @@ def _some_lines(files: list[str]) -> list[list[float]]:
     return [line for line in lines if np.isfinite(line).all()]
 
 
-def _add(draft: Draft, image: int, at: int, line: str, names: _Names, has_keypoints: bool) -> None:
+def _add(
+    draft: Draft, image: int, at: int, line: str, names: _ClassNames, has_keypoints: bool
+) -> None:
     index, *values = _numbers(line)
     if not index.is_integer():
         raise ValueError(f"its class, {index:g}, is not a whole number")
@@ -159,6 +170,11 @@ class YoloWriter(Writer):
 
     Scores are left out, since YOLO's trainers refuse a line that ends in one.
     """
+
+    labels_at, images_at = "labels/{split}", "images/{split}"
+
+    def index_files(self, stems: dict[str, list[str]]) -> dict[str, str]:
+        return {SETTINGS_FILE: settings_text(self.classes, {s: f"images/{s}" for s in stems})}
 
     def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
         lines = []

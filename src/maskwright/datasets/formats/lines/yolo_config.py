@@ -15,10 +15,11 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import read_lines, read_yaml
-from maskwright.datasets.files.paths import name_of, parent_of, split_named, stem_of
+from maskwright.datasets.files.paths import name_of, parent_of, stem_of
+from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.files.sniffing import peek
 from maskwright.datasets.records.dataset import SPLITS
-from maskwright.datasets.records.draft import Draft, Entry
+from maskwright.datasets.records.draft import Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, is_set
 
@@ -29,15 +30,15 @@ _VAL_KEYS = ("val", "valid", "validation")
 
 
 @dataclass
-class Settings:
-    """A dataset's YAML file."""
+class YoloConfig:
+    """A YOLO dataset's YAML file: its path, its values, and its class names by number."""
 
     file: str = ""
     values: dict[str, Any] = field(default_factory=dict)
     names: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, file: str) -> "Settings":
+    def read(cls, file: str) -> "YoloConfig":
         try:
             values = read_yaml(file)
             names = values.get("names") or {}
@@ -72,27 +73,26 @@ class Settings:
         return next(filter(os.path.exists, paths), None)
 
 
-def folder_of(settings_file: Path) -> Folder:
+def root_of(file: Path) -> Path:
     """The folder that a YAML file describes."""
-    file = settings_file.parent.resolve() / settings_file.name
-    settings, top = Settings.read(file.as_posix()), file.parent
+    settings, top = YoloConfig.read(file.as_posix()), file.parent
     places = [Path(place) for split in SPLITS for place in settings.places(split)]
     if places and not places[0].is_relative_to(top):
         above = [p.parent for p in (places[0], *places[0].parents) if p.name == "images"]
         top = above[0] if above else places[0].parent
         top = top.parent if split_named(top.name) else top
-    return Folder(top, file.as_posix())
+    return top
 
 
-def settings_in(folder: Folder) -> Settings:
+def settings_in(folder: Folder) -> YoloConfig:
     if folder.settings_file:
-        return Settings.read(folder.settings_file)
+        return YoloConfig.read(folder.settings_file)
     files = folder.files(".yaml", ".yml", anywhere=True)
     # A folder that is one split of a dataset has its settings further up.
     for above in Path(folder.root).parents[:2] if split_named(name_of(folder.root)) else ():
         files = files or sorted(file.as_posix() for file in above.glob("*.y*ml"))
     describes = re.compile(r"""(?m)(^|[{,])\s*["']?(names|nc|train)["']?\s*:""")
-    found = [Settings.read(file) for file in files if describes.search(peek(file))]
+    found = [YoloConfig.read(file) for file in files if describes.search(peek(file))]
     found = [settings for settings in found if settings.names] or found
     if len({(parent_of(each.file), tuple(each.names.items())) for each in found}) > 1:
         raise MaskwrightError(
@@ -102,16 +102,16 @@ def settings_in(folder: Folder) -> Settings:
     return found[0] if found else _darknet_settings(folder)
 
 
-def _darknet_settings(folder: Folder) -> Settings:
+def _darknet_settings(folder: Folder) -> YoloConfig:
     """Darknet has no YAML file, but lists the images of each split in `train.txt` and its like."""
     lists = [file for file in folder.files_in(None, ".txt") if name_of(file) in _DARKNET_LISTS]
     values = {split_named(stem_of(file)) or "": name_of(file) for file in lists}
     if "train" not in values or len(values) < 2 or len(set(map(parent_of, lists))) > 1:
-        return Settings()
-    return Settings(f"{parent_of(lists[0])}/train.txt", values)
+        return YoloConfig()
+    return YoloConfig(f"{parent_of(lists[0])}/train.txt", values)
 
 
-def apply_splits(folder: Folder, settings: Settings, draft: Draft) -> None:
+def apply_splits(folder: Folder, settings: YoloConfig, draft: Draft) -> None:
     """Set the YAML file's splits. An image with no label file is background, by convention."""
     listed = _listed_splits(folder, settings, draft)
     described = set(listed.values())
@@ -137,10 +137,10 @@ def apply_splits(folder: Folder, settings: Settings, draft: Draft) -> None:
         if image not in labelled and parent_of(image) in homes:
             split, is_listed = split_of(image)
             if is_listed:
-                draft.mark_unlabelled(draft.add_image(Entry(image, image, split)), convention)
+                draft.mark_unlabelled(draft.add_image(ImageRecord(image, image, split)), convention)
 
 
-def _listed_splits(folder: Folder, settings: Settings, draft: Draft) -> dict[str, str]:
+def _listed_splits(folder: Folder, settings: YoloConfig, draft: Draft) -> dict[str, str]:
     """The split of each folder or image that the YAML file names."""
     listed: dict[str, str] = {}
     for split in SPLITS:

@@ -7,7 +7,7 @@ from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.label_maps import MaskSet
-from maskwright.datasets.formats.masks.mask_images import Cut, spelt
+from maskwright.datasets.formats.masks.mask_images import InstanceMasks, value_name
 from maskwright.datasets.formats.writer import Writer
 from maskwright.datasets.records.draft import IGNORE, Draft
 from maskwright.datasets.records.mask_store import PackedBitmap
@@ -30,7 +30,7 @@ def read(
     labels = {}
     if by_components and (masks.names or not masks.is_binary):
         labels = masks.classes(draft, has_background=False)
-    regions: list[Cut | None] = [None] * len(cuts)
+    regions: list[InstanceMasks | None] = [None] * len(cuts)
     if classes:
         labels, class_cuts = classes[0].classes(draft), _cut(classes[0], "ids")
         regions = [None if at is None else class_cuts[at] for at in classes[1]]
@@ -42,7 +42,7 @@ def read(
         void = masks.void - {255} if len(cut.pieces) >= 255 and not by_components else masks.void
         areas = [(value, area.bitmap()) for value, area in region.pieces] if region else []
         for value, mask in cut.pieces:
-            item = spelt(value)
+            item = value_name(value)
             if value == draft.options.ignore_label:
                 for part in mask_images.components(mask.bitmap()):
                     draft.add(image, draft.label(IGNORE), item, raster=PackedBitmap.of(part))
@@ -52,7 +52,7 @@ def read(
                 draft.add(image, label, item, raster=mask)
 
 
-def _cut(masks: MaskSet, cutting: mask_images.Cutting) -> list[Cut]:
+def _cut(masks: MaskSet, cutting: mask_images.Cutting) -> list[InstanceMasks]:
     return mask_images.cut([file.path for file in masks.files], masks.root, cutting, masks.reading)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.paths import parent_of
 from maskwright.datasets.formats.masks import mask_images
-from maskwright.datasets.formats.masks.mask_images import COLOURED, Census, Reading, spelt
+from maskwright.datasets.formats.masks.mask_images import COLOURED, Histogram, Reading, value_name
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, ClassList, Draft
 from maskwright.datasets.records.findings import Problem, counted, some
 
@@ -30,7 +30,7 @@ class MaskSet:
         colours: the colour of each value that is a palette index.
     """
 
-    files: list[Census]
+    files: list[Histogram]
     root: str
     reading: Reading
     values: dict[int, int]
@@ -41,19 +41,19 @@ class MaskSet:
     @classmethod
     def survey(cls, paths: list[str], root: str, names: ClassList | None, draft: Draft) -> MaskSet:
         reading: Reading = "indices"
-        files = mask_images.census(paths, root)
+        files = mask_images.histograms(paths, root)
         colours = {index: colour for file in files for index, colour in file.palette.items()}
         # Programs that shrink PNGs give every file a palette of its own.
         if any(_disagrees(file, colours) for file in files):
             reading, colours = "colours", {}
-            files = mask_images.census(paths, root, reading)
+            files = mask_images.histograms(paths, root, reading)
         if _is_smoothed(_totals(files), colours):
             reading, colours = "threshold", {}
-            files = mask_images.census(paths, root, reading)
+            files = mask_images.histograms(paths, root, reading)
             draft.report(Problem.SMOOTHED_MASK, parent_of(paths[0]))
         elif draft.options.ignore_label is None and _mixes_whites(files):
             reading, colours = "nonzero", {}
-            files = mask_images.census(paths, root, reading)
+            files = mask_images.histograms(paths, root, reading)
             detail = "0/1 and 0/255 masks are taken alike. If 255 is void, use --ignore-label 255"
             draft.report(Problem.UNSURE_INTERPRETATION, parent_of(paths[0]), detail)
         values = _totals(files)
@@ -110,7 +110,7 @@ class MaskSet:
     def _unnamed(self, values: list[int]) -> dict[int, tuple[str, int | None]]:
         if self.is_black_and_white:
             return {value: (UNNAMED if value else _BACKGROUND, None) for value in values}
-        return {value: (spelt(value), None) for value in values}
+        return {value: (value_name(value), None) for value in values}
 
     def _named(self, values: list[int], draft: Draft) -> dict[int, tuple[str, int | None]]:
         assert self.names
@@ -135,33 +135,31 @@ class MaskSet:
                 return {value: (names[0] if value else _BACKGROUND, None) for value in values}
             if len(names) == len(values):
                 pairs = list(zip(values, names, strict=True))
-                detail = some((f"{spelt(value)} is {name}" for value, name in pairs), 40)
+                detail = some((f"{value_name(value)} is {name}" for value, name in pairs), 40)
                 draft.report(Problem.INTERPRETATION, self.names.source, detail)
                 return {value: (name, None) for value, name in pairs}
         nameless = [value for value in values if value not in known]
         raise MaskwrightError(
-            f"{self.first_with(nameless[0])} has the value {spelt(nameless[0])}, which has no "
-            f"name: {self.names.source} has {counted(len(names), 'name')}, and the masks have "
-            f"{some(map(spelt, values), 24)}. Name every value, the background too, or mark one "
-            "as void with --ignore-label. If they number objects, use --masks-as instances."
+            f"{self.first_with(nameless[0])} has the value {value_name(nameless[0])}, which "
+            f"has no name: {self.names.source} has {counted(len(names), 'name')}, and the masks "
+            f"have {some(map(value_name, values), 24)}. Name every value, the background too, or "
+            "mark one as void with --ignore-label. If they number objects, use --masks-as "
+            "instances."
         )
 
 
-def _mixes_whites(files: list[Census]) -> bool:
+def _mixes_whites(files: list[Histogram]) -> bool:
     """Some masks are 0/1 and others 0/255: a void 255 would lie beside a 1 somewhere."""
-    return {frozenset(file.areas.keys() - {0}) for file in files} - {frozenset()} == {
-        frozenset({1}),
-        frozenset({255}),
-    }
+    return {tuple(sorted(file.areas.keys() - {0})) for file in files} - {()} == {(1,), (255,)}
 
 
-def _disagrees(file: Census, colours: dict[int, int]) -> bool:
+def _disagrees(file: Histogram, colours: dict[int, int]) -> bool:
     if file.palette:
         return any(colours[index] != colour for index, colour in file.palette.items())
     return bool(colours) and not file.areas.keys() <= colours.keys()
 
 
-def _totals(files: list[Census]) -> dict[int, int]:
+def _totals(files: list[Histogram]) -> dict[int, int]:
     totals: Counter[int] = Counter()
     for file in files:
         totals.update(file.areas)
@@ -180,6 +178,8 @@ def _is_smoothed(areas: dict[int, int], colours: dict[int, int]) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _LabelMapFile:
+    """A label map that stays in its file; `values` and `labels` map pixels to classes."""
+
     path: str
     reading: Reading
     values: NDArray[np.int64]

@@ -8,14 +8,8 @@ import re
 from collections import Counter, defaultdict
 
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.paths import (
-    folded,
-    holds_labels,
-    name_of,
-    parent_of,
-    stem_of,
-    without_roles,
-)
+from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
+from maskwright.datasets.files.roles import holds_labels, without_roles
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.records.draft import UNNAMED, Draft
 from maskwright.datasets.records.findings import Problem
@@ -74,11 +68,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     images = set(folder.images)
     cuts = dict(zip(files, mask_images.cut(files, folder.root, "whole", "colours"), strict=True))
     draft.accounted.update(files)
-    draft.report(
-        Problem.INTERPRETATION,
-        folder.given,
-        "taken as instances, because there is a mask file for each object",
-    )
+    detail = "taken as instances, because there is a mask file for each object"
+    draft.report(Problem.INTERPRETATION, folder.given, detail)
     for name, masks in _masks_by_image(folder).items():
         # A sample's own folder is named after the sample, even if that is "test_3".
         above = "/".join(part for part in parent_of(name).split("/") if part != stem_of(name))
@@ -91,7 +82,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             _add(draft, image, cuts[mask])
 
 
-def _add(draft: Draft, image: int, cut: mask_images.Cut) -> None:
+def _add(draft: Draft, image: int, cut: mask_images.InstanceMasks) -> None:
     entry = draft.entries[image]
     item, home = name_of(cut.path), name_of(parent_of(cut.path))
     if cut.error or cut.size != entry.declared:

@@ -1,4 +1,4 @@
-"""Reading images whose pixels are labels.
+"""Decoding mask images, and splitting them into histograms or instance masks.
 
 A pixel's value is its palette index, its grey level or, if it is coloured, COLOURED + 0xRRGGBB.
 """
@@ -29,14 +29,16 @@ Reading = Literal["indices", "colours", "threshold", "nonzero"]
 Cutting = Literal["ids", "components", "whole"]
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
+    """One object of a mask image: its pixel value and its mask."""
+
     value: int
     mask: PackedBitmap
 
 
 @dataclass(frozen=True)
 class MaskFile:
-    """`error` says why it could not be read, if it could not."""
+    """A mask image's path and (width, height), or the `error` that kept it from being read."""
 
     path: str
     size: tuple[int, int] = (0, 0)
@@ -44,13 +46,15 @@ class MaskFile:
 
 
 @dataclass(frozen=True)
-class Cut(MaskFile):
-    pieces: list[Piece] = field(default_factory=list)
+class InstanceMasks(MaskFile):
+    """A mask image split into its objects."""
+
+    pieces: list[Segment] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Census(MaskFile):
-    """The area of each value, and the colour of each if they are palette indices."""
+class Histogram(MaskFile):
+    """A mask image's area for each value and, for palette indices, the colour of each."""
 
     areas: dict[int, int] = field(default_factory=dict)
     palette: dict[int, int] = field(default_factory=dict)
@@ -125,7 +129,7 @@ def colour_values(rgb: NDArray[np.uint8]) -> NDArray[Any]:
     return np.where(is_grey, red, packed + COLOURED)
 
 
-def spelt(value: int) -> str:
+def value_name(value: int) -> str:
     return f"#{value - COLOURED:06x}" if value >= COLOURED else str(value)
 
 
@@ -139,7 +143,7 @@ def _areas(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
     return found, np.bincount(which, np.diff(starts, append=flat.size)).astype(np.int64)
 
 
-def _census(values: NDArray[Any], palette: NDArray[np.int64] | None) -> dict[str, Any]:
+def _histogram(values: NDArray[Any], palette: NDArray[np.int64] | None) -> dict[str, Any]:
     found, areas = _areas(values)
     colours = [] if palette is None else palette[found].tolist()
     return {"values": found.tolist(), "areas": areas.tolist(), "colours": colours}
@@ -211,26 +215,26 @@ def _examined(
     ]
 
 
-def census(paths: Sequence[str], root: str, reading: Reading = "indices") -> list[Census]:
+def histograms(paths: Sequence[str], root: str, reading: Reading = "indices") -> list[Histogram]:
     return [
-        Census(
+        Histogram(
             *file,
             areas=dict(zip(found.get("values", ()), found.get("areas", ()), strict=True)),
             palette=dict(zip(found.get("values", ()), found.get("colours", ()), strict=False)),
         )
-        for file, found in _examined(paths, root, "census", reading, _census)
+        for file, found in _examined(paths, root, "census", reading, _histogram)
     ]
 
 
 def cut(
     paths: Sequence[str], root: str, cutting: Cutting, reading: Reading = "indices"
-) -> list[Cut]:
+) -> list[InstanceMasks]:
     """The objects of each file: one for each value but 0, for each part of one, or one in all."""
     return [
-        Cut(
+        InstanceMasks(
             *file,
             pieces=[
-                Piece(value, PackedBitmap(tuple(box), base64.b64decode(data)))
+                Segment(value, PackedBitmap(tuple(box), base64.b64decode(data)))
                 for value, box, data in found.get("pieces", ())
             ],
         )

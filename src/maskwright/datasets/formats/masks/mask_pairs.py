@@ -5,28 +5,23 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.datasets.files.class_lists import class_list_near
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import read_lines
-from maskwright.datasets.files.paths import (
-    folded,
-    mask_words,
-    name_of,
-    parent_of,
-    split_named,
-    stem_of,
-    suffix_of,
-    without_roles,
-    without_trainval,
-)
-from maskwright.datasets.files.sniffing import IMAGE_PAIR
+from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
+from maskwright.datasets.files.roles import mask_words, split_named, without_roles, without_trainval
+from maskwright.datasets.files.sniffing import first_lines
 from maskwright.datasets.formats.image_sets import apply_image_sets
 from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
 from maskwright.datasets.formats.masks.label_maps import MaskSet
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, some
 
+SUFFIXES = (".txt", ".csv")
+_IMAGE = rf".+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
+_LISTED_PAIR = re.compile(rf'"?({_IMAGE})"?[\s,;]+"?({_IMAGE})"?', re.IGNORECASE)
 _INSTANCE_WORD = re.compile(r"inst(?:ance|(?![a-z]))|object(?![a-z])")
 _CLASS_WORD = re.compile("class|semantic|trimap|annot(?!a)")
 _TOOL_MARKS = re.compile(
@@ -38,7 +33,7 @@ _SAMPLED_MASKS = 24
 
 @dataclass(frozen=True)
 class Pair:
-    """`family` is the same for masks that are named alike, as `masks/` or `*_mask` are."""
+    """A mask and its candidate images. Masks named alike (`masks/`, `*_mask`) share a `family`."""
 
     match: list[str]
     mask: str
@@ -46,12 +41,16 @@ class Pair:
     family: str = ""
 
 
+def sniff(text: str, path: str) -> bool:
+    return any(map(_LISTED_PAIR.fullmatch, first_lines(text)))
+
+
 def find(folder: Folder) -> list[str]:
     return _lists(folder) or [pair.mask for pair in _pairs(folder)]
 
 
 def _lists(folder: Folder) -> list[str]:
-    files = folder.files_in("label-maps", ".txt", ".csv")
+    files = folder.files_in("instance-png", *SUFFIXES)
     return without_trainval(files, lambda file: split_named(stem_of(file)))
 
 
@@ -62,7 +61,7 @@ def _listed_pairs(folder: Folder, files: list[str], draft: Draft) -> list[Pair]:
         split, finder = split_named(stem_of(file)), ImageFinder(folder, file)
         with draft.reading_file(file):
             for position, line in read_lines(file):
-                if not (names := IMAGE_PAIR.fullmatch(line[:2000])):
+                if not (names := _LISTED_PAIR.fullmatch(line[:2000])):
                     draft.add_damaged(file, f"line {position} is not `image label`", [])
                     continue
                 match, masks = finder.named(names[1]), finder.named(names[2])
@@ -121,7 +120,7 @@ def _pairs(folder: Folder) -> list[Pair]:
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> str:
-    is_listed = suffix_of(files[0]) in (".txt", ".csv")
+    is_listed = suffix_of(files[0]) in SUFFIXES
     pairs = _listed_pairs(folder, files, draft) if is_listed else _pairs(folder)
     draft.accounted.update(pair.mask for pair in pairs)
     pairs, class_pairs = _one_family(pairs, folder, draft)

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,13 +22,14 @@ from maskwright.datasets.files.parsing import read_json
 from maskwright.datasets.files.paths import name_of, stem_of
 from maskwright.datasets.files.probing import EmbeddedImage
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer, short_points
-from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, Draft, Entry, rectangle
+from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem
-from maskwright.datasets.records.geometry import ellipse, outlines
+from maskwright.datasets.records.geometry import ellipse, outlines, rectangle
 from maskwright.datasets.records.mask_store import extent
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, is_set, number
 
 Json = dict[str, Any]
+SUFFIXES = (".json",)
 _FLAGS = {Kind.DIFFICULT: "difficult", Kind.CROWD: "iscrowd"}
 _NO_REGIONS = ("point", "points", "line", "linestrip")
 _FARTHEST_PX = 1e6
@@ -35,11 +37,17 @@ _FARTHEST_PX = 1e6
 
 @dataclass(frozen=True)
 class _ImageData(EmbeddedImage):
+    """The base64 image inside a LabelMe file."""
+
     name: str
     channels: Sequence[int] | None
 
     def content(self) -> bytes:
         return base64.b64decode(read_json(self.name)["imageData"])
+
+
+def sniff(text: str, path: str) -> bool:
+    return bool(re.search(r'"(?:shapes|imagePath|imageData)"\s*:', text))
 
 
 def find(folder: Folder) -> list[str]:
@@ -61,7 +69,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         match = finders.beside(file, name)
         if len(match) != 1 and document.get("imageData"):
             pixels = _ImageData(file, draft.options.channel_numbers)
-            image = draft.add_image(Entry(file, file, split, pixels=pixels))
+            image = draft.add_image(ImageRecord(file, file, split, pixels=pixels))
         else:
             image = draft.add_match(match, name or stem_of(file), file, split)
         draft.declare_size(image, document.get("imageWidth"), document.get("imageHeight"))

@@ -19,7 +19,13 @@ from maskwright.datasets.records.values import MALFORMED, is_set, number
 Json = dict[str, Any]
 Records = list[tuple[str, list[Any]]]
 """Each image's name and regions."""
+SUFFIXES = (".json", ".csv")
 _CLASS_FIELDS = ("class", "classes", "class_name", "classname", "label", "labels", "category")
+
+
+def sniff(text: str, path: str) -> bool:
+    has_keys = '"regions"' in text and '"filename"' in text
+    return has_keys or bool(re.search('(?i)"_via_img_metadata"|shape.attributes', text))
 
 
 def find(folder: Folder) -> list[str]:

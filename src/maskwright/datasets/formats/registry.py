@@ -1,0 +1,31 @@
+"""Loads the modules that the table in `core/dataset_formats.py` lists.
+
+A format's module defines:
+
+- `find(folder: Folder) -> list[str]`: its annotation files there, or none.
+- `read(folder: Folder, files: list[str], draft: Draft) -> str | None`: adds their images and
+  objects to the draft, which the shared checks then validate. It may return a more exact name.
+- optionally `SUFFIXES` and `sniff(text: str, path: str) -> bool`: whether such a file, given the
+  text at its two ends, is in this format. `folder.files_in(name, ...)` then lists those that are.
+- optionally a `Writer` subclass, named in the table, for `convert --to`.
+
+`lines/kitti.py` is a small example.
+"""
+
+from importlib import import_module
+from types import ModuleType
+
+from maskwright.core.dataset_formats import FORMATS
+from maskwright.datasets.files.sniffing import Sniffers
+
+
+def module_of(format: str) -> ModuleType:
+    return import_module(f"{__package__}.{FORMATS[format].module}")
+
+
+def sniffers() -> Sniffers:
+    found: Sniffers = {}
+    for format in FORMATS:
+        for suffix in getattr(module := module_of(format), "SUFFIXES", ()):
+            found.setdefault(suffix, {})[format] = module.sniff
+    return found
