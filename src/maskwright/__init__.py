@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from maskwright.api.evaluate import evaluate as evaluate
     from maskwright.api.interop import export as export
     from maskwright.api.interop import import_weights as import_weights
-    from maskwright.api.predict import load as load
+    from maskwright.api.model import load as load
     from maskwright.api.predict import predict as predict
     from maskwright.api.train import train as train
     from maskwright.cli.display import show_progress as show_progress
@@ -34,7 +34,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "export": "api.interop",
     "import_weights": "api.interop",
-    "load": "api.predict",
+    "load": "api.model",
     "predict": "api.predict",
     "read_dataset": "api.datasets",
     "show_progress": "cli.display",

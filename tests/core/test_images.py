@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import imagecodecs
 import numpy as np
@@ -122,3 +124,17 @@ def test_a_cut_off_file_is_named(suffix, share, tmp_path):
     with pytest.raises(MaskwrightError, match=rf"cut\.{suffix}") as caught:
         read_image(path)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_pillows_limit_is_neither_applied_nor_changed(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    code = """
+import warnings
+from PIL import Image
+Image.MAX_IMAGE_PIXELS = 10
+from maskwright.core.images import read_image
+assert read_image("a.png").shape == (20, 30, 3)
+assert Image.MAX_IMAGE_PIXELS == 10
+assert all(rule[2] is not Image.DecompressionBombWarning for rule in warnings.filters)
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -28,8 +28,12 @@ def gathered(data: Source) -> Gathered:
         return data
     items: list[Any] = [data] if isinstance(data, str | os.PathLike | Sample) else list(data)
     if all(isinstance(item, Sample) for item in items):
-        for sample in items:
-            _require_pixels(sample)
+        for image in (sample.image for sample in items):
+            if not (isinstance(image, np.ndarray) or hasattr(image, "read")):
+                raise MaskwrightError(
+                    "A sample's image must be a NumPy array of height x width x channels, not a "
+                    f"{type(image).__name__}. np.asarray makes one of a PIL image or a tensor."
+                )
         return items
     if all(isinstance(item, str | os.PathLike) for item in items):
         return [Path(item) for item in items]
@@ -38,14 +42,6 @@ def gathered(data: Source) -> Gathered:
         f"The data must be all paths or all samples, but it holds {types}. "
         "Give an image with its labels as maskwright.Sample(image, maskwright.Instances(boxes))."
     )
-
-
-def _require_pixels(sample: Sample) -> None:
-    if not (isinstance(sample.image, np.ndarray) or hasattr(sample.image, "read")):
-        raise MaskwrightError(
-            "A sample's image must be a NumPy array of height x width x channels, not a "
-            f"{type(sample.image).__name__}. np.asarray makes one of a PIL image or a tensor."
-        )
 
 
 def paths_in(data: Gathered) -> list[Path]:

@@ -1,7 +1,9 @@
 """The entry point: the table of commands, and how errors become messages and exit codes."""
 
 import io
+import logging
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
@@ -36,6 +38,9 @@ def main(words: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy code page can't spell every name
             stream.reconfigure(errors="backslashreplace")
+    # Decoders remark on harmless flaws, and name no file. Only a command may silence them.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    logging.getLogger("tifffile").disabled = True
     app = App(
         name="maskwright",
         help="Train Mask R-CNN and its relatives on your own annotated images.",

@@ -1,4 +1,4 @@
-"""Paths, and writing without harm to what is there."""
+"""Paths, atomic writes, and guards against overwriting a user's files."""
 
 import os
 import signal

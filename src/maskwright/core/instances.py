@@ -1,4 +1,4 @@
-"""The objects of one image, on their way from reader to trainer and from model to writer."""
+"""`Instances`: the boxes, labels, masks and scores of one image's objects."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ NO_CLASS = -1
 
 
 class Kind(IntEnum):
-    """Only NORMAL objects are learnt. The others are neither foreground nor background."""
+    """How an object counts: NORMAL ones are learnt, and the others are ignore regions."""
 
     NORMAL = 0
     DIFFICULT = 1
@@ -27,7 +27,7 @@ class Kind(IntEnum):
 
 @dataclass(init=False, eq=False, repr=False)
 class Instances:
-    """Columns of equal length, a row an object, that are indexed together.
+    """The objects of one image: columns of equal length, a row each, indexed together.
 
     Args:
         boxes: (N, 4) x0, y0, x1, y1 in continuous pixels, counted from 0.

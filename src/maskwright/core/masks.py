@@ -1,4 +1,4 @@
-"""An object's mask in its three forms. None of them is as large as the image.
+"""An instance mask as a bitmap, run lengths (RLE) or polygons; never as large as the image.
 
 Coordinates are continuous: pixel (row y, column x) covers [x, x+1) by [y, y+1).
 """
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Bitmap:
-    """The pixels of a rectangle whose top left pixel is (`x`, `y`) in the image."""
+    """A mask as (height, width) booleans, whose top left pixel is (`x`, `y`) in the image."""
 
     pixels: NDArray[np.bool_]
     x: int = 0
@@ -68,7 +68,7 @@ class Bitmap:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class RunLengths:
-    """COCO's runs: down each column of the image, background first, then alternating."""
+    """A mask as COCO's run-length encoding (RLE): down each column, background first."""
 
     counts: NDArray[np.integer[Any]]
     height: int
@@ -121,7 +121,7 @@ class RunLengths:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Polygons:
-    """The union of outlines, each a (corners, 2) array of x and y with three corners or more."""
+    """A mask as a union of polygons, each (corners, 2) x and y with three corners or more."""
 
     rings: tuple[NDArray[np.floating[Any]], ...]
 

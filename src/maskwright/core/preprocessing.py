@@ -1,4 +1,4 @@
-"""From decoded pixels to a network's input: the one resize-and-normalise."""
+"""Resizing and normalising decoded pixels into a network's input."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 256
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing:
-    """How a model sees an image. Decided on the training set, and stored with the model."""
+    """A model's resizing and normalisation. Decided on the training set, and stored with it."""
 
     image_size: int | None = None
     """The longer side that every image is brought to; or else every image is scaled by `scale`."""

@@ -22,6 +22,8 @@ _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 @dataclass(frozen=True)
 class Input:
+    """A file to predict on, with the names that its results take."""
+
     path: Path
     name: Path
     """Its path below the folder that all the inputs share."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import upright
 
 logger = logging.getLogger(__name__)
 VIDEO_SUFFIXES = frozenset(
@@ -22,7 +23,7 @@ _BT709, _LIMITED_RANGE = 1, 1
 
 @dataclass(frozen=True)
 class Timing:
-    """What a copy of a video needs to play as the original does."""
+    """A video's frame rate and pixel aspect ratio, so that a copy plays as the original."""
 
     frame_rate: Fraction
     pixel_aspect: Fraction
@@ -36,11 +37,14 @@ class Timing:
 
 @dataclass(frozen=True)
 class Frame:
+    """One decoded frame of a video."""
+
     pixels: NDArray[np.uint8]
     """RGB, upright as a player shows it."""
     number: int
     """Counted from 0."""
     tick: int
+    """The presentation time stamp (PTS), in `timing.tick_seconds`."""
     timing: Timing
 
     @property
@@ -49,7 +53,7 @@ class Frame:
 
 
 class VideoReader:
-    """Yields the frames that can be decoded, and warns of those that can't."""
+    """An open video: yields the frames that can be decoded, and warns of those that can't."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -83,13 +87,13 @@ class VideoReader:
         number, tick = -1, -1
         for number, raw in enumerate(self._decoded()):
             if not number:
-                size, start, turn = (raw.width, raw.height), raw.pts or 0, _Turn.of(raw)
+                size, start, turn = (raw.width, raw.height), raw.pts or 0, _orientation(raw)
                 aspect = Fraction(self._stream.sample_aspect_ratio or 1)
-                timing = Timing(self._rate, aspect**turn.aspect_power)
+                timing = Timing(self._rate, 1 / aspect if turn > 4 else aspect)
             seconds = number / self._rate if raw.pts is None else self._seconds(raw.pts - start)
             tick = max(round(seconds / timing.tick_seconds), tick + 1)
             pixels = raw.reformat(*size, "rgb24").to_ndarray()
-            yield Frame(turn.applied_to(pixels), number, tick, timing)
+            yield Frame(np.ascontiguousarray(upright(pixels, turn)), number, tick, timing)
         if number < 0:
             raise self._unreadable("none of its frames can be decoded")
         # A trimmed file may list a few frames that are never shown.
@@ -126,34 +130,18 @@ class VideoReader:
         )
 
 
-@dataclass(frozen=True)
-class _Turn:
-    """A phone stores frames as its sensor lay, with a matrix that sets them upright."""
-
-    swaps_axes: bool = False
-    down: int = 1
-    across: int = 1
-
-    @classmethod
-    def of(cls, frame: Any) -> "_Turn":
-        if (stored := frame.side_data.get("DISPLAYMATRIX")) is None:
-            return cls()
-        (a, b, _), (c, d, _), _ = np.frombuffer(bytes(stored), np.int32).reshape(3, 3).tolist()
-        swaps_axes = abs(b) > abs(a)
-        down, across = (b, c) if swaps_axes else (d, a)
-        return cls(swaps_axes, -1 if down < 0 else 1, -1 if across < 0 else 1)
-
-    @property
-    def aspect_power(self) -> int:
-        return -1 if self.swaps_axes else 1
-
-    def applied_to(self, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        pixels = pixels.swapaxes(0, 1) if self.swaps_axes else pixels
-        return np.ascontiguousarray(pixels[:: self.down, :: self.across])
+def _orientation(frame: Any) -> int:
+    """The EXIF orientation that equals the display matrix, by which a phone sets frames upright."""
+    if (stored := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return 1
+    a, b, _, c, d = np.frombuffer(bytes(stored), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        return ((5, 6), (8, 7))[b < 0][c < 0]
+    return ((1, 2), (4, 3))[d < 0][a < 0]
 
 
 class VideoWriter:
-    """H.264 in MP4, in the one colour layout that every player takes."""
+    """Writes H.264 in MP4 as YUV 4:2:0, the one colour layout that every player takes."""
 
     def __init__(self, path: Path) -> None:
         import av

@@ -1,4 +1,4 @@
-"""From each tile's logits to the label map of the whole image."""
+"""Stitching each tile's (classes, height, width) logits into the whole image's label map."""
 
 from collections.abc import Iterable
 

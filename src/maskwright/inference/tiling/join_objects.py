@@ -1,4 +1,4 @@
-"""From each tile's detections to the objects of the whole image.
+"""Merging each tile's detections into the objects of the whole image.
 
 Two neighbouring tiles both see the strip that they share. Detections that agree inside that strip
 are one object. If a tile saw all of it, that view is kept; otherwise the pieces are united.
@@ -6,7 +6,7 @@ are one object. If a tile saw all of it, that view is kept; otherwise the pieces
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,8 +25,9 @@ _CUT_WITHIN = 3
 """A box this near a tile's inner edge, in the network's pixels, may go on beyond it."""
 
 
-@dataclass(frozen=True)
-class _Piece:
+class _Piece(NamedTuple):
+    """One tile's detection of an object, or of a part of it, in the original image's pixels."""
+
     box: list[float]
     score: float
     label: int
@@ -35,32 +36,41 @@ class _Piece:
     owned: bool
     """Its centre is in its tile's core."""
     frame: list[float]
-    """What its mask is stretched over."""
-    shades: NDArray[np.uint8] | None
+    """The box that its mask is stretched over."""
+    mask: NDArray[np.uint8] | None
+    """(side, side) probabilities, from 0 to 255."""
 
 
-@dataclass(frozen=True)
-class _Sighting:
-    """What one tile saw: on the CPU, in the original image's pixels."""
+class _TileDetections:
+    """One tile's pieces, also as columns on the CPU. `first` is the number of the first."""
 
-    tile: Tile
-    boxes: Tensor
-    scores: Tensor
-    labels: Tensor
-    clearances: Tensor
-    first: int
-    """The number of its first piece."""
+    def __init__(self, tile: Tile, found: Detections, size: Size, first: int) -> None:
+        self.tile, self.first = tile, first
+        self.scores, self.labels = found.scores.cpu(), found.labels.cpu()
+        window, core, image = torch.tensor(
+            [tile.window, tile.core, (0, 0, *size)], dtype=torch.double
+        )
+        stretch = ((window[2:] - window[:2]) / window.new_tensor(tile.size)).repeat(2)
+        self.boxes = box_math.clip(found.boxes.cpu() * stretch + window[:2].repeat(2), size)
+        gaps = ((self.boxes - window).abs() / stretch).masked_fill(core == image, torch.inf)
+        self.clearances: Tensor = gaps.amin(1)
+        centres = (self.boxes[:, :2] + self.boxes[:, 2:]) / 2
+        owned = ((centres >= core[:2]) & (centres < core[2:])).all(1)
+        frames, masks = found.mask_frames(self.boxes), found.masks
+        columns = self.boxes, self.scores, self.labels, self.clearances, owned, frames
+        small = [None] * len(owned) if masks is None else (masks * 255).round().byte().cpu().numpy()
+        self.pieces = list(map(_Piece, *(column.tolist() for column in columns), small))
 
 
 def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Instances:
     pieces: list[_Piece] = []
     groups: list[list[int]] = []  # for each piece, the list that its whole object shares
-    seen: dict[tuple[int, int], _Sighting] = {}
+    seen: dict[tuple[int, int], _TileDetections] = {}
     with_masks = False
     for tile, found in results:
         with_masks = found.masks is not None
-        mine = seen[tile.place] = _sighting(tile, found, size, len(pieces))
-        pieces += _pieces(mine, found)
+        mine = seen[tile.place] = _TileDetections(tile, found, size, len(pieces))
+        pieces += mine.pieces
         groups += [[number] for number in range(mine.first, len(pieces))]
         column, row = tile.place
         for place in [(column - 1, row), *((column + d, row - 1) for d in (-1, 0, 1))]:
@@ -80,29 +90,7 @@ def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Inst
     )
 
 
-def _sighting(tile: Tile, found: Detections, size: Size, first: int) -> _Sighting:
-    boxes = found.boxes.cpu().double()
-    window, core, image = boxes.new_tensor([tile.window, tile.core, (0, 0, *size)])
-    stretch = ((window[2:] - window[:2]) / boxes.new_tensor(tile.size)).repeat(2)
-    boxes = box_math.clip(boxes * stretch + window[:2].repeat(2), size)
-    gaps = ((boxes - window).abs() / stretch).masked_fill(core == image, torch.inf)
-    return _Sighting(tile, boxes, found.scores.cpu(), found.labels.cpu(), gaps.amin(1), first)
-
-
-def _pieces(seen: _Sighting, found: Detections) -> list[_Piece]:
-    centres, core = (
-        (seen.boxes[:, :2] + seen.boxes[:, 2:]) / 2,
-        seen.boxes.new_tensor(seen.tile.core),
-    )
-    owned = ((centres >= core[:2]) & (centres < core[2:])).all(1)
-    frames, masks = found.mask_frames(seen.boxes), found.masks
-    facts = seen.boxes, seen.scores, seen.labels, seen.clearances, owned, frames
-    columns = (column.tolist() for column in facts)
-    shades = [None] * len(owned) if masks is None else (masks * 255).round().byte().cpu().numpy()
-    return [_Piece(*row) for row in zip(*columns, shades, strict=True)]
-
-
-def _agreeing(a: _Sighting, b: _Sighting) -> list[tuple[int, int]]:
+def _agreeing(a: _TileDetections, b: _TileDetections) -> list[tuple[int, int]]:
     """Pairs of detections, each used once, that are alike within the strip both tiles see."""
     windows = a.boxes.new_tensor([a.tile.window, b.tile.window])
     low, high = windows[:, :2].amax(0).repeat(2), windows[:, 2:].amin(0).repeat(2)
@@ -142,7 +130,7 @@ def _best_views(group: list[_Piece]) -> list[_Piece]:
 
 
 def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
-    parts = [_pasted(view.shades, view.frame) for view in views if view.shades is not None]
+    parts = [_pasted(view.mask, view.frame) for view in views if view.mask is not None]
     corners = np.array([part.box for part in parts])
     (left, top), (right, bottom) = corners[:, :2].min(0), corners[:, 2:].max(0)
     pixels = np.zeros((bottom - top, right - left), bool)
@@ -151,14 +139,14 @@ def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
     return Bitmap(pixels, int(left), int(top)).run_lengths(size[1], size[0])
 
 
-def _pasted(shades: NDArray[np.uint8], box: Sequence[float]) -> Bitmap:
+def _pasted(mask: NDArray[np.uint8], box: Sequence[float]) -> Bitmap:
     """Stretch a mask over its box: bilinear, as one small matrix product for each axis."""
 
     def weights(low: float, high: float) -> NDArray[np.float32]:
         centres = np.arange(np.floor(low), np.ceil(high)) + 0.5
-        places = (centres - low) / (high - low) * len(shades) - 0.5
-        return (1 - abs(places[:, None] - np.arange(len(shades)))).clip(0).astype(np.float32)
+        places = (centres - low) / (high - low) * len(mask) - 0.5
+        return (1 - abs(places[:, None] - np.arange(len(mask)))).clip(0).astype(np.float32)
 
     x0, y0, x1, y1 = box
-    pixels = weights(y0, y1) @ shades @ weights(x0, x1).T > 127.5
+    pixels = weights(y0, y1) @ mask @ weights(x0, x1).T > 127.5
     return Bitmap(pixels, math.floor(x0), math.floor(y0))

@@ -11,10 +11,12 @@ from maskwright.core.preprocessing import Size, Window
 
 @dataclass(frozen=True)
 class Tile:
+    """One window of sliding-window inference."""
+
     size: Size
-    """As the network sees it."""
+    """Width and height in scaled pixels, as the network sees it."""
     window: Window
-    """In the original image's pixels."""
+    """x0, y0, x1, y1 in the original image's pixels."""
     core: tuple[int, int, int, int]
     """The part that is nearer to this tile's middle than to any other's. Cores don't overlap."""
     place: tuple[int, int]

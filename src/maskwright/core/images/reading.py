@@ -1,51 +1,23 @@
-"""Image files as arrays: upright, height x width x channels, with the file's own values."""
+"""Decoding image files, through Pillow and tifffile."""
 
-import logging
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image
 from PIL.ImageFile import ImageFile as PillowFile
 
-from maskwright.core.errors import MaskwrightError
+from maskwright.core.images.errors import UnusableError, check_size, naming
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
-MAX_PIXELS = 500_000_000
-MAX_CHANNELS = 512
-_MAX_SAMPLES = 4 * MAX_PIXELS
-_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF")
+_PILLOW_FORMATS = ("Jpeg", "Png", "Bmp", "WebP", "Gif")
 _GREY_MODES = ("1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "F")
 _EXIF_KEYS = frozenset({"exif", "Raw profile type exif"})
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
-# Pillow's own limit is below an orthophoto's size. Ours is checked before any decoding.
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", "(Possibly c|C)orrupt EXIF", UserWarning)
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
-
-
-class ImageError(MaskwrightError):
-    """An image that can't be read. `damaged` is false if it is sound, but needs a decision."""
-
-    def __init__(self, name: str, cause: str, damaged: bool = True) -> None:
-        super().__init__(name, cause, damaged)
-        self.name, self.cause, self.damaged = name, cause, damaged
-
-    def __str__(self) -> str:
-        cure = " Replace it with a good copy, or remove it." if self.damaged else ""
-        return f"{self.name}: {self.cause}.{cure}"
-
-
-class _UnusableError(Exception):
-    """Becomes an ImageError once the file's name is known."""
 
 
 class Header(NamedTuple):
@@ -59,6 +31,8 @@ class Header(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageFile:
+    """An image that stays in its file until it is read."""
+
     path: Path
     channels: Sequence[int] | None = None
 
@@ -84,29 +58,11 @@ def pick_channels(pixels: NDArray[Any], channels: Sequence[int] | None, name: st
         return _finished(pixels, 1, channels)
 
 
-@contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Turn whatever a decoder raises in this block into an ImageError about `name`."""
-    try:
-        yield
-    except MaskwrightError:
-        raise
-    except _UnusableError as error:
-        raise ImageError(name, str(error), damaged=False) from None
-    except Image.DecompressionBombError:
-        raise ImageError(name, _too_large("it"), damaged=False) from None
-    except UnidentifiedImageError:
-        raise ImageError(name, "it is not a JPEG, PNG, BMP, WebP or TIFF image") from None
-    except Exception as error:  # Decoders raise nearly every type on damaged bytes.
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise ImageError(name, f"it can't be read ({cause})") from error
-
-
 def decode(stream: IO[bytes], channels: Sequence[int] | None = None) -> NDArray[Any]:
     """`read_image` for an open file. Call it inside `naming`."""
     if is_tiff(stream):
-        with _Tiff(stream, channels) as tiff:
-            return _finished(tiff.pixels(), tiff.orientation, tiff.wanted)
+        tiff = _Tiff(stream, channels)
+        return _finished(tiff.pixels(), tiff.orientation, tiff.wanted)
     with open_pillow(stream) as image:
         if image.format == "PNG" and ";16" in str(image.tile[0].args) and image.mode[0] != "I":
             import imagecodecs  # Pillow keeps only the high byte of 16-bit colour.
@@ -122,9 +78,8 @@ def decode(stream: IO[bytes], channels: Sequence[int] | None = None) -> NDArray[
 def read_header(stream: IO[bytes], channels: Sequence[int] | None = None) -> Header:
     """Look at an open file without decoding it. Call it inside `naming`."""
     if is_tiff(stream):
-        with _Tiff(stream, channels) as tiff:
-            height, width, count = tiff.shape
-            orientation, channels = tiff.orientation, tiff.wanted
+        tiff = _Tiff(stream, channels)
+        (height, width, count), orientation, channels = tiff.shape, tiff.orientation, tiff.wanted
     else:
         with open_pillow(stream) as image:
             (width, height), orientation = image.size, _orientation(image)
@@ -152,27 +107,27 @@ def is_tiff(stream: IO[bytes]) -> bool:
 
 
 def open_pillow(stream: IO[bytes]) -> PillowFile:
-    """Open an image within the size limit. Call it inside `naming`."""
-    image = Image.open(stream, formats=_PILLOW_FORMATS)
-    _check_size(image.height, image.width, 1)
-    return image
+    """Open an image within our size limit. Call it inside `naming`.
 
-
-def _too_large(what: str) -> str:
-    return (
-        f"{what} is past the limit of {MAX_PIXELS:,} pixels, {MAX_CHANNELS} channels and "
-        f"{_MAX_SAMPLES:,} values an image. Cut it into tiles, or scale it down"
-    )
-
-
-def _check_size(height: int, width: int, count: int) -> None:
-    if height * width > MAX_PIXELS or count > MAX_CHANNELS or height * width * count > _MAX_SAMPLES:
-        raise _UnusableError(_too_large(f"at {width} x {height} it"))
+    `Image.open` would apply Pillow's limit, which is below an orthophoto's size and can be lifted
+    only for the whole program.
+    """
+    stream.seek(0)
+    start = stream.read(16)
+    for kind in _PILLOW_FORMATS:
+        import_module(f"PIL.{kind}ImagePlugin")
+        factory, accepts = Image.OPEN[kind.upper()]
+        if accepts and accepts(start) is True:
+            stream.seek(0)
+            image = factory(stream, "")
+            check_size(image.height, image.width, 1)
+            return image
+    raise ValueError("it is not a JPEG, PNG, BMP, WebP or TIFF image")
 
 
 def _check_channels(channels: Sequence[int] | None, count: int) -> None:
     if channels and max(channels) >= count:
-        raise _UnusableError(
+        raise UnusableError(
             f"it has no channel {max(channels)}, only {count} counted from 0. Correct --channels"
         )
 
@@ -237,7 +192,7 @@ class _Tiff:
             for at, side in enumerate(shape)
             if at != self._axis and (side > 1 or axes[at] in "YX")
         )
-        _check_size(height, width, count)
+        check_size(height, width, count)
         self.shape = height, width, 3 if self._colours in ("PALETTE", "SEPARATED") else count
         # Writers tag any fourth channel as alpha, so only 8-bit files are taken at their word.
         has_alpha = any(self._page.extrasamples) and self._series.dtype == np.uint8
@@ -245,18 +200,12 @@ class _Tiff:
             channels = range(count - 1)
         self.wanted = channels
 
-    def __enter__(self) -> "_Tiff":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
-
     def _channel_axis(self, chosen: bool) -> int | None:
         axes, shape = self._series.axes, self._series.shape
         extra = [at for at, axis in enumerate(axes) if axis not in "YX" and shape[at] > 1]
         pictures = sum(series.shape == shape for series in self._file.series)
         if len(extra) > 1 or pictures > 1:
-            raise _UnusableError(
+            raise UnusableError(
                 f"it is a stack ({pictures} of {axes} {shape}), not one picture. "
                 "Save each plane, or a projection, as a file of its own"
             )
@@ -269,7 +218,7 @@ class _Tiff:
         if axes[axis] not in "CS" and not chosen:
             planes = shape[axis]
             example = ",".join(map(str, range(min(planes, 8))))
-            raise _UnusableError(
+            raise UnusableError(
                 f"it is a stack of {planes} planes that are not marked as channels. If they are, "
                 f"name them, as in --channels {example}; else save each as a file of its own"
             )
