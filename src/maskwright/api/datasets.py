@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.api.sources import read_options
 from maskwright.core.dataset_formats import Target
 from maskwright.core.files import Location, as_paths
 from maskwright.core.instances import Kind
+from maskwright.core.read_options import ReadOptions
 from maskwright.datasets import Dataset, read_checked
 from maskwright.datasets.converting import check_target, write_dataset
 from maskwright.datasets.reading import inspect
@@ -33,7 +33,7 @@ def read_dataset(data: Location | Sequence[Location], **reading: Any) -> Dataset
         reading: `format`, `classes`, `class_map`, `class_attribute`, `ignore_label`,
             `unlabelled`, `channels` and `masks_as`, as on the command line.
     """
-    return read_checked(as_paths(data), read_options(reading))
+    return read_checked(as_paths(data), ReadOptions.of(reading))
 
 
 def check(
@@ -48,7 +48,7 @@ def check(
     paths = as_paths(data)
     if report is not None:
         require_page_name(Path(report))
-    inspection = inspect(paths, read_options(reading))
+    inspection = inspect(paths, ReadOptions.of(reading))
     if report is not None:
         _write_report(inspection, ", ".join(path.resolve().name for path in paths), Path(report))
         log.info("Wrote %s", report)

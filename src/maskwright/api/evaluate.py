@@ -6,17 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.api.sources import (
-    Gathered,
-    Source,
-    dataset_from,
-    gathered,
-    paths_in,
-    read_options,
-)
+from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
+from maskwright.core.read_options import ReadOptions
 from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.evaluation.review import review_of
@@ -57,7 +51,7 @@ def evaluate(
     card, network = load_model(Path(model))
     given = {name: value for name, value in reading.items() if value is not None}
     source = gathered(data)
-    whole = dataset_from(source, read_options(_as_in_training(card, source) | given))
+    whole = dataset_from(source, ReadOptions.of(_as_in_training(card, source) | given))
     split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
     dataset = _matched(whole if split == "all" else whole.split(split), card)
     logger.info("Scoring %d images (split: %s).", len(dataset), split)

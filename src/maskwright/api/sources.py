@@ -1,7 +1,7 @@
 """The forms that data may be given in: files, a dataset that was read, or samples."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,6 @@ from maskwright.datasets import Dataset, read_checked
 
 Source = Location | Iterable[Location] | Iterable[Sample]
 Gathered = list[Path] | Sequence[Sample]
-
-
-def read_options(reading: Mapping[str, Any]) -> ReadOptions:
-    return ReadOptions.of(reading)
 
 
 def gathered(data: Source) -> Gathered:

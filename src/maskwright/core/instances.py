@@ -78,14 +78,11 @@ class Instances:
     def __getitem__(self, which: int | slice | Sequence[int] | NDArray[Any]) -> Instances:
         """The rows picked by a position, a slice, positions or by a boolean array."""
         rows = np.atleast_1d(np.arange(len(self))[which])
-        return Instances(
-            self.boxes[rows],
-            self.labels[rows],
-            masks=None if self.masks is None else [self.masks[row] for row in rows],
-            scores=None if self.scores is None else self.scores[rows],
-            kinds=self.kinds[rows],
-            areas=None if self.areas is None else self.areas[rows],
-        )
+        arrays = {
+            name: column for name, column in vars(self).items() if isinstance(column, np.ndarray)
+        }
+        masks = None if self.masks is None else [self.masks[row] for row in rows]
+        return Instances(masks=masks, **{name: column[rows] for name, column in arrays.items()})
 
 
 def masks_of(instances: Instances) -> Sequence[Mask | None]:

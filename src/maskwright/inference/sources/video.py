@@ -101,11 +101,8 @@ class VideoReader:
         if not self._stream.frames:
             is_short = seconds + 1 / self._rate < 0.9 * self._length_seconds
         if self._damaged or is_short:
-            logger.warning(
-                "%s is damaged or cut short. The %d frames that can be decoded are used.",
-                self._path,
-                number + 1,
-            )
+            message = "%s is damaged or cut short. The %d frames that can be decoded are used."
+            logger.warning(message, self._path, number + 1)
 
     def _seconds(self, stamp: int) -> Fraction:
         """Some containers round to milliseconds, which would make an even pace uneven."""

@@ -76,7 +76,10 @@ def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Inst
         for place in [(column - 1, row), *((column + d, row - 1) for d in (-1, 0, 1))]:
             if theirs := seen.get(place):
                 for a, b in _agreeing(mine, theirs):
-                    _unite(groups, mine.first + a, theirs.first + b)
+                    if (ours := groups[mine.first + a]) is not (other := groups[theirs.first + b]):
+                        other += ours
+                        for member in ours:
+                            groups[member] = other
 
     objects = [[pieces[n] for n in group] for at, group in enumerate(groups) if group[0] == at]
     objects = [_best_views(group) for group in objects if len(group) > 1 or group[0].owned]
@@ -107,19 +110,10 @@ def _agreeing(a: _TileDetections, b: _TileDetections) -> list[tuple[int, int]]:
     rows_a, rows_b = rows_a[near_a], rows_b[near_b]
     order = (overlap[near_a, near_b] * a.scores[rows_a] * b.scores[rows_b]).argsort().flip(0)
     partners: dict[int, int] = {}
-    taken: set[int] = set()
     for mine, other in zip(rows_a[order].tolist(), rows_b[order].tolist(), strict=True):
-        if mine not in partners and other not in taken:
-            partners[mine] = other
-            taken.add(other)
+        if other not in partners.values():
+            partners.setdefault(mine, other)
     return list(partners.items())
-
-
-def _unite(groups: list[list[int]], a: int, b: int) -> None:
-    if groups[a] is not groups[b]:
-        both = groups[b] + groups[a]
-        for member in both:
-            groups[member] = both
 
 
 def _best_views(group: list[_Piece]) -> list[_Piece]:
