@@ -11,10 +11,11 @@ import torch
 
 from maskwright import ops
 from maskwright.core.instances import Instances
+from maskwright.core.model_table import MODELS
 from maskwright.inference.predictor import Predictor
 from maskwright.models.batch import Batch
 from maskwright.models.model_file import load_model, save_model
-from maskwright.models.registry import MODELS, build_network
+from maskwright.models.registry import build_network
 from maskwright.training.data.loader import LocalBatch
 from maskwright.training.engine.train_step import TrainStep
 

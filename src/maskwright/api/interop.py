@@ -10,9 +10,9 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, replacing
 from maskwright.core.read_options import ReadOptions
 from maskwright.datasets.files.class_lists import given_classes
-from maskwright.interop.state_files import read_tensors
 from maskwright.interop.torchvision.detectors import convert
 from maskwright.models.model_file import load_card, load_model, save_model
+from maskwright.models.outside_weights import read_tensors
 
 logger = logging.getLogger(__name__)
 
@@ -53,10 +53,10 @@ def import_weights(
     card, network = convert(read_tensors(file), file, names, (min_size, max_size), norm_eps)
     out.parent.mkdir(parents=True, exist_ok=True)
     save_model(out, card, network)
-    shape, count = card.architecture, len(card.classes)
+    built, count = card.architecture, len(card.classes)
     logger.info(
         "Wrote %s: a %s on %s, with %d %s.",
-        *(out, shape.model, shape.backbone.name, count, "class" if count == 1 else "classes"),
+        *(out, built.model, built.backbone.name, count, "class" if count == 1 else "classes"),
     )
     return out
 

@@ -6,17 +6,19 @@ None always means "not given": the plan decides.
 import tomllib
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.options import Count, Natural, Positive, Positives, Share
+from maskwright.core.model_table import MODELS
+from maskwright.core.options import Count, Natural, Positive, Positives, Share, one_of
 from maskwright.core.options import flag as flag
 from maskwright.core.read_options import ReadOptions
 
 SETTINGS_FILE = "settings.toml"
-ModelName = Literal[
-    "mask-rcnn", "faster-rcnn", "rfcn", "semantic-fpn", "segnet", "segnet-basic", "deconvnet"
-]
+if TYPE_CHECKING:
+    ModelName = str
+else:
+    ModelName = one_of(MODELS)
 Freeze = Literal["none", "stem", "stage1", "stage2", "stage3", "backbone", "neck"]
 
 

@@ -1,15 +1,15 @@
-"""A network's shape and conventions, written out in full. The model file stores exactly this."""
+"""The configs of a network's parts, written out in full. The model file stores exactly this."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal
-
-from maskwright.core.train_options import ModelName
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, get_args
 
 Pooler = Literal["align", "pool", "deformable"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneConfig:
+    """Which backbone, and how it is cut, frozen and deformed."""
+
     name: str
     """A timm model."""
     channels: int
@@ -23,6 +23,8 @@ class BackboneConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class NeckConfig:
+    """The FPN, or the single map that stands in its place."""
+
     pyramid: bool
     strides: list[int]
     width: int | None
@@ -31,6 +33,8 @@ class NeckConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class RPNConfig:
+    """The anchors, the RPN's head, and its sampling and NMS. Sizes are in scaled pixels."""
+
     anchor_sizes: list[list[float]]
     """For each level. A list more than the neck has levels adds a subsampled, coarser one."""
     anchor_ratios: list[float]
@@ -46,10 +50,13 @@ class RPNConfig:
     anchors_sampled: int = 256
     training_proposals: int
     proposals: int
+    """Kept after NMS for an image, in prediction."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BoxHeadConfig:
+    """The RoI pooler and box head, their training samples, and the NMS of detections."""
+
     position_sensitive: bool
     width: int
     convolutions: int = 0
@@ -72,12 +79,13 @@ class BoxHeadConfig:
     score_by_overlap: bool
     """Teach the class score to fall with the box's overlap, so that good boxes rank first."""
     ohem: bool
+    """Online hard example mining."""
     iterative_refinement: bool = False
-    """In prediction the head reads its own boxes again, and its two scores are averaged. It needs
-    one box for all classes."""
+    """Iterative box refinement: in prediction the head reads its own boxes again, and its two
+    scores are averaged. It needs one box for all classes."""
     nms_iou: float = 0.5
     soft_nms: bool = False
-    """A detection that survives suppression loses score by its overlap with a better one."""
+    """Soft-NMS: a detection that survives NMS loses score by its overlap with a better one."""
     detections: int
     limits_grow: bool = True
     """A crowded image may have more proposals and detections than were planned."""
@@ -85,6 +93,8 @@ class BoxHeadConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class MaskHeadConfig:
+    """The mask head. Its masks have twice the side of `pooled_size`."""
+
     width: int
     convolutions: int
     pooled_size: int = 14
@@ -96,14 +106,16 @@ class MaskHeadConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderConfig:
+    """The decoder of a semantic segmentation model."""
+
     width: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """Each model has some of these parts."""
+    """A model's name, and the config of each part that it has."""
 
-    model: ModelName
+    model: str
     backbone: BackboneConfig
     neck: NeckConfig | None = None
     rpn: RPNConfig | None = None
@@ -121,15 +133,8 @@ class Architecture:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Architecture":
-        parts = {name: shape(**stored[name]) for name, shape in _PARTS.items() if stored.get(name)}
+        configs: Any = {part.name: (*get_args(part.type), part.type)[0] for part in fields(cls)[1:]}
+        parts = {
+            name: config(**stored[name]) for name, config in configs.items() if stored.get(name)
+        }
         return cls(model=stored["model"], **parts)
-
-
-_PARTS: dict[str, Any] = {
-    "backbone": BackboneConfig,
-    "neck": NeckConfig,
-    "rpn": RPNConfig,
-    "box_head": BoxHeadConfig,
-    "mask_head": MaskHeadConfig,
-    "decoder": DecoderConfig,
-}

@@ -1,4 +1,4 @@
-"""The only tensor form of the data, and the one place where it is made."""
+"""A batch of images and their ground truth as padded tensors, and its collation."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,15 +13,17 @@ from torch import Tensor
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.preprocessing import Size
+from maskwright.ops.arguments import upload
 
 CANVAS_MULTIPLE, SMALLEST_CANVAS = 32, 64
 
 
 @dataclass(frozen=True)
 class View:
-    """What a network is shown of one image: scaled, cropped, augmented and standardised."""
+    """One network input: an image scaled, cropped, augmented and standardised, with its labels."""
 
     pixels: NDArray[np.float32]
+    """(H, W, C)."""
     instances: Instances | None = None
     mini_masks: NDArray[np.uint8] | None = None
     """(N, S, S): each object's mask, from 0 to 255, stretched over its frame; blank for none."""
@@ -39,6 +41,7 @@ class GroundTruth:
     """(B, N, 4): the objects to be learnt. N is at least 1."""
     labels: Tensor
     mini_masks: Tensor | None
+    """(B, N, S, S), over the (B, N, 4) `frames`: see `View`."""
     frames: Tensor | None
     hard_boxes: Tensor
     """(B, H, 4): single objects that are neither foreground nor background."""
@@ -54,6 +57,8 @@ class GroundTruth:
 
 @dataclass(frozen=True)
 class Batch:
+    """B images on one canvas, with their (width, height) sizes and, in training, their labels."""
+
     images: Tensor
     """(B, C, H, W), padded at the right and bottom."""
     sizes: list[Size]
@@ -87,7 +92,7 @@ class Batch:
         )
 
     def to(self, device: torch.device) -> "Batch":
-        send = partial(sent, device=device)
+        send = partial(upload, device=device)
         return replace(
             self,
             images=send(self.images),
@@ -106,13 +111,6 @@ class Batch:
     def generators(self) -> list[torch.Generator]:
         """One for each image, so that its random draws don't depend on the images beside it."""
         return [torch.Generator(self.images.device).manual_seed(seed) for seed in self.seeds]
-
-
-def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """From the host to a device. An ordinary copy to a GPU would wait for all its queued work."""
-    if device.type != "cuda":
-        return tensor.to(device)
-    return tensor.pin_memory().to(device, non_blocking=True)
 
 
 def canvas_for(sizes: Sequence[Size]) -> Size:

@@ -5,18 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.model_table import MODELS
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.sample import Task
 from maskwright.models import tensor_file
 from maskwright.models.architecture import Architecture
 from maskwright.models.network import Network
-from maskwright.models.registry import MODELS, build_network
+from maskwright.models.registry import build_network
 
 MODEL_FILE = "model.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:
+    """A model's metadata: its architecture, classes, preprocessing and tiling."""
+
     architecture: Architecture
     preset: str
     """Only the default for fine-tuning. Nothing about the network is looked up by it."""

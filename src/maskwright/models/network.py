@@ -1,4 +1,4 @@
-"""What the training loop and the predictor know of a model."""
+"""The `Network` interface that the trainer and the predictor use, and helpers for layers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from maskwright.core.train_options import Freeze
 from maskwright.models.batch import Batch
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+State = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Detections:
     """One image's objects, best first, in the pixels that the network was shown."""
 
     boxes: Tensor
+    """(N, 4) xyxy."""
     scores: Tensor
     labels: Tensor
     masks: Tensor | None
@@ -49,6 +51,8 @@ class ClassLayer:
 
 
 class Network(nn.Module, ABC):
+    """Base class of every model. Losses and predictions come from separate methods."""
+
     @abstractmethod
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Named losses, each normalised within its image and then summed over the batch."""

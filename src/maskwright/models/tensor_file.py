@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 
 class DamagedFileError(MaskwrightError):
-    pass
+    """A model or checkpoint whose bytes are not those that were written."""
 
 
 def refuse_tensorflow(path: Path) -> None:

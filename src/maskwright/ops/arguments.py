@@ -19,10 +19,15 @@ def pair(size: Size, name: str, minimum: int = 1) -> tuple[int, int]:
     return int(sizes[0]), int(sizes[1])
 
 
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the host to a device. An ordinary copy to a GPU would wait for all its queued work."""
+    is_cuda = device.type == "cuda"
+    return (tensor.pin_memory() if is_cuda else tensor).to(device, non_blocking=is_cuda)
+
+
 def constant(values: Sequence[object], like: Tensor) -> Tensor:
-    """`like.new_tensor(values)`, which on a GPU would wait for all the work that is queued."""
-    on_host = torch.tensor(values, dtype=like.dtype, device="cpu", pin_memory=like.is_cuda)
-    return on_host.to(like.device, non_blocking=like.is_cuda)
+    """`like.new_tensor(values)`, without waiting for a GPU."""
+    return upload(torch.tensor(values, dtype=like.dtype, device="cpu"), like.device)
 
 
 def precision(tensor: Tensor) -> torch.dtype:

@@ -36,7 +36,7 @@ def recording() -> Iterator[None]:
 
 
 class _FlattenFromFront(TorchFunctionMode):
-    """Counted from the end, `flatten` is exported as a reshape that fails on zero rows."""
+    """A mode that makes `flatten`'s axes positive. Negative ones export badly for zero rows."""
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None

@@ -15,6 +15,8 @@ CHUNK_ELEMENTS = 1 << 24
 
 
 class Taps(NamedTuple):
+    """The map cells that a sample reads, and their weights."""
+
     cells: Tensor  # (..., T) int64
     weights: Tensor  # (..., T)
 

@@ -1,4 +1,4 @@
-"""Greedy non-maximum suppression."""
+"""Greedy non-maximum suppression (NMS)."""
 
 import numpy as np
 import torch

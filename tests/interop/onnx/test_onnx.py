@@ -17,14 +17,15 @@ from PIL import Image
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.cli import main
+from maskwright.core.model_table import MODELS
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.interop.onnx import graph as onnx_graph
 from maskwright.interop.onnx.check import Comparison
-from maskwright.interop.onnx.graph import build_graph, set_lowest_score
+from maskwright.interop.onnx.graph import build_graph
 from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.models.batch import Batch, View
 from maskwright.models.model_file import save_model
-from maskwright.models.registry import MODELS, build_network
+from maskwright.models.registry import build_network
 from maskwright.ops import exporting
 
 ROOT = Path(__file__).parents[3]
@@ -50,8 +51,9 @@ def untrained(model, **options):
 def compared(card, network, pixel_type="uint8"):
     room = DetectionLimits.of(card, 20)
     model = build_graph(card, network, room, np.dtype(pixel_type))
-    set_lowest_score(model, 0)
-    return Comparison(model.SerializeToString(), card, network, room, 0)
+    both = Comparison(model, card, network, room)
+    both.open(0)
+    return both
 
 
 @pytest.fixture(scope="module")
@@ -128,11 +130,10 @@ def test_imported_conventions_export_with_room_that_grows_with_the_image():
     steps = Preprocessing(image_size=150, shorter_side=90, antialias=False)
     card = replace(card, architecture=shape, preprocessing=steps, tile=100)
     network, room = build_network(shape, 2).eval(), DetectionLimits.of(card)
-    model = build_graph(card, network, room, np.dtype("uint8"))
+    both = Comparison(build_graph(card, network, room, np.dtype("uint8")), card, network, room)
     # Scaled, the first image is one tile's worth of pixels, and the second two.
     for size, min_score, count in (((50, 50), 0, 8), ((47, 73), 0, 16), ((47, 73), 1, 0)):
-        set_lowest_score(model, min_score)
-        both = Comparison(model.SerializeToString(), card, network, room, min_score)
+        both.open(min_score)
         assert both.objects_alike(noise(*size, 3)) == (count, count)
 
 

@@ -23,10 +23,10 @@ from maskwright import MaskwrightError
 from maskwright.cli import main
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.inference.predictor import Predictor
-from maskwright.interop.state_files import read_tensors
 from maskwright.interop.torchvision import coco
 from maskwright.interop.torchvision.detectors import convert
 from maskwright.models.model_file import load_card, load_model
+from maskwright.models.outside_weights import read_tensors
 from maskwright.models.registry import build_network
 
 # The canvas is 160 x 96, so the coarsest anchors lie 53 and 48 pixels apart, not 64.

@@ -1,5 +1,7 @@
+from argparse import Namespace
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import timm
 import tiny
@@ -34,6 +36,10 @@ def test_weights_from_a_file_give_timms_own_features(tmp_path):
     model, images = classifier("test_resnet"), torch.randn(1, 3, 64, 96)
     save_file(model.state_dict(), tmp_path / "w.safetensors")
     torch.save({"state_dict": model.state_dict()}, tmp_path / "w.pth")
+    stale = {name: t + 1 for name, t in model.state_dict().items()}
+    wrapped = {f"module.{name}": t for name, t in model.state_dict().items()}
+    checkpoint = {"args": Namespace(lr=0.1), "state_dict": stale, "state_dict_ema": wrapped}
+    torch.save(checkpoint | {"metric": np.float64(71.2)}, tmp_path / "model_best.pth.tar")
     for file in tmp_path.iterdir():
         backbone = Backbone(shape("test_resnet"), pretrained_state("test_resnet", str(file)))
         assert_close(backbone(images)[-1], model.forward_features(images), atol=1e-4, rtol=1e-4)

@@ -48,7 +48,7 @@ EVERY_ANCHOR = ANCHORS.boxes(torch.arange(ANCHORS.count))
 def test_matching_nearby_anchors_finds_what_matching_all_would(seed, count):
     by_image = [random_boxes(seed, 2), random_boxes(seed + 1, count)]
     padded = torch.nn.utils.rnn.pad_sequence([*by_image, torch.zeros(0, 4)], batch_first=True)
-    found = match(ANCHORS, padded, tiny.CPU)
+    found = match(ANCHORS, padded)
     for objects, overlap, matched, is_best in zip(by_image, *found, strict=False):
         table = box_iou(EVERY_ANCHOR, objects)
         near = table.amax(1) > BACKGROUND_IOU + 1e-4

@@ -1,6 +1,7 @@
 """Running an exported graph in ONNX Runtime beside the model that it came from."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,38 +9,50 @@ import numpy as np
 import onnxruntime
 import torch
 from numpy.typing import NDArray
+from onnx import ModelProto
 
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.predictor import Predictor
+from maskwright.interop.onnx.graph import lowest_score, serialised
 from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.models.batch import Batch, View
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, Network
 from maskwright.ops import reference_only
 
-Outputs = dict[str, NDArray[Any]]
-
-_CPU = torch.device("cpu")
+_CPU, _ENOUGH_OBJECTS = torch.device("cpu"), 5
 _SAME_PLACE, _SAME_PROBABILITY = 0.5, 0.02
 """In the network's pixels; and for a score or a mask's cell."""
 
 
 class Comparison:
-    """Images are given as the model takes them: with its channels already picked."""
+    """A graph and its model, side by side. Images have the model's channels already picked."""
 
     def __init__(
-        self,
-        graph: bytes,
-        card: ModelCard,
-        network: Network,
-        room: DetectionLimits | None,
-        min_score: float,
+        self, graph: ModelProto, card: ModelCard, network: Network, limits: DetectionLimits | None
     ) -> None:
+        self.graph, self.card, self.network, self.limits = graph, card, network, limits
+        self.open(lowest_score(card))
+
+    def label_maps(self, images: Sequence[Pixels], blank: Pixels) -> list[tuple[int, int]]:
+        """For each image and then the blank one: how many pixels are alike, and of how many."""
+        return [self.pixels_alike(image) for image in (*images, blank)]
+
+    def instances(self, images: Sequence[Pixels], blank: Pixels) -> list[tuple[int, int]]:
+        """The same for objects."""
+        on_blank, counts = self.best_scores_alike(blank), [*map(self.objects_alike, images)]
+        if min(total for _, total in counts) < _ENOUGH_OBJECTS:
+            self.open(0)  # two empty results prove nothing, so the unlikeliest are let in too
+            counts = [*map(self.objects_alike, images)]
+        return [*counts, on_blank]
+
+    def open(self, min_score: float) -> None:
+        """Start both afresh, with another lowest score."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors are raised, and need no second telling
         options.intra_op_num_threads = torch.get_num_threads()
+        graph, self.min_score = serialised(self.graph, min_score), min_score
         self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        self.card, self.network, self.room, self.min_score = card, network, room, min_score
 
     def pixels_alike(self, image: Pixels) -> tuple[int, int]:
         """How many pixels have the same label in both, and of how many."""
@@ -71,7 +84,7 @@ class Comparison:
         gap = found.max(initial=self.min_score) - expected.max(initial=self.min_score)
         return int(abs(gap) <= 2 * _SAME_PROBABILITY), 1
 
-    def _exported(self, image: Pixels) -> Outputs:
+    def _exported(self, image: Pixels) -> dict[str, NDArray[Any]]:
         if picked := self.card.reading.get("channels"):
             decoded = np.zeros((*image.shape[:2], max(picked) + 1), image.dtype)
             decoded[..., picked] = image
@@ -84,8 +97,8 @@ class Comparison:
         """The model's objects, and the factors that bring their boxes to the image's pixels."""
         steps, size = self.card.preprocessing, image.shape[1::-1]
         batch = Batch.of([View(steps.network_input(image, steps.scaled(size)))], _CPU)
-        assert self.room
-        self.room.give(self.network, math.prod(steps.scaled(size)))
+        assert self.limits
+        self.limits.apply(self.network, math.prod(steps.scaled(size)))
         with torch.no_grad():
             [found] = self.network.predict(batch, self.min_score)
         assert isinstance(found, Detections)

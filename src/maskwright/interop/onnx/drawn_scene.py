@@ -1,4 +1,4 @@
-"""A picture to try a model on, when there is none of its own."""
+"""A synthetic image to check an export on, when the user gives none."""
 
 import numpy as np
 from numpy.typing import NDArray

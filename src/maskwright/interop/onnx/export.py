@@ -1,4 +1,4 @@
-"""From a model to an ONNX graph that is known to predict the same."""
+"""ONNX export: build the graph, and check it against the model in ONNX Runtime."""
 
 import logging
 import math
@@ -12,10 +12,10 @@ import onnx
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import read_image
 from maskwright.core.preprocessing import Pixels
-from maskwright.evaluation.scoring import RANKING_MIN_SCORE
+from maskwright.core.tasks import TASKS
 from maskwright.interop.onnx.check import Comparison
 from maskwright.interop.onnx.drawn_scene import drawn_scene
-from maskwright.interop.onnx.graph import build_graph, set_lowest_score
+from maskwright.interop.onnx.graph import build_graph, lowest_score, serialised
 from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.models.architecture import Architecture
 from maskwright.models.model_file import ModelCard
@@ -23,19 +23,18 @@ from maskwright.models.network import Network
 
 logger = logging.getLogger(__name__)
 
-_SHARE_OF_PIXELS, _SHARE_OF_OBJECTS = 0.9, 0.7
-"""That must be alike. A barely trained model is full of near ties, which rounding settles; but a
-wrong graph agrees on almost no object."""
-_ENOUGH_OBJECTS = 5
+_CHECKS = {"label_map": (Comparison.label_maps, 0.9), "instances": (Comparison.instances, 0.7)}
+"""By a task's targets: the comparison, and the share that must be alike. A barely trained model is
+full of near ties, which rounding settles; but a wrong graph agrees on almost no object."""
 
 
 def checked_graph(
     card: ModelCard, network: Network, image: Path | None, detections: int | None
 ) -> bytes:
     _require_exportable(card.architecture)
-    if room := DetectionLimits.of(card, detections):
+    if limits := DetectionLimits.of(card, detections):
         logger.info(
-            "The graph has room for %d objects an image; --detections sets that.", room.rows
+            "The graph has room for %d objects an image; --detections sets that.", limits.rows
         )
     elif detections:
         raise MaskwrightError("--detections doesn't apply to label maps. Leave it out.")
@@ -48,54 +47,30 @@ def checked_graph(
             " or ".join(others),
         )
     with _blaming_the_backbone(card):
-        model = build_graph(card, network, room, pixels.dtype)
-        graph = _serialised(model, _lowest_score(card))
+        model = build_graph(card, network, limits, pixels.dtype)
+        graph = serialised(model, lowest_score(card))
         onnx.checker.check_model(graph)
-        _compare(model, graph, card, network, room, pixels, str(image or "a drawn scene"))
+        _compare(Comparison(model, card, network, limits), pixels, str(image or "a drawn scene"))
     return graph
 
 
-def _compare(
-    model: onnx.ModelProto,
-    graph: bytes,
-    card: ModelCard,
-    network: Network,
-    room: DetectionLimits | None,
-    pixels: Pixels,
-    name: str,
-) -> None:
+def _compare(both: Comparison, pixels: Pixels, name: str) -> None:
     height, width = pixels.shape[:2]
     other = pixels[: height * 7 // 8 | 1, : width * 5 // 8 | 1].swapaxes(0, 1)
-    blank = np.zeros_like(pixels)
-    both = Comparison(graph, card, network, room, _lowest_score(card))
-    dense = card.task == "label_maps"
-    alike = both.pixels_alike if dense else both.objects_alike
-    on_blank = alike(blank) if dense else both.best_scores_alike(blank)
-    counts = [alike(pixels), alike(other)]
-    if not dense and min(total for _, total in counts) < _ENOUGH_OBJECTS:
-        # Two empty results prove nothing, so the unlikeliest objects are let in too.
-        both = Comparison(_serialised(model, 0), card, network, room, 0)
-        counts = [both.objects_alike(pixels), both.objects_alike(other)]
+    task = TASKS[both.card.task]
+    compare, share = _CHECKS[task.targets]
+    counts = compare(both, [pixels, other], np.zeros_like(pixels))
     kinds = (name, "an image of another size", "a blank image")
-    for kind, (same, total) in zip(kinds, [*counts, on_blank], strict=True):
-        if same < (_SHARE_OF_PIXELS if dense else _SHARE_OF_OBJECTS) * total:
+    for kind, (same, total) in zip(kinds, counts, strict=True):
+        if same < share * total:
             raise ValueError(f"ONNX Runtime and the model disagree on {kind}")
     logger.info(
         "ONNX Runtime agrees with the model on a blank image, and on %s of %s %s in %s and an "
         "image of another size.",
-        *(f"{sum(column):,}" for column in zip(*counts, strict=True)),
-        "pixels" if dense else "objects",
+        *(f"{sum(column):,}" for column in zip(*counts[:2], strict=True)),
+        task.unit,
         name,
     )
-
-
-def _lowest_score(card: ModelCard) -> float:
-    return min(RANKING_MIN_SCORE, card.min_score)
-
-
-def _serialised(model: onnx.ModelProto, lowest_score: float) -> bytes:
-    set_lowest_score(model, lowest_score)
-    return model.SerializeToString()
 
 
 def _require_exportable(architecture: Architecture) -> None:

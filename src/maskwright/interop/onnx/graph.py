@@ -17,6 +17,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
+from maskwright.core.tasks import TASKS
+from maskwright.evaluation.scoring import RANKING_MIN_SCORE
 from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
 from maskwright.models.detection import boxes
@@ -28,17 +30,17 @@ _LOWEST_SCORE = "lowest_score"
 
 
 def build_graph(
-    card: ModelCard, network: Network, room: DetectionLimits | None, pixel_type: np.dtype[Any]
+    card: ModelCard, network: Network, limits: DetectionLimits | None, pixel_type: np.dtype[Any]
 ) -> onnx.ModelProto:
     picked = card.reading.get("channels")
     channels = max(picked) + 1 if picked else len(card.preprocessing.mean)
-    outputs = _output_shapes(card, room)
+    outputs = _output_shapes(card, limits)
     # A small trace is a quick one, and no size that it sees is frozen.
     example = torch.zeros(8, 64, channels), torch.zeros(())
     written = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), exporting.recording():
         torch.onnx.export(
-            _Whole(card, network, room, pixel_type).eval(),
+            _EndToEnd(card, network, limits, pixel_type).eval(),
             example,
             written,  # type: ignore[arg-type]
             dynamo=False,
@@ -54,26 +56,27 @@ def build_graph(
     return model
 
 
-def set_lowest_score(model: onnx.ModelProto, score: float) -> None:
-    """Fill in the constant below which a detector's graph leaves objects out."""
+def lowest_score(card: ModelCard) -> float:
+    return min(RANKING_MIN_SCORE, card.min_score)
+
+
+def serialised(model: onnx.ModelProto, score: float) -> bytes:
+    """The graph's file, in which a detector leaves out the objects below this score."""
     for constant in model.graph.initializer:
         if constant.name == _LOWEST_SCORE:
             constant.CopyFrom(onnx.numpy_helper.from_array(np.array(score, "f"), _LOWEST_SCORE))
+    return model.SerializeToString()
 
 
-class _Whole(nn.Module):
-    """What `Predictor` does with a single tile, in tensors. Sizes are (height, width) here."""
+class _EndToEnd(nn.Module):
+    """The traced module: what `Predictor` does with one tile. Sizes are (height, width) here."""
 
     def __init__(
-        self,
-        card: ModelCard,
-        network: Network,
-        room: DetectionLimits | None,
-        pixel_type: np.dtype[Any],
+        self, card: ModelCard, network: Network, limits: DetectionLimits | None, dtype: Any
     ) -> None:
         super().__init__()
-        self.card, self.network, self.pixel_type = card, network, pixel_type
-        self.steps, self.room = card.preprocessing, room
+        self.card, self.network, self.pixel_type = card, network, dtype
+        self.steps, self.limits = card.preprocessing, limits
 
     def forward(self, pixels: Tensor, min_score: Any) -> tuple[Tensor, ...]:
         # The exporter has just turned its log on, which prints the whole graph if a layer fails.
@@ -86,9 +89,9 @@ class _Whole(nn.Module):
         padding: Any = (0, beside, 0, below)
         images = F.pad(self._network_input(pixels, scaled), padding)
         size: Any = scaled.float().unbind()[::-1]
-        if self.room:
+        if self.limits:
             area: Any = scaled[0] * scaled[1]
-            self.room.give(self.network, area)
+            self.limits.apply(self.network, area)
         [found] = self.network.predict(Batch(images, [size]), min_score)
         if isinstance(found, Detections):
             return self._objects(found, original, scaled)
@@ -131,9 +134,9 @@ class _Whole(nn.Module):
         return values.masked_fill(values.isnan(), 0).clamp(*BRIGHTNESS_LIMITS)
 
     def _objects(self, found: Detections, original: Tensor, scaled: Tensor) -> tuple[Tensor, ...]:
-        assert self.room
+        assert self.limits
         count = exporting.lengths(found.scores.shape, original.device)[0]
-        spare: Any = self.room.rows - count
+        spare: Any = self.limits.rows - count
         size: Any = original.float().unbind()[::-1]
         corners = boxes.clip(found.boxes * (original / scaled)[[1, 0, 1, 0]], size)
         columns = [corners, found.scores, found.labels]
@@ -166,10 +169,10 @@ def _label_map(logits: Tensor, size: Tensor, share_of_canvas: Tensor) -> Tensor:
     return F.grid_sample(logits[None], grid[None], align_corners=False)[0].argmax(0)
 
 
-def _output_shapes(card: ModelCard, room: DetectionLimits | None) -> dict[str, list[int | str]]:
-    if not room:
+def _output_shapes(card: ModelCard, limits: DetectionLimits | None) -> dict[str, list[int | str]]:
+    if not limits:
         return {"label_map": ["height", "width"]}
-    rows, mask_head = room.rows, card.architecture.mask_head
+    rows, mask_head = limits.rows, card.architecture.mask_head
     shapes: dict[str, list[int | str]]
     shapes = {"boxes": [rows, 4], "scores": [rows], "labels": [rows], "count": []}
     if mask_head:
@@ -198,6 +201,6 @@ def _declare(
 
 def _metadata(card: ModelCard) -> dict[str, str]:
     facts: dict[str, Any] = {"classes": card.classes, "class_ids": card.class_ids}
-    if card.task != "label_maps":
+    if TASKS[card.task].has_instances:
         facts["min_score"] = card.min_score
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}

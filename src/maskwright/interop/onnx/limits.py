@@ -18,6 +18,8 @@ _TILES_PROVIDED_FOR = 4
 
 @dataclass(frozen=True)
 class DetectionLimits:
+    """The rows of a graph's outputs, and the proposals and detections for each tile's pixels."""
+
     rows: int
     proposals: int
     detections: int
@@ -37,7 +39,7 @@ class DetectionLimits:
         rows = planned if always_whole else planned * _TILES_PROVIDED_FOR
         return cls(rows, rpn.proposals, planned, card.tile**2)
 
-    def give(self, network: Network, pixels: int) -> None:
+    def apply(self, network: Network, pixels: int) -> None:
         """Set the detector's limits for an image of so many pixels after scaling."""
         assert isinstance(network, GeneralizedRCNN)
         tiles = (pixels + self.tile_pixels - 1) // self.tile_pixels

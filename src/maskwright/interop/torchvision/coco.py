@@ -11,10 +11,9 @@ from platformdirs import user_cache_path
 from torchvision.models import detection
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.train_options import ModelName
-from maskwright.interop.state_files import read_tensors
 from maskwright.interop.torchvision.detectors import convert
 from maskwright.models.model_file import save_model
+from maskwright.models.outside_weights import read_tensors
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _WEIGHTS = {
 }
 
 
-def coco_model(model_name: ModelName) -> Path:
+def coco_model(model_name: str) -> Path:
     """The model's file in maskwright's cache. It is downloaded and imported the first time."""
     if model_name not in _WEIGHTS:
         raise MaskwrightError(
@@ -43,7 +42,7 @@ def coco_model(model_name: ModelName) -> Path:
     return model
 
 
-def _download(model_name: ModelName, target: Path) -> None:
+def _download(model_name: str, target: Path) -> None:
     weights = _WEIGHTS[model_name]
     logger.info("Downloading the COCO weights (%.0f MB), once.", weights.meta["_file_size"])
     try:

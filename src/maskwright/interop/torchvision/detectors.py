@@ -1,4 +1,4 @@
-"""Recognising torchvision's Faster and Mask R-CNN, and stating the conventions that they follow."""
+"""Import of torchvision's Faster and Mask R-CNN: recognising them, and their conventions."""
 
 import logging
 import re
@@ -10,7 +10,6 @@ from torchvision.models.detection import MaskRCNN_ResNet50_FPN_Weights
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.interop.state_files import SAVE_AGAIN
 from maskwright.interop.torchvision.layers import NORM_EPS, POOLED_SIZE, Layers
 from maskwright.models.architecture import (
     Architecture,
@@ -20,9 +19,9 @@ from maskwright.models.architecture import (
     NeckConfig,
     RPNConfig,
 )
-from maskwright.models.backbones.backbone import State
 from maskwright.models.model_file import ModelCard
-from maskwright.models.network import Network
+from maskwright.models.network import Network, State
+from maskwright.models.outside_weights import SAVE_AGAIN
 from maskwright.models.registry import build_network
 
 logger = logging.getLogger(__name__)

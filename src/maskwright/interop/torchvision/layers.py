@@ -7,8 +7,8 @@ from itertools import count, takewhile
 import torch
 from torch import Tensor
 
-from maskwright.models.backbones.backbone import State
 from maskwright.models.detection.poolers import flattened
+from maskwright.models.network import State
 
 NORM_EPS = 1e-5
 """Of our frozen norms, and of torchvision's unless it is told otherwise."""
@@ -22,7 +22,7 @@ _BEFORE_0_13 = {
 
 
 class Layers:
-    """Moves tensors from `theirs` to `ours`. A layer that is missing raises KeyError.
+    """Converter of a state dict, from `theirs` to `ours`. A missing layer raises KeyError.
 
     Args:
         class_rows: the outputs of their class layers that are classes; the rest are background.

@@ -13,12 +13,11 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import Freeze
 from maskwright.models.architecture import BackboneConfig
 from maskwright.models.layers.deformable import DeformableConv2d
+from maskwright.models.network import State
 
 _FROZEN_STAGES = {"none": 0, "stem": 1, "stage1": 2, "stage2": 3, "stage3": 4}
 _DEFORMABLE_FAMILIES = ("resnet", "vgg")
 _DEFORMED_STAGES = {"v1": 1, "v2": 3}
-
-State = dict[str, Tensor]
 
 
 class Backbone(nn.Module):

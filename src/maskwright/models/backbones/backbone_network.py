@@ -1,4 +1,4 @@
-"""The trunk that the detectors and semantic FPN share."""
+"""Base class of the networks with a backbone and a neck: the detectors and semantic FPN."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from maskwright.core.train_options import Freeze
 from maskwright.models.architecture import Architecture
-from maskwright.models.backbones.backbone import Backbone, State
+from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.backbones.fpn import Neck
-from maskwright.models.network import Network
+from maskwright.models.network import Network, State
 
 
 class BackboneNetwork(Network):

@@ -1,4 +1,4 @@
-"""From a backbone's maps to maps of one width at fixed strides."""
+"""The neck: a feature pyramid network (FPN), or a single map, of one width at fixed strides."""
 
 import math
 from collections.abc import Sequence

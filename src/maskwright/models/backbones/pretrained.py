@@ -1,19 +1,17 @@
-"""Where a backbone's first weights come from."""
+"""Pretrained backbone weights: ImageNet's from the Hugging Face hub, or a user's file."""
 
 import errno
 import logging
-import pickle
 from pathlib import Path
 
 import timm
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.models.backbones.backbone import State, require_known
-from maskwright.models.tensor_file import refuse_tensorflow
+from maskwright.models.backbones.backbone import require_known
+from maskwright.models.network import State
+from maskwright.models.outside_weights import read_tensors
 
 logger = logging.getLogger(__name__)
 _HUB_FILE = "model.safetensors"
@@ -22,29 +20,12 @@ _HUB_FILE = "model.safetensors"
 def pretrained_state(backbone: str, source: str) -> State:
     """The timm classifier's weights: "imagenet", or a file."""
     require_known(backbone)
-    path = imagenet_file(backbone) if source == "imagenet" else Path(source)
-    refuse_tensorflow(path)
+    if source == "imagenet":
+        return read_tensors(imagenet_file(backbone))
     try:
-        if path.suffix == ".safetensors":
-            state = load_file(path)
-        else:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-            state = timm.models.clean_state_dict(stored.get("state_dict", stored))
-    except (
-        OSError,
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        AttributeError,
-        EOFError,
-    ):
-        raise MaskwrightError(
-            f"--backbone-weights {path} is missing, or is not a file of plain weights. "
-            "Give imagenet, none, or a timm model's .safetensors or .pth file."
-        ) from None
-    if source != "imagenet":
-        _require_fit(state, backbone, path)
-    return state
+        return _weights_of(backbone, read_tensors(Path(source)))
+    except MaskwrightError as error:
+        raise MaskwrightError(f"--backbone-weights {source}: {error}") from None
 
 
 def imagenet_file(backbone: str) -> Path:
@@ -83,12 +64,18 @@ def input_statistics(backbone: str, channels: int) -> tuple[list[float], list[fl
     return [sum(mean) / len(mean)] * channels, [sum(std) / len(std)] * channels
 
 
-def _require_fit(state: State, backbone: str, path: Path) -> None:
+def _weights_of(backbone: str, tensors: State) -> State:
+    """Without the prefix of a checkpoint or wrapper. As in timm, EMA weights are preferred."""
     with torch.device("meta"):
         expected = timm.create_model(backbone, num_classes=0).state_dict()
+    first = next(iter(expected))
+    prefixes = [name.removesuffix(first) for name in tensors if f".{name}".endswith(f".{first}")]
+    prefix = min(prefixes, key=lambda each: ("ema" not in each, len(each)), default="")
+    state = {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
     for name, tensor in expected.items():
         if tensor.ndim and getattr(state.get(name), "shape", None) != tensor.shape:
             raise MaskwrightError(
-                f"--backbone-weights {path} doesn't hold timm's {backbone}: it has no {name} of "
-                f"shape {tuple(tensor.shape)}. Name the model it was saved from with --backbone."
+                f"The file doesn't hold timm's {backbone}: it has no {name} of shape "
+                f"{tuple(tensor.shape)}. Name the model it was saved from with --backbone."
             )
+    return state

@@ -1,4 +1,4 @@
-"""Where the anchors are. An anchor's number runs over levels, then rows, columns and shapes."""
+"""The anchor generator. An anchor's number runs over levels, then rows, columns and shapes."""
 
 import copy
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from maskwright.models.architecture import RPNConfig
-from maskwright.models.batch import sent
+from maskwright.ops.arguments import upload
 from maskwright.ops.exporting import lengths
 
 _HOST = torch.device("cpu")
@@ -16,7 +16,7 @@ _HOST = torch.device("cpu")
 class Anchors:
     """The anchors over one canvas. Their boxes are worked out from their numbers when needed.
 
-    Their few tables are made on the host, and go `to` a device.
+    Their few tables lie on the maps' device; `on_host` is the same anchors on the CPU.
     """
 
     def __init__(self, config: RPNConfig, maps: Sequence[Tensor], strides: Sequence[int]):
@@ -38,12 +38,9 @@ class Anchors:
         self.spacings = self.strides[:, None].repeat(1, 2)  # (levels, 2)
         if config.anchors_span_canvas:
             self.spacings = self.grids[0] * strides[0] // self.grids
-
-    def to(self, device: torch.device) -> "Anchors":
-        moved = copy.copy(self)
+        self.on_host, self.device = copy.copy(self), maps[0].device
         for table in ("starts", "strides", "grids", "sides", "spacings"):
-            setattr(moved, table, sent(getattr(self, table), device))
-        return moved
+            setattr(self, table, upload(getattr(self, table), self.device))
 
     def locate(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each anchor's level, its cell as (column, row), and its shape."""
@@ -54,6 +51,7 @@ class Anchors:
         return levels, places, within % self.shapes_per_cell
 
     def boxes(self, numbers: Tensor) -> Tensor:
+        """(..., 4) xyxy boxes, in pixels."""
         levels, cells, shapes = self.locate(numbers)
         centres = (cells + self.offset) * self.spacings[levels]
         halves = self.sides[levels, shapes] / 2

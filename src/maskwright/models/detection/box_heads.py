@@ -15,6 +15,8 @@ from maskwright.models.network import convolutions, initialised
 
 
 class FullyConnectedHead(nn.Module):
+    """Fast R-CNN's head: torchvision's TwoMLPHead and FastRCNNPredictor in one."""
+
     def __init__(self, config: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
         super().__init__()
         self.pooler = make_pooler(config, strides, channels)

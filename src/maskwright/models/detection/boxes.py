@@ -1,4 +1,4 @@
-"""Arithmetic on (N, 4) boxes: x0, y0, x1, y1 in continuous pixels."""
+"""IoU, clipping and the box coder, for (..., 4) boxes: x0, y0, x1, y1 in continuous pixels."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from maskwright.core.preprocessing import Size
-from maskwright.ops.arguments import constant
+from maskwright.ops.arguments import constant, upload
+from maskwright.ops.exporting import lengths
 
 UNWEIGHTED = (1.0, 1.0, 1.0, 1.0)
 _LARGEST_LOG_GROWTH = math.log(1000 / 16)
@@ -43,9 +44,11 @@ def cover(boxes: Tensor, regions: Tensor) -> Tensor:
     return torch.cat(parts, 1) / areas(boxes).clamp(min=1e-9)
 
 
-def clip(boxes: Tensor, size: Size) -> Tensor:
-    xs, ys = boxes[..., 0::2].clamp(0, size[0]), boxes[..., 1::2].clamp(0, size[1])
-    return torch.stack([xs, ys], -1).flatten(-2)
+def clip(boxes: Tensor, *sizes: Size) -> Tensor:
+    """Clip (K, 4) boxes to one image's size, or (B, K, 4) boxes to the sizes of B images."""
+    corners = lengths([side for size in sizes for side in 2 * size], torch.device("cpu"))
+    limits = upload(corners.to(boxes.dtype), boxes.device).view(*[-1] * (boxes.ndim - 2), 1, 4)
+    return torch.minimum(boxes.clamp(min=0), limits)
 
 
 def has_area(boxes: Tensor) -> Tensor:

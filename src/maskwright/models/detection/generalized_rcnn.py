@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from maskwright.core.preprocessing import Size
 from maskwright.models.architecture import Architecture
-from maskwright.models.backbones.backbone import State
 from maskwright.models.backbones.backbone_network import BackboneNetwork
 from maskwright.models.batch import Batch
 from maskwright.models.detection.box_heads import FullyConnectedHead
@@ -17,10 +16,12 @@ from maskwright.models.detection.mask_head import MaskHead
 from maskwright.models.detection.poolers import AlignPooler
 from maskwright.models.detection.roi_heads import RoIHeads
 from maskwright.models.detection.rpn import RegionProposalNetwork
-from maskwright.models.network import ClassLayer, Detections
+from maskwright.models.network import ClassLayer, Detections, State
 
 
 class GeneralizedRCNN(BackboneNetwork):
+    """A two-stage detector: backbone, neck, RPN, RoI heads, and perhaps a mask head."""
+
     def __init__(self, architecture: Architecture, classes: int, pretrained: State | None) -> None:
         super().__init__(architecture, pretrained)
         assert architecture.rpn and architecture.box_head
@@ -37,10 +38,11 @@ class GeneralizedRCNN(BackboneNetwork):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.truth
         maps, generators = self.dense(batch.images), batch.generators()
+        rpn_input = self.rpn.prepare(maps)
         # First, since it never waits for a GPU: it is queued while the backbone is at work.
-        losses = self.rpn.losses(maps, batch, generators)
+        losses = self.rpn.losses(*rpn_input, batch, generators)
         limit = self.rpn.config.training_proposals
-        found = self.rpn.propose(maps, batch.sizes, limit)
+        found = self.rpn.propose(*rpn_input, batch.sizes, limit)
         proposals = torch.stack([F.pad(own, (0, 0, 0, limit - len(own))) for own in found])
         regions = self.roi_heads.select_training_samples(maps, proposals, batch, generators)
         losses |= self.roi_heads.losses(maps, regions)
@@ -82,9 +84,10 @@ class GeneralizedRCNN(BackboneNetwork):
     def _detect(self, maps: Sequence[Tensor], size: Size, min_score: float) -> Detections:
         # An image may be more crowded than any in training: while its objects fill half the room
         # that was planned, there are probably more.
+        rpn_input = self.rpn.prepare(maps)
         rooms = (1, 4, 16) if self.roi_heads.config.limits_grow else (1,)
         for room in rooms:
-            [proposals] = self.rpn.propose(maps, [size], room * self.rpn.config.proposals)
+            [proposals] = self.rpn.propose(*rpn_input, [size], room * self.rpn.config.proposals)
             limit = room * self.roi_heads.config.detections
             found = self.roi_heads.detect(maps, proposals, size, min_score, limit)
             if room == rooms[-1] or (found.scores > 0.6).sum() < limit / 2:

@@ -1,4 +1,4 @@
-"""The mask head, its targets and its loss."""
+"""Mask R-CNN's mask head, its mask targets and its mask loss."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,8 @@ _REGIONS_AT_ONCE = 128
 
 
 class MaskHead(nn.Module):
+    """RoIAlign, 3x3 convolutions and a 2x upsampling, to mask logits for each region."""
+
     def __init__(self, config: MaskHeadConfig, pooler: AlignPooler, channels: int, classes: int):
         super().__init__()
         self.config, self.pooler = config, pooler
@@ -39,6 +41,7 @@ class MaskHead(nn.Module):
         return quarters.transpose(2, 3).reshape(-1, 2 * size, 2 * size).float()
 
     def loss(self, maps: Sequence[Tensor], regions: Regions, truth: GroundTruth) -> Tensor:
+        """The mask loss: binary cross-entropy of each foreground region's own class."""
         assert truth.mini_masks is not None and truth.frames is not None
         has_mask = truth.mini_masks.flatten(2).amax(2) > 0
         usable = regions.foreground & has_mask.gather(1, regions.objects)
@@ -53,7 +56,7 @@ class MaskHead(nn.Module):
         return (wrong / usable.sum(1)[images]).sum()
 
     def probabilities(self, maps: Sequence[Tensor], found: Tensor, labels: Tensor) -> Tensor:
-        """The masks of a single image's boxes."""
+        """(K, S, S) mask probabilities of a single image's (K, 4) boxes."""
         rois = boxes.as_rois(found[None])
         [logits] = in_pieces(lambda *piece: [self(maps, *piece)], _REGIONS_AT_ONCE, rois, labels)
         return logits.sigmoid()

@@ -1,4 +1,4 @@
-"""Matching anchors to objects, for a whole batch, without ever pairing each with each.
+"""Anchor matching: anchors to ground-truth boxes by IoU, without pairing each with each.
 
 A *sheet* is all the anchors of one shape on one level. An object can only match those in a small
 *window* on each sheet. The host works out the windows, and so knows how many pairs there are; the
@@ -10,28 +10,28 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from maskwright.models.batch import sent
 from maskwright.models.detection import boxes
 from maskwright.models.detection.anchors import Anchors
+from maskwright.ops.arguments import upload
 
 FOREGROUND_IOU, BACKGROUND_IOU = 0.7, 0.3
 _OBJECTS_AT_ONCE = 256
 
 
 class Matches(NamedTuple):
-    """Each is (B, anchors)."""
+    """What anchor matching found. Each field is (B, anchors)."""
 
     overlap: Tensor
     """The highest IoU with any object. One below BACKGROUND_IOU may be reported too low."""
     objects: Tensor
     """That object's row."""
     is_best: Tensor
-    """Whether it is some object's best anchor."""
+    """Whether it is some object's best anchor: torchvision's low-quality match."""
 
 
-def match(anchors: Anchors, objects: Tensor, device: torch.device) -> Matches:
-    """The anchors and the (B, N, 4) objects are on the host."""
-    placed = anchors.to(device)
+def match(anchors: Anchors, objects: Tensor) -> Matches:
+    """Match anchors to (B, N, 4) ground-truth boxes, which are on the host."""
+    device = anchors.device
     overlap = torch.zeros(len(objects) * anchors.count, device=device)
     # Floats, since MPS can't scatter 64-bit integers.
     matched, is_best = torch.zeros_like(overlap), torch.zeros_like(overlap)
@@ -39,9 +39,9 @@ def match(anchors: Anchors, objects: Tensor, device: torch.device) -> Matches:
     for first in range(0, len(present), _OBJECTS_AT_ONCE):
         places = present[first : first + _OBJECTS_AT_ONCE]
         some = objects[places.unbind(1)]
-        owners, numbers = _pairs(placed, _windows(anchors, some))
-        ious = boxes.iou(sent(some, device)[owners], placed.boxes(numbers))
-        images, rows = sent(places, device)[owners].unbind(1)
+        owners, numbers = _pairs(anchors, _windows(anchors.on_host, some))
+        ious = boxes.iou(upload(some, device)[owners], anchors.boxes(numbers))
+        images, rows = upload(places, device)[owners].unbind(1)
         numbers += images * anchors.count
         overlap.scatter_reduce_(0, numbers, ious, "amax")
         matched.scatter_reduce_(0, numbers, rows.float() * (ious == overlap[numbers]), "amax")
@@ -72,8 +72,8 @@ def _windows(anchors: Anchors, objects: Tensor) -> Tensor:
 
 def _pairs(anchors: Anchors, windows: Tensor) -> tuple[Tensor, Tensor]:
     """On the anchors' device: the object, and the number of the anchor, for all in the windows."""
-    total, device = int(windows[:, 2:].prod(1).sum()), anchors.grids.device
-    left, top, width, height = sent(windows, device).unbind(1)
+    total, device = int(windows[:, 2:].prod(1).sum()), anchors.device
+    left, top, width, height = upload(windows, device).unbind(1)
     counts = width * height
     owning = torch.repeat_interleave(counts, output_size=total)
     places = torch.arange(total, device=device) - (counts.cumsum(0) - counts)[owning]

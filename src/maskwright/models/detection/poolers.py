@@ -1,4 +1,4 @@
-"""Reading a fixed grid of features from each region."""
+"""RoI poolers over a pyramid: multi-scale RoIAlign, RoIPool and deformable RoI pooling."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,6 +20,7 @@ class AlignPooler(nn.Module):
         self.scales = [1 / stride for stride in strides]
 
     def levels(self, rois: Tensor) -> Tensor:
+        """(K,) the FPN level of each region, from 0 for the finest."""
         cells = boxes.areas(rois[:, 1:]).sqrt() * self.scales[0] / self.config.level_size
         # A region with no area, or one that isn't finite, still needs some level.
         return (cells.log2() + 1e-6).nan_to_num().floor().clamp(0, len(self.scales) - 1).long()
@@ -46,14 +47,14 @@ class AlignPooler(nn.Module):
 
 
 class MaxPooler(AlignPooler):
-    """By RoIPool, as in the first Faster R-CNN."""
+    """The same by RoIPool, as in the first Faster R-CNN."""
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
         return self.level_by_level(ops.roi_pool, maps, rois)
 
 
 class DeformablePooler(AlignPooler):
-    """Pools once in place, predicts from that where each bin should move, and pools there."""
+    """Deformable RoI pooling: pools in place, predicts where each bin moves, and pools there."""
 
     def __init__(self, config: BoxHeadConfig, strides: Sequence[int], channels: int) -> None:
         super().__init__(config, strides, config.pooled_size)
@@ -69,9 +70,8 @@ class DeformablePooler(AlignPooler):
 def make_pooler(config: BoxHeadConfig, strides: Sequence[int], channels: int) -> AlignPooler:
     if config.pooler == "deformable":
         return DeformablePooler(config, strides, channels)
-    return (MaxPooler if config.pooler == "pool" else AlignPooler)(
-        config, strides, config.pooled_size
-    )
+    pooler = MaxPooler if config.pooler == "pool" else AlignPooler
+    return pooler(config, strides, config.pooled_size)
 
 
 def inclusive(rois: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The second stage: which regions a box head learns from, its losses, and its detections."""
+"""The RoI heads' box branch: proposal sampling, the Fast R-CNN losses, NMS and Soft-NMS."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from maskwright.models.architecture import BoxHeadConfig
 from maskwright.models.batch import Batch, GroundTruth
 from maskwright.models.detection import boxes
 from maskwright.models.detection.box_heads import FullyConnectedHead, PositionSensitiveHead
-from maskwright.models.detection.sampling import balanced_sample, picked, uniform_draws
+from maskwright.models.detection.sampling import Generators, balanced_sample, picked, uniform_draws
 from maskwright.models.network import Detections
 from maskwright.ops.arguments import constant
 from maskwright.ops.exporting import highest, in_pieces
@@ -47,6 +47,8 @@ class Regions:
 
 
 class RoIHeads(nn.Module):
+    """The second stage for boxes: a pooler and a box head. The mask head stands beside it."""
+
     def __init__(self, config: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
         super().__init__()
         self.config = config
@@ -55,11 +57,7 @@ class RoIHeads(nn.Module):
 
     @torch.no_grad()
     def select_training_samples(
-        self,
-        maps: Sequence[Tensor],
-        proposals: Tensor,
-        batch: Batch,
-        generators: Sequence[torch.Generator],
+        self, maps: Sequence[Tensor], proposals: Tensor, batch: Batch, generators: Generators
     ) -> Regions:
         """From (B, P, 4) proposals, the objects themselves, and jittered copies of those."""
         truth, copies = batch.truth, 1 + self.config.jittered_copies
@@ -78,11 +76,11 @@ class RoIHeads(nn.Module):
         keys = uniform_draws(generators, [proposals.shape[1] + n for n in counts], regions.counted)
         foreground, background = regions.foreground, regions.counted & ~regions.foreground
         count = self.config.regions_sampled
-        return regions.picked(
-            *balanced_sample(foreground, background, keys, count, FOREGROUND_SHARE)
-        )
+        rows, real = balanced_sample(foreground, background, keys, count, FOREGROUND_SHARE)
+        return regions.picked(rows, real)
 
     def losses(self, maps: Sequence[Tensor], regions: Regions) -> dict[str, Tensor]:
+        """The Fast R-CNN losses: classification and box regression."""
         wrong, off = self._region_losses(regions, *self.head(maps, boxes.as_rois(regions.boxes)))
         count = self.config.regions_sampled
         return {"class": wrong.sum() / count, "box": off.sum() / count}
@@ -90,7 +88,7 @@ class RoIHeads(nn.Module):
     def detect(
         self, maps: Sequence[Tensor], proposals: Tensor, size: Size, min_score: float, limit: int
     ) -> Detections:
-        """The objects among the proposals of a single image."""
+        """The objects among the (P, 4) proposals of a single image: decoding, then NMS."""
         logits, deltas = self._in_pieces(maps, boxes.as_rois(proposals[None]))
         scores = logits.softmax(1)[:, 1:]
         if self.config.iterative_refinement:
@@ -99,10 +97,8 @@ class RoIHeads(nn.Module):
             logits, deltas = self._in_pieces(maps, boxes.as_rois(proposals[None]))
             scores = (scores + logits.softmax(1)[:, 1:]) / 2
         rows, labels = (scores >= min_score).nonzero().unbind(1)
-        found = boxes.decode(
-            _of_class(deltas, rows, labels), proposals[rows], self.config.box_weights
-        )
-        found = boxes.clip(found, size)
+        deltas = _of_class(deltas, rows, labels)
+        found = boxes.clip(boxes.decode(deltas, proposals[rows], self.config.box_weights), size)
         usable = boxes.has_area(found).nonzero()[:, 0]
         found, scores, labels = found[usable], scores[rows, labels][usable], labels[usable]
         if self.config.soft_nms:
@@ -116,6 +112,7 @@ class RoIHeads(nn.Module):
         return Detections(found[kept], scores[kept], labels[kept], None)
 
     def _label(self, candidates: Tensor, truth: GroundTruth) -> Regions:
+        """Match (B, K, 4) proposals to the ground truth."""
         counted = boxes.has_area(candidates)
         # Padding goes through the head too, and must not turn a loss that counts for 0 into NaN.
         candidates = candidates.where(counted[..., None], constant([0, 0, 1, 1], candidates))
@@ -130,7 +127,7 @@ class RoIHeads(nn.Module):
         return Regions(candidates, objects, targets, labels, foreground, counted)
 
     def _hardest(self, maps: Sequence[Tensor], regions: Regions) -> Regions:
-        """Online hard example mining: the highest losses, without near duplicates."""
+        """Online hard example mining (OHEM): the highest losses, without near duplicates."""
         outputs = self._in_pieces(maps, boxes.as_rois(regions.boxes))
         losses = torch.add(*self._region_losses(regions, *outputs)).view_as(regions.counted)
         by_image = zip(regions.boxes, losses, regions.counted.long(), strict=True)
@@ -163,7 +160,7 @@ class RoIHeads(nn.Module):
 
 
 def soft_nms(found: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
-    """Soft suppression in one pass: each score falls with the box's largest overlap with a better
+    """Soft-NMS in one pass: each of (K,) scores falls with its box's largest overlap with a better
     one of its class. So objects that really overlap survive, and duplicates rank low."""
 
     def decay(own: Tensor, own_scores: Tensor, own_labels: Tensor) -> list[Tensor]:

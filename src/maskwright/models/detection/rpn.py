@@ -1,4 +1,4 @@
-"""The region proposal network."""
+"""The region proposal network (RPN)."""
 
 from collections.abc import Sequence
 
@@ -9,20 +9,21 @@ from torch.nn import functional as F
 from maskwright import ops
 from maskwright.core.preprocessing import Size
 from maskwright.models.architecture import RPNConfig
-from maskwright.models.batch import Batch, sent
+from maskwright.models.batch import Batch
 from maskwright.models.detection import boxes
 from maskwright.models.detection.anchors import Anchors
 from maskwright.models.detection.matcher import BACKGROUND_IOU, FOREGROUND_IOU, match
-from maskwright.models.detection.sampling import balanced_sample, picked, uniform_draws
+from maskwright.models.detection.sampling import Generators, balanced_sample, picked, uniform_draws
 from maskwright.models.network import convolutions, initialised
-from maskwright.ops.exporting import highest, lengths
+from maskwright.ops.exporting import highest
 
 
 class RegionProposalNetwork(nn.Module):
-    """Scores every anchor without gradients, and only the sampled ones with.
+    """The RPN: an objectness score and box deltas for every anchor, and proposals from those.
 
-    The loss touches a few hundred anchors, so running the head again on their 3x3 patches gives
-    the same gradient as a backward pass over the whole pyramid, for almost nothing.
+    It scores every anchor without gradients, and only the sampled ones with. The loss touches a
+    few hundred anchors, so running the head again on their 3x3 patches gives the same gradient as
+    a backward pass over the whole pyramid, for almost nothing.
     """
 
     def __init__(self, config: RPNConfig, channels: int, strides: Sequence[int]) -> None:
@@ -39,11 +40,17 @@ class RegionProposalNetwork(nn.Module):
         for layer in (self.hidden, self.scores, self.deltas):
             initialised(layer, std=0.01)
 
+    def prepare(self, features: Sequence[Tensor]) -> tuple[list[Tensor], Anchors]:
+        """The (B, C, h, w) maps that the head's last 3x3 convolution reads, and their anchors."""
+        levels = [*features, F.max_pool2d(features[-1], 1, 2)][: len(self.strides)]
+        maps = [self.earlier(level) for level in levels]
+        return maps, Anchors(self.config, maps, self.strides)
+
     @torch.no_grad()
-    def propose(self, maps: Sequence[Tensor], sizes: Sequence[Size], limit: int) -> list[Tensor]:
-        """Up to `limit` boxes for each image, best first. Any without area are zeros, and last."""
-        maps, device = self._levels(maps), maps[0].device
-        anchors = Anchors(self.config, maps, self.strides).to(device)
+    def propose(
+        self, maps: Sequence[Tensor], anchors: Anchors, sizes: Sequence[Size], limit: int
+    ) -> list[Tensor]:
+        """(up to `limit`, 4) boxes for each image, best first. Any without area are zeros, last."""
         per_level = limit if len(maps) > 1 else 6 * limit
         candidates = []
         for level, start in zip(maps, anchors.starts, strict=True):
@@ -55,9 +62,7 @@ class RegionProposalNetwork(nn.Module):
             candidates.append((scores, deltas, places + start))
         scores, deltas, numbers = (torch.cat(part, 1) for part in zip(*candidates, strict=True))
 
-        corners = lengths([side for size in sizes for side in 2 * size], torch.device("cpu"))
-        limits = sent(corners.float(), device).view(-1, 1, 4)
-        found = torch.minimum(boxes.decode(deltas, anchors.boxes(numbers)).clamp(min=0), limits)
+        found = boxes.clip(boxes.decode(deltas, anchors.boxes(numbers)), *sizes)
         usable = boxes.has_area(found)
         found, scores = found.where(usable[..., None], 0.0), scores.where(usable, -torch.inf)
         levels = anchors.locate(numbers)[0]
@@ -68,13 +73,11 @@ class RegionProposalNetwork(nn.Module):
         ]
 
     def losses(
-        self, maps: Sequence[Tensor], batch: Batch, generators: Sequence[torch.Generator]
+        self, maps: Sequence[Tensor], anchors: Anchors, batch: Batch, generators: Generators
     ) -> dict[str, Tensor]:
+        """The RPN's objectness loss and box regression loss."""
         assert batch.truth
-        maps = self._levels(maps)
-        on_host = Anchors(self.config, maps, self.strides)
-        anchors = on_host.to(maps[0].device)
-        numbers, real, foreground, objects = self._sample(on_host, batch, generators)
+        numbers, real, foreground, objects = self._sample(anchors, batch, generators)
         sampled = anchors.boxes(numbers)
         wanted = picked(batch.truth.boxes, objects).where(foreground[..., None], sampled)
         targets = boxes.encode(wanted, sampled)
@@ -86,25 +89,23 @@ class RegionProposalNetwork(nn.Module):
             "proposal_box": (off * foreground).sum() / self.config.anchors_sampled,
         }
 
-    def _levels(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        """What the head's last 3x3 convolution reads."""
-        levels = [*maps, F.max_pool2d(maps[-1], 1, 2)][: len(self.strides)]
-        return [self.earlier(level) for level in levels]
-
     def _sample(
-        self, anchors: Anchors, batch: Batch, generators: Sequence[torch.Generator]
+        self, anchors: Anchors, batch: Batch, generators: Generators
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """(B, K): anchor numbers; which are real picks; which are foreground; and of what."""
-        truth, device = batch.truth_on_host, batch.images.device
+        """Assign targets to anchors, and sample them.
+
+        (B, K) each: anchor numbers; which are real picks; which are foreground; and of what.
+        """
+        truth = batch.truth_on_host
         assert truth and batch.truth
-        overlap, objects, is_best = match(anchors, truth.boxes, device)
+        overlap, objects, is_best = match(anchors, truth.boxes)
         foreground = is_best | (overlap >= FOREGROUND_IOU)
         background = ~is_best & (overlap < BACKGROUND_IOU)
         if truth.ignored_regions.any():
-            counted = anchors.to(device).cover(batch.truth.ignored_regions) <= 0.5
+            counted = anchors.cover(batch.truth.ignored_regions) <= 0.5
             foreground, background = foreground & counted, background & counted
         if truth.hard_boxes.any():
-            hard = match(anchors, truth.hard_boxes, device)
+            hard = match(anchors, truth.hard_boxes)
             foreground &= ~hard.is_best & (hard.overlap < FOREGROUND_IOU)
             background &= ~hard.is_best & (hard.overlap < BACKGROUND_IOU)
         keys = uniform_draws(generators, [anchors.count] * len(generators), overlap)
@@ -126,9 +127,8 @@ class RegionProposalNetwork(nn.Module):
         # It repeats the map's edge, where the convolution pads with zeros.
         taps = cells[..., None] + torch.arange(-1, 2, device=cells.device)
         inside = (taps >= 0) & (taps < anchors.grids[levels, :, None])
-        patches = (
-            patches.permute(0, 2, 3, 1) * (inside[:, 1, :, None] & inside[:, 0, None])[..., None]
-        )
+        on_map = inside[:, 1, :, None] & inside[:, 0, None]
+        patches = patches.permute(0, 2, 3, 1) * on_map[..., None]
 
         hidden = _at_one_place(self.hidden, patches).relu()
         rows = torch.arange(len(hidden), device=hidden.device)

@@ -1,14 +1,14 @@
-"""Choosing the anchors and regions that a step learns from."""
+"""Balanced sampling of positive and negative anchors and regions."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+Generators = Sequence[torch.Generator]
 
-def uniform_draws(
-    generators: Sequence[torch.Generator], counts: Sequence[int], like: Tensor
-) -> Tensor:
+
+def uniform_draws(generators: Generators, counts: Sequence[int], like: Tensor) -> Tensor:
     """Numbers from 0 to 1 in the shape of `like`: so many rows for each image, then zeros.
 
     An image's numbers don't depend on how far the images beside it make it be padded.

@@ -7,7 +7,7 @@ from maskwright.models.detection.poolers import zeroed
 
 
 class DeformableConv2d(nn.Module):
-    """Takes over a convolution's weights, and at first computes the same.
+    """Deformable convolution that takes over a plain one's weights, and at first equals it.
 
     With modulation (v2) each tap is also scaled, by twice the sigmoid of a predicted logit.
     """

@@ -1,4 +1,4 @@
-"""Letting each convolution do the frozen batch norm, sum and ReLU that follow it, in one pass.
+"""Layer fusion: each convolution does the frozen batch norm, sum and ReLU that follow it.
 
 Modules change only their class, so names, parameters and files stay as they are.
 """
@@ -33,7 +33,7 @@ class FusedConv2d(nn.Conv2d):
 
 
 class AbsorbedNorm(FrozenBatchNorm2d):  # type: ignore[misc]
-    """Keeps the statistics that the convolution before it applies."""
+    """Frozen batch norm that only keeps the statistics, which the convolution before it applies."""
 
     _folded_from: object = None
 
@@ -51,13 +51,15 @@ class AbsorbedNorm(FrozenBatchNorm2d):  # type: ignore[misc]
 
 
 class AbsorbedReLU(nn.ReLU):
-    """Stands where the convolution before it has already applied ReLU."""
+    """A ReLU that does nothing, since the convolution before it has applied it."""
 
     def forward(self, features: Tensor) -> Tensor:
         return features
 
 
 class FusedBasicBlock(BasicBlock):
+    """A ResNet basic block whose last convolution adds the shortcut."""
+
     aa: nn.Module
 
     def forward(self, x: Tensor) -> Tensor:
@@ -66,6 +68,8 @@ class FusedBasicBlock(BasicBlock):
 
 
 class FusedBottleneck(Bottleneck):
+    """A ResNet bottleneck block whose last convolution adds the shortcut."""
+
     aa: nn.Module
 
     def forward(self, x: Tensor) -> Tensor:

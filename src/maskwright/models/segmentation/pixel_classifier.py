@@ -1,4 +1,4 @@
-"""What the label-map models share: their loss, and the last layer."""
+"""Base class of the semantic segmentation models: the classifier and the cross-entropy loss."""
 
 from abc import abstractmethod
 
@@ -12,7 +12,7 @@ from maskwright.models.network import ClassLayer, Network, initialised
 
 
 class PixelClassifier(Network):
-    """A subclass turns images into one map of features, at any stride."""
+    """A per-pixel classifier. A subclass gives it (B, C, h, w) features, at any stride."""
 
     classifier: nn.Conv2d
     class_weights: Tensor
@@ -26,7 +26,7 @@ class PixelClassifier(Network):
     def features(self, images: Tensor) -> Tensor: ...
 
     def dense(self, images: Tensor) -> list[Tensor]:
-        """Log-probabilities at the images' own size."""
+        """(B, classes, H, W) log-probabilities at the images' own size."""
         logits = self.classifier(self.features(images)).float().contiguous()
         return [F.interpolate(logits, images.shape[2:], mode="bilinear").log_softmax(1)]
 

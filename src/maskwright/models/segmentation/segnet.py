@@ -9,12 +9,13 @@ from maskwright import ops
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import Freeze
 from maskwright.models.architecture import Architecture, BackboneConfig
-from maskwright.models.backbones.backbone import Backbone, State
+from maskwright.models.backbones.backbone import Backbone
+from maskwright.models.network import State
 from maskwright.models.segmentation.pixel_classifier import PixelClassifier, normalised_convolution
 
 
 class UnpoolingNetwork(PixelClassifier):
-    """Each encoder stage is followed by pooling, and each decoder stage preceded by unpooling."""
+    """An encoder-decoder: max pooling after each encoder stage, unpooling before each decoder's."""
 
     def __init__(
         self, encoder: Sequence[nn.Module], middle: nn.Module, decoder: Sequence[nn.Module]

@@ -3,12 +3,14 @@
 from torch import Tensor, nn
 
 from maskwright.models.architecture import Architecture
-from maskwright.models.backbones.backbone import State
 from maskwright.models.backbones.backbone_network import BackboneNetwork
+from maskwright.models.network import State
 from maskwright.models.segmentation.pixel_classifier import PixelClassifier, normalised_convolution
 
 
 class SemanticFPN(PixelClassifier, BackboneNetwork):
+    """Semantic segmentation from a backbone and an FPN, with logits at stride 4."""
+
     def __init__(self, architecture: Architecture, classes: int, pretrained: State | None) -> None:
         super().__init__(architecture, pretrained)
         assert architecture.decoder

@@ -1,4 +1,4 @@
-"""RoIAlign's taps."""
+"""RoIAlign on the CPU: the bilinear weights of each bin, for `separable` to apply."""
 
 from collections.abc import Sequence
 

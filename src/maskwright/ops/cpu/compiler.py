@@ -69,11 +69,13 @@ def dtype_of(tensor: Tensor) -> type[np.floating[Any]]:
 
 @cache
 def _digest_of_sources() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
 
 
 class _Announcer(event.Listener):
+    """Listener that logs once when numba starts to compile our kernels."""
+
     announced = False
 
     def on_start(self, event: Any) -> None:

@@ -43,7 +43,7 @@ def convolve(
 
 
 class _Convolve(torch.autograd.Function):
-    """Every product is in place or has `out`, which keeps autocast away from it."""
+    """Autograd function of deformable convolution. In-place products keep autocast away."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:

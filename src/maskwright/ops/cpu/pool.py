@@ -25,6 +25,8 @@ def window_maxima(features: Tensor, images: Tensor, rows: Tensor, columns: Tenso
 
 
 class _WindowMaxima(torch.autograd.Function):
+    """Autograd function of RoIPool."""
+
     @staticmethod
     def forward(ctx: Any, features: Tensor, images: Array, rows: Array, columns: Array) -> Tensor:
         shape = (len(images), features.shape[1], rows.shape[1], columns.shape[1])

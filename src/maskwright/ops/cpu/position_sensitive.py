@@ -1,4 +1,4 @@
-"""The taps of position-sensitive and deformable pooling."""
+"""Position-sensitive and deformable RoI pooling on the CPU, by way of `separable`."""
 
 from typing import Any
 
@@ -37,6 +37,8 @@ def sample_means(
 
 
 class _SampleMeans(torch.autograd.Function):
+    """Autograd function of deformable RoI pooling."""
+
     @staticmethod
     def forward(
         ctx: Any, planes: Tensor, starts: Tensor, which: Array, steps: Array, samples: int

@@ -25,7 +25,7 @@ from maskwright.ops.cpu.threads import run
 
 
 class Stencils(NamedTuple):
-    """What K boxes of P x Q bins read. The kernels trust every index in here."""
+    """The cells and weights that K boxes of P x Q bins read. The kernels trust each index."""
 
     levels: Array  # (K,) the map of each box
     planes: Array  # (K,) its first plane in that map
@@ -84,6 +84,8 @@ def scatter(grad: Tensor, shapes: Sequence[Sequence[int]], stencils: Stencils) -
 
 
 class _Pool(torch.autograd.Function):
+    """Autograd function of separable pooling over a pyramid."""
+
     @staticmethod
     def forward(ctx: Any, stencils: Stencils, *maps: Tensor) -> Tensor:
         ctx.stencils, ctx.shapes = stencils, [level.shape for level in maps]

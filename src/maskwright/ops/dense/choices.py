@@ -1,4 +1,4 @@
-"""Which routine is quickest for each kind of layer: measured once on a machine, and remembered."""
+"""Autotuning: which routine is quickest for each kind of convolution, measured once and cached."""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""One layer's forward and backward pass by each routine."""
+"""A convolution's forward and backward pass by each routine: PyTorch's, direct or Winograd."""
 
 import math
 from collections.abc import Iterator
@@ -11,10 +11,10 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
-from maskwright.ops.cpu import direct, grids, weight_gradient, winograd
 from maskwright.ops.cpu.compiler import empty_channels_last
-from maskwright.ops.cpu.grids import Ending, Grid, Window
-from maskwright.ops.cpu.panels import LANES
+from maskwright.ops.cpu.dense import direct, grids, weight_gradient, winograd
+from maskwright.ops.cpu.dense.grids import Ending, Grid, Window
+from maskwright.ops.cpu.dense.panels import LANES
 
 Routine = Literal["pytorch", "direct", "winograd"]
 Pair = tuple[int, int]
@@ -24,6 +24,8 @@ _HUGE_PAGES_FROM = 1 << 20
 
 
 class Geometry(NamedTuple):
+    """A convolution's stride, padding and dilation, each as (y, x)."""
+
     stride: Pair = (1, 1)
     padding: Pair = (0, 0)
     dilation: Pair = (1, 1)
@@ -77,6 +79,8 @@ def convolve(
 
 
 class _Convolution(torch.autograd.Function):
+    """Autograd function of a fused convolution."""
+
     @staticmethod
     def forward(
         ctx: Any,

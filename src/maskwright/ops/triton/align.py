@@ -44,6 +44,8 @@ def align(
 
 
 class _Align(torch.autograd.Function):
+    """Autograd function of RoIAlign over a pyramid."""
+
     @staticmethod
     def forward(
         ctx: Any, places: Tensor, corners: Tensor, rule: dict[str, int], *maps: Tensor

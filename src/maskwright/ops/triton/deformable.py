@@ -29,6 +29,8 @@ def sample_means(
 
 
 class _SampleMeans(torch.autograd.Function):
+    """Autograd function of deformable RoI pooling."""
+
     @staticmethod
     def forward(
         ctx: Any, planes: Tensor, which: Tensor, starts: Tensor, steps: Tensor, samples: int

@@ -1,4 +1,4 @@
-"""The part of the plan that gives the network its shape."""
+"""The part of the plan that chooses the network's architecture."""
 
 import math
 from dataclasses import replace
@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.train_options import ModelName, flag
+from maskwright.core.model_table import MODELS, default_model
+from maskwright.core.options import flag
+from maskwright.core.tasks import TASKS
 from maskwright.models.architecture import (
     Architecture,
     BackboneConfig,
@@ -18,7 +20,6 @@ from maskwright.models.architecture import (
     RPNConfig,
 )
 from maskwright.models.backbones.backbone import require_known
-from maskwright.models.registry import MODELS, default_model
 from maskwright.training.planning.choices import Choices
 from maskwright.training.planning.geometry import Geometry, plan_anchors
 from maskwright.training.planning.presets import Preset
@@ -28,24 +29,15 @@ _DETECTOR_OPTIONS = ("pooler", "ohem", "anchor_sizes", "anchor_ratios", "detecti
 _TRUNK_OPTIONS = ("neck", "deformable", "max_stride")
 _SEEN_WHOLE_AT_STRIDE_16 = 128
 """With some context: the third stage of a ResNet-18 sees 211 pixels."""
-_HELD = {"boxes": "only boxes", "masks": "objects with masks", "label_maps": "label maps"}
 
 
 def plan_network(
     profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
 ) -> Architecture:
-    reason = f"the labels are {_HELD[profile.task]}"
-    model = choices.pick("model", default_model(profile.task), reason)
+    task = TASKS[profile.task]
+    model = choices.pick("model", default_model(task.name), f"the labels are {task.noun}")
     _require_labels(model, profile)
-    if profile.task != "label_maps":
-        _refuse(choices, model, "class_balance")
-        return _detector(model, profile, geometry, preset, choices)
-    _refuse(choices, model, *_DETECTOR_OPTIONS)
-    if model != "semantic-fpn":
-        return _unpooling_network(model, profile, preset, choices)
-    backbone, neck = _trunk(model, profile, geometry, preset, choices)
-    decoder = DecoderConfig(width=preset.decoder_width)
-    return Architecture(model=model, backbone=backbone, neck=neck, decoder=decoder)
+    return _PLANNERS[task.targets](model, profile, geometry, preset, choices)
 
 
 def adopt_network(
@@ -91,18 +83,18 @@ def adopt_network(
     )
 
 
-def _require_labels(model: ModelName, profile: Profile) -> None:
-    learnable = ("masks", "boxes") if profile.task == "masks" else (profile.task,)
-    fitting = [name for name, entry in MODELS.items() if entry.task in learnable]
+def _require_labels(model: str, profile: Profile) -> None:
+    task = TASKS[profile.task]
+    fitting = [name for name, spec in MODELS.items() if spec.task in task.trains]
     if model not in fitting:
         raise MaskwrightError(
-            f"{model} can't learn from these labels, which are {_HELD[profile.task]}. Choose "
+            f"{model} can't learn from these labels, which are {task.noun}. Choose "
             f"--model {' or '.join(fitting)}; or, if the labels are mask images "
             "that were taken the wrong way, set --masks-as."
         )
 
 
-def _refuse(choices: Choices, model: ModelName, *options: str) -> None:
+def _refuse(choices: Choices, model: str, *options: str) -> None:
     for option in options:
         if getattr(choices.given, option) not in (None, False, "none"):
             raise MaskwrightError(f"{flag(option)} doesn't apply to {model}. Leave it out.")
@@ -115,37 +107,38 @@ def _backbone(default: str, profile: Profile, choices: Choices) -> BackboneConfi
     return BackboneConfig(name=name, channels=profile.channels, frozen_norm=weights != "none")
 
 
-def _unpooling_network(
-    model: ModelName, profile: Profile, preset: Preset, choices: Choices
+def _segmenter(
+    model: str, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
 ) -> Architecture:
-    _refuse(choices, model, *_TRUNK_OPTIONS)
-    if model == "segnet-basic":
+    spec, neck = MODELS[model], None
+    _refuse(choices, model, *_DETECTOR_OPTIONS, *(_TRUNK_OPTIONS if spec.encoder else ()))
+    if spec.encoder is None:
+        backbone, neck = _trunk(model, profile, geometry, preset, choices)
+    elif spec.encoder == "none":
         _refuse(choices, model, "backbone", "backbone_weights")
-        choices.pick("backbone_weights", "none", "SegNet-Basic has no pretrained encoder")
+        choices.pick("backbone_weights", "none", f"{model} has no pretrained encoder")
         backbone = BackboneConfig(name="none", channels=profile.channels, frozen_norm=False)
     else:
-        backbone = _backbone("vgg16_bn", profile, choices)
-    width = preset.segnet_basic_width if model == "segnet-basic" else preset.vgg_head_width
-    decoder = None if model == "segnet" else DecoderConfig(width=width)
-    return Architecture(model=model, backbone=backbone, decoder=decoder)
+        backbone = _backbone(spec.encoder, profile, choices)
+    width = spec.decoder_width
+    decoder = DecoderConfig(width=getattr(preset, width)) if width else None
+    return Architecture(model=model, backbone=backbone, neck=neck, decoder=decoder)
 
 
 def _trunk(
-    model: ModelName, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
+    model: str, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
 ) -> tuple[BackboneConfig, NeckConfig]:
     backbone = _backbone(preset.backbone, profile, choices)
     is_vgg = backbone.name.startswith("vgg")
     if model == "rfcn":
         _refuse(choices, model, "neck")
     pyramid = choices.pick("neck", "none" if model == "rfcn" else "fpn", "as published") == "fpn"
-    small = profile.task != "label_maps" and geometry.long_object < _SEEN_WHOLE_AT_STRIDE_16
+    small = TASKS[profile.task].has_instances and geometry.long_object < _SEEN_WHOLE_AT_STRIDE_16
     if not pyramid or is_vgg:
         stride, reason = 16, "the one map's stride" if not pyramid else "VGG's last convolutions"
     elif small and not preset.as_published:
-        stride, reason = (
-            16,
-            f"objects of {geometry.long_object:.0f} pixels don't need the last stage",
-        )
+        reason = f"objects of {geometry.long_object:.0f} pixels don't need the last stage"
+        stride = 16
     else:
         stride, reason = 32, "every stage of the backbone"
     stride = choices.pick("max_stride", stride, reason)
@@ -167,8 +160,9 @@ def _trunk(
 
 
 def _detector(
-    model: ModelName, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
+    model: str, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
 ) -> Architecture:
+    _refuse(choices, model, "class_balance")
     backbone, neck = _trunk(model, profile, geometry, preset, choices)
     classic = not neck.pyramid and model != "mask-rcnn"
     pooler: Pooler = choices.pick("pooler", "pool" if classic else "align", "as published")
@@ -214,8 +208,11 @@ def _detector(
         neck=neck,
         rpn=rpn,
         box_head=box_head,
-        mask_head=mask_head if MODELS[model].task == "masks" else None,
+        mask_head=mask_head if TASKS[MODELS[model].task].has_masks else None,
     )
+
+
+_PLANNERS = {"instances": _detector, "label_map": _segmenter}
 
 
 def _by_level(sizes: list[float], neck: NeckConfig) -> list[list[float]]:

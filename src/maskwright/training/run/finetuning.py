@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from maskwright.core.model_table import default_model
 from maskwright.core.sample import Task
 from maskwright.core.train_options import TrainOptions
 from maskwright.interop.torchvision.coco import coco_model
 from maskwright.models.model_file import MODEL_FILE
 from maskwright.models.network import Network
-from maskwright.models.registry import default_model
 
 logger = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ windows and the incoming gradient into panels; and then the weights, to sum over
 
 import numpy as np
 
-from maskwright.ops.cpu import grids, panels, winograd
 from maskwright.ops.cpu.compiler import Array, kernel
-from maskwright.ops.cpu.grids import Grid, Window
-from maskwright.ops.cpu.panels import FLOAT, LANES, PANEL
+from maskwright.ops.cpu.dense import grids, panels, winograd
+from maskwright.ops.cpu.dense.grids import Grid, Window
+from maskwright.ops.cpu.dense.panels import FLOAT, LANES, PANEL
+from maskwright.ops.cpu.dense.winograd import TILE, VALUES, from_tile, from_window, to_weights
 from maskwright.ops.cpu.rows import address, clear
-from maskwright.ops.cpu.winograd import TILE, VALUES, from_tile, from_window, to_weights
 
 _GATHERED_BYTES = 4_000_000
 _FEWEST_PLACES = 96

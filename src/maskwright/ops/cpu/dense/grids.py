@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.ops.cpu import panels, threads
+from maskwright.ops.cpu import threads
 from maskwright.ops.cpu.compiler import Array, helper, kernel
-from maskwright.ops.cpu.panels import FLOAT, LANES, PANEL
+from maskwright.ops.cpu.dense import panels
+from maskwright.ops.cpu.dense.panels import FLOAT, LANES, PANEL
 from maskwright.ops.cpu.rows import clear
 
 
@@ -66,7 +67,7 @@ class Window(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """What follows the sums: the addresses, or zeros, that `panels.finish` takes."""
+    """A convolution's epilogue: the addresses, or zeros, that `panels.finish` takes."""
 
     gain: int = 0
     bias: int = 0

@@ -1,9 +1,9 @@
 """Any convolution, as products of a few unfolded windows at a time with packed weights."""
 
-from maskwright.ops.cpu import grids, panels
 from maskwright.ops.cpu.compiler import Array, kernel
-from maskwright.ops.cpu.grids import Ending, Grid, Window
-from maskwright.ops.cpu.panels import FLOAT, LANES, PANEL
+from maskwright.ops.cpu.dense import grids, panels
+from maskwright.ops.cpu.dense.grids import Ending, Grid, Window
+from maskwright.ops.cpu.dense.panels import FLOAT, LANES, PANEL
 from maskwright.ops.cpu.rows import clear
 
 _DEPTH = 256

@@ -1,4 +1,4 @@
-"""The tensors in a file that another program saved. No code in it is run."""
+"""The one loader of weights that another program saved. No code in the file is run."""
 
 import pickle
 import re
@@ -12,10 +12,12 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.models.backbones.backbone import State
+from maskwright.models.network import State
 from maskwright.models.tensor_file import refuse_tensorflow
 
-SAVE_AGAIN = "Save the weights alone, with torch.save(model.state_dict(), FILE), and import those."
+SAVE_AGAIN = (
+    "Save the weights alone, with torch.save(model.state_dict(), FILE), and give that file."
+)
 
 # What training scripts keep beside the weights: their arguments, paths, and NumPy's numbers.
 _BYSTANDERS = [
@@ -28,13 +30,11 @@ _BYSTANDERS = [
 
 
 class _Skipped:
-    """Is built in the place of a bystander, so that not even their code runs."""
+    """Stand-in for a pickled object that is not needed, so that not even its code runs."""
 
-    def __init__(self, *_: object) -> None:
-        pass
+    def __init__(self, *_: object) -> None: ...
 
-    def __setstate__(self, _: object) -> None:
-        pass
+    __setstate__ = __init__
 
 
 def read_tensors(path: Path) -> State:

@@ -9,10 +9,10 @@ import math
 import numpy as np
 import torch
 
-from maskwright.ops.cpu import grids, panels
 from maskwright.ops.cpu.compiler import Array, helper, kernel
-from maskwright.ops.cpu.grids import Ending, Grid, Window
-from maskwright.ops.cpu.panels import FLOAT, LANES, PANEL
+from maskwright.ops.cpu.dense import grids, panels
+from maskwright.ops.cpu.dense.grids import Ending, Grid, Window
+from maskwright.ops.cpu.dense.panels import FLOAT, LANES, PANEL
 from maskwright.ops.cpu.rows import address, clear
 
 TILE = 4

@@ -1,0 +1,1 @@
+"""The CPU kernels of ordinary convolution: direct, and by Winograd's transforms."""
