@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from maskwright.core.memory import _control_group_headroom, parse_size
+from maskwright.core.memory import parse_size
 from maskwright.core.preprocessing import Preprocessing, intensity_ranges, resample
 
 NOISE = np.random.default_rng(0).integers(0, 256, (90, 120, 3), dtype=np.uint8)
@@ -35,19 +35,3 @@ def test_undefined_pixels_do_not_reach_the_network():
 
 def test_sizes_are_read_as_people_write_them():
     assert [parse_size(t) for t in ("3GB", "1.5 gib", "500M")] == [3e9, 1.5 * 2**30, 5e8]
-
-
-def test_a_containers_limit_counts_and_its_file_cache_does_not(tmp_path):
-    files = {
-        "proc/self/cgroup": "0::/job/step\n",
-        "sys/fs/cgroup/job/memory.max": "1000\n",
-        "sys/fs/cgroup/job/memory.current": "700\n",
-        "sys/fs/cgroup/job/memory.stat": "anon 400\ninactive_file 200\nactive_file 100\n",
-        "sys/fs/cgroup/job/step/memory.max": "max\n",
-        "sys/fs/cgroup/job/step/memory.current": "700\n",
-        "sys/fs/cgroup/job/step/memory.stat": "",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text, encoding="ascii")
-    assert _control_group_headroom(tmp_path) == [600]

@@ -134,16 +134,16 @@ def test_each_image_has_the_loss_that_it_would_have_alone(case):
 @pytest.mark.parametrize("way", ["bfloat16", "reference operators"])
 def test_a_step_is_taken_with(case, way):
     precision = torch.bfloat16 if way == "bfloat16" else None
-    pupil = TrainStep(copy.deepcopy(case.network), case.plan.recipe, tiny.CPU, precision)
+    train_step = TrainStep(copy.deepcopy(case.network), case.plan.recipe, tiny.CPU, precision)
     share = LocalBatch(case.views[:1], Batch.of(case.views[:1], tiny.CPU), [])
     with ops.reference_only() if way != "bfloat16" else nullcontext():
-        losses = pupil.gradients(share, 1)
-    assert all(p.grad.isfinite().all() for p in pupil.trainable.values())
+        losses = train_step.gradients(share, 1)
+    assert all(p.grad.isfinite().all() for p in train_step.trainable.values())
     with torch.no_grad():
-        plain = pupil.network.losses(share.batch)
+        plain = train_step.network.losses(share.batch)
     # Other proposals win in another precision, so only the dense losses stay close.
     steady = "pixels" if case.dense else "proposal_score"
     assert losses[steady] == pytest.approx(plain[steady].item() / 2, rel=0.05)
-    pupil.update(1e-3, pupil.gradient_norm(), 1)
-    weights, before = (next(n.parameters()) for n in (pupil.network, case.network))
+    train_step.update(1e-3, train_step.gradient_norm(), 1)
+    weights, before = (next(n.parameters()) for n in (train_step.network, case.network))
     assert weights.dtype == torch.float32 and not torch.equal(weights, before)

@@ -1,4 +1,4 @@
-"""Machines with an NVIDIA card that can't be used, as PyTorch and the driver's tool show them."""
+"""Machines with an NVIDIA GPU that can't be used, as PyTorch and the driver's tool show them."""
 
 import subprocess
 
@@ -9,7 +9,7 @@ import torchvision
 from maskwright.api import doctor as diagnosing
 from maskwright.cli.doctor import doctor
 from maskwright.core.errors import MaskwrightError
-from maskwright.runtime import gpus as cards
+from maskwright.runtime import gpus
 from maskwright.runtime.devices import choose_device, training_precision
 
 CPU = torch.device("cpu")
@@ -34,9 +34,9 @@ def machine(monkeypatch, tmp_path):
         (slot / "vendor").write_text(f"{vendor}\n", encoding="ascii")
         (slot / "class").write_text("0x030000\n", encoding="ascii")
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        monkeypatch.setattr(cards, "_PCI_DEVICES", tmp_path)
-        monkeypatch.setattr(cards.shutil, "which", lambda name: name)
-        monkeypatch.setattr(cards.subprocess, "check_output", ask)
+        monkeypatch.setattr(gpus, "_PCI_DEVICES", tmp_path)
+        monkeypatch.setattr(gpus.shutil, "which", lambda name: name)
+        monkeypatch.setattr(gpus.subprocess, "check_output", ask)
         monkeypatch.setattr(torch.version, "cuda", cuda)
         monkeypatch.setattr(torchvision, "__version__", "0.26.0+cu130")
         monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
@@ -46,7 +46,7 @@ def machine(monkeypatch, tmp_path):
             "device_count": lambda: len(found),
             "get_arch_list": lambda: build,
             "get_device_capability": lambda index: found[index],
-            "get_device_name": lambda _: "NVIDIA card",
+            "get_device_name": lambda _: "NVIDIA GPU",
         }.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
 
@@ -65,9 +65,9 @@ def machine(monkeypatch, tmp_path):
         ({"found": [(12, 0)]}, r"12\.0, is too new .*the newest CUDA"),
     ],
 )
-def test_an_unusable_card_is_explained(machine, caplog, capsys, monkeypatch, fault, message):
+def test_an_unusable_gpu_is_explained(machine, caplog, capsys, monkeypatch, fault, message):
     machine(**fault)
-    (problem,) = cards.survey_gpus()[1]
+    (problem,) = gpus.survey_gpus()[1]
     with pytest.raises(MaskwrightError, match=message):
         choose_device("cuda")
     assert choose_device("cpu") == CPU
@@ -90,25 +90,25 @@ def test_a_cpu_only_torchvision_is_explained(machine, monkeypatch):
     ("capability", "build"),
     [((8, 9), BUILD), ((9, 0), BUILD), ((12, 0), [*BUILD, "compute_90"]), ((9, 4), ["gfx942"])],
 )
-def test_a_card_may_be_later_than_the_build(machine, capability, build):
+def test_a_gpu_may_be_later_than_the_build(machine, capability, build):
     machine(found=[capability], build=build)
-    assert cards.survey_gpus() == ([0], [])
+    assert gpus.survey_gpus() == ([0], [])
 
 
-def test_an_old_card_beside_a_good_one_is_passed_over(machine):
+def test_an_old_gpu_beside_a_good_one_is_passed_over(machine):
     machine(found=[(5, 2), (8, 6)])
     assert choose_device(None) == torch.device("cuda:1")
 
 
-def test_nothing_is_said_without_an_nvidia_card(machine):
+def test_nothing_is_said_without_an_nvidia_gpu(machine):
     machine(cuda=None, driver=None, vendor="0x8086")
-    assert cards.survey_gpus() == ([], [])
+    assert gpus.survey_gpus() == ([], [])
 
 
-def test_nothing_is_said_of_a_card_that_is_hidden_on_purpose(machine, monkeypatch):
+def test_nothing_is_said_of_a_gpu_that_is_hidden_on_purpose(machine, monkeypatch):
     machine(error="No CUDA GPUs are available")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert cards.survey_gpus() == ([], [])
+    assert gpus.survey_gpus() == ([], [])
 
 
 @pytest.mark.parametrize(

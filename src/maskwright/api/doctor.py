@@ -7,7 +7,6 @@ from importlib.metadata import version
 import psutil
 import torch
 
-from maskwright.core.memory import available_bytes
 from maskwright.ops.agreement import Trial, agreement, trials
 from maskwright.ops.backends import (
     TRITON_VARIABLE,
@@ -17,12 +16,15 @@ from maskwright.ops.backends import (
 )
 from maskwright.runtime.devices import training_precision
 from maskwright.runtime.gpus import survey_gpus
+from maskwright.runtime.memory import available_bytes
 
 _PACKAGES = ("maskwright", "torch", "torchvision", "timm", "numba", "numpy")
 
 
 @dataclass(frozen=True)
 class Device:
+    """A device that a network can run on, with its memory in bytes."""
+
     name: str
     description: str
     total_bytes: int
@@ -48,11 +50,13 @@ class OperatorCheck:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The result of `doctor`: versions, devices, and a check of each operator on each device."""
+
     versions: dict[str, str]
     devices: tuple[Device, ...]
     operators: tuple[OperatorCheck, ...]
     unusable_cards: tuple[str, ...] = ()
-    """The cause and the cure, for NVIDIA cards that are present but not among the devices."""
+    """The cause and the cure, for NVIDIA GPUs that are present but not among the devices."""
     triton: str = ""
     """Whether the Triton kernels are in use, and why."""
 
@@ -64,34 +68,34 @@ class Diagnosis:
 def doctor() -> Diagnosis:
     """Run every operator forward and backward on every device, and compare with its reference."""
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
-    cards, problems = survey_gpus()
-    devices = _devices(cards)
+    gpus, problems = survey_gpus()
+    devices = _devices(gpus)
     checks = tuple(
         _check(operator, trial, torch.device(device.name))
         for operator, trial in trials().items()
         for device in devices
     )
-    return Diagnosis(versions, devices, checks, tuple(problems), _triton_status(bool(cards)))
+    return Diagnosis(versions, devices, checks, tuple(problems), _triton_status(bool(gpus)))
 
 
-def _triton_status(has_card: bool) -> str:
+def _triton_status(has_gpu: bool) -> str:
     if not triton_is_wanted():
-        return f"off; {TRITON_VARIABLE}=1 turns them on for NVIDIA cards"
+        return f"off; {TRITON_VARIABLE}=1 turns them on for NVIDIA GPUs"
     if not triton_is_installed():
         return f"off; {TRITON_VARIABLE}=1 is set, but Triton is not installed"
-    if not has_card:
-        return f"off; {TRITON_VARIABLE}=1 is set, but there is no usable NVIDIA card"
+    if not has_gpu:
+        return f"off; {TRITON_VARIABLE}=1 is set, but there is no usable NVIDIA GPU"
     return f"on, by {TRITON_VARIABLE}=1"
 
 
-def _devices(cards: list[int]) -> tuple[Device, ...]:
+def _devices(gpus: list[int]) -> tuple[Device, ...]:
     processor = f"{platform.system()} {platform.machine()}, {torch.get_num_threads()} threads"
     devices = [Device("cpu", processor, psutil.virtual_memory().total, available_bytes())]
-    for index in cards:
+    for index in gpus:
         free, total = torch.cuda.mem_get_info(index)
-        card = torch.device("cuda", index)
-        precision = str(training_precision(card)).removeprefix("torch.")
-        devices.append(Device(str(card), torch.cuda.get_device_name(index), total, free, precision))
+        gpu = torch.device("cuda", index)
+        precision = str(training_precision(gpu)).removeprefix("torch.")
+        devices.append(Device(str(gpu), torch.cuda.get_device_name(index), total, free, precision))
     if torch.backends.mps.is_available():
         total = torch.mps.recommended_max_memory()
         devices.append(Device("mps", "Apple GPU", total, min(total, available_bytes())))

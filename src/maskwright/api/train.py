@@ -1,29 +1,22 @@
-"""`train`."""
+"""The `train` verb: gather the options, choose the device, and run or launch the session."""
 
 import logging
 import os
-import shlex
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
+from maskwright.api.sources import Source, dataset_from, gathered, paths_in
 from maskwright.api.waiting import loading_torch
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
-from maskwright.core.options import flag
 from maskwright.core.train_options import SETTINGS_FILE, TrainOptions
-from maskwright.datasets import Dataset
-from maskwright.datasets.records.findings import some
+from maskwright.runtime.process import borrowing
 from maskwright.training.engine.budget import STARTED_VARIABLE
-
-logger = logging.getLogger(__name__)
-_SHAPING_CLASSES = ("classes", "class_map", "class_attribute", "ignore_label")
 
 
 def train(
@@ -72,43 +65,10 @@ def train(
             raise MaskwrightError("cancel= can't reach other processes. Leave out devices=.")
         launch(paths, Path(out), given, resume, device, started)
     else:
-        with DistributedContext.joined(device) as team, _quiet(not team.leads):
-            read = partial(dataset_from if resume else _read_for_new_run, source)
-            run_session(read, Path(out), given, resume, team, started, cancel or threading.Event())
+        with DistributedContext.joined(device) as dist, ExitStack() as quiet:
+            if not dist.is_main:  # which alone reports progress; any rank may warn
+                quiet.enter_context(borrowing(log_levels={"maskwright": logging.WARNING}))
+                quiet.enter_context(events.listening(None))
+            read = partial(dataset_from, source)
+            run_session(read, Path(out), given, resume, dist, started, cancel or threading.Event())
     return Path(out)
-
-
-def _read_for_new_run(
-    source: Gathered, options: TrainOptions, decode_seconds: float | None
-) -> Dataset:
-    """Warns where a flag that `--init` was trained with is forgotten, and a class splits in two."""
-    from maskwright.models.model_file import load_card
-
-    dataset = dataset_from(source, options, decode_seconds)
-    if not (options.init and Path(options.init).exists() and options.init != "coco"):
-        return dataset
-    card = load_card(Path(options.init))
-    new = [name for name in dataset.classes if name not in card.classes]
-    forgotten = [
-        f"{flag(name)} {shlex.quote(','.join(value) if isinstance(value, list) else str(value))}"
-        for name, value in card.reading.items()
-        if name in _SHAPING_CLASSES and getattr(options, name) is None
-    ]
-    if new and forgotten:
-        logger.warning(
-            "%s was trained with %s, which isn't given now. These will be learnt as new classes: "
-            "%s. If that is wrong, start again with the same options.",
-            *(options.init, " ".join(forgotten), some(new)),
-        )
-    return dataset
-
-
-@contextmanager
-def _quiet(quiet: bool) -> Iterator[None]:
-    """Only the first process of a team reports progress; any of them may warn."""
-    if not quiet:
-        yield
-        return
-    logging.getLogger("maskwright").setLevel(logging.WARNING)
-    with events.listening(None):
-        yield

@@ -70,6 +70,8 @@ def show_progress() -> Iterator[None]:
 
 
 class _Messages(logging.Handler):
+    """Prints the library's log records."""
+
     def __init__(self, console: Console) -> None:
         super().__init__()
         self.console = console
@@ -84,14 +86,10 @@ class _Bars:
 
     def __init__(self, console: Console) -> None:
         self.tasks: dict[str, progress.TaskID] = {}
-        self.bars = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(8),
-            progress.TextColumn("{task.fields[status]}", markup=False),
-            console=console,
-            transient=True,
-            refresh_per_second=2,
-        )
+        name = progress.TextColumn("{task.description}", markup=False)
+        status = progress.TextColumn("{task.fields[status]}", markup=False)
+        row = name, progress.BarColumn(8), status
+        self.bars = progress.Progress(*row, console=console, transient=True, refresh_per_second=2)
 
     def __call__(self, event: events.Progress) -> None:
         if event.activity not in self.tasks:

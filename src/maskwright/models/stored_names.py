@@ -12,8 +12,10 @@ Spellings = Mapping[str, Mapping[str, str]]
 
 STORED: Spellings = {
     # A network's own modules, and the roles before the slash in a checkpoint ("weights/...").
-    TENSORS: {"rpn": "proposer", "roi_heads": "box_stage"},
+    TENSORS: {"rpn": "proposer", "roi_heads": "box_stage", "ema": "average"},
     # JSON keys, by the code's name for the key that holds them. "facts" is the outermost.
+    "facts": {"state": "tally", "batching": "pieces"},
+    "state": {"rollbacks": "setbacks"},
     "architecture": {"rpn": "proposer"},
     "box_head": {
         "iterative_refinement": "second_look",

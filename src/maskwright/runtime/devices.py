@@ -45,5 +45,5 @@ def training_precision(device: torch.device) -> torch.dtype | None:
     """The type that autocast lowers to in training, or None for float32 throughout."""
     if device.type != "cuda":
         return None
-    # Older cards emulate bfloat16, which `is_bf16_supported` counts as support.
+    # Older GPUs emulate bfloat16, which `is_bf16_supported` counts as support.
     return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16

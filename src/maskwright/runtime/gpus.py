@@ -1,4 +1,4 @@
-"""Why an NVIDIA card that is present can't be used, and what would cure it."""
+"""Why an NVIDIA GPU that is present can't be used, and what would cure it."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 def survey_gpus() -> tuple[list[int], list[str]]:
-    """The numbers of the cards that work, and the cause and cure for those that don't."""
+    """The numbers of the GPUs that work, and the cause and cure for those that don't."""
     with warnings.catch_warnings(action="ignore"):  # PyTorch's own words for the same faults
         if not torch.cuda.is_available():
             return [], [problem] if (problem := _why_cuda_is_missing()) else []
@@ -36,7 +36,7 @@ def _why_cuda_is_missing() -> str | None:
     is_hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if is_hidden_on_purpose:
         return None
-    name, driver = _ask_driver() or ("The NVIDIA card", None)
+    name, driver = _ask_driver() or ("The NVIDIA GPU", None)
     if not driver and not _is_on_the_bus():
         return None
     unusable, cuda = f"{name} can't be used:", torch.version.cuda
@@ -64,29 +64,29 @@ def _why_cuda_is_missing() -> str | None:
 
 
 def _why_kernels_are_missing(index: int) -> str | None:
-    """Judged from the build's list, since a trial would take memory on every card."""
+    """Judged from the build's list, since a trial would take memory on every GPU."""
     built = [
         (kind, divmod(int(number), 10))
         for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
     ]
-    card = torch.cuda.get_device_capability(index)
-    # Machine code (sm) serves later cards of its generation; PTX (compute) serves all later ones.
+    own = torch.cuda.get_device_capability(index)
+    # Machine code (sm) serves later GPUs of its generation; PTX (compute) serves all later ones.
     if not built or any(
-        arch <= card and (kind == "compute" or arch[0] == card[0]) for kind, arch in built
+        arch <= own and (kind == "compute" or arch[0] == own[0]) for kind, arch in built
     ):
         return None
-    is_new = card > max(arch for _, arch in built)
+    is_new = own > max(arch for _, arch in built)
     listed = ", ".join(dict.fromkeys(f"{major}.{minor}" for _, (major, minor) in built))
     return (
         f"{torch.cuda.get_device_name(index)} (cuda:{index}) can't be used: its compute "
-        f"capability, {card[0]}.{card[1]}, is too {'new' if is_new else 'old'} for torch "
+        f"capability, {own[0]}.{own[1]}, is too {'new' if is_new else 'old'} for torch "
         f"{torch.__version__}, which was built for {listed}. "
         + _REINSTALL.format("the newest CUDA" if is_new else "an older CUDA")
     )
 
 
 def _ask_driver() -> tuple[str, str] | None:
-    """The first card's name and the driver's version, from the tool that comes with the driver."""
+    """The first GPU's name and the driver's version, from the tool that comes with the driver."""
     if not (tool := shutil.which("nvidia-smi")):
         return None
     query = [tool, "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -101,7 +101,7 @@ def _ask_driver() -> tuple[str, str] | None:
 
 
 def _is_on_the_bus() -> bool:
-    """Linux lists a card even when it has no driver."""
+    """Linux lists a GPU even when it has no driver."""
     return any(
         vendor.read_text(encoding="ascii").strip() == _NVIDIA
         and vendor.with_name("class").read_text(encoding="ascii").startswith(_DISPLAY_CLASS)

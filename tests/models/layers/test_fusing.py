@@ -123,10 +123,10 @@ def test_losses_and_gradients(options, frozen_norm, recompute, monkeypatch, used
     recording, losses = RecordingReLUs(monkeypatch), []
     for network, relus in ((fused, recording), (plain, ReplayingReLUs(recording.passed))):
         network.rpn.propose = lambda *_: proposals
-        learner = TrainStep(network, replace(plan.recipe, freeze="none"), tiny.CPU)
-        learner.recompute(recompute and network is fused)
+        train_step = TrainStep(network, replace(plan.recipe, freeze="none"), tiny.CPU)
+        train_step.recompute(recompute and network is fused)
         with relus, ops.reference_only() if network is plain else nullcontext():
-            losses.append(learner.gradients(share, 2))
+            losses.append(train_step.gradients(share, 2))
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
     for ours, theirs in zip(fused.parameters(), plain.parameters(), strict=True):
         assert_near(ours.grad, theirs.grad)

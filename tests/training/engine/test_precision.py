@@ -10,11 +10,13 @@ from maskwright.training.engine.train_step import TrainStep
 def gradient(precision, first_scale=None):
     data = tiny.dataset(label_map=True)
     plan = tiny.plan_for(data, **tiny.QUICK, batch_size=2)
-    pupil = TrainStep(build_network(plan.card.architecture, 3), plan.recipe, tiny.CPU, precision)
+    train_step = TrainStep(
+        build_network(plan.card.architecture, 3), plan.recipe, tiny.CPU, precision
+    )
     if first_scale:
-        pupil._scaler = torch.amp.GradScaler("cpu", first_scale, backoff_factor=2**-12)
-    pupil.gradients(tiny.share_for(data, plan), 1)
-    return pupil.network.classifier.weight.grad
+        train_step._scaler = torch.amp.GradScaler("cpu", first_scale, backoff_factor=2**-12)
+    train_step.gradients(tiny.share_for(data, plan), 1)
+    return train_step.network.classifier.weight.grad
 
 
 @pytest.mark.parametrize("first_scale", [None, 2.0**36])
@@ -35,10 +37,10 @@ def test_a_run_in_bfloat16_stays_near_one_in_float32(tmp_path):
 def test_a_step_that_no_scale_cures_leaves_the_scale_as_it_was():
     data = tiny.dataset(label_map=True)
     plan = tiny.plan_for(data, **tiny.QUICK, batch_size=1)
-    pupil = TrainStep(
+    train_step = TrainStep(
         build_network(plan.card.architecture, 3), plan.recipe, tiny.CPU, torch.float16
     )
-    pupil._scaler = torch.amp.GradScaler("cpu", 4.0)
-    pupil.network.classifier.weight.register_hook(lambda gradient: gradient * torch.nan)
-    pupil.gradients(tiny.share_for(data, plan), 1)
-    assert pupil._scaler.get_scale() == 4 and not pupil.gradient_norm().isfinite()
+    train_step._scaler = torch.amp.GradScaler("cpu", 4.0)
+    train_step.network.classifier.weight.register_hook(lambda gradient: gradient * torch.nan)
+    train_step.gradients(tiny.share_for(data, plan), 1)
+    assert train_step._scaler.get_scale() == 4 and not train_step.gradient_norm().isfinite()

@@ -1,14 +1,21 @@
-"""Following and cancelling a run from code, off the main thread."""
+"""A run inside another program: events, cancelling, threads, and nothing left behind."""
 
+import logging
+import os
+import random
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import tiny
+import torch
 
 import maskwright
 from maskwright.core import events
 from maskwright.core.errors import CancelledError
+from maskwright.runtime.memory import resident_bytes
 
 OPTIONS = tiny.QUICK | {"steps": 4, "val_fraction": 0.25, "batch_size": 1}
 
@@ -41,3 +48,24 @@ def test_a_run_on_another_thread_is_cancelled_and_resumed_with_typed_events(tmp_
     assert (planned.settings["steps"], planned.training_images) == (4, 3)
     assert validated.scores[validated.headline] == tiny.metrics(tmp_path)[-1]["val_mask_ap"]
     assert (ended.step, ended.score) == (4, validated.scores["mask_ap"])
+
+
+def process_settings():
+    return (
+        dict(os.environ),
+        {signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)},
+        logging.getLogger("maskwright").level,
+        threading.enumerate(),
+        (torch.get_num_threads(), torch.is_grad_enabled(), torch.get_rng_state().tolist()),
+        (random.getstate(), np.random.get_state()[1].tolist()),  # noqa: NPY002
+    )
+
+
+def test_training_leaves_the_process_as_it_found_it(tmp_path):
+    maskwright.train(tiny.dataset(), out=tmp_path / "imports", **OPTIONS | {"steps": 1})
+    before = process_settings()
+    maskwright.train(tiny.dataset(), out=tmp_path / "run", **OPTIONS | {"steps": 1})
+    assert process_settings() == before
+    resident = resident_bytes()
+    assert np.ones(10**9, np.uint8)[-1]
+    assert resident_bytes() - resident < 10**8

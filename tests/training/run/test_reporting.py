@@ -15,8 +15,7 @@ from maskwright.cli import main
 from maskwright.metrics.outcomes import Outcomes
 from maskwright.models.model_file import load_card
 from maskwright.report import model_page
-from maskwright.training.engine import trainer as loop
-from maskwright.training.engine import validation
+from maskwright.training.engine import trainer, validation
 
 OPTIONS = tiny.QUICK | {"val_fraction": 0.25, "batch_size": 1}
 
@@ -56,15 +55,15 @@ def test_resuming_with_nothing_to_do_keeps_the_page_and_the_model(data, run, tmp
 
 def test_the_threshold_and_the_page_stay_with_the_best_weights(data, tmp_path, monkeypatch):
     """Validations at steps 2, 4 and 6, of which the second is the best, and a stop after it."""
-    marks, thresholds, real = iter([10, 30, 20]), iter([0.11, 0.22]), loop.Trainer._validate
+    marks, thresholds, real = iter([10, 30, 20]), iter([0.11, 0.22]), trainer.Trainer._validate
 
     def validate(self):
         judged = real(self)
-        self.tally.score = next(marks)
+        self.state.score = next(marks)
         return judged
 
-    monkeypatch.setattr(loop.Trainer, "_validate", validate)
-    monkeypatch.setattr(validation.Validation, "is_due", lambda _, tally, __: tally.step in (2, 4))
+    monkeypatch.setattr(trainer.Trainer, "_validate", validate)
+    monkeypatch.setattr(validation.Validation, "is_due", lambda _, state, __: state.step in (2, 4))
     measured = {}
     monkeypatch.setattr(
         Outcomes,
@@ -85,7 +84,7 @@ def test_without_validation_the_threshold_is_a_half_and_the_page_is_there_at_onc
     tmp_path, monkeypatch, caplog
 ):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr(loop, "_WORTH_A_FORECAST_SECONDS", 0)
+    monkeypatch.setattr(trainer, "_WORTH_A_FORECAST_SECONDS", 0)
     early, options = [], OPTIONS | {"val_fraction": 0, "steps": 10}
     with tiny.after_step(2, lambda: early.append(page_of(tmp_path))):
         maskwright.train(tiny.dataset(label_map=True), out=tmp_path, **options)
@@ -131,10 +130,12 @@ def test_eval_refuses_to_write_its_page_over_another_kind_of_file(data, run, cap
 def test_tensorboard_reads_the_losses_and_scores_of_the_metrics(run):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    board = EventAccumulator(str(run / "tensorboard")).Reload()
+    tensorboard = EventAccumulator(str(run / "tensorboard")).Reload()
     for tag, key in (("train/loss", "loss"), ("val/mask_ap", "val_mask_ap")):
         logged = {record["step"]: record[key] for record in tiny.metrics(run) if key in record}
-        assert {event.step: event.value for event in board.Scalars(tag)} == pytest.approx(logged)
+        assert {event.step: event.value for event in tensorboard.Scalars(tag)} == pytest.approx(
+            logged
+        )
 
 
 def test_a_missing_tensorboard_is_refused_before_anything_is_written(data, tmp_path, monkeypatch):

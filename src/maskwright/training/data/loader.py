@@ -32,9 +32,9 @@ class LocalBatch:
     names: list[str]
     """The images of the whole batch."""
 
-    def pieces(self, most: int, device: torch.device) -> Iterator[Batch]:
-        for piece in self.batch.split(most) if self.batch else ():
-            yield piece.to(device)
+    def micro_batches(self, most: int, device: torch.device) -> Iterator[Batch]:
+        for part in self.batch.split(most) if self.batch else ():
+            yield part.to(device)
 
 
 class Loader:
@@ -44,11 +44,11 @@ class Loader:
     cache, and a script needs no `__main__` guard.
     """
 
-    def __init__(self, dataset: Dataset, plan: Plan, team: DistributedContext) -> None:
-        self.dataset, self.plan, self.team = dataset, plan, team
+    def __init__(self, dataset: Dataset, plan: Plan, dist: DistributedContext) -> None:
+        self.dataset, self.plan, self.dist = dataset, plan, dist
         self.sampler, self.images = BatchSampler(dataset, plan), ImageCache(dataset, plan)
-        on_cpu = team.device.type == "cpu"  # whose cores the network needs
-        spare_cores = (os.cpu_count() or 1) // team.on_this_machine
+        on_cpu = dist.device.type == "cpu"  # whose cores the network needs
+        spare_cores = (os.cpu_count() or 1) // dist.local_world_size
         threads, self._steps_ahead = (1, 1) if on_cpu else (min(spare_cores + 1, _MOST_THREADS), 3)
         self._pool = ThreadPoolExecutor(threads, "maskwright-loader", self._begin_thread)
         self._pending: dict[int, Future[LocalBatch]] = {}
@@ -69,19 +69,19 @@ class Loader:
         self._pool.shutdown(cancel_futures=True)
 
     def _begin_thread(self) -> None:
-        if self.team.device.type == "cuda":
-            torch.cuda.set_device(self.team.device)  # or pinning would claim memory on GPU 0
+        if self.dist.device.type == "cuda":
+            torch.cuda.set_device(self.dist.device)  # or pinning would claim memory on GPU 0
 
     def _start(self, step: int) -> Future[LocalBatch]:
         draws = self.sampler.of_step(step)
-        views = [self._pool.submit(self._view, draw) for draw in draws[self.team.slots]]
+        views = [self._pool.submit(self._view, draw) for draw in draws[self.dist.slots]]
         # Queued behind its views, so it only ever waits for those that other threads have begun.
         return self._pool.submit(self._collect, draws, views)
 
     def _collect(self, draws: list[Draw], futures: list[Future[View | None]]) -> LocalBatch:
         views = [view for future in futures if (view := future.result())]
         canvas = canvas_for([draw.shown for draw in draws])
-        batch = Batch.bound_for(views, self.team.device, canvas) if views else None
+        batch = Batch.bound_for(views, self.dist.device, canvas) if views else None
         return LocalBatch(views, batch, [self.dataset.names[draw.index] for draw in draws])
 
     def _view(self, draw: Draw) -> View | None:

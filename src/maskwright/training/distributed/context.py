@@ -1,8 +1,8 @@
-"""The processes that train one model together. Alone, a process is a team of one."""
+"""Data-parallel training: the process group, and the all-reduce of gradients."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ _VALUES_AT_ONCE = 1 << 23
 
 
 class DistributedError(MaskwrightError):
-    """Another process is gone."""
+    """A collective failed, because another rank is gone."""
 
 
 def under_torchrun() -> bool:
@@ -27,78 +27,81 @@ def under_torchrun() -> bool:
 
 
 def require_devices(device: torch.device, processes: int) -> None:
-    if device.type != "cpu" and processes > (cards := torch.accelerator.device_count()):
+    if device.type != "cpu" and processes > (count := torch.accelerator.device_count()):
         raise MaskwrightError(
-            f"{processes} processes need a device each, but this machine has {cards}. Lower "
+            f"{processes} processes need a device each, but this machine has {count}. Lower "
             "--devices, or torchrun's --nproc-per-node."
         )
 
 
 @dataclass(frozen=True)
 class DistributedContext:
+    """Rank, world size and collectives of a torchrun job; rank 0 of 1 without torchrun."""
+
     device: torch.device
     rank: int = 0
-    size: int = 1
-    on_this_machine: int = 1
+    world_size: int = 1
+    local_world_size: int = 1
 
     @classmethod
     @contextmanager
     def joined(cls, device: torch.device) -> Iterator["DistributedContext"]:
-        """The team that torchrun started, if it did."""
-        if device.type == "cuda":
-            own = torch.cuda.current_device() if device.index is None else device.index
-            index = int(os.environ.get("LOCAL_RANK", "0")) if under_torchrun() else own
-            require_devices(device, index + 1)
-            device = torch.device("cuda", index)
-            torch.cuda.set_device(device)
-        if not under_torchrun():
-            yield cls(device)
-            return
-        backend, neighbours = "gloo", int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-        if device.type == "cuda":
-            # Gloo carries the small agreements, and notices a dead peer at once.
-            backend = "cpu:gloo,cuda:nccl" if distributed.is_nccl_available() else "gloo"
-        distributed.init_process_group(backend, timeout=_PATIENCE)
-        try:
+        """Join torchrun's process group, if there is one, and make this rank's GPU current."""
+        with ExitStack() as undo:
+            backend = "gloo"
+            if device.type == "cuda":
+                own = torch.cuda.current_device() if device.index is None else device.index
+                index = int(os.environ.get("LOCAL_RANK", "0")) if under_torchrun() else own
+                require_devices(device, index + 1)
+                device = torch.device("cuda", index)
+                undo.enter_context(torch.cuda.device(device))
+                undo.callback(torch.cuda.empty_cache)
+                # Gloo carries the small agreements, and notices a dead peer at once.
+                backend = "cpu:gloo,cuda:nccl" if distributed.is_nccl_available() else backend
+            if not under_torchrun():
+                yield cls(device)
+                return
+            distributed.init_process_group(backend, timeout=_PATIENCE)
+            undo.callback(distributed.destroy_process_group)
+            neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
             yield cls(device, distributed.get_rank(), distributed.get_world_size(), neighbours)
-        finally:
-            distributed.destroy_process_group()
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     @property
     def slots(self) -> slice:
         """This process's places in a batch, or in any list of work."""
-        return slice(self.rank, None, self.size)
+        return slice(self.rank, None, self.world_size)
 
-    def from_leader(self, work: Callable[[], T]) -> T:
-        """Only the first process does the work. All get its result, or its refusal."""
-        if self.size == 1:
+    def run_on_main(self, work: Callable[[], T]) -> T:
+        """Do the work on rank 0, and broadcast its result or its refusal."""
+        if self.world_size == 1:
             return work()
         outcome: list[Any] = [None, None]
-        if self.leads:
+        if self.is_main:
             try:
                 outcome[0] = work()
             except MaskwrightError as error:
                 outcome[1] = error
-        with self._talking():
+        with self._collective():
             distributed.broadcast_object_list(outcome)
         if outcome[1]:
             raise outcome[1]
         return outcome[0]
 
-    def gathered(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Every process's value, by rank."""
-        values = [value] * self.size
-        if self.size > 1:
-            with self._talking():
+        values = [value] * self.world_size
+        if self.world_size > 1:
+            with self._collective():
                 distributed.all_gather_object(values, value)
         return values
 
-    def sum_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
-        if self.size == 1:
+    def all_reduce_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
+        """Sum each gradient over all ranks, in buckets. This stands in for DDP's hooks."""
+        if self.world_size == 1:
             return
         buckets: list[list[torch.Tensor]] = [[]]
         for parameter in parameters:
@@ -109,19 +112,18 @@ class DistributedContext:
             buckets[-1].append(parameter.grad)
         for bucket in buckets:
             flat = torch.cat([gradient.flatten() for gradient in bucket])
-            with self._talking():
+            with self._collective():
                 distributed.all_reduce(flat)
-            for gradient, total in zip(
-                bucket, flat.split([g.numel() for g in bucket]), strict=True
-            ):
+            totals = flat.split([gradient.numel() for gradient in bucket])
+            for gradient, total in zip(bucket, totals, strict=True):
                 gradient.copy_(total.view(gradient.shape))
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _collective(self) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
             raise DistributedError(
-                f"Process {self.rank} of {self.size} lost touch with another, which has probably "
-                "died. Start the same command again with --resume."
+                f"Process {self.rank} of {self.world_size} lost touch with another, which has "
+                "probably died. Start the same command again with --resume."
             ) from error

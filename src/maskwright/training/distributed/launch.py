@@ -1,14 +1,12 @@
 """`--devices N`: starting the same training in N processes, with torchrun's own launcher."""
 
 import logging
-import os
 import signal
 import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import tomli_w
@@ -19,8 +17,11 @@ from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import TrainOptions
+from maskwright.runtime.process import borrowing
 from maskwright.training.distributed.context import require_devices
 from maskwright.training.engine.budget import STARTED_VARIABLE
+
+_STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 
 def launch(
@@ -37,8 +38,10 @@ def launch(
         "OMP_NUM_THREADS": str(max(torch.get_num_threads() // count, 1)),
         STARTED_VARIABLE: str(time.time() - (time.monotonic() - started)),
     }
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory() as folder, _inherited(environment), _lent_signals() as lent:
+    # The launcher never gives signals back. What `nohup` has set to be ignored stays so.
+    lent = [s for s in signal.Signals if s.name in _STOPS and signal.getsignal(s) != signal.SIG_IGN]
+    quiet = {"torch.distributed.elastic": logging.CRITICAL}
+    with tempfile.TemporaryDirectory() as folder, borrowing(environment, quiet, lent):
         config = LaunchConfig(
             min_nodes=1,
             max_nodes=1,
@@ -49,7 +52,7 @@ def launch(
             local_addr="127.0.0.1",
             max_restarts=0,
             logs_specs=DefaultLogsSpecs(folder),
-            signals_to_handle=",".join(lent),
+            signals_to_handle=",".join(number.name for number in lent),
         )
         settings = Path(folder, "settings.toml")
         settings.write_text(tomli_w.dumps(options.given()), encoding="utf-8")
@@ -64,29 +67,3 @@ def launch(
             raise MaskwrightError(f"Process {rank} of {count} {ending}.") from None
         except SignalException:
             raise MaskwrightError("Stopped on request. Go on with --resume.") from None
-
-
-@contextmanager
-def _inherited(variables: dict[str, str]) -> Iterator[None]:
-    """Set, for the processes started in this block, those that the user hasn't set."""
-    added = variables.keys() - os.environ.keys()
-    os.environ.update({name: variables[name] for name in added})
-    try:
-        yield
-    finally:
-        for name in added:
-            del os.environ[name]
-
-
-@contextmanager
-def _lent_signals() -> Iterator[list[str]]:
-    """Those that the launcher may take over, which it never gives back. What `nohup` has set to be
-    ignored stays so."""
-    names = [name for name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
-    before = {name: signal.getsignal(getattr(signal, name)) for name in names}
-    try:
-        yield [name for name in names if before[name] != signal.SIG_IGN]
-    finally:
-        for name, handler in before.items():
-            if signal.getsignal(getattr(signal, name)) != handler:
-                signal.signal(getattr(signal, name), handler)

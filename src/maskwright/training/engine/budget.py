@@ -1,4 +1,4 @@
-"""How far a run has come, and the learning rate at that point."""
+"""A run's budget and state, and the learning-rate schedule."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class TrainerState:
     """A running mean."""
     lowest_loss: float | None = None
     recent_skips: float = 0.0
-    setbacks: int = 0
+    rollbacks: int = 0
     """How often the run went back to an earlier state, each time at a tenth of the rate."""
     validated_step: int = 0
     validation_seconds: float = 0.0
@@ -41,44 +41,40 @@ class TrainerState:
 
 @dataclass(frozen=True)
 class Budget:
-    """Whichever runs out first ends the run."""
+    """The steps and seconds that a run may take. Whichever runs out first ends it."""
 
     steps: float
     seconds: float
 
     @classmethod
     def of(cls, settings: TrainOptions, images: int, batch_size: int) -> "Budget":
-        by_epochs = (
-            math.ceil(settings.epochs * images / batch_size) if settings.epochs else math.inf
-        )
+        by_epochs = math.ceil((settings.epochs or 0) * images / batch_size) or math.inf
         return cls(min(settings.steps or math.inf, by_epochs), 60 * (settings.minutes or math.inf))
 
-    def progress(self, tally: TrainerState, reserve: float, ahead: float = 0.0) -> float:
+    def progress(self, state: TrainerState, reserve: float, ahead: float = 0.0) -> float:
         """From 0 to 1, `ahead` steps from now, with `reserve` seconds kept back for the end."""
-        by_steps = (tally.step + ahead) / self.steps
-        if not tally.step or self.seconds == math.inf:
+        by_steps = (state.step + ahead) / self.steps
+        if not state.step or self.seconds == math.inf:
             return by_steps
-        spent = tally.seconds + ahead * tally.step_seconds - tally.first_step_began
-        return max(by_steps, spent / max(self.seconds - reserve - tally.first_step_began, 1e-9))
+        spent = state.seconds + ahead * state.step_seconds - state.first_step_began
+        return max(by_steps, spent / max(self.seconds - reserve - state.first_step_began, 1e-9))
 
-    def expected_steps(self, tally: TrainerState) -> float:
-        if not tally.step_seconds:
-            return self.steps
-        return min(self.steps, self.seconds / tally.step_seconds)
+    def expected_steps(self, state: TrainerState) -> float:
+        by_time = self.seconds / state.step_seconds if state.step_seconds else math.inf
+        return min(self.steps, by_time)
 
-    def seconds_left(self, tally: TrainerState) -> float:
-        return max(
-            min((self.steps - tally.step) * tally.step_seconds, self.seconds - tally.seconds), 0
-        )
+    def seconds_left(self, state: TrainerState) -> float:
+        by_steps = (self.steps - state.step) * state.step_seconds
+        return max(min(by_steps, self.seconds - state.seconds), 0)
 
 
-def peak_rate(planned: float, tally: TrainerState) -> float:
-    """A tenth for each setback; and after the first, never a rate that no network could stand."""
-    return min(planned, _HIGHEST_SANE_RATE) / 10**tally.setbacks if tally.setbacks else planned
+def peak_lr(planned: float, state: TrainerState) -> float:
+    """A tenth for each rollback; and after the first, never a rate that no network could stand."""
+    return min(planned, _HIGHEST_SANE_RATE) / 10**state.rollbacks if state.rollbacks else planned
 
 
-def rate_share(progress: float) -> float:
-    """Up, level, then down in a straight line."""
+def lr_schedule(progress: float) -> float:
+    """The share of the peak learning rate: linear warm-up, constant, then linear decay."""
     rising = max(progress / _WARM_UP, _LAST_RATE)
     return min(rising, 1.0, max((1 - progress) / (1 - _DECAY_FROM), _LAST_RATE))
 

@@ -8,17 +8,15 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from maskwright.runtime.process import borrowing
+
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
     """Turn Ctrl-C and SIGTERM into an event, so that the step can finish and be saved."""
-    requested = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield requested
-        return
-    interrupts = 0
+    requested, interrupts = threading.Event(), 0
 
     def handle(number: int, frame: object) -> None:
         nonlocal interrupts
@@ -28,12 +26,8 @@ def stop_requests() -> Iterator[threading.Event]:
         if interrupts > 2:
             raise KeyboardInterrupt
 
-    earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with borrowing(signals=(signal.SIGINT, signal.SIGTERM), handler=handle):
         yield requested
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 @contextmanager
@@ -48,9 +42,9 @@ def reporting_stalls(what: str, seconds: float) -> Iterator[None]:
         )
 
     timer = threading.Timer(seconds, report)
-    timer.daemon = True
     timer.start()
     try:
         yield
     finally:
         timer.cancel()
+        timer.join()

@@ -27,6 +27,8 @@ _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 
 
 class MuonAdamW(torch.optim.Optimizer):
+    """Muon for the hidden layers outside the backbone, and AdamW for all other parameters."""
+
     def __init__(self, network: Network, recipe: Recipe) -> None:
         groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
         for name, parameter in network.named_parameters():
@@ -94,9 +96,8 @@ class MuonAdamW(torch.optim.Optimizer):
             # Momentum alone, however faint, would give a step of full size.
             change = orthogonalised(ahead.flatten(1)) * gradient.any()
             size = rate * _ADAM_STEP_SIZE * max(change.shape) ** 0.5
-            _as_stored(parameter).mul_(1 - rate * decay).sub_(
-                change.reshape(ahead.shape), alpha=size
-            )
+            weights = _as_stored(parameter).mul_(1 - rate * decay)
+            weights.sub_(change.reshape(ahead.shape), alpha=size)
 
     def _state_of(self, parameter: nn.Parameter, *moments: str) -> dict[str, Tensor]:
         if not (state := self.state[parameter]):
@@ -116,7 +117,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     matrix = matrix / matrix.norm().clamp(min=1e-12)
     a, b, c = _POLYNOMIAL
     # Newton-Schulz rounds on the small Gram matrix alone are far cheaper, but need all of
-    # float32's digits, which a card may have been told to drop.
+    # float32's digits, which a GPU may have been told to drop.
     at_once = _ROUNDS if matrix.is_cpu else 1
     for _ in range(_ROUNDS // at_once):
         gram, product = matrix @ matrix.T, None

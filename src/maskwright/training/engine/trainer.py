@@ -1,4 +1,4 @@
-"""The training loop. It knows no task, and every process of a team runs the same one."""
+"""The training trainer. It knows no task, and every rank runs the same one."""
 
 import logging
 import math
@@ -19,39 +19,38 @@ from maskwright.metrics import Scores
 from maskwright.models.model_file import save_model
 from maskwright.ops import kernel_choices
 from maskwright.training.data.loader import Loader, LocalBatch
-from maskwright.training.distributed.context import DistributedContext, DistributedError
-from maskwright.training.engine.budget import Budget, TrainerState, in_words, peak_rate, rate_share
+from maskwright.training.distributed.context import DistributedError
+from maskwright.training.engine.budget import TrainerState, in_words, lr_schedule, peak_lr
 from maskwright.training.engine.guards import reporting_stalls, stop_requests
 from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.engine.validation import Validation
-from maskwright.training.memory.fitting import Memory
+from maskwright.training.memory.fitting import MemoryManager
 from maskwright.training.planning.plan import Plan
 from maskwright.training.run.reporting import Reporter
 from maskwright.training.run.run_folder import Checkpoint, RunFolder
-from maskwright.training.run.tensorboard_logger import TensorBoardLogger
 
 logger = logging.getLogger(__name__)
 _CHECKPOINT_SECONDS = 120
 _EXPLOSION = 100
 """A loss this many times the lowest so far, and above this, is as useless as an infinite one."""
-_MOST_RECENT_SKIPS, _MOST_SETBACKS = 3.5, 3
+_MOST_RECENT_SKIPS, _MOST_ROLLBACKS = 3.5, 3
 _NORM_IMAGES = 32
 _STEPS_TO_FORECAST, _WORTH_A_FORECAST_SECONDS = 8, 120
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Trainer:
+    """Takes steps until the budget is spent. It validates, checkpoints, keeps the best model, skips
+    a step with a non-finite loss, and rolls back a run that diverges."""
+
     plan: Plan
-    budget: Budget
-    tally: TrainerState
-    learner: TrainStep
+    state: TrainerState
+    train_step: TrainStep
     loader: Loader
-    memory: Memory
+    memory: MemoryManager
     validation: Validation
-    team: DistributedContext
     folder: RunFolder
     reporter: Reporter | None
-    board: TensorBoardLogger | None
     data: dict[str, list[int]]
     first_state: Callable[[], dict[str, torch.Tensor]]
     """Makes the state of step 0 again."""
@@ -59,39 +58,40 @@ class Trainer:
     """When the run would have begun, by `time.monotonic`, had it never been stopped."""
 
     def __post_init__(self) -> None:
-        self._saved_at, self._saving_seconds = self.tally.seconds, 0.0
-        self._saved_step, self._steps_taken = self.tally.step, 0
+        self.budget, self.dist = self.validation.budget, self.validation.dist
+        self._saved_at, self._saving_seconds = self.state.seconds, 0.0
+        self._saved_step, self._steps_taken = self.state.step, 0
 
     def run(self, cancel: threading.Event) -> None:
         """Train until the budget is spent; or save and raise, on a signal or on `cancel`."""
         try:
             with stop_requests() as stop:
                 while not self._is_over(stop.is_set() or cancel.is_set()):
-                    with self._watched(f"Step {self.tally.step + 1}"):
+                    with self._watchdog(f"Step {self.state.step + 1}"):
                         self._take_step()
-                with self._watched("The last validation"):
+                with self._watchdog("The last validation"):
                     self._finish()
         except torch.OutOfMemoryError:
             raise MaskwrightError(
-                f"{self.team.device} ran out of memory between steps. Free some, or set a lower "
+                f"{self.dist.device} ran out of memory between steps. Free some, or set a lower "
                 "--memory-limit, and go on with --resume."
             ) from None
         except DistributedError:
-            if self.team.leads and self.tally.step > self._saved_step:
+            if self.dist.is_main and self.state.step > self._saved_step:
                 self._write_checkpoint()
             raise
         finally:
             events.send(events.Progress("Training", 1, 1))
 
     def _progress(self, ahead: float = 0.0) -> float:
-        reserve = self.validation.seconds(self.tally) + 2 * self._saving_seconds + 1
-        if self.learner.has_live_norm:
-            reserve += self._norm_steps() * self.tally.step_seconds / 3
+        reserve = self.validation.seconds(self.state) + 2 * self._saving_seconds + 1
+        if self.train_step.has_batch_norm:
+            reserve += self._norm_steps() * self.state.step_seconds / 3
         # The estimates come from the first steps, which may be far slower than the rest.
-        return self.budget.progress(self.tally, min(reserve, 0.15 * self.budget.seconds), ahead)
+        return self.budget.progress(self.state, min(reserve, 0.15 * self.budget.seconds), ahead)
 
-    def _watched(self, what: str) -> AbstractContextManager[None]:
-        usual = 20 * self.tally.step_seconds + 3 * self.validation.seconds(self.tally)
+    def _watchdog(self, what: str) -> AbstractContextManager[None]:
+        usual = 20 * self.state.step_seconds + 3 * self.validation.seconds(self.state)
         return reporting_stalls(what, max(usual, 300))
 
     def _is_spent(self) -> bool:
@@ -104,12 +104,12 @@ class Trainer:
         reason = "on request" if asked_to_stop else ""
         if not reason and not self._make_room():
             reason = "because too little memory is free for another step"
-        if reason := max(self.team.gathered(reason)):
+        if reason := max(self.dist.all_gather(reason)):
             self._save()
             if self.reporter:
-                self.reporter.write(self.tally, "Training was stopped")
+                self.reporter.write(self.state, "Training was stopped")
             raise (CancelledError if reason == "on request" else MaskwrightError)(
-                f"Stopped after step {self.tally.step} {reason}. The run is saved in "
+                f"Stopped after step {self.state.step} {reason}. The run is saved in "
                 f"{self.folder.path}; go on with --resume."
             )
         return False
@@ -123,145 +123,141 @@ class Trainer:
         return True
 
     def _take_step(self) -> None:
-        tally, began = self.tally, self._clock()
-        if not tally.step:
-            tally.first_step_began = began
-        rate = peak_rate(self.plan.recipe.rate, tally) * rate_share(self._progress(ahead=0.5))
+        state, began = self.state, self._clock()
+        if not state.step:
+            state.first_step_began = began
+        rate = peak_lr(self.plan.recipe.rate, state) * lr_schedule(self._progress(ahead=0.5))
         asked_at = time.perf_counter()
-        share = self.loader.batch_of(tally.step)
+        share = self.loader.batch_of(state.step)
         waited = time.perf_counter() - asked_at
-        parts = self.team.gathered(self._gradients(share))
+        parts = self.dist.all_gather(self._gradients(share))
         losses = {name: sum(p.get(name, 0) for p in parts) for name in max(parts, key=len)}
-        norm = self._summed_gradient_norm(sum(losses.values())) if losses else None
+        norm = self._reduced_gradient_norm(sum(losses.values())) if losses else None
         seconds = self._clock() - began
         if norm is not None:
-            self._keep_house()  # only now are the last step's weights known to be sound
-            self.learner.update(rate, norm, tally.step + 1)
+            self._validate_or_save()  # only now are the last step's weights known to be sound
+            self.train_step.update(rate, norm, state.step + 1)
 
-        tally.step += 1
+        state.step += 1
         # The first step is slow, with kernels to compile, and is forgotten at the second.
-        weight = max(1 / max(tally.step - 1, 1), 0.05)
-        tally.step_seconds += weight * (seconds - tally.step_seconds)
-        tally.recent_skips *= 0.95
+        weight = max(1 / max(state.step - 1, 1), 0.05)
+        state.step_seconds += weight * (seconds - state.step_seconds)
+        state.recent_skips *= 0.95
         if norm is not None:
-            self._report(losses, rate, weight, waited)
+            self._report_step(losses, rate, weight, waited)
         elif losses:
             self._skip(share, sum(losses.values()))
         else:  # none of its images could be read, as the loader has said
             self._log(skipped=share.names)
         if self.reporter:
-            self.reporter.after_step(share.views, self.tally)
+            self.reporter.after_step(share.views, self.state)
         self._steps_taken += 1
         if self._steps_taken == _STEPS_TO_FORECAST and self.budget.steps < math.inf:
             self._forecast()
 
     def _forecast(self) -> None:
-        left = self.budget.seconds_left(self.tally)
+        left = self.budget.seconds_left(self.state)
         if left > _WORTH_A_FORECAST_SECONDS:
             end = datetime.now() + timedelta(seconds=left)
             when = f"{end:%H:%M}" if end.date() == date.today() else f"{end:%H:%M on %A %d %B}"
             logger.info("At this pace, training ends in %s, at about %s.", in_words(left), when)
 
-    def _summed_gradient_norm(self, loss: float) -> torch.Tensor | None:
-        """Add up the team's gradients. None if the step must not be taken."""
-        if not loss < _EXPLOSION * max(self.tally.lowest_loss or math.inf, 1):
+    def _reduced_gradient_norm(self, loss: float) -> torch.Tensor | None:
+        """All-reduce the gradients, and return their norm. None if the step must not be taken."""
+        if not loss < _EXPLOSION * max(self.state.lowest_loss or math.inf, 1):
             return None
-        self.team.sum_gradients(self.learner.trainable.values())
-        norm = self.learner.gradient_norm()
+        self.dist.all_reduce_gradients(self.train_step.trainable.values())
+        norm = self.train_step.gradient_norm()
         return norm if norm.isfinite() else None
 
-    def _report(self, losses: dict[str, float], rate: float, weight: float, waited: float) -> None:
-        tally, loss = self.tally, sum(losses.values())
-        tally.loss = loss if tally.loss is None else tally.loss + weight * (loss - tally.loss)
-        tally.lowest_loss = min(tally.loss, tally.lowest_loss or math.inf)
+    def _report_step(
+        self, losses: dict[str, float], rate: float, weight: float, waited: float
+    ) -> None:
+        state, step, loss = self.state, self.state.step, sum(losses.values())
+        state.loss = loss if state.loss is None else state.loss + weight * (loss - state.loss)
+        state.lowest_loss = min(state.loss, state.lowest_loss or math.inf)
         parts = {f"{name}_loss": value for name, value in losses.items()}
         self._log(loss=loss, **parts, lr=rate, waiting_seconds=round(waited, 4))
-        score = "" if tally.score is None else f"  val {tally.score_name} {tally.score:.1f}"
-        note = f"step {tally.step}  loss {tally.loss:.3f}  lr {rate:.1e}{score}"
-        done, left = min(self._progress(), 0.999), self.budget.seconds_left(tally)
-        events.send(
-            events.StepTaken("Training", done, 1, note, left, step=tally.step, loss=tally.loss)
-        )
+        score = "" if state.score is None else f"  val {state.score_name} {state.score:.1f}"
+        note = f"step {step}  loss {state.loss:.3f}  lr {rate:.1e}{score}"
+        done, left = min(self._progress(), 0.999), self.budget.seconds_left(state)
+        events.send(events.StepTaken("Training", done, 1, note, left, step=step, loss=state.loss))
 
     def _gradients(self, share: LocalBatch) -> dict[str, float]:
         while True:
             try:
-                return self.learner.gradients(share, self.memory.pieces.micro_batch)
+                return self.train_step.gradients(share, self.memory.batching.micro_batch)
             except torch.OutOfMemoryError:
                 if not self.memory.shrink():
                     raise MaskwrightError(
-                        f"Step {self.tally.step + 1} doesn't fit in the device's memory even in "
-                        "the smallest pieces. Free some and go on with --resume, or start again "
-                        "with a smaller --crop."
+                        f"Step {self.state.step + 1} doesn't fit in the device's memory even in "
+                        "the smallest micro-batches. Free some and go on with --resume, or start "
+                        "again with a smaller --crop."
                     ) from None
 
     def _skip(self, share: LocalBatch, loss: float) -> None:
         logger.warning(
             "Step %d is skipped, as its loss (%.3g) or its gradient is out of all bounds. "
             "Its images: %s",
-            self.tally.step,
-            loss,
-            ", ".join(share.names),
+            *(self.state.step, loss, ", ".join(share.names)),
         )
         self._log(skipped=share.names)
-        self.tally.recent_skips += 1
+        self.state.recent_skips += 1
         # At the very end there are no more steps to tell bad luck from broken weights.
-        suspect = self.tally.loss is None or self.tally.recent_skips > 1.5
-        if self.tally.recent_skips > _MOST_RECENT_SKIPS or (suspect and self._is_spent()):
-            self._go_back()
+        suspect = self.state.loss is None or self.state.recent_skips > 1.5
+        if self.state.recent_skips > _MOST_RECENT_SKIPS or (suspect and self._is_spent()):
+            self._roll_back()
 
-    def _go_back(self) -> None:
+    def _roll_back(self) -> None:
         """To the last checkpoint, or else to the start, at a lower rate."""
-        setbacks = self.tally.setbacks + 1
-        if setbacks > _MOST_SETBACKS:
+        rollbacks = self.state.rollbacks + 1
+        if rollbacks > _MOST_ROLLBACKS:
             raise MaskwrightError(
                 "Training diverges even at a learning rate of "
-                f"{peak_rate(self.plan.recipe.rate, self.tally):g}. Look at the images named "
+                f"{peak_lr(self.plan.recipe.rate, self.state):g}. Look at the images named "
                 "above and at --backbone-weights, and start again."
             )
-        saved = self.team.from_leader(self.folder.load)
-        self.learner.restore(saved.tensors if saved else self.first_state())
-        self.tally = replace(
-            saved.tally if saved else TrainerState(), setbacks=setbacks, recent_skips=0
-        )
-        self._saved_step = self.tally.step
-        self.team.from_leader(lambda: self.folder.rewind_log(self.tally.metrics_bytes))
-        if self.board:
-            self.board.rewind(self.tally.step)
+        saved = self.dist.run_on_main(self.folder.load)
+        self.train_step.load_state_dict(saved.tensors if saved else self.first_state())
+        earlier = saved.state if saved else TrainerState()
+        self.state = replace(earlier, rollbacks=rollbacks, recent_skips=0)
+        self._saved_step = self.state.step
+        if self.reporter:
+            self.reporter.rewind(self.state)
         self._clock()
         logger.warning(
             "Training has diverged. It goes back to step %d, with a learning rate of %g.",
-            self.tally.step,
-            peak_rate(self.plan.recipe.rate, self.tally),
+            self.state.step,
+            peak_lr(self.plan.recipe.rate, self.state),
         )
 
-    def _keep_house(self) -> None:
+    def _validate_or_save(self) -> None:
         """Validate and save, if it is time to."""
-        tally, every = self.tally, self.plan.settings.checkpoint_steps
+        state, every = self.state, self.plan.settings.checkpoint_steps
         pause = max(_CHECKPOINT_SECONDS, 30 * self._saving_seconds)
-        due = tally.step % every == 0 if every else tally.seconds - self._saved_at > pause
-        if self.validation.is_due(tally, self._progress()):
+        due = state.step % every == 0 if every else state.seconds - self._saved_at > pause
+        if self.validation.is_due(state, self._progress()):
             self._save(validate=True)
-        elif due and tally.step > self._saved_step:
+        elif due and state.step > self._saved_step:
             self._save()
 
     def _finish(self) -> None:
-        if len(self.validation.dataset) and not self.validation.images(self.tally):
+        if len(self.validation.dataset) and not self.validation.images(self.state):
             logger.info("There is no time to validate on images this large; `eval` can, later.")
-        self._save(validate=self.tally.validated_step < self.tally.step)
-        self.team.from_leader(lambda: self.folder.previous.unlink(missing_ok=True))
+        self._save(validate=self.state.validated_step < self.state.step)
+        self.dist.run_on_main(lambda: self.folder.previous.unlink(missing_ok=True))
         if self.reporter:
-            self.reporter.write(self.tally, "Training has ended")
+            self.reporter.write(self.state, "Training has ended")
 
     def _save(self, *, validate: bool = False) -> None:
         """Write the checkpoint; and the model, unless a better one has been seen."""
-        tally = self.tally
-        validate = validate and self.validation.images(tally) > 0
+        state = self.state
+        validate = validate and self.validation.images(state) > 0
         # Weights that have just been validated are in the file already, with their threshold.
-        keep_model = tally.step > tally.validated_step and tally.best_score is None
-        if self.learner.has_live_norm and (validate or keep_model):
-            shares = map(self.loader.batch_of, range(tally.step, tally.step + self._norm_steps()))
-            self.learner.measure_norms(shares, self.memory.pieces.micro_batch)
+        keep_model = state.step > state.validated_step and state.best_score is None
+        if self.train_step.has_batch_norm and (validate or keep_model):
+            shares = map(self.loader.batch_of, range(state.step, state.step + self._norm_steps()))
+            self.train_step.update_ema_batch_norm(shares, self.memory.batching.micro_batch)
         judged = self._validate() if validate else None
         if judged:
             keep_model = self._note_if_best(judged[1])
@@ -272,30 +268,30 @@ class Trainer:
             self._write_checkpoint()
 
         began = self._clock()
-        self.team.from_leader(write)
-        self._saved_at, self._saved_step = self._clock(), tally.step
+        self.dist.run_on_main(write)
+        self._saved_at, self._saved_step = self._clock(), state.step
         self._saving_seconds = self._saved_at - began
 
     def _validate(self) -> tuple[Review, Scores]:
-        """Score the averaged weights."""
-        tally, began = self.tally, self._clock()
-        predictor = Predictor(self.plan.card, self.learner.average, self.team.device)
-        review = self.validation.review(predictor, tally)
+        """Score the EMA weights."""
+        state, began = self.state, self._clock()
+        predictor = Predictor(self.plan.card, self.train_step.ema, self.dist.device)
+        review = self.validation.review(predictor, state)
         scores = review.scores()
-        tally.validated_step, tally.validation_seconds = tally.step, self._clock() - began
+        state.validated_step, state.validation_seconds = state.step, self._clock() - began
         self._log(**{f"val_{name}": value for name, value in scores.overall.items()})
-        tally.score_name, tally.score = scores.headline, scores.overall.get(scores.headline)
-        events.send(events.Validated(tally.step, scores.overall, scores.headline))
+        state.score_name, state.score = scores.headline, scores.overall.get(scores.headline)
+        events.send(events.Validated(state.step, scores.overall, scores.headline))
         return review, scores
 
     def _note_if_best(self, scores: Scores) -> bool:
         """Whether the latest score is the best so far."""
-        tally = self.tally
+        state = self.state
         # A score on fewer images, when time ran out, says nothing against a longer training.
-        comparable = scores.images == tally.validation_images
-        if comparable and (tally.score or 0) < (tally.best_score or 0):
+        comparable = scores.images == state.validation_images
+        if comparable and (state.score or 0) < (state.best_score or 0):
             return False
-        tally.best_score, tally.best_step = tally.score if comparable else None, tally.step
+        state.best_score, state.best_step = state.score if comparable else None, state.step
         return True
 
     def _write_model(self, judged: tuple[Review, Scores] | None) -> None:
@@ -303,31 +299,27 @@ class Trainer:
         card = self.plan.card
         if judged and (threshold := judged[0].best_threshold()):
             # A few windows show too little of the background to warrant a lower one.
-            in_part = (
-                len(self.validation.dataset) < len(self.validation.portions) > judged[1].images
-            )
+            portions = len(self.validation.portions)
+            in_part = len(self.validation.dataset) < portions > judged[1].images
             card = replace(card, min_score=max(threshold, card.min_score * in_part))
-        save_model(self.folder.model, card, self.learner.average)
+        save_model(self.folder.model, card, self.train_step.ema)
         if self.reporter:
-            self.reporter.describe(self.tally.step, judged, card.min_score)
+            self.reporter.describe(self.state.step, judged, card.min_score)
 
     def _write_checkpoint(self) -> None:
-        run = self.plan, self.tally, self.memory.planned, self.data
-        self.folder.save(Checkpoint(*run, kernel_choices(), self.learner.state()))
+        run = self.plan, self.state, self.memory.planned, self.data
+        self.folder.save(Checkpoint(*run, kernel_choices(), self.train_step.state_dict()))
 
     def _norm_steps(self) -> int:
         """How many batches the statistics of batch norm are measured on."""
         wanted = math.ceil(_NORM_IMAGES / self.plan.recipe.batch_size)
-        return min(wanted, self.tally.step // 4 + 1)
+        return min(wanted, self.state.step // 4 + 1)
 
     def _log(self, **values: object) -> None:
-        if self.team.leads:
-            record = {"step": self.tally.step, **values, "seconds": round(self.tally.seconds, 2)}
-            self.tally.metrics_bytes = self.folder.log(record)
-            if self.board:
-                self.board.log(record)
+        if self.reporter:
+            self.reporter.log(self.state, values)
 
     def _clock(self) -> float:
         """The time spent, as all processes agree on it."""
-        self.tally.seconds = max(self.team.gathered(time.monotonic() - self.started))
-        return self.tally.seconds
+        self.state.seconds = max(self.dist.all_gather(time.monotonic() - self.started))
+        return self.state.seconds

@@ -26,18 +26,20 @@ _PREDICTING_COST = 0.5
 
 
 class Validation:
-    """Under a budget of steps, when and how much to validate follows from counts alone, so that
-    the same run keeps the same model on a busy machine and on an idle one."""
+    """The validation set, and when and how much of it to score.
+
+    Under a budget of steps that follows from counts alone, so that the same run
+    keeps the same model on a busy machine and on an idle one."""
 
     def __init__(
         self,
         dataset: Dataset,
         card: ModelCard,
         budget: Budget,
-        team: DistributedContext,
+        dist: DistributedContext,
         step_pixels: float,
     ) -> None:
-        self.card, self.budget, self.team = card, budget, team
+        self.card, self.budget, self.dist = card, budget, dist
         self.dataset, self.portions = dataset, portions_of(dataset, card)
         pixels = [portion.pixels for portion in self.portions]
         self.steps_an_image = _PREDICTING_COST * sum(pixels) / max(len(pixels), 1) / step_pixels
@@ -48,52 +50,46 @@ class Validation:
             return None
         return "images" if len(self.portions) == len(self.dataset) else "windows"
 
-    def seconds(self, tally: TrainerState) -> float:
+    def seconds(self, state: TrainerState) -> float:
         """How long the next one will take."""
-        estimate = self.images(tally) * self.steps_an_image * tally.step_seconds
-        return tally.validation_seconds or estimate
+        estimate = self.images(state) * self.steps_an_image * state.step_seconds
+        return state.validation_seconds or estimate
 
-    def images(self, tally: TrainerState) -> int:
+    def images(self, state: TrainerState) -> int:
         """How many portions to use: always the same, and none if one would take too long."""
-        if tally.validation_images or not len(self.dataset):
-            return tally.validation_images
-        steps = min(self.budget.expected_steps(tally), 1e9)
+        if state.validation_images or not len(self.dataset):
+            return state.validation_images
+        steps = min(self.budget.expected_steps(state), 1e9)
+        least = min(2 * _SHARE_FOR_ONE * steps, self.steps_an_image)
         if self.budget.seconds == math.inf:
-            allowed = max(
-                _SHARE_FOR_ONE * steps, min(steps, _ALWAYS_AFFORDABLE), self.steps_an_image
-            )
-        else:
-            allowed = max(
-                _SHARE_FOR_ONE * steps, min(2 * _SHARE_FOR_ONE * steps, self.steps_an_image)
-            )
+            least = max(min(steps, _ALWAYS_AFFORDABLE), self.steps_an_image)
+        allowed = max(_SHARE_FOR_ONE * steps, least)
         return min(int(allowed / self.steps_an_image), len(self.portions))
 
-    def is_due(self, tally: TrainerState, progress: float) -> bool:
-        if not tally.step or not self.images(tally):
+    def is_due(self, state: TrainerState, progress: float) -> bool:
+        if not state.step or not self.images(state):
             return False
-        steps, cost = self.budget.expected_steps(tally), self.images(tally) * self.steps_an_image
+        steps, cost = self.budget.expected_steps(state), self.images(state) * self.steps_an_image
         if self.budget.seconds < math.inf:
-            cost = self.seconds(tally) / tally.step_seconds
+            cost = self.seconds(state) / state.step_seconds
         between = max(cost / _SHARE_OF_RUN, _FEWEST_STEPS_BETWEEN, steps / _MOST_VALIDATIONS)
         near_the_end = (1 - progress) * steps < between / 2
-        return tally.step - tally.validated_step >= between and not near_the_end
+        return state.step - state.validated_step >= between and not near_the_end
 
-    def review(self, predictor: Predictor, tally: TrainerState) -> Review:
-        count = self.images(tally)
-        if tally.validation_images != count < len(self.portions):
+    def review(self, predictor: Predictor, state: TrainerState) -> Review:
+        count = self.images(state)
+        if state.validation_images != count < len(self.portions):
             logger.info(
                 "To leave the budget to training, validation uses %d of its %d %s.",
-                count,
-                len(self.portions),
-                "images" if self.unit == "images" else "windows on large images",
+                *(count, len(self.portions), self.unit),
             )
-        tally.validation_images, tally.validation_portions = count, len(self.portions)
-        own = self.portions[:count][self.team.slots]
-        deadline = time.monotonic() + max(1.04 * self.budget.seconds - tally.seconds, 0.5)
+        state.validation_images, state.validation_portions = count, len(self.portions)
+        own = self.portions[:count][self.dist.slots]
+        deadline = time.monotonic() + max(1.04 * self.budget.seconds - state.seconds, 0.5)
         in_time = takewhile(lambda _: time.monotonic() < deadline, samples_of(self.dataset, own))
         review = review_of(scorer_for(self.card, self.dataset), self.dataset.classes)
         score_samples(predictor, events.track(in_time, "Validating", len(own)), review)
-        whole, *others = self.team.gathered(review)
+        whole, *others = self.dist.all_gather(review)
         for other in others:
             whole.merge(other)
         return whole

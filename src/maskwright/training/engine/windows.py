@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.masks import Bitmap, Mask
 from maskwright.core.sample import Sample
+from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.models.model_file import ModelCard
 
@@ -28,6 +29,8 @@ _LEAST_VISIBLE = 0.8
 
 @dataclass(frozen=True)
 class Portion:
+    """What validation scores at once: a whole image, or one window on a large one."""
+
     image: int
     window: Corners | None
     """None is the whole image."""
@@ -45,7 +48,7 @@ def portions_of(dataset: Dataset, card: ModelCard) -> list[Portion]:
         learnt = dataset.boxes[rows][dataset.kinds[rows] == Kind.NORMAL]
         for portion in _cut(image, width, height, card):
             portions.append(portion)
-            if portion.window and dataset.task != "label_maps":
+            if portion.window and TASKS[dataset.task].has_instances:
                 full.append(bool((_visible(learnt, portion.window) >= _LEAST_VISIBLE).any()))
             else:
                 full.append(shown[image] > 0)
@@ -81,7 +84,7 @@ def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
 
 @dataclass(frozen=True)
 class _Part:
-    """Read only when asked for, so that a damaged file is reported as a whole image's would be."""
+    """A window's pixels, read on demand, so that a damaged file is reported like a whole one."""
 
     read_whole: Callable[[int], NDArray[Any]]
     image: int

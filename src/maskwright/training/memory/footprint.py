@@ -17,16 +17,17 @@ _INPUT_COPIES = 4
 
 
 @dataclass(frozen=True)
-class Pieces:
-    """How a process works through its share of a batch. It doesn't change what is learnt."""
+class MicroBatching:
+    """How a process works through its share of a batch: so many images at a time, with or without
+    activation checkpointing (`recompute`). It doesn't change what is learnt."""
 
     micro_batch: int
     recompute: bool
 
-    def smaller(self) -> "Pieces | None":
+    def smaller(self) -> "MicroBatching | None":
         if self.micro_batch > 1:
-            return Pieces(math.ceil(self.micro_batch / 2), self.recompute)
-        return None if self.recompute else Pieces(1, True)
+            return MicroBatching(math.ceil(self.micro_batch / 2), self.recompute)
+        return None if self.recompute else MicroBatching(1, True)
 
     def __str__(self) -> str:
         images = "one image" if self.micro_batch == 1 else f"{self.micro_batch} images"
@@ -35,11 +36,11 @@ class Pieces:
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes. No part of it depends on how many objects an image has."""
+    """The memory that a network needs, in bytes. No part depends on the number of objects."""
 
     trainable: int
     saving: int
-    """Copies of the channels-last weights, their average and their moments, for a file."""
+    """Copies of the channels-last weights, their EMA and their moments, for a file."""
     regions: int
     kept_per_pixel: dict[bool, float]
     """Activations that wait for the backward pass, with and without recomputing."""
@@ -48,36 +49,36 @@ class Footprint:
     input_per_pixel: int
 
     @classmethod
-    def of(cls, learner: TrainStep, channels: int) -> "Footprint":
+    def of(cls, train_step: TrainStep, channels: int) -> "Footprint":
         pixels = 2 * math.prod(_PROBE)
-        images = torch.zeros(2, *_PROBE, channels, device=learner.device).permute(0, 3, 1, 2)
+        images = torch.zeros(2, *_PROBE, channels, device=train_step.device).permute(0, 3, 1, 2)
         kept, largest = {}, 0
         for recompute in (True, False):
-            learner.recompute(recompute)
-            held, largest = _trace(learner, images)
-            if learner.device.type != "cpu" or learner.precision:
+            train_step.recompute(recompute)
+            held, largest = _trace(train_step, images)
+            if train_step.device.type != "cpu" or train_step.precision:
                 # Converted copies of the weights are kept too, which don't grow with the images.
-                held = _trace(learner, torch.cat([images, images]))[0] - held
+                held = _trace(train_step, torch.cat([images, images]))[0] - held
             kept[recompute] = held / pixels
         in_flight = _COPIES_IN_FLIGHT * largest / pixels
         # One recomputed part is alive at a time, and none is more than a third of the whole.
         recomputed = (kept[False] - kept[True]) / 3 + in_flight / 2
         passing = {False: in_flight, True: max(in_flight, recomputed)}
-        trainable = sum(parameter.nbytes for parameter in learner.trainable.values())
+        trainable = sum(parameter.nbytes for parameter in train_step.trainable.values())
         inputs = _INPUT_COPIES * 4 * channels
-        saving = 4 * sum(p.nbytes for p in learner.network.parameters() if not p.is_contiguous())
-        return cls(trainable, saving, learner.network.region_bytes(), kept, passing, inputs)
+        saving = 4 * sum(p.nbytes for p in train_step.network.parameters() if not p.is_contiguous())
+        return cls(trainable, saving, train_step.network.region_bytes(), kept, passing, inputs)
 
-    def step(self, pieces: Pieces, canvas: Size, share: int) -> int:
+    def step(self, batching: MicroBatching, canvas: Size, share: int) -> int:
         """Beyond the weights and the optimiser's state, for a share of so many images."""
         pixels = math.prod(canvas)
         # The heads are done with their regions before the backward pass reaches the maps.
-        passing = max(self.passing_per_pixel[pieces.recompute] * pixels, self.regions)
-        activations = pieces.micro_batch * (
-            self.kept_per_pixel[pieces.recompute] * pixels + passing
+        passing = max(self.passing_per_pixel[batching.recompute] * pixels, self.regions)
+        activations = batching.micro_batch * (
+            self.kept_per_pixel[batching.recompute] * pixels + passing
         )
-        # In a single piece, the gradient grows only as the activations go.
-        waiting = self.trainable if pieces.micro_batch < share else 0
+        # In a single micro-batch, the gradient grows only as the activations go.
+        waiting = self.trainable if batching.micro_batch < share else 0
         inputs = share * pixels * self.input_per_pixel
         return int(max(activations + waiting, activations / 2 + self.trainable) + inputs)
 
@@ -85,9 +86,9 @@ class Footprint:
         return int(max(self.passing_per_pixel[False] * pixels, self.regions))
 
 
-def _trace(learner: TrainStep, images: Tensor) -> tuple[int, int]:
+def _trace(train_step: TrainStep, images: Tensor) -> tuple[int, int]:
     """The bytes of activations that the dense part keeps, and of its largest one."""
-    weights = {t.untyped_storage().data_ptr() for t in learner.network.state_dict().values()}
+    weights = {t.untyped_storage().data_ptr() for t in train_step.network.state_dict().values()}
     held: dict[int, Tensor] = {}
     sizes = [0]
 
@@ -103,8 +104,8 @@ def _trace(learner: TrainStep, images: Tensor) -> tuple[int, int]:
         nn.modules.module.register_module_forward_hook(note),
         torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
         torch.enable_grad(),
-        learner.autocast(),
+        train_step.autocast(),
     ):
-        for output in learner.network.dense(images):
+        for output in train_step.network.dense(images):
             sizes.append(keep(output).nbytes)
     return sum(tensor.untyped_storage().nbytes() for tensor in held.values()), max(sizes)

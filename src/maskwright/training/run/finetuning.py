@@ -1,17 +1,20 @@
 """Finding the model of `--init`, and carrying it over to other classes."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from maskwright.core.model_table import default_model
 from maskwright.core.sample import Task
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.train_options import TrainOptions, flag
+from maskwright.datasets.records.findings import some
 from maskwright.interop.torchvision.coco import coco_model
-from maskwright.models.model_file import MODEL_FILE
+from maskwright.models.model_file import MODEL_FILE, ModelCard
 from maskwright.models.network import Network
 
 logger = logging.getLogger(__name__)
+_SHAPING_CLASSES = ("classes", "class_map", "class_attribute", "ignore_label")
 
 
 def first_model(options: TrainOptions, task: Task) -> Path:
@@ -38,14 +41,21 @@ def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequen
                 merged[to] = trained[origin]
             weights[key] = merged.flatten(0, 1)
     target.load_state_dict(weights)
-    logger.info(
-        "Every shared layer is reused. Classes kept: %s. New: %s. Dropped: %s.",
-        *(
-            (", ".join(classes) or "(none)") if len(classes) <= 20 else f"({len(classes)} of them)"
-            for classes in (
-                kept,
-                [c for c in new if c not in old],
-                [c for c in old if c not in new],
-            )
-        ),
-    )
+    fates = kept, [c for c in new if c not in old], [c for c in old if c not in new]
+    told = [f"({len(f)} of them)" if len(f) > 20 else ", ".join(f) or "(none)" for f in fates]
+    logger.info("Every shared layer is reused. Classes kept: %s. New: %s. Dropped: %s.", *told)
+
+
+def warn_of_forgotten_options(card: ModelCard, options: TrainOptions, new: Sequence[str]) -> None:
+    """Where a flag that `--init` was trained with is forgotten, a class splits in two."""
+    forgotten = [
+        f"{flag(name)} {shlex.quote(','.join(value) if isinstance(value, list) else str(value))}"
+        for name, value in card.reading.items()
+        if name in _SHAPING_CLASSES and getattr(options, name) is None
+    ]
+    if forgotten and (unknown := [name for name in new if name not in card.classes]):
+        logger.warning(
+            "%s was trained with %s, which isn't given now. These will be learnt as new classes: "
+            "%s. If that is wrong, start again with the same options.",
+            *(options.init, " ".join(forgotten), some(unknown)),
+        )

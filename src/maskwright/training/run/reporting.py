@@ -1,4 +1,4 @@
-"""Keeping a run's report.html current. Only the first process of a team has a reporter."""
+"""A run's metrics.jsonl, TensorBoard events and report.html."""
 
 import json
 import math
@@ -21,6 +21,7 @@ from maskwright.training.engine.budget import TrainerState, in_words
 from maskwright.training.engine.validation import Validation
 from maskwright.training.planning.plan import Plan
 from maskwright.training.run.run_folder import RunFolder
+from maskwright.training.run.tensorboard_logger import TensorBoardLogger
 
 _SECONDS_BETWEEN_PAGES = 60
 _SAMPLES, _STEPS_SAMPLED = 8, 20
@@ -28,7 +29,9 @@ _LOSS_RECORDS = 3000
 
 
 class Reporter:
-    """What the page can't read from the metrics is kept beside it, for a later sitting: the
+    """Logs the metrics and keeps the report current. Only rank 0 has one.
+
+    What the page can't read from the metrics is kept beside it, for a later sitting: the
     plan's reasons, the samples, and the findings on the weights in the model file."""
 
     def __init__(
@@ -40,10 +43,28 @@ class Reporter:
         if not reasons and folder.report_notes.exists():
             with tolerating(f"{folder.report_notes} is damaged, so the report starts afresh"):
                 self.kept |= json.loads(folder.report_notes.read_bytes())
+        self._tensorboard: TensorBoardLogger | None = None
         self.has_written = self._is_name_taken = False
         self._steps_seen, self._written_at, self._unsaved = 0, -math.inf, True
 
-    def after_step(self, views: list[View], tally: TrainerState) -> None:
+    def log(self, state: TrainerState, values: dict[str, object]) -> None:
+        record = {"step": state.step, **values, "seconds": round(state.seconds, 2)}
+        state.metrics_bytes = self.folder.log(record)
+        if self._tensorboard:
+            self._tensorboard.log(record)
+
+    def rewind(self, state: TrainerState) -> None:
+        """Log on from this state, and forget any later steps, since they will be taken again."""
+        self.close()
+        self.folder.rewind_log(state.metrics_bytes)
+        if self.plan.settings.tensorboard:
+            self._tensorboard = TensorBoardLogger(self.folder.tensorboard, state.step)
+
+    def close(self) -> None:
+        if self._tensorboard:
+            self._tensorboard.close()
+
+    def after_step(self, views: list[View], state: TrainerState) -> None:
         samples = self.kept["samples"]
         self._steps_seen += 1
         for view in views if self._steps_seen <= _STEPS_SAMPLED else ():
@@ -53,8 +74,8 @@ class Reporter:
                 with tolerating("A training image can't be drawn in the report"):
                     samples.append(self._picture(view))
                     self._unsaved = True
-        if tally.seconds - self._written_at > _SECONDS_BETWEEN_PAGES:
-            self.write(tally)
+        if state.seconds - self._written_at > _SECONDS_BETWEEN_PAGES:
+            self.write(state)
 
     def describe(self, step: int, judged: tuple[Review, Scores] | None, threshold: float) -> None:
         """The model file has new weights, which may have been validated."""
@@ -67,8 +88,8 @@ class Reporter:
                     self.kept["findings"] = judged[0].findings(judged[1], threshold)
                 self._save()
 
-    def write(self, tally: TrainerState, state: str = "Training is under way") -> None:
-        self._written_at, path = tally.seconds, self.folder.report
+    def write(self, state: TrainerState, status: str = "Training is under way") -> None:
+        self._written_at, path = state.seconds, self.folder.report
         if self._is_name_taken:
             return
         with tolerating(f"{path} can't be written"):
@@ -77,14 +98,14 @@ class Reporter:
                 self._is_name_taken = True
                 raise FileExistsError("another file has that name; move it away and --resume")
             training = model_page.Training(
-                records=self.folder.records(every=tally.step // _LOSS_RECORDS + 1),
+                records=self.folder.records(every=state.step // _LOSS_RECORDS + 1),
                 reasons=self.kept["reasons"],
                 settings=self.plan.settings.given(),
                 samples=self.kept["samples"],
                 validates_on=self.validation.unit,
                 model_step=self.kept["step"] if self.kept["findings"] else 0,
             )
-            about = f"{state}: step {tally.step:,}, after {in_words(tally.seconds)}."
+            about = f"{status}: step {state.step:,}, after {in_words(state.seconds)}."
             title = f"Training report: {self.folder.path.resolve().name}"
             model_page.write(path, title, about, self.kept["findings"], training=training)
             self.has_written = True
@@ -105,7 +126,7 @@ class Reporter:
 
 
 def _objects(view: View) -> Instances:
-    """With the masks that the network is taught: the miniatures, stretched over their frames."""
+    """With the masks that the network is taught: the mini-masks, stretched over their frames."""
     objects = view.instances or Instances()
     if view.mini_masks is None or view.frames is None:
         return objects

@@ -8,6 +8,7 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options import flag
+from maskwright.core.tasks import TASKS
 from maskwright.core.train_options import BudgetOptions, MachineOptions, TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.training.planning.plan import Plan
@@ -35,11 +36,11 @@ def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
 
 def digests(dataset: Dataset) -> list[int]:
     """For each image, a hash of its content and its labels. Masks count by their areas."""
-    if dataset.task == "label_maps":
-        rows, offsets = dataset.class_pixels(), np.arange(len(dataset) + 1)
-    else:
+    if TASKS[dataset.task].has_instances:
         columns = dataset.boxes, dataset.labels, dataset.kinds, dataset.mask_areas()
         rows, offsets = np.column_stack(columns).round().astype(np.int64), dataset.offsets
+    else:
+        rows, offsets = dataset.class_pixels(), np.arange(len(dataset) + 1)
     contents = (
         fingerprint.tobytes() + rows[start:end].tobytes()
         for fingerprint, (start, end) in zip(dataset.fingerprints, pairwise(offsets), strict=True)

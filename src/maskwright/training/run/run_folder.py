@@ -14,12 +14,13 @@ from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import replacing
-from maskwright.core.memory import available_bytes, format_size, resident_bytes
+from maskwright.core.memory import format_size
 from maskwright.core.train_options import SETTINGS_FILE, TrainOptions
 from maskwright.models import tensor_file
 from maskwright.models.model_file import MODEL_FILE
+from maskwright.runtime.memory import available_bytes, resident_bytes
 from maskwright.training.engine.budget import TrainerState
-from maskwright.training.memory.footprint import Pieces
+from maskwright.training.memory.footprint import MicroBatching
 from maskwright.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
@@ -27,9 +28,11 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that resuming needs. `tensors` are the weights, the EMA and the optimiser's state."""
+
     plan: Plan
-    tally: TrainerState
-    pieces: Pieces
+    state: TrainerState
+    batching: MicroBatching
     data: dict[str, list[int]]
     """For training and validation, a digest of each image with its labels."""
     kernels: dict[str, str]
@@ -38,6 +41,8 @@ class Checkpoint:
 
 
 class RunFolder:
+    """The paths of a run's files, and their reading and writing."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.model = path / MODEL_FILE
@@ -105,8 +110,8 @@ class RunFolder:
     def save(self, checkpoint: Checkpoint) -> None:
         facts = {
             "plan": checkpoint.plan.to_json(),
-            "tally": asdict(checkpoint.tally),
-            "pieces": asdict(checkpoint.pieces),
+            "state": asdict(checkpoint.state),
+            "batching": asdict(checkpoint.batching),
             "data": checkpoint.data,
             "kernels": checkpoint.kernels,
         }
@@ -167,9 +172,6 @@ class RunFolder:
 
 def _read(path: Path) -> Checkpoint:
     with tensor_file.reading(path, "checkpoint") as (tensors, facts):
-        run = (
-            Plan.from_json(facts["plan"]),
-            TrainerState(**facts["tally"]),
-            Pieces(**facts["pieces"]),
-        )
-        return Checkpoint(*run, facts["data"], facts["kernels"], tensors)
+        plan, state = Plan.from_json(facts["plan"]), TrainerState(**facts["state"])
+        batching = MicroBatching(**facts["batching"])
+        return Checkpoint(plan, state, batching, facts["data"], facts["kernels"], tensors)

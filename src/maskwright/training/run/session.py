@@ -1,4 +1,4 @@
-"""From the user's options to a running loop: read the data, plan or resume, fit, train."""
+"""From the user's options to a trained model: read the data, plan or resume, fit, train."""
 
 import logging
 import threading
@@ -13,6 +13,7 @@ import torch
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.read_options import ReadOptions
+from maskwright.core.tasks import TASKS
 from maskwright.core.train_options import TrainOptions
 from maskwright.datasets import Dataset, hold_out, read_checked
 from maskwright.datasets.files.class_lists import given_classes
@@ -30,14 +31,14 @@ from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.engine.trainer import Trainer
 from maskwright.training.engine.validation import Validation
 from maskwright.training.engine.windows import portions_of
-from maskwright.training.memory.fitting import Memory
+from maskwright.training.memory.fitting import MemoryManager
 from maskwright.training.planning.plan import Hardware, Plan, make_plan
 from maskwright.training.planning.profile import profile_of
-from maskwright.training.run.finetuning import carry_over, first_model
+from maskwright.training.run.finetuning import carry_over, first_model, warn_of_forgotten_options
 from maskwright.training.run.reporting import Reporter
 from maskwright.training.run.resuming import digests, require_same_data, resumed_settings
 from maskwright.training.run.run_folder import Checkpoint, RunFolder
-from maskwright.training.run.tensorboard_logger import TensorBoardLogger, require_tensorboard
+from maskwright.training.run.tensorboard_logger import require_tensorboard
 
 logger = logging.getLogger(__name__)
 Reader = Callable[[TrainOptions, float | None], Dataset]
@@ -47,7 +48,7 @@ _USUAL_FRACTION, _MOST_HELD_OUT = 0.1, 500
 
 @dataclass
 class _Start:
-    """What the first process works out for all."""
+    """The plan and the split data, which rank 0 works out and broadcasts."""
 
     plan: Plan
     training: Dataset
@@ -66,7 +67,7 @@ def run_session(
     out: Path,
     given: TrainOptions,
     resume: bool,
-    team: DistributedContext,
+    dist: DistributedContext,
     started: float,
     cancel: threading.Event,
 ) -> None:
@@ -77,29 +78,26 @@ def run_session(
 
         def begin() -> _Start:
             stack.enter_context(folder.claimed(resume))
-            return _decide(read, folder, given, team)
+            return _decide(read, folder, given, dist)
 
-        start = team.from_leader(begin)
+        start = dist.run_on_main(begin)
         stack.enter_context(using_kernel_choices(start.saved.kernels if start.saved else {}))
-        loop = _assemble(start, folder, team, started)
-        stack.enter_context(closing(loop.loader))
-        if loop.board:
-            stack.enter_context(closing(loop.board))
-        events.send(events.Planned(loop.plan.settings.given(), *map(len, start.parts.values())))
-        loop.run(cancel)
-    tally = loop.tally
-    summary = f"Done at step {tally.step}. The model is {folder.model}"
-    if tally.best_score is not None:
-        summary += f", from step {tally.best_step}: validation {tally.score_name} "
-        summary += f"{tally.best_score:.1f}"
+        trainer = _assemble(start, folder, dist, started, stack)
+        events.send(events.Planned(trainer.plan.settings.given(), *map(len, start.parts.values())))
+        trainer.run(cancel)
+    state = trainer.state
+    summary = f"Done at step {state.step}. The model is {folder.model}"
+    if state.best_score is not None:
+        summary += f", from step {state.best_step}: validation {state.score_name} "
+        summary += f"{state.best_score:.1f}"
     logger.info("%s.", summary)
-    events.send(events.RunEnded(tally.step, tally.best_score, f"{summary}."))
-    if loop.reporter and loop.reporter.has_written:
+    events.send(events.RunEnded(state.step, state.best_score, f"{summary}."))
+    if trainer.reporter and trainer.reporter.has_written:
         logger.info("Open %s in a browser to see how it does.", folder.report)
 
 
 def _decide(
-    read: Reader, folder: RunFolder, given: TrainOptions, team: DistributedContext
+    read: Reader, folder: RunFolder, given: TrainOptions, dist: DistributedContext
 ) -> _Start:
     if saved := folder.load():
         settings = resumed_settings(given, saved.plan)
@@ -111,20 +109,20 @@ def _decide(
                 f"The classes were {saved.plan.card.classes} when this run began, and are now "
                 f"{list(training.classes)}. Start a new run from this one with --init."
             )
-        if saved.plan.recipe.batch_size < team.size:
+        if saved.plan.recipe.batch_size < dist.world_size:
             raise MaskwrightError(
                 f"This run's batches of {saved.plan.recipe.batch_size} can't be shared among "
-                f"{team.size} devices. Lower --devices."
+                f"{dist.world_size} devices. Lower --devices."
             )
         budgets = [(s.minutes, s.steps, s.epochs) for s in (settings, saved.plan.settings)]
         portions = len(portions_of(validating, saved.plan.card))
-        judged_among = saved.tally.validation_portions or len(validating)
-        affords_others = budgets[0] != budgets[1] and saved.tally.validation_images < portions
+        judged_among = saved.state.validation_portions or len(validating)
+        affords_others = budgets[0] != budgets[1] and saved.state.validation_images < portions
         if affords_others or judged_among != portions:
             # Scores on other validation images, or on other parts of them, don't compare.
-            saved.tally.validation_images, saved.tally.validation_seconds = 0, 0.0
-            saved.tally.best_score = None
-        logger.info("Resuming %s after step %d.", folder.path, saved.tally.step)
+            saved.state.validation_images, saved.state.validation_seconds = 0, 0.0
+            saved.state.best_score = None
+        logger.info("Resuming %s after step %d.", folder.path, saved.state.step)
         return start
 
     if folder.settings.exists():
@@ -132,11 +130,13 @@ def _decide(
         given = given.over(TrainOptions.from_file(folder.settings))
     training, validating, given = _split(read, given)
     source = load_card(first_model(given, training.task)) if given.init else None
-    hardware = Hardware(team.device.type == "cuda", team.size)
+    if source:
+        warn_of_forgotten_options(source, given, training.classes)
+    hardware = Hardware(dist.device.type == "cuda", dist.world_size)
     plan, reasons = make_plan(profile_of(training), hardware, given, source)
     if repeated := int((rare_class_repeats(training.class_presence()) > 1).sum()):
         logger.info("The %d images that show rare classes are drawn more often.", repeated)
-    logger.info("The plan, on %s:\n%s", team.device, "\n".join(reasons))
+    logger.info("The plan, on %s:\n%s", dist.device, "\n".join(reasons))
     seen = sorted({*training.fingerprints.tolist(), *(source.trained_on if source else ())})
     card = replace(plan.card, trained_on=seen, reading=_portable_reading(given, training))
     return _Start(replace(plan, card=card), training, validating, None, reasons)
@@ -160,7 +160,7 @@ def _split(read: Reader, options: TrainOptions) -> tuple[Dataset, Dataset, Train
         validating, origin = training[:0], "validation is off"
     elif options.val:
         other = read_checked([Path(options.val)], options, decode_seconds=decode_seconds)
-        if (other.task == "label_maps") != (dataset.task == "label_maps"):
+        if TASKS[other.task].targets != TASKS[dataset.task].targets:
             raise MaskwrightError(f"--val {options.val} doesn't hold the same kind of labels.")
         validating = other.split("val") if "val" in other.splits else other
         validating, origin = validating.with_classes(training.classes), f"from {options.val}"
@@ -191,55 +191,40 @@ def _first_network(plan: Plan) -> Network:
 
 
 def _assemble(
-    start: _Start, folder: RunFolder, team: DistributedContext, started: float
+    start: _Start, folder: RunFolder, dist: DistributedContext, started: float, stack: ExitStack
 ) -> Trainer:
+    """The parts of a run, wired together. `stack` closes those that hold on to something."""
     plan, training, saved = start.plan, start.training, start.saved
     asked = plan.settings.precision
-    precision = getattr(torch, asked) if asked else training_precision(team.device)
+    precision = getattr(torch, asked) if asked else training_precision(dist.device)
 
     def first_state() -> dict[str, torch.Tensor]:
-        return team.from_leader(
-            lambda: TrainStep(_first_network(plan), plan.recipe, torch.device("cpu")).state()
+        return dist.run_on_main(
+            lambda: TrainStep(_first_network(plan), plan.recipe, torch.device("cpu")).state_dict()
         )
 
-    if saved or team.size > 1:
+    if saved or dist.world_size > 1:
         network = build_network(plan.card.architecture, len(plan.card.classes))
-        learner = TrainStep(network, plan.recipe, team.device, precision)
-        learner.restore(saved.tensors if saved else first_state())
+        train_step = TrainStep(network, plan.recipe, dist.device, precision)
+        train_step.load_state_dict(saved.tensors if saved else first_state())
         if saved:
             saved.tensors.clear()
     else:
-        learner = TrainStep(_first_network(plan), plan.recipe, team.device, precision)
+        train_step = TrainStep(_first_network(plan), plan.recipe, dist.device, precision)
 
-    memory = Memory(learner, team, plan, training)
-    plan = memory.fit(plan, saved.pieces if saved else None)
-    loader = Loader(training, plan, team)
+    memory = stack.enter_context(closing(MemoryManager(train_step, dist, plan, training)))
+    plan = memory.fit(plan, saved.batching if saved else None)
+    loader = stack.enter_context(closing(Loader(training, plan, dist)))
     loader.images.reset(memory.cache_bytes)
     budget = Budget.of(plan.settings, len(training), plan.recipe.batch_size)
     step_pixels = plan.recipe.batch_size * loader.sampler.typical_pixels()
-    tally = saved.tally if saved else TrainerState()
-    team.from_leader(lambda: folder.write_settings(plan.settings))
-    team.from_leader(lambda: folder.rewind_log(tally.metrics_bytes))
-    validation = Validation(start.validating, plan.card, budget, team, step_pixels)
-    reporter = board = None
-    if team.leads:
-        reporter = Reporter(folder, plan, start.reasons, validation)
-        board = (
-            TensorBoardLogger(folder.tensorboard, tally.step) if plan.settings.tensorboard else None
-        )
-    return Trainer(
-        plan=plan,
-        budget=budget,
-        tally=tally,
-        learner=learner,
-        loader=loader,
-        memory=memory,
-        validation=validation,
-        team=team,
-        folder=folder,
-        reporter=reporter,
-        board=board,
-        data=saved.data if saved else {role: digests(part) for role, part in start.parts.items()},
-        first_state=first_state,
-        started=started - tally.seconds,
-    )
+    state = saved.state if saved else TrainerState()
+    dist.run_on_main(lambda: folder.write_settings(plan.settings))
+    validation = Validation(start.validating, plan.card, budget, dist, step_pixels)
+    reporter = None
+    if dist.is_main:
+        reporter = stack.enter_context(closing(Reporter(folder, plan, start.reasons, validation)))
+        reporter.rewind(state)
+    data = saved.data if saved else {role: digests(part) for role, part in start.parts.items()}
+    parts = train_step, loader, memory, validation, folder, reporter
+    return Trainer(plan, state, *parts, data, first_state, started - state.seconds)

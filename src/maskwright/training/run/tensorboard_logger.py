@@ -1,7 +1,6 @@
 """`--tensorboard`: the numbers of the metrics, once more as event files."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,24 +17,17 @@ def require_tensorboard() -> None:
 
 
 class TensorBoardLogger:
+    """Writes scalars as TensorBoard events, and hides those already written after `last_step`."""
+
     def __init__(self, folder: Path, last_step: int) -> None:
-        require_tensorboard()
         from torch.utils.tensorboard import SummaryWriter
 
-        self._open = partial(SummaryWriter, str(folder), flush_secs=10)
-        self._writer = self._open(purge_step=last_step + 1)
-
-    def rewind(self, last_step: int) -> None:
-        """Hide the later steps, since they will be taken again."""
-        self.close()
-        self._writer = self._open(purge_step=last_step + 1)
+        self._writer = SummaryWriter(str(folder), flush_secs=10, purge_step=last_step + 1)
 
     def log(self, record: Mapping[str, Any]) -> None:
         for name, value in record.items():
             if name != "step" and isinstance(value, int | float):
-                tag = (
-                    name.replace("val_", "val/", 1) if name.startswith("val_") else f"train/{name}"
-                )
+                tag = f"val/{name[4:]}" if name.startswith("val_") else f"train/{name}"
                 self._writer.add_scalar(tag, value, record["step"])
 
     def close(self) -> None:

@@ -1,0 +1,33 @@
+"""Process-wide settings, changed for the length of a block and then put back."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def borrowing(
+    environment: Mapping[str, str] = {},
+    log_levels: Mapping[str, int] = {},
+    signals: Iterable[signal.Signals] = (),
+    handler: Callable[[int, object], None] | None = None,
+) -> Iterator[None]:
+    """Set the `environment` variables that the user hasn't set, and the levels of loggers.
+
+    `signals` go to `handler`, or to whatever the block installs. Only the main thread can handle
+    signals, so on another they are left alone.
+    """
+    with ExitStack() as undo:
+        for name in environment.keys() - os.environ.keys():
+            os.environ[name] = environment[name]
+            undo.callback(os.environ.pop, name)
+        for name, level in log_levels.items():
+            undo.callback(logging.getLogger(name).setLevel, logging.getLogger(name).level)
+            logging.getLogger(name).setLevel(level)
+        for number in signals if threading.current_thread() is threading.main_thread() else ():
+            undo.callback(signal.signal, number, signal.getsignal(number))
+            signal.signal(number, handler or signal.getsignal(number))
+        yield
