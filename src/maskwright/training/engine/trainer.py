@@ -1,4 +1,4 @@
-"""The training trainer. It knows no task, and every rank runs the same one."""
+"""The training loop. It knows no task, and every rank runs the same one."""
 
 import logging
 import math
@@ -144,7 +144,7 @@ class Trainer:
         state.step_seconds += weight * (seconds - state.step_seconds)
         state.recent_skips *= 0.95
         if norm is not None:
-            self._report_step(losses, rate, weight, waited)
+            self._log_step(losses, rate, weight, waited)
         elif losses:
             self._skip(share, sum(losses.values()))
         else:  # none of its images could be read, as the loader has said
@@ -170,16 +170,14 @@ class Trainer:
         norm = self.train_step.gradient_norm()
         return norm if norm.isfinite() else None
 
-    def _report_step(
-        self, losses: dict[str, float], rate: float, weight: float, waited: float
-    ) -> None:
+    def _log_step(self, losses: dict[str, float], lr: float, weight: float, waited: float) -> None:
         state, step, loss = self.state, self.state.step, sum(losses.values())
         state.loss = loss if state.loss is None else state.loss + weight * (loss - state.loss)
         state.lowest_loss = min(state.loss, state.lowest_loss or math.inf)
         parts = {f"{name}_loss": value for name, value in losses.items()}
-        self._log(loss=loss, **parts, lr=rate, waiting_seconds=round(waited, 4))
+        self._log(loss=loss, **parts, lr=lr, waiting_seconds=round(waited, 4))
         score = "" if state.score is None else f"  val {state.score_name} {state.score:.1f}"
-        note = f"step {step}  loss {state.loss:.3f}  lr {rate:.1e}{score}"
+        note = f"step {step}  loss {state.loss:.3f}  lr {lr:.1e}{score}"
         done, left = min(self._progress(), 0.999), self.budget.seconds_left(state)
         events.send(events.StepTaken("Training", done, 1, note, left, step=step, loss=state.loss))
 
@@ -225,11 +223,8 @@ class Trainer:
         if self.reporter:
             self.reporter.rewind(self.state)
         self._clock()
-        logger.warning(
-            "Training has diverged. It goes back to step %d, with a learning rate of %g.",
-            self.state.step,
-            peak_lr(self.plan.recipe.rate, self.state),
-        )
+        back = self.state.step, peak_lr(self.plan.recipe.rate, self.state)
+        logger.warning("Training has diverged. It goes back to step %d, with --lr %g.", *back)
 
     def _validate_or_save(self) -> None:
         """Validate and save, if it is time to."""

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -108,13 +108,8 @@ class RunFolder:
             file.truncate(min(length, file.tell()))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        facts = {
-            "plan": checkpoint.plan.to_json(),
-            "state": asdict(checkpoint.state),
-            "batching": asdict(checkpoint.batching),
-            "data": checkpoint.data,
-            "kernels": checkpoint.kernels,
-        }
+        facts = asdict(replace(checkpoint, tensors={})) | {"plan": checkpoint.plan.to_json()}
+        del facts["tensors"]
         fresh = self.path / "checkpoint.new.safetensors"
         tensor_file.write(fresh, "checkpoint", checkpoint.tensors, facts)
         if self.checkpoint.exists():

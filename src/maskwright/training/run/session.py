@@ -172,9 +172,8 @@ def _split(read: Reader, options: TrainOptions) -> tuple[Dataset, Dataset, Train
         options, origin = replace(options, val_fraction=fraction), "held out, class by class"
     if "val" in dataset.splits[1:] and (options.val or options.val_fraction is not None):
         origin += "; the dataset's own val split is not trained on"
-    logger.info(
-        "Training on %d images, validating on %d (%s).", len(training), len(validating), origin
-    )
+    counts = len(training), len(validating)
+    logger.info("Training on %d images, validating on %d (%s).", *counts, origin)
     return training, validating, options
 
 
