@@ -188,9 +188,7 @@ def test_refusals_have_a_status_and_a_cure(work, tmp_path, capsys, words, status
 
 
 def test_the_demo_runs_again_and_without_a_network(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(
-        "maskwright.models.backbones.pretrained.try_to_load_from_cache", lambda *_: None
-    )
+    monkeypatch.setattr("maskwright.models.hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "no cache"))
     (tmp_path / "run").mkdir()
     assert run("demo", "--out", tmp_path) == 1

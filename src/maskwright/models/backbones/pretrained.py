@@ -1,20 +1,15 @@
 """Pretrained backbone weights: ImageNet's from the Hugging Face hub, or a user's file."""
 
-import errno
-import logging
 from pathlib import Path
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.models.backbones.backbone import require_known
+from maskwright.models.hub import hub_weights
 from maskwright.models.network import State
 from maskwright.models.outside_weights import read_tensors
-
-logger = logging.getLogger(__name__)
-_HUB_FILE = "model.safetensors"
 
 
 def pretrained_state(backbone: str, source: str) -> State:
@@ -37,22 +32,7 @@ def imagenet_file(backbone: str) -> Path:
     published = timm.get_pretrained_cfg(backbone) or timm.models.PretrainedCfg()
     if not (repository := published.hf_hub_id):
         raise MaskwrightError(f"timm has no ImageNet weights for {backbone} on the hub. {cure}")
-    if isinstance(cached := try_to_load_from_cache(repository, _HUB_FILE), str):
-        return Path(cached)
-    licence = f" Their licence is {published.license}." if published.license else ""
-    logger.info("Downloading the ImageNet weights %s, once.%s", repository, licence)
-    try:
-        return Path(hf_hub_download(repository, _HUB_FILE))
-    except Exception as error:  # the hub's client lets those of its HTTP library through
-        if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES, errno.ENOSPC):
-            raise MaskwrightError(
-                f"The ImageNet weights can't be saved in {error.filename}: {error.strerror}. Set "
-                f"HF_HOME to a folder that you can write to. {cure}"
-            ) from error
-        raise MaskwrightError(
-            f"The ImageNet weights {repository} can't be downloaded from huggingface.co "
-            f"({type(error).__name__}). {cure}"
-        ) from error
+    return hub_weights(repository, "ImageNet weights", published.license, cure)
 
 
 def input_statistics(backbone: str, channels: int) -> tuple[list[float], list[float]]:

@@ -1,0 +1,83 @@
+"""Which windows of an image to encode, so that SAM sees each box at a useful size.
+
+A mask loses IoU in inverse proportion to its width and height as SAM sees them. Starting from one
+window on all the boxes, the group whose division wins back the most is divided, again and again.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.preprocessing import Size
+from maskwright.models.prompted.embedding import PixelWindow
+
+Floats = NDArray[np.floating[Any]]
+
+_CONTEXT = 0.5
+"""Shown on each side of a box, as a share of its size."""
+_MOST_ZOOM = 2
+"""Enlarging the pixels further shows SAM nothing new."""
+_MOST_STRETCH = 2
+_LEAST_GAIN = 0.03
+"""The IoU, summed over objects, that one more pass of the encoder must promise."""
+
+
+class Crop(NamedTuple):
+    window: PixelWindow
+    members: NDArray[np.intp]
+    """The positions of the boxes that it serves."""
+
+
+def plan_crops(boxes: Floats, size: Size, side: int, passes: int) -> list[Crop]:
+    """At most `passes` crops that share out (N, 4) boxes, each to be encoded at `side`."""
+    if not len(boxes):
+        return []
+    planner = _Planner(boxes, size, side)
+    groups = [np.arange(len(boxes))]
+    divisions = [planner.best_division(groups[0])]
+    while len(groups) < passes:
+        best = max(range(len(groups)), key=lambda at: divisions[at][0])
+        gain, parts = divisions[best]
+        if gain < _LEAST_GAIN:
+            break
+        groups[best : best + 1] = parts
+        divisions[best : best + 1] = map(planner.best_division, parts)
+    return [Crop(planner.window(group), np.sort(group)) for group in groups]
+
+
+class _Planner:
+    def __init__(self, boxes: Floats, size: Size, side: int) -> None:
+        self.size, self.side = np.array(size), side
+        self.sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 4.0, dtype=np.float64)
+        self.low = (boxes[:, :2] - _CONTEXT * self.sides).clip(0, self.size)
+        self.high = (boxes[:, 2:] + _CONTEXT * self.sides).clip(0, self.size)
+
+    def window(self, group: NDArray[np.intp]) -> PixelWindow:
+        low, high = self.low[group].min(0), self.high[group].max(0)
+        extent = self._widened(high - low)
+        low = ((low + high - extent) / 2).clip(0, self.size - extent)
+        high = np.minimum(np.ceil(low + extent), self.size)
+        return int(low[0]), int(low[1]), int(high[0]), int(high[1])
+
+    def best_division(self, group: NDArray[np.intp]) -> tuple[float, list[NDArray[np.intp]]]:
+        """The gain and parts of the best cut: left from right, top from bottom, or by size."""
+        best: tuple[float, list[NDArray[np.intp]]] = (0, [])
+        if len(group) < 2:
+            return best
+        for key in (*(self.low[group] + self.high[group]).T, self.sides[group].prod(1)):
+            order = group[np.argsort(key, kind="stable")]
+            heads, tails = self._losses(order), self._losses(order[::-1])[::-1]
+            gains = heads[-1] - heads[:-1] - tails[1:]
+            if gains[cut := int(gains.argmax())] > best[0]:
+                best = gains[cut], [order[: cut + 1], order[cut + 1 :]]
+        return best
+
+    def _losses(self, order: NDArray[np.intp]) -> Floats:
+        """The IoU lost by the first 1, 2, ... of these boxes, if they had a window of their own."""
+        spans = np.maximum.accumulate(self.high[order]) - np.minimum.accumulate(self.low[order])
+        return (self._widened(spans) / self.side * np.cumsum(1 / self.sides[order], 0)).sum(1)
+
+    def _widened(self, spans: Floats) -> Floats:
+        least = np.maximum(spans.max(-1, keepdims=True) / _MOST_STRETCH, self.side / _MOST_ZOOM)
+        return np.minimum(np.maximum(spans, least), self.size)
