@@ -1,4 +1,4 @@
-"""Reading, checking and converting datasets. None of it imports torch."""
+"""Reading, checking and converting datasets. Only `masks_from_boxes` imports torch."""
 
 import logging
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from maskwright.api.masks_from_boxes import BoxOutliner, lacks_masks
 from maskwright.core.dataset_formats import Target
 from maskwright.core.files import Location, as_paths
 from maskwright.core.instances import Kind
@@ -56,20 +57,32 @@ def check(
 
 
 def convert(
-    data: Location | Sequence[Location], *, to: Target, out: Location, **reading: Any
+    data: Location | Sequence[Location],
+    *,
+    to: Target,
+    out: Location,
+    masks_from_boxes: bool = False,
+    **reading: Any,
 ) -> None:
     """Write a dataset as it was understood, with repairs applied and images copied.
 
     Args:
         to: "coco", "voc", "yolo" or "labelme". What it can't hold is logged as a warning.
         out: a new or empty folder.
+        masks_from_boxes: give each object that has only a box a mask from SAM 2.1, marked as
+            model-labelled. The weights are downloaded once.
         reading: the options of `read_dataset`.
     """
     for path in as_paths(data):
         check_target(to, Path(out), path)
     dataset = read_dataset(data, **reading)
-    for loss, count in write_dataset(dataset, to, Path(out)).items():
+    outliner = BoxOutliner() if masks_from_boxes and lacks_masks(dataset) else None
+    for loss, count in write_dataset(dataset, to, Path(out), outliner).items():
         log.warning("%s can't hold everything: %s (%s).", to, loss, f"{count:,}")
+    if outliner:
+        outliner.write_note(Path(out))
+    elif masks_from_boxes:
+        log.info("Every object has a mask already, so SAM made none.")
     if reading.get("channels"):
         log.warning("The images are copied with all their channels: give --channels again.")
     log.info("Wrote %s", out)

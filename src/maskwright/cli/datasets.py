@@ -67,6 +67,7 @@ def convert(
     *,
     to: Target,
     out: Path,
+    masks_from_boxes: bool = False,
     reading: Reading = None,
 ) -> None:
     """Write a dataset in another format, as it was understood and with repairs applied.
@@ -75,5 +76,7 @@ def convert(
         data: Dataset folders or annotation files. Several merge by class name.
         to: The format to write.
         out: A new or empty folder. The images are copied into it.
+        masks_from_boxes: Give each box a mask from SAM 2.1, marked as model-labelled.
     """
-    maskwright.convert(data, to=to, out=out, **asdict(reading or ReadOptions()))
+    options = asdict(reading or ReadOptions())
+    maskwright.convert(data, to=to, out=out, masks_from_boxes=masks_from_boxes, **options)

@@ -1,12 +1,15 @@
 """Writing a whole dataset in another format, with copies of its images."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from maskwright.core.dataset_formats import FORMATS, Target
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.events import track
+from maskwright.core.instances import Instances
 from maskwright.core.options import checked
+from maskwright.core.sample import Sample
 from maskwright.datasets.files.copying import copy_upright, unique_stems
 from maskwright.datasets.formats.registry import module_of
 from maskwright.datasets.formats.writer import Writer
@@ -25,8 +28,17 @@ def check_target(to: str, out: Path, source: Path) -> None:
         )
 
 
-def write_dataset(dataset: DatasetColumns, to: Target, out: Path) -> Counter[str]:
-    """Returns how many objects met each thing that the format can't hold."""
+def write_dataset(
+    dataset: DatasetColumns,
+    to: Target,
+    out: Path,
+    relabel: Callable[[Sample], Instances] | None = None,
+) -> Counter[str]:
+    """Returns how many objects met each thing that the format can't hold.
+
+    Args:
+        relabel: gives the objects to write in the place of a sample's own.
+    """
     if not dataset.spec.has_instances:
         raise MaskwrightError(
             f"These are label maps, and {to} holds objects. --masks-as components makes an object "
@@ -44,7 +56,8 @@ def write_dataset(dataset: DatasetColumns, to: Target, out: Path) -> Counter[str
                 sample = dataset[at]
                 assert sample.instances is not None
                 name = copy_upright(sample, out / images, stems[at])
-                writer.add(f"{images}/" * layout.names_folder + name, sample.size, sample.instances)
+                objects = relabel(sample) if relabel else sample.instances
+                writer.add(f"{images}/" * layout.names_folder + name, sample.size, objects)
         losses += writer.losses
         listed[split] = [stems[at] for at in members]
     for name, text in writer.index_files(listed).items():

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
@@ -11,8 +12,18 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
+from maskwright.core.masks import Bitmap
 
 BOXES_AMONG_MASKS = "boxes with no mask will read back as rectangular masks"
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class ModelMask(Bitmap):
+    """A mask that a model made, which a format marks as such if it has a place for that."""
+
+    model: str
+    iou: float
+    """The model's own estimate."""
 
 
 class Writer(ABC):

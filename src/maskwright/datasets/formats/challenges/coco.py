@@ -23,7 +23,7 @@ from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
 from maskwright.datasets.files.paths import name_of
 from maskwright.datasets.files.roles import without_trainval
 from maskwright.datasets.formats.challenges.coco_streaming import Annotations, read_document
-from maskwright.datasets.formats.writer import Writer, short, short_points
+from maskwright.datasets.formats.writer import ModelMask, Writer, short, short_points
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
@@ -331,4 +331,6 @@ class CocoWriter(Writer):
                 note["segmentation"] = [short_points(ring).ravel().tolist() for ring in mask.rings]
             else:
                 note["segmentation"] = runs.to_coco()
+            if isinstance(mask, ModelMask):
+                note |= {"model_labelled": mask.model, "predicted_iou": round(mask.iou, 3)}
         return note

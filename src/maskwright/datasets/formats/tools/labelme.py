@@ -21,7 +21,7 @@ from maskwright.datasets.files.image_finder import ImageFinders, label_files
 from maskwright.datasets.files.parsing import read_json
 from maskwright.datasets.files.paths import name_of, stem_of
 from maskwright.datasets.files.probing import EmbeddedImage
-from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer, short_points
+from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, ModelMask, Writer, short_points
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import ellipse, outlines, rectangle
@@ -216,6 +216,8 @@ class LabelMeWriter(Writer):
                     "shape_type": "polygon" if rings else "rectangle",
                     "flags": {_FLAGS[kind]: True} if kind in _FLAGS else {},
                 }
+                if isinstance(mask, ModelMask):
+                    shape["description"] = f"model-labelled by {mask.model}"
                 if instances.scores is not None:
                     shape["score"] = round(float(instances.scores[row]), 5)
                 shapes.append(shape)
