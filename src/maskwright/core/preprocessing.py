@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from maskwright.core.errors import MaskwrightError
-
-Pixels = NDArray[Any]
-Window = tuple[float, float, float, float]
-Size = tuple[int, int]
-"""Width and height."""
+from maskwright.core.images.arrays import Pixels as Pixels
+from maskwright.core.images.arrays import pixel_type
+from maskwright.core.images.resampling import Size as Size
+from maskwright.core.images.resampling import Window as Window
+from maskwright.core.images.resampling import resample as resample
 
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 BRIGHTNESS_LIMITS = (-1, 4)
@@ -30,6 +29,8 @@ class Preprocessing:
     image_size: int | None = None
     """The longer side that every image is brought to; or else every image is scaled by `scale`."""
     scale: float = 1.0
+    typical_side: float | None = None
+    """The median longer side of the training images, which with `image_size` scales a slide."""
     shorter_side: int | None = None
     """torchvision's rule: the shorter side is brought to this unless the longer would then exceed
     `image_size`, and lengths are rounded down."""
@@ -72,10 +73,26 @@ class Preprocessing:
                 "pick the right ones with --channels."
             )
 
-    def range_of(self, pixel_type: np.dtype[Any]) -> NDArray[np.float32]:
+    def fit_channels(self, pixels: Pixels, name: str) -> Pixels:
+        """The channels that the model takes: all of them, but for the alpha of eight-bit RGBA."""
+        if pixels.dtype == np.uint8 and (pixels.shape[2], len(self.mean)) == (4, 3):
+            return np.ascontiguousarray(pixels[..., :3])
+        self.require_channels(pixels, name)
+        return pixels
+
+    def knows(self, kind: np.dtype[Any]) -> bool:
+        """Whether training met pixels of this type."""
+        return self._stored_range(kind) is not None
+
+    def _stored_range(self, kind: np.dtype[Any]) -> list[list[float]] | None:
+        # A model may name a type that it met in memory, such as float64, which is read as float32.
+        alike = (span for name, span in self.ranges.items() if pixel_type(np.dtype(name)) == kind)
+        return self.ranges.get(kind.name) or next(alike, None)
+
+    def range_of(self, kind: np.dtype[Any]) -> NDArray[np.float32]:
         """The values by channel that become 0, and those that become 1."""
-        full = np.iinfo(pixel_type).max if pixel_type.kind in "iu" else 1
-        return np.array(self.ranges.get(pixel_type.name, [[0], [full]]), np.float32)
+        full = np.iinfo(kind).max if kind.kind in "iu" else 1
+        return np.array(self._stored_range(kind) or [[0], [full]], np.float32)
 
     def brightness(self, pixels: Pixels) -> NDArray[np.float32]:
         """Values of about 0 to 1, by a rule that doesn't depend on the image."""
@@ -92,33 +109,13 @@ class Preprocessing:
         return (brightness - mean) / std
 
 
-def resample(pixels: Pixels, size: Size, window: Window | None = None) -> Pixels:
-    """The image, or a window on it, at a new size: bilinear, antialiased, of the same type."""
-    height, width, channels = pixels.shape
-    x0, y0, x1, y1 = window or (0, 0, width, height)
-    x1, y1 = min(x1, width), min(y1, height)
-    # Only the window and the filter's reach around it are copied.
-    reach = math.ceil(max((x1 - x0) / size[0], (y1 - y0) / size[1], 1))
-    left, top = max(int(x0) - reach, 0), max(int(y0) - reach, 0)
-    part = pixels[top : math.ceil(y1) + reach, left : math.ceil(x1) + reach]
-    box = (x0 - left, y0 - top, x1 - left, y1 - top)
-
-    def resized(planes: Pixels) -> Pixels:
-        return np.asarray(Image.fromarray(planes).resize(size, Image.Resampling.BILINEAR, box))
-
-    if pixels.dtype == np.uint8 and channels == 3:
-        return resized(part)
-    result = np.dstack([resized(part[..., c].astype(np.float32)) for c in range(channels)])
-    return (result if pixels.dtype.kind == "f" else result.round()).astype(pixels.dtype)
-
-
 def intensity_ranges(images: Iterable[Pixels]) -> dict[str, list[list[float]]]:
     """`Preprocessing.ranges` for a sample of the training set. Eight bits always span 0 to 255."""
-    extremes: dict[str, list[Pixels]] = {}
+    by_type: dict[str, list[Pixels]] = {}
     for pixels in images:
-        extremes.setdefault(pixels.dtype.name, []).append(_extremes(pixels, (0.1, 99.99)))
+        by_type.setdefault(pixels.dtype.name, []).append(extremes(pixels, (0.1, 99.99)))
     ranges = {}
-    for name, found in extremes.items():
+    for name, found in by_type.items():
         lows, highs = np.stack(np.broadcast_arrays(*found), axis=1)
         low, high = lows.min(0), highs.max(0)
         span = [low.tolist(), np.where(high > low, high, low + 1).tolist()]
@@ -130,7 +127,7 @@ def for_display(pixels: Pixels) -> NDArray[np.uint8]:
     """Eight-bit RGB to look at. Deeper images are stretched, which no model ever sees."""
     pixels = np.atleast_3d(pixels)[..., :3]
     if pixels.dtype != np.uint8:
-        low, high = _extremes(pixels, (0.1, 99.9)).astype(np.float32)
+        low, high = extremes(pixels, (0.1, 99.9)).astype(np.float32)
         span = np.where(high > low, high - low, 1)
         deep, pixels = pixels, np.empty(pixels.shape, np.uint8)
         for top in range(0, len(deep), _ROWS_AT_ONCE):  # a huge image has no room for float copies
@@ -146,8 +143,8 @@ def _neighbours(start: float, end: float, count: int, length: int) -> list[tuple
     return [(before, 1 - share), (np.minimum(before + 1, length - 1), share)]
 
 
-def _extremes(pixels: Pixels, percentiles: Sequence[float]) -> Pixels:
-    """(2, channels), from about a million pixels."""
+def extremes(pixels: Pixels, percentiles: Sequence[float]) -> Pixels:
+    """(percentiles, channels), from about a million pixels."""
     step = max(math.isqrt(pixels.shape[0] * pixels.shape[1]) // 1000, 1)
     finite = np.nan_to_num(pixels[::step, ::step], posinf=0, neginf=0)
     return np.percentile(finite, percentiles, axis=(0, 1))

@@ -121,3 +121,11 @@ def test_without_pyav_the_cure_is_named(stand_in, tmp_path, monkeypatch, caplog)
     with pytest.raises(maskwright.MaskwrightError):
         maskwright.predict("model", clip, out=tmp_path / "out")
     assert "pip install av" in caplog.text
+
+
+def test_a_title_that_is_not_utf8_does_no_harm(stand_in, tmp_path):
+    clip = film(tmp_path / "clip.avi", codec="mpeg4")
+    clip.write_bytes(clip.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert b"Caf\xe9" in clip.read_bytes()
+    out = maskwright.predict("model", clip, out=tmp_path / "out")
+    assert len(played(out / "overlays/clip.mp4")[0]) == 6

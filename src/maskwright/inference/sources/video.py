@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import upright
+from maskwright.inference.sources.frames import Frame as Frame
 
 logger = logging.getLogger(__name__)
 VIDEO_SUFFIXES = frozenset(
@@ -36,20 +37,14 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Frame:
+class VideoFrame(Frame):
     """One decoded frame of a video."""
 
     pixels: NDArray[np.uint8]
     """RGB, upright as a player shows it."""
-    number: int
-    """Counted from 0."""
     tick: int
     """The presentation time stamp (PTS), in `timing.tick_seconds`."""
     timing: Timing
-
-    @property
-    def seconds(self) -> float:
-        return round(float(self.tick * self.timing.tick_seconds), 4)
 
 
 class VideoReader:
@@ -63,12 +58,14 @@ class VideoReader:
                 f"{path} is a video, and reading one needs PyAV: `pip install av`."
             ) from None
         self._path, self._failure, self._damaged = path, av.FFmpegError, False
+        # Before version 19, a title that isn't UTF-8 is an error unless this is given.
+        lenient: Any = (
+            {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+        )
         try:
             # A playlist under a video's name must not fetch anything.
             self._file: Any = av.open(
-                str(path.absolute()),
-                metadata_errors="ignore",
-                container_options={"protocol_whitelist": "file"},
+                str(path.absolute()), container_options={"protocol_whitelist": "file"}, **lenient
             )
         except av.FFmpegError as error:
             raise self._unreadable(str(error.strerror)) from None
@@ -83,7 +80,7 @@ class VideoReader:
     def close(self) -> None:
         self._file.close()
 
-    def __iter__(self) -> Iterator[Frame]:
+    def __iter__(self) -> Iterator[VideoFrame]:
         number, tick = -1, -1
         for number, raw in enumerate(self._decoded()):
             if not number:
@@ -92,8 +89,10 @@ class VideoReader:
                 timing = Timing(self._rate, 1 / aspect if turn > 4 else aspect)
             seconds = number / self._rate if raw.pts is None else self._seconds(raw.pts - start)
             tick = max(round(seconds / timing.tick_seconds), tick + 1)
-            pixels = raw.reformat(*size, "rgb24").to_ndarray()
-            yield Frame(np.ascontiguousarray(upright(pixels, turn)), number, tick, timing)
+            pixels = np.ascontiguousarray(upright(raw.reformat(*size, "rgb24").to_ndarray(), turn))
+            yield VideoFrame(
+                number, round(float(tick * timing.tick_seconds), 4), pixels, tick, timing
+            )
         if number < 0:
             raise self._unreadable("none of its frames can be decoded")
         # A trimmed file may list a few frames that are never shown.
@@ -149,7 +148,7 @@ class VideoWriter:
         )
         self._stream: Any = None
 
-    def add(self, frame: Frame) -> None:
+    def add(self, frame: VideoFrame) -> None:
         # That layout has no odd sizes, so the last row or column is repeated.
         height, width, _ = frame.pixels.shape
         pixels = np.pad(frame.pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")

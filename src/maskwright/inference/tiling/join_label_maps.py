@@ -1,6 +1,6 @@
 """Stitching each tile's (classes, height, width) logits into the whole image's label map."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -19,14 +19,20 @@ def join_label_maps(results: Iterable[tuple[Tile, Tensor]], size: Size) -> NDArr
     """Each tile fills its core. Logits are interpolated first, so that borders stay smooth."""
     labels = np.empty(size[::-1], np.int16)
     for tile, logits in results:
-        xs, ys = (_core_on_canvas(tile, axis, logits.device) for axis in (0, 1))
-        left, top, right, _ = tile.core
-        for rows in ys.split(max(_VALUES_AT_ONCE // (len(xs) * len(logits) + 1), 1)):
-            grid = torch.stack(torch.meshgrid(xs, rows, indexing="xy"), -1)
-            band = F.grid_sample(logits[None], grid[None], align_corners=False)[0]
-            labels[top : top + len(rows), left:right] = band.max(0).indices.cpu().numpy()
-            top += len(rows)
+        for top, band in core_bands(tile, logits):
+            labels[top : top + len(band), tile.core[0] : tile.core[2]] = band
     return labels
+
+
+def core_bands(tile: Tile, logits: Tensor) -> Iterator[tuple[int, NDArray[np.int16]]]:
+    """The labels of a tile's core, in bands as wide as it, each with the number of its top row."""
+    xs, ys = (_core_on_canvas(tile, axis, logits.device) for axis in (0, 1))
+    top = tile.core[1]
+    for rows in ys.split(max(_VALUES_AT_ONCE // (len(xs) * len(logits) + 1), 1)):
+        grid = torch.stack(torch.meshgrid(xs, rows, indexing="xy"), -1)
+        band = F.grid_sample(logits[None], grid[None], align_corners=False)[0]
+        yield top, band.max(0).indices.short().cpu().numpy()
+        top += len(rows)
 
 
 def _core_on_canvas(tile: Tile, axis: int, device: torch.device) -> Tensor:

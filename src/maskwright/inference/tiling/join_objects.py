@@ -62,35 +62,59 @@ class _TileDetections:
         self.pieces = list(map(_Piece, *(column.tolist() for column in columns), small))
 
 
-def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Instances:
-    pieces: list[_Piece] = []
-    groups: list[list[int]] = []  # for each piece, the list that its whole object shares
-    seen: dict[tuple[int, int], _TileDetections] = {}
-    with_masks = False
-    for tile, found in results:
-        with_masks = found.masks is not None
-        mine = seen[tile.place] = _TileDetections(tile, found, size, len(pieces))
-        pieces += mine.pieces
-        groups += [[number] for number in range(mine.first, len(pieces))]
+class TileMerger:
+    """Unites the detections of tiles that come row by row, and hands on the finished objects."""
+
+    def __init__(self, size: Size) -> None:
+        self._size, self._with_masks, self.piece_count = size, False, 0
+        self._pieces: dict[int, _Piece] = {}
+        self._groups: dict[int, list[int]] = {}  # for each piece, the list that its object shares
+        self._seen: dict[tuple[int, int], _TileDetections] = {}
+
+    def add(self, tile: Tile, found: Detections) -> None:
+        self._with_masks = found.masks is not None
+        if not len(found.boxes):
+            return
+        mine = self._seen[tile.place] = _TileDetections(tile, found, self._size, self.piece_count)
+        for number, piece in enumerate(mine.pieces, mine.first):
+            self._pieces[number], self._groups[number] = piece, [number]
+        self.piece_count += len(mine.pieces)
         column, row = tile.place
         for place in [(column - 1, row), *((column + d, row - 1) for d in (-1, 0, 1))]:
-            if theirs := seen.get(place):
+            if theirs := self._seen.get(place):
                 for a, b in _agreeing(mine, theirs):
-                    if (ours := groups[mine.first + a]) is not (other := groups[theirs.first + b]):
-                        other += ours
-                        for member in ours:
-                            groups[member] = other
+                    self._unite(mine.first + a, theirs.first + b)
 
-    objects = [[pieces[n] for n in group] for at, group in enumerate(groups) if group[0] == at]
-    objects = [_best_views(group) for group in objects if len(group) > 1 or group[0].owned]
-    objects.sort(key=lambda views: -max(view.score for view in views))
-    corners = [np.array([view.box for view in views]) for views in objects]
-    return Instances(
-        [[*some[:, :2].min(0), *some[:, 2:].max(0)] for some in corners],
-        [views[0].label for views in objects],
-        scores=[max(view.score for view in views) for views in objects],
-        masks=[_mask(views, size) for views in objects] if with_masks else None,
-    )
+    def take(self, before: float = math.inf) -> Instances:
+        """Remove and return the objects with no piece added since the count `before`, best first.
+
+        Given the count at the start of the last row, they are those that no later tile can touch.
+        """
+        done = [g for at, g in self._groups.items() if g[0] == at and max(g) < before]
+        objects = [[self._pieces.pop(number) for number in group] for group in done]
+        self._groups = {at: group for at, group in self._groups.items() if at in self._pieces}
+        self._seen = {place: seen for place, seen in self._seen.items() if seen.first >= before}
+        objects = [_best_views(group) for group in objects if len(group) > 1 or group[0].owned]
+        objects.sort(key=lambda views: -max(view.score for view in views))
+        corners = [np.array([view.box for view in views]) for views in objects]
+        return Instances(
+            [[*some[:, :2].min(0), *some[:, 2:].max(0)] for some in corners],
+            [views[0].label for views in objects],
+            scores=[max(view.score for view in views) for views in objects],
+            masks=[_mask(views, self._size) for views in objects] if self._with_masks else None,
+        )
+
+    def _unite(self, a: int, b: int) -> None:
+        if (ours := self._groups[a]) is not (theirs := self._groups[b]):
+            theirs += ours
+            self._groups |= dict.fromkeys(ours, theirs)
+
+
+def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Instances:
+    merger = TileMerger(size)
+    for tile, found in results:
+        merger.add(tile, found)
+    return merger.take()
 
 
 def _agreeing(a: _TileDetections, b: _TileDetections) -> list[tuple[int, int]]:

@@ -70,7 +70,7 @@ class ImageCache:
 
 def prepare(sample: Sample, plan: Plan) -> DecodedSample:
     pixels, scaling = sample.read_image(), plan.card.preprocessing
-    scaling.require_channels(pixels, sample.name)
+    pixels = scaling.fit_channels(pixels, sample.name)
     largest = scaling.scaled(sample.size, LARGEST_ZOOM if plan.recipe.vary else 1.0)
     if largest[0] < sample.size[0]:
         pixels = resample(pixels, largest)

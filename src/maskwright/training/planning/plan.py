@@ -103,7 +103,13 @@ def make_plan(
         preset=preset_name,
         classes=profile.classes,
         class_ids=profile.class_ids,
-        preprocessing=replace(geometry.scaling, ranges=profile.ranges, mean=mean, std=std),
+        preprocessing=replace(
+            geometry.scaling,
+            typical_side=profile.typical_side,
+            ranges=profile.ranges,
+            mean=mean,
+            std=std,
+        ),
         tile=geometry.tile,
         tile_overlap=geometry.tile_overlap,
     )

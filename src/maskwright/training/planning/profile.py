@@ -45,6 +45,10 @@ class Profile:
         return TASKS[self.task].has_instances
 
     @property
+    def typical_side(self) -> float:
+        return float(np.median(self.image_sizes.max(1)))
+
+    @property
     def object_sizes(self) -> NDArray[np.float64]:
         return np.sqrt(self.object_sides.prod(1, dtype=np.float64))
 

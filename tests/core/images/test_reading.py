@@ -103,7 +103,7 @@ def test_stacks_are_refused_by_name(tmp_path):
         read_image(path)
     assert np.array_equal(checked(path, [1]), DEEP[..., [1]])
     tifffile.imwrite(path, np.stack([planes] * 2), imagej=True, metadata={"axes": "ZCYX"})
-    with pytest.raises(MaskwrightError, match=r"stack\.tif.*ZCYX"):
+    with pytest.raises(MaskwrightError, match=r"stack\.tif.*2 planes .Z."):
         read_image(path, [1])
 
 

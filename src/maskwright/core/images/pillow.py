@@ -1,0 +1,121 @@
+"""JPEG, PNG, BMP, WebP, GIF and HEIC files, through Pillow."""
+
+import logging
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import IO, Any
+
+import numpy as np
+from PIL import ExifTags, Image
+from PIL.ImageFile import ImageFile
+
+from maskwright.core.images.arrays import Pixels, ends_in_transparency, normalised, upright
+from maskwright.core.images.errors import check_size, naming
+
+logger = logging.getLogger(__name__)
+_PLUGINS = ("Jpeg", "Png", "Bmp", "WebP", "Gif")
+_GREY_MODES = ("1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "F")
+_EXIF_KEYS = frozenset({"exif", "Raw profile type exif"})
+
+
+def open_pillow(stream: IO[bytes]) -> ImageFile:
+    """Open an image within our size limit. Call it inside `naming`.
+
+    `Image.open` would apply Pillow's limit, which is below an orthophoto's size and can be lifted
+    only for the whole program.
+    """
+    stream.seek(0)
+    start = stream.read(16)
+    stream.seek(0)
+    image = _plugin_for(start)(stream, "")
+    check_size(image.height, image.width, 1)
+    return image
+
+
+def _plugin_for(start: bytes) -> Any:
+    for plugin in _PLUGINS:
+        import_module(f"PIL.{plugin}ImagePlugin")
+        factory, accepts = Image.OPEN[plugin.upper()]
+        if accepts and accepts(start) is True:
+            return factory
+    if start[4:8] == b"ftyp":
+        return import_module("pi_heif").HeifImageFile
+    raise ValueError("it is not a JPEG, PNG, BMP, WebP, HEIC or TIFF image")
+
+
+def from_pil(image: Image.Image) -> Pixels:
+    """The array that `read_image` gives for the same picture."""
+    with naming(getattr(image, "filename", "") or "The image"):
+        pixels = _decoded(image)[..., : _colour_count(image)]
+        return np.ascontiguousarray(upright(normalised(pixels), _orientation(image)))
+
+
+class PillowImage:
+    """An open file of one picture. Its alpha is a channel only if `channels` asks for it."""
+
+    def __init__(self, stream: IO[bytes], channels: Sequence[int] | None) -> None:
+        self._stream, self._image = stream, open_pillow(stream)
+        image = self._image
+        self.size, self.orientation = image.size, _orientation(image)
+        self._is_deep = image.format == "PNG" and ";16" in str(image.tile[0].args)
+        self.dtype = np.dtype(np.uint16 if self._is_deep else np.uint8)
+        self.count = _colour_count(image)
+        self.count += image.mode in ("RGBA", "LA") and self.count in (channels or ())
+
+    def pixels(self) -> Pixels:
+        """Height x width x `count`, as stored."""
+        with self._image as image:
+            if self._is_deep and image.mode[0] != "I":
+                import imagecodecs  # Pillow keeps only the high byte of 16-bit colour.
+
+                self._stream.seek(0)
+                pixels = imagecodecs.png_decode(self._stream.read())
+                pixels = pixels if pixels.shape[2] > 2 else pixels[..., [0, 0, 0, 1]]
+            else:
+                pixels = _decoded(image)
+        if pixels.shape[2] > self.count and _holds_a_band(pixels):
+            _warn_of_alpha(self.count)
+        return normalised(pixels[..., : self.count])
+
+
+def _holds_a_band(pixels: Pixels) -> bool:
+    alpha = pixels[::4, ::4, -1]
+    return bool(alpha.any() and (alpha == alpha.max()).mean() < 0.1) and not ends_in_transparency(
+        pixels
+    )
+
+
+@cache  # once, not for every image of every epoch
+def _warn_of_alpha(count: int) -> None:
+    logger.warning(
+        "Some images have an alpha channel that looks like data, such as depth or infrared. It is "
+        "left out. To use it, give --channels %s.",
+        ",".join(map(str, range(count + 1))),
+    )
+
+
+def _colour_count(image: Image.Image) -> int:
+    return 1 if image.mode in _GREY_MODES else 3
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format != "TIFF" and _EXIF_KEYS.isdisjoint(image.info):
+        return 1
+    # PNG's own getexif decodes the whole picture, in case the tag comes after it.
+    try:
+        found = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, OSError):
+        return 1  # Viewers, too, show a picture with broken EXIF as it is stored.
+    return int(found) if found in range(1, 9) else 1
+
+
+def _decoded(image: Image.Image) -> Pixels:
+    """Grey or RGB, and then the alpha of LA and RGBA."""
+    if image.mode in ("1", "La"):
+        image = image.convert("L")
+    elif image.mode in ("P", "PA"):
+        image = image.convert("RGBA").convert("RGB")
+    elif image.mode not in (*_GREY_MODES, "RGB", "RGBA"):
+        image = image.convert("RGB")
+    return np.atleast_3d(np.array(image))

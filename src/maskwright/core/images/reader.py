@@ -1,0 +1,154 @@
+"""`ImageReader`: any region of any image, plane or slide, at any size."""
+
+import math
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+
+from maskwright.core.images.arrays import Pixels, check_channels, pick_channels, upright
+from maskwright.core.images.errors import naming
+from maskwright.core.images.pillow import PillowImage
+from maskwright.core.images.resampling import Size, Window, resample
+from maskwright.core.images.tiff import TiffImage, is_tiff
+
+_PIXELS_AT_ONCE = 1 << 22
+
+
+class ImageReader:
+    """An open image, stack or slide. Threads may share it. Every failure is an `ImageError`.
+
+    A slide is never decoded whole. Of any other file, the plane that was read last is kept.
+
+    Args:
+        channels: those that `read` gives. Default: all but transparency.
+        stream: the file's content, if it is not at `path`. It is closed with the reader.
+
+    Attributes:
+        size: width and height, upright.
+        channel_count: of the file, before any are picked.
+        axes: the length of each axis of a stack, outermost first, as {"T": 5, "Z": 3}.
+        frames: the number of planes; 1 unless it is a stack.
+    """
+
+    def __init__(
+        self,
+        path: Path | str,
+        channels: Sequence[int] | None = None,
+        stream: IO[bytes] | None = None,
+    ) -> None:
+        self.name, self.channels, self._lock = str(path), channels, threading.RLock()
+        with naming(self.name):
+            self._stream = stream or Path(path).open("rb")  # noqa: SIM115
+            try:
+                kind = TiffImage if is_tiff(self._stream) else PillowImage
+                self._image = image = kind(self._stream, channels)
+                check_channels(channels, image.count)
+            except BaseException:
+                self._stream.close()
+                raise
+        self._tiff = image if isinstance(image, TiffImage) else None
+        self.size: Size = image.size[::-1] if image.orientation > 4 else image.size
+        self.channel_count, self.dtype = image.count, image.dtype
+        self.axes = self._tiff.axes if self._tiff else {}
+        self.frames = math.prod(self.axes.values())
+        self.is_slide = bool(self._tiff and self._tiff.is_slide)
+        self._last: dict[int, tuple[Pixels, Pixels]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._stream.close()
+            self._last.clear()
+            if self._tiff:
+                self._tiff.forget_tiles()
+
+    def seconds(self, frame: int) -> float | None:
+        """When a frame of a time-lapse was taken, from the first, if the file says."""
+        if not (self._tiff and "T" in self.axes and (interval := self._tiff.frame_seconds)):
+            return None
+        place = np.unravel_index(frame, tuple(self.axes.values()))
+        return round(float(place[list(self.axes).index("T")] * interval), 6)
+
+    def read(
+        self, window: Window | None = None, size: Size | None = None, frame: int = 0
+    ) -> Pixels:
+        """Height x width x channels, with the values of the file. It may be a view: don't write.
+
+        Args:
+            window: x0, y0, x1, y1 within the image, in its full-size pixels. Default: all of it.
+            size: the width and height to bring that to. Default: those that it has.
+        """
+        return pick_channels(self.read_all(window, size, frame), self.channels, self.name)
+
+    def read_all(
+        self, window: Window | None = None, size: Size | None = None, frame: int = 0
+    ) -> Pixels:
+        """As `read`, with every channel."""
+        x0, y0, x1, y1 = window = window or (0, 0, *self.size)
+        width, height = size = size or (max(round(x1 - x0), 1), max(round(y1 - y0), 1))
+        level_width = self._level_for(window, size)[1][0]
+        to_decode = (x1 - x0) * (y1 - y0) * (level_width / self.size[0]) ** 2
+        if self.is_slide and to_decode > max(_PIXELS_AT_ONCE, 4 * width * height) and max(size) > 1:
+            # With no level to match, halves are shrunk one after the other, to bound the memory.
+            axis = int(height > width)
+            share = size[axis] // 2
+            first, second, sizes = list(window), list(window), [list(size), list(size)]
+            middle = window[axis] + (window[axis + 2] - window[axis]) * share / size[axis]
+            first[axis + 2] = second[axis] = middle
+            sizes[0][axis], sizes[1][axis] = share, size[axis] - share
+            halves: Any = zip(map(tuple, (first, second)), map(tuple, sizes), strict=True)
+            return np.concatenate([self.read_all(*half) for half in halves], 1 - axis)
+        pixels, (left, top, right, bottom) = self.around(window, size, frame)
+        if (right - left, bottom - top) == size and left % 1 == top % 1 == 0:
+            return pixels[int(top) : int(bottom), int(left) : int(right)]
+        return resample(pixels, size, (left, top, right, bottom))
+
+    def around(self, window: Window, size: Size, frame: int = 0) -> tuple[Pixels, Window]:
+        """Enough pixels, of every channel, to resample a window to `size`; and its place in them.
+
+        They come from the smallest level of a pyramid that need not be enlarged.
+        """
+        if not (self._tiff and self.is_slide):
+            return self.plane(frame)[0], window
+        level, level_size = self._level_for(window, size)
+        low, high = np.reshape(window, (2, 2)) * np.divide(level_size, self.size)
+        reach = np.ceil(np.maximum((high - low) / size, 1))
+        first = (np.floor(low) - reach).clip(0, level_size).astype(int)
+        last = (np.ceil(high) + reach).clip(0, level_size).astype(int)
+        with self._lock, naming(self.name):
+            pixels = self._tiff.shown(self._tiff.region(level, (*first.tolist(), *last.tolist())))
+        return pixels, (*(low - first).tolist(), *(high - first).tolist())
+
+    def _level_for(self, window: Window, size: Size) -> tuple[int, Size]:
+        levels = self._tiff.levels if self._tiff and self.is_slide else [self.size]
+        needed = 0.95 * self.size[0] * size[0] / (window[2] - window[0])
+        level = max((at for at, (width, _) in enumerate(levels) if width >= needed), default=0)
+        return level, levels[level]
+
+    def plane(self, frame: int = 0) -> tuple[Pixels, Pixels]:
+        """A whole plane twice: as it is shown, and to measure on, without ImageJ's lookup table."""
+        if not 0 <= frame < self.frames:
+            raise IndexError(f"{self.name} has no frame {frame}")
+        with self._lock, naming(self.name):
+            if frame not in self._last:
+                self._last.clear()
+                image = self._image
+                if isinstance(image, TiffImage):
+                    shown = image.shown(values := image.values(frame))
+                    values = values if image.has_lookup_table else None
+                else:
+                    shown, values = image.pixels(), None
+                shown = np.ascontiguousarray(upright(shown, image.orientation))
+                self._last[frame] = (
+                    shown,
+                    (shown if values is None else upright(values, image.orientation)),
+                )
+            return self._last[frame]

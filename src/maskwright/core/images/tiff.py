@@ -1,0 +1,205 @@
+"""TIFF files through tifffile: a plane of a stack, or a region of a slide, at a time."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import product
+from typing import IO, Any
+
+import numpy as np
+
+from maskwright.core.images.arrays import Pixels, ends_in_transparency, normalised, pixel_type
+from maskwright.core.images.errors import MAX_CHANNELS, check_size
+from maskwright.core.images.tiff_layout import axes_of, levels_of, pictures_in
+
+SLIDE_PIXELS = 1 << 25
+"""A tiled TIFF with more pixels is a slide: it is read by region, and has no limit of size."""
+Corners = tuple[int, int, int, int]
+_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_CACHE_BYTES = 64 << 20
+_GDAL_NO_DATA = 42113
+
+
+def is_tiff(stream: IO[bytes]) -> bool:
+    stream.seek(0)
+    start = stream.read(4)
+    stream.seek(0)
+    return start in _STARTS
+
+
+class TiffImage:
+    """An open TIFF: a picture, a stack of them, or a slide. Not for several threads at once.
+
+    Attributes:
+        size: width and height, as stored.
+        axes: the length of each axis along which the frames lie, outermost first: T for time, Z
+            for depth, I for pictures that the file doesn't relate.
+        levels: the width and height of each level of the pyramid, largest first.
+    """
+
+    def __init__(
+        self, stream: IO[bytes], channels: Sequence[int] | None, one_picture: bool = False
+    ) -> None:
+        import tifffile
+
+        self._file: Any = tifffile.TiffFile(stream)
+        self._pictures = pictures_in(self._file)
+        self._chosen, series = channels, self._pictures[0]
+        self._page: Any = series.keyframe
+        self._at = axes_of(series, channels, one_picture)
+        self.size: tuple[int, int] = series.shape[self._at.x], series.shape[self._at.y]
+        self._stored_count = math.prod(series.shape[at] for at in self._at.channels)
+        self._frames = len(self._pictures), *(series.shape[at] for at in self._at.frames)
+        letters = "I" + "".join(series.axes[at] for at in self._at.frames).replace("Q", "I")
+        self.axes: dict[str, int] = {}
+        for letter, length in zip(letters, self._frames, strict=True):
+            if length > 1:
+                self.axes[letter] = self.axes.get(letter, 1) * length
+        tag = self._page.tags.valueof("Orientation", 1)
+        self.orientation = int(tag) if tag in range(1, 9) else 1
+        self._colours = getattr(self._page.photometric, "name", "")
+        # ImageJ tags a file of several channels with the colour table of the first.
+        self._has_palette = self._colours == "PALETTE" and self._stored_count == 1
+        self.dtype = np.dtype(np.uint8) if self._has_palette else pixel_type(series.dtype)
+        page = self._page
+        self.is_slide = (
+            page.is_tiled
+            and self.size == (page.imagewidth, page.imagelength)
+            and math.prod(self.size) > SLIDE_PIXELS
+            and self._stored_count <= MAX_CHANNELS
+            and (self.orientation, self.axes) == (1, {})
+        )
+        read_at_once = (page.tilelength, page.tilewidth) if self.is_slide else self.size[::-1]
+        check_size(*read_at_once, self._stored_count)
+        self._levels = levels_of(series, self._file) if self.is_slide else [series]
+        self.levels = [(s.shape[self._at.x], s.shape[self._at.y]) for s in self._levels]
+        self._tiles: dict[tuple[int, ...], Pixels | None] = {}
+
+    @cached_property
+    def count(self) -> int:
+        """The number of channels, leaving out one that is only transparency."""
+        if self._has_palette or self._colours == "SEPARATED":
+            return 3
+        count = self._stored_count
+        is_tagged = any(self._page.extrasamples) and self.dtype == np.uint8 and count in (2, 4)
+        if not is_tagged or count - 1 in (self._chosen or ()):
+            return count
+        return count - ends_in_transparency(normalised(self._glimpse()))
+
+    @property
+    def frame_seconds(self) -> float | None:
+        """The time from one frame of a time-lapse to the next, if ImageJ noted it."""
+        facts = self._file.imagej_metadata or {}
+        unit = {"sec": 1, "s": 1, "ms": 0.001, "min": 60, "h": 3600}.get(facts.get("tunit", "sec"))
+        interval = facts.get("finterval")
+        return interval * unit if unit and isinstance(interval, int | float) else None
+
+    def values(self, frame: int = 0) -> Pixels:
+        """One plane as height x width x channels, exactly as stored."""
+        check_size(*self.size[::-1], self._stored_count)
+        picture, *place = np.unravel_index(frame, self._frames)
+        series = self._pictures[picture]
+        if not place:
+            return self._channels_last(series.asarray())
+        index = [slice(None)] * series.ndim
+        for at, number in zip(self._at.frames, place, strict=True):
+            index[at] = slice(number, number + 1)
+        pages = _page_numbers(series)
+        wanted = pages[tuple(index[: pages.ndim])]
+        values = np.stack([self._page_values(series, int(number)) for number in wanted.flat])
+        values = values.reshape(*wanted.shape, *series.shape[pages.ndim :])
+        return self._channels_last(values[(..., *index[pages.ndim :])])
+
+    def region(self, level: int, corners: Corners) -> Pixels:
+        """The stored values of a slide from x0, y0 to x1, y1, in the pixels of that level."""
+        x0, y0, x1, y1 = corners
+        check_size(y1 - y0, x1 - x0, self._stored_count)
+        series = self._levels[level]
+        page = series.keyframe
+        planes, _, full_height, full_width, samples = page.shaped
+        height = page.tilelength or min(page.rowsperstrip, full_height)
+        width = page.tilewidth or full_width
+        rows, columns = math.ceil(full_height / height), math.ceil(full_width / width)
+        values = np.full((y1 - y0, x1 - x0, len(series), planes, samples), page.nodata, page.dtype)
+        tops, lefts = range(y0 - y0 % height, y1, height), range(x0 - x0 % width, x1, width)
+        for number, plane, top, left in product(range(len(series)), range(planes), tops, lefts):
+            index = (plane * rows + top // height) * columns + left // width
+            if (tile := self._tile(level, number, index)) is not None:
+                part = tile[max(y0 - top, 0) : y1 - top, max(x0 - left, 0) : x1 - left]
+                y, x = max(top - y0, 0), max(left - x0, 0)
+                values[y : y + part.shape[0], x : x + part.shape[1], number, plane] = part
+        return values.reshape(y1 - y0, x1 - x0, -1)
+
+    def shown(self, values: Pixels) -> Pixels:
+        """Stored values as the picture that they stand for, with `count` channels."""
+        if self._has_palette:
+            return self.palette[values[..., 0].astype(np.intp, copy=False)]
+        if self._colours == "SEPARATED":
+            full = np.iinfo(values.dtype).max
+            light = (full - values[..., :3]) * (1 - values[..., 3:4].astype(np.float32) / full)
+            values = light.round().astype(values.dtype)
+        elif self._colours == "MINISWHITE" and values.dtype.kind in "bu":
+            values = ~values
+        no_data = self._page.tags.valueof(_GDAL_NO_DATA)
+        no_data = float(no_data.replace(",", ".")) if no_data else None
+        return normalised(values[..., : self.count], no_data)
+
+    @property
+    def palette(self) -> Any:
+        """(values, 3) eight-bit colours, or None if the values are not looked up in a table."""
+        if not self._has_palette:
+            return None
+        table = self._page.colormap.T
+        return (table >> 8 if table.max() > 255 else table).astype(np.uint8)
+
+    @property
+    def has_lookup_table(self) -> bool:
+        """Whether its colours are only ImageJ's way to display intensities (a LUT)."""
+        return self._has_palette and self._file.is_imagej
+
+    def forget_tiles(self) -> None:
+        self._tiles.clear()
+
+    def _tile(self, *key: int) -> Pixels | None:
+        """By level, page and index. The tiles that were used last are kept."""
+        tile = self._tiles.pop(key) if key in self._tiles else self._decoded_tile(*key)
+        if len(self._tiles) * math.prod(self._page.chunks) * self.dtype.itemsize > _CACHE_BYTES:
+            del self._tiles[next(iter(self._tiles))]
+        self._tiles[key] = tile
+        return tile
+
+    def _glimpse(self) -> Pixels:
+        if not self.is_slide:
+            return self.values()
+        width, height = self.levels[-1]
+        x, y = max(width // 2 - 1024, 0), max(height // 2 - 1024, 0)
+        return self.region(len(self.levels) - 1, (x, y, width - x, height - y))
+
+    def _channels_last(self, values: Pixels) -> Pixels:
+        order = (self._at.y, self._at.x, *self._at.channels)
+        return np.moveaxis(values, order, range(len(order))).reshape(*self.size[::-1], -1)
+
+    def _page_values(self, series: Any, number: int) -> Pixels:
+        if series.dataoffset is None:
+            return series[number].asarray()
+        # ImageJ lists only the first page of a large stack. The others follow it directly.
+        page, stored = series.keyframe, self._file.filehandle
+        stored.seek(series.dataoffset + number * page.nbytes)
+        return stored.read_array(self._file.byteorder + page.dtype.char, page.size)
+
+    def _decoded_tile(self, level: int, number: int, index: int) -> Pixels | None:
+        """None for a tile that the file leaves out."""
+        page, stored = self._levels[level][number], self._file.filehandle
+        if not page.databytecounts[index]:
+            return None
+        stored.seek(page.dataoffsets[index])
+        code = stored.read(page.databytecounts[index])
+        tables = {"jpegtables": page.jpegtables, "jpegheader": page.keyframe.jpegheader}
+        return page.keyframe.decode(code, index, **tables)[0][0]
+
+
+def _page_numbers(series: Any) -> Pixels:
+    """The number of each page, over those leading axes of the series that run across pages."""
+    shape, size = series.shape, series.keyframe.size
+    across = next(at for at in range(len(shape)) if math.prod(shape[at:]) <= size)
+    return np.arange(series.size // size).reshape(shape[:across])

@@ -1,0 +1,99 @@
+"""An open input of any kind, as a stream of planes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from maskwright.core.images import ImageReader, pick_channels
+from maskwright.core.preprocessing import Pixels
+from maskwright.inference.sources.frames import Frame
+from maskwright.inference.sources.inputs import Input
+from maskwright.inference.sources.video import VideoReader
+
+
+@dataclass(frozen=True)
+class Slide:
+    """Stands in for a slide's height x width x channels array, and reads the slices asked for."""
+
+    reader: ImageReader
+    channels: Sequence[int] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        width, height = self.reader.size
+        return height, width, len(self.channels or range(self.reader.channel_count))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.reader.dtype
+
+    def __getitem__(self, region: tuple[slice, slice]) -> Pixels:
+        (y0, y1, _), (x0, x1, _) = map(slice.indices, region, self.shape)
+        if y1 <= y0 or x1 <= x0:
+            return np.empty((max(y1 - y0, 0), max(x1 - x0, 0), self.shape[2]), self.dtype)
+        return self.picked(self.reader.read_all((x0, y0, x1, y1)))
+
+    def thumbnail(self, longest_side: int) -> Pixels:
+        factor = min(longest_side / max(self.reader.size), 1)
+        width, height = (max(round(side * factor), 1) for side in self.reader.size)
+        return self.picked(self.reader.read_all(size=(width, height)))
+
+    def picked(self, pixels: Pixels) -> Pixels:
+        return pick_channels(pixels, self.channels, self.reader.name)
+
+
+@dataclass(frozen=True)
+class Plane:
+    """One picture of a source. Both arrays are height x width x channels, or else `Slide`s."""
+
+    pixels: Any
+    """Every channel with the file's own values, to measure on."""
+    seen: Any
+    """What the model reads."""
+    frame: Frame | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """An open input. Iterating over it decodes one plane after the other."""
+
+    kind: Literal["image", "video", "stack", "slide"]
+    axes: dict[str, int]
+    """The length of each axis of frames, outermost first. A video's is an estimate."""
+    planes: Iterator[Plane]
+
+    def __iter__(self) -> Iterator[Plane]:
+        return self.planes
+
+
+@contextmanager
+def open_source(
+    input: Input, channels: Sequence[int] | None, *, whole: bool = False
+) -> Iterator[Source]:
+    """Open an image, stack, slide or video.
+
+    Args:
+        channels: those that the model reads.
+        whole: decode a slide as one image, or refuse it if it is past the limit for that.
+    """
+    name = str(input.path)
+    if input.is_video:
+        with closing(VideoReader(input.path)) as video:
+            planes = (Plane(f.pixels, pick_channels(f.pixels, channels, name), f) for f in video)
+            yield Source("video", {"T": video.expected_frames}, planes)
+        return
+    with ImageReader(input.path, channels) as reader:
+        if reader.is_slide and not whole:
+            yield Source("slide", {}, iter([Plane(Slide(reader), Slide(reader, channels))]))
+        else:
+            yield Source("stack" if reader.axes else "image", reader.axes, _planes(reader))
+
+
+def _planes(reader: ImageReader) -> Iterator[Plane]:
+    for number in range(reader.frames):
+        frame = Frame(number, reader.seconds(number)) if reader.axes else None
+        shown, intensities = reader.plane(number)
+        yield Plane(intensities, pick_channels(shown, reader.channels, reader.name), frame)

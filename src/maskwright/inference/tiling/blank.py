@@ -1,0 +1,60 @@
+"""Telling which tiles of a slide are blank, so that the network need not run on them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window, resample
+
+_MOST_CONTRAST = 0.06
+"""Of the range of brightness: 15 of 255 levels. A tile that varies more is always predicted."""
+_NOISE_SPREAD = 1.5
+"""How much the contrast of pure noise differs from one tile to the next."""
+_LEAST_NOISE = 0.012
+"""Three of 255 levels, which compression alone can make of a flat tile."""
+_WITNESSES = 4
+_SMOOTHING = 4
+"""Noise is averaged over squares of this side, in scaled pixels; well below any object's."""
+
+
+class Look(NamedTuple):
+    """A tile's colour, in coarse steps, and how far its brightness varies, from 0 to 1."""
+
+    colour: tuple[int, ...]
+    contrast: float
+
+    @classmethod
+    def of(cls, pixels: Pixels, window: Window, size: Size, steps: Preprocessing) -> "Look":
+        """Of the window on `pixels` that the network would see at `size`."""
+        width, height = (max(side // _SMOOTHING, 1) for side in size)
+        small = resample(pixels, (width, height), window)
+        by_channel = np.ascontiguousarray(small.reshape(-1, small.shape[2]).T)
+        low, high = steps.brightness(np.stack([by_channel.min(1), by_channel.max(1)]))
+        colour = ((low + high) / _MOST_CONTRAST).round().astype(int)
+        return cls(tuple(colour.tolist()), float((high - low).max()))
+
+
+class BlankTiles:
+    """What the network made of the flattest tiles, to be assumed of others like them.
+
+    No colour is taken for glass, and no contrast for too faint. A tile is blank only if it varies
+    no more than the noise of the flattest tiles of its colour, and the network has found nothing
+    on several of those, one of which varied at least as much. So dust is always looked at.
+    """
+
+    def __init__(self) -> None:
+        self._contrasts: dict[tuple[int, ...], list[float]] = {}
+        self._labels: dict[tuple[int, ...], int] = {}
+
+    def class_of(self, look: Look) -> int | None:
+        """The one class of a blank tile (0 for a detector), or None if the network must look."""
+        empty = self._contrasts.get(look.colour, [])
+        if len(empty) < _WITNESSES:
+            return None
+        noise = max(_NOISE_SPREAD * min(empty), _LEAST_NOISE)
+        return self._labels[look.colour] if look.contrast <= min(noise, max(empty)) else None
+
+    def note_empty(self, look: Look, label: int) -> None:
+        """Record that the network gave all of a tile this one class."""
+        if look.contrast <= _MOST_CONTRAST and self._labels.setdefault(look.colour, label) == label:
+            self._contrasts.setdefault(look.colour, []).append(look.contrast)

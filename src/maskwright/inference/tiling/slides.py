@@ -1,0 +1,110 @@
+"""Predicting on a whole slide, which is read by region and whose results come a row at a time."""
+
+import logging
+import math
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from maskwright.core import events
+from maskwright.core.images import MAX_PIXELS
+from maskwright.core.instances import Instances
+from maskwright.core.preprocessing import Preprocessing, Size
+from maskwright.core.tasks import TASKS
+from maskwright.inference.predictor import Predictor
+from maskwright.inference.sources.source import Plane, Slide
+from maskwright.inference.tiling.blank import BlankTiles, Look
+from maskwright.inference.tiling.join_label_maps import core_bands
+from maskwright.inference.tiling.join_objects import TileMerger
+from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
+from maskwright.models.network import Detections
+
+logger = logging.getLogger(__name__)
+
+
+def predict_slide(predictor: Predictor, plane: Plane, min_score: float | None) -> Iterator[Any]:
+    """Results in the slide's full-size pixels, from the top down, as they are finished.
+
+    Yields:
+        For a detector, `Instances`, each object in only one of them. For a label-map model, x, y
+        and the (height, width) labels of rectangles that cover the slide once.
+    """
+    run = _SlideRun(predictor, plane.seen, min_score)
+    return {"instances": run.objects, "label_map": run.labels}[TASKS[predictor.card.task].targets]()
+
+
+class _SlideRun:
+    """One pass of a model over a slide's tiles."""
+
+    def __init__(self, predictor: Predictor, slide: Slide, min_score: float | None) -> None:
+        self._predictor, self._slide, self._size = predictor, slide, slide.reader.size
+        self._min_score = predictor.card.min_score if min_score is None else min_score
+        self._blank = BlankTiles()
+
+    def objects(self) -> Iterator[Instances]:
+        merger = TileMerger(self._size)
+        for _, row in groupby(self._tiles(), lambda seen: seen[0].place[1]):
+            first = merger.piece_count
+            for tile, look, found in row:
+                if isinstance(found, Detections):
+                    merger.add(tile, found)
+                    if not len(found.boxes):
+                        self._blank.note_empty(look, 0)
+            if finished := merger.take(before=first):
+                yield finished
+        yield merger.take()
+
+    def labels(self) -> Iterator[tuple[int, int, NDArray[np.int16]]]:
+        for tile, look, found in self._tiles():
+            left, top, right, bottom = tile.core
+            if not isinstance(found, Tensor):
+                yield left, top, np.broadcast_to(np.int16(found), (bottom - top, right - left))
+                continue
+            shown: set[int] = set()
+            for y, band in core_bands(tile, found):
+                shown |= {int(band.min()), int(band.max())}
+                yield left, y, band
+            if len(shown) == 1:
+                self._blank.note_empty(look, shown.pop())
+
+    def _tiles(self) -> Iterator[tuple[Tile, Look, Any]]:
+        """Each tile with the network's output or, if it is blank, with the one class on it."""
+        card, reader = self._predictor.card, self._slide.reader
+        scaled = _scaled(self._size, card.preprocessing, reader.name)
+        tiles = cut_into_tiles(self._size, scaled, card.tile, card.tile_overlap)
+        skipped = 0
+        for tile in events.track(tiles, "Tiles", len(tiles)):
+            pixels, window = reader.around(tile.window, tile.size)
+            pixels = self._predictor.check(self._slide.picked(pixels), reader.name, is_whole=False)
+            look = Look.of(pixels, window, tile.size, card.preprocessing)
+            if (found := self._blank.class_of(look)) is None:
+                found = self._predictor.on_tile(pixels, window, tile.size, self._min_score)
+            else:
+                skipped += 1
+            yield tile, look, found
+        logger.info(
+            "%s: %d of %d tiles were skipped as blank: they hold only noise, and the model "
+            "found nothing on others like them.",
+            *(reader.name, skipped, len(tiles)),
+        )
+
+
+def _scaled(size: Size, steps: Preprocessing, name: str) -> Size:
+    """A slide shows more than a training image did, and not the same scene larger."""
+    if not steps.image_size:
+        return steps.scaled(size)
+    if steps.typical_side:
+        if max(size) <= 2 * steps.typical_side:
+            return steps.scaled(size)
+        return Preprocessing(scale=steps.image_size / steps.typical_side).scaled(size)
+    fits = math.prod(size) <= MAX_PIXELS
+    logger.warning(
+        "The model brings every image to %d pixels, and doesn't know how large its training "
+        "images were, so %s is %s. If its objects then look unlike theirs, train with --scale.",
+        *(steps.image_size, name, "shrunk to that" if fits else "read at full size"),
+    )
+    return steps.scaled(size) if fits else size
