@@ -11,6 +11,7 @@ import numpy as np
 from maskwright.core.images.arrays import Pixels, check_channels, pick_channels, upright
 from maskwright.core.images.errors import naming
 from maskwright.core.images.pillow import PillowImage
+from maskwright.core.images.planes import open_file
 from maskwright.core.images.resampling import Size, Window, resample
 from maskwright.core.images.tiff import TiffImage, is_tiff
 
@@ -41,7 +42,7 @@ class ImageReader:
     ) -> None:
         self.name, self.channels, self._lock = str(path), channels, threading.RLock()
         with naming(self.name):
-            self._stream = stream or Path(path).open("rb")  # noqa: SIM115
+            self._stream = stream or open_file(path)
             try:
                 kind = TiffImage if is_tiff(self._stream) else PillowImage
                 self._image = image = kind(self._stream, channels)
@@ -140,15 +141,12 @@ class ImageReader:
         with self._lock, naming(self.name):
             if frame not in self._last:
                 self._last.clear()
-                image = self._image
-                if isinstance(image, TiffImage):
-                    shown = image.shown(values := image.values(frame))
-                    values = values if image.has_lookup_table else None
-                else:
-                    shown, values = image.pixels(), None
-                shown = np.ascontiguousarray(upright(shown, image.orientation))
-                self._last[frame] = (
-                    shown,
-                    (shown if values is None else upright(values, image.orientation)),
-                )
+                self._last[frame] = self._decoded(frame)
             return self._last[frame]
+
+    def _decoded(self, frame: int) -> tuple[Pixels, Pixels]:
+        image = self._image
+        values = image.values(frame) if isinstance(image, TiffImage) else image.pixels()
+        values = upright(values, image.orientation)
+        shown = np.ascontiguousarray(self._tiff.shown(values) if self._tiff else values)
+        return shown, values if self._tiff and self._tiff.has_lookup_table else shown

@@ -11,6 +11,7 @@ import numpy as np
 from maskwright.core.images.arrays import Pixels, check_channels, pick_channels, upright
 from maskwright.core.images.errors import UnusableError, naming
 from maskwright.core.images.pillow import PillowImage
+from maskwright.core.images.planes import open_file
 from maskwright.core.images.tiff import TiffImage, is_tiff
 
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf", ".svs"})
@@ -24,7 +25,6 @@ IMAGE_SUFFIXES = TIFF_SUFFIXES | {
     ".heic",
     ".heif",
 }
-_GLANCE_SIDE = 1024
 
 
 class Header(NamedTuple):
@@ -49,15 +49,26 @@ class ImageFile:
 
 def read_image(path: Path | str, channels: Sequence[int] | None = None) -> Pixels:
     """Height x width x channels of uint8, uint16 or float32. Grey has one channel."""
-    with naming(str(path)), Path(path).open("rb") as stream:
+    with naming(str(path)), open_file(path) as stream:
         return decode(stream, channels)
 
 
 def decode(stream: IO[bytes], channels: Sequence[int] | None = None) -> Pixels:
     """`read_image` for an open file. Call it inside `naming`."""
-    image = _one_picture(stream, channels)
+    return _pixels(_one_picture(stream, channels), channels)
+
+
+def _pixels(image: TiffImage | PillowImage, channels: Sequence[int] | None) -> Pixels:
     pixels = image.shown(image.values()) if isinstance(image, TiffImage) else image.pixels()
     return np.ascontiguousarray(upright(pick_channels(pixels, channels, ""), image.orientation))
+
+
+def glance(stream: IO[bytes], channels: Sequence[int] | None = None) -> Pixels:
+    """As `decode`, but of a slide only the middle of its smallest level."""
+    image = _one_picture(stream, channels)
+    if isinstance(image, TiffImage) and image.is_slide:
+        return pick_channels(image.shown(image.glimpse()), channels, "")
+    return _pixels(image, channels)
 
 
 def read_header(stream: IO[bytes], channels: Sequence[int] | None = None) -> Header:

@@ -69,8 +69,8 @@ class TiffImage:
             and self._stored_count <= MAX_CHANNELS
             and (self.orientation, self.axes) == (1, {})
         )
-        read_at_once = (page.tilelength, page.tilewidth) if self.is_slide else self.size[::-1]
-        check_size(*read_at_once, self._stored_count)
+        width, height = (page.tilewidth, page.tilelength) if self.is_slide else self.size
+        check_size(height, width, self._stored_count)
         self._levels = levels_of(series, self._file) if self.is_slide else [series]
         self.levels = [(s.shape[self._at.x], s.shape[self._at.y]) for s in self._levels]
         self._tiles: dict[tuple[int, ...], Pixels | None] = {}
@@ -84,7 +84,7 @@ class TiffImage:
         is_tagged = any(self._page.extrasamples) and self.dtype == np.uint8 and count in (2, 4)
         if not is_tagged or count - 1 in (self._chosen or ()):
             return count
-        return count - ends_in_transparency(normalised(self._glimpse()))
+        return count - ends_in_transparency(normalised(self.glimpse()))
 
     @property
     def frame_seconds(self) -> float | None:
@@ -101,7 +101,7 @@ class TiffImage:
         series = self._pictures[picture]
         if not place:
             return self._channels_last(series.asarray())
-        index = [slice(None)] * series.ndim
+        index: list[Any] = [slice(None)] * series.ndim
         for at, number in zip(self._at.frames, place, strict=True):
             index[at] = slice(number, number + 1)
         pages = _page_numbers(series)
@@ -168,7 +168,8 @@ class TiffImage:
         self._tiles[key] = tile
         return tile
 
-    def _glimpse(self) -> Pixels:
+    def glimpse(self) -> Pixels:
+        """Stored values that are quick to read: the first plane, or the middle of a small level."""
         if not self.is_slide:
             return self.values()
         width, height = self.levels[-1]

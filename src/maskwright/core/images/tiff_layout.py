@@ -34,8 +34,9 @@ def axes_of(series: Any, channels: Sequence[int] | None, one_picture: bool) -> A
     extra = [at for at in range(len(shape)) if at not in (y, x) and shape[at] > 1]
     marked = [at for at in extra if letters[at] in "CS"]
     if not marked and letters.endswith("QYX") and y - 1 in extra and has_channels_last(shape):
-        y, x, marked, extra = y - 1, y, [x], [at for at in extra if at != y - 1]
-    elif not marked and sum(letters[at] in _UNNAMED for at in extra) > 1:
+        y, x, extra = y - 1, y, [x if at == y - 1 else at for at in extra]
+        marked = [extra[-1]] if shape[extra[-1]] <= 16 else []
+    if not marked and sum(letters[at] in _UNNAMED for at in extra) > 1:
         marked = extra[-1:]
     elif not marked and len(extra) == 1 and channels:
         marked = extra if one_picture or (max(channels) and letters[extra[0]] != "T") else []
