@@ -45,12 +45,19 @@ def paths_in(data: Gathered) -> list[Path]:
     return [] if isinstance(data, Dataset) else [item for item in data if isinstance(item, Path)]
 
 
+def reading_options_for(data: Gathered) -> tuple[str, ...]:
+    """The names of those that this form of data can take."""
+    if paths_in(data):
+        return tuple(option.name for option in fields(ReadOptions))
+    return () if isinstance(data, Dataset) else ("classes",)
+
+
 def dataset_from(
     data: Gathered, options: ReadOptions, decode_seconds: float | None = None
 ) -> Dataset:
     if paths := paths_in(data):
         return read_checked(paths, options, decode_seconds=decode_seconds)
-    usable = () if isinstance(data, Dataset) else ("classes",)
+    usable = reading_options_for(data)
     for option in fields(ReadOptions):
         if getattr(options, option.name) is not None and option.name not in usable:
             raise MaskwrightError(

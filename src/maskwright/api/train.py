@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from maskwright.api.sources import Source, dataset_from, gathered, paths_in
+from maskwright.api.sources import Source, dataset_from, gathered, paths_in, reading_options_for
 from maskwright.api.waiting import loading_torch
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
@@ -54,6 +54,7 @@ def train(
         from maskwright.runtime.devices import choose_device
         from maskwright.training.distributed.context import DistributedContext, under_torchrun
         from maskwright.training.run.session import run_session
+        from maskwright.training.run.split import TrainingData
 
     device = choose_device(given.device)
     if (given.devices or 1) > 1 and not under_torchrun():
@@ -69,6 +70,8 @@ def train(
             if not dist.is_main:  # which alone reports progress; any rank may warn
                 quiet.enter_context(borrowing(log_levels={"maskwright": logging.WARNING}))
                 quiet.enter_context(events.listening(None))
-            read = partial(dataset_from, source)
-            run_session(read, Path(out), given, resume, dist, started, cancel or threading.Event())
+            unread = TrainingData(partial(dataset_from, source), reading_options_for(source))
+            run_session(
+                unread, Path(out), given, resume, dist, started, cancel or threading.Event()
+            )
     return Path(out)

@@ -92,6 +92,9 @@ class LearningOptions:
     """A dataset to validate on. Default: the dataset's own split, else a seeded one."""
     val_fraction: Share | None = None
     """The share of the images to hold out for validation; 0 turns validation off."""
+    group_by: str | None = None
+    """Keep the shots of one specimen on one side of the split: folder, prefix (the file's name up
+    to its last _ or -), or a regular expression for the part of the path that names it."""
 
 
 @dataclass(frozen=True, kw_only=True)

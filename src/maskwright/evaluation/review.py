@@ -54,6 +54,12 @@ class ObjectReview:
     def best_threshold(self) -> float | None:
         return self.outcomes.best_threshold()
 
+    def objects(self) -> int:
+        return self.outcomes.objects()
+
+    def recall(self, threshold: float) -> float | None:
+        return self.outcomes.recall(threshold)
+
     def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
         return self.outcomes.figures(threshold) | {
             "task": "objects",
@@ -95,6 +101,15 @@ class LabelMapReview:
     def best_threshold(self) -> None:
         """A pixel takes its likeliest class, however unlikely."""
 
+    def objects(self) -> int:
+        return 0
+
+    def recall(self, threshold: float) -> float | None:
+        """Of the pixels outside the commonest class, which a model gets right by guessing it."""
+        pixels, right = self.scorer.confusion[1:].sum(1), self.scorer.confusion.diagonal()[1:]
+        others = pixels.sum() - pixels.max()
+        return float((right.sum() - right[pixels.argmax()]) / others) if others else None
+
     def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
         return self.scorer.figures() | {
             "task": "label_maps",
@@ -109,6 +124,12 @@ class Review(Scorer, Protocol):
 
     def best_threshold(self) -> float | None:
         """The score threshold with the best F1, if the images say anything about it."""
+
+    def objects(self) -> int:
+        """How many true objects that threshold rests on."""
+
+    def recall(self, threshold: float) -> float | None:
+        """The share of what there is to find that the model finds; None if there is nothing."""
 
     def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
         """What the page shows of the model, as plain lists and dicts."""

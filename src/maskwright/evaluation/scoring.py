@@ -29,7 +29,9 @@ def score_samples(
     samples: Iterable[Sample],
     scorer: Scorer,
     min_score: float = RANKING_MIN_SCORE,
-) -> None:
+) -> int:
+    """Add each sample's prediction to the scorer. Returns how many could not be scored."""
+    failures = 0
     for stored in samples:
         try:
             # Decoded once, for the model, the scorer and the report's pictures alike.
@@ -38,3 +40,5 @@ def score_samples(
             scorer.add(sample, predictor.run(sample.read_image(), min_score, sample.name))
         except MaskwrightError as error:
             logger.warning("%s It is not scored.", error)
+            failures += 1
+    return failures

@@ -12,6 +12,8 @@ from maskwright.metrics.matching import NOBODY, Matching, match
 from maskwright.metrics.scorer import confidences, is_sought
 
 THRESHOLDS = np.arange(5, 100) / 100
+FEW_OBJECTS = 30
+"""A threshold that rests on fewer is chosen with a caution."""
 _NEARLY_EQUAL = 0.99
 _CURVE_POINTS = 60
 
@@ -74,6 +76,14 @@ class Outcomes:
         starts, ends = edges[::2], edges[1::2]
         widest = (ends - starts).argmax()
         return float(THRESHOLDS[(starts[widest] + ends[widest] - 1) // 2])
+
+    def objects(self) -> int:
+        return sum(len(image.true_labels) for image in self.images)
+
+    def recall(self, threshold: float) -> float | None:
+        """The share of the objects that are found at this threshold; None if there are none."""
+        found_at = self._joined().found_at
+        return float((found_at >= threshold).mean()) if len(found_at) else None
 
     def low_hit_score(self) -> float:
         """The score that three in four hits reach."""

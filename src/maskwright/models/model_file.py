@@ -35,6 +35,10 @@ class ModelCard:
     """The options that the training set was read with."""
     trained_on: list[int] = field(default_factory=list)
     """The fingerprints of the training images."""
+    held_out: list[int] = field(default_factory=list)
+    """Those of the validation images."""
+    held_out_parts: list[list[int]] = field(default_factory=list)
+    """Fingerprint, x0, y0, x1, y1 of the strips of training images that were kept to validate."""
 
     @property
     def task(self) -> Task:

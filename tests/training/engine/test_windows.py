@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -5,6 +6,10 @@ import pytest
 import tiny
 
 from maskwright import Kind
+from maskwright.datasets import Dataset
+from maskwright.training.distributed.context import DistributedContext
+from maskwright.training.engine.budget import Budget, TrainerState
+from maskwright.training.engine.validation import Validation
 from maskwright.training.engine.windows import portions_of, samples_of
 
 OPTIONS = tiny.QUICK | {"image_size": None, "scale": 1.0, "crop": 64}
@@ -52,3 +57,15 @@ def test_an_image_stays_whole_if_it_is_cheap_or_a_window_would_change_its_scale(
     data = tiny.dataset(images=2, size=size)
     card = small_tiles(data, crop=None, **options)
     assert [portion.window for portion in portions_of(data, card)] == [None, None]
+
+
+def test_the_shortest_subset_holds_every_class():
+    samples = [tiny.scene(n, classes=1) for n in range(40)] + [tiny.scene(1, count=2, classes=3)]
+    data = Dataset.from_samples(samples, tiny.CLASSES)
+    card = tiny.plan_for(data, **tiny.QUICK).card
+    validation = Validation(
+        data, card, Budget(1, math.inf), DistributedContext(tiny.CPU), 64**2 / 2
+    )
+    subset = validation.portions[: validation.images(TrainerState())]
+    assert len(subset) == 2
+    assert data.select([portion.image for portion in subset]).class_counts().all()

@@ -92,7 +92,11 @@ def test_without_validation_the_threshold_is_a_half_and_the_page_is_there_at_onc
     assert "this run has no validation images" in page_of(tmp_path)
     assert load_card(tmp_path).min_score == 0.5
     assert len(re.findall(r"training ends in \d+ seconds, at about \d\d:\d\d", caplog.text)) == 1
-    assert "WARNING" not in caplog.text
+    (last,) = [record for record in caplog.records if record.levelno >= logging.WARNING]
+    assert last is caplog.records[-1]
+    assert re.search(
+        r"no validation score\. It saw too little.*--resume --minutes \d", last.message
+    )
 
 
 def test_a_page_that_fails_changes_nothing_about_the_run(data, tmp_path, monkeypatch, caplog):

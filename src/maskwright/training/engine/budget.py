@@ -36,6 +36,12 @@ class TrainerState:
     score: float | None = None
     best_score: float | None = None
     best_step: int = 0
+    best_images: int = 0
+    """How many images gave `best_score`, if some could not be read; else 0."""
+    best_recall: float | None = None
+    """The share of the validation objects that the saved model finds."""
+    threshold_objects: int = 0
+    """How many objects its threshold was chosen from."""
     metrics_bytes: int = 0
 
 

@@ -1,5 +1,6 @@
 """The training loop. It knows no task, and every rank runs the same one."""
 
+import copy
 import logging
 import math
 import threading
@@ -16,7 +17,8 @@ from maskwright.core.errors import CancelledError, MaskwrightError
 from maskwright.evaluation.review import Review
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scores
-from maskwright.models.model_file import save_model
+from maskwright.models.model_file import ModelCard, load_model, save_model
+from maskwright.models.network import Network
 from maskwright.ops import kernel_choices
 from maskwright.training.data.loader import Loader, LocalBatch
 from maskwright.training.distributed.context import DistributedError
@@ -35,6 +37,7 @@ _EXPLOSION = 100
 """A loss this many times the lowest so far, and above this, is as useless as an infinite one."""
 _MOST_RECENT_SKIPS, _MOST_ROLLBACKS = 3.5, 3
 _NORM_IMAGES = 32
+_STEPS_BETWEEN_RETRIES = 200
 _STEPS_TO_FORECAST, _WORTH_A_FORECAST_SECONDS = 8, 120
 
 
@@ -60,6 +63,7 @@ class Trainer:
     def __post_init__(self) -> None:
         self.budget, self.dist = self.validation.budget, self.validation.dist
         self._saved_at, self._saving_seconds = self.state.seconds, 0.0
+        self._failed_step = -math.inf
         self._saved_step, self._steps_taken = self.state.step, 0
 
     def run(self, cancel: threading.Event) -> None:
@@ -231,7 +235,8 @@ class Trainer:
         state, every = self.state, self.plan.settings.checkpoint_steps
         pause = max(_CHECKPOINT_SECONDS, 30 * self._saving_seconds)
         due = state.step % every == 0 if every else state.seconds - self._saved_at > pause
-        if self.validation.is_due(state, self._progress()):
+        may_retry = state.step - self._failed_step >= _STEPS_BETWEEN_RETRIES
+        if may_retry and self.validation.is_due(state, self._progress()):
             self._save(validate=True)
         elif due and state.step > self._saved_step:
             self._save()
@@ -267,39 +272,57 @@ class Trainer:
         self._saved_at, self._saved_step = self._clock(), state.step
         self._saving_seconds = self._saved_at - began
 
-    def _validate(self) -> tuple[Review, Scores]:
-        """Score the EMA weights."""
+    def _validate(self) -> tuple[Review, Scores] | None:
+        """Score the EMA weights. None if no validation image can be read any more."""
         state, began = self.state, self._clock()
-        predictor = Predictor(self.plan.card, self.train_step.ema, self.dist.device)
-        review = self.validation.review(predictor, state)
+        review = self._review(self.plan.card, self.train_step.ema)
         scores = review.scores()
+        if self.validation.unreadable and not scores.overall:
+            self._failed_step = state.step
+            return None
         state.validated_step, state.validation_seconds = state.step, self._clock() - began
         self._log(**{f"val_{name}": value for name, value in scores.overall.items()})
         state.score_name, state.score = scores.headline, scores.overall.get(scores.headline)
         events.send(events.Validated(state.step, scores.overall, scores.headline))
         return review, scores
 
+    def _review(self, card: ModelCard, network: Network) -> Review:
+        return self.validation.review(Predictor(card, network, self.dist.device), self.state)
+
     def _note_if_best(self, scores: Scores) -> bool:
         """Whether the latest score is the best so far."""
-        state = self.state
+        state, unreadable = self.state, self.validation.unreadable
         # A score on fewer images, when time ran out, says nothing against a longer training.
-        comparable = scores.images == state.validation_images
-        if comparable and (state.score or 0) < (state.best_score or 0):
+        in_time = scores.images + unreadable == state.validation_images
+        if in_time and state.best_score is not None and (unreadable or state.best_images):
+            state.best_score = self._saved_models_score()
+        state.best_images = scores.images if unreadable else 0
+        if in_time and (state.score or 0) < (state.best_score or 0):
             return False
-        state.best_score, state.best_step = state.score if comparable else None, state.step
+        state.best_score, state.best_step = state.score if in_time else None, state.step
         return True
+
+    def _saved_models_score(self) -> float | None:
+        """On the validation images that can be read now, which are not those that it had."""
+        weights = self.dist.run_on_main(lambda: load_model(self.folder.model)[1].state_dict())
+        network = copy.deepcopy(self.train_step.ema)
+        network.load_state_dict(weights)
+        return self._review(self.plan.card, network).scores().overall.get(self.state.score_name)
 
     def _write_model(self, judged: tuple[Review, Scores] | None) -> None:
         """A threshold goes only with the weights that it was measured on."""
-        card = self.plan.card
+        card, state = self.plan.card, self.state
+        state.threshold_objects = 0
         if judged and (threshold := judged[0].best_threshold()):
             # A few windows show too little of the background to warrant a lower one.
             portions = len(self.validation.portions)
             in_part = len(self.validation.dataset) < portions > judged[1].images
             card = replace(card, min_score=max(threshold, card.min_score * in_part))
+            state.threshold_objects = judged[0].objects()
+        state.best_recall = judged[0].recall(card.min_score) if judged else None
         save_model(self.folder.model, card, self.train_step.ema)
         if self.reporter:
-            self.reporter.describe(self.state.step, judged, card.min_score)
+            self.reporter.describe(state.step, judged, card.min_score)
 
     def _write_checkpoint(self) -> None:
         run = self.plan, self.state, self.memory.planned, self.data

@@ -14,11 +14,12 @@ from maskwright.inference.predictor import Predictor
 from maskwright.models.model_file import ModelCard
 from maskwright.training.distributed.context import DistributedContext
 from maskwright.training.engine.budget import Budget, TrainerState
-from maskwright.training.engine.windows import portions_of, samples_of
+from maskwright.training.engine.windows import fewest_with_every_class, portions_of, samples_of
 
 logger = logging.getLogger(__name__)
 _SHARE_OF_RUN, _SHARE_FOR_ONE = 0.04, 0.05
 _MOST_VALIDATIONS, _FEWEST_STEPS_BETWEEN = 10, 200
+_SHARE_FOR_EVERY_CLASS = 0.15
 _ALWAYS_AFFORDABLE = 25
 """Steps' worth of validation that even a short budget of steps may take."""
 _PREDICTING_COST = 0.5
@@ -41,6 +42,9 @@ class Validation:
     ) -> None:
         self.card, self.budget, self.dist = card, budget, dist
         self.dataset, self.portions = dataset, portions_of(dataset, card)
+        self.unreadable = 0
+        """How many portions the latest pass could not score."""
+        self._covering = fewest_with_every_class(self.portions)
         pixels = [portion.pixels for portion in self.portions]
         self.steps_an_image = _PREDICTING_COST * sum(pixels) / max(len(pixels), 1) / step_pixels
 
@@ -63,8 +67,12 @@ class Validation:
         least = min(2 * _SHARE_FOR_ONE * steps, self.steps_an_image)
         if self.budget.seconds == math.inf:
             least = max(min(steps, _ALWAYS_AFFORDABLE), self.steps_an_image)
-        allowed = max(_SHARE_FOR_ONE * steps, least)
-        return min(int(allowed / self.steps_an_image), len(self.portions))
+        count = int(max(_SHARE_FOR_ONE * steps, least) / self.steps_an_image)
+        if count < self._covering:
+            stretched = int(_SHARE_FOR_EVERY_CLASS * steps / self.steps_an_image)
+            count = self._covering if self.budget.seconds == math.inf else max(count, stretched)
+            return min(count, self._covering)
+        return min(count, len(self.portions))
 
     def is_due(self, state: TrainerState, progress: float) -> bool:
         if not state.step or not self.images(state):
@@ -88,7 +96,8 @@ class Validation:
         deadline = time.monotonic() + max(1.04 * self.budget.seconds - state.seconds, 0.5)
         in_time = takewhile(lambda _: time.monotonic() < deadline, samples_of(self.dataset, own))
         review = review_of(scorer_for(self.card, self.dataset), self.dataset.classes)
-        score_samples(predictor, events.track(in_time, "Validating", len(own)), review)
+        failures = score_samples(predictor, events.track(in_time, "Validating", len(own)), review)
+        self.unreadable = sum(self.dist.all_gather(failures))
         whole, *others = self.dist.all_gather(review)
         for other in others:
             whole.merge(other)

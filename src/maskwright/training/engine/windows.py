@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise, product
+from itertools import islice, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.masks import Bitmap, Mask
 from maskwright.core.sample import Sample
-from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.models.model_file import ModelCard
 
@@ -36,26 +35,43 @@ class Portion:
     """None is the whole image."""
     pixels: int
     """As the network sees it."""
+    classes: frozenset[int]
+    """Those that it shows; for a window on a label map, those of its whole image."""
 
 
 def portions_of(dataset: Dataset, card: ModelCard) -> list[Portion]:
-    """Shuffled, so that those with objects and empty ones take turns while both last."""
+    """In an order of which any beginning is a fair subset.
+
+    They are shuffled, and those with objects and empty ones take turns while both last. The first
+    few with objects show every class between them.
+    """
     portions: list[Portion] = []
-    full: list[bool] = []
-    shown = dataset.class_presence().sum(1)
+    presence = dataset.class_presence()
     for image, (width, height) in enumerate(dataset.sizes.tolist()):
-        rows = slice(*dataset.offsets[image : image + 2])
-        learnt = dataset.boxes[rows][dataset.kinds[rows] == Kind.NORMAL]
-        for portion in _cut(image, width, height, card):
-            portions.append(portion)
-            if portion.window and TASKS[dataset.task].has_instances:
-                full.append(bool((_visible(learnt, portion.window) >= _LEAST_VISIBLE).any()))
-            else:
-                full.append(shown[image] > 0)
-    order = np.random.default_rng(0).permutation(len(portions))
-    is_full = np.array(full, bool)[order]
+        rows = np.arange(*dataset.offsets[image : image + 2])
+        rows = rows[dataset.kinds[rows] == Kind.NORMAL]
+        for window, pixels in _cut(width, height, card):
+            shown = np.flatnonzero(presence[image])
+            if window and dataset.spec.has_instances:
+                shown = dataset.labels[
+                    rows[_visible(dataset.boxes[rows], window) >= _LEAST_VISIBLE]
+                ]
+            portions.append(Portion(image, window, pixels, frozenset(shown.tolist())))
+    shuffled = [portions[at] for at in np.random.default_rng(0).permutation(len(portions))]
+    covering: list[Portion] = []
+    for label in np.argsort(presence.sum(0), kind="stable").tolist():  # the rarest first
+        if not any(label in portion.classes for portion in covering):
+            covering += islice((portion for portion in shuffled if label in portion.classes), 1)
+    ordered = list(dict.fromkeys([*covering, *shuffled]))
+    is_full = np.array([bool(portion.classes) for portion in ordered], bool)
     turns = np.where(is_full, is_full.cumsum(), (~is_full).cumsum() + 0.5)
-    return [portions[at] for at in order[turns.argsort()]]
+    return [ordered[at] for at in turns.argsort()]
+
+
+def fewest_with_every_class(portions: list[Portion]) -> int:
+    """The length of the shortest beginning that shows all the classes that `portions` do."""
+    firsts = {label: at for at, p in reversed([*enumerate(portions, 1)]) for label in p.classes}
+    return max(firsts.values(), default=0)
 
 
 def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
@@ -95,20 +111,21 @@ class _Part:
         return self.read_whole(self.image)[y0:y1, x0:x1].copy()
 
 
-def _cut(image: int, width: int, height: int, card: ModelCard) -> list[Portion]:
+def _cut(width: int, height: int, card: ModelCard) -> list[tuple[Corners | None, int]]:
+    """An image's windows, each with its number of pixels as the network sees it."""
     steps = card.preprocessing
     pixels = math.prod(steps.scaled((width, height)))
     side = max(card.tile // 2, 3 * card.tile_overlap) / steps.factor((width, height))
     # A model that brings every image to one size would see a window at the wrong scale.
     keeps_scale = steps.factor((width, height)) == steps.factor((round(side), round(side)))
     if pixels <= _WHOLE_UP_TO_TILES * card.tile**2 or not keeps_scale:
-        return [Portion(image, None, pixels)]
+        return [(None, pixels)]
     columns, rows = (
         pairwise(np.linspace(0, length, math.ceil(length / side) + 1).round().astype(int).tolist())
         for length in (width, height)
     )
     return [
-        Portion(image, (x0, y0, x1, y1), math.prod(steps.scaled((x1 - x0, y1 - y0))))
+        ((x0, y0, x1, y1), math.prod(steps.scaled((x1 - x0, y1 - y0))))
         for (y0, y1), (x0, x1) in product(rows, columns)
     ]
 

@@ -2,28 +2,60 @@
 
 import logging
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from maskwright.core.errors import MaskwrightError
 from maskwright.core.model_table import default_model
 from maskwright.core.sample import Task
 from maskwright.core.train_options import TrainOptions, flag
+from maskwright.datasets import Dataset
 from maskwright.datasets.records.findings import some
 from maskwright.interop.torchvision.coco import coco_model
 from maskwright.models.model_file import MODEL_FILE, ModelCard
 from maskwright.models.network import Network
+from maskwright.training.run.split import TrainingData, decode_seconds
 
 logger = logging.getLogger(__name__)
 _SHAPING_CLASSES = ("classes", "class_map", "class_attribute", "ignore_label")
 
 
+def own_model(options: TrainOptions) -> Path | None:
+    """The model of `--init`, unless that is the published COCO one."""
+    path = Path(options.init or "")
+    is_published = options.init == "coco" and not (path.is_file() or (path / MODEL_FILE).is_file())
+    return None if is_published or not options.init else path
+
+
 def first_model(options: TrainOptions, task: Task) -> Path:
-    assert options.init
-    path = Path(options.init)
-    is_users_own = path.is_file() or (path / MODEL_FILE).is_file()
-    if options.init != "coco" or is_users_own:
-        return path
-    return coco_model(options.model or default_model(task))
+    return own_model(options) or coco_model(options.model or default_model(task))
+
+
+def read_like(
+    source: ModelCard | None, data: TrainingData, options: TrainOptions
+) -> tuple[Dataset, TrainOptions]:
+    """Read the data with the `--channels` and `--classes` of `--init`, where none are given.
+
+    The options that shaped those classes come with them. What doesn't fit this data is left out.
+    """
+    stored = {
+        name: value
+        for name, value in (source.reading if source else {}).items()
+        if name in data.options and getattr(options, name) is None
+    }
+    classes = _SHAPING_CLASSES if "classes" in stored else ()
+    attempts = ("channels", *classes), ("channels",), classes
+    for names in dict.fromkeys(tuple(n for n in attempt if n in stored) for attempt in attempts):
+        if inherited := {name: stored[name] for name in names}:
+            logger.info("Reading the data as %s did, with %s.", options.init, _flags(inherited))
+            try:
+                trial = replace(options, **inherited)
+                return data.read(trial, decode_seconds(options)), trial
+            except MaskwrightError as error:
+                logger.warning("%s doesn't fit this data: %s", _flags(inherited), error)
+    return data.read(options, decode_seconds(options)), options
 
 
 def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequence[str]) -> None:
@@ -48,14 +80,20 @@ def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequen
 
 def warn_of_forgotten_options(card: ModelCard, options: TrainOptions, new: Sequence[str]) -> None:
     """Where a flag that `--init` was trained with is forgotten, a class splits in two."""
-    forgotten = [
-        f"{flag(name)} {shlex.quote(','.join(value) if isinstance(value, list) else str(value))}"
+    forgotten = {
+        name: value
         for name, value in card.reading.items()
         if name in _SHAPING_CLASSES and getattr(options, name) is None
-    ]
+    }
     if forgotten and (unknown := [name for name in new if name not in card.classes]):
         logger.warning(
             "%s was trained with %s, which isn't given now. These will be learnt as new classes: "
             "%s. If that is wrong, start again with the same options.",
-            *(options.init, " ".join(forgotten), some(unknown)),
+            *(options.init, _flags(forgotten), some(unknown)),
         )
+
+
+def _flags(options: Mapping[str, Any]) -> str:
+    """As they would be typed."""
+    texts = (",".join(map(str, v)) if isinstance(v, list) else str(v) for v in options.values())
+    return " ".join(f"{flag(n)} {shlex.quote(t)}" for n, t in zip(options, texts, strict=True))

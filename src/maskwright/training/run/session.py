@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -13,9 +13,8 @@ import torch
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.read_options import ReadOptions
-from maskwright.core.tasks import TASKS
 from maskwright.core.train_options import TrainOptions
-from maskwright.datasets import Dataset, hold_out, read_checked
+from maskwright.datasets import Dataset
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.models.backbones.pretrained import pretrained_state
 from maskwright.models.model_file import load_card, load_model
@@ -34,16 +33,27 @@ from maskwright.training.engine.windows import portions_of
 from maskwright.training.memory.fitting import MemoryManager
 from maskwright.training.planning.plan import Hardware, Plan, make_plan
 from maskwright.training.planning.profile import profile_of
-from maskwright.training.run.finetuning import carry_over, first_model, warn_of_forgotten_options
+from maskwright.training.run.finetuning import (
+    carry_over,
+    first_model,
+    own_model,
+    read_like,
+    warn_of_forgotten_options,
+)
 from maskwright.training.run.reporting import Reporter
 from maskwright.training.run.resuming import digests, require_same_data, resumed_settings
 from maskwright.training.run.run_folder import Checkpoint, RunFolder
+from maskwright.training.run.split import (
+    Split,
+    TrainingData,
+    decode_seconds,
+    new_split,
+    resumed_split,
+)
 from maskwright.training.run.tensorboard_logger import require_tensorboard
+from maskwright.training.run.verdict import sum_up
 
 logger = logging.getLogger(__name__)
-Reader = Callable[[TrainOptions, float | None], Dataset]
-"""Reads the training data, decoding images for at most so many seconds."""
-_USUAL_FRACTION, _MOST_HELD_OUT = 0.1, 500
 
 
 @dataclass
@@ -51,19 +61,14 @@ class _Start:
     """The plan and the split data, which rank 0 works out and broadcasts."""
 
     plan: Plan
-    training: Dataset
-    validating: Dataset
+    split: Split
     saved: Checkpoint | None
     reasons: Sequence[str] = ()
     """Those of a new plan."""
 
-    @property
-    def parts(self) -> dict[str, Dataset]:
-        return {"training": self.training, "validation": self.validating}
-
 
 def run_session(
-    read: Reader,
+    data: TrainingData,
     out: Path,
     given: TrainOptions,
     resume: bool,
@@ -78,68 +83,72 @@ def run_session(
 
         def begin() -> _Start:
             stack.enter_context(folder.claimed(resume))
-            return _decide(read, folder, given, dist)
+            if saved := folder.load():
+                return _resumed(data, folder, given, dist, saved)
+            return _planned(data, folder, given, dist)
 
         start = dist.run_on_main(begin)
         stack.enter_context(using_kernel_choices(start.saved.kernels if start.saved else {}))
         trainer = _assemble(start, folder, dist, started, stack)
-        events.send(events.Planned(trainer.plan.settings.given(), *map(len, start.parts.values())))
+        counts = len(start.split.training), len(start.split.validating)
+        events.send(events.Planned(trainer.plan.settings.given(), *counts))
         trainer.run(cancel)
-    state = trainer.state
-    summary = f"Done at step {state.step}. The model is {folder.model}"
-    if state.best_score is not None:
-        summary += f", from step {state.best_step}: validation {state.score_name} "
-        summary += f"{state.best_score:.1f}"
-    logger.info("%s.", summary)
-    events.send(events.RunEnded(state.step, state.best_score, f"{summary}."))
-    if trainer.reporter and trainer.reporter.has_written:
-        logger.info("Open %s in a browser to see how it does.", folder.report)
+    if dist.is_main:
+        sum_up(trainer)
 
 
-def _decide(
-    read: Reader, folder: RunFolder, given: TrainOptions, dist: DistributedContext
+def _resumed(
+    data: TrainingData,
+    folder: RunFolder,
+    given: TrainOptions,
+    dist: DistributedContext,
+    saved: Checkpoint,
 ) -> _Start:
-    if saved := folder.load():
-        settings = resumed_settings(given, saved.plan)
-        training, validating, _ = _split(read, settings)
-        start = _Start(replace(saved.plan, settings=settings), training, validating, saved)
-        require_same_data(start.parts, saved.data)
-        if list(training.classes) != saved.plan.card.classes:
-            raise MaskwrightError(
-                f"The classes were {saved.plan.card.classes} when this run began, and are now "
-                f"{list(training.classes)}. Start a new run from this one with --init."
-            )
-        if saved.plan.recipe.batch_size < dist.world_size:
-            raise MaskwrightError(
-                f"This run's batches of {saved.plan.recipe.batch_size} can't be shared among "
-                f"{dist.world_size} devices. Lower --devices."
-            )
-        budgets = [(s.minutes, s.steps, s.epochs) for s in (settings, saved.plan.settings)]
-        portions = len(portions_of(validating, saved.plan.card))
-        judged_among = saved.state.validation_portions or len(validating)
-        affords_others = budgets[0] != budgets[1] and saved.state.validation_images < portions
-        if affords_others or judged_among != portions:
-            # Scores on other validation images, or on other parts of them, don't compare.
-            saved.state.validation_images, saved.state.validation_seconds = 0, 0.0
-            saved.state.best_score = None
-        logger.info("Resuming %s after step %d.", folder.path, saved.state.step)
-        return start
+    settings = resumed_settings(given, saved.plan)
+    split = resumed_split(data.read(settings, decode_seconds(settings)), settings, saved)
+    require_same_data(split.by_role, saved.data)
+    if list(split.training.classes) != saved.plan.card.classes:
+        raise MaskwrightError(
+            f"The classes were {saved.plan.card.classes} when this run began, and are now "
+            f"{list(split.training.classes)}. Start a new run from this one with --init."
+        )
+    if saved.plan.recipe.batch_size < dist.world_size:
+        raise MaskwrightError(
+            f"This run's batches of {saved.plan.recipe.batch_size} can't be shared among "
+            f"{dist.world_size} devices. Lower --devices."
+        )
+    budgets = [(s.minutes, s.steps, s.epochs) for s in (settings, saved.plan.settings)]
+    portions = len(portions_of(split.validating, saved.plan.card))
+    judged_among = saved.state.validation_portions or len(split.validating)
+    affords_others = budgets[0] != budgets[1] and saved.state.validation_images < portions
+    if affords_others or judged_among != portions:
+        # Scores on other validation images, or on other parts of them, don't compare.
+        saved.state.validation_images, saved.state.validation_seconds = 0, 0.0
+        saved.state.best_score = None
+    logger.info("Resuming %s after step %d.", folder.path, saved.state.step)
+    return _Start(replace(saved.plan, settings=settings), split, saved)
 
+
+def _planned(
+    data: TrainingData, folder: RunFolder, given: TrainOptions, dist: DistributedContext
+) -> _Start:
     if folder.settings.exists():
         logger.info("%s has no checkpoint yet, so it starts from the beginning.", folder.path)
         given = given.over(TrainOptions.from_file(folder.settings))
-    training, validating, given = _split(read, given)
-    source = load_card(first_model(given, training.task)) if given.init else None
-    if source:
-        warn_of_forgotten_options(source, given, training.classes)
+    source = load_card(path) if (path := own_model(given)) else None
+    dataset, given = read_like(source, data, given)
+    if given.init:
+        source = source or load_card(first_model(given, dataset.task))
+        warn_of_forgotten_options(source, given, dataset.classes)
+    split = new_split(dataset, given, source)
+    training, given = split.training, split.options
     hardware = Hardware(dist.device.type == "cuda", dist.world_size)
     plan, reasons = make_plan(profile_of(training), hardware, given, source)
     if repeated := int((rare_class_repeats(training.class_presence()) > 1).sum()):
         logger.info("The %d images that show rare classes are drawn more often.", repeated)
     logger.info("The plan, on %s:\n%s", dist.device, "\n".join(reasons))
-    seen = sorted({*training.fingerprints.tolist(), *(source.trained_on if source else ())})
-    card = replace(plan.card, trained_on=seen, reading=_portable_reading(given, training))
-    return _Start(replace(plan, card=card), training, validating, None, reasons)
+    card = replace(split.recorded_in(plan.card, source), reading=_portable_reading(given, training))
+    return _Start(replace(plan, card=card), split, None, reasons)
 
 
 def _portable_reading(given: TrainOptions, training: Dataset) -> dict[str, Any]:
@@ -149,32 +158,6 @@ def _portable_reading(given: TrainOptions, training: Dataset) -> dict[str, Any]:
     if given.classes:  # may be a file
         options["classes"] = given_classes(list(given.classes)).names
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _split(read: Reader, options: TrainOptions) -> tuple[Dataset, Dataset, TrainOptions]:
-    """The training and validation images, and the options with the split as decided."""
-    decode_seconds = 6 * options.minutes if options.minutes else None
-    dataset = read(options, decode_seconds)
-    training = dataset.split(dataset.splits[0])
-    if options.val_fraction == 0:
-        validating, origin = training[:0], "validation is off"
-    elif options.val:
-        other = read_checked([Path(options.val)], options, decode_seconds=decode_seconds)
-        if TASKS[other.task].targets != TASKS[dataset.task].targets:
-            raise MaskwrightError(f"--val {options.val} doesn't hold the same kind of labels.")
-        validating = other.split("val") if "val" in other.splits else other
-        validating, origin = validating.with_classes(training.classes), f"from {options.val}"
-    elif options.val_fraction is None and "val" in dataset.splits[1:]:
-        validating, origin = dataset.split("val"), "the dataset's own split"
-    else:
-        fraction = options.val_fraction or min(_USUAL_FRACTION, _MOST_HELD_OUT / len(training))
-        training, validating = hold_out(training, fraction, options.seed or 0)
-        options, origin = replace(options, val_fraction=fraction), "held out, class by class"
-    if "val" in dataset.splits[1:] and (options.val or options.val_fraction is not None):
-        origin += "; the dataset's own val split is not trained on"
-    counts = len(training), len(validating)
-    logger.info("Training on %d images, validating on %d (%s).", *counts, origin)
-    return training, validating, options
 
 
 def _first_network(plan: Plan) -> Network:
@@ -193,7 +176,7 @@ def _assemble(
     start: _Start, folder: RunFolder, dist: DistributedContext, started: float, stack: ExitStack
 ) -> Trainer:
     """The parts of a run, wired together. `stack` closes those that hold on to something."""
-    plan, training, saved = start.plan, start.training, start.saved
+    plan, training, saved = start.plan, start.split.training, start.saved
     asked = plan.settings.precision
     precision = getattr(torch, asked) if asked else training_precision(dist.device)
 
@@ -219,11 +202,11 @@ def _assemble(
     step_pixels = plan.recipe.batch_size * loader.sampler.typical_pixels()
     state = saved.state if saved else TrainerState()
     dist.run_on_main(lambda: folder.write_settings(plan.settings))
-    validation = Validation(start.validating, plan.card, budget, dist, step_pixels)
+    validation = Validation(start.split.validating, plan.card, budget, dist, step_pixels)
     reporter = None
     if dist.is_main:
         reporter = stack.enter_context(closing(Reporter(folder, plan, start.reasons, validation)))
         reporter.rewind(state)
-    data = saved.data if saved else {role: digests(part) for role, part in start.parts.items()}
+    data = saved.data if saved else {role: digests(d) for role, d in start.split.by_role.items()}
     parts = train_step, loader, memory, validation, folder, reporter
     return Trainer(plan, state, *parts, data, first_state, started - state.seconds)

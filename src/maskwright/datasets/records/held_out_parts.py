@@ -1,0 +1,163 @@
+"""A validation split for a handful of images: a strip of each, in place of whole images.
+
+Both sides keep whole images, so that scale and context are the real ones. What belongs to the
+other side is a don't-care region, or void in a label map, and is neither learnt nor scored.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import NO_CLASS, Kind
+from maskwright.core.sample import Sample
+from maskwright.datasets.records.dataset import DatasetColumns, column
+from maskwright.datasets.records.mask_store import MaskStore
+
+D = TypeVar("D", bound=DatasetColumns)
+Box = tuple[int, int, int, int]
+Parts = Mapping[int, Box]
+"""By an image's fingerprint, its held-out strip: x0, y0, x1, y1, along one of its edges."""
+
+
+def choose_parts(dataset: DatasetColumns, share: float, candidates: NDArray[np.bool_]) -> Parts:
+    """Strips with about that share of the labels, and as many classes as training can spare."""
+    left = dataset.class_counts()
+    held, parts, objects = np.zeros_like(left), dict[int, Box](), 0
+    for index in np.flatnonzero(candidates).tolist():
+        sample, fingerprint = dataset[index], int(dataset.fingerprints[index])
+        if fingerprint in parts:
+            continue
+        if sample.instances is None:
+            strips = _label_map_strips(sample, share, len(left))
+        else:
+            objects += int((sample.instances.kinds == Kind.NORMAL).sum())
+            strips = _object_strips(sample, share, round(share * objects) - held.sum(), len(left))
+        ranked = [
+            (-np.count_nonzero(held + amounts), abs(_area_share(box, sample) - share), box, amounts)
+            for box, amounts in strips
+            if not (amounts * (amounts >= left)).any()
+        ]
+        if ranked:
+            _, _, parts[fingerprint], amounts = min(ranked, key=lambda entry: entry[:2])
+            held, left = held + amounts, left - amounts
+    return parts if held.any() else {}
+
+
+def split_by_parts(dataset: D, parts: Parts) -> tuple[D, D]:
+    """Training without these strips, and validation on them alone."""
+    held = dataset.select([int(fingerprint) in parts for fingerprint in dataset.fingerprints])
+    hide = _hide_objects if dataset.spec.has_instances else _hide_pixels
+    strips = [parts.get(fingerprint) for fingerprint in dataset.fingerprints.tolist()]
+    rests = [
+        _rest(parts[int(f)], size)
+        for f, size in zip(held.fingerprints, held.sizes.tolist(), strict=True)
+    ]
+    return hide(dataset, strips), hide(held, rests)
+
+
+def _strip(size: tuple[int, int], axis: int, cut: int, from_start: bool) -> Box:
+    box = [0, 0, *size]
+    box[axis + 2 * from_start] = cut
+    return box[0], box[1], box[2], box[3]
+
+
+def _rest(strip: Box, size: tuple[int, int]) -> Box:
+    """The strip that makes up the image with this one."""
+    edge = next(at for at, whole in enumerate((0, 0, *size)) if strip[at] != whole)
+    return _strip(size, edge % 2, strip[edge], edge < 2)
+
+
+def _area_share(box: Box, sample: Sample) -> float:
+    return (box[2] - box[0]) * (box[3] - box[1]) / (sample.size[0] * sample.size[1])
+
+
+def _even_strips(size: tuple[int, int], share: float) -> Iterator[Box]:
+    for axis in (0, 1):
+        if 0 < (depth := round(share * size[axis])) < size[axis]:
+            yield _strip(size, axis, depth, True)
+            yield _strip(size, axis, size[axis] - depth, False)
+
+
+def _label_map_strips(
+    sample: Sample, share: float, classes: int
+) -> Iterator[tuple[Box, NDArray[np.int64]]]:
+    """Each edge's strip, with its pixels by class."""
+    labels = sample.read_label_map()
+    for box in _even_strips(sample.size, share):
+        yield box, _pixels_by_class(labels[box[1] : box[3], box[0] : box[2]], classes)
+
+
+def _object_strips(
+    sample: Sample, share: float, wanted: int, classes: int
+) -> Iterator[tuple[Box, NDArray[np.int64]]]:
+    """Each edge's strip that holds the centres of `wanted` objects, with those by class."""
+    assert sample.instances is not None
+    objects = sample.instances[sample.instances.kinds == Kind.NORMAL]
+    if not len(objects):
+        yield from ((box, np.zeros(classes, np.int64)) for box in _even_strips(sample.size, share))
+    if (wanted := min(wanted, len(objects) - 1)) <= 0:
+        return
+    for axis in (0, 1):
+        centres = np.sort(objects.boxes[:, axis::2].mean(1))
+        for from_start, at in ((True, wanted), (False, len(objects) - wanted)):
+            cut = round(float(centres[at - 1 : at + 1].mean()))
+            box = _strip(sample.size, axis, cut, from_start)
+            if 0 < (inside := _is_centred_in(objects.boxes, box)).sum() < len(objects):
+                yield box, np.bincount(objects.labels[inside], minlength=classes)
+
+
+def _is_centred_in(boxes: NDArray[np.float32], region: Box) -> NDArray[np.bool_]:
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    return np.asarray(((centres >= region[:2]) & (centres < region[2:])).all(1))
+
+
+def _hide_objects(dataset: D, regions: list[Box | None] | list[Box]) -> D:
+    """With each image's region, and every object centred in it, as don't-care."""
+    kinds, labels = dataset.kinds.copy(), dataset.labels.copy()
+    for index, region in enumerate(regions):
+        rows = np.arange(*dataset.offsets[index : index + 2])
+        rows = rows[_is_centred_in(dataset.boxes[rows], region)] if region else rows[:0]
+        kinds[rows], labels[rows] = Kind.DONT_CARE, NO_CLASS
+    has_region = np.array([region is not None for region in regions], bool)
+    ends = dataset.offsets[1:][has_region]
+    no_mask = MaskStore(np.zeros((0, 2), np.float32), np.zeros(1, int), np.zeros(2, int), {})
+    return replace(
+        dataset,
+        offsets=dataset.offsets + np.r_[0, has_region.cumsum()],
+        boxes=np.insert(dataset.boxes, ends, np.reshape([*filter(None, regions)], (-1, 4)), 0),
+        labels=np.insert(labels, ends, NO_CLASS),
+        kinds=np.insert(kinds, ends, Kind.DONT_CARE),
+        _areas=np.insert(dataset._areas, ends, np.nan),
+        _mask_rows=np.insert(dataset._mask_rows, ends, len(dataset._masks)),
+        _masks=MaskStore.joined([dataset._masks, no_mask]),
+    )
+
+
+def _hide_pixels(dataset: D, regions: list[Box | None] | list[Box]) -> D:
+    """With each image's region as void."""
+    label_maps, pixels = column(dataset._label_maps), dataset.class_pixels().copy()
+    for index, region in enumerate(regions):
+        if region:
+            label_maps[index] = _Voided(dataset[index], region)
+            pixels[index] = _pixels_by_class(label_maps[index].read(), len(dataset.classes))
+    return replace(dataset, _label_maps=label_maps, _class_pixels=pixels)
+
+
+def _pixels_by_class(labels: NDArray[Any], classes: int) -> NDArray[np.int64]:
+    return np.bincount(labels[labels >= 0], minlength=classes)
+
+
+@dataclass(frozen=True)
+class _Voided:
+    """A sample's label map with a region made void."""
+
+    sample: Sample
+    region: Box
+
+    def read(self) -> NDArray[np.int16]:
+        labels, (x0, y0, x1, y1) = self.sample.read_label_map().copy(), self.region
+        labels[y0:y1, x0:x1] = NO_CLASS
+        return labels
