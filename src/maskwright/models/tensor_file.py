@@ -13,6 +13,7 @@ from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import replacing
+from maskwright.models.integrity import checksum, require_intact
 from maskwright.models.stored_names import CURRENT, STORED, respelt_json, respelt_tensor
 
 FORMAT_VERSION = 1
@@ -35,6 +36,7 @@ def write(path: Path, kind: str, tensors: Mapping[str, Tensor], facts: Mapping[s
     facts = respelt_json(dict(facts), STORED)
     header = {"format_version": FORMAT_VERSION, "kind": kind, "versions": versions, "facts": facts}
     plain = {respelt_tensor(n, STORED): t.detach().cpu().contiguous() for n, t in tensors.items()}
+    header["checksum"] = checksum(plain)
     with replacing(path) as scratch:
         try:
             # One key, since the order of several would differ from one save to the next.
@@ -51,12 +53,14 @@ def reading(path: Path, kind: str) -> Iterator[tuple[dict[str, Tensor], dict[str
             header = json.loads((file.metadata() or {}).get("maskwright", "{}"))
             _require_readable(path, kind, header)
             # Copies, so that the file isn't held open and can be replaced.
-            tensors = {respelt_tensor(n, CURRENT): file.get_tensor(n).clone() for n in file.keys()}  # noqa: SIM118
+            stored = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        require_intact(path, stored, header.get("checksum"))
     except (SafetensorError, ValueError) as error:
         raise DamagedFileError(
             f"{path} is cut off, damaged or no maskwright {kind} ({error}). "
-            "If it is a copy, copy it again; if it is torchvision's, run `maskwright import` on it."
+            "If it is a copy, copy it again; if it is another toolkit's, run `maskwright import`."
         ) from error
+    tensors = {respelt_tensor(name, CURRENT): tensor for name, tensor in stored.items()}
     try:
         yield tensors, respelt_json(header["facts"], CURRENT)
     except (KeyError, TypeError, RuntimeError) as error:
@@ -76,5 +80,5 @@ def _require_readable(path: Path, kind: str, header: Mapping[str, Any]) -> None:
     if header.get("kind") != kind:
         raise MaskwrightError(
             f"{path} is not a maskwright {kind}. Give a run's folder, or its model.safetensors. "
-            "Weights from torchvision go through `maskwright import` first."
+            "Weights from other toolkits go through `maskwright import` first."
         )
