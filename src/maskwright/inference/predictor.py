@@ -1,5 +1,6 @@
 """Running a network on an image of any size, at the scale that it was trained at."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,39 +16,51 @@ from maskwright.inference.input_check import InputCheck
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
+from maskwright.models.detection.crowding import limit_warning
 from maskwright.models.model_file import ModelCard
-from maskwright.models.network import Network
+from maskwright.models.network import Detections, Network
+
+logger = logging.getLogger(__name__)
 
 
 class Predictor:
     def __init__(self, card: ModelCard, network: Network, device: torch.device) -> None:
         self.card, self.network, self.device = card, network.to(device).eval(), device
         self.check = InputCheck(card.preprocessing)
+        self._last_limited = ""
 
     def run(
         self, pixels: Pixels, min_score: float | None = None, name: str = "The image"
     ) -> Instances | NDArray[np.int16]:
         """The objects or the label map of a decoded image, in its own pixels."""
         card, pixels = self.card, self.check(np.atleast_3d(pixels), name)
+        self._last_limited = ""  # so that each image is warned of, once
         size = (pixels.shape[1], pixels.shape[0])
         tiles = cut_into_tiles(size, card.preprocessing.scaled(size), card.tile, card.tile_overlap)
         threshold = card.min_score if min_score is None else min_score
+        found = self._tile_by_tile(pixels, tiles, threshold, name)
         try:
             with torch.no_grad():
-                return HANDLING[card.task].join(self._tile_by_tile(pixels, tiles, threshold), size)
+                return HANDLING[card.task].join(found, size)
         except torch.OutOfMemoryError:
             raise MaskwrightError(
                 f"{name} doesn't fit in the memory of {self.device}. Try --device cpu."
             ) from None
 
     def _tile_by_tile(
-        self, pixels: Pixels, tiles: Sequence[Tile], min_score: float
+        self, pixels: Pixels, tiles: Sequence[Tile], min_score: float, name: str
     ) -> Iterator[Any]:
         for tile in events.track(tiles, "Tiles", len(tiles)) if len(tiles) > 9 else tiles:
-            yield tile, self.on_tile(pixels, tile.window, tile.size, min_score)
+            yield tile, self.on_tile(pixels, tile.window, tile.size, min_score, name)
 
     @torch.no_grad()
-    def on_tile(self, pixels: Pixels, window: Window, size: Size, min_score: float) -> Any:
+    def on_tile(
+        self, pixels: Pixels, window: Window, size: Size, min_score: float, name: str = "The image"
+    ) -> Any:
         """The network's `Detections` or logits for a window on checked pixels, scaled to `size`."""
         view = View(self.card.preprocessing.network_input(pixels, size, window))
-        return self.network.predict(Batch.of([view], self.device), min_score)[0]
+        [found] = self.network.predict(Batch.of([view], self.device), min_score)
+        if isinstance(found, Detections) and found.limited and name != self._last_limited:
+            logger.warning("%s %s", name, limit_warning(self.card.architecture))
+            self._last_limited = name
+        return found

@@ -19,6 +19,12 @@ class BackboneConfig:
     dilated: bool = False
     """The stages past `max_stride` are kept, with dilation in the place of their stride."""
     deformable: Literal["none", "v1", "v2"] = "none"
+    deformed_strides: list[int] | None = None
+    """The strides of the stages that are deformable. Default: v1's last one, v2's last three."""
+    stride_in_1x1: bool = False
+    """A ResNet's bottleneck strides in its first convolution, as in Caffe, and not in its 3x3."""
+    same_pooling: bool = False
+    """A ResNet's max pooling pads only below and to the right, as TensorFlow's does."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +51,18 @@ class RPNConfig:
     """Half of each side is rounded to whole pixels."""
     anchors_span_canvas: bool = False
     """Anchors lie canvas // cells apart, which on a map of odd size is less than its stride."""
+    inset_anchors: bool = False
+    """Each side is a pixel shorter: from the centre of the first pixel to that of the last."""
+    anchor_stride: int = 1
+    """At 2, only every second cell has anchors, as under a strided convolution in TensorFlow."""
     convolutions: int = 1
+    width: int | None = None
+    """Of the head. Default: the maps', up to 512."""
+    pre_nms: int | None = None
+    """The best anchors of each level that become candidates, for so many `proposals`. Default: as
+    many as those; on a single map, six times as many."""
+    across_levels: bool = False
+    """`pre_nms` counts all levels together, and their proposals suppress each other."""
     nms_iou: float = 0.7
     anchors_sampled: int = 256
     training_proposals: int
@@ -68,6 +85,11 @@ class BoxHeadConfig:
     pooled_size: int = 7
     aligned: bool = True
     sampling_ratio: int = 2
+    crop_and_resize: bool = False
+    """As TensorFlow's operator: a region's first and last samples lie on its edges."""
+    maps_span_canvas: bool = False
+    """For `crop_and_resize`: a map's outer cells lie on the canvas's outer pixels, whatever its
+    stride. Boxes then run from their first pixel's centre to their last one's."""
     level_size: float
     """A region this many cells of a level wide, up to twice as many, is read from that level."""
     box_weights: list[float]
@@ -83,6 +105,8 @@ class BoxHeadConfig:
     iterative_refinement: bool = False
     """Iterative box refinement: in prediction the head reads its own boxes again, and its two
     scores are averaged. It needs one box for all classes."""
+    best_class_only: bool = False
+    """A proposal yields only its likeliest class, and nothing if that is the background."""
     nms_iou: float = 0.5
     soft_nms: bool = False
     """Soft-NMS: a detection that survives NMS loses score by its overlap with a better one."""
@@ -112,6 +136,17 @@ class DecoderConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LetterboxConfig:
+    """In prediction the image lies in the middle of a canvas whose sides are multiples of 64, and
+    boxes end on whole pixels."""
+
+    side: int
+    """The canvas's least width and height."""
+    fill: list[float]
+    """The padding's standardised value, by channel."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Architecture:
     """A model's name, and the config of each part that it has."""
 
@@ -122,13 +157,22 @@ class Architecture:
     box_head: BoxHeadConfig | None = None
     mask_head: MaskHeadConfig | None = None
     decoder: DecoderConfig | None = None
+    letterbox: LetterboxConfig | None = None
 
     def for_fine_tuning(self) -> "Architecture":
         """Without those conventions of another toolkit that the weights don't depend on."""
+        if not self.rpn or not self.box_head:
+            return self
+        # The cells that a strided head has learnt on keep their anchors; the others gain some.
+        offset = self.rpn.anchor_offset + 1 - self.rpn.anchor_stride
+        rpn = replace(self.rpn, anchor_stride=1, anchor_offset=offset)
+        box_head = replace(self.box_head, maps_span_canvas=False, best_class_only=False)
         return replace(
             self,
-            box_head=self.box_head and replace(self.box_head, limits_grow=True),
+            rpn=replace(rpn, pre_nms=None, across_levels=False),
+            box_head=replace(box_head, limits_grow=True),
             mask_head=self.mask_head and replace(self.mask_head, snapped=False),
+            letterbox=None,
         )
 
     @classmethod

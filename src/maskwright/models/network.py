@@ -26,6 +26,21 @@ class Detections:
     masks: Tensor | None
     """(N, S, S) probabilities over each box."""
     snapped: bool = False
+    inset: bool = False
+    """Boxes run from their first pixel's centre to their last one's, and end on whole pixels."""
+    limited: bool = False
+    """The limits on proposals or detections may have kept further objects out."""
+
+    def picked(self, rows: Tensor) -> "Detections":
+        """Of detections that have no masks yet."""
+        return Detections(self.boxes[rows], self.scores[rows], self.labels[rows], None)
+
+    def boxes_in(self, shown: Tensor, original: Tensor) -> Tensor:
+        """The boxes in an image of the `original` (width, height) that was `shown` at another."""
+        if not self.inset:
+            return self.boxes * (original / shown).repeat(2)
+        centres = (self.boxes - 0.5) * ((original - 1) / (shown - 1).clamp(min=1)).repeat(2)
+        return torch.cat([centres[:, :2], centres[:, 2:] + 1], 1).round()
 
     def mask_frames(self, boxes: Tensor) -> Tensor:
         """What each mask is stretched over, given the boxes in the original image's pixels.

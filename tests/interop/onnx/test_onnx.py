@@ -186,3 +186,12 @@ def test_a_graph_that_predicts_something_else_is_not_written(tmp_path, monkeypat
     with pytest.raises(MaskwrightError, match="disagree on a drawn scene"):
         maskwright.export(STORED / "mask-rcnn", out=tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_graph_raises_its_limits_on_a_crowded_image():
+    card, network = untrained("faster-rcnn", detections=8, image_size=None, scale=1.0)
+    limits = DetectionLimits.of(card)
+    with torch.no_grad():
+        network.roi_heads.head.scores.bias[1] = 9
+    both = Comparison(build_graph(card, network, limits, np.dtype("uint8")), card, network, limits)
+    assert both.objects_alike(noise(90, 120, 3)) == (32, 32)

@@ -6,6 +6,7 @@ are one object. If a tile saw all of it, that view is kept; otherwise the pieces
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,9 @@ class _TileDetections:
             [tile.window, tile.core, (0, 0, *size)], dtype=torch.double
         )
         stretch = ((window[2:] - window[:2]) / window.new_tensor(tile.size)).repeat(2)
-        self.boxes = box_math.clip(found.boxes.cpu() * stretch + window[:2].repeat(2), size)
+        found = replace(found, boxes=found.boxes.cpu())
+        within = found.boxes_in(window.new_tensor(tile.size), window[2:] - window[:2])
+        self.boxes = box_math.clip(within + window[:2].repeat(2), size)
         gaps = ((self.boxes - window).abs() / stretch).masked_fill(core == image, torch.inf)
         self.clearances: Tensor = gaps.amin(1)
         centres = (self.boxes[:, :2] + self.boxes[:, 2:]) / 2

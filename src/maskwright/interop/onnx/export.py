@@ -34,7 +34,9 @@ def checked_graph(
     _require_exportable(card.architecture)
     if limits := DetectionLimits.of(card, detections):
         logger.info(
-            "The graph has room for %d objects an image; --detections sets that.", limits.rows
+            "The graph has rows for %d objects an image; --detections sets that. If its last row "
+            "scores %g or more, the image has more objects than rows.",
+            *(limits.rows, card.min_score),
         )
     elif detections:
         raise MaskwrightError("--detections doesn't apply to label maps. Leave it out.")

@@ -138,7 +138,7 @@ class _EndToEnd(nn.Module):
         count = exporting.lengths(found.scores.shape, original.device)[0]
         spare: Any = self.limits.rows - count
         size: Any = original.float().unbind()[::-1]
-        corners = boxes.clip(found.boxes * (original / scaled)[[1, 0, 1, 0]], size)
+        corners = boxes.clip(found.boxes_in(scaled.flip(0), original.flip(0)), size)
         columns = [corners, found.scores, found.labels]
         columns += [] if found.masks is None else [found.masks]
         padded = [torch.cat([c, c.new_zeros(spare, *c.shape[1:])]) for c in columns]

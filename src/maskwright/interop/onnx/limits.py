@@ -1,19 +1,22 @@
 """How many proposals and objects an exported detector allows itself.
 
-`predict` cuts a large image into tiles, each with the planned numbers, and tries again on a
-crowded one. A graph sees the image once and whole, so it takes those numbers for each tile's worth
-of pixels, up to the rows that its outputs have.
+`predict` cuts a large image into tiles, each with the planned numbers, and raises them step by step
+on a crowded one. A graph sees the image whole and has no loop. So it takes those numbers for each
+tile's worth of pixels; and if they prove tight, enough proposals to fill all its rows.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+from maskwright.models.detection.crowding import BoxSearch
 from maskwright.models.detection.generalized_rcnn import GeneralizedRCNN
 from maskwright.models.model_file import ModelCard
-from maskwright.models.network import Network
+from maskwright.models.network import Detections, Network
 from maskwright.ops.exporting import at_most
 
-_TILES_PROVIDED_FOR = 4
+_TILES_PROVIDED_FOR, _PROPOSALS_A_ROW = 4, 16
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class DetectionLimits:
     proposals: int
     detections: int
     tile_pixels: int
+    min_score: float
+    grow: bool
 
     @classmethod
     def of(cls, card: ModelCard, rows: int | None = None) -> "DetectionLimits | None":
@@ -32,20 +37,25 @@ class DetectionLimits:
         if not rpn or not box_head:
             return None
         planned = box_head.detections
+        tile, min_score = card.tile**2, card.min_score
         if rows:
             proposals = math.ceil(rpn.proposals * max(rows / planned, 1))
-            return cls(rows, proposals, rows, card.tile**2)
+            return cls(rows, proposals, rows, tile, min_score, True)
         always_whole = (card.preprocessing.image_size or math.inf) <= card.tile
         rows = planned if always_whole else planned * _TILES_PROVIDED_FOR
-        return cls(rows, rpn.proposals, planned, card.tile**2)
+        return cls(rows, rpn.proposals, planned, tile, min_score, box_head.limits_grow)
 
     def apply(self, network: Network, pixels: int) -> None:
         """Set the detector's limits for an image of so many pixels after scaling."""
         assert isinstance(network, GeneralizedRCNN)
         tiles = (pixels + self.tile_pixels - 1) // self.tile_pixels
-        network.rpn.config = replace(network.rpn.config, proposals=tiles * self.proposals)
-        network.roi_heads.config = replace(
-            network.roi_heads.config,
-            detections=at_most(tiles * self.detections, self.rows),
-            limits_grow=False,
-        )
+        network.find_boxes = partial(self._search, tiles)
+
+    def _search(self, tiles: int, search: BoxSearch, min_score: float) -> Detections:
+        proposals, detections = tiles * self.proposals, at_most(tiles * self.detections, self.rows)
+        if self.grow:
+            first = search.attempt(proposals, detections, self.min_score, self.min_score)
+            crowded: Any = first.crowded.long()
+            proposals = proposals + crowded * _PROPOSALS_A_ROW * self.rows
+            detections = detections + crowded * (self.rows - detections)
+        return search.attempt(proposals, detections, min_score, self.min_score).found

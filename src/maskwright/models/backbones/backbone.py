@@ -7,6 +7,7 @@ from typing import Any
 import timm
 import torch
 from timm.layers.norm_act import freeze_batch_norm_2d
+from timm.models.resnet import Bottleneck
 from torch import Tensor, nn
 
 from maskwright.core.errors import MaskwrightError
@@ -42,6 +43,7 @@ class Backbone(nn.Module):
                 f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). "
                 "Choose another --backbone, such as resnet50."
             ) from error
+        _follow_conventions(self.body, config)
         if config.frozen_norm:
             freeze_batch_norm_2d(self.body)
         if config.deformable != "none":
@@ -92,7 +94,9 @@ class Backbone(nn.Module):
         # Never the stem or the first stage, however few stages are kept.
         first = max(modules[-1][0] + 1 - _DEFORMED_STAGES[config.deformable], 2)
         for position, name, module in modules:
-            if position >= first and type(module) is nn.Conv2d and module.kernel_size == (3, 3):
+            listed = config.deformed_strides
+            chosen = self.strides[position] in listed if listed else position >= first
+            if chosen and type(module) is nn.Conv2d and module.kernel_size == (3, 3):
                 self.body.set_submodule(name, DeformableConv2d(module, config.deformable == "v2"))
 
 
@@ -102,6 +106,15 @@ def require_known(name: str) -> None:
         close = difflib.get_close_matches(name, known, 3)
         advice = f"Did you mean {' or '.join(close)}?" if close else "Try resnet18 or resnet50."
         raise MaskwrightError(f"--backbone {name} is not a timm model. {advice}")
+
+
+def _follow_conventions(resnet: Any, config: BackboneConfig) -> None:
+    """Those of another toolkit's ResNet, which its weights depend on."""
+    if config.same_pooling:
+        resnet.maxpool = nn.MaxPool2d(3, 2, ceil_mode=True)
+    for block in resnet.modules() if config.stride_in_1x1 else ():
+        if isinstance(block, Bottleneck):
+            block.conv1.stride, block.conv2.stride = block.conv2.stride, (1, 1)
 
 
 def _feature_extractor(config: BackboneConfig, pretrained: State | None) -> Any:

@@ -22,9 +22,10 @@ class Anchors:
     def __init__(self, config: RPNConfig, maps: Sequence[Tensor], strides: Sequence[int]):
         self.offset = config.anchor_offset
         self.shapes_per_cell = len(config.anchor_sizes[0]) * len(config.anchor_ratios)
-        level_counts = [m.shape[2] * m.shape[3] * self.shapes_per_cell for m in maps]
+        step = config.anchor_stride
+        self._grids = [((m.shape[3] - 1) // step + 1, (m.shape[2] - 1) // step + 1) for m in maps]
+        level_counts = [columns * rows * self.shapes_per_cell for columns, rows in self._grids]
         self.count = sum(level_counts)
-        self._grids = [(m.shape[3], m.shape[2]) for m in maps]
         sides = [
             [(size / ratio**0.5, size * ratio**0.5) for ratio in config.anchor_ratios for size in s]
             for s in config.anchor_sizes
@@ -35,7 +36,9 @@ class Anchors:
         self.sides = torch.tensor(sides, device=_HOST)  # (levels, shapes, 2)
         if config.whole_anchors:
             self.sides = (self.sides / 2).round() * 2
-        self.spacings = self.strides[:, None].repeat(1, 2)  # (levels, 2)
+        if config.inset_anchors:
+            self.sides = self.sides - 1
+        self.spacings = step * self.strides[:, None].repeat(1, 2)  # (levels, 2)
         if config.anchors_span_canvas:
             self.spacings = self.grids[0] * strides[0] // self.grids
         self.on_host, self.device = copy.copy(self), maps[0].device

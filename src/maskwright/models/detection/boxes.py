@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from maskwright.core.preprocessing import Size
-from maskwright.ops.arguments import constant, upload
+from maskwright.ops.arguments import constant, precision, upload
 from maskwright.ops.exporting import lengths
 
 UNWEIGHTED = (1.0, 1.0, 1.0, 1.0)
@@ -44,11 +44,20 @@ def cover(boxes: Tensor, regions: Tensor) -> Tensor:
     return torch.cat(parts, 1) / areas(boxes).clamp(min=1e-9)
 
 
-def clip(boxes: Tensor, *sizes: Size) -> Tensor:
-    """Clip (K, 4) boxes to one image's size, or (B, K, 4) boxes to the sizes of B images."""
-    corners = lengths([side for size in sizes for side in 2 * size], torch.device("cpu"))
-    limits = upload(corners.to(boxes.dtype), boxes.device).view(*[-1] * (boxes.ndim - 2), 1, 4)
-    return torch.minimum(boxes.clamp(min=0), limits)
+def bounds_of(sizes: Sequence[Size], like: Tensor) -> Tensor:
+    """(B, 4): the boxes of whole images, on the device of `like`, in at least single precision."""
+    corners = lengths([side for size in sizes for side in size], torch.device("cpu")).view(-1, 2)
+    return upload(torch.cat([0 * corners, corners], 1).to(precision(like)), like.device)
+
+
+def clip_to(boxes: Tensor, bounds: Tensor) -> Tensor:
+    """Clip boxes to others, with broadcasting."""
+    low, high = (torch.cat([corner, corner], -1) for corner in (bounds[..., :2], bounds[..., 2:]))
+    return torch.minimum(torch.maximum(boxes, low), high)
+
+
+def clip(boxes: Tensor, size: Size) -> Tensor:
+    return clip_to(boxes, bounds_of([size], boxes))
 
 
 def has_area(boxes: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Faster R-CNN, R-FCN and Mask R-CNN: the same parts, chosen by the architecture."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -11,7 +11,10 @@ from maskwright.core.preprocessing import Size
 from maskwright.models.architecture import Architecture
 from maskwright.models.backbones.backbone_network import BackboneNetwork
 from maskwright.models.batch import Batch
+from maskwright.models.detection import boxes
 from maskwright.models.detection.box_heads import FullyConnectedHead
+from maskwright.models.detection.crowding import BoxSearch, search_until_complete
+from maskwright.models.detection.letterbox import letterboxed
 from maskwright.models.detection.mask_head import MaskHead
 from maskwright.models.detection.poolers import AlignPooler
 from maskwright.models.detection.roi_heads import RoIHeads
@@ -28,6 +31,9 @@ class GeneralizedRCNN(BackboneNetwork):
         channels, strides = self.neck.channels, self.neck.strides
         self.rpn = RegionProposalNetwork(architecture.rpn, channels, strides)
         self.roi_heads = RoIHeads(architecture.box_head, channels, strides, classes)
+        self.letterbox = architecture.letterbox
+        # An export puts its own here, which has no loop.
+        self.find_boxes: Callable[[BoxSearch, float], Detections] = search_until_complete
         self.mask_head = None
         if config := architecture.mask_head:
             pooler = AlignPooler(architecture.box_head, strides, config.pooled_size)
@@ -51,10 +57,13 @@ class GeneralizedRCNN(BackboneNetwork):
         return losses
 
     def predict(self, batch: Batch, min_score: float) -> list[Detections]:
-        maps = self.dense(batch.images)
+        if self.letterbox:
+            images = zip(batch.images[:, None], batch.sizes, strict=True)
+            return [self._detect_letterboxed(image, size, min_score) for image, size in images]
+        maps, whole = self.dense(batch.images), boxes.bounds_of(batch.sizes, batch.images)[:, None]
         return [
-            self._detect([level[n : n + 1] for level in maps], size, min_score)
-            for n, size in enumerate(batch.sizes)
+            self._detect([level[n : n + 1] for level in maps], whole[n], whole[n], min_score)
+            for n in range(len(batch.sizes))
         ]
 
     def class_layers(self) -> list[ClassLayer]:
@@ -81,17 +90,21 @@ class GeneralizedRCNN(BackboneNetwork):
             values += mask.regions_sampled * mask.pooled_size**2 * layers
         return 4 * values
 
-    def _detect(self, maps: Sequence[Tensor], size: Size, min_score: float) -> Detections:
-        # An image may be more crowded than any in training: while its objects fill half the room
-        # that was planned, there are probably more.
-        rpn_input = self.rpn.prepare(maps)
-        rooms = (1, 4, 16) if self.roi_heads.config.limits_grow else (1,)
-        for room in rooms:
-            [proposals] = self.rpn.propose(*rpn_input, [size], room * self.rpn.config.proposals)
-            limit = room * self.roi_heads.config.detections
-            found = self.roi_heads.detect(maps, proposals, size, min_score, limit)
-            if room == rooms[-1] or (found.scores > 0.6).sum() < limit / 2:
-                break
+    def _detect_letterboxed(self, image: Tensor, size: Size, min_score: float) -> Detections:
+        assert self.letterbox
+        padded, canvas, window = letterboxed(self.letterbox, image, size)
+        found = self._detect(self.dense(padded), canvas, window, min_score)
+        assert found.masks is not None
+        # A stretched mask never falls below its own least value, so such a one fills its box.
+        masks = found.masks.maximum((found.masks.amin((1, 2), keepdim=True) >= 0.5).float())
+        corner = window[:, :2].repeat(1, 2) - 0.5
+        return replace(found, boxes=found.boxes - corner, masks=masks, inset=True)
+
+    def _detect(
+        self, maps: Sequence[Tensor], proposal_bounds: Tensor, bounds: Tensor, min_score: float
+    ) -> Detections:
+        search = BoxSearch(self.rpn, self.roi_heads, maps, proposal_bounds, bounds)
+        found = self.find_boxes(search, min_score)
         if self.mask_head:
             masks = self.mask_head.probabilities(maps, found.boxes, found.labels)
             return replace(found, masks=masks, snapped=self.mask_head.config.snapped)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from maskwright import ops
 from maskwright.models.architecture import BoxHeadConfig
 from maskwright.models.detection import boxes
+from maskwright.ops.arguments import constant
 
 
 class AlignPooler(nn.Module):
@@ -27,9 +28,28 @@ class AlignPooler(nn.Module):
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
         sampling = self.config.sampling_ratio, self.config.aligned
+        if self.config.crop_and_resize:
+            return self._crop_and_resize(maps, rois)
         return ops.pyramid_roi_align(
             maps, rois, self.levels(rois), self.size, self.scales, *sampling
         )
+
+    def _crop_and_resize(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
+        """RoIAlign with one sample a bin, of regions grown by half a bin, in their maps' cells."""
+        images, corners = rois[:, :1], rois[:, 1:]
+        if self.config.maps_span_canvas:
+            grids = boxes.bounds_of([(m.shape[3], m.shape[2]) for m in maps], rois)[:, 2:]
+            grids = grids.repeat(1, 2)
+            canvas = grids[0] / self.scales[0]
+            shares = (corners - 0.5) / (canvas - 1)
+            levels = self.levels(torch.cat([images, shares * canvas], 1))
+            cells = shares * (grids[levels] - 1) + 0.5
+        else:
+            levels = self.levels(rois)
+            cells = corners * constant(self.scales, rois)[levels, None]
+        margins = (cells[:, 2:] - cells[:, :2]) / (2 * max(self.size - 1, 1))
+        grown = torch.cat([images, cells[:, :2] - margins, cells[:, 2:] + margins], 1)
+        return ops.pyramid_roi_align(maps, grown, levels, self.size, [1.0] * len(maps), 1, True)
 
     def level_by_level(
         self, pool: Callable[..., Tensor], maps: Sequence[Tensor], rois: Tensor, *columns: Tensor

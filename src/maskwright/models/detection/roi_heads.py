@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright import ops
-from maskwright.core.preprocessing import Size
 from maskwright.models.architecture import BoxHeadConfig
 from maskwright.models.batch import Batch, GroundTruth
 from maskwright.models.detection import boxes
@@ -85,31 +84,41 @@ class RoIHeads(nn.Module):
         count = self.config.regions_sampled
         return {"class": wrong.sum() / count, "box": off.sum() / count}
 
-    def detect(
-        self, maps: Sequence[Tensor], proposals: Tensor, size: Size, min_score: float, limit: int
-    ) -> Detections:
-        """The objects among the (P, 4) proposals of a single image: decoding, then NMS."""
+    def candidates(
+        self, maps: Sequence[Tensor], proposals: Tensor, bounds: Tensor, min_score: float
+    ) -> tuple[Detections, Tensor]:
+        """The boxes that one image's (P, 4) proposals yield before NMS, clipped to (1, 4) bounds;
+        and the row of each one's proposal."""
+        config = self.config
         logits, deltas = self._in_pieces(maps, boxes.as_rois(proposals[None]))
         scores = logits.softmax(1)[:, 1:]
-        if self.config.iterative_refinement:
-            proposals = boxes.decode(deltas[:, 0], proposals, self.config.box_weights)
-            proposals = boxes.clip(proposals, size).nan_to_num()
+        if config.iterative_refinement:
+            proposals = boxes.decode(deltas[:, 0], proposals, config.box_weights)
+            proposals = boxes.clip_to(proposals, bounds).nan_to_num()
             logits, deltas = self._in_pieces(maps, boxes.as_rois(proposals[None]))
             scores = (scores + logits.softmax(1)[:, 1:]) / 2
-        rows, labels = (scores >= min_score).nonzero().unbind(1)
-        deltas = _of_class(deltas, rows, labels)
-        found = boxes.clip(boxes.decode(deltas, proposals[rows], self.config.box_weights), size)
-        usable = boxes.has_area(found).nonzero()[:, 0]
-        found, scores, labels = found[usable], scores[rows, labels][usable], labels[usable]
-        if self.config.soft_nms:
-            kept = ops.best_boxes(found, scores, labels, self.config.nms_iou, 3 * limit)
-            found, labels = found[kept], labels[kept]
-            scores = soft_nms(found, scores[kept], labels)
-            best, kept = highest(scores, limit)
-            kept = kept[(best >= min_score).nonzero()[:, 0]]
-        else:
-            kept = ops.best_boxes(found, scores, labels, self.config.nms_iou, limit)
-        return Detections(found[kept], scores[kept], labels[kept], None)
+        passed = scores >= min_score
+        if config.best_class_only:
+            passed = passed & (logits >= logits.amax(1, keepdim=True))[:, 1:]
+        rows, labels = passed.nonzero().unbind(1)
+        found = boxes.decode(_of_class(deltas, rows, labels), proposals[rows], config.box_weights)
+        found = boxes.clip_to(found, bounds)
+        # Between pixels' centres, a side of no length is still one pixel.
+        measured = proposals[rows] if config.maps_span_canvas else found
+        usable = boxes.has_area(measured).nonzero()[:, 0]
+        return Detections(found, scores[rows, labels], labels, None).picked(usable), rows[usable]
+
+    def suppressed(self, found: Detections, min_score: float, limit: int) -> Detections:
+        """The best `limit` candidates after NMS, or Soft-NMS, within each class."""
+        most = 3 * limit if self.config.soft_nms else limit
+        found = found.picked(
+            ops.best_boxes(found.boxes, found.scores, found.labels, self.config.nms_iou, most)
+        )
+        if not self.config.soft_nms:
+            return found
+        found = replace(found, scores=soft_nms(found.boxes, found.scores, found.labels))
+        best, kept = highest(found.scores, limit)
+        return found.picked(kept[(best >= min_score).nonzero()[:, 0]])
 
     def _label(self, candidates: Tensor, truth: GroundTruth) -> Regions:
         """Match (B, K, 4) proposals to the ground truth."""

@@ -1,6 +1,7 @@
 """The region proposal network (RPN)."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,15 @@ from maskwright.models.network import convolutions, initialised
 from maskwright.ops.exporting import highest
 
 
+class Proposals(NamedTuple):
+    """One image's proposals, best first. Any without area are zeros, and last."""
+
+    boxes: Tensor
+    """(P, 4)."""
+    late: Tensor
+    """(P,): whether limits of half the size would have left it out."""
+
+
 class RegionProposalNetwork(nn.Module):
     """The RPN: an objectness score and box deltas for every anchor, and proposals from those.
 
@@ -32,7 +42,7 @@ class RegionProposalNetwork(nn.Module):
         if len(config.anchor_sizes) > len(strides):
             self.strides.append(2 * strides[-1])
         shapes = len(config.anchor_sizes[0]) * len(config.anchor_ratios)
-        width = min(channels, 512)
+        width = config.width or min(channels, 512)
         self.earlier = convolutions(channels, channels, config.convolutions - 1)
         self.hidden = nn.Conv2d(channels, width, 3, padding=1)
         self.scores = nn.Conv2d(width, shapes, 1)
@@ -50,27 +60,53 @@ class RegionProposalNetwork(nn.Module):
     def propose(
         self, maps: Sequence[Tensor], anchors: Anchors, sizes: Sequence[Size], limit: int
     ) -> list[Tensor]:
-        """(up to `limit`, 4) boxes for each image, best first. Any without area are zeros, last."""
-        per_level = limit if len(maps) > 1 else 6 * limit
-        candidates = []
-        for level, start in zip(maps, anchors.starts, strict=True):
+        """(up to `limit`, 4) boxes for each image."""
+        bounds = boxes.bounds_of(sizes, maps[0])
+        return [own.boxes for own in self.select(self.score(maps), anchors, bounds, limit)]
+
+    def score(self, maps: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """For each level, its A anchors' (B, A) objectness logits and (B, A, 4) deltas."""
+        scored, step = [], self.config.anchor_stride
+        for level in maps:
             hidden = self.hidden(level).relu_()
+            if step > 1:  # TensorFlow's padding ends a strided convolution on the last cell
+                top, left = ((side - 1) % step for side in hidden.shape[2:])
+                hidden = hidden[:, :, top::step, left::step]
             scores = self.scores(hidden).permute(0, 2, 3, 1).flatten(1).float()
             deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(len(level), -1, 4)
-            scores, places = highest(scores, per_level)
-            deltas = deltas.gather(1, places[..., None].expand(-1, -1, 4))
-            candidates.append((scores, deltas, places + start))
-        scores, deltas, numbers = (torch.cat(part, 1) for part in zip(*candidates, strict=True))
+            scored.append((scores, deltas))
+        return scored
 
-        found = boxes.clip(boxes.decode(deltas, anchors.boxes(numbers)), *sizes)
+    def select(
+        self, scored: Sequence[tuple[Tensor, Tensor]], anchors: Anchors, bounds: Tensor, limit: int
+    ) -> list[Proposals]:
+        """Decode the best anchors, clip them to (B, 4) bounds, and keep up to `limit` by NMS."""
+        config = self.config
+        if config.pre_nms:
+            pre_nms = limit * config.pre_nms // config.proposals
+        else:
+            pre_nms = limit if len(scored) > 1 else 6 * limit
+        if config.across_levels:
+            scores, deltas = (torch.cat(part, 1) for part in zip(*scored, strict=True))
+            scored = [(scores, deltas)]
+        candidates = []
+        for (scores, deltas), start in zip(scored, anchors.starts, strict=False):
+            scores, places = highest(scores, pre_nms)
+            deltas = deltas.gather(1, places[..., None].expand(-1, -1, 4))
+            candidates.append((scores, deltas, places + start, _in_later_half(scores, pre_nms)))
+        scores, deltas, numbers, late = (torch.cat(c, 1) for c in zip(*candidates, strict=True))
+
+        found = boxes.clip_to(boxes.decode(deltas, anchors.boxes(numbers)), bounds[:, None])
         usable = boxes.has_area(found)
         found, scores = found.where(usable[..., None], 0.0), scores.where(usable, -torch.inf)
-        levels = anchors.locate(numbers)[0]
+        groups = 0 * numbers if config.across_levels else anchors.locate(numbers)[0]
+        proposals = []
         # Image by image, since a GPU's work for this grows with the square of the boxes.
-        return [
-            found[n][ops.best_boxes(found[n], scores[n], levels[n], self.config.nms_iou, limit)]
-            for n in range(len(sizes))
-        ]
+        for n in range(len(bounds)):
+            kept = ops.best_boxes(found[n], scores[n], groups[n], config.nms_iou, limit)
+            either = late[n][kept] | _in_later_half(kept, limit)
+            proposals.append(Proposals(found[n][kept], either))
+        return proposals
 
     def losses(
         self, maps: Sequence[Tensor], anchors: Anchors, batch: Batch, generators: Generators
@@ -135,6 +171,10 @@ class RegionProposalNetwork(nn.Module):
         scores = _at_one_place(self.scores, hidden)[rows, shapes]
         deltas = _at_one_place(self.deltas, hidden).unflatten(1, (-1, 4))[rows, shapes]
         return scores.float().view_as(numbers), deltas.float().view(*numbers.shape, 4)
+
+
+def _in_later_half(ranked: Tensor, limit: int) -> Tensor:
+    return 2 * torch.ones_like(ranked, dtype=torch.int64).cumsum(-1) > limit
 
 
 def _at_one_place(convolution: nn.Conv2d, patches: Tensor) -> Tensor:

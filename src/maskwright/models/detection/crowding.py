@@ -1,0 +1,105 @@
+"""Finding an image's boxes with limits on proposals and detections that grow until none binds.
+
+An image may be far more crowded than any in training, and a count must not stop at a limit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from torch import Tensor
+
+from maskwright.models.architecture import Architecture
+from maskwright.models.detection.roi_heads import RoIHeads
+from maskwright.models.detection.rpn import RegionProposalNetwork
+from maskwright.models.network import Detections
+
+GROWTH = (4, 16, 64)
+"""The factors on the planned limits that are tried in turn."""
+_RANKING_SCORE, _USUAL_SCORE = 0.05, 0.5
+"""A threshold down to the first asks for a ranking, as for AP, whose tail of guesses is endless.
+Then only the objects above the second are counted."""
+_STRAY_SHARE, _SPENT_SHARE = 1 / 800, 0.85
+"""Of the proposals. Even on the background, a few in a thousand pass for objects."""
+
+
+class Attempt(NamedTuple):
+    """The boxes that were found within some limits."""
+
+    found: Detections
+    count_above: Tensor
+    """How many of them reach the score that is counted."""
+    crowded: Tensor
+    """Whether larger limits might find more."""
+
+
+class BoxSearch:
+    """Both stages of a detector on one image, for any limits. The RPN's head runs only once.
+
+    Args:
+        maps: the image's (1, C, h, w) pyramid.
+        proposal_bounds: (1, 4), the box that proposals are clipped to.
+        bounds: the same for detections.
+    """
+
+    def __init__(
+        self,
+        rpn: RegionProposalNetwork,
+        roi_heads: RoIHeads,
+        maps: Sequence[Tensor],
+        proposal_bounds: Tensor,
+        bounds: Tensor,
+    ) -> None:
+        self.rpn, self.roi_heads, self.maps = rpn, roi_heads, maps
+        self.proposal_bounds, self.bounds = proposal_bounds, bounds
+        levels, self.anchors = rpn.prepare(maps)
+        self.scored = rpn.score(levels)
+
+    def attempt(self, proposals: int, detections: int, min_score: float, counted: float) -> Attempt:
+        """The boxes down to `min_score`, and whether those down to `counted` press on a limit."""
+        [(regions, late)] = self.rpn.select(
+            self.scored, self.anchors, self.proposal_bounds, proposals
+        )
+        candidates, rows = self.roi_heads.candidates(self.maps, regions, self.bounds, min_score)
+        found = self.roi_heads.suppressed(candidates, min_score, detections)
+        count = (found.scores >= counted).sum()
+        hits = candidates.scores >= counted
+        early = candidates.picked((hits & ~late[rows]).nonzero()[:, 0])
+        early_count = (self.roi_heads.suppressed(early, counted, detections).scores >= 0).sum()
+        # The proposals suffice once they have run out into the background: their later half adds
+        # next to no objects, and is not spent on those that were already found.
+        yielding = count - early_count > _STRAY_SHARE * proposals
+        spent = (hits & late[rows]).sum() > _SPENT_SHARE * late.sum()
+        return Attempt(found, count, (2 * count >= detections) | yielding | spent)
+
+
+def search_until_complete(search: BoxSearch, min_score: float) -> Detections:
+    """Raise both limits for as long as that finds more. If one still binds, the result says so."""
+    proposals, config = search.rpn.config.proposals, search.roi_heads.config
+    counted = min_score if min_score > _RANKING_SCORE else _USUAL_SCORE
+    best = search.attempt(proposals, config.detections, min_score, counted)
+    for factor in GROWTH:
+        if not best.crowded:
+            break
+        wider = search.attempt(factor * proposals, factor * config.detections, min_score, counted)
+        if wider.count_above <= best.count_above:
+            return best.found
+        if not config.limits_grow:
+            break
+        best = wider
+    return replace(best.found, limited=bool(best.crowded))
+
+
+def limit_warning(architecture: Architecture) -> str:
+    """What to say, after an image's name, of detections that are `limited`."""
+    assert architecture.rpn and architecture.box_head
+    if not architecture.box_head.limits_grow:
+        return (
+            "has more objects than were reported: this imported model keeps the original's limits "
+            f"of {architecture.rpn.proposals:,} proposals and {architecture.box_head.detections:,} "
+            "objects. For a full count, import it again with --lift-limits."
+        )
+    return (
+        f"is so crowded that {GROWTH[-1]} times the model's limits may not hold all its objects, "
+        "so its count may be too low. Raise --min-score, or train with a larger --detections."
+    )
