@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from maskwright.api.evaluate import evaluate as evaluate
     from maskwright.api.interop import export as export
     from maskwright.api.interop import import_weights as import_weights
+    from maskwright.api.measure import measure as measure
     from maskwright.api.model import load as load
     from maskwright.api.predict import predict as predict
     from maskwright.api.train import train as train
@@ -35,6 +36,7 @@ _HOMES = {
     "export": "api.interop",
     "import_weights": "api.interop",
     "load": "api.model",
+    "measure": "api.measure",
     "predict": "api.predict",
     "read_dataset": "api.datasets",
     "show_progress": "cli.display",

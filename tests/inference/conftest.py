@@ -40,12 +40,12 @@ def some_card():
 def stand_in(monkeypatch, some_card):
     """Call it to choose the model that `predict` then finds at any path."""
 
-    def choose(model="mask-rcnn", classes=("even", "odd"), answer=objects_in):
-        card = replace(
+    def choose(model="mask-rcnn", classes=("even", "odd"), answer=objects_in, class_ids=None):
+        card = choose.card = replace(
             some_card,
             architecture=replace(some_card.architecture, model=model),
             classes=list(classes),
-            class_ids=[10 * (at + 1) for at in range(len(classes))],
+            class_ids=list(class_ids or range(10, 10 * len(classes) + 1, 10)),
         )
         loaded = card, torch.nn.Identity()
         monkeypatch.setattr(import_module("maskwright.api.predict"), "load_model", lambda _: loaded)

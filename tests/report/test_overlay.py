@@ -2,7 +2,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from PIL import ImageFont
+from PIL import ImageDraw, ImageFont
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Bitmap
@@ -70,14 +70,23 @@ def test_names_in_other_scripts_show():
     assert (one[:1024] != other[:1024]).any() and (one[1024:] != other[1024:]).any()
 
 
-def test_labels_do_not_bury_hundreds_of_small_objects():
-    boxes = [[x, y, x + 4, y + 4] for x in range(0, 256, 12) for y in range(0, 256, 12)]
-    picture = drawn(solid(boxes, scores=np.linspace(0.5, 1, len(boxes))))
-    objects = np.zeros((1024, 1024), bool)
-    for x0, y0, x1, y1 in 4 * np.array(boxes):
-        objects[y0:y1, x0:x1] = True
-        assert (picture[y0 + 4 : y1 - 4, x0 + 4 : x1 - 4] == picture[8, 8]).all()
-    assert 0 < (picture[:1024] != GREY).any(2)[~objects].mean() < 0.1
+@pytest.mark.parametrize("across", [1, 6, 32])
+def test_every_object_is_numbered_legibly_and_stays_visible(across, monkeypatch):
+    written, write = {}, ImageDraw.ImageDraw.text
+
+    def noted(draw, place, text, fill, font, *rest, **more):
+        written[text.split(":")[0]] = place, font.size
+        write(draw, place, text, fill, font, *rest, **more)
+
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", noted)
+    boxes = 8 * np.array([[x, y, x + 1, y + 1] for x, y in np.ndindex(across, across)])
+    found = solid(boxes, [0] * len(boxes), scores=np.linspace(1, 0.5, len(boxes)))
+    picture = np.asarray(draw_instances(grey(), found, "ab"))
+    zoom = picture.shape[1] // 256
+    for number, (x0, y0, x1, y1) in enumerate(boxes * zoom, 1):
+        (x, y), size = written[str(number)]
+        assert size >= 11 and (across == 1 or (x0 < x < x1 and y0 < y < y1))
+        assert (abs(picture[y0:y1, x0:x1].astype(int) - GREY).max(2) < 20).mean() > 0.4
 
 
 def test_a_speck_outlasts_the_reduction():
@@ -99,10 +108,11 @@ def test_odd_images_and_objects_are_drawn(shape):
     assert bare.getpixel((0, 0)) == (GREY,) * 3 != full.getpixel((0, 0))
 
 
-def test_a_label_map_has_its_colours_in_the_legend_and_void_untouched():
-    labels = np.tile(np.repeat([0, 1, NO_CLASS, 0], 64), (256, 1))
-    picture = np.asarray(draw_label_map(grey(), labels, ["a", "b", "absent"]))
-    first, second, void, last = picture[500, 128::256]
-    assert (first == last).all() and (first != second).any() and (void == GREY).all()
-    for border in picture[500, 256], picture[500, 768]:
+def test_a_label_map_is_outlined_in_its_legend_s_colours_and_spares_the_background():
+    labels = np.tile(np.repeat([0, 1, NO_CLASS, 2], 64), (256, 1))
+    picture = np.asarray(draw_label_map(grey(), labels, ["a", "Background", "c", "absent"]))
+    first, background, void, last = picture[500, 128::256].astype(int)
+    assert (background == GREY).all() and (void == GREY).all() and (first != last).any()
+    assert 0 < abs(first - GREY).max() < 30
+    for border in picture[500, 255], picture[500, 768]:
         assert (picture[1024:] == border).all(2).sum() > 100

@@ -1,18 +1,16 @@
-"""`predict`."""
+"""The `predict` verb: results, measurements and pictures for files and folders."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
 
-from maskwright.core.errors import MaskwrightError
+from maskwright.api.model import Model
 from maskwright.core.files import Location, as_paths
 from maskwright.core.read_options import ReadOptions
-from maskwright.inference.batch_run import BatchRun, writing
+from maskwright.inference.batch_run import BatchRun
+from maskwright.inference.options import PredictOptions, Style
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import find_inputs
-from maskwright.inference.writers.registry import Style
-from maskwright.inference.writers.result import Job
 from maskwright.models.model_file import load_model
 from maskwright.runtime.devices import choose_device
 
@@ -20,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def predict(
-    model: Location,
+    model: Location | Model,
     inputs: Location | Sequence[Location],
     *,
     out: Location,
@@ -29,32 +27,44 @@ def predict(
     style: Style = "overlay",
     device: str | None = None,
     channels: str | Sequence[int] | None = None,
+    pixel_size: str | None = None,
+    min_area: float | str | None = None,
+    exclude_edges: bool = False,
+    track: bool = False,
 ) -> Path:
-    """Write predictions and pictures for images, videos and folders of them, and return `out`.
+    """Write predictions and pictures for images, stacks, slides, videos and folders; return `out`.
 
     Args:
+        model: a run folder, a model file, or what `load` returned.
         min_score: objects that score lower are left out. Default: the model's own.
-        format: what to write besides: any of coco, voc, yolo, labelme, instance-png, label-maps,
-            kaggle and csv, as a list or with commas between.
+        format: what to write besides, as a list or with commas between: csv, imagej, geojson,
+            coco, voc, yolo, labelme, instance-png, label-maps or kaggle.
         style: the pictures: overlay draws the results, and splash keeps colour only inside them.
         channels: the channels to read. Default: those that the model was trained on.
+        pixel_size: as "0.25um" or "0.25x0.5um". Default: what the file states; "none" is none.
+        min_area: smaller objects are left out. In pixels, or as "12.5um2".
+        exclude_edges: leave out objects that touch the edge of the image.
+        track: follow each object through a video or a stack.
     """
-    if min_score is not None and not 0 <= min_score <= 1:
-        raise MaskwrightError(f"--min-score must be from 0 to 1, not {min_score}.")
-    if style not in get_args(Style):
-        raise MaskwrightError(f"--style is {' or '.join(get_args(Style))}, not {style!r}.")
+    options = PredictOptions(
+        min_score=min_score,
+        pixel_size=pixel_size,
+        min_area=None if min_area is None else str(min_area),
+        exclude_edges=exclude_edges,
+        track=track,
+        style=style,
+    )
     formats = format.replace(",", " ").split() if isinstance(format, str) else format
     out = Path(out)
     sources = find_inputs(as_paths(inputs), out)
-    card, network = load_model(Path(model))
-    chosen = ReadOptions(channels=channels).channel_numbers or card.reading.get("channels")
-    predictor = Predictor(card, network, choose_device(device))
-
-    job = Job(out, card, has_videos=any(source.is_video for source in sources))
-    noun = "files" if job.has_videos else "images"
-    with writing(job, formats) as write:
-        done = BatchRun(predictor, write, out, style, min_score, chosen).over(sources)
-        if not done:
-            raise MaskwrightError(f"None of the {noun} could be used, for the reasons above.")
+    if isinstance(model, Model):
+        predictor = model._predictor
+    else:
+        predictor = Predictor(*load_model(Path(model)), choose_device(device))
+    chosen = ReadOptions(channels=channels).channel_numbers or predictor.card.reading.get(
+        "channels"
+    )
+    done = BatchRun(predictor, out, formats, options, chosen).over(sources)
+    noun = "files" if any(source.is_video for source in sources) else "images"
     logger.info("Wrote the predictions for %d of %d %s to %s.", done, len(sources), noun, out)
     return out

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -15,7 +16,8 @@ from maskwright.cli.datasets import check, convert
 from maskwright.cli.doctor import doctor
 from maskwright.cli.evaluate import evaluate
 from maskwright.cli.interop import export, import_weights
-from maskwright.cli.models import demo, predict, train
+from maskwright.cli.models import demo, train
+from maskwright.cli.predict import predict
 from maskwright.core.errors import MaskwrightError
 
 _COMMANDS: dict[str, Callable[..., int | None]] = {
@@ -54,10 +56,15 @@ def main(words: Sequence[str] | None = None) -> int:
             if command in _NEED_TORCH:
                 with loading_torch():
                     import_module("timm")
-            return command(*arguments.args, **arguments.kwargs) or 0
+            status = command(*arguments.args, **arguments.kwargs) or 0
+        sys.stdout.flush()
+        return status
     except CycloptsError as error:
         display.show_error(_explained(error))
         return 2
+    except BrokenPipeError:
+        # The reader has all it wants, as `head` has. Python would flush once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (MaskwrightError, OSError) as error:
         display.show_error(str(error))
     except KeyboardInterrupt:

@@ -7,3 +7,7 @@ class MaskwrightError(Exception):
 
 class CancelledError(MaskwrightError):
     """A run was stopped on request, by a signal or by `cancel`. It is saved and can be resumed."""
+
+
+class WriteError(MaskwrightError, OSError):
+    """A file can't be written, as on a full disk. It is an OSError too, with its `errno`."""

@@ -1,5 +1,6 @@
 """Paths, atomic writes, and guards against overwriting a user's files."""
 
+import errno
 import os
 import signal
 import threading
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from maskwright.core.errors import MaskwrightError
+from maskwright.core.errors import MaskwrightError, WriteError
 
 Location = str | os.PathLike[str]
 
@@ -28,6 +29,22 @@ def claim_folder(folder: Path, marker: str, names: Sequence[str]) -> None:
                 )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / marker).touch()
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Name `path` in an OSError from this block. A full disk's own error names no file."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        cure = "Make sure that you may write there, and that no other program has it open."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None):
+            cure = "Make room on its disk, or choose another --out."
+        named = WriteError(f"{path} can't be written ({error.strerror or error}). {cure}")
+        named.errno = error.errno
+        raise named from error
 
 
 @contextmanager

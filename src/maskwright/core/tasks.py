@@ -5,6 +5,7 @@ A task's name is what `Dataset.task` and `ModelCard.task` hold, and no code comp
 in `inference/tasks.py`, since that needs the floors above this one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -47,3 +48,9 @@ MASKS = TaskSpec(
 LABEL_MAPS = TaskSpec("label_maps", "label maps", "label_map", "pixels", ("iou",), ("label_maps",))
 
 TASKS = {task.name: task for task in (BOXES, MASKS, LABEL_MAPS)}
+
+
+def background_of(classes: Sequence[str]) -> int:
+    """The position of a label map's background: the class of that name, or else the first."""
+    names = [name.strip("_").lower() for name in classes]
+    return names.index("background") if "background" in names else 0

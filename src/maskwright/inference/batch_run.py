@@ -1,110 +1,134 @@
-"""Predicting on many images and videos, and writing each result as it comes."""
+"""The `predict` loop: over images, videos, stacks and slides, writing each result as it comes."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
-
-import numpy as np
+from typing import Any
 
 from maskwright.core import events
-from maskwright.core.errors import MaskwrightError
-from maskwright.core.files import claim_folder, uninterrupted
-from maskwright.core.images import pick_channels, read_image
-from maskwright.core.preprocessing import for_display
+from maskwright.core.errors import MaskwrightError, WriteError
+from maskwright.core.files import claim_folder, uninterrupted, writing_to
 from maskwright.core.tasks import TASKS
 from maskwright.datasets.files.predicted import LABELS, MARKER, OVERLAYS, PREDICTIONS, marker_of
+from maskwright.inference.options import PredictOptions
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import Input
-from maskwright.inference.sources.video import Frame, VideoReader, VideoWriter
+from maskwright.inference.sources.source import Plane, Source, open_source
 from maskwright.inference.tasks import HANDLING
-from maskwright.inference.writers.registry import Style, choose_formats
+from maskwright.inference.tiling.slides import predict_slide
+from maskwright.inference.writers.registry import TRACKS, choose_formats
 from maskwright.inference.writers.result import Job, Result, Write
 
 logger = logging.getLogger(__name__)
-_LONGEST_JPEG_SIDE = 65_500
 
 
-@contextmanager
-def writing(job: Job, formats: Sequence[str]) -> Iterator[Write]:
-    """Open the writers of the standard files and of these formats, or refuse at once."""
-    chosen = choose_formats(formats, TASKS[job.card.task])
-    claim_folder(job.out, MARKER, (PREDICTIONS, LABELS, OVERLAYS))
-    for format in chosen:
-        claim_folder(job.out, marker_of(format.name), format.files or [format.name])
-    names = [*(format.writer for format in chosen), HANDLING[job.card.task].writer]
-    with ExitStack() as stack:
-        outputs = [resolve_name(f"{__package__}.writers.{name}") for name in names]
-        writers = [stack.enter_context(output(job)) for output in outputs]
-
-        def write(result: Result) -> None:
-            for writer in writers:
-                writer(result)
-
-        yield write
-
-
-@dataclass(frozen=True)
 class BatchRun:
-    """One `predict` command: reads each input, runs the predictor, and writes and draws."""
+    """One `predict` command: reads each input, predicts, measures, and feeds the writers.
 
-    predictor: Predictor
-    write: Write
-    out: Path
-    style: Style
-    min_score: float | None
-    channels: Sequence[int] | None
+    Args:
+        formats: the names of the formats to write besides the standard files.
+        channels: those of the files that the model reads.
+    """
 
-    def over(self, sources: Sequence[Input]) -> int:
-        """Returns how many could be used. The others are warned of."""
+    def __init__(
+        self,
+        predictor: Predictor,
+        out: Path,
+        formats: Sequence[str],
+        options: PredictOptions,
+        channels: Sequence[int] | None,
+    ) -> None:
+        self.predictor, self.options, self.channels = predictor, options, channels
+        task = TASKS[predictor.card.task]
+        self.formats = choose_formats(formats, task)
+        selects = options.min_area is not None or options.exclude_edges
+        # An option that would otherwise show nowhere asks for the spreadsheets.
+        is_idle = not any(format.measured for format in self.formats)
+        if options.track or (is_idle and (selects or options.pixel_size not in (None, "none"))):
+            self.formats = choose_formats([*formats, "csv"], task) + [TRACKS] * options.track
+        self.analysis = None
+        if any(format.measured for format in self.formats):
+            from maskwright.inference.analysis import Analysis  # It imports SciPy and scikit-image.
+
+            self.analysis = Analysis(predictor.card, options)
+        self.job = Job(out, predictor.card, options, self.analysis.notes if self.analysis else ())
+
+    def over(self, inputs: Sequence[Input]) -> int:
+        """Returns how many could be used. The others are warned of, and refused if they are all."""
         done = 0
-        for source in events.track(sources, "Predicting", len(sources)):
-            try:
-                (self._video if source.is_video else self._image)(source)
-                done += 1
-            except MaskwrightError as error:
-                logger.warning("%s It is left out.", error)
+        with self._writing() as write:
+            for input in events.track(inputs, "Predicting", len(inputs)):
+                done += self._predict(input, write)
+            if not done:
+                noun = "files" if any(input.is_video for input in inputs) else "images"
+                raise MaskwrightError(f"None of the {noun} could be used, for the reasons above.")
         return done
 
-    def _image(self, source: Input) -> None:
-        card, pixels = self.predictor.card, read_image(source.path, self.channels)
-        found = self.predictor.run(pixels, self.min_score, str(source.path))
-        draw = getattr(HANDLING[card.task], self.style)
-        with uninterrupted():
-            self.write(Result(source, pixels, found))
-            picture = draw(for_display(pixels), found, card.classes)
-            picture.thumbnail((_LONGEST_JPEG_SIDE, _LONGEST_JPEG_SIDE))
-            picture.save(source.output(self.out / OVERLAYS, ".jpg"), quality=92, subsampling=0)
+    def _predict(self, input: Input, write: Write) -> bool:
+        fate, whole = "It is left out.", not all(format.measured for format in self.formats)
+        try:
+            with open_source(input, self.channels, whole=whole) as source:
+                analyse = self.analysis.of(input) if self.analysis else None
+                for result in self._results(input, source):
+                    analysed = analyse(result) if analyse else result
+                    with uninterrupted():
+                        write(analysed)
+                    fate = "Its results end there, and are not complete."
+        except WriteError:
+            raise
+        except MaskwrightError as error:
+            logger.warning("%s %s", error, fate)
+            return False
+        return True
 
-    def _video(self, source: Input) -> None:
-        card, name = self.predictor.card, str(source.path)
-        draw = getattr(HANDLING[card.task], self.style)
-        with (
-            closing(VideoReader(source.path)) as video,
-            closing(VideoWriter(source.output(self.out / OVERLAYS, ".mp4"))) as film,
-        ):
-            for frame in _with_progress(video, source.path.name):
-                seen = pick_channels(frame.pixels, self.channels, name)
-                found = self.predictor.run(seen, self.min_score, name)
-                picture = draw(frame.pixels, found, card.classes, as_frame=True)
-                with uninterrupted():
-                    self.write(Result(source, frame.pixels, found, frame))
-                    film.add(replace(frame, pixels=np.asarray(picture)))
+    def _results(self, input: Input, source: Source) -> Iterator[Result]:
+        for plane in _with_progress(source, input.path.name) if source.axes else source:
+            about = input, source.kind, plane.pixels, plane.seen
+            for found, is_last in self._found_in(plane, source, str(input.path)):
+                yield Result(*about, found, plane.frame, source.axes, is_last)
+
+    def _found_in(self, plane: Plane, source: Source, name: str) -> Iterator[tuple[Any, bool]]:
+        min_score = self.options.min_score
+        if source.kind == "slide":
+            parts = predict_slide(self.predictor, plane, min_score)
+            yield from HANDLING[self.job.card.task].from_slide(parts, plane.pixels.shape[1::-1])
+        else:
+            yield self.predictor.run(plane.seen, min_score, name), True
+
+    @contextmanager
+    def _writing(self) -> Iterator[Write]:
+        """Opens the writers of the standard files and of the formats, or refuses at once."""
+        out, writers = self.job.out, list[Write]()
+        with writing_to(out), ExitStack() as stack:
+            claim_folder(out, MARKER, (PREDICTIONS, LABELS, OVERLAYS))
+            for format in self.formats:
+                claim_folder(out, marker_of(format.name), format.files or [format.name])
+            named = [(out / (f.files or [f.name])[0], w) for f in self.formats for w in f.writers]
+            named += [(out, HANDLING[self.job.card.task].writer), (out, "pictures:overlays")]
+            for place, name in named:
+                output = resolve_name(f"{__package__}.writers.{name}")
+                writers.append(writing_to(place)(stack.enter_context(output(self.job))))
+
+            def write(result: Result) -> None:
+                for writer in writers:
+                    writer(result)
+
+            yield write
 
 
-def _with_progress(video: VideoReader, name: str) -> Iterator[Frame]:
+def _with_progress(source: Source, name: str) -> Iterator[Plane]:
     """As `events.track`, but a video's length is only an estimate."""
-    start = time.monotonic()
+    start, expected = time.monotonic(), math.prod(source.axes.values())
     try:
-        for frame in video:
-            done, total = frame.number, max(video.expected_frames, frame.number + 1)
+        for done, plane in enumerate(source):
+            total = max(expected, done + 1)
             left = (time.monotonic() - start) / done * (total - done) if done else None
-            events.send(
-                events.Progress("Frames", done, total, f"{name}: {done:,} of {total:,}", left)
-            )
-            yield frame
+            note = f"{name}: {done:,} of {total:,}"
+            events.send(events.Progress("Frames", done, total, note, left))
+            yield plane
     finally:
         events.send(events.Progress("Frames", 1, 1))

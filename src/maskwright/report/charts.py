@@ -23,7 +23,7 @@ class Axis:
 
     @classmethod
     def up_to(cls, title: str, highest: float, smallest_step: float = 0.0) -> "Axis":
-        rough = max(highest / 5, smallest_step, 1e-6)
+        rough = max(highest / 5, smallest_step, 1e-30 if highest > 0 else 1e-6)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(digit * power for digit in (1, 2, 5, 10) if digit * power >= rough * 0.999)
         return cls(title, max(math.ceil(highest / step - 1e-9), 1) * step, step)

@@ -1,21 +1,34 @@
 """Objects or a label map drawn over their image, with a legend beneath."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Bitmap
+from maskwright.core.preprocessing import Size
+from maskwright.core.tasks import background_of
 from maskwright.report.colours import GREY, INK, WHITE, Colour, class_colour
-from maskwright.report.lettering import font_for, text_size, with_legend
+from maskwright.report.lettering import Caption, draw_captions, with_legend
 
-_LEGIBLE_SIDE = 1024
-_MOST_UNDER_LABELS = 0.08
+_LEGIBLE_SIDE, _USUAL_SIDE, _CROWDED_SIDE = 1024, 2048, 4096
+_CROWD, _NUMBERED_SIDE = 50, 32
+"""Among more objects than this, the picture grows until a typical one is this many pixels wide."""
+_OBJECT_TINT, _CLASS_TINT = 24, 44
+"""Of 255: enough to tell inside from outside, and little enough to judge the stain."""
 _KIND_NAMES = {Kind.DIFFICULT: "difficult", Kind.CROWD: "crowd", Kind.DONT_CARE: "don't care"}
+
+
+class Numbering(NamedTuple):
+    """The (N,) numbers to write at (N, 2) points x, y of the image, as the tables have them."""
+
+    numbers: NDArray[np.int64]
+    points: NDArray[Any]
+    are_tracks: bool = False
 
 
 def draw_instances(
@@ -23,40 +36,54 @@ def draw_instances(
     instances: Instances,
     classes: Sequence[str],
     *,
-    longest_side: int = 2048,
-    as_frame: bool = False,
+    longest_side: int | None = None,
+    frame_size: Size | None = None,
+    numbering: Numbering | None = None,
 ) -> Image.Image:
-    """Masks, or boxes where there are none, on a height x width x 3 image.
+    """Outlines of masks, or boxes where there are none, on a height x width x 3 image.
 
-    Colour tells the class or, where there is only one, the object. Difficult objects are dashed,
-    crowds striped and don't-care regions crosshatched. `longest_side` bounds the picture; the
-    legend adds to its height. A video's frame keeps its size, has no legend, and is coloured by
-    class, so that nothing flickers.
+    Predictions are numbered from 1, unless `numbering` says otherwise; a few also show class and
+    score. Colour tells the track, or else the class or, where there is only one, the object.
+    Difficult objects are dashed, crowds striped and don't-care regions crosshatched.
+
+    Args:
+        longest_side: bounds the picture; the legend adds to its height.
+        frame_size: for a frame of a film, which has exactly this size and no legend.
     """
-    picture = Image.fromarray(image) if as_frame else _resized(image, longest_side)
-    original_size, by_object = image.shape[1::-1], len(classes) == 1 and not as_frame
-    zoom = picture.width / original_size[0], picture.height / original_size[1]
-    line_px = max(1, round(max(picture.size) / 600))
+    size = frame_size or _picture_size(image, instances.boxes, longest_side)
+    picture, original_size = _resized(image, size), image.shape[1::-1]
+    zoom = size[0] / original_size[0], size[1] / original_size[1]
+    numbers = numbering.numbers if numbering else np.arange(len(instances)) + 1
+    by_object = bool(numbering and numbering.are_tracks) or (len(classes) == 1 and not frame_size)
     colours = [
-        GREY if label == NO_CLASS else class_colour(row if by_object else label)
-        for row, label in enumerate(instances.labels.tolist())
+        GREY if label == NO_CLASS else class_colour(number - 1 if by_object else label)
+        for number, label in zip(numbers.tolist(), instances.labels.tolist(), strict=True)
     ]
-    extents = np.zeros((len(instances), 4), np.int64)
+    sides = np.sqrt(_areas(np.nan_to_num(instances.boxes)).clip(0)) * zoom[0]
+    line_px = _line_width(size, float(np.median(sides)) if len(sides) else 0)
+    captions = {}
     # The largest go first, so that they hide no others.
-    for row in np.argsort(-_areas(instances.boxes)).tolist():
+    for row in np.argsort(-sides).tolist():
         mask = instances.masks[row] if instances.masks else None
         pixels = None if mask is None else mask.bitmap().within(0, 0, *original_size)
         if pixels is not None and pixels.area:
-            shape, fill = _zoomed(pixels, *zoom).within(0, 0, *picture.size).trimmed(), 80
+            shape, fill = _zoomed(pixels, *zoom).within(0, 0, *size).trimmed(), _OBJECT_TINT
         else:
-            shape, fill = _rectangle(instances.boxes[row] * np.tile(zoom, 2), *picture.size), 0
+            shape, fill = _rectangle(instances.boxes[row] * np.tile(zoom, 2), *size), 0
         if shape.pixels.size:
             opacity = _opacity(shape.pixels, Kind(instances.kinds[row]), fill, line_px)
             picture.paste(colours[row], (shape.x, shape.y), Image.fromarray(opacity))
-            extents[row] = shape.box
-    _draw_labels(picture, instances, classes, extents, colours)
-    legend = _count_objects(instances, classes, by_object)
-    return picture if as_frame else with_legend(picture, legend)
+            brief, full = "", _name(instances.labels[row], instances.kinds[row], classes)
+            if instances.scores is not None:
+                brief, full = (
+                    f"{numbers[row]}",
+                    f"{numbers[row]}: {full} {instances.scores[row]:.2f}",
+                )
+            captions[row] = Caption(brief, full, shape.box, _middle(shape), colours[row])
+    draw_captions(picture, [captions[row] for row in sorted(captions)])
+    if frame_size:
+        return picture
+    return with_legend(picture, _count_objects(instances, classes, by_object))
 
 
 def draw_label_map(
@@ -64,35 +91,74 @@ def draw_label_map(
     label_map: NDArray[np.integer[Any]],
     classes: Sequence[str],
     *,
-    longest_side: int = 2048,
-    as_frame: bool = False,
+    longest_side: int | None = None,
+    frame_size: Size | None = None,
+    numbering: Numbering | None = None,
+    legend: Sequence[tuple[Colour, str]] | None = None,
 ) -> Image.Image:
-    """Tint each pixel by its position in `classes`. Void (-1) stays as it is."""
-    picture = Image.fromarray(image) if as_frame else _resized(image, longest_side)
+    """Each class outlined and faintly tinted. The background and void (-1) stay as they are.
+
+    The arguments are those of `draw_instances`. `legend` replaces the shares of the classes.
+    """
+    size = frame_size or _picture_size(image, np.zeros((0, 4)), longest_side)
+    picture, background = _resized(image, size), background_of(classes)
     rows, columns = (
         ((np.arange(new) + 0.5) * old / new).astype(np.intp)
-        for new, old in zip(picture.size[::-1], label_map.shape, strict=True)
+        for new, old in zip(size[::-1], label_map.shape, strict=True)
     )
-    labels = label_map[np.ix_(rows, columns)].astype(np.intp)
+    labels = label_map[np.ix_(rows, columns)].astype(np.int16)
     palette = [*(class_colour(label) for label in range(len(classes))), INK]
-    opacity = np.full(labels.shape, 130, np.uint8)
-    opacity[1:][labels[1:] != labels[:-1]] = opacity[:, 1:][labels[:, 1:] != labels[:, :-1]] = 255
-    opacity[labels == NO_CLASS] = 0
+    palette[background] = INK
+    opacity = np.full(labels.shape, _CLASS_TINT, np.uint8)
+    for own, shown in ((labels, opacity), (labels.T, opacity.T)):
+        for step in range(1, max(round(max(size) / 1000), 1) + 1):
+            differs = own[step:] != own[:-step]
+            shown[step:][differs] = shown[:-step][differs] = 255
+    opacity[(labels == NO_CLASS) | (labels == background)] = 0
     tint = np.array(palette, np.uint8)[labels]
     picture.paste(Image.fromarray(tint), mask=Image.fromarray(opacity))
+    if numbering:
+        points = numbering.points * np.divide(size, image.shape[1::-1])
+        draw_captions(picture, list(_point_captions(numbering, points.round().astype(int))))
+    if frame_size:
+        return picture
     names = [*classes, "void"]
-    legend = [
+    shares = [
         (palette[label], f"{names[label]}: {count / labels.size:.1%}")
         for label, count in zip(*np.unique(labels, return_counts=True), strict=True)
     ]
-    return picture if as_frame else with_legend(picture, legend)
+    return with_legend(picture, legend or shares)
 
 
-def _resized(image: NDArray[np.uint8], longest_side: int) -> Image.Image:
+def _point_captions(numbering: Numbering, points: NDArray[Any]) -> Iterator[Caption]:
+    for number, (x, y) in zip(numbering.numbers.tolist(), points.tolist(), strict=True):
+        colour = class_colour(number - 1) if numbering.are_tracks else WHITE
+        yield Caption(str(number), "", None, (x, y), colour)
+
+
+def _picture_size(image: NDArray[np.uint8], boxes: NDArray[Any], longest_side: int | None) -> Size:
     height, width = image.shape[:2]
-    zoom = min(max(height, width, _LEGIBLE_SIDE), longest_side) / max(height, width)
-    size = max(1, round(width * zoom)), max(1, round(height * zoom))
+    side = min(max(height, width, _LEGIBLE_SIDE), longest_side or _USUAL_SIDE)
+    if longest_side is None and len(boxes) > _CROWD:
+        typical = max(float(np.nanmedian(_areas(boxes))), 1) ** 0.5
+        side = max(side, min(round(max(height, width) * _NUMBERED_SIDE / typical), _CROWDED_SIDE))
+    zoom = side / max(height, width)
+    return max(1, round(width * zoom)), max(1, round(height * zoom))
+
+
+def _resized(image: NDArray[np.uint8], size: Size) -> Image.Image:
     return Image.fromarray(image).resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+
+
+def _line_width(size: Size, typical_side: float) -> int:
+    return max(1, round(min(max(size) / 600, typical_side / 16)))
+
+
+def _middle(shape: Bitmap) -> tuple[int, int]:
+    """A pixel of the shape, however bent it is: the median one of its middle row."""
+    rows = np.flatnonzero(shape.pixels.any(1))
+    columns = np.flatnonzero(shape.pixels[row := int(rows[len(rows) // 2])])
+    return shape.x + int(columns[len(columns) // 2]), shape.y + row
 
 
 def _areas(boxes: NDArray[Any]) -> NDArray[Any]:
@@ -146,45 +212,6 @@ def _name(label: int, kind: int, classes: Sequence[str]) -> str:
         return _KIND_NAMES[Kind.DONT_CARE]
     name = " ".join(classes[label].split())
     return name if kind == Kind.NORMAL else f"{name} ({_KIND_NAMES[Kind(kind)]})"
-
-
-def _draw_labels(
-    picture: Image.Image,
-    instances: Instances,
-    classes: Sequence[str],
-    extents: NDArray[np.int64],
-    colours: Sequence[Colour],
-) -> None:
-    """Label objects, the surest first, wherever that hides no other label and no small object."""
-    size_px = text_size(picture)
-    room = _MOST_UNDER_LABELS * picture.width * picture.height
-    names = [_name(*pair, classes) for pair in zip(instances.labels, instances.kinds, strict=True)]
-    scores = np.zeros(len(names)) if instances.scores is None else instances.scores
-    figures = ["" if instances.scores is None else f"{score:.2f}" for score in scores]
-    texts = [f"{name} {figure}".strip() for name, figure in zip(names, figures, strict=True)]
-    if sum(map(len, texts)) * 0.75 * size_px**2 > room:
-        # Too many to spell out: colour and legend tell the class.
-        texts, size_px = figures, round(size_px * 0.75)
-    taken = np.zeros(picture.size[::-1], bool)
-    for x0, y0, x1, y1 in extents[_areas(extents) < 12 * size_px**2]:
-        taken[y0:y1, x0:x1] = True
-    draw = ImageDraw.Draw(picture)
-    for row in np.argsort(-scores, kind="stable"):
-        x0, y0, x1, y1 = extents[row].tolist()
-        if room <= 0 or x0 == x1 or not texts[row]:
-            continue
-        font = font_for(texts[row].removesuffix(figures[row]), size_px)
-        width, height = round(font.getlength(texts[row]) + size_px / 2), round(size_px * 1.3)
-        x = max(0, min((x0 + x1 - width) // 2, picture.width - width))
-        for y in (y0 - height, y0, y1, y1 - height):
-            if 0 <= y <= picture.height - height and not taken[y : y + height, x : x + width].any():
-                taken[y : y + height, x : x + width] = True
-                room -= width * height
-                colour = colours[row]
-                draw.rounded_rectangle((x, y, x + width - 1, y + height - 1), size_px // 4, colour)
-                ink = INK if np.dot(colour, (0.3, 0.59, 0.11)) > 125 else WHITE
-                draw.text((x + width / 2, y + height / 2), texts[row], ink, font, "mm")
-                break
 
 
 def _count_objects(

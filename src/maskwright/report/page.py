@@ -18,6 +18,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["thousands"] = "{:,}".format
+_TEMPLATES.filters["figure"] = lambda value: f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 # A Windows path splits at either kind of slash.
 _TEMPLATES.filters["short_path"] = lambda path: "/".join(PureWindowsPath(path).parts[-2:])
 

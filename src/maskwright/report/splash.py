@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from maskwright.core.instances import Instances, masks_of
+from maskwright.core.tasks import background_of
 
 
 def splash_instances(
@@ -29,9 +30,7 @@ def splash_label_map(
     image: NDArray[np.uint8], label_map: NDArray[np.integer[Any]], classes: Sequence[str], **_: Any
 ) -> Image.Image:
     """The class called background turns grey, or else the first class."""
-    names = [name.strip("_").lower() for name in classes]
-    background = names.index("background") if "background" in names else 0
-    return _grey_within(image, label_map == background)
+    return _grey_within(image, label_map == background_of(classes))
 
 
 def _grey_within(image: NDArray[np.uint8], where: NDArray[np.bool_]) -> Image.Image:

@@ -8,12 +8,12 @@ T = TypeVar("T")
 class TopK(Generic[T]):
     """The k items of highest merit; of equals, the earlier. Ask `wants` before making one."""
 
-    def __init__(self, length: int) -> None:
-        self.length = length
+    def __init__(self, length: int, floor: float = 0) -> None:
+        self.length, self.floor = length, floor
         self.ranked: list[tuple[float, T]] = []
 
     def wants(self, merit: float) -> bool:
-        return merit > (self.ranked[-1][0] if len(self.ranked) == self.length else 0)
+        return merit > (self.ranked[-1][0] if len(self.ranked) == self.length else self.floor)
 
     def add(self, merit: float, item: T) -> None:
         self.ranked.append((merit, item))

@@ -121,7 +121,8 @@ def test_voc_corners_are_whole_numbers(photos, stand_in, tmp_path):
 
 
 def test_the_flags_offer_exactly_the_formats_in_the_tables():
-    assert {format.name for format in table.FORMATS if not format.files} == {*DATASET_FORMATS}
+    folders = {f.name for f in table.FORMATS if not f.files and not f.measured}
+    assert folders == {*DATASET_FORMATS}
 
 
 def test_label_maps_read_back(photos, stand_in, tmp_path):

@@ -6,10 +6,10 @@ An image's files are written aside and then moved in together, unless a person h
 import io
 import logging
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,7 @@ from PIL import Image
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import uninterrupted
 from maskwright.core.instances import Instances
-from maskwright.core.preprocessing import for_display
+from maskwright.core.preprocessing import Size, for_display
 from maskwright.core.sample import Sample
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright
@@ -32,10 +32,13 @@ from maskwright.datasets.formats.writer import Writer
 from maskwright.datasets.records.findings import counted, some
 from maskwright.datasets.records.geometry import editable_outlines
 from maskwright.inference.writers.manifest import OutputManifest
-from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.inference.writers.result import Job, Result, Write, per_input
+from maskwright.inference.writers.tiff_files import tiff_stack, write_plane
 
 logger = logging.getLogger(__name__)
 W = TypeVar("W", bound=Writer)
+_Planes = Callable[[Result], dict[str, Any]]
+"""The label images of one frame, by the folder that each goes in."""
 _COCO_FILE = "annotations.json"
 _WHOLE_DATASET = "/"
 """The manifest's key for a file about all images. No stem has a slash."""
@@ -67,19 +70,40 @@ class _Folder:
             logger.info("In %s, %s (%s).", self.path, loss, counted(count, "object"))
 
     @contextmanager
-    def filling(self, images: str, label: Callable[[str, Result], None]) -> Iterator[Write]:
-        """`label` is given the name of the image's copy, and writes its labels under `staging`."""
+    def filling(
+        self, images: str, label: Callable[[str, Result], None], planes: _Planes | None = None
+    ) -> Iterator[Write]:
+        """`label` is given the name of the image's copy, and writes its labels under `staging`.
+
+        With `planes`, a stack stays one file, and so do its label images. Else each frame is an
+        image of its own.
+        """
         kept: list[str] = []
 
-        def write(result: Result) -> None:
-            label(_copy_image(result, self.staging / images), result)
-            if changed := self.manifest.take(result.stem, self.staging):
+        def move_in(stem: str) -> None:
+            if changed := self.manifest.take(stem, self.staging):
                 kept.append(str(changed))
+
+        def write_image(result: Result) -> None:
+            label(_copy_image(result, self.staging / images), result)
+            move_in(result.stem)
+
+        @contextmanager
+        def open_for(first: Result) -> Iterator[Write]:
+            if planes is None or first.kind != "stack":
+                yield write_image
+                return
+            with self._label_stacks(first, planes) as write:
+                yield write
+            source = first.source
+            shutil.copyfile(source.path, self.staging / images / (source.stem + source.path.suffix))
+            move_in(source.stem)
 
         shutil.rmtree(self.staging, ignore_errors=True)
         try:
             (self.staging / images).mkdir(parents=True)
-            yield write
+            with per_input(open_for) as write:
+                yield write
         finally:
             shutil.rmtree(self.staging, ignore_errors=True)
             if kept:
@@ -89,6 +113,21 @@ class _Folder:
                     counted(len(kept), "image"),
                     some(kept, 5),
                 )
+
+    @contextmanager
+    def _label_stacks(self, first: Result, planes: _Planes) -> Iterator[Write]:
+        adders: dict[str, Callable[[Any], None]] = {}
+
+        def write(result: Result) -> None:
+            for folder, plane in planes(result).items():
+                if folder not in adders:
+                    file = self.staging / folder / f"{first.source.stem}.tif"
+                    file.parent.mkdir(exist_ok=True)
+                    adders[folder] = stacks.enter_context(tiff_stack(file, first))
+                adders[folder](plane)
+
+        with ExitStack() as stacks:
+            yield write
 
 
 @contextmanager
@@ -152,8 +191,8 @@ def labelme(job: Job) -> Iterator[Write]:
             found.masks = [mask and editable_outlines(mask.bitmap()) for mask in found.masks]
         # LabelMe shows a deep image nearly black, and many TIFFs not at all.
         preview = io.BytesIO()
-        if result.pixels.dtype != np.uint8 or name.lower().endswith((".tif", ".tiff")):
-            Image.fromarray(for_display(result.pixels)).save(preview, "PNG", compress_level=1)
+        if result.seen.dtype != np.uint8 or name.lower().endswith((".tif", ".tiff")):
+            Image.fromarray(for_display(result.seen)).save(preview, "PNG", compress_level=1)
         writer.add(name, result.size, found, preview.getvalue())
 
     folder = _Folder(job, "labelme")
@@ -165,7 +204,19 @@ def labelme(job: Job) -> Iterator[Write]:
 def instance_png(job: Job) -> Iterator[Write]:
     folder = _Folder(job, "instance-png")
     folder.name_classes("classes.txt", numbered_list(["_background_", *job.card.classes]))
-    with folder.writer(InstancePngWriter) as writer, folder.filling("images", _by(writer)) as write:
+
+    def numbered(result: Result) -> tuple[Size, Instances, Sequence[int]]:
+        """As the pictures and the spreadsheet number them."""
+        return result.size, result.found, result.tracks or range(1, len(result.found) + 1)
+
+    with (
+        folder.writer(InstancePngWriter) as writer,
+        folder.filling(
+            "images",
+            lambda name, result: writer.add(name, *numbered(result)),
+            lambda result: writer.label_images(*numbered(result)),
+        ) as write,
+    ):
         yield write
 
 
@@ -174,12 +225,15 @@ def label_maps(job: Job) -> Iterator[Write]:
     folder = _Folder(job, "label-maps")
     folder.name_classes("classes.txt", numbered_list(job.card.classes))
 
+    def planes(result: Result) -> dict[str, Any]:
+        return {"semantic": result.found.astype(np.min_scalar_type(len(job.card.classes)))}
+
     def label(_: str, result: Result) -> None:
-        positions = result.found.astype(np.min_scalar_type(len(job.card.classes)))
+        positions = planes(result)["semantic"]
         (folder.staging / "semantic").mkdir(exist_ok=True)
         Image.fromarray(positions).save(folder.staging / "semantic" / f"{result.stem}.png")
 
-    with folder.filling("images", label) as write:
+    with folder.filling("images", label, planes) as write:
         yield write
 
 
@@ -202,6 +256,9 @@ def _copy_image(result: Result, folder: Path) -> str:
     if not result.frame:
         sample = Sample(result.pixels, name=str(result.source.path))
         return copy_upright(sample, folder, result.stem)
+    if result.kind == "stack":
+        write_plane(folder / f"{result.stem}.tif", result.pixels)
+        return f"{result.stem}.tif"
     name = f"{result.stem}.jpg"
     Image.fromarray(result.pixels).save(folder / name, quality=95, subsampling=0)
     return name

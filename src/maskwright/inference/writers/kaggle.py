@@ -7,7 +7,7 @@ import numpy as np
 
 from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.core.preprocessing import Size
-from maskwright.inference.writers.csv_files import csv_file
+from maskwright.inference.writers.csv_files import CsvFile
 from maskwright.inference.writers.result import Job, Result, Write
 
 _FILE = "kaggle.csv"
@@ -16,12 +16,12 @@ _FILE = "kaggle.csv"
 @contextmanager
 def objects(job: Job) -> Iterator[Write]:
     """A row an object, as in the 2018 Data Science Bowl. A shared pixel goes to the surer one."""
-    with csv_file(job.out / _FILE, ("ImageId", "EncodedPixels"), "utf-8") as add:
+    with CsvFile(job.out / _FILE, ("ImageId", "EncodedPixels")) as file:
 
         def write(result: Result) -> None:
             masks = without_overlaps(result.found.masks, result.size)
             codes = [_encoded(mask, result.size) for mask in masks if mask.area]
-            add((result.stem, code) for code in codes or [""])
+            file.add_rows((result.stem, code) for code in codes or [""])
 
         yield write
 
@@ -29,8 +29,8 @@ def objects(job: Job) -> Iterator[Write]:
 @contextmanager
 def classes(job: Job) -> Iterator[Write]:
     """A row for each image and class."""
-    with csv_file(job.out / _FILE, ("ImageId", "ClassId", "EncodedPixels"), "utf-8") as add:
-        yield lambda result: add(
+    with CsvFile(job.out / _FILE, ("ImageId", "ClassId", "EncodedPixels")) as file:
+        yield lambda result: file.add_rows(
             (result.stem, number, _encoded(Bitmap(result.found == label), result.size))
             for label, number in enumerate(job.card.class_ids)
         )

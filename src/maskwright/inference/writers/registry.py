@@ -4,42 +4,64 @@ Writers are named, and imported only when chosen, so that `--help` stays quick.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options import one_of
 from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS, TaskSpec
-
-Style = Literal["overlay", "splash"]
 
 
 class OutputFormat(NamedTuple):
     """One value of `--format`, for the tasks whose predictions it can hold.
 
     Args:
-        writer: `module:function` in this folder, an `Output` as `result.py` defines it.
+        writers: each a `module:function` in this folder, an `Output` as `result.py` defines it.
         files: what it writes in `--out`. Default: a folder of its name.
+        measured: its results come with measurements, and a slide's come band by band. The others
+            are given whole images.
     """
 
     name: str
     tasks: Sequence[TaskSpec]
-    writer: str
+    writers: Sequence[str]
     files: Sequence[str] = ()
+    measured: bool = False
 
 
+_ALL = (BOXES, MASKS, LABEL_MAPS)
+_SUMMARIES, _SUMMARY_FILES = (
+    ("spreadsheet:counts", "page:page"),
+    ("counts.csv", "measurements.html"),
+)
 # Those that may refuse a folder come first, before any file is emptied.
 FORMATS = (
-    OutputFormat("coco", [BOXES, MASKS], "dataset_folders:coco"),
-    OutputFormat("voc", [BOXES, MASKS], "dataset_folders:voc"),
-    OutputFormat("yolo", [BOXES, MASKS], "dataset_folders:yolo"),
-    OutputFormat("labelme", [BOXES, MASKS], "dataset_folders:labelme"),
-    OutputFormat("instance-png", [MASKS], "dataset_folders:instance_png"),
-    OutputFormat("label-maps", [LABEL_MAPS], "dataset_folders:label_maps"),
-    OutputFormat("kaggle", [MASKS], "kaggle:objects", ["kaggle.csv"]),
-    OutputFormat("kaggle", [LABEL_MAPS], "kaggle:classes", ["kaggle.csv"]),
-    OutputFormat("csv", [BOXES, MASKS], "spreadsheet:objects", ["objects.csv", "counts.csv"]),
-    OutputFormat("csv", [LABEL_MAPS], "spreadsheet:areas", ["areas.csv"]),
+    OutputFormat("coco", [BOXES, MASKS], ["dataset_folders:coco"]),
+    OutputFormat("voc", [BOXES, MASKS], ["dataset_folders:voc"]),
+    OutputFormat("yolo", [BOXES, MASKS], ["dataset_folders:yolo"]),
+    OutputFormat("labelme", [BOXES, MASKS], ["dataset_folders:labelme"]),
+    OutputFormat("instance-png", [MASKS], ["dataset_folders:instance_png"]),
+    OutputFormat("label-maps", [LABEL_MAPS], ["dataset_folders:label_maps"]),
+    OutputFormat("kaggle", [MASKS], ["kaggle:objects"], ["kaggle.csv"]),
+    OutputFormat("kaggle", [LABEL_MAPS], ["kaggle:classes"], ["kaggle.csv"]),
+    OutputFormat("imagej", _ALL, ["imagej:roi_sets"], measured=True),
+    OutputFormat("geojson", _ALL, ["geojson:features"], measured=True),
+    OutputFormat(
+        "csv",
+        [BOXES, MASKS],
+        ["spreadsheet:objects", *_SUMMARIES],
+        ["objects.csv", *_SUMMARY_FILES],
+        measured=True,
+    ),
+    OutputFormat(
+        "csv",
+        [LABEL_MAPS],
+        ["spreadsheet:areas", "spreadsheet:regions", *_SUMMARIES],
+        ["areas.csv", "regions.csv", *_SUMMARY_FILES],
+        measured=True,
+    ),
 )
+TRACKS = OutputFormat("tracks", _ALL, ["spreadsheet:tracks"], ["tracks.csv"], measured=True)
+"""Chosen by `--track`."""
 FORMAT_NAMES = tuple(dict.fromkeys(format.name for format in FORMATS))
 if TYPE_CHECKING:
     FormatName = str

@@ -1,35 +1,59 @@
-"""The interface of an output format: `Job` once, then a `Result` for each image."""
+"""The interface of an output format: `Job` once, then a `Result` for each image or frame."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from maskwright.core.preprocessing import Pixels, Size
+import numpy as np
+
+from maskwright.core.files import uninterrupted
+from maskwright.core.preprocessing import Size
+from maskwright.inference.options import PredictOptions
+from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
-from maskwright.inference.sources.video import Frame
 from maskwright.models.model_file import ModelCard
+
+if TYPE_CHECKING:
+    from maskwright.measurement.measurer import Measurements
 
 
 @dataclass(frozen=True)
 class Job:
-    """What the writers know before the first result: the output folder and the model."""
+    """What the writers know before the first result. `notes` grows, and is for the page."""
 
     out: Path
     card: ModelCard
-    has_videos: bool = False
+    options: PredictOptions
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Result:
-    """What was found in one image, or in one frame of a video."""
+    """What was found in an image, in a frame of a video or a stack, or in a band of a slide.
+
+    Args:
+        kind: image, video, stack or slide.
+        pixels: (height, width, channels), all that the file has. A slide's are read by region.
+        seen: the same, with only the channels that the model read.
+        found: `Instances`, best first, or a (height, width) label map.
+        axes: the lengths of a stack's axes, outermost first, as in {"T": 5, "Z": 3}.
+        is_last: false while more objects of the same slide are to come.
+        measurements: there if any chosen format is marked `measured`.
+        facts: further columns of the image's row in counts.csv.
+    """
 
     source: Input
-    pixels: Pixels
+    kind: str
+    pixels: Any
+    seen: Any
     found: Any
-    """`Instances`, best first, or a label map."""
     frame: Frame | None = None
+    axes: Mapping[str, int] = field(default_factory=dict)
+    is_last: bool = True
+    measurements: "Measurements | None" = None
+    facts: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def size(self) -> Size:
@@ -43,13 +67,65 @@ class Result:
     @property
     def stem(self) -> str:
         """As `x`, or `clip_000012`: its name in a folder that holds all."""
-        return self.source.stem + (f"{self.frame.number:06}" if self.frame else "")
+        joint = "_" if self.kind == "stack" else ""  # A video's stem ends in one.
+        return self.source.stem + (f"{joint}{self.frame.number:06}" if self.frame else "")
+
+    @property
+    def table(self) -> "Measurements":
+        assert self.measurements is not None, "the format must be marked `measured`"
+        return self.measurements
+
+    @property
+    def tracks(self) -> list[int] | None:
+        is_tracked = self.measurements and "track" in self.measurements.columns
+        return self.table.numbers.tolist() if is_tracked else None
+
+    @property
+    def time_and_slice(self) -> tuple[int, int]:
+        """From 0. Z is the slice if there are other axes too, and the rest count as time."""
+        number = self.frame.number if self.frame else 0
+        if len(self.axes) < 2 or "Z" not in self.axes:
+            return number, 0
+        lengths, at = list(self.axes.values()), list(self.axes).index("Z")
+        inner = int(np.prod(lengths[at + 1 :]))
+        outer, rest = divmod(number, inner * lengths[at])
+        return outer * inner + rest % inner, rest // inner
 
     @property
     def moment(self) -> dict[str, float]:
-        return {"frame": self.frame.number, "seconds": self.frame.seconds} if self.frame else {}
+        """The columns that say which frame this is."""
+        if not self.frame:
+            return {}
+        columns = {"frame": self.frame.number, "seconds": self.frame.seconds}
+        if len(self.axes) > 1 and "Z" in self.axes:
+            columns["time_point"], columns["slice"] = self.time_and_slice
+        return {name: value for name, value in columns.items() if value is not None}
 
 
 Write = Callable[[Result], None]
 Output = Callable[[Job], AbstractContextManager[Write]]
 """Opens its files. However the block ends, they are valid, and hold all that was written."""
+
+
+@contextmanager
+def per_input(open_for: Callable[[Result], AbstractContextManager[Write]]) -> Iterator[Write]:
+    """For a file that holds one input's results: `open_for` is given the first of them.
+
+    Its block always ends as if nothing had gone wrong, so that what was written is kept.
+    """
+    stack, writers = ExitStack(), dict[Input, Write]()
+
+    def write(result: Result) -> None:
+        if result.source not in writers:
+            writers.clear()
+            stack.close()
+            writers[result.source] = stack.enter_context(open_for(result))
+        writers[result.source](result)
+        if result.is_last and not result.frame:
+            stack.close()
+
+    try:
+        yield write
+    finally:
+        with uninterrupted():
+            stack.close()

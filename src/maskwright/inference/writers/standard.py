@@ -2,28 +2,36 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import numpy as np
 from PIL import Image
 
-from maskwright.core.files import uninterrupted
+from maskwright.core.files import uninterrupted, writing_to
+from maskwright.core.images import MAX_PIXELS
+from maskwright.core.instances import Instances
 from maskwright.datasets.files.predicted import LABELS, PREDICTIONS
 from maskwright.datasets.formats.challenges.coco import CocoWriter
-from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.inference.writers.result import Job, Result, Write, per_input
+from maskwright.inference.writers.tiff_files import tiff_stack, write_tiled
 
 _WORK_PER_SAVE = 50
 """The file is saved again once predicting has taken this many times as long as saving it did."""
 
 
 @contextmanager
-def coco(job: Job) -> Iterator[Write]:
-    with CocoWriter(job.out / PREDICTIONS, job.card.classes, job.card.class_ids) as writer:
-        next_save = None
+def predictions_json(job: Job) -> Iterator[Write]:
+    file = job.out / PREDICTIONS
+    with writing_to(file), CocoWriter(file, job.card.classes, job.card.class_ids) as writer:
+        next_save, name = None, None
 
+        @writing_to(file)
         def write(result: Result) -> None:
-            nonlocal next_save
-            writer.add(result.name, result.size, result.found, **result.moment)
+            nonlocal next_save, name
+            if name != (name := result.name):  # A slide comes in several results.
+                writer.add(name, result.size, Instances(), **result.moment)
+            tracks = {} if result.tracks is None else {"track_id": result.tracks}
+            writer.add_more(result.size, result.found, **tracks)
             start = time.monotonic()
             if next_save is None or start >= next_save:
                 with suppress(PermissionError):  # Windows, while another program reads the file.
@@ -39,16 +47,33 @@ def coco(job: Job) -> Iterator[Write]:
             raise
 
 
-@contextmanager
-def png(job: Job) -> Iterator[Write]:
-    ids = np.array(job.card.class_ids, np.uint8 if max(job.card.class_ids) < 256 else np.uint16)
+def label_images(job: Job) -> AbstractContextManager[Write]:
+    """PNGs. A stack, a slide too large to decode and ids of over 16 bits need TIFFs."""
+    ends = min(job.card.class_ids), max(job.card.class_ids)
+    ids = np.array(job.card.class_ids, np.result_type(*map(np.min_scalar_type, ends)))
 
     def write(result: Result) -> None:
+        width, height = result.size
+        suffix = (
+            ".png" if ids.dtype in ("uint8", "uint16") and width * height <= MAX_PIXELS else ".tif"
+        )
         if result.frame:
-            file = job.out / LABELS / f"{result.name}.png"
+            file = job.out / LABELS / f"{result.name}{suffix}"
             file.parent.mkdir(parents=True, exist_ok=True)
         else:
-            file = result.source.output(job.out / LABELS, ".png")
-        Image.fromarray(ids[result.found]).save(file)
+            file = result.source.output(job.out / LABELS, suffix)
+        with writing_to(file):
+            if suffix == ".png":
+                Image.fromarray(ids[result.found[:]]).save(file)
+            else:
+                write_tiled(file, result.found, ids)
 
-    yield write
+    @contextmanager
+    def open_for(first: Result) -> Iterator[Write]:
+        if first.kind != "stack":
+            yield write
+            return
+        with tiff_stack(first.source.output(job.out / LABELS, ".tif"), first) as add:
+            yield lambda result: add(ids[result.found])
+
+    return per_input(open_for)

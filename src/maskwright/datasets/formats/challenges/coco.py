@@ -26,6 +26,7 @@ from maskwright.datasets.formats.challenges.coco_streaming import Annotations, r
 from maskwright.datasets.formats.writer import ModelMask, Writer, short, short_points
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft
 from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.geometry import outlines
 from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
 
 Json = dict[str, Any]
@@ -302,12 +303,19 @@ class CocoWriter(Writer):
     ) -> None:
         """`facts` are further fields of the image."""
         width, height = map(int, size)
-        image = self._images.count + 1
+        self._images.extend([{"file_name": file_name, "width": width, "height": height} | facts])
+        self.add_more(size, instances)
+
+    def add_more(
+        self, size: tuple[int, int], instances: Instances, **fields: Sequence[object]
+    ) -> None:
+        """Further objects of the last image. `fields` have a value for each object."""
         notes = [
-            {"image_id": image} | self._annotation(instances, row, width, height)
+            {"image_id": self._images.count}
+            | self._annotation(instances, row, int(size[0]), int(size[1]))
+            | {name: values[row] for name, values in fields.items()}
             for row in range(len(instances))
         ]
-        self._images.extend([{"file_name": file_name, "width": width, "height": height} | facts])
         self._annotations.extend(notes)
 
     def _annotation(self, instances: Instances, row: int, width: int, height: int) -> Json:
@@ -327,8 +335,11 @@ class CocoWriter(Writer):
         if instances.masks is not None and (mask := instances.masks[row]) is not None:
             runs = as_run_lengths(mask, height, width)
             note["area"] = runs.area
-            if isinstance(mask, Polygons) and instances.scores is None and not note["iscrowd"]:
-                note["segmentation"] = [short_points(ring).ravel().tolist() for ring in mask.rings]
+            is_drawn = isinstance(mask, Polygons) and instances.scores is None
+            # COCO's run lengths have 32 bits, which a whole slide can outgrow.
+            if (is_drawn and not note["iscrowd"]) or width * height >= 1 << 32:
+                rings = outlines(mask)
+                note["segmentation"] = [short_points(ring).ravel().tolist() for ring in rings]
             else:
                 note["segmentation"] = runs.to_coco()
             if isinstance(mask, ModelMask):

@@ -1,6 +1,10 @@
 """Instance masks: images in which each object has a value of its own, and 0 is background."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from maskwright.core.instances import Instances
@@ -74,18 +78,30 @@ class InstancePngWriter(Writer):
     Objects and classes both count from 1. Of two objects that share a pixel, the first gets it.
     """
 
-    def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
-        ids = np.zeros(size[::-1], "uint16" if len(instances) < 1 << 16 else "int32")
+    def add(
+        self,
+        file_name: str,
+        size: tuple[int, int],
+        instances: Instances,
+        numbers: Sequence[int] | None = None,
+    ) -> None:
+        for folder, image in self.label_images(size, instances, numbers).items():
+            suffix = ".png" if image.itemsize <= 2 else ".tif"  # A PNG has 16 bits at most.
+            Image.fromarray(image).save(self.file_for(file_name, suffix, folder))
+
+    def label_images(
+        self, size: tuple[int, int], instances: Instances, numbers: Sequence[int] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """By folder. `numbers` are the objects' ids; by default, those with pixels count up."""
+        highest = max(numbers or [len(instances)])
+        ids = np.zeros(size[::-1], "uint16" if highest < 1 << 16 else "int32")
+        classes = np.zeros(highest + 1, np.min_scalar_type(len(self.classes)))
         masks = (mask or Bitmap(np.zeros((0, 0), bool)) for mask in instances.masks or ())
-        classes = [0]
-        for label, own in zip(instances.labels, without_overlaps(masks, size), strict=True):
+        number = 0
+        for row, own in enumerate(without_overlaps(masks, size)):
             if own.area:
-                ids[own.region][own.pixels] = len(classes)
-                classes.append(label + 1)
+                number = numbers[row] if numbers else number + 1
+                ids[own.region][own.pixels], classes[number] = number, instances.labels[row] + 1
             else:
                 self.losses["objects with no pixel of their own are left out"] += 1
-        suffix = ".png" if ids.dtype == np.uint16 else ".tif"  # A PNG has 16 bits at most.
-        Image.fromarray(ids).save(self.file_for(file_name, suffix, "instances"))
-        if len(self.classes) > 1:
-            by_id = np.array(classes, np.min_scalar_type(len(self.classes)))
-            Image.fromarray(by_id[ids]).save(self.file_for(file_name, ".png", "semantic"))
+        return {"instances": ids} | ({"semantic": classes[ids]} if len(self.classes) > 1 else {})

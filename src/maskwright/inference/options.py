@@ -1,0 +1,27 @@
+"""The options of `predict`, which are its flags too. `--help` reads them without torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from maskwright.core.options import Options, Share
+
+Style = Literal["overlay", "splash"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(Options):
+    """How to predict, measure and draw."""
+
+    min_score: Share | None = None
+    """Leave out objects that score lower. Default: the model's own threshold."""
+    pixel_size: str | None = None
+    """For lengths and areas in real units: 0.25um, or 0.25x0.5um as width by height; also nm, mm,
+    cm and m. Default: what the file states; none turns that off."""
+    min_area: str | None = None
+    """Leave out smaller objects: 50 is in pixels, and 12.5um2 in real units."""
+    exclude_edges: bool = False
+    """Leave out objects that touch the edge of the image."""
+    track: bool = False
+    """Follow each object through a video or a stack, and write tracks.csv."""
+    style: Style = "overlay"
+    """overlay draws outlines and numbers; splash keeps colour only inside the results."""

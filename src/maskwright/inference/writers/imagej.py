@@ -1,0 +1,86 @@
+"""`--format imagej`: a RoiSet for each input, as the ROI Manager of ImageJ and Fiji opens it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+import shapely
+import tifffile
+from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
+
+from maskwright.inference.writers.outlines import Outline, file_for_each, outlines_of
+from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.report.colours import class_colour
+
+_MOVE_TO, _LINE_TO, _CLOSE = 0, 1, 4
+"""The steps of a composite ROI's path, numbered as in Java's PathIterator."""
+_LARGEST_WHOLE_NUMBER = 32_767
+"""A polygon's corners have 16 bits, which old versions read as signed. A path's are floats."""
+
+
+def roi_sets(job: Job) -> AbstractContextManager[Write]:
+    return file_for_each(job, "imagej", ".zip", _roi_set)
+
+
+@contextmanager
+def _roi_set(path: Path, first: Result) -> Iterator[Write]:
+    is_hyperstack = first.kind == "stack" and _is_hyperstack(first)
+
+    def write(result: Result) -> None:
+        for outline in outlines_of(result):
+            roi = _roi(outline)
+            if result.frame:
+                roi.name += f" (frame {result.frame.number})"
+                _place(roi, result, result.frame.number, is_hyperstack)
+            archive.writestr(f"{roi.name}.roi", roi.tobytes())
+
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+        yield write
+
+
+def _is_hyperstack(result: Result) -> bool:
+    """ImageJ counts the planes of a plain stack, and addresses a hyperstack's by C, Z and T."""
+    with tifffile.TiffFile(result.source.path) as tiff:
+        return len(result.axes) > 1 or "C" in tiff.series[0].axes
+
+
+def _place(roi: ImagejRoi, result: Result, frame: int, is_hyperstack: bool) -> None:
+    if not is_hyperstack:
+        roi.position = frame + 1
+    else:
+        t, z = (0, frame) if list(result.axes) == ["Z"] else result.time_and_slice
+        roi.t_position, roi.z_position = t + 1, z + 1
+
+
+def _roi(outline: Outline) -> ImagejRoi:
+    """A polygon where one will do, and a composite for holes and several parts."""
+    rings = [
+        np.array(ring.coords)[:-1] for ring in shapely.get_rings(shapely.get_parts(outline.shape))
+    ]
+    corners = np.concatenate(rings)
+    if len(rings) == 1 and corners.max() <= _LARGEST_WHOLE_NUMBER:
+        roi = ImagejRoi.frompoints(corners if (corners % 1).any() else corners.astype(int))
+        roi.roitype, roi.options = ROI_TYPE.POLYGON, roi.options & ROI_OPTIONS.SUB_PIXEL_RESOLUTION
+    else:
+        path = np.concatenate([_path(ring) for ring in rings]).astype(np.float32)
+        roi = ImagejRoi(roitype=ROI_TYPE.RECT, multi_coordinates=path, shape_roi_size=len(path))
+        roi.left, roi.top, roi.right, roi.bottom = map(round, outline.shape.bounds)
+    name = " ".join(outline.class_name.split())
+    # The name is also that of a file in the archive.
+    roi.name = f"{outline.number} " + re.sub(r'[\\/:*?"<>|\U00010000-\U0010ffff]', "_", name)[:80]
+    roi.stroke_color = bytes([255, *class_colour(outline.label)])
+    roi.props = "".join(
+        f"{key}: {v}\n" for key, v in {"class": name, **outline.measurements}.items()
+    )
+    # roifile counts characters where ImageJ counts UTF-16 units, which would cut off the end.
+    roi.props += "\n" * (len(roi.props.encode("utf-16-le")) // 2 - len(roi.props))
+    return roi
+
+
+def _path(ring: Any) -> Any:
+    steps = np.column_stack([[_MOVE_TO, *[_LINE_TO] * (len(ring) - 1)], ring])
+    return np.append(steps, _CLOSE)

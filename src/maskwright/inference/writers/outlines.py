@@ -1,0 +1,90 @@
+"""What the ImageJ and GeoJSON writers share: objects as polygons, in a file for each input."""
+
+import logging
+import math
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+
+from maskwright.core.files import writing_to
+from maskwright.core.instances import masks_of
+from maskwright.core.masks import RunLengths
+from maskwright.datasets.files.predicted import marker_of
+from maskwright.inference.writers.manifest import OutputManifest
+from maskwright.inference.writers.result import Job, Result, Write, per_input
+from maskwright.measurement.blocks import blocks_of
+
+logger = logging.getLogger(__name__)
+
+
+class Outline(NamedTuple):
+    """One object: its number in the picture, its class, its polygons and its measurements."""
+
+    number: int
+    label: int
+    class_name: str
+    shape: Any
+    measurements: dict[str, float]
+
+
+def outlines_of(result: Result) -> Iterator[Outline]:
+    """Along the edges of the pixels that each object owns, or else its box."""
+    objects, columns = result.table.objects, dict(result.table.columns)
+    names = columns.pop("class")
+    for row, (mask, box) in enumerate(zip(masks_of(objects), objects.boxes.tolist(), strict=True)):
+        is_traced = isinstance(mask, RunLengths)
+        shape = _traced(mask, box) if is_traced else shapely.box(*np.round(box, 2))
+        if shape.area:
+            values = {name: float(column[row]) for name, column in columns.items()}
+            known = {name: float(f"{v:.8g}") for name, v in values.items() if math.isfinite(v)}
+            number, label = int(result.table.numbers[row]), int(objects.labels[row])
+            yield Outline(number, label, names[row], shape, known)
+
+
+def _traced(mask: Any, box: list[float]) -> Any:
+    """The union of the mask's runs, which is a valid geometry even where pixels meet at corners."""
+    runs = []
+    for block in blocks_of(mask, box):
+        ys, xs = np.nonzero(np.diff(block.pixels, prepend=False, append=False))
+        ys, xs = ys[::2] + block.y, xs + block.x
+        runs += list(shapely.box(xs[::2], ys, xs[1::2], ys + 1))
+    return shapely.orient_polygons(shapely.union_all(runs).simplify(0))
+
+
+@contextmanager
+def file_for_each(
+    job: Job,
+    format: str,
+    suffix: str,
+    opening: Callable[[Path, Result], AbstractContextManager[Write]],
+) -> Iterator[Write]:
+    """Writes `<format>/<stem><suffix>` aside, and moves it in unless a person has changed it."""
+    folder = job.out / format
+    staging, manifest = folder / ".partial", OutputManifest(folder, job.out / marker_of(format))
+    used: set[str] = set()
+
+    @contextmanager
+    def one_file(first: Result) -> Iterator[Write]:
+        file = first.source.output(staging, suffix)
+        if str(file).casefold() in used:  # a video and an image of one stem
+            file = file.with_name(first.source.name.name + suffix)
+        used.add(str(file).casefold())
+        name = file.relative_to(staging).as_posix()
+        with writing_to(folder / name), opening(file, first) as write:
+            yield write
+        if changed := manifest.take(name, staging):
+            logger.warning(
+                "Your changes to %s were kept. Delete it to have it written again.", changed
+            )
+
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        with per_input(one_file) as write:
+            yield write
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)

@@ -1,0 +1,60 @@
+"""`measurements.html`, the page that `--format csv` writes beside its tables."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from maskwright.core.files import writing_to
+from maskwright.core.instances import Instances, masks_of
+from maskwright.core.masks import Bitmap
+from maskwright.core.preprocessing import for_display
+from maskwright.inference.writers.pictures import picture_of
+from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.report.measurement_page import MeasurementPage, Picture
+from maskwright.report.overlay import draw_instances
+
+_CLOSE_UP_SIDE, _WIDEST_CLOSE_UP = 160, 2048
+
+
+@contextmanager
+def page(job: Job) -> Iterator[Write]:
+    file, summary = job.out / "measurements.html", MeasurementPage(job.card.classes)
+
+    def write(result: Result) -> None:
+        link = picture_of(job, result).relative_to(job.out).as_posix()
+        moment, table = result.moment, result.table
+        picture = Picture(
+            result.source.name.as_posix(), link, moment.get("frame"), moment.get("seconds")
+        )
+        unit = table.pixel_size.unit if table.pixel_size else None
+        close_up = partial(_close_up, result)
+        summary.add(picture, table.objects.labels, table.numbers, table.columns, unit, close_up)
+
+    try:
+        yield write
+    finally:
+        with writing_to(file):
+            summary.write(file, job.notes)
+
+
+def _close_up(result: Result, row: int) -> Image.Image | None:
+    """One object, outlined, with its surroundings; None if that is a large part of a slide."""
+    box, mask = result.table.objects.boxes[row], masks_of(result.table.objects)[row]
+    span = max(2 * (box[2:] - box[:2]).max(), 40)
+    if span > _WIDEST_CLOSE_UP:
+        return None
+    extent = np.minimum(result.size, span).astype(int)
+    corner = ((box[:2] + box[2:] - extent) / 2).clip(0, result.size - extent).astype(int)
+    x0, y0, x1, y1 = np.r_[corner, corner + extent].tolist()
+    if mask is not None:
+        whole = mask.bitmap()
+        mask = Bitmap(whole.pixels, whole.x - x0, whole.y - y0)
+    width, height = np.ceil(extent * _CLOSE_UP_SIDE / extent.max()).astype(int).tolist()
+    image, one = (
+        for_display(result.seen[y0:y1, x0:x1]),
+        Instances(box - np.tile(corner, 2), masks=[mask]),
+    )
+    return draw_instances(image, one, [""], frame_size=(width, height))

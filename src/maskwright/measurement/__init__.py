@@ -1,0 +1,1 @@
+"""Measuring objects and label-map regions: shape, intensity and real units."""

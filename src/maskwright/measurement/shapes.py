@@ -1,0 +1,81 @@
+"""The shape of one mask, by scikit-image's definitions, in pixels and in real units."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.spatial import ConvexHull
+from scipy.spatial.distance import pdist
+from skimage.measure import regionprops
+
+from maskwright.measurement.pixel_size import PixelSize
+
+LENGTHS = ("perimeter", "equivalent_diameter", "major_axis", "minor_axis", "max_feret")
+_EDGE_MIDDLES = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])
+
+
+def shape_of(mask: NDArray[np.bool_], pixel_size: PixelSize | None) -> dict[str, float]:
+    """Columns by name, for a (height, width) mask with no blank margin.
+
+    With a pixel size, each length has a twin such as `perimeter_um`. Where pixels are not square,
+    so has the eccentricity.
+    """
+    labels = mask.view(np.uint8)
+    region = regionprops(labels)[0]
+    convex_area, hull = _convex_hull(mask)
+    shape = _lengths(region, region.perimeter, hull) | {"solidity": region.num_pixels / convex_area}
+    if pixel_size is None:
+        return shape
+    if pixel_size.is_square:
+        real = {name: shape[name] * pixel_size.width for name in LENGTHS}
+    else:
+        spacing = pixel_size.height, pixel_size.width
+        perimeter = shape["perimeter"] * _outline_stretch(mask, spacing)
+        real = _lengths(regionprops(labels, spacing=spacing)[0], perimeter, hull * spacing)
+    return shape | {f"{name}_{pixel_size.unit}": value for name, value in real.items()}
+
+
+def _lengths(region: Any, perimeter: float, hull: NDArray[Any]) -> dict[str, float]:
+    return {
+        "perimeter": perimeter,
+        "equivalent_diameter": region.equivalent_diameter_area,
+        "major_axis": region.axis_major_length,
+        "minor_axis": region.axis_minor_length,
+        "max_feret": pdist(hull).max(),
+        "eccentricity": region.eccentricity,
+    }
+
+
+def _convex_hull(mask: NDArray[np.bool_]) -> tuple[int, NDArray[np.float64]]:
+    """The area of scikit-image's `image_convex`, and the (corners, 2) y and x of its outline.
+
+    Working on the ends of rows gives the same numbers. scikit-image tests every pixel against
+    every corner and compares all pairs of contour points, which takes a large mask gigabytes.
+    """
+    rows = np.flatnonzero(mask.any(1))
+    firsts, lasts = mask.argmax(1), mask.shape[1] - 1 - mask[:, ::-1].argmax(1)
+    down, across, offsets = _hull_of_rows(rows, firsts[rows], lasts[rows]).equations.T
+    rows, left, right = np.arange(len(mask)), across < -1e-9, across > 1e-9
+    reach = -(rows[:, None] * down + offsets)
+    firsts = np.ceil((reach[:, left] / across[left]).max(1) - 1e-7)
+    lasts = np.floor((reach[:, right] / across[right]).min(1) + 1e-7)
+    filled = lasts >= firsts
+    hull = _hull_of_rows(rows[filled], firsts[filled], lasts[filled])
+    return int((lasts - firsts + 1)[filled].sum()), hull.points[hull.vertices]
+
+
+def _hull_of_rows(rows: NDArray[Any], firsts: NDArray[Any], lasts: NDArray[Any]) -> Any:
+    ends = np.column_stack([np.tile(rows, 2), np.concatenate([firsts, lasts])])
+    return ConvexHull((ends[:, None] + _EDGE_MIDDLES).reshape(-1, 2))
+
+
+def _outline_stretch(mask: NDArray[np.bool_], spacing: tuple[float, float]) -> float:
+    """The mean real length of a pixel's worth of outline, which depends on where it heads.
+
+    scikit-image has no perimeter for oblong pixels. The gradient of the blurred mask gives the
+    outline's directions without its staircase.
+    """
+    field = np.pad(mask, 4).astype(np.float32)
+    dy, dx = (ndimage.gaussian_filter(field, 1, order) for order in ((1, 0), (0, 1)))
+    return float(np.hypot(dx * spacing[0], dy * spacing[1]).sum() / np.hypot(dx, dy).sum())
