@@ -69,7 +69,7 @@ class Analysis:
         if self._options.pixel_size is not None:
             size, where = self._given, ""
         else:
-            size, where = None, f", as in {source.path}"
+            size, where = None, f" ({source.path} is the first such file)"
             try:
                 size = None if source.is_video else stated_pixel_size(source.path)
             except UnusableScaleError as error:

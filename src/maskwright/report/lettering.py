@@ -58,7 +58,7 @@ def draw_captions(picture: Image.Image, captions: Sequence[Caption]) -> None:
             area = np.s_[y : y + height, x : x + width]
             if not text_is_here[area].any() and (is_inside or not speck_is_here[area].any()):
                 text_is_here[area] = True
-                pale = tuple((value + 255) // 2 for value in caption.colour)
+                pale = tuple((value + 2 * 255) // 3 for value in caption.colour)
                 rim = max(round(size_px / 10), 1)
                 centre = x + width / 2, y + height / 2
                 draw.text(centre, text, pale, font, "mm", stroke_width=rim, stroke_fill=INK)

@@ -16,7 +16,7 @@ from maskwright.report.colours import GREY, INK, WHITE, Colour, class_colour
 from maskwright.report.lettering import Caption, draw_captions, with_legend
 
 _LEGIBLE_SIDE, _USUAL_SIDE, _CROWDED_SIDE = 1024, 2048, 4096
-_CROWD, _NUMBERED_SIDE = 50, 32
+_CROWD, _NUMBERED_SIDE = 50, 40
 """Among more objects than this, the picture grows until a typical one is this many pixels wide."""
 _OBJECT_TINT, _CLASS_TINT = 24, 44
 """Of 255: enough to tell inside from outside, and little enough to judge the stain."""
