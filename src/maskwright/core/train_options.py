@@ -28,8 +28,9 @@ class ModelOptions:
 
     model: ModelName | None = None
     """The kind of network. The default follows the labels."""
-    preset: Literal["fast", "paper"] | None = None
-    """fast: for a laptop, the default on a CPU. paper: as published, the default on a GPU."""
+    preset: Literal["fast", "accurate", "paper"] | None = None
+    """fast: quick to train and to predict. accurate: adds large pretrained models, for the best
+    that a laptop can train. paper: as published, the default on a GPU."""
     backbone: str | None = None
     """Any timm model that yields feature maps, such as resnet50 or convnext_tiny."""
     backbone_weights: str | None = None

@@ -1,6 +1,6 @@
-"""The two presets: the numbers that don't come from the data."""
+"""The presets: the numbers that don't come from the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,3 +91,4 @@ PRESETS = {
         orthogonal_rate_share=0.0,
     ),
 }
+PRESETS["accurate"] = replace(PRESETS["fast"])
