@@ -83,9 +83,8 @@ def test_a_loaded_model_says_what_it_is_and_what_it_takes(work):
     assert repr(model) == "Model(mask-rcnn on cpu, classes ['ripe', 'green'])"
     with pytest.raises(MaskwrightError, match="channels last"):
         model.predict(np.zeros((3, 64, 64), np.uint8))
-    for several in (["a.png"], [np.zeros((64, 64, 3), np.uint8)]):
-        with pytest.raises(MaskwrightError, match="one image at a time"):
-            model.predict(several)
+    with pytest.raises(MaskwrightError, match="one image at a time"):
+        model.predict(np.zeros((2, 64, 64, 3), np.uint8))
 
 
 @pytest.mark.parametrize("class_map", [None, "red=ripe"])

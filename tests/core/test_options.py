@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from maskwright import MaskwrightError
-from maskwright.core.options import LocalBatch, checked, one_of
+from maskwright.core.options import Share, checked, one_of
 from maskwright.core.train_options import TrainOptions
 
 
@@ -56,8 +56,15 @@ def test_what_python_users_have_at_hand_is_made_plain(name, given, plain):
 
 
 def test_a_single_keyword_is_checked_in_the_same_way():
-    assert checked("min_score", None, LocalBatch | None) is None
+    assert checked("min_score", None, Share | None) is None
     with pytest.raises(MaskwrightError, match="--min-score must be from 0 to 1, not 50"):
-        checked("min_score", 50, LocalBatch | None)
+        checked("min_score", 50, Share | None)
     with pytest.raises(MaskwrightError, match="did you mean splash"):
         checked("style", "slpash", one_of({"overlay": 1, "splash": 2}))
+
+
+@pytest.mark.parametrize("opening", ["[", "{a = "])
+def test_deeply_nested_toml_is_refused_by_name(opening, tmp_path):
+    (path := tmp_path / "a.toml").write_text("classes = " + opening * 5000, encoding="utf-8")
+    with pytest.raises(MaskwrightError, match=r"a\.toml"):
+        TrainOptions.from_file(path)

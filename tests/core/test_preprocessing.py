@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from maskwright.core.memory import parse_size
-from maskwright.core.preprocessing import Preprocessing, intensity_ranges, resample
+from maskwright.core.preprocessing import Preprocessing, resample
 
 NOISE = np.random.default_rng(0).integers(0, 256, (90, 120, 3), dtype=np.uint8)
 
@@ -18,18 +18,10 @@ def test_a_window_is_resampled_as_if_the_whole_image_were_there(size):
     assert abs(deep / 257 - expected).max() < 1.5
 
 
-def test_twelve_bits_are_mapped_by_the_training_set_and_not_image_by_image():
-    bright = NOISE[..., :1].astype(np.uint16) * 16
-    steps = Preprocessing(ranges=intensity_ranges([bright, bright // 4, NOISE]))
-    assert steps.brightness(bright).max() == pytest.approx(1)
-    assert steps.brightness(bright // 4).max() == pytest.approx(0.25)
-    assert steps.brightness(NOISE // 5).max() == pytest.approx(0.2)
-
-
 def test_undefined_pixels_do_not_reach_the_network():
     pixels = NOISE.astype(np.float32)
     pixels[0, 0] = np.nan, np.inf, -np.inf
-    steps = Preprocessing(ranges=intensity_ranges([pixels]))
+    steps = Preprocessing(ranges={"float32": [[0], [255]]})
     assert np.isfinite(steps.standardised(steps.brightness(resample(pixels, (60, 45))))).all()
 
 

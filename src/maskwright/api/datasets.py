@@ -12,7 +12,7 @@ from maskwright.core.dataset_formats import Target
 from maskwright.core.files import Location, as_paths
 from maskwright.core.instances import Kind
 from maskwright.core.read_options import ReadOptions
-from maskwright.datasets import Dataset, read_checked
+from maskwright.datasets import Dataset, in_windows, read_checked
 from maskwright.datasets.converting import check_target, write_dataset
 from maskwright.datasets.reading import inspect
 from maskwright.datasets.records.dataset import DatasetColumns
@@ -100,6 +100,7 @@ def _write_report(inspection: Inspection, title: str, path: Path) -> None:
     ]
     contents = None
     if (data := inspection.dataset) is not None:
+        shown = in_windows(data)
         boxes = data.boxes[data.kinds == Kind.NORMAL]
         contents = dataset_page.Contents(
             classes=data.classes,
@@ -107,7 +108,7 @@ def _write_report(inspection: Inspection, title: str, path: Path) -> None:
             counts={name: data.split(name).class_counts().tolist() for name in data.splits},
             object_sides=np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)),
             objects_per_image=np.diff(data.offsets),
-            samples=[data[at] for at in _telling_images(inspection, data)],
+            samples=[shown[at] for at in _telling_images(inspection, shown)],
         )
     dataset_page.write(path, title, inspection.summary(), notices, contents)
 

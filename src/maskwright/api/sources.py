@@ -36,7 +36,8 @@ def gathered(data: Source) -> Gathered:
     types = " and ".join(sorted({type(item).__name__ for item in items}))
     raise MaskwrightError(
         f"The data must be all paths or all samples, but it holds {types}. "
-        "Give an image with its labels as maskwright.Sample(image, maskwright.Instances(boxes))."
+        "Give an image with its labels as maskwright.Sample(image, label_image), or as "
+        "maskwright.Sample(image, maskwright.Instances(boxes))."
     )
 
 

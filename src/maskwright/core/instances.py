@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from maskwright.core.masks import Bitmap, Mask
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.masks import ArrayMask, Bitmap, Mask, image_shape_of, without_overlaps
 
 NO_CLASS = -1
 """The label of a don't-care region, and of a void pixel in a label map."""
@@ -30,7 +31,7 @@ class Instances:
     """The objects of one image: columns of equal length, a row each, indexed together.
 
     Args:
-        boxes: (N, 4) x0, y0, x1, y1 in continuous pixels, counted from 0.
+        boxes: (N, 4) x0, y0, x1, y1 in continuous pixels, from 0. Default: those of the masks.
         labels: (N,) positions in the list of class names. Default: all the first class.
         masks: one for each object: a mask, an array as large as the image, or None for an
             object that has only a box.
@@ -57,16 +58,66 @@ class Instances:
         kinds: ArrayLike | None = None,
         areas: ArrayLike | None = None,
     ) -> None:
+        compact = None if masks is None else [_compact(mask) for mask in masks]
+        if compact and not np.size(boxes):
+            boxes = [mask.bitmap().box for mask in compact if mask is not None]
         self.boxes = np.asarray(boxes, np.float32).reshape(-1, 4)
         zeros = np.zeros(len(self.boxes))
         self.labels = np.asarray(zeros if labels is None else labels, np.int64)
-        self.masks = None if masks is None else [_compact(mask) for mask in masks]
+        self.masks = compact
         self.scores = None if scores is None else np.asarray(scores, np.float32)
         self.kinds = np.asarray(zeros if kinds is None else kinds, np.uint8)
         self.areas = None if areas is None else np.asarray(areas, np.float32)
         for name, column in vars(self).items():
             if column is not None and len(column) != len(self):
                 raise ValueError(f"{len(self)} boxes, but {len(column)} {name}")
+
+    @staticmethod
+    def from_label_image(ids: ArrayLike, labels: Mapping[int, int] | None = None) -> Instances:
+        """The objects of a height x width array in which each has a number, and background is 0.
+
+        If it holds only one number, it is a binary mask, and each connected region is an object.
+
+        Args:
+            labels: each number's position in the list of classes. Default: the first class.
+        """
+        from scipy import ndimage
+
+        ids = np.asarray(ids)
+        if ids.ndim != 2 or ids.dtype.kind not in "buif" or (ids < 0).any() or (ids % 1).any():
+            raise MaskwrightError(
+                "A label image is height x width whole numbers, with 0 for the background; this is "
+                f"{ids.dtype.name} of shape {ids.shape}. For boxes, give Instances(boxes)."
+            )
+        numbers = np.union1d(ids, 0)
+        ranks = np.searchsorted(numbers, ids)
+        if len(numbers) == 2:
+            ranks, count = ndimage.label(ranks, np.ones((3, 3)))
+            numbers = np.repeat(numbers, [1, count])
+        masks = [
+            ArrayMask(ranks[rows, columns] == rank, columns.start, rows.start, ids.shape)
+            for rank, (rows, columns) in enumerate(ndimage.find_objects(ranks), 1)
+        ]
+        classes = None if labels is None else [labels[int(number)] for number in numbers[1:]]
+        return Instances((), classes, masks=masks)
+
+    def to_label_image(self, shape: tuple[int, int] | None = None) -> NDArray[np.int32]:
+        """Height x width: 0 for the background, and for the object in row i, i + 1.
+
+        Where masks overlap, the earlier row has the pixel, as in the files that `predict` writes.
+
+        Args:
+            shape: the image's height and width. A prediction knows its own.
+        """
+        masks = [mask for mask in masks_of(self) if mask is not None]
+        if len(masks) < len(self):
+            raise MaskwrightError("These objects have only boxes, and a label image needs masks.")
+        if not (shape := shape or next(filter(None, map(image_shape_of, masks)), None)):
+            raise MaskwrightError("Give the image's size: to_label_image((height, width)).")
+        ids = np.zeros(shape, np.int32)
+        for number, own in enumerate(without_overlaps(masks, shape[::-1]), 1):
+            ids[own.region][own.pixels] = number
+        return ids
 
     def __repr__(self) -> str:
         columns = ", ".join(name for name, column in vars(self).items() if column is not None)
@@ -85,6 +136,18 @@ class Instances:
         return Instances(masks=masks, **{name: column[rows] for name, column in arrays.items()})
 
 
+def joined(parts: Sequence[Instances]) -> Instances:
+    """The predictions of several parts of one image as one, best first."""
+    columns = {
+        name: [getattr(part, name) for part in parts] for name in ("boxes", "labels", "scores")
+    }
+    masks = None if parts[-1].masks is None else [mask for part in parts for mask in masks_of(part)]
+    whole = Instances(
+        masks=masks, **{name: np.concatenate(arrays) for name, arrays in columns.items()}
+    )
+    return whole[np.argsort(-np.concatenate(columns["scores"]), kind="stable")]
+
+
 def masks_of(instances: Instances) -> Sequence[Mask | None]:
     """One for each object, even if there are only boxes."""
     return instances.masks or [None] * len(instances)
@@ -93,4 +156,8 @@ def masks_of(instances: Instances) -> Sequence[Mask | None]:
 def _compact(mask: Mask | NDArray[Any] | None) -> Mask | None:
     if mask is None or isinstance(mask, Mask):
         return mask
-    return Bitmap(np.asarray(mask) != 0).trimmed()
+    pixels = np.asarray(mask) != 0
+    if (pixels := pixels.squeeze() if pixels.ndim > 2 else pixels).ndim != 2:
+        raise MaskwrightError(f"Each mask must be height x width, but one is {np.shape(mask)}.")
+    part = Bitmap(pixels).trimmed()
+    return ArrayMask(part.pixels, part.x, part.y, pixels.shape)

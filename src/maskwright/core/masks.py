@@ -67,6 +67,13 @@ class Bitmap:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class ArrayMask(Bitmap):
+    """A bitmap that was cut from a user's array, whose shape must be that of its image."""
+
+    image_shape: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class RunLengths:
     """A mask as COCO's run-length encoding (RLE): down each column, background first."""
 
@@ -139,6 +146,13 @@ class Polygons:
 
 
 Mask = Bitmap | RunLengths | Polygons
+
+
+def image_shape_of(mask: Mask | None) -> Any:
+    """The height and width of the image that a mask was made for, or None if it doesn't say."""
+    if isinstance(mask, RunLengths):
+        return mask.height, mask.width
+    return mask.image_shape if isinstance(mask, ArrayMask) else None
 
 
 def as_run_lengths(mask: Mask, height: int, width: int) -> RunLengths:

@@ -6,6 +6,8 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.images import ImageFile
+from maskwright.core.images.arrays import normalised
 from maskwright.core.instances import Instances
 
 Task = Literal["boxes", "masks", "label_maps"]
@@ -25,7 +27,7 @@ class Sample:
 
     Args:
         image: height x width, or height x width x channels.
-        instances: the objects in it.
+        instances: the objects in it; or a label image, as `Instances.from_label_image` takes.
         label_map: height x width positions in the list of class names; -1 is void.
         name: what messages call it; for a file, its path.
         size: (width, height). Taken from `image` when that is an array.
@@ -38,12 +40,16 @@ class Sample:
     size: tuple[int, int] = (0, 0)
 
     def __post_init__(self) -> None:
-        if isinstance(self.image, np.ndarray):
+        if not isinstance(self.instances, Instances | None):
+            object.__setattr__(self, "instances", Instances.from_label_image(self.instances))
+        if isinstance(self.image, np.ndarray) and self.image.ndim > 1:
             object.__setattr__(self, "size", (self.image.shape[1], self.image.shape[0]))
 
     def read_image(self) -> NDArray[Any]:
-        """Height x width x channels, with the values and type of the file."""
-        return np.atleast_3d(_array(self.image))
+        """Height x width x channels, with the values of the file, as uint8, uint16 or float32."""
+        if isinstance(self.image, ImageFile):
+            return self.image.read()
+        return normalised(np.atleast_3d(_array(self.image)))
 
     def read_label_map(self) -> NDArray[np.int16]:
         if self.label_map is None:

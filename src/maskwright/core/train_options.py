@@ -151,6 +151,10 @@ class TrainOptions(ReadOptions, MachineOptions, LearningOptions, BudgetOptions, 
                 f"{path} is not TOML in UTF-8: {error}. Write lines such as: "
                 "model = 'mask-rcnn', with Windows paths in single quotes."
             ) from None
+        except RecursionError:
+            raise MaskwrightError(
+                f"{path} is nested too deeply to be options. Write lines such as: model = 'rfcn'."
+            ) from None
         except MaskwrightError as error:
             raise MaskwrightError(f"{path}: {error}") from None
 

@@ -11,12 +11,15 @@ from maskwright.core.images.pillow import open_pillow as open_pillow
 from maskwright.core.images.planes import as_tiff as as_tiff
 from maskwright.core.images.planes import open_file as open_file
 from maskwright.core.images.planes import plane_name as plane_name
+from maskwright.core.images.planes import split_plane_name as split_plane_name
 from maskwright.core.images.reader import ImageReader as ImageReader
 from maskwright.core.images.reading import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from maskwright.core.images.reading import TIFF_SUFFIXES as TIFF_SUFFIXES
 from maskwright.core.images.reading import ImageFile as ImageFile
+from maskwright.core.images.reading import ImageWindow as ImageWindow
 from maskwright.core.images.reading import decode as decode
 from maskwright.core.images.reading import glance as glance
+from maskwright.core.images.reading import pixel_type_of as pixel_type_of
 from maskwright.core.images.reading import read_header as read_header
 from maskwright.core.images.reading import read_image as read_image
 from maskwright.core.images.tiff import is_tiff as is_tiff

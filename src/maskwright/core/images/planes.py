@@ -18,12 +18,19 @@ def plane_name(stack: str, number: int) -> str:
     return f"{stack}/{number:06}"
 
 
+def split_plane_name(name: str) -> tuple[str, int | None]:
+    """The file that a name lies in, and the plane's number if it is that of a plane."""
+    named = _PLANE_NAME.fullmatch(name)
+    return (named[1], int(named[2])) if named and Path(named[1]).is_file() else (name, None)
+
+
 def open_file(path: Path | str) -> IO[bytes]:
     """Open an image file, or a plane as a TIFF of its own. Call it inside `naming`."""
-    if not ((named := _PLANE_NAME.fullmatch(str(path))) and Path(named[1]).is_file()):
+    file, number = split_plane_name(str(path))
+    if number is None:
         return open(path, "rb", buffering=_BUFFER_BYTES)  # noqa: PTH123
-    with Path(named[1]).open("rb") as stream:
-        stack, number = TiffImage(stream, None), int(named[2])
+    with Path(file).open("rb") as stream:
+        stack = TiffImage(stream, None)
         # Some writers mark the planes of a stack of masks as channels.
         values = stack.values(number) if stack.axes else stack.values()[..., [number]]
         palette = stack.palette

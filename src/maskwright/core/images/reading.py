@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from maskwright.core.images.arrays import Pixels, check_channels, pick_channels,
 from maskwright.core.images.errors import UnusableError, naming
 from maskwright.core.images.pillow import PillowImage
 from maskwright.core.images.planes import open_file
-from maskwright.core.images.tiff import TiffImage, is_tiff
+from maskwright.core.images.reader import ImageReader
+from maskwright.core.images.tiff import Corners, TiffImage, is_tiff
 
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf", ".svs"})
 IMAGE_SUFFIXES = TIFF_SUFFIXES | {
@@ -47,6 +48,17 @@ class ImageFile:
         return read_image(self.path, self.channels)
 
 
+@dataclass(frozen=True)
+class ImageWindow(ImageFile):
+    """A part of a slide, from x0, y0 to x1, y1, that stays in its file until it is read."""
+
+    window: Corners | None = None
+
+    def read(self) -> Pixels:
+        with ImageReader(self.path, self.channels) as slide:
+            return np.ascontiguousarray(slide.read(self.window))
+
+
 def read_image(path: Path | str, channels: Sequence[int] | None = None) -> Pixels:
     """Height x width x channels of uint8, uint16 or float32. Grey has one channel."""
     with naming(str(path)), open_file(path) as stream:
@@ -76,6 +88,12 @@ def read_header(stream: IO[bytes], channels: Sequence[int] | None = None) -> Hea
     image = _one_picture(stream, channels)
     width, height = image.size[::-1] if image.orientation > 4 else image.size
     return Header(width, height, len(channels) if channels else image.count, image.orientation)
+
+
+def pixel_type_of(path: Path) -> np.dtype[Any]:
+    """The type of what `read_image` would return, from the header."""
+    with naming(str(path)), open_file(path) as stream:
+        return (TiffImage if is_tiff(stream) else PillowImage)(stream, None).dtype
 
 
 def _one_picture(stream: IO[bytes], channels: Sequence[int] | None) -> TiffImage | PillowImage:

@@ -1,13 +1,15 @@
 """Reads `Sample`s that a program holds in memory into a draft."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import from_array
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
-from maskwright.core.masks import Bitmap, Polygons
+from maskwright.core.masks import Bitmap, Polygons, image_shape_of
 from maskwright.core.sample import Sample
 from maskwright.datasets.records.draft import IGNORE, UNNAMED, Draft, ImageRecord
 from maskwright.datasets.records.mask_store import PackedBitmap
@@ -16,11 +18,12 @@ from maskwright.datasets.records.mask_store import PackedBitmap
 def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft) -> None:
     if len({sample.label_map is None for sample in samples}) > 1:
         raise MaskwrightError("Some samples have a label map and some don't. Give all or none one.")
+    _require_masks_in_their_boxes(samples)
     highest = 0
     labels: NDArray[np.integer]
     for number, sample in enumerate(samples):
         name = sample.name or f"sample {number}"
-        entry = ImageRecord(name, name, pixels=sample.image)
+        entry = ImageRecord(name, name, pixels=_pixels_of(sample, name))
         draft.add_image(entry)
         if sample.label_map is not None:
             label_map = sample.read_label_map()
@@ -38,6 +41,7 @@ def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft)
             entry.painted = True
         else:
             labels = (sample.instances or Instances()).labels
+            _require_fitting_masks(sample, entry.pixels, name)
         for label in labels[(labels < NO_CLASS) | (labels >= len(classes or range(1 << 15)))][:1]:
             raise MaskwrightError(
                 f"{name} has label {label}, which is no position in the list of classes. "
@@ -53,6 +57,41 @@ def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft)
     for image, sample in enumerate(samples):
         if sample.label_map is None and sample.instances:
             _add_objects(draft, image, sample.instances)
+
+
+def _pixels_of(sample: Sample, name: str) -> Any:
+    """As a file of them would be read. Sound pixels stay as given, and so does their hash."""
+    if not isinstance(image := sample.image, np.ndarray):
+        return image
+    pixels = from_array(image, name=name)
+    return image if pixels.shape[:2] == image.shape[:2] and np.isfinite(image).all() else pixels
+
+
+def _require_fitting_masks(sample: Sample, pixels: Any, name: str) -> None:
+    shape = pixels.shape[:2] if isinstance(pixels, np.ndarray) else sample.size[::-1]
+    for own in map(image_shape_of, masks_of(sample.instances or Instances())):
+        if own and all(shape) and own != shape:
+            cure = "Transpose it, with .T" if own == shape[::-1] else "Give it at the image's size"
+            raise MaskwrightError(
+                f"{name} is {shape}, height by width, but a mask is {own}. {cure}."
+            )
+
+
+def _require_masks_in_their_boxes(samples: Sequence[Sample]) -> None:
+    """On square images, only the boxes show that masks are transposed."""
+    as_given = transposed = 0
+    for objects in (sample.instances for sample in samples if sample.instances):
+        for box, mask in zip(objects.boxes, masks_of(objects), strict=True):
+            if isinstance(mask, Bitmap) and mask.pixels.size:
+                slack = 1 + max(mask.pixels.shape) / 4
+                as_given += abs(box - mask.box).max() <= slack
+                transposed += abs(box[[1, 0, 3, 2]] - mask.box).max() <= slack
+    if transposed > 2 * as_given:
+        raise MaskwrightError(
+            "The masks fit their boxes only with x and y swapped. Masks are height x width, and "
+            "boxes x0, y0, x1, y1. Transpose the masks with .T, or if they are right, leave the "
+            "boxes out: Instances(masks=masks)."
+        )
 
 
 def _add_objects(draft: Draft, image: int, objects: Instances) -> None:

@@ -82,7 +82,9 @@ class _SlideRun:
             pixels = self._predictor.check(self._slide.picked(pixels), reader.name, is_whole=False)
             look = Look.of(pixels, window, tile.size, card.preprocessing)
             if (found := self._blank.class_of(look)) is None:
-                found = self._predictor.on_tile(pixels, window, tile.size, self._min_score)
+                found = self._predictor.on_tile(
+                    pixels, window, tile.size, self._min_score, reader.name
+                )
             else:
                 skipped += 1
             yield tile, look, found

@@ -110,7 +110,7 @@ def _size_is_physical(profile: Profile) -> bool:
     """Whether larger images clearly show more of the scene, and not the same scene larger."""
     sizes = np.log(profile.object_sizes)
     shares = sizes - np.log(profile.image_sizes.max(1))[profile.object_images]
-    return bool(shares.var() > 1.2 * sizes.var() + 0.01)
+    return profile.has_slides or bool(shares.var() > 1.2 * sizes.var() + 0.01)
 
 
 def _crop(geometry: Geometry, profile: Profile, preset: Preset, choices: Choices) -> int:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
-from maskwright.core.preprocessing import intensity_ranges
 from maskwright.core.sample import Sample, Task
 from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
+from maskwright.datasets.records.slide_windows import has_windows
+from maskwright.training.planning.intensities import intensity_ranges
 
 _IMAGES_SAMPLED = 16
 
@@ -39,6 +40,8 @@ class Profile:
     """(objects, 2) width and height."""
     class_frequencies: NDArray[np.float64] | None
     """For label maps: each class's share of the pixels of the images that have it."""
+    has_slides: bool = False
+    """Some images are windows on a slide, whose sizes say nothing of the scale."""
 
     @property
     def has_instances(self) -> bool:
@@ -87,13 +90,14 @@ def profile_of(dataset: Dataset) -> Profile:
         classes=list(dataset.classes),
         class_ids=list(dataset.class_ids),
         channels=3 if channels == 1 else channels,
-        ranges=intensity_ranges(pixels for _, pixels in _sampled(dataset, Sample.read_image)),
+        ranges=intensity_ranges(dataset, has_objects(dataset)),
         image_sizes=dataset.sizes,
         empty_share=1 - float(has_objects(dataset).mean()),
         object_images=images,
         object_labels=labels,
         object_sides=sides,
         class_frequencies=frequencies,
+        has_slides=has_windows(dataset),
     )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import TrainOptions
-from maskwright.datasets import Dataset, hold_out, read_checked
+from maskwright.datasets import Dataset, hold_out, in_windows, read_checked
 from maskwright.datasets.records.findings import some
 from maskwright.datasets.records.held_out_parts import Parts, choose_parts, split_by_parts
 from maskwright.datasets.records.splitting import group_names
@@ -68,6 +68,7 @@ def decode_seconds(options: TrainOptions) -> float | None:
 
 def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None) -> Split:
     """The split of a new run. `source` is the model of `--init`, whose images never validate."""
+    dataset = in_windows(dataset, options.unlabelled == "empty")
     pool, trained_on = dataset.split(dataset.splits[0]), source.trained_on if source else []
     if options.val_fraction == 0:
         split, origin = Split(pool, pool[:0], options), "validation is off"
@@ -88,7 +89,11 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
 
 def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) -> Split:
     """The split that a run began with, whatever rule made it."""
-    pool, card = dataset.split(dataset.splits[0]), saved.plan.card
+    card = saved.plan.card  # One with no `typical_side` began when slides were read whole.
+    dataset = in_windows(
+        dataset, options.unlabelled == "empty" or card.preprocessing.typical_side is None
+    )
+    pool = dataset.split(dataset.splits[0])
     if parts := _parts_of(card):
         return Split(*split_by_parts(pool, parts), options, parts)
     if options.val_fraction != 0 and (own := _given_validation(dataset, options)) is not None:
@@ -104,6 +109,7 @@ def _given_validation(dataset: Dataset, options: TrainOptions) -> Dataset | None
         has_own = options.val_fraction is None and "val" in dataset.splits[1:]
         return dataset.split("val") if has_own else None
     other = read_checked([Path(options.val)], options, decode_seconds=decode_seconds(options))
+    other = in_windows(other, options.unlabelled == "empty")
     if other.spec.targets != dataset.spec.targets:
         raise MaskwrightError(f"--val {options.val} doesn't hold the same kind of labels.")
     return (other.split("val") if "val" in other.splits else other).with_classes(dataset.classes)
