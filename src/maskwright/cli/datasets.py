@@ -46,7 +46,12 @@ def check(
     for group in grouped(inspection.findings):
         display.show(f"{group}\n")
     if not inspection.ok:
-        display.show_error("The data can't be trained on until what is refused above is resolved.")
+        cause = (
+            "what is refused above is resolved"
+            if inspection.is_refused
+            else "it has something to learn"
+        )
+        display.show_error(f"The data can't be trained on until {cause}.")
         return 1
     display.show("Ready to train.")
     return 0

@@ -16,11 +16,12 @@ class DatasetFormat(NamedTuple):
         module: its path below `maskwright.datasets.formats`.
         evidence: "decisive" beats all others. "files" that name their format beat "masks", which
             are then taken as made from them. "lines" of numbers do so only if they label an image.
+            A "fallback" is read when there is nothing else.
         writer: the name of the module's `Writer` class, if `convert` can write the format.
     """
 
     module: str
-    evidence: Literal["decisive", "files", "lines", "masks"] = "files"
+    evidence: Literal["decisive", "files", "lines", "masks", "fallback"] = "files"
     writer: str = ""
 
 
@@ -30,11 +31,23 @@ FORMATS = {
     "voc": DatasetFormat("challenges.voc", writer="VocWriter"),
     "via": DatasetFormat("tools.via"),
     "labelme": DatasetFormat("tools.labelme", writer="LabelMeWriter"),
+    "supervisely": DatasetFormat("tools.supervisely"),
+    "dota": DatasetFormat("lines.dota", "lines"),
     "yolo": DatasetFormat("lines.yolo", "lines", writer="YoloWriter"),
     "kitti": DatasetFormat("lines.kitti", "lines"),
+    "cityscapes": DatasetFormat("challenges.cityscapes", "masks"),
+    "labelme-folders": DatasetFormat("masks.labelme_folders", "masks"),
+    "class-masks": DatasetFormat("masks.class_masks", "masks"),
     "mask-folders": DatasetFormat("masks.mask_folders", "masks"),
     "instance-png": DatasetFormat("masks.mask_pairs", "masks"),
     "label-maps": DatasetFormat("masks.mask_pairs", "masks"),
+    "cellpose": DatasetFormat("tools.cellpose", "fallback"),
+    "cvat": DatasetFormat("tools.cvat", "fallback"),
+    "label-studio": DatasetFormat("tools.label_studio", "fallback"),
+    "qupath": DatasetFormat("tools.qupath", "fallback"),
+    "imagej": DatasetFormat("tools.imagej", "fallback"),
+    "csv-runs": DatasetFormat("lines.csv_runs", "fallback"),
+    "csv-boxes": DatasetFormat("lines.csv_boxes", "fallback"),
 }
 
 if TYPE_CHECKING:

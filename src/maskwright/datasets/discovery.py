@@ -1,42 +1,58 @@
 """Recognising a folder's dataset format, and calling that format's reader."""
 
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+import numpy as np
 
 from maskwright.core.dataset_formats import FORMATS
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_json, read_xml
-from maskwright.datasets.files.paths import parent_of, suffix_of
+from maskwright.datasets.files.paths import suffix_of
 from maskwright.datasets.files.predicted import dataset_in
-from maskwright.datasets.files.roles import holds_labels
-from maskwright.datasets.files.sniffing import peek
 from maskwright.datasets.formats.lines.yolo_config import root_of
 from maskwright.datasets.formats.registry import module_of, sniffers
-from maskwright.datasets.records.draft import Draft, ImageRecord
-from maskwright.datasets.records.findings import Problem, counted
+from maskwright.datasets.formats.unsupported import refuse_unsupported, refuse_unsupported_in
+from maskwright.datasets.leftovers import report_unused_labels, settle_other_images
+from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.findings import counted
 
-_UNREAD = {"CVAT": r"<annotations>\s*<version>", "Label Studio": r'"(result|annotation_id)"\s*:'}
+
+class NoAnnotationsError(MaskwrightError):
+    """A folder holds no labels that are recognised, as against labels that are refused."""
 
 
 def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
     """Fill in the draft. Returns the format's name, and the folder that was searched."""
-    path = path.expanduser()
-    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
-        path = path.parent.resolve() / path.name
-        folder = Folder(root_of(path), sniffers(), path.as_posix())
-    else:
-        folder = Folder(dataset_in(path, draft.options.format), sniffers())
-    format, files = _recognise(folder, draft)
-    format = module_of(format).read(folder, files, draft) or format
-    if draft.options.masks_as == "classes" and format != "label-maps":
+    path, options = path.expanduser(), draft.options
+    is_yaml = path.suffix.lower() in (".yaml", ".yml") and path.is_file()
+    folder = _yolo_folder(path) if is_yaml else Folder(dataset_in(path, options.format), sniffers())
+    if not folder.images and len(configs := folder.files(".yaml", ".yml")) == 1 and not is_yaml:
+        with suppress(MaskwrightError):  # The images may lie where the YAML file says.
+            folder = _yolo_folder(Path(configs[0]))
+    chosen, files = _recognise(folder, draft)
+    if not options.format:  # Some formats that are not read resemble one that is.
+        refuse_unsupported(files[:1])
+    # Damaged files hold NaN and infinity, which validation finds and reports.
+    with np.errstate(all="ignore"):
+        format = module_of(chosen).read(folder, files, draft) or chosen
+    has_label_maps = format == "label-maps" or any(e.label_map is not None for e in draft.entries)
+    if options.masks_as == "classes" and not has_label_maps:
         raise MaskwrightError(
             f"{folder.given} holds objects ({format}) and no label maps. Leave out --masks-as."
         )
-    _settle_unlabelled(folder, draft)
+    if FORMATS[chosen].evidence != "decisive" and not options.format:
+        report_unused_labels(folder, chosen, files, draft)
+    settle_other_images(folder, draft)
     return format, folder.given
+
+
+def _yolo_folder(config: Path) -> Folder:
+    config = config.parent.resolve() / config.name
+    return Folder(root_of(config), sniffers(), config.as_posix())
 
 
 def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
@@ -60,6 +76,9 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
     if found.keys() <= strays or wants_masks:
         for masks in _candidates(folder, "masks"):
             return masks
+    if found.keys() <= strays:
+        for fallback in _candidates(folder, "fallback"):
+            return fallback
     if len(found) > 1:
         formats = " and ".join(f"{name} ({files[0]})" for name, files in found.items())
         flags = " or ".join(f"--format {name}" for name in found)
@@ -79,42 +98,18 @@ def _candidates(folder: Folder, *evidence: str) -> Iterator[tuple[str, list[str]
 
 
 def _nothing_found(folder: Folder, what: str) -> MaskwrightError:
-    for file in folder.files_in(None, ".json", ".xml"):
-        for tool in (tool for tool, mark in _UNREAD.items() if re.search(mark, peek(file))):
-            return MaskwrightError(
-                f"{file} is in {tool}'s own format, which is not read. Export it as COCO instead."
-            )
+    refuse_unsupported_in(folder)
     for file in folder.files(".json", ".xml")[:20]:
         try:
             (read_json if suffix_of(file) == ".json" else read_xml)(file)
         except ValueError as error:
-            return MaskwrightError(f"{file}: {error}. Correct it, or export it again.")
+            return NoAnnotationsError(f"{file}: {error}. Correct it, or export it again.")
     if archives := folder.files(".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
-        return MaskwrightError(f"{archives[0]} is an archive. Unpack it, and give that folder.")
+        return NoAnnotationsError(f"{archives[0]} is an archive. Unpack it, and give that folder.")
     images = list(filter(folder.was_given, folder.images))
-    return MaskwrightError(
+    return NoAnnotationsError(
         f"{folder.given} has {counted(len(images), 'image')} and no {what}. Give the folder that "
-        "holds both the images and their labels: COCO, Pascal VOC, VIA, LabelMe, YOLO or KITTI "
-        "files, or masks named after their images, as masks/a.png or a_mask.png for a.jpg."
+        "holds both the images and their labels: files in a format that --help lists under "
+        "--format, or masks named after their images, as masks/a.png or a_mask.png for a.jpg. "
+        "To label them, run `maskwright label`."
     )
-
-
-def _settle_unlabelled(folder: Folder, draft: Draft) -> None:
-    """Count the images that no annotation mentions, and add them as empty if that was asked."""
-    entries = draft.entries
-    known = draft.accounted | {entry.name for entry in entries}
-    if not (others := [image for image in folder.images if image not in known]):
-        return
-    homes = {parent_of(entry.name): entry.split for entry in entries if entry.used}
-    splits = {None, *homes.values()}
-    can_be_empty = not any(entry.label_map is not None for entry in entries)
-    for image in others:
-        home = parent_of(image)
-        if home not in homes and (holds_labels(home) or not folder.was_given(image)):
-            continue
-        split = folder.split_of(image)
-        # A split with no labels at all is a benchmark's hidden test set, not background.
-        if can_be_empty and (home in homes or split in splits):
-            draft.mark_unlabelled(draft.add_image(ImageRecord(image, image, split)), "skip")
-        else:
-            draft.report(Problem.UNLABELLED_SKIPPED, image)

@@ -184,19 +184,6 @@ def test_tiff_with_many_unmarked_channels_last(tmp_path):
     assert np.array_equal(read_image(tmp_path / "a.tif", [0, 19]), pixels[..., [0, 19]])
 
 
-@pytest.mark.parametrize(
-    ("name", "text", "tool"),
-    [
-        ("annotations.xml", "<annotations><version>1.1</version></annotations>", "CVAT"),
-        ("project.json", '[{"annotations": [{"result": []}]}]', "Label Studio"),
-    ],
-)
-def test_a_tools_own_format_is_named(name, text, tool, tmp_path):
-    s.write_images(tmp_path, SCENES)
-    s.write_text(tmp_path / name, text)
-    assert f"{name} is in {tool}'s own format" in refusal(tmp_path)
-
-
 def test_an_option_that_does_nothing_is_named(tmp_path):
     save("voc", tmp_path, SCENES)
     findings = found(check(tmp_path, ignore_label=3, class_attribute="kind"), "idle_option")

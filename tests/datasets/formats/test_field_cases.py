@@ -3,11 +3,13 @@ import pytest
 from maskwright import check, convert, read_dataset
 from maskwright.datasets.records.findings import Outcome
 
-from ..field_cases import CASES
+from .. import field_cases, tool_cases
 from ..layouts import assert_holds, refusal
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+@pytest.mark.parametrize(
+    "case", field_cases.CASES + tool_cases.CASES, ids=lambda case: case.__name__
+)
 def test_field_case(case, tmp_path):
     expected = case(data := tmp_path / "data")
     if expected["outcome"] == "refuses":

@@ -96,7 +96,7 @@ def test_a_second_check_decodes_only_what_changed(format, tmp_path, monkeypatch)
     save(format, tmp_path, s.scenes_of("a.jpg", "b.jpg"))
     first = check(tmp_path).to_json()
     decoded = []
-    for module, name in ((images, "decode"), (mask_images, "_read")):
+    for module, name in ((images, "glance"), (mask_images, "_read")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, real=real: decoded.append(a) or real(*a))
     assert check(tmp_path).to_json() == first
@@ -161,6 +161,6 @@ def test_options_are_tidied_and_survive_toml():
     assert options.renamings == {"x,y": "a", "z": ""}
     given = {name: value for name, value in asdict(options).items() if value is not None}
     assert ReadOptions(**tomllib.loads(tomli_w.dumps(given))) == options
-    for wrong in ({"format": "cvat"}, {"class_map": "a"}, {"channels": "red"}):
+    for wrong in ({"format": "ilastik"}, {"class_map": "a"}, {"channels": "red"}):
         with pytest.raises(MaskwrightError, match="--"):
             ReadOptions(**wrong)

@@ -18,6 +18,8 @@ _NAME_FILES = (
     "classes.names",
     "_darknet.labels",
     "class_names.txt",
+    "label_names.txt",
+    "codes.txt",
     "labels.txt",
     "labelmap.txt",
     "label_colors.txt",
@@ -60,7 +62,7 @@ def class_list_near(folder: Folder, file: str) -> ClassList | None:
 def read_class_list(file: str) -> ClassList:
     """A name a line, bare or with its id, its colour or both, in the layouts that tools write."""
     try:
-        if suffix_of(file) == ".csv" and (table := read_table(file, _COLUMNS["name"])):
+        if suffix_of(file) == ".csv" and (table := list(read_table(file, _COLUMNS["name"]))):
             return _from_table(file, table)
         lines = [line for _, line in read_lines(file)]
     except ValueError as error:

@@ -22,6 +22,7 @@ from maskwright.datasets.files.sniffing import Sniffers, peek
 
 MAX_DEPTH = 12
 MAX_FILES = 10_000_000
+PROJECT_FILE = "maskwright-project.json"
 
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "node_modules")
 
@@ -78,9 +79,9 @@ class Folder:
             if len(above) == 1:
                 raise MaskwrightError(f"{directory} can't be opened: {error.strerror}.") from None
             return
-        is_run = "settings.toml" in entries and "metrics.jsonl" in entries
+        is_ours = PROJECT_FILE in entries or {"settings.toml", "metrics.jsonl"} <= entries.keys()
         is_prediction = holds_predictions(entries)
-        if len(above) > 1 and (is_run or is_prediction or "pyvenv.cfg" in entries):
+        if len(above) > 1 and (is_ours or is_prediction or "pyvenv.cfg" in entries):
             return
         passed_over = {*_CLUTTER, *(not_for_training(entries) if is_prediction else ())}
         for name in sorted(entries):
@@ -101,7 +102,11 @@ class Folder:
     def files(self, *suffixes: str, anywhere: bool = False) -> list[str]:
         """The files with these suffixes among those given, or anywhere under the root."""
         found = sorted(file for suffix in suffixes for file in self._files[suffix])
-        return found if anywhere else [file for file in found if self.was_given(file)]
+        return (
+            found
+            if anywhere or self.given == self.root
+            else [file for file in found if self.was_given(file)]
+        )
 
     def was_given(self, file: str) -> bool:
         return file == self.given or file.startswith(self.given + "/")
@@ -151,8 +156,11 @@ class Folder:
         return dict(index)
 
     @cached_property
-    def image_directories(self) -> set[str]:
-        return {parent_of(image) for image in self.images}
+    def image_directories(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for image in self.images:
+            index[parent_of(image)].append(image)
+        return dict(index)
 
     @cached_property
     def formats(self) -> dict[str, str | None]:
@@ -164,5 +172,14 @@ class Folder:
             for text in [peek(file)]
         }
 
+    @cached_property
+    def _files_by_format(self) -> dict[str | None, list[str]]:
+        index = defaultdict(list)
+        for file, format in self.formats.items():
+            index[format].append(file)
+        return dict(index)
+
     def files_in(self, format: str | None, *suffixes: str) -> list[str]:
-        return [file for file in self.files(*suffixes) if self.formats.get(file) == format]
+        """The given files that were sniffed as this format, or as none."""
+        files = self._files_by_format.get(format, ())
+        return sorted(file for file in files if file.lower().endswith(suffixes))

@@ -15,6 +15,8 @@ from maskwright.datasets.files.parsing import read_json
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.roles import holds_labels, mask_words, split_named, without_roles
 
+_UPLOAD_HASH = re.compile(r"^(?!\d{8})[0-9a-f]{8}(?:-|__)")
+
 
 class ImageFinder:
     """Finds images for the annotation files of one directory and split."""
@@ -75,7 +77,11 @@ class ImageFinder:
         # A copied file still names the original's image, which has a file of its own.
         twin = f"{self._home}/{stem_of(own)}{suffix_of(label_file)}"
         is_copy = twin != label_file and twin in folder.formats
-        return self.named(name) if name and not is_copy else []
+        if name and not is_copy and (match := self.named(name)):
+            return match
+        # Label Studio spells label files as URLs, and puts a hash before an upload's name.
+        plain = unquote(stem) if "%" in stem else _UPLOAD_HASH.sub("", stem)
+        return self.beside(f"{self._home}/{plain}.txt") if plain != stem and plain else []
 
     def _plausible(self, candidates: Sequence[str], named_directory: str) -> list[str]:
         """Without namesakes from other parts of the dataset, which must never stand in."""
@@ -146,6 +152,16 @@ class ImageFinders(dict[str, ImageFinder]):
 
     def beside(self, label_file: str, name: str = "") -> list[str]:
         return self[parent_of(label_file)].beside(label_file, name)
+
+    def loosely_beside(self, label_file: str, marks: re.Pattern[str]) -> list[str]:
+        """For files that people name by hand: `a_RoiSet.zip`, or `RoiSet.zip` by a lone image."""
+        home, stem = parent_of(label_file), stem_of(label_file)
+        bare = marks.sub("", stem).strip("-_ .")
+        # QuPath calls a series of a file "slide.svs - Series 1".
+        for name in filter(None, (stem, bare, f"{bare}.ome", bare.partition(" - ")[0])):
+            if match := self.beside(f"{home}/{name}.txt"):
+                return match
+        return [] if bare else self._folder.image_directories.get(home, [])
 
 
 def dataset_files(folder: Folder, format: str) -> list[str]:

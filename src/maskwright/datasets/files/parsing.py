@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,10 +20,13 @@ MAX_JSON_BYTES = 4 << 30
 MAX_TEXT_BYTES = 256 << 20
 MAX_YAML_BYTES = 4 << 20
 MAX_NESTING = 200
+MAX_GROWTH = 12
+"""Parsing a file may take this many times its size, or `_FREE_BYTES` if that is more."""
+_FREE_BYTES = 256 << 20
 _COMMENT = re.compile(r"#(?!\d|[0-9a-f]{6})")  # "#8 screw" and "#ff0000" are names.
 
 
-def _read_bytes(path: str, limit: int) -> bytes:
+def read_bytes(path: str, limit: int = MAX_TEXT_BYTES) -> bytes:
     try:
         if (size := Path(path).stat().st_size) > limit:
             raise MaskwrightError(
@@ -35,8 +38,26 @@ def _read_bytes(path: str, limit: int) -> bytes:
         raise ValueError(f"it can't be opened ({error.strerror})") from None
 
 
+def _check_memory(path: str, data: bytes, costs: dict[bytes, int]) -> None:
+    """Refuse a file that would swell when parsed. `costs` is the bytes that each mark becomes."""
+    if len(data) * max(costs.values()) <= _FREE_BYTES:
+        return
+    import psutil
+
+    needed = sum(data.count(mark) * cost for mark, cost in costs.items())
+    if needed > max(_FREE_BYTES, min(MAX_GROWTH * len(data), psutil.virtual_memory().available)):
+        raise MaskwrightError(
+            f"{path}: its {len(data) >> 20:,} MB would take about {needed >> 20:,} MB of memory, "
+            f"past the limit of {MAX_GROWTH} times a file's size, or of what is free. Split it "
+            "into several files."
+        )
+
+
 def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str:
-    data = _read_bytes(path, limit)
+    return _decoded(read_bytes(path, limit))
+
+
+def _decoded(data: bytes) -> str:
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -44,45 +65,60 @@ def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str:
         raise ValueError(f"it must be saved as UTF-8 text, which line {line} is not") from None
 
 
-def read_table(path: str, columns: Collection[str]) -> list[tuple[int, dict[str, str]]]:
-    """A CSV file's numbered rows, under the first line that names one of `columns`.
-
-    Headers are in lower case, with _ for a space.
-    """
+def read_table(path: str, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """A CSV file's numbered rows, under the first line that names one of `columns`."""
     text = read_text(path)
+    if found := find_header(text, columns):
+        separator, first_line, header = found
+        for at, cells in csv_rows(text, separator):
+            if at > first_line:
+                yield at, dict(zip(header, cells, strict=False))
+
+
+def find_header(text: str, columns: Collection[str]) -> tuple[str, int, list[str]] | None:
+    """The separator, the line's number, and its headers: in lower case, with _ for a space."""
     for separator in ",;\t|":
-        lines = csv.reader(
-            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
-        )
-        try:
-            for cells in islice(lines, 10):
-                header = ["_".join(cell.lower().lstrip("#").split()) for cell in cells]
-                if len(header) > 1 and not {*header}.isdisjoint(columns):
-                    rows = ((lines.line_num, [cell.strip() for cell in row]) for row in lines)
-                    return [
-                        (at, dict(zip(header, row, strict=False))) for at, row in rows if any(row)
-                    ]
-        except csv.Error as error:
-            raise ValueError(f"line {lines.line_num} is not valid CSV ({error})") from None
-    return []
+        for at, cells in islice(csv_rows(text[: 1 << 16], separator), 10):
+            header = ["_".join(cell.lower().lstrip("#").split()) for cell in cells]
+            if len(header) > 1 and not {*header}.isdisjoint(columns):
+                return separator, at, header
+    return None
+
+
+def csv_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, with their line numbers."""
+    lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    # The module's limit on a cell is the whole process's, and below one large mask's runs.
+    usual = csv.field_size_limit(MAX_TEXT_BYTES)
+    try:
+        for row in lines:
+            if any(cells := [cell.strip() for cell in row]):
+                yield lines.line_num, cells
+    except csv.Error as error:
+        raise ValueError(f"line {lines.line_num} is not valid CSV ({error})") from None
+    finally:
+        csv.field_size_limit(usual)
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:
     """The lines that are neither blank nor comments, with their numbers."""
-    lines = (line.strip(" \t\xa0\x1a\ufeff") for line in read_text(path).splitlines())
+    _check_memory(path, data := read_bytes(path), {b"\n": 200})
+    lines = (line.strip(" \t\xa0\x1a\ufeff") for line in _decoded(data).splitlines())
     return [(at, line) for at, line in enumerate(lines, 1) if line and not _COMMENT.match(line)]
 
 
 def read_json(path: str) -> Any:
-    return parse_json(read_json_bytes(path))
+    return parse_json(read_json_bytes(path), path)
 
 
 def read_json_bytes(path: str) -> bytes:
     """The file in UTF-8."""
-    return read_text(path, MAX_JSON_BYTES).encode()
+    data = read_bytes(path, MAX_JSON_BYTES)
+    return data if data.isascii() and b"\0" not in data[:4] else _decoded(data).encode()
 
 
-def parse_json(data: bytes) -> Any:
+def parse_json(data: bytes, path: str) -> Any:
+    _check_memory(path, data, {b"[": 72, b"{": 200, b",": 32, b'"': 16})
     # jiter is several times as fast as json on polygons, and stops at 200 levels of nesting.
     try:
         return jiter.from_json(data, cache_mode="keys")
@@ -92,7 +128,7 @@ def parse_json(data: bytes) -> Any:
 
 
 def read_xml(path: str) -> Element:
-    data = _read_bytes(path, MAX_TEXT_BYTES)
+    _check_memory(path, data := read_bytes(path), {b"<": 72, b"=": 96})
     try:
         root: Element = ElementTree.fromstring(data.lstrip())
     except DefusedXmlException:

@@ -5,6 +5,7 @@ import io
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ def probe(
                     return _of_file(io.BytesIO(entry.pixels.content()), channels, decodes)
                 if entry.pixels is not None:
                     return _of_array(entry.pixels)
-                with open(entry.name, "rb", buffering=_CHUNK_BYTES) as stream:  # noqa: PTH123
+                with images.open_file(entry.name) as stream:
                     return _of_file(stream, channels, decodes)
         except images.ImageError as error:
             return error
@@ -95,7 +96,7 @@ def probe(
 def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -> ImageInfo:
     start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
     header = images.read_header(stream, channels)
-    thumbnail = _thumbnail(images.decode(stream, channels)) if decodes else ""
+    thumbnail = _thumbnail(images.glance(stream, channels)) if decodes else ""
     # Any change to a compressed picture shows in its length or at its ends. Other files are
     # read whole or, if they are large, at evenly spaced places.
     places = range(_CHUNK_BYTES, length, max(length // _CHUNKS, _CHUNK_BYTES))
@@ -126,3 +127,10 @@ def _thumbnail(pixels: NDArray[Any]) -> str:
     small = np.asarray(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
     small = (small - small.min()) / max(float(np.ptp(small)), 1e-12)
     return (small * 255).round().astype(np.uint8).tobytes().hex()
+
+
+def image_size(path: str) -> tuple[int, int] | None:
+    """Upright (width, height), or None for a damaged image, which validation will report."""
+    with suppress(images.ImageError), images.naming(path), images.open_file(path) as stream:
+        return images.read_header(stream, [0])[:2]
+    return None

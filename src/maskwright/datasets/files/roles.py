@@ -14,6 +14,10 @@ _MASK_WORD = re.compile(_MASK_WORDS)
 _ROLE_WORD = re.compile(
     rf"{_MASK_WORDS}|(?:jpeg|png)?images?|imgs?|pictures?|photos?|xmls?|jsons?|txts?|[\W_]"
 )
+_PREVIEW = re.compile(
+    r"visuali[sz]ation|(?<![a-z])(?:viz|overlays?|previews?)(?![a-z])|(?:mask|label)s?_vis(?![a-z])"
+    r"|_(?:flows|outlines|cp_output|dp)\.[a-z]+$"
+)
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(?:(train)(?:ing|val)?|(?:mini)?(val)(?:id|idation)?|(test)(?:ing)?)"
     r"(?:annot|set|images?|labels?|masks?|data)?(?![a-z])"
@@ -23,6 +27,11 @@ _SPLIT_WORD = re.compile(
 def mask_words(text: str) -> list[str]:
     """The words of a path that say that it holds labels."""
     return _MASK_WORD.findall(text.lower())
+
+
+def is_preview(path: str) -> bool:
+    """Whether a path names a by-product of labelling, such as an overlay or Cellpose's flows."""
+    return bool(_PREVIEW.search(path.lower()))
 
 
 @lru_cache(4096)
@@ -38,6 +47,7 @@ def holds_labels(directory: str) -> bool:
     return is_generic(name) and bool(mask_words(name))
 
 
+@lru_cache(4096)
 def is_generic(name: str) -> bool:
     """Whether a name tells only of a role or a split, as `images` and `val2017` do."""
     return not _SPLIT_WORD.sub("", without_roles(name)).strip("0123456789")

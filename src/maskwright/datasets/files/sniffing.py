@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from pathlib import Path
+from functools import lru_cache
 
 Sniffers = dict[str, dict[str, Callable[[str, str], bool]]]
 """By file suffix and then by format, a test of a file's peeked text and its path."""
@@ -12,7 +12,7 @@ _PEEK_BYTES = 1 << 15
 def peek(path: str) -> str:
     """The text at both ends of a file."""
     try:
-        with Path(path).open("rb") as stream:
+        with open(path, "rb") as stream:  # noqa: PTH123 (a Path costs as much as the read)
             data = stream.read(_PEEK_BYTES)
             if len(data) == _PEEK_BYTES:
                 stream.seek(max(stream.seek(0, 2) - _PEEK_BYTES, _PEEK_BYTES))
@@ -22,6 +22,7 @@ def peek(path: str) -> str:
     return data.decode(json.detect_encoding(data), "replace").strip()
 
 
+@lru_cache(1)  # Each format asks in turn.
 def first_lines(text: str) -> list[str]:
     """Several, since the very first may be a title or a comment."""
     return [line.strip()[:1024] for line in text[:4096].splitlines()[:4]]

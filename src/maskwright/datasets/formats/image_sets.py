@@ -84,3 +84,15 @@ def _stem(line: str, stems: set[str]) -> str:
         return line
     name = name_of(re.sub(r"\s+(-1|0|1)$", "", line).strip('"').replace("\\", "/"))
     return stem_of(name) if suffix_of(name) in (*IMAGE_SUFFIXES, ".xml") else name
+
+
+def apply_valid_list(folder: Folder, draft: Draft) -> None:
+    """fastai's `valid.txt` names the validation images, and the others are for training."""
+    if any(entry.split for entry in draft.entries) or not draft.entries:
+        return
+    if file := folder.nearby(draft.entries[0].source, ["valid.txt"]):
+        stems = {folded(stem_of(entry.name)) for entry in draft.entries}
+        with draft.reading_file(file):
+            listed = {folded(_stem(line, stems)) for _, line in read_lines(file)}
+            for entry in draft.entries:
+                entry.split = "val" if folded(stem_of(entry.name)) in listed else None

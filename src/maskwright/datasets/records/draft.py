@@ -101,7 +101,7 @@ class Draft:
         loose_boxes: a box may be larger than its mask, as around a half-hidden object.
         named_by_user: `--classes` was spent on naming, and so does not select.
         keeps_unused: a class with no objects stays in the list.
-        accounted: images that are no entries and yet not unlabelled, such as masks.
+        accounted: files that were used or knowingly passed over, such as masks and previews.
     """
 
     def __init__(self, options: ReadOptions, given_classes: ClassList | None = None) -> None:
@@ -116,6 +116,7 @@ class Draft:
         self.accounted: set[str] = set()
         self.unreadable_objects = 0
         self._id_sources: dict[str, dict[str, None]] = defaultdict(dict)
+        self._noted: set[str] = set()
         self._items: list[object] = []
         self._rows = bytearray()
         self._points = bytearray()
@@ -134,6 +135,12 @@ class Draft:
     ) -> None:
         entry = self.entries[image]
         self.report(problem, entry.source, detail, entry.name, item)
+
+    def note_once(self, detail: str, file: str, problem: Problem = Problem.INTERPRETATION) -> None:
+        """Say how the labels were taken, for the first file that it applies to."""
+        if detail not in self._noted:
+            self._noted.add(detail)
+            self.report(problem, file, detail)
 
     def label(self, name: Any, number: int | None = None, file: str = "") -> int:
         """The position of a class, which the dataset's `file` may give a number."""
@@ -206,6 +213,14 @@ class Draft:
             yield
         except MALFORMED as error:
             self.report(Problem.DAMAGED_DATASET_FILE, file, explain(error))
+
+    @contextmanager
+    def reading_object(self, image: int, item: object) -> Iterator[None]:
+        """Leave out this one object if the block finds damage in it."""
+        try:
+            yield
+        except MALFORMED as error:
+            self.reject(image, item, error)
 
     def reject(self, image: int, item: object, error: Exception) -> None:
         """Give up on one object."""

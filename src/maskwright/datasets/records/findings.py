@@ -41,6 +41,7 @@ class Problem(Enum):
         "The image is left out. Correct the file, or save it again.",
     )
     FILE_PASSED_OVER = _WARNING, "A file was not used", "To read it, give its own path."
+    LABELS_NOT_USED = _WARNING, "Some label files were not used", ""
     MISSING_SPLIT = (
         _WARNING,
         "A split's folder or list is not there",
@@ -55,6 +56,12 @@ class Problem(Enum):
         _REFUSED,
         "Two annotation files label one image differently",
         "Give the path of the one to use, or move the other away.",
+    )
+    REPEATED_NAME = (
+        _REFUSED,
+        "A file lists one image twice, with different labels",
+        "If they were two images, as frames of two videos are, give each its own name or folder. "
+        "If it is one, list it once.",
     )
     REPEATED_ANNOTATION = _NOTE, "An image is annotated twice", "It is used once."
     REPEATED_ID = _REFUSED, "One id stands for two things", "Give each an id of its own."
@@ -87,6 +94,11 @@ class Problem(Enum):
         _NOTE,
         "Images with no annotation are taken to hold no objects",
         "If they are just not labelled yet, use --unlabelled skip.",
+    )
+    UNFINISHED_IMAGE = (
+        _WARNING,
+        "An image has labels, but is not marked as finished",
+        "It is left out. Finish it, or a rectangle of it, in `maskwright label`.",
     )
     NOT_DECODED = (
         _NOTE,
@@ -123,6 +135,11 @@ class Problem(Enum):
         "A black and white mask has greys, from smoothing or JPEG",
         "It is cut at half brightness.",
     )
+    SMEARED_MASK = (
+        _REPAIRED,
+        "JPEG or smoothing has smeared a mask's colours",
+        "Each pixel takes its region's colour. Look at them with check --report, and save as PNG.",
+    )
 
     # Objects
     DAMAGED_OBJECT = _DROPPED, "An object can't be read", "It is left out. Correct or redraw it."
@@ -155,6 +172,21 @@ class Problem(Enum):
     SLIVER = _REPAIRED, "A part of an outline has under three corners", "That part is left out."
     UNUSABLE_MASK = _REPAIRED, "An object's mask is unusable", "Only its box is used. Redraw it."
     BOX_OFF_MASK = _REPAIRED, "A box does not fit its mask", "The mask's own box is used."
+    MOSTLY_CROWDS = (
+        _WARNING,
+        "Many objects are marked as crowds or as difficult, and those are not learnt",
+        "If each is one object, set its iscrowd or difficult to 0.",
+    )
+    TINY_OBJECTS = (
+        _WARNING,
+        "Many objects of an image are specks of a few pixels",
+        "That often comes of a noisy or resized mask. Look at them with check --report.",
+    )
+    WHOLE_IMAGE_OBJECTS = (
+        _WARNING,
+        "In most images, one object among others spans the whole picture",
+        "If it is the background, give it the value 0, or drop its class with --class-map NAME=.",
+    )
     SOME_WITHOUT_MASKS = (
         _WARNING,
         "Some objects have a box but no mask",
@@ -196,6 +228,12 @@ class Problem(Enum):
         _DROPPED,
         "An object has no class, while others do",
         "It is ignored in training. Give it a class, or name all such by --class-map object=NAME.",
+    )
+    NOTHING_TO_LEARN = _WARNING, "Nothing can be learnt from the training images", ""
+    CLASS_FOR_EACH_OBJECT = (
+        _WARNING,
+        "Nearly every object has a class of its own",
+        "If the names only number the objects, merge them with --class-map old=new.",
     )
     UNUSED_CLASSES = _NOTE, "Some declared classes are never used", "They are not learnt."
     CLASSES_LEFT_OUT = _NOTE, "A class is left out", ""

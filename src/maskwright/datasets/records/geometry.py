@@ -17,6 +17,31 @@ def rectangle(box: Sequence[float]) -> list[float]:
     return [x0, y0, x1, y0, x1, y1, x0, y1]
 
 
+def rotated(ring: Sequence[float], radians: float, about: complex | None = None) -> list[float]:
+    """A flat ring turned clockwise on the screen, about a point x + iy or its corners' mean."""
+    corners = np.array(ring, np.float64).view(complex)
+    centre = corners.mean() if about is None else about
+    return (centre + (corners - centre) * np.exp(1j * radians)).view(np.float64).tolist()
+
+
+def enclosing_box(ring: Sequence[float]) -> list[float]:
+    corners = np.reshape(ring, (-1, 2))
+    return [*corners.min(0).tolist(), *corners.max(0).tolist()]
+
+
+def with_holes(rings: Sequence[Any]) -> list[float]:
+    """One flat ring for an outline and its holes, each a list of points that start with x, y."""
+    outer, *holes = (np.array(ring, np.float64)[:, :2] for ring in rings)
+    # Holes run against their outline, so that the shoelace formula subtracts them.
+    holes = [hole[::-1] if _is_clockwise(hole) == _is_clockwise(outer) else hole for hole in holes]
+    return bridged([outer, *holes]).ravel().tolist()
+
+
+def _is_clockwise(ring: Ring) -> bool:
+    (x, y), (next_x, next_y) = ring.T, np.roll(ring, -1, 0).T
+    return bool((x * next_y - next_x * y).sum() > 0)
+
+
 def ellipse(x: float, y: float, rx: float, ry: float, radians: float = 0) -> list[float]:
     """64 corners, which enclose 99.8% of the true area."""
     angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)

@@ -8,7 +8,7 @@ import numpy as np
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
 from maskwright.datasets.records.dataset import DatasetColumns
-from maskwright.datasets.records.findings import Finding, Outcome, counted, grouped, some
+from maskwright.datasets.records.findings import Finding, Outcome, Problem, counted, grouped, some
 
 _KINDS = {Kind.DIFFICULT: "difficult", Kind.CROWD: "crowd", Kind.DONT_CARE: "dont_care"}
 
@@ -24,11 +24,17 @@ class Inspection:
     @property
     def ok(self) -> bool:
         """Whether the data can be trained on."""
-        return all(finding.problem.outcome is not Outcome.REFUSED for finding in self.findings)
+        problems = {finding.problem for finding in self.findings}
+        return not self.is_refused and Problem.NOTHING_TO_LEARN not in problems
+
+    @property
+    def is_refused(self) -> bool:
+        """Data that is not can be converted and scored on, even if it has nothing to teach."""
+        return any(finding.problem.outcome is Outcome.REFUSED for finding in self.findings)
 
     def usable(self) -> DatasetColumns:
         """The dataset, or a MaskwrightError with the refusals and the losses behind them."""
-        if self.dataset is not None and self.ok:
+        if self.dataset is not None and not self.is_refused:
             return self.dataset
         grave = (Outcome.DROPPED, Outcome.REFUSED)
         groups = grouped(f for f in self.findings if f.problem.outcome in grave)

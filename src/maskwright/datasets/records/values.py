@@ -2,10 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 """What reading a value of the wrong shape raises."""
+
+_UUID = "[0-9a-f]{8}-[-0-9a-f]{27}"
+_ID_ENDING = re.compile(rf"(?:{_UUID}|(?:^[A-Z]?|[-_ #]|(?<=[a-z]{{2}}))[-_ #.\d]*\d)$")
+_NO_CLASSES = ("roi", "polygon", "annotation", "selection", "id")
 
 
 def explain(error: Exception) -> str:
@@ -38,3 +43,12 @@ def class_name(value: Any) -> str:
         raise ValueError("its class is not a name")
     # Control characters would garble a terminal, and XML can't hold them.
     return unicodedata.normalize("NFC", re.sub("[\0-\x1f\x7f-\x9f]+", " ", str(value))).strip()
+
+
+def classes_in_names(names: Sequence[str]) -> list[str]:
+    """The class in each object's name, as `cell` in `cell-12`; all empty if names are only ids."""
+    words = [_ID_ENDING.sub("", class_name(name)[:200]) for name in names]
+    words = ["" if word.lower() in _NO_CLASSES or len(word) < 2 else word for word in words]
+    named = [word for word in words if word]
+    are_classes = len(named) > len(words) / 2 and len(set(named)) <= max(len(named) / 2, 4)
+    return words if are_classes else [""] * len(words)

@@ -70,7 +70,10 @@ def _use_each_image_once(table: ObjectTable) -> None:
             entry.skipped = True
             agrees = not counts[at] or contents[at] == contents[first]
             problem = Problem.REPEATED_ANNOTATION if agrees else Problem.CONFLICTING_FILES
-            draft.report_on(at, problem, f"also in {kept.source}")
+            if not agrees and entry.source == kept.source:
+                draft.report_on(at, Problem.REPEATED_NAME)
+            else:
+                draft.report_on(at, problem, f"also in {kept.source}")
 
 
 def _extents(table: ObjectTable) -> NDArray[np.float32]:

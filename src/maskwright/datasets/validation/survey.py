@@ -11,6 +11,7 @@ from maskwright.core.instances import Kind
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import Finding, Problem, counted, some
 
+_SPECK_AREA_PX = 6
 _SAME_PICTURE_GREYS = 3
 """Saving a picture again, or at another size, moves its thumbnail by no more than this."""
 
@@ -20,12 +21,52 @@ def survey(dataset: DatasetColumns, thumbnails: Sequence[str]) -> Iterator[Findi
     yield from _doubtful_classes(dataset)
     yield from _classes_missing_from_splits(dataset)
     yield from _leaks(dataset, thumbnails)
+    yield from _nothing_to_learn(dataset)
+    if dataset.spec.has_instances:
+        yield from _implausible_objects(dataset)
     if dataset.spec.has_masks:
         bare = np.flatnonzero(~dataset.has_masks() & (dataset.kinds == Kind.NORMAL))
         images = np.searchsorted(dataset.offsets, bare, side="right") - 1
         for image, count in zip(*np.unique(images, return_counts=True), strict=True):
             detail = counted(count, "object")
             yield Finding(Problem.SOME_WITHOUT_MASKS, dataset.names[image], detail)
+
+
+def _nothing_to_learn(dataset: DatasetColumns) -> Iterator[Finding]:
+    split = dataset.splits[0]  # The one that is trained on.
+    present = dataset.class_presence()[dataset.in_split(split)].any(0)
+    where = f"in {split}" if len(dataset.splits) > 1 else "in the data"
+    if dataset.spec.has_instances and not present.any():
+        detail = f"there is no object {where}, but for crowds, difficult ones and ignore regions. "
+        yield Finding(Problem.NOTHING_TO_LEARN, detail=detail + "Label some, or unmark those")
+    elif not dataset.spec.has_instances and present.sum() < 2:
+        name = dataset.classes[present.argmax()] if present.any() else "void"
+        detail = f"every pixel {where} is {name} or void. Label a second class, or the background"
+        yield Finding(Problem.NOTHING_TO_LEARN, detail=detail)
+
+
+def _implausible_objects(dataset: DatasetColumns) -> Iterator[Finding]:
+    """Results that a misread file gives more often than a real scene does."""
+    is_normal, totals = dataset.kinds == Kind.NORMAL, dataset.class_counts()
+    learnt = np.bincount(dataset.labels[is_normal], minlength=len(totals))
+    for label in np.flatnonzero((learnt < 0.6 * totals) & ((learnt == 0) | (totals >= 10))):
+        name, marked = dataset.classes[label], totals[label] - learnt[label]
+        detail = f"{marked:,} of {totals[label]:,} of the class {name}"
+        yield Finding(Problem.MOSTLY_CROWDS, detail=detail, brief=name)
+    if np.count_nonzero(totals) >= 10 and totals.sum() < 1.2 * np.count_nonzero(totals):
+        yield Finding(Problem.CLASS_FOR_EACH_OBJECT, detail=some(dataset.classes, 6))
+
+    images = np.repeat(np.arange(len(dataset)), np.diff(dataset.offsets))[is_normal]
+    sides = (dataset.boxes[:, 2:] - dataset.boxes[:, :2])[is_normal]
+    counts = np.bincount(images, minlength=len(dataset))
+    specks = np.bincount(images[sides.prod(1) <= _SPECK_AREA_PX], minlength=len(dataset))
+    for image in np.flatnonzero((specks >= 10) & (specks > counts / 3)):
+        detail = f"{specks[image]:,} of {counts[image]:,}"
+        yield Finding(Problem.TINY_OBJECTS, dataset.names[image], detail)
+    spanned = np.unique(images[(sides >= dataset.sizes[images] - 1).all(1) & (counts[images] > 1)])
+    if len(spanned) > max(len(dataset) / 2, 1):
+        detail = f"with {counted(len(spanned) - 1, 'more image')}"
+        yield Finding(Problem.WHOLE_IMAGE_OBJECTS, dataset.names[spanned[0]], detail)
 
 
 def _mixed_channels(dataset: DatasetColumns) -> Iterator[Finding]:

@@ -22,17 +22,19 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
 from maskwright.datasets.files.paths import name_of
 from maskwright.datasets.files.roles import without_trainval
+from maskwright.datasets.formats.challenges.coco_panoptic import MASK_KEY, annotations_of
 from maskwright.datasets.formats.challenges.coco_streaming import Annotations, read_document
 from maskwright.datasets.formats.writer import ModelMask, Writer, short, short_points
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft
 from maskwright.datasets.records.findings import Problem, some
-from maskwright.datasets.records.geometry import outlines
+from maskwright.datasets.records.geometry import enclosing_box, outlines, rectangle, rotated
 from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
 
-Json = dict[str, Any]
+Json = dict[Any, Any]
 SUFFIXES = (".json",)
 _KEY = re.compile(r'"(images|annotations|categories|file_name|image_id|category_id)"\s*:')
 _OTHER_TASKS = re.compile("captions|person_keypoints|stuff|panoptic|image_info")
+_CVAT_LICENSES = [{"name": "", "id": 0, "url": ""}]
 _KIND_KEYS = frozenset({"difficult", "ignore", "dont_care", "attributes"})
 
 
@@ -76,23 +78,30 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
         return f"none of its images ({some(names, 3)}) is in {folder.root}. Put them there"
 
     images: dict[Any, int] = {}
-    by_path: dict[str, int] = {}
+    added: dict[tuple[str, Any], int] = {}
     for record, name, match in zip(document["images"], names, matches, strict=True):
-        path = match[0] if len(match) == 1 else name
-        if (image := by_path.get(path)) is None:
+        path, key = match[0] if len(match) == 1 else name, _key(record["id"])
+        # Two ids for one file stay apart, for validation to see whether their labels agree.
+        if (image := added.get((path, key))) is None:
             image = draft.add_match(match, name, file, split or folder.split_of(path))
             draft.declare_size(image, record.get("width"), record.get("height"))
-            by_path[path] = image
-        if (first := images.setdefault(_key(record["id"]), image)) != image:
+            added[path, key] = image
+        if (first := images.setdefault(key, image)) != image:
             detail = f"image id {record['id']} is {draft.entries[first].name} and {name}"
             draft.report(Problem.REPEATED_ID, file, detail)
 
-    labels = _categories(document, file, draft)
-    annotated = _read_annotations(document["annotations"], images, labels, file, draft)
-    for image in by_path.values():
-        if image not in annotated:
+    labels, notes = _categories(document, file, draft), document["annotations"]
+    first_note = next(iter(notes), None)
+    if is_panoptic := isinstance(first_note, dict) and "segments_info" in first_note:
+        by_id = images | {record["id"]: images[_key(record["id"])] for record in document["images"]}
+        notes = list(annotations_of(notes, document["categories"], by_id, folder, file, draft))
+    is_cvat = not is_panoptic and document.get("licenses") == _CVAT_LICENSES
+    annotated = _read_annotations(notes, images, labels, file, draft, is_cvat)
+    annotated_paths = {draft.entries[image].name for image in annotated}
+    for image in added.values():
+        if draft.entries[image].name not in annotated_paths:
             draft.mark_unlabelled(image, "empty")
-    _refuse_corner_boxes(document["annotations"], images, draft)
+    _refuse_corner_boxes(notes, images, draft)
     return None
 
 
@@ -132,7 +141,12 @@ def _categories(document: Json, file: str, draft: Draft) -> dict[Any, int]:
 
 
 def _read_annotations(
-    notes: Iterable[Any], images: dict[Any, int], labels: dict[Any, int], file: str, draft: Draft
+    notes: Iterable[Any],
+    images: dict[Any, int],
+    labels: dict[Any, int],
+    file: str,
+    draft: Draft,
+    is_cvat: bool,
 ) -> set[int]:
     """Returns the images that have any."""
     annotated, has_categories = set(), None not in labels
@@ -148,6 +162,9 @@ def _read_annotations(
             category = note["category_id"] if has_categories else note.get("category_id")
             is_plain = not note.get("iscrowd") and _KIND_KEYS.isdisjoint(note)
             kind = 0 if is_plain else _kind(note)
+            if kind and kind == Kind.CROWD and _is_brush_mask(note, is_cvat):
+                kind = _kind(note | {"iscrowd": 0})
+                draft.note_once("CVAT marks all painted masks iscrowd; each is one object", file)
             if kind and kind == Kind.DONT_CARE:
                 label = draft.label(IGNORE)
             elif category in labels or (category := _key(category)) in labels:
@@ -164,13 +181,24 @@ def _read_annotations(
     return annotated
 
 
+def _is_brush_mask(note: Json, is_cvat: bool) -> bool:
+    """CVAT sets `iscrowd` on whatever it writes as run lengths. It gives all shapes `occluded`."""
+    attributes = _attributes(note)
+    is_meant = is_set(attributes.get("iscrowd")) or is_set(attributes.get("is_crowd"))
+    is_painted = isinstance(note.get("segmentation"), dict)
+    return is_painted and (is_cvat or "occluded" in attributes) and not is_meant
+
+
+def _attributes(note: Json) -> Json:
+    return note["attributes"] if isinstance(note.get("attributes"), dict) else {}
+
+
 def _kind(note: Json) -> int:
     if is_set(note.get("dont_care")):
         return Kind.DONT_CARE
     if is_set(note.get("iscrowd")):
         return Kind.CROWD
-    attributes = note["attributes"] if isinstance(note.get("attributes"), dict) else {}
-    flags = note.get("difficult"), note.get("ignore"), attributes.get("difficult")
+    flags = note.get("difficult"), note.get("ignore"), _attributes(note).get("difficult")
     return Kind.DIFFICULT if any(map(is_set, flags)) else Kind.NORMAL
 
 
@@ -178,7 +206,14 @@ def _add(draft: Draft, image: int, label: int, item: object, note: Json, kind: i
     shape, area = note.get("segmentation"), note.get("area")
     area = area if isinstance(area, (float, int)) and 0 < area <= MAX_PIXELS else math.nan
     if not shape or shape == [[]]:
-        draft.add(image, label, item, _box(note["bbox"]), kind=kind, area=area)
+        if MASK_KEY in note:
+            draft.add(image, label, item, raster=note[MASK_KEY], kind=kind)
+            return
+        upright: Sequence[float] = _box(note["bbox"])
+        # CVAT stores the box as it was before it was turned about its centre.
+        if degrees := number(_attributes(note).get("rotation") or note.get("rotation") or 0):
+            upright = enclosing_box(rotated(rectangle(upright), math.radians(degrees)))
+        draft.add(image, label, item, upright, kind=kind, area=area)
         return
     try:
         box = _box(note["bbox"])

@@ -20,6 +20,7 @@ _GAP = re.compile(rb"}\s*,\s*(?={)")
 class Annotations:
     """A lazily parsed list: the annotations from byte `start` to `end`, and then `last`."""
 
+    file: str
     data: bytes
     start: int
     end: int
@@ -31,10 +32,11 @@ class Annotations:
             gap = _GAP.search(self.data, min(at + PIECE_BYTES, self.end), self.end)
             end = gap.end() if gap else self.end
             try:
-                piece = parse_json(b"[%b]" % self.data[at:end].rstrip().removesuffix(b","))
+                text = self.data[at:end].rstrip().removesuffix(b",")
+                piece = parse_json(b"[%b]" % text, self.file)
             except ValueError:
                 # The cut fell inside an annotation, or the file is damaged. The whole tells which.
-                yield from parse_json(self.data)["annotations"][done:]
+                yield from parse_json(self.data, self.file)["annotations"][done:]
                 return
             yield from piece
             at, done = end, done + len(piece)
@@ -49,10 +51,11 @@ def read_document(file: str) -> Any:
         gaps = [*_GAP.finditer(data, last - PIECE_BYTES, last)]
         for gap in gaps[-1:]:
             try:
-                rest = parse_json(data[: start.end()] + data[gap.end() :])
+                rest = parse_json(data[: start.end()] + data[gap.end() :], file)
                 (final,) = rest["annotations"]
                 if rest["images"] and rest["categories"]:
-                    return rest | {"annotations": Annotations(data, start.end(), gap.end(), final)}
+                    notes = Annotations(file, data, start.end(), gap.end(), final)
+                    return rest | {"annotations": notes}
             except (ValueError, LookupError, TypeError):
                 pass  # The layout is unusual, or the file is damaged.
-    return parse_json(data)
+    return parse_json(data, file)

@@ -1,7 +1,8 @@
 """Pascal VOC: an XML file an image. Its boxes count pixels from 1 and include both ends."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -11,20 +12,23 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 from PIL import Image
 
+from maskwright.core.images import ImageError
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.masks import without_overlaps
+from maskwright.datasets.files.class_lists import class_list_near
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders, label_files
 from maskwright.datasets.files.parsing import read_xml
-from maskwright.datasets.files.paths import name_of, parent_of, stem_of
+from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
 from maskwright.datasets.formats.image_sets import apply_image_sets
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import COLOURED, value_name
 from maskwright.datasets.formats.writer import Writer, short
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
+from maskwright.datasets.records.geometry import enclosing_box, rectangle, rotated
 from maskwright.datasets.records.mask_store import PackedBitmap
-from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
+from maskwright.datasets.records.values import MALFORMED, class_name, explain, is_set, number
 
 SUFFIXES = (".xml",)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -57,17 +61,19 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         match = finders.beside(file, name)
         image = draft.add_match(match, name or stem_of(file), file, folder.split_of(file))
         draft.declare_size(image, root.findtext("size/width"), root.findtext("size/height"))
+        nodes = root.findall("object")
         pieces: dict[int, PackedBitmap] = {}
         if file in masks and mask_images.accept(draft, image, masks[file]):
             pieces = _by_number(masks[file])
-        nodes = root.findall("object")
         if {node.findtext("name") for node in nodes} == {"person"} and file not in masks:
             only_people.add(file)
-        if extra := sorted(value for value in pieces if value > len(nodes) and value != _VOID):
-            detail = f"{masks[file].path} has an object {value_name(extra[0])}, but it lists "
-            detail += str(len(nodes))
-            draft.report_on(image, Problem.UNUSABLE_MASK, detail)
-            pieces = {}
+        if pieces and not _is_numbered_as_listed(pieces, nodes):
+            if names := _classes_of(folder, masks[file].path, pieces, draft):
+                pieces = _add_unlisted(draft, image, pieces, names, nodes)
+            elif extra := sorted(v for v in pieces if v > len(nodes) and v != _VOID):
+                detail = f"{masks[file].path} has an object {value_name(extra[0])}, but it lists "
+                draft.report_on(image, Problem.UNUSABLE_MASK, detail + str(len(nodes)))
+                pieces = {}
         for position, node in enumerate(nodes, 1):
             try:
                 _add(draft, image, position, node, pieces.get(position))
@@ -76,7 +82,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     apply_image_sets(folder, draft, ("Main/", "Segmentation/", ""), only_people)
     for directory in sorted(folder.image_directories):
         if name_of(directory) == "SegmentationClass":
-            detail = "these label maps are not used; --masks-as classes reads them instead"
+            draft.accounted.update(folder.image_directories[directory])
+            detail = "--masks-as classes reads these label maps in place of the objects"
             draft.report(Problem.INTERPRETATION, directory, detail)
 
 
@@ -103,17 +110,103 @@ def _numbers_by_colour() -> dict[int, int]:
     return {colour: at for at, colour in enumerate(colours.tolist())}
 
 
+def _overlap(mask: PackedBitmap, node: Element) -> tuple[float, float]:
+    """The shares of the mask's box and of the object's box that lie in the other."""
+    try:
+        boxes = np.array([mask.box, _box(node)])
+    except MALFORMED:
+        return 0, 0
+    shared = (boxes[:, 2:].min(0) - boxes[:, :2].max(0)).clip(0).prod()
+    return tuple((shared / (boxes[:, 2:] - boxes[:, :2]).prod(1).clip(1)).tolist())
+
+
+def _is_numbered_as_listed(pieces: dict[int, PackedBitmap], nodes: list[Element]) -> bool:
+    return all(
+        value == _VOID or (0 < value <= len(nodes) and _overlap(mask, nodes[value - 1])[0] > 0.8)
+        for value, mask in pieces.items()
+    )
+
+
+def _classes_of(
+    folder: Folder, png: str, pieces: dict[int, PackedBitmap], draft: Draft
+) -> dict[int, str]:
+    """Each mask's class, if `SegmentationClass` and a list of names give it."""
+    path = f"{parent_of(parent_of(png))}/SegmentationClass/{name_of(png)}"
+    classes = class_list_near(folder, path)
+    if classes is None or path not in folder.images_by_stem[folded(stem_of(png))]:
+        return {}
+    try:
+        values = mask_images.read_values(path, "colours" if classes.colours else "indices")
+        known = classes.by_number
+        if classes.colours:
+            colours = mask_images.colour_values(
+                mask_images.rgb_of(np.array(classes.colours) + COLOURED)
+            )
+            known = dict(zip(colours.tolist(), classes.names, strict=True))
+        bitmaps = {value: mask.bitmap() for value, mask in pieces.items() if value != _VOID}
+        under = {value: values[b.region][b.pixels] for value, b in bitmaps.items()}
+        return {value: known[int(np.sort(own)[len(own) // 2])] for value, own in under.items()}
+    except (ImageError, LookupError):
+        return {}
+
+
+def _add_unlisted(
+    draft: Draft,
+    image: int,
+    pieces: dict[int, PackedBitmap],
+    names: dict[int, str],
+    nodes: list[Element],
+) -> dict[int, PackedBitmap]:
+    """CVAT lists only rectangles, and outlines are in the PNGs alone. Returns the listed masks."""
+    listed: dict[int, PackedBitmap] = {}
+    for value, name in names.items():
+        fits = {
+            position: min(_overlap(pieces[value], node))
+            for position, node in enumerate(nodes, 1)
+            if position not in listed and class_name(node.findtext("name") or "") == name
+        }
+        if fits and max(fits.values()) > 0.7:
+            listed[max(fits, key=fits.__getitem__)] = pieces[value]
+        else:
+            draft.add(
+                image, draft.label(name), f"{value_name(value)} of its PNG", raster=pieces[value]
+            )
+    return listed
+
+
 def _add(draft: Draft, image: int, position: int, node: Element, mask: PackedBitmap | None) -> None:
-    if (box := node.find("bndbox")) is None:
-        raise ValueError("it has no <bndbox>")
-    if missing := [corner for corner in _CORNERS if box.find(corner) is None]:
-        raise ValueError(f"it has no <{missing[0]}>")
-    xmin, ymin, xmax, ymax = (number((box.findtext(key) or "").strip()) for key in _CORNERS)
-    (x0, x1), (y0, y1) = _span(xmin, xmax), _span(ymin, ymax)
+    box = _box(node)
     kind = Kind.DIFFICULT if is_set(node.findtext("difficult")) else Kind.NORMAL
-    outline = list(_polygon(node)) if mask is None else []
+    outline = list(_polygon(node)) if mask is None and node.find("polygon") is not None else []
     label = draft.label(node.findtext("name") or "")
-    draft.add(image, label, position, (x0, y0, x1, y1), [outline] if outline else (), mask, kind)
+    draft.add(image, label, position, box, [outline] if outline else (), mask, kind)
+
+
+def _box(node: Element) -> Sequence[float]:
+    """x0, y0, x1, y1; of a tilted box, the upright one around it."""
+    if (tilted := node.find("robndbox")) is not None:  # roLabelImg's
+        x, y, width, height, radians = _numbers(tilted, ("cx", "cy", "w", "h", "angle"))
+        upright = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        return enclosing_box(rotated(rectangle(upright), radians))
+    if (box := node.find("bndbox")) is None:
+        if outline := list(_polygon(node)):
+            return enclosing_box(outline)
+        raise ValueError("it has no <bndbox>")
+    xmin, ymin, xmax, ymax = _numbers(box, _CORNERS)
+    (x0, x1), (y0, y1) = _span(xmin, xmax), _span(ymin, ymax)
+    attributes = node.find("attributes")
+    for attribute in () if attributes is None else attributes:  # CVAT's
+        if attribute.findtext("name") == "rotation":
+            radians = math.radians(number(attribute.findtext("value") or 0))
+            return enclosing_box(rotated(rectangle((x0, y0, x1, y1)), radians))
+    return x0, y0, x1, y1
+
+
+def _numbers(node: Element, tags: Sequence[str]) -> list[float]:
+    texts = [node.findtext(tag) for tag in tags]
+    if None in texts:
+        raise ValueError(f"it has no <{tags[texts.index(None)]}>")
+    return [number((text or "").strip()) for text in texts]
 
 
 def _span(first: float, last: float) -> tuple[float, float]:
@@ -122,7 +215,9 @@ def _span(first: float, last: float) -> tuple[float, float]:
 
 
 def _polygon(node: Element) -> Iterator[float]:
-    """The outline that Roboflow adds to an object."""
+    """The outline that Roboflow adds to an object, or the points of LabelMe's XML."""
+    for point in node.findall("polygon/pt"):
+        yield from _numbers(point, "xy")
     values = {tag.tag: tag.text for tag in node.findall("polygon/*")}
     for corner in count(1):
         if f"x{corner}" not in values:

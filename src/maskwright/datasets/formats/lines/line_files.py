@@ -6,10 +6,10 @@ from collections.abc import Callable
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_lines
-from maskwright.datasets.files.paths import stem_of
+from maskwright.datasets.formats.per_image import each_image
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
-from maskwright.datasets.records.values import MALFORMED, explain
+from maskwright.datasets.records.values import MALFORMED
 
 NUMBERS_LINE = re.compile(r"-?\d+(?:\.0*(?:e\+0+)?)?(?:[\s,;]+[-+]?[.\d][-+.\de]*+){4}.*")
 """A class's number and four or more further numbers."""
@@ -20,15 +20,7 @@ def read_line_files(
 ) -> None:
     """Call `add_line(image, line number, line)`, which may raise one of `MALFORMED`."""
     draft.noun = "line"
-    finders = ImageFinders(folder)
-    for file in files:
-        match = finders.beside(file)
-        try:
-            lines = read_lines(file)
-        except ValueError as error:
-            draft.add_damaged(file, explain(error), match)
-            continue
-        image = draft.add_match(match, stem_of(file), file, folder.split_of(file))
+    for image, lines in each_image(folder, files, draft, read_lines, ImageFinders(folder).beside):
         unreadable_before = draft.unreadable_objects
         for position, line in lines:
             try:
@@ -37,4 +29,5 @@ def read_line_files(
                 draft.reject(image, position, error)
         if lines and draft.unreadable_objects - unreadable_before == len(lines):
             draft.entries[image].lost = True
+            file = draft.entries[image].source
             draft.report(Problem.DAMAGED_LABEL_FILE, file, "none of its lines can be read")

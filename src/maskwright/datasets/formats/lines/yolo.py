@@ -17,7 +17,7 @@ from maskwright.datasets.files.sniffing import first_lines
 from maskwright.datasets.formats.lines import yolo_config
 from maskwright.datasets.formats.lines.line_files import NUMBERS_LINE, read_line_files
 from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, YoloConfig, settings_text
-from maskwright.datasets.formats.lines.yolo_keypoints import are_keypoints
+from maskwright.datasets.formats.lines.yolo_keypoints import judge
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer
 from maskwright.datasets.records.draft import UNNAMED, ClassList, Draft
 from maskwright.datasets.records.findings import Problem, counted, some
@@ -25,6 +25,12 @@ from maskwright.datasets.records.geometry import bridged, outlines, rectangle
 from maskwright.datasets.records.values import MALFORMED, number
 
 SUFFIXES = (".txt",)
+_DOUBTS = {
+    "keypoints": "taken as boxes with keypoints, which are not used, and not as polygons, because "
+    "every line is a box and then points. kpt_shape in the YAML file confirms that",
+    "unsure": "taken as polygons, though every line could be a box and keypoints inside it. If "
+    "they are, put kpt_shape in the YAML file",
+}
 _SAMPLED_FILES = 100
 _LARGEST_FRACTION = 2
 """An object may run past the edge, but a larger number is in pixels."""
@@ -45,13 +51,10 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     settings = yolo_config.settings_in(folder)
     homes = {parent_of(file): file for file in files}
     names = {home: _ClassNames(folder, file, settings, draft) for home, file in homes.items()}
-    has_keypoints = "kpt_shape" in settings.values
-    if not has_keypoints and (has_keypoints := are_keypoints(_some_lines(files))):
-        detail = (
-            "taken as boxes with keypoints, which are not used, and not as polygons, because every "
-            "line is a box and then points inside it. kpt_shape in the YAML file confirms that"
-        )
-        draft.report(Problem.UNSURE_INTERPRETATION, parent_of(files[0]), detail)
+    verdict = "keypoints" if "kpt_shape" in settings.values else judge(_some_lines(files))
+    has_keypoints = verdict == "keypoints"
+    if verdict in _DOUBTS and "kpt_shape" not in settings.values:
+        draft.report(Problem.UNSURE_INTERPRETATION, parent_of(files[0]), _DOUBTS[verdict])
 
     def add_line(image: int, position: int, line: str) -> None:
         own_names = names[parent_of(draft.entries[image].source)]

@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -77,11 +78,22 @@ def root_of(file: Path) -> Path:
     """The folder that a YAML file describes."""
     settings, top = YoloConfig.read(file.as_posix()), file.parent
     places = [Path(place) for split in SPLITS for place in settings.places(split)]
-    if places and not places[0].is_relative_to(top):
-        above = [p.parent for p in (places[0], *places[0].parents) if p.name == "images"]
-        top = above[0] if above else places[0].parent
-        top = top.parent if split_named(top.name) else top
-    return top
+    members = [member for place in places for member in _members(place)]
+    if not members or members[0].is_relative_to(top):
+        return top
+    above = [p.parent for p in (members[0], *members[0].parents) if p.name == "images"]
+    top = above[0] if above else members[0].parent
+    return top.parent if split_named(top.name) else top
+
+
+def _members(place: Path) -> list[Path]:
+    """A split's folder or, for a list of its images, the first of them if that is where it says."""
+    with suppress(ValueError, LookupError):
+        line = read_lines(place.as_posix())[0][1].replace("\\", "/") if place.is_file() else "//"
+        image = posixpath.normpath((place.parent / line).as_posix())
+        if not line.startswith("//") and os.path.isfile(image):  # noqa: PTH113 (it may be no path)
+            return [Path(image)]
+    return [place]
 
 
 def settings_in(folder: Folder) -> YoloConfig:

@@ -1,30 +1,57 @@
 """Telling YOLO's keypoint lines from its polygon lines, when no YAML file says which they are."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 _BOX_SLACK = 1.25
 
 
-def are_keypoints(lines: Sequence[Sequence[float]]) -> bool:
-    """Whether each line's values are a box, then the same number of points inside that box."""
+def judge(lines: Sequence[Sequence[float]]) -> Literal["keypoints", "polygons", "unsure"]:
+    """Keypoint lines are a box, then equally many points, perhaps each with its visibility."""
     longer = [line for line in lines if len(line) > 5]
+    if longer and all(map(_has_visibility_flags, longer)):
+        return "keypoints"
     if len({len(line) for line in longer}) != 1:
-        return False
+        return "polygons"
     values = np.array(longer)
     centres, sides, rest = values[:, :2], values[:, 2:4], values[:, 4:]
+    fits_image = (np.abs(centres - 0.5) + sides / 2 <= 0.55).all(1).mean() >= 0.9
     # Read as a polygon's second corner, a box's size is mostly far from the other corners.
     has_stray_corners = (np.abs(sides - centres) > sides / 2).any(1).mean() > 0.5
+    is_odd = values.shape[1] % 2 == 1
+    is_tangled = is_odd or np.mean([_crosses_itself(line) for line in values[:50]]) > 0.3
+    is_possible = False
     for width in (3, 2):
         if rest.shape[1] % width:
             continue
-        points = rest.reshape(len(values), -1, width)
-        inside = np.abs(points[..., :2] - centres[:, None]) <= _BOX_SLACK * sides[:, None] / 2
-        unlabelled = (points[..., :2] == 0).all(2)
-        says_visible = (points[..., 2:] == 2).any()
-        if (inside.all(2) | unlabelled).all(1).mean() >= 0.9 and (
-            says_visible or has_stray_corners
-        ):
-            return True
-    return False
+        points = rest.reshape(len(values), -1, width)[..., :2]
+        inside = (np.abs(points - centres[:, None]) <= _BOX_SLACK * sides[:, None] / 2).all(2)
+        inside |= (points == 0).all(2)  # Not labelled.
+        all_inside = inside.all(1).mean() >= 0.9
+        if all_inside and has_stray_corners:
+            return "keypoints"
+        if fits_image and is_tangled and inside.mean() > 0.7:
+            return "keypoints"
+        is_possible |= bool(all_inside and fits_image)
+    return "unsure" if is_possible else "polygons"
+
+
+def _has_visibility_flags(line: Sequence[float]) -> bool:
+    """Every third value after the box is 0, 1 or 2, which a polygon has only along the edges."""
+    flags = {*line[6::3]}
+    is_box = min(line[:4]) > 0 and max(line[:2]) < 1
+    is_flagged = len(line) % 3 == 1 and flags <= {0, 1, 2}
+    return is_box and is_flagged and (2 in flags or len(line) > 10 or len(line) == 7)
+
+
+def _crosses_itself(line: NDArray[np.float64]) -> bool:
+    starts = np.ascontiguousarray(line[:200]).view(complex)
+    steps = np.roll(starts, -1) - starts
+    sides = [
+        (steps[:, None].conj() * (ends - starts[:, None])).imag for ends in (starts, starts + steps)
+    ]
+    straddles = sides[0] * sides[1] < -1e-12
+    return bool((straddles & straddles.T).any())

@@ -10,8 +10,8 @@ from PIL import Image
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.datasets.formats.masks import mask_images
-from maskwright.datasets.formats.masks.label_maps import MaskSet
 from maskwright.datasets.formats.masks.mask_images import InstanceMasks, value_name
+from maskwright.datasets.formats.masks.mask_set import MaskSet
 from maskwright.datasets.formats.writer import Writer
 from maskwright.datasets.records.draft import IGNORE, Draft
 from maskwright.datasets.records.mask_store import PackedBitmap

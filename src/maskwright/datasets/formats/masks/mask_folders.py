@@ -16,10 +16,10 @@ from maskwright.datasets.records.findings import Problem
 
 
 def find(folder: Folder) -> list[str]:
-    return [mask for masks in _masks_by_image(folder).values() for mask in masks]
+    return [mask for masks in masks_by_image(folder).values() for mask in masks]
 
 
-def _masks_by_image(folder: Folder) -> dict[str, list[str]]:
+def masks_by_image(folder: Folder) -> dict[str, list[str]]:
     """Under an image's path or, if it is missing, under its sample's folder."""
     pictures, masks = defaultdict(list), defaultdict(list)
     for file in folder.images:
@@ -70,7 +70,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     draft.accounted.update(files)
     detail = "taken as instances, because there is a mask file for each object"
     draft.report(Problem.INTERPRETATION, folder.given, detail)
-    for name, masks in _masks_by_image(folder).items():
+    for name, masks in masks_by_image(folder).items():
         # A sample's own folder is named after the sample, even if that is "test_3".
         above = "/".join(part for part in parent_of(name).split("/") if part != stem_of(name))
         split = folder.split_of(above + "/")

@@ -7,7 +7,6 @@ import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,14 +17,18 @@ from maskwright.core import images
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.masks import Bitmap
 from maskwright.datasets.files.cache import FileCache
+from maskwright.datasets.files.npy import read_labels
+from maskwright.datasets.files.paths import suffix_of
+from maskwright.datasets.formats.masks.smoothing import Colour, Smear, flattened, smear_of
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.mask_store import PackedBitmap
 
 COLOURED = 1 << 32
 MAX_VALUES = 200_000
-Reading = Literal["indices", "colours", "threshold", "nonzero"]
-"""Palette images by index or by colour; or any image as 0 and 255, cut at half or above 0."""
+Reading = Literal["indices", "colours", "threshold", "nonzero"] | tuple[Colour, ...]
+"""Palette images by index or by colour; any image as 0 and 255, cut at half or above 0; or with
+smeared images restored to these colours or, if there are none, to their own."""
 Cutting = Literal["ids", "components", "whole"]
 
 
@@ -58,6 +61,8 @@ class Histogram(MaskFile):
 
     areas: dict[int, int] = field(default_factory=dict)
     palette: dict[int, int] = field(default_factory=dict)
+    smear: Smear = field(default_factory=Smear)
+    is_8_bit: bool = True
 
 
 def read_values(path: str, reading: Reading) -> NDArray[Any]:
@@ -67,8 +72,10 @@ def read_values(path: str, reading: Reading) -> NDArray[Any]:
 
 def _read(path: str, reading: Reading) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
     palette = None
-    with images.naming(path), Path(path).open("rb") as stream:
-        if images.is_tiff(stream):
+    with images.naming(path), images.open_file(path) as stream:
+        if suffix_of(path) == ".npy":
+            values = read_labels(path)
+        elif images.is_tiff(stream):
             values, palette = _read_tiff(stream)
         else:
             with images.open_pillow(stream) as image:
@@ -83,7 +90,29 @@ def _read(path: str, reading: Reading) -> tuple[NDArray[Any], NDArray[np.int64] 
         values, palette = palette[values], None
     if reading == "threshold":
         values = (np.where(values >= COLOURED, values >> 8 & 255, values) > 127) * np.uint8(255)
+    if isinstance(reading, tuple) and (is_jpeg(path) or _smear(values).found):
+        with images.naming(path):
+            values = colour_values(flattened(rgb_of(values), reading))
     return values, palette
+
+
+def is_jpeg(path: str) -> bool:
+    return suffix_of(path) in (".jpg", ".jpeg", ".jfif")
+
+
+def _is_8_bit(values: NDArray[Any]) -> bool:
+    return values.dtype == np.uint8 or int(values.max()) >> 24 == COLOURED >> 24
+
+
+def _smear(values: NDArray[Any]) -> Smear:
+    return smear_of(values) if _is_8_bit(values) else Smear()
+
+
+def rgb_of(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """(..., 3): the inverse of `colour_values`."""
+    wide = values.astype(np.int64)
+    channels = [np.where(wide >= COLOURED, wide >> shift, wide) for shift in (16, 8, 0)]
+    return np.stack([channel.astype(np.uint8) for channel in channels], -1)
 
 
 def _read_pillow(image: Image.Image) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
@@ -146,7 +175,9 @@ def _areas(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
 def _histogram(values: NDArray[Any], palette: NDArray[np.int64] | None) -> dict[str, Any]:
     found, areas = _areas(values)
     colours = [] if palette is None else palette[found].tolist()
-    return {"values": found.tolist(), "areas": areas.tolist(), "colours": colours}
+    smear = _smear(values) if len(found) > 4 and palette is None else Smear()
+    facts = {"smear": smear, "is_8_bit": bool(_is_8_bit(values))}
+    return {"values": found.tolist(), "areas": areas.tolist(), "colours": colours} | facts
 
 
 def _cut(cutting: Cutting, values: NDArray[Any], _: object) -> dict[str, Any]:
@@ -221,6 +252,8 @@ def histograms(paths: Sequence[str], root: str, reading: Reading = "indices") ->
             *file,
             areas=dict(zip(found.get("values", ()), found.get("areas", ()), strict=True)),
             palette=dict(zip(found.get("values", ()), found.get("colours", ()), strict=False)),
+            smear=Smear(*found.get("smear", ())),
+            is_8_bit=found.get("is_8_bit", True),
         )
         for file, found in _examined(paths, root, "census", reading, _histogram)
     ]

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
@@ -10,12 +9,13 @@ from maskwright.datasets.files.class_lists import class_list_near
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import read_lines
-from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
-from maskwright.datasets.files.roles import mask_words, split_named, without_roles, without_trainval
+from maskwright.datasets.files.paths import name_of, parent_of, stem_of, suffix_of
+from maskwright.datasets.files.roles import is_preview, split_named, without_trainval
 from maskwright.datasets.files.sniffing import first_lines
-from maskwright.datasets.formats.image_sets import apply_image_sets
+from maskwright.datasets.formats.image_sets import apply_image_sets, apply_valid_list
 from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
-from maskwright.datasets.formats.masks.label_maps import MaskSet
+from maskwright.datasets.formats.masks.mask_set import MaskSet
+from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, some
 
@@ -24,21 +24,7 @@ _IMAGE = rf".+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
 _LISTED_PAIR = re.compile(rf'"?({_IMAGE})"?[\s,;]+"?({_IMAGE})"?', re.IGNORECASE)
 _INSTANCE_WORD = re.compile(r"inst(?:ance|(?![a-z]))|object(?![a-z])")
 _CLASS_WORD = re.compile("class|semantic|trimap|annot(?!a)")
-_TOOL_MARKS = re.compile(
-    r"(?i:\.(?:ome|jpe?g|png|tiff?|bmp))(?![^\W_])|_cp(?=_masks$)|_(?:L|sat|raw|rgb)$"
-)
-"""What tools add to the name of one of a pair: `a.jpg.png`, `a_cp_masks.png`, `a_sat.jpg`."""
 _SAMPLED_MASKS = 24
-
-
-@dataclass(frozen=True)
-class Pair:
-    """A mask and its candidate images. Masks named alike (`masks/`, `*_mask`) share a `family`."""
-
-    match: list[str]
-    mask: str
-    split: str | None
-    family: str = ""
 
 
 def sniff(text: str, path: str) -> bool:
@@ -46,7 +32,7 @@ def sniff(text: str, path: str) -> bool:
 
 
 def find(folder: Folder) -> list[str]:
-    return _lists(folder) or [pair.mask for pair in _pairs(folder)]
+    return _lists(folder) or [pair.mask for pair in pairs_in(folder)]
 
 
 def _lists(folder: Folder) -> list[str]:
@@ -72,60 +58,15 @@ def _listed_pairs(folder: Folder, files: list[str], draft: Draft) -> list[Pair]:
     return pairs
 
 
-def _pairs(folder: Folder) -> list[Pair]:
-    """Of files that share a name but for words like "mask", those with such words are masks."""
-
-    def family(file: str) -> str:
-        parts = folder.relative(file).lower().split("/")
-        parts[-1] = re.sub(r"_l$", "_label", stem_of(parts[-1]))  # CamVid's colour maps.
-        return "/".join(word for part in parts for word in mask_words(part))
-
-    def key(file: str) -> str:
-        return without_roles(_TOOL_MARKS.sub("", stem_of(file)))
-
-    namesakes = defaultdict(list)
-    families = {file: family(file) for file in folder.images}
-    for file in folder.images:
-        namesakes[key(file)].append(file)
-    pairs, unpaired = [], []
-    for files in namesakes.values():
-        weights = {file: len(families[file].split("/")) if families[file] else 0 for file in files}
-        lightest = min(weights.values())
-        pictures = [file for file in files if weights[file] == lightest]
-        by_place = defaultdict(list)
-        for picture in pictures:
-            by_place[folder.place_of(picture)].append(picture)
-        unpaired += pictures
-        for mask in (file for file in files if weights[file] > lightest):
-            split = folder.split_of(mask)
-            match = by_place.get(folder.place_of(mask)) or [
-                picture
-                for picture in pictures
-                if folder.split_of(picture) in (split, None) or not split
-            ]
-            # Words like "image" and marks like "_" were set aside, but can tell two apart.
-            closest = [p for p in match if folded(stem_of(p)) in folded(stem_of(mask))]
-            match = closest if len(match) > 1 and closest else match
-            split = split or folder.split_of("".join(match[:1]))
-            # A word that is in the image's own name, as in `face_mask.jpg`, says nothing.
-            is_namesake = [stem_of(picture) for picture in match] == [stem_of(mask)]
-            own = family(parent_of(mask) + "/") if is_namesake else families[mask]
-            pairs.append(Pair(match, mask, split, own))
-    if not (paired := {pair.family for pair in pairs if pair.match}):
-        return []
-    taken = {image for pair in pairs for image in pair.match}
-    orphans = (file for file in unpaired if families[file] in paired and file not in taken)
-    pairs += [Pair([], file, folder.split_of(file), families[file]) for file in orphans]
-    return sorted((p for p in pairs if folder.was_given(p.mask)), key=lambda pair: pair.mask)
-
-
 def read(folder: Folder, files: list[str], draft: Draft) -> str:
     is_listed = suffix_of(files[0]) in SUFFIXES
-    pairs = _listed_pairs(folder, files, draft) if is_listed else _pairs(folder)
+    pairs = _listed_pairs(folder, files, draft) if is_listed else pairs_in(folder)
     draft.accounted.update(pair.mask for pair in pairs)
+    draft.accounted.update(file for file in folder.images if is_preview(folder.relative(file)))
     pairs, class_pairs = _one_family(pairs, folder, draft)
     images = [draft.add_match(p.match, stem_of(p.mask), p.mask, p.split) for p in pairs]
     apply_image_sets(folder, draft, ("Segmentation/", "Main/", ""))
+    apply_valid_list(folder, draft)
     if not pairs:
         return "label-maps"
 
@@ -184,6 +125,8 @@ def _judge(masks: MaskSet, family: str, is_listed: bool, draft: Draft) -> tuple[
     if _INSTANCE_WORD.search(word):
         how = "components" if masks.is_black_and_white else "instances"
         return how, f'the masks are named "{word}"', True
+    if stem_of(masks.files[0].path).endswith("_cp_masks"):
+        return "instances", "Cellpose names its masks so", True
     if is_listed:
         return "classes", "they come in a list of label maps", True
     if masks.names and len(masks.names.names) > 1:
@@ -210,6 +153,12 @@ def _judge(masks: MaskSet, family: str, is_listed: bool, draft: Draft) -> tuple[
     never_repeat = sum(map(len, in_files)) == len(masks.values.keys() - {0, *masks.void})
     if most > 20 or (never_repeat and len(in_files) > 1 and most > 2):
         return "instances", f"an image has up to {most} values, and each is one region", True
+    # Erasing a cell leaves a gap among the ids. A few classes would be stored in 8 bits.
+    is_deep = not any(file.is_8_bit for file in masks.files)
+    if is_deep and stem_of(masks.files[0].path).endswith("_masks"):
+        return "instances", "they are named as Cellpose's, and each value is one region", True
+    if is_deep and most > 2 and not (counted_up or masks.void or "label" in word):
+        return "instances", "they have over 8 bits, and each value is one region", False
     if draft.options.ignore_label is not None or masks.void:
         return "classes", "they have a void value", False
     if not counted_up:

@@ -1,0 +1,123 @@
+"""Kaggle's CSV table of masks: a row has an image, and each run's start (from 1) and length."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from maskwright.core.images import ImageError, read_image
+from maskwright.core.masks import Bitmap
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.parsing import read_table
+from maskwright.datasets.files.probing import image_size
+from maskwright.datasets.files.sniffing import peek
+from maskwright.datasets.formats.lines import tables
+from maskwright.datasets.formats.lines.tables import IMAGE_COLUMNS, Row
+from maskwright.datasets.formats.masks.mask_images import components
+from maskwright.datasets.formats.rasters import from_runs
+from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.findings import Problem
+from maskwright.datasets.records.mask_store import PackedBitmap
+
+SUFFIXES = (".csv", ".tsv")
+_RUN_COLUMNS = ("encodedpixels", "encoded_pixels", "rle_mask", "mask_rle", "rle", "encoding")
+_ROW_MAJOR_COLUMNS = ("annotation", "segmentation")
+"""The competitions with these headers ran along rows, and the others down columns."""
+_JOINT_COLUMNS = ("imageid_classid", "image_label")
+_SAMPLED_MASKS = 12
+
+
+def sniff(text: str, path: str) -> bool:
+    return bool(_run_column(tables.header_in(text)))
+
+
+def find(folder: Folder) -> list[str]:
+    return tables.find_tables(folder, "csv-runs", SUFFIXES)
+
+
+def read(folder: Folder, files: list[str], draft: Draft) -> None:
+    draft.noun = "line"
+    for file in files:
+        with draft.reading_file(file):
+            _read_file(folder, file, draft)
+
+
+def _run_column(header: list[str]) -> str:
+    return tables.first_of((*_RUN_COLUMNS, *_ROW_MAJOR_COLUMNS), header)
+
+
+def _read_file(folder: Folder, file: str, draft: Draft) -> None:
+    header = tables.header_in(peek(file))
+    (image_key, class_key), run_key = tables.columns_of(header), _run_column(header)
+    if not run_key:
+        raise ValueError("its first line must name the columns ImageId and EncodedPixels")
+
+    def names(row: Row) -> tuple[str, str]:
+        """Of the image and of the class, which `a.jpg_3` holds together."""
+        if image_key in _JOINT_COLUMNS:
+            return row.get(image_key, "").rpartition("_")[::2]
+        return row.get(image_key, ""), row.get(class_key, "") if class_key else ""
+
+    rows = tables.with_images(
+        folder, file, draft, read_table(file, IMAGE_COLUMNS), lambda row: names(row)[0]
+    )
+    masks = [
+        (image, line, names(row)[1], runs)
+        for image, line, row in rows
+        if (runs := row.get(run_key, "").strip("[] ")).lower() not in ("", "nan", "-1")
+    ]
+    paths = {image: draft.entries[image].name for image, *_ in masks if draft.entries[image].used}
+    sizes = {image: size for image, path in paths.items() if (size := image_size(path))}
+    masks = [mask for mask in masks if mask[0] in sizes]
+    sample = [
+        (paths[image], runs) for image, *_, runs in masks[:: len(masks) // _SAMPLED_MASKS + 1]
+    ]
+    by_rows = _runs_along_rows(sample, file, draft, usually=run_key in _ROW_MAJOR_COLUMNS)
+    splits, scattered = draft.options.masks_as == "components", 0
+    for at, (image, line, name, runs) in enumerate(masks):
+        with draft.reading_object(image, line):
+            parts = [bitmap := _decode(runs, *sizes[image], by_rows)]
+            if bitmap.area and splits:
+                parts = components(bitmap)
+            elif bitmap.area and at < 100:
+                scattered += len(components(bitmap)) > 1
+            for part in parts:
+                draft.add(image, draft.label(name), line, raster=PackedBitmap.of(part))
+    if scattered > min(len(masks), 100) / 5:
+        detail = "a row is taken as one object, though many cover separate regions. "
+        detail += "--masks-as components makes an object of each region"
+        draft.note_once(detail, file, Problem.UNSURE_INTERPRETATION)
+
+
+def _decode(text: str, width: int, height: int, by_rows: bool) -> Bitmap:
+    words = text.replace(",", " ").split()
+    if len(words) % 2 or not all(word.isdecimal() and len(word) < 12 for word in words):
+        raise ValueError("its runs are not pairs of whole numbers, a start and a length")
+    pairs = np.array(words, np.int64).reshape(-1, 2)
+    starts, lengths = pairs[np.argsort(pairs[:, 0])].T
+    starts = starts - (0 not in starts)  # A few tables count from 0.
+    edges = np.column_stack([starts, starts + lengths]).ravel()
+    return from_runs(np.diff(edges, prepend=0).tolist(), width, height, by_rows)
+
+
+def _runs_along_rows(sample: list[tuple[str, str]], file: str, draft: Draft, usually: bool) -> bool:
+    """No table states the order. The right one gives short borders, which lie on edges."""
+    borders, contrasts = np.zeros((2, 2))
+    for path, runs in sample:
+        with suppress(ImageError, ValueError):
+            pixels = read_image(path).mean(2, dtype=np.float32)
+            for by_rows in (False, True):
+                bitmap = _decode(runs, pixels.shape[1], pixels.shape[0], by_rows)
+                mask = np.zeros(pixels.shape, bool)
+                mask[bitmap.region] = bitmap.pixels
+                steps = [np.abs(np.diff(pixels, axis=a))[np.diff(mask, axis=a)] for a in (0, 1)]
+                borders[int(by_rows)] += len(steps[0]) + len(steps[1])
+                contrasts[int(by_rows)] += steps[0].sum() + steps[1].sum()
+    for evidence, margin in ((borders[::-1], 1.2), (contrasts, 1.5)):
+        if evidence.max() > margin * evidence.min():
+            return bool(evidence.argmax())
+    if sample:
+        order = "along rows" if usually else "down columns"
+        detail = f"the runs are taken to go {order}. Look at them with check --report; if they are "
+        detail += f"transposed, name their column {'EncodedPixels' if usually else 'annotation'}"
+        draft.note_once(detail, file, Problem.UNSURE_INTERPRETATION)
+    return usually

@@ -1,0 +1,112 @@
+"""Annotation formats that are recognised but not read, each with the way out."""
+
+import re
+from contextlib import suppress
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import ImageError, naming
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.paths import suffix_of
+from maskwright.datasets.files.sniffing import peek
+
+_COCO = "Export it as COCO instead"
+_LABEL_IMAGES = "Save each image's labels as a PNG or TIFF in a folder named masks"
+_TABLE = "Write its boxes to a CSV file with the columns filename,class,xmin,ymin,xmax,ymax"
+_QUPATH = "Import it into QuPath, and export the objects as GeoJSON"
+
+# Each format's name, its files' suffixes, a pattern in their path and text, and the cure.
+_FORMATS = (
+    ("Create ML's JSON", ".json", r'"coordinates"\s*:\s*{\s*"(?:x|y|width|height)"', _TABLE),
+    ("Datumaro's JSON", ".json", r'"dm_format_version"|"categories"\s*:\s*{\s*"label"', _COCO),
+    ("V7 Darwin's JSON", ".json", r'darwin-json|"slot_names"|darwin\.v7labs', _COCO),
+    ("Labelbox's export", ".json .ndjson", r'"data_row"\s*:|"Labeled Data"', _COCO),
+    ("SuperAnnotate's JSON", ".json", r'(?s)"instances"\s*:.*"class(?:Id|Name)"', _COCO),
+    (
+        "VoTT's JSON",
+        ".json .vott",
+        r'"asset"\s*:\s*{|"securityToken"',
+        "Export it as Pascal VOC instead",
+    ),
+    ("a VIA 3 project", ".json", r'"vid_list"', "Export it from VIA 2 instead"),
+    ("BDD100K's Scalabel JSON", ".json", r'"(?:box2d|poly2d)"\s*:', _COCO),
+    (
+        "a CVAT backup",
+        ".json",
+        r'(?s)"tracks"\s*:.*"frame"|"frame"\s*:.*"tracks"\s*:',
+        "Restore it in CVAT, and export it as COCO",
+    ),
+    (
+        "Supervisely's video or volume JSON",
+        ".json",
+        r'"framesCount"|"volumeMeta"',
+        "Convert it to an images project there",
+    ),
+    ("a SageMaker manifest", ".manifest .jsonl", '"source-ref"', _TABLE),
+    ("ASAP's XML", ".xml", "<ASAP_Annotations", _QUPATH),
+    ("Aperio ImageScope's XML", ".xml", "<Vert(?:ex|ices)[ >]", _QUPATH),
+    ("NDP.view's annotations", ".ndpa", "", _QUPATH),
+    ("dlib's imglab XML", ".xml", "<image file=", _TABLE),
+    (
+        "Fiji's Cell Counter XML",
+        ".xml",
+        "<CellCounter_Marker_File",
+        "Points have no area: outline the objects, and save a RoiSet",
+    ),
+    ("MOTChallenge's gt.txt", ".txt", r"/gt\.txt\n\d+,\s*-?\d+,", _TABLE),
+    ("VisDrone's text format", ".txt", r"\A.*\n(?:\d+,){4}[01],\d+,[012],[012],?\s", _TABLE),
+    ("WIDER FACE's list", ".txt", r"\.jpg\s+\d+\s+(?:\d+ ){9}\d", _TABLE),
+    (
+        "QuPath's own format",
+        ".qpdata .qpproj",
+        "",
+        "Use File > Export objects as GeoJSON for each image",
+    ),
+    (
+        "TensorFlow's TFRecord",
+        ".tfrecord .record .tfrec",
+        "",
+        "Give the images and labels that it was made from",
+    ),
+    ("an ilastik project", ".ilp", "", _LABEL_IMAGES),
+    ("a NIfTI, NRRD or MetaImage volume", ".nii .nrrd .mha .mhd", "", _LABEL_IMAGES),
+    ("a NIfTI volume", ".gz", r"\A.*\.nii\.gz\n", _LABEL_IMAGES),
+    ("MATLAB's format", ".mat", "", _LABEL_IMAGES),
+    ("HDF5 or NumPy's npz", ".h5 .hdf5 .npz", "", _LABEL_IMAGES),
+    ("Parquet or Arrow", ".parquet .arrow", "", _TABLE),
+    ("a spreadsheet's own format", ".xlsx .xls .ods", "", "If it holds the labels, save it as CSV"),
+    (
+        "a GIS format",
+        ".shp .gpkg .kml",
+        "",
+        "Rasterize it onto the image's grid, as a TIFF in a folder named masks",
+    ),
+)
+_PEEKED_FILES = 20
+
+
+def refuse_unsupported(files: list[str]) -> None:
+    """Raise if one of these files is in such a format."""
+    for file in files:
+        suffix, text = suffix_of(file), f"{file}\n{peek(file)}"
+        for name, suffixes, mark, cure in _FORMATS:
+            if suffix in suffixes.split() and re.search(mark, text):
+                raise MaskwrightError(f"{file} is {name}, which is not read. {cure}.")
+
+
+def refuse_unsupported_in(folder: Folder) -> None:
+    suffixes = dict.fromkeys(suffix for format in _FORMATS for suffix in format[1].split())
+    refuse_unsupported([f for suffix in suffixes for f in folder.files(suffix)[:_PEEKED_FILES]])
+    for file in folder.files(".tif", ".tiff")[:_PEEKED_FILES]:
+        if _has_overlay(file):
+            raise MaskwrightError(
+                f"{file} has its ROIs in an ImageJ overlay, which is not read. Use Image > Overlay "
+                "> To ROI Manager, and save them as a zip named after the image."
+            )
+
+
+def _has_overlay(file: str) -> bool:
+    import tifffile
+
+    with suppress(ImageError), naming(file), tifffile.TiffFile(file) as tiff:
+        return "Overlays" in (tiff.imagej_metadata or {})
+    return False
