@@ -147,6 +147,18 @@ class LetterboxConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ContextConfig:
+    """A frozen DINOv2 beside the backbone, whose features the neck adds to the backbone's."""
+
+    width: int = 384
+    """That of DINOv2-small."""
+    taps: list[int]
+    """The blocks, counted from 1, whose outputs are read."""
+    patches: int
+    """Along every 32 pixels."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Architecture:
     """A model's name, and the config of each part that it has."""
 
@@ -158,6 +170,7 @@ class Architecture:
     mask_head: MaskHeadConfig | None = None
     decoder: DecoderConfig | None = None
     letterbox: LetterboxConfig | None = None
+    context: ContextConfig | None = None
 
     def for_fine_tuning(self) -> "Architecture":
         """Without those conventions of another toolkit that the weights don't depend on."""

@@ -1,6 +1,7 @@
 """Any timm model as a source of feature maps."""
 
 import difflib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from timm.layers.norm_act import freeze_batch_norm_2d
 from timm.models.resnet import Bottleneck
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import Freeze
@@ -24,6 +26,9 @@ _DEFORMED_STAGES = {"v1": 1, "v2": 3}
 class Backbone(nn.Module):
     """Images to a list of maps, finest first, with `channels` and `strides`.
 
+    A transformer whose patches are no power of two, such as DINOv2's 14 pixels, is shown the image
+    resized so that a patch covers the nearest one.
+
     Args:
         pretrained: the state of the whole timm classifier, or None for random weights.
     """
@@ -35,6 +40,9 @@ class Backbone(nn.Module):
             self.body = _feature_extractor(config, pretrained)
             self.channels: list[int] = self.body.feature_info.channels()
             self.strides: list[int] = self.body.feature_info.reduction()
+            self._odd_patch = self.strides[0] if self.strides[0].bit_count() > 1 else 0
+            if self._odd_patch:
+                self.strides = [1 << round(math.log2(self._odd_patch))] * len(self.strides)
             with torch.no_grad():
                 self.eval()(torch.zeros(1, config.channels, 96, 128))
         except (RuntimeError, AssertionError, TypeError, AttributeError, ValueError) as error:
@@ -51,13 +59,26 @@ class Backbone(nn.Module):
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        if self._odd_patch:
+            size = [side // self.strides[0] * self._odd_patch for side in images.shape[2:]]
+            maps = self.body(F.interpolate(images, size, mode="bilinear"))
+            # A few of a transformer's raw features are a hundred times the rest.
+            last = (level.permute(0, 2, 3, 1) for level in maps)
+            return [F.layer_norm(level, self.channels[-1:]).permute(0, 3, 1, 2) for level in last]
         maps = self.body(images)
         if getattr(self.body, "output_fmt", None) == "NHWC":
             return [level.permute(0, 3, 1, 2) for level in maps]
         return maps
 
     def parameters_up_to(self, part: Freeze) -> Iterator[nn.Parameter]:
-        """The stem is whatever works at stride 2, stage 1 at stride 4, and so on."""
+        """The stem is whatever works at stride 2, stage 1 at stride 4, and so on. Of a patch-14
+        transformer, the stem is the embeddings, and a stage a quarter of the blocks."""
+        if self._odd_patch:
+            stages, blocks = _FROZEN_STAGES.get(part, 5), self.stages()
+            later = nn.ModuleList(blocks[len(blocks) * (stages - 1) // 4 :]) if stages else self
+            learning = set(later.parameters())
+            yield from (parameter for parameter in self.parameters() if parameter not in learning)
+            return
         first_stage = max(min(self.strides[0], 4).bit_length() - 1, 1)
         for position, _, module in self._by_stage():
             if first_stage + position <= _FROZEN_STAGES.get(part, len(self.strides) + 2):
@@ -65,6 +86,8 @@ class Backbone(nn.Module):
 
     def stages(self) -> list[nn.Module]:
         """The parts that are made of several layers."""
+        if hasattr(getattr(self.body, "model", None), "blocks"):  # timm wraps a transformer whole
+            return list(self.body.model.get_submodule("blocks").children())
         return [part for part in self.body.children() if len(list(part.parameters())) > 2]
 
     def _by_stage(self) -> Iterator[tuple[int, str, nn.Module]]:

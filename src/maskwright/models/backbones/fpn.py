@@ -9,6 +9,9 @@ from torch.nn import functional as F
 from maskwright.models.architecture import NeckConfig
 from maskwright.models.backbones.backbone import Backbone
 
+_CONTEXT_STRIDE = 16
+"""Finer levels get the context through the top-down path."""
+
 
 class Neck(nn.Module):
     """A feature pyramid; or, with one stride and no pyramid, at most a 1x1 convolution."""
@@ -27,7 +30,10 @@ class Neck(nn.Module):
             _convolution(width, width, 3) if config.pyramid else nn.Identity() for _ in inputs
         )
 
-    def forward(self, maps: Sequence[Tensor], height: int, width: int) -> list[Tensor]:
+    def forward(
+        self, maps: Sequence[Tensor], height: int, width: int, context: Tensor | None = None
+    ) -> list[Tensor]:
+        """`context` is a map of the neck's width, at any stride, to add to the coarsest levels."""
         levels: list[Tensor] = []
         coarser = None
         for level in reversed(range(len(self.strides))):
@@ -36,6 +42,8 @@ class Neck(nn.Module):
             merged = self.lateral[level](maps[self.sources[level]])
             if merged.shape[2:] != size:  # a transformer's one stride, or unpadded convolutions
                 merged = F.interpolate(merged, size, mode="bilinear")
+            if context is not None and (coarser is None or stride >= _CONTEXT_STRIDE):
+                merged = merged + F.interpolate(context, size, mode="bilinear")
             if coarser is not None:
                 merged += F.interpolate(coarser, size, mode="nearest")
             levels.insert(0, self.smooth[level](merged))

@@ -6,15 +6,23 @@ import timm
 import torch
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.models.backbones import dinov2
 from maskwright.models.backbones.backbone import require_known
 from maskwright.models.hub import hub_weights
 from maskwright.models.network import State
 from maskwright.models.outside_weights import read_tensors
 
+_CURE = (
+    "Pass --backbone-weights FILE with a copy of timm's weights, "
+    "or --backbone-weights none to train from scratch."
+)
+
 
 def pretrained_state(backbone: str, source: str) -> State:
     """The timm classifier's weights: "imagenet", or a file."""
     require_known(backbone)
+    if source == "imagenet" and backbone.partition(".")[0] == dinov2.TIMM_NAME:
+        return dinov2.dinov2_state(_CURE)
     if source == "imagenet":
         return read_tensors(imagenet_file(backbone))
     try:
@@ -25,14 +33,10 @@ def pretrained_state(backbone: str, source: str) -> State:
 
 def imagenet_file(backbone: str) -> Path:
     """From the local cache, else from the Hugging Face hub."""
-    cure = (
-        "Pass --backbone-weights FILE with a copy of timm's weights, "
-        "or --backbone-weights none to train from scratch."
-    )
     published = timm.get_pretrained_cfg(backbone) or timm.models.PretrainedCfg()
     if not (repository := published.hf_hub_id):
-        raise MaskwrightError(f"timm has no ImageNet weights for {backbone} on the hub. {cure}")
-    return hub_weights(repository, "ImageNet weights", published.license, cure)
+        raise MaskwrightError(f"timm has no ImageNet weights for {backbone} on the hub. {_CURE}")
+    return hub_weights(repository, "ImageNet weights", published.license, _CURE)
 
 
 def input_statistics(backbone: str, channels: int) -> tuple[list[float], list[float]]:

@@ -16,6 +16,7 @@ from maskwright.core.read_options import ReadOptions
 from maskwright.core.train_options import TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.datasets.files.class_lists import given_classes
+from maskwright.models.backbones.dinov2 import FrozenDinov2
 from maskwright.models.backbones.pretrained import pretrained_state
 from maskwright.models.model_file import load_card, load_model
 from maskwright.models.network import Network
@@ -166,6 +167,8 @@ def _first_network(plan: Plan) -> Network:
     if settings.backbone_weights not in (None, "none"):
         pretrained = pretrained_state(card.architecture.backbone.name, settings.backbone_weights)
     network = build_network(card.architecture, len(card.classes), pretrained, plan.recipe.seed)
+    if pretrained and isinstance(context := getattr(network, "context", None), FrozenDinov2):
+        context.load_published()
     if settings.init:
         source_card, source = load_model(first_model(settings, card.task))
         carry_over(source, source_card.classes, network, card.classes)

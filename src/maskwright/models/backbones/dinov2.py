@@ -1,0 +1,98 @@
+"""DINOv2 (Oquab et al., 2023): its published weights, and a frozen copy that runs quickly."""
+
+import re
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskwright.models.architecture import ContextConfig
+from maskwright.models.batch import CANVAS_MULTIPLE
+from maskwright.models.hub import hub_weights
+from maskwright.models.layers.bfloat16 import attention, lowered
+from maskwright.models.network import State
+
+TIMM_NAME, REPOSITORY = "vit_small_patch14_dinov2", "facebook/dinov2-small"
+_PATCH, _GRID, _HEAD_WIDTH = 14, 37, 64
+_RENAMED = {
+    r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"embeddings\.position_embeddings": "pos_embed",
+    r"embeddings\.": "",
+    r"encoder\.layer": "blocks",
+    r"attention\.attention\.query": "attn.qkv",
+    r"attention\.output\.dense": "attn.proj",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"^layernorm": "norm",
+}
+
+
+def dinov2_state(cure: str = "") -> State:
+    """DINOv2-small's weights in timm's layout. Raises DownloadError if they are out of reach."""
+    return in_timm_layout(load_file(hub_weights(REPOSITORY, "DINOv2 weights", "Apache-2.0", cure)))
+
+
+def in_timm_layout(published: State) -> State:
+    """From a state in the layout of the `transformers` library."""
+    state = {}
+    for name, tensor in published.items():
+        if ".query." in name:
+            parts = (name.replace("query", part) for part in ("query", "key", "value"))
+            tensor = torch.cat([published[part] for part in parts])
+        if not re.search(r"\.(key|value)\.|mask_token", name):
+            for pattern, replacement in _RENAMED.items():
+                name = re.sub(pattern, replacement, name)
+            state[name] = tensor
+    return state
+
+
+class FrozenDinov2(nn.Module):
+    """(B, 3, H, W) images to (B, `channels`, h, w) features, which no gradient passes through."""
+
+    def __init__(self, config: ContextConfig) -> None:
+        super().__init__()
+        self.config, self.channels = config, config.width * len(config.taps)
+        self.body = VisionTransformer(
+            img_size=_PATCH * _GRID,
+            patch_size=_PATCH,
+            embed_dim=config.width,
+            depth=max(config.taps),
+            num_heads=config.width // _HEAD_WIDTH,
+            init_values=1.0,
+            num_classes=0,
+            weight_init="skip",
+        ).requires_grad_(False)
+
+    def load_published(self) -> None:
+        self.body.load_state_dict(dinov2_state())
+
+    @torch.no_grad()
+    def forward(self, images: Tensor, patches: int | None = None) -> Tensor:
+        """With so many patches along every 32 pixels; by default, the config's."""
+        patches = patches or self.config.patches
+        grid = [side // CANVAS_MULTIPLE * patches for side in images.shape[2:]]
+        shown = F.interpolate(images, [_PATCH * cells for cells in grid], mode="bilinear")
+        body: Any = self.body
+        taps = []
+        positions = body.pos_embed[:, 1:].reshape(1, _GRID, _GRID, -1).permute(0, 3, 1, 2)
+        positions = F.interpolate(positions, grid, mode="bicubic")
+        first = (body.cls_token + body.pos_embed[:, :1]).expand(images.shape[0], -1, -1)
+        with lowered(images.device):
+            tokens = (body.patch_embed.proj(shown) + positions).flatten(2).transpose(1, 2)
+            tokens = torch.cat([first, tokens], 1)
+            for depth, block in enumerate(body.blocks, 1):
+                tokens = _through(block, tokens)
+                if depth in self.config.taps:
+                    taps.append(F.layer_norm(tokens[:, 1:], (self.config.width,)))
+        return torch.cat(taps, 2).float().reshape(-1, *grid, self.channels).permute(0, 3, 1, 2)
+
+
+def _through(block: Any, tokens: Tensor) -> Tensor:
+    """What timm's block computes, with our attention."""
+    parts = block.attn.qkv(block.norm1(tokens))
+    parts = parts.reshape(tokens.shape[0], -1, 3, block.attn.num_heads, _HEAD_WIDTH)
+    mixed = attention(*parts.permute(2, 0, 3, 1, 4).unbind()).transpose(1, 2).flatten(2)
+    tokens = torch.addcmul(tokens, block.attn.proj(mixed), block.ls1.gamma)
+    return torch.addcmul(tokens, block.mlp(block.norm2(tokens)), block.ls2.gamma)
