@@ -26,6 +26,7 @@ import maskwright
 from maskwright import Instances, MaskwrightError
 from maskwright.cli import main
 from maskwright.core.masks import Bitmap
+from maskwright.inference.predictor import Predictor
 
 IMAGEJ = os.environ.get("IMAGEJ_JAR", "/usr/share/java/ij.jar")
 
@@ -165,6 +166,17 @@ def test_outlines_hold_exactly_the_pixels_and_read_back(stand_in, tmp_path):
         assert shape.is_valid and np.array_equal(shapely.contains_xy(shape, x, y), ids == number)
         assert (facts["objectType"], facts["name"]) == ("detection", str(number))
         assert facts["measurements"]["area_um2"] == shape.area / 16
+    for written in (out / "geojson/x.geojson", out / "imagej/x.zip"):
+        folder = tmp_path / written.suffix[1:]
+        folder.mkdir()
+        for each in (file, written):
+            shutil.copy(each, folder)
+        data = maskwright.read_dataset(folder)
+        back, painted = data[0].instances, np.zeros_like(ids)
+        for number, mask in enumerate(back.masks, 1):
+            painted[mask.bitmap().region][mask.bitmap().pixels] = number
+        assert np.array_equal(painted, ids)
+        assert [data.classes[n] for n in back.labels] == [names[n % 2] for n in range(1, 6)]
 
 
 def test_outlines_that_a_person_changed_are_kept(stand_in, tmp_path, caplog):
@@ -246,6 +258,32 @@ def test_each_slice_of_a_hyperstack_is_followed_through_time(stand_in, tmp_path)
     with tifffile.TiffFile(out / "labels/x.tif") as labels:
         assert labels.series[0].axes == "TZYX"
         assert np.array_equal(labels.asarray(), 10 * (volume + 1))
+
+
+@pytest.mark.parametrize("model", ["mask-rcnn", "segnet"])
+def test_a_slide_that_comes_in_parts_gives_the_files_that_the_whole_image_does(
+    model, stand_in, tmp_path, monkeypatch
+):
+    stand_in(model, "abcdef")
+    ids, file = np.kron(awkward_ids(), np.ones((2, 10), np.uint8)), tmp_path / "in/x.tif"
+    file.parent.mkdir()
+    tifffile.imwrite(file, ids, tile=(32, 32), description="Aperio|MPP = 0.5")
+    found = stand_in.objects_in(ids[..., None], stand_in.card)
+    parts = [found[:2], found[2:]]
+    if model == "segnet":
+        parts = [(0, 0, found[:25]), (0, 25, found[25:, :333]), (333, 25, found[25:, 333:])]
+    whole = maskwright.predict("m", file, out=tmp_path / "whole", format="csv,geojson")
+    monkeypatch.setattr("maskwright.core.images.tiff.SLIDE_PIXELS", 100)
+    monkeypatch.setattr("maskwright.inference.batch_run.predict_slide", lambda *_: parts)
+    monkeypatch.setattr(Predictor, "run", None)
+    out = predict(file, format="csv,geojson")
+    for name in (path.relative_to(whole) for path in whole.rglob("[!.]*.*")):
+        if name.suffix in (".csv", ".json", ".geojson", ".png"):
+            assert (out / name).read_bytes() == (whole / name).read_bytes(), name
+    assert np.ptp(np.array(Image.open(out / "overlays/x.jpg"))[20, 500]) > 10
+    if model == "segnet":
+        monkeypatch.setattr("maskwright.inference.writers.standard.MAX_PIXELS", 100)
+        assert np.array_equal(tifffile.imread(predict(file) / "labels/x.tif"), 10 * (found + 1))
 
 
 @pytest.mark.parametrize("ids", [(0, 70_000), (-1, 2**33)])

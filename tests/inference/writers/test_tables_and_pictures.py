@@ -13,7 +13,7 @@ import maskwright
 from maskwright import Instances
 from maskwright.cli import main
 from maskwright.datasets.formats.challenges.voc import VocWriter
-from maskwright.inference.writers.csv_files import as_text
+from maskwright.inference.writers.tables.csv_files import as_text
 
 
 def rows(path, encoding="utf-8-sig"):

@@ -30,7 +30,7 @@ class OutputFormat(NamedTuple):
 
 _ALL = (BOXES, MASKS, LABEL_MAPS)
 _SUMMARIES, _SUMMARY_FILES = (
-    ("spreadsheet:counts", "page:page"),
+    ("tables.spreadsheet:counts", "tables.page:page"),
     ("counts.csv", "measurements.html"),
 )
 # Those that may refuse a folder come first, before any file is emptied.
@@ -41,26 +41,26 @@ FORMATS = (
     OutputFormat("labelme", [BOXES, MASKS], ["dataset_folders:labelme"]),
     OutputFormat("instance-png", [MASKS], ["dataset_folders:instance_png"]),
     OutputFormat("label-maps", [LABEL_MAPS], ["dataset_folders:label_maps"]),
-    OutputFormat("kaggle", [MASKS], ["kaggle:objects"], ["kaggle.csv"]),
-    OutputFormat("kaggle", [LABEL_MAPS], ["kaggle:classes"], ["kaggle.csv"]),
-    OutputFormat("imagej", _ALL, ["imagej:roi_sets"], measured=True),
-    OutputFormat("geojson", _ALL, ["geojson:features"], measured=True),
+    OutputFormat("kaggle", [MASKS], ["tables.kaggle:objects"], ["kaggle.csv"]),
+    OutputFormat("kaggle", [LABEL_MAPS], ["tables.kaggle:classes"], ["kaggle.csv"]),
+    OutputFormat("imagej", _ALL, ["vectors.imagej:roi_sets"], measured=True),
+    OutputFormat("geojson", _ALL, ["vectors.geojson:features"], measured=True),
     OutputFormat(
         "csv",
         [BOXES, MASKS],
-        ["spreadsheet:objects", *_SUMMARIES],
+        ["tables.spreadsheet:objects", *_SUMMARIES],
         ["objects.csv", *_SUMMARY_FILES],
         measured=True,
     ),
     OutputFormat(
         "csv",
         [LABEL_MAPS],
-        ["spreadsheet:areas", "spreadsheet:regions", *_SUMMARIES],
+        ["tables.spreadsheet:areas", "tables.spreadsheet:regions", *_SUMMARIES],
         ["areas.csv", "regions.csv", *_SUMMARY_FILES],
         measured=True,
     ),
 )
-TRACKS = OutputFormat("tracks", _ALL, ["spreadsheet:tracks"], ["tracks.csv"], measured=True)
+TRACKS = OutputFormat("tracks", _ALL, ["tables.spreadsheet:tracks"], ["tracks.csv"], measured=True)
 """Chosen by `--track`."""
 FORMAT_NAMES = tuple(dict.fromkeys(format.name for format in FORMATS))
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.report.measurement_page import MeasurementPage, Picture
 from maskwright.report.overlay import draw_instances
 
-_CLOSE_UP_SIDE, _WIDEST_CLOSE_UP = 160, 2048
+_CLOSE_UP_SIDE, _WIDEST_CLOSE_UP = 192, 2048
 
 
 @contextmanager

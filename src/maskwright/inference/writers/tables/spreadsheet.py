@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from maskwright.inference.tracking.paths import TrackPaths
-from maskwright.inference.writers.csv_files import Spreadsheet, as_text
 from maskwright.inference.writers.result import Job, Result, Write, per_input
+from maskwright.inference.writers.tables.csv_files import Spreadsheet, as_text
 
 _PLACE = ("x0", "y0", "x1", "y1", "area", "centroid_x", "centroid_y")
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.core.preprocessing import Size
-from maskwright.inference.writers.csv_files import CsvFile
 from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.inference.writers.tables.csv_files import CsvFile
 
 _FILE = "kaggle.csv"
 

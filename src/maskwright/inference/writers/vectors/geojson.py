@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from maskwright.inference.writers.outlines import Outline, file_for_each, outlines_of
 from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.inference.writers.vectors.outlines import Outline, file_for_each, outlines_of
 from maskwright.report.colours import class_colour
 
 

@@ -12,8 +12,8 @@ import shapely
 import tifffile
 from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 
-from maskwright.inference.writers.outlines import Outline, file_for_each, outlines_of
 from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.inference.writers.vectors.outlines import Outline, file_for_each, outlines_of
 from maskwright.report.colours import class_colour
 
 _MOVE_TO, _LINE_TO, _CLOSE = 0, 1, 4

@@ -1,0 +1,1 @@
+"""CSV files, and the page that goes with the spreadsheets."""

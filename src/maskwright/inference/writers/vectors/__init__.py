@@ -1,0 +1,1 @@
+"""Objects as outlines, for Fiji and QuPath."""
