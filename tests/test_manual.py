@@ -27,6 +27,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES = {
     "data": ["DATA", "NEW_DATA", "my_data"],
+    "parts": ["PARTS"],
     "run": ["RUN", "MODEL", "my_run"],
     "pictures": ["IMAGES", "photos", "new_photos", "new_pictures"],
     "picture.png": ["one_of_mine.png"],
@@ -52,6 +53,9 @@ def originals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("originals")
     labels = tiny.write_coco(folder / "data") / "annotations.json"
     labels.write_text(labels.read_text("utf-8").replace('"red"', '"rbc"'), "utf-8")
+    tiny.write_coco(folder / "parts", 4)
+    for seed in range(10, 14):
+        Image.fromarray(tiny.scene(seed, count=0).image).save(folder / f"parts/{seed}.png")
     train_briefly(folder / "data", out=folder / "run")
     # So flat that an imported model, which enlarges it to a width of 1333, is quick.
     picture = Image.fromarray(tiny.scene(7, size=(640, 32)).image)

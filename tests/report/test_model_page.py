@@ -206,3 +206,20 @@ def test_in_a_browser_the_page_asks_for_nothing_and_names_show_as_typed(tmp_path
     assert not complaints
     assert {url.split(":")[0] for url in requests} <= {"file", "data"}
     assert sum(url.startswith("file") for url in requests) == 2
+
+
+def test_a_model_that_gets_nothing_right_does_not_question_the_labels(tmp_path):
+    astray = sure(Instances([[30, 25, 48, 39]]), score=0.38)
+    findings = findings_of([(Sample(BLANK, BOX), astray)] * 9, ["a"], threshold=0.3)
+    assert "too little right" in text_of(tmp_path / "page.html", findings)
+    assert not findings["suspects"]
+
+
+def test_the_page_gives_verdicts_and_errors_and_takes_findings_without_them(tmp_path):
+    findings = findings_of(object_pairs(), tiny.CLASSES, "masks")
+    text = text_of(tmp_path / "page.html", findings)
+    assert "passes 0 of 9 (0.0%, between 0.0% and 33.6%) of the defective images" in text
+    assert "count error" in text
+    assert "boundary IoU" in text
+    del findings["record"], findings["scores"]["errors"], findings["scores"]["pass_fail"]
+    assert "count error" not in text_of(tmp_path / "page.html", findings)

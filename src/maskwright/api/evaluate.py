@@ -5,82 +5,119 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from maskwright.api.model import Model, load
 from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
+from maskwright.core.options import Share, checked
 from maskwright.core.read_options import ReadOptions
-from maskwright.core.tasks import TASKS
-from maskwright.datasets import Dataset
+from maskwright.core.tasks import TASKS, background_of
+from maskwright.datasets import Dataset, in_windows
 from maskwright.evaluation.review import review_of
-from maskwright.evaluation.scoring import RANKING_MIN_SCORE, score_samples, scorer_for
-from maskwright.inference.predictor import Predictor
+from maskwright.evaluation.scoring import score_samples, scorer_for
 from maskwright.metrics import Scores
-from maskwright.models.model_file import ModelCard, load_model
+from maskwright.models.model_file import ModelCard
 from maskwright.report import model_page
 from maskwright.report.page import require_page_name
-from maskwright.runtime.devices import choose_device
 
 logger = logging.getLogger(__name__)
 
 
 def evaluate(
-    model: Location,
+    model: Location | Model,
     data: Source,
     *,
     split: str | None = None,
     metric: str | None = None,
     report: Location | None = None,
     device: str | None = None,
+    min_score: float | None = None,
+    max_miss_rate: float | None = None,
     **reading: Any,
 ) -> Scores:
     """Score a model, overall and by class, in percent.
 
     Args:
-        model: a run folder or a model file.
+        model: a run folder, a model file, or what `load` returned.
         data: a dataset's folder or annotation file, or samples. Classes are matched by name.
         split: train, val, test or all. Default: test, else val, else all.
         metric: coco, voc07, voc12 or dsb, for objects.
         report: an HTML file to write, with curves, the worst images and labels to check.
         device: default: the fastest here.
+        min_score: the threshold for counts, areas, and pass or fail. Default: the model's own.
+        max_miss_rate: find the threshold at which at most this share of the defective images
+            pass, as `pass_fail.threshold`. Images that the model was trained on are left out.
         reading: the options of `read_dataset`.
     """
     if report is not None:
         require_page_name(Path(report))
-    card, network = load_model(Path(model))
+    min_score = checked("min_score", min_score, Share | None)
+    max_miss_rate = checked("max_miss_rate", max_miss_rate, Share | None)
+    if None not in (min_score, max_miss_rate):
+        raise MaskwrightError("--min-score and --max-miss-rate both set the threshold; give one.")
+    predictor = (model if isinstance(model, Model) else load(model, device=device))._predictor
+    card = predictor.card
     given = {name: value for name, value in reading.items() if value is not None}
     source = gathered(data)
     whole = dataset_from(source, ReadOptions.of(_as_in_training(card, source) | given))
+    unlabelled = given.get("unlabelled", card.reading.get("unlabelled"))
+    whole = in_windows(whole, unlabelled == "empty" or card.preprocessing.typical_side is None)
     split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
     dataset = _matched(whole if split == "all" else whole.split(split), card)
+    if max_miss_rate is not None:
+        dataset = _fit_for_a_threshold(dataset, card)
     logger.info("Scoring %d images (split: %s).", len(dataset), split)
     cautions = _overlap_with_training(dataset, card)
     for caution in cautions:
         logger.warning("%s", caution)
 
+    threshold = card.min_score if min_score is None else min_score
     scorer = scorer_for(card, dataset, metric)
-    review = None if report is None else review_of(scorer, dataset.classes, card.min_score)
-    predictor = Predictor(card, network, choose_device(device))
-    # The Data Science Bowl's score counts every detection, however unsure.
-    min_score = card.min_score if metric == "dsb" and not review else RANKING_MIN_SCORE
+    review = review_of(scorer, dataset.classes, threshold, pictures=report is not None)
     samples = events.track(dataset, "Scoring", len(dataset))
-    score_samples(predictor, samples, review or scorer, min_score)
-    scores = scorer.scores()
+    score_samples(predictor, samples, review, faint=max_miss_rate is not None)
+    scores = review.assessed(review.scores(), threshold, max_miss_rate)
     if not scores.images:
         raise MaskwrightError("None of the images could be scored, for the reasons above.")
-    if review and report is not None:
+    for caution in scores.pass_fail.cautions if scores.pass_fail else ():
+        logger.log(logging.INFO if max_miss_rate is None else logging.WARNING, "%s", caution)
+    if report is not None:
         images = ", ".join(map(str, paths_in(source))) or "images held in memory"
-        about = f"The model {model}, a {card.architecture.model}, on {images} (split: {split})."
-        title = f"Evaluation report: {Path(model).resolve().name}"
-        findings = review.findings(scores, card.min_score)
+        name = "in memory" if isinstance(model, Model) else str(model)
+        about = f"The model {name}, a {card.architecture.model}, on {images} (split: {split})."
+        title = f"Evaluation report: {Path(name).resolve().name}"
+        findings = review.findings(scores, threshold)
         model_page.write(Path(report), title, about, findings, cautions=cautions)
         logger.info("Wrote %s", report)
     return scores
 
 
+def _was_trained_on(dataset: Dataset, card: ModelCard) -> NDArray[np.bool_]:
+    return np.isin(dataset.fingerprints, np.array(card.trained_on, np.uint64))
+
+
+def _fit_for_a_threshold(dataset: Dataset, card: ModelCard) -> Dataset:
+    """Without the training images, whose defects score higher than new ones will."""
+    new = dataset.select(~_was_trained_on(dataset, card))
+    if left_out := len(dataset) - len(new):
+        logger.info("Leaving out the %d images that the model was trained on.", left_out)
+    shown = new.class_presence()
+    if not new.spec.has_instances:
+        shown = np.delete(shown, background_of(new.classes), 1)
+    if not 0 < (defective := np.count_nonzero(shown.any(1))) < len(new):
+        raise MaskwrightError(
+            "--max-miss-rate needs labelled images that the model wasn't trained on, with defects "
+            f"and without. These have {defective} and {len(new) - defective}. If the sound ones "
+            "have no annotation, add --unlabelled empty."
+        )
+    return new
+
+
 def _overlap_with_training(dataset: Dataset, card: ModelCard) -> list[str]:
-    seen = dataset.names[np.isin(dataset.fingerprints, np.array(card.trained_on, np.uint64))]
+    seen = dataset.names[_was_trained_on(dataset, card)]
     return [
         f"The model was trained on {len(seen)} of these {len(dataset)} images, such as {name}, "
         "so the scores are higher than on new images."

@@ -31,12 +31,13 @@ def predict(
     min_area: float | str | None = None,
     exclude_edges: bool = False,
     track: bool = False,
+    uncertainty: bool = False,
 ) -> Path:
     """Write predictions and pictures for images, stacks, slides, videos and folders; return `out`.
 
     Args:
         model: a run folder, a model file, or what `load` returned.
-        min_score: objects that score lower are left out. Default: the model's own.
+        min_score: objects and pixels that score lower are left out. Default: the model's own.
         format: what to write besides, as a list or with commas between: csv, imagej, geojson,
             coco, voc, yolo, labelme, instance-png, label-maps or kaggle.
         style: the pictures: overlay draws the results, and splash keeps colour only inside them.
@@ -45,6 +46,7 @@ def predict(
         min_area: smaller objects are left out. In pixels, or as "12.5um2".
         exclude_edges: leave out objects that touch the edge of the image.
         track: follow each object through a video or a stack.
+        uncertainty: for label maps, also write pictures of how unsure the model is.
     """
     options = PredictOptions(
         min_score=min_score,
@@ -52,6 +54,7 @@ def predict(
         min_area=None if min_area is None else str(min_area),
         exclude_edges=exclude_edges,
         track=track,
+        uncertainty=uncertainty,
         style=style,
     )
     formats = format.replace(",", " ").split() if isinstance(format, str) else format

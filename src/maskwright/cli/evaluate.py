@@ -11,6 +11,7 @@ from maskwright.core.read_options import ReadOptions
 
 if TYPE_CHECKING:
     from maskwright.metrics import Scores
+    from maskwright.metrics.pass_fail import PassFail
 
 
 def evaluate(
@@ -23,6 +24,8 @@ def evaluate(
     json: bool = False,
     report: Path | None = None,
     device: str | None = None,
+    min_score: float | None = None,
+    max_miss_rate: float | None = None,
     reading: Reading = None,
 ) -> None:
     """Score a model, overall and by class.
@@ -35,8 +38,12 @@ def evaluate(
         json: Print JSON alone.
         report: Write an HTML page with curves, the worst images and labels to check.
         device: cpu, cuda, cuda:1 or mps. Default: the fastest here.
+        min_score: The threshold for counts, areas, and pass or fail. Default: the model's own.
+        max_miss_rate: Find the threshold that lets at most this share of the defective images
+            pass, such as 0.05.
     """
     options = asdict(reading or ReadOptions())
+    options |= {"min_score": min_score, "max_miss_rate": max_miss_rate}
     scores = maskwright.evaluate(
         model, data, split=split, metric=metric, report=report, device=device, **options
     )
@@ -49,12 +56,35 @@ def evaluate(
 def show_scores(scores: "Scores") -> None:
     cap = f", up to {scores.max_detections} detections each" if scores.max_detections else ""
     display.show(f"{scores.images} images{cap}; scores in percent\n")
-    columns = list(dict.fromkeys(name for row in scores.by_class.values() for name in row))
-    rows = list(scores.by_class.items())
-    if scores.overall.keys() & columns:
-        rows.append(("(all)", scores.overall))
+    _show_by_class(scores.overall, scores.by_class)
+    if scores.errors:
+        display.show(f"\nAt the threshold of {scores.threshold:g}, in percent\n")
+        _show_by_class(scores.errors, scores.errors_by_class)
+    if scores.pass_fail:
+        _show_pass_fail(scores.pass_fail)
+
+
+def _show_by_class(overall: dict[str, float], by_class: dict[str, dict[str, float]]) -> None:
+    columns = list(dict.fromkeys(name for row in by_class.values() for name in row))
+    rows = list(by_class.items())
+    if overall.keys() & columns:
+        rows.append(("(all)", overall))
     cells = ([name, *(row.get(column, "") for column in columns)] for name, row in rows)
     display.show(display.table(["class", *columns], cells))
-    if rest := [(name, value) for name, value in scores.overall.items() if name not in columns]:
+    if rest := [(name, value) for name, value in overall.items() if name not in columns]:
         display.show("")
         display.show(display.table(["overall", ""], rest))
+
+
+def _show_pass_fail(result: "PassFail") -> None:
+    display.show("\nPass or fail by image, with 95% confidence intervals\n")
+    rows = [
+        (f"{p.threshold}" + " <" * (p.threshold == result.threshold), p.missed, p.false_alarms)
+        for p in result.curve
+    ]
+    display.show(display.table(["threshold", "defective ones passed", "sound ones flagged"], rows))
+    if result.max_miss_rate is not None:
+        display.show(
+            f"\nPredict with --min-score {result.threshold}. Here that misses {result.missed} "
+            f"defective images, and flags {result.false_alarms} sound ones."
+        )

@@ -1,55 +1,147 @@
-"""Scorers that also gather the evidence for a report, from the same predictions."""
+"""Reviews: a metric, and from the same predictions all else that `eval` and the report show."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import Any, Protocol, Self
+from dataclasses import asdict, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances
+from maskwright.core.instances import NO_CLASS, Instances
 from maskwright.core.sample import Sample
+from maskwright.core.tasks import background_of
 from maskwright.metrics import Scorer, Scores
 from maskwright.metrics.dsb import DsbScorer
 from maskwright.metrics.label_maps import LabelMapScorer
 from maskwright.metrics.matching import NOBODY, Matching
+from maskwright.metrics.measurement_errors import Errors, LabelMapErrors, ObjectErrors
 from maskwright.metrics.outcomes import Outcomes
-from maskwright.metrics.scorer import best_first, confidences
+from maskwright.metrics.pass_fail import ImageScores
+from maskwright.metrics.scorer import best_first, confidences, is_sought
 from maskwright.report.label_map_gallery import LabelMapGallery
 from maskwright.report.object_gallery import ObjectGallery, Verdicts
 
 logger = logging.getLogger(__name__)
+
+RANKING_MIN_SCORE = 0.05
+"""Average precision ranks detections, so even unlikely ones can only add to it."""
 _LIKELY_THRESHOLDS = (0.1, 0.3, 0.4, 0.5, 0.6, 0.7, 0.9)
+_CREDIBLE_HITS, _CREDIBLE_PRECISION = 5, 0.5
+"""What a model must get right at a score before its word stands against a label."""
 
 
-class ObjectReview:
-    """A detection scorer that also keeps precision-recall counts and the worst images."""
+class Review(ABC):
+    """Wraps a scorer, and also gathers measurement errors, image scores and pictures.
 
-    def __init__(self, scorer: Scorer, classes: Sequence[str], threshold: float | None) -> None:
-        self.scorer, self.outcomes = scorer, Outcomes(classes)
-        # The curves need the unsure detections too, which this metric would count against it.
-        self._lowest_scored = threshold if threshold and isinstance(scorer, DsbScorer) else 0
-        self.gallery = ObjectGallery(
-            classes, _LIKELY_THRESHOLDS if threshold is None else [threshold]
-        )
+    Args:
+        threshold: the one that the results will be given at, if it is known.
+        pictures: whether to keep the worst images, for a report.
+    """
 
-    def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
-        assert isinstance(prediction, Instances)
-        self.scorer.add(sample, prediction[confidences(prediction) >= self._lowest_scored])
-        truth, found = sample.instances or Instances(), best_first(prediction)
-        matching = self.outcomes.add(truth, found)
-        with tolerating(f"{sample.name} can't be drawn in the report"):
-            self.gallery.add(sample, found, self._verdicts(truth, found, matching))
+    def __init__(self, scorer: Scorer, threshold: float | None, pictures: bool) -> None:
+        self.scorer, self.threshold, self.pictures = scorer, threshold, pictures
+        self.image_scores = ImageScores()
+
+    @abstractmethod
+    def add(
+        self, sample: Sample, prediction: Instances | NDArray[Any], score: float | None = None
+    ) -> None:
+        """`score` is the image's highest, where the prediction doesn't hold it."""
 
     def merge(self, other: Self) -> None:
         self.scorer.merge(other.scorer)
-        self.outcomes.merge(other.outcomes)
-        self.gallery.merge(other.gallery)
+        self.image_scores.merge(other.image_scores)
 
     def scores(self) -> Scores:
         return self.scorer.scores()
+
+    def assessed(
+        self, scores: Scores, threshold: float, max_miss_rate: float | None = None
+    ) -> Scores:
+        """The metric's scores, with the figures that depend on a threshold."""
+        errors, by_class = self.errors_at(threshold)
+        pass_fail = self.image_scores.pass_fail(threshold, max_miss_rate)
+        return replace(
+            scores,
+            threshold=threshold,
+            errors=errors,
+            errors_by_class=by_class,
+            pass_fail=pass_fail,
+        )
+
+    def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
+        """What the page shows of the model, as plain lists and dicts."""
+        if scores.threshold is None:
+            scores = self.assessed(scores, threshold)
+        return self.exhibits(threshold) | {"scores": asdict(scores)}
+
+    def best_threshold(self) -> float | None:
+        """The score threshold with the best F1, if the images say anything about it."""
+        return None
+
+    def objects(self) -> int:
+        """How many true objects that threshold rests on."""
+        return 0
+
+    @abstractmethod
+    def lowest_score(self) -> float | None:
+        """The threshold to predict with; None is the model's own."""
+
+    @abstractmethod
+    def recall(self, threshold: float) -> float | None:
+        """The share of what there is to find that the model finds; None if there is nothing."""
+
+    @abstractmethod
+    def errors_at(self, threshold: float) -> Errors: ...
+
+    @abstractmethod
+    def exhibits(self, threshold: float) -> dict[str, Any]:
+        """The task's own counts, curves and pictures."""
+
+
+class ObjectReview(Review):
+    """The review of a detector."""
+
+    def __init__(
+        self, scorer: Scorer, classes: Sequence[str], threshold: float | None, pictures: bool
+    ) -> None:
+        super().__init__(scorer, threshold, pictures)
+        self.outcomes, self.errors = Outcomes(classes), ObjectErrors(classes)
+        self.gallery = ObjectGallery(
+            classes, _LIKELY_THRESHOLDS if threshold is None else [threshold]
+        )
+        self._has_masks = False
+
+    def add(
+        self, sample: Sample, prediction: Instances | NDArray[Any], score: float | None = None
+    ) -> None:
+        assert isinstance(prediction, Instances)
+        # The Data Science Bowl's score counts every detection, however unsure.
+        counts_all = isinstance(self.scorer, DsbScorer) and self.threshold is not None
+        lowest = self.threshold if counts_all else RANKING_MIN_SCORE
+        self.scorer.add(sample, prediction[confidences(prediction) >= (lowest or 0)])
+        truth, found = sample.instances or Instances(), best_first(prediction)
+        matching = self.outcomes.add(truth, found)
+        self.errors.add(truth, found, matching, sample.size)
+        self._has_masks |= found.masks is not None
+        highest = float(confidences(found)[matching.hits | matching.false_alarms].max(initial=0))
+        if is_sought(truth).any():
+            self.image_scores.defective.append(highest)
+        elif not len(truth):  # what an ignore region holds is unknown
+            self.image_scores.sound.append(highest)
+        if self.pictures:
+            with tolerating(f"{sample.name} can't be drawn in the report"):
+                self.gallery.add(sample, found, self._verdicts(truth, found, matching))
+
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self.outcomes.merge(other.outcomes)
+        self.errors.merge(other.errors)
+        self.gallery.merge(other.gallery)
+        self._has_masks |= other._has_masks
 
     def best_threshold(self) -> float | None:
         return self.outcomes.best_threshold()
@@ -57,15 +149,24 @@ class ObjectReview:
     def objects(self) -> int:
         return self.outcomes.objects()
 
+    def lowest_score(self) -> float:
+        return min(RANKING_MIN_SCORE, 1 if self.threshold is None else self.threshold)
+
     def recall(self, threshold: float) -> float | None:
         return self.outcomes.recall(threshold)
 
-    def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
+    def errors_at(self, threshold: float) -> Errors:
+        return self.errors.figures(threshold, self._has_masks)
+
+    def exhibits(self, threshold: float) -> dict[str, Any]:
+        score = max(threshold, self.outcomes.low_hit_score())
+        hits, detections = self.outcomes.precision(score)
+        is_credible = hits >= max(_CREDIBLE_HITS, _CREDIBLE_PRECISION * detections)
         return self.outcomes.figures(threshold) | {
             "task": "objects",
-            "scores": asdict(scores),
             "worst": self.gallery.worst(threshold),
-            "suspects": self.gallery.suspects(max(threshold, self.outcomes.low_hit_score())),
+            "suspects": self.gallery.suspects(score) if is_credible else [],
+            "record": {"score": score, "hits": hits, "of": detections, "credible": is_credible},
         }
 
     def _verdicts(self, truth: Instances, found: Instances, matching: Matching) -> Verdicts:
@@ -79,30 +180,37 @@ class ObjectReview:
         return Verdicts(matching.found_at, scores, matching.hits, matching.false_alarms, suspects)
 
 
-class LabelMapReview:
-    """A label-map scorer that also keeps the worst images."""
+class LabelMapReview(Review):
+    """The review of a label-map model."""
 
-    def __init__(self, scorer: LabelMapScorer) -> None:
-        self.scorer, self.gallery = scorer, LabelMapGallery(scorer.classes)
+    scorer: LabelMapScorer
 
-    def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
+    def __init__(self, scorer: LabelMapScorer, threshold: float | None, pictures: bool) -> None:
+        super().__init__(scorer, threshold, pictures)
+        self.errors, self.gallery = LabelMapErrors(scorer.classes), LabelMapGallery(scorer.classes)
+        self.background = background_of(scorer.classes)
+
+    def add(
+        self, sample: Sample, prediction: Instances | NDArray[Any], score: float | None = None
+    ) -> None:
         self.scorer.add(sample, prediction)
         assert not isinstance(prediction, Instances)
-        with tolerating(f"{sample.name} can't be drawn in the report"):
-            self.gallery.add(sample, prediction)
+        truth = sample.read_label_map()
+        self.errors.add(truth, prediction)
+        if score is not None and (truth == NO_CLASS).mean() < 0.5:
+            is_sound = ((truth == NO_CLASS) | (truth == self.background)).all()
+            (self.image_scores.sound if is_sound else self.image_scores.defective).append(score)
+        if self.pictures:
+            with tolerating(f"{sample.name} can't be drawn in the report"):
+                self.gallery.add(sample, prediction)
 
     def merge(self, other: Self) -> None:
-        self.scorer.merge(other.scorer)
+        super().merge(other)
+        self.errors.merge(other.errors)
         self.gallery.merge(other.gallery)
 
-    def scores(self) -> Scores:
-        return self.scorer.scores()
-
-    def best_threshold(self) -> None:
-        """A pixel takes its likeliest class, however unlikely."""
-
-    def objects(self) -> int:
-        return 0
+    def lowest_score(self) -> float | None:
+        return self.threshold
 
     def recall(self, threshold: float) -> float | None:
         """Of the pixels outside the commonest class, which a model gets right by guessing it."""
@@ -110,36 +218,24 @@ class LabelMapReview:
         others = pixels.sum() - pixels.max()
         return float((right.sum() - right[pixels.argmax()]) / others) if others else None
 
-    def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
+    def errors_at(self, threshold: float) -> Errors:
+        return self.errors.figures()
+
+    def exhibits(self, threshold: float) -> dict[str, Any]:
         return self.scorer.figures() | {
             "task": "label_maps",
-            "scores": asdict(scores),
             "worst": self.gallery.worst(),
             "suspects": self.gallery.suspects(),
         }
 
 
-class Review(Scorer, Protocol):
-    """A scorer that also gathers what the report shows."""
-
-    def best_threshold(self) -> float | None:
-        """The score threshold with the best F1, if the images say anything about it."""
-
-    def objects(self) -> int:
-        """How many true objects that threshold rests on."""
-
-    def recall(self, threshold: float) -> float | None:
-        """The share of what there is to find that the model finds; None if there is nothing."""
-
-    def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
-        """What the page shows of the model, as plain lists and dicts."""
-
-
-def review_of(scorer: Scorer, classes: Sequence[str], threshold: float | None = None) -> Review:
-    """Wrap an empty scorer. Give the threshold that the report will use, if it is known."""
+def review_of(
+    scorer: Scorer, classes: Sequence[str], threshold: float | None = None, *, pictures: bool = True
+) -> Review:
+    """Wrap an empty scorer."""
     if isinstance(scorer, LabelMapScorer):
-        return LabelMapReview(scorer)
-    return ObjectReview(scorer, classes, threshold)
+        return LabelMapReview(scorer, threshold, pictures)
+    return ObjectReview(scorer, classes, threshold, pictures)
 
 
 @contextmanager

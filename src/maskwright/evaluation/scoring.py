@@ -8,14 +8,14 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.sample import Sample
 from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
+from maskwright.evaluation.review import RANKING_MIN_SCORE as RANKING_MIN_SCORE
+from maskwright.evaluation.review import Review
+from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scorer, make_scorer
 from maskwright.models.model_file import ModelCard
 
 logger = logging.getLogger(__name__)
-
-RANKING_MIN_SCORE = 0.05
-"""Average precision ranks detections, so even unlikely ones can only add to it."""
 
 
 def scorer_for(card: ModelCard, dataset: Dataset, metric: str | None = None) -> Scorer:
@@ -25,19 +25,24 @@ def scorer_for(card: ModelCard, dataset: Dataset, metric: str | None = None) -> 
 
 
 def score_samples(
-    predictor: Predictor,
-    samples: Iterable[Sample],
-    scorer: Scorer,
-    min_score: float = RANKING_MIN_SCORE,
+    predictor: Predictor, samples: Iterable[Sample], review: Review, *, faint: bool = False
 ) -> int:
-    """Add each sample's prediction to the scorer. Returns how many could not be scored."""
-    failures = 0
+    """Add each sample's prediction to the review. Returns how many could not be scored.
+
+    Args:
+        faint: score the images as `predict` does, down to their faintest detections.
+    """
+    failures, min_score = 0, review.lowest_score()
+    if faint and TASKS[predictor.card.task].has_instances:
+        min_score = min(min_score or 0, FAINTEST_SCORE)
     for stored in samples:
         try:
             # Decoded once, for the model, the scorer and the report's pictures alike.
             labels = None if stored.label_map is None else stored.read_label_map()
             sample = replace(stored, image=stored.read_image(), label_map=labels)
-            scorer.add(sample, predictor.run(sample.read_image(), min_score, sample.name))
+            evidence = PixelEvidence(predictor.card, min_score, sample.size)
+            found = predictor.run(sample.read_image(), min_score, sample.name, evidence)
+            review.add(sample, found, evidence.highest_score)
         except MaskwrightError as error:
             logger.warning("%s It is not scored.", error)
             failures += 1

@@ -3,8 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -12,15 +13,18 @@ from typing import Any
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError, WriteError
 from maskwright.core.files import claim_folder, uninterrupted, writing_to
+from maskwright.core.instances import Instances
+from maskwright.core.preprocessing import Pixels
 from maskwright.core.tasks import TASKS
 from maskwright.datasets.files.predicted import LABELS, MARKER, OVERLAYS, PREDICTIONS, marker_of
+from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.source import Plane, Source, open_source
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.slides import predict_slide
-from maskwright.inference.writers.registry import TRACKS, choose_formats
+from maskwright.inference.writers.registry import TRACKS, UNCERTAINTY, choose_formats
 from maskwright.inference.writers.result import Job, Result, Write
 
 logger = logging.getLogger(__name__)
@@ -50,6 +54,13 @@ class BatchRun:
         is_idle = not any(format.measured for format in self.formats)
         if options.track or (is_idle and (selects or options.pixel_size not in (None, "none"))):
             self.formats = choose_formats([*formats, "csv"], task) + [TRACKS] * options.track
+        if options.uncertainty and task.has_instances:
+            raise MaskwrightError(
+                f"--uncertainty is for label maps, and this model predicts {task.noun}. "
+                "Each of those has its score in predictions.json."
+            )
+        self.formats += [UNCERTAINTY] * options.uncertainty
+        self._was_empty = False
         self.analysis = None
         if any(format.measured for format in self.formats):
             from maskwright.inference.analysis import Analysis  # It imports SciPy and scikit-image.
@@ -88,16 +99,46 @@ class BatchRun:
     def _results(self, input: Input, source: Source) -> Iterator[Result]:
         for plane in _with_progress(source, input.path.name) if source.axes else source:
             about = input, source.kind, plane.pixels, plane.seen
-            for found, is_last in self._found_in(plane, source, str(input.path)):
-                yield Result(*about, found, plane.frame, source.axes, is_last)
+            result = partial(Result, *about, frame=plane.frame, axes=source.axes)
+            if source.kind == "slide":
+                yield from self._on_slide(plane, result)
+                continue
+            evidence = PixelEvidence(
+                self.job.card,
+                self.options.min_score,
+                plane.seen.shape[1::-1],
+                uncertainty=self.options.uncertainty,
+            )
+            found, highest = self._found_in(plane.seen, str(input.path), evidence)
+            yield result(found, facts={"highest_score": highest}, uncertainty=evidence.uncertainty)
 
-    def _found_in(self, plane: Plane, source: Source, name: str) -> Iterator[tuple[Any, bool]]:
-        min_score = self.options.min_score
-        if source.kind == "slide":
-            parts = predict_slide(self.predictor, plane, min_score)
-            yield from HANDLING[self.job.card.task].from_slide(parts, plane.pixels.shape[1::-1])
-        else:
-            yield self.predictor.run(plane.seen, min_score, name), True
+    def _on_slide(self, plane: Plane, result: Callable[..., Result]) -> Iterator[Result]:
+        parts, highest = predict_slide(self.predictor, plane, self.options.min_score), None
+        for found, is_last in HANDLING[self.job.card.task].from_slide(
+            parts, plane.pixels.shape[1::-1]
+        ):
+            if isinstance(found, Instances) and len(found):
+                highest = max(highest or 0, _highest_score(found))
+            yield result(found, is_last=is_last, facts={"highest_score": highest})
+
+    def _found_in(
+        self, pixels: Pixels, name: str, evidence: PixelEvidence
+    ) -> tuple[Any, float | None]:
+        """The prediction and, for counts.csv, the highest score, even below the threshold."""
+        min_score, is_counted = self.options.min_score, any(f.name == "csv" for f in self.formats)
+        if not (is_counted and TASKS[self.job.card.task].has_instances):
+            is_wanted = is_counted or self.options.uncertainty
+            found = self.predictor.run(pixels, min_score, name, evidence if is_wanted else None)
+            return found, evidence.highest_score
+        # An image with nothing above the threshold needs a look for faint objects, and any other
+        # a look without them. The last image's kind tells which to try first.
+        threshold = self.job.card.min_score if min_score is None else min_score
+        look: Callable[[float], Any] = cache(lambda score: self.predictor.run(pixels, score, name))
+        faintest = min(FAINTEST_SCORE, threshold)
+        if self._was_empty and _highest_score(faint := look(faintest)) < threshold:
+            return faint[:0], _highest_score(faint)
+        self._was_empty = not len(found := look(threshold))
+        return found, _highest_score(look(faintest) if self._was_empty else found)
 
     @contextmanager
     def _writing(self) -> Iterator[Write]:
@@ -118,6 +159,10 @@ class BatchRun:
                     writer(result)
 
             yield write
+
+
+def _highest_score(found: Instances) -> float:
+    return 0.0 if found.scores is None else float(found.scores.max(initial=0))
 
 
 def _with_progress(source: Source, name: str) -> Iterator[Plane]:

@@ -13,7 +13,7 @@ class PredictOptions(Options):
     """How to predict, measure and draw."""
 
     min_score: Share | None = None
-    """Leave out objects that score lower. Default: the model's own threshold."""
+    """Leave out objects, or a label map's pixels, that score lower. Default: the model's own."""
     pixel_size: str | None = None
     """For lengths and areas in real units: 0.25um, or 0.25x0.5um as width by height; also nm, mm,
     cm and m. Default: what the file states; none turns that off."""
@@ -23,5 +23,7 @@ class PredictOptions(Options):
     """Leave out objects that touch the edge of the image."""
     track: bool = False
     """Follow each object through a video or a stack, and write tracks.csv."""
+    uncertainty: bool = False
+    """For label maps, also write uncertainty/: 0 where the model is sure, 255 where it isn't."""
     style: Style = "overlay"
     """overlay draws outlines and numbers; splash keeps colour only inside the results."""

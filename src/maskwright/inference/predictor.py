@@ -12,6 +12,7 @@ from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.inference.evidence import PixelEvidence, thresholded
 from maskwright.inference.input_check import InputCheck
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
@@ -19,6 +20,7 @@ from maskwright.models.batch import Batch, View
 from maskwright.models.detection.crowding import limit_warning
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, Network
+from maskwright.models.segmentation.segnet import UnpoolingNetwork
 
 logger = logging.getLogger(__name__)
 
@@ -30,15 +32,22 @@ class Predictor:
         self._last_limited = ""
 
     def run(
-        self, pixels: Pixels, min_score: float | None = None, name: str = "The image"
+        self,
+        pixels: Pixels,
+        min_score: float | None = None,
+        name: str = "The image",
+        evidence: PixelEvidence | None = None,
     ) -> Instances | NDArray[np.int16]:
-        """The objects or the label map of a decoded image, in its own pixels."""
+        """The objects or the label map of a decoded image, in its own pixels.
+
+        A label-map model also fills in `evidence`.
+        """
         card, pixels = self.card, self.check(np.atleast_3d(pixels), name)
         self._last_limited = ""  # so that each image is warned of, once
         size = (pixels.shape[1], pixels.shape[0])
         tiles = cut_into_tiles(size, card.preprocessing.scaled(size), card.tile, card.tile_overlap)
         threshold = card.min_score if min_score is None else min_score
-        found = self._tile_by_tile(pixels, tiles, threshold, name)
+        found = self._tile_by_tile(pixels, tiles, threshold, name, evidence)
         try:
             with torch.no_grad():
                 return HANDLING[card.task].join(found, size)
@@ -48,10 +57,24 @@ class Predictor:
             ) from None
 
     def _tile_by_tile(
-        self, pixels: Pixels, tiles: Sequence[Tile], min_score: float, name: str
+        self,
+        pixels: Pixels,
+        tiles: Sequence[Tile],
+        min_score: float,
+        name: str,
+        evidence: PixelEvidence | None,
     ) -> Iterator[Any]:
         for tile in events.track(tiles, "Tiles", len(tiles)) if len(tiles) > 9 else tiles:
-            yield tile, self.on_tile(pixels, tile.window, tile.size, min_score, name)
+            found = self.on_tile(pixels, tile.window, tile.size, min_score, name)
+            if evidence and not isinstance(found, Detections):
+                sampled = None
+                if evidence.uncertainty is not None and isinstance(self.network, UnpoolingNetwork):
+                    view = View(
+                        self.card.preprocessing.network_input(pixels, tile.size, tile.window)
+                    )
+                    sampled = self.network.sampled_logits(Batch.of([view], self.device).images)
+                evidence.add(tile, found, sampled)
+            yield tile, found
 
     @torch.no_grad()
     def on_tile(
@@ -63,4 +86,4 @@ class Predictor:
         if isinstance(found, Detections) and found.limited and name != self._last_limited:
             logger.warning("%s %s", name, limit_warning(self.card.architecture))
             self._last_limited = name
-        return found
+        return found if isinstance(found, Detections) else thresholded(found, self.card, min_score)

@@ -22,6 +22,7 @@ class Matching:
     Args:
         found_at: for each true object, the score of the detection that found it, or -1.
         hits: for each detection, whether it found an object.
+        matched: for each detection, the row of that object, or NOBODY.
         false_alarms: for each detection. One that is neither is excused by the truth under it.
         mistaken_for: for each false alarm, the row of a true object of another class that it
             covers, or NOBODY.
@@ -30,6 +31,7 @@ class Matching:
 
     found_at: NDArray[np.float32]
     hits: NDArray[np.bool_]
+    matched: NDArray[np.int64]
     false_alarms: NDArray[np.bool_]
     mistaken_for: NDArray[np.int64]
     astray: NDArray[np.bool_]
@@ -42,12 +44,13 @@ def match(truth: Instances, found: Instances) -> Matching:
     close, alike = overlaps >= _MATCHING_IOU, found.labels[rows] == truth.labels[columns]
 
     scores = confidences(found)
-    found_at, hits = np.full(len(truth), -1, np.float32), np.zeros(len(found), bool)
+    found_at, matched = np.full(len(truth), -1, np.float32), np.full(len(found), NOBODY)
     claims = close & alike & sought[columns]
     for row, column in zip(rows[claims].tolist(), columns[claims].tolist(), strict=True):
-        if not hits[row] and found_at[column] < 0:
-            hits[row], found_at[column] = True, scores[row]
+        if matched[row] == NOBODY and found_at[column] < 0:
+            matched[row], found_at[column] = column, scores[row]
 
+    hits = matched != NOBODY
     false_alarms = ~hits
     false_alarms[rows[close & ~sought[columns] & (alike | dont_care[columns])]] = False
     mistaken_for = np.full(len(found), NOBODY)
@@ -56,7 +59,7 @@ def match(truth: Instances, found: Instances) -> Matching:
     mistaken_for[confused] = columns[rivals][closest]
     astray = false_alarms.copy()
     astray[rows] = False
-    return Matching(found_at, hits, false_alarms, mistaken_for, astray)
+    return Matching(found_at, hits, matched, false_alarms, mistaken_for, astray)
 
 
 def _touching(

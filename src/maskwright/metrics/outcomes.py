@@ -90,6 +90,12 @@ class Outcomes:
         whole = self._joined()
         return float(np.quantile(whole.scores[whole.hits], 0.25)) if whole.hits.any() else 1.0
 
+    def precision(self, threshold: float) -> tuple[int, int]:
+        """The hits, and all detections, that reach this threshold."""
+        whole = self._joined()
+        kept = whole.scores >= threshold
+        return int(whole.hits[kept].sum()), int(kept.sum())
+
     def figures(self, threshold: float) -> dict[str, Any]:
         """Counts at this threshold, and curves over all, as plain lists and numbers."""
         whole = self._joined()

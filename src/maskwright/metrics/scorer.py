@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Bitmap
 from maskwright.core.sample import Sample
+from maskwright.metrics.pass_fail import PassFail
 
 Record = TypeVar("Record")
 
@@ -26,6 +27,10 @@ class Scores:
         by_class: the figures of each class that has truth, with its true `objects` or `pixels`.
         images: how many were scored.
         max_detections: how many detections of a class counted in an image, if there is a cap.
+        threshold: the score threshold at which the errors were measured.
+        errors: those of counts and areas, and boundary IoU, over all classes.
+        errors_by_class: the same for each class that has truth.
+        pass_fail: the rates by image, if some images hold something to find and some nothing.
     """
 
     metric: str
@@ -34,6 +39,10 @@ class Scores:
     by_class: dict[str, dict[str, float]]
     images: int
     max_detections: int | None = None
+    threshold: float | None = None
+    errors: dict[str, float] = field(default_factory=dict)
+    errors_by_class: dict[str, dict[str, float]] = field(default_factory=dict)
+    pass_fail: PassFail | None = None
 
 
 class Scorer(Protocol):

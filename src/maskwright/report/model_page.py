@@ -28,6 +28,14 @@ _SCORES = {
     "class_accuracy": ("class accuracy", "that share for each class, averaged"),
 }
 """The scores that the page shows, with their names and meanings."""
+_ERRORS = {
+    "count_error": ("count error", "how far an image's count is from yours, on average"),
+    "count_bias": ("count bias", "how far the count over all images is above yours"),
+    "area_error": ("area error", "how far an image's total area is from yours, on average"),
+    "area_bias": ("area bias", "how far the area over all images is above yours"),
+    "object_area_error": ("object area error", "the median error in a found object's area"),
+    "boundary_iou": ("boundary IoU", "how much its outlines and yours overlap near the edge"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +69,8 @@ def write(
     charts = _training_charts(training) if training else {}
     if findings and findings.get("objects"):
         charts |= _threshold_charts(findings)
+    if findings and (verdicts := findings["scores"].get("pass_fail")):
+        charts["pass_fail"] = _pass_fail_chart(verdicts)
     write_page(
         path,
         "model.html",
@@ -71,6 +81,7 @@ def write(
         training=training,
         charts=charts,
         score_names=_SCORES,
+        error_names=_ERRORS,
         colours={name: css(colour) for name, colour in _COLOURS.items()},
     )
 
@@ -102,6 +113,17 @@ def _training_charts(training: Training) -> dict[str, Any]:
         spot = ("the model that is kept", kept[-1]) if kept else None
         charts["scores"] = chart(x, Axis("score", 100, 20), list(scores.items()), spot)
     return charts
+
+
+def _pass_fail_chart(verdicts: Findings) -> dict[str, Any]:
+    rates = {"missed": "defective images passed", "false_alarms": "sound images flagged"}
+    lines = [
+        (name, [(point["threshold"], point[key]["percent"]) for point in verdicts["curve"]])
+        for key, name in rates.items()
+    ]
+    threshold = verdicts["threshold"]
+    spot = f"the threshold, {threshold}", (threshold, verdicts["missed"]["percent"])
+    return chart(Axis("score threshold", 1, 0.2), Axis.percent(""), lines, spot)
 
 
 def _threshold_charts(findings: Findings) -> dict[str, Any]:

@@ -60,8 +60,10 @@ def test_the_spreadsheet_measures_objects_and_counts_zeros(ids, stand_in, tmp_pa
     assert main(["predict", "m", str(tmp_path / "in"), f"--out={tmp_path}", "--format=csv"]) == 0
     assert (tmp_path / "counts.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     assert rows(tmp_path / "counts.csv") == [
-        {"image": "007.png", "never": "0", "'1E5": "0", "'-x": "0", "细胞": "0", "total": "0"},
-        {"image": "'=细.png", "never": "0", "'1E5": "1", "'-x": "1", "细胞": "1", "total": "3"},
+        {"image": "007.png", "never": "0", "'1E5": "0", "'-x": "0", "细胞": "0", "total": "0"}
+        | {"highest_score": "0.00000"},
+        {"image": "'=细.png", "never": "0", "'1E5": "1", "'-x": "1", "细胞": "1", "total": "3"}
+        | {"highest_score": "0.90000"},
     ]
     objects = rows(tmp_path / "objects.csv")
     assert [row["class"] for row in objects] == ["'1E5", "'-x", "细胞"]

@@ -26,20 +26,26 @@ def join_label_maps(results: Iterable[tuple[Tile, Tensor]], size: Size) -> NDArr
 
 def core_bands(tile: Tile, logits: Tensor) -> Iterator[tuple[int, NDArray[np.int16]]]:
     """The labels of a tile's core, in bands as wide as it, each with the number of its top row."""
-    xs, ys = (_core_on_canvas(tile, axis, logits.device) for axis in (0, 1))
-    top = tile.core[1]
-    for rows in ys.split(max(_VALUES_AT_ONCE // (len(xs) * len(logits) + 1), 1)):
-        grid = torch.stack(torch.meshgrid(xs, rows, indexing="xy"), -1)
-        band = F.grid_sample(logits[None], grid[None], align_corners=False)[0]
+    for top, band in interpolated_core(tile, logits):
         yield top, band.max(0).indices.short().cpu().numpy()
+
+
+def interpolated_core(tile: Tile, maps: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """(C, h, w) maps over a tile's canvas, at the pixels of its core; in bands, as above."""
+    xs, ys = (_core_on_canvas(tile, axis, maps) for axis in (0, 1))
+    top = tile.core[1]
+    for rows in ys.split(max(_VALUES_AT_ONCE // (len(xs) * len(maps) + 1), 1)):
+        grid = torch.stack(torch.meshgrid(xs, rows, indexing="xy"), -1)
+        yield top, F.grid_sample(maps[None], grid[None], align_corners=False)[0]
         top += len(rows)
 
 
-def _core_on_canvas(tile: Tile, axis: int, device: torch.device) -> Tensor:
+def _core_on_canvas(tile: Tile, axis: int, maps: Tensor) -> Tensor:
     """The centres of the core's pixels, with the canvas running from -1 to 1.
 
-    Beyond the outermost logits all classes fade alike, which leaves the best one as it is.
+    Beyond the centres of the outermost cells they stop, since the maps would fade there.
     """
-    centres = torch.arange(tile.core[axis], tile.core[axis + 2], device=device) + 0.5
+    centres = torch.arange(tile.core[axis], tile.core[axis + 2], device=maps.device) + 0.5
     along = (centres - tile.window[axis]) / (tile.window[axis + 2] - tile.window[axis])
-    return along * tile.size[axis] / canvas_for([tile.size])[axis] * 2 - 1
+    reach = 1 - 1 / maps.shape[2 - axis]
+    return (along * tile.size[axis] / canvas_for([tile.size])[axis] * 2 - 1).clamp(-reach, reach)

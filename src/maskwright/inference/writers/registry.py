@@ -62,6 +62,8 @@ FORMATS = (
 )
 TRACKS = OutputFormat("tracks", _ALL, ["tables.spreadsheet:tracks"], ["tracks.csv"], measured=True)
 """Chosen by `--track`."""
+UNCERTAINTY = OutputFormat("uncertainty", [LABEL_MAPS], ["standard:uncertainty_images"])
+"""Chosen by `--uncertainty`."""
 FORMAT_NAMES = tuple(dict.fromkeys(format.name for format in FORMATS))
 if TYPE_CHECKING:
     FormatName = str

@@ -42,6 +42,7 @@ class Result:
         is_last: false while more objects of the same slide are to come.
         measurements: there if any chosen format is marked `measured`.
         facts: further columns of the image's row in counts.csv.
+        uncertainty: (height, width) from 0 to 255, with `--uncertainty`.
     """
 
     source: Input
@@ -54,6 +55,7 @@ class Result:
     is_last: bool = True
     measurements: "Measurements | None" = None
     facts: Mapping[str, object] = field(default_factory=dict)
+    uncertainty: Any = None
 
     @property
     def size(self) -> Size:

@@ -77,3 +77,17 @@ def label_images(job: Job) -> AbstractContextManager[Write]:
             yield lambda result: add(ids[result.found])
 
     return per_input(open_for)
+
+
+@contextmanager
+def uncertainty_images(job: Job) -> Iterator[Write]:
+    """`--uncertainty`: a grey PNG for each image or frame."""
+
+    def write(result: Result) -> None:
+        file = result.source.output(folder := job.out / "uncertainty", ".png")
+        if result.frame:
+            file = folder / f"{result.name}.png"
+            file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(result.uncertainty).save(file)
+
+    yield write

@@ -1,8 +1,10 @@
 """SegNet, SegNet-Basic and DeconvNet: decoders that put values back where the encoder pooled."""
 
-from collections.abc import Iterator, Sequence
-from typing import get_args
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any, get_args
 
+import torch
 from torch import Tensor, nn
 
 from maskwright import ops
@@ -12,6 +14,8 @@ from maskwright.models.architecture import Architecture, BackboneConfig
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.network import State
 from maskwright.models.segmentation.pixel_classifier import PixelClassifier, normalised_convolution
+
+_DROPOUT, _PASSES = 0.1, 8
 
 
 class UnpoolingNetwork(PixelClassifier):
@@ -25,17 +29,34 @@ class UnpoolingNetwork(PixelClassifier):
         self.middle = middle
         self.decoder = nn.ModuleList(decoder)
 
-    def features(self, images: Tensor) -> Tensor:
-        features, pooled_from = images, []
+    def features(self, images: Tensor, dropout: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """`dropout` follows each stage of the inner half of the encoder and of the decoder."""
+        features, pooled_from, outer = images, list[Any](), len(self.backbone) // 2
         for stage in self.backbone:
             features = stage(features)
             size = (features.shape[2], features.shape[3])
             features, places = ops.max_pool_with_argmax(features)
             pooled_from.append((places, size))
+            if dropout and len(pooled_from) > outer:
+                features = dropout(features)
         features = self.middle(features)
         for stage in self.decoder:
             features = stage(ops.max_unpool(features, *pooled_from.pop()))
+            if dropout and len(pooled_from) >= outer:
+                features = dropout(features)
         return features
+
+    def sampled_logits(self, image: Tensor) -> Tensor:
+        """Monte Carlo dropout, where Bayesian SegNet has it (Kendall et al., 2015): the logarithm
+        of the probabilities summed over several passes. Each image gets the same draws."""
+        generator = torch.Generator(image.device).manual_seed(0)
+
+        def dropout(features: Tensor) -> Tensor:
+            kept = torch.empty_like(features).bernoulli_(1 - _DROPOUT, generator=generator)
+            return features * kept / (1 - _DROPOUT)
+
+        passes = (self.classifier(self.features(image, dropout))[0] for _ in range(_PASSES))
+        return reduce(torch.logaddexp, (logits.float().log_softmax(0) for logits in passes))
 
     def parameters_up_to(self, part: Freeze) -> Iterator[nn.Parameter]:
         # The stem is everything up to stride 2, as in a detector's backbone.

@@ -117,6 +117,6 @@ def _cell(name: str, value: Any) -> object:
         return ""
     if name in _TO_HUNDREDTHS:
         return short(value)
-    if name in ("score", "fraction"):
-        return f"{value:.{5 if name == 'score' else 6}f}"
+    if name in ("score", "highest_score", "fraction"):
+        return f"{value:.{6 if name == 'fraction' else 5}f}"
     return int(value) if float(value).is_integer() else f"{value:.8g}"

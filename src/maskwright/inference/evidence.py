@@ -1,0 +1,82 @@
+"""Scores for label maps: a threshold on pixels, an image's highest score, and uncertainty.
+
+A pixel's score is p / (p + b), where b is the probability of the background and p that of the
+likeliest other class. It takes that class if the score reaches the threshold, so at 0.5 it simply
+takes its likeliest class.
+"""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from maskwright.core.preprocessing import Size
+from maskwright.core.tasks import background_of
+from maskwright.inference.tiling.join_label_maps import interpolated_core
+from maskwright.inference.tiling.tiles import Tile
+from maskwright.models.model_file import ModelCard
+
+FAINTEST_SCORE = 0.01
+"""An image whose detections all score lower has a highest score of 0."""
+_SUREST = 1 - 1e-12
+
+
+def thresholded(logits: Tensor, card: ModelCard, min_score: float) -> Tensor:
+    """(classes, h, w) logits whose argmax applies the threshold."""
+    return _with_background_raised(logits, card, _log_odds(min_score))
+
+
+class PixelEvidence:
+    """Gathers, from the `thresholded` logits of an image's tiles, what its label map can't say.
+
+    Attributes:
+        highest_score: of any pixel. None until it has seen logits, as with a detector.
+        uncertainty: (height, width) if asked for: 0 where one class has all the probability, and
+            255 where all classes have the same.
+    """
+
+    def __init__(
+        self, card: ModelCard, min_score: float | None, size: Size, *, uncertainty: bool = False
+    ) -> None:
+        self._card, self._margin = card, -math.inf
+        self._shift = _log_odds(card.min_score if min_score is None else min_score)
+        self.uncertainty: NDArray[np.uint8] | None = None
+        if uncertainty:
+            self.uncertainty = np.zeros(size[::-1], np.uint8)
+
+    @property
+    def highest_score(self) -> float | None:
+        if self._margin == -math.inf:
+            return None
+        return torch.tensor(self._margin, dtype=torch.float64).sigmoid().item()
+
+    def add(self, tile: Tile, logits: Tensor, sampled: Tensor | None = None) -> None:
+        """The uncertainty is that of the `sampled` logits, if the network has such."""
+        logits = _with_background_raised(logits, self._card, -self._shift)
+        background = background_of(self._card.classes)
+        margins = logits - logits[background]
+        margins[background] = -math.inf
+        # Interpolation only lowers a peak, so few classes have to be looked at in full.
+        for peak, label in zip(*margins.amax((1, 2)).sort(descending=True), strict=True):
+            if peak > self._margin:
+                bands = interpolated_core(tile, margins[label][None])
+                self._margin = max(self._margin, *(band.max().item() for _, band in bands))
+        if self.uncertainty is not None and len(logits) > 1:
+            for top, band in interpolated_core(tile, logits if sampled is None else sampled):
+                doubt = (1 - band.softmax(0).amax(0)) / (1 - 1 / len(logits))
+                rows, columns = slice(top, top + len(doubt)), slice(*tile.core[::2])
+                self.uncertainty[rows, columns] = (255 * doubt).round().byte().cpu().numpy()
+
+
+def _log_odds(score: float) -> float:
+    score = min(max(score, 1 - _SUREST), _SUREST)
+    return math.log(score / (1 - score))
+
+
+def _with_background_raised(logits: Tensor, card: ModelCard, amount: float) -> Tensor:
+    if amount:
+        logits = logits.clone()
+        logits[background_of(card.classes)] += amount
+    return logits

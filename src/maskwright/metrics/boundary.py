@@ -1,0 +1,33 @@
+"""Boundary IoU (Cheng et al., 2021): the IoU of two masks' pixels that lie near their edges."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.masks import Bitmap
+
+_SHARE_OF_DIAGONAL = 0.02
+
+
+def band_width(size: tuple[int, ...]) -> int:
+    """In pixels, for an image of this width and height."""
+    return max(round(_SHARE_OF_DIAGONAL * math.hypot(*size)), 1)
+
+
+def near_an_edge(labels: NDArray[Any], width: int) -> NDArray[np.bool_]:
+    """Whether another value, or the array's border, is within `width` rows and columns."""
+    from scipy import ndimage
+
+    side = 2 * width + 1
+    near = ndimage.minimum_filter(labels, side) != ndimage.maximum_filter(labels, side)
+    near[:width] = near[-width:] = near[:, :width] = near[:, -width:] = True
+    return near
+
+
+def boundary_iou(first: Bitmap, second: Bitmap, width: int) -> float:
+    a, b = (Bitmap(m.pixels & near_an_edge(m.pixels, width), m.x, m.y) for m in (first, second))
+    overlap = a.within(*b.box).pixels, b.within(*a.box).pixels
+    shared = np.count_nonzero(overlap[0] & overlap[1]) if overlap[0].size else 0
+    return shared / max(a.area + b.area - shared, 1)

@@ -1,0 +1,148 @@
+"""How far a model's counts, areas and outlines are from those of the labels, in percent.
+
+`*_error` sums each image's absolute error, so that errors can't cancel, and `*_bias` sums them with
+their signs. Both are shares of the true total.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import NO_CLASS, Instances, masks_of
+from maskwright.core.masks import Mask, RunLengths
+from maskwright.metrics.boundary import band_width, boundary_iou, near_an_edge
+from maskwright.metrics.matching import Matching
+from maskwright.metrics.scorer import confidences, is_sought, percent
+
+Figures = dict[str, float]
+Errors = tuple[Figures, dict[str, Figures]]
+"""Over all classes, and for each class that has truth."""
+
+
+class _Image(NamedTuple):
+    """Two columns over the true objects, then five over the detections. NaN is unknown."""
+
+    true_labels: NDArray[np.int64]
+    true_areas: NDArray[np.float64]
+    labels: NDArray[np.int64]
+    scores: NDArray[np.float32]
+    areas: NDArray[np.float64]
+    matched_areas: NDArray[np.float64]
+    boundary_ious: NDArray[np.float64]
+
+
+class ObjectErrors:
+    """Count and area errors and boundary IoU of a detector, at any score threshold."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = tuple(classes)
+        self.images: list[_Image] = []
+
+    def add(
+        self, truth: Instances, found: Instances, matching: Matching, size: tuple[int, int]
+    ) -> None:
+        """Detections that an ignore region excuses don't count."""
+        true_masks, masks = masks_of(truth), masks_of(found)
+        true_areas = np.array(
+            [m.bitmap().within(0, 0, *size).area if m else np.nan for m in true_masks]
+        )
+        areas = np.array([_area(mask) if mask else np.nan for mask in masks])
+        matched_areas, ious = np.full((2, len(found)), np.nan)
+        for row in np.flatnonzero(matching.hits).tolist():
+            mask, true_mask = masks[row], true_masks[matching.matched[row]]
+            if mask and true_mask and true_areas[matching.matched[row]]:
+                matched_areas[row] = true_areas[matching.matched[row]]
+                pair = (m.bitmap().within(0, 0, *size) for m in (mask, true_mask))
+                ious[row] = boundary_iou(next(pair), next(pair), band_width(size))
+        sought, counted = is_sought(truth), matching.hits | matching.false_alarms
+        columns: Any = found.labels, confidences(found), areas, matched_areas, ious
+        self.images.append(
+            _Image(truth.labels[sought], true_areas[sought], *(c[counted] for c in columns))
+        )
+
+    def merge(self, other: Self) -> None:
+        self.images += other.images
+
+    def figures(self, threshold: float, with_masks: bool) -> Errors:
+        # True, then predicted; by image and class.
+        counts, areas = np.zeros((2, 2, len(self.images), len(self.classes)))
+        pairs = [np.zeros((0, 3))]
+        for at, image in enumerate(self.images):
+            kept = image.scores >= threshold
+            sides = (image.true_labels, image.true_areas), (image.labels[kept], image.areas[kept])
+            for side, (labels, own_areas) in enumerate(sides):
+                counts[side, at] = np.bincount(labels, minlength=len(self.classes))
+                areas[side, at] = np.bincount(labels, own_areas, len(self.classes))
+            off = abs(image.areas / image.matched_areas - 1)
+            pairs.append(np.c_[image.labels, off, image.boundary_ious][kept & ~np.isnan(off)])
+        hits = np.concatenate(pairs)
+
+        def of(labels: NDArray[np.int64]) -> Figures:
+            figures = _differences("count", counts[..., labels])
+            if with_masks:
+                figures |= _differences("area", areas[..., labels])
+            if with_masks and len(own := hits[np.isin(hits[:, 0], labels)]):
+                figures["object_area_error"] = 100 * float(np.median(own[:, 1]))
+                figures["boundary_iou"] = percent(own[:, 2])
+            return figures
+
+        present = np.flatnonzero(counts[0].sum(0))
+        by_class = {self.classes[label]: of(np.array([label])) for label in present}
+        return of(np.arange(len(self.classes))), by_class
+
+
+class LabelMapErrors:
+    """Area errors and boundary IoU of a label-map model. Void pixels are left out."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = tuple(classes)
+        self.areas: list[NDArray[np.int64]] = []
+        # By class, the pixels near an edge: in the truth, in the prediction, and in both.
+        self.bands = np.zeros((3, len(classes)), np.int64)
+
+    def add(self, truth: NDArray[np.int16], prediction: NDArray[Any]) -> None:
+        maps = truth, np.where(truth == NO_CLASS, truth, prediction.astype(np.int16, copy=False))
+        near = [near_an_edge(labels, band_width(truth.shape)) for labels in maps]
+        shared = truth[near[0] & near[1] & (maps[0] == maps[1])]
+        self.bands += [
+            *(self._pixels(m[n]) for m, n in zip(maps, near, strict=True)),
+            self._pixels(shared),
+        ]
+        self.areas.append(np.array([*map(self._pixels, maps)]))
+
+    def merge(self, other: Self) -> None:
+        self.areas += other.areas
+        self.bands += other.bands
+
+    def figures(self) -> Errors:
+        """Over all classes, each counts alike, as in mean IoU."""
+        true, predicted, shared = self.bands
+        by_class = {
+            self.classes[label]: _differences("area", np.array(self.areas)[..., label].T)
+            | {"boundary_iou": percent(shared[label] / (true + predicted - shared)[label])}
+            for label in np.flatnonzero(true)
+        }
+        names = ("area_error", "boundary_iou") if by_class else ()
+        return {n: float(np.mean([row[n] for row in by_class.values()])) for n in names}, by_class
+
+    def _pixels(self, labels: NDArray[Any]) -> NDArray[np.int64]:
+        """By class. In pieces, since counting widens its input to 64 bits."""
+        pieces = np.array_split(labels.ravel(), labels.size // 2**20 + 1)
+        return np.sum([np.bincount(p + 1, minlength=len(self.classes) + 1)[1:] for p in pieces], 0)
+
+
+def _area(mask: Mask) -> int:
+    return mask.area if isinstance(mask, RunLengths) else mask.bitmap().area
+
+
+def _differences(name: str, amounts: NDArray[Any]) -> Figures:
+    """`amounts` is the true ones, then the predicted. Pairs with a NaN are left out."""
+    true, predicted = amounts[:, ~np.isnan(amounts).any(0)]
+    if not (total := true.sum()):
+        return {}
+    return {
+        f"{name}_error": percent(abs(predicted - true).sum() / total),
+        f"{name}_bias": percent((predicted - true).sum() / total),
+    }

@@ -1,0 +1,126 @@
+"""Pass or fail by image: the miss rate and the false-alarm rate, and a threshold for the first.
+
+An image is *defective* if its labels hold anything to find, and *sound* if they hold nothing. Its
+score is the highest in it, and it is *flagged* if that reaches the threshold.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+CONFIDENCE = 0.95
+_USUAL_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_FEW_IMAGES = 30
+
+
+@dataclass(frozen=True)
+class Rate:
+    """`count` images of `total`: in percent, with the ends of its 95% confidence interval."""
+
+    count: int
+    total: int
+    percent: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, count: int, total: int) -> Self:
+        """The interval is Clopper and Pearson's, which holds however few the images are."""
+        from scipy.special import betaincinv
+
+        tail = (1 - CONFIDENCE) / 2
+        low = betaincinv(count, total - count + 1, tail) if count else 0
+        high = betaincinv(count + 1, total - count, 1 - tail) if count < total else 1
+        return cls(count, total, 100 * count / total, 100 * float(low), 100 * float(high))
+
+    def __str__(self) -> str:
+        shares = f"{self.percent:.1f}%, {self.low:.1f} to {self.high:.1f}"
+        return f"{self.count:,} of {self.total:,} ({shares})"
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """At one threshold, the defective images that pass and the sound ones that are flagged."""
+
+    threshold: float
+    missed: Rate
+    false_alarms: Rate
+
+
+@dataclass(frozen=True)
+class PassFail(OperatingPoint):
+    """The operating point in use, or the one that was asked for by `max_miss_rate`.
+
+    Args:
+        curve: it and others, from the lowest threshold up.
+        cautions: whatever makes the figures or the threshold doubtful.
+    """
+
+    max_miss_rate: float | None
+    curve: list[OperatingPoint]
+    cautions: list[str]
+
+
+class ImageScores:
+    """Gathers the scores of defective and of sound images."""
+
+    def __init__(self) -> None:
+        self.defective: list[float] = []
+        self.sound: list[float] = []
+
+    def merge(self, other: Self) -> None:
+        self.defective += other.defective
+        self.sound += other.sound
+
+    def pass_fail(self, threshold: float, max_miss_rate: float | None = None) -> PassFail | None:
+        """None unless there are images of both kinds. `max_miss_rate` overrules `threshold`."""
+        if not (self.defective and self.sound):
+            return None
+        cautions: list[str] = []
+        if max_miss_rate is not None:
+            threshold, cautions = self._threshold_for(max_miss_rate)
+        if min(len(self.defective), len(self.sound)) < _FEW_IMAGES:
+            cautions.append(
+                f"With only {len(self.defective)} defective and {len(self.sound)} sound images, "
+                "go by the intervals, and not by the rates."
+            )
+        curve = [self._at(t) for t in sorted({*_USUAL_THRESHOLDS, threshold})]
+        here = self._at(threshold)
+        return PassFail(threshold, here.missed, here.false_alarms, max_miss_rate, curve, cautions)
+
+    def _at(self, threshold: float) -> OperatingPoint:
+        missed, flagged = np.array(self.defective) < threshold, np.array(self.sound) >= threshold
+        rates = (Rate.of(int(wrong.sum()), len(wrong)) for wrong in (missed, flagged))
+        return OperatingPoint(threshold, *rates)
+
+    def _threshold_for(self, share: float) -> tuple[float, list[str]]:
+        """One that new defective images are expected to fall below at most this often.
+
+        A new image is as likely to land in one gap between the n scores as in another, so with k
+        of them below the threshold it is missed with a chance of at most (k + 1) / (n + 1). This
+        is split conformal prediction; k / n would promise too much.
+        """
+        scores, cautions = sorted(self.defective), []
+        allowed = math.floor(share * (len(scores) + 1) + 1e-9) - 1
+        if allowed < 0:
+            needed = f"That takes {math.ceil(1 / share - 1 - 1e-9)} or more." if share else ""
+            cautions.append(
+                f"{len(scores)} defective images are too few to vouch for a miss rate of "
+                f"{100 * share:g}%: even with none of them missed, expect up to "
+                f"{100 / (len(scores) + 1):.1f}%. {needed}".strip()
+            )
+        limit = scores[min(max(allowed, 0), len(scores) - 1)]
+        if not limit:
+            cautions.append(
+                f"No threshold can vouch for a miss rate of {100 * share:g}%: the model finds "
+                f"nothing at all in {scores.count(0)} of the {len(scores)} defective images. "
+                "Train it for longer, or on more defects."
+            )
+            limit = next((score for score in scores if score), _USUAL_THRESHOLDS[0])
+        # Down to the next sound image, a lower threshold misses less and costs nothing.
+        floor = max((score for score in self.sound if score < limit), default=0.0)
+        middle = (floor + limit) / 2
+        rounded = (round(middle, digits) for digits in range(2, 13))
+        return next((t for t in rounded if abs(t - middle) < (limit - floor) / 4), limit), cautions
