@@ -32,7 +32,7 @@ MODELS = {
     "mask-rcnn": ModelSpec("masks", _RCNN),
     "faster-rcnn": ModelSpec("boxes", _RCNN),
     "rfcn": ModelSpec("boxes", _RCNN),
-    "semantic-fpn": ModelSpec("label_maps", "segmentation.semantic_fpn:SemanticFPN"),
+    "semantic-fpn": ModelSpec("label_maps", "segmentation.semantic_fpn:semantic_fpn"),
     "segnet": ModelSpec("label_maps", f"{_SEGNET}:segnet", "vgg16_bn", None),
     "segnet-basic": ModelSpec(
         "label_maps", f"{_SEGNET}:segnet_basic", "none", "segnet_basic_width"

@@ -1,6 +1,6 @@
 """The configs of a network's parts, written out in full. The model file stores exactly this."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, get_args
 
 Pooler = Literal["align", "pool", "deformable"]
@@ -156,6 +156,8 @@ class ContextConfig:
     """The blocks, counted from 1, whose outputs are read."""
     patches: int
     """Along every 32 pixels."""
+    views: list[int] = field(default_factory=list)
+    """A label map is predicted with each of these counts of patches, every second mirrored."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,6 +31,10 @@ class View:
     """(N, 4): each object's whole box, of which a crop may show only a part."""
     label_map: NDArray[np.int16] | None = None
     seed: int = 0
+    image: int = 0
+    """The position in the training set of the image that it shows."""
+    corners: NDArray[np.float64] | None = None
+    """(2, 2, 2) by row and column: x and y of its corners in that image, from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Batch:
     truth: GroundTruth | None = None
     truth_on_host: GroundTruth | None = None
     """Sizes that follow from the truth are worked out here, so that a GPU is never asked."""
+    context: Tensor | None = None
+    """(B, C, h, w): the frozen DINOv2's features over the canvas, if they are known already."""
 
     @classmethod
     def of(cls, views: Sequence[View], device: torch.device, canvas: Size | None = None) -> "Batch":
@@ -98,6 +104,7 @@ class Batch:
             images=send(self.images),
             label_maps=None if self.label_maps is None else send(self.label_maps),
             truth=self.truth and self.truth.mapped(send),
+            context=None if self.context is None else send(self.context),
         )
 
     def split(self, most: int) -> Iterator["Batch"]:
@@ -106,7 +113,9 @@ class Batch:
             part = itemgetter(slice(first, first + most))
             truth = self.truth and self.truth.mapped(part)
             maps = None if self.label_maps is None else part(self.label_maps)
-            yield Batch(part(self.images), part(self.sizes), part(self.seeds), maps, truth, truth)
+            context = None if self.context is None else part(self.context)
+            shown = part(self.images), part(self.sizes), part(self.seeds)
+            yield Batch(*shown, maps, truth, truth, context)
 
     def generators(self) -> list[torch.Generator]:
         """One for each image, so that its random draws don't depend on the images beside it."""

@@ -1,6 +1,7 @@
 """DINOv2 (Oquab et al., 2023): its published weights, and a frozen copy that runs quickly."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,9 +30,14 @@ _RENAMED = {
 }
 
 
+def dinov2_file(cure: str = "") -> Path:
+    """Raises DownloadError if it is neither cached nor in reach."""
+    return hub_weights(REPOSITORY, "DINOv2 weights", "Apache-2.0", cure)
+
+
 def dinov2_state(cure: str = "") -> State:
-    """DINOv2-small's weights in timm's layout. Raises DownloadError if they are out of reach."""
-    return in_timm_layout(load_file(hub_weights(REPOSITORY, "DINOv2 weights", "Apache-2.0", cure)))
+    """DINOv2-small's weights in timm's layout."""
+    return in_timm_layout(load_file(dinov2_file(cure)))
 
 
 def in_timm_layout(published: State) -> State:
@@ -64,6 +70,8 @@ class FrozenDinov2(nn.Module):
             num_classes=0,
             weight_init="skip",
         ).requires_grad_(False)
+        for embedding in self.body.parameters(recurse=False):  # which "skip" leaves undefined
+            embedding.zero_()
 
     def load_published(self) -> None:
         self.body.load_state_dict(dinov2_state())

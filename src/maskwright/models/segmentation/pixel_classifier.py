@@ -26,20 +26,25 @@ class PixelClassifier(Network):
     def features(self, images: Tensor) -> Tensor: ...
 
     def dense(self, images: Tensor) -> list[Tensor]:
+        return [self.classified(self.features(images), images)]
+
+    def classified(self, features: Tensor, images: Tensor) -> Tensor:
         """(B, classes, H, W) log-probabilities at the images' own size."""
-        logits = self.classifier(self.features(images)).float().contiguous()
-        return [F.interpolate(logits, images.shape[2:], mode="bilinear").log_softmax(1)]
+        logits = self.classifier(features).float().contiguous()
+        return F.interpolate(logits, images.shape[2:], mode="bilinear").log_softmax(1)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.label_maps is not None
-        labels = batch.label_maps.long()
         [log_probabilities] = self.dense(batch.images)
+        return {"pixels": self.cross_entropy(log_probabilities, batch.label_maps.long())}
+
+    def cross_entropy(self, log_probabilities: Tensor, labels: Tensor) -> Tensor:
         wrong = F.nll_loss(
             log_probabilities, labels, self.class_weights, ignore_index=NO_CLASS, reduction="none"
         )
         # By the pixels that count, not by their weights as PyTorch's own mean would.
         counted = (labels != NO_CLASS).sum((1, 2)).clamp(min=1)
-        return {"pixels": (wrong.sum((1, 2)) / counted).sum()}
+        return (wrong.sum((1, 2)) / counted).sum()
 
     def predict(self, batch: Batch, min_score: float) -> list[Tensor]:
         return list(self.classifier(self.features(batch.images)).float())

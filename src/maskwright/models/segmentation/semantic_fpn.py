@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from maskwright.models.architecture import Architecture
 from maskwright.models.backbones.backbone_network import BackboneNetwork
 from maskwright.models.network import State
+from maskwright.models.segmentation.context_fpn import ContextFPN
 from maskwright.models.segmentation.pixel_classifier import PixelClassifier, normalised_convolution
 
 
@@ -28,6 +29,12 @@ class SemanticFPN(PixelClassifier, BackboneNetwork):
 
     def recomputable(self) -> list[nn.Module]:
         return [*super().recomputable(), *self.branches]
+
+
+def semantic_fpn(
+    architecture: Architecture, classes: int, pretrained: State | None
+) -> PixelClassifier:
+    return (ContextFPN if architecture.context else SemanticFPN)(architecture, classes, pretrained)
 
 
 def _branch(inputs: int, width: int, doublings: int) -> nn.Sequential:

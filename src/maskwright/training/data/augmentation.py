@@ -28,7 +28,8 @@ def view_of(image: DecodedSample, draw: Draw, plan: Plan) -> View:
     brightness = steps.brightness(resample(image.pixels, draw.crop_size, tuple(window * stored)))
     if recipe.vary:
         brightness = _recoloured(brightness, rng)
-    view = View(steps.standardised(brightness), seed=draw.seed)
+    corners = np.stack(np.meshgrid(window[::2], window[1::2]), 2)
+    view = View(steps.standardised(brightness), seed=draw.seed, image=draw.index, corners=corners)
     if image.label_map is not None:
         columns, rows = (
             ((start + np.arange(count) + 0.5) * side / scaled).astype(int)
@@ -148,6 +149,8 @@ def _transposed(view: View) -> View:
 def _moved(view: View, move_grid: _Move, move_boxes: _Move) -> View:
     """Apply one motion to everything in a view. `move_grid` acts on rows and columns."""
     changes: dict[str, Any] = {"pixels": move_grid(view.pixels)}
+    if view.corners is not None:
+        changes["corners"] = move_grid(view.corners)
     if view.label_map is not None:
         changes["label_map"] = move_grid(view.label_map)
     if (objects := view.instances) is not None and view.frames is not None:

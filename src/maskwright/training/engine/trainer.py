@@ -120,7 +120,7 @@ class Trainer:
 
     def _make_room(self) -> bool:
         if self.memory.is_short():
-            self.loader.images.reset(0)
+            self.loader.forget()
         while self.memory.is_short():
             if not self.memory.shrink():
                 return False

@@ -24,6 +24,8 @@ _ALWAYS_AFFORDABLE = 25
 """Steps' worth of validation that even a short budget of steps may take."""
 _PREDICTING_COST = 0.5
 """Of a pixel, as a share of training on it."""
+_CONTEXT_COST = 0.4
+"""Likewise, of DINOv2 with one patch to 32 x 32 pixels. Training finds its features in a cache."""
 
 
 class Validation:
@@ -46,7 +48,9 @@ class Validation:
         """How many portions the latest pass could not score."""
         self._covering = fewest_with_every_class(self.portions)
         pixels = [portion.pixels for portion in self.portions]
-        self.steps_an_image = _PREDICTING_COST * sum(pixels) / max(len(pixels), 1) / step_pixels
+        views = card.architecture.context.views if card.architecture.context else []
+        cost = _PREDICTING_COST + _CONTEXT_COST * sum(patches**2 for patches in views)
+        self.steps_an_image = cost * sum(pixels) / max(len(pixels), 1) / step_pixels
 
     @property
     def unit(self) -> Literal["images", "windows"] | None:

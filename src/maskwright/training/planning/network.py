@@ -21,6 +21,7 @@ from maskwright.models.architecture import (
 )
 from maskwright.models.backbones.backbone import require_known
 from maskwright.training.planning.choices import Choices
+from maskwright.training.planning.context import has_context, plan_context
 from maskwright.training.planning.geometry import Geometry, plan_anchors
 from maskwright.training.planning.presets import Preset
 from maskwright.training.planning.profile import Profile
@@ -112,8 +113,9 @@ def _segmenter(
 ) -> Architecture:
     spec, neck = MODELS[model], None
     _refuse(choices, model, *_DETECTOR_OPTIONS, *(_TRUNK_OPTIONS if spec.encoder else ()))
+    context = plan_context(geometry, choices) if has_context(model, profile, choices) else None
     if spec.encoder is None:
-        backbone, neck = _trunk(model, profile, geometry, preset, choices)
+        backbone, neck = _trunk(model, profile, geometry, preset, choices, bool(context))
     elif spec.encoder == "none":
         _refuse(choices, model, "backbone", "backbone_weights")
         choices.pick("backbone_weights", "none", f"{model} has no pretrained encoder")
@@ -122,11 +124,16 @@ def _segmenter(
         backbone = _backbone(spec.encoder, profile, choices)
     width = spec.decoder_width
     decoder = DecoderConfig(width=getattr(preset, width)) if width else None
-    return Architecture(model=model, backbone=backbone, neck=neck, decoder=decoder)
+    return Architecture(model=model, backbone=backbone, neck=neck, decoder=decoder, context=context)
 
 
 def _trunk(
-    model: str, profile: Profile, geometry: Geometry, preset: Preset, choices: Choices
+    model: str,
+    profile: Profile,
+    geometry: Geometry,
+    preset: Preset,
+    choices: Choices,
+    only_edges: bool = False,
 ) -> tuple[BackboneConfig, NeckConfig]:
     backbone = _backbone(preset.backbone, profile, choices)
     is_vgg = backbone.name.startswith("vgg")
@@ -136,13 +143,15 @@ def _trunk(
     small = TASKS[profile.task].has_instances and geometry.long_object < _SEEN_WHOLE_AT_STRIDE_16
     if not pyramid or is_vgg:
         stride, reason = 16, "the one map's stride" if not pyramid else "VGG's last convolutions"
+    elif only_edges:
+        stride, reason = 8, "the backbone need only find the edges"
     elif small and not preset.as_published:
         reason = f"objects of {geometry.long_object:.0f} pixels don't need the last stage"
         stride = 16
     else:
         stride, reason = 32, "every stage of the backbone"
     stride = choices.pick("max_stride", stride, reason)
-    if stride not in (16, 32):
+    if stride not in (16, 32) and not (stride == 8 and only_edges and pyramid):
         raise MaskwrightError(f"--max-stride must be 16 or 32, not {stride}.")
     backbone = replace(
         backbone,

@@ -12,6 +12,7 @@ from maskwright.core.train_options import Freeze, TrainOptions
 from maskwright.models.backbones.pretrained import input_statistics
 from maskwright.models.model_file import ModelCard
 from maskwright.training.planning.choices import Choices
+from maskwright.training.planning.context import label_map_preset, tiled_for_context
 from maskwright.training.planning.geometry import Geometry, log_aspects, plan_geometry, rounded
 from maskwright.training.planning.network import adopt_network, plan_network
 from maskwright.training.planning.presets import PRESETS, Preset
@@ -26,6 +27,8 @@ class Hardware:
 
     accelerated: bool
     devices: int
+    offline: bool = False
+    """The large pretrained models of `accurate` can't be fetched."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +89,7 @@ def make_plan(
 ) -> tuple[Plan, list[str]]:
     """The plan, and a line for each choice with its reason. `source` is the model of `--init`."""
     choices = Choices(given)
-    default = ("paper", "for a GPU") if hardware.accelerated else ("fast", "for a laptop")
-    preset_name = choices.pick("preset", *((source.preset, "from --init") if source else default))
+    preset_name = _preset(profile, hardware, source, choices)
     preset = PRESETS[preset_name]
     geometry = plan_geometry(profile, preset, choices)
     if source:
@@ -113,7 +115,24 @@ def make_plan(
         tile=geometry.tile,
         tile_overlap=geometry.tile_overlap,
     )
-    return Plan(choices.settings(), card, recipe, given.given()), choices.explanation()
+    plan = Plan(choices.settings(), tiled_for_context(card), recipe, given.given())
+    return plan, choices.explanation()
+
+
+def _preset(
+    profile: Profile, hardware: Hardware, source: ModelCard | None, choices: Choices
+) -> str:
+    if source:
+        return choices.pick("preset", source.preset, "from --init")
+    if hardware.offline:
+        choices.decided["preset"] = "fast"
+        return choices.note("preset", "fast", "what accurate stands on is out of reach")
+    if hardware.accelerated:
+        return choices.pick("preset", "paper", "for a GPU")
+    if profile.has_instances:
+        return choices.pick("preset", "fast", "for a laptop")
+    geometry = plan_geometry(profile, PRESETS["accurate"], Choices(choices.given))
+    return choices.pick("preset", *label_map_preset(profile, geometry, choices.given))
 
 
 def _recipe(

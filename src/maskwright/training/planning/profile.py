@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ class Profile:
     """(objects, 2) width and height."""
     class_frequencies: NDArray[np.float64] | None
     """For label maps: each class's share of the pixels of the images that have it."""
+    is_colour: bool = False
+    """The images have three channels that differ."""
     has_slides: bool = False
     """Some images are windows on a slide, whose sizes say nothing of the scale."""
 
@@ -97,6 +100,7 @@ def profile_of(dataset: Dataset) -> Profile:
         object_labels=labels,
         object_sides=sides,
         class_frequencies=frequencies,
+        is_colour=channels == 3 and _has_colour(dataset),
         has_slides=has_windows(dataset),
     )
 
@@ -109,6 +113,14 @@ def _sampled(
     for index in indices[:: len(indices) // _IMAGES_SAMPLED + 1].tolist():
         with contextlib.suppress(MaskwrightError):  # the loader names it when its turn comes
             yield index, read(dataset[index])
+
+
+def _has_colour(dataset: Dataset) -> bool:
+    """By the first image with something to see. Grey is often saved as three equal channels."""
+    return any(
+        np.ptp(pixels[::8, ::8], 2).any()
+        for _, pixels in islice(_sampled(dataset, Sample.read_image), 1)
+    )
 
 
 def _thicknesses(dataset: Dataset) -> Iterator[tuple[int, int, float]]:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
@@ -16,13 +17,16 @@ from maskwright.core.read_options import ReadOptions
 from maskwright.core.train_options import TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.datasets.files.class_lists import given_classes
-from maskwright.models.backbones.dinov2 import FrozenDinov2
+from maskwright.models.backbones.dinov2 import FrozenDinov2, dinov2_file
 from maskwright.models.backbones.pretrained import pretrained_state
-from maskwright.models.model_file import load_card, load_model
+from maskwright.models.hub import DownloadError
+from maskwright.models.model_file import ModelCard, load_card, load_model
 from maskwright.models.network import Network
 from maskwright.models.registry import build_network
+from maskwright.models.segmentation.context_fpn import ContextFPN
 from maskwright.ops import using_kernel_choices
 from maskwright.runtime.devices import training_precision
+from maskwright.training.data.context_cache import ContextCache
 from maskwright.training.data.loader import Loader
 from maskwright.training.data.sampler import rare_class_repeats
 from maskwright.training.distributed.context import DistributedContext
@@ -33,7 +37,7 @@ from maskwright.training.engine.validation import Validation
 from maskwright.training.engine.windows import portions_of
 from maskwright.training.memory.fitting import MemoryManager
 from maskwright.training.planning.plan import Hardware, Plan, make_plan
-from maskwright.training.planning.profile import profile_of
+from maskwright.training.planning.profile import Profile, profile_of
 from maskwright.training.run.finetuning import (
     carry_over,
     first_model,
@@ -93,9 +97,19 @@ def run_session(
         trainer = _assemble(start, folder, dist, started, stack)
         counts = len(start.split.training), len(start.split.validating)
         events.send(events.Planned(trainer.plan.settings.given(), *counts))
+        _encode_ahead(trainer, cancel)
         trainer.run(cancel)
     if dist.is_main:
         sum_up(trainer)
+
+
+def _encode_ahead(trainer: Trainer, cancel: threading.Event) -> None:
+    """For at most half of the time that is left."""
+    budget, state = trainer.budget, trainer.state
+    deadline = time.monotonic() + (budget.seconds - state.seconds) / 2
+    trainer.loader.encode_ahead(
+        state.step, budget.steps, lambda: time.monotonic() < deadline and not cancel.is_set()
+    )
 
 
 def _resumed(
@@ -144,12 +158,26 @@ def _planned(
     split = new_split(dataset, given, source)
     training, given = split.training, split.options
     hardware = Hardware(dist.device.type == "cuda", dist.world_size)
-    plan, reasons = make_plan(profile_of(training), hardware, given, source)
+    plan, reasons = _plan_within_reach(profile_of(training), hardware, given, source)
     if repeated := int((rare_class_repeats(training.class_presence()) > 1).sum()):
         logger.info("The %d images that show rare classes are drawn more often.", repeated)
     logger.info("The plan, on %s:\n%s", dist.device, "\n".join(reasons))
     card = replace(split.recorded_in(plan.card, source), reading=_portable_reading(given, training))
     return _Start(replace(plan, card=card), split, None, reasons)
+
+
+def _plan_within_reach(
+    profile: Profile, hardware: Hardware, given: TrainOptions, source: ModelCard | None
+) -> tuple[Plan, list[str]]:
+    """The plan; or, if a pretrained model that it adds can't be fetched, one without it."""
+    plan, reasons = make_plan(profile, hardware, given, source)
+    try:
+        if plan.card.architecture.context and plan.settings.backbone_weights not in (None, "none"):
+            dinov2_file()
+    except DownloadError as error:
+        logger.warning("%s Training goes on without them, with --preset fast.", error)
+        return make_plan(profile, replace(hardware, offline=True), given, source)
+    return plan, reasons
 
 
 def _portable_reading(given: TrainOptions, training: Dataset) -> dict[str, Any]:
@@ -201,6 +229,8 @@ def _assemble(
     plan = memory.fit(plan, saved.batching if saved else None)
     loader = stack.enter_context(closing(Loader(training, plan, dist)))
     loader.images.reset(memory.cache_bytes)
+    if isinstance(network := train_step.network, ContextFPN) and network.context:
+        loader.context = ContextCache(network.context, loader.images, int(1.5 * memory.cache_bytes))
     budget = Budget.of(plan.settings, len(training), plan.recipe.batch_size)
     step_pixels = plan.recipe.batch_size * loader.sampler.typical_pixels()
     state = saved.state if saved else TrainerState()
