@@ -48,12 +48,10 @@ class BatchRun:
     ) -> None:
         self.predictor, self.options, self.channels = predictor, options, channels
         task = TASKS[predictor.card.task]
-        self.formats = choose_formats(formats, task)
         selects = options.min_area is not None or options.exclude_edges
-        # An option that would otherwise show nowhere asks for the spreadsheets.
-        is_idle = not any(format.measured for format in self.formats)
-        if options.track or (is_idle and (selects or options.pixel_size not in (None, "none"))):
-            self.formats = choose_formats([*formats, "csv"], task) + [TRACKS] * options.track
+        if options.track or selects or options.pixel_size not in (None, "none"):
+            formats = [*formats, "csv"]
+        self.formats = choose_formats(formats, task) + [TRACKS] * options.track
         if options.uncertainty and task.has_instances:
             raise MaskwrightError(
                 f"--uncertainty is for label maps, and this model predicts {task.noun}. "

@@ -18,12 +18,14 @@ import roifile
 import shapely
 import tifffile
 import tiny
+import torch
 from PIL import Image
 from skimage import draw
 from skimage.measure import label, regionprops
 
 import maskwright
 from maskwright import Instances, MaskwrightError
+from maskwright.api.model import Model
 from maskwright.cli import main
 from maskwright.core.masks import Bitmap
 from maskwright.inference.predictor import Predictor
@@ -80,8 +82,11 @@ def test_an_imagej_file_is_measured_in_its_units_on_channels_that_the_model_neve
     names = {"area_um2": "area", "minor_axis_um": "axis_minor_length"}
     for ours, theirs in (names | {"mean_intensity_2": "intensity_mean"}).items():
         assert column(table, ours) == pytest.approx([region[theirs] for region in expected])
-    found = stand_in.objects_in(ids[..., None], stand_in.card)
+    found = Model(Predictor(stand_in.card, torch.nn.Identity(), tiny.CPU)).predict(ids)
     in_python = maskwright.measure(found, file)
+    assert in_python["class"].tolist() == ["odd", "even"]
+    of_array = maskwright.measure(found, image)["mean_intensity_2"]
+    assert np.array_equal(of_array, in_python["mean_intensity_2"])
     assert ["image", *in_python] == list(rows(table)[0])
     assert column(table, "perimeter_um") == pytest.approx(in_python["perimeter_um"])
 
@@ -281,6 +286,9 @@ def test_a_slide_that_comes_in_parts_gives_the_files_that_the_whole_image_does(
         if name.suffix in (".csv", ".json", ".geojson", ".png"):
             assert (out / name).read_bytes() == (whole / name).read_bytes(), name
     assert np.ptp(np.array(Image.open(out / "overlays/x.jpg"))[20, 500]) > 10
+    table = out / ("regions.csv" if model == "segnet" else "objects.csv")
+    means = maskwright.measure(found, file)["mean_intensity_1"]
+    assert means == pytest.approx(column(table, "mean_intensity_1"))
     if model == "segnet":
         monkeypatch.setattr("maskwright.inference.writers.standard.MAX_PIXELS", 100)
         assert np.array_equal(tifffile.imread(predict(file) / "labels/x.tif"), 10 * (found + 1))
