@@ -1,18 +1,21 @@
 """`import` and `export`."""
 
+import errno
 import logging
 import math
+import shutil
+import tempfile
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.files import Location, replacing
+from maskwright.core.files import Location, replacing, writing_to
+from maskwright.core.memory import format_size
 from maskwright.core.read_options import ReadOptions
 from maskwright.datasets.files.class_lists import given_classes
-from maskwright.interop.torchvision.detectors import convert
+from maskwright.interop.importing import imported, with_growing_limits
 from maskwright.models.model_file import load_card, load_model, save_model
-from maskwright.models.outside_weights import read_tensors
 
 logger = logging.getLogger(__name__)
 
@@ -22,18 +25,23 @@ def import_weights(
     *,
     out: Location,
     classes: Location | Sequence[str] | None = None,
+    config: Location | None = None,
+    lift_limits: bool = False,
     min_size: int = 800,
     max_size: int = 1333,
     norm_eps: float | None = None,
 ) -> Path:
-    """Turn the weights of torchvision's Faster or Mask R-CNN into a model, and return `out`.
+    """Turn matterport's, detectron2's or torchvision's weights into a model, and return `out`.
 
     Args:
-        file: a state dict, bare or in a checkpoint. No code in it is run.
+        file: an .h5, .pth, .pkl or .safetensors file. No code in it is run.
         out: the .safetensors file to write. Only an earlier import is replaced.
         classes: the names of labels 1, 2 and so on, or a file of them. Default: COCO's if the
             head has COCO's size, else numbers.
-        min_size: the `min_size` that the model was built with.
+        config: the text of matterport's `config.display()`, or detectron2's config.yaml. What it
+            leaves out takes their default, with a warning.
+        lift_limits: let a crowded image have more objects than the original's limits allow.
+        min_size: the `min_size` that torchvision's model was built with.
         max_size: its `max_size`.
         norm_eps: the epsilon of the backbone's batch norm. Default: 0 for torchvision's COCO
             weights of v1, else 1e-5.
@@ -50,9 +58,12 @@ def import_weights(
     words = ReadOptions(classes=classes).classes  # type: ignore[arg-type]
     listed = given_classes(list(words)) if words else None
     names = [name for _, name in sorted(listed.by_number.items())] if listed else None
-    card, network = convert(read_tensors(file), file, names, (min_size, max_size), norm_eps)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    save_model(out, card, network)
+    card, network = imported(
+        file, Path(config) if config else None, names, (min_size, max_size), norm_eps
+    )
+    with writing_to(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        save_model(out, with_growing_limits(card) if lift_limits else card, network)
     built, count = card.architecture, len(card.classes)
     logger.info(
         "Wrote %s: a %s on %s, with %d %s.",
@@ -79,9 +90,10 @@ def export(
         raise MaskwrightError("Exporting needs two more packages: pip install onnx onnxruntime")
     from maskwright.interop.onnx.export import checked_graph
 
-    graph = checked_graph(*load_model(Path(model)), Path(image) if image else None, detections)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as scratch:
+    card, network = load_model(Path(model))
+    _require_writable(out, sum(tensor.nbytes for tensor in network.state_dict().values()))
+    graph = checked_graph(card, network, Path(image) if image else None, detections)
+    with writing_to(out), replacing(out) as scratch:
         scratch.write_bytes(graph)
     logger.info("Wrote %s", out)
     return out
@@ -94,6 +106,15 @@ def _output(out: Location, suffix: str) -> Path:
     return path
 
 
+def _require_writable(out: Path, size: int) -> None:
+    """Before the work: make the folder, and see that it takes a file of so many bytes."""
+    with writing_to(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out.parent).close()
+        if shutil.disk_usage(out.parent).free < size:
+            raise OSError(errno.ENOSPC, f"it needs {format_size(size)}, and the disk is too full")
+
+
 def _require_positive(**options: int | None) -> None:
     for name, value in options.items():
         if value is not None and value < 1:
@@ -102,6 +123,7 @@ def _require_positive(**options: int | None) -> None:
 
 def _is_imported(model: Path) -> bool:
     try:
-        return load_card(model).preprocessing.shorter_side is not None
+        steps = load_card(model).preprocessing
     except MaskwrightError:
         return False
+    return bool(steps.toolkit or steps.shorter_side)

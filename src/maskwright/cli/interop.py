@@ -11,23 +11,34 @@ def import_weights(
     *,
     out: Path,
     classes: list[str] | None = None,
+    config: Path | None = None,
+    lift_limits: bool = False,
     min_size: int = 800,
     max_size: int = 1333,
     norm_eps: float | None = None,
 ) -> None:
-    """Turn the weights of torchvision's Faster or Mask R-CNN into a model.
+    """Turn matterport's, detectron2's or torchvision's weights into a model.
 
     Args:
-        file: A state dict, bare or in a checkpoint. No code in it is run.
+        file: An .h5, .pth, .pkl or .safetensors file. No code in it is run.
         out: The .safetensors file to write.
         classes: The names of labels 1, 2 and so on, as a,b,c or a file of them.
-        min_size: The min_size that the model was built with.
+        config: The text that matterport's config.display() prints, or detectron2's config.yaml.
+        lift_limits: Let a crowded image have more objects than the original's limits allow.
+        min_size: The min_size that torchvision's model was built with.
         max_size: Its max_size.
         norm_eps: The epsilon of the backbone's batch norm. Default: 0 for torchvision's COCO
             weights of v1, else 1e-5.
     """
     maskwright.import_weights(
-        file, out=out, classes=classes, min_size=min_size, max_size=max_size, norm_eps=norm_eps
+        file,
+        out=out,
+        classes=classes,
+        config=config,
+        lift_limits=lift_limits,
+        min_size=min_size,
+        max_size=max_size,
+        norm_eps=norm_eps,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,13 @@ from maskwright.core.images.resampling import resample as resample
 
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 BRIGHTNESS_LIMITS = (-1, 4)
+TRUNCATION_SLACK = 1e-5
+"""Of the full range: what is this near below a whole value was only put there by rounding."""
 _ROWS_AT_ONCE = 256
+_ROUNDINGS: dict[str | None, Callable[[float], int]] = {
+    "matterport": round,
+    "detectron2": lambda length: int(length + 0.5),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,18 +42,26 @@ class Preprocessing:
     `image_size`, and lengths are rounded down."""
     antialias: bool = True
     """Without it, a new pixel is read from the four nearest ones alone, and is not rounded."""
+    toolkit: Literal["matterport", "detectron2"] | None = None
+    """Whose resizing an imported model needs. detectron2's is torchvision's, but rounds halves up.
+    matterport's enlarges by `scale`, or more to reach `shorter_side`, within `image_size`; it reads
+    black beyond the border, and rounds values down."""
     ranges: dict[str, list[list[float]]] = field(default_factory=dict)
     """For each pixel type met in training, the values by channel that become 0, and 1."""
     mean: list[float] = field(default_factory=IMAGENET_MEAN.copy)
     std: list[float] = field(default_factory=IMAGENET_STD.copy)
 
     def factor(self, size: Size) -> float:
+        if self.toolkit == "matterport":
+            factor = max(self.scale, (self.shorter_side or 0) / min(size))
+            fits = not self.image_size or round(max(size) * factor) <= self.image_size
+            return factor if fits else (self.image_size or 0) / max(size)
         factor = self.image_size / max(size) if self.image_size else self.scale
         return min(factor, self.shorter_side / min(size)) if self.shorter_side else factor
 
     def scaled(self, size: Size, zoom: float = 1.0) -> Size:
         factor = self.factor(size) * zoom
-        whole: Callable[[float], int] = math.floor if self.shorter_side else round
+        whole = _ROUNDINGS.get(self.toolkit, math.floor if self.shorter_side else round)
         return max(whole(size[0] * factor), 1), max(whole(size[1] * factor), 1)
 
     def network_input(
@@ -63,7 +77,15 @@ class Preprocessing:
             self.brightness(pixels[np.ix_(rows, columns)]) * np.outer(down, across)[..., None]
             for (rows, down), (columns, across) in corners
         )
-        return self.standardised(reduce(np.add, parts))
+        values = reduce(np.add, parts)
+        if self.toolkit == "matterport":
+            inside = np.outer(_inside(y0, y1, size[1], height), _inside(x0, x1, size[0], width))
+            darkest = self.brightness(pixels.min(keepdims=True))
+            values = np.maximum(values * inside[..., None], darkest)
+            if pixels.dtype.kind != "f":
+                levels = self.range_of(pixels.dtype)[1]
+                values = np.floor((values + TRUNCATION_SLACK) * levels) / levels
+        return self.standardised(values)
 
     def require_channels(self, pixels: Pixels, name: str) -> None:
         have, need = pixels.shape[2], len(self.mean)
@@ -141,6 +163,12 @@ def _neighbours(start: float, end: float, count: int, length: int) -> list[tuple
     places = (start + (np.arange(count) + 0.5) * (end - start) / count - 0.5).clip(0, length - 1)
     before, share = places.astype(int), (places % 1).astype(np.float32)
     return [(before, 1 - share), (np.minimum(before + 1, length - 1), share)]
+
+
+def _inside(start: float, end: float, count: int, length: int) -> Pixels:
+    """Along one axis, the share of each new pixel's weight that lies on the image."""
+    places = start + (np.arange(count) + 0.5) * (end - start) / count
+    return (np.minimum(places, length - places) + 0.5).clip(0, 1).astype(np.float32)
 
 
 def extremes(pixels: Pixels, percentiles: Sequence[float]) -> Pixels:

@@ -11,6 +11,7 @@ from maskwright.core.sample import Task
 from maskwright.models import tensor_file
 from maskwright.models.architecture import Architecture
 from maskwright.models.network import Network
+from maskwright.models.outside_weights import refuse_tensorflow
 from maskwright.models.registry import build_network
 
 MODEL_FILE = "model.safetensors"
@@ -73,7 +74,7 @@ def load_card(model: Path) -> ModelCard:
 
 def _model_file(model: Path) -> Path:
     path = model / MODEL_FILE if model.is_dir() else model
-    tensor_file.refuse_tensorflow(path)
+    refuse_tensorflow(path)
     if not path.is_file():
         raise MaskwrightError(
             f"There is no model at {path}. Give the folder that `maskwright train --out` wrote, "

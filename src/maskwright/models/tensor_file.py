@@ -23,14 +23,6 @@ class DamagedFileError(MaskwrightError):
     """A model or checkpoint whose bytes are not those that were written."""
 
 
-def refuse_tensorflow(path: Path) -> None:
-    if path.suffix.lower() in (".h5", ".hdf5", ".keras", ".npy", ".pb", ".index", ".meta"):
-        raise MaskwrightError(
-            f"{path} holds TensorFlow or Keras weights, which don't load here. Train again: from "
-            "ImageNet, which is the default, or from COCO with --init coco."
-        )
-
-
 def write(path: Path, kind: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
     versions = {package: version(package) for package in ("maskwright", "timm", "torch")}
     facts = respelt_json(dict(facts), STORED)

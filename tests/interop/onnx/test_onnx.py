@@ -97,7 +97,15 @@ def test_the_manuals_example_finds_what_the_model_does(size, exported, tmp_path,
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "scaling", [{"scale": 1.7}, {"image_size": 416}, {"image_size": 1333, "shorter_side": 800}]
+    "scaling",
+    [
+        {"scale": 1.7},
+        {"image_size": 416},
+        {"image_size": 1333, "shorter_side": 800},
+        {"image_size": 1333, "shorter_side": 800, "toolkit": "detectron2"},
+        {"image_size": 512, "shorter_side": 300, "scale": 1.5, "toolkit": "matterport"},
+        {"shorter_side": 300, "toolkit": "matterport"},
+    ],
 )
 def test_the_graph_scales_every_size_as_the_model_does(scaling):
     steps, graph = Preprocessing(**scaling), io.BytesIO()
@@ -195,3 +203,15 @@ def test_the_graph_raises_its_limits_on_a_crowded_image():
         network.roi_heads.head.scores.bias[1] = 9
     both = Comparison(build_graph(card, network, limits, np.dtype("uint8")), card, network, limits)
     assert both.objects_alike(noise(90, 120, 3)) == (32, 32)
+
+
+@pytest.mark.parametrize("fault", ["full disk", "file in the way"])
+def test_a_target_that_cannot_be_written_is_named_before_the_work(fault, tmp_path, monkeypatch):
+    monkeypatch.setattr("maskwright.interop.onnx.export.checked_graph", None)
+    if fault == "full disk":
+        usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    else:
+        (tmp_path / "out").touch()
+    with pytest.raises(MaskwrightError, match=r"model\.onnx can't be written"):
+        maskwright.export(STORED / "mask-rcnn", out=tmp_path / "out" / "model.onnx")

@@ -23,6 +23,7 @@ from maskwright import MaskwrightError
 from maskwright.cli import main
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.inference.predictor import Predictor
+from maskwright.interop import importing
 from maskwright.interop.torchvision import coco
 from maskwright.interop.torchvision.detectors import convert
 from maskwright.models.model_file import load_card, load_model
@@ -206,10 +207,11 @@ def test_no_code_in_a_file_is_run(tmp_path):
         ({}, ["a", "a"], "has a 2 times"),
     ],
 )
-def test_the_rest_is_refused_by_name(changes, classes, message, v1):
+def test_the_rest_is_refused_by_name(changes, classes, message, v1, tmp_path, monkeypatch):
     state = {name: t for name, t in (v1.state_dict() | changes).items() if t is not None}
+    monkeypatch.setattr(importing, "read_tensors", lambda _: state)
     with pytest.raises(MaskwrightError, match=message):
-        convert(state, Path("x.pth"), classes)
+        maskwright.import_weights("x.pth", out=tmp_path / "x.safetensors", classes=classes)
 
 
 def test_damaged_files_are_refused_and_other_files_are_not_overwritten(imported, tmp_path):
@@ -223,8 +225,9 @@ def test_damaged_files_are_refused_and_other_files_are_not_overwritten(imported,
             read_tensors(tmp_path / "a.pth")
 
 
-def test_keras_weights_are_not_called_damaged(tmp_path):
-    (weights := tmp_path / "mask_rcnn_coco.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
+@pytest.mark.parametrize("name", ["VGG_imagenet.npy", "model.ckpt.data-00000-of-00001", "a.pb"])
+def test_tensorflows_weights_are_not_called_damaged(name, tmp_path):
+    (weights := tmp_path / name).touch()
     with pytest.raises(MaskwrightError, match=r"TensorFlow or Keras.*--init coco"):
         maskwright.import_weights(weights, out=tmp_path / "a.safetensors")
 

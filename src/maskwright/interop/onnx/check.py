@@ -65,11 +65,11 @@ class Comparison:
 
     def objects_alike(self, image: Pixels) -> tuple[int, int]:
         """How many objects have the same class, box, score and mask in both, and of how many."""
-        found, (expected, stretch) = self._exported(image), self._detected(image)
+        found, (expected, reach) = self._exported(image), self._detected(image)
         count, alike = int(found["count"]), 0
         boxes, scores, labels = (found[name][:count] for name in ("boxes", "scores", "labels"))
         for row, box in enumerate(expected.boxes.numpy()):
-            same = (abs(boxes / stretch - box) <= _SAME_PLACE).all(1)
+            same = (abs(boxes - box) <= reach).all(1)
             same &= abs(scores - float(expected.scores[row])) <= _SAME_PROBABILITY
             partners = np.flatnonzero(same & (labels == int(expected.labels[row])))
             if expected.masks is not None:
@@ -94,7 +94,7 @@ class Comparison:
         return dict(zip(names, results, strict=True))
 
     def _detected(self, image: Pixels) -> tuple[Detections, NDArray[np.float64]]:
-        """The model's objects, and the factors that bring their boxes to the image's pixels."""
+        """The model's objects in the image's pixels, and how far each coordinate may be off."""
         steps, size = self.card.preprocessing, image.shape[1::-1]
         batch = Batch.of([View(steps.network_input(image, steps.scaled(size)))], _CPU)
         assert self.limits
@@ -102,4 +102,7 @@ class Comparison:
         with torch.no_grad():
             [found] = self.network.predict(batch, self.min_score)
         assert isinstance(found, Detections)
-        return found, np.tile(np.divide(size, steps.scaled(size)), 2)
+        shown, original = torch.tensor([steps.scaled(size), size], dtype=torch.float32)
+        reach = np.tile(np.divide(size, steps.scaled(size)), 2) * _SAME_PLACE
+        # Boxes that end on whole pixels may round either way.
+        return replace(found, boxes=found.boxes_in(shown, original)), reach + found.inset

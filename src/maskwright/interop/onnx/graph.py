@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
+from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, TRUNCATION_SLACK, Preprocessing
 from maskwright.core.tasks import TASKS
 from maskwright.evaluation.scoring import RANKING_MIN_SCORE
 from maskwright.interop.onnx.limits import DetectionLimits
@@ -108,10 +108,29 @@ class _EndToEnd(nn.Module):
             values = self._brightness(self._resampled(planes, size))
         else:
             values = exporting.resize(self._brightness(planes), size, antialias=False)
+        if steps.toolkit == "matterport":
+            values = self._as_in_matterport(values, planes, size)
         mean, std = (torch.tensor(row)[:, None, None] for row in (steps.mean, steps.std))
         # Grey is repeated over the channels; saying how many there are lets the trace know it.
         shape: Any = (1, len(steps.mean), *size.unbind())
         return ((values - mean) / std).reshape(shape)
+
+    def _as_in_matterport(self, values: Tensor, planes: Tensor, size: Tensor) -> Tensor:
+        """Darken the border of resized values, and round them down."""
+        old = exporting.lengths(planes.shape[2:], planes.device)
+        places = (
+            (torch.arange(new) + 0.5) * (length / new)  # type: ignore[call-overload]
+            for length, new in zip(old.unbind(), size.unbind(), strict=True)
+        )
+        down, across = (
+            (torch.minimum(at, length - at) + 0.5).clamp(max=1)
+            for at, length in zip(places, old.unbind(), strict=True)
+        )
+        values = torch.maximum(values * down[:, None] * across, self._brightness(planes.min()))
+        if self.pixel_type.kind == "f":
+            return values
+        levels = float(self.steps.range_of(self.pixel_type)[1, 0])
+        return ((values + TRUNCATION_SLACK) * levels).floor() / levels
 
     def _resampled(self, planes: Tensor, size: Tensor) -> Tensor:
         if self.pixel_type != np.uint8:
@@ -151,13 +170,21 @@ def _scaled(steps: Preprocessing, original: Tensor) -> Tensor:
     The exporter keeps that precision for vectors, but not for single numbers.
     """
     size = original.double()
-    factor = size.new_tensor([steps.image_size or steps.scale])
-    if steps.image_size:
-        factor = factor / torch.maximum(size[:1], size[1:])
+    longer, shorter = torch.maximum(size[:1], size[1:]), torch.minimum(size[:1], size[1:])
+    factor = size.new_tensor([steps.scale])
+    by_longer = size.new_tensor([steps.image_size or 0]) / longer
+    by_shorter = size.new_tensor([steps.shorter_side or 0]) / shorter
+    if steps.toolkit == "matterport":
+        factor = torch.maximum(factor, by_shorter)
+        if steps.image_size:
+            fits = ((longer * factor).round().long() <= steps.image_size).double()
+            factor = fits * factor + (1 - fits) * by_longer
+        return (size * factor).round().long().clamp(min=1)
+    factor = by_longer if steps.image_size else factor
     if not steps.shorter_side:
         return (size * factor).round().long().clamp(min=1)
-    by_shorter = size.new_tensor([steps.shorter_side]) / torch.minimum(size[:1], size[1:])
-    return (size * torch.minimum(factor, by_shorter)).long().clamp(min=1)
+    half = size.new_tensor([0.5 if steps.toolkit == "detectron2" else 0])
+    return (size * torch.minimum(factor, by_shorter) + half).long().clamp(min=1)
 
 
 def _label_map(logits: Tensor, size: Tensor, share_of_canvas: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Import of detectron2's Faster and Mask R-CNN."""

@@ -1,0 +1,71 @@
+"""Recognising which toolkit saved a file of weights, and handing it to that importer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.interop.converter import READS
+from maskwright.interop.detectron2 import detectors as detectron2
+from maskwright.interop.matterport import mask_rcnn as matterport
+from maskwright.interop.torchvision import detectors as torchvision
+from maskwright.models.model_file import ModelCard
+from maskwright.models.network import Network
+from maskwright.models.outside_weights import KERAS_SUFFIXES, read_tensors
+
+_OTHERS = {
+    "box_stage.head.|neck.lateral.": "a maskwright model, which needs no importing",
+    "roi_heads.keypoint_": "a Keypoint R-CNN",
+    "roi_heads.box_predictor.0.": "a Cascade R-CNN",
+    "roi_heads.res5.": "a detectron2 C4 model, which has no FPN",
+    "roi_heads.mask_head.point_head.": "a PointRend model",
+    "sem_seg_head.": "a panoptic or semantic segmentation model",
+    "backbone.net.|backbone.bottom_up.patch_embed.": "a detector on a transformer",
+    "blobs.|conv1_w.": "weights of the first Detectron, for Caffe2",
+    "rpn_head.rpn_conv.|bbox_head.": "an MMDetection model",
+    "head.classification_head.|head.cls_subnet.": "a one-stage detector (RetinaNet, FCOS or SSD)",
+    "backbone.body.1.block.": "a detector on MobileNet",
+}
+
+
+def imported(
+    file: Path,
+    config: Path | None,
+    classes: Sequence[str] | None,
+    sizes: tuple[int, int],
+    norm_eps: float | None,
+) -> tuple[ModelCard, Network]:
+    """The model that predicts what the original does. The last two arguments are torchvision's."""
+    if file.suffix.lower() in KERAS_SUFFIXES:
+        _refuse_torchvisions_options(sizes, norm_eps)
+        return matterport.convert(file, config, classes)
+    tensors = read_tensors(file)
+    for marks, kind in _OTHERS.items():
+        if any(f".{mark}" in f".{name}." for mark in marks.split("|") for name in tensors):
+            raise MaskwrightError(f"{file} holds {kind}. {READS}")
+    if any("proposal_generator." in name for name in tensors):
+        _refuse_torchvisions_options(sizes, norm_eps)
+        return detectron2.convert(tensors, file, config, classes)
+    found = torchvision.convert(tensors, file, classes, sizes, norm_eps)
+    if config:
+        raise MaskwrightError(
+            f"{file} is torchvision's, which has no config. Leave out --config; --min-size, "
+            "--max-size and --norm-eps give its settings."
+        )
+    return found
+
+
+def with_growing_limits(card: ModelCard) -> ModelCard:
+    """The same model, but it may find more objects in a crowded image than the original could."""
+    built = card.architecture
+    assert built.box_head
+    box_head = replace(built.box_head, limits_grow=True)
+    return replace(card, architecture=replace(built, box_head=box_head))
+
+
+def _refuse_torchvisions_options(sizes: tuple[int, int], norm_eps: float | None) -> None:
+    if (sizes, norm_eps) != (torchvision.SIZES, None):
+        raise MaskwrightError(
+            "--min-size, --max-size and --norm-eps are for torchvision's weights. Leave them out, "
+            "and give this model's settings with --config."
+        )

@@ -1,0 +1,1 @@
+"""Import of matterport's Mask R-CNN, from Keras's `.h5` files."""
