@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import roifile
+import tifffile
 from PIL import Image
 
 from maskwright import Kind, check, read_dataset
@@ -143,6 +144,26 @@ def test_rois_of_several_planes_are_not_laid_on_one_picture(tmp_path):
     picture(tmp_path / "a.png")
     roifile.roiwrite(tmp_path / "a.zip", [box_roi(0, position=1), box_roi(20, position=2)])
     assert "several planes" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("format", ["imagej", "qupath"])
+def test_objects_go_to_their_planes_of_a_stack(format, tmp_path):
+    planes = np.arange(6, dtype=np.uint8).reshape(3, 2, 1, 1) + np.zeros((48, 64), np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", planes, imagej=True, metadata={"axes": "TZYX"})
+    places = [(0, 1), (2, 0), (2, 0)]
+    rois = [
+        box_roi(10 * at, t_position=t + 1, z_position=z + 1) for at, (t, z) in enumerate(places)
+    ]
+    features = [feature([roi.coordinates().tolist()]) for roi in rois]
+    for each, (t, z) in zip(features, places, strict=True):
+        each["geometry"]["plane"] = {"c": -1, "z": z, "t": t}
+    roifile.roiwrite(tmp_path / "a.zip", rois)
+    s.write_json(tmp_path / "a.geojson", features)
+    dataset = read_dataset(tmp_path, format=format)
+    assert [(sample.read_image().max(), len(sample.instances)) for sample in dataset] == [
+        (1, 1),
+        (4, 2),
+    ]
 
 
 def test_cvat_rotation_groups_and_subsets(tmp_path):

@@ -10,6 +10,8 @@ MARKER = ".maskwright-predictions"
 PREDICTIONS, LABELS, OVERLAYS = "predictions.json", "labels", "overlays"
 DATASET_FORMATS = ("coco", "voc", "yolo", "labelme", "instance-png", "label-maps")
 """Each is written as a whole dataset, in a folder of this name."""
+_OUTLINE_FOLDERS = {"imagej": "imagej", "qupath": "geojson"}
+"""By the format that reads it, each folder of outlines that has no images."""
 
 
 def marker_of(format: str) -> str:
@@ -32,7 +34,7 @@ def dataset_in(path: Path, format: str | None) -> Path:
     if not (path / OVERLAYS).is_dir():
         return path
     contents = {entry.name: entry for entry in path.iterdir()}
-    others = contents.keys() - {*DATASET_FORMATS, LABELS, OVERLAYS}
+    others = contents.keys() - {*DATASET_FORMATS, LABELS, OVERLAYS, *_OUTLINE_FOLDERS.values()}
     if not holds_predictions(contents) or any(
         contents[name].suffix.lower() in IMAGE_SUFFIXES or contents[name].is_dir()
         for name in others
@@ -40,6 +42,13 @@ def dataset_in(path: Path, format: str | None) -> Path:
     ):
         return path
     written = [name for name in DATASET_FORMATS if name in contents]
+    if written and format in _OUTLINE_FOLDERS:
+        return path
+    if not written and (outlines := [n for n in _OUTLINE_FOLDERS.values() if n in contents]):
+        raise MaskwrightError(
+            f"{path} holds predictions, but not their images. To train on them, copy "
+            f"{path / outlines[0]} into the images' folder, and give that."
+        )
     if not (chosen := [name for name in written if format in (name, None)]):
         wanted = format or ("coco" if PREDICTIONS in contents else "label-maps")
         raise MaskwrightError(

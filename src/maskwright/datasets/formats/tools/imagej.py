@@ -15,7 +15,7 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import MAX_TEXT_BYTES, read_bytes
 from maskwright.datasets.files.paths import name_of, parent_of, suffix_of
-from maskwright.datasets.formats.per_image import each_image
+from maskwright.datasets.formats.per_image import Position, each_image, each_plane
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import bridged, ellipse
@@ -67,10 +67,12 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
     sets = list(each_image(folder, list(members), draft, parse, matches.__getitem__))
     labels = iter(_classes([roi for _, rois in sets for roi in rois], files[0], draft))
-    for image, rois in sets:
-        for position, roi in enumerate(rois, 1):
-            with draft.reading_object(image, item := roi.name or position):
-                _add(draft, image, next(labels), item, roi)
+    for stack, rois in sets:
+        objects = [(roi.name or at, next(labels), roi) for at, roi in enumerate(rois, 1)]
+        for image, own in each_plane(draft, stack, objects, lambda each: _position(each[2])):
+            for item, label, roi in own:
+                with draft.reading_object(image, item):
+                    _add(draft, image, label, item, roi)
 
 
 def _contents(file: str) -> Iterator[bytes]:
@@ -94,18 +96,16 @@ def _rois(contents: list[bytes]) -> list["ImagejRoi"]:
     from roifile import ImagejRoi
 
     try:
-        rois = [ImagejRoi.frombytes(content) for content in contents]
+        return [ImagejRoi.frombytes(content) for content in contents]
     except struct.error:
         raise ValueError("one of its ROIs is cut off") from None
-    if len(set(map(_plane, rois))) > 1:
-        raise ValueError("its ROIs are on several planes of a stack. Save each plane by itself")
-    return rois
 
 
-def _plane(roi: "ImagejRoi") -> tuple[int, int]:
-    """Depth and time, from 1. `position` counts all planes, and serves for plain stacks."""
-    is_hyperstack = roi.c_position or roi.z_position or roi.t_position
-    return (roi.z_position if is_hyperstack else roi.position) or 1, roi.t_position or 1
+def _position(roi: "ImagejRoi") -> Position | None:
+    """ImageJ counts from 1, and shows an ROI with no position on every plane."""
+    if roi.z_position or roi.t_position:
+        return Position(max(roi.z_position - 1, 0), max(roi.t_position - 1, 0))
+    return Position(plane=roi.position - 1) if roi.position > 0 else None
 
 
 def _classes(rois: list["ImagejRoi"], file: str, draft: Draft) -> list[str]:

@@ -14,7 +14,7 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders, label_files
 from maskwright.datasets.files.parsing import parse_json, read_json_bytes
 from maskwright.datasets.files.probing import image_size
-from maskwright.datasets.formats.per_image import each_image
+from maskwright.datasets.formats.per_image import Position, each_image, each_plane
 from maskwright.datasets.records.draft import IGNORE, Draft
 from maskwright.datasets.records.findings import Problem, counted
 from maskwright.datasets.records.geometry import with_holes
@@ -24,15 +24,17 @@ SUFFIXES = (".json", ".geojson")
 STREAMED_BYTES = 4 << 20
 _MARKS = re.compile(r"(?i)annotations?|detections?|objects?|cells|labels?|qupath")
 _MOST_REGIONS = 256
+_FIRST_PLANE = Position()
 
 
 class _Object(NamedTuple):
     """A feature. It has flat `rings`, or else a `fault`, or else is a point or a line."""
 
+    number: int
     label: str = ""
     name: str = ""
     is_detection: bool = False
-    plane: str = ""
+    position: Position = _FIRST_PLANE
     rings: tuple[NDArray[np.float64], ...] = ()
     fault: str = ""
 
@@ -62,33 +64,38 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     documents = each_image(
         folder, files, draft, _parse, lambda f: finders.loosely_beside(f, _MARKS)
     )
-    for image, objects in documents:
-        labels = [each.label for each in objects]
-        if not any(labels) and any(labels := classes_in_names([each.name for each in objects])):
-            draft.note_once("no object has a class, so their names give the classes", files[0])
-        regions = _regions(objects)
-        for at, (each, label) in enumerate(zip(objects, labels, strict=True)):
-            with draft.reading_object(image, at + 1):
-                if each.fault:
-                    raise ValueError(each.fault)
-                if not each.rings:
-                    draft.report_on(image, Problem.NOT_A_REGION, item=at + 1)
-                elif at not in regions:
-                    # QuPath leaves a class whose name ends in a star out of its measurements.
-                    label = IGNORE if label.endswith("*") else label
-                    rings = [ring.tolist() for ring in each.rings]
-                    draft.add(image, draft.label(label), at + 1, rings=rings)
-        if regions and (size := image_size(draft.entries[image].name)):
-            detail = f"{counted(len(regions), 'annotation')} around other objects: what lies "
-            draft.report_on(image, Problem.INTERPRETATION, detail + "outside is ignored")
-            for box in _outside(np.array(list(regions.values())), size):
-                draft.add(image, draft.label(IGNORE), "outside", box)
+    for stack, objects in documents:
+        if not any(each.label for each in objects):
+            labels = classes_in_names([each.name for each in objects])
+            objects = [o._replace(label=label) for o, label in zip(objects, labels, strict=True)]
+            if any(labels):
+                draft.note_once("no object has a class, so their names give the classes", files[0])
+        for image, own in each_plane(draft, stack, objects, lambda each: each.position):
+            _add_all(draft, image, own)
+
+
+def _add_all(draft: Draft, image: int, objects: list[_Object]) -> None:
+    regions = _regions(objects)
+    for at, each in enumerate(objects):
+        with draft.reading_object(image, each.number):
+            if each.fault:
+                raise ValueError(each.fault)
+            if not each.rings:
+                draft.report_on(image, Problem.NOT_A_REGION, item=each.number)
+            elif at not in regions:
+                # QuPath leaves a class whose name ends in a star out of its measurements.
+                label = draft.label(IGNORE if each.label.endswith("*") else each.label)
+                draft.add(image, label, each.number, rings=[ring.tolist() for ring in each.rings])
+    if regions and draft.entries[image].used and (size := image_size(draft.entries[image].name)):
+        detail = f"{counted(len(regions), 'annotation')} around other objects: what lies outside "
+        draft.report_on(image, Problem.INTERPRETATION, detail + "is ignored")
+        for box in _outside(np.array(list(regions.values())), size):
+            draft.add(image, draft.label(IGNORE), "outside", box)
 
 
 def _parse(file: str) -> list[_Object]:
-    objects = [each for feature in _features(file) for each in _objects(feature)]
-    if len({each.plane for each in objects if each.rings}) > 1:
-        raise ValueError("its objects are on several planes of a stack. Export each by itself")
+    numbered = enumerate(_features(file), 1)
+    objects = [each for number, feature in numbered for each in _objects(feature, number)]
     boxes = _boxes(objects)
     if (sides := (boxes[:, 2:] - boxes[:, :2])[np.isfinite(boxes).all(1)]).size and sides.max() < 1:
         raise ValueError("its objects are all under one unit wide, so they are not in pixels")
@@ -118,7 +125,7 @@ def _features(file: str) -> Iterator[Any]:
     yield from document
 
 
-def _objects(feature: Any) -> Iterator[_Object]:
+def _objects(feature: Any, number: int) -> Iterator[_Object]:
     """The feature, and those nested in it."""
     try:
         properties = feature.get("properties") or {}
@@ -127,16 +134,17 @@ def _objects(feature: Any) -> Iterator[_Object]:
         if not re.search("(?i)root|tma", str(kind)[:20]):
             plane = geometry.get("plane") or {}
             yield _Object(
+                number,
                 _class_of(properties),
                 class_name(properties.get("name") or ""),
                 kind in ("cell", "detection", "tile", "PathCellObject", "PathDetectionObject"),
-                f"{plane.get('z', 0)} {plane.get('t', 0)}",
+                Position(int(plane.get("z", 0)), int(plane.get("t", 0))),
                 tuple(np.array(with_holes(polygon)) for polygon in _polygons(geometry)),
             )
         for child in properties.get("childObjects") or ():
-            yield from _objects(child)
+            yield from _objects(child, number)
     except MALFORMED as error:
-        yield _Object(fault=explain(error))
+        yield _Object(number, fault=explain(error))
 
 
 def _class_of(properties: dict[str, Any]) -> str:
