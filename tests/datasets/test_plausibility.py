@@ -11,7 +11,7 @@ from maskwright.cli import datasets as commands
 
 from . import scenes as s
 from .layouts import found, refusal
-from .tool_cases import cityscapes_layout
+from .tool_cases import cityscapes_layout, coco_panoptic
 
 SCENES = s.scenes_of("a.png", "b.png", shape="ell")
 
@@ -82,6 +82,22 @@ def test_cvat_rotation_in_voc(tmp_path):
 def test_an_image_listed_twice_with_the_same_labels_counts_once(tmp_path):
     s.write_coco(tmp_path, SCENES, s.coco_document(SCENES + SCENES))
     assert np.diff(read_dataset(tmp_path).offsets).tolist() == [2, 2]
+
+
+def test_panoptic_as_label_maps(tmp_path):
+    expected = coco_panoptic(tmp_path)
+    dataset = read_dataset(tmp_path, masks_as="classes")
+    things = sum(each["area"] for each in expected["images"][0]["objects"])
+    assert dataset.classes == ("bolt", "washer", "floor")
+    assert (dataset[0].read_label_map() == 2).sum() == 64 * 48 - things
+
+
+def test_masks_beside_yolo_images_are_no_background_images(tmp_path):
+    s.write_yolo(tmp_path, SCENES)
+    s.write_image(tmp_path / "images/train/a_mask.png", Image.new("L", (64, 48)))
+    inspection = check(tmp_path)
+    assert len(inspection.dataset) == 2
+    assert "a_mask.png" in found(inspection, "labels_not_used")[0]
 
 
 def test_cityscapes_as_label_maps(tmp_path):

@@ -13,9 +13,10 @@ from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_json, read_xml
 from maskwright.datasets.files.paths import suffix_of
 from maskwright.datasets.files.predicted import dataset_in
+from maskwright.datasets.files.sniffing import peek
 from maskwright.datasets.formats.lines.yolo_config import root_of
 from maskwright.datasets.formats.registry import module_of, sniffers
-from maskwright.datasets.formats.unsupported import refuse_unsupported, refuse_unsupported_in
+from maskwright.datasets.formats.unsupported import unsupported, unsupported_in
 from maskwright.datasets.leftovers import report_unused_labels, settle_other_images
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import counted
@@ -34,8 +35,9 @@ def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
         with suppress(MaskwrightError):  # The images may lie where the YAML file says.
             folder = _yolo_folder(Path(configs[0]))
     chosen, files = _recognise(folder, draft)
-    if not options.format:  # Some formats that are not read resemble one that is.
-        refuse_unsupported(files[:1])
+    # Some formats that are not read resemble one that is.
+    if not options.format and (lookalike := unsupported(files[:1])):
+        raise MaskwrightError(lookalike.message)
     # Damaged files hold NaN and infinity, which validation finds and reports.
     with np.errstate(all="ignore"):
         format = module_of(chosen).read(folder, files, draft) or chosen
@@ -73,7 +75,8 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
         found = {name: files for name, files in found.items() if name not in strays}
     # Mask images beside text annotations are made from them, so the text counts, unless asked.
     wants_masks = options.masks_as and (options.masks_as != "instances" or "voc" not in found)
-    if found.keys() <= strays or wants_masks:
+    is_panoptic = "coco" in found and '"segments_info"' in peek(found["coco"][0])
+    if found.keys() <= strays or (wants_masks and not is_panoptic):
         for masks in _candidates(folder, "masks"):
             return masks
     if found.keys() <= strays:
@@ -98,7 +101,8 @@ def _candidates(folder: Folder, *evidence: str) -> Iterator[tuple[str, list[str]
 
 
 def _nothing_found(folder: Folder, what: str) -> MaskwrightError:
-    refuse_unsupported_in(folder)
+    if found := unsupported_in(folder):
+        return (MaskwrightError if found.holds_labels else NoAnnotationsError)(found.message)
     for file in folder.files(".json", ".xml")[:20]:
         try:
             (read_json if suffix_of(file) == ".json" else read_xml)(file)

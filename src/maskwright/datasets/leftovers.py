@@ -31,6 +31,8 @@ def report_unused_labels(folder: Folder, format: str, files: list[str], draft: D
         is_near = holds_labels(home) or home in folder.image_directories
         if is_near and folded(stem_of(file)) in folder.images_by_stem:
             unused.setdefault(file, "it is named after an image, but its format is not known")
+        elif suffix_of(file) != ".txt" and holds_labels(stem_of(file)):
+            unused.setdefault(file, "it is empty, or its format is not known")
     groups = defaultdict(list)
     for file, reason in unused.items():
         if file not in used:
@@ -63,8 +65,11 @@ def settle_other_images(folder: Folder, draft: Draft) -> None:
                 detail = f"{counted(len(images), 'mask image')}; to read those, give this folder"
                 draft.report(Problem.LABELS_NOT_USED, home, detail)
                 continue
+        if masks := dict.fromkeys(filter(folder.is_mask_of_another, images)):
+            detail = f"{counted(len(masks), 'mask image')}; --masks-as reads those instead"
+            draft.report(Problem.LABELS_NOT_USED, next(iter(masks)), detail)
         split = folder.split_of(images[0])
-        for image in images:
+        for image in (image for image in images if image not in masks):
             # A split with no labels at all is a benchmark's hidden test set, not background.
             if can_be_empty and (home in homes or split in splits):
                 draft.mark_unlabelled(draft.add_image(ImageRecord(image, image, split)), "skip")

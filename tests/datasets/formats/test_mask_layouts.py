@@ -149,6 +149,13 @@ def test_two_peoples_masks_are_no_classes(people, tmp_path):
     assert "several masks for one image" in refusal(tmp_path)
 
 
+def test_an_organ_that_is_painted_in_normal_images_too_has_no_class_from_its_folder(tmp_path):
+    for home, scene in zip(("normal", "covid", "viral"), SCENES, strict=True):
+        s.write_images(tmp_path / home / "images", [scene])
+        save(tmp_path / home / f"masks/{scene.stem}.png", class_ids(scene) > 0)
+    assert read_dataset(tmp_path).classes == ("background", "object")
+
+
 def test_fastai_layout(tmp_path):
     s.write_images(tmp_path / "images", SCENES)
     for scene in SCENES:

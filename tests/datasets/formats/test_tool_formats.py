@@ -78,6 +78,14 @@ def test_qupath_region_around_cells_is_no_object_and_the_rest_is_ignored(tmp_pat
     assert (objects.kinds == Kind.NORMAL).sum() == 2
 
 
+def test_qupath_corrections_among_detections_are_objects(tmp_path):
+    picture(tmp_path / "a.png")
+    cell = {"classification": {"name": "cell"}}
+    small = feature([square(12, 12, 16, 16)], objectType="detection", **cell)
+    s.write_json(tmp_path / "a.geojson", [small, feature([square(10, 10, 40, 30)], **cell)])
+    assert read_dataset(tmp_path).kinds.tolist() == [Kind.NORMAL] * 2
+
+
 @pytest.mark.parametrize("crs", [None, {"type": "name"}])
 def test_geojson_in_map_coordinates_is_refused(crs, tmp_path):
     picture(tmp_path / "a.png")

@@ -1,11 +1,14 @@
 """A dataset's files, listed once and indexed by suffix, stem and format."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, wraps
 from itertools import takewhile
 from pathlib import Path
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
@@ -20,6 +23,7 @@ from maskwright.datasets.files.roles import (
 )
 from maskwright.datasets.files.sniffing import Sniffers, peek
 
+T = TypeVar("T")
 MAX_DEPTH = 12
 MAX_FILES = 10_000_000
 PROJECT_FILE = "maskwright-project.json"
@@ -29,6 +33,19 @@ _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "node_modules")
 
 def _has_images_folder(place: Path) -> bool:
     return any((place / name).is_dir() for name in ("images", "Images", "JPEGImages"))
+
+
+def once_a_folder(work: Callable[["Folder"], T]) -> Callable[["Folder"], T]:
+    """Remember a result that several formats ask for, for as long as the folder lives."""
+    results: WeakKeyDictionary[Folder, T] = WeakKeyDictionary()
+
+    @wraps(work)
+    def remembered(folder: "Folder") -> T:
+        if folder not in results:
+            results[folder] = work(folder)
+        return results[folder]
+
+    return remembered
 
 
 class Folder:
@@ -139,6 +156,11 @@ class Folder:
     def place_of(self, file: str) -> str:
         """What the folder of an image and the folder of its labels have in common."""
         return without_roles(parent_of(self.relative(file)))
+
+    def is_mask_of_another(self, image: str) -> bool:
+        """Whether it is named as `a_mask.png` is for `a.jpg`."""
+        base, ending = re.split(r"[-_ .](?=[^-_ .]*$)|$", stem_of(image), maxsplit=1)
+        return holds_labels(ending) and folded(base) in self.images_by_stem
 
     @cached_property
     def images_by_stem(self) -> dict[str, list[str]]:

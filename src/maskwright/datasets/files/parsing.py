@@ -118,7 +118,7 @@ def read_json_bytes(path: str) -> bytes:
 
 
 def parse_json(data: bytes, path: str) -> Any:
-    _check_memory(path, data, {b"[": 72, b"{": 200, b",": 32, b'"': 16})
+    _check_memory(path, data, {b"[": 72, b"{": 200, b",": 12, b".": 24, b'"': 16})
     # jiter is several times as fast as json on polygons, and stops at 200 levels of nesting.
     try:
         return jiter.from_json(data, cache_mode="keys")

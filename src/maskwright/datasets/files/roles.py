@@ -41,6 +41,7 @@ def without_roles(text: str) -> str:
     return "/".join(filter(None, (_ROLE_WORD.sub("", part) for part in parts)))
 
 
+@lru_cache(4096)
 def holds_labels(directory: str) -> bool:
     """Whether a folder's name says no more than that, as `Annotations` or `train_masks` do."""
     name = name_of(directory)

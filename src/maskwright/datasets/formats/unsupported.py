@@ -1,16 +1,17 @@
 """Annotation formats that are recognised but not read, each with the way out."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
-from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageError, naming
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import suffix_of
 from maskwright.datasets.files.sniffing import peek
 
 _COCO = "Export it as COCO instead"
-_LABEL_IMAGES = "Save each image's labels as a PNG or TIFF in a folder named masks"
+_LABEL_IMAGES = "If it holds labels, save each image's as a PNG or TIFF in a folder named masks"
 _TABLE = "Write its boxes to a CSV file with the columns filename,class,xmin,ymin,xmax,ymax"
 _QUPATH = "Import it into QuPath, and export the objects as GeoJSON"
 
@@ -84,24 +85,33 @@ _FORMATS = (
 _PEEKED_FILES = 20
 
 
-def refuse_unsupported(files: list[str]) -> None:
-    """Raise if one of these files is in such a format."""
+class Unsupported(NamedTuple):
+    """What to tell the user, and whether the file surely holds labels, as against any data."""
+
+    message: str
+    holds_labels: bool
+
+
+def unsupported(files: Iterable[str]) -> Unsupported | None:
+    """The first of these files that is in such a format."""
     for file in files:
         suffix, text = suffix_of(file), f"{file}\n{peek(file)}"
         for name, suffixes, mark, cure in _FORMATS:
             if suffix in suffixes.split() and re.search(mark, text):
-                raise MaskwrightError(f"{file} is {name}, which is not read. {cure}.")
+                message = f"{file} is {name}, which is not read. {cure}."
+                return Unsupported(message, bool(mark) and suffix != ".gz")
+    return None
 
 
-def refuse_unsupported_in(folder: Folder) -> None:
+def unsupported_in(folder: Folder) -> Unsupported | None:
     suffixes = dict.fromkeys(suffix for format in _FORMATS for suffix in format[1].split())
-    refuse_unsupported([f for suffix in suffixes for f in folder.files(suffix)[:_PEEKED_FILES]])
-    for file in folder.files(".tif", ".tiff")[:_PEEKED_FILES]:
-        if _has_overlay(file):
-            raise MaskwrightError(
-                f"{file} has its ROIs in an ImageJ overlay, which is not read. Use Image > Overlay "
-                "> To ROI Manager, and save them as a zip named after the image."
-            )
+    if found := unsupported(f for suffix in suffixes for f in folder.files(suffix)[:_PEEKED_FILES]):
+        return found
+    for file in filter(_has_overlay, folder.files(".tif", ".tiff")[:_PEEKED_FILES]):
+        message = f"{file} has an ImageJ overlay, which is not read. If it holds the labels, use "
+        message += "Image > Overlay > To ROI Manager, and save them as a zip named after the image."
+        return Unsupported(message, holds_labels=False)
+    return None
 
 
 def _has_overlay(file: str) -> bool:

@@ -99,7 +99,11 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
     annotated = _read_annotations(notes, images, labels, file, draft, is_cvat)
     annotated_paths = {draft.entries[image].name for image in annotated}
     for image in added.values():
-        if draft.entries[image].name not in annotated_paths:
+        entry = draft.entries[image]
+        if is_panoptic and not entry.painted:
+            draft.mark_unlabelled(image, "skip")  # It has no PNG.
+            entry.skipped |= entry.used and draft.options.masks_as == "classes"
+        elif entry.name not in annotated_paths and not is_panoptic:
             draft.mark_unlabelled(image, "empty")
     _refuse_corner_boxes(notes, images, draft)
     return None

@@ -7,6 +7,7 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import mask_words
 from maskwright.datasets.formats.masks import mask_images
+from maskwright.datasets.formats.masks.label_maps import paint
 from maskwright.datasets.formats.masks.mask_images import COLOURED
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import some
@@ -24,11 +25,16 @@ def annotations_of(
     file: str,
     draft: Draft,
 ) -> Iterator[dict[Any, Any]]:
-    """An ordinary annotation for each segment that is a thing. Stuff, such as sky, is no object."""
+    """An ordinary annotation for each segment that is a thing. Stuff, such as sky, is no object.
+
+    With `--masks-as classes` there are none, and each image gets a label map of all its segments.
+    """
     stuff = {c["id"]: c["name"] for c in categories if not is_set(c.get("isthing", True))}
-    if stuff:
-        detail = f"stuff is no object, and is taken as background: {some(stuff.values())}"
+    as_classes = draft.options.masks_as == "classes"
+    if stuff and not as_classes:
+        detail = f"stuff is background, unless --masks-as classes is given: {some(stuff.values())}"
         draft.note_once(detail, file)
+    names = {category["id"]: category["name"] for category in categories}
     records = list(records)
     paths = [_png(folder, file, record["file_name"]) for record in records]
     draft.accounted.update(paths)
@@ -37,6 +43,11 @@ def annotations_of(
         if not mask_images.accept(draft, images[record["image_id"]], cut):
             continue
         masks = {number: mask for value, mask in cut.pieces for number in _ids(value)}
+        if as_classes:
+            segments = (segment for segment in record["segments_info"] if segment["id"] in masks)
+            layers = [(draft.label(names[s["category_id"]]), masks[s["id"]]) for s in segments]
+            paint(draft, images[record["image_id"]], cut.size, layers, is_void=True)
+            continue
         for segment in record["segments_info"]:
             if segment["category_id"] in stuff:
                 continue

@@ -76,3 +76,5 @@ def with_images(
                 by_path[path] = draft.add_match(match, name, file, own_split)
             images[name] = by_path[path]
         yield images[name], line, row
+    if not images:
+        draft.report(Problem.LABELS_NOT_USED, file, "it has no rows")

@@ -148,7 +148,7 @@ def apply_splits(folder: Folder, settings: YoloConfig, draft: Draft) -> None:
     for image in folder.images if not folder.is_file else ():
         if image not in labelled and parent_of(image) in homes:
             split, is_listed = split_of(image)
-            if is_listed:
+            if is_listed and not folder.is_mask_of_another(image):
                 draft.mark_unlabelled(draft.add_image(ImageRecord(image, image, split)), convention)
 
 

@@ -7,6 +7,7 @@ images are sorted into a folder for each defect and one of sound parts, as in MV
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -16,11 +17,17 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import parent_of, stem_of
 from maskwright.datasets.files.probing import image_size
-from maskwright.datasets.files.roles import is_generic, is_preview, mask_words
+from maskwright.datasets.files.roles import is_generic, mask_words
 from maskwright.datasets.formats.masks import label_maps, mask_images
 from maskwright.datasets.formats.masks.mask_folders import masks_by_image
 from maskwright.datasets.formats.masks.mask_images import InstanceMasks
-from maskwright.datasets.formats.masks.pairing import Pair, bases_of, pairs_in, telling_folders
+from maskwright.datasets.formats.masks.pairing import (
+    Pair,
+    bases_of,
+    pairs_in,
+    previews_in,
+    telling_folders,
+)
 from maskwright.datasets.records.draft import UNNAMED, Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.mask_store import PackedBitmap
@@ -42,12 +49,24 @@ class _Layout(NamedTuple):
 
 
 def find(folder: Folder) -> list[str]:
-    masks = [pair.mask for pair, _ in _layout(folder).masks]
+    if not (layout := _layout(folder)).masks:
+        return []
+    masks = [pair.mask for pair, _ in layout.masks]
+    # Where the sound images are painted too, the masks show an organ or a part, and no defect.
+    blanks = [
+        pair.mask for pair, name in layout.masks if layout.has_sound_folder and _is_sound(name)
+    ]
+    if any(len(f.areas) > 1 for f in mask_images.histograms(blanks[:_SAMPLED_FILES], folder.root)):
+        return []
     sample = mask_images.histograms(masks[:: len(masks) // _SAMPLED_FILES + 1], folder.root)
     smears = [file.smear for file in sample]
     has_greys = sum(smear.grey_px for smear in smears) > sum(s.white_px for s in smears) / 5
     is_binary = all(len(file.areas) <= 2 or file.smear.found for file in sample) and not has_greys
     return masks if is_binary else []
+
+
+def _is_sound(name: str) -> bool:
+    return bool(_SOUND.fullmatch(name)) and not _NEGATION.match(name)
 
 
 def _layout(folder: Folder, is_asked: bool = False) -> _Layout:
@@ -58,17 +77,13 @@ def _layout(folder: Folder, is_asked: bool = False) -> _Layout:
     def nearest_folder(*files: str) -> str:
         return next((name for file in files for name in telling_folders(folder, file)), UNNAMED)
 
-    taken = {file for pair in pairs for file in (pair.mask, *pair.match)}
-    homes = {
-        home
-        for home in folder.image_directories
-        if _SOUND.fullmatch(name := nearest_folder(f"{home}/")) and not _NEGATION.match(name)
-    }
-    by_folder = [(pair, nearest_folder(pair.mask, *pair.match)) for pair in pairs]
+    homes = {home for home in folder.image_directories if _is_sound(nearest_folder(f"{home}/"))}
+    by_folder = ((pair, nearest_folder(pair.mask, *pair.match)) for pair in pairs)
     if homes and any(parent_of("".join(pair.match[:1])) not in homes for pair in pairs):
+        taken = {file for pair in pairs for file in (pair.mask, *pair.match)}
         images = (image for home in sorted(homes) for image in folder.image_directories[home])
-        sound = (i for i in images if i not in taken and not is_preview(folder.relative(i)))
-        return _Layout(by_folder, tuple(sound), has_sound_folder=True)
+        sound = (i for i in images if i not in taken and i not in previews_in(folder))
+        return _Layout(list(by_folder), tuple(sound), has_sound_folder=True)
 
     has_several = len({tuple(pair.match) for pair in pairs if pair.match}) < sum(
         bool(pair.match) for pair in pairs
@@ -83,7 +98,7 @@ def _layout(folder: Folder, is_asked: bool = False) -> _Layout:
         words = {name if "class" in name.lower() else re.sub(r"\d", "", name) for name in names}
         if len(words) > 1 and "" not in names:
             return _Layout(masks)
-    return _Layout(by_folder if is_asked else [])
+    return _Layout(list(by_folder) if is_asked else [])
 
 
 def _named_in_own_folders(folder: Folder) -> list[tuple[Pair, str]]:
@@ -123,6 +138,7 @@ def _own_folder(folder: Folder, pair: Pair) -> str:
     return next((name for name in telling_folders(folder, pair.mask) if name not in shared), "")
 
 
+@lru_cache(1024)
 def _class_in(text: str) -> str:
     """`bolt` in `bolt_masks` or `1. bolt`."""
     words = re.findall(r"([^\W_]+)([\W_]*)", re.sub(r"^\d+\. ", "", text))
@@ -159,6 +175,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         _add(draft, image, image_size(path) or (1, 1), [])
 
     detail = f"each mask is black and white, and its path names its class: {some(names)}"
+    if layout.sound:
+        detail += f". Sound images with no mask ({len(layout.sound):,}) are all background"
     detail += ". --masks-as components makes objects of the regions" * (not draft.options.masks_as)
     draft.report(Problem.INTERPRETATION, folder.given, detail)
     training = [entry for entry in draft.entries if entry.split == "train"]

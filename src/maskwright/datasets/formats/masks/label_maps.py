@@ -12,7 +12,7 @@ from maskwright.datasets.files.paths import parent_of
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import Reading
 from maskwright.datasets.formats.masks.mask_set import BACKGROUND, MaskSet
-from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.draft import IGNORE, Draft
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.mask_store import PackedBitmap
 
@@ -70,12 +70,21 @@ class _PaintedLabelMap:
 
 
 def paint(
-    draft: Draft, image: int, size: tuple[int, int], layers: list[tuple[int, PackedBitmap]]
+    draft: Draft,
+    image: int,
+    size: tuple[int, int],
+    layers: list[tuple[int, PackedBitmap]],
+    is_void: bool = False,
 ) -> None:
-    """Give an image the label map of these (label, mask) layers. The smaller of two lies on top."""
+    """Give an image the label map of these (label, mask) layers. The smaller of two lies on top.
+
+    Args:
+        is_void: what no layer covers is void, and not the class `background`.
+    """
     entry = draft.entries[image]
     layers = sorted(layers, key=lambda layer: -layer[1].bitmap().area)
-    entry.label_map = label_map = _PaintedLabelMap(size, draft.label(BACKGROUND, 0), layers)
+    background = draft.label(IGNORE) if is_void else draft.label(BACKGROUND, 0)
+    entry.label_map = label_map = _PaintedLabelMap(size, background, layers)
     areas = np.bincount(label_map.read().ravel()).tolist()
     entry.class_pixels = {label: area for label, area in enumerate(areas) if area}
     entry.declared, entry.painted = size, True

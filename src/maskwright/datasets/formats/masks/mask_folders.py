@@ -7,7 +7,7 @@ They lie in `ID/masks/` beside a lone `ID/images/ID.png`, in `masks/ID/`, or are
 import re
 from collections import Counter, defaultdict
 
-from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.folder import Folder, once_a_folder
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import holds_labels, without_roles
 from maskwright.datasets.formats.masks import mask_images
@@ -19,6 +19,7 @@ def find(folder: Folder) -> list[str]:
     return [mask for masks in masks_by_image(folder).values() for mask in masks]
 
 
+@once_a_folder
 def masks_by_image(folder: Folder) -> dict[str, list[str]]:
     """Under an image's path or, if it is missing, under its sample's folder."""
     pictures, masks = defaultdict(list), defaultdict(list)

@@ -10,12 +10,12 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import read_lines
 from maskwright.datasets.files.paths import name_of, parent_of, stem_of, suffix_of
-from maskwright.datasets.files.roles import is_preview, split_named, without_trainval
+from maskwright.datasets.files.roles import split_named, without_trainval
 from maskwright.datasets.files.sniffing import first_lines
 from maskwright.datasets.formats.image_sets import apply_image_sets, apply_valid_list
 from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
 from maskwright.datasets.formats.masks.mask_set import MaskSet
-from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
+from maskwright.datasets.formats.masks.pairing import Pair, pairs_in, previews_in
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, some
 
@@ -62,7 +62,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
     is_listed = suffix_of(files[0]) in SUFFIXES
     pairs = _listed_pairs(folder, files, draft) if is_listed else pairs_in(folder)
     draft.accounted.update(pair.mask for pair in pairs)
-    draft.accounted.update(file for file in folder.images if is_preview(folder.relative(file)))
+    draft.accounted.update(previews_in(folder))
     pairs, class_pairs = _one_family(pairs, folder, draft)
     images = [draft.add_match(p.match, stem_of(p.mask), p.mask, p.split) for p in pairs]
     apply_image_sets(folder, draft, ("Segmentation/", "Main/", ""))

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.images import ImageError
-from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.folder import Folder, once_a_folder
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.files.roles import is_generic, is_preview, mask_words, without_roles
@@ -42,26 +42,34 @@ class Pair:
     """What the mask's name adds to its image's, as in `a_bolt.png`."""
 
 
-_found: WeakKeyDictionary[Folder, list[Pair]] = WeakKeyDictionary()
-
-
+@once_a_folder
 def pairs_in(folder: Folder) -> list[Pair]:
     """By the words in their paths or, failing that, by their names and their content."""
-    if folder not in _found:
-        images = [file for file in folder.images if not is_preview(folder.relative(file))]
-        _found[folder] = (
-            _by_words(folder, images)
-            or (len(images) < len(folder.images) and _by_words(folder, folder.images))
-            or _by_content(folder, images)
-        )
-    return _found[folder]
+    images = [file for file in folder.images if file not in previews_in(folder)]
+    return (
+        _by_words(folder, images)
+        or (len(images) < len(folder.images) and _by_words(folder, folder.images))
+        or _by_content(folder, images)
+    )
+
+
+@once_a_folder
+def previews_in(folder: Folder) -> set[str]:
+    return {file for file in folder.images if is_preview(folder.relative(file))}
 
 
 def _family(folder: Folder, file: str) -> str:
-    *folders, name = folder.relative(file).lower().split("/")
-    name = re.sub(r"_l$", "_label", stem_of(name))  # CamVid's colour maps.
-    words = (["class"] if _CLASS_FOLDER.fullmatch(part) else mask_words(part) for part in folders)
-    return "/".join([*(word for part in words for word in part), *mask_words(name)])
+    home, _, name = folder.relative(file).lower().rpartition("/")
+    name = stem_of(name)
+    is_colour_map = name.endswith("_l")  # CamVid's
+    return "/".join([*_words_of(home), *mask_words(name), *["label"] * is_colour_map])
+
+
+@lru_cache(4096)
+def _words_of(home: str) -> list[str]:
+    parts = home.split("/")
+    words = (["class"] if _CLASS_FOLDER.fullmatch(part) else mask_words(part) for part in parts)
+    return [word for part in words for word in part]
 
 
 def telling_folders(folder: Folder, file: str) -> list[str]:

@@ -5,8 +5,8 @@ import re
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.paths import stem_of
-from maskwright.datasets.files.roles import is_preview
 from maskwright.datasets.formats.masks import mask_images
+from maskwright.datasets.formats.masks.pairing import previews_in
 from maskwright.datasets.records.draft import UNNAMED, Draft
 
 _MARK = re.compile("_seg$")
@@ -19,7 +19,7 @@ def find(folder: Folder) -> list[str]:
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
     draft.noun = "cell"
     finders = ImageFinders(folder)
-    draft.accounted.update(file for file in folder.images if is_preview(folder.relative(file)))
+    draft.accounted.update(previews_in(folder))
     for cut in mask_images.cut(files, folder.root, "ids"):
         match = finders.loosely_beside(cut.path, _MARK)
         image = draft.add_match(match, stem_of(cut.path), cut.path, folder.split_of(cut.path))

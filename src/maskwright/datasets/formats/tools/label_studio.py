@@ -146,7 +146,8 @@ def _brush(code: list[int], width: int, height: int) -> Bitmap:
     """
     if not isinstance(code, list):
         raise ValueError("its runs are not a list")
-    bits, at = (np.unpackbits(np.frombuffer(bytes(code), np.uint8)) + ord("0")).tobytes(), 0
+    packed = np.frombuffer(bytes(int(number(byte)) for byte in code), np.uint8)
+    bits, at = (np.unpackbits(packed) + ord("0")).tobytes(), 0
 
     def take(count: int) -> int:
         nonlocal at

@@ -23,6 +23,7 @@ from maskwright.datasets.records.values import MALFORMED, class_name, classes_in
 SUFFIXES = (".json", ".geojson")
 STREAMED_BYTES = 4 << 20
 _MARKS = re.compile(r"(?i)annotations?|detections?|objects?|cells|labels?|qupath")
+_CONTAINERS = ("root", "tmaCore", "tma_core", "PathRootObject", "TMACoreObject")
 _MOST_REGIONS = 256
 _FIRST_PLANE = Position()
 
@@ -83,8 +84,10 @@ def _add_all(draft: Draft, image: int, objects: list[_Object]) -> None:
             if not each.rings:
                 draft.report_on(image, Problem.NOT_A_REGION, item=each.number)
             elif at not in regions:
-                # QuPath leaves a class whose name ends in a star out of its measurements.
-                label = draft.label(IGNORE if each.label.endswith("*") else each.label)
+                if is_starred := each.label.endswith("*") and each.label[0] != "*":
+                    detail = f"{each.label} ends in a star, so it is ignored, as in QuPath"
+                    draft.note_once(detail, draft.entries[image].source)
+                label = draft.label(IGNORE if is_starred else each.label)
                 draft.add(image, label, each.number, rings=[ring.tolist() for ring in each.rings])
     if regions and draft.entries[image].used and (size := image_size(draft.entries[image].name)):
         detail = f"{counted(len(regions), 'annotation')} around other objects: what lies outside "
@@ -131,7 +134,7 @@ def _objects(feature: Any, number: int) -> Iterator[_Object]:
         properties = feature.get("properties") or {}
         geometry = feature.get("geometry", feature)
         kind = properties.get("objectType") or properties.get("object_type") or feature.get("id")
-        if not re.search("(?i)root|tma", str(kind)[:20]):
+        if kind not in _CONTAINERS:
             plane = geometry.get("plane") or {}
             yield _Object(
                 number,
@@ -191,10 +194,20 @@ def _regions(objects: list[_Object]) -> dict[int, NDArray[np.float64]]:
         if detected[at] or not np.isfinite(box).all() or label == "Ignore*":
             continue
         inside = ((box[:2] < centres) & (centres < box[2:])).all(1) & (areas < areas[at] / 4)
-        is_frame = not label and (inside.sum() > 4 or (inside & classed).any())
-        if label == "Region*" or is_frame or (inside & detected).any():
+        if inside.any():
+            outlines = [ring.reshape(-1, 2) for ring in objects[at].rings if len(ring) >= 8]
+            inside[inside] = _within(outlines, centres[inside])
+        # A few objects may lie inside another, as nuclei do in a cell.
+        is_frame = not label and (inside.sum() > 4 or (inside & (classed | detected)).any())
+        if label == "Region*" or is_frame or (inside & detected).sum() > 4:
             regions[at] = box
     return regions
+
+
+def _within(outlines: list[NDArray[np.float64]], points: NDArray[np.float64]) -> NDArray[np.bool_]:
+    import shapely
+
+    return shapely.contains_xy(shapely.MultiPolygon(list(map(shapely.Polygon, outlines))), points)
 
 
 def _outside(regions: NDArray[np.float64], size: tuple[int, int]) -> Iterator[list[float]]:

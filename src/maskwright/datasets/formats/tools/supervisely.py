@@ -48,7 +48,8 @@ def _parse(file: str) -> tuple[dict[str, Any], list[Any]]:
 
 
 def _add(draft: Draft, image: int, position: int, figure: dict[str, Any]) -> None:
-    if (shape := figure.get("geometryType") or _early_shape(figure)) in _NO_REGIONS:
+    shape = (figure.get("geometryType") or "").strip().lower() or _early_shape(figure)
+    if shape in _NO_REGIONS:
         draft.report_on(image, Problem.NOT_A_REGION, f"a {shape}", position)
         return
     label = draft.label(figure["classTitle"])

@@ -1,6 +1,5 @@
 """VGG Image Annotator 1 and 2: exports as JSON or CSV, and projects."""
 
-import json
 import math
 import re
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
-from maskwright.datasets.files.parsing import read_json, read_table
+from maskwright.datasets.files.parsing import parse_json, read_json, read_table
 from maskwright.datasets.files.paths import parent_of, suffix_of
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, some
@@ -81,8 +80,8 @@ def _from_csv(file: str) -> Records:
     records: dict[str, list[Any]] = {}
     for line, row in read_table(file, keys):
         try:
-            shape, attributes = (json.loads(row[key] or "{}") for key in keys)
-        except (json.JSONDecodeError, RecursionError) as error:
+            shape, attributes = (parse_json((row[key] or "{}").encode(), file) for key in keys)
+        except ValueError as error:
             raise ValueError(f"line {line} is not as VIA writes it ({error})") from None
         region = {"shape_attributes": shape, "region_attributes": attributes}
         records.setdefault(row["filename"], []).extend([region] if shape else [])
