@@ -38,8 +38,8 @@ class _Piece(NamedTuple):
     """Its centre is in its tile's core."""
     frame: list[float]
     """The box that its mask is stretched over."""
-    mask: NDArray[np.float16] | None
-    """(side, side) probabilities less one half: half precision is finest where they are cut."""
+    mask: NDArray[np.uint8] | None
+    """(side, side) probabilities, from 0 to 255."""
 
 
 class _TileDetections:
@@ -61,7 +61,7 @@ class _TileDetections:
         owned = ((centres >= core[:2]) & (centres < core[2:])).all(1)
         frames, masks = found.mask_frames(self.boxes), found.masks
         columns = self.boxes, self.scores, self.labels, self.clearances, owned, frames
-        small = [None] * len(owned) if masks is None else (masks - 0.5).half().cpu().numpy()
+        small = [None] * len(owned) if masks is None else (masks * 255).round().byte().cpu().numpy()
         self.pieces = list(map(_Piece, *(column.tolist() for column in columns), small))
 
 
@@ -160,7 +160,7 @@ def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
     return Bitmap(pixels, int(left), int(top)).run_lengths(size[1], size[0])
 
 
-def _pasted(mask: NDArray[np.float16], box: Sequence[float]) -> Bitmap:
+def _pasted(mask: NDArray[np.uint8], box: Sequence[float]) -> Bitmap:
     """Stretch a mask over its box: bilinear, as one small matrix product for each axis."""
 
     def weights(low: float, high: float) -> NDArray[np.float32]:
@@ -169,5 +169,5 @@ def _pasted(mask: NDArray[np.float16], box: Sequence[float]) -> Bitmap:
         return (1 - abs(places[:, None] - np.arange(len(mask)))).clip(0).astype(np.float32)
 
     x0, y0, x1, y1 = box
-    pixels = weights(y0, y1) @ (mask.astype(np.float32) + 0.5) @ weights(x0, x1).T > 0.5
+    pixels = weights(y0, y1) @ mask @ weights(x0, x1).T > 127.5
     return Bitmap(pixels, math.floor(x0), math.floor(y0))
