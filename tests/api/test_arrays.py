@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
+import maskwright
 from maskwright import Instances, MaskwrightError, Sample
 from maskwright.api.model import Model
 from maskwright.datasets import Dataset
@@ -178,3 +179,26 @@ def test_a_label_map_draws_itself_and_is_otherwise_an_array():
     found = Model(Predictor(card, network, tiny.CPU)).predict(tiny.scene(0).image)
     assert found._repr_png_().startswith(b"\x89PNG") and found[:5]._repr_png_() is None
     assert type(found == 1) is np.ndarray and type(found.max()) is np.int16
+
+
+def test_the_predict_verb_writes_for_arrays_what_it_does_for_their_files(tmp_path):
+    model = model_of(pixels := picture("int16", 2))
+    tifffile.imwrite(file := tmp_path / "image_0000.tif", pixels)
+    tables = [
+        (
+            maskwright.predict(model, image, out=tmp_path / name, format="csv") / "objects.csv"
+        ).read_bytes()
+        for name, image in {
+            "file": file,
+            "array": pixels,
+            "list": [np.moveaxis(pixels, 2, 0)],
+        }.items()
+    ]
+    assert tables[0].count(b"image_0000") == 2 and len(set(tables)) == 1
+
+
+def test_evaluate_takes_a_loaded_model_and_label_images():
+    model = model_of(pixels := picture("int16", 1))
+    assert maskwright.evaluate(model, [Sample(pixels, IDS)]).overall["mask_ap"] == pytest.approx(
+        100
+    )

@@ -1,10 +1,13 @@
 """The `predict` verb: results, measurements and pictures for files and folders."""
 
 import logging
+import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
-from maskwright.api.model import Model
+from maskwright.api.arrays import as_files, as_list
+from maskwright.api.model import Model, Picture
 from maskwright.core.files import Location, as_paths
 from maskwright.core.read_options import ReadOptions
 from maskwright.inference.batch_run import BatchRun
@@ -19,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 def predict(
     model: Location | Model,
-    inputs: Location | Sequence[Location],
+    inputs: Picture | Sequence[Picture],
     *,
     out: Location,
     min_score: float | None = None,
@@ -37,6 +40,7 @@ def predict(
 
     Args:
         model: a run folder, a model file, or what `load` returned.
+        inputs: files and folders; or arrays and PIL images, which are named image_0000 and so on.
         min_score: objects and pixels that score lower are left out. Default: the model's own.
         format: what to write besides, as a list or with commas between: csv, imagej, geojson,
             coco, voc, yolo, labelme, instance-png, label-maps or kaggle.
@@ -59,15 +63,21 @@ def predict(
     )
     formats = format.replace(",", " ").split() if isinstance(format, str) else format
     out = Path(out)
-    sources = find_inputs(as_paths(inputs), out)
-    if isinstance(model, Model):
-        predictor = model._predictor
-    else:
-        predictor = Predictor(*load_model(Path(model)), choose_device(device))
-    chosen = ReadOptions(channels=channels).channel_numbers or predictor.card.reading.get(
-        "channels"
-    )
-    done = BatchRun(predictor, out, formats, options, chosen).over(sources)
+    with ExitStack() as stack:
+        # Paths are looked up first, so that a mistyped one need not wait for the model.
+        items = as_list(inputs)
+        in_memory = any(not isinstance(item, str | os.PathLike) for item in items)
+        sources = [] if in_memory else find_inputs(as_paths(items), out)
+        if isinstance(model, Model):
+            predictor = model._predictor
+        else:
+            predictor = Predictor(*load_model(Path(model)), choose_device(device))
+        card = predictor.card
+        chosen = ReadOptions(channels=channels).channel_numbers or card.reading.get("channels")
+        if in_memory:
+            takes = None if chosen else len(card.preprocessing.mean)
+            sources = find_inputs(stack.enter_context(as_files(items, takes)), out)
+        done = BatchRun(predictor, out, formats, options, chosen).over(sources)
     noun = "files" if any(source.is_video for source in sources) else "images"
     logger.info("Wrote the predictions for %d of %d %s to %s.", done, len(sources), noun, out)
     return out

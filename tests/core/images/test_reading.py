@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -138,3 +139,10 @@ assert Image.MAX_IMAGE_PIXELS == 10
 assert all(rule[2] is not Image.DecompressionBombWarning for rule in warnings.filters)
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_a_phones_heic_is_upright():
+    """The file stores 96 x 64 pixels, red at the top left, and a quarter turn clockwise."""
+    pixels = checked(Path(__file__).with_name("turned.heic"))
+    assert pixels.shape == (96, 64, 3)
+    assert pixels[20, 50] == pytest.approx([255, 0, 0], abs=8) and pixels[20, 10].max() < 8

@@ -216,3 +216,11 @@ def test_a_slide_without_levels_is_shrunk_piece_by_piece(path, monkeypatch):
         assert abs(slide.read(size=(35, 25)) - want.astype(int)).max() <= 1
     with pytest.raises(MaskwrightError, match="past the limit"):
         read_image(path)
+
+
+def test_planes_that_are_taken_as_channels_are_said_to_be(path, caplog):
+    reader._warn_of_picking.cache_clear()
+    tifffile.imwrite(path, stack := noise(5, 20, 30), imagej=True, metadata={"axes": "ZYX"})
+    with ImageReader(path, [3, 1]) as image:
+        assert image.frames == 1 and np.array_equal(image.read(), np.dstack(stack[[3, 1]]))
+    assert "not marked as channels" in caplog.text

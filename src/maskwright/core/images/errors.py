@@ -41,6 +41,8 @@ def naming(name: str) -> Iterator[None]:
 
 
 def check_size(height: int, width: int, count: int) -> None:
+    if min(height, width, count) < 1:
+        raise ValueError("it has no pixels")
     if height * width > MAX_PIXELS or count > MAX_CHANNELS or height * width * count > _MAX_SAMPLES:
         raise UnusableError(
             f"at {width} x {height} it is past the limit of {MAX_PIXELS:,} pixels, {MAX_CHANNELS} "

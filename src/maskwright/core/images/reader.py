@@ -1,8 +1,10 @@
 """`ImageReader`: any region of any image, plane or slide, at any size."""
 
+import logging
 import math
 import threading
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -15,7 +17,17 @@ from maskwright.core.images.planes import open_file
 from maskwright.core.images.resampling import Size, Window, resample
 from maskwright.core.images.tiff import TiffImage, is_tiff
 
+logger = logging.getLogger(__name__)
 _PIXELS_AT_ONCE = 1 << 22
+
+
+@cache  # once, not for every file
+def _warn_of_picking(channels: tuple[int, ...]) -> None:
+    logger.warning(
+        "Some files are stacks whose planes are not marked as channels. They are taken as such, "
+        "since the channels %s are asked for. If they are frames, give --channels 0.",
+        ",".join(map(str, channels)),
+    )
 
 
 class ImageReader:
@@ -56,6 +68,8 @@ class ImageReader:
         self.axes = self._tiff.axes if self._tiff else {}
         self.frames = math.prod(self.axes.values())
         self.is_slide = bool(self._tiff and self._tiff.is_slide)
+        if self._tiff and self._tiff.picks_from_planes:
+            _warn_of_picking(tuple(channels or ()))
         self._last: dict[int, tuple[Pixels, Pixels]] = {}
 
     def __enter__(self) -> Self:

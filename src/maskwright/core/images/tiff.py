@@ -34,6 +34,8 @@ class TiffImage:
         size: width and height, as stored.
         axes: the length of each axis along which the frames lie, outermost first: T for time, Z
             for depth, I for pictures that the file doesn't relate.
+        picks_from_planes: `channels` made channels of planes that would else be frames.
+        stored_count: the number of values that the file holds for each pixel of a plane.
         levels: the width and height of each level of the pyramid, largest first.
     """
 
@@ -48,29 +50,30 @@ class TiffImage:
         self._page: Any = series.keyframe
         self._at = axes_of(series, channels, one_picture)
         self.size: tuple[int, int] = series.shape[self._at.x], series.shape[self._at.y]
-        self._stored_count = math.prod(series.shape[at] for at in self._at.channels)
+        self.stored_count = math.prod(series.shape[at] for at in self._at.channels)
         self._frames = len(self._pictures), *(series.shape[at] for at in self._at.frames)
         letters = "I" + "".join(series.axes[at] for at in self._at.frames).replace("Q", "I")
         self.axes: dict[str, int] = {}
         for letter, length in zip(letters, self._frames, strict=True):
             if length > 1:
                 self.axes[letter] = self.axes.get(letter, 1) * length
+        self.picks_from_planes = self._at != axes_of(series, None, one_picture)
         tag = self._page.tags.valueof("Orientation", 1)
         self.orientation = int(tag) if tag in range(1, 9) else 1
         self._colours = getattr(self._page.photometric, "name", "")
         # ImageJ tags a file of several channels with the colour table of the first.
-        self._has_palette = self._colours == "PALETTE" and self._stored_count == 1
+        self._has_palette = self._colours == "PALETTE" and self.stored_count == 1
         self.dtype = np.dtype(np.uint8) if self._has_palette else pixel_type(series.dtype)
         page = self._page
         self.is_slide = (
             page.is_tiled
             and self.size == (page.imagewidth, page.imagelength)
             and math.prod(self.size) > SLIDE_PIXELS
-            and self._stored_count <= MAX_CHANNELS
+            and self.stored_count <= MAX_CHANNELS
             and (self.orientation, self.axes) == (1, {})
         )
         width, height = (page.tilewidth, page.tilelength) if self.is_slide else self.size
-        check_size(height, width, self._stored_count)
+        check_size(height, width, self.stored_count)
         self._levels = levels_of(series, self._file) if self.is_slide else [series]
         self.levels = [(s.shape[self._at.x], s.shape[self._at.y]) for s in self._levels]
         self._tiles: dict[tuple[int, ...], Pixels | None] = {}
@@ -80,7 +83,7 @@ class TiffImage:
         """The number of channels, leaving out one that is only transparency."""
         if self._has_palette or self._colours == "SEPARATED":
             return 3
-        count = self._stored_count
+        count = self.stored_count
         is_tagged = any(self._page.extrasamples) and self.dtype == np.uint8 and count in (2, 4)
         if not is_tagged or count - 1 in (self._chosen or ()):
             return count
@@ -96,7 +99,7 @@ class TiffImage:
 
     def values(self, frame: int = 0) -> Pixels:
         """One plane as height x width x channels, exactly as stored."""
-        check_size(*self.size[::-1], self._stored_count)
+        check_size(*self.size[::-1], self.stored_count)
         picture, *place = np.unravel_index(frame, self._frames)
         series = self._pictures[picture]
         if not place:
@@ -113,7 +116,7 @@ class TiffImage:
     def region(self, level: int, corners: Corners) -> Pixels:
         """The stored values of a slide from x0, y0 to x1, y1, in the pixels of that level."""
         x0, y0, x1, y1 = corners
-        check_size(y1 - y0, x1 - x0, self._stored_count)
+        check_size(y1 - y0, x1 - x0, self.stored_count)
         series = self._levels[level]
         page = series.keyframe
         planes, _, full_height, full_width, samples = page.shaped
@@ -128,7 +131,7 @@ class TiffImage:
                 part = tile[max(y0 - top, 0) : y1 - top, max(x0 - left, 0) : x1 - left]
                 y, x = max(top - y0, 0), max(left - x0, 0)
                 values[y : y + part.shape[0], x : x + part.shape[1], number, plane] = part
-        return values.reshape(y1 - y0, x1 - x0, -1)
+        return values.reshape(y1 - y0, x1 - x0, self.stored_count)
 
     def shown(self, values: Pixels) -> Pixels:
         """Stored values as the picture that they stand for, with `count` channels."""
@@ -178,7 +181,9 @@ class TiffImage:
 
     def _channels_last(self, values: Pixels) -> Pixels:
         order = (self._at.y, self._at.x, *self._at.channels)
-        return np.moveaxis(values, order, range(len(order))).reshape(*self.size[::-1], -1)
+        return np.moveaxis(values, order, range(len(order))).reshape(
+            *self.size[::-1], self.stored_count
+        )
 
     def _page_values(self, series: Any, number: int) -> Pixels:
         if series.dataoffset is None:

@@ -38,7 +38,7 @@ def unique_stems(names: Iterable[str]) -> list[str]:
 def copy_upright(sample: Sample, folder: Path, stem: str) -> str:
     """Copy an image byte for byte, unless it is stored turned: many tools ignore EXIF."""
     embedded = sample.image.content() if isinstance(sample.image, EmbeddedImage) else None
-    with io.BytesIO(embedded) if embedded else Path(sample.name).open("rb") as stream:
+    with io.BytesIO(embedded) if embedded else images.open_file(sample.name) as stream:
         with images.naming(sample.name):
             kind, pixels = "TIFF", None
             if not images.is_tiff(stream):

@@ -16,6 +16,7 @@ from maskwright.datasets.formats.image_sets import apply_image_sets, apply_valid
 from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
 from maskwright.datasets.formats.masks.mask_set import MaskSet
 from maskwright.datasets.formats.masks.pairing import Pair, pairs_in, previews_in
+from maskwright.datasets.formats.masks.stacks import by_plane
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, some
 
@@ -63,7 +64,10 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
     pairs = _listed_pairs(folder, files, draft) if is_listed else pairs_in(folder)
     draft.accounted.update(pair.mask for pair in pairs)
     draft.accounted.update(previews_in(folder))
-    pairs, class_pairs = _one_family(pairs, folder, draft)
+    pairs, class_pairs = (
+        by_plane(family, folder.root, draft.options.channel_numbers)
+        for family in _one_family(pairs, folder, draft)
+    )
     images = [draft.add_match(p.match, stem_of(p.mask), p.mask, p.split) for p in pairs]
     apply_image_sets(folder, draft, ("Segmentation/", "Main/", ""))
     apply_valid_list(folder, draft)
