@@ -1,5 +1,7 @@
 """Options are checked against their types, however they are given."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -68,3 +70,8 @@ def test_deeply_nested_toml_is_refused_by_name(opening, tmp_path):
     (path := tmp_path / "a.toml").write_text("classes = " + opening * 5000, encoding="utf-8")
     with pytest.raises(MaskwrightError, match=r"a\.toml"):
         TrainOptions.from_file(path)
+
+
+def test_the_command_line_starts_without_numpy():
+    code = "import sys, maskwright.cli; assert 'numpy' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,7 +5,7 @@ Builders are named and not imported, so that `--help` lists the models without t
 
 from typing import NamedTuple
 
-from maskwright.core.sample import Task
+from maskwright.core.tasks import Task
 
 
 class ModelSpec(NamedTuple):

@@ -1,7 +1,7 @@
 """Resizing and normalising decoded pixels into a network's input."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
@@ -129,20 +129,6 @@ class Preprocessing:
         """Grey is repeated over the channels."""
         mean, std = np.array([self.mean, self.std], np.float32)
         return (brightness - mean) / std
-
-
-def intensity_ranges(images: Iterable[Pixels]) -> dict[str, list[list[float]]]:
-    """`Preprocessing.ranges` for a sample of the training set. Eight bits always span 0 to 255."""
-    by_type: dict[str, list[Pixels]] = {}
-    for pixels in images:
-        by_type.setdefault(pixels.dtype.name, []).append(extremes(pixels, (0.1, 99.99)))
-    ranges = {}
-    for name, found in by_type.items():
-        lows, highs = np.stack(np.broadcast_arrays(*found), axis=1)
-        low, high = lows.min(0), highs.max(0)
-        span = [low.tolist(), np.where(high > low, high, low + 1).tolist()]
-        ranges[name] = [[0.0], [255.0]] if name == "uint8" else span
-    return ranges
 
 
 def for_display(pixels: Pixels) -> NDArray[np.uint8]:

@@ -1,7 +1,7 @@
 """An image with its labels."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 from maskwright.core.images import ImageFile
 from maskwright.core.images.arrays import normalised
 from maskwright.core.instances import Instances
-
-Task = Literal["boxes", "masks", "label_maps"]
-"""What a dataset's labels hold, or what a model predicts."""
+from maskwright.core.tasks import Task as Task
 
 
 class Stored(Protocol):

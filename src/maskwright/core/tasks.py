@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from maskwright.core.sample import Task
+Task = Literal["boxes", "masks", "label_maps"]
+"""What a dataset's labels hold, or what a model predicts."""
 
 
 @dataclass(frozen=True)
