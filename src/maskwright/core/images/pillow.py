@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import IO, Any
 
@@ -33,6 +33,7 @@ def open_pillow(stream: IO[bytes]) -> ImageFile:
     return image
 
 
+@lru_cache(64)  # The files of a dataset mostly start alike.
 def _plugin_for(start: bytes) -> Any:
     for plugin in _PLUGINS:
         import_module(f"PIL.{plugin}ImagePlugin")

@@ -125,7 +125,8 @@ def _thumbnail(pixels: NDArray[Any]) -> str:
     weights = _LUMA if pixels.shape[2] == 3 else np.ones(pixels.shape[2], np.float32)
     grey = Image.fromarray(np.einsum("yxc,c", pixels[::step, ::step].astype(np.float32), weights))
     small = np.asarray(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
-    small = (small - small.min()) / max(float(np.ptp(small)), 1e-12)
+    small = small - small.min()
+    small /= max(float(small.max()), 1e-12)
     return (small * 255).round().astype(np.uint8).tobytes().hex()
 
 

@@ -26,6 +26,8 @@ from maskwright.datasets.records.mask_store import PackedBitmap
 
 COLOURED = 1 << 32
 MAX_VALUES = 200_000
+_SMALL_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16))
+"""Their values can index a table."""
 Reading = Literal["indices", "colours", "threshold", "nonzero"] | tuple[Colour, ...]
 """Palette images by index or by colour; any image as 0 and 255, cut at half or above 0; or with
 smeared images restored to these colours or, if there are none, to their own."""
@@ -166,10 +168,14 @@ def _areas(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Each value and its area. Counting runs is far quicker than sorting pixels."""
     flat = values.ravel()
     starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+    lengths = np.diff(starts, append=flat.size)
+    if values.dtype in _SMALL_TYPES:
+        areas = np.bincount(flat[starts], lengths).astype(np.int64)
+        return np.flatnonzero(areas), areas[areas > 0]
     found, which = np.unique(flat[starts], return_inverse=True)
     if len(found) > MAX_VALUES:
         raise ValueError(f"it has over {MAX_VALUES:,} different values, like a photograph")
-    return found, np.bincount(which, np.diff(starts, append=flat.size)).astype(np.int64)
+    return found, np.bincount(which, lengths).astype(np.int64)
 
 
 def _histogram(values: NDArray[Any], palette: NDArray[np.int64] | None) -> dict[str, Any]:
@@ -203,8 +209,10 @@ def _whole(values: NDArray[Any]) -> Bitmap:
 
 
 def _by_value(values: NDArray[Any]) -> list[tuple[int, Bitmap]]:
+    if values.dtype in _SMALL_TYPES:
+        return list(_numbered_bitmaps(values, 0, 0).items())
     found, _ = _areas(values)
-    bitmaps = _numbered_bitmaps(np.searchsorted(found, values) + 1, 0, 0)
+    bitmaps = _numbered_bitmaps(np.searchsorted(found, values) + 1, 0, 0).values()
     return [(value, bitmap) for value, bitmap in zip(found.tolist(), bitmaps, strict=True) if value]
 
 
@@ -212,16 +220,18 @@ def components(bitmap: Bitmap) -> list[Bitmap]:
     """The parts that touch neither by a side nor by a corner."""
     from scipy import ndimage
 
-    return _numbered_bitmaps(ndimage.label(bitmap.pixels, np.ones((3, 3)))[0], bitmap.x, bitmap.y)
+    numbers, _ = ndimage.label(bitmap.pixels, np.ones((3, 3)))
+    return list(_numbered_bitmaps(numbers, bitmap.x, bitmap.y).values())
 
 
-def _numbered_bitmaps(numbers: NDArray[Any], left: int, top: int) -> list[Bitmap]:
+def _numbered_bitmaps(numbers: NDArray[Any], left: int, top: int) -> dict[int, Bitmap]:
     from scipy import ndimage
 
-    return [
-        Bitmap(numbers[y, x] == number, left + x.start, top + y.start)
-        for number, (y, x) in enumerate(ndimage.find_objects(numbers), 1)
-    ]
+    return {
+        number: Bitmap(numbers[box] == number, left + box[1].start, top + box[0].start)
+        for number, box in enumerate(ndimage.find_objects(numbers), 1)
+        if box
+    }
 
 
 def _examined(
