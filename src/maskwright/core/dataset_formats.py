@@ -27,6 +27,7 @@ class DatasetFormat(NamedTuple):
 
 # A file that two formats recognise goes to the earlier one.
 FORMATS = {
+    "project": DatasetFormat("project.reader", "decisive"),
     "coco": DatasetFormat("challenges.coco", writer="CocoWriter"),
     "voc": DatasetFormat("challenges.voc", writer="VocWriter"),
     "via": DatasetFormat("tools.via"),

@@ -1,0 +1,1 @@
+"""The folder that `maskwright label` keeps: its stored format, and the reader of it."""

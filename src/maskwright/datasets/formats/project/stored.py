@@ -1,0 +1,191 @@
+"""The files of a labelling project: one about the whole, and one for each labelled image.
+
+Every later release must open what this one wrote. Unknown fields are refused, since a release that
+passed over them would drop them when it saves; so a new field raises `FORMAT_VERSION` too.
+"""
+
+import hashlib
+import unicodedata
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct, field
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.masks import Bitmap
+from maskwright.core.options import Count, Natural, Share
+from maskwright.core.sample import Task
+from maskwright.core.tasks import TASKS, TaskSpec
+from maskwright.datasets.files.folder import PROJECT_FILE
+
+FORMAT_VERSION = 1
+LABELS = "labels"
+MAX_MASK_PIXELS = 1 << 28
+
+Id = Annotated[str, Meta(pattern=r"\A[0-9a-z]{1,32}\Z")]
+Colour = Annotated[str, Meta(pattern=r"\A#[0-9a-f]{6}\Z")]
+ClassName = Annotated[str, Meta(min_length=1, max_length=1000)]
+_Place = Annotated[float, Meta(ge=0, le=1e9)]
+Box = tuple[_Place, _Place, _Place, _Place]
+"""x0, y0, x1, y1 in continuous pixels of the upright image."""
+Split = Literal["train", "val", "test"]
+T = TypeVar("T")
+
+
+class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Base of all that is stored."""
+
+
+class BoxMask(Record, frozen=True):
+    """The pixels of `box` as run lengths along its rows: background first, then alternating."""
+
+    box: tuple[Natural, Natural, Count, Count]
+    runs: list[Natural]
+
+    def __post_init__(self) -> None:
+        x0, y0, x1, y1 = self.box
+        if x1 <= x0 or y1 <= y0 or sum(self.runs) != (x1 - x0) * (y1 - y0):
+            raise ValueError("a mask's runs don't fill its box")
+        if (x1 - x0) * (y1 - y0) > MAX_MASK_PIXELS:
+            raise ValueError(f"an object may span at most {MAX_MASK_PIXELS:,} pixels")
+
+    @classmethod
+    def of(cls, bitmap: Bitmap) -> Self:
+        flat = bitmap.pixels.ravel()
+        edges = np.flatnonzero(np.diff(flat, prepend=False))
+        return cls(bitmap.box, np.diff(edges, prepend=0, append=len(flat)).tolist())
+
+    def bitmap(self) -> Bitmap:
+        x0, y0, x1, y1 = self.box
+        pixels = np.repeat(np.arange(len(self.runs)) % 2 == 1, self.runs)
+        return Bitmap(pixels.reshape(y1 - y0, x1 - x0), x0, y0)
+
+
+class Mark(Record, frozen=True):
+    """Something placed on an image. It never changes: an edit replaces it, under a new id."""
+
+    id: Id
+    box: Box
+
+    def __post_init__(self) -> None:
+        if self.box[2] <= self.box[0] or self.box[3] <= self.box[1]:
+            raise ValueError("a box has no area")
+
+
+class LabelledObject(Mark, frozen=True):
+    """An object that a person confirmed or, in a label map, an area of one class.
+
+    Attributes:
+        origin: what drew it first. "model" is a proposal that was accepted.
+        class_id: None only for a don't-care region.
+        edited: a person changed it after that.
+        round: that of the model which proposed it, with this `score`.
+        kind: a name of `Kind`, in lower case.
+    """
+
+    origin: Literal["hand", "sam", "model", "imported"]
+    class_id: int | None = field(name="class", default=None)
+    mask: BoxMask | None = None
+    edited: bool = False
+    round: Natural | None = None
+    score: Share | None = None
+    kind: Literal["normal", "difficult", "crowd", "dont_care"] = "normal"
+
+
+class ImageLabels(Record, frozen=True):
+    """The file `labels/<key>.json`.
+
+    Attributes:
+        image: its path below the project's image folder, with forward slashes.
+        size: width and height when it was labelled.
+        revision: counts the changes.
+        regions: rectangles in which every object is labelled. All else is neither object nor
+            background, and an image with none is not trained on.
+        rejected: the boxes of proposals that a person turned down.
+        plane: counted from 0, if the file is a stack.
+        split: given before the first training that uses the image, and never changed.
+    """
+
+    image: str
+    size: tuple[Count, Count]
+    revision: Natural
+    objects: list[LabelledObject]
+    regions: list[Mark]
+    rejected: list[Mark]
+    plane: Natural | None = None
+    split: Split | None = None
+
+    @property
+    def key(self) -> str:
+        return key_of(self.image, self.plane or 0)
+
+
+class LabelClass(Record, frozen=True):
+    """Objects name a class by its id, so renaming it changes one file."""
+
+    id: int
+    name: ClassName
+    colour: Colour
+
+
+class ProjectSettings(Record, frozen=True):
+    """The file `maskwright-project.json`.
+
+    Attributes:
+        id: tells this project from others in a browser's storage.
+        image_folder: its path from the project, then its whole path. The first that exists counts,
+            so the project may move with its images or without them.
+        background: in label maps, the class of finished pixels that no object covers. With None
+            they are void.
+        source: the path, from the image folder, of what the project was opened on.
+        passed_over: files and folders there that are not to be labelled, such as masks.
+    """
+
+    format_version: int
+    id: Id
+    task: Task
+    image_folder: list[str]
+    classes: list[LabelClass]
+    background: int | None = None
+    source: str = "."
+    passed_over: list[str] = field(default_factory=list)
+
+    @property
+    def spec(self) -> TaskSpec:
+        return TASKS[self.task]
+
+    def images_from(self, project: Path) -> Path:
+        places = [(project / place).resolve() for place in self.image_folder]
+        return next((place for place in places if place.is_dir()), places[-1])
+
+
+class _Versioned(Struct):
+    format_version: int
+
+
+def key_of(image: str, plane: int = 0) -> str:
+    """What an image goes by in file names and addresses: short, and safe on every system."""
+    digest = hashlib.sha256(unicodedata.normalize("NFC", image).encode()).hexdigest()[:16]
+    return f"{digest}-{plane}" if plane else digest
+
+
+def label_files(project: Path) -> list[Path]:
+    return sorted((project / LABELS).glob("[!.]*.json"))
+
+
+def read_settings(project: Path) -> ProjectSettings:
+    path = project / PROJECT_FILE
+    if read_record(path, _Versioned).format_version > FORMAT_VERSION:
+        raise MaskwrightError(f"{path} was written by a later maskwright. Upgrade to open it.")
+    return read_record(path, ProjectSettings)
+
+
+def read_record(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind)
+    except (OSError, ValueError, RecursionError) as error:
+        raise MaskwrightError(
+            f"{path} can't be read ({error}). Restore it from a backup, or correct it."
+        ) from error

@@ -1,0 +1,73 @@
+"""What an image's stored labels teach: its objects or its label map, void where unfinished."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.datasets.formats.project.stored import Box, ImageLabels, LabelledObject
+
+Positions = Mapping[int | None, int]
+"""From a class's id to its place in a list of classes. One that is missing is ignored."""
+
+
+def unfinished_boxes(labels: ImageLabels) -> list[Box]:
+    """Boxes that don't overlap, and together cover all that lies in no finished region."""
+    (width, height), regions = labels.size, [region.box for region in labels.regions]
+    cuts = sorted({0, height, *(min(y, height) for box in regions for y in box[1::2])})
+    boxes: list[Box] = []
+    tops: dict[tuple[float, float], float] = {}
+    for top, bottom in pairwise([*cuts, np.inf]):
+        spans = sorted(box[::2] for box in regions if box[1] <= top and bottom <= box[3])
+        gaps = _gaps(spans, width) if top < height else []
+        # A gap that goes on in the next band stays one box.
+        boxes += [(x0, y0, x1, top) for (x0, x1), y0 in tops.items() if (x0, x1) not in gaps]
+        tops = {gap: tops.get(gap, top) for gap in gaps}
+    return boxes
+
+
+def _gaps(spans: Sequence[tuple[float, ...]], width: float) -> list[tuple[float, float]]:
+    gaps, reached = [], 0.0
+    for start, end in [*spans, (width, width)]:
+        if min(start, width) > reached:
+            gaps.append((reached, min(start, width)))
+        reached = max(reached, end)
+    return gaps
+
+
+def kind_of(item: LabelledObject) -> Kind:
+    return Kind[item.kind.upper()]
+
+
+def instances_of(labels: ImageLabels, positions: Positions) -> Instances:
+    objects, rest = labels.objects, unfinished_boxes(labels)
+    return Instances(
+        [item.box for item in objects] + rest,
+        [positions.get(item.class_id, NO_CLASS) for item in objects] + [NO_CLASS] * len(rest),
+        masks=[item.mask.bitmap() if item.mask else None for item in objects] + [None] * len(rest),
+        kinds=[kind_of(item) for item in objects] + [Kind.DONT_CARE] * len(rest),
+    )
+
+
+@dataclass(frozen=True)
+class PaintedLabelMap:
+    """A label map that is painted when it is read. Later objects cover earlier ones."""
+
+    labels: ImageLabels
+    positions: Positions
+    background: int | None
+
+    def read(self) -> NDArray[np.int16]:
+        ground = self.positions.get(self.background, NO_CLASS)
+        pixels = np.full(self.labels.size[::-1], ground, np.int16)
+        for item in self.labels.objects:
+            if item.mask:
+                part = item.mask.bitmap().within(0, 0, *self.labels.size)
+                pixels[part.region][part.pixels] = self.positions.get(item.class_id, NO_CLASS)
+        for box in unfinished_boxes(self.labels):
+            x0, y0, x1, y1 = map(round, box)
+            pixels[y0:y1, x0:x1] = NO_CLASS
+        return pixels
