@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench-speed bench-accuracy gpu-check
+.PHONY: install demo test lint bench-speed bench-accuracy bench-labelling gpu-check
 
 install: .venv/installed
 
@@ -27,6 +27,12 @@ bench-accuracy: install
 	$(BIN)/python benchmarks/accuracy.py $(DATA)
 	$(BIN)/python benchmarks/inspector.py
 
+# SET is a folder that benchmarks/yardstick/splits.py wrote, such as nuclei.
+bench-labelling: install
+	$(if $(SET),,$(error Give SET=..., a set that benchmarks/yardstick/splits.py wrote))
+	$(BIN)/python benchmarks/labelling/browser.py $(SET)
+	$(BIN)/python benchmarks/labelling/effort.py $(SET)
+
 # With PYTHON=..., that Python is used as it is, and nothing is installed.
 ifeq ($(origin PYTHON),file)
 gpu-check: install
@@ -36,8 +42,14 @@ gpu-check:
 	$(PYTHON) benchmarks/gpu_check.py
 endif
 
-lint: install
+# Only the checks of the labelling app's page need Node.
+node_modules: package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
+
+lint: install node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint

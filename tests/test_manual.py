@@ -7,8 +7,10 @@ of a tiny network in one process, since other tests cover the rest.
 import re
 import shlex
 import shutil
+import threading
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import av
 import pytest
@@ -21,6 +23,7 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 import maskwright
 from maskwright.api.train import train
 from maskwright.cli import main
+from maskwright.labelling.verb import label
 from maskwright.training.run import finetuning
 
 ROOT = Path(__file__).parents[1]
@@ -46,6 +49,14 @@ def train_briefly(data, *, out, resume=False, **options):
     quick = {"image_size": 64, "device": "cpu"} if options.get("init") else tiny.QUICK
     brief = {"steps": 3 if options.get("minutes") else 2, "minutes": None, "devices": None}
     return train(data, out=out, resume=resume, **options | quick | brief)
+
+
+def label_briefly(images, *, out, **options):
+    """Opens a new project and stops at once, without a browser or SAM."""
+    shutil.rmtree(out, ignore_errors=True)
+    (cancel := threading.Event()).set()
+    with mock.patch("maskwright.labelling.jobs.outlining.outliner.load_sam"):
+        return label(images, out=out, **options | {"port": 0, "no_browser": True, "cancel": cancel})
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +88,7 @@ def workplace(originals, tmp_path, monkeypatch):
             copy(originals / original, tmp_path / name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(maskwright, "train", train_briefly)
+    monkeypatch.setattr(maskwright, "label", label_briefly)
     monkeypatch.setattr(finetuning, "coco_model", lambda model: originals / "run")
     demo = import_module("maskwright.api.demo")
     draw = demo.write_scenes

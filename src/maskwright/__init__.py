@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from maskwright.core.instances import Instances as Instances
     from maskwright.core.instances import Kind as Kind
     from maskwright.core.sample import Sample as Sample
+    from maskwright.labelling.verb import label as label
 
 # Imported on first use, so that `--help` and `check` never wait for torch.
 _HOMES = {
@@ -35,6 +36,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "export": "api.interop",
     "import_weights": "api.interop",
+    "label": "labelling.verb",
     "load": "api.model",
     "measure": "api.measure",
     "predict": "api.predict",

@@ -38,11 +38,12 @@ def test_the_flags_are_the_python_keywords(command, capsys, monkeypatch):
     rows = [line.strip("│* ").split() for line in capsys.readouterr().out.splitlines()]
     flags = {row[0] for row in rows if row and row[0].startswith("--")}
     verb = getattr(maskwright, _COMMANDS[command].__name__)
-    keywords = set(inspect.signature(verb).parameters) - {"data", "model", "inputs", "file"}
+    positional = {"images"} if command == "label" else {"data", "model", "inputs", "file"}
+    keywords = set(inspect.signature(verb).parameters) - positional
     for rest, options in (("options", TrainOptions), ("reading", ReadOptions)):
         if rest in keywords:
             keywords = keywords - {rest} | {field.name for field in fields(options)}
-    assert flags - {"--json"} == set(map(flag, keywords - {"cancel"}))
+    assert flags - {"--json"} == set(map(flag, keywords - {"cancel", "on_ready"}))
 
 
 @pytest.mark.parametrize(

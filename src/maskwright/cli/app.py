@@ -16,12 +16,14 @@ from maskwright.cli.datasets import check, convert
 from maskwright.cli.doctor import doctor
 from maskwright.cli.evaluate import evaluate
 from maskwright.cli.interop import export, import_weights
+from maskwright.cli.label import label
 from maskwright.cli.models import demo, train
 from maskwright.cli.predict import predict
 from maskwright.core.errors import MaskwrightError
 
 _COMMANDS: dict[str, Callable[..., int | None]] = {
     "demo": demo,
+    "label": label,
     "check": check,
     "convert": convert,
     "train": train,

@@ -1,5 +1,7 @@
 """The commands that make and use a model."""
 
+import shutil
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -59,3 +61,7 @@ def demo(*, out: Path = Path("maskwright-demo"), minutes: float = 2.5) -> None:
     """
     show_scores(maskwright.demo(out=out, minutes=minutes))
     display.show(f"\nThe pictures are in {out / 'predictions' / 'overlays'}")
+    words = ["maskwright" if shutil.which("maskwright") else sys.argv[0], "label"]
+    words += map(str, [out / "data/test/images", "--out", out / "project", "--model", out / "run"])
+    quoted = (f'"{word}"' if " " in word else word for word in words)
+    display.show(f"To correct the model in your browser, and train it on: {' '.join(quoted)}")

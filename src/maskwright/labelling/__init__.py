@@ -1,0 +1,1 @@
+"""The labelling app: click, train and correct, in the browser."""

@@ -1,0 +1,1 @@
+"""Work that takes long: SAM, proposing, training and exporting."""

@@ -1,0 +1,1 @@
+"""SAM behind the clicks."""

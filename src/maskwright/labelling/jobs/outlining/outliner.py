@@ -1,0 +1,164 @@
+"""A thread loads SAM and encodes ahead, so that a click only runs its decoder."""
+
+import logging
+import os
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.masks import Bitmap
+from maskwright.labelling.jobs.outlining.embeddings import EmbeddingCache, Sight, subject_of
+from maskwright.labelling.jobs.outlining.prompt import AnyBox, Prompt, tidied
+from maskwright.labelling.jobs.outlining.windows import around, best_encoded, side_of, window_for
+from maskwright.labelling.project.pictures import Look, Pictures, PixelBox
+
+if TYPE_CHECKING:
+    from maskwright.models.prompted import Embedding, Sam
+
+logger = logging.getLogger(__name__)
+_NICENESS, _PATIENCE_SECONDS, _ANSWERS_KEPT = 8, 1, 16
+_FINE_ENOUGH, _BETTER_THAN_WAITING = 1.5, 3
+"""How much larger than the ideal a window may be, to need no other; and to answer a click."""
+
+
+class _Order(NamedTuple):
+    """A view to encode. None is all of the image."""
+
+    key: str
+    look: Look | None
+    view: AnyBox | None
+
+
+def load_sam() -> "Sam":
+    from maskwright.models.prompted import pretrained_sam
+    from maskwright.runtime.devices import choose_device
+
+    return pretrained_sam().to(choose_device(None))
+
+
+def input_side(window: PixelBox) -> int:
+    """Enlarging a small window further gains nothing, and takes twice as long."""
+    return 768 if side_of(window) <= 384 else 1024
+
+
+class Outliner:
+    """Until SAM is loaded, and if that fails, the rest of the app works without it."""
+
+    def __init__(self, pictures: Pictures, cache: Path) -> None:
+        self._pictures, self._cache = pictures, EmbeddingCache(cache)
+        self._sam: Sam | None = None
+        self._failure, self._is_closed, self._changed = "", False, threading.Condition()
+        self._orders: list[_Order] = []
+        self._on_screen: _Order | None = None
+        self._answers: OrderedDict[Any, Any] = OrderedDict()
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        # PyTorch aborts the process if it exits while a thread computes. A download may be left.
+        self._thread.join(None if self._sam else 10)
+
+    @property
+    def is_idle(self) -> bool:
+        return bool(self._failure or (self._sam and not self._orders))
+
+    @property
+    def status(self) -> dict[str, str]:
+        state = "encoding" if self._on_screen in self._orders else "ready"
+        state = "unavailable" if self._failure else state if self._sam else "loading"
+        return {"state": state, "message": self._failure}
+
+    def focus(self, key: str, view: AnyBox, look: Look | None, ahead: Sequence[str]) -> None:
+        """Encode this view, then the images that may come next. Earlier orders lapse."""
+        order = _Order(key, look, view)
+        own = [order] if self._missing(order) else []
+        with self._changed:
+            self._on_screen = order
+            self._orders = own + [_Order(other, look, None) for other in ahead]
+            self._changed.notify_all()
+
+    def outline(self, key: str, prompt: Prompt) -> Bitmap | None:
+        """The object's pixels, which may be none; or None if SAM isn't ready. Ask again then."""
+        picture = self._pictures[key]
+        picture.shown(picture.sample[:1, :1], prompt.look)  # refuses a look that can't be encoded
+        corners = [*prompt.points, *np.reshape(prompt.box or [], (-1, 2))]
+        inner = around(corners, picture.size)
+        view = around([*corners, prompt.view[:2], prompt.view[2:]], picture.size)
+        subject, ideal = subject_of(picture, prompt.look), window_for(view, picture.size)
+
+        def encoded() -> PixelBox | None:
+            return best_encoded(self._cache.windows(subject), inner, ideal, _BETTER_THAN_WAITING)
+
+        with self._changed:
+            if self._failure:
+                raise MaskwrightError(self._failure)
+            if not encoded() and (order := _Order(key, prompt.look, view)) not in self._orders:
+                self._orders, self._on_screen = [order, *self._orders], order
+                self._changed.notify_all()
+            self._changed.wait_for(lambda: self._sam and encoded(), _PATIENCE_SECONDS)
+        window = encoded()
+        if self._sam and window and (embedding := self._cache.get(Sight(subject, window))):
+            return self._answer(self._sam, embedding, subject, prompt)
+        return None
+
+    def _answer(self, sam: "Sam", embedding: "Embedding", subject: str, prompt: Prompt) -> Bitmap:
+        """A further click corrects the answer to the clicks before it."""
+        asked = subject, embedding.window, prompt.box
+        outlines = sam.prompt(
+            embedding,
+            boxes=[prompt.box] if prompt.box else None,
+            points=[prompt.points] if prompt.points else None,
+            labels=[prompt.labels] if prompt.points else None,
+            previous=self._answers.get((*asked, prompt.points[:-1])) if prompt.points else None,
+        )
+        with self._changed:
+            self._answers[*asked, prompt.points] = outlines.logits
+            if len(self._answers) > _ANSWERS_KEPT:
+                self._answers.popitem(last=False)
+        return tidied(outlines.bitmap(0), prompt)
+
+    def _missing(self, order: _Order) -> Sight | None:
+        picture = self._pictures[order.key]
+        view = around(np.reshape(order.view or (0, 0, *picture.size), (2, 2)), picture.size)
+        subject, ideal = subject_of(picture, order.look), window_for(view, picture.size)
+        is_there = best_encoded(self._cache.windows(subject), view, ideal, _FINE_ENOUGH)
+        return None if is_there else Sight(subject, ideal)
+
+    def _work(self) -> None:
+        try:
+            self._sam = sam = load_sam()
+            if sys.platform == "linux":  # where a thread has a priority of its own
+                os.nice(_NICENESS)
+            while order := self._next():
+                with suppress(MaskwrightError):  # told when that image is opened or clicked
+                    self._encode(sam, order)
+                with self._changed:
+                    self._orders = [other for other in self._orders if other != order]
+        except Exception as error:
+            self._failure = f"SAM isn't available: {error}"
+            logger.warning("%s", self._failure, exc_info=not isinstance(error, MaskwrightError))
+
+    def _next(self) -> _Order | None:
+        with self._changed:
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._orders or self._is_closed)
+            return None if self._is_closed else self._orders[0]
+
+    def _encode(self, sam: "Sam", order: _Order) -> None:
+        if sight := self._missing(order):
+            x0, y0, x1, y1 = window = sight.window
+            side = input_side(window)
+            size = min(x1 - x0, side), min(y1 - y0, side)
+            shown = self._pictures[order.key].render(window, size, order.look)
+            self._cache.put(sight, replace(sam.encode(shown, side), window=window))

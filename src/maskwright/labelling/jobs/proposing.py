@@ -1,0 +1,170 @@
+"""What a round's model makes of one image. This runs in a worker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.images import ImageReader
+from maskwright.core.instances import Instances
+from maskwright.core.masks import Bitmap, without_overlaps
+from maskwright.core.preprocessing import Pixels, Size
+from maskwright.core.sample import Sample
+from maskwright.datasets.formats.project.stored import BoxMask, ImageLabels, LabelledObject
+from maskwright.datasets.formats.project.truth import PaintedLabelMap, instances_of
+from maskwright.labelling.jobs.snapshot import Snapshot
+from maskwright.labelling.project.areas import areas_of
+from maskwright.labelling.project.pictures import PixelBox
+from maskwright.labelling.project.rounds import Round, round_folder
+
+if TYPE_CHECKING:
+    from maskwright.inference.predictor import Predictor
+
+_LEAST_SCORE, _LEAST_AREA = 0.05, 16
+_WHOLE_UP_TO_PIXELS, _CORE_SIDE = 64_000_000, 1024
+_Found = tuple[int, list[float], Bitmap | None, float | None]
+"""A position among the model's classes, a box, a mask and a score."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A place where the model is sure that the labels are wrong. Classes are given by id."""
+
+    at: tuple[int, int]
+    predicted: int
+    labelled: int | None
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """`doubt` is from 0 to 1. The proposals serve while the middle of the view is in `core`."""
+
+    objects: list[LabelledObject]
+    core: PixelBox
+    doubt: float
+    suspects: list[Suspect]
+
+
+def core_around(size: Size, x: int, y: int) -> PixelBox:
+    """All of an ordinary image; of a slide, the square of a fixed grid that holds the point."""
+    if size[0] * size[1] <= _WHOLE_UP_TO_PIXELS:
+        return 0, 0, *size
+    x0, y0 = (min(at, n - 1) // _CORE_SIDE * _CORE_SIDE for at, n in zip((x, y), size, strict=True))
+    return x0, y0, min(x0 + _CORE_SIDE, size[0]), min(y0 + _CORE_SIDE, size[1])
+
+
+def propose(
+    project: Snapshot,
+    trained: Round,
+    image: tuple[Path, int],
+    point: tuple[int, int] | None,
+    to_check: ImageLabels | None,
+) -> Opinion:
+    """For a file and plane, around a point or else the middle."""
+    predictor = _predictor(round_folder(project.folder, trained.number))
+    with ImageReader(image[0], predictor.card.reading.get("channels")) as reader:
+        size = width, height = reader.size
+        core = core_around(size, *point or (width // 2, height // 2))
+        reach = np.add(core, np.array([-1, -1, 1, 1]) * _CORE_SIDE // 2)
+        window = tuple(reach.clip(0, size * 2).tolist())
+        pixels = np.array(reader.read(window, frame=image[1]))
+    result = predictor.run(pixels, _LEAST_SCORE, str(image[0]))
+    ids, background = trained.class_ids, project.settings.background
+    if isinstance(result, Instances):
+        found, doubt = _objects(result, window, size), _doubt_of_scores(result)
+    else:
+        found = _areas(result, ids.index(background) if background in ids else None)
+        doubt = _doubt_of_mirror(predictor, pixels, result)
+    objects = [_proposal(at, each, window[:2], trained) for at, each in enumerate(found)]
+    suspects = []
+    if to_check and window == (0, 0, *to_check.size):
+        suspects = _suspects(predictor, pixels, result, to_check, ids, background)
+    return Opinion(objects, core, doubt, suspects)
+
+
+@lru_cache(1)
+def _predictor(model: Path) -> "Predictor":
+    from maskwright.inference.predictor import Predictor
+    from maskwright.models.model_file import load_model
+    from maskwright.runtime.devices import choose_device
+
+    return Predictor(*load_model(model), choose_device(None))
+
+
+def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -> LabelledObject:
+    (label, box, bitmap, score), (x, y) = found, corner
+    mask = BoxMask.of(Bitmap(bitmap.pixels, bitmap.x + x, bitmap.y + y)) if bitmap else None
+    return LabelledObject(
+        id=f"p{at}",
+        box=mask.box if mask else tuple(np.add(box, corner * 2).round(2).tolist()),
+        origin="model",
+        class_id=trained.class_ids[label],
+        mask=mask,
+        round=trained.number,
+        score=score and round(score, 3),
+    )
+
+
+def _objects(found: Instances, window: tuple[int, ...], size: Size) -> Iterator[_Found]:
+    """The surer of two keeps the pixels that they share. One that a window cuts is left out."""
+    assert found.scores is not None
+    extent = window[2] - window[0], window[3] - window[1]
+    is_inner_edge = np.not_equal(window, (0, 0, *size))
+    is_cut = ((abs(found.boxes - (0, 0, *extent)) < 2) & is_inner_edge).any(1)
+    masks = [mask.bitmap() for mask in found.masks or () if mask]
+    owns = list(without_overlaps(masks, extent)) if masks else []
+    for at in np.flatnonzero(~is_cut & (found.boxes[:, 2:] - found.boxes[:, :2] > 1).all(1)):
+        if not owns or 2 * owns[at].area > masks[at].area:
+            own = owns[at].trimmed() if owns else None
+            yield int(found.labels[at]), found.boxes[at].tolist(), own, float(found.scores[at])
+
+
+def _areas(label_map: NDArray[Any], unpainted: int | None) -> Iterator[_Found]:
+    for label, bitmap in areas_of(label_map, unpainted):
+        if bitmap.area >= _LEAST_AREA:
+            yield label, list(bitmap.box), bitmap, None
+
+
+def _doubt_of_scores(found: Instances) -> float:
+    """The share of the expected objects that are in doubt. Finding nothing is middling."""
+    assert found.scores is not None
+    return float((found.scores @ (1 - found.scores) + 0.25) / (found.scores.sum() + 0.5))
+
+
+def _doubt_of_mirror(predictor: "Predictor", pixels: Pixels, label_map: NDArray[Any]) -> float:
+    """The share of the pixels that get another class in the mirror image."""
+    mirrored = np.asarray(predictor.run(np.ascontiguousarray(pixels[:, ::-1]), _LEAST_SCORE))
+    return float((mirrored[:, ::-1] != label_map).mean())
+
+
+def _suspects(
+    predictor: "Predictor",
+    pixels: Pixels,
+    result: Instances | NDArray[Any],
+    labels: ImageLabels,
+    class_ids: list[int],
+    background: int | None,
+) -> list[Suspect]:
+    """Those that the report would list, less any that a person has turned down."""
+    from maskwright.evaluation.review import review_of
+    from maskwright.metrics import make_scorer
+
+    card = predictor.card
+    positions: dict[int | None, int] = {number: at for at, number in enumerate(class_ids)}
+    if isinstance(result, Instances):
+        sample = Sample(pixels, instances_of(labels, positions))
+    else:
+        sample = Sample(pixels, label_map=PaintedLabelMap(labels, positions, background))
+    review = review_of(make_scorer(card.task, card.classes), card.classes, card.min_score)
+    review.add(sample, result)
+    ids = dict(zip(card.classes, class_ids, strict=True))
+    lows, highs = np.reshape([mark.box for mark in labels.rejected], (-1, 2, 2)).swapaxes(0, 1)
+    return [
+        Suspect(tuple(each["at"]), ids[each["predicted"]], ids.get(each["labelled"]))
+        for each in review.exhibits(card.min_score)["suspects"]
+        if not ((lows <= each["at"]) & (highs > each["at"])).all(1).any()
+    ]

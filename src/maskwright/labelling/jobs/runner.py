@@ -1,0 +1,84 @@
+"""The one long job that may run at a time, its progress, and how the last one ended."""
+
+import threading
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from maskwright.core import events
+from maskwright.core.errors import CancelledError, MaskwrightError
+from maskwright.labelling.jobs.worker import Worker
+
+_NICENESS = 15
+
+
+class Job(Struct, frozen=True):
+    """A job under way. `share` of its `activity` is done."""
+
+    kind: str
+    activity: str = "Starting"
+    share: float = 0.0
+    seconds_left: float | None = None
+
+
+class Link(Struct, frozen=True):
+    """A file that a job wrote, with its address from the page."""
+
+    title: str
+    href: str
+
+
+class Outcome(Struct, frozen=True):
+    """How the job with this serial `number` ended."""
+
+    number: int
+    kind: str
+    message: str
+    failed: bool
+    links: list[Link]
+
+
+Result = tuple[str, list[Link]]
+"""What to tell the person, and the files to offer."""
+
+
+class Runner:
+    """Runs jobs on a thread, which only waits for the worker."""
+
+    def __init__(self) -> None:
+        self.job: Job | None = None
+        self.outcome: Outcome | None = None
+        self.worker, self._lock, self._count = Worker(_NICENESS), threading.Lock(), 0
+
+    def start(self, kind: str, work: Callable[[Worker], Result]) -> None:
+        with self._lock:
+            if self.job:
+                raise MaskwrightError("Another job is running. Wait for it, or stop it.")
+            self.worker.start()  # here, so that a stop always finds a process to end
+            self.job, self.outcome, self._count = Job(kind), None, self._count + 1
+        threading.Thread(target=self._run, args=(kind, work), daemon=True).start()
+
+    def stop(self) -> None:
+        with self._lock:
+            if self.job:
+                self.worker.stop()
+
+    def _run(self, kind: str, work: Callable[[Worker], Result]) -> None:
+        def follow(event: events.Event) -> None:
+            if isinstance(event, events.Progress) and event.done < event.total:
+                share, left = float(event.done / event.total), event.seconds_left
+                self.job = Job(kind, event.activity, share, None if left is None else float(left))
+
+        result: Result = "That failed. The terminal has the details.", []
+        failed = True
+        try:
+            with events.listening(follow):
+                result, failed = work(self.worker), False
+        except CancelledError:
+            result, failed = ("Stopped. The labels and the model are as they were.", []), False
+        except (MaskwrightError, OSError) as error:
+            result = str(error), []
+        finally:
+            with self._lock:
+                self.outcome = Outcome(self._count, kind, result[0], failed, result[1])
+                self.job = None

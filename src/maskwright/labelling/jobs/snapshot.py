@@ -1,0 +1,47 @@
+"""A project as a worker sees it: a dataset, and models with today's class names."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+from maskwright.core.read_options import ReadOptions
+from maskwright.datasets import Dataset
+from maskwright.datasets.formats.project.stored import ProjectSettings
+from maskwright.datasets.reading import inspect
+from maskwright.labelling.project.rounds import MODEL_FILE, Round, round_folder
+
+_DECODING_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The project's folder, with its settings when a job began."""
+
+    folder: Path
+    settings: ProjectSettings
+
+    def dataset(self, channels: Sequence[int | str] | None = None) -> Dataset:
+        options = ReadOptions(channels=channels)
+        inspection = inspect([self.folder], options, decode_seconds=_DECODING_SECONDS)
+        return cast(Dataset, inspection.usable())
+
+    @contextmanager
+    def model_of(self, trained: Round) -> Iterator[Path]:
+        """A round's model file or, if classes were renamed since, a copy with the new names."""
+        from maskwright.models.model_file import load_card, load_model, save_model
+
+        path = round_folder(self.folder, trained.number) / MODEL_FILE
+        old, now = load_card(path).classes, {each.id: each.name for each in self.settings.classes}
+        # A class that was removed must not share its name with one that took it over.
+        gone = [f"{name} (removed)" if name in now.values() else name for name in old]
+        names = [now.get(*pair) for pair in zip(trained.class_ids, gone, strict=True)]
+        if names == old:
+            yield path
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            card, network = load_model(path)
+            save_model(Path(scratch, MODEL_FILE), replace(card, classes=names), network)
+            yield Path(scratch, MODEL_FILE)

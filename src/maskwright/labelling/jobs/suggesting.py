@@ -1,0 +1,37 @@
+"""Choosing the image to label next: the one most in doubt, and least like those seen."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.labelling.project.pictures import Picture
+
+Descriptor = NDArray[np.float64]
+"""Roots of histograms of colour and of texture, so that their distance is Hellinger's."""
+
+_COLOUR_BINS = 16
+_STEPS_PX, _CONTRAST_EDGES = (1, 4, 16), (0, 2, 4, 8, 16, 32, 64, 256)
+
+
+def descriptor_of(picture: Picture) -> Descriptor:
+    rgb = picture.shown(picture.sample, None)
+    grey = rgb.mean(2)
+    counts = [np.histogram(rgb[..., at], _COLOUR_BINS, (0, 256))[0] for at in range(3)]
+    for step in _STEPS_PX:
+        changes = [abs(each[step:] - each[:-step]).ravel() for each in (grey, grey.T)]
+        counts.append(np.histogram(np.concatenate(changes), _CONTRAST_EDGES)[0])
+    return np.sqrt(np.concatenate([each / max(each.sum(), 1) for each in counts]))
+
+
+def most_telling(
+    candidates: Mapping[str, tuple[float, Descriptor]], seen: Sequence[Descriptor]
+) -> str:
+    """Of images with their doubt and descriptor, that with the highest sum of its two ranks."""
+    doubts = np.array([doubt for doubt, _ in candidates.values()])
+    descriptors = np.array([descriptor for _, descriptor in candidates.values()])
+    novelty = np.zeros(len(doubts))
+    if seen:
+        novelty = np.linalg.norm(descriptors[:, None] - np.array(seen), axis=2).min(1)
+    ranks = sum((values[:, None] > values).sum(1) for values in (doubts, novelty))
+    return list(candidates)[int(np.argmax(ranks))]

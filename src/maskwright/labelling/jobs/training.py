@@ -1,0 +1,102 @@
+"""A round of training: the server's side, then what runs in the worker."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from maskwright.core import events
+from maskwright.core.train_options import TrainOptions
+from maskwright.datasets import Dataset, in_windows
+from maskwright.labelling.jobs.runner import Result
+from maskwright.labelling.jobs.snapshot import Snapshot
+from maskwright.labelling.jobs.worker import Worker
+from maskwright.labelling.project.rounds import Round, Rounds, round_folder
+from maskwright.labelling.project.validation import settle_splits, validation_keys
+
+OPTIONS_FILE = "train.toml"
+_METRICS = {"mask_ap": "mask AP", "box_ap": "box AP", "mean_iou": "mean IoU"}
+
+
+def run_round(rounds: Rounds, minutes: float, widen: bool, worker: Worker) -> Result:
+    project = rounds.project
+    settle_splits(project, widen)
+    snapshot, validation = Snapshot(project.folder, project.settings), validation_keys(project)
+    new = worker.run(_train, snapshot, rounds.begin(), minutes, rounds.latest, rounds.current)
+    rounds.add(replace(new, validation=tuple(validation)))
+    verdict = "is trained" if new.score is None else f"scores {new.score:.1f} {new.metric}"
+    ending = ". Open an unfinished image to see what it proposes."
+    if new.rival_score is not None:
+        fate = "The new one is now in use." if new.kept else "That one stays in use."
+        ending = f", against {new.rival_score:.1f} for the model before it. {fate}"
+    return f"Round {new.number} {verdict}{ending}", []
+
+
+def _train(
+    project: Snapshot, number: int, minutes: float, latest: Round | None, in_use: Round | None
+) -> Round:
+    """Goes on from the latest model, kept or not, so that no round's learning is thrown away."""
+    events.send(events.Progress("Loading PyTorch", 0, 1))
+    from maskwright.api.train import train
+    from maskwright.models.model_file import load_card
+    from maskwright.training.run.run_folder import RunFolder
+
+    # Its advice is for the command line, and the round's score says the same.
+    logging.getLogger("maskwright.training.run.verdict").disabled = True
+    file, out = project.folder / OPTIONS_FILE, round_folder(project.folder, number)
+    own = TrainOptions.from_file(file) if file.exists() else TrainOptions()
+    with ExitStack() as stack:
+        usual: dict[str, Any] = {"minutes": minutes, "preset": None if latest else "fast"}
+        options = own.over(TrainOptions.of(usual)).given()
+        channels = options.pop("channels", None)
+        if latest:
+            start = stack.enter_context(project.model_of(latest))
+            options |= {"init": start, "backbone_weights": None}
+            channels = channels or load_card(start).reading.get("channels")
+        dataset = project.dataset(channels)
+        validates = "val" in dataset.splits
+        options |= {"val": None, "val_fraction": None if validates else 0}
+        train(dataset, out=out, **options)
+        RunFolder(out).checkpoint.unlink(missing_ok=True)
+        rivals = [stack.enter_context(project.model_of(in_use))] if in_use else []
+        metric, scores = _scores([out, *rivals], dataset.split("val")) if validates else ("", [])
+
+    card, (score, rival, *_) = load_card(out), [*scores, None, None]
+    ids = {each.name: each.id for each in project.settings.classes}
+    ids |= zip(dataset.classes, dataset.class_ids, strict=True)
+    return Round(
+        number=number,
+        kept=score is None or rival is None or score >= rival,
+        class_ids=[ids[name] for name in card.classes],
+        min_score=float(card.min_score),
+        metric=metric,
+        score=score,
+        rival_score=rival,
+        training_images=int(dataset.in_split("train").sum()),
+    )
+
+
+def _scores(models: list[Path], validating: Dataset) -> tuple[str, list[float | None]]:
+    """By one metric, on the images that none of the models was trained on."""
+    from maskwright.evaluation.review import review_of
+    from maskwright.evaluation.scoring import score_samples, scorer_for
+    from maskwright.inference.predictor import Predictor
+    from maskwright.models.model_file import load_card, load_model
+    from maskwright.runtime.devices import choose_device
+
+    seen = np.array([each for model in models for each in load_card(model).trained_on], np.uint64)
+    windows = in_windows(validating)
+    unseen = windows.select(~np.isin(windows.fingerprints, seen))
+    found = []
+    for model in models:
+        card, network = load_model(model)
+        matched = unseen.with_classes(card.classes)
+        scorer, predictor = scorer_for(card, matched), Predictor(card, network, choose_device(None))
+        review = review_of(scorer, matched.classes, pictures=False)
+        score_samples(predictor, events.track(matched, "Scoring", len(matched)), review)
+        found.append(scorer.scores())
+    headline = found[0].headline
+    return _METRICS.get(headline, headline), [scores.overall.get(headline) for scores in found]

@@ -1,0 +1,141 @@
+"""Starting a project from a dataset's labels, which are copied and never changed."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from maskwright.core import events
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import split_plane_name
+from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
+from maskwright.core.read_options import ReadOptions
+from maskwright.core.sample import Sample
+from maskwright.datasets.discovery import NoAnnotationsError, read_folder
+from maskwright.datasets.formats.project.stored import (
+    LABELS,
+    BoxMask,
+    ImageLabels,
+    LabelClass,
+    LabelledObject,
+    Mark,
+    ProjectSettings,
+    Split,
+)
+from maskwright.datasets.reading import inspect
+from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.findings import Outcome, Problem, grouped
+from maskwright.datasets.records.inspection import Inspection
+from maskwright.labelling.project.areas import areas_of
+from maskwright.labelling.project.classes import background_among
+from maskwright.labelling.project.listing import images_below
+from maskwright.labelling.project.store import label_file
+from maskwright.report.colours import class_colour, css
+
+logger = logging.getLogger(__name__)
+_KEPT_APART: tuple[Split, ...] = ("val", "test")
+
+
+def labelled_dataset(path: Path, classes: Sequence[str] | None) -> Inspection | None:
+    """None for a folder with no annotations. A dataset that is refused raises."""
+    inspection = inspect([path], ReadOptions(classes=classes), decode_seconds=0)
+    if not inspection.formats and path.is_dir() and _has_no_annotations(path):
+        return None
+    inspection.usable()
+    logger.info("%s", inspection.summary())
+    for group in grouped(inspection.findings):
+        if group.problem.outcome is not Outcome.NOTE:
+            logger.warning("%s", group)
+    return inspection
+
+
+def _has_no_annotations(folder: Path) -> bool:
+    try:
+        read_folder(folder, Draft(ReadOptions()))
+    except MaskwrightError as error:
+        return isinstance(error, NoAnnotationsError)
+    return False
+
+
+def import_dataset(
+    inspection: Inspection, given: Path, out: Path, settings: ProjectSettings
+) -> tuple[ProjectSettings, Path]:
+    """Write each image's labels, as finished. Returns the settings, and the images' folder."""
+    dataset = inspection.usable()
+    files, planes = zip(*(_place(name, given) for name in dataset.names), strict=True)
+    root = given if given.is_dir() else given.parent
+    if not all(file.is_relative_to(root) for file in files):
+        root = Path(os.path.commonpath([file.parent for file in files]))
+    names = [file.relative_to(root).as_posix() for file in files]
+    classes = [
+        LabelClass(number, name, css(class_colour(at)))
+        for at, (number, name) in enumerate(zip(dataset.class_ids, dataset.classes, strict=True))
+    ]
+    settings = replace(
+        settings,
+        task=dataset.task,
+        classes=classes,
+        background=None if dataset.spec.has_instances else background_among(classes),
+        passed_over=_passed_over(inspection, root, names),
+    )
+    splits = {at: s for s in _KEPT_APART for at in dataset.in_split(s).nonzero()[0].tolist()}
+    (out / LABELS).mkdir()
+    for at in events.track(range(len(dataset)), "Copying the labels", len(dataset)):
+        sample = dataset[at]
+        found = _READ[dataset.spec.targets](sample, settings)
+        objects = [LabelledObject(f"i{n}", origin="imported", **f) for n, f in enumerate(found)]
+        whole = [Mark("whole", (0, 0, *sample.size))]
+        labels = ImageLabels(names[at], sample.size, 0, objects, whole, [], planes[at])
+        stored = msgspec.json.encode(replace(labels, split=splits.get(at)))
+        label_file(out, labels.key).write_bytes(stored + b"\n")
+    return settings, root
+
+
+def _place(name: str, given: Path) -> tuple[Path, int | None]:
+    """The file, and the plane if it is a stack's."""
+    file, plane = split_plane_name(name)
+    if Path(file).is_file():
+        return Path(file), plane
+    raise MaskwrightError(
+        f"{name} is stored inside its annotation file. Write the images out first: "
+        f"maskwright convert {given} --to coco --out DIR"
+    )
+
+
+def _objects(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, Any]]:
+    objects = sample.instances or Instances()
+    for at, mask in enumerate(masks_of(objects)):
+        bitmap = mask and mask.bitmap().within(0, 0, *sample.size).trimmed()
+        label = int(objects.labels[at])
+        yield {
+            "box": tuple(round(edge, 4) for edge in objects.boxes[at].tolist()),
+            "class_id": None if label == NO_CLASS else settings.classes[label].id,
+            "mask": BoxMask.of(bitmap) if bitmap and bitmap.area else None,
+            "kind": Kind(objects.kinds[at]).name.lower(),
+        }
+
+
+def _areas(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, Any]]:
+    """With a background class, void pixels need an object; without one, the unpainted are void."""
+    ids = [*(each.id for each in settings.classes), None]
+    unpainted = NO_CLASS if settings.background is None else ids.index(settings.background)
+    for label, bitmap in areas_of(sample.read_label_map(), unpainted):
+        kind = "dont_care" if label == NO_CLASS else "normal"
+        yield {"box": bitmap.box, "class_id": ids[label], "mask": BoxMask.of(bitmap), "kind": kind}
+
+
+_READ = {"instances": _objects, "label_map": _areas}
+
+
+def _passed_over(inspection: Inspection, root: Path, names: list[str]) -> list[str]:
+    """The pictures that are part of the labels: each by its folder, if that has no others."""
+    left_out = (Problem.UNLABELLED_SKIPPED, Problem.DAMAGED_LABEL_FILE, Problem.WRONG_MASK_SIZE)
+    paths = {Path(f.image or f.file) for f in inspection.findings if f.problem in left_out}
+    wanted = {*names, *(p.relative_to(root).as_posix() for p in paths if p.is_relative_to(root))}
+    homes = {parent for name in wanted for parent in PurePosixPath(name).parents}
+    others = [PurePosixPath(name) for name in images_below(root) if name not in wanted]
+    return sorted({str(path if path.parent in homes else path.parent) for path in others})

@@ -1,0 +1,132 @@
+"""Making a project, or finding that an existing one belongs to these images."""
+
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from msgspec.structs import replace
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.core.read_options import ReadOptions
+from maskwright.core.tasks import MASKS
+from maskwright.datasets.files.class_lists import given_classes
+from maskwright.datasets.files.folder import PROJECT_FILE
+from maskwright.datasets.formats.project.stored import FORMAT_VERSION, LABELS, ProjectSettings
+from maskwright.datasets.records.draft import UNNAMED
+from maskwright.datasets.records.inspection import Inspection
+from maskwright.labelling.project.classes import add_classes
+from maskwright.labelling.project.importing import import_dataset, labelled_dataset
+from maskwright.labelling.project.listing import images_below
+from maskwright.labelling.project.rounds import adopt_model
+from maskwright.labelling.project.store import Project, write_record
+
+logger = logging.getLogger(__name__)
+_LOCK, _UNFINISHED = ".lock", ".being-made"
+_IMAGES_TRIED = 20
+
+
+@contextmanager
+def opened(
+    images: Path, out: Path, classes: Sequence[str] | None = None, model: Path | None = None
+) -> Iterator[Project]:
+    """The project in `out`, made if need be, and kept from other servers during the block."""
+    images, out = images.expanduser().resolve(), out.expanduser().resolve()
+    listed = ReadOptions(classes=classes).classes
+    names = given_classes(list(listed)).names if listed else []
+    if not images.exists():
+        raise MaskwrightError(f"{images} does not exist. Give a folder of images, or a dataset.")
+    start = None if (out / PROJECT_FILE).exists() else _surveyed(images, out, listed)
+    out.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(out / _LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise MaskwrightError(
+            f"{out} is open in another `maskwright label`. Use its address, or stop it."
+        ) from None
+    try:
+        if not (out / PROJECT_FILE).exists():
+            _create(images, out, start)
+        project = Project(out)
+        if images != out:
+            _follow_images(project, images)
+        if model:
+            adopt_model(project, model)
+        add_classes(project, names)
+        if all(each.id == project.settings.background for each in project.settings.classes):
+            add_classes(project, [UNNAMED])
+        yield project
+    finally:
+        lock.release()
+
+
+def _surveyed(images: Path, out: Path, classes: Sequence[str] | None) -> Inspection | None:
+    """Refuse what can't become a project, before anything is written. Returns its labels."""
+    if out.is_file() or images.is_relative_to(out):
+        raise MaskwrightError(f"The project needs a folder of its own, not {out}. Change --out.")
+    if not (out / _UNFINISHED).exists() and (other := next(out.glob("[!.]*"), None)):
+        raise MaskwrightError(
+            f"{out} is no project, and it holds {other.name}. Give a new folder with --out."
+        )
+    if images.suffix.lower() in IMAGE_SUFFIXES and images.is_file():
+        raise MaskwrightError(f"{images} is one image. Give the folder that holds it.")
+    if not (inspection := labelled_dataset(images, classes)) and not images_below(images):
+        raise MaskwrightError(
+            f"There are no images in {images}. Give the folder that holds them. These kinds are "
+            f"read: {', '.join(sorted(IMAGE_SUFFIXES))}."
+        )
+    return inspection
+
+
+def _create(images: Path, out: Path, start: Inspection | None) -> None:
+    """The settings are written last, so that an import that is cut short begins again."""
+    settings = ProjectSettings(FORMAT_VERSION, secrets.token_hex(8), MASKS.name, [], [])
+    (out / _UNFINISHED).touch()
+    shutil.rmtree(out / LABELS, ignore_errors=True)
+    settings, root = import_dataset(start, images, out, settings) if start else (settings, images)
+    write_record(out / PROJECT_FILE, _pointing(settings, out, root, images))
+    (out / _UNFINISHED).unlink()
+
+
+def _follow_images(project: Project, given: Path) -> None:
+    """Take note if the images or the project have moved, and refuse other images."""
+    settings, folder = project.settings, project.folder
+    root = settings.images_from(folder)
+    if (root / settings.source).resolve() != given:
+        names = []
+        for key in islice(project.summaries, _IMAGES_TRIED):
+            with suppress(MaskwrightError):
+                names += [labels.image] if (labels := project.labels(key)) else []
+        fitting = (
+            place
+            for place in (given, *given.parents[: len(Path(settings.source).parts)])
+            if place.is_dir() and 2 * sum((place / name).exists() for name in names) >= len(names)
+        )
+        # While the old images are there, others with the same names are just other images.
+        is_still_there = any((root / name).exists() for name in names)
+        if is_still_there or not (found := next(fitting, None)):
+            raise MaskwrightError(
+                f"{folder} holds labels for the images of {root}, not of {given}. Give that "
+                "folder, or another --out."
+            )
+        logger.info("The project's images were in %s, and are now in %s.", root, found)
+        root = found
+    if (moved := _pointing(settings, folder, root, given)) != settings:
+        project.save_settings(moved)
+
+
+def _pointing(settings: ProjectSettings, out: Path, root: Path, given: Path) -> ProjectSettings:
+    places = [_way(out, root), root.as_posix()]
+    return replace(settings, image_folder=places, source=_way(root, given))
+
+
+def _way(start: Path, end: Path) -> str:
+    """No relative path leads from one drive of Windows to another."""
+    return Path(os.path.relpath(end, start) if start.drive == end.drive else end).as_posix()

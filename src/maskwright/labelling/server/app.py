@@ -1,0 +1,99 @@
+"""The web application: the routes, the page's own files, and the files that jobs wrote."""
+
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.labelling.jobs.exporting import EXPORTS
+from maskwright.labelling.project.listing import UnknownImageError
+from maskwright.labelling.project.rounds import ROUNDS
+from maskwright.labelling.server.routes import ROUTES, Handler
+from maskwright.labelling.server.session import Session
+
+_STATIC = Path(__file__).resolve().parents[1] / "static"
+# Python would ask Windows' registry, which often calls a script plain text.
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".jpg": "image/jpeg",
+    ".png": "image/png",
+}
+_REPORT_POLICY = (
+    "sandbox allow-scripts allow-popups allow-downloads; default-src 'none'; "
+    "img-src 'self' data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+)
+
+
+def build_app(session: Session) -> Starlette:
+    project = session.project.folder
+
+    def page_file(request: Request) -> Response:
+        return _file(_STATIC, request.path_params["name"] or "index.html", _STATIC)
+
+    def project_file(request: Request) -> Response:
+        response = _file(project, request.path_params["name"], project / EXPORTS, project / ROUNDS)
+        response.headers["Content-Security-Policy"] = _REPORT_POLICY
+        return response
+
+    routes = [
+        Route(f"/api/{path}", _endpoint(handler, session), methods=[method])
+        for method, path, handler in ROUTES
+    ]
+    routes += [Route("/files/{name:path}", project_file), Route("/{name:path}", page_file)]
+    return Starlette(routes=routes)
+
+
+def _file(folder: Path, name: str, *allowed: Path) -> Response:
+    """Only if, with links followed, it lies in one of the allowed folders."""
+    # On Windows, merely resolving a path with a drive or backslashes can reach another machine.
+    if not name.startswith("/") and not {*name} & {*"\\:\0"}:
+        path = Path(os.path.realpath(folder / name))
+        if any(map(path.is_relative_to, allowed)) and os.path.isfile(path):  # noqa: PTH113 (never raises)
+            kind = _MEDIA_TYPES.get(path.suffix)
+            return FileResponse(path, media_type=kind, filename=None if kind else path.name)
+    return PlainTextResponse("There is no such file.", 404)
+
+
+def _endpoint(handler: Handler, session: Session) -> Callable[[Request], Awaitable[Response]]:
+    request_type = get_type_hints(handler).get("request")
+
+    def answer(request: Request, body: bytes) -> Response:
+        arguments: dict[str, Any] = dict(request.path_params)
+        try:
+            if request_type and request.method in ("GET", "HEAD"):
+                query = dict(request.query_params)
+                arguments["request"] = msgspec.convert(query, request_type, strict=False)
+            elif request_type:
+                arguments["request"] = msgspec.json.decode(body, type=request_type)
+            result = handler(session, **arguments)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            return PlainTextResponse(f"The request can't be used: {error}.", 400)
+        except OSError as error:
+            cause = f"{session.project.folder} can't be written to: {error.strerror or error}."
+            return PlainTextResponse(cause, 507)
+        except UnknownImageError as error:
+            return PlainTextResponse(str(error), 404)
+        except MaskwrightError as error:
+            return PlainTextResponse(str(error), 422)
+        if isinstance(result, Response):
+            return result
+        return Response(msgspec.json.encode(result), media_type="application/json")
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            return await run_in_threadpool(answer, request, await request.body())
+        except ClientDisconnect:
+            return Response(status_code=400)
+
+    return endpoint

@@ -1,0 +1,193 @@
+"""What the page may ask. A route is a plain function of the session and a typed request."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from starlette.responses import Response
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.options import Natural
+from maskwright.core.sample import Task
+from maskwright.datasets.formats.project.stored import BoxMask, ClassName, ImageLabels, LabelClass
+from maskwright.labelling.jobs.exporting import export_labels, export_predictions, label_formats
+from maskwright.labelling.jobs.outlining.prompt import AnyBox, Prompt
+from maskwright.labelling.jobs.training import run_round
+from maskwright.labelling.project import classes
+from maskwright.labelling.project.pictures import Look
+from maskwright.labelling.project.store import Change
+from maskwright.labelling.server.session import Session
+
+Handler = Callable[..., object]
+ROUTES: list[tuple[str, str, Handler]] = []
+"""Method, path below `api/`, and handler. Its `request` is the query of a GET, or else the body."""
+
+
+def _route(method: str, path: str) -> Callable[[Handler], Handler]:
+    def listed(handler: Handler) -> Handler:
+        ROUTES.append((method, path, handler))
+        return handler
+
+    return listed
+
+
+class _StatusQuery(Struct):
+    since: int = -1
+    image: str = ""
+
+
+@_route("GET", "status")
+def status(session: Session, request: _StatusQuery) -> dict[str, Any]:
+    return session.status(request.since, request.image)
+
+
+@_route("GET", "images")
+def images(session: Session) -> list[dict[str, str]]:
+    return [{"key": key, "name": name} for key, name in session.listing.names.items()]
+
+
+@_route("GET", "images/{key}")
+def image(session: Session, key: str) -> dict[str, Any]:
+    picture = session.pictures[key]
+    return {
+        "key": key,
+        "plane": picture.plane,
+        "planes": picture.reader.frames,
+        "size": picture.size,
+        "pixel_type": picture.sample.dtype.name,
+        "channels": picture.channels,
+        "look": picture.usual_look,
+    }
+
+
+class _TileQuery(Struct):
+    level: Annotated[int, Meta(ge=0, le=20)]
+    column: Natural
+    row: Natural
+    look: str = "null"
+
+
+@_route("GET", "images/{key}/tile")
+def tile(session: Session, key: str, request: _TileQuery) -> Response:
+    look = msgspec.json.decode(request.look, type=Look | None)
+    content, kind = session.pictures[key].tile(request.level, request.column, request.row, look)
+    return Response(content, media_type=kind)
+
+
+@_route("GET", "images/{key}/labels")
+def labels(session: Session, key: str) -> ImageLabels:
+    return session.labels(key)
+
+
+@_route("POST", "images/{key}/changes")
+def change(session: Session, key: str, request: Change) -> dict[str, int]:
+    if key not in session.project.summaries:  # Labels are saved even if their image has just gone.
+        session.listing.place(key)
+    return {"revision": session.project.change(key, request, partial(session.blank_labels, key))}
+
+
+class _Focus(Struct):
+    view: AnyBox
+    look: Look | None = None
+    ahead: Annotated[tuple[str, ...], Meta(max_length=4)] = ()
+
+
+@_route("POST", "images/{key}/focus")
+def focus(session: Session, key: str, request: _Focus) -> None:
+    session.outliner.focus(key, request.view, request.look, request.ahead)
+
+
+@_route("POST", "images/{key}/outline")
+def outline(session: Session, key: str, request: Prompt) -> dict[str, Any]:
+    bitmap = session.outliner.outline(key, request)
+    return {"ready": bool(bitmap), "mask": BoxMask.of(bitmap) if bitmap and bitmap.area else None}
+
+
+class _Point(Struct):
+    x: Natural = 0
+    y: Natural = 0
+
+
+@_route("GET", "images/{key}/proposals")
+def proposals(session: Session, key: str, request: _Point) -> dict[str, Any] | None:
+    if not (answer := session.adviser.opinion(key, request.x, request.y)):
+        return None
+    return {"round": answer[0].number, "window": answer[1].core, "objects": answer[1].objects}
+
+
+class _NewClass(Struct):
+    name: ClassName
+
+
+@_route("POST", "classes")
+def add_class(session: Session, request: _NewClass) -> LabelClass:
+    known = session.project.settings.classes
+    if (entry := classes.add_classes(session.project, [request.name])[0]) in known:
+        raise MaskwrightError(f"There is a class called {entry.name} already.")
+    return entry
+
+
+@_route("PUT", "classes")
+def put_class(session: Session, request: LabelClass) -> None:
+    classes.put_class(session.project, request)
+
+
+@_route("DELETE", "classes")
+def remove_class(session: Session, request: LabelClass) -> None:
+    classes.remove_class(session.project, request.id)
+
+
+class _TaskChoice(Struct):
+    task: Task
+
+
+@_route("PUT", "task")
+def set_task(session: Session, request: _TaskChoice) -> None:
+    if session.rounds.all and request.task != session.project.settings.task:
+        raise MaskwrightError("The task can't change once there is a model.")
+    classes.set_task(session.project, request.task)
+
+
+class _Training(Struct):
+    minutes: Annotated[float, Meta(gt=0, le=1440)] = 1
+    widen_validation: bool = False
+
+
+@_route("POST", "train")
+def train(session: Session, request: _Training) -> None:
+    if not any(each.is_used and each.counts for each in session.project.summaries.values()):
+        raise MaskwrightError("There is nothing to learn from yet. Label an image, and finish it.")
+    work = partial(run_round, session.rounds, request.minutes, request.widen_validation)
+    session.runner.start("train", work)
+
+
+@_route("POST", "stop")
+def stop(session: Session) -> None:
+    session.runner.stop()
+
+
+class _Predicting(Struct):
+    pixel_size: Annotated[str, Meta(max_length=100)] | None = None
+
+
+@_route("POST", "export/predictions")
+def predict(session: Session, request: _Predicting) -> None:
+    if not (trained := session.rounds.current):
+        raise MaskwrightError("There is no model yet. Train one first.")
+    files = [session.listing.place(key)[0] for key in session.listing.names]
+    arguments = session.snapshot, trained, files, request.pixel_size
+    session.runner.start("export", lambda worker: worker.run(export_predictions, *arguments))
+
+
+class _Converting(_Predicting, kw_only=True):
+    format: str
+
+
+@_route("POST", "export/labels")
+def convert(session: Session, request: _Converting) -> None:
+    if request.format not in (formats := label_formats(session.project.settings.spec)):
+        raise MaskwrightError(f"The format must be one of {', '.join(formats)}.")
+    arguments = session.snapshot, request.format, request.pixel_size
+    session.runner.start("export", lambda worker: worker.run(export_labels, *arguments))

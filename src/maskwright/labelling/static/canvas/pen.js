@@ -1,0 +1,49 @@
+/** Marks that keep their size on screen. `pixel` is one screen pixel in the image's units. */
+
+import { xywh } from "../geometry/boxes.js";
+
+export const FINISHED = "#34d399";
+
+/** A line with a dark rim, to be seen on any image. */
+export function trace(
+  /** @type {CanvasRenderingContext2D} */ context,
+  /** @type {Path2D} */ path,
+  /** @type {number} */ pixel,
+  colour = "#ffffff",
+  width = 1.5,
+) {
+  context.lineJoin = "round";
+  [context.strokeStyle, context.lineWidth] = ["#00000070", (width + 2) * pixel];
+  context.stroke(path);
+  [context.strokeStyle, context.lineWidth] = [colour, width * pixel];
+  context.stroke(path);
+}
+
+/** @param {Point[]} points */
+export function linePath(points) {
+  const path = new Path2D();
+  for (const point of points) path.lineTo(...point);
+  return path;
+}
+
+/** @param {Box} box */
+export function boxPath(box) {
+  const path = new Path2D();
+  path.rect(...xywh(box));
+  return path;
+}
+
+/** @param {Point} at @param {number} radius */
+export function circlePath(at, radius) {
+  const path = new Path2D();
+  path.arc(...at, radius, 0, 2 * Math.PI);
+  return path;
+}
+
+/** @param {CanvasRenderingContext2D} context @param {Point} at @param {number} pixel @param {string} colour */
+export function dot(context, at, pixel, colour) {
+  const path = circlePath(at, 3.5 * pixel);
+  trace(context, path, pixel);
+  context.fillStyle = colour;
+  context.fill(path);
+}

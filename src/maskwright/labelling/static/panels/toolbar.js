@@ -1,0 +1,74 @@
+/** The tools, and the line that says what to do with the one in hand. */
+
+import { labelsHidden } from "../canvas/stage.js";
+import { fit } from "../canvas/viewport.js";
+import { waiting } from "../state/outlining.js";
+import { sam } from "../state/project.js";
+import { shown } from "../state/proposals.js";
+import { picture } from "../state/sheet.js";
+import { computed, effect } from "../state/signal.js";
+import { brushWidth } from "../tools/strokes.js";
+import { chosenTool, tool, tools } from "../tools/toolbox.js";
+import { isContrastOpen } from "./contrast.js";
+import { button, byId, element, ICONS, icon, live, slider } from "./dom.js";
+
+/** @param {string} outline @param {string} title @param {string} key @param {() => void} action */
+function toolButton(outline, title, key, action, isPressed = false) {
+  const made = button("square", action, icon(outline));
+  made.dataset.tip = `${title}   ${key}`;
+  return Object.assign(made, { ariaLabel: title, ariaPressed: `${isPressed}` });
+}
+
+/** @param {{value: boolean}} signal */
+export const toggle = (signal) => () => {
+  signal.value = !signal.value;
+};
+
+const hint = computed(() => {
+  if (tool.value.name !== "outline") return { text: tool.value.hint };
+  const { state, message } = sam.value;
+  if (shown.value.length && !waiting.value.length) {
+    return {
+      text: "Click a dashed proposal to accept it, right-click to reject it. Click what was missed.",
+    };
+  }
+  if (state === "unavailable") return { text: `${message} The other tools work.` };
+  if (state === "loading")
+    return { text: "Loading SAM. The other tools work meanwhile.", busy: true };
+  if (state === "encoding")
+    return { text: "SAM is reading this view. You can click already.", busy: true };
+  return { text: tool.value.hint };
+});
+
+export function startToolbar() {
+  live(byId("tools"), () => [
+    ...tools.value.map((each) => {
+      const choose = () => chosenTool.set(each);
+      return toolButton(each.icon, each.title, each.key, choose, each === tool.value);
+    }),
+    element("hr", {}),
+    toolButton(
+      ICONS.contrast,
+      "Contrast and channels",
+      "C",
+      toggle(isContrastOpen),
+      isContrastOpen.value,
+    ),
+    toolButton(ICONS.eye, "Hide the labels", "H", toggle(labelsHidden), labelsHidden.value),
+    toolButton(ICONS.fit, "Fit the image", "F", fit),
+  ]);
+
+  const width = slider("Brush size", [2, 200, 1], (value) => brushWidth.set(value));
+  effect(() => {
+    width.value = `${brushWidth.value}`;
+  });
+  live(byId("hint"), () =>
+    picture.value
+      ? [
+          hint.value.busy && element("span", "spinner"),
+          hint.value.text,
+          ["brush", "eraser"].includes(tool.value.name) && width,
+        ]
+      : [],
+  );
+}

@@ -1,0 +1,150 @@
+"""A server that a test starts on loopback, and a person's hands on its page."""
+
+import http.client
+import json
+import queue
+import threading
+import time
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import numpy as np
+import tiny
+from PIL import Image
+
+import maskwright
+from maskwright.datasets.formats.project.stored import ImageLabels, key_of, read_record
+
+
+def write_scenes(folder, count=3):
+    folder.mkdir(parents=True, exist_ok=True)
+    scenes = [tiny.scene(seed, classes=1) for seed in range(count)]
+    for number, scene in enumerate(scenes):
+        Image.fromarray(scene.image).save(folder / f"{number}.png")
+    return scenes
+
+
+def stored(project, name, plane=0):
+    return read_record(project / "labels" / f"{key_of(name, plane)}.json", ImageLabels)
+
+
+def painted(item, size=(64, 64)):
+    pixels, bitmap = np.zeros(size[::-1], bool), item.mask.bitmap()
+    pixels[bitmap.region] = bitmap.pixels
+    return pixels
+
+
+def square(id, x=0, y=0, side=8, number=1):
+    box = [x, y, x + side, y + side]
+    mask = {"box": box, "runs": [0, side * side]}
+    return {"id": id, "box": box, "mask": mask, "origin": "hand", "class": number}
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+class Server:
+    def __init__(self, address):
+        self.address, self.parts = address, urlsplit(address)
+
+    def request(self, path, body=None, method=None, **headers):
+        """The path goes as it is written, after the secret unless it starts with a slash."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.parts.port, timeout=60)
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        whole = path if path.startswith("/") else self.parts.path + path
+        try:
+            connection.request(method or ("GET" if body is None else "POST"), whole, data, headers)
+            answer = connection.getresponse()
+            answer.content = answer.read()
+            return answer
+        finally:
+            connection.close()
+
+    def ask(self, path, body=None, method=None):
+        answer = self.request(f"api/{path}", body, method)
+        assert answer.status == 200, answer.content
+        return json.loads(answer.content)
+
+
+@contextmanager
+def running(images, project, **options):
+    addresses, cancel = queue.SimpleQueue(), threading.Event()
+
+    def serve():
+        try:
+            quiet = {"port": 0, "no_browser": True, "on_ready": addresses.put, "cancel": cancel}
+            maskwright.label(images, out=project, **quiet | options)
+        except Exception as error:
+            addresses.put(error)
+
+    thread = threading.Thread(target=serve)
+    thread.start()
+    try:
+        if isinstance(address := addresses.get(timeout=120), Exception):
+            raise address
+        yield Server(address)
+    finally:
+        cancel.set()
+        thread.join()
+
+
+class Hands:
+    """Places are in the image's pixels."""
+
+    def __init__(self, page):
+        self.page, self.mouse = page, page.mouse
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def button(self, name):
+        self.page.get_by_role("button", name=name, exact=True).click()
+
+    def sees(self, name, plane=0):
+        self.page.wait_for_selector(f'#stage[data-shown="{key_of(name, plane)}"]')
+
+    def reads(self, place, text):
+        self.page.locator(place).get_by_text(text).first.wait_for()
+
+    def saved(self):
+        self.page.wait_for_selector("#saving:text-is('Saved')")
+
+    def on_screen(self, *places):
+        script = """async (places) => {
+            const { scale, x, y } = (await import("./canvas/viewport.js")).view.value;
+            const { left, top } = document.getElementById("stage").getBoundingClientRect();
+            return places.map((at) => [left + x + at[0] * scale, top + y + at[1] * scale]);
+        }"""
+        return self.page.evaluate(script, [[float(x), float(y)] for x, y in places])
+
+    def click(self, *places, button="left"):
+        for x, y in self.on_screen(*places):
+            self.mouse.click(x, y, button=button)
+
+    def drag(self, *places):
+        first, *others = self.on_screen(*places)
+        self.mouse.move(*first)
+        self.mouse.down()
+        for place in others:
+            self.mouse.move(*place)
+        self.mouse.up()
+
+    def rectangle(self, x0, y0, x1, y1):
+        """With the polygon tool."""
+        self.press("p")
+        self.drag((x0, y0), (x1, y0), (x1, y1), (x0, y1))
+
+    def colour_at(self, place):
+        script = """([x, y]) => {
+            const stage = document.getElementById("stage");
+            const { left, top } = stage.getBoundingClientRect();
+            return [...stage.getContext("2d").getImageData(x - left, y - top, 1, 1).data];
+        }"""
+        return tuple(self.page.evaluate(script, self.on_screen(place)[0])[:3])

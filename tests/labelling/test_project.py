@@ -1,0 +1,235 @@
+"""The stored project: as a dataset, from a dataset, and through what befalls folders."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+from labelling.driving import running, square, stored, write_scenes
+from PIL import Image
+
+import maskwright
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.instances import Kind
+from maskwright.core.tasks import MASKS
+from maskwright.datasets.formats.project.stored import ImageLabels, Mark, key_of, read_settings
+from maskwright.datasets.formats.project.truth import unfinished_boxes
+from maskwright.labelling.jobs.exporting import export_labels, label_formats
+from maskwright.labelling.jobs.snapshot import Snapshot
+from maskwright.labelling.project.listing import Listing
+from maskwright.labelling.project.opening import opened
+from maskwright.labelling.project.rounds import Rounds
+from maskwright.labelling.project.store import Change
+from maskwright.labelling.project.validation import settle_splits, validation_keys
+
+VERSION_1 = Path(__file__).parent / "version-1"
+
+
+def finish(project, name, *objects, to=64):
+    add = {"objects": objects, "regions": [{"id": "whole", "box": [0, 0, to, to]}]}
+    blank = ImageLabels(name, (64, 64), 0, [], [], [])
+    project.change(key_of(name), msgspec.convert({"add": add}, Change), lambda: blank)
+
+
+def listed(project):
+    settings = project.settings
+    return list(Listing(settings.images_from(project.folder), settings.passed_over).names.values())
+
+
+def test_a_project_of_version_1_opens_as_it_always_did(tmp_path):
+    """Never change the files in version-1. A later format gets a folder of its own."""
+    shutil.copytree(VERSION_1, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "images" / "day 1").mkdir(parents=True)
+    for shade, name in enumerate(["a.png", "day 1/é.png", "started.png"]):
+        Image.new("L", (12, 8), shade).save(tmp_path / "images" / name)
+
+    inspection = maskwright.check(tmp_path / "objects")
+    dataset = inspection.dataset
+    assert [f.file for f in inspection.findings if f.problem.name == "UNFINISHED_IMAGE"] == [
+        (tmp_path / "images" / "started.png").as_posix()
+    ]
+    assert (dataset.task, dataset.classes, dataset.class_ids) == ("masks", ("cell", "dust"), (1, 5))
+    whole, part = dataset.split("train")[0].instances, dataset.split("val")[0].instances
+    assert whole.boxes.tolist() == [[1, 2, 4, 4], [6.5, 1, 9, 5], [9, 5, 12, 8]]
+    assert (whole.labels.tolist(), whole.kinds.tolist()) == ([0, 1, 0], [0, 0, Kind.CROWD])
+    assert whole.masks[0].pixels.tolist() == [[False, True, True], [True, True, False]]
+    assert whole.masks[1] is None
+    assert part.boxes.tolist() == [[0, 0, 2, 2], [6, 0, 12, 4], [0, 4, 12, 8]]
+    assert part.kinds.tolist() == [0, Kind.DONT_CARE, Kind.DONT_CARE]
+
+    areas = maskwright.read_dataset(tmp_path / "areas")
+    assert areas.classes == ("background", "road")
+    expected = np.zeros((8, 12), int)
+    expected[:2, :3], expected[7, 0], expected[:, 10:] = 1, -1, -1
+    assert np.array_equal(areas[0].read_label_map(), expected)
+
+    with opened(tmp_path / "images", tmp_path / "objects") as project:
+        (trained,) = Rounds(project).all
+        assert (trained.score, trained.validation) == (41.5, (key_of("day 1/é.png"),))
+        before = project.labels(key_of("a.png"))
+        project.change(before.key, Change(), None)
+    assert stored(tmp_path / "objects", "a.png") == msgspec.structs.replace(before, revision=8)
+
+
+CORNERS = st.lists(st.integers(0, 12), min_size=2, max_size=2, unique=True).map(sorted)
+
+
+@given(st.lists(st.tuples(CORNERS, CORNERS), max_size=5))
+def test_all_that_is_not_finished_is_ignored_exactly_once(spans):
+    regions = [Mark("r", (x0, y0, x1, y1)) for (x0, x1), (y0, y1) in spans]
+    finished, ignored = np.zeros((2, 12, 12), int)
+    for (x0, x1), (y0, y1) in spans:
+        finished[y0:y1, x0:x1] = 1
+    for box in unfinished_boxes(ImageLabels("a", (12, 12), 0, [], regions, [])):
+        x0, y0, x1, y1 = map(int, box)
+        ignored[y0:y1, x0:x1] += 1
+    assert np.array_equal(ignored, 1 - finished)
+
+
+def test_a_dataset_is_the_start_and_comes_back_the_same(tmp_path):
+    data = tmp_path / "data"
+    tiny.write_coco(data / "train", 3)
+    tiny.write_coco(data / "val", 2, first_seed=3)
+    original = maskwright.read_dataset(data)
+    Image.fromarray(tiny.scene(9).image).save(data / "train" / "unlabelled.png")
+    with opened(data, data / "project") as project:
+        assert len(listed(project)) == 6
+    maskwright.convert(data / "project", to="coco", out=tmp_path / "converted")
+    for folder in (data, data / "project", tmp_path / "converted"):
+        again = maskwright.read_dataset(folder)
+        assert (again.classes, again.class_ids) == (original.classes, original.class_ids)
+        assert np.array_equal(again.in_split("val"), original.in_split("val"))
+        for ours, theirs in zip(again, original, strict=True):
+            assert np.array_equal(ours.instances.boxes, theirs.instances.boxes)
+            assert np.array_equal(ours.instances.labels, theirs.instances.labels)
+            for a, b in zip(ours.instances.masks, theirs.instances.masks, strict=True):
+                assert np.array_equal(a.bitmap().pixels, b.bitmap().pixels)
+
+
+@pytest.mark.parametrize("first_class", ["background", "sky"])
+def test_label_maps_are_the_start_and_are_not_listed_as_images(tmp_path, first_class):
+    data = tmp_path / "data"
+    write_scenes(data / "images")
+    (data / "labels").mkdir()
+    (data / "classes.txt").write_text(f"{first_class}\nred\ngreen\n", encoding="utf-8")
+    for number in range(3):
+        values = tiny.scene(number, label_map=True).label_map.astype(np.uint8)
+        values[:5] = 255
+        Image.fromarray(values).save(data / "labels" / f"{number}.png")
+    with opened(data, tmp_path / "project") as project:
+        assert listed(project) == [f"images/{number}.png" for number in range(3)]
+    original, again = map(maskwright.read_dataset, (data, tmp_path / "project"))
+    assert again.classes == original.classes and again.task == "label_maps"
+    for ours, theirs in zip(again, original, strict=True):
+        assert np.array_equal(ours.read_label_map(), theirs.read_label_map())
+
+
+def test_confirmed_labels_are_exported_in_every_format(tmp_path):
+    shutil.copytree(VERSION_1, tmp_path, dirs_exist_ok=True)
+    write_scenes(tmp_path / "images")
+    Image.new("L", (12, 8)).save(tmp_path / "images" / "a.png")
+    areas = Snapshot(tmp_path / "areas", read_settings(tmp_path / "areas"))
+    export_labels(areas, "label-maps", None)
+    (again,) = maskwright.read_dataset(areas.folder / "exports" / "label-maps-1")
+    assert np.array_equal(again.read_label_map(), areas.dataset()[0].read_label_map())
+
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        finish(project, "0.png", square("x"), square("y", 20, 20, 6))
+        finish(project, "1.png", square("x"), to=32)
+    snapshot = Snapshot(project.folder, project.settings)
+    told = {name: export_labels(snapshot, name, "2um") for name in label_formats(MASKS)}
+    assert all("2 images" in told[name][0] for name in ("coco", "voc", "yolo", "labelme"))
+    assert all("partly labelled" in told[name][0] for name in ("csv", "imagej", "instance-png"))
+    with (project.folder / "exports/csv-1/objects.csv").open(encoding="utf-8-sig") as file:
+        rows = [(row["image"], float(row["area_um2"])) for row in csv.DictReader(file)]
+    assert rows == [("0.png", 256), ("0.png", 144)]
+
+
+def test_a_project_follows_its_images_and_refuses_others(tmp_path):
+    write_scenes(tmp_path / "a" / "images")
+    with opened(tmp_path / "a" / "images", tmp_path / "a" / "project") as project:
+        finish(project, "0.png", square("x"))
+    (tmp_path / "a").rename(tmp_path / "b")
+    project = tmp_path / "b" / "project"
+    assert len(maskwright.read_dataset(project)) == 1
+
+    write_scenes(tmp_path / "namesakes")
+    with (
+        pytest.raises(MaskwrightError, match="holds labels for"),
+        opened(tmp_path / "namesakes", project),
+    ):
+        pass
+    (tmp_path / "b" / "images").rename(tmp_path / "moved")
+    with pytest.raises(MaskwrightError, match="maskwright label IMAGES"):
+        maskwright.read_dataset(project)
+    with opened(tmp_path / "moved", project):
+        pass
+    project.rename(tmp_path / "alone")
+    assert len(maskwright.read_dataset(tmp_path / "alone")) == 1
+
+
+@pytest.mark.parametrize(
+    ("images", "out", "cause"),
+    [
+        ("missing", "new", "does not exist"),
+        ("empty", "new", "no images"),
+        ("images/0.png", "new", "one image"),
+        ("images", "images", "folder of its own"),
+        ("images", "mine", "is no project"),
+    ],
+)
+def test_what_cannot_be_a_project_is_refused_and_nothing_is_written(tmp_path, images, out, cause):
+    write_scenes(tmp_path / "images", 1)
+    write_scenes(tmp_path / "mine", 1)
+    (tmp_path / "empty").mkdir()
+    before = sorted(tmp_path.rglob("*"))
+    with pytest.raises(MaskwrightError, match=cause), opened(tmp_path / images, tmp_path / out):
+        pass
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_damage_is_named_and_never_written_over(tmp_path):
+    images, folder = tmp_path / "images", tmp_path / "project"
+    write_scenes(images)
+    with opened(images, folder) as project:
+        for number in range(3):
+            finish(project, f"{number}.png", square("x"))
+    damaged = folder / "labels" / f"{key_of('0.png')}.json"
+    damaged.write_bytes(b'{"image": "0.p')
+    Image.new("RGB", (32, 32)).save(images / "1.png")
+    assert damaged.name in str(maskwright.check(folder).findings)
+    with running(images, folder) as server:
+        answer = server.request(f"api/images/{key_of('0.png')}/changes", {"remove": ["x"]})
+        assert answer.status == 422 and damaged.name in answer.content.decode()
+        assert b"is now 32 x 32" in server.request(f"api/images/{key_of('1.png')}/labels").content
+    assert damaged.read_bytes() == b'{"image": "0.p'
+
+    settings = folder / "maskwright-project.json"
+    later = json.loads(settings.read_bytes()) | {"format_version": 2, "new": True}
+    settings.write_text(json.dumps(later), encoding="utf-8")
+    with pytest.raises(MaskwrightError, match="later maskwright"):
+        maskwright.read_dataset(folder)
+
+
+def test_validation_stays_the_same_and_leaves_every_class_to_training(tmp_path):
+    write_scenes(tmp_path / "images", 1)
+    with opened(tmp_path / "images", tmp_path / "project", "common,rare") as project:
+        finish(project, "rare.png", square("x", number=2))
+        finish(project, "first.png", square("x"))
+        settle_splits(project, widen=False)
+        assert not validation_keys(project)
+        history = []
+        for names, widen in [("ab", False), ("cdefghijk", False), ("lmn", True)]:
+            trained = {key for key, each in project.summaries.items() if each.split == "train"}
+            for name in names:
+                finish(project, f"{name}.png", square("x"))
+            settle_splits(project, widen)
+            history.append(set(validation_keys(project)))
+            assert not history[-1] & trained
+    assert history[0] == history[1] < history[2] and list(map(len, history)) == [1, 1, 3]
