@@ -78,5 +78,5 @@ def _literal(value: Any) -> Any:
     """Text as the number, list, truth value or None that it spells, if any."""
     if isinstance(value, str):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            value = ast.literal_eval(value.title() if value in ("true", "false") else value)
+            value = ast.literal_eval(value.title() if value.lower() in ("true", "false") else value)
     return [_literal(part) for part in value] if isinstance(value, list | tuple) else value

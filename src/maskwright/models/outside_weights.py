@@ -53,6 +53,8 @@ class _ArrayUnpickler(pickle.Unpickler):
 class _Array:
     """Stand-in for a pickled array, which takes its state without NumPy's unpickling."""
 
+    tensor: Tensor | None = None
+
     def __init__(self, *_: object) -> None: ...
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -108,6 +110,7 @@ def read_tensors(path: Path) -> State:
         raise MaskwrightError(f"There is no file {path}. Give a .pth, .pt or .safetensors file.")
     try:
         stored = load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
+        return dict(_flattened(stored, []))
     except Exception as error:  # on bytes that aren't theirs, the readers raise nearly every type
         asked = re.search(r"GLOBAL (\S+)", str(error))
         if asked and isinstance(error, pickle.UnpicklingError):
@@ -119,7 +122,6 @@ def read_tensors(path: Path) -> State:
             f"{path} is cut off, damaged or no file of PyTorch weights. If it is a copy, copy it "
             f"again. Otherwise: {SAVE_AGAIN}"
         ) from error
-    return dict(_flattened(stored, []))
 
 
 def _unpickled(path: Path) -> Any:

@@ -139,6 +139,7 @@ MEAN_PIXEL                     [ 1.5e+02 -2.   3.
 class Mine(Config):
     RPN_ANCHOR_SCALES = (8, 16, 32, 64, 128)  # pixels
     IMAGE_RESIZE_MODE = "pad64"
+    NUM_CLASSES = 1 + 3  # background and shapes
     BBOX_STD_DEV = np.array([0.1, 0.1, 0.2, 0.3])
 IMAGE_MIN_DIM                  512
 IMAGE_MIN_DIM                  256
@@ -148,6 +149,7 @@ IMAGE_MIN_DIM                  256
     assert settings.get("MEAN_PIXEL", 0, list[float]) == [150, -2, 3, 4]
     assert settings.get("RPN_ANCHOR_SCALES", 0, list[int]) == [8, 16, 32, 64, 128]
     assert settings.get("IMAGE_RESIZE_MODE", 0, str) == "pad64"
+    assert settings.get("NUM_CLASSES", 0, int) == 4
     assert settings.get("BBOX_STD_DEV", 0, list[float])[3] == 0.3
     with pytest.raises(MaskwrightError, match="IMAGE_MIN_DIM both as 256 and as 512"):
         settings.get("IMAGE_MIN_DIM", 0, int)

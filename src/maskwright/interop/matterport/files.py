@@ -79,6 +79,8 @@ def read_config(path: Path | None) -> Settings:
     values: dict[str, set[str]] = {}
     for key, value in _SETTING.findall(text):
         value = re.sub(r"^(?:np|numpy)\.array\((.*)\)$", r"\1", " ".join(value.split()))
+        if re.fullmatch(r"\d{1,9}( ?\+ ?\d{1,9})+", value):  # as in NUM_CLASSES = 1 + 80
+            value = str(sum(map(int, value.split("+"))))
         # NumPy prints arrays without commas.
         values.setdefault(key, set()).add(re.sub(r"(?<=[\d.]) (?=[-\d])", ", ", value))
     if not any(key.startswith(("IMAGE_", "RPN_", "DETECTION_", "NUM_CLASSES")) for key in values):
