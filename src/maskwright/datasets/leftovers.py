@@ -62,7 +62,8 @@ def settle_other_images(folder: Folder, draft: Draft) -> None:
             if holds_labels(home) or (
                 homes and len(others) <= _MOST_SAMPLED and look_like_masks(images)
             ):
-                detail = f"{counted(len(images), 'mask image')}; to read those, give this folder"
+                detail = f"{counted(len(images), 'mask image')}. To read those, name each "
+                detail += "after its image, and give this folder"
                 draft.report(Problem.LABELS_NOT_USED, home, detail)
                 continue
         if masks := dict.fromkeys(filter(folder.is_mask_of_another, images)):

@@ -113,8 +113,11 @@ def test_mvtec_layout(tmp_path):
     assert read_dataset(tmp_path, masks_as="components").class_counts().tolist() == [2, 2]
 
 
-def test_soft_masks_beside_their_pictures_in_a_folder_for_each_class(tmp_path):
+@pytest.mark.parametrize("sound", ["MT_Free", "gutteile"])
+def test_soft_masks_beside_their_pictures_in_a_folder_for_each_class(sound, tmp_path):
     expected = defects(tmp_path, "{0}/Imgs/{0}_{1}.jpg", "{0}/Imgs/{0}_{1}.png", blur=1)
+    (tmp_path / "good").rename(tmp_path / sound)
+    expected = {name.replace("/good/", f"/{sound}/"): names for name, names in expected.items()}
     dataset = read_dataset(tmp_path)
     assert_maps(dataset, [expected[name] for name in dataset.names], 0.99)
     assert len(dataset) == 6

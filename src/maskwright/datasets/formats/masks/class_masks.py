@@ -33,11 +33,13 @@ from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.mask_store import PackedBitmap
 
 _SOUND = re.compile(
-    r"(?i)(?:[a-z]{1,4}[-_ ])?(?:good|ok|free|normal|sound|healthy|intact|negative)"
-    r"|(?:defect|fault|crack)[-_ ]?free|(?:non?|without)[-_ ]?(?:defect|fault|crack)(?:s|ive|ed)?"
+    r"(?i)(?:[a-z]+[-_ ])?(?:good|ok|free|normal|sound|healthy|intact|negative|flawless|undamaged"
+    r"|(?:defect|fault|crack)free|(?:non?|without)[-_ ]?(?:defect|fault|crack)(?:s|ive|ed)?)"
+    r"(?:[-_ ](?:parts|samples|images))?"
 )
 _NEGATION = re.compile(r"(?i)(?:not?|non|un|ab|n)[-_ ]")
 _SAMPLED_FILES = 16
+_MOST_FOLDERS = 32
 
 
 class _Layout(NamedTuple):
@@ -77,7 +79,9 @@ def _layout(folder: Folder, is_asked: bool = False) -> _Layout:
     def nearest_folder(*files: str) -> str:
         return next((name for file in files for name in telling_folders(folder, file)), UNNAMED)
 
-    homes = {home for home in folder.image_directories if _is_sound(nearest_folder(f"{home}/"))}
+    names_of = {home: nearest_folder(f"{home}/") for home in folder.image_directories}
+    homes = {home for home, name in names_of.items() if _is_sound(name)}
+    homes = homes or _blank_folders(folder, pairs, names_of)
     by_folder = ((pair, nearest_folder(pair.mask, *pair.match)) for pair in pairs)
     if homes and any(parent_of("".join(pair.match[:1])) not in homes for pair in pairs):
         taken = {file for pair in pairs for file in (pair.mask, *pair.match)}
@@ -99,6 +103,24 @@ def _layout(folder: Folder, is_asked: bool = False) -> _Layout:
         if len(words) > 1 and "" not in names:
             return _Layout(masks)
     return _Layout(list(by_folder) if is_asked else [])
+
+
+def _blank_folders(folder: Folder, pairs: list[Pair], names_of: dict[str, str]) -> set[str]:
+    """Where one of a few folders has only blank masks. Numbered ones are batches or patients."""
+    names = {*names_of.values()}
+    if not 1 < len(names) <= _MOST_FOLDERS or any(re.search(r"\d", name) for name in names):
+        return set()
+    masks = defaultdict(list)
+    for pair in filter(lambda pair: pair.match, pairs):
+        masks[parent_of(pair.match[0])].append(pair.mask)
+
+    def are_blank(files: list[str]) -> bool:
+        return all(file.areas.keys() == {0} for file in mask_images.histograms(files, folder.root))
+
+    blank = {
+        home for home, own in masks.items() if own[1:] and are_blank(own[:4]) and are_blank(own)
+    }
+    return blank if len({names_of[home] for home in blank} - {UNNAMED}) == 1 else set()
 
 
 def _named_in_own_folders(folder: Folder) -> list[tuple[Pair, str]]:

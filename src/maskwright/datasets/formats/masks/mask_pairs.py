@@ -15,7 +15,7 @@ from maskwright.datasets.files.sniffing import first_lines
 from maskwright.datasets.formats.image_sets import apply_image_sets, apply_valid_list
 from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
 from maskwright.datasets.formats.masks.mask_set import MaskSet
-from maskwright.datasets.formats.masks.pairing import Pair, pairs_in, previews_in
+from maskwright.datasets.formats.masks.pairing import Pair, pairs_in, previews_in, telling_folders
 from maskwright.datasets.formats.masks.stacks import by_plane
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, some
@@ -82,6 +82,9 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
         other = "components" if masks.is_binary else "instances"
         other = other if taken_as == "classes" else "classes"
         detail = f"taken as {taken_as}, because {reason}. If that is wrong, use --masks-as {other}"
+        homes = {parent_of(pair.mask) + "/" for pair in pairs}
+        if masks.is_binary and len({tuple(telling_folders(folder, home)) for home in homes}) > 1:
+            detail += ". If their folders name classes, use --format class-masks"
         problem = Problem.INTERPRETATION if is_sure else Problem.UNSURE_INTERPRETATION
         draft.report(problem, files[0] if is_listed else parent_of(pairs[0].mask), detail)
     if taken_as == "classes":
