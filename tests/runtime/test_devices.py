@@ -1,6 +1,7 @@
 """Machines with an NVIDIA GPU that can't be used, as PyTorch and the driver's tool show them."""
 
 import subprocess
+from itertools import product
 
 import pytest
 import torch
@@ -10,7 +11,12 @@ from maskwright.api import doctor as diagnosing
 from maskwright.cli.doctor import doctor
 from maskwright.core.errors import MaskwrightError
 from maskwright.runtime import gpus
-from maskwright.runtime.devices import choose_device, training_precision
+from maskwright.runtime.devices import (
+    choose_device,
+    devices_for,
+    is_out_of_memory,
+    training_precision,
+)
 
 CPU = torch.device("cpu")
 BUILD = ["sm_75", "sm_80", "sm_86", "sm_90a"]
@@ -19,8 +25,17 @@ OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12040).
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
+    real_zeros, opened = torch.zeros, []
+
     def pretend(
-        *, cuda="13.0", driver="550.54.15", vendor="0x10de", error="", found=(), build=BUILD
+        *,
+        cuda="13.0",
+        driver="550.54.15",
+        vendor="0x10de",
+        error="",
+        found=(),
+        build=BUILD,
+        full=(),
     ):
         def ask(*_, **__):
             if not driver:
@@ -29,6 +44,13 @@ def machine(monkeypatch, tmp_path):
 
         def init():
             raise RuntimeError(error)
+
+        def zeros(*shape, device=None, **options):
+            if device and device.type == "cuda":
+                opened.append(device.index)
+                if device.index in full:
+                    raise torch.AcceleratorError("CUDA error: out of memory\nSearch for it")
+            return real_zeros(*shape, **options)
 
         (slot := tmp_path / "slot").mkdir()
         (slot / "vendor").write_text(f"{vendor}\n", encoding="ascii")
@@ -40,6 +62,7 @@ def machine(monkeypatch, tmp_path):
         monkeypatch.setattr(torch.version, "cuda", cuda)
         monkeypatch.setattr(torchvision, "__version__", "0.26.0+cu130")
         monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
+        monkeypatch.setattr(torch, "zeros", zeros)
         for name, stand_in in {
             "is_available": lambda: bool(found),
             "init": init,
@@ -49,6 +72,7 @@ def machine(monkeypatch, tmp_path):
             "get_device_name": lambda _: "NVIDIA GPU",
         }.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
+        return opened
 
     return pretend
 
@@ -62,6 +86,7 @@ def machine(monkeypatch, tmp_path):
         ({"driver": None}, "driver doesn't answer. Install"),
         ({"found": [(6, 1)]}, r"6\.1, is too old .* 7\.5, 8\.0, 8\.6, 9\.0\. .*an older CUDA"),
         ({"found": [(7, 0)]}, r"7\.0, is too old"),
+        ({"found": [(8, 7)]}, r"8\.7, is a Jetson's, not one for torch"),
         ({"found": [(12, 0)]}, r"12\.0, is too new .*the newest CUDA"),
     ],
 )
@@ -124,3 +149,41 @@ def test_nothing_is_said_of_a_gpu_that_is_hidden_on_purpose(machine, monkeypatch
 def test_training_precision(monkeypatch, device, capability, dtype):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert training_precision(torch.device(device)) == dtype
+
+
+def test_a_gpu_that_another_program_has_filled_is_passed_over_or_refused(machine, caplog):
+    machine(found=[(8, 6)] * 2, full=[0])
+    assert choose_device(None) == torch.device("cuda:1")
+    assert "cuda:0 can't be used: CUDA error: out of memory." in caplog.messages
+    with pytest.raises(MaskwrightError, match="cuda:0 can't be used: CUDA error: out of memory"):
+        choose_device("cuda:0")
+
+
+def test_ranks_take_the_usable_gpus_from_the_named_one_on_and_open_none(machine):
+    opened = machine(found=[(5, 2), (8, 6), (8, 6), (8, 6)])
+    for name, expected in ((None, [1, 2]), ("cuda", [1, 2]), ("cuda:2", [2, 3])):
+        assert [device.index for device in devices_for(name, 2)] == expected
+    with pytest.raises(MaskwrightError, match="only cuda:3 can be used"):
+        devices_for("cuda:3", 2)
+    with pytest.raises(MaskwrightError, match="too old"):
+        devices_for("cuda:0", 2)
+    assert devices_for("cpu", 2) == [CPU, CPU]
+    assert not opened
+
+
+@pytest.mark.parametrize("cuda", ["12.6", "13.2"])
+def test_machine_code_serves_the_gpus_that_torch_says(monkeypatch, cuda):
+    if not hasattr(torch.cuda, "_device_requirement"):
+        pytest.skip("this torch has no such table")
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    for code, gpu in product([70, 75, 80, 86, 87, 89, 90, 100, 120], repeat=2):
+        expected = gpu in torch.cuda._device_requirement(code)
+        assert gpus._serves("sm", divmod(code, 10), divmod(gpu, 10)) == expected, (code, gpu)
+
+
+def test_running_out_of_memory_is_known_on_every_device():
+    with pytest.raises(RuntimeError) as on_cpu:
+        torch.empty(2**60, dtype=torch.uint8)
+    on_mps = RuntimeError("MPS backend out of memory (MPS allocated: 9.00 GiB)")
+    assert all(map(is_out_of_memory, [on_cpu.value, on_mps, torch.OutOfMemoryError()]))
+    assert not is_out_of_memory(RuntimeError("shapes differ"))

@@ -51,27 +51,22 @@ def train(
         given = given.over(TrainOptions(device=before.device, devices=before.devices))
 
     with loading_torch():  # here, so that its seconds count against the budget
-        from maskwright.runtime.devices import choose_device
         from maskwright.training.distributed.context import DistributedContext, under_torchrun
         from maskwright.training.run.session import run_session
         from maskwright.training.run.split import TrainingData
 
-    device = choose_device(given.device)
+    cancel = cancel or threading.Event()
     if (given.devices or 1) > 1 and not under_torchrun():
         from maskwright.training.distributed.launch import launch
 
         if not (paths := paths_in(source)):
             raise MaskwrightError("Several devices need the data in files; give its folder.")
-        if cancel:
-            raise MaskwrightError("cancel= can't reach other processes. Leave out devices=.")
-        launch(paths, Path(out), given, resume, device, started)
+        launch(paths, Path(out), given, resume, started, cancel)
     else:
-        with DistributedContext.joined(device) as dist, ExitStack() as quiet:
+        with DistributedContext.joined(given.device) as dist, ExitStack() as quiet:
             if not dist.is_main:  # which alone reports progress; any rank may warn
                 quiet.enter_context(borrowing(log_levels={"maskwright": logging.WARNING}))
                 quiet.enter_context(events.listening(None))
             unread = TrainingData(partial(dataset_from, source), reading_options_for(source))
-            run_session(
-                unread, Path(out), given, resume, dist, started, cancel or threading.Event()
-            )
+            run_session(unread, Path(out), given, resume, dist, started, cancel)
     return Path(out)

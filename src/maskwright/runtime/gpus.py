@@ -15,6 +15,7 @@ _REINSTALL = (
     + _INSTALL_PAGE
 )
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
+_JETSON = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
@@ -70,19 +71,29 @@ def _why_kernels_are_missing(index: int) -> str | None:
         for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
     ]
     own = torch.cuda.get_device_capability(index)
-    # Machine code (sm) serves later GPUs of its generation; PTX (compute) serves all later ones.
-    if not built or any(
-        arch <= own and (kind == "compute" or arch[0] == own[0]) for kind, arch in built
-    ):
+    if not built or any(_serves(kind, arch, own) for kind, arch in built):
         return None
     is_new = own > max(arch for _, arch in built)
+    fault = "a Jetson's, not one" if own in _JETSON else f"too {'new' if is_new else 'old'}"
+    cuda = "the newest CUDA" if is_new else "an older CUDA"
     listed = ", ".join(dict.fromkeys(f"{major}.{minor}" for _, (major, minor) in built))
     return (
         f"{torch.cuda.get_device_name(index)} (cuda:{index}) can't be used: its compute "
-        f"capability, {own[0]}.{own[1]}, is too {'new' if is_new else 'old'} for torch "
+        f"capability, {own[0]}.{own[1]}, is {fault} for torch "
         f"{torch.__version__}, which was built for {listed}. "
-        + _REINSTALL.format("the newest CUDA" if is_new else "an older CUDA")
+        + ("Install NVIDIA's own build for it." if own in _JETSON else _REINSTALL.format(cuda))
     )
+
+
+def _serves(kind: str, arch: tuple[int, int], own: tuple[int, int]) -> bool:
+    """Machine code (sm) serves later GPUs of its generation; PTX (compute) serves all later ones.
+
+    Jetson's GPUs share machine code with no others, but from CUDA 13.2 on they take it from them.
+    """
+    is_unified = torch.torch_version.TorchVersion(torch.version.cuda or "0") >= "13.2"
+    if kind == "sm" and (arch in _JETSON or (own in _JETSON and not is_unified)):
+        return arch == own
+    return arch <= own and (kind == "compute" or arch[0] == own[0])
 
 
 def _ask_driver() -> tuple[str, str] | None:

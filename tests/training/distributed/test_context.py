@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import maskwright
+from maskwright.training.distributed.launch import _first_failure
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +65,16 @@ def test_two_nodes_train_and_when_one_dies_the_run_resumes(data, tmp_path):
     steps = tiny.steps_logged(tmp_path)[-1] + 2
     maskwright.train(data, out=tmp_path, resume=True, steps=steps)
     assert tiny.steps_logged(tmp_path) == list(range(1, steps + 1))
+
+
+def test_a_request_to_stop_reaches_every_rank_and_a_killed_one_gets_the_blame():
+    def ranks(*programs):
+        return [subprocess.Popen([sys.executable, "-Sc", program]) for program in programs]
+
+    waiting = ranks(*["import time; time.sleep(60)"] * 2)
+    assert _first_failure(waiting, lambda: True) is not None
+    assert all(rank.returncode for rank in waiting)
+    assert _first_failure(ranks("pass", "pass"), lambda: False) is None
+    ended = ranks("raise SystemExit(1)", "import os; os.kill(os.getpid(), 9)")
+    assert all(rank.wait() for rank in ended)
+    assert _first_failure(ended, lambda: False) == (sys.platform != "win32")

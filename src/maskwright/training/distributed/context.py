@@ -1,5 +1,6 @@
 """Data-parallel training: the process group, and the all-reduce of gradients."""
 
+import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,8 +12,11 @@ import torch
 from torch import distributed, nn
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.runtime.devices import choose_device, devices_for
 
 T = TypeVar("T")
+STORE_VARIABLE = "MASKWRIGHT_STORE"
+"""The URL of the file through which the processes of `--devices` find each other."""
 _PATIENCE = timedelta(hours=1)
 """For a process that is alive but busy, such as the first while it checks a large dataset."""
 _VALUES_AT_ONCE = 1 << 23
@@ -23,15 +27,8 @@ class DistributedError(MaskwrightError):
 
 
 def under_torchrun() -> bool:
+    """Or under `--devices`, which sets the same variables."""
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
-
-
-def require_devices(device: torch.device, processes: int) -> None:
-    if device.type != "cpu" and processes > (count := torch.accelerator.device_count()):
-        raise MaskwrightError(
-            f"{processes} processes need a device each, but this machine has {count}. Lower "
-            "--devices, or torchrun's --nproc-per-node."
-        )
 
 
 @dataclass(frozen=True)
@@ -45,26 +42,35 @@ class DistributedContext:
 
     @classmethod
     @contextmanager
-    def joined(cls, device: torch.device) -> Iterator["DistributedContext"]:
-        """Join torchrun's process group, if there is one, and make this rank's GPU current."""
+    def joined(cls, device_name: str | None) -> Iterator["DistributedContext"]:
+        """Choose this rank's device, make it current, and join any process group."""
+        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        if under_torchrun():
+            own = int(os.environ.get("LOCAL_RANK", "0"))
+            device_name = str(devices_for(device_name, max(neighbours, own + 1))[own])
+        device, backend = choose_device(device_name), "gloo"
         with ExitStack() as undo:
-            backend = "gloo"
             if device.type == "cuda":
-                own = torch.cuda.current_device() if device.index is None else device.index
-                index = int(os.environ.get("LOCAL_RANK", "0")) if under_torchrun() else own
-                require_devices(device, index + 1)
-                device = torch.device("cuda", index)
                 undo.enter_context(torch.cuda.device(device))
                 undo.callback(torch.cuda.empty_cache)
+                undo.callback(gc.collect)  # a network with hooks holds itself
                 # Gloo carries the small agreements, and notices a dead peer at once.
                 backend = "cpu:gloo,cuda:nccl" if distributed.is_nccl_available() else backend
             if not under_torchrun():
                 yield cls(device)
                 return
-            distributed.init_process_group(backend, timeout=_PATIENCE)
+            rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+            meeting = os.environ.get(STORE_VARIABLE, "env://")
+            try:
+                distributed.init_process_group(backend, meeting, _PATIENCE, world_size, rank)
+            except RuntimeError as error:
+                raise DistributedError(
+                    f"Process {rank} of {world_size} can't reach the others: {error}\nBetween "
+                    "machines, set GLOO_SOCKET_IFNAME on each to the network interface that the "
+                    "others reach it by, such as eth0."
+                ) from None
             undo.callback(distributed.destroy_process_group)
-            neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-            yield cls(device, distributed.get_rank(), distributed.get_world_size(), neighbours)
+            yield cls(device, rank, world_size, neighbours)
 
     @property
     def is_main(self) -> bool:

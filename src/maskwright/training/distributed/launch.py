@@ -1,27 +1,32 @@
-"""`--devices N`: starting the same training in N processes, with torchrun's own launcher."""
+"""`--devices N`: starting the same training in N processes on this machine.
 
-import logging
+They get torchrun's variables, but meet through a file. Its own launcher meets through a TCP store
+that needs libuv, which PyTorch's Windows builds lack.
+"""
+
+import os
 import signal
+import subprocess
 import sys
 import tempfile
+import threading
 import time
-import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import tomli_w
 import torch
-from torch.distributed.elastic.multiprocessing.api import DefaultLogsSpecs, SignalException
-from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from maskwright.core.errors import MaskwrightError
+from maskwright.core.errors import CancelledError, MaskwrightError
 from maskwright.core.train_options import TrainOptions
-from maskwright.runtime.process import borrowing
-from maskwright.training.distributed.context import require_devices
+from maskwright.runtime.devices import devices_for
+from maskwright.training.distributed.context import STORE_VARIABLE
 from maskwright.training.engine.budget import STARTED_VARIABLE
+from maskwright.training.engine.guards import stop_requests
 
-_STOPS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+_SECONDS_TO_SAVE = 60
+"""What the others are given to save and end, once one process has failed."""
 
 
 def launch(
@@ -29,41 +34,55 @@ def launch(
     out: Path,
     options: TrainOptions,
     resume: bool,
-    device: torch.device,
     started: float,
+    cancel: threading.Event,
 ) -> None:
-    count = options.devices or 1
-    require_devices(device, count)
-    environment = {
-        "OMP_NUM_THREADS": str(max(torch.get_num_threads() // count, 1)),
-        STARTED_VARIABLE: str(time.time() - (time.monotonic() - started)),
-    }
-    # The launcher never gives signals back. What `nohup` has set to be ignored stays so.
-    lent = [s for s in signal.Signals if s.name in _STOPS and signal.getsignal(s) != signal.SIG_IGN]
-    quiet = {"torch.distributed.elastic": logging.CRITICAL}
-    with tempfile.TemporaryDirectory() as folder, borrowing(environment, quiet, lent):
-        config = LaunchConfig(
-            min_nodes=1,
-            max_nodes=1,
-            nproc_per_node=count,
-            run_id=uuid.uuid4().hex,
-            rdzv_backend="c10d",
-            rdzv_endpoint="127.0.0.1:0",
-            local_addr="127.0.0.1",
-            max_restarts=0,
-            logs_specs=DefaultLogsSpecs(folder),
-            signals_to_handle=",".join(number.name for number in lent),
-        )
+    count = len(devices_for(options.device, options.devices or 1))
+    with tempfile.TemporaryDirectory() as folder, stop_requests() as stop, ExitStack() as stack:
         settings = Path(folder, "settings.toml")
         settings.write_text(tomli_w.dumps(options.given()), encoding="utf-8")
-        words = ["-m", "maskwright", "train", f"--out={out}", f"--config={settings}"]
+        words = [
+            sys.executable,
+            "-m",
+            "maskwright",
+            "train",
+            f"--out={out}",
+            f"--config={settings}",
+        ]
         words += ["--resume"] * resume + [str(path.absolute()) for path in data]
-        try:
-            elastic_launch(config, sys.executable)(*words)
-        except ChildFailedError as error:
-            rank, failure = error.get_first_failure()
-            killed = f"was killed by {failure.signal_name()}; go on with --resume"
-            ending = killed if failure.exitcode < 0 else "stopped, for the reason above"
-            raise MaskwrightError(f"Process {rank} of {count} {ending}.") from None
-        except SignalException:
-            raise MaskwrightError("Stopped on request. Go on with --resume.") from None
+        shared = {"OMP_NUM_THREADS": str(max(torch.get_num_threads() // count, 1)), **os.environ}
+        shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
+        shared[STORE_VARIABLE] = "file:///" + Path(folder, "store").as_posix().lstrip("/")
+        shared[STARTED_VARIABLE] = str(time.time() - (time.monotonic() - started))
+        ranks = []
+        for rank in map(str, range(count)):
+            environment = shared | {"RANK": rank, "LOCAL_RANK": rank}
+            ranks.append(stack.enter_context(subprocess.Popen(words, env=environment)))
+            stack.callback(ranks[-1].kill)
+        failed = _first_failure(ranks, lambda: stop.is_set() or cancel.is_set())
+    if failed is None:
+        return
+    if stop.is_set() or cancel.is_set():
+        raise CancelledError("Stopped on request. Go on with --resume.")
+    ending = "stopped, for the reason above"
+    if (status := ranks[failed].returncode) < 0:
+        ending = f"was killed by {signal.Signals(-status).name}; go on with --resume"
+    raise MaskwrightError(f"Process {failed} of {count} {ending}.")
+
+
+def _first_failure(ranks: list[subprocess.Popen[bytes]], stop: Callable[[], bool]) -> int | None:
+    """Wait until all have ended or one has failed, and pass on a request to stop."""
+    is_passed_on = False
+    while None in (statuses := [rank.poll() for rank in ranks]) and not any(statuses):
+        if stop() and not is_passed_on:
+            is_passed_on = True
+            for rank in ranks:
+                rank.terminate()
+        time.sleep(0.1)
+    deadline = time.monotonic() + _SECONDS_TO_SAVE
+    for rank in ranks:
+        with suppress(subprocess.TimeoutExpired):
+            rank.wait(max(deadline - time.monotonic(), 0))
+    failed = [number for number, status in enumerate(statuses) if status]
+    # One that was killed is the cause, and not those that then lost touch with it.
+    return min(failed, key=lambda number: ranks[number].returncode, default=None)

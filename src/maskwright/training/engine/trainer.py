@@ -20,6 +20,7 @@ from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard, load_model, save_model
 from maskwright.models.network import Network
 from maskwright.ops import kernel_choices
+from maskwright.runtime.devices import is_out_of_memory
 from maskwright.training.data.loader import Loader, LocalBatch
 from maskwright.training.distributed.context import DistributedError
 from maskwright.training.engine.budget import TrainerState, in_words, lr_schedule, peak_lr
@@ -75,11 +76,6 @@ class Trainer:
                         self._take_step()
                 with self._watchdog("The last validation"):
                     self._finish()
-        except torch.OutOfMemoryError:
-            raise MaskwrightError(
-                f"{self.dist.device} ran out of memory between steps. Free some, or set a lower "
-                "--memory-limit, and go on with --resume."
-            ) from None
         except DistributedError:
             if self.dist.is_main and self.state.step > self._saved_step:
                 self._write_checkpoint()
@@ -189,7 +185,9 @@ class Trainer:
         while True:
             try:
                 return self.train_step.gradients(share, self.memory.batching.micro_batch)
-            except torch.OutOfMemoryError:
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
                 if not self.memory.shrink():
                     raise MaskwrightError(
                         f"Step {self.state.step + 1} doesn't fit in the device's memory even in "

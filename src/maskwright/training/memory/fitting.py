@@ -151,4 +151,6 @@ class MemoryManager:
 
     def _headroom(self) -> float:
         free = torch.cuda.mem_get_info()[0] if self.on_gpu else memory.available_bytes()
+        if self.dist.device.type == "mps":  # It keeps the last step's memory for the next.
+            free += torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory()
         return min(free / self.sharers, self.limit - self._used())

@@ -25,7 +25,7 @@ from maskwright.models.network import Network
 from maskwright.models.registry import build_network
 from maskwright.models.segmentation.context_fpn import ContextFPN
 from maskwright.ops import using_kernel_choices
-from maskwright.runtime.devices import training_precision
+from maskwright.runtime.devices import refusing_when_full, training_precision
 from maskwright.training.data.context_cache import ContextCache
 from maskwright.training.data.loader import Loader
 from maskwright.training.data.sampler import rare_class_repeats
@@ -84,7 +84,11 @@ def run_session(
     if given.tensorboard:
         require_tensorboard()
     folder = RunFolder(out)
-    with ExitStack() as stack:
+    full = (
+        f"{dist.device} has run out of memory. Free some, or set a lower --memory-limit or another "
+        "--device, and go on with --resume."
+    )
+    with refusing_when_full(full), ExitStack() as stack:
 
         def begin() -> _Start:
             stack.enter_context(folder.claimed(resume))
