@@ -11,7 +11,7 @@ from maskwright.cli import datasets as commands
 
 from . import scenes as s
 from .layouts import found, refusal
-from .tool_cases import cityscapes_layout, coco_panoptic
+from .tool_cases import cityscapes_layout, coco_brush_masks_marked_crowd, coco_panoptic
 
 SCENES = s.scenes_of("a.png", "b.png", shape="ell")
 
@@ -41,6 +41,11 @@ def test_not_ready_to_train_when_nothing_can_be_learnt(write, tmp_path, capsys):
     said = capsys.readouterr().out
     assert "Nothing can be learnt" in said and "Ready to train" not in said
     assert len(read_dataset(tmp_path)) == 2  # It can still be converted, and scored on.
+
+
+def test_cvat_brush_masks_are_learnt(tmp_path):
+    coco_brush_masks_marked_crowd(tmp_path)
+    assert read_dataset(tmp_path).kinds.tolist() == [Kind.NORMAL] * 6
 
 
 def test_true_crowds_stay_crowds_and_a_class_of_them_is_named(tmp_path):
