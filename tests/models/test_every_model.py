@@ -24,6 +24,7 @@ VGG = {"backbone": "vgg11"}
 VARIANTS = {
     "mask-rcnn": SMALL,
     "mask-rcnn paper": SMALL | {"preset": "paper"},
+    "mask-rcnn at several sizes": SMALL | {"preset": "accurate", "image_levels": 2},
     "mask-rcnn without a pyramid": SMALL | {"neck": "none"},
     "mask-rcnn deformable v2": SMALL | {"deformable": "v2", "pooler": "deformable"},
     "mask-rcnn on an efficientnet": {"backbone": "test_efficientnet"},

@@ -143,6 +143,6 @@ def pixels_of(image: Any, card: ModelCard) -> Pixels:
     return pick_channels(pixels, channels if picks else None, "The image")
 
 
-def load(model: Location, *, device: str | None = None) -> Model:
-    """Open a run folder or a model file."""
-    return Model(Predictor(*load_model(Path(model)), choose_device(device)))
+def load(model: Location, *, device: str | None = None, quick: bool = False) -> Model:
+    """Open a run folder or a model file. `quick` leaves out the slow parts of an accurate one."""
+    return Model(Predictor(*load_model(Path(model), quick=quick), choose_device(device)))

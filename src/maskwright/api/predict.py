@@ -8,6 +8,7 @@ from pathlib import Path
 
 from maskwright.api.arrays import as_files, as_list
 from maskwright.api.model import Model, Picture
+from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, as_paths
 from maskwright.core.read_options import ReadOptions
 from maskwright.inference.batch_run import BatchRun
@@ -35,6 +36,7 @@ def predict(
     exclude_edges: bool = False,
     track: bool = False,
     uncertainty: bool = False,
+    quick: bool = False,
 ) -> Path:
     """Write predictions and pictures for images, stacks, slides, videos and folders; return `out`.
 
@@ -51,6 +53,7 @@ def predict(
         exclude_edges: leave out objects that touch the edge of the image.
         track: follow each object through a video or a stack.
         uncertainty: for label maps, also write pictures of how unsure the model is.
+        quick: leave out the slow parts of an accurate model. For a loaded one, give it to `load`.
     """
     options = PredictOptions(
         min_score=min_score,
@@ -59,6 +62,7 @@ def predict(
         exclude_edges=exclude_edges,
         track=track,
         uncertainty=uncertainty,
+        quick=quick,
         style=style,
     )
     formats = format.replace(",", " ").split() if isinstance(format, str) else format
@@ -69,9 +73,13 @@ def predict(
         in_memory = any(not isinstance(item, str | os.PathLike) for item in items)
         sources = [] if in_memory else find_inputs(as_paths(items), out)
         if isinstance(model, Model):
+            if options.quick:
+                raise MaskwrightError("This model is loaded already; give quick=True to `load`.")
             predictor = model._predictor
         else:
-            predictor = Predictor(*load_model(Path(model)), choose_device(device))
+            predictor = Predictor(
+                *load_model(Path(model), quick=options.quick), choose_device(device)
+            )
         card = predictor.card
         chosen = ReadOptions(channels=channels).channel_numbers or card.reading.get("channels")
         if in_memory:

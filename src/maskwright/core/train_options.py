@@ -73,6 +73,9 @@ class LearningOptions:
     """Bring the longer side of every image to this many pixels."""
     scale: Positive | None = None
     """Scale every image by this factor."""
+    image_levels: Literal[1, 2, 3, 4] | None = None
+    """Look for objects at so many sizes: the scaled image, half of that, and so on. Of three or
+    more, training leaves out the first."""
     crop: Natural | None = None
     """Train on square crops of this many pixels after scaling; 0 for whole images."""
     batch_size: Count | None = None
@@ -80,7 +83,7 @@ class LearningOptions:
     lr: Positive | None = None
     """The highest learning rate."""
     augment: Literal["none", "flip", "full"] | None = None
-    """How to vary the training images. full: flips, zoom and colour."""
+    """How to vary the training images. full: flips, zoom and colour, and copy-paste on photos."""
     freeze: Freeze | None = None
     """Keep the network fixed up to and including this part; neck trains the heads alone."""
     ohem: bool | None = None

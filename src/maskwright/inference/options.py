@@ -25,5 +25,7 @@ class PredictOptions(Options):
     """Follow each object through a video or a stack, and write tracks.csv."""
     uncertainty: bool = False
     """For label maps, also write uncertainty/: 0 where the model is sure, 255 where it isn't."""
+    quick: bool = False
+    """Leave out the slow parts of an accurate model, such as SAM: for videos and slides."""
     style: Style = "overlay"
     """overlay draws outlines and numbers; splash keeps colour only inside the results."""

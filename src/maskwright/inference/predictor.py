@@ -2,30 +2,34 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from maskwright.core import events
-from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels, Size, Window
 from maskwright.inference.evidence import PixelEvidence, thresholded
 from maskwright.inference.input_check import InputCheck
+from maskwright.inference.sam_masks import with_sam_masks
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
 from maskwright.models.detection.crowding import limit_warning
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, Network
+from maskwright.models.prompted import Sam
 from maskwright.models.segmentation.segnet import UnpoolingNetwork
+from maskwright.runtime.devices import refusing_when_full
 
 logger = logging.getLogger(__name__)
 
 
 class Predictor:
+    """A model on a device: the one way from pixels to results, for validation and `predict`."""
+
     def __init__(self, card: ModelCard, network: Network, device: torch.device) -> None:
         self.card, self.network, self.device = card, network.to(device).eval(), device
         self.check = InputCheck(card.preprocessing)
@@ -48,13 +52,10 @@ class Predictor:
         tiles = cut_into_tiles(size, card.preprocessing.scaled(size), card.tile, card.tile_overlap)
         threshold = card.min_score if min_score is None else min_score
         found = self._tile_by_tile(pixels, tiles, threshold, name, evidence)
-        try:
-            with torch.no_grad():
-                return HANDLING[card.task].join(found, size)
-        except torch.OutOfMemoryError:
-            raise MaskwrightError(
-                f"{name} doesn't fit in the memory of {self.device}. Try --device cpu."
-            ) from None
+        cure = "Close other programs" if self.device.type == "cpu" else "Try --device cpu"
+        refusal = f"{name} doesn't fit in the memory of {self.device}. {cure}."
+        with torch.no_grad(), refusing_when_full(refusal):
+            return HANDLING[card.task].join(found, size)
 
     def _tile_by_tile(
         self,
@@ -86,4 +87,8 @@ class Predictor:
         if isinstance(found, Detections) and found.limited and name != self._last_limited:
             logger.warning("%s %s", name, limit_warning(self.card.architecture))
             self._last_limited = name
-        return found if isinstance(found, Detections) else thresholded(found, self.card, min_score)
+        if not isinstance(found, Detections):
+            return thresholded(found, self.card, min_score)
+        if self.card.architecture.sam and len(found.boxes):
+            return with_sam_masks(cast(Sam, self.network.sam), found, pixels, window, size)
+        return found

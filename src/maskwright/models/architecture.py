@@ -117,7 +117,7 @@ class BoxHeadConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class MaskHeadConfig:
-    """The mask head. Its masks have twice the side of `pooled_size`."""
+    """The mask head."""
 
     width: int
     convolutions: int
@@ -126,6 +126,22 @@ class MaskHeadConfig:
     snapped: bool = False
     """Masks are pasted as torchvision does: see `Detections.mask_frames`."""
     regions_sampled: int
+    refining_width: int = 0
+    """Of a second stage that refines the edges; 0 for none."""
+
+    @property
+    def mask_size(self) -> int:
+        return self.pooled_size * (4 if self.refining_width else 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImagePyramidConfig:
+    """Multi-scale testing for a detector."""
+
+    levels: int
+    """The scaled image, and each further one at half the size of the last."""
+    mirrored: bool = False
+    """Every level is also seen in a mirror."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +177,18 @@ class ContextConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SamConfig:
+    """Segment Anything 2.1. The defaults are SAM 2.1-tiny."""
+
+    trunk_width: int = 96
+    stages: list[int] = field(default_factory=lambda: [1, 2, 7, 2])
+    """Blocks in each of Hiera's four stages."""
+    global_blocks: list[int] = field(default_factory=lambda: [5, 7, 9])
+    """Those that attend to the whole image, and not within windows."""
+    width: int = 256
+
+
+@dataclass(frozen=True, kw_only=True)
 class Architecture:
     """A model's name, and the config of each part that it has."""
 
@@ -172,7 +200,31 @@ class Architecture:
     mask_head: MaskHeadConfig | None = None
     decoder: DecoderConfig | None = None
     letterbox: LetterboxConfig | None = None
+    image_pyramid: ImagePyramidConfig | None = None
+    sam: SamConfig | None = None
+    """In prediction, SAM draws the masks of the detector's boxes."""
     context: ContextConfig | None = None
+
+    @property
+    def training_zoom(self) -> tuple[float, float]:
+        """The sizes of the coarsest and the finest level that training shows, as shares of the
+        scaled image. Of three levels or more, the finest is only there for objects smaller than
+        any that were labelled: time spent on it would be lost to the others."""
+        return 0.5 ** (self.image_levels - 1), 0.5 if self.image_levels > 2 else 1.0
+
+    @property
+    def image_levels(self) -> int:
+        return self.image_pyramid.levels if self.image_pyramid else 1
+
+    def quick(self) -> "Architecture":
+        """Without what only makes prediction finer and slower: SAM, and further views."""
+        pyramid, context = self.image_pyramid, self.context
+        return replace(
+            self,
+            sam=None,
+            image_pyramid=pyramid and replace(pyramid, mirrored=False),
+            context=context and replace(context, views=context.views[:1]),
+        )
 
     def for_fine_tuning(self) -> "Architecture":
         """Without those conventions of another toolkit that the weights don't depend on."""
@@ -188,6 +240,7 @@ class Architecture:
             box_head=replace(box_head, limits_grow=True),
             mask_head=self.mask_head and replace(self.mask_head, snapped=False),
             letterbox=None,
+            sam=None,
         )
 
     @classmethod

@@ -1,6 +1,6 @@
 """`model.safetensors`: weights, and all that prediction needs to know about them."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,9 @@ class ModelCard:
     held_out_parts: list[list[int]] = field(default_factory=list)
     """Fingerprint, x0, y0, x1, y1 of the strips of training images that were kept to validate."""
 
+    sam_gain: float = 0.0
+    """The points of mask AP that SAM's masks added when they were tried."""
+
     @property
     def task(self) -> Task:
         return MODELS[self.architecture.model].task
@@ -58,10 +61,16 @@ def save_model(path: Path, card: ModelCard, network: Network) -> None:
     tensor_file.write(path, "model", network.state_dict(), asdict(card))
 
 
-def load_model(model: Path) -> tuple[ModelCard, Network]:
-    """Open a model file, or the one in a run folder. Nothing is downloaded."""
+def load_model(model: Path, *, quick: bool = False) -> tuple[ModelCard, Network]:
+    """Open a model file, or the one in a run folder. Nothing is downloaded.
+
+    `quick` leaves out what `Architecture.quick` does.
+    """
     with tensor_file.reading(_model_file(model), "model") as (weights, facts):
         card = ModelCard.from_json(facts)
+        if quick:
+            card = replace(card, architecture=card.architecture.quick())
+            weights = {name: t for name, t in weights.items() if not name.startswith("sam.")}
         network = build_network(card.architecture, len(card.classes))
         network.load_state_dict(weights)
     return card, network.eval()

@@ -8,6 +8,7 @@ from maskwright.core.model_table import MODELS
 from maskwright.models.architecture import Architecture
 from maskwright.models.layers.fusing import fuse
 from maskwright.models.network import Network, State
+from maskwright.models.prompted.sam import Sam
 
 
 def build_network(
@@ -18,5 +19,8 @@ def build_network(
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         network = build(architecture, classes, pretrained)
-    fuse(network)
-    return network.to(memory_format=torch.channels_last)
+        fuse(network)
+        network.to(memory_format=torch.channels_last)
+        if architecture.sam:  # beside the network, for the predictor to call
+            network.sam = Sam(architecture.sam)
+    return network

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,14 @@ def checked_graph(
     card: ModelCard, network: Network, image: Path | None, detections: int | None
 ) -> bytes:
     _require_exportable(card.architecture)
+    if card.architecture.sam:
+        logger.warning(
+            "The graph leaves out SAM. It finds the same objects, with the model's own masks, "
+            "which scored %.1f points of mask AP less in training.",
+            card.sam_gain,
+        )
+        card = replace(card, architecture=replace(card.architecture, sam=None))
+        del network.sam
     if limits := DetectionLimits.of(card, detections):
         logger.info(
             "The graph has rows for %d objects an image; --detections sets that. If its last row "

@@ -203,7 +203,7 @@ def _output_shapes(card: ModelCard, limits: DetectionLimits | None) -> dict[str,
     shapes: dict[str, list[int | str]]
     shapes = {"boxes": [rows, 4], "scores": [rows], "labels": [rows], "count": []}
     if mask_head:
-        shapes["masks"] = [rows, *[2 * mask_head.pooled_size] * 2]
+        shapes["masks"] = [rows, *[mask_head.mask_size] * 2]
     return shapes
 
 

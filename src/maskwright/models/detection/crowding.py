@@ -11,7 +11,7 @@ from torch import Tensor
 
 from maskwright.models.architecture import Architecture
 from maskwright.models.detection.roi_heads import RoIHeads
-from maskwright.models.detection.rpn import RegionProposalNetwork
+from maskwright.models.detection.rpn import Proposals, RegionProposalNetwork
 from maskwright.models.network import Detections
 
 GROWTH = (4, 16, 64)
@@ -21,6 +21,16 @@ _RANKING_SCORE, _USUAL_SCORE = 0.05, 0.5
 Then only the objects above the second are counted."""
 _STRAY_SHARE, _SPENT_SHARE = 1 / 800, 0.85
 """Of the proposals. Even on the background, a few in a thousand pass for objects."""
+
+
+class Candidates(NamedTuple):
+    """Boxes before NMS."""
+
+    found: Detections
+    late: Tensor
+    """For each, whether it comes from the later half of the proposals."""
+    spent: Tensor
+    """See `is_spent`."""
 
 
 class Attempt(NamedTuple):
@@ -55,22 +65,30 @@ class BoxSearch:
         levels, self.anchors = rpn.prepare(maps)
         self.scored = rpn.score(levels)
 
+    def proposals(self, limit: int) -> Proposals:
+        return self.rpn.select(self.scored, self.anchors, self.proposal_bounds, limit)[0]
+
+    def candidates(self, proposals: int, min_score: float, counted: float) -> Candidates:
+        regions, late = self.proposals(proposals)
+        found, rows = self.roi_heads.candidates(self.maps, regions, self.bounds, min_score)
+        return Candidates(found, late[rows], is_spent((found.scores >= counted) & late[rows], late))
+
     def attempt(self, proposals: int, detections: int, min_score: float, counted: float) -> Attempt:
         """The boxes down to `min_score`, and whether those down to `counted` press on a limit."""
-        [(regions, late)] = self.rpn.select(
-            self.scored, self.anchors, self.proposal_bounds, proposals
-        )
-        candidates, rows = self.roi_heads.candidates(self.maps, regions, self.bounds, min_score)
+        candidates, late, spent = self.candidates(proposals, min_score, counted)
         found = self.roi_heads.suppressed(candidates, min_score, detections)
         count = (found.scores >= counted).sum()
-        hits = candidates.scores >= counted
-        early = candidates.picked((hits & ~late[rows]).nonzero()[:, 0])
+        early = candidates.picked(((candidates.scores >= counted) & ~late).nonzero()[:, 0])
         early_count = (self.roi_heads.suppressed(early, counted, detections).scores >= 0).sum()
         # The proposals suffice once they have run out into the background: their later half adds
         # next to no objects, and is not spent on those that were already found.
         yielding = count - early_count > _STRAY_SHARE * proposals
-        spent = (hits & late[rows]).sum() > _SPENT_SHARE * late.sum()
         return Attempt(found, count, (2 * count >= detections) | yielding | spent)
+
+
+def is_spent(late_hits: Tensor, late: Tensor) -> Tensor:
+    """Whether nearly all of the later half of the proposals lie on objects."""
+    return late_hits.sum() > _SPENT_SHARE * late.sum()
 
 
 def search_until_complete(search: BoxSearch, min_score: float) -> Detections:

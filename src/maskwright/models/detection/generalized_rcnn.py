@@ -1,6 +1,6 @@
 """Faster R-CNN, R-FCN and Mask R-CNN: the same parts, chosen by the architecture."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -14,9 +14,11 @@ from maskwright.models.batch import Batch
 from maskwright.models.detection import boxes
 from maskwright.models.detection.box_heads import FullyConnectedHead
 from maskwright.models.detection.crowding import BoxSearch, search_until_complete
+from maskwright.models.detection.image_pyramid import Level, PyramidSearch, levels_of
 from maskwright.models.detection.letterbox import letterboxed
 from maskwright.models.detection.mask_head import MaskHead
 from maskwright.models.detection.poolers import AlignPooler
+from maskwright.models.detection.refining_mask_head import RefiningMaskHead
 from maskwright.models.detection.roi_heads import RoIHeads
 from maskwright.models.detection.rpn import RegionProposalNetwork
 from maskwright.models.network import ClassLayer, Detections, State
@@ -31,13 +33,18 @@ class GeneralizedRCNN(BackboneNetwork):
         channels, strides = self.neck.channels, self.neck.strides
         self.rpn = RegionProposalNetwork(architecture.rpn, channels, strides)
         self.roi_heads = RoIHeads(architecture.box_head, channels, strides, classes)
-        self.letterbox = architecture.letterbox
+        self.letterbox, self.image_pyramid = architecture.letterbox, architecture.image_pyramid
         # An export puts its own here, which has no loop.
         self.find_boxes: Callable[[BoxSearch, float], Detections] = search_until_complete
         self.mask_head = None
         if config := architecture.mask_head:
             pooler = AlignPooler(architecture.box_head, strides, config.pooled_size)
-            self.mask_head = MaskHead(config, pooler, channels, classes)
+            colours = architecture.backbone.channels
+            self.mask_head = (
+                RefiningMaskHead(config, pooler, channels, colours)
+                if config.refining_width
+                else MaskHead(config, pooler, channels, classes)
+            )
         if pretrained and isinstance(self.roi_heads.head, FullyConnectedHead):
             self.roi_heads.head.start_from_vgg(pretrained)
 
@@ -53,17 +60,21 @@ class GeneralizedRCNN(BackboneNetwork):
         regions = self.roi_heads.select_training_samples(maps, proposals, batch, generators)
         losses |= self.roi_heads.losses(maps, regions)
         if self.mask_head:
-            losses["mask"] = self.mask_head.loss(maps, regions, batch.truth)
+            losses["mask"] = self.mask_head.loss(maps, regions, batch)
         return losses
 
     def predict(self, batch: Batch, min_score: float) -> list[Detections]:
         if self.letterbox:
-            images = zip(batch.images[:, None], batch.sizes, strict=True)
-            return [self._detect_letterboxed(image, size, min_score) for image, size in images]
-        maps, whole = self.dense(batch.images), boxes.bounds_of(batch.sizes, batch.images)[:, None]
+            each = zip(batch.images[:, None], batch.sizes, strict=True)
+            return [self._detect_letterboxed(image, size, min_score) for image, size in each]
+        whole = boxes.bounds_of(batch.sizes, batch.images)[:, None]
+        images = [(batch.images[n : n + 1], whole[n]) for n in range(len(batch.sizes))]
+        if self.image_pyramid:
+            return [self._detect_at_several_sizes(*image, min_score) for image in images]
+        maps = self.dense(batch.images)
         return [
-            self._detect([level[n : n + 1] for level in maps], whole[n], whole[n], min_score)
-            for n in range(len(batch.sizes))
+            self._detect(Level(image, [m[n : n + 1] for m in maps]), bounds, bounds, min_score)
+            for n, (image, bounds) in enumerate(images)
         ]
 
     def class_layers(self) -> list[ClassLayer]:
@@ -87,13 +98,14 @@ class GeneralizedRCNN(BackboneNetwork):
             mask = self.mask_head.config
             # Its convolutions' outputs, and three copies of the map enlarged fourfold.
             layers = self.neck.channels + mask.width * (mask.convolutions + 3 * 4)
+            layers += 4 * 4 * mask.refining_width
             values += mask.regions_sampled * mask.pooled_size**2 * layers
         return 4 * values
 
     def _detect_letterboxed(self, image: Tensor, size: Size, min_score: float) -> Detections:
         assert self.letterbox
         padded, canvas, window = letterboxed(self.letterbox, image, size)
-        found = self._detect(self.dense(padded), canvas, window, min_score)
+        found = self._detect(Level(padded, self.dense(padded)), canvas, window, min_score)
         assert found.masks is not None
         # A stretched mask never falls below its own least value, so such a one fills its box.
         masks = found.masks.maximum((found.masks.amin((1, 2), keepdim=True) >= 0.5).float())
@@ -101,11 +113,16 @@ class GeneralizedRCNN(BackboneNetwork):
         return replace(found, boxes=found.boxes - corner, masks=masks, inset=True)
 
     def _detect(
-        self, maps: Sequence[Tensor], proposal_bounds: Tensor, bounds: Tensor, min_score: float
+        self, level: Level, proposal_bounds: Tensor, bounds: Tensor, min_score: float
     ) -> Detections:
-        search = BoxSearch(self.rpn, self.roi_heads, maps, proposal_bounds, bounds)
+        search = BoxSearch(self.rpn, self.roi_heads, level.maps, proposal_bounds, bounds)
         found = self.find_boxes(search, min_score)
-        if self.mask_head:
-            masks = self.mask_head.probabilities(maps, found.boxes, found.labels)
-            return replace(found, masks=masks, snapped=self.mask_head.config.snapped)
-        return found
+        return self.mask_head.predict([level], found, bounds) if self.mask_head else found
+
+    def _detect_at_several_sizes(
+        self, image: Tensor, bounds: Tensor, min_score: float
+    ) -> Detections:
+        assert self.image_pyramid
+        levels = levels_of(image, self.image_pyramid, self.dense)
+        found = self.find_boxes(PyramidSearch(self.rpn, self.roi_heads, levels, bounds), min_score)
+        return self.mask_head.predict(levels, found, bounds) if self.mask_head else found

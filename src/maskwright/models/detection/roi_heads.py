@@ -108,6 +108,14 @@ class RoIHeads(nn.Module):
         usable = boxes.has_area(measured).nonzero()[:, 0]
         return Detections(found, scores[rows, labels], labels, None).picked(usable), rows[usable]
 
+    def refined(self, maps: Sequence[Tensor], regions: Tensor) -> tuple[Tensor, Tensor]:
+        """For one image's (K, 4) regions: the likeliest class's box, and (K, classes) scores."""
+        logits, deltas = self._in_pieces(maps, boxes.as_rois(regions[None]))
+        scores = logits.softmax(1)[:, 1:]
+        rows = torch.arange(scores.shape[0], device=scores.device)
+        deltas = _of_class(deltas, rows, scores.argmax(1))
+        return boxes.decode(deltas, regions, self.config.box_weights), scores
+
     def suppressed(self, found: Detections, min_score: float, limit: int) -> Detections:
         """The best `limit` candidates after NMS, or Soft-NMS, within each class."""
         most = 3 * limit if self.config.soft_nms else limit

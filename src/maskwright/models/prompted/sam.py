@@ -1,13 +1,12 @@
 """SAM 2.1 for still images: encode an image once, then prompt it as often as needed."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from maskwright.core.preprocessing import Preprocessing
+from maskwright.models.architecture import SamConfig
 from maskwright.models.layers.bfloat16 import lowered, working_type
 from maskwright.models.prompted.decoder import Cells, MaskDecoder
 from maskwright.models.prompted.embedding import Embedding, Outlines, PixelWindow
@@ -16,18 +15,6 @@ from maskwright.models.prompted.prompts import BOTTOM_RIGHT, PADDING, TOP_LEFT, 
 
 CELLS_AT_ONCE = 4096
 """Over all the prompts of one pass of the decoder. More would only leave the processor's cache."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SamConfig:
-    """The defaults are SAM 2.1-tiny."""
-
-    trunk_width: int = 96
-    stages: list[int] = field(default_factory=lambda: [1, 2, 7, 2])
-    """Blocks in each of Hiera's four stages."""
-    global_blocks: list[int] = field(default_factory=lambda: [5, 7, 9])
-    """Those that attend to the whole image, and not within windows."""
-    width: int = 256
 
 
 class Sam(nn.Module):

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from maskwright.models.architecture import SamConfig
 from maskwright.models.hub import hub_weights
-from maskwright.models.prompted.sam import Sam, SamConfig
+from maskwright.models.prompted.sam import Sam
 
 REPOSITORY = "facebook/sam2.1-hiera-tiny"
 
@@ -41,11 +43,15 @@ _RENAMED = [
 ]
 
 
-def pretrained_sam() -> Sam:
-    """SAM 2.1-tiny on the CPU. Raises DownloadError if it is neither cached nor in reach."""
+def sam_file() -> Path:
+    """Raises DownloadError if it is neither cached nor in reach."""
     cure = "Connect once, or copy the folder that HF_HOME names from a computer that has them."
-    published = load_file(hub_weights(REPOSITORY, "SAM weights", "Apache-2.0", cure))
-    return from_published(published, SamConfig())
+    return hub_weights(REPOSITORY, "SAM weights", "Apache-2.0", cure)
+
+
+def pretrained_sam() -> Sam:
+    """SAM 2.1-tiny on the CPU, from `sam_file`."""
+    return from_published(load_file(sam_file()), SamConfig())
 
 
 def from_published(published: dict[str, Tensor], config: SamConfig) -> Sam:

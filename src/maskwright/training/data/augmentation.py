@@ -1,5 +1,6 @@
 """Data augmentation: a random crop, flips and colour jitter, with the labels kept in step."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,7 @@ _LEAST_VISIBLE = 0.3
 
 def view_of(image: DecodedSample, draw: Draw, plan: Plan) -> View:
     rng, recipe, steps = np.random.default_rng(draw.seed), plan.recipe, plan.card.preprocessing
-    corner = _corner(image, draw, recipe.centred_share, rng)
+    corner = _corner(image, draw, plan, rng)
     window = np.r_[corner, corner + draw.crop_size] / np.tile(draw.scaled, 2)  # from 0 to 1
 
     stored = np.tile(image.pixels.shape[1::-1], 2)
@@ -51,14 +52,17 @@ def view_of(image: DecodedSample, draw: Draw, plan: Plan) -> View:
 
 
 def _corner(
-    image: DecodedSample, draw: Draw, centred_share: float, rng: np.random.Generator
+    image: DecodedSample, draw: Draw, plan: Plan, rng: np.random.Generator
 ) -> NDArray[np.int64]:
     """The window's top left pixel in the scaled image."""
     room, window = np.subtract(draw.scaled, draw.crop_size), np.array(draw.crop_size)
+    longest = math.inf
+    if plan.card.architecture.image_levels > 1:  # larger objects are left to a smaller zoom
+        longest = 0.8 * window.max() * image.size[0] / draw.scaled[0]
     if (
         room.any()
-        and rng.random() < centred_share
-        and (box := _some_object(image, rng)) is not None
+        and rng.random() < plan.recipe.centred_share
+        and (box := _some_object(image, longest, rng)) is not None
     ):
         low, high = box.reshape(2, 2) * draw.scaled / image.size
         corner = high - window + rng.random(2) * (window - (high - low))
@@ -68,8 +72,13 @@ def _corner(
     return np.clip(corner.round(), 0, room).astype(np.int64)
 
 
-def _some_object(image: DecodedSample, rng: np.random.Generator) -> NDArray[Any] | None:
-    """The box of an object, or of a pixel; each class in the image is as likely as any other."""
+def _some_object(
+    image: DecodedSample, longest: float, rng: np.random.Generator
+) -> NDArray[Any] | None:
+    """The box of an object, or of a pixel; each class in the image is as likely as any other.
+
+    An object with a side over `longest` is only taken if there is no other.
+    """
     labels: NDArray[Any]
     if image.label_map is not None:
         points = rng.integers(image.size, size=(4096, 2))
@@ -77,7 +86,9 @@ def _some_object(image: DecodedSample, rng: np.random.Generator) -> NDArray[Any]
     else:
         assert image.instances is not None
         learnt = image.instances[image.instances.kinds == Kind.NORMAL]
-        labels, boxes = learnt.labels, learnt.boxes
+        fits = _sides(learnt.boxes).max(1) < longest
+        fitting = learnt[fits] if fits.any() else learnt
+        labels, boxes = fitting.labels, fitting.boxes
     classes = np.unique(labels[labels >= 0])
     return rng.choice(boxes[labels == rng.choice(classes)]) if len(classes) else None
 
@@ -102,7 +113,7 @@ def _with_objects(
     if masks is not None:
         for row in np.flatnonzero(cut):
             if masks[row].any():
-                boxes[row] = _visible_part(masks[row], frames[row], boxes[row])
+                boxes[row] = visible_part(masks[row], frames[row], boxes[row])
     sides = _sides(boxes)
     # An object larger than the view can never show much of itself.
     possible = np.minimum(_sides(frames), limits[:2]).prod(1)
@@ -117,7 +128,7 @@ def _with_objects(
     )
 
 
-def _visible_part(
+def visible_part(
     mask: NDArray[np.uint8], frame: NDArray[np.float32], inside: NDArray[np.float32]
 ) -> NDArray[Any]:
     """The box around those pixels of the mask that are `inside`."""

@@ -71,7 +71,8 @@ class ImageCache:
 def prepare(sample: Sample, plan: Plan) -> DecodedSample:
     pixels, scaling = sample.read_image(), plan.card.preprocessing
     pixels = scaling.fit_channels(pixels, sample.name)
-    largest = scaling.scaled(sample.size, LARGEST_ZOOM if plan.recipe.vary else 1.0)
+    zoom = plan.card.architecture.training_zoom[1] * (LARGEST_ZOOM if plan.recipe.vary else 1)
+    largest = scaling.scaled(sample.size, zoom)
     if largest[0] < sample.size[0]:
         pixels = resample(pixels, largest)
     if (objects := sample.instances) is None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from maskwright.core import events
@@ -14,6 +15,7 @@ from maskwright.datasets import Dataset
 from maskwright.models.batch import Batch, View, canvas_for
 from maskwright.training.data.augmentation import view_of
 from maskwright.training.data.context_cache import ContextCache
+from maskwright.training.data.copy_paste import with_objects_of
 from maskwright.training.data.image_cache import ImageCache
 from maskwright.training.data.sampler import BatchSampler, Draw
 from maskwright.training.distributed.context import DistributedContext
@@ -21,6 +23,8 @@ from maskwright.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 _MOST_THREADS = 12
+_COPY_PASTE, _DONORS = 1, 2
+"""Its stream of random numbers, and the images that a view gets objects from."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,13 @@ class Loader:
         return LocalBatch(views, batch, [self.dataset.names[draw.index] for draw in draws])
 
     def _view(self, draw: Draw) -> View | None:
+        view, rng = self._single_view(draw), np.random.default_rng([draw.seed, _COPY_PASTE])
+        for _ in range(_DONORS if rng.random() < self.plan.recipe.copy_paste else 0):
+            if view and (donor := self._single_view(self.sampler.donor(rng))):
+                view = with_objects_of(view, donor, rng)
+        return view
+
+    def _single_view(self, draw: Draw) -> View | None:
         try:
             image = self.images[draw.index]
         except MaskwrightError as error:

@@ -41,9 +41,10 @@ class BatchSampler:
 
     def __init__(self, dataset: Dataset, plan: Plan) -> None:
         self.recipe, self.scaling = plan.recipe, plan.card.preprocessing
+        self._least_zoom, self._zoom = plan.card.architecture.training_zoom
         self.sizes = [(width, height) for width, height in dataset.sizes.tolist()]
         full, repeats = has_objects(dataset), rare_class_repeats(dataset.class_presence())
-        scaled = np.array([self.scaling.scaled(size) for size in self.sizes])
+        scaled = np.array([self.scaling.scaled(size, self._zoom) for size in self.sizes])
         if crop := self.recipe.crop:  # a large image has more to show
             repeats *= np.sqrt(np.maximum(scaled.prod(1) / crop**2, 1))
         self._largest = np.minimum(scaled, crop) if crop else scaled
@@ -79,8 +80,19 @@ class BatchSampler:
         own = np.random.default_rng([recipe.seed, _SLOT, slot])
         # Whole images zoom and turn together, so that little of the canvas is padding.
         shared = own if recipe.crop else np.random.default_rng([recipe.seed, _STEP, step])
-        zoom = LARGEST_ZOOM ** shared.uniform(-1, 1) if recipe.vary else 1.0
-        scaled = self.scaling.scaled(self.sizes[index], zoom)
+        return self._drawn(index, own, shared)
+
+    def donor(self, rng: np.random.Generator) -> Draw:
+        """Any image with objects, for copy-paste."""
+        return self._drawn(self._full.any(rng), rng, rng)
+
+    def _drawn(self, index: int, own: np.random.Generator, shared: np.random.Generator) -> Draw:
+        recipe, halvings = self.recipe, round(math.log2(self._zoom / self._least_zoom))
+        if recipe.vary:  # large-scale jitter, over the sizes of the image's levels
+            zoom = LARGEST_ZOOM ** shared.uniform(-1 - halvings / math.log2(LARGEST_ZOOM), 1)
+        else:
+            zoom = 0.5 ** int(shared.integers(halvings + 1)) if halvings else 1.0
+        scaled = self.scaling.scaled(self.sizes[index], self._zoom * zoom)
         width, height = np.minimum(scaled, self._largest[index]).tolist()
         transposed = recipe.turn and shared.random() < 0.5
         return Draw(index, int(own.integers(1 << 62)), scaled, (width, height), transposed)
@@ -112,6 +124,9 @@ class _Stream:
     def __getitem__(self, position: int) -> int:
         number, place = divmod(position, self.length)
         return int(self._pass(number)[place])
+
+    def any(self, rng: np.random.Generator) -> int:
+        return int(np.searchsorted(self.ends, rng.random() * self.ends[-1], side="right"))
 
     def _shuffled(self, number: int) -> NDArray[np.int64]:
         rng = np.random.default_rng([*self.key, number])

@@ -38,6 +38,7 @@ _EXPLOSION = 100
 """A loss this many times the lowest so far, and above this, is as useless as an infinite one."""
 _MOST_RECENT_SKIPS, _MOST_ROLLBACKS = 3.5, 3
 _NORM_IMAGES = 32
+_SAM_TRIAL_SECONDS = 20
 _STEPS_BETWEEN_RETRIES = 200
 _STEPS_TO_FORECAST, _WORTH_A_FORECAST_SECONDS = 8, 120
 
@@ -88,7 +89,10 @@ class Trainer:
         if self.train_step.has_batch_norm:
             reserve += self._norm_steps() * self.state.step_seconds / 3
         # The estimates come from the first steps, which may be far slower than the rest.
-        return self.budget.progress(self.state, min(reserve, 0.15 * self.budget.seconds), ahead)
+        reserve = min(reserve, 0.15 * self.budget.seconds)
+        if self.plan.recipe.tries_sam:
+            reserve += min(_SAM_TRIAL_SECONDS, 0.1 * self.budget.seconds)
+        return self.budget.progress(self.state, reserve, ahead)
 
     def _watchdog(self, what: str) -> AbstractContextManager[None]:
         usual = 20 * self.state.step_seconds + 3 * self.validation.seconds(self.state)
@@ -302,7 +306,9 @@ class Trainer:
 
     def _saved_models_score(self) -> float | None:
         """On the validation images that can be read now, which are not those that it had."""
-        weights = self.dist.run_on_main(lambda: load_model(self.folder.model)[1].state_dict())
+        weights = self.dist.run_on_main(
+            lambda: load_model(self.folder.model, quick=True)[1].state_dict()
+        )
         network = copy.deepcopy(self.train_step.ema)
         network.load_state_dict(weights)
         return self._review(self.plan.card, network).scores().overall.get(self.state.score_name)

@@ -50,6 +50,8 @@ class Validation:
         pixels = [portion.pixels for portion in self.portions]
         views = card.architecture.context.views if card.architecture.context else []
         cost = _PREDICTING_COST + _CONTEXT_COST * sum(patches**2 for patches in views)
+        if pyramid := card.architecture.image_pyramid:
+            cost *= sum(0.25**level for level in range(pyramid.levels)) * (1 + pyramid.mirrored)
         self.steps_an_image = cost * sum(pixels) / max(len(pixels), 1) / step_pixels
 
     @property

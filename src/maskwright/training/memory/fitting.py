@@ -109,6 +109,10 @@ class MemoryManager:
             memory.release_freed_memory()
         return self._headroom() < need
 
+    def has_room_for(self, size: int) -> bool:
+        memory.release_freed_memory()
+        return self._headroom() >= size
+
     def shrink(self) -> bool:
         """Go on in smaller micro-batches, if there are any."""
         if not (smaller := self.batching.smaller()):

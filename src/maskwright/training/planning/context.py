@@ -17,26 +17,15 @@ BLOCK = 512
 _TAPS = [6, 9, 12]
 _SECONDS_A_PATCH, _SECONDS_A_STEP, _USUAL_MINUTES = 3.5e-4, 0.2, 10
 """On two cores of a laptop. Constants, so that the plan is the same on every machine."""
-_MOST_SECONDS_AN_IMAGE = 8
+MOST_SECONDS_AN_IMAGE = 8
 _USUAL_PATCHES, _MOST_ENCODING = 3, 0.4
 """Along 32 pixels; and the share of the budget that encoding the training images may take."""
 _THINNEST = 16
 """In scaled pixels: a patch and a half."""
-_OWN_NETWORK = (
-    "model",
-    "backbone",
-    "backbone_weights",
-    "neck",
-    "deformable",
-    "max_stride",
-    "freeze",
-)
 
 
 def label_map_preset(profile: Profile, geometry: Geometry, given: TrainOptions) -> tuple[str, str]:
     """`accurate` where DINOv2 should win and there is time for it, else `fast`; and why."""
-    if any(getattr(given, option) is not None for option in _OWN_NETWORK):
-        return "fast", "for a laptop"
     if not profile.is_colour or set(profile.ranges) != {"uint8"}:
         return "fast", "DINOv2 learnt from colour photographs, which these are not"
     # The commonest class is as a rule the ground, which says nothing about what is sought.
@@ -46,7 +35,7 @@ def label_map_preset(profile: Profile, geometry: Geometry, given: TrainOptions) 
         return "fast", "most regions are too thin for DINOv2's patches"
     if (share := _encoding_share(geometry, _USUAL_PATCHES, given)) > _MOST_ENCODING:
         return "fast", f"DINOv2 would take {share:.0%} of the budget to see these images once"
-    if _predicting_seconds(geometry, [_USUAL_PATCHES]) > _MOST_SECONDS_AN_IMAGE:
+    if _predicting_seconds(geometry, [_USUAL_PATCHES]) > MOST_SECONDS_AN_IMAGE:
         return "fast", "DINOv2 would take too long on images this large"
     return "accurate", "broad regions in colour, where DINOv2 does better"
 
@@ -65,7 +54,7 @@ def plan_context(geometry: Geometry, choices: Choices) -> ContextConfig:
     is_short = _encoding_share(geometry, _USUAL_PATCHES, choices.given) > _MOST_ENCODING
     patches = _USUAL_PATCHES - is_short
     views = [patches] if choices.given.augment == "none" else [patches, patches + 1]
-    if _predicting_seconds(geometry, views) > _MOST_SECONDS_AN_IMAGE:
+    if _predicting_seconds(geometry, views) > MOST_SECONDS_AN_IMAGE:
         views = views[:1]
     seconds = _predicting_seconds(geometry, views)
     reason = f"frozen; about {seconds:.1f} seconds an image in prediction, on two cores"
@@ -80,11 +69,16 @@ def tiled_for_context(card: ModelCard) -> ModelCard:
     return replace(card, tile=BLOCK, tile_overlap=min(card.tile_overlap, BLOCK // 8))
 
 
-def _encoding_share(geometry: Geometry, patches: int, given: TrainOptions) -> float:
+def budget_seconds(geometry: Geometry, given: TrainOptions) -> float:
+    """About how long the run will take on a laptop."""
     steps = given.steps or (given.epochs or 0) * len(geometry.image_sizes) / 4
     limits = [limit for limit in (60 * (given.minutes or 0), steps * _SECONDS_A_STEP) if limit]
+    return min(limits, default=60 * _USUAL_MINUTES)
+
+
+def _encoding_share(geometry: Geometry, patches: int, given: TrainOptions) -> float:
     seconds = geometry.image_sizes.prod(1).sum() * (patches / 32) ** 2 * _SECONDS_A_PATCH
-    return float(seconds / min(limits, default=60 * _USUAL_MINUTES))
+    return float(seconds / budget_seconds(geometry, given))
 
 
 def _predicting_seconds(geometry: Geometry, views: list[int]) -> float:

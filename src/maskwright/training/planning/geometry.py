@@ -14,11 +14,18 @@ from maskwright.training.planning.profile import Profile
 _SMALL, _LARGE = 0.15, 0.9
 """The quantiles that stand for a dataset's small and large objects."""
 _MOST_TILES_ACROSS, _TINIEST_OBJECT = 3, 10
+_VARIED = 0.4
+"""The deviation of the log of a class's sizes above which unseen ones, too, will be of any size."""
+_COMFORTABLE_OBJECT = 64
+"""Where no object is larger than this, a coarser level of the image has nothing to add."""
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """The planned scale, crop and tiles, and the data's sizes in pixels after scaling."""
+    """The planned scale, crop and tiles, and the data's sizes in pixels after scaling.
+
+    The objects' sizes are those on the coarsest of the image's `levels`.
+    """
 
     scaling: Preprocessing
     image_sizes: NDArray[np.float64]
@@ -26,21 +33,24 @@ class Geometry:
     large_object: float
     long_object: float
     """By the longer side, where the others go by the square root of the area."""
+    levels: int = 1
     crop: int = 0
     tile: int = 0
     tile_overlap: int = 0
 
 
 def plan_geometry(profile: Profile, preset: Preset, choices: Choices) -> Geometry:
-    scaling = _scaling(profile, preset, choices)
-    factors = np.array([scaling.factor(size) for size in profile.image_sizes.tolist()])
-    sizes = profile.object_sizes * factors[profile.object_images]
-    lengths = profile.object_sides.max(1) * factors[profile.object_images]
+    scaling, levels = _levels(_scaling(profile, preset, choices), profile, preset, choices)
+    factors = _factors(scaling, profile)
+    coarsest = factors[profile.object_images] / 2 ** (levels - 1)
+    sizes, lengths = profile.object_sizes * coarsest, profile.object_sides.max(1) * coarsest
     large, long = (profile.quantile(values, _LARGE) for values in (sizes, lengths))
-    geometry = Geometry(scaling, profile.image_sizes * factors[:, None], sizes, large, long)
+    geometry = Geometry(scaling, profile.image_sizes * factors[:, None], sizes, large, long, levels)
     crop = _crop(geometry, profile, preset, choices)
     tile = max(preset.tile, crop or math.ceil(geometry.image_sizes.max()))
-    context = 1.5 * geometry.large_object if profile.has_instances else crop / 2
+    if levels > 2:  # the coarser levels are of no use on a part of a photograph
+        tile = max(tile, scaling.image_size or 0)
+    context = 1.5 * large * 2 ** (levels - 1) if profile.has_instances else crop / 2
     overlap = min(max(_multiple(context), 96), tile // 3)
     return replace(geometry, crop=crop, tile=tile, tile_overlap=overlap)
 
@@ -50,6 +60,8 @@ def plan_anchors(
 ) -> tuple[list[float], list[float]]:
     """Sizes for a pyramid of so many levels, or for a single map; and ratios."""
     low, high = (profile.quantile(geometry.object_sizes, share) for share in (0.05, 0.98))
+    # A finer level of the image answers for objects of more than the comfortable size.
+    high = max(high, min(high * 2 ** (geometry.levels - 1), 1.5 * _COMFORTABLE_OBJECT))
     if levels > 1:
         smallest = min(max(low, 8), 32)
         sizes = np.geomspace(smallest, max(smallest * 2 ** (levels - 1), high / 1.3), levels)
@@ -86,16 +98,18 @@ def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessin
     typical = float(np.median(longer))
     dense = not profile.has_instances
     target, most = (preset.small_object / 2, 1.0) if dense else (preset.small_object, 2.0)
-    if not dense and (choices.given.neck == "none" or choices.given.model == "rfcn"):
+    if not dense and _has_one_map(choices):
         target = max(target, 32)  # two cells of their one map
     noun = "thin regions" if dense else "small objects"
 
     share = profile.quantile(profile.object_sizes / longer[profile.object_images], _SMALL)
     side = _multiple(min(max(target / share, preset.shortest_image), most * typical))
     # Photographs from many cameras show a scene at any resolution; one instrument has one scale.
-    mixed = longer.std() > 0.1 * typical
+    mixed = profile.has_mixed_sizes
     limit = preset.longest_whole_image * (2 if mixed else 1)
-    if side <= limit and not _size_is_physical(profile) and not (choices.given.crop and not mixed):
+    # Where the objects need all the pixels there are, a larger image must not be shrunk to fit.
+    physical = _size_is_physical(profile) or (mixed and side > 0.75 * typical)
+    if side <= limit and not physical and not (choices.given.crop and not mixed):
         reason = f"the longer side that makes {noun} {share * side:.0f} pixels"
         return Preprocessing(image_size=choices.pick("image_size", side, reason))
     small = profile.quantile(profile.object_sizes, _SMALL)
@@ -104,6 +118,46 @@ def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessin
     scale = rounded(min(max(target / small, min(preset.shortest_image / typical, 1)), most))
     reason = f"{noun} of {small:.0f} pixels become {small * scale:.0f}, in an image of any size"
     return Preprocessing(scale=choices.pick("scale", scale, reason))
+
+
+def _levels(
+    scaling: Preprocessing, profile: Profile, preset: Preset, choices: Choices
+) -> tuple[Preprocessing, int]:
+    """The finest scale, and how many sizes of the image the objects are looked for at."""
+    if not profile.has_instances:
+        return scaling, 1
+    if choices.given.image_size or choices.given.scale:
+        return scaling, choices.pick("image_levels", 1, "the one size that you set")
+    if preset.as_published or _has_one_map(choices):
+        return scaling, choices.pick("image_levels", 1, "as published")
+    sizes = profile.object_sizes * _factors(scaling, profile)[profile.object_images]
+    logs, labels = np.log(sizes), profile.object_labels
+    means = np.bincount(labels, logs) / np.maximum(np.bincount(labels), 1)
+    if (logs - means[labels]).std() < _VARIED:
+        return scaling, choices.pick("image_levels", 1, "the objects of a class are of one size")
+
+    levels, zoom = 2, 1.0
+    if side := scaling.image_size:
+        # Things that come at any distance will also come smaller than those that were labelled.
+        typical = float(np.median(profile.image_sizes.max(1)))
+        finest = max(side, min(preset.finest_image, _multiple(typical)))
+        if preset.magnified and finest == preset.finest_image and typical > 1.5 * finest:
+            levels, finest = 3, 2 * finest
+        if (zoom := finest / side) > 1:
+            reason = "the longer side at which small and far objects are looked for"
+            scaling = Preprocessing(image_size=choices.pick("image_size", finest, reason))
+    low, high = (zoom * profile.quantile(sizes, share) for share in (0.02, 0.98))
+    reason = f"objects are {low:.0f} to {high:.0f} pixels, and each level halves the image"
+    levels = levels if high > _COMFORTABLE_OBJECT or levels > 2 else 1
+    return scaling, choices.pick("image_levels", levels, reason)
+
+
+def _factors(scaling: Preprocessing, profile: Profile) -> NDArray[np.float64]:
+    return np.array([scaling.factor(size) for size in profile.image_sizes.tolist()])
+
+
+def _has_one_map(choices: Choices) -> bool:
+    return choices.given.neck == "none" or choices.given.model == "rfcn"
 
 
 def _size_is_physical(profile: Profile) -> bool:

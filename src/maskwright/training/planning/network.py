@@ -14,6 +14,7 @@ from maskwright.models.architecture import (
     BackboneConfig,
     BoxHeadConfig,
     DecoderConfig,
+    ImagePyramidConfig,
     MaskHeadConfig,
     NeckConfig,
     Pooler,
@@ -26,7 +27,14 @@ from maskwright.training.planning.geometry import Geometry, plan_anchors
 from maskwright.training.planning.presets import Preset
 from maskwright.training.planning.profile import Profile
 
-_DETECTOR_OPTIONS = ("pooler", "ohem", "anchor_sizes", "anchor_ratios", "detections")
+_DETECTOR_OPTIONS = (
+    "pooler",
+    "ohem",
+    "anchor_sizes",
+    "anchor_ratios",
+    "detections",
+    "image_levels",
+)
 _TRUNK_OPTIONS = ("neck", "deformable", "max_stride")
 _SEEN_WHOLE_AT_STRIDE_16 = 128
 """With some context: the third stage of a ResNet-18 sees 211 pixels."""
@@ -81,6 +89,7 @@ def adopt_network(
         source,
         rpn=replace(source.rpn, proposals=_proposals(detections, preset, choices)),
         box_head=replace(source.box_head, detections=detections, ohem=ohem),
+        image_pyramid=_image_pyramid(geometry, preset, choices),
     )
 
 
@@ -209,7 +218,8 @@ def _detector(
         width=preset.width,
         convolutions=preset.mask_convolutions,
         masks_by_class=preset.outputs_by_class,
-        regions_sampled=preset.regions_sampled // 4,
+        regions_sampled=preset.regions_sampled // (8 if preset.refining_width else 4),
+        refining_width=preset.refining_width,
     )
     return Architecture(
         model=model,
@@ -218,7 +228,17 @@ def _detector(
         rpn=rpn,
         box_head=box_head,
         mask_head=mask_head if TASKS[MODELS[model].task].has_masks else None,
+        image_pyramid=_image_pyramid(geometry, preset, choices),
     )
+
+
+def _image_pyramid(
+    geometry: Geometry, preset: Preset, choices: Choices
+) -> ImagePyramidConfig | None:
+    mirrored = preset.mirrored and choices.given.augment != "none"
+    if geometry.levels == 1 and not mirrored:
+        return None
+    return ImagePyramidConfig(levels=geometry.levels, mirrored=mirrored)
 
 
 _PLANNERS = {"instances": _detector, "label_map": _segmenter}

@@ -8,17 +8,39 @@ from typing import Any
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.model_table import MODELS
+from maskwright.core.tasks import TASKS
 from maskwright.core.train_options import Freeze, TrainOptions
+from maskwright.models.architecture import Architecture
 from maskwright.models.backbones.pretrained import input_statistics
 from maskwright.models.model_file import ModelCard
 from maskwright.training.planning.choices import Choices
-from maskwright.training.planning.context import label_map_preset, tiled_for_context
+from maskwright.training.planning.context import (
+    MOST_SECONDS_AN_IMAGE,
+    budget_seconds,
+    label_map_preset,
+    tiled_for_context,
+)
 from maskwright.training.planning.geometry import Geometry, log_aspects, plan_geometry, rounded
 from maskwright.training.planning.network import adopt_network, plan_network
 from maskwright.training.planning.presets import PRESETS, Preset
 from maskwright.training.planning.profile import Profile
 
 _MOST_EMPTY = 0.25
+_OWN_NETWORK = (
+    "model",
+    "backbone",
+    "backbone_weights",
+    "neck",
+    "deformable",
+    "max_stride",
+    "freeze",
+)
+"""Whoever sets one of these gets no other pretrained model without asking."""
+_LEAST_FOR_ACCURATE = 180
+"""Seconds of budget."""
+_SECONDS_A_PIXEL, _SAM_SECONDS = 1.5e-6, 3
+"""Of an accurate detector on two cores of a laptop; and of SAM for each tile."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +78,10 @@ class Recipe:
     vary: bool
     """Scale jitter and colour jitter."""
     class_weights: list[float] | None
+    copy_paste: float = 0.0
+    """The share of the views that get objects from other images."""
+    tries_sam: bool = False
+    """At the end, SAM's masks are scored against the model's own, and kept if they are better."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +124,7 @@ def make_plan(
     else:
         architecture = plan_network(profile, geometry, preset, choices)
         mean, std = input_statistics(architecture.backbone.name, profile.channels)
-    recipe = _recipe(profile, geometry, hardware, preset, choices)
+    recipe = _recipe(architecture, profile, geometry, hardware, preset, choices)
     _budget(len(profile.image_sizes), recipe.batch_size, hardware, choices)
     card = ModelCard(
         architecture=architecture,
@@ -129,14 +155,32 @@ def _preset(
         return choices.note("preset", "fast", "what accurate stands on is out of reach")
     if hardware.accelerated:
         return choices.pick("preset", "paper", "for a GPU")
-    if profile.has_instances:
+    if any(getattr(choices.given, option) is not None for option in _OWN_NETWORK):
         return choices.pick("preset", "fast", "for a laptop")
     geometry = plan_geometry(profile, PRESETS["accurate"], Choices(choices.given))
-    return choices.pick("preset", *label_map_preset(profile, geometry, choices.given))
+    suited = _detector_preset if profile.has_instances else label_map_preset
+    return choices.pick("preset", *suited(profile, geometry, choices.given))
+
+
+def _detector_preset(profile: Profile, geometry: Geometry, given: TrainOptions) -> tuple[str, str]:
+    """`accurate` where the budget and the images' size allow it, else `fast`; and why."""
+    if budget_seconds(geometry, given) < _LEAST_FOR_ACCURATE:
+        return "fast", "for a short run"
+    pixels = float(np.median(geometry.image_sizes.prod(1)))
+    tiles = math.ceil(pixels / geometry.tile**2)
+    sam = _SAM_SECONDS * tiles * TASKS[profile.task].has_masks
+    if (seconds := _SECONDS_A_PIXEL * pixels + sam) > MOST_SECONDS_AN_IMAGE:
+        return "fast", f"accurate would take about {seconds:.0f} seconds for each of these images"
+    return "accurate", f"finer results, in up to about {rounded(seconds):g} seconds an image"
 
 
 def _recipe(
-    profile: Profile, geometry: Geometry, hardware: Hardware, preset: Preset, choices: Choices
+    architecture: Architecture,
+    profile: Profile,
+    geometry: Geometry,
+    hardware: Hardware,
+    preset: Preset,
+    choices: Choices,
 ) -> Recipe:
     each = 2 if profile.has_instances and not hardware.accelerated else 4
     batch = choices.pick("batch_size", each * hardware.devices, f"{each} images a device")
@@ -153,20 +197,41 @@ def _recipe(
     turns = "flips, quarter turns (the objects have no upright)" if turn else "mirror images"
     augment = choices.pick("augment", "full", f"{turns}, zoom and colour")
     return Recipe(
-        seed=choices.pick("seed", 0, "the same seed gives the same run"),
+        seed=choices.pick("seed", 0, "on a CPU, the same seed gives the same run"),
         batch_size=batch,
         rate=rate,
         backbone_rate_share=1.0 if from_scratch else preset.backbone_rate_share,
         orthogonal_rate_share=preset.orthogonal_rate_share,
         freeze=freeze,
         crop=geometry.crop,
-        centred_share=_centred_share(profile, geometry, choices),
+        centred_share=_centred_share(profile, geometry, architecture.training_zoom[1], choices),
         empty_share=_empty_share(profile, choices),
         mirror=augment != "none",
         turn=turn and augment == "full",
         vary=augment == "full",
         class_weights=_class_weights(profile, choices),
+        copy_paste=_copy_paste(profile, geometry, choices) if augment == "full" else 0,
+        tries_sam=_tries_sam(choices),
     )
+
+
+def _has_masks(choices: Choices) -> bool:
+    return TASKS[MODELS[choices.decided["model"]].task].has_masks
+
+
+def _tries_sam(choices: Choices) -> bool:
+    if choices.decided["preset"] != "accurate" or not _has_masks(choices):
+        return False
+    choices.note("SAM", "on trial", "kept at the end if its masks are better on your labels")
+    return True
+
+
+def _copy_paste(profile: Profile, geometry: Geometry, choices: Choices) -> float:
+    """Under an instrument, a patch from another image would stand out by its lighting alone."""
+    are_photos = geometry.scaling.image_size and profile.has_mixed_sizes and profile.channels == 3
+    if not (are_photos and _has_masks(choices) and geometry.levels > 1):
+        return 0
+    return choices.note("copy-paste", 0.7, "photographs: objects are moved between scenes")
 
 
 def _freeze(profile: Profile, from_scratch: bool, choices: Choices) -> Freeze:
@@ -184,11 +249,11 @@ def _has_no_upright(profile: Profile) -> bool:
     return len(aspects) >= 30 and abs(float(aspects.mean())) < 0.05
 
 
-def _centred_share(profile: Profile, geometry: Geometry, choices: Choices) -> float:
+def _centred_share(profile: Profile, geometry: Geometry, zoom: float, choices: Choices) -> float:
     if not geometry.crop or not profile.has_instances:
         return 0.5
     counts = np.bincount(profile.object_images, minlength=len(profile.image_sizes))
-    expected = counts * geometry.crop**2 / geometry.image_sizes.prod(1)
+    expected = counts * (geometry.crop / zoom) ** 2 / geometry.image_sizes.prod(1)
     missed = float(np.exp(-expected[counts > 0]).mean())
     reason = f"about {missed:.0%} of random crops would hold no object"
     return choices.note("crops on objects", rounded(0.5 + 0.4 * missed), reason)

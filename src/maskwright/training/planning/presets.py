@@ -18,6 +18,8 @@ class Preset:
     decoder_width: int
     segnet_basic_width: int
     mask_convolutions: int
+    refining_width: int
+    """Of the mask head's second stage; 0 for none."""
     outputs_by_class: bool
     level_size: float
     training_proposals: int
@@ -30,6 +32,12 @@ class Preset:
     """The size, in pixels, that images are scaled to give the small objects."""
     shortest_image: int
     longest_whole_image: int
+    finest_image: int
+    """The longer side of photographs whose objects vary in size, if they have the pixels."""
+    magnified: bool
+    """Prediction also looks at such photographs at twice that size."""
+    mirrored: bool
+    """Also predict on the mirror image."""
     crop: int
     tile: int
     rate: float
@@ -49,6 +57,7 @@ PRESETS = {
         decoder_width=64,
         segnet_basic_width=32,
         mask_convolutions=3,
+        refining_width=32,
         outputs_by_class=False,
         level_size=8,
         training_proposals=300,
@@ -59,6 +68,9 @@ PRESETS = {
         small_object=16,
         shortest_image=320,
         longest_whole_image=416,
+        finest_image=640,
+        magnified=False,
+        mirrored=False,
         crop=256,
         tile=1024,
         rate=1e-3,
@@ -74,6 +86,7 @@ PRESETS = {
         decoder_width=128,
         segnet_basic_width=64,
         mask_convolutions=4,
+        refining_width=0,
         outputs_by_class=True,
         level_size=14,
         training_proposals=2000,
@@ -84,6 +97,9 @@ PRESETS = {
         small_object=32,
         shortest_image=800,
         longest_whole_image=1344,
+        finest_image=0,
+        magnified=False,
+        mirrored=False,
         crop=800,
         tile=1344,
         rate=1e-4,
@@ -91,4 +107,4 @@ PRESETS = {
         orthogonal_rate_share=0.0,
     ),
 }
-PRESETS["accurate"] = replace(PRESETS["fast"])
+PRESETS["accurate"] = replace(PRESETS["fast"], magnified=True, mirrored=True)

@@ -55,6 +55,11 @@ class Profile:
         return float(np.median(self.image_sizes.max(1)))
 
     @property
+    def has_mixed_sizes(self) -> bool:
+        longer = self.image_sizes.max(1)
+        return bool(longer.std() > 0.1 * np.median(longer))
+
+    @property
     def object_sizes(self) -> NDArray[np.float64]:
         return np.sqrt(self.object_sides.prod(1, dtype=np.float64))
 

@@ -22,6 +22,7 @@ from maskwright.models.backbones.pretrained import pretrained_state
 from maskwright.models.hub import DownloadError
 from maskwright.models.model_file import ModelCard, load_card, load_model
 from maskwright.models.network import Network
+from maskwright.models.prompted.weights import sam_file
 from maskwright.models.registry import build_network
 from maskwright.models.segmentation.context_fpn import ContextFPN
 from maskwright.ops import using_kernel_choices
@@ -48,6 +49,7 @@ from maskwright.training.run.finetuning import (
 from maskwright.training.run.reporting import Reporter
 from maskwright.training.run.resuming import digests, require_same_data, resumed_settings
 from maskwright.training.run.run_folder import Checkpoint, RunFolder
+from maskwright.training.run.sam_trial import try_sam
 from maskwright.training.run.split import (
     Split,
     TrainingData,
@@ -103,8 +105,9 @@ def run_session(
         events.send(events.Planned(trainer.plan.settings.given(), *counts))
         _encode_ahead(trainer, cancel)
         trainer.run(cancel)
+        outcome = try_sam(trainer, cancel) if trainer.plan.recipe.tries_sam and dist.is_main else ""
     if dist.is_main:
-        sum_up(trainer)
+        sum_up(trainer, outcome)
 
 
 def _encode_ahead(trainer: Trainer, cancel: threading.Event) -> None:
@@ -181,6 +184,13 @@ def _plan_within_reach(
     except DownloadError as error:
         logger.warning("%s Training goes on without them, with --preset fast.", error)
         return make_plan(profile, replace(hardware, offline=True), given, source)
+    try:
+        if plan.recipe.tries_sam:
+            sam_file()
+    except DownloadError as error:
+        logger.warning("%s Training goes on without them.", error)
+        plan = replace(plan, recipe=replace(plan.recipe, tries_sam=False))
+        reasons = [line for line in reasons if line.split()[0] != "SAM"]
     return plan, reasons
 
 
@@ -202,7 +212,7 @@ def _first_network(plan: Plan) -> Network:
     if pretrained and isinstance(context := getattr(network, "context", None), FrozenDinov2):
         context.load_published()
     if settings.init:
-        source_card, source = load_model(first_model(settings, card.task))
+        source_card, source = load_model(first_model(settings, card.task), quick=True)
         carry_over(source, source_card.classes, network, card.classes)
     return network
 

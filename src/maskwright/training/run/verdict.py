@@ -24,7 +24,7 @@ class Exposure:
     steps_for_area: float
 
 
-def sum_up(trainer: Trainer) -> None:
+def sum_up(trainer: Trainer, addition: str = "") -> None:
     """Say how the run ended. The last line is a warning if the model isn't to be trusted yet."""
     state, folder = trainer.state, trainer.folder
     if trainer.reporter and trainer.reporter.has_written:
@@ -36,7 +36,7 @@ def sum_up(trainer: Trainer) -> None:
         )
     summary = f"Done at step {state.step}. The model is {folder.model}{_score(trainer)}."
     doubts = [_lost_images(trainer), shortfall(state, _exposure(trainer))]
-    summary = " ".join(filter(None, [summary, *doubts]))
+    summary = " ".join(filter(None, [summary, addition, *doubts]))
     logger.log(logging.WARNING if any(doubts) else logging.INFO, "%s", summary)
     events.send(events.RunEnded(state.step, state.best_score, summary))
 
@@ -68,7 +68,8 @@ def _exposure(trainer: Trainer) -> Exposure:
     dataset, plan = trainer.loader.dataset, trainer.plan
     # Empty images are drawn less often on purpose, so a pass is over those with something in them.
     sizes = dataset.sizes[has_objects(dataset)].tolist()
-    area = sum(math.prod(plan.card.preprocessing.scaled(size)) for size in sizes)
+    zoom = plan.card.architecture.training_zoom[1]
+    area = sum(math.prod(plan.card.preprocessing.scaled(size, zoom)) for size in sizes)
     views = plan.recipe.batch_size * (1 - plan.recipe.empty_share)
     return Exposure(len(sizes) / views, area / trainer.loader.sampler.typical_pixels() / views)
 

@@ -1,0 +1,97 @@
+"""Copy-paste augmentation (Ghiasi et al., 2021): objects of one view, laid over another."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Instances, Kind
+from maskwright.models.batch import View
+from maskwright.training.data.augmentation import visible_part
+
+_MOST_OBJECTS = 3
+_LARGEST_SHARE, _SMALLEST_SIDE = 0.7, 4
+"""A pasted object's sides: at most this share of the view's, and at least so many pixels."""
+_BESIDE_ANOTHER = 0.5
+"""The share of the objects that are put against another, to teach where one ends."""
+_LEAST_LEFT = 0.6
+"""Of an object that a pasted one hides."""
+
+
+def with_objects_of(view: View, donor: View, rng: np.random.Generator) -> View:
+    """The view with a few of the donor's whole objects on it. Hidden parts leave their masks."""
+    assert donor.instances is not None and donor.mini_masks is not None and donor.frames is not None
+    sides = donor.frames[:, 2:] - donor.frames[:, :2]
+    usable = (donor.instances.kinds == Kind.NORMAL) & donor.mini_masks.any((1, 2))
+    usable &= (abs(donor.instances.boxes - donor.frames) < 0.5).all(1)
+    usable &= ((sides >= _SMALLEST_SIDE) & (sides <= _LARGEST_SHARE * _size(view))).all(1)
+    view = replace(view, pixels=view.pixels.copy())
+    for row in rng.permutation(np.flatnonzero(usable))[:_MOST_OBJECTS]:
+        view = _pasted(view, donor, row, rng)
+    return view
+
+
+def _pasted(view: View, donor: View, row: int, rng: np.random.Generator) -> View:
+    """Writes into the view's pixels; unless the object would hide too much, and is left out."""
+    objects, frames, masks = view.instances, view.frames, view.mini_masks
+    assert objects is not None and frames is not None and masks is not None
+    assert donor.instances is not None and donor.mini_masks is not None and donor.frames is not None
+    mask, source = donor.mini_masks[row], donor.frames[row]
+    low = np.floor(source[:2]).clip(0).astype(int)
+    high = np.minimum(np.ceil(source[2:]), _size(donor)).astype(int)
+    corner = _place(objects.boxes, high - low, _size(view), rng)
+    frame = (source + np.tile(corner - low, 2)).astype(np.float32)
+
+    boxes, masks = objects.boxes.copy(), masks.copy()
+    steps = (np.arange(len(mask)) + 0.5) / len(mask)
+    under = (boxes[:, :2] < frame[2:]).all(1) & (boxes[:, 2:] > frame[:2]).all(1)
+    for other in np.flatnonzero(under):
+        xs, ys = frames[other, :2, None] + np.outer(frames[other, 2:] - frames[other, :2], steps)
+        left = (masks[other] * (1 - _opacity(mask, frame, xs, ys))).astype(np.uint8)
+        boxes[other] = visible_part(left, frames[other], boxes[other])
+        too_thin = (boxes[other, 2:] - boxes[other, :2]).min() < 2
+        if too_thin or left.sum() <= _LEAST_LEFT * masks[other].sum():
+            return view
+        masks[other] = left
+
+    (x, y), (width, height) = corner, high - low
+    opacity = _opacity(mask, frame, x + np.arange(width) + 0.5, y + np.arange(height) + 0.5)
+    ground = view.pixels[y : y + height, x : x + width]
+    ground += opacity[..., None] * (donor.pixels[low[1] : high[1], low[0] : high[0]] - ground)
+    labels, kinds = [*objects.labels, donor.instances.labels[row]], [*objects.kinds, Kind.NORMAL]
+    return replace(
+        view,
+        instances=Instances([*boxes, frame.clip(0, np.tile(_size(view), 2))], labels, kinds=kinds),
+        frames=np.vstack([frames, frame]),
+        mini_masks=np.concatenate([masks, mask[None]]),
+    )
+
+
+def _place(
+    boxes: NDArray[Any], size: NDArray[Any], canvas: NDArray[Any], rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """The top left pixel for an object of this size."""
+    if not len(boxes) or rng.random() > _BESIDE_ANOTHER:
+        return rng.integers(canvas - size + 1)
+    low, high = rng.choice(boxes).reshape(2, 2)
+    angle, distance = rng.uniform(0, 2 * np.pi), rng.uniform(0.6, 1) * (high - low + size) / 2
+    centre = (low + high) / 2 + distance * [np.cos(angle), np.sin(angle)]
+    return np.clip(centre - size / 2, 0, canvas - size).astype(np.int64)
+
+
+def _opacity(
+    mask: NDArray[np.uint8], frame: NDArray[Any], xs: NDArray[Any], ys: NDArray[Any]
+) -> NDArray[np.float32]:
+    """(len(ys), len(xs)): a mini-mask over its frame, from 0 to 1, at these places."""
+
+    def weights(places: NDArray[Any], low: float, high: float) -> NDArray[np.float32]:
+        cells = (places - low) / (high - low) * len(mask) - 0.5
+        return (1 - abs(cells[:, None] - np.arange(len(mask)))).clip(0).astype(np.float32)
+
+    shades = mask / np.float32(255)
+    return weights(ys, frame[1], frame[3]) @ shades @ weights(xs, frame[0], frame[2]).T
+
+
+def _size(view: View) -> NDArray[np.int64]:
+    return np.array(view.pixels.shape[1::-1])

@@ -1,0 +1,112 @@
+"""The last stage of an `accurate` run: SAM joins the model if its masks beat the model's own.
+
+SAM has not seen the labels, so the training images can judge it too. There the model's own masks
+have the advantage, which errs on the side of the quicker model.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from maskwright.core import events
+from maskwright.core.sample import Sample
+from maskwright.datasets import Dataset
+from maskwright.evaluation.review import Review, review_of
+from maskwright.evaluation.scoring import score_samples, scorer_for
+from maskwright.inference.predictor import Predictor
+from maskwright.models.hub import DownloadError
+from maskwright.models.model_file import load_model, save_model
+from maskwright.models.prompted import pretrained_sam
+from maskwright.training.engine.trainer import Trainer
+from maskwright.training.engine.windows import portions_of, samples_of
+
+logger = logging.getLogger(__name__)
+_FEWEST_IMAGES, _MOST_IMAGES = 2, 12
+_LEAST_GAIN = 1.0
+"""In points of mask AP."""
+_SAM_BYTES = 700_000_000
+
+
+class _Contender:
+    """A predictor with its results so far, on the validation images and on the others."""
+
+    def __init__(self, predictor: Predictor, dataset: Dataset) -> None:
+        self.predictor, self.seconds = predictor, 0.0
+        self.validation, self.training = (
+            review_of(scorer_for(predictor.card, dataset), dataset.classes, pictures=pictures)
+            for pictures in (True, False)
+        )
+
+    def add(self, sample: Sample, validates: bool) -> None:
+        began = time.monotonic()
+        score_samples(self.predictor, [sample], self.validation if validates else self.training)
+        self.seconds += time.monotonic() - began
+
+    def pooled_score(self) -> float:
+        self.training.merge(self.validation)
+        return _headline(self.training)
+
+
+def try_sam(trainer: Trainer, cancel: threading.Event) -> str:
+    """Judge SAM, and rewrite the model file if it wins. Returns a sentence for the last line."""
+    card, network = load_model(trainer.folder.model)
+    if card.architecture.sam:  # a finished run that was resumed
+        return ""
+    trainer.loader.forget()
+    if not trainer.memory.has_room_for(_SAM_BYTES):
+        logger.warning("SAM's masks were not tried: they need 0.7 GB more memory than is free.")
+        return ""
+    try:
+        network.sam = sam = pretrained_sam()
+    except DownloadError as error:
+        logger.warning("%s The model keeps its own masks.", error)
+        return ""
+    outlining = replace(card, architecture=replace(card.architecture, sam=sam.config))
+    own, sams = (
+        _Contender(Predictor(each, network, trainer.dist.device), trainer.loader.dataset)
+        for each in (card, outlining)
+    )
+    count = validated = 0
+    for sample, validates in events.track(_samples(trainer), "Trying SAM's masks", _MOST_IMAGES):
+        each = (own.seconds + sams.seconds) / max(count, 1)
+        left = trainer.budget.seconds - (time.monotonic() - trainer.started)
+        if cancel.is_set() or (count >= _FEWEST_IMAGES and left < each):
+            break
+        own.add(sample, validates)
+        sams.add(sample, validates)
+        count, validated = count + 1, validated + validates
+    if not count:
+        return ""
+
+    before, after = own.pooled_score(), sams.pooled_score()
+    cost = (sams.seconds - own.seconds) / count
+    result = f"mask AP {after:.1f} against {before:.1f} with its own, on {count} labelled images"
+    if after < before + _LEAST_GAIN:
+        logger.info("The model does without SAM's masks, which gave %s.", result)
+        return ""
+    save_model(trainer.folder.model, replace(outlining, sam_gain=round(after - before, 1)), network)
+    if trainer.reporter and validated == trainer.state.validation_images > 0:
+        judged = sams.validation, sams.validation.scores()
+        trainer.reporter.describe(trainer.state.best_step, judged, card.min_score)
+        trainer.reporter.write(trainer.state, "Training has ended")
+    return (
+        f"SAM now draws its masks: {result}, for {cost:.1f} s more an image (--quick saves that)."
+    )
+
+
+def _samples(trainer: Trainer) -> Iterator[tuple[Sample, bool]]:
+    """Validation images and then training images with objects, each with whether it validates."""
+    validation, training = trainer.validation, trainer.loader.dataset
+    first = validation.portions[: min(trainer.state.validation_images, _MOST_IMAGES)]
+    others = (portion for portion in portions_of(training, trainer.plan.card) if portion.classes)
+    yield from ((sample, True) for sample in samples_of(validation.dataset, first))
+    for sample in samples_of(training, list(islice(others, _MOST_IMAGES - len(first)))):
+        yield sample, False
+
+
+def _headline(review: Review) -> float:
+    scores = review.scores()
+    return scores.overall.get(scores.headline, 0.0)
