@@ -48,7 +48,9 @@ def stand_in(monkeypatch, some_card):
             class_ids=list(class_ids or range(10, 10 * len(classes) + 1, 10)),
         )
         loaded = card, torch.nn.Identity()
-        monkeypatch.setattr(import_module("maskwright.api.predict"), "load_model", lambda _: loaded)
+        monkeypatch.setattr(
+            import_module("maskwright.api.predict"), "load_model", lambda _, **__: loaded
+        )
         monkeypatch.setattr(Predictor, "run", lambda _, pixels, *rest: answer(pixels, card))
 
     choose()

@@ -18,6 +18,7 @@ from maskwright.core.tasks import TASKS, background_of
 from maskwright.datasets import Dataset, in_windows
 from maskwright.evaluation.review import review_of
 from maskwright.evaluation.scoring import score_samples, scorer_for
+from maskwright.inference.evidence import NO_BACKGROUND
 from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard
 from maskwright.report import model_page
@@ -106,6 +107,8 @@ def _fit_for_a_threshold(dataset: Dataset, card: ModelCard) -> Dataset:
         logger.info("Leaving out the %d images that the model was trained on.", left_out)
     shown = new.class_presence()
     if not new.spec.has_instances:
+        if not card.has_background:
+            raise MaskwrightError(f"--max-miss-rate can't be met, since {NO_BACKGROUND}.")
         shown = np.delete(shown, background_of(new.classes), 1)
     if not 0 < (defective := np.count_nonzero(shown.any(1))) < len(new):
         raise MaskwrightError(

@@ -2,7 +2,7 @@
 
 A pixel's score is p / (p + b), where b is the probability of the background and p that of the
 likeliest other class. It takes that class if the score reaches the threshold, so at 0.5 it simply
-takes its likeliest class.
+takes its likeliest class. So it does at any threshold if the model has no background.
 """
 
 import math
@@ -20,12 +20,16 @@ from maskwright.models.model_file import ModelCard
 
 FAINTEST_SCORE = 0.01
 """An image whose detections all score lower has a highest score of 0."""
+NO_BACKGROUND = (
+    "this model has no background class for a threshold to act against: its labels have none, or "
+    "it is from maskwright 0.1, and one step with `train --init` would give it one"
+)
 _SUREST = 1 - 1e-12
 
 
 def thresholded(logits: Tensor, card: ModelCard, min_score: float) -> Tensor:
     """(classes, h, w) logits whose argmax applies the threshold."""
-    return _with_background_raised(logits, card, _log_odds(min_score))
+    return _with_background_raised(logits, card, _shift(card, min_score))
 
 
 class PixelEvidence:
@@ -41,7 +45,7 @@ class PixelEvidence:
         self, card: ModelCard, min_score: float | None, size: Size, *, uncertainty: bool = False
     ) -> None:
         self._card, self._margin = card, -math.inf
-        self._shift = _log_odds(card.min_score if min_score is None else min_score)
+        self._shift = _shift(card, card.min_score if min_score is None else min_score)
         self.uncertainty: NDArray[np.uint8] | None = None
         if uncertainty:
             self.uncertainty = np.zeros(size[::-1], np.uint8)
@@ -70,7 +74,10 @@ class PixelEvidence:
                 self.uncertainty[rows, columns] = (255 * doubt).round().byte().cpu().numpy()
 
 
-def _log_odds(score: float) -> float:
+def _shift(card: ModelCard, score: float) -> float:
+    """The threshold's log odds."""
+    if not card.has_background:
+        return 0
     score = min(max(score, 1 - _SUREST), _SUREST)
     return math.log(score / (1 - score))
 

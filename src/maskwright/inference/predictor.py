@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from maskwright.core import events
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels, Size, Window
-from maskwright.inference.evidence import PixelEvidence, thresholded
+from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, thresholded
 from maskwright.inference.input_check import InputCheck
 from maskwright.inference.sam_masks import with_sam_masks
 from maskwright.inference.tasks import HANDLING
@@ -33,7 +33,7 @@ class Predictor:
     def __init__(self, card: ModelCard, network: Network, device: torch.device) -> None:
         self.card, self.network, self.device = card, network.to(device).eval(), device
         self.check = InputCheck(card.preprocessing)
-        self._last_limited = ""
+        self._last_limited, self._ignored_score = "", card.min_score
 
     def run(
         self,
@@ -88,6 +88,9 @@ class Predictor:
             logger.warning("%s %s", name, limit_warning(self.card.architecture))
             self._last_limited = name
         if not isinstance(found, Detections):
+            if not self.card.has_background and min_score != self._ignored_score:
+                logger.warning("--min-score has no effect, since %s.", NO_BACKGROUND)
+                self._ignored_score = min_score
             return thresholded(found, self.card, min_score)
         if self.card.architecture.sam and len(found.boxes):
             return with_sam_masks(cast(Sam, self.network.sam), found, pixels, window, size)

@@ -32,6 +32,8 @@ class ModelCard:
     """A scaled image with more pixels than this square is predicted in tiles of this side."""
     tile_overlap: int
     min_score: float = 0.5
+    has_background: bool = False
+    """One class of this label map is the ground for the others, so `min_score` applies."""
     reading: dict[str, Any] = field(default_factory=dict)
     """The options that the training set was read with."""
     trained_on: list[int] = field(default_factory=list)

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pytest
 import tiny
+from scipy import ndimage
 from tiny_sam import tiny_sam
 
 import maskwright
@@ -18,10 +19,10 @@ SAMPLES = [tiny.scene(seed, classes=1) for seed in range(8)]
 
 def red_parts(sam, pixels, boxes, **_):
     """Stands for a SAM that outlines these scenes perfectly."""
-    red = Bitmap(pixels[..., 0] > 128)
-    masks = [
-        red.within(*np.add(box, [-3, -3, 3, 3]).astype(int).tolist()).trimmed() for box in boxes
-    ]
+    parts = ndimage.label(pixels[..., 0] > 128)[0]
+    inside = (parts[y0 : y1 + 1, x0 : x1 + 1].ravel() for x0, y0, x1, y1 in boxes.astype(int))
+    most = (np.bincount(part[part > 0], minlength=1).argmax() or -1 for part in inside)
+    masks = [Bitmap(parts == part).trimmed() for part in most]
     return masks, np.array([mask.area > 0 for mask in masks], float)
 
 
@@ -40,7 +41,7 @@ def with_sam(patch, outlines):
 def run(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         with_sam(patch, red_parts)
-        return maskwright.train(SAMPLES, out=tmp_path_factory.mktemp("run"), steps=50, **OPTIONS)
+        return maskwright.train(SAMPLES, out=tmp_path_factory.mktemp("run"), steps=14, **OPTIONS)
 
 
 def test_better_masks_are_kept_and_change_no_score(run, monkeypatch):

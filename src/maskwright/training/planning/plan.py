@@ -9,7 +9,7 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.model_table import MODELS
-from maskwright.core.tasks import TASKS
+from maskwright.core.tasks import TASKS, background_of
 from maskwright.core.train_options import Freeze, TrainOptions
 from maskwright.models.architecture import Architecture
 from maskwright.models.backbones.pretrained import input_statistics
@@ -138,6 +138,7 @@ def make_plan(
             mean=mean,
             std=std,
         ),
+        has_background=_has_background(profile),
         tile=geometry.tile,
         tile_overlap=geometry.tile_overlap,
     )
@@ -213,6 +214,15 @@ def _recipe(
         copy_paste=_copy_paste(profile, geometry, choices) if augment == "full" else 0,
         tries_sam=_tries_sam(choices),
     )
+
+
+def _has_background(profile: Profile) -> bool:
+    """Whether a label map shows things on a ground, and not a scene whose classes are all alike."""
+    if profile.class_frequencies is None:
+        return False
+    ground = background_of(profile.classes)
+    is_named = "background" in profile.classes[ground].lower()
+    return is_named or len(profile.classes) == 2 or bool(profile.class_frequencies[ground] > 0.5)
 
 
 def _has_masks(choices: Choices) -> bool:
