@@ -33,6 +33,8 @@ VARIANTS = {
     "faster-rcnn with roi pool and ohem": SMALL | {"pooler": "pool", "ohem": True},
     "faster-rcnn classic": SMALL | {"neck": "none", "preset": "paper", "deformable": "v1"},
     "faster-rcnn on vgg": VGG | {"neck": "none", "deformable": "v1"},
+    "faster-rcnn on pvanet": {"backbone": "pvanet", "neck": "none"},
+    "mask-rcnn on pvanet": {"backbone": "pvanet"},
     "rfcn": SMALL,
     "rfcn deformable": SMALL | {"deformable": "v2", "pooler": "deformable", "ohem": True},
     "semantic-fpn": SMALL,

@@ -32,7 +32,7 @@ class ModelOptions:
     """fast: quick to train and to predict. accurate: adds large pretrained models, for the best
     that a laptop can train. paper: as published, the default on a GPU."""
     backbone: str | None = None
-    """Any timm model that yields feature maps, such as resnet50 or convnext_tiny."""
+    """Any timm model that yields feature maps, such as resnet50 or convnext_tiny; or pvanet."""
     backbone_weights: str | None = None
     """imagenet (downloaded once), none, or a file of timm weights."""
     init: str | None = None

@@ -11,7 +11,7 @@ class BackboneConfig:
     """Which backbone, and how it is cut, frozen and deformed."""
 
     name: str
-    """A timm model."""
+    """A timm model, or pvanet."""
     channels: int
     frozen_norm: bool
     """Batch norm keeps the statistics that it came with, as suits pretrained weights."""
@@ -21,6 +21,8 @@ class BackboneConfig:
     deformable: Literal["none", "v1", "v2"] = "none"
     deformed_strides: list[int] | None = None
     """The strides of the stages that are deformable. Default: v1's last one, v2's last three."""
+    hyper_feature: bool = False
+    """PVANet's last map is its last three stages, joined at stride 16."""
     stride_in_1x1: bool = False
     """A ResNet's bottleneck strides in its first convolution, as in Caffe, and not in its 3x3."""
     same_pooling: bool = False

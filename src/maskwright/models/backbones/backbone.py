@@ -1,4 +1,4 @@
-"""Any timm model as a source of feature maps."""
+"""Any timm model, or PVANet, as a source of feature maps."""
 
 import difflib
 import math
@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.train_options import Freeze
 from maskwright.models.architecture import BackboneConfig
+from maskwright.models.backbones import pvanet
 from maskwright.models.layers.deformable import DeformableConv2d
 from maskwright.models.network import State
 
@@ -124,7 +125,7 @@ class Backbone(nn.Module):
 
 
 def require_known(name: str) -> None:
-    known = timm.list_models(include_tags="." in name)
+    known = [*timm.list_models(include_tags="." in name), pvanet.NAME]
     if name not in known:
         close = difflib.get_close_matches(name, known, 3)
         advice = f"Did you mean {' or '.join(close)}?" if close else "Try resnet18 or resnet50."
@@ -141,6 +142,8 @@ def _follow_conventions(resnet: Any, config: BackboneConfig) -> None:
 
 
 def _feature_extractor(config: BackboneConfig, pretrained: State | None) -> Any:
+    if config.name == pvanet.NAME:
+        return pvanet.PVANet(config.channels, config.max_stride, config.hyper_feature)
     name = timm.models.split_model_name_tag(config.name)[0]
     options: dict[str, Any] = {"features_only": True, "in_chans": config.channels}
     if config.dilated:

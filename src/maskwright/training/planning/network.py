@@ -20,6 +20,7 @@ from maskwright.models.architecture import (
     Pooler,
     RPNConfig,
 )
+from maskwright.models.backbones import pvanet
 from maskwright.models.backbones.backbone import require_known
 from maskwright.training.planning.choices import Choices
 from maskwright.training.planning.context import has_context, plan_context
@@ -113,6 +114,10 @@ def _refuse(choices: Choices, model: str, *options: str) -> None:
 def _backbone(default: str, profile: Profile, choices: Choices) -> BackboneConfig:
     name = choices.pick("backbone", default, "the usual one for this model and preset")
     require_known(name)
+    if name == pvanet.NAME:
+        if choices.pick("backbone_weights", "none", "PVANet learns from scratch") != "none":
+            raise MaskwrightError("pvanet has no pretrained weights. Leave out --backbone-weights.")
+        return BackboneConfig(name=name, channels=profile.channels, frozen_norm=False)
     weights = choices.pick("backbone_weights", "imagenet", "far fewer labels are needed")
     return BackboneConfig(name=name, channels=profile.channels, frozen_norm=weights != "none")
 
@@ -167,6 +172,7 @@ def _trunk(
         max_stride=stride,
         dilated=not pyramid and preset.as_published and "resne" in backbone.name,
         deformable=choices.given.deformable or "none",
+        hyper_feature=backbone.name == pvanet.NAME and not pyramid and stride == 16,
     )
     if pyramid:
         strides = [s for s in (4, 8, 16, 32) if s <= stride]
