@@ -1,3 +1,5 @@
+"""The entry point of `python -m maskwright`."""
+
 import sys
 
 from maskwright.cli import main

@@ -1,6 +1,8 @@
 """Every model, by name. A new one is a file in `models/` and a line here.
 
 Builders are named and not imported, so that `--help` lists the models without torch.
+`models/segmentation/semantic_fpn.py` is a small example. A model for boxes or masks is given the
+`Architecture` of an R-CNN, by `training/planning/network.py`.
 """
 
 from typing import NamedTuple

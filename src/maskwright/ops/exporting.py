@@ -207,6 +207,8 @@ def _node(name: str, inputs: Sequence[Tensor | None], result: Any, **attributes:
     forms = [([int(side) for side in each.shape], each.dtype) for each in several]
 
     class Node(torch.autograd.Function):
+        """Autograd function that traces as the ONNX operator, and returns zeros."""
+
         @staticmethod
         def forward(_: Any, *__: Tensor) -> Any:
             zeros = tuple(torch.zeros(shape, dtype=dtype) for shape, dtype in forms)

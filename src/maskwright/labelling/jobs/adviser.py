@@ -34,7 +34,10 @@ class _Note:
 
 
 class Adviser:
-    """One thread serves the image on screen first, and surveys others while no job is running."""
+    """Runs the current model on the project's images, and keeps its `Opinion` of each.
+
+    One thread serves the image on screen first, and surveys others while no job is running.
+    """
 
     def __init__(self, rounds: Rounds, pictures: Pictures, is_busy: Callable[[], bool]) -> None:
         self._rounds, self._project, self._is_busy = rounds, rounds.project, is_busy

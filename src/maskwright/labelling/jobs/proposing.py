@@ -41,7 +41,10 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Opinion:
-    """`doubt` is from 0 to 1. The proposals serve while the middle of the view is in `core`."""
+    """A model's proposals for one image, with its doubt and the labels that it suspects.
+
+    `doubt` is from 0 to 1. The proposals serve while the middle of the view is in `core`.
+    """
 
     objects: list[LabelledObject]
     core: PixelBox

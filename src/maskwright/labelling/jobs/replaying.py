@@ -36,6 +36,8 @@ class _Person:
 
 
 class _Replay(BatchRun):
+    """A `BatchRun` whose results are the labels of `samples`, by file and plane."""
+
     samples: dict[tuple[Path, int], Sample]
 
     def _results(self, input: Input, source: Source) -> Iterator[Result]:

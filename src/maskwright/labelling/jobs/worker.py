@@ -30,6 +30,8 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 
 @dataclass(frozen=True)
 class _Answer:
+    """The result of a call in the worker: its value, or the message of its failure."""
+
     value: Any = None
     failure: str | None = None
 
@@ -115,6 +117,8 @@ def serve() -> None:
             os._exit(0)
 
     class Forwarding(logging.Handler):
+        """Sends the worker's log messages to the server."""
+
         def emit(self, record: logging.LogRecord) -> None:
             send(self.format(record))
 

@@ -25,7 +25,10 @@ def file_key(key: str) -> str:
 
 
 class Listing:
-    """`names` maps each file's key to its path below `root`, in the order that people count."""
+    """The image files of a project's folder.
+
+    `names` maps each file's key to its path below `root`, in the order that people count.
+    """
 
     def __init__(self, root: Path, passed_over: list[str]) -> None:
         self.root, self._passed_over = root, set(passed_over)

@@ -37,7 +37,10 @@ class Layer(Struct, frozen=True, omit_defaults=True):
 
 
 class Look(Struct, frozen=True):
-    """The layers are added up, as in a microscope's composite."""
+    """An image's display settings: which channels are shown, and how.
+
+    The layers are added up, as in a microscope's composite.
+    """
 
     layers: Annotated[tuple[Layer, ...], Meta(max_length=512)]
     gamma: Annotated[float, Meta(ge=0.1, le=10)] = 1.0

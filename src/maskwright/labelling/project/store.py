@@ -71,7 +71,10 @@ class Summary:
 
 
 class Project:
-    """Threads may share it: `settings` and `summaries` are replaced whole, and never changed."""
+    """An open labelling project: its settings and labels, read from and saved to its folder.
+
+    Threads may share it: `settings` and `summaries` are replaced whole, and never changed.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.settings = folder, read_settings(folder)

@@ -24,7 +24,10 @@ _HEADERS = {
 
 
 class Guard:
-    """Wraps the app. `ticket` leads to the secret once: a browser's command line is public."""
+    """ASGI middleware that refuses requests from anywhere but our own page.
+
+    Wraps the app. `ticket` leads to the secret once: a browser's command line is public.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -34,6 +34,8 @@ def _route(method: str, path: str) -> Callable[[Handler], Handler]:
 
 
 class _StatusQuery(Struct):
+    """The query of `GET status`."""
+
     since: int = -1
     image: str = ""
 
@@ -63,6 +65,8 @@ def image(session: Session, key: str) -> dict[str, Any]:
 
 
 class _TileQuery(Struct):
+    """The query for one tile of an image."""
+
     level: Annotated[int, Meta(ge=0, le=20)]
     column: Natural
     row: Natural
@@ -89,6 +93,8 @@ def change(session: Session, key: str, request: Change) -> dict[str, int]:
 
 
 class _Focus(Struct):
+    """The view on screen and the next images, for SAM to encode ahead."""
+
     view: AnyBox
     look: Look | None = None
     ahead: Annotated[tuple[str, ...], Meta(max_length=4)] = ()
@@ -106,6 +112,8 @@ def outline(session: Session, key: str, request: Prompt) -> dict[str, Any]:
 
 
 class _Point(Struct):
+    """The place in an image that proposals are wanted around."""
+
     x: Natural = 0
     y: Natural = 0
 
@@ -118,6 +126,8 @@ def proposals(session: Session, key: str, request: _Point) -> dict[str, Any] | N
 
 
 class _NewClass(Struct):
+    """The body of `POST classes`."""
+
     name: ClassName
 
 
@@ -140,6 +150,8 @@ def remove_class(session: Session, request: LabelClass) -> None:
 
 
 class _TaskChoice(Struct):
+    """The body of `PUT task`."""
+
     task: Task
 
 
@@ -151,6 +163,8 @@ def set_task(session: Session, request: _TaskChoice) -> None:
 
 
 class _Training(Struct):
+    """The body of `POST train`."""
+
     minutes: Annotated[float, Meta(gt=0, le=1440)] = 1
     widen_validation: bool = False
 
@@ -169,6 +183,8 @@ def stop(session: Session) -> None:
 
 
 class _Predicting(Struct):
+    """The body of `POST export/predictions`."""
+
     pixel_size: Annotated[str, Meta(max_length=100)] | None = None
 
 
@@ -182,6 +198,8 @@ def predict(session: Session, request: _Predicting) -> None:
 
 
 class _Converting(_Predicting, kw_only=True):
+    """The body of `POST export/labels`."""
+
     format: str
 
 

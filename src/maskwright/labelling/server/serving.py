@@ -19,7 +19,10 @@ _LOOPBACK = "127.0.0.1"
 
 @dataclass(frozen=True)
 class Addresses:
-    """`whole` has the secret, and `once` leads there a single time."""
+    """The server's URLs.
+
+    `whole` has the secret, and `once` leads there a single time.
+    """
 
     whole: str
     once: str

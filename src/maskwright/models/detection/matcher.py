@@ -1,4 +1,4 @@
-"""Anchor matching: anchors to ground-truth boxes by IoU, without pairing each with each.
+"""The anchor matcher (torchvision's `Matcher`): anchors to ground-truth boxes by IoU, sparsely.
 
 A *sheet* is all the anchors of one shape on one level. An object can only match those in a small
 *window* on each sheet. The host works out the windows, and so knows how many pairs there are; the

@@ -67,7 +67,7 @@ class AlignPooler(nn.Module):
 
 
 class MaxPooler(AlignPooler):
-    """The same by RoIPool, as in the first Faster R-CNN."""
+    """Maps and (K, 5) regions to (K, C, size, size), by RoIPool, as in the first Faster R-CNN."""
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
         return self.level_by_level(ops.roi_pool, maps, rois)

@@ -24,6 +24,8 @@ _LEAST_GAIN = 0.03
 
 
 class Crop(NamedTuple):
+    """A window of the image that SAM encodes once, for several boxes."""
+
     window: PixelWindow
     members: NDArray[np.intp]
     """The positions of the boxes that it serves."""
@@ -47,6 +49,8 @@ def plan_crops(boxes: Floats, size: Size, side: int, passes: int) -> list[Crop]:
 
 
 class _Planner:
+    """Works out the window for a group of boxes, and how best to divide a group."""
+
     def __init__(self, boxes: Floats, size: Size, side: int) -> None:
         self.size, self.side = np.array(size), side
         self.sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 4.0, dtype=np.float64)

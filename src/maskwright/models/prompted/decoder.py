@@ -30,6 +30,8 @@ class Cells(NamedTuple):
 
 
 class Attention(nn.Module):
+    """Multi-head attention, projected to `inner` channels and back to `width`."""
+
     def __init__(self, width: int, inner: int) -> None:
         super().__init__()
         self.query, self.key, self.value = (nn.Linear(width, inner) for _ in range(3))
@@ -47,6 +49,8 @@ class Attention(nn.Module):
 
 
 class TwoWayBlock(nn.Module):
+    """A transformer block in which tokens attend to the image's cells, and then cells to tokens."""
+
     def __init__(self, width: int, is_first: bool) -> None:
         super().__init__()
         self.is_first = is_first
@@ -70,6 +74,8 @@ class TwoWayBlock(nn.Module):
 
 
 class MaskDecoder(nn.Module):
+    """SAM's mask decoder: candidate masks for each prompt, and an estimate of each one's IoU."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.width = width

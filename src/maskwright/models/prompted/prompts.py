@@ -11,6 +11,8 @@ PADDING, BACKGROUND, FOREGROUND, TOP_LEFT, BOTTOM_RIGHT = range(-1, 4)
 
 
 class PromptEncoder(nn.Module):
+    """SAM's embeddings of points, box corners and an earlier mask."""
+
     frequencies: Tensor
 
     def __init__(self, width: int) -> None:

@@ -15,7 +15,10 @@ _DICE_WEIGHT = 0.5
 
 
 class ContextFPN(PixelClassifier, BackboneNetwork):
-    """It has no batch norm, whose statistics would have to be measured through DINOv2."""
+    """Semantic FPN with a frozen DINOv2's features added to those of its backbone.
+
+    It has no batch norm, whose statistics would have to be measured through DINOv2.
+    """
 
     def __init__(self, architecture: Architecture, classes: int, pretrained: State | None) -> None:
         super().__init__(architecture, pretrained)

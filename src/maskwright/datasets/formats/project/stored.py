@@ -123,7 +123,7 @@ class ImageLabels(Record, frozen=True):
 
 
 class LabelClass(Record, frozen=True):
-    """Objects name a class by its id, so renaming it changes one file."""
+    """A class of the project. Objects name it by its id, so renaming it changes one file."""
 
     id: int
     name: ClassName
@@ -162,6 +162,8 @@ class ProjectSettings(Record, frozen=True):
 
 
 class _Versioned(Struct):
+    """Only the version of a project's settings, which is read before the rest."""
+
     format_version: int
 
 

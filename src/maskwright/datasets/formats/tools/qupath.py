@@ -41,11 +41,15 @@ class _Object(NamedTuple):
 
 
 class _LazyFeature(msgspec.Struct):
+    """A GeoJSON feature whose parts are not yet parsed."""
+
     geometry: msgspec.Raw
     properties: msgspec.Raw
 
 
 class _LazyCollection(msgspec.Struct):
+    """A GeoJSON FeatureCollection, to be parsed a feature at a time."""
+
     features: list[_LazyFeature]
     crs: None = None
 

@@ -29,7 +29,10 @@ def subject_of(picture: Picture, look: Look | None) -> str:
 
 
 class EmbeddingCache:
-    """The disk is only a help: whatever goes wrong there, the window is encoded again."""
+    """A cache of SAM's embeddings, in memory and on disk.
+
+    The disk is only a help: whatever goes wrong there, the window is encoded again.
+    """
 
     def __init__(self, folder: Path, most_bytes: int = MOST_BYTES) -> None:
         self._folder, self._most_bytes, self._lock = folder, most_bytes, threading.Lock()

@@ -50,7 +50,10 @@ def input_side(window: PixelBox) -> int:
 
 
 class Outliner:
-    """Until SAM is loaded, and if that fails, the rest of the app works without it."""
+    """Turns clicks and boxes into masks with SAM, which it loads in the background.
+
+    Until SAM is loaded, and if that fails, the rest of the app works without it.
+    """
 
     def __init__(self, pictures: Pictures, cache: Path) -> None:
         self._pictures, self._cache = pictures, EmbeddingCache(cache)
