@@ -1,4 +1,4 @@
-"""Check the whole GPU path on an NVIDIA card, within eight minutes, and write one JSON file.
+"""Check the whole NVIDIA GPU path, within eight minutes, and write one JSON file.
 
     python benchmarks/gpu_check.py [--out FILE] [--rehearse]
 
@@ -23,7 +23,7 @@ from typing import Any
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
-# The second by which each group must end. Stages of a group share the card; timed ones run alone.
+# The second by which each group must end. Stages of a group share the GPU; timed ones run alone.
 SCHEDULE = {
     230: ("doctor", "kernels", "models", "demo", "scenes"),
     280: ("out_of_memory",),
@@ -57,7 +57,7 @@ def run_stage(
     """What the stage found, as far as it got, with the end of its output if it failed."""
     began, found, log = time.monotonic(), work / f"{name}.json", work / f"{name}.log"
     script = Path(__file__).with_name("gpu_check_stages.py")
-    command = [sys.executable, script, name, work, "rehearsal" if rehearse else "card"]
+    command = [sys.executable, script, name, work, "rehearsal" if rehearse else "gpu"]
     with log.open("wb") as output:
         process = psutil.Popen(command, env=variables, stdout=output, stderr=subprocess.STDOUT)
     try:

@@ -1,7 +1,7 @@
 """A mixed-precision training step of Mask R-CNN, ours beside torchvision's.
 
 Both have frozen batch norm, a frozen stem and first stage, the same backbone weights and fused
-AdamW. Ours reads JPEGs through its loader, and none twice; torchvision's batch is on the card.
+AdamW. Ours reads JPEGs through its loader, and none twice; torchvision's batch is on the GPU.
 """
 
 import json

@@ -41,7 +41,7 @@ class Setup:
         return steps
 
 
-CARD = Setup(
+GPU = Setup(
     device="cuda",
     few_steps=6,
     small_side=256,

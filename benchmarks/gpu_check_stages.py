@@ -16,7 +16,7 @@ from pathlib import Path
 import gpu_check_race as race
 import numpy as np
 import torch
-from gpu_check_setup import CARD, REHEARSAL, Findings, Setup
+from gpu_check_setup import GPU, REHEARSAL, Findings, Setup
 from PIL import Image
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -46,7 +46,7 @@ def doctor(setup: Setup) -> Findings:
     diagnosis = maskwright.doctor()
     yield "diagnosis", asdict(diagnosis)
     assert diagnosis.ok, "an operator disagrees with its reference"
-    assert any(d.name.startswith(setup.device) for d in diagnosis.devices), "no card is usable"
+    assert any(d.name.startswith(setup.device) for d in diagnosis.devices), "no GPU is usable"
 
 
 def kernels(setup: Setup) -> Findings:
@@ -60,9 +60,9 @@ def kernels(setup: Setup) -> Findings:
                 outcomes[report.outcome].append(report.head_line or report.nodeid)
 
     options = ["-q", "--tb=short", f"--confcutdir={TESTS}", "-p", "no:cacheprovider"]
-    # Of the second file, only what needs a card: the rest would compile the CPU's kernels.
+    # Of the second file, only what needs a GPU: the rest would compile the CPU's kernels.
     tests = [str(TESTS / "triton_cases.py"), str(TESTS / "test_mixed_precision.py")]
-    status = pytest.main([*options, *tests, "-k", "triton_cases or the_card"], [Recorder()])
+    status = pytest.main([*options, *tests, "-k", "triton_cases or the_gpu"], [Recorder()])
     yield from (outcomes | {"passed": len(outcomes["passed"])}).items()
     assert status == 0, "a test failed"
 
@@ -165,7 +165,7 @@ STAGES: dict[str, Callable[[Setup], Findings]] = {
 def main(name: str, work: Path, mode: str) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("maskwright").setLevel(logging.INFO)
-    setup = replace({"card": CARD, "rehearsal": REHEARSAL}[mode], work=work)
+    setup = replace({"gpu": GPU, "rehearsal": REHEARSAL}[mode], work=work)
     if name != "doctor":
         choose_device(setup.device)
     findings = {}

@@ -16,7 +16,7 @@ from maskwright.runtime.devices import training_precision
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 TRIALS = trials()
 SCALES = [1 / 4, 1 / 8, 1 / 16]
-on_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no NVIDIA card")
+on_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no NVIDIA GPU")
 
 
 def check_under_autocast(name, device, dtype):
@@ -49,9 +49,9 @@ def test_every_back_end_runs_under_bfloat16_autocast(backend, name):
     check_under_autocast(name, CPU, torch.bfloat16)
 
 
-@on_a_card
+@on_a_gpu
 @with_gradients
-def test_every_operator_runs_under_autocast_on_the_card(name):
+def test_every_operator_runs_under_autocast_on_the_gpu(name):
     for dtype in {torch.float16, training_precision(CUDA)}:
         check_under_autocast(name, CUDA, dtype)
 
@@ -115,9 +115,9 @@ def test_the_cuda_routes_read_no_values(monkeypatch):
     run_operators_that_never_wait(torch.device("meta"))
 
 
-@on_a_card
+@on_a_gpu
 @pytest.mark.parametrize("triton", ["0", "1"])
-def test_the_card_is_never_waited_for(monkeypatch, triton):
+def test_the_gpu_is_never_waited_for(monkeypatch, triton):
     monkeypatch.setenv(backends.TRITON_VARIABLE, triton)
     run_operators_that_never_wait(CUDA)  # Compiling and loading kernels may wait.
     torch.cuda.set_sync_debug_mode("error")

@@ -1,4 +1,4 @@
-"""The Triton kernels: opt-in, right under the interpreter, and compiled for absent cards."""
+"""The Triton kernels: opt-in, right under the interpreter, and compiled for absent GPUs."""
 
 import os
 import subprocess
@@ -35,10 +35,10 @@ def test_triton_is_used_only_when_asked_for_installed_and_suitable(monkeypatch, 
 
 
 @needs_triton
-@pytest.mark.parametrize("interpreted", [True, False], ids=["interpreter", "card"])
+@pytest.mark.parametrize("interpreted", [True, False], ids=["interpreter", "gpu"])
 def test_kernels_match_the_references(interpreted):
     if not interpreted and not torch.cuda.is_available():
-        pytest.skip("there is no NVIDIA card")
+        pytest.skip("there is no NVIDIA GPU")
     cases = Path(__file__).with_name("triton_cases.py")
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", f"--confcutdir={cases.parent}", cases],
@@ -51,17 +51,17 @@ def test_kernels_match_the_references(interpreted):
 
 @pytest.fixture(params=[80, 90], ids="sm_{}".format)
 def compiled(request, monkeypatch, tmp_path):
-    """Collects the kernels that launches would run on a card, specialised just as they would be."""
+    """Collects the kernels that launches would run on a GPU, specialised just as they would be."""
     import triton
     from triton.backends.compiler import GPUTarget
 
-    card = SimpleNamespace(
+    gpu = SimpleNamespace(
         get_current_device=lambda: request.node.name,
         get_current_stream=lambda _: 0,
         get_current_target=lambda: GPUTarget("cuda", request.param, 32),
     )
     kernels, run = [], triton.JITFunction.run
-    monkeypatch.setattr(triton.runtime.driver, "_active", card)
+    monkeypatch.setattr(triton.runtime.driver, "_active", gpu)
     monkeypatch.setattr(
         triton.JITFunction,
         "run",

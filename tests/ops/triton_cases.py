@@ -1,4 +1,4 @@
-"""The Triton kernels against the references, on a card or with TRITON_INTERPRET=1 on the CPU.
+"""The Triton kernels against the references, on a GPU or with TRITON_INTERPRET=1 on the CPU.
 
 Triton reads that variable on import, so test_triton.py runs these in a process of their own.
 """
@@ -18,7 +18,7 @@ HALVES = [torch.float16]
 if INTERPRETED or torch.cuda.get_device_capability() >= (8, 0):
     HALVES.append(torch.bfloat16)
 SCALES = [1 / 4, 1 / 8, 1 / 16]
-on_a_card = pytest.mark.skipif(INTERPRETED, reason="too large for the interpreter")
+on_a_gpu = pytest.mark.skipif(INTERPRETED, reason="too large for the interpreter")
 
 
 @pytest.fixture(autouse=True)
@@ -134,13 +134,13 @@ def test_a_bin_with_an_unusable_offset_reads_zero(matches_reference):
     matches_reference(call, maps(2)[0], offset)
 
 
-@on_a_card
+@on_a_gpu
 @pytest.mark.parametrize("operator", backends.TRITON_KERNELS)
 def test_doctors_trial(operator):
     assert agreement(trials()[operator], DEVICE) == (True, True)
 
 
-@on_a_card
+@on_a_gpu
 @pytest.mark.parametrize("operator", backends.TRITON_KERNELS)
 def test_offsets_beyond_32_bits(operator):
     if torch.cuda.mem_get_info()[0] < 32e9:

@@ -1,7 +1,7 @@
-"""How often a step would make the host wait for a card, counted on PyTorch's `meta` device.
+"""How often a step would make the host wait for a GPU, counted on PyTorch's `meta` device.
 
 Its tensors have no values, so every question about them shows; here it is counted, and given a
-plausible answer. Mixing them with the host's tensors is an error, as it is on a card.
+plausible answer. Mixing them with the host's tensors is an error, as it is on a GPU.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ from maskwright.models.batch import Batch
 from maskwright.models.registry import build_network
 from maskwright.ops import backends
 
-CARD = torch.device("meta")
+GPU = torch.device("meta")
 aten = torch.ops.aten
 
 
@@ -49,7 +49,7 @@ class NoBlockingUploads(TorchFunctionMode):
         return result
 
 
-def step_on_a_card(images, label_map=False, **options):
+def step_on_a_gpu(images, label_map=False, **options):
     data = tiny.dataset(label_map=label_map, count=4)
     plan = tiny.plan_for(data, **tiny.QUICK, batch_size=images, **options)
     views = tiny.share_for(data, plan).views
@@ -57,8 +57,8 @@ def step_on_a_card(images, label_map=False, **options):
         kinds = np.resize([Kind.NORMAL, Kind.CROWD, Kind.DIFFICULT], len(views[0].instances))
         own = Instances(views[0].instances.boxes, views[0].instances.labels, kinds=kinds)
         views[0] = replace(views[0], instances=own)
-    network = build_network(plan.card.architecture, len(data.classes)).to(CARD)
-    batch = Batch.of(views, CARD)
+    network = build_network(plan.card.architecture, len(data.classes)).to(GPU)
+    batch = Batch.of(views, GPU)
     with Questions() as questions, NoBlockingUploads():
         sum(network.losses(batch).values()).backward()
     return questions
@@ -82,9 +82,9 @@ def cuda_back_ends(monkeypatch):
     ],
 )
 def test_a_step_waits_only_for_suppression_and_the_number_of_masks(options, waits):
-    assert step_on_a_card(2, **options).waits == waits
+    assert step_on_a_gpu(2, **options).waits == waits
 
 
 def test_another_image_adds_few_launches():
-    two, four = (step_on_a_card(images).launches for images in (2, 4))
+    two, four = (step_on_a_gpu(images).launches for images in (2, 4))
     assert (four - two) / 2 <= 25
