@@ -16,6 +16,7 @@ import av
 import pytest
 import tiny
 import torch
+from oracles import matterport
 from PIL import Image
 from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
@@ -100,7 +101,10 @@ def run_command(line, monkeypatch):
     words = shlex.split(line.replace(" VIDEO", " party.mp4"), comments=True)
     while words and "=" in words[0]:
         monkeypatch.setenv(*words.pop(0).split("="))
-    if words[:2] == ["maskwright", "import"]:
+    if words[:2] == ["maskwright", "import"] and words[2].endswith(".h5"):
+        matterport.write(words[2], matterport.seeded_weights(classes=3))
+        Path("config.txt").write_text("IMAGE_MAX_DIM 64\nPRE_NMS_LIMIT 20", encoding="utf-8")
+    elif words[:2] == ["maskwright", "import"]:
         backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
         torch.save(MaskRCNN(backbone, 3).state_dict(), words[2])
     if words[:1] == ["maskwright"]:
