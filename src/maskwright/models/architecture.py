@@ -127,6 +127,8 @@ class MaskHeadConfig:
     masks_by_class: bool
     snapped: bool = False
     """Masks are pasted as torchvision does: see `Detections.mask_frames`."""
+    unrounded: bool = False
+    """Masks are pasted from their probabilities as they are, and not from eight bits of them."""
     regions_sampled: int
     refining_width: int = 0
     """Of a second stage that refines the edges; 0 for none."""
@@ -240,7 +242,7 @@ class Architecture:
             self,
             rpn=replace(rpn, pre_nms=None, across_levels=False),
             box_head=replace(box_head, limits_grow=True),
-            mask_head=self.mask_head and replace(self.mask_head, snapped=False),
+            mask_head=self.mask_head and replace(self.mask_head, snapped=False, unrounded=False),
             letterbox=None,
             sam=None,
         )

@@ -26,6 +26,8 @@ class Detections:
     masks: Tensor | None
     """(N, S, S) probabilities over each box."""
     snapped: bool = False
+    unrounded: bool = False
+    """See `MaskHeadConfig`."""
     inset: bool = False
     """Boxes run from their first pixel's centre to their last one's, and end on whole pixels."""
     limited: bool = False

@@ -42,6 +42,7 @@ def test_every_detection_is_found_again(case, tmp_path, caplog):
     model = maskwright.load(import_case(case, tmp_path))
     found = detections.of_model(model, image())
     detections.assert_found_again(found, expected(case), box=0.01, score=1e-3)
+    assert detections.worst_errors(found, expected(case))[2] < 0.002
     assert "MODEL.RPN.NMS_THRESH" in caplog.text  # as an assumption
     assert "--lift-limits" in caplog.text
 

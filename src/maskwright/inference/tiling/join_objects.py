@@ -38,7 +38,7 @@ class _Piece(NamedTuple):
     """Its centre is in its tile's core."""
     frame: list[float]
     """The box that its mask is stretched over."""
-    mask: NDArray[np.uint8] | None
+    mask: NDArray[np.uint8 | np.float32] | None
     """(side, side) probabilities, from 0 to 255."""
 
 
@@ -61,7 +61,9 @@ class _TileDetections:
         owned = ((centres >= core[:2]) & (centres < core[2:])).all(1)
         frames, masks = found.mask_frames(self.boxes), found.masks
         columns = self.boxes, self.scores, self.labels, self.clearances, owned, frames
-        small = [None] * len(owned) if masks is None else (masks * 255).round().byte().cpu().numpy()
+        if masks is not None:
+            masks = masks * 255 if found.unrounded else (masks * 255).round().byte()
+        small = [None] * len(owned) if masks is None else masks.cpu().numpy()
         self.pieces = list(map(_Piece, *(column.tolist() for column in columns), small))
 
 
@@ -160,7 +162,7 @@ def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
     return Bitmap(pixels, int(left), int(top)).run_lengths(size[1], size[0])
 
 
-def _pasted(mask: NDArray[np.uint8], box: Sequence[float]) -> Bitmap:
+def _pasted(mask: NDArray[np.uint8 | np.float32], box: Sequence[float]) -> Bitmap:
     """Stretch a mask over its box: bilinear, as one small matrix product for each axis."""
 
     def weights(low: float, high: float) -> NDArray[np.float32]:

@@ -226,5 +226,6 @@ def _mask_head(
         convolutions=layers.mask_convolutions,
         pooled_size=settings.get("MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION", 14, size),
         masks_by_class=len(layers.ours["mask_head.logits.bias"]) == classes,
+        unrounded=True,
         regions_sampled=128,
     )

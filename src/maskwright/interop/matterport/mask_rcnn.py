@@ -136,6 +136,7 @@ def _architecture(state: State, settings: Settings, letterbox: LetterboxConfig) 
             convolutions=4,
             pooled_size=settings.get("MASK_POOL_SIZE", 14, Annotated[int, Meta(gt=1, le=256)]),
             masks_by_class=True,
+            unrounded=True,
             regions_sampled=66,
         ),
         letterbox=letterbox,

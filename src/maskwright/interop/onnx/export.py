@@ -47,6 +47,12 @@ def checked_graph(
             "scores %g or more, the image has more objects than rows.",
             *(limits.rows, card.min_score),
         )
+        if not limits.grow:
+            logger.warning(
+                "The graph keeps the original's limit of %d proposals, and can't warn when a "
+                "crowded image needs more. With --detections it takes as many as its rows need.",
+                limits.proposals,
+            )
     elif detections:
         raise MaskwrightError("--detections doesn't apply to label maps. Leave it out.")
     pixels = _drawn_image(card) if image is None else _own_image(card, image)

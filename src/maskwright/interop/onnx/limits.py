@@ -42,7 +42,9 @@ class DetectionLimits:
             proposals = math.ceil(rpn.proposals * max(rows / planned, 1))
             return cls(rows, proposals, rows, tile, min_score, True)
         always_whole = (card.preprocessing.image_size or math.inf) <= card.tile
-        rows = planned if always_whole else planned * _TILES_PROVIDED_FOR
+        rows = (
+            planned if always_whole or not box_head.limits_grow else planned * _TILES_PROVIDED_FOR
+        )
         return cls(rows, rpn.proposals, planned, tile, min_score, box_head.limits_grow)
 
     def apply(self, network: Network, pixels: int) -> None:

@@ -88,7 +88,8 @@ class MaskHead(nn.Module):
 
     def attached(self, found: Detections, masks: Tensor, bounds: Tensor) -> Detections:
         """The detections with (K, S, S) probabilities over their `frames`."""
-        return replace(found, masks=masks, snapped=self.config.snapped)
+        config = self.config
+        return replace(found, masks=masks, snapped=config.snapped, unrounded=config.unrounded)
 
 
 def mask_targets(mini_masks: Tensor, frames: Tensor, regions: Tensor, size: int) -> Tensor:

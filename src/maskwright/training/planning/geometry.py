@@ -39,8 +39,12 @@ class Geometry:
     tile_overlap: int = 0
 
 
-def plan_geometry(profile: Profile, preset: Preset, choices: Choices) -> Geometry:
-    scaling, levels = _levels(_scaling(profile, preset, choices), profile, preset, choices)
+def plan_geometry(
+    profile: Profile, preset: Preset, choices: Choices, source: Preprocessing | None = None
+) -> Geometry:
+    """`source` is the preprocessing of the model of `--init`."""
+    scaling = _imported_scaling(source, profile, choices) or _scaling(profile, preset, choices)
+    scaling, levels = _levels(scaling, profile, preset, choices)
     factors = _factors(scaling, profile)
     coarsest = factors[profile.object_images] / 2 ** (levels - 1)
     sizes, lengths = profile.object_sizes * coarsest, profile.object_sides.max(1) * coarsest
@@ -86,6 +90,19 @@ def log_aspects(profile: Profile) -> NDArray[np.float64]:
 def rounded(value: float) -> float:
     """To two significant digits."""
     return float(f"{value:.2g}")
+
+
+def _imported_scaling(
+    source: Preprocessing | None, profile: Profile, choices: Choices
+) -> Preprocessing | None:
+    """The scale at which an imported model sees these images, which its anchors were chosen for."""
+    if not (source and source.toolkit) or choices.given.scale or choices.given.image_size:
+        return None
+    sizes, reason = profile.image_sizes.tolist(), "as the model of --init sees these images"
+    if source.image_size and all(max(source.scaled(size)) == source.image_size for size in sizes):
+        return Preprocessing(image_size=choices.pick("image_size", source.image_size, reason))
+    factor = float(f"{np.median(_factors(source, profile)):.3g}")
+    return Preprocessing(scale=choices.pick("scale", factor, reason))
 
 
 def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessing:

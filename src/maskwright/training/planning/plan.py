@@ -117,7 +117,7 @@ def make_plan(
     choices = Choices(given)
     preset_name = _preset(profile, hardware, source, choices)
     preset = PRESETS[preset_name]
-    geometry = plan_geometry(profile, preset, choices)
+    geometry = plan_geometry(profile, preset, choices, source.preprocessing if source else None)
     if source:
         architecture = adopt_network(source.architecture, profile, geometry, preset, choices)
         mean, std = source.preprocessing.mean, source.preprocessing.std
