@@ -154,7 +154,9 @@ def _trunk(
     if model == "rfcn":
         _refuse(choices, model, "neck")
     pyramid = choices.pick("neck", "none" if model == "rfcn" else "fpn", "as published") == "fpn"
-    small = TASKS[profile.task].has_instances and geometry.long_object < _SEEN_WHOLE_AT_STRIDE_16
+    # With several levels, the last stage would run on all of them, to serve only the coarsest.
+    longest = _SEEN_WHOLE_AT_STRIDE_16 * (1.25 if geometry.levels > 1 else 1)
+    small = profile.has_instances and geometry.long_object < longest
     if not pyramid or is_vgg:
         stride, reason = 16, "the one map's stride" if not pyramid else "VGG's last convolutions"
     elif only_edges:
