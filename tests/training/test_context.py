@@ -17,8 +17,10 @@ from torch.testing import assert_close
 import maskwright
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
+from maskwright.inference.predictor import Predictor
 from maskwright.models.architecture import ContextConfig
 from maskwright.models.model_file import load_card
+from maskwright.models.registry import build_network
 from maskwright.models.segmentation.context_fpn import dice_loss
 from maskwright.training.data import context_cache
 from maskwright.training.data.context_cache import ContextCache
@@ -113,6 +115,14 @@ def test_a_run_resumes_exactly_and_its_model_exports(tmp_path):
     Image.fromarray(data[0].read_image()).save(tmp_path / "a.png")
     maskwright.export(tmp_path / "whole", out=tmp_path / "m.onnx", image=tmp_path / "a.png")
     assert (tmp_path / "m.onnx").stat().st_size > 300_000
+
+
+def test_a_large_image_is_predicted_in_tiles_no_larger_than_the_blocks_of_training():
+    card = tiny.plan_for(scenes(), **ACCURATE | {"image_size": None, "scale": 1}).card
+    network, sides = build_network(card.architecture, 3), []
+    network.context.register_forward_pre_hook(lambda _, given: sides.extend(given[0].shape[2:]))
+    labels = Predictor(card, network, tiny.CPU).run(np.zeros((300, 1000, 3), np.uint8))
+    assert labels.shape == (300, 1000) and max(sides) <= context.BLOCK
 
 
 def test_offline_the_run_says_so_and_goes_on_with_fast(tmp_path, monkeypatch, caplog):

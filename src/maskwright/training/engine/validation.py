@@ -24,7 +24,7 @@ _ALWAYS_AFFORDABLE = 25
 """Steps' worth of validation that even a short budget of steps may take."""
 _PREDICTING_COST = 0.5
 """Of a pixel, as a share of training on it."""
-_CONTEXT_COST = 0.4
+_CONTEXT_COST = 0.65
 """Likewise, of DINOv2 with one patch to 32 x 32 pixels. Training finds its features in a cache."""
 
 

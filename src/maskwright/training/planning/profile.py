@@ -121,11 +121,10 @@ def _sampled(
 
 
 def _has_colour(dataset: Dataset) -> bool:
-    """By the first image with something to see. Grey is often saved as three equal channels."""
-    return any(
-        np.ptp(pixels[::8, ::8], 2).any()
-        for _, pixels in islice(_sampled(dataset, Sample.read_image), 1)
-    )
+    """By most of the first few images. Grey is often saved as three equal channels."""
+    images = (pixels for _, pixels in islice(_sampled(dataset, Sample.read_image), 5))
+    coloured = [np.ptp(pixels[::8, ::8], 2).any() for pixels in images]
+    return bool(2 * sum(coloured) > len(coloured))
 
 
 def _thicknesses(dataset: Dataset) -> Iterator[tuple[int, int, float]]:
