@@ -1,4 +1,4 @@
-"""Replacing a detector's masks by SAM's, prompted with its boxes. Scores and counts stay."""
+"""Replacing a detector's masks by SAM's, prompted with its boxes. The scores stay."""
 
 import math
 from dataclasses import replace

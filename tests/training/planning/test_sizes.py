@@ -1,6 +1,7 @@
 """How the plan serves objects of many sizes, and when it chooses the accurate preset."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,6 +32,7 @@ def profile(image_sizes, shares):
         object_labels=np.zeros(len(images), np.int64),
         object_sides=np.c_[sides, sides],
         class_frequencies=None,
+        is_colour=True,
     )
 
 
@@ -43,6 +45,23 @@ def test_photographs_of_near_and_far_things_are_seen_at_two_sizes():
     assert (plan.card.preprocessing.image_size, plan.card.architecture.image_levels) == (640, 2)
     assert plan.recipe.copy_paste > 0
     assert not plan.recipe.tries_sam
+
+
+@pytest.mark.parametrize(("levels", "side"), [(1, 320), (2, 640), (3, 1280)])
+def test_fewer_levels_drop_the_finest(levels, side):
+    plan = plan_of(profile(PHOTOS, (0.05, 0.4)), preset="accurate", image_levels=levels)
+    assert plan.card.preprocessing.image_size == side
+
+
+def test_grey_images_get_no_copy_paste():
+    assert not plan_of(replace(profile(PHOTOS, (0.05, 0.4)), is_colour=False)).recipe.copy_paste
+
+
+def test_a_model_with_one_map_is_fine_tuned_at_the_scale_that_it_was_planned_at():
+    data = profile(PHOTOS, (0.05, 0.4))
+    first = plan_of(data, model="rfcn").card
+    again = make_plan(data, Hardware(False, 1), TrainOptions(init="run"), first)[0].card
+    assert (again.preprocessing, again.architecture) == (first.preprocessing, first.architecture)
 
 
 def test_things_of_one_size_are_seen_once():

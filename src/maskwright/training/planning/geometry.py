@@ -154,11 +154,17 @@ def _levels(
         return scaling, choices.pick("image_levels", 1, "the objects of a class are of one size")
 
     levels, zoom = 2, 1.0
-    if side := scaling.image_size:
+    most = choices.given.image_levels or 3
+    if (side := scaling.image_size) and most > 1:
         # Things that come at any distance will also come smaller than those that were labelled.
         typical = float(np.median(profile.image_sizes.max(1)))
         finest = max(side, min(preset.finest_image, _multiple(typical)))
-        if preset.magnified and finest == preset.finest_image and typical > 1.5 * finest:
+        if (
+            preset.magnified
+            and most > 2
+            and finest == preset.finest_image
+            and typical > 1.5 * finest
+        ):
             levels, finest = 3, 2 * finest
         if (zoom := finest / side) > 1:
             reason = "the longer side at which small and far objects are looked for"
@@ -174,7 +180,9 @@ def _factors(scaling: Preprocessing, profile: Profile) -> NDArray[np.float64]:
 
 
 def _has_one_map(choices: Choices) -> bool:
-    return choices.given.neck == "none" or choices.given.model == "rfcn"
+    return (
+        "none" in (choices.given.neck, choices.decided.get("neck")) or choices.given.model == "rfcn"
+    )
 
 
 def _size_is_physical(profile: Profile) -> bool:

@@ -88,7 +88,7 @@ def adopt_network(
     ohem = source.box_head.ohem if choices.given.ohem is None else choices.given.ohem
     return replace(
         source,
-        rpn=replace(source.rpn, proposals=_proposals(detections, preset, choices)),
+        rpn=replace(source.rpn, proposals=_proposals(detections, geometry.levels, preset, choices)),
         box_head=replace(source.box_head, detections=detections, ohem=ohem),
         image_pyramid=_image_pyramid(geometry, preset, choices),
     )
@@ -203,7 +203,7 @@ def _detector(
         anchor_sizes=_by_level(sizes, neck),
         anchor_ratios=ratios,
         training_proposals=preset.training_proposals,
-        proposals=_proposals(detections, preset, choices),
+        proposals=_proposals(detections, geometry.levels, preset, choices),
     )
     on_vgg_head = model != "rfcn" and neck.width is None
     box_head = BoxHeadConfig(
@@ -270,6 +270,6 @@ def _detections(profile: Profile, geometry: Geometry, choices: Choices) -> int:
     return choices.pick("detections", 100 * math.ceil(2 * most / 100), reason)
 
 
-def _proposals(detections: int, preset: Preset, choices: Choices) -> int:
-    proposals = max(preset.proposals, 2 * detections)
+def _proposals(detections: int, levels: int, preset: Preset, choices: Choices) -> int:
+    proposals = max(preset.proposals // min(levels, 2), 2 * detections)
     return choices.note("proposals", proposals, "at least two for each detection")

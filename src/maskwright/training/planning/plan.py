@@ -117,6 +117,8 @@ def make_plan(
     choices = Choices(given)
     preset_name = _preset(profile, hardware, source, choices)
     preset = PRESETS[preset_name]
+    if source and source.architecture.neck and not source.architecture.neck.pyramid:
+        choices.decided["neck"] = "none"  # which the scale depends on
     geometry = plan_geometry(profile, preset, choices, source.preprocessing if source else None)
     if source:
         architecture = adopt_network(source.architecture, profile, geometry, preset, choices)
@@ -238,7 +240,7 @@ def _tries_sam(choices: Choices) -> bool:
 
 def _copy_paste(profile: Profile, geometry: Geometry, choices: Choices) -> float:
     """Under an instrument, a patch from another image would stand out by its lighting alone."""
-    are_photos = geometry.scaling.image_size and profile.has_mixed_sizes and profile.channels == 3
+    are_photos = geometry.scaling.image_size and profile.has_mixed_sizes and profile.is_colour
     if not (are_photos and _has_masks(choices) and geometry.levels > 1):
         return 0
     return choices.note("copy-paste", 0.7, "photographs: objects are moved between scenes")

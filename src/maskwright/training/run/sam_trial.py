@@ -40,10 +40,12 @@ class _Contender:
             for pictures in (True, False)
         )
 
-    def add(self, sample: Sample, validates: bool) -> None:
-        began = time.monotonic()
-        score_samples(self.predictor, [sample], self.validation if validates else self.training)
+    def add(self, sample: Sample, validates: bool) -> bool:
+        """Whether it could be scored."""
+        began, review = time.monotonic(), self.validation if validates else self.training
+        failures = score_samples(self.predictor, [sample], review)
         self.seconds += time.monotonic() - began
+        return not failures
 
     def pooled_score(self) -> float:
         self.training.merge(self.validation)
@@ -73,10 +75,13 @@ def try_sam(trainer: Trainer, cancel: threading.Event) -> str:
     for sample, validates in events.track(_samples(trainer), "Trying SAM's masks", _MOST_IMAGES):
         each = (own.seconds + sams.seconds) / max(count, 1)
         left = trainer.budget.seconds - (time.monotonic() - trainer.started)
-        if cancel.is_set() or (count >= _FEWEST_IMAGES and left < each):
+        if count >= _FEWEST_IMAGES and left < each:
             break
-        own.add(sample, validates)
-        sams.add(sample, validates)
+        if not own.add(sample, validates):
+            continue
+        if cancel.is_set() or not sams.add(sample, validates):
+            logger.warning("SAM's trial was cut short, so the model keeps its own masks.")
+            return ""
         count, validated = count + 1, validated + validates
     if not count:
         return ""
