@@ -29,7 +29,7 @@ class PVANet(nn.Module):
     def __init__(self, channels: int, max_stride: int = 32, hyper_feature: bool = False) -> None:
         super().__init__()
         conv4, conv5 = [[64], [64, 128], [24, 48, 48]], [[64], [96, 192], [32, 64, 64]]
-        stages = {
+        stages: dict[str, list[nn.Module]] = {
             "conv1": [_crelu(channels, 16, 7, stride=2)],
             "conv2": [
                 nn.MaxPool2d(3, 2, 1),
