@@ -144,7 +144,7 @@ def track(model, folder, rng):
 def main(folder):
     if not (folder / "run/model.safetensors").exists():
         train(folder / "run", np.random.default_rng(0))
-    model, rng = maskwright.load(folder / "run"), np.random.default_rng(1)
+    model, rng = maskwright.load(folder / "run"), np.random.default_rng(2)
     measure(model, folder, rng, 0.25, 0.25)
     measure(model, folder, rng, 0.25, 0.5)
     track(model, folder, rng)

@@ -38,6 +38,13 @@ def test_a_track_outlives_a_short_gap_only(gap, last):
     assert ids_of(tracker, [10 * (4 + gap), 0]) == [last]
 
 
+def test_an_object_that_passes_behind_another_keeps_its_track():
+    tracker = Tracker(count(1))
+    for x in range(-20, 21):
+        ids = ids_of(tracker, [[0, 0], [x, 0]][: 1 + (abs(x) > 7)])
+    assert ids.tolist() == [1, 2]
+
+
 def test_class_breaks_a_tie_but_not_a_track():
     tracker = Tracker(count(1))
     ids_of(tracker, [[0, 10], [0, -10]], [0, 1])

@@ -14,7 +14,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
-MOST_MISSED_FRAMES = 5
+MOST_MISSED_FRAMES, MOST_HIDDEN_FRAMES = 5, 25
+"""How long a track outlives its object: in the open, and where another object may occlude it."""
 _BREAK_COST = 5.0
 """What a link may cost at most. It lets a new object move about four times its size."""
 _LEAST_SPREAD = 0.12
@@ -30,6 +31,7 @@ _TRACK = np.dtype(
         ("size", np.float64),
         ("steps", np.int64),
         ("missed", np.int64),
+        ("hidden", np.int64),
     ]
 )
 Array = NDArray[Any]
@@ -57,15 +59,26 @@ class Tracker:
         fresh = np.setdiff1d(np.arange(len(seen)), new)
         seen["id"][fresh] = list(islice(self._ids, len(fresh)))
         lost = np.delete(tracks, old)
-        self._tracks = np.concatenate([seen, lost[lost["missed"] <= MOST_MISSED_FRAMES]])
+        gaps, _ = KDTree(seen["position"]).query(np.delete(forecasts, old, 0))
+        lost["hidden"] += (gaps < lost["size"]) & (lost["hidden"] < MOST_HIDDEN_FRAMES)
+        is_alive = lost["missed"] - lost["hidden"] <= MOST_MISSED_FRAMES
+        self._tracks = np.concatenate([seen, lost[is_alive]])
         return seen["id"].copy()
+
+    @property
+    def _persistence(self) -> float:
+        """The share of its velocity that an object keeps: 1 in flight, 0 in a random walk."""
+        return float(np.clip(self._momentum[0] / self._momentum[1], 0, 1))
+
+    @property
+    def _usual_error(self) -> float:
+        return float(self._errors[0] / self._errors[1])
 
     def _forecast(self, tracks: Array) -> tuple[Array, Array]:
         """Where each track should be now, and the standard deviation of that, in pixels."""
         frames, sizes = tracks["missed"], tracks["size"]
-        persistence = np.clip(self._momentum[0] / self._momentum[1], 0, 1)
-        moves = persistence * tracks["velocity"] * frames[:, None]
-        usual = max(self._errors[0] / self._errors[1], _LEAST_SPREAD)
+        moves = self._persistence * tracks["velocity"] * frames[:, None]
+        usual = max(self._usual_error, _LEAST_SPREAD)
         spreads = sizes * np.where(tracks["steps"], usual, max(usual, 1)) * np.sqrt(frames)
         return tracks["position"] + moves, np.hypot(spreads, 0.2 * np.hypot(*moves.T))
 
@@ -85,7 +98,11 @@ class Tracker:
         seen["id"], seen["steps"] = tracks["id"], tracks["steps"] + 1
         gain = np.where(tracks["steps"], trust / seen["steps"].clip(max=_VELOCITY_MEMORY), 1)
         seen["velocity"] = tracks["velocity"] + gain[:, None] * (steps - tracks["velocity"])
-        seen["size"] = sizes + 0.3 * (seen["size"] - sizes)
+        # Where forecasts have been good, they say more than such a centre does.
+        skill = self._persistence * max(1 - 3 * self._usual_error, 0)
+        doubt = skill * (1 - trust) * (tracks["steps"] > 2)
+        seen["position"] += doubt[:, None] * (forecasts - seen["position"])
+        seen["size"] = sizes + 0.1 * (seen["size"] - sizes)
         return seen
 
 
