@@ -6,12 +6,11 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib import import_module
+from contextlib import nullcontext
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
-from maskwright.api.waiting import loading_torch
-from maskwright.cli import display
+from maskwright.cli import display, startup
 from maskwright.cli.datasets import check, convert
 from maskwright.cli.doctor import doctor
 from maskwright.cli.evaluate import evaluate
@@ -54,10 +53,10 @@ def main(words: Sequence[str] | None = None) -> int:
         app.command(command, name=name, sort_key=position)
     try:
         command, arguments, _ = app.parse_args(words, exit_on_error=False, print_error=False)
-        with display.show_progress():
+        only_infers = command in (predict, evaluate)
+        with display.show_progress(), startup.without_dynamo() if only_infers else nullcontext():
             if command in _NEED_TORCH:
-                with loading_torch():
-                    import_module("timm")
+                startup.import_torch()
             status = command(*arguments.args, **arguments.kwargs) or 0
         sys.stdout.flush()
         return status
