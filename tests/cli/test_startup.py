@@ -9,18 +9,15 @@ from maskwright.models.registry import build_network
 
 PROGRAM = """
 import gc, sys
-from maskwright.cli import main, startup
+from maskwright.cli import main
 
 assert main(sys.argv[1:]) == 0
-assert not {"torch._dynamo", "torch._dynamo.eval_frame", "skimage"} & sys.modules.keys()
-assert gc.isenabled()
-with startup.without_dynamo():
-    from torch._dynamo.eval_frame import OptimizedModule
-    assert sys.modules["torch._dynamo"].OptimizedModule is OptimizedModule
+assert not {"torch._dynamo", "torch._dynamo.utils", "skimage"} & sys.modules.keys()
+assert gc.isenabled() and sys.modules["torch.compiler"].disable.__name__ == "disable"
 """
 
 
-def test_predict_imports_no_compiler_and_whoever_needs_it_gets_the_real_one(tmp_path):
+def test_predict_imports_no_compiler_and_leaves_no_stand_in_behind(tmp_path):
     Image.fromarray(tiny.scene(0).image).save(tmp_path / "x.png")
     card, model = tiny.plan_for(tiny.dataset(), **tiny.QUICK).card, tmp_path / "model.safetensors"
     save_model(model, card, build_network(card.architecture, len(card.classes)))

@@ -6,7 +6,6 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
@@ -53,10 +52,9 @@ def main(words: Sequence[str] | None = None) -> int:
         app.command(command, name=name, sort_key=position)
     try:
         command, arguments, _ = app.parse_args(words, exit_on_error=False, print_error=False)
-        only_infers = command in (predict, evaluate)
-        with display.show_progress(), startup.without_dynamo() if only_infers else nullcontext():
+        with display.show_progress():
             if command in _NEED_TORCH:
-                startup.import_torch()
+                startup.import_torch(only_infers=command in (predict, evaluate))
             status = command(*arguments.args, **arguments.kwargs) or 0
         sys.stdout.flush()
         return status

@@ -3,23 +3,23 @@
 import gc
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from maskwright.api.waiting import loading_torch
 
-_DYNAMO, _DYNAMO_UTILS = "torch._dynamo", "torch._dynamo.utils"
+_DYNAMO_UTILS = "torch._dynamo.utils"
 
 
-def import_torch() -> None:
+def import_torch(*, only_infers: bool) -> None:
     """Import torch and timm. Their million objects are no garbage, so the collector skips them."""
     if "timm" in sys.modules:
         return
     gc.disable()
     try:
-        with loading_torch():
+        with loading_torch(), _without_dynamo() if only_infers else nullcontext():
             import_module("timm")
     finally:
         gc.freeze()
@@ -27,49 +27,44 @@ def import_torch() -> None:
 
 
 @contextmanager
-def without_dynamo() -> Iterator[None]:
-    """For a block that compiles nothing, put off importing TorchDynamo, a third of all start-up.
+def _without_dynamo() -> Iterator[None]:
+    """Keep torchvision's import from importing TorchDynamo, which is a third of all start-up.
 
-    torchvision and torch import it only to exempt functions from compiling, and for one helper of
-    a compiled path. If anything more is asked of it, the real one is imported after all.
+    It wants only to exempt a function from compiling, which inference never does, and one helper.
     """
-    if _DYNAMO not in sys.modules:
-        sys.modules[_DYNAMO] = _Deferred(_DYNAMO, disable=_unchanged)
-        sys.modules[_DYNAMO_UTILS] = _Deferred(_DYNAMO_UTILS, is_compile_supported=_is_supported)
+    import torch
+
+    disable, compiler = torch.compiler.disable, vars(torch.compiler)
+    compiler["disable"] = _unchanged
+    sys.modules.setdefault(_DYNAMO_UTILS, _DeferredUtils(_DYNAMO_UTILS))
     try:
         yield
     finally:
+        compiler["disable"] = disable
         _drop_deferred()
 
 
-class _Deferred(ModuleType):
-    """A module's stand-in, which gives way to it for any attribute but those that it was given."""
+class _DeferredUtils(ModuleType):
+    """Stands in for `torch._dynamo.utils`, and gives way to it when anything is really needed."""
 
-    def __init__(self, name: str, **attributes: Any) -> None:
-        super().__init__(name)
-        vars(self).update(attributes)
+    def is_compile_supported(self, device_type: str) -> bool:
+        return _real_utils().is_compile_supported(device_type)
 
     def __getattr__(self, name: str) -> Any:
-        # `import` and `inspect` probe every module. Only a submodule's import needs the real one.
-        if name.startswith("__") and (self.__name__, name) != (_DYNAMO, "__path__"):
+        if name.startswith("__"):  # `import` and `inspect` probe every module.
             raise AttributeError(name)
-        return getattr(_real(self.__name__), name)
+        return getattr(_real_utils(), name)
+
+
+def _real_utils() -> ModuleType:
+    _drop_deferred()
+    return import_module(_DYNAMO_UTILS)
 
 
 def _drop_deferred() -> None:
-    for name in (_DYNAMO, _DYNAMO_UTILS):
-        if isinstance(sys.modules.get(name), _Deferred):
-            del sys.modules[name]
-
-
-def _real(name: str) -> ModuleType:
-    _drop_deferred()
-    return import_module(name)
+    if isinstance(sys.modules.get(_DYNAMO_UTILS), _DeferredUtils):
+        del sys.modules[_DYNAMO_UTILS]
 
 
 def _unchanged(function: Any = None, *_: Any, **__: Any) -> Any:
     return function or _unchanged
-
-
-def _is_supported(device_type: str) -> bool:
-    return _real(_DYNAMO_UTILS).is_compile_supported(device_type)

@@ -235,6 +235,12 @@ def test_a_time_lapse_gets_tracks_in_every_file(stand_in, tmp_path):
     assert [feature["geometry"]["plane"]["t"] for feature in features] == frames
     labels = tifffile.imread(out / "instance-png/instances/x.tif")
     assert np.array_equal(labels, np.where(film() == 3, 1, film()))
+    for written in ("imagej/x.zip", "geojson/x.geojson"):
+        (folder := tmp_path / written[:3]).mkdir()
+        for each in (file, out / written):
+            shutil.copy(each, folder)
+        assert [len(s.instances) for s in maskwright.read_dataset(folder)] == [2, 2, 1, 2, 2, 2]
+    assert len(maskwright.read_dataset(out / "instance-png")) == 6
     pictures = tifffile.imread(out / "overlays/x.tif")
     corners = pictures[:, 4 * 16 + 8, 50 * 16]
     assert len(pictures) == 6 and (corners == corners[0]).all() and np.ptp(corners[0]) > 100

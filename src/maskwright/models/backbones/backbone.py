@@ -141,6 +141,15 @@ def _follow_conventions(resnet: Any, config: BackboneConfig) -> None:
             block.conv1.stride, block.conv2.stride = block.conv2.stride, (1, 1)
 
 
+class _SkipInit(torch.overrides.TorchFunctionMode):
+    """Skips the random fill of meta tensors, for which torch would import its whole compiler."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.Tensor.normal_, torch.Tensor.erfinv_) and args[0].is_meta:
+            return args[0]
+        return func(*args, **kwargs or {})
+
+
 def _feature_extractor(config: BackboneConfig, pretrained: State | None) -> Any:
     if config.name == pvanet.NAME:
         return pvanet.PVANet(config.channels, config.max_stride, config.hyper_feature)
@@ -152,7 +161,7 @@ def _feature_extractor(config: BackboneConfig, pretrained: State | None) -> Any:
         is_swin = name.startswith("swin")
         options |= {"strict_img_size": False} if is_swin else {"dynamic_img_size": True}
 
-    with torch.device("meta"):
+    with torch.device("meta"), _SkipInit():
         info: Any = timm.create_model(name, **options).feature_info
     # VGG's last map is only its last pooling layer, with no convolution behind it.
     coarsest = min(config.max_stride, 16) if name.startswith("vgg") else config.max_stride
