@@ -8,7 +8,6 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.sample import Sample
 from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
-from maskwright.evaluation.review import RANKING_MIN_SCORE as RANKING_MIN_SCORE
 from maskwright.evaluation.review import Review
 from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
 from maskwright.inference.predictor import Predictor

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, TRUNCATION_SLACK, Preprocessing
 from maskwright.core.tasks import TASKS
-from maskwright.evaluation.scoring import RANKING_MIN_SCORE
+from maskwright.evaluation.review import RANKING_MIN_SCORE
 from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
 from maskwright.models.detection import boxes
