@@ -45,7 +45,7 @@ ON_SCREEN = """async ([across, down]) => {
 PAN = """async () => {
     const { pan } = await import("./canvas/viewport.js");
     const times = [];
-    for (let frame = 0; frame < 180; frame++) {
+    for (let frame = 0; frame < 120; frame++) {
         times.push(await new Promise(requestAnimationFrame));
         pan(6 * Math.cos(frame / 15), 6 * Math.sin(frame / 15));
     }
@@ -112,7 +112,7 @@ def loop(coco: dict, folder: Path) -> None:
         show(click_ms=median(idle), while_training_ms=median(busy), was_training=was_training)
         page.locator("#proposals").get_by_text("proposal").wait_for()
         page.screenshot(path=folder / "proposals.png")
-        page.keyboard.press("Enter")
+        page.keyboard.press("y")
         page.get_by_role("button", name="Export").click()
         page.get_by_role("button", name="Predict on all images").click()
         with page.expect_download() as download:
@@ -145,14 +145,15 @@ def folder_of_many(coco: dict, folder: Path) -> None:
             rates = [round(page.evaluate(PAN))]
             page.keyboard.press("+")
             page.keyboard.press("+")
+            page.wait_for_timeout(1000)
             rates.append(round(page.evaluate(PAN)))
+            show(frames_a_second_whole_and_zoomed=rates)
             times: dict[int, list[float | None]] = {0: [], 1000: []}
-            for dwell in [0] * 15 + [1000] * 10:
+            for dwell in [1000] * 9 + [0] * 9:
                 page.wait_for_timeout(dwell)
                 page.evaluate(WATCH, SHOWN)
                 page.keyboard.press("d")
                 times[dwell].append(page.evaluate("window.wait"))
-    show(frames_a_second_whole_and_zoomed=rates)
     show(next_image_ms=median(times[1000]), with_no_pause_ms=median(times[0]))
 
 

@@ -24,7 +24,7 @@ from maskwright.labelling.project.rounds import Round, round_folder
 if TYPE_CHECKING:
     from maskwright.inference.predictor import Predictor
 
-_LEAST_SCORE, _LEAST_AREA = 0.05, 16
+_LEAST_SCORE, _LEAST_SUSPICION, _LEAST_AREA = 0.05, 0.5, 16
 _WHOLE_UP_TO_PIXELS, _CORE_SIDE = 64_000_000, 1024
 _Found = tuple[int, list[float], Bitmap | None, float | None]
 """A position among the model's classes, a box, a mask and a score."""
@@ -37,6 +37,7 @@ class Suspect:
     at: tuple[int, int]
     predicted: int
     labelled: int | None
+    score: float | None
 
 
 @dataclass(frozen=True)
@@ -152,8 +153,8 @@ def _suspects(
     class_ids: list[int],
     background: int | None,
 ) -> list[Suspect]:
-    """Those that the report would list, less any that a person has turned down."""
-    from maskwright.evaluation.review import review_of
+    """As the report finds them, less any that a person has turned down."""
+    from maskwright.evaluation.review import ObjectReview, review_of
     from maskwright.metrics import make_scorer
 
     card = predictor.card
@@ -164,10 +165,15 @@ def _suspects(
         sample = Sample(pixels, label_map=PaintedLabelMap(labels, positions, background))
     review = review_of(make_scorer(card.task, card.classes), card.classes, card.min_score)
     review.add(sample, result)
+    # The report's bar for objects rests on the hits of a whole dataset; one image has too few.
+    if isinstance(review, ObjectReview):
+        found = review.gallery.suspects(max(card.min_score, _LEAST_SUSPICION))
+    else:
+        found = review.exhibits(card.min_score)["suspects"]
     ids = dict(zip(card.classes, class_ids, strict=True))
     lows, highs = np.reshape([mark.box for mark in labels.rejected], (-1, 2, 2)).swapaxes(0, 1)
     return [
-        Suspect(tuple(each["at"]), ids[each["predicted"]], ids.get(each["labelled"]))
-        for each in review.exhibits(card.min_score)["suspects"]
+        Suspect(tuple(each["at"]), ids[each["predicted"]], ids.get(each["labelled"]), each["score"])
+        for each in found
         if not ((lows <= each["at"]) & (highs > each["at"])).all(1).any()
     ]

@@ -39,7 +39,9 @@ def build_app(session: Session) -> Starlette:
     project = session.project.folder
 
     def page_file(request: Request) -> Response:
-        return _file(_STATIC, request.path_params["name"] or "index.html", _STATIC)
+        response = _file(_STATIC, request.path_params["name"] or "index.html", _STATIC)
+        response.headers["Cache-Control"] = "private, max-age=3600"  # Each start has new addresses.
+        return response
 
     def project_file(request: Request) -> Response:
         response = _file(project, request.path_params["name"], project / EXPORTS, project / ROUNDS)

@@ -1,5 +1,6 @@
 """All that one running server holds, and the status that the page keeps asking for."""
 
+from heapq import nlargest
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
@@ -64,7 +65,7 @@ class Session:
         trained, held_out = self.rounds.current, len(validation_keys(project))
         report = trained and round_folder(project.folder, trained.number) / _REPORT_FILE
         names = {each.id: each.name for each in settings.classes}
-        suspects = list(self.adviser.suspects())[:_MOST_MISTAKES]
+        suspects = nlargest(_MOST_MISTAKES, self.adviser.suspects(), lambda s: s[1].score or 0)
         return {
             "id": settings.id,
             "name": project.folder.name,

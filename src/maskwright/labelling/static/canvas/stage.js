@@ -15,6 +15,10 @@ import { pointer } from "./pointer.js";
 import { arrivals, drawTiles, prefetch } from "./tiles.js";
 import { fit, screenSize, view, visible } from "./viewport.js";
 
+/** A person who stays so long on an image is not just leafing through. */
+const LINGERING_MS = 1500;
+let lingering = 0;
+
 export const labelsHidden = new Signal(false);
 
 export const hovered = computed(() => {
@@ -63,8 +67,11 @@ export function startStage(canvas) {
 function settle(/** @type {HTMLCanvasElement} */ canvas, /** @type {string} */ complete) {
   if (canvas.dataset.shown === complete) return;
   canvas.dataset.shown = complete;
-  const next = untracked(() => (complete ? [neighbour(1), suggestion.value] : []));
-  for (const key of next) if (key) prefetch(key).catch(console.warn);
+  clearTimeout(lingering);
+  if (!complete) return;
+  const fetchAhead = (/** @type {string | null} */ key) => key && prefetch(key).catch(console.warn);
+  fetchAhead(untracked(() => neighbour(1)));
+  lingering = setTimeout(() => fetchAhead(suggestion.value), LINGERING_MS);
 }
 
 /** Returns the image's key if none of its tiles was missing. @param {CanvasRenderingContext2D} context */

@@ -41,12 +41,12 @@ function placesIn({ key, size }, level, [x0, y0, x1, y1]) {
 }
 
 /** A tile keeps its old look until the new one is there. @param {Place} place @param {string} look */
-function request({ path }, look) {
+function request({ path }, look, mostAtOnce = MOST_AT_ONCE) {
   const tile = tiles.get(path) ?? {};
   tiles.delete(path);
   tiles.set(path, tile);
   if (tiles.size > MOST_KEPT) tiles.delete(tiles.keys().next().value ?? "");
-  if (tile.look === look || tile.isLoading || loading >= MOST_AT_ONCE) return tile;
+  if (tile.look === look || tile.isLoading || loading >= mostAtOnce) return tile;
   const image = new Image();
   image.src = `${path}&look=${encodeURIComponent(look)}`;
   [tile.isLoading, loading] = [true, loading + 1];
@@ -95,6 +95,6 @@ export async function prefetch(key) {
   const picture = await ask(`images/${key}`);
   const whole = /** @type {Box} */ ([0, 0, ...picture.size]);
   for (const place of placesIn(picture, levelFor(picture, framing(whole).scale), whole)) {
-    request(place, JSON.stringify(lookFor(picture)));
+    request(place, JSON.stringify(lookFor(picture)), 3 * MOST_AT_ONCE);
   }
 }

@@ -73,12 +73,13 @@ function startProposalBar() {
   const count = live(caption(""), () => [
     `${counted(shown.value.length, "proposal")} above ${minScore.value.toFixed(2)}`,
   ]);
-  const controls = [
-    count,
-    threshold,
+  const verdicts = [
     button("", () => accept(shown.value), "Accept all", key("Y")),
     button("", () => reject(shown.value), "Reject all"),
   ];
+  effect(() => {
+    for (const verdict of verdicts) verdict.disabled = !shown.value.length;
+  });
   // The slider must stay in place while it is dragged.
   const phase = new Signal("");
   effect(() => {
@@ -87,7 +88,7 @@ function startProposalBar() {
     phase.value = undecided.value.length ? "some" : isAsked ? idle : "";
   });
   live(byId("proposals"), () => {
-    if (phase.value === "some") return controls;
+    if (phase.value === "some") return [count, threshold, ...verdicts];
     if (phase.value !== "waiting") return [phase.value && caption("No proposals")];
     return [element("span", "caption soft row", element("span", "spinner"), "Proposing")];
   });

@@ -96,6 +96,7 @@ function trainingControls() {
     const [count, last] = [keysIn("finished", "partly").length, outcome.value];
     start.className = `grow ${count ? "primary" : "plain"}`;
     if (last?.failed && last.kind === "train") return [element("span", "warning", last.message)];
+    if (last?.kind === "train" && rounds.value.at(-1)?.kept === false) return [last.message];
     if (!count)
       return ["Label a few images and finish them. Then train, and the model labels the rest."];
     const more = count < 3 ? " With three, the model gets a score." : "";
@@ -123,19 +124,34 @@ export function progress() {
       : "";
   });
   const stop = button("plain", () => ask("stop", {}).then(refresh), "Stop");
-  return [row(element("span", "spinner"), text, left, stop), bar];
+  return [row(text, left, stop), bar];
+}
+
+/** The rounds with a score on today's validation images. Scores on others don't compare. */
+function comparable() {
+  const validation = rounds.value.at(-1)?.validation ?? [];
+  const alike = rounds.value.filter(
+    (round) => round.score !== null && `${round.validation}` === `${validation}`,
+  );
+  const [first] = alike;
+  if (!first || first.rival_score === null) return alike;
+  const rival = rounds.value.findLast((round) => round.kept && round.number < first.number);
+  return rival
+    ? [{ ...rival, score: first.rival_score, rival_score: null, validation }, ...alike]
+    : alike;
 }
 
 function scores() {
   if (!model.value) return [];
-  const { score, metric, number, validation, given } = model.value;
+  const [{ number, given }, all] = [model.value, comparable()];
+  const { score = null, validation = [] } = all.find((round) => round.number === number) ?? {};
   const name = given ? "The model that you gave" : `Round ${number}`;
   if (score === null) return [element("p", {}, `${name} proposes objects. It has no score yet.`)];
-  const basis = `${metric}, on ${counted(validation.length, "validation image")}`;
-  const some = rounds.value.filter((round) => round.score !== null).slice(-ROUNDS_SHOWN);
+  const basis = `${all.at(-1)?.metric},\non ${counted(validation.length, "validation image")}`;
+  const some = all.slice(-ROUNDS_SHOWN);
   const highest = Math.max(...some.map((round) => round.score ?? 0), 1);
   return [
-    row(element("span", "score", score.toFixed(1)), element("span", "soft", basis)),
+    row(element("span", "score", score.toFixed(1)), element("span", "soft basis", basis)),
     some.length > 1 && element("div", "chart", ...some.map((round) => column(round, highest))),
   ];
 }
@@ -146,7 +162,7 @@ function column({ number, score, rival_score: rival, kept, training_images: coun
   bar.style.height = `${((score ?? 0) / highest) * BAR_PX}px`;
   const className = number === model.value?.number ? "current" : kept ? "kept" : "";
   const title = [
-    `Round ${number}, from ${counted(count, "image")}.`,
+    count ? `Round ${number}, from ${counted(count, "image")}.` : "The model that you gave.",
     rival !== null && `The model before it scores ${rival.toFixed(1)} on the same images.`,
     !kept && "It was not kept.",
   ];

@@ -4,8 +4,8 @@ import { labelsHidden } from "../canvas/stage.js";
 import { fit } from "../canvas/viewport.js";
 import { waiting } from "../state/outlining.js";
 import { sam } from "../state/project.js";
-import { shown } from "../state/proposals.js";
-import { picture } from "../state/sheet.js";
+import { shown, undecided } from "../state/proposals.js";
+import { marks, picture } from "../state/sheet.js";
 import { computed, effect } from "../state/signal.js";
 import { brushWidth } from "../tools/strokes.js";
 import { chosenTool, tool, tools } from "../tools/toolbox.js";
@@ -30,6 +30,11 @@ const hint = computed(() => {
   if (shown.value.length && !waiting.value.length) {
     return {
       text: "Click a dashed proposal to accept it, right-click to reject it. Click what was missed.",
+    };
+  }
+  if (undecided.value.length && !marks.value.objects.length && state === "ready") {
+    return {
+      text: "The model is unsure here. Lower the score below to see its guesses, or click the objects.",
     };
   }
   if (state === "unavailable") return { text: `${message} The other tools work.` };
