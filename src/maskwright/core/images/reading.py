@@ -75,17 +75,21 @@ def _pixels(image: TiffImage | PillowImage, channels: Sequence[int] | None) -> P
     return np.ascontiguousarray(upright(pick_channels(pixels, channels, ""), image.orientation))
 
 
-def glance(stream: IO[bytes], channels: Sequence[int] | None = None) -> Pixels:
-    """As `decode`, but of a slide only the middle of its smallest level."""
+def glance(stream: IO[bytes], channels: Sequence[int] | None = None) -> tuple[Header, Pixels]:
+    """`read_header` and `decode` in one pass; of a slide, only the middle of its smallest level."""
     image = _one_picture(stream, channels)
+    header = _header(image, channels)
     if isinstance(image, TiffImage) and image.is_slide:
-        return pick_channels(image.shown(image.glimpse()), channels, "")
-    return _pixels(image, channels)
+        return header, pick_channels(image.shown(image.glimpse()), channels, "")
+    return header, _pixels(image, channels)
 
 
 def read_header(stream: IO[bytes], channels: Sequence[int] | None = None) -> Header:
     """Look at an open file without decoding it. Call it inside `naming`."""
-    image = _one_picture(stream, channels)
+    return _header(_one_picture(stream, channels), channels)
+
+
+def _header(image: TiffImage | PillowImage, channels: Sequence[int] | None) -> Header:
     width, height = image.size[::-1] if image.orientation > 4 else image.size
     return Header(width, height, len(channels) if channels else image.count, image.orientation)
 

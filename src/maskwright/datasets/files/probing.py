@@ -95,8 +95,11 @@ def probe(
 
 def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -> ImageInfo:
     start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
-    header = images.read_header(stream, channels)
-    thumbnail = _thumbnail(images.glance(stream, channels)) if decodes else ""
+    if decodes:
+        header, pixels = images.glance(stream, channels)
+        thumbnail = _thumbnail(pixels)
+    else:
+        header, thumbnail = images.read_header(stream, channels), ""
     # Any change to a compressed picture shows in its length or at its ends. Other files are
     # read whole or, if they are large, at evenly spaced places.
     places = range(_CHUNK_BYTES, length, max(length // _CHUNKS, _CHUNK_BYTES))
