@@ -131,8 +131,9 @@ def test_two_runs_cannot_share_a_folder(data, tmp_path):
 def test_a_model_from_a_newer_version_is_refused_by_name(unbroken, tmp_path, change, message):
     with safe_open(unbroken / "model.safetensors", "pt") as file:
         header = json.loads(file.metadata()["maskwright"]) | change
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     header["facts"]["novelty"] = 1
-    save_file({}, tmp_path / "future.safetensors", {"maskwright": json.dumps(header)})
+    save_file(tensors, tmp_path / "future.safetensors", {"maskwright": json.dumps(header)})
     with pytest.raises(MaskwrightError, match=rf"future\.safetensors {message}"):
         maskwright.load(tmp_path / "future.safetensors")
 

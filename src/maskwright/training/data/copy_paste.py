@@ -89,8 +89,8 @@ def _opacity(
         cells = (places - low) / (high - low) * len(mask) - 0.5
         return (1 - abs(cells[:, None] - np.arange(len(mask)))).clip(0).astype(np.float32)
 
-    shades = mask / np.float32(255)
-    return weights(ys, frame[1], frame[3]) @ shades @ weights(xs, frame[0], frame[2]).T
+    down, across = weights(ys, frame[1], frame[3]), weights(xs, frame[0], frame[2])
+    return (down @ mask @ across.T / 255).astype(np.float32, copy=False)
 
 
 def _size(view: View) -> NDArray[np.int64]:
