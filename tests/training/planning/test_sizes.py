@@ -42,7 +42,7 @@ def plan_of(data, **options):
 
 def test_photographs_of_near_and_far_things_are_seen_at_two_sizes():
     plan = plan_of(profile(PHOTOS, (0.05, 0.4)), preset="fast")
-    assert (plan.card.preprocessing.image_size, plan.card.architecture.image_levels) == (640, 2)
+    assert (plan.card.preprocessing.image_size, plan.card.architecture.image_levels) == (512, 2)
     assert plan.recipe.copy_paste > 0
     assert not plan.recipe.tries_sam
 

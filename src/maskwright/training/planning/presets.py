@@ -68,7 +68,7 @@ PRESETS = {
         small_object=16,
         shortest_image=320,
         longest_whole_image=416,
-        finest_image=640,
+        finest_image=512,
         magnified=False,
         mirrored=False,
         crop=256,
@@ -107,4 +107,4 @@ PRESETS = {
         orthogonal_rate_share=0.0,
     ),
 }
-PRESETS["accurate"] = replace(PRESETS["fast"], magnified=True, mirrored=True)
+PRESETS["accurate"] = replace(PRESETS["fast"], finest_image=640, magnified=True, mirrored=True)
