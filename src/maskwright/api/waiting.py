@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from maskwright.core import events
 from maskwright.runtime.process import borrowing
 
-_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "20000", "KMP_BLOCKTIME": "1"}
+_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
 """OpenMP reads these once, as torch loads it. By default an idle thread spins for milliseconds, on
-a core that the thread it waits for needs as soon as another program is busy. With far fewer spins
-it falls asleep between operators, which slows a step on an idle machine."""
+a core that the thread it waits for needs as soon as another program is busy."""
 
 
 @contextmanager
