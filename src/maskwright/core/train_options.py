@@ -36,7 +36,7 @@ class ModelOptions:
     backbone_weights: str | None = None
     """imagenet (downloaded once), none, or a file of timm weights."""
     init: str | None = None
-    """Fine-tune this run folder or model file; or coco, the best start for everyday objects."""
+    """Fine-tune this run folder or model file; or coco, for everyday objects."""
     neck: Literal["fpn", "none"] | None = None
     """A feature pyramid, or one map at stride 16."""
     pooler: Literal["align", "pool", "deformable"] | None = None

@@ -36,7 +36,7 @@ def checked_graph(
     if card.architecture.sam:
         logger.warning(
             "The graph leaves out SAM. It finds the same objects, with the model's own masks, "
-            "which scored %.1f points of mask AP less in training.",
+            "which scored %.1f points of mask AP less in their trial.",
             card.sam_gain,
         )
         card = replace(card, architecture=replace(card.architecture, sam=None))
