@@ -21,7 +21,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets.files import cache
 from maskwright.datasets.reading import inspect
 

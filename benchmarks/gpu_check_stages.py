@@ -23,7 +23,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import maskwright
 from maskwright.api.demo_scenes import write_scenes
-from maskwright.core.model_table import MODELS
+from maskwright.core.options.model_table import MODELS
 from maskwright.ops.backends import TRITON_VARIABLE
 from maskwright.runtime.devices import choose_device
 

@@ -63,7 +63,7 @@ def make(folder: Path, images: int, polygons: int) -> None:
 def measure_here(loader: str, folder: Path) -> None:
     from pycocotools.coco import COCO
 
-    from maskwright.core.read_options import ReadOptions
+    from maskwright.core.options.read_options import ReadOptions
     from maskwright.datasets import read_checked
     from maskwright.datasets.files import cache
 

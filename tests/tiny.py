@@ -10,8 +10,8 @@ from PIL import Image
 from maskwright.core import events
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap
+from maskwright.core.options.train_options import TrainOptions
 from maskwright.core.sample import Sample
-from maskwright.core.train_options import TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.training.data.loader import Loader
 from maskwright.training.distributed.context import DistributedContext

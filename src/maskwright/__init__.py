@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from maskwright.api.evaluate import evaluate as evaluate
     from maskwright.api.interop import export as export
     from maskwright.api.interop import import_weights as import_weights
-    from maskwright.api.measure import measure as measure
-    from maskwright.api.model import load as load
-    from maskwright.api.predict import predict as predict
+    from maskwright.api.prediction.measure import measure as measure
+    from maskwright.api.prediction.model import load as load
+    from maskwright.api.prediction.predict import predict as predict
     from maskwright.api.train import train as train
     from maskwright.cli.display import show_progress as show_progress
     from maskwright.core.errors import MaskwrightError as MaskwrightError
@@ -37,9 +37,9 @@ _HOMES = {
     "export": "api.interop",
     "import_weights": "api.interop",
     "label": "labelling.verb",
-    "load": "api.model",
-    "measure": "api.measure",
-    "predict": "api.predict",
+    "load": "api.prediction.model",
+    "measure": "api.prediction.measure",
+    "predict": "api.prediction.predict",
     "read_dataset": "api.datasets",
     "show_progress": "cli.display",
     "train": "api.train",

@@ -15,7 +15,7 @@ from scipy import ndimage
 
 import maskwright
 from maskwright import Instances, MaskwrightError, Sample
-from maskwright.api.model import Model
+from maskwright.api.prediction.model import Model
 from maskwright.datasets import Dataset
 from maskwright.inference.predictor import Predictor
 from maskwright.models.network import Detections

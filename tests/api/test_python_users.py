@@ -14,7 +14,7 @@ from PIL import Image
 
 import maskwright
 from maskwright import MaskwrightError, Sample
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.train_options import TrainOptions
 
 
 @pytest.fixture(scope="module")

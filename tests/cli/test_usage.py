@@ -13,9 +13,9 @@ from maskwright.cli import main
 from maskwright.cli.app import _COMMANDS
 from maskwright.cli.evaluate import show_scores
 from maskwright.core import events
-from maskwright.core.options import flag
-from maskwright.core.read_options import ReadOptions
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.checking import flag
+from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.options.train_options import TrainOptions
 from maskwright.metrics import Scores
 
 

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import maskwright
 from maskwright import MaskwrightError, Sample
-from maskwright.api.model import Model
+from maskwright.api.prediction.model import Model
 from maskwright.cli import main
 from maskwright.inference.predictor import Predictor
 from maskwright.models.network import Detections

@@ -11,7 +11,7 @@ import torch
 
 from maskwright import ops
 from maskwright.core.instances import Instances
-from maskwright.core.model_table import MODELS
+from maskwright.core.options.model_table import MODELS
 from maskwright.inference.predictor import Predictor
 from maskwright.models.batch import Batch
 from maskwright.models.model_file import load_model, save_model

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from maskwright.api.masks_from_boxes import BoxOutliner, lacks_masks
-from maskwright.core.dataset_formats import Target
 from maskwright.core.files import Location, as_paths
 from maskwright.core.instances import Kind
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.dataset_formats import Target
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets import Dataset, in_windows, read_checked
 from maskwright.datasets.converting import check_target, write_dataset
 from maskwright.datasets.reading import inspect
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import EXAMPLES, grouped
 from maskwright.datasets.records.inspection import Inspection
-from maskwright.report import dataset_page
-from maskwright.report.page import require_page_name
+from maskwright.report.pages import dataset_page
+from maskwright.report.pages.page import require_page_name
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from maskwright.api.demo_scenes import write_scenes
 from maskwright.api.evaluate import evaluate
-from maskwright.api.predict import predict
+from maskwright.api.prediction.predict import predict
 from maskwright.api.train import train
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, claim_folder

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.api.model import Model, load
+from maskwright.api.prediction.model import Model, load
 from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
-from maskwright.core.options import Share, checked
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.checking import Share, checked
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.tasks import TASKS, background_of
 from maskwright.datasets import Dataset, in_windows
 from maskwright.evaluation.review import review_of
@@ -21,8 +21,8 @@ from maskwright.evaluation.scoring import score_samples, scorer_for
 from maskwright.inference.evidence import NO_BACKGROUND
 from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard
-from maskwright.report import model_page
-from maskwright.report.page import require_page_name
+from maskwright.report.pages import model_page
+from maskwright.report.pages.page import require_page_name
 
 logger = logging.getLogger(__name__)
 

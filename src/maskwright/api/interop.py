@@ -12,7 +12,7 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, replacing, writing_to
 from maskwright.core.memory import format_size
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.interop.importing import imported, with_growing_limits
 from maskwright.models.model_file import load_card, load_model, save_model

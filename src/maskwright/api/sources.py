@@ -10,7 +10,7 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset, read_checked
 

@@ -14,7 +14,7 @@ from maskwright.api.waiting import loading_torch
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
-from maskwright.core.train_options import SETTINGS_FILE, TrainOptions
+from maskwright.core.options.train_options import SETTINGS_FILE, TrainOptions
 from maskwright.runtime.process import borrowing
 from maskwright.training.engine.budget import STARTED_VARIABLE
 

@@ -8,8 +8,8 @@ from cyclopts import Parameter
 
 import maskwright
 from maskwright.cli import display
-from maskwright.core.dataset_formats import Target
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.dataset_formats import Target
+from maskwright.core.options.read_options import ReadOptions
 
 _MOST_ROWS = 24
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import maskwright
 from maskwright.cli import display
 from maskwright.cli.datasets import Reading
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 
 if TYPE_CHECKING:
     from maskwright.metrics import Scores

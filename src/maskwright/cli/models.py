@@ -11,8 +11,8 @@ from cyclopts import Group, Parameter
 import maskwright
 from maskwright.cli import display
 from maskwright.cli.evaluate import show_scores
-from maskwright.core.read_options import ReadOptions
-from maskwright.core.train_options import (
+from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.options.train_options import (
     BudgetOptions,
     LearningOptions,
     MachineOptions,

@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter, Token
 
 import maskwright
-from maskwright.core.options import suggestion
+from maskwright.core.options.checking import suggestion
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.writers.registry import FORMAT_NAMES, FormatName
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from maskwright.core.dataset_formats import FORMATS, Target
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.events import track
 from maskwright.core.instances import Instances
-from maskwright.core.options import checked
+from maskwright.core.options.checking import checked
+from maskwright.core.options.dataset_formats import FORMATS, Target
 from maskwright.core.sample import Sample
 from maskwright.datasets.files.copying import copy_upright, unique_stems
 from maskwright.datasets.formats.registry import module_of

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.core.dataset_formats import FORMATS
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_json, read_xml

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from maskwright.core.dataset_formats import FORMATS
+from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.paths import folded, parent_of, stem_of, suffix_of

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
 from maskwright.datasets.discovery import read_folder
 from maskwright.datasets.files.class_lists import given_classes

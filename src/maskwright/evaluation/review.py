@@ -21,8 +21,8 @@ from maskwright.metrics.measurement_errors import Errors, LabelMapErrors, Object
 from maskwright.metrics.outcomes import Outcomes
 from maskwright.metrics.pass_fail import ImageScores
 from maskwright.metrics.scorer import best_first, confidences, is_sought
-from maskwright.report.label_map_gallery import LabelMapGallery
-from maskwright.report.object_gallery import ObjectGallery, Verdicts
+from maskwright.report.pages.label_map_gallery import LabelMapGallery
+from maskwright.report.pages.object_gallery import ObjectGallery, Verdicts
 
 logger = logging.getLogger(__name__)
 

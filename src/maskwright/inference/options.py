@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from maskwright.core.options import Options, Share
+from maskwright.core.options.checking import Options, Share
 
 Style = Literal["overlay", "splash"]
 

@@ -10,7 +10,7 @@ from maskwright.core.preprocessing import Size
 from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS
 from maskwright.inference.tiling.join_label_maps import join_label_maps
 from maskwright.inference.tiling.join_objects import join_objects
-from maskwright.report import overlay, overview, splash
+from maskwright.report.drawing import overlay, overview, splash
 
 
 class Handling(NamedTuple):

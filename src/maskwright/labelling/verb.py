@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from maskwright.core.files import Location
-from maskwright.core.options import Natural, checked
+from maskwright.core.options.checking import Natural, checked
 from maskwright.datasets.records.findings import counted
 from maskwright.labelling.project.opening import opened
 from maskwright.labelling.server.serving import listener_on, serving

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.model_table import MODELS
+from maskwright.core.options.model_table import MODELS
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.sample import Task
 from maskwright.models import tensor_file

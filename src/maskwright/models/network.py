@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from maskwright.core.train_options import Freeze
+from maskwright.core.options.train_options import Freeze
 from maskwright.models.batch import Batch
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)

@@ -1,10 +1,10 @@
-"""Building the network of any model in `core/model_table.py`."""
+"""Building the network of any model in `core/options/model_table.py`."""
 
 from pkgutil import resolve_name
 
 import torch
 
-from maskwright.core.model_table import MODELS
+from maskwright.core.options.model_table import MODELS
 from maskwright.models.architecture import Architecture
 from maskwright.models.layers.fusing import fuse
 from maskwright.models.network import Network, State

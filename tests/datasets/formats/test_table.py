@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from maskwright import read_dataset
-from maskwright.core.dataset_formats import FORMATS, DatasetFormat
+from maskwright.core.options.dataset_formats import FORMATS, DatasetFormat
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_lines
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 from maskwright import Instances, MaskwrightError, Sample, check, read_dataset
 from maskwright.core import images
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets import Dataset, hold_out, read_checked
 from maskwright.datasets.files import cache
 from maskwright.datasets.formats.masks import mask_images

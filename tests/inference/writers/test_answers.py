@@ -25,7 +25,7 @@ from skimage.measure import label, regionprops
 
 import maskwright
 from maskwright import Instances, MaskwrightError
-from maskwright.api.model import Model
+from maskwright.api.prediction.model import Model
 from maskwright.cli import main
 from maskwright.core.masks import Bitmap
 from maskwright.inference.predictor import Predictor

@@ -17,7 +17,7 @@ from PIL import Image
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.cli import main
-from maskwright.core.model_table import MODELS
+from maskwright.core.options.model_table import MODELS
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.interop.onnx import graph as onnx_graph
 from maskwright.interop.onnx.check import Comparison

@@ -13,7 +13,7 @@ from maskwright import MaskwrightError
 from maskwright.models.architecture import BackboneConfig
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.backbones.pretrained import pretrained_state
-from maskwright.models.detection.box_heads import FullyConnectedHead
+from maskwright.models.detection.heads.box_heads import FullyConnectedHead
 from maskwright.models.layers.deformable import DeformableConv2d
 from maskwright.models.registry import build_network
 

@@ -7,7 +7,7 @@ import tiny
 import torch
 from torchvision.ops import roi_align
 
-from maskwright.models.detection.mask_head import mask_targets
+from maskwright.models.detection.heads.mask_head import mask_targets
 
 DATA = tiny.dataset(size=(200, 150), count=4, side=(24, 44))
 PLAIN = tiny.plan_for(DATA, backbone_weights="none", image_size=160, augment="flip")

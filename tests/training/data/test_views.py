@@ -14,7 +14,7 @@ from torchvision.ops import roi_align
 from maskwright import Instances, Kind, Sample
 from maskwright.datasets import Dataset
 from maskwright.models.batch import Batch, canvas_for
-from maskwright.models.detection.mask_head import mask_targets
+from maskwright.models.detection.heads.mask_head import mask_targets
 from maskwright.training.data.augmentation import view_of
 from maskwright.training.data.image_cache import prepare
 from maskwright.training.data.sampler import BatchSampler

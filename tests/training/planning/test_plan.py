@@ -7,7 +7,7 @@ import tiny
 import tomli_w
 
 from maskwright import Instances, MaskwrightError, Sample
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.training.planning.plan import Plan
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tiny
 
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.train_options import TrainOptions
 from maskwright.training.data.sampler import BatchSampler
 from maskwright.training.planning.plan import Hardware, make_plan
 from maskwright.training.planning.profile import Profile

@@ -14,7 +14,7 @@ from maskwright import MaskwrightError
 from maskwright.cli import main
 from maskwright.metrics.outcomes import Outcomes
 from maskwright.models.model_file import load_card
-from maskwright.report import model_page
+from maskwright.report.pages import model_page
 from maskwright.training.engine import trainer, validation
 
 OPTIONS = tiny.QUICK | {"val_fraction": 0.25, "batch_size": 1}
@@ -107,7 +107,7 @@ def test_a_page_that_fails_changes_nothing_about_the_run(data, tmp_path, monkeyp
     assert page_of(tmp_path / "a") == "my own notes"
     assert caplog.text.count("move it away") == 1
 
-    monkeypatch.setattr("maskwright.report.pictures.Viewport.picture", None)
+    monkeypatch.setattr("maskwright.report.pages.pictures.Viewport.picture", None)
     monkeypatch.setattr(model_page, "write", None)
     maskwright.train(data, out=tmp_path / "b", **options)
     assert f"{tmp_path / 'b/report.html'} can't be written" in caplog.text

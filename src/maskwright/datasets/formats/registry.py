@@ -1,4 +1,4 @@
-"""Loads the modules that the table in `core/dataset_formats.py` lists.
+"""Loads the modules that the table in `core/options/dataset_formats.py` lists.
 
 A format's module defines:
 
@@ -15,7 +15,7 @@ A format's module defines:
 from importlib import import_module
 from types import ModuleType
 
-from maskwright.core.dataset_formats import FORMATS
+from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.datasets.files.sniffing import Sniffers
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Kind
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Stored
 from maskwright.datasets.records.findings import Finding, Problem, some
 from maskwright.datasets.records.geometry import rectangle

@@ -16,7 +16,7 @@ from maskwright.inference.sources.video import VideoFrame, VideoWriter
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.inference.writers.tiff_files import tiff_stack
-from maskwright.report.overlay import Numbering
+from maskwright.report.drawing.overlay import Numbering
 
 _LONGEST_JPEG_SIDE = 65_500
 _LEGIBLE_FRAME_SIDE, _OVERVIEW_SIDE = 1024, 4096

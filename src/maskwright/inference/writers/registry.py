@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.options import one_of
+from maskwright.core.options.checking import one_of
 from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS, TaskSpec
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from maskwright.interop.converter import Converter, Layer
-from maskwright.models.detection.poolers import flattened
+from maskwright.models.detection.heads.poolers import flattened
 from maskwright.models.network import State
 
 BODY, RPN = "backbone.bottom_up", "proposal_generator.rpn_head"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from maskwright.interop.converter import Converter
-from maskwright.models.detection.poolers import flattened
+from maskwright.models.detection.heads.poolers import flattened
 from maskwright.models.network import State
 
 _NORM_EPS = 1e-3

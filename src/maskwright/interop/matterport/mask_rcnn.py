@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.options import Share
+from maskwright.core.options.checking import Share
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.interop.class_names import class_names
 from maskwright.interop.converter import PIXEL_STD, READS, imported_card, refusing_changes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import count, takewhile
 
 from maskwright.interop.converter import Converter, Layer
-from maskwright.models.detection.poolers import flattened
+from maskwright.models.detection.heads.poolers import flattened
 from maskwright.models.network import State
 
 POOLED_SIZE = 7

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from maskwright.core import events
-from maskwright.core.dataset_formats import FORMATS
 from maskwright.core.instances import NO_CLASS
+from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.core.tasks import TaskSpec
 from maskwright.datasets import Dataset
 from maskwright.datasets.converting import write_dataset
@@ -41,7 +41,7 @@ def export_predictions(
     project: Snapshot, trained: Round, images: list[Path], pixel_size: str | None
 ) -> Result:
     events.send(events.Progress("Loading PyTorch", 0, 1))
-    from maskwright.api.predict import predict
+    from maskwright.api.prediction.predict import predict
 
     out = _new_folder(project.folder, "predictions")
     with project.model_of(trained) as model:

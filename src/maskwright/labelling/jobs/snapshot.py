@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets import Dataset
 from maskwright.datasets.formats.project.stored import ProjectSettings
 from maskwright.datasets.reading import inspect

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from maskwright.core import events
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset, in_windows
 from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.snapshot import Snapshot

@@ -11,7 +11,7 @@ from maskwright.datasets.formats.project.stored import LabelClass
 from maskwright.datasets.records.draft import IGNORE
 from maskwright.datasets.records.values import class_name
 from maskwright.labelling.project.store import Project
-from maskwright.report.colours import class_colour, css
+from maskwright.report.drawing.colours import class_colour, css
 
 MAX_CLASSES = 10_000
 _BACKGROUND, _BACKGROUND_COLOUR = "background", "#808080"

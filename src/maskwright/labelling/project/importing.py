@@ -13,7 +13,7 @@ from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import split_plane_name
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
 from maskwright.datasets.discovery import NoAnnotationsError, read_folder
 from maskwright.datasets.formats.project.stored import (
@@ -34,7 +34,7 @@ from maskwright.labelling.project.areas import areas_of
 from maskwright.labelling.project.classes import background_among
 from maskwright.labelling.project.listing import images_below
 from maskwright.labelling.project.store import label_file
-from maskwright.report.colours import class_colour, css
+from maskwright.report.drawing.colours import class_colour, css
 
 logger = logging.getLogger(__name__)
 _KEPT_APART: tuple[Split, ...] = ("val", "test")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
-from maskwright.core.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.tasks import MASKS
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.datasets.files.folder import PROJECT_FILE

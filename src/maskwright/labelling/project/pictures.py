@@ -15,7 +15,7 @@ from PIL import Image
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageReader
-from maskwright.core.options import Natural
+from maskwright.core.options.checking import Natural
 from maskwright.core.preprocessing import Pixels, Size
 from maskwright.datasets.formats.project.stored import Colour
 from maskwright.labelling.project.listing import Listing, UnknownImageError

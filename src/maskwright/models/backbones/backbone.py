@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.train_options import Freeze
+from maskwright.core.options.train_options import Freeze
 from maskwright.models.architecture import BackboneConfig
 from maskwright.models.backbones import pvanet
 from maskwright.models.layers.deformable import DeformableConv2d

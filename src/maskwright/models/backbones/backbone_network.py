@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 
-from maskwright.core.train_options import Freeze
+from maskwright.core.options.train_options import Freeze
 from maskwright.models.architecture import Architecture
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.backbones.dinov2 import FrozenDinov2

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from maskwright.models.architecture import Architecture
-from maskwright.models.detection.roi_heads import RoIHeads
-from maskwright.models.detection.rpn import Proposals, RegionProposalNetwork
+from maskwright.models.detection.heads.roi_heads import RoIHeads
+from maskwright.models.detection.proposals.rpn import Proposals, RegionProposalNetwork
 from maskwright.models.network import Detections
 
 GROWTH = (4, 16, 64)

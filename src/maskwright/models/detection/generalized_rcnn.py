@@ -12,15 +12,15 @@ from maskwright.models.architecture import Architecture
 from maskwright.models.backbones.backbone_network import BackboneNetwork
 from maskwright.models.batch import Batch
 from maskwright.models.detection import boxes
-from maskwright.models.detection.box_heads import FullyConnectedHead
 from maskwright.models.detection.crowding import BoxSearch, search_until_complete
+from maskwright.models.detection.heads.box_heads import FullyConnectedHead
+from maskwright.models.detection.heads.mask_head import MaskHead
+from maskwright.models.detection.heads.poolers import AlignPooler
+from maskwright.models.detection.heads.refining_mask_head import RefiningMaskHead
+from maskwright.models.detection.heads.roi_heads import RoIHeads
 from maskwright.models.detection.image_pyramid import Level, PyramidSearch, levels_of
 from maskwright.models.detection.letterbox import letterboxed
-from maskwright.models.detection.mask_head import MaskHead
-from maskwright.models.detection.poolers import AlignPooler
-from maskwright.models.detection.refining_mask_head import RefiningMaskHead
-from maskwright.models.detection.roi_heads import RoIHeads
-from maskwright.models.detection.rpn import RegionProposalNetwork
+from maskwright.models.detection.proposals.rpn import RegionProposalNetwork
 from maskwright.models.network import ClassLayer, Detections, State
 
 

@@ -18,8 +18,8 @@ from maskwright.models.architecture import ImagePyramidConfig
 from maskwright.models.batch import SMALLEST_CANVAS
 from maskwright.models.detection import boxes
 from maskwright.models.detection.crowding import BoxSearch, Candidates, is_spent
-from maskwright.models.detection.roi_heads import RoIHeads
-from maskwright.models.detection.rpn import RegionProposalNetwork
+from maskwright.models.detection.heads.roi_heads import RoIHeads
+from maskwright.models.detection.proposals.rpn import RegionProposalNetwork
 from maskwright.models.network import Detections
 
 _BEST_SIZE = 56

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from maskwright import ops
-from maskwright.models.detection.poolers import zeroed
+from maskwright.models.detection.heads.poolers import zeroed
 
 
 class DeformableConv2d(nn.Module):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from maskwright import ops
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.train_options import Freeze
+from maskwright.core.options.train_options import Freeze
 from maskwright.models.architecture import Architecture, BackboneConfig
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.network import State

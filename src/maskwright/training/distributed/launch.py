@@ -19,7 +19,7 @@ import tomli_w
 import torch
 
 from maskwright.core.errors import CancelledError, MaskwrightError
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.train_options import TrainOptions
 from maskwright.runtime.devices import devices_for
 from maskwright.training.distributed.context import STORE_VARIABLE
 from maskwright.training.engine.budget import STARTED_VARIABLE

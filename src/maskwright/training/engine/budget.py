@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.train_options import TrainOptions
 
 STARTED_VARIABLE = "MASKWRIGHT_STARTED"
 """Tells the processes of `--devices` when, in seconds since 1970, their command began."""

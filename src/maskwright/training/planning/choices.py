@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.train_options import TrainOptions
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.train_options import TrainOptions
 from maskwright.models.architecture import ContextConfig
 from maskwright.models.model_file import ModelCard
 from maskwright.training.planning.choices import Choices

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.model_table import MODELS, default_model
-from maskwright.core.options import flag
+from maskwright.core.options.checking import flag
+from maskwright.core.options.model_table import MODELS, default_model
 from maskwright.core.tasks import TASKS
 from maskwright.models.architecture import (
     Architecture,

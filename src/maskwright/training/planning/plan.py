@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.model_table import MODELS
+from maskwright.core.options.model_table import MODELS
+from maskwright.core.options.train_options import Freeze, TrainOptions
 from maskwright.core.tasks import TASKS, background_of
-from maskwright.core.train_options import Freeze, TrainOptions
 from maskwright.models.architecture import Architecture
 from maskwright.models.backbones.pretrained import input_statistics
 from maskwright.models.model_file import ModelCard

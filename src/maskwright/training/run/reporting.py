@@ -14,9 +14,9 @@ from maskwright.core.masks import Bitmap
 from maskwright.evaluation.review import Review, tolerating
 from maskwright.metrics import Scores
 from maskwright.models.batch import View
-from maskwright.report import model_page
-from maskwright.report.page import is_our_page
-from maskwright.report.pictures import labelled_picture
+from maskwright.report.pages import model_page
+from maskwright.report.pages.page import is_our_page
+from maskwright.report.pages.pictures import labelled_picture
 from maskwright.training.engine.budget import TrainerState, in_words
 from maskwright.training.engine.validation import Validation
 from maskwright.training.planning.plan import Plan

@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.options import flag
+from maskwright.core.options.checking import flag
+from maskwright.core.options.train_options import BudgetOptions, MachineOptions, TrainOptions
 from maskwright.core.tasks import TASKS
-from maskwright.core.train_options import BudgetOptions, MachineOptions, TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.training.planning.plan import Plan
 

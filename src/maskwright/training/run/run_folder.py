@@ -15,7 +15,7 @@ from torch import Tensor
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import replacing
 from maskwright.core.memory import format_size
-from maskwright.core.train_options import SETTINGS_FILE, TrainOptions
+from maskwright.core.options.train_options import SETTINGS_FILE, TrainOptions
 from maskwright.models import tensor_file
 from maskwright.models.model_file import MODEL_FILE
 from maskwright.runtime.memory import available_bytes, resident_bytes

@@ -13,8 +13,8 @@ import torch
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.read_options import ReadOptions
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.models.backbones.dinov2 import FrozenDinov2, dinov2_file

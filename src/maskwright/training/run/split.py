@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.train_options import TrainOptions
+from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset, hold_out, in_windows, read_checked
 from maskwright.datasets.records.findings import some
 from maskwright.datasets.records.held_out_parts import Parts, choose_parts, split_by_parts

@@ -13,8 +13,8 @@ from maskwright.core.masks import Bitmap
 from maskwright.core.preprocessing import for_display
 from maskwright.inference.writers.pictures import picture_of
 from maskwright.inference.writers.result import Job, Result, Write
-from maskwright.report.measurement_page import MeasurementPage, Picture
-from maskwright.report.overlay import draw_instances
+from maskwright.report.drawing.overlay import draw_instances
+from maskwright.report.pages.measurement_page import MeasurementPage, Picture
 
 _CLOSE_UP_SIDE, _WIDEST_CLOSE_UP = 192, 2048
 

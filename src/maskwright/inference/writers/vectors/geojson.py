@@ -8,7 +8,7 @@ from typing import Any
 
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.vectors.outlines import Outline, file_for_each, outlines_of
-from maskwright.report.colours import class_colour
+from maskwright.report.drawing.colours import class_colour
 
 
 def features(job: Job) -> AbstractContextManager[Write]:

@@ -14,7 +14,7 @@ from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.vectors.outlines import Outline, file_for_each, outlines_of
-from maskwright.report.colours import class_colour
+from maskwright.report.drawing.colours import class_colour
 
 _MOVE_TO, _LINE_TO, _CLOSE = 0, 1, 4
 """The steps of a composite ROI's path, numbered as in Java's PathIterator."""

@@ -1,0 +1,1 @@
+"""`load`, `predict` and `measure`, and what they take and return."""

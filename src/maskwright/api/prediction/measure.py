@@ -1,0 +1,118 @@
+"""The `measure` verb: the columns of objects.csv, for a prediction that is held in memory."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from maskwright.api.prediction.predictions import Origin
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import Location
+from maskwright.core.images import ImageReader, from_array, from_pil
+from maskwright.core.instances import Instances, masks_of
+from maskwright.core.masks import RunLengths
+from maskwright.inference.sources.source import Slide
+from maskwright.measurement.blocks import Raster
+from maskwright.measurement.measurer import Measurer
+from maskwright.measurement.pixel_size import (
+    Area,
+    PixelSize,
+    UnusableScaleError,
+    parse_pixel_size,
+    stated_pixel_size,
+)
+
+logger = logging.getLogger(__name__)
+
+
+def measure(
+    found: Instances | NDArray[Any],
+    image: Location | Image.Image | NDArray[Any],
+    pixel_size: str | None = None,
+    *,
+    classes: Sequence[str] | None = None,
+    min_area: float | str | None = None,
+    exclude_edges: bool = False,
+) -> dict[str, NDArray[Any]]:
+    """The columns of objects.csv, or of regions.csv for a label map, as arrays by name.
+
+    `pandas.DataFrame` takes them as they are. NaN stands for an empty cell.
+
+    Args:
+        found: what a model's `predict` returned for the image, or labels of your own.
+        image: a file, a PIL image, or an array of height x width (x channels).
+        pixel_size: as "0.25um" or "0.25x0.5um". Default: what the file states; "none" is none.
+        classes: names for the labels. Default: the model's, or else the labels' numbers.
+        min_area: smaller objects are left out. In pixels, or as "12.5um2".
+        exclude_edges: leave out objects that touch the edge of the image.
+    """
+    size = None if pixel_size is None else parse_pixel_size(pixel_size)
+    origin: Origin | None = getattr(found, "_origin", None)
+    with ExitStack() as stack:
+        if isinstance(image, str | os.PathLike):
+            name, pixels = str(image), _raster(stack.enter_context(ImageReader(Path(image))))
+            size = _stated(Path(image)) if pixel_size is None else size
+        else:
+            name, pixels = "The image", _array(image, origin)
+        labels = found.labels if isinstance(found, Instances) else np.asarray(found)
+        _require_fit(found if isinstance(found, Instances) else labels, origin, pixels, name)
+        highest = int(labels.max(initial=0))
+        names = classes or (origin.classes if origin else range(highest + 1))
+        if highest >= len(names):
+            raise MaskwrightError(f"There is a label {highest}, but only {len(names)} classes.")
+        least_area = Area.parse(min_area or 0).in_pixels(size, name)
+        measurer = Measurer(pixels, names, size, least_area, exclude_edges)
+        if isinstance(found, Instances):
+            return measurer.objects(found)[1].columns
+        return measurer.regions(labels)[1].columns
+
+
+def _raster(reader: ImageReader) -> Raster:
+    if reader.axes:
+        raise MaskwrightError(
+            f"{reader.name} is a stack of {reader.frames} frames. Give one frame as an array, or "
+            'measure them all with predict(..., format="csv").'
+        )
+    return Slide(reader) if reader.is_slide else reader.plane(0)[1]
+
+
+def _array(image: Any, origin: Origin | None) -> NDArray[Any]:
+    if isinstance(image, Image.Image):
+        return from_pil(image)
+    is_channels_first = origin is not None and np.shape(image)[1:] == origin.size[::-1]
+    return from_array(image, len(image) if is_channels_first else None)
+
+
+def _stated(path: Path) -> PixelSize | None:
+    try:
+        size = stated_pixel_size(path)
+    except UnusableScaleError as error:
+        logger.warning("%s %s, so it is measured in pixels. See pixel_size=.", path, error)
+        return None
+    if size:
+        logger.info("The pixel size of %s is %s.", path, size)
+    return size
+
+
+def _require_fit(found: Any, origin: Origin | None, pixels: Raster, name: str) -> None:
+    """Results of another image would be measured on the wrong pixels, and nothing would show."""
+    if isinstance(found, Instances):
+        shapes = {(m.height, m.width) for m in masks_of(found) if isinstance(m, RunLengths)}
+    elif found.dtype.kind in "iu":
+        shapes = {found.shape}
+    else:
+        raise MaskwrightError(
+            "Give the Instances or the label map that a model's predict returned."
+        )
+    shape = pixels.shape[:2]
+    for other in (shapes | {origin.size[::-1]} if origin else shapes) - {shape}:
+        raise MaskwrightError(
+            f"{name} has the height and width {shape}, but the results are for {other}. Give the "
+            "image that they were found in, with its channels last."
+        )

@@ -1,0 +1,148 @@
+"""`load`, and the `Model` that it returns."""
+
+import math
+import os
+import weakref
+from collections import deque
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from PIL import Image
+
+from maskwright.api.prediction.predictions import Origin, PredictedInstances, PredictedLabelMap
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import Location
+from maskwright.core.images import (
+    MAX_PIXELS,
+    ImageFile,
+    ImageReader,
+    from_array,
+    from_pil,
+    pick_channels,
+)
+from maskwright.core.instances import Instances, joined
+from maskwright.core.options.checking import Share, checked
+from maskwright.core.preprocessing import Pixels
+from maskwright.core.tasks import TASKS
+from maskwright.inference.predictor import Predictor
+from maskwright.inference.sources.source import Plane, Slide
+from maskwright.inference.tiling.slides import predict_slide
+from maskwright.models.model_file import ModelCard, load_model
+from maskwright.runtime.devices import choose_device
+
+Picture = Location | Image.Image | Pixels
+Prediction = PredictedInstances | PredictedLabelMap
+
+
+class Model:
+    """A trained model, as `load` returns it."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._channels = predictor.card.reading.get("channels")
+        self._recent: deque[Any] = deque(maxlen=4)  # so that a result can still be drawn on them
+
+    def __repr__(self) -> str:
+        kind = self._predictor.card.architecture.model
+        return f"Model({kind} on {self._predictor.device}, classes {self.classes})"
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names. Predicted labels are positions in this list."""
+        return list(self._predictor.card.classes)
+
+    @property
+    def class_ids(self) -> list[int]:
+        """The training set's own number for each class."""
+        return list(self._predictor.card.class_ids)
+
+    @property
+    def min_score(self) -> float:
+        """The score below which `predict` leaves objects out, unless it is given another."""
+        return self._predictor.card.min_score
+
+    @overload
+    def predict(self, image: Picture, min_score: float | None = None) -> Prediction: ...
+    @overload
+    def predict(self, image: list[Picture], min_score: float | None = None) -> list[Prediction]: ...
+    def predict(self, image: Any, min_score: float | None = None) -> Any:
+        """The image's objects, best first, or its label map; in the image's own pixels.
+
+        Args:
+            image: a file, a PIL image, or an array of height x width (x channels), with all the
+                channels that the training images had before any were picked. A list of images
+                gives a list of results.
+            min_score: objects that score lower are left out. Default: the model's own.
+        """
+        min_score = checked("min_score", min_score, Share | None)
+        if is_several(image):
+            return [self.predict(one, min_score) for one in image]
+        if isinstance(image, str | os.PathLike):
+            return self._on_file(Path(image), min_score)
+        image = image if isinstance(image, Image.Image) else np.asarray(image)
+        self._recent.append(image)
+        card, held = self._predictor.card, weakref.ref(image)
+
+        def again() -> Pixels | None:
+            return None if (kept := held()) is None else pixels_of(kept, card)
+
+        found = self._predictor.run(pixels := pixels_of(image, card), min_score)
+        return _result(found, Origin((pixels.shape[1], pixels.shape[0]), self.classes, again))
+
+    def _on_file(self, path: Path, min_score: float | None) -> Prediction:
+        with ImageReader(path, self._channels) as reader:
+            if reader.axes:
+                raise MaskwrightError(
+                    f"{path} is a stack of {reader.frames} planes. Give them as a list of arrays, "
+                    "or give the file to maskwright.predict."
+                )
+            if not reader.is_slide:
+                found = self._predictor.run(reader.read(), min_score, str(path))
+            else:
+                found = self._on_slide(reader, min_score)
+        return _result(
+            found, Origin(reader.size, self.classes, ImageFile(path, self._channels).read)
+        )
+
+    def _on_slide(self, reader: ImageReader, min_score: float | None) -> Any:
+        plane = Plane(Slide(reader), Slide(reader, self._channels))
+        parts = predict_slide(self._predictor, plane, min_score)
+        if TASKS[self._predictor.card.task].has_instances:
+            return joined(list(parts))
+        if math.prod(reader.size) > MAX_PIXELS:
+            raise MaskwrightError(
+                f"The label map of {reader.name} is too large for one array. Give the slide to "
+                "maskwright.predict, which writes it to a file."
+            )
+        labels = np.empty(reader.size[::-1], np.int16)
+        for x, y, part in parts:
+            labels[y : y + part.shape[0], x : x + part.shape[1]] = part
+        return labels
+
+
+def _result(found: Any, origin: Origin) -> Prediction:
+    kind = PredictedInstances if isinstance(found, Instances) else PredictedLabelMap.of
+    return kind(found, origin)
+
+
+def is_several(images: Any) -> bool:
+    """Whether these are images, and not the rows of one image as nested lists."""
+    return isinstance(images, list | tuple) and not (images and isinstance(images[0], list | tuple))
+
+
+def pixels_of(image: Any, card: ModelCard) -> Pixels:
+    """What the model reads of an array or a PIL image."""
+    channels = card.reading.get("channels")
+    if isinstance(image, Image.Image):
+        pixels = from_pil(image)
+    else:
+        pixels = from_array(image, None if channels else len(card.preprocessing.mean))
+    # With too few channels to pick from, they have been picked already.
+    picks = channels and (pixels.shape[2] > max(channels) or pixels.shape[2] != len(channels))
+    return pick_channels(pixels, channels if picks else None, "The image")
+
+
+def load(model: Location, *, device: str | None = None, quick: bool = False) -> Model:
+    """Open a run folder or a model file. `quick` leaves out the slow parts of an accurate one."""
+    return Model(Predictor(*load_model(Path(model), quick=quick), choose_device(device)))

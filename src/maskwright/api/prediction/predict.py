@@ -1,0 +1,91 @@
+"""The `predict` verb: results, measurements and pictures for files and folders."""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from maskwright.api.prediction.arrays import as_files, as_list
+from maskwright.api.prediction.model import Model, Picture
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import Location, as_paths
+from maskwright.core.options.read_options import ReadOptions
+from maskwright.inference.batch_run import BatchRun
+from maskwright.inference.options import PredictOptions, Style
+from maskwright.inference.predictor import Predictor
+from maskwright.inference.sources.inputs import find_inputs
+from maskwright.models.model_file import load_model
+from maskwright.runtime.devices import choose_device
+
+logger = logging.getLogger(__name__)
+
+
+def predict(
+    model: Location | Model,
+    inputs: Picture | Sequence[Picture],
+    *,
+    out: Location,
+    min_score: float | None = None,
+    format: str | Sequence[str] = (),
+    style: Style = "overlay",
+    device: str | None = None,
+    channels: str | Sequence[int] | None = None,
+    pixel_size: str | None = None,
+    min_area: float | str | None = None,
+    exclude_edges: bool = False,
+    track: bool = False,
+    uncertainty: bool = False,
+    quick: bool = False,
+) -> Path:
+    """Write predictions and pictures for images, stacks, slides, videos and folders; return `out`.
+
+    Args:
+        model: a run folder, a model file, or what `load` returned.
+        inputs: files and folders; or arrays and PIL images, which are named image_0000 and so on.
+        min_score: objects and pixels that score lower are left out. Default: the model's own.
+        format: what to write besides, as a list or with commas between: csv, imagej, geojson,
+            coco, voc, yolo, labelme, instance-png, label-maps or kaggle.
+        style: the pictures: overlay draws the results, and splash keeps colour only inside them.
+        channels: the channels to read. Default: those that the model was trained on.
+        pixel_size: as "0.25um" or "0.25x0.5um". Default: what the file states; "none" is none.
+        min_area: smaller objects are left out. In pixels, or as "12.5um2".
+        exclude_edges: leave out objects that touch the edge of the image.
+        track: follow each object through a video or a stack.
+        uncertainty: for label maps, also write pictures of how unsure the model is.
+        quick: leave out the slow parts of an accurate model. For a loaded one, give it to `load`.
+    """
+    options = PredictOptions(
+        min_score=min_score,
+        pixel_size=pixel_size,
+        min_area=None if min_area is None else str(min_area),
+        exclude_edges=exclude_edges,
+        track=track,
+        uncertainty=uncertainty,
+        quick=quick,
+        style=style,
+    )
+    formats = format.replace(",", " ").split() if isinstance(format, str) else format
+    out = Path(out)
+    with ExitStack() as stack:
+        # Paths are looked up first, so that a mistyped one need not wait for the model.
+        items = as_list(inputs)
+        in_memory = any(not isinstance(item, str | os.PathLike) for item in items)
+        sources = [] if in_memory else find_inputs(as_paths(items), out)
+        if isinstance(model, Model):
+            if options.quick:
+                raise MaskwrightError("This model is loaded already; give quick=True to `load`.")
+            predictor = model._predictor
+        else:
+            predictor = Predictor(
+                *load_model(Path(model), quick=options.quick), choose_device(device)
+            )
+        card = predictor.card
+        chosen = ReadOptions(channels=channels).channel_numbers or card.reading.get("channels")
+        if in_memory:
+            takes = None if chosen else len(card.preprocessing.mean)
+            sources = find_inputs(stack.enter_context(as_files(items, takes)), out)
+        done = BatchRun(predictor, out, formats, options, chosen).over(sources)
+    noun = "files" if any(source.is_video for source in sources) else "images"
+    logger.info("Wrote the predictions for %d of %d %s to %s.", done, len(sources), noun, out)
+    return out

@@ -1,0 +1,95 @@
+"""What a loaded model returns: `Instances` or a label map that can also draw itself."""
+
+import io
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.images.tiff import SLIDE_PIXELS
+from maskwright.core.instances import Instances
+from maskwright.core.preprocessing import Pixels, Size, for_display
+from maskwright.report.drawing import overlay
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The image that a prediction was made on, and the model's class names.
+
+    Args:
+        pixels: reads the image again, or gives None if it is gone. A long list of predictions
+            must not keep every image in memory.
+    """
+
+    size: Size
+    classes: Sequence[str]
+    pixels: Callable[[], Pixels | None] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin, (self.size, self.classes)
+
+    def drawn(self, draw: Callable[..., Image.Image], found: Any) -> Image.Image:
+        pixels = self.pixels() if self.pixels else None
+        if pixels is None:
+            pixels = np.full((*self.size[::-1], 3), 64, np.uint8)
+        return draw(for_display(pixels), found, self.classes)
+
+
+def _png(picture: Image.Image) -> bytes:
+    picture.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
+
+
+class PredictedInstances(Instances):
+    """A detector's objects, best first. A notebook shows them on their image."""
+
+    __slots__ = ("_origin",)  # `vars` holds the columns alone
+
+    def __init__(self, found: Instances, origin: Origin) -> None:
+        vars(self).update(vars(found))
+        self._origin = origin
+
+    def __getitem__(
+        self, which: int | slice | Sequence[int] | NDArray[Any]
+    ) -> "PredictedInstances":
+        return PredictedInstances(super().__getitem__(which), self._origin)
+
+    def to_label_image(self, shape: tuple[int, int] | None = None) -> NDArray[np.int32]:
+        return super().to_label_image(shape or self._origin.size[::-1])
+
+    def draw(self) -> Image.Image:
+        """The objects on their image, as in `overlays/`."""
+        return self._origin.drawn(overlay.draw_instances, self)
+
+    def _repr_png_(self) -> bytes | None:
+        return None if math.prod(self._origin.size) > 4 * SLIDE_PIXELS else _png(self.draw())
+
+
+class PredictedLabelMap(np.ndarray[Any, np.dtype[np.int16]]):
+    """Height x width positions in the list of classes. A notebook shows it on its image."""
+
+    _origin: Origin | None = None
+
+    @classmethod
+    def of(cls, labels: NDArray[np.int16], origin: Origin) -> "PredictedLabelMap":
+        found = labels.view(cls)
+        found._origin = origin
+        return found
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from it is a plain array or number."""
+        return array[()] if return_scalar else np.asarray(array)
+
+    def draw(self) -> Image.Image:
+        """The classes on their image, as in `overlays/`."""
+        if self._origin is None:
+            raise MaskwrightError("Only the whole label map that `predict` gave can be drawn.")
+        return self._origin.drawn(overlay.draw_label_map, np.asarray(self))
+
+    def _repr_png_(self) -> bytes | None:
+        return None if self._origin is None else _png(self.draw())

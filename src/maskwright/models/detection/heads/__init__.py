@@ -1,0 +1,1 @@
+"""The second stage: RoI poolers, and the box and mask heads."""

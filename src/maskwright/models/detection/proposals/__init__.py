@@ -1,0 +1,1 @@
+"""The first stage: anchors, their matching to objects, and the RPN."""

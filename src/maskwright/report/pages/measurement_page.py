@@ -1,0 +1,171 @@
+"""The page of a prediction's measurements: counts, distributions, and outliers with pictures."""
+
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from maskwright.report.pages.charts import Axis
+from maskwright.report.pages.page import inline, write_page
+from maskwright.report.pages.top_k import TopK
+
+_SHAPES = ("eccentricity", "solidity")
+_FENCE = 3
+"""An outlier lies this many interquartile ranges beyond the quartiles: Tukey's "far out"."""
+_FEWEST_FOR_OUTLIERS, _MOST_LISTED, _CLOSE_UPS = 10, 60, 4
+_MOST_CHANNELS, _MOST_PICTURES, _BINS = 8, 500, 24
+CloseUp = Callable[[int], Image.Image | None]
+
+
+class Picture(NamedTuple):
+    """An image or a frame, and the path of its overlay from the page."""
+
+    name: str
+    link: str
+    frame: float | None
+    seconds: float | None
+
+
+class _Group:
+    """The objects of one class that were measured in one unit, at four bytes a value."""
+
+    def __init__(self) -> None:
+        self.pictures, self.numbers, self.is_whole = array("i"), array("i"), array("b")
+        self.values: dict[str, array[float]] = defaultdict(lambda: array("f"))
+        # By column and end, the close-ups of the most extreme so far: pixels don't wait.
+        self.extremes: dict[tuple[str, int], TopK[tuple[int, str]]] = defaultdict(
+            lambda: TopK(_CLOSE_UPS, floor=-math.inf)
+        )
+
+    def add(self, name: str, values: NDArray[Any], first: int, close_up: CloseUp) -> None:
+        """One column of the objects from `first` on. `close_up` takes a position among them."""
+        column = self.values[name]
+        column.extend([math.nan] * (first - len(column)) + values.tolist())
+        whole = np.flatnonzero(np.array(self.is_whole[first:], bool) & np.isfinite(values))
+        for sign in (1, -1):
+            extremes = self.extremes[name, sign]
+            for at in whole[np.argsort(-sign * values[whole])[:_CLOSE_UPS]].tolist():
+                if extremes.wants(merit := sign * values[at]) and (picture := close_up(at)):
+                    extremes.add(merit, (first + at, inline(picture)))
+
+
+class MeasurementPage:
+    """Gathers the tables of a run as they come, and writes the page at the end."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self.classes = classes
+        self._pictures: list[Picture] = []
+        self._groups: dict[tuple[int, str], _Group] = defaultdict(_Group)
+
+    def add(
+        self,
+        picture: Picture,
+        labels: NDArray[np.int64],
+        numbers: NDArray[np.int64],
+        columns: Mapping[str, NDArray[Any]],
+        unit: str | None,
+        close_up: CloseUp,
+    ) -> None:
+        """`columns` are those of objects.csv, and `close_up` draws the object of a row."""
+        if self._pictures[-1:] != [picture]:
+            self._pictures.append(picture)
+        names = [f"area_{unit}2" if unit else "area"]
+        names += [f"{name}_{unit}" if f"{name}_{unit}" in columns else name for name in _SHAPES]
+        names += [name for name in columns if name.startswith("mean_intensity_")][:_MOST_CHANNELS]
+        for label in np.unique(labels).tolist():
+            rows, group = np.flatnonzero(labels == label), self._groups[label, unit or ""]
+            first = len(group.numbers)
+            group.pictures.extend([len(self._pictures) - 1] * len(rows))
+            group.numbers.extend(numbers[rows].tolist())
+            group.is_whole.extend((~columns["touches_edge"][rows]).tolist())
+            drawn = cache(partial(_of_rows, close_up, rows))
+            for name in names:
+                group.add(name, columns[name][rows], first, drawn)
+
+    def write(self, path: Path, notes: Sequence[str]) -> None:
+        shown = self._pictures[:_MOST_PICTURES]
+        labels = sorted({label for label, _ in self._groups})
+        counts = {label: np.zeros(len(self._pictures), np.int64) for label in labels}
+        for (label, _), group in self._groups.items():
+            counts[label] += np.bincount(group.pictures, minlength=len(self._pictures))
+        write_page(
+            path,
+            "measurements.html",
+            title="Measurements",
+            notes=notes,
+            pictures=shown,
+            picture_count=len(self._pictures),
+            counts=[(self.classes[label], counts[label].tolist()) for label in labels],
+            sections=[self._section(key[0], self._groups[key]) for key in sorted(self._groups)],
+            fence=_FENCE,
+        )
+
+    def _section(self, label: int, group: _Group) -> dict[str, Any]:
+        charts, reasons = [], defaultdict(list)
+        for name, column in group.values.items():
+            values = np.asarray(column)
+            if not np.isfinite(values).any():
+                continue
+            charts.append(_histogram(name, values[np.isfinite(values)]))
+            for distance, at in _outliers(values, np.asarray(group.is_whole, bool)[: len(values)]):
+                reasons[at].append((distance, name, float(values[at])))
+        close_ups = dict(item for extremes in group.extremes.values() for item in extremes.items())
+        gravest = sorted(reasons, key=lambda at: (at not in close_ups, -max(reasons[at])[0]))
+        outliers = [
+            {
+                "picture": self._pictures[group.pictures[at]],
+                "number": group.numbers[at],
+                "reasons": [reason[1:] for reason in sorted(reasons[at], reverse=True)],
+                "close_up": close_ups.get(at),
+            }
+            for at in gravest[:_MOST_LISTED]
+        ]
+        return {
+            "name": self.classes[label],
+            "count": len(group.numbers),
+            "on_edge": group.is_whole.count(0),
+            "charts": charts,
+            "outliers": outliers,
+            "outlier_count": len(reasons),
+        }
+
+
+def _of_rows(close_up: CloseUp, rows: NDArray[np.intp], at: int) -> Image.Image | None:
+    return close_up(int(rows[at]))
+
+
+def _outliers(values: NDArray[Any], is_whole: NDArray[np.bool_]) -> list[tuple[float, int]]:
+    """How far beyond the fence each one lies, in spreads, and its position. Cut ones are none."""
+    rows = np.flatnonzero(is_whole & np.isfinite(values))
+    if len(rows) < _FEWEST_FOR_OUTLIERS:
+        return []
+    low, high = np.quantile(values[rows], (0.25, 0.75))
+    # Among objects that are all alike, a hair's difference is no news.
+    spread = max(high - low, 0.02 * abs(high), 1e-30)
+    beyond = np.maximum(low - values[rows], values[rows] - high) / spread - _FENCE
+    return list(zip(beyond[beyond > 0].tolist(), rows[beyond > 0].tolist(), strict=True))
+
+
+def _histogram(name: str, values: NDArray[Any]) -> dict[str, Any]:
+    """Bars of a round width. The first and the last also hold the far tails."""
+    low, first, median, third, high = np.quantile(values.astype(float), (0, 0.25, 0.5, 0.75, 1))
+    if third > first:
+        low, high = max(low, first - 5 * (third - first)), min(high, third + 5 * (third - first))
+    step = Axis.up_to(name, 5 * (high - low or abs(high) or 1) / _BINS).step
+    start, end = math.floor(low / step), math.floor(high / step)
+    counts = np.bincount(np.floor(values / step).clip(start, end).astype(int) - start)
+    return {
+        "name": name,
+        "counts": counts.tolist(),
+        "ends": (start * step, (start + len(counts)) * step),
+        "step": step,
+        "is_cut": (values.min() < start * step, values.max() > (start + len(counts)) * step),
+        "quartiles": (first, median, third),
+    }

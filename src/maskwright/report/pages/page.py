@@ -1,0 +1,48 @@
+"""Writing an HTML page from a Jinja template: one offline file, with all text escaped."""
+
+import base64
+import io
+from pathlib import Path, PureWindowsPath
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import replacing
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("maskwright.report.pages"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters["thousands"] = "{:,}".format
+_TEMPLATES.filters["figure"] = lambda value: f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+# A Windows path splits at either kind of slash.
+_TEMPLATES.filters["short_path"] = lambda path: "/".join(PureWindowsPath(path).parts[-2:])
+
+
+def require_page_name(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise MaskwrightError(f"--report writes a web page, so {path} must end in .html.")
+
+
+def is_our_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b" maskwright</title>" in file.read(4096)
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    """Fill in a template that extends `page.html`, and write it whole or not at all."""
+    text = _TEMPLATES.get_template(template).render(values)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="replace")
+
+
+def inline(picture: Image.Image) -> str:
+    """The picture as the `src` of an `<img>`: a PNG if it has a palette, else a JPEG."""
+    file, kind = io.BytesIO(), "png" if picture.mode == "P" else "jpeg"
+    picture.save(file, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode('ascii')}"

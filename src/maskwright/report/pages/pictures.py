@@ -1,0 +1,183 @@
+"""Small pictures for a page: a photo and a tinted layer, over which the browser draws the boxes
+and all text. They are plain lists and dicts, so that a run can keep them as JSON."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from maskwright.core.instances import Instances, Kind
+from maskwright.core.preprocessing import Pixels, Size, for_display, resample
+from maskwright.report.drawing.colours import IGNORED, Colour, class_colour, css
+from maskwright.report.pages.page import inline
+
+WIDE, CLOSE = 512, 256
+"""The longer side of a picture that shows a scene, and of one that shows a single object."""
+_SAMPLE_SIDE = 384
+_MOST_ENLARGEMENT = 4
+_MOST_COLOURS = 127
+_NAMES_IN_A_PICTURE = 12
+
+
+@dataclass(frozen=True)
+class Viewport:
+    """A rectangle of an image, as x0, y0, x1, y1, and the size at which it is drawn."""
+
+    window: tuple[int, int, int, int]
+    size: Size
+    is_whole: bool
+
+    @classmethod
+    def on(cls, image: Size, side: int, centre: ArrayLike = (0, 0), span: float = math.inf) -> Self:
+        """A square of `span` pixels, or as much of it as the image has room for."""
+        extent = np.minimum(image, math.inf if span > 0.7 * max(image) else span).astype(int)
+        corner = np.clip(np.round(centre - extent / 2), 0, image - extent).astype(int)
+        zoom = min(side / extent.max(), _MOST_ENLARGEMENT)
+        width, height = np.maximum(extent * zoom, 1).round().astype(int).tolist()
+        x0, y0, x1, y1 = np.r_[corner, corner + extent].tolist()
+        return cls((x0, y0, x1, y1), (width, height), tuple(extent) == image)
+
+    def picture(self, pixels: Pixels, name: str) -> dict[str, Any]:
+        """All but its panels. Enlarging is left to the browser."""
+        x0, y0, x1, y1 = self.window
+        step = max((x1 - x0) // (2 * self.size[0]), 1)
+        part = pixels[y0:y1:step, x0:x1:step, :3]
+        if part.shape[1] > self.size[0]:
+            part = resample(part, self.size)
+        return {
+            "name": name,
+            "window": None if self.is_whole else self.window,
+            "size": self.size,
+            "photo": inline(Image.fromarray(for_display(part))),
+        }
+
+    def label_map(self, labels: NDArray[Any]) -> NDArray[Any]:
+        return labels[np.ix_(*self._sampled())]
+
+    def objects(self, instances: Instances) -> "Shapes":
+        """Where masks overlap, the earlier object shows."""
+        x0, y0, x1, y1 = self.window
+        zoom = np.divide(self.size, (x1 - x0, y1 - y0))
+        boxes = (instances.boxes - (x0, y0, x0, y0)) * np.tile(zoom, 2)
+        shown = np.flatnonzero((boxes[:, 2:] > 0).all(1) & (boxes[:, :2] < self.size).all(1))
+        owners = np.full(self.size[::-1], -1, np.min_scalar_type(-len(shown) - 1))
+        masked = np.zeros(len(shown), bool)
+        rows, columns = self._sampled()
+        for place, mask in reversed(list(enumerate(instances[shown].masks or ()))):
+            if mask is not None:
+                bitmap = mask.bitmap()
+                left, right = columns.searchsorted(bitmap.box[::2])
+                top, bottom = rows.searchsorted(bitmap.box[1::2])
+                pixels = bitmap.pixels[rows[top:bottom] - bitmap.y]
+                pixels = pixels[:, columns[left:right] - bitmap.x]
+                owners[top:bottom, left:right][pixels] = place
+                masked[place] = pixels.any()
+        return Shapes(shown, boxes[shown], masked, owners)
+
+    def _sampled(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The image's row for each row of the picture, and the same for columns."""
+        x0, y0, x1, y1 = self.window
+        rows, columns = (
+            start + ((np.arange(count) + 0.5) * (end - start) / count).astype(np.intp)
+            for start, end, count in ((y0, y1, self.size[1]), (x0, x1, self.size[0]))
+        )
+        return rows, columns
+
+
+@dataclass(frozen=True)
+class Style:
+    """How an object is drawn. `text` shows under the pointer, and `label` beside a mistake."""
+
+    colour: Colour
+    text: str
+    label: str = ""
+    is_mistake: bool = False
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """The objects in a viewport: their `rows` among those of the image, and their shapes in the
+    picture's pixels. `owners` holds positions in `rows`, or -1."""
+
+    rows: NDArray[np.intp]
+    boxes: NDArray[Any]
+    masked: NDArray[np.bool_]
+    owners: NDArray[Any]
+
+    def panel(self, title: str, styles: Sequence[Style | None]) -> dict[str, Any]:
+        """An object with no style is left out. A mask needs no box, unless it is a mistake."""
+        labelled = sum(bool(style and style.label) for style in styles) <= _NAMES_IN_A_PICTURE
+        marks = [
+            {
+                "box": box,
+                "colour": css(style.colour),
+                "text": style.text,
+                "label": style.label * labelled,
+                "look": "mistake" if style.is_mistake else "masked" if masked else "plain",
+            }
+            for box, masked, style in zip(
+                self.boxes.round(1).tolist(), self.masked, styles, strict=True
+            )
+            if style
+        ]
+        colours = [style.colour if style else None for style in styles]
+        layer = tinted(self.owners, colours, 45) if self.masked.any() else None
+        return {"title": title, "layer": layer, "marks": marks}
+
+
+def tinted(owners: NDArray[Any], colours: Sequence[Colour | None], opacity: int) -> str:
+    """A layer that fills and outlines each owner's pixels. Those of -1, or of None, stay clear."""
+    palette = list(dict.fromkeys(filter(None, colours)))[:_MOST_COLOURS]
+    places = {colour: 2 * n + 2 for n, colour in enumerate(palette)}
+    entries = np.array([*(places.get(c, 0) if c else 0 for c in colours), 0], np.uint8)
+    edges = np.zeros(owners.shape, bool)
+    for own, edge in ((owners, edges), (owners.T, edges.T)):
+        steps = own[1:] != own[:-1]
+        edge[1:] |= steps
+        edge[:-1] |= steps
+    layer = Image.fromarray(entries[owners] + edges)
+    shades = (value for c in palette for value in (*c, opacity, *c, 230))
+    layer.putpalette([*[0] * 8, *shades], "RGBA")
+    return inline(layer)
+
+
+def label_map_panel(title: str, labels: NDArray[Any], classes: Sequence[str]) -> dict[str, Any]:
+    present, owners = np.unique(labels, return_inverse=True)
+    colours = [None if label < 0 else class_colour(label) for label in present.tolist()]
+    layer = tinted(owners.reshape(labels.shape), colours, 110)
+    return {"title": title, "layer": layer, "marks": [], "key": _key_of(present, classes)}
+
+
+def _key_of(labels: NDArray[Any], classes: Sequence[str]) -> dict[str, str]:
+    """The colour of each of these classes, by name."""
+    return {classes[n]: css(class_colour(n)) for n in np.unique(labels[labels >= 0]).tolist()}
+
+
+def ignored_style(label: int, kind: int, classes: Sequence[str]) -> Style:
+    is_named = kind in (Kind.CROWD, Kind.DIFFICULT) and label >= 0
+    what = f"{classes[label]}, {Kind(kind).name.lower()}" if is_named else "don't care"
+    return Style(IGNORED, f"{what}: not counted")
+
+
+def labelled_picture(
+    pixels: Pixels, labels: Instances | NDArray[Any], name: str, classes: Sequence[str]
+) -> dict[str, Any]:
+    """A whole image with its objects or its label map, in the colours of the classes."""
+    viewport = Viewport.on((pixels.shape[1], pixels.shape[0]), _SAMPLE_SIDE)
+    if isinstance(labels, Instances):
+        shapes = viewport.objects(labels)
+        shown = labels[shapes.rows]
+        styles = [
+            ignored_style(label, kind, classes)
+            if kind != Kind.NORMAL
+            else Style(class_colour(label), classes[label])
+            for label, kind in zip(shown.labels.tolist(), shown.kinds.tolist(), strict=True)
+        ]
+        panel = shapes.panel("", styles) | {"key": _key_of(shown.labels, classes)}
+    else:
+        panel = label_map_panel("", viewport.label_map(labels), classes)
+    return viewport.picture(pixels, name) | {"panels": [panel]}
