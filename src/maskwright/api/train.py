@@ -52,10 +52,11 @@ def train(
 
     with loading_torch():  # here, so that its seconds count against the budget
         from maskwright.training.distributed.context import DistributedContext, under_torchrun
+        from maskwright.training.distributed.launcher_link import LauncherLink
         from maskwright.training.run.session import run_session
         from maskwright.training.run.split import TrainingData
 
-    cancel = cancel or threading.Event()
+    cancel = cancel or LauncherLink.inherited() or threading.Event()
     if (given.devices or 1) > 1 and not under_torchrun():
         from maskwright.training.distributed.launch import launch
 

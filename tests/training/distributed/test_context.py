@@ -1,5 +1,6 @@
 """Several processes, on this machine's loopback."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 import maskwright
 from maskwright.training.distributed.launch import _first_failure
+from maskwright.training.distributed.launcher_link import LauncherLink
 
 
 @pytest.fixture(scope="module")
@@ -67,14 +69,29 @@ def test_two_nodes_train_and_when_one_dies_the_run_resumes(data, tmp_path):
     assert tiny.steps_logged(tmp_path) == list(range(1, steps + 1))
 
 
-def test_a_request_to_stop_reaches_every_rank_and_a_killed_one_gets_the_blame():
+def test_a_request_to_stop_reaches_every_rank_and_a_killed_one_gets_the_blame(tmp_path):
     def ranks(*programs):
         return [subprocess.Popen([sys.executable, "-Sc", program]) for program in programs]
 
-    waiting = ranks(*["import time; time.sleep(60)"] * 2)
-    assert _first_failure(waiting, lambda: True) is not None
-    assert all(rank.returncode for rank in waiting)
-    assert _first_failure(ranks("pass", "pass"), lambda: False) is None
+    link = LauncherLink(os.getpid(), tmp_path / "stop")
+    assert _first_failure(ranks("pass", "pass"), lambda: False, link) is None
+    assert not link.is_set()
+    saving = f"import os\nwhile not os.path.exists({str(link.stop_file)!r}): pass\nos._exit(7)"
+    waiting = ranks(saving, saving)
+    assert _first_failure(waiting, lambda: True, link) is not None
+    assert [rank.returncode for rank in waiting] == [7, 7]
     ended = ranks("raise SystemExit(1)", "import os; os.kill(os.getpid(), 9)")
     assert all(rank.wait() for rank in ended)
-    assert _first_failure(ended, lambda: False) == (sys.platform != "win32")
+    assert _first_failure(ended, lambda: False, link) == (sys.platform != "win32")
+
+
+@pytest.mark.parametrize("is_alive", [True, False], ids=["asked", "orphaned"])
+def test_a_rank_saves_when_its_launcher_asks_or_has_died(data, tmp_path, monkeypatch, is_alive):
+    with subprocess.Popen([sys.executable, "-Sc", "pass"]) as gone:
+        link = LauncherLink(os.getpid() if is_alive else gone.pid, tmp_path / "stop")
+    for name, value in link.variables().items():
+        monkeypatch.setenv(name, value)
+    stopped = f"Stopped after step {int(is_alive)} on request"
+    with pytest.raises(maskwright.MaskwrightError, match=stopped), tiny.after_step(1, link.set):
+        maskwright.train(data, out=tmp_path / "run", **tiny.QUICK | {"steps": 3})
+    assert (tmp_path / "run" / "checkpoint.safetensors").exists()

@@ -22,6 +22,7 @@ from maskwright.core.errors import CancelledError, MaskwrightError
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.runtime.devices import devices_for
 from maskwright.training.distributed.context import STORE_VARIABLE
+from maskwright.training.distributed.launcher_link import LauncherLink
 from maskwright.training.engine.budget import STARTED_VARIABLE
 from maskwright.training.engine.guards import stop_requests
 
@@ -54,12 +55,14 @@ def launch(
         shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
         shared[STORE_VARIABLE] = "file:///" + Path(folder, "store").as_posix().lstrip("/")
         shared[STARTED_VARIABLE] = str(time.time() - (time.monotonic() - started))
+        link = LauncherLink(os.getpid(), Path(folder, "stop"))
+        shared |= link.variables()
         ranks = []
         for rank in map(str, range(count)):
             environment = shared | {"RANK": rank, "LOCAL_RANK": rank}
             ranks.append(stack.enter_context(subprocess.Popen(words, env=environment)))
             stack.callback(ranks[-1].kill)
-        failed = _first_failure(ranks, lambda: stop.is_set() or cancel.is_set())
+        failed = _first_failure(ranks, lambda: stop.is_set() or cancel.is_set(), link)
     if failed is None:
         return
     if stop.is_set() or cancel.is_set():
@@ -70,14 +73,13 @@ def launch(
     raise MaskwrightError(f"Process {failed} of {count} {ending}.")
 
 
-def _first_failure(ranks: list[subprocess.Popen[bytes]], stop: Callable[[], bool]) -> int | None:
+def _first_failure(
+    ranks: list[subprocess.Popen[bytes]], stop: Callable[[], bool], link: LauncherLink
+) -> int | None:
     """Wait until all have ended or one has failed, and pass on a request to stop."""
-    is_passed_on = False
     while None in (statuses := [rank.poll() for rank in ranks]) and not any(statuses):
-        if stop() and not is_passed_on:
-            is_passed_on = True
-            for rank in ranks:
-                rank.terminate()
+        if stop():
+            link.set()
         time.sleep(0.1)
     deadline = time.monotonic() + _SECONDS_TO_SAVE
     for rank in ranks:

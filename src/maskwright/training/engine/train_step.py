@@ -50,9 +50,6 @@ class TrainStep:
         norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d)]
         for norm in norms:
             norm.track_running_stats = False
-            if device.type == "mps" and torch.__version__ < "2.14":
-                # There its backward pass on channels-last input fails, or is wrong.
-                norm.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
         self.has_batch_norm = bool(norms)
 
     def recompute(self, on: bool) -> None:

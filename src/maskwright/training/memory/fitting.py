@@ -2,20 +2,18 @@
 
 import logging
 import math
-import os
 
 import numpy as np
-import psutil
 import torch
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.memory import format_size, parse_size
 from maskwright.core.preprocessing import Size
 from maskwright.datasets import Dataset
-from maskwright.runtime import memory
+from maskwright.runtime import memory, mps
 from maskwright.training.data.sampler import BatchSampler
 from maskwright.training.distributed.context import DistributedContext
-from maskwright.training.engine.budget import STARTED_VARIABLE
+from maskwright.training.distributed.launcher_link import LauncherLink
 from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.memory.footprint import Footprint, MicroBatching
 from maskwright.training.planning.plan import Plan
@@ -39,8 +37,8 @@ class MemoryManager:
         self.on_gpu = dist.device.type == "cuda"
         self.sharers = 1 if self.on_gpu else dist.local_world_size
         limit = plan.settings.memory_limit
-        launched = STARTED_VARIABLE in os.environ and not self.on_gpu
-        self.launcher = psutil.Process(os.getppid()).memory_info().rss if launched else 0
+        link = None if self.on_gpu else LauncherLink.inherited()
+        self.launcher = link.launcher_bytes() if link else 0
         self.limit = (parse_size(limit) - self.launcher) / self.sharers if limit else math.inf
         self._gpu_cap = torch.cuda.get_per_process_memory_fraction() if self.on_gpu else 1.0
         if self.on_gpu and limit:
@@ -105,6 +103,7 @@ class MemoryManager:
             return False
         # The estimate errs high, and a run that just fitted must not stop over a few megabytes.
         need = 0.9 * self.footprint.step(self.batching, self.canvas, self.share)
+        mps.trim_cache(self.dist.device, 2 * need)
         if self._headroom() < need:
             memory.release_freed_memory()
         return self._headroom() < need
@@ -155,6 +154,5 @@ class MemoryManager:
 
     def _headroom(self) -> float:
         free = torch.cuda.mem_get_info()[0] if self.on_gpu else memory.available_bytes()
-        if self.dist.device.type == "mps":  # It keeps the last step's memory for the next.
-            free += torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory()
+        free += mps.cached_bytes(self.dist.device)
         return min(free / self.sharers, self.limit - self._used())
