@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,9 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError, WriteError
 
 Location = str | os.PathLike[str]
+_HELD_OPEN = (5, 32)
+"""Windows' errors for renaming onto, and away from, a file that another program has open."""
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2, 4)
 
 
 def as_paths(locations: Location | Sequence[Location]) -> list[Path]:
@@ -47,6 +51,19 @@ def writing_to(path: Path) -> Iterator[None]:
         raise named from error
 
 
+def rename(source: Path, target: Path) -> None:
+    """`Path.replace`, which waits some seconds for a reader, such as a virus scanner, to let go."""
+    for pause in _PAUSES:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _HELD_OPEN:
+                raise
+        time.sleep(pause)
+    source.replace(target)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block succeeds."""
@@ -59,7 +76,7 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.chmod(usual_mode)
         with scratch.open("r+b") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        rename(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 

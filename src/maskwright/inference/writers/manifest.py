@@ -5,6 +5,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from maskwright.core.files import rename
 from maskwright.datasets.files.paths import folded
 
 
@@ -45,7 +46,7 @@ class OutputManifest:
                 outdated.unlink(missing_ok=True)
         for name, file in new.items():
             (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-            file.replace(self._folder / name)
+            rename(file, self._folder / name)
         self.enter(key, set(new))
         return None
 

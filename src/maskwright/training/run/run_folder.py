@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.files import replacing
+from maskwright.core.files import rename, replacing
 from maskwright.core.memory import format_size
 from maskwright.core.options.train_options import SETTINGS_FILE, TrainOptions
 from maskwright.models import tensor_file
@@ -113,8 +113,8 @@ class RunFolder:
         fresh = self.path / "checkpoint.new.safetensors"
         tensor_file.write(fresh, "checkpoint", checkpoint.tensors, facts)
         if self.checkpoint.exists():
-            self.checkpoint.replace(self.previous)
-        fresh.replace(self.checkpoint)
+            rename(self.checkpoint, self.previous)
+        rename(fresh, self.checkpoint)
 
     def load(self) -> Checkpoint | None:
         """The latest whole checkpoint, if there is any."""
@@ -129,7 +129,7 @@ class RunFolder:
                         "another --out."
                     ) from None
                 logger.warning("%s Going on from the one before, %s.", error, self.previous)
-                path.replace(path.with_name("checkpoint.damaged.safetensors"))
+                rename(path, path.with_name("checkpoint.damaged.safetensors"))
         return None
 
     def _require_unused(self, resume: bool) -> None:
