@@ -85,7 +85,7 @@ def test_regions_are_the_components_with_their_classes_areas(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     labels = rng.choice(3, (31, 45), p=(0.2, 0.62, 0.18))
     image = rng.random((31, 45, 3), np.float32).astype(float)
-    table = maskwright.measure(labels, image, "2mm", classes=["nucleus", "background", "cell"])
+    table = maskwright.measure(labels, image, "2mm", classes="nucleus,background,cell")
     ids = label(labels != 1)
     assert_like_skimage(table, ids, image)
     for name, value in ("nucleus", 0), ("cell", 2):

@@ -54,6 +54,15 @@ def test_exif_orientation(orientation, suffix, tmp_path):
         assert np.array_equal(from_pil(saved), want)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_exif_that_is_cut_off_is_passed_over_in_silence(suffix, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(RGB).save(path := tmp_path / f"a.{suffix}", exif=exif.tobytes()[:20])
+    assert checked(path).shape == RGB.shape
+
+
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_sixteen_bit_png_keeps_its_low_byte(channels, tmp_path):
     (path := tmp_path / "a.png").write_bytes(imagecodecs.png_encode(DEEP[..., :channels].copy()))

@@ -17,6 +17,7 @@ from maskwright.core.files import Location
 from maskwright.core.images import ImageReader, from_array, from_pil
 from maskwright.core.instances import Instances, masks_of
 from maskwright.core.masks import RunLengths
+from maskwright.core.options.read_options import ReadOptions
 from maskwright.inference.sources.source import Slide
 from maskwright.measurement.blocks import Raster
 from maskwright.measurement.measurer import Measurer
@@ -63,7 +64,8 @@ def measure(
         labels = found.labels if isinstance(found, Instances) else np.asarray(found)
         _require_fit(found if isinstance(found, Instances) else labels, origin, pixels, name)
         highest = int(labels.max(initial=0))
-        names = classes or (origin.classes if origin else range(highest + 1))
+        given = ReadOptions(classes=classes).classes
+        names = given or (origin.classes if origin else range(highest + 1))
         if highest >= len(names):
             raise MaskwrightError(f"There is a label {highest}, but only {len(names)} classes.")
         least_area = Area.parse(min_area or 0).in_pixels(size, name)

@@ -1,7 +1,10 @@
 """JPEG, PNG, BMP, WebP, GIF and HEIC files, through Pillow."""
 
 import logging
-from collections.abc import Sequence
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import IO, Any
@@ -17,6 +20,14 @@ logger = logging.getLogger(__name__)
 _PLUGINS = ("Jpeg", "Png", "Bmp", "WebP", "Gif")
 _GREY_MODES = ("1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "F")
 _EXIF_KEYS = frozenset({"exif", "Raw profile type exif"})
+_WARNINGS_LOCK = threading.Lock()  # `catch_warnings` is not safe on several threads at once
+
+
+@contextmanager
+def _parsing_metadata() -> Iterator[None]:
+    """Without Pillow's warnings about damaged EXIF, which name no file and harm no pixel."""
+    with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore", category=UserWarning):
+        yield
 
 
 def open_pillow(stream: IO[bytes]) -> ImageFile:
@@ -28,7 +39,9 @@ def open_pillow(stream: IO[bytes]) -> ImageFile:
     stream.seek(0)
     start = stream.read(16)
     stream.seek(0)
-    image = _plugin_for(start)(stream, "")
+    plugin = _plugin_for(start)
+    with _parsing_metadata():
+        image = plugin(stream, "")
     check_size(image.height, image.width, 1)
     return image
 
@@ -82,9 +95,8 @@ class PillowImage:
 
 def _holds_a_band(pixels: Pixels) -> bool:
     alpha = pixels[::4, ::4, -1]
-    return bool(alpha.any() and (alpha == alpha.max()).mean() < 0.1) and not ends_in_transparency(
-        pixels
-    )
+    is_seldom_opaque = alpha.any() and (alpha == alpha.max()).mean() < 0.1
+    return bool(is_seldom_opaque) and not ends_in_transparency(pixels)
 
 
 @cache  # once, not for every image of every epoch
@@ -105,7 +117,8 @@ def _orientation(image: Image.Image) -> int:
         return 1
     # PNG's own getexif decodes the whole picture, in case the tag comes after it.
     try:
-        found = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        with _parsing_metadata():
+            found = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError, OSError):
         return 1  # Viewers, too, show a picture with broken EXIF as it is stored.
     return int(found) if found in range(1, 9) else 1
