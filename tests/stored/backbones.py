@@ -15,7 +15,7 @@ def _register(name, family, stages, **shape):
         features = {"flatten_sequential": family is VGG, "out_indices": maps}
         options["pretrained_cfg"] = {"first_conv": "conv1.0" if family is ResNet else "features.0"}
         return build_model_with_cfg(
-            family, name, pretrained, feature_cfg=features, **shape, **options
+            family, name, pretrained, feature_cfg=features, **shape | options
         )
 
     # timm tells a model's family by its module.

@@ -169,6 +169,8 @@ def _feature_extractor(config: BackboneConfig, pretrained: State | None) -> Any:
     options["out_indices"] = kept or info.out_indices
     if pretrained is not None:
         options |= {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": pretrained}}
+    elif name.startswith("vgg"):
+        options["mlp_ratio"] = 0.001  # timm fills 100 million weights of a head that it then drops
     body: Any = timm.create_model(name, **options)
     for module in body.modules():  # timm would keep a second copy of the weights in each record
         for record in ("pretrained_cfg", "default_cfg"):
