@@ -25,11 +25,10 @@ def test_the_annotations_describe_the_pictures(tmp_path):
 
 
 def test_the_seed_decides_the_pictures(tmp_path):
-    def pictures(folder):
-        return [path.read_bytes() for path in sorted(folder.iterdir())]
+    def pictures(name, seed):
+        write_scenes(tmp_path / name, 3, seed)
+        return [path.read_bytes() for path in sorted((tmp_path / name / "images").iterdir())]
 
-    write_scenes(tmp_path / "labelled", 3, seed=1)
-    write_scenes(tmp_path / "same", 3, seed=1, labelled=False)
-    write_scenes(tmp_path / "other", 3, seed=2, labelled=False)
-    assert pictures(tmp_path / "same") == pictures(tmp_path / "labelled" / "images")
-    assert len({*pictures(tmp_path / "same"), *pictures(tmp_path / "other")}) == 6
+    first = pictures("first", seed=1)
+    assert pictures("same", seed=1) == first
+    assert len({*first, *pictures("other", seed=2)}) == 6

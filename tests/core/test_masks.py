@@ -52,3 +52,9 @@ def test_instances_keep_their_columns_in_step():
     assert (second.masks[0].box, second.scores.tolist()) == ((5, 2, 8, 4), [0.25])
     with pytest.raises(ValueError, match="1 boxes, but 2 labels"):
         Instances([[0, 0, 1, 1]], [0, 1])
+
+
+@pytest.mark.parametrize(("x", "y", "iou"), [(5, 5, 1), (7, 5, 1 / 3), (3, 3, 1 / 7), (20, 6, 0)])
+def test_the_iou_of_two_bitmaps(x, y, iou):
+    first, second = Bitmap(np.ones((4, 4), bool), 5, 5), Bitmap(np.ones((4, 4), bool), x, y)
+    assert first.iou(second) == second.iou(first) == pytest.approx(iou)

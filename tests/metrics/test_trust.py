@@ -23,11 +23,11 @@ def blobs(rng):
     return ndimage.gaussian_filter(rng.normal(size=(40, 50)), 4) > 0.02
 
 
-def assessed(task, classes, pairs, threshold=0.5):
+def at_threshold(task, classes, pairs, threshold=0.5):
     review = review_of(make_scorer(task, classes), classes, pictures=False)
     for pair in pairs:
         review.add(*pair)
-    return review.assessed(review.scores(), threshold)
+    return review.at_threshold(review.scores(), threshold)
 
 
 @given(st.integers(0, 999), st.integers(1, 4))
@@ -51,12 +51,12 @@ def test_errors_in_counts_and_areas_do_not_cancel_between_images():
         (Sample(image, ignored), squares((0, 12), (20, 10), (60, 10), scores=[0.9, 0.3, 0.9])),
         (Sample(image, squares((0, 10), (20, 10))), squares((0, 10), (20, 9), (40, 5))),
     ]
-    errors = assessed("masks", ["a"], pairs).errors
+    errors = at_threshold("masks", ["a"], pairs).errors
     expected = {"count_error": 50, "count_bias": 0, "area_error": 30, "area_bias": -10}
     assert errors == pytest.approx(errors | expected | {"object_area_error": 10})
-    assert assessed("masks", ["a"], pairs, 0.2).errors["count_bias"] == 25
+    assert at_threshold("masks", ["a"], pairs, 0.2).errors["count_bias"] == 25
     boxes = [(sample, Instances(found.boxes, scores=found.scores)) for sample, found in pairs]
-    assert assessed("boxes", ["a"], boxes).errors == {"count_error": 50, "count_bias": 0}
+    assert at_threshold("boxes", ["a"], boxes).errors == {"count_error": 50, "count_bias": 0}
 
 
 def test_label_maps_have_area_errors_and_boundary_iou_by_class():
@@ -68,7 +68,7 @@ def test_label_maps_have_area_errors_and_boundary_iou_by_class():
     a, b = (np.array([band(mask, 1) for mask in masks]) for masks in (truth, found))
     off = (found.sum((1, 2)) - truth.sum((1, 2))) / truth.sum()
     expected = 100 * np.array([abs(off).sum(), off.sum(), (a & b).sum() / (a | b).sum()])
-    errors = assessed("label_maps", ["metal", "rust"], pairs).errors_by_class["rust"]
+    errors = at_threshold("label_maps", ["metal", "rust"], pairs).errors_by_class["rust"]
     assert [*errors.values()] == pytest.approx(expected)
 
 
@@ -84,10 +84,10 @@ def test_an_image_is_judged_by_its_highest_score_right_or_wrong():
     unknown = squares((0, 10), kinds=[Kind.CROWD])
     cases = [(defect, 0.6), (defect, 0.4), (None, 0.5), (None, 0.1), (None, 0.2), (unknown, 0.9)]
     pairs = [(Sample(image, truth), squares((50, 10), scores=[score])) for truth, score in cases]
-    result = assessed("masks", ["a"], pairs).pass_fail
+    result = at_threshold("masks", ["a"], pairs).pass_fail
     assert (result.missed, result.false_alarms) == (Rate.of(1, 2), Rate.of(1, 3))
     assert "only 2 defective and 3 sound" in result.cautions[0]
-    assert assessed("masks", ["a"], pairs[:2]).pass_fail is None
+    assert at_threshold("masks", ["a"], pairs[:2]).pass_fail is None
 
 
 def for_miss_rate(defective, sound, share):

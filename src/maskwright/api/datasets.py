@@ -21,7 +21,7 @@ from maskwright.datasets.records.inspection import Inspection
 from maskwright.report.pages import dataset_page
 from maskwright.report.pages.page import require_page_name
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _PICTURES = 12
 
@@ -52,7 +52,7 @@ def check(
     inspection = inspect(paths, ReadOptions.of(reading))
     if report is not None:
         _write_report(inspection, ", ".join(path.resolve().name for path in paths), Path(report))
-        log.info("Wrote %s", report)
+        logger.info("Wrote %s", report)
     return inspection
 
 
@@ -78,14 +78,14 @@ def convert(
     dataset = read_dataset(data, **reading)
     outliner = BoxOutliner() if masks_from_boxes and lacks_masks(dataset) else None
     for loss, count in write_dataset(dataset, to, Path(out), outliner).items():
-        log.warning("%s can't hold everything: %s (%s).", to, loss, f"{count:,}")
+        logger.warning("%s can't hold everything: %s (%s).", to, loss, f"{count:,}")
     if outliner:
         outliner.write_note(Path(out))
     elif masks_from_boxes:
-        log.info("Every object has a mask already, so SAM made none.")
+        logger.info("Every object has a mask already, so SAM made none.")
     if reading.get("channels"):
-        log.warning("The images are copied with all their channels: give --channels again.")
-    log.info("Wrote %s", out)
+        logger.warning("The images are copied with all their channels: give --channels again.")
+    logger.info("Wrote %s", out)
 
 
 def _write_report(inspection: Inspection, title: str, path: Path) -> None:

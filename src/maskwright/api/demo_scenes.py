@@ -52,9 +52,9 @@ _SHAPES_AND_HUES: dict[str, tuple[Callable[[Field, Field], Field], float]] = {
 }
 
 
-def write_scenes(folder: Path, count: int, seed: int, *, labelled: bool = True) -> None:
-    """Write `images/` and a COCO `annotations.json`, or else the bare pictures, into `folder`."""
-    pictures = folder / "images" if labelled else folder
+def write_scenes(folder: Path, count: int, seed: int) -> None:
+    """Write `images/` and a COCO `annotations.json` into `folder`."""
+    pictures = folder / "images"
     pictures.mkdir(parents=True, exist_ok=True)
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
@@ -75,10 +75,9 @@ def write_scenes(folder: Path, count: int, seed: int, *, labelled: bool = True) 
                     "iscrowd": 0,
                 }
             )
-    if labelled:
-        categories = [{"id": n, "name": name} for n, name in enumerate(_SHAPES_AND_HUES, 1)]
-        coco = {"images": images, "categories": categories, "annotations": annotations}
-        (folder / "annotations.json").write_text(json.dumps(coco), encoding="utf-8")
+    categories = [{"id": n, "name": name} for n, name in enumerate(_SHAPES_AND_HUES, 1)]
+    coco = {"images": images, "categories": categories, "annotations": annotations}
+    (folder / "annotations.json").write_text(json.dumps(coco), encoding="utf-8")
 
 
 def _scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[int, Bitmap]]]:

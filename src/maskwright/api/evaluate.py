@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from maskwright.api.prediction.model import Model, load
 from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
@@ -80,7 +79,7 @@ def evaluate(
     review = review_of(scorer, dataset.classes, threshold, pictures=report is not None)
     samples = events.track(dataset, "Scoring", len(dataset))
     score_samples(predictor, samples, review, faint=max_miss_rate is not None)
-    scores = review.assessed(review.scores(), threshold, max_miss_rate)
+    scores = review.at_threshold(review.scores(), threshold, max_miss_rate)
     if not scores.images:
         raise MaskwrightError("None of the images could be scored, for the reasons above.")
     for caution in scores.pass_fail.cautions if scores.pass_fail else ():
@@ -96,13 +95,9 @@ def evaluate(
     return scores
 
 
-def _was_trained_on(dataset: Dataset, card: ModelCard) -> NDArray[np.bool_]:
-    return np.isin(dataset.fingerprints, np.array(card.trained_on, np.uint64))
-
-
 def _fit_for_a_threshold(dataset: Dataset, card: ModelCard) -> Dataset:
     """Without the training images, whose defects score higher than new ones will."""
-    new = dataset.select(~_was_trained_on(dataset, card))
+    new = dataset.select(~dataset.among(card.trained_on))
     if left_out := len(dataset) - len(new):
         logger.info("Leaving out the %d images that the model was trained on.", left_out)
     shown = new.class_presence()
@@ -120,7 +115,7 @@ def _fit_for_a_threshold(dataset: Dataset, card: ModelCard) -> Dataset:
 
 
 def _overlap_with_training(dataset: Dataset, card: ModelCard) -> list[str]:
-    seen = dataset.names[_was_trained_on(dataset, card)]
+    seen = dataset.names[dataset.among(card.trained_on)]
     return [
         f"The model was trained on {len(seen)} of these {len(dataset)} images, such as {name}, "
         "so the scores are higher than on new images."
@@ -137,7 +132,7 @@ def _as_in_training(card: ModelCard, data: Gathered) -> dict[str, Any]:
 
 def _matched(dataset: Dataset, card: ModelCard) -> Dataset:
     """The dataset with its labels numbered as the model's."""
-    predicted, held = TASKS[card.task], TASKS[dataset.task]
+    predicted, held = TASKS[card.task], dataset.spec
     if predicted.targets != held.targets:
         raise MaskwrightError(
             f"The model predicts {predicted.noun}, but the data holds {held.noun}. "

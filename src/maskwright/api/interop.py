@@ -12,6 +12,7 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, replacing, writing_to
 from maskwright.core.memory import format_size
+from maskwright.core.options.checking import Count, checked
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.interop.importing import imported, with_growing_limits
@@ -52,15 +53,13 @@ def import_weights(
             f"{out} exists and is no earlier import, so it won't be overwritten. "
             "Choose another --out."
         )
-    _require_positive(min_size=min_size, max_size=max_size)
+    sizes = checked("min_size", min_size, Count), checked("max_size", max_size, Count)
     if norm_eps is not None and not 0 <= norm_eps < math.inf:
         raise MaskwrightError(f"--norm-eps must be 0 or more, not {norm_eps}.")
     words = ReadOptions(classes=classes).classes  # type: ignore[arg-type]
     listed = given_classes(list(words)) if words else None
     names = [name for _, name in sorted(listed.by_number.items())] if listed else None
-    card, network = imported(
-        file, Path(config) if config else None, names, (min_size, max_size), norm_eps
-    )
+    card, network = imported(file, Path(config) if config else None, names, sizes, norm_eps)
     with writing_to(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         save_model(out, with_growing_limits(card) if lift_limits else card, network)
@@ -85,7 +84,7 @@ def export(
         detections: the most objects in one image. Default: the model's own limit.
     """
     out = _output(out, ".onnx")
-    _require_positive(detections=detections)
+    detections = checked("detections", detections, Count | None)
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise MaskwrightError("Exporting needs two more packages: pip install onnx onnxruntime")
     from maskwright.interop.onnx.export import checked_graph
@@ -115,15 +114,9 @@ def _require_writable(out: Path, size: int) -> None:
             raise OSError(errno.ENOSPC, f"it needs {format_size(size)}, and the disk is too full")
 
 
-def _require_positive(**options: int | None) -> None:
-    for name, value in options.items():
-        if value is not None and value < 1:
-            raise MaskwrightError(f"--{name.replace('_', '-')} must be 1 or more, not {value}.")
-
-
 def _is_imported(model: Path) -> bool:
     try:
-        steps = load_card(model).preprocessing
+        card = load_card(model)
     except MaskwrightError:
         return False
-    return bool(steps.toolkit or steps.shorter_side)
+    return bool(card.preprocessing.toolkit or card.preprocessing.shorter_side)

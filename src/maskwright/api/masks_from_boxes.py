@@ -11,7 +11,7 @@ from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.datasets.formats.writer import ModelMask
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 NOTE_FILE = "MODEL_LABELLED.md"
 _MODEL = "SAM 2.1-tiny"
@@ -66,10 +66,10 @@ class BoxOutliner:
         if self._kept:
             summary += f" The other {self._kept:,} came with the data."
         lines = ["# Model-labelled masks", "", f"{summary} Nobody has checked the model's."]
-        log.info("%s", summary)
+        logger.info("%s", summary)
         if self._doubtful:
             lines += ["", "Its own estimate of their IoU is low for these (0: a plain box):", ""]
             lines += [f"- {estimate:.2f} {where}" for estimate, where in sorted(self._doubtful)]
             count = f"{len(self._doubtful):,}"
-            log.warning("SAM is unsure of %s of them, which %s lists.", count, out / NOTE_FILE)
+            logger.warning("SAM is unsure of %s of them, which %s lists.", count, out / NOTE_FILE)
         (out / NOTE_FILE).write_text("\n".join([*lines, ""]), "utf-8", "backslashreplace")

@@ -54,6 +54,12 @@ class Bitmap:
         pixels = self.pixels[top : max(y1 - self.y, 0), left : max(x1 - self.x, 0)]
         return Bitmap(pixels, self.x + left, self.y + top)
 
+    def iou(self, other: Bitmap) -> float:
+        """Intersection over union; 0 if both are blank."""
+        own = self.within(*other.box)
+        shared = own.pixels.size and np.count_nonzero(own.pixels & other.within(*own.box).pixels)
+        return int(shared) / max(self.area + other.area - int(shared), 1)
+
     def run_lengths(self, height: int, width: int) -> RunLengths:
         """The same mask on an image of this size; what lies outside is cut off."""
         part = self.within(0, 0, width, height)

@@ -23,7 +23,7 @@ from maskwright.datasets.records.values import class_name
 from maskwright.datasets.validation.checking import check_draft
 from maskwright.datasets.validation.survey import survey
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Dataset(DatasetColumns):
@@ -127,10 +127,10 @@ def _idle_options(options: ReadOptions, formats: list[str]) -> Iterator[Finding]
 
 def _announced(inspection: Inspection) -> Dataset:
     dataset = cast(Dataset, inspection.usable())
-    log.info("%s", inspection.summary())
+    logger.info("%s", inspection.summary())
     for group in grouped(inspection.findings):
         is_note = group.problem.outcome is Outcome.NOTE
-        log.log(logging.INFO if is_note else logging.WARNING, "%s", group)
+        logger.log(logging.INFO if is_note else logging.WARNING, "%s", group)
     return dataset
 
 

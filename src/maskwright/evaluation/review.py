@@ -58,7 +58,7 @@ class Review(ABC):
     def scores(self) -> Scores:
         return self.scorer.scores()
 
-    def assessed(
+    def at_threshold(
         self, scores: Scores, threshold: float, max_miss_rate: float | None = None
     ) -> Scores:
         """The metric's scores, with the figures that depend on a threshold."""
@@ -75,7 +75,7 @@ class Review(ABC):
     def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
         """What the page shows of the model, as plain lists and dicts."""
         if scores.threshold is None:
-            scores = self.assessed(scores, threshold)
+            scores = self.at_threshold(scores, threshold)
         return self.exhibits(threshold) | {"scores": asdict(scores)}
 
     def best_threshold(self) -> float | None:
@@ -159,8 +159,8 @@ class ObjectReview(Review):
         return self.errors.figures(threshold, self._has_masks)
 
     def exhibits(self, threshold: float) -> dict[str, Any]:
-        score = max(threshold, self.outcomes.low_hit_score())
-        hits, detections = self.outcomes.precision(score)
+        score = max(threshold, self.outcomes.lower_quartile_of_hits())
+        hits, detections = self.outcomes.counts_at(score)
         is_credible = hits >= max(_CREDIBLE_HITS, _CREDIBLE_PRECISION * detections)
         return self.outcomes.figures(threshold) | {
             "task": "objects",

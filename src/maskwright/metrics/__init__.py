@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.sample import Task
-from maskwright.core.tasks import TASKS
+from maskwright.core.tasks import TASKS, Task
 from maskwright.metrics.coco import CocoScorer
 from maskwright.metrics.dsb import DsbScorer
 from maskwright.metrics.label_maps import LabelMapScorer

@@ -28,6 +28,4 @@ def near_an_edge(labels: NDArray[Any], width: int) -> NDArray[np.bool_]:
 
 def boundary_iou(first: Bitmap, second: Bitmap, width: int) -> float:
     a, b = (Bitmap(m.pixels & near_an_edge(m.pixels, width), m.x, m.y) for m in (first, second))
-    overlap = a.within(*b.box).pixels, b.within(*a.box).pixels
-    shared = np.count_nonzero(overlap[0] & overlap[1]) if overlap[0].size else 0
-    return shared / max(a.area + b.area - shared, 1)
+    return a.iou(b)

@@ -85,12 +85,12 @@ class Outcomes:
         found_at = self._joined().found_at
         return float((found_at >= threshold).mean()) if len(found_at) else None
 
-    def low_hit_score(self) -> float:
+    def lower_quartile_of_hits(self) -> float:
         """The score that three in four hits reach."""
         whole = self._joined()
         return float(np.quantile(whole.scores[whole.hits], 0.25)) if whole.hits.any() else 1.0
 
-    def precision(self, threshold: float) -> tuple[int, int]:
+    def counts_at(self, threshold: float) -> tuple[int, int]:
         """The hits, and all detections, that reach this threshold."""
         whole = self._joined()
         kept = whole.scores >= threshold

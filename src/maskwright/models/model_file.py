@@ -7,7 +7,7 @@ from typing import Any
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.core.sample import Task
+from maskwright.core.tasks import Task
 from maskwright.models import tensor_file
 from maskwright.models.architecture import Architecture
 from maskwright.models.network import Network

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.memory import parse_size
 from maskwright.core.options.checking import Count, Natural, Positive, Positives, Share, one_of
-from maskwright.core.options.checking import flag as flag
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.options.read_options import ReadOptions
 
@@ -136,8 +136,6 @@ class TrainOptions(ReadOptions, MachineOptions, LearningOptions, BudgetOptions, 
         if self.val_fraction and self.val_fraction >= 1:
             raise MaskwrightError("--val-fraction must be below 1, such as 0.1.")
         if self.memory_limit:
-            from maskwright.core.memory import parse_size  # psutil would slow every start
-
             try:
                 parse_size(self.memory_limit)
             except ValueError as error:

@@ -136,6 +136,10 @@ class Folder:
         directory = parent_of(self.relative(file)) + "/"
         return split_named(directory.removeprefix(self._wrapper))
 
+    def split_of_match(self, match: Sequence[str]) -> str | None:
+        """The split of the image that an annotation was matched to, if to any."""
+        return self.split_of(match[0]) if match else None
+
     def split_of_list(self, file: str) -> str | None:
         """The split of a file that is about many images, and may name it itself."""
         return self.split_of(file) or split_named(stem_of(file))

@@ -165,12 +165,12 @@ class ImageFinders(dict[str, ImageFinder]):
 
 
 def dataset_files(folder: Folder, format: str) -> list[str]:
-    """The JSON files of a format that has one for many images, including those beyond telling."""
+    """The JSON files of a format that has one for many images, with those too damaged to sniff."""
     if not (sure := folder.files_in(format, ".json")):
         return []
     names = {name_of(file) for file in sure}
 
-    def is_wreck(file: str) -> bool:
+    def is_damaged(file: str) -> bool:
         if name_of(file) not in names and not folder.split_of_list(file):
             return False
         try:
@@ -179,7 +179,7 @@ def dataset_files(folder: Folder, format: str) -> list[str]:
             return True
         return False
 
-    return sorted(sure + [file for file in folder.files_in(None, ".json") if is_wreck(file)])
+    return sorted(sure + [file for file in folder.files_in(None, ".json") if is_damaged(file)])
 
 
 def label_files(folder: Folder, format: str, suffix: str) -> list[str]:

@@ -1,12 +1,18 @@
-"""Peeking at both ends of a text file, which tells its format even if it is damaged."""
+"""Quick looks that tell a format: both ends of a text file, or a sample of many files."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
+T = TypeVar("T")
 Sniffers = dict[str, dict[str, Callable[[str, str], bool]]]
 """By file suffix and then by format, a test of a file's peeked text and its path."""
 _PEEK_BYTES = 1 << 15
+
+
+def evenly_sampled(items: Sequence[T], most: int) -> Sequence[T]:
+    return items[:: len(items) // most + 1]
 
 
 def peek(path: str) -> str:

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageFile
 from maskwright.core.instances import NO_CLASS, Instances, Kind
-from maskwright.core.sample import Sample, Stored, Task
-from maskwright.core.tasks import TASKS, TaskSpec
+from maskwright.core.sample import Sample, Stored
+from maskwright.core.tasks import TASKS, Task, TaskSpec
 from maskwright.datasets.records.mask_store import MaskStore, offsets_of
 
 SPLITS = ("train", "val", "test")
@@ -136,6 +136,10 @@ class DatasetColumns(Sequence[Sample]):
         }
         columns |= {name: getattr(self, name)[rows] for name in _OBJECT_COLUMNS}
         return replace(self, offsets=offsets, **columns)
+
+    def among(self, fingerprints: Iterable[int]) -> NDArray[np.bool_]:
+        """(images,) whether each has one of these fingerprints."""
+        return np.isin(self.fingerprints, np.fromiter(fingerprints, np.uint64))
 
     def class_pixels(self) -> NDArray[np.int64]:
         """(images, classes) the area of each class in each label map."""

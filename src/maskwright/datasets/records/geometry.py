@@ -1,6 +1,7 @@
 """Polygon geometry: ellipses, clipping, holes, and contour tracing of masks."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from maskwright.core.masks import Bitmap, Mask, Polygons
 
 Ring = NDArray[np.floating[Any]]
+Box = tuple[float, float, float, float]
 _LEAST_IOU = 0.98
 
 
@@ -27,6 +29,30 @@ def rotated(ring: Sequence[float], radians: float, about: complex | None = None)
 def enclosing_box(ring: Sequence[float]) -> list[float]:
     corners = np.reshape(ring, (-1, 2))
     return [*corners.min(0).tolist(), *corners.max(0).tolist()]
+
+
+def boxes_outside(regions: Sequence[Sequence[float]], size: tuple[int, int]) -> list[Box]:
+    """Boxes that don't overlap, and cover all of an image that lies in none of these boxes."""
+    width, height = size
+    cuts = sorted({0, height, *(min(max(y, 0), height) for box in regions for y in box[1::2])})
+    boxes: list[Box] = []
+    tops: dict[tuple[float, float], float] = {}
+    for top, bottom in pairwise([*cuts, np.inf]):
+        spans = sorted((x0, x1) for x0, y0, x1, y1 in regions if y0 <= top and bottom <= y1)
+        gaps = _gaps(spans, width) if top < height else []
+        # A gap that goes on in the next band stays one box.
+        boxes += [(x0, y0, x1, top) for (x0, x1), y0 in tops.items() if (x0, x1) not in gaps]
+        tops = {gap: tops.get(gap, top) for gap in gaps}
+    return boxes
+
+
+def _gaps(spans: Sequence[tuple[float, float]], width: float) -> list[tuple[float, float]]:
+    gaps, reached = [], 0.0
+    for start, end in [*spans, (width, width)]:
+        if min(start, width) > reached:
+            gaps.append((reached, min(start, width)))
+        reached = max(reached, end)
+    return gaps
 
 
 def with_holes(rings: Sequence[Any]) -> list[float]:
@@ -92,10 +118,7 @@ def editable_outlines(bitmap: Bitmap) -> Polygons:
         rough = Polygons(
             tuple(bridged([_simplified(ring, tolerance_px) for ring in rings]) for rings in pieces)
         )
-        filled = rough.bitmap()
-        inside = filled.within(*bitmap.box)
-        shared = np.count_nonzero(inside.pixels & bitmap.within(*inside.box).pixels)
-        if shared >= _LEAST_IOU * (filled.area + bitmap.area - shared):
+        if rough.bitmap().iou(bitmap) >= _LEAST_IOU:
             return rough
     return Polygons(tuple(map(bridged, pieces)))
 

@@ -123,7 +123,6 @@ def _hide_objects(dataset: D, regions: list[Box | None] | list[Box]) -> D:
         kinds[rows], labels[rows] = Kind.DONT_CARE, NO_CLASS
     has_region = np.array([region is not None for region in regions], bool)
     ends = dataset.offsets[1:][has_region]
-    no_mask = MaskStore(np.zeros((0, 2), np.float32), np.zeros(1, int), np.zeros(2, int), {})
     return replace(
         dataset,
         offsets=dataset.offsets + np.r_[0, has_region.cumsum()],
@@ -132,7 +131,7 @@ def _hide_objects(dataset: D, regions: list[Box | None] | list[Box]) -> D:
         kinds=np.insert(kinds, ends, Kind.DONT_CARE),
         _areas=np.insert(dataset._areas, ends, np.nan),
         _mask_rows=np.insert(dataset._mask_rows, ends, len(dataset._masks)),
-        _masks=MaskStore.joined([dataset._masks, no_mask]),
+        _masks=MaskStore.joined([dataset._masks, MaskStore.of([None])]),
     )
 
 

@@ -99,6 +99,12 @@ class MaskStore:
         return np.bincount(rows, areas, len(self)).astype(np.float64)
 
     @classmethod
+    def of(cls, masks: Sequence[StoredMask | None]) -> MaskStore:
+        """A row for each of these masks, none of them in the shared arrays."""
+        no_rings = np.zeros((0, 2), np.float32), np.zeros(1, np.int64)
+        return cls(*no_rings, np.zeros(len(masks) + 1, np.int64), dict(enumerate(masks)))
+
+    @classmethod
     def joined(cls, stores: Sequence[MaskStore]) -> MaskStore:
         others: dict[int, StoredMask | None] = {}
         rows = 0

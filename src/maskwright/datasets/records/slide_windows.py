@@ -75,17 +75,8 @@ def _cut(slide: DatasetColumns) -> DatasetColumns:
     shown = _clipped(boxes[rows], own)
     is_cut = _areas(shown) < _LEAST_VISIBLE * _areas(boxes[rows])
     is_learnt = slide.kinds[rows] == Kind.NORMAL
-    masks = {
-        at: _mask_in(slide._masks[row], window)
-        for at, (row, window) in enumerate(
-            zip(slide._mask_rows[rows].tolist(), own.tolist(), strict=True)
-        )
-    }
-    no_rings = (
-        np.zeros((0, 2), np.float32),
-        np.zeros(1, np.int64),
-        np.zeros(len(rows) + 1, np.int64),
-    )
+    mask_rows = zip(slide._mask_rows[rows].tolist(), own.tolist(), strict=True)
+    masks = [_mask_in(slide._masks[row], window) for row, window in mask_rows]
     # Every window is a copy of the slide's row, with objects of its own.
     bare = replace(slide, offsets=np.zeros(2, np.int64)).select([0] * len(windows))
     return replace(
@@ -101,7 +92,7 @@ def _cut(slide: DatasetColumns) -> DatasetColumns:
         kinds=np.where(is_cut & is_learnt, Kind.DIFFICULT, slide.kinds[rows]).astype(np.uint8),
         _areas=slide._areas[rows],
         _mask_rows=np.arange(len(rows)),
-        _masks=MaskStore(*no_rings, masks),
+        _masks=MaskStore.of(masks),
     )
 
 
@@ -118,9 +109,8 @@ def _windows(boxes: NDArray[np.float32], size: NDArray[np.int64], name: str) -> 
         )
     usual = float(np.median(sides))
     cell = min(max(6 * usual, _SMALLEST_CELL), _LARGEST_OBJECT)
-    cells = np.unique((boxes[:, :2] + boxes[:, 2:]) // (2 * cell), axis=0, return_inverse=True)[
-        1
-    ].ravel()
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    cells = np.unique(centres // cell, axis=0, return_inverse=True)[1].ravel()
     for number in range(cells.max() + 1):
         low, high = boxes[cells == number, :2].min(0), boxes[cells == number, 2:].max(0)
         margin = np.maximum(min(usual / 2, _SMALLEST_CELL), (_SMALLEST_WINDOW - (high - low)) / 2)

@@ -34,7 +34,7 @@ def number(value: Any) -> float:
 
 
 def is_set(flag: Any) -> bool:
-    """A yes or no, however it is value_name."""
+    """A yes or no, however it is spelt."""
     return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
 
 

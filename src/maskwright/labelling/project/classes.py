@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.sample import Task
-from maskwright.core.tasks import TASKS
+from maskwright.core.tasks import TASKS, Task
 from maskwright.datasets.formats.project.stored import LabelClass
 from maskwright.datasets.records.draft import IGNORE
 from maskwright.datasets.records.values import class_name

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import Natural
-from maskwright.core.sample import Task
+from maskwright.core.tasks import Task
 from maskwright.datasets.formats.project.stored import BoxMask, ClassName, ImageLabels, LabelClass
 from maskwright.labelling.jobs.exporting import export_labels, export_predictions, label_formats
 from maskwright.labelling.jobs.outlining.prompt import AnyBox, Prompt

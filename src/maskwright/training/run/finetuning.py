@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.options.checking import flag
 from maskwright.core.options.model_table import default_model
-from maskwright.core.options.train_options import TrainOptions, flag
-from maskwright.core.sample import Task
+from maskwright.core.options.train_options import TrainOptions
+from maskwright.core.tasks import Task
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.findings import some
 from maskwright.interop.torchvision.coco import coco_model

@@ -9,7 +9,6 @@ import numpy as np
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import flag
 from maskwright.core.options.train_options import BudgetOptions, MachineOptions, TrainOptions
-from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.training.planning.plan import Plan
 
@@ -36,7 +35,7 @@ def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
 
 def digests(dataset: Dataset) -> list[int]:
     """For each image, a hash of its content and its labels. Masks count by their areas."""
-    if TASKS[dataset.task].has_instances:
+    if dataset.spec.has_instances:
         columns = dataset.boxes, dataset.labels, dataset.kinds, dataset.mask_areas()
         rows, offsets = np.column_stack(columns).round().astype(np.int64), dataset.offsets
     else:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.train_options import TrainOptions
@@ -73,7 +72,7 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
     if options.val_fraction == 0:
         split, origin = Split(pool, pool[:0], options), "validation is off"
     elif (own := _given_validation(dataset, options)) is not None:
-        split = Split(pool, own.select(~_among(own, trained_on)), options)
+        split = Split(pool, own.select(~own.among(trained_on)), options)
         origin = f"from {options.val}" if options.val else "the dataset's own split"
         if left_out := len(own) - len(split.validating):
             origin += f", less {left_out} that {options.init} was trained on"
@@ -97,7 +96,7 @@ def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) ->
     if parts := _parts_of(card):
         return Split(*split_by_parts(pool, parts), options, parts)
     if options.val_fraction != 0 and (own := _given_validation(dataset, options)) is not None:
-        kept = np.isin(digests(own), saved.data["validation"]) | ~_among(own, card.trained_on)
+        kept = np.isin(digests(own), saved.data["validation"]) | ~own.among(card.trained_on)
         return Split(pool, own.select(kept), options)
     held = np.isin(digests(pool), saved.data["validation"])
     return Split(pool.select(~held), pool.select(held), options)
@@ -120,8 +119,8 @@ def _held_out(pool: Dataset, options: TrainOptions, source: ModelCard | None) ->
     fraction = options.val_fraction or min(_USUAL_FRACTION, _MOST_HELD_OUT / len(pool))
     options = replace(options, val_fraction=fraction)
     groups = group_names(pool, options.group_by) if options.group_by else None
-    seen = _among(pool, source.trained_on if source else [])
-    earlier = _among(pool, source.held_out if source else [])
+    seen = pool.among(source.trained_on if source else [])
+    earlier = pool.among(source.held_out if source else [])
 
     def whole(share: float) -> Split:
         sides = hold_out(
@@ -131,12 +130,12 @@ def _held_out(pool: Dataset, options: TrainOptions, source: ModelCard | None) ->
 
     split, origin = whole(fraction), "held out, class by class"
     if groups is not None:
-        held = np.unique(groups[_among(pool, split.validating.fingerprints.tolist())])
+        held = np.unique(groups[pool.among(split.validating.fingerprints.tolist())])
         origin = f"{len(held)} of {len(np.unique(groups))} groups"
         if len(held):
             origin += f": {some(held.tolist())}"
     elif not len(split.validating):
-        kept = {f: box for f, box in _parts_of(source).items() if _among(pool, [f]).any()}
+        kept = {f: box for f, box in _parts_of(source).items() if pool.among([f]).any()}
         if parts := kept | dict(choose_parts(pool, max(fraction, _LEAST_PART), ~seen)):
             split = Split(*split_by_parts(pool, parts), options, parts)
             origin = "strips of those images, whose labels training doesn't get"
@@ -160,7 +159,3 @@ def _warn_of_shared_groups(split: Split) -> None:
 
 def _parts_of(card: ModelCard | None) -> Parts:
     return {f: (x0, y0, x1, y1) for f, x0, y0, x1, y1 in (card.held_out_parts if card else ())}
-
-
-def _among(dataset: Dataset, fingerprints: list[int]) -> NDArray[np.bool_]:
-    return np.isin(dataset.fingerprints, np.array(fingerprints, np.uint64))

@@ -90,13 +90,13 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
             detail = f"image id {record['id']} is {draft.entries[first].name} and {name}"
             draft.report(Problem.REPEATED_ID, file, detail)
 
-    labels, notes = _categories(document, file, draft), document["annotations"]
-    first_note = next(iter(notes), None)
-    if is_panoptic := isinstance(first_note, dict) and "segments_info" in first_note:
+    labels, anns = _categories(document, file, draft), document["annotations"]
+    first_ann = next(iter(anns), None)
+    if is_panoptic := isinstance(first_ann, dict) and "segments_info" in first_ann:
         by_id = images | {record["id"]: images[_key(record["id"])] for record in document["images"]}
-        notes = list(annotations_of(notes, document["categories"], by_id, folder, file, draft))
+        anns = list(annotations_of(anns, document["categories"], by_id, folder, file, draft))
     is_cvat = not is_panoptic and document.get("licenses") == _CVAT_LICENSES
-    annotated = _read_annotations(notes, images, labels, file, draft, is_cvat)
+    annotated = _read_annotations(anns, images, labels, file, draft, is_cvat)
     annotated_paths = {draft.entries[image].name for image in annotated}
     for image in added.values():
         entry = draft.entries[image]
@@ -105,7 +105,7 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
             entry.skipped |= entry.used and draft.options.masks_as == "classes"
         elif entry.name not in annotated_paths and not is_panoptic:
             draft.mark_unlabelled(image, "empty")
-    _refuse_corner_boxes(notes, images, draft)
+    _refuse_corner_boxes(anns, images, draft)
     return None
 
 
@@ -125,8 +125,8 @@ def _key(identifier: Any) -> Any:
 def _categories(document: Json, file: str, draft: Draft) -> dict[Any, int]:
     categories = document.get("categories")
     if not categories:
-        notes = document["annotations"]
-        keys = {_key(note.get("category_id")) for note in notes if isinstance(note, dict)}
+        anns = document["annotations"]
+        keys = {_key(ann.get("category_id")) for ann in anns if isinstance(ann, dict)}
         categories = [{"id": key, "name": UNNAMED if len(keys) == 1 else str(key)} for key in keys]
     labels: dict[Any, int] = {}
     # Roboflow lists an unused parent category first, and it may share a class's name.
@@ -145,7 +145,7 @@ def _categories(document: Json, file: str, draft: Draft) -> dict[Any, int]:
 
 
 def _read_annotations(
-    notes: Iterable[Any],
+    anns: Iterable[Any],
     images: dict[Any, int],
     labels: dict[Any, int],
     file: str,
@@ -154,20 +154,20 @@ def _read_annotations(
 ) -> set[int]:
     """Returns the images that have any."""
     annotated, has_categories = set(), None not in labels
-    for position, note in enumerate(notes, 1):
+    for position, ann in enumerate(anns, 1):
         image, item = None, position
         try:
-            item = note.get("id", position)
-            if (image := images.get(note["image_id"])) is None:
-                image = images.get(_key(note["image_id"]))
+            item = ann.get("id", position)
+            if (image := images.get(ann["image_id"])) is None:
+                image = images.get(_key(ann["image_id"]))
             if image is None:
-                raise ValueError(f"no image has its image_id, {note['image_id']!r:.40}")
+                raise ValueError(f"no image has its image_id, {ann['image_id']!r:.40}")
             annotated.add(image)
-            category = note["category_id"] if has_categories else note.get("category_id")
-            is_plain = not note.get("iscrowd") and _KIND_KEYS.isdisjoint(note)
-            kind = 0 if is_plain else _kind(note)
-            if kind and kind == Kind.CROWD and _is_brush_mask(note, is_cvat):
-                kind = _kind(note | {"iscrowd": 0})
+            category = ann["category_id"] if has_categories else ann.get("category_id")
+            is_plain = not ann.get("iscrowd") and _KIND_KEYS.isdisjoint(ann)
+            kind = 0 if is_plain else _kind(ann)
+            if kind and kind == Kind.CROWD and _is_brush_mask(ann, is_cvat):
+                kind = _kind(ann | {"iscrowd": 0})
                 draft.note_once("CVAT marks all painted masks iscrowd; each is one object", file)
             if kind and kind == Kind.DONT_CARE:
                 label = draft.label(IGNORE)
@@ -177,7 +177,7 @@ def _read_annotations(
                 detail = f"category_id {category!r:.40} is not among {some(labels)}"
                 draft.report_on(image, Problem.UNKNOWN_CLASS, detail, item)
                 continue
-            _add(draft, image, label, item, note, kind)
+            _add(draft, image, label, item, ann, kind)
         except MALFORMED as error:
             draft.unreadable_objects += 1
             name = "" if image is None else draft.entries[image].name
@@ -185,42 +185,42 @@ def _read_annotations(
     return annotated
 
 
-def _is_brush_mask(note: Json, is_cvat: bool) -> bool:
+def _is_brush_mask(ann: Json, is_cvat: bool) -> bool:
     """CVAT sets `iscrowd` on whatever it writes as run lengths. It gives all shapes `occluded`."""
-    attributes = _attributes(note)
+    attributes = _attributes(ann)
     is_meant = is_set(attributes.get("iscrowd")) or is_set(attributes.get("is_crowd"))
-    is_painted = isinstance(note.get("segmentation"), dict)
+    is_painted = isinstance(ann.get("segmentation"), dict)
     return is_painted and (is_cvat or "occluded" in attributes) and not is_meant
 
 
-def _attributes(note: Json) -> Json:
-    return note["attributes"] if isinstance(note.get("attributes"), dict) else {}
+def _attributes(ann: Json) -> Json:
+    return ann["attributes"] if isinstance(ann.get("attributes"), dict) else {}
 
 
-def _kind(note: Json) -> int:
-    if is_set(note.get("dont_care")):
+def _kind(ann: Json) -> int:
+    if is_set(ann.get("dont_care")):
         return Kind.DONT_CARE
-    if is_set(note.get("iscrowd")):
+    if is_set(ann.get("iscrowd")):
         return Kind.CROWD
-    flags = note.get("difficult"), note.get("ignore"), _attributes(note).get("difficult")
+    flags = ann.get("difficult"), ann.get("ignore"), _attributes(ann).get("difficult")
     return Kind.DIFFICULT if any(map(is_set, flags)) else Kind.NORMAL
 
 
-def _add(draft: Draft, image: int, label: int, item: object, note: Json, kind: int) -> None:
-    shape, area = note.get("segmentation"), note.get("area")
+def _add(draft: Draft, image: int, label: int, item: object, ann: Json, kind: int) -> None:
+    shape, area = ann.get("segmentation"), ann.get("area")
     area = area if isinstance(area, (float, int)) and 0 < area <= MAX_PIXELS else math.nan
     if not shape or shape == [[]]:
-        if MASK_KEY in note:
-            draft.add(image, label, item, raster=note[MASK_KEY], kind=kind)
+        if MASK_KEY in ann:
+            draft.add(image, label, item, raster=ann[MASK_KEY], kind=kind)
             return
-        upright: Sequence[float] = _box(note["bbox"])
+        upright: Sequence[float] = _box(ann["bbox"])
         # CVAT stores the box as it was before it was turned about its centre.
-        if degrees := number(_attributes(note).get("rotation") or note.get("rotation") or 0):
+        if degrees := number(_attributes(ann).get("rotation") or ann.get("rotation") or 0):
             upright = enclosing_box(rotated(rectangle(upright), math.radians(degrees)))
         draft.add(image, label, item, upright, kind=kind, area=area)
         return
     try:
-        box = _box(note["bbox"])
+        box = _box(ann["bbox"])
     except MALFORMED:
         box = NO_BOX  # The mask has one.
     try:
@@ -265,24 +265,24 @@ def _rings(shape: list[Any]) -> Sequence[Sequence[Any]]:
     return shape
 
 
-def _refuse_corner_boxes(notes: Iterable[Any], images: dict[Any, int], draft: Draft) -> None:
+def _refuse_corner_boxes(anns: Iterable[Any], images: dict[Any, int], draft: Draft) -> None:
     """Boxes that all work as two corners, of which many overflow as a corner and a size."""
     overflowing, count = [], 0
-    for note in notes:
+    for ann in anns:
         count += 1
         try:
-            image = images[_key(note["image_id"])]
-            x, y, third, fourth = map(number, note["bbox"])
+            image = images[_key(ann["image_id"])]
+            x, y, third, fourth = map(number, ann["bbox"])
         except MALFORMED:
             continue
         width, height = draft.entries[image].declared or (math.inf, math.inf)
-        if note.get("segmentation") or not (x < third <= width + 1 and y < fourth <= height + 1):
+        if ann.get("segmentation") or not (x < third <= width + 1 and y < fourth <= height + 1):
             return
         if x + third > width + 2 or y + fourth > height + 2:
-            overflowing.append((image, note))
+            overflowing.append((image, ann))
     if len(overflowing) >= max(count / 5, 2):
-        for image, note in overflowing:
-            draft.report_on(image, Problem.CORNER_BOXES, f"bbox {note['bbox']}", note.get("id"))
+        for image, ann in overflowing:
+            draft.report_on(image, Problem.CORNER_BOXES, f"bbox {ann['bbox']}", ann.get("id"))
 
 
 class _Spool:
@@ -349,18 +349,18 @@ class CocoWriter(Writer):
         self, size: tuple[int, int], instances: Instances, **fields: Sequence[object]
     ) -> None:
         """Further objects of the last image. `fields` have a value for each object."""
-        notes = [
+        anns = [
             {"image_id": self._images.count}
             | self._annotation(instances, row, int(size[0]), int(size[1]))
             | {name: values[row] for name, values in fields.items()}
             for row in range(len(instances))
         ]
-        self._annotations.extend(notes)
+        self._annotations.extend(anns)
 
     def _annotation(self, instances: Instances, row: int, width: int, height: int) -> Json:
         x0, y0, x1, y1 = instances.boxes[row].tolist()
         label, kind = instances.labels[row], instances.kinds[row]
-        note: Json = {
+        ann: Json = {
             # A region to ignore borrows a category, so that it adds none.
             "category_id": int(self.class_ids[0 if label == NO_CLASS else label]),
             "bbox": [short(value) for value in (x0, y0, x1 - x0, y1 - y0)],
@@ -368,19 +368,19 @@ class CocoWriter(Writer):
             "iscrowd": int(kind in (Kind.CROWD, Kind.DONT_CARE)),
         }
         if kind in (Kind.DIFFICULT, Kind.DONT_CARE):
-            note["difficult" if kind == Kind.DIFFICULT else "dont_care"] = 1
+            ann["difficult" if kind == Kind.DIFFICULT else "dont_care"] = 1
         if instances.scores is not None:
-            note["score"] = round(float(instances.scores[row]), 5)
+            ann["score"] = round(float(instances.scores[row]), 5)
         if instances.masks is not None and (mask := instances.masks[row]) is not None:
             runs = as_run_lengths(mask, height, width)
-            note["area"] = runs.area
+            ann["area"] = runs.area
             is_drawn = isinstance(mask, Polygons) and instances.scores is None
             # COCO's run lengths have 32 bits, which a whole slide can outgrow.
-            if (is_drawn and not note["iscrowd"]) or width * height >= 1 << 32:
+            if (is_drawn and not ann["iscrowd"]) or width * height >= 1 << 32:
                 rings = outlines(mask)
-                note["segmentation"] = [short_points(ring).ravel().tolist() for ring in rings]
+                ann["segmentation"] = [short_points(ring).ravel().tolist() for ring in rings]
             else:
-                note["segmentation"] = runs.to_coco()
+                ann["segmentation"] = runs.to_coco()
             if isinstance(mask, ModelMask):
-                note |= {"model_labelled": mask.model, "predicted_iou": round(mask.iou, 3)}
-        return note
+                ann |= {"model_labelled": mask.model, "predicted_iou": round(mask.iou, 3)}
+        return ann

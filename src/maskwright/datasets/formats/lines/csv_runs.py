@@ -9,7 +9,7 @@ from maskwright.core.masks import Bitmap
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.parsing import read_table
 from maskwright.datasets.files.probing import image_size
-from maskwright.datasets.files.sniffing import peek
+from maskwright.datasets.files.sniffing import evenly_sampled, peek
 from maskwright.datasets.formats.lines import tables
 from maskwright.datasets.formats.lines.tables import IMAGE_COLUMNS, Row
 from maskwright.datasets.formats.masks.mask_images import components
@@ -68,9 +68,7 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> None:
     paths = {image: draft.entries[image].name for image, *_ in masks if draft.entries[image].used}
     sizes = {image: size for image, path in paths.items() if (size := image_size(path))}
     masks = [mask for mask in masks if mask[0] in sizes]
-    sample = [
-        (paths[image], runs) for image, *_, runs in masks[:: len(masks) // _SAMPLED_MASKS + 1]
-    ]
+    sample = [(paths[image], runs) for image, *_, runs in evenly_sampled(masks, _SAMPLED_MASKS)]
     by_rows = _runs_along_rows(sample, file, draft, usually=run_key in _ROW_MAJOR_COLUMNS)
     splits, scattered = draft.options.masks_as == "components", 0
     for at, (image, line, name, runs) in enumerate(masks):

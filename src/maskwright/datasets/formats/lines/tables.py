@@ -72,7 +72,7 @@ def with_images(
             path = match[0] if len(match) == 1 else name
             if path not in by_path:
                 stated = split_named(row.get("split") or row.get("subset") or row.get("set") or "")
-                own_split = stated or split or folder.split_of("".join(match[:1]))
+                own_split = stated or split or folder.split_of_match(match)
                 by_path[path] = draft.add_match(match, name, file, own_split)
             images[name] = by_path[path]
         yield images[name], line, row

@@ -13,7 +13,7 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import label_files
 from maskwright.datasets.files.parsing import read_lines
 from maskwright.datasets.files.paths import parent_of
-from maskwright.datasets.files.sniffing import first_lines
+from maskwright.datasets.files.sniffing import evenly_sampled, first_lines
 from maskwright.datasets.formats.lines import yolo_config
 from maskwright.datasets.formats.lines.line_files import NUMBERS_LINE, read_line_files
 from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, YoloConfig, settings_text
@@ -107,7 +107,7 @@ def _numbers(line: str) -> list[float]:
 def _some_lines(files: list[str]) -> list[list[float]]:
     """The coordinates of a sample of the objects. Damage is reported when all are read."""
     lines = []
-    for file in files[:: len(files) // _SAMPLED_FILES + 1]:
+    for file in evenly_sampled(files, _SAMPLED_FILES):
         with suppress(*MALFORMED):
             lines += [_numbers(line)[1:] for _, line in read_lines(file)[:20]]
     return [line for line in lines if np.isfinite(line).all()]

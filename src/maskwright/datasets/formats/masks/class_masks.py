@@ -18,6 +18,7 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import parent_of, stem_of
 from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.files.roles import is_generic, mask_words
+from maskwright.datasets.files.sniffing import evenly_sampled
 from maskwright.datasets.formats.masks import label_maps, mask_images
 from maskwright.datasets.formats.masks.mask_folders import masks_by_image
 from maskwright.datasets.formats.masks.mask_images import InstanceMasks
@@ -60,7 +61,7 @@ def find(folder: Folder) -> list[str]:
     ]
     if any(len(f.areas) > 1 for f in mask_images.histograms(blanks[:_SAMPLED_FILES], folder.root)):
         return []
-    sample = mask_images.histograms(masks[:: len(masks) // _SAMPLED_FILES + 1], folder.root)
+    sample = mask_images.histograms(evenly_sampled(masks, _SAMPLED_FILES), folder.root)
     smears = [file.smear for file in sample]
     has_greys = sum(smear.grey_px for smear in smears) > sum(s.white_px for s in smears) / 5
     is_binary = all(len(file.areas) <= 2 or file.smear.found for file in sample) and not has_greys
@@ -74,7 +75,7 @@ def _is_sound(name: str) -> bool:
 def _layout(folder: Folder, is_asked: bool = False) -> _Layout:
     if named := _named_in_own_folders(folder):
         return _Layout(named)
-    pairs = [_adopted(folder, pair) for pair in pairs_in(folder)]
+    pairs = [_matched_to_neighbour(folder, pair) for pair in pairs_in(folder)]
 
     def nearest_folder(*files: str) -> str:
         return next((name for file in files for name in telling_folders(folder, file)), UNNAMED)
@@ -144,7 +145,7 @@ def _named_in_own_folders(folder: Folder) -> list[tuple[Pair, str]]:
     ]
 
 
-def _adopted(folder: Folder, pair: Pair) -> Pair:
+def _matched_to_neighbour(folder: Folder, pair: Pair) -> Pair:
     """`a_mask_1.png` is a further mask of the image `a` beside it."""
     for base, _ in () if pair.match else bases_of(pair.mask):
         images = folder.images_by_stem.get(base, ())
@@ -227,17 +228,11 @@ def _add(
 def _refuse_versions(images: list[list[tuple[str, InstanceMasks]]]) -> None:
     """Masks that mostly cover the same pixels are two people's or two programs' versions."""
     overlaps = defaultdict(list)
-    for own in images[:: len(images) // _SAMPLED_FILES + 1]:
+    for own in evenly_sampled(images, _SAMPLED_FILES):
         for (a, first), (b, second) in combinations([o for o in own[:20] if _is_painted(o[1])], 2):
-            one, other = first.pieces[0].mask.bitmap(), second.pieces[0].mask.bitmap()
-            inside = one.within(*other.box)
-            shared = (
-                np.count_nonzero(inside.pixels & other.within(*inside.box).pixels)
-                if inside.area
-                else 0
-            )
             if a != b:
-                overlaps[a, b].append((shared / (one.area + other.area - shared), first, second))
+                iou = first.pieces[0].mask.bitmap().iou(second.pieces[0].mask.bitmap())
+                overlaps[a, b].append((iou, first, second))
     for found in overlaps.values():
         if np.median([iou for iou, *_ in found]) > 0.55:
             raise MaskwrightError(

@@ -11,7 +11,7 @@ from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import read_lines
 from maskwright.datasets.files.paths import name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.roles import split_named, without_trainval
-from maskwright.datasets.files.sniffing import first_lines
+from maskwright.datasets.files.sniffing import evenly_sampled, first_lines
 from maskwright.datasets.formats.image_sets import apply_image_sets, apply_valid_list
 from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
 from maskwright.datasets.formats.masks.mask_set import MaskSet
@@ -148,7 +148,7 @@ def _judge(masks: MaskSet, family: str, is_listed: bool, draft: Draft) -> tuple[
     if len(masks.values) > 256 or (counted_up and varies and most > 20):
         return "instances", f"they have {len(masks.values):,} different values", True
 
-    sample = [file.path for file in masks.files[:: len(masks.files) // _SAMPLED_MASKS + 1]]
+    sample = [file.path for file in evenly_sampled(masks.files, _SAMPLED_MASKS)]
     parts = [
         len(mask_images.components(piece.mask.bitmap()))
         for cut in mask_images.cut(sample, masks.root, "ids", masks.reading)

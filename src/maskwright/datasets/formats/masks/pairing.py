@@ -16,6 +16,7 @@ from maskwright.datasets.files.folder import Folder, once_a_folder
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.files.roles import is_generic, is_preview, mask_words, without_roles
+from maskwright.datasets.files.sniffing import evenly_sampled
 from maskwright.datasets.formats.masks.mask_images import is_jpeg, read_values
 
 _TOOL_MARKS = re.compile(
@@ -115,7 +116,7 @@ def _by_words(folder: Folder, images: list[str]) -> list[Pair]:
             # Words like "image" and marks like "_" were set aside, but can tell two apart.
             closest = [p for p in match if folded(stem_of(p)) in folded(stem_of(mask))]
             match = closest if len(match) > 1 and closest else match
-            split = split or folder.split_of("".join(match[:1]))
+            split = split or folder.split_of_match(match)
             # A word that is in the image's own name, as in `face_mask.jpg`, says nothing.
             is_namesake = [stem_of(picture) for picture in match] == [stem_of(mask)]
             own = _family(folder, parent_of(mask) + "/") if is_namesake else families[mask]
@@ -163,7 +164,7 @@ def _by_content(folder: Folder, images: list[str]) -> list[Pair]:
         split, match = folder.split_of(mask), [other for other in others if other not in masks]
         match = [other for other in match if not split or folder.split_of(other) in (split, None)]
         match = _in_like_folders(folder, mask, match)
-        split = split or folder.split_of("".join(match[:1]))
+        split = split or folder.split_of_match(match)
         pairs.append(Pair(match, mask, split, _family(folder, mask), tag))
     return pairs if any(pair.match for pair in pairs) else []
 
@@ -171,7 +172,7 @@ def _by_content(folder: Folder, images: list[str]) -> list[Pair]:
 def look_like_masks(files: list[str], may_be_soft: bool = False) -> bool:
     """Whether most of a sample of these images is flat regions. Blank ones say nothing."""
     votes = []
-    for file in files[:: len(files) // _SAMPLED_FILES + 1]:
+    for file in evenly_sampled(files, _SAMPLED_FILES):
         size = image_size(file)
         if size and min(size) > 1 and size[0] * size[1] <= _LARGEST_SAMPLE_PX:
             with suppress(ImageError):

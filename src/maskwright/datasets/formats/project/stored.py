@@ -16,8 +16,7 @@ from msgspec import Meta, Struct, field
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.masks import Bitmap
 from maskwright.core.options.checking import Count, Natural, Share
-from maskwright.core.sample import Task
-from maskwright.core.tasks import TASKS, TaskSpec
+from maskwright.core.tasks import TASKS, Task, TaskSpec
 from maskwright.datasets.files.folder import PROJECT_FILE
 
 FORMAT_VERSION = 1

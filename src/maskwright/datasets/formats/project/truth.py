@@ -1,41 +1,22 @@
 """What an image's stored labels teach: its objects or its label map, void where unfinished."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.datasets.formats.project.stored import Box, ImageLabels, LabelledObject
+from maskwright.datasets.records.geometry import boxes_outside
 
 Positions = Mapping[int | None, int]
 """From a class's id to its place in a list of classes. One that is missing is ignored."""
 
 
 def unfinished_boxes(labels: ImageLabels) -> list[Box]:
-    """Boxes that don't overlap, and together cover all that lies in no finished region."""
-    (width, height), regions = labels.size, [region.box for region in labels.regions]
-    cuts = sorted({0, height, *(min(y, height) for box in regions for y in box[1::2])})
-    boxes: list[Box] = []
-    tops: dict[tuple[float, float], float] = {}
-    for top, bottom in pairwise([*cuts, np.inf]):
-        spans = sorted(box[::2] for box in regions if box[1] <= top and bottom <= box[3])
-        gaps = _gaps(spans, width) if top < height else []
-        # A gap that goes on in the next band stays one box.
-        boxes += [(x0, y0, x1, top) for (x0, x1), y0 in tops.items() if (x0, x1) not in gaps]
-        tops = {gap: tops.get(gap, top) for gap in gaps}
-    return boxes
-
-
-def _gaps(spans: Sequence[tuple[float, ...]], width: float) -> list[tuple[float, float]]:
-    gaps, reached = [], 0.0
-    for start, end in [*spans, (width, width)]:
-        if min(start, width) > reached:
-            gaps.append((reached, min(start, width)))
-        reached = max(reached, end)
-    return gaps
+    """What lies in no finished region."""
+    return boxes_outside([region.box for region in labels.regions], labels.size)
 
 
 def kind_of(item: LabelledObject) -> Kind:

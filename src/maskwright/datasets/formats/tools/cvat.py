@@ -55,7 +55,7 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> None:
         names = [node.attrib["name"] for node in nodes]
         matches = ImageFinder(folder, file, split).all_named(names)
         for node, name, match in zip(nodes, names, matches, strict=True):
-            image = draft.add_match(match, name, file, split or folder.split_of("".join(match[:1])))
+            image = draft.add_match(match, name, file, split or folder.split_of_match(match))
             draft.declare_size(image, node.get("width"), node.get("height"))
             objects = defaultdict(list)
             for position, shape in enumerate(node.findall("*"), 1):

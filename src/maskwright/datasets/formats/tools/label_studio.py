@@ -47,7 +47,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
                     task = task["task"] | {"annotations": [task]}
                 name = _image_name(task)
                 match = _match(finder, name)
-                own_split = split or folder.split_of("".join(match[:1]))
+                own_split = split or folder.split_of_match(match)
                 _read_task(draft, draft.add_match(match, name, file, own_split), task)
 
 

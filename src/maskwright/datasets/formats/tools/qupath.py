@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,7 +16,7 @@ from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.formats.per_image import Position, each_image, each_plane
 from maskwright.datasets.records.draft import IGNORE, Draft
 from maskwright.datasets.records.findings import Problem, counted
-from maskwright.datasets.records.geometry import with_holes
+from maskwright.datasets.records.geometry import boxes_outside, with_holes
 from maskwright.datasets.records.values import MALFORMED, class_name, classes_in_names, explain
 
 SUFFIXES = (".json", ".geojson")
@@ -96,8 +95,9 @@ def _add_all(draft: Draft, image: int, objects: list[_Object]) -> None:
     if regions and draft.entries[image].used and (size := image_size(draft.entries[image].name)):
         detail = f"{counted(len(regions), 'annotation')} around other objects: what lies outside "
         draft.report_on(image, Problem.INTERPRETATION, detail + "is ignored")
-        for box in _outside(np.array(list(regions.values())), size):
-            draft.add(image, draft.label(IGNORE), "outside", box)
+        for x0, y0, x1, y1 in boxes_outside(np.round(list(regions.values())).tolist(), size):
+            if (x1 - x0) * (y1 - y0) > 1:  # or validation would report a stray click
+                draft.add(image, draft.label(IGNORE), "outside", (x0, y0, x1, y1))
 
 
 def _parse(file: str) -> list[_Object]:
@@ -212,15 +212,3 @@ def _within(outlines: list[NDArray[np.float64]], points: NDArray[np.float64]) ->
     import shapely
 
     return shapely.contains_xy(shapely.MultiPolygon(list(map(shapely.Polygon, outlines))), points)
-
-
-def _outside(regions: NDArray[np.float64], size: tuple[int, int]) -> Iterator[list[float]]:
-    """Boxes that cover what the regions' boxes leave of the image, band by band."""
-    regions = regions[np.argsort(regions[:, 0])].round().clip(0, np.tile(size, 2))
-    for top, bottom in pairwise(np.unique([0, size[1], *regions[:, 1::2].ravel()]).tolist()):
-        left = 0
-        spans = regions[(regions[:, 1] <= top) & (bottom <= regions[:, 3]), ::2].tolist()
-        for start, end in [*spans, (size[0], size[0])]:
-            if (start - left) * (bottom - top) > 1:
-                yield [left, top, start, bottom]
-            left = max(left, end)

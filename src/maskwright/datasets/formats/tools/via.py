@@ -48,7 +48,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         split = folder.split_of_list(file)
         matches = ImageFinder(folder, file, split).all_named([name for name, _ in records])
         for (name, regions), match in zip(records, matches, strict=True):
-            image = draft.add_match(match, name, file, split or folder.split_of("".join(match[:1])))
+            image = draft.add_match(match, name, file, split or folder.split_of_match(match))
             if not regions:
                 draft.mark_unlabelled(image, "empty")
             for position, region in enumerate(regions, 1):
