@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -21,7 +21,8 @@ from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import Input
-from maskwright.inference.sources.source import Plane, Source, open_source
+from maskwright.inference.sources.read_ahead import ReadAhead
+from maskwright.inference.sources.source import Plane, Source
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.slides import predict_slide
 from maskwright.inference.writers.registry import TRACKS, UNCERTAINTY, choose_formats
@@ -68,19 +69,19 @@ class BatchRun:
 
     def over(self, inputs: Sequence[Input]) -> int:
         """Returns how many could be used. The others are warned of, and refused if they are all."""
-        done = 0
-        with self._writing() as write:
+        done, whole = 0, not all(format.measured for format in self.formats)
+        with self._writing() as write, closing(ReadAhead(inputs, self.channels, whole)) as reader:
             for input in events.track(inputs, "Predicting", len(inputs)):
-                done += self._predict(input, write)
+                done += self._predict(input, reader, write)
             if not done:
                 noun = "files" if any(input.is_video for input in inputs) else "images"
                 raise MaskwrightError(f"None of the {noun} could be used, for the reasons above.")
         return done
 
-    def _predict(self, input: Input, write: Write) -> bool:
-        fate, whole = "It is left out.", not all(format.measured for format in self.formats)
+    def _predict(self, input: Input, reader: ReadAhead, write: Write) -> bool:
+        fate = "It is left out."
         try:
-            with open_source(input, self.channels, whole=whole) as source:
+            with reader.open(input) as source:
                 analyse = self.analysis.of(input) if self.analysis else None
                 for result in self._results(input, source):
                     analysed = analyse(result) if analyse else result

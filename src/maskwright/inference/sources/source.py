@@ -1,5 +1,6 @@
 """An open input of any kind, as a stream of planes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -64,6 +65,8 @@ class Source:
     axes: dict[str, int]
     """The length of each axis of frames, outermost first. A video's is an estimate."""
     planes: Iterator[Plane]
+    plane_bytes: int = 0
+    """Of an image, or of one plane of a stack, once it is decoded."""
 
     def __iter__(self) -> Iterator[Plane]:
         return self.planes
@@ -89,7 +92,8 @@ def open_source(
         if reader.is_slide and not whole:
             yield Source("slide", {}, iter([Plane(Slide(reader), Slide(reader, channels))]))
         else:
-            yield Source("stack" if reader.axes else "image", reader.axes, _planes(reader))
+            size = math.prod(reader.size) * reader.channel_count * reader.dtype.itemsize
+            yield Source("stack" if reader.axes else "image", reader.axes, _planes(reader), size)
 
 
 def _planes(reader: ImageReader) -> Iterator[Plane]:

@@ -14,6 +14,7 @@ from maskwright.core.preprocessing import Size, for_display
 from maskwright.datasets.files.predicted import OVERLAYS
 from maskwright.inference.sources.video import VideoFrame, VideoWriter
 from maskwright.inference.tasks import HANDLING
+from maskwright.inference.writers.background import in_background
 from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.inference.writers.tiff_files import tiff_stack
 from maskwright.report.drawing.overlay import Numbering
@@ -32,7 +33,7 @@ def overlays(job: Job) -> AbstractContextManager[Write]:
         with writing_to(file), openers[first.kind](job, file, first) as write:
             yield writing_to(file)(write)
 
-    return per_input(open_for)
+    return in_background(per_input(open_for))
 
 
 def picture_of(job: Job, result: Result) -> Path:
