@@ -1,5 +1,6 @@
 """Measuring, remembering and imposing the choice of routine."""
 
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -69,10 +70,23 @@ def test_the_quicker_routine_wins(slow, quick, busy, monkeypatch):
 
     def trial(routine):
         seen.append(torch.get_num_threads())
-        time.sleep(0.01 * (routine == slow))
+        end = time.thread_time() + 0.02 * (routine == slow) + 0.001
+        while time.thread_time() < end:
+            pass
 
     assert choices._fair_race("direct", trial) == quick
     assert (seen[-1], torch.get_num_threads()) == (1 if busy else threads, threads)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a thread's clock is too coarse there")
+def test_a_routine_does_not_lose_by_waiting_for_other_programs(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+
+    def trial(routine):
+        sum(range(20_000 if routine == "direct" else 200_000))
+        time.sleep(0.02 * (routine == "direct"))
+
+    assert choices._race("direct", trial) == "direct"
 
 
 def test_a_race_disturbs_neither_a_checkpoint_nor_prediction_nor_the_random_state():

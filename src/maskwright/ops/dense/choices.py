@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,7 +22,7 @@ from maskwright.ops.dense.routines import Geometry, Routine, convolve, own_routi
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 2
+_VERSION = 3
 """Raise it whenever a routine's speed changes."""
 _LEAST_WORK = 1 << 24
 """Multiply-adds below which there is nothing to gain."""
@@ -29,6 +30,8 @@ _TRIAL_WORK = 1 << 28
 _MOST_WEIGHTS = 1 << 23
 """Our routines keep a packed copy."""
 _ROUNDS = 5
+_HANDICAP = 1.15
+"""On PyTorch's time. A trial is small, so its further passes over a map never leave the cache."""
 
 _known: dict[str, str] = {}
 _imposed: ContextVar[Mapping[str, str]] = ContextVar("kernel_choices")
@@ -145,13 +148,16 @@ def _seconds_of_other_programs() -> float:
 
 def _race(ours: Routine, trial: Callable[[Routine], None]) -> Routine:
     """By each one's best time, which leaves out what is done only once."""
+    # A lone thread's own time leaves out other programs, but Windows counts it in steps of 16 ms.
+    is_alone = torch.get_num_threads() == 1 and sys.platform != "win32"
+    clock = time.thread_time if is_alone else time.perf_counter
     best: dict[Routine, float] = {"pytorch": math.inf, ours: math.inf}
     for finished in range(1, _ROUNDS + 1):
         for routine in best:
-            start = time.perf_counter()
+            start = clock()
             trial(routine)
-            best[routine] = min(best[routine], time.perf_counter() - start)
+            best[routine] = min(best[routine], clock() - start)
         if finished >= 3 and best["pytorch"] > 1.5 * best[ours]:
             break
     logger.debug("Seconds for a convolution: %s", best)
-    return min(best, key=best.__getitem__)
+    return ours if best[ours] < _HANDICAP * best["pytorch"] else "pytorch"
