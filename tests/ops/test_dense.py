@@ -6,6 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
+from maskwright.ops.dense import max_pool2d
 from maskwright.ops.dense.routines import Geometry, convolve, own_routine
 
 SAME = Geometry(padding=(1, 1))
@@ -44,7 +45,7 @@ def check(routine, tensors, geometry=SAME, relu=True, upstream=None):
         torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=2e-5 * largest)
 
 
-sides, panels = st.integers(1, 19), st.sampled_from([16, 32, 80])
+sides, panels = st.integers(1, 19), st.sampled_from([16, 32, 80, 112])
 
 
 @given(st.integers(0, 3), panels, sides, sides, panels, st.booleans())
@@ -54,7 +55,7 @@ def test_winograd(images, channels, height, width, outputs, relu):
 
 @given(
     shape=st.tuples(st.integers(0, 2), st.sampled_from([1, 3, 16, 21, 48]), sides, sides),
-    outputs=st.sampled_from([1, 16, 27, 32]),
+    outputs=st.sampled_from([1, 16, 27, 32, 100]),
     taps=st.tuples(*[st.sampled_from([1, 2, 3, 7])] * 2),
     padding=st.tuples(*[st.integers(0, 3)] * 2),
     spacing=st.sampled_from([(1, 1), (2, 1), (3, 1), (1, 2)]),
@@ -139,6 +140,18 @@ def test_only_the_input_weight_and_activated_output_are_kept(routine):
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.data_ptr()), id):
         out = convolve(routine, *tensors, SAME, True)
     assert kept == [t.data_ptr() for t in (*tensors[:2], out)]
+
+
+@pytest.mark.parametrize("window", [(3, 2, 1), (2, 2, 0), (3, 1, 1), (5, 3, 2)])
+@pytest.mark.parametrize("shape", [(2, 32, 9, 12), (1, 16, 5, 5), (1, 7, 8, 8), (0, 16, 8, 8)])
+def test_max_pooling(window, shape):
+    features = torch.randn(shape) - 3
+    features[:, 3, 2, 2], features[:, 4, :3, :3] = torch.nan, -torch.inf
+    expected = F.max_pool2d(features, *window)
+    torch.testing.assert_close(
+        max_pool2d(features, *window), expected, rtol=0, atol=0, equal_nan=True
+    )
+    assert max_pool2d(features.requires_grad_(), *window).requires_grad
 
 
 @pytest.mark.parametrize("geometry", [Geometry((2, 1)), Geometry((2, 2), (1, 1), (2, 2))])

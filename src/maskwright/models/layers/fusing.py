@@ -12,7 +12,7 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
-from maskwright.ops.dense import Geometry, fused_conv2d
+from maskwright.ops.dense import Geometry, fused_conv2d, max_pool2d
 
 
 class FusedConv2d(nn.Conv2d):
@@ -57,6 +57,13 @@ class AbsorbedReLU(nn.ReLU):
         return features
 
 
+class QuickMaxPool2d(nn.MaxPool2d):
+    """Square max pooling that is quicker where no gradient passes through it."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return max_pool2d(input, self.kernel_size, self.stride, self.padding)  # type: ignore[arg-type]
+
+
 class FusedBasicBlock(BasicBlock):
     """A ResNet basic block whose last convolution adds the shortcut."""
 
@@ -90,6 +97,8 @@ def fuse(network: nn.Module) -> None:
             and not isinstance(module.padding, str)
         ):
             module.__class__ = FusedConv2d
+        elif type(module) is nn.MaxPool2d and _is_simple(module):
+            module.__class__ = QuickMaxPool2d
     uses = Counter(module for _, module in network.named_modules(remove_duplicate=False))
     for module in network.modules():
         # A layer that serves twice, or that timm reads through a hook, must do its own work.
@@ -101,6 +110,11 @@ def fuse(network: nn.Module) -> None:
             _fuse_chain(module, module.return_layers)
         elif type(module) in _BLOCKS:
             _fuse_block(module)
+
+
+def _is_simple(pool: nn.MaxPool2d) -> bool:
+    is_square = all(type(n) is int for n in (pool.kernel_size, pool.stride, pool.padding))
+    return is_square and pool.dilation == 1 and not (pool.ceil_mode or pool.return_indices)
 
 
 def _fuse_chain(chain: nn.Module, tapped: Collection[str]) -> None:

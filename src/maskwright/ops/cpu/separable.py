@@ -37,6 +37,12 @@ class Stencils(NamedTuple):
     def work(self, channels: int) -> int:
         return len(self.levels) * self.bin_planes.size * (channels + 16) * 9
 
+    def widest_line(self, channels: int) -> int:
+        """The most cells across for which a box is quicker pooled an axis at a time: first lines
+        of its plane into one, and then that line's cells into a row of bins."""
+        taps = self.bin_planes.shape[1] * self.cells.shape[2]
+        return 0 if self.bin_planes.any() else taps * max(16 // max(channels, 1), 1)
+
 
 def blank_taps(boxes: int, axes: int, most: int, dtype: Any) -> tuple[Array, Array, Array]:
     """Counts, cells and weights for `Stencils`, to be filled by `add_tap`."""
@@ -70,7 +76,8 @@ def gather(maps: Sequence[Tensor], stencils: Stencils) -> Tensor:
     channels = maps[0].shape[1]
     out = empty_channels_last(maps[0], (len(stencils.levels), channels, *stencils.bin_planes.shape))
     sources = [channels_last(level) for level in maps]
-    run(_gather, stencils.work(channels), _directory(sources), stencils, channels_last(out))
+    arguments = _directory(sources), stencils, stencils.widest_line(channels), channels_last(out)
+    run(_gather, stencils.work(channels), *arguments)
     return out
 
 
@@ -79,7 +86,8 @@ def scatter(grad: Tensor, shapes: Sequence[Sequence[int]], stencils: Stencils) -
     grads = [empty_channels_last(grad, shape) for shape in shapes]
     work = stencils.work(grad.shape[1]) + sum(level.numel() for level in grads)
     directory = _directory([channels_last(level) for level in grads])
-    run(_scatter, work, directory, stencils, channels_last(grad), tasks_per_thread=2)
+    arguments = directory, stencils, stencils.widest_line(grad.shape[1]), channels_last(grad)
+    run(_scatter, work, *arguments, tasks_per_thread=2)
     return grads
 
 
@@ -135,35 +143,111 @@ def _list_rows(
     return int(count)
 
 
+@helper
+def _list_columns(
+    taps: tuple[Array, Array, Array], box: int, line: int, row_bytes: int, columns: Array
+) -> tuple[int, int]:
+    """The first cell across that a box reads, and how many it spans. Lists, for each column of
+    bins, the addresses of its taps in a `line` that starts at that cell."""
+    counts, cells, _ = taps
+    bins_y = counts.shape[1] - len(columns)
+    first, last = np.int64(1 << 31), np.int64(-1)
+    for j in range(len(columns)):
+        for tap in range(counts[box, bins_y + j]):
+            cell = cells[box, bins_y + j, tap]
+            first, last = min(first, cell), max(last, cell)
+    for j in range(len(columns)):
+        for tap in range(counts[box, bins_y + j]):
+            columns[j, tap] = line + (cells[box, bins_y + j, tap] - first) * row_bytes
+    return first, last + 1 - first
+
+
+@helper
+def _list_lines(
+    corner: int,
+    line_bytes: int,
+    taps: tuple[Array, Array, Array],
+    box: int,
+    y: int,
+    band: tuple[Any, Any],
+    rows: Array,
+    products: Array,
+) -> int:
+    """As `_list_rows`, for the lines that a row of bins reads."""
+    counts, cells, weights = taps
+    count = 0
+    for tap in range(counts[box, y]):
+        line = cells[box, y, tap]
+        rows[count], products[count] = corner + line * line_bytes, weights[box, y, tap]
+        count += (band[0] <= line) & (line < band[1])
+    return count
+
+
+@helper
+def _across(
+    bins: int,
+    row_bytes: int,
+    channels: int,
+    taps: tuple[Array, Array, Array],
+    box: int,
+    columns: Array,
+    backward: bool,
+) -> None:
+    """From the line that `columns` point into to a row of bins; or `backward`."""
+    counts, _, weights = taps
+    bins_y = counts.shape[1] - len(columns)
+    for j in range(len(columns)):
+        at, count = bins + j * row_bytes, counts[box, bins_y + j]
+        if backward:
+            spread(at, columns[j], weights[box, bins_y + j], count, channels)
+        else:
+            blend(at, columns[j], weights[box, bins_y + j], count, channels)
+
+
 @kernel
-def _gather(task: int, tasks: int, maps: Array, stencils: Stencils, out: Array) -> None:
+def _gather(
+    task: int, tasks: int, maps: Array, stencils: Stencils, widest: int, out: Array
+) -> None:
     levels, planes, bin_planes, counts, cells, weights = stencils
     boxes, bins_y, bins_x, channels = out.shape
     row_bytes, taps = channels * out.itemsize, (counts, cells, weights)
     most = cells.shape[2] * cells.shape[2]
     rows, products = np.empty(most, np.int64), np.empty(most, out.dtype)
+    line = np.empty(widest * channels + 1, out.dtype)
+    columns = np.empty((bins_x, cells.shape[2]), np.int64)
     for box in range(boxes * task // tasks, boxes * (task + 1) // tasks):
         level = levels[box]
         start, height, line_bytes = maps[level, 0], maps[level, 2], maps[level, 3] * row_bytes
         band = np.int64(0), height  # A literal would compile the helper again.
+        first, span = _list_columns(taps, box, address(line), row_bytes, columns)
+        corner = start + planes[box] * height * line_bytes + first * row_bytes
         for i in range(bins_y):
+            bins = address(out) + (box * bins_y + i) * bins_x * row_bytes
+            if 0 < span <= widest:
+                count = _list_lines(corner, line_bytes, taps, box, i, band, rows, products)
+                blend(address(line), rows, products, count, span * channels)
+                _across(bins, row_bytes, channels, taps, box, columns, False)
+                continue
             for j in range(bins_x):
                 plane = start + (planes[box] + bin_planes[i, j]) * height * line_bytes
                 count = _list_rows(
                     plane, line_bytes, row_bytes, taps, box, i, bins_y + j, band, rows, products
                 )
-                target = address(out) + ((box * bins_y + i) * bins_x + j) * row_bytes
-                blend(target, rows, products, count, channels)
+                blend(bins + j * row_bytes, rows, products, count, channels)
 
 
 @kernel
-def _scatter(task: int, tasks: int, maps: Array, stencils: Stencils, grad: Array) -> None:
+def _scatter(
+    task: int, tasks: int, maps: Array, stencils: Stencils, widest: int, grad: Array
+) -> None:
     """A task owns a band of lines in every plane, so each cell's sum keeps the boxes' order."""
     levels, planes, bin_planes, counts, cells, weights = stencils
     boxes, bins_y, bins_x, channels = grad.shape
     row_bytes, taps = channels * grad.itemsize, (counts, cells, weights)
     most = cells.shape[2] * cells.shape[2]
     rows, products = np.empty(most, np.int64), np.empty(most, grad.dtype)
+    line = np.empty(widest * channels + 1, grad.dtype)
+    columns = np.empty((bins_x, cells.shape[2]), np.int64)
     for level in range(len(maps)):
         start, height, line_bytes = maps[level, 0], maps[level, 2], maps[level, 3] * row_bytes
         band = low, high = height * task // tasks, height * (task + 1) // tasks
@@ -172,16 +256,21 @@ def _scatter(task: int, tasks: int, maps: Array, stencils: Stencils, grad: Array
         for box in range(boxes):
             if levels[box] != level:
                 continue
+            first, span = _list_columns(taps, box, address(line), row_bytes, columns)
+            corner = start + planes[box] * height * line_bytes + first * row_bytes
             for i in range(bins_y):
-                for tap in range(counts[box, i]):
-                    if low <= cells[box, i, tap] < high:
-                        break
-                else:
+                count = _list_lines(corner, line_bytes, taps, box, i, band, rows, products)
+                if not count:
                     continue  # This whole row of bins lies outside the band.
+                bins = address(grad) + (box * bins_y + i) * bins_x * row_bytes
+                if 0 < span <= widest:
+                    clear(address(line), span * row_bytes)
+                    _across(bins, row_bytes, channels, taps, box, columns, True)
+                    spread(address(line), rows, products, count, span * channels)
+                    continue
                 for j in range(bins_x):
                     plane = start + (planes[box] + bin_planes[i, j]) * height * line_bytes
                     count = _list_rows(
                         plane, line_bytes, row_bytes, taps, box, i, bins_y + j, band, rows, products
                     )
-                    source = address(grad) + ((box * bins_y + i) * bins_x + j) * row_bytes
-                    spread(source, rows, products, count, channels)
+                    spread(bins + j * row_bytes, rows, products, count, channels)

@@ -2,12 +2,14 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from maskwright.ops.backends import kernels_allowed
+from maskwright.ops.cpu.dense.panels import LANES
 from maskwright.ops.dense.choices import choose
-from maskwright.ops.dense.routines import Geometry, convolve
+from maskwright.ops.dense.routines import Geometry, convolve, window_maxima
 
-__all__ = ["Geometry", "fused_conv2d"]
+__all__ = ["Geometry", "fused_conv2d", "max_pool2d"]
 
 
 def fused_conv2d(
@@ -30,6 +32,28 @@ def fused_conv2d(
     return convolve(routine, features, weight, gain, bias, shortcut, geometry, relu)
 
 
+def max_pool2d(features: Tensor, side: int, stride: int, padding: int) -> Tensor:
+    """As PyTorch's, which notes where each maximum lay even if no gradient will be asked for."""
+    fits = (
+        _are_plain(features)
+        and not features.requires_grad
+        and features.ndim == 4
+        and features.shape[1] % LANES == 0
+        and 2 * padding <= side <= min(features.shape[2:])
+        and features.numel() > 0
+    )
+    pool = window_maxima if fits else F.max_pool2d
+    return pool(features, side, stride, padding)
+
+
+def _are_plain(*tensors: Tensor | None) -> bool:
+    """Whether these are float32 on the CPU, and what is done with them may be up to a kernel."""
+    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+    if is_recorded or torch.is_autocast_enabled("cpu") or not kernels_allowed():
+        return False
+    return all(t is None or (t.is_cpu and t.dtype == torch.float32) for t in tensors)
+
+
 def _suits_kernels(
     features: Tensor,
     weight: Tensor,
@@ -39,13 +63,8 @@ def _suits_kernels(
     geometry: Geometry,
 ) -> bool:
     """The kernels check nothing, so whatever is unusual or wrong is left to PyTorch."""
-    is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
-    if is_recorded or torch.is_autocast_enabled("cpu"):
-        return False
-    given = [t for t in (features, weight, gain, bias, shortcut) if t is not None]
     return (
-        kernels_allowed()
-        and all(t.is_cpu and t.dtype == torch.float32 for t in given)
+        _are_plain(features, weight, gain, bias, shortcut)
         and features.ndim == 4
         and 0 not in features.shape[2:]
         and features.shape[1] == weight.shape[1]

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
 from maskwright.ops.cpu.compiler import empty_channels_last
-from maskwright.ops.cpu.dense import direct, grids, weight_gradient, winograd
+from maskwright.ops.cpu.dense import direct, grids, max_pool, weight_gradient, winograd
 from maskwright.ops.cpu.dense.grids import Ending, Grid, Window
 from maskwright.ops.cpu.dense.panels import LANES
 
@@ -65,7 +65,10 @@ def convolve(
     if routine != "pytorch":
         tiled = routine == "winograd"
         return _Convolution.apply(features, weight, gain, bias, shortcut, geometry, relu, tiled)
-    if gain is not None and (not features.is_cpu or torch.is_autocast_enabled("cpu")):
+    learns = weight.requires_grad and torch.is_grad_enabled()  # and would keep the product
+    if gain is not None and not (
+        features.is_cpu and learns and not torch.is_autocast_enabled("cpu")
+    ):
         # Applied to the output, a float32 gain would undo autocast, and cost a pass of its own.
         weight, gain = weight * gain[:, None, None, None], None
     out = F.conv2d(features, weight, bias if gain is None else None, *geometry)
@@ -76,6 +79,14 @@ def convolve(
     if shortcut is not None:
         out += shortcut
     return out.relu_() if relu else out
+
+
+def window_maxima(features: Tensor, side: int, stride: int, padding: int) -> Tensor:
+    """`F.max_pool2d` of a map with whole panels, without a gradient."""
+    size = ((length + 2 * padding - side) // stride + 1 for length in features.shape[2:])
+    features, out = _dense(features), _empty(features, *features.shape[:2], *size)
+    max_pool.pool(Grid.of(features), Grid.of(out), Window(side, side, stride, 1, padding, padding))
+    return out
 
 
 class _Convolution(torch.autograd.Function):

@@ -62,11 +62,20 @@ def _convolve(
     # An odd panel keeps rows from falling into the same sets of the cache.
     row_step, sums_step = (-(-depth // LANES) | 1) * PANEL, (count | 1) * PANEL
     sums = unfolded + chunk * row_step
-    adjoining = window.dilation * source.column_step == size
+    adjoining, line = window.dilation * source.column_step == size, window.width * size
     for start in range(first * chunk, last * chunk, chunk):
         rows = min(chunk, len(places) - start)
         for place in range(rows):
             out = unfolded + place * row_step
+            corner = grids.tap(source, window, places, start + place, 0, 0)
+            far = grids.tap(
+                source, window, places, start + place, window.height - 1, window.width - 1
+            )
+            if adjoining & (corner != 0) & (far != 0) & (line >= PANEL):
+                for row in range(window.height):
+                    found = corner + row * window.dilation * source.row_step
+                    panels.copy_short(out + row * line, found, line)
+                continue
             for row in range(window.height):
                 end = grids.tap(source, window, places, start + place, row, window.width - 1)
                 column = 0
@@ -79,10 +88,9 @@ def _convolve(
                         clear(out, size)
                     out, column = out + run * size, column + run
         for done in range(0, depth, _DEPTH):
-            left, some = unfolded + done * FLOAT, min(_DEPTH, depth - done)
-            for panel in range(count):
-                out, right = sums + panel * PANEL, packed + (panel * depth + done) * PANEL
-                panels.multiply(out, sums_step, left, row_step, FLOAT, right, rows, some, done)
+            left = unfolded + done * FLOAT, rows, row_step, min(_DEPTH, depth - done), FLOAT
+            right = packed + done * PANEL
+            panels.multiply(sums, sums_step, left, right, depth * PANEL, count, done)
         for place in range(start, start + rows):
             out = grids.cell(target, places[place, 0], places[place, 1], places[place, 2])
             done = sums + (place - start) * sums_step

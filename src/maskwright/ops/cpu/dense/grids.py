@@ -84,6 +84,13 @@ def cell(grid: Grid, image: int, y: int, x: int) -> int:
 
 
 @helper
+def some_channels(grid: Grid, first: int, count: int) -> Grid:
+    start, items, height, width, _, step, down, across, channel_step = grid
+    start += first * channel_step
+    return Grid(start, items, height, width, count, step, down, across, channel_step)
+
+
+@helper
 def tap(grid: Grid, window: Window, places: Array, place: int, row: int, column: int) -> int:
     y = places[place, 1] * window.stride + row * window.dilation - window.top
     x = places[place, 2] * window.stride + column * window.dilation - window.left

@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 
 from maskwright.ops.cpu.compiler import helper
 from maskwright.ops.cpu.rows import intrinsic
@@ -19,6 +19,14 @@ LANES = 16
 PANEL = LANES * FLOAT
 ROWS = 6
 """Rows of a product whose sums fit in AVX2's registers."""
+_FEATURES = getattr(config, "CPU_FEATURES", None)
+ABREAST = (
+    4 if "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES) else 1
+)
+"""Panels of those rows whose sums fit. More at once need fewer loads for each multiplication."""
+
+Matrix = tuple[int, int, int, int, int]
+"""Its address, its rows and their step, and its depth and the step along that."""
 
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _CONTRACT = ["contract"]
@@ -105,6 +113,32 @@ def copy(code: _Code, out: Any, source: Any, size: Any) -> None:
     cgutils.raw_memcpy(code.builder, out, source, size, 1)
 
 
+@helper
+def copy_short(out: int, source: int, size: int) -> None:
+    """`copy` of at least a panel's bytes. For up to two, a call costs more than the copying."""
+    if size > 2 * PANEL:
+        copy(out, source, size)
+    else:
+        copy(out, source, PANEL)
+        copy(out + size - PANEL, source + size - PANEL, PANEL)
+
+
+@_instruction()
+def greatest(
+    code: _Code, out: Any, corner: Any, rows: Any, row_step: Any, columns: Any, column_step: Any
+) -> None:
+    """out = the maximum over a rectangle of panels. NaN beats all."""
+    builder = code.builder
+    best = cgutils.alloca_once_value(builder, code.load(corner))
+    with cgutils.for_range(builder, rows) as row, cgutils.for_range(builder, columns) as column:
+        line = code.at(corner, row.index, row_step)
+        old, new = builder.load(best), code.load(code.at(line, column.index, column_step))
+        is_nan = builder.fcmp_unordered("uno", new, new)
+        wins = builder.or_(builder.fcmp_ordered(">", new, old), is_nan)
+        builder.store(builder.select(wins, new, old), best)
+    code.store(builder.load(best), out)
+
+
 @_instruction(factor=types.float32)
 def scale(code: _Code, out: Any, panel: Any, factor: Any, add: Any) -> None:
     """out = factor * panel; or with `add`, out += that."""
@@ -156,7 +190,7 @@ def finish(
         done = end
 
 
-def _product(rows: int) -> Any:
+def _product(rows: int, count: int) -> Any:
     @_instruction()
     def product(
         code: _Code,
@@ -166,52 +200,75 @@ def _product(rows: int) -> Any:
         row_step: Any,
         depth_step: Any,
         right: Any,
+        right_step: Any,
         depth: Any,
         add: Any,
     ) -> None:
         builder = code.builder
-        totals = [cgutils.alloca_once_value(builder, code.kind(None)) for _ in range(rows)]
+        totals = {
+            (row, n): cgutils.alloca_once_value(builder, code.kind(None))
+            for row in range(rows)
+            for n in range(count)
+        }
         with cgutils.for_range(builder, depth) as loop:
-            panel = code.load(code.at(right, loop.index, PANEL))
-            column = code.at(left, loop.index, depth_step)
-            for row, total in enumerate(totals):
+            first, column = code.at(right, loop.index, PANEL), code.at(left, loop.index, depth_step)
+            loaded = [code.load(code.at(first, n, right_step)) for n in range(count)]
+            for row in range(rows):
                 factor = code.repeated(code.load(code.at(column, row, row_step), _F32))
-                builder.store(code.multiply_add(factor, panel, builder.load(total)), total)
+                for n, panel in enumerate(loaded):
+                    total = totals[row, n]
+                    builder.store(code.multiply_add(factor, panel, builder.load(total)), total)
+        places = [code.at(code.at(out, row, out_step), n, PANEL) for row, n in totals]
         with code.unless_null(add):
-            for row, total in enumerate(totals):
-                before = code.load(code.at(out, row, out_step))
-                builder.store(builder.fadd(builder.load(total), before), total)
-        for row, total in enumerate(totals):
-            code.store(builder.load(total), code.at(out, row, out_step))
+            for place, total in zip(places, totals.values(), strict=True):
+                builder.store(builder.fadd(builder.load(total), code.load(place)), total)
+        for place, total in zip(places, totals.values(), strict=True):
+            code.store(builder.load(total), place)
 
     return product
 
 
-_six_rows, _four_rows = _product(ROWS), _product(4)
+def _products(count: int) -> Any:
+    six, four = _product(ROWS, count), _product(4, count)
+
+    @helper
+    def products(
+        out: int, out_step: int, left: Matrix, right: int, right_step: int, add: int
+    ) -> None:
+        at, rows, row_step, depth, depth_step = left
+        while rows > 8 or 4 < rows <= ROWS:
+            six(out, out_step, at, row_step, depth_step, right, right_step, depth, add)
+            out, at, rows = out + ROWS * out_step, at + ROWS * row_step, rows - ROWS
+        while rows > 0:
+            four(out, out_step, at, row_step, depth_step, right, right_step, depth, add)
+            out, at, rows = out + 4 * out_step, at + 4 * row_step, rows - 4
+
+    return products
+
+
+_one_panel, _two_panels, _four_panels = map(_products, (1, 2, 4))
 
 
 @helper
 def multiply(
-    out: int,
-    out_step: int,
-    left: int,
-    row_step: int,
-    depth_step: int,
-    right: int,
-    rows: int,
-    depth: int,
-    add: int,
+    out: int, out_step: int, left: Matrix, right: int, right_step: int, count: int, add: int
 ) -> None:
-    """A (rows, depth) matrix times `depth` consecutive panels; with `add`, added to `out`.
+    """A matrix times `count` runs of consecutive panels, each as long as the matrix is deep.
 
-    Rows are rounded up to an even number of at least four, and must have room for that.
+    Each row of `out` becomes `count` panels; with `add`, they are added to it. Rows are rounded up
+    to an even number of at least four, and must have room for that.
     """
-    while rows > 8 or 4 < rows <= ROWS:
-        _six_rows(out, out_step, left, row_step, depth_step, right, depth, add)
-        out, left, rows = out + ROWS * out_step, left + ROWS * row_step, rows - ROWS
-    while rows > 0:
-        _four_rows(out, out_step, left, row_step, depth_step, right, depth, add)
-        out, left, rows = out + 4 * out_step, left + 4 * row_step, rows - 4
+    while count > 0:
+        if ABREAST >= 4 and count >= 4:
+            _four_panels(out, out_step, left, right, right_step, add)
+            done = 4
+        elif ABREAST >= 2 and count >= 2:
+            _two_panels(out, out_step, left, right, right_step, add)
+            done = 2
+        else:
+            _one_panel(out, out_step, left, right, right_step, add)
+            done = 1
+        out, right, count = out + done * PANEL, right + done * right_step, count - done
 
 
 def sandwich(matrix: Sequence[Sequence[float]], *, listed: bool = False) -> Any:

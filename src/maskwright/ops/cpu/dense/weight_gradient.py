@@ -5,15 +5,17 @@ windows and the incoming gradient into panels; and then the weights, to sum over
 """
 
 import numpy as np
+import torch
 
 from maskwright.ops.cpu.compiler import Array, kernel
 from maskwright.ops.cpu.dense import grids, panels, winograd
 from maskwright.ops.cpu.dense.grids import Grid, Window
-from maskwright.ops.cpu.dense.panels import FLOAT, LANES, PANEL
+from maskwright.ops.cpu.dense.panels import ABREAST, FLOAT, LANES, PANEL
 from maskwright.ops.cpu.dense.winograd import TILE, VALUES, from_tile, from_window, to_weights
 from maskwright.ops.cpu.rows import address, clear
 
-_GATHERED_BYTES = 4_000_000
+_GATHERED_BYTES = 4_000_000 // ABREAST
+"""Products of several panels abreast soon wait for anything beyond the second-level cache."""
 _FEWEST_PLACES = 96
 _DEPTH = 192
 """Places whose two panels stay in the first-level cache."""
@@ -34,9 +36,12 @@ def correlate(source: Grid, gradient: Grid, gain: int, out: Grid, window: Window
     values = window.height * window.width
     lefts = gradient.channels // LANES * (VALUES if tiled else 1)
     rights = source.channels // LANES * values
-    most = max(_GATHERED_BYTES // ((lefts + rights) * PANEL), _FEWEST_PLACES)
+    fewest = min(_FEWEST_PLACES, source.channels)
+    most = max(_GATHERED_BYTES // ((lefts + rights) * PANEL), fewest)
     chunk = grids.even_share(len(places), most, 2)
-    step, blocks = (chunk + 1) * PANEL, gradient.channels * source.channels // LANES**2
+    step = (chunk + 1) * PANEL
+    outputs, inputs = gradient.channels // LANES, source.channels // LANES
+    abreast = ABREAST if outputs * -(-inputs // ABREAST) >= torch.get_num_threads() else 1
     with grids.scratch((lefts + rights) * step) as left:
         right = left + lefts * step
         for start in range(0, len(places), chunk):
@@ -51,9 +56,9 @@ def correlate(source: Grid, gradient: Grid, gain: int, out: Grid, window: Window
             grids.run_with_scratch(
                 _sum,
                 len(some) * rights * LANES * gradient.channels,
-                blocks,
-                (values + 1) * (LANES + 1) * PANEL,
-                *(left, right, step, len(some), values, int(tiled), gain, out, start),
+                outputs * -(-inputs // abreast),
+                (values + 1) * (abreast * LANES + 1) * PANEL,
+                *(left, right, step, len(some), values, int(tiled), gain, out, start, abreast),
             )
     return True
 
@@ -106,26 +111,33 @@ def _sum(
     gain: int,
     out: Grid,
     add: int,
+    abreast: int,
 ) -> None:
-    """Each block is sixteen outputs by sixteen inputs."""
-    sums_step = (LANES + 1) * PANEL
-    staged = sums + values * sums_step
+    """Each block is sixteen outputs by up to `abreast` panels of inputs."""
+    row_step = abreast * PANEL
+    sums_step = LANES * row_step + PANEL
+    staged, across = sums + values * sums_step, -(-out.channels // (abreast * LANES))
     for block in range(first, last):
-        outputs, inputs = block // (out.channels // LANES), block % (out.channels // LANES)
+        outputs, inputs = block // across, block % across * abreast
+        count = min(abreast, out.channels // LANES - inputs)
         for value in range(values):
             a = left + (outputs * values + value if tiled else outputs) * step
             b, total = right + (inputs * values + value) * step, sums + value * sums_step
             for done in range(0, places, _DEPTH):
-                skip, some = done * PANEL, min(_DEPTH, places - done)
-                panels.multiply(total, PANEL, a + skip, FLOAT, PANEL, b + skip, LANES, some, done)
-        for lane in range(LANES):
-            output, found, found_step = outputs * LANES + lane, sums + lane * PANEL, sums_step
-            if tiled:
-                to_weights(staged, PANEL, found, sums_step)
-                found, found_step = staged, PANEL
-            factor = panels.read(gain + output * FLOAT) if gain else np.float32(1)
-            weights = out.start + output * out.step + inputs * PANEL
-            for tap in range(out.height * out.width):
-                panels.scale(
-                    weights + tap * out.channels * FLOAT, found + tap * found_step, factor, add
+                turned = a + done * PANEL, LANES, FLOAT, min(_DEPTH, places - done), PANEL
+                panels.multiply(
+                    total, row_step, turned, b + done * PANEL, values * step, count, done
                 )
+        for lane in range(LANES):
+            output = outputs * LANES + lane
+            factor = panels.read(gain + output * FLOAT) if gain else np.float32(1)
+            for n in range(count):
+                found, found_step = sums + lane * row_step + n * PANEL, sums_step
+                if tiled:
+                    to_weights(staged, PANEL, found, sums_step)
+                    found, found_step = staged, PANEL
+                weights = out.start + output * out.step + (inputs + n) * PANEL
+                for tap in range(out.height * out.width):
+                    panels.scale(
+                        weights + tap * out.channels * FLOAT, found + tap * found_step, factor, add
+                    )

@@ -20,8 +20,12 @@ VALUES = 36
 WINDOW = Window(6, 6, TILE, 1, 1, 1)
 
 _TILES = 48
+_NARROW = 64
+"""With so few inputs, half as many tiles stay in the second-level cache beside the weights."""
 _TILES_WITH_OWN_WEIGHTS = 96
 _PANELS_AT_ONCE = 4
+_OWN_DEPTH = 256 // panels.ABREAST
+"""The inputs whose weights are transformed at a time, where they aren't ready."""
 _LARGEST_TRANSFORMED = 12_000_000
 """Bytes of transformed weights that are worth reading back from memory."""
 
@@ -54,10 +58,12 @@ def convolve(
     # With few tiles, each panel of weights is transformed as it is needed and never leaves the
     # cache; the threads then share out the panels.
     ahead = len(tiles) > 2 * _TILES and count * VALUES * step < _LARGEST_TRANSFORMED
-    chunk = grids.even_share(len(tiles), _TILES if ahead else _TILES_WITH_OWN_WEIGHTS)
+    most = _TILES // 2 if weights.channels <= _NARROW else _TILES
+    chunk = grids.even_share(len(tiles), most if ahead else _TILES_WITH_OWN_WEIGHTS)
     chunks = -(-len(tiles) // chunk)
     parts = 1 if ahead else min(threads // math.gcd(chunks, threads), count)
-    size = (VALUES + 10) * step + VALUES * (chunk * (step // LANES + 6 * PANEL) + 2 * PANEL)
+    size = 10 * step + VALUES * (chunk * (step // LANES + 6 * PANEL) + 2 * PANEL)
+    size += panels.ABREAST * VALUES * (_OWN_DEPTH + 1) * PANEL
     with grids.scratch(ahead * count * VALUES * step) as ready:
         if ahead:
             grids.run_with_scratch(_transform, 8 * work, count, 9 * step, ready, weights, gain)
@@ -115,7 +121,7 @@ def _convolve(
     windows_step, sums_step = chunk * row_step + PANEL, chunk * sums_row + PANEL
     zeros = packed + 9 * weights_step
     own = zeros + weights_step
-    windows = own + VALUES * weights_step
+    windows = own + panels.ABREAST * VALUES * (_OWN_DEPTH + 1) * PANEL
     sums = windows + VALUES * windows_step
     staged = sums + VALUES * sums_step
     clear(zeros, row_step)
@@ -130,18 +136,22 @@ def _convolve(
         end = count * (part + 1) // parts
         for panel in range(count * part // parts, end, _PANELS_AT_ONCE):
             some = min(_PANELS_AT_ONCE, end - panel)
-            for index in range(VALUES * some):
-                if ready:
-                    value, n = index // some, index % some
-                    right = ready + (panel + n) * VALUES * weights_step
-                else:
-                    value, n, right = index % VALUES, index // VALUES, own
-                    if value == 0:
-                        origin = own - (panel + n) * VALUES * weights_step
-                        _transform(panel + n, panel + n + 1, packed, origin, weights, gain)
-                out, left = sums + value * sums_step + n * PANEL, windows + value * windows_step
-                right += value * weights_step
-                panels.multiply(out, sums_row, left, row_step, FLOAT, right, rows, depth, 0)
+            abreast, stretch = (some, depth) if ready else (panels.ABREAST, _OWN_DEPTH)
+            for n in range(0, some, abreast):
+                for done in range(0, depth, stretch):
+                    wide, deep = min(abreast, some - n), min(stretch, depth - done)
+                    step = (deep + 1) * PANEL
+                    origin = ready if ready else own - (panel + n) * VALUES * step
+                    if not ready:
+                        inputs = grids.some_channels(weights, done, deep)
+                        factors = gain + done * FLOAT if gain else 0
+                        _transform(panel + n, panel + n + wide, packed, origin, inputs, factors)
+                    for value in range(VALUES):
+                        out = sums + value * sums_step + n * PANEL
+                        cells = windows + value * windows_step + done * FLOAT
+                        left = cells, rows, row_step, deep, FLOAT
+                        right = origin + ((panel + n) * VALUES + value) * step
+                        panels.multiply(out, sums_row, left, right, VALUES * step, wide, done)
             for row in range(rows):
                 for offset in range(0, some * PANEL, PANEL):
                     _to_tile(staged + offset, sums_row, sums + row * sums_row + offset, sums_step)
