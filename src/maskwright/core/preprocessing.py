@@ -119,7 +119,7 @@ class Preprocessing:
     def brightness(self, pixels: Pixels) -> NDArray[np.float32]:
         """Values of about 0 to 1, by a rule that doesn't depend on the image."""
         low, high = self.range_of(pixels.dtype)
-        values = (pixels.astype(np.float32) - low) / (high - low)
+        values = _rescaled(pixels, low, high - low)
         # A hot or undefined pixel must not swamp the network.
         return (
             values if pixels.dtype == np.uint8 else np.nan_to_num(values).clip(*BRIGHTNESS_LIMITS)
@@ -128,7 +128,17 @@ class Preprocessing:
     def standardised(self, brightness: NDArray[np.float32]) -> NDArray[np.float32]:
         """Grey is repeated over the channels."""
         mean, std = np.array([self.mean, self.std], np.float32)
-        return (brightness - mean) / std
+        return _rescaled(brightness, mean, std)
+
+
+def _rescaled(pixels: Pixels, zero: Pixels, unit: Pixels) -> NDArray[np.float32]:
+    """(pixels - zero) / unit, by channel. NumPy is slow along an axis as short as the channels'."""
+    if pixels.ndim != 3 or 1 in (pixels.shape[2], len(zero)):
+        return (pixels.astype(np.float32) - zero) / unit
+    values, across = pixels.astype(np.float32, order="C"), (pixels.shape[1], 1)
+    values -= np.tile(zero, across)
+    values /= np.tile(unit, across)
+    return values
 
 
 def for_display(pixels: Pixels) -> NDArray[np.uint8]:

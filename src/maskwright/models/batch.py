@@ -141,7 +141,12 @@ def _stacked(
     for slot, array in zip(stack.numpy(), arrays, strict=True):
         if slot.shape != array.shape:
             slot.fill(fill)
-        slot[tuple(map(slice, array.shape))] = array
+        place = slot[tuple(map(slice, array.shape))]
+        if array.ndim == 3 and array.shape[2] == 3 and not array.flags.c_contiguous:
+            for channel in range(3):  # NumPy would copy a flipped image three values at a time.
+                place[..., channel] = array[..., channel]
+        else:
+            place[...] = array
     return stack
 
 

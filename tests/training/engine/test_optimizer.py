@@ -7,7 +7,14 @@ from torch import nn
 from torch.testing import assert_close
 
 from maskwright.models.registry import build_network
-from maskwright.training.engine.optimizer import MuonAdamW, orthogonalised
+from maskwright.training.engine.optimizer import MuonAdamW, orthogonal_factors
+
+
+def orthogonalised(matrix):
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    others = torch.randn(len(matrix), 300), torch.randn(5, 7)
+    return torch.mm(*orthogonal_factors([*others, matrix])[-1])
 
 
 @pytest.mark.parametrize("shape", [(32, 200), (90, 40), (64, 64)])

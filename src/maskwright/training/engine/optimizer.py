@@ -5,7 +5,7 @@ that start from nothing learn in fewer steps. `torch.optim.Muon` takes no convol
 bfloat16, which most processors do slowly.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -90,14 +90,17 @@ class MuonAdamW(torch.optim.Optimizer):
         )
 
     def _update_orthogonally(self, parameters: list[Any], rate: float, decay: float) -> None:
+        aheads = []
         for parameter in parameters:
             gradient, momentum = parameter.grad, self._state_of(parameter, "exp_avg")["exp_avg"]
-            ahead = _as_stored(gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM))
+            ahead = gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+            aheads.append(_lying(_as_stored(ahead).flatten(1)))
+        for parameter, (left, right) in zip(parameters, orthogonal_factors(aheads), strict=True):
             # Momentum alone, however faint, would give a step of full size.
-            change = orthogonalised(ahead.flatten(1)) * gradient.any()
-            size = rate * _ADAM_STEP_SIZE * max(change.shape) ** 0.5
-            weights = _as_stored(parameter).mul_(1 - rate * decay)
-            weights.sub_(change.reshape(ahead.shape), alpha=size)
+            left = left * torch.stack(_as_stored(parameter.grad).aminmax()).any()
+            size = rate * _ADAM_STEP_SIZE * right.shape[1] ** 0.5
+            weights = _lying(_as_stored(parameter).view(len(parameter), -1))
+            weights.addmm_(left, right, beta=1 - rate * decay, alpha=-size)
 
     def _state_of(self, parameter: nn.Parameter, *moments: str) -> dict[str, Tensor]:
         if not (state := self.state[parameter]):
@@ -110,23 +113,42 @@ def _as_stored(tensor: Tensor) -> Tensor:
     return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """With the same singular vectors, and all but the tiniest singular values near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
-    a, b, c = _POLYNOMIAL
+def _lying(matrix: Tensor) -> Tensor:
+    return matrix.T if len(matrix) > matrix.shape[1] else matrix
+
+
+def orthogonal_factors(matrices: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """For each matrix that is no taller than wide, two whose product has the same singular vectors,
+    and all but the tiniest singular values near 1."""
     # Newton-Schulz rounds on the small Gram matrix alone are far cheaper, but need all of
     # float32's digits, which a GPU may have been told to drop.
-    at_once = _ROUNDS if matrix.is_cpu else 1
-    for _ in range(_ROUNDS // at_once):
-        gram, product = matrix @ matrix.T, None
-        for left in reversed(range(at_once)):
-            factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-            factor.diagonal().add_(a)
-            product = factor if product is None else factor @ product
-            if left:
-                gram = factor @ gram @ factor
-        assert product is not None
-        matrix = product @ matrix
-    return matrix
+    at_once = _ROUNDS if matrices[0].is_cpu else 1
+    factors = {}
+    for height in {len(matrix) for matrix in matrices}:
+        alike = {n: matrix for n, matrix in enumerate(matrices) if len(matrix) == height}
+        rights = [*alike.values()]
+        for done in range(0, _ROUNDS, at_once):
+            grams = torch.stack([right @ right.T for right in rights])
+            if done:
+                lefts = _newton_schulz(grams, at_once)
+            else:
+                squared_norms = grams.diagonal(0, 1, 2).sum(1).clamp(min=1e-24)[:, None, None]
+                lefts = _newton_schulz(grams / squared_norms, at_once) * squared_norms.rsqrt()
+            if done + at_once < _ROUNDS:
+                rights = [*map(torch.mm, lefts, rights)]
+        factors |= dict(zip(alike, zip(lefts, rights, strict=True), strict=True))
+    return [factors[n] for n in range(len(matrices))]
+
+
+def _newton_schulz(grams: Tensor, rounds: int) -> Tensor:
+    """What so many rounds multiply matrices by, from their (B, N, N) Gram matrices."""
+    a, b, c = _POLYNOMIAL
+    product = None
+    for left in reversed(range(rounds)):
+        factor = torch.baddbmm(grams, grams, grams, beta=b, alpha=c)
+        factor.diagonal(0, 1, 2).add_(a)
+        product = factor if product is None else factor @ product
+        if left:
+            grams = factor @ grams @ factor
+    assert product is not None
+    return product

@@ -104,9 +104,7 @@ class MemoryManager:
         # The estimate errs high, and a run that just fitted must not stop over a few megabytes.
         need = 0.9 * self.footprint.step(self.batching, self.canvas, self.share)
         mps.trim_cache(self.dist.device, 2 * need)
-        if self._headroom() < need:
-            memory.release_freed_memory()
-        return self._headroom() < need
+        return self._headroom() < need and not self.has_room_for(int(need))
 
     def has_room_for(self, size: int) -> bool:
         memory.release_freed_memory()
