@@ -8,7 +8,7 @@ and `in_pieces` stand in for those, in and out of an export.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import product
+from itertools import count, product
 from typing import Any
 
 import torch
@@ -80,6 +80,24 @@ def in_pieces(
         return [result[:-1] for result in function(*padded)]
     pieces = zip(*(column.split(rows) for column in columns), strict=True)
     return [torch.cat(parts) for parts in zip(*(function(*piece) for piece in pieces), strict=True)]
+
+
+def remembering(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """`function`, which works row by row, spared the rows that it has met. Only on the CPU."""
+    places: dict[bytes, int] = {}
+    answers: list[Tensor] = []
+
+    def recall(rows: Tensor) -> Tensor:
+        if under_way() or not rows.is_cpu or not len(rows):
+            return function(rows)
+        keys = rows.detach().contiguous().numpy().view(f"V{rows[0].nbytes}").ravel().tolist()
+        new = {key: row for row, key in enumerate(keys) if key not in places}
+        if new:
+            answers.append(function(rows[torch.tensor([*new.values()], device="cpu")]))
+            places.update(zip(new, count(len(places))))
+        return torch.cat(answers)[torch.tensor([*map(places.get, keys)], device="cpu")]
+
+    return recall
 
 
 def resize(maps: Tensor, size: Tensor, antialias: bool) -> Tensor:

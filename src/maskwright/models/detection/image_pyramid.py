@@ -8,6 +8,7 @@ seam between the sizes.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from maskwright.models.detection.crowding import BoxSearch, Candidates, is_spent
 from maskwright.models.detection.heads.roi_heads import RoIHeads
 from maskwright.models.detection.proposals.rpn import RegionProposalNetwork
 from maskwright.models.network import Detections
+from maskwright.ops.exporting import remembering
 
 _BEST_SIZE = 56
 """The square root of the area, in a level's pixels, at which an object is seen best."""
@@ -108,6 +110,8 @@ class PyramidSearch(BoxSearch):
             BoxSearch(rpn, roi_heads, level.maps, level.seen(bounds), level.seen(bounds))
             for level in levels
         ]
+        # An attempt with wider limits meets most regions of the last one again.
+        self._readers = {id(v): remembering(partial(_read, roi_heads, v, bounds)) for v in levels}
 
     def candidates(self, proposals: int, min_score: float, counted: float) -> Candidates:
         parts, spent = [], []
@@ -130,9 +134,13 @@ class PyramidSearch(BoxSearch):
 
     def _read(self, level: Level, regions: Tensor) -> Tensor:
         """(K, 4 + classes): a level's regions as refined boxes of the full image, with scores."""
-        found, scores = self.roi_heads.refined(level.maps, regions)
-        found = boxes.clip_to(level.restored(found), self.bounds).nan_to_num()
-        return torch.cat([found, scores], 1)
+        return self._readers[id(level)](regions)
+
+
+def _read(roi_heads: RoIHeads, level: Level, bounds: Tensor, regions: Tensor) -> Tensor:
+    found, scores = roi_heads.refined(level.maps, regions)
+    found = boxes.clip_to(level.restored(found), bounds).nan_to_num()
+    return torch.cat([found, scores], 1)
 
 
 def _padded(image: Tensor) -> Tensor:

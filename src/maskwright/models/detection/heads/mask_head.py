@@ -16,7 +16,7 @@ from maskwright.models.detection.image_pyramid import Level, averaged
 from maskwright.models.network import Detections, convolutions, initialised
 from maskwright.ops.exporting import in_pieces
 
-_REGIONS_AT_ONCE = 128
+_REGIONS_AT_ONCE, _REGIONS_IN_CACHE = 128, 32
 
 
 class MaskHead(nn.Module):
@@ -38,6 +38,13 @@ class MaskHead(nn.Module):
     def forward(
         self, images: Tensor, maps: Sequence[Tensor], rois: Tensor, labels: Tensor
     ) -> Tensor:
+        return self.read(images, self.prepared(maps), rois, labels)
+
+    def prepared(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The maps for `read`, with whatever is worked out once for all regions."""
+        return maps
+
+    def read(self, images: Tensor, maps: Sequence[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
         """(K, S, S) logits. Only each region's own class is computed."""
         size, width = self.config.pooled_size, self.config.width
         hidden = self.hidden(self.pooler(maps, rois)).permute(0, 2, 3, 1)
@@ -73,8 +80,10 @@ class MaskHead(nn.Module):
 
         def read(level: Level, rows: Tensor | slice) -> Tensor:
             columns = boxes.as_rois(level.seen(frames[rows])[None]), found.labels[rows]
+            maps = self.prepared(level.maps)
+            most = _REGIONS_IN_CACHE if frames.is_cpu else _REGIONS_AT_ONCE
             [logits] = in_pieces(
-                lambda *piece: [self(level.image, level.maps, *piece)], _REGIONS_AT_ONCE, *columns
+                lambda *piece: [self.read(level.image, maps, *piece)], most, *columns
             )
             return (logits.flip(2) if level.mirrored else logits).sigmoid()
 

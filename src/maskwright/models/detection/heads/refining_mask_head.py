@@ -41,15 +41,17 @@ class RefiningMaskHead(MaskHead):
         self.refine = convolutions(width, width, 2)
         self.logits = initialised(nn.Linear(width, 4), std=0.01)
 
-    def forward(
-        self, images: Tensor, maps: Sequence[Tensor], rois: Tensor, labels: Tensor
-    ) -> Tensor:
+    def prepared(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
+        return [*maps, self.fine(maps[0])]
+
+    def read(self, images: Tensor, maps: Sequence[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
         """(K, S, S) logits, of four times the pooled size."""
-        size = self.config.pooled_size
+        size, (*maps, finest) = self.config.pooled_size, maps
         pooled = self.pooler(maps, rois) + self.position(self.coordinates).permute(2, 0, 1)
-        hidden = _shuffled(self.enlarge(self.hidden(pooled).permute(0, 2, 3, 1)), size)
-        fine = ops.roi_align(self.fine(maps[0]), rois, 2 * size, self.pooler.scales[0], 1, True)
-        hidden = (hidden + fine.permute(0, 2, 3, 1) + self.pixels(self._cells(images, rois))).relu()
+        coarse = self.enlarge(self.hidden(pooled).permute(0, 2, 3, 1))
+        fine = ops.roi_align(finest, rois, 2 * size, self.pooler.scales[0], 1, True)
+        hidden = _shuffled(coarse, size) + fine.permute(0, 2, 3, 1)
+        hidden = hidden.add_(self.pixels(self._cells(images, rois))).relu_()
         hidden = hidden + self.refine(hidden.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return _shuffled(self.logits(hidden), 2 * size)[..., 0].float()
 

@@ -67,13 +67,17 @@ class RegionProposalNetwork(nn.Module):
     def score(self, maps: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
         """For each level, its A anchors' (B, A) objectness logits and (B, A, 4) deltas."""
         scored, step = [], self.config.anchor_stride
+        shapes, bias = self.scores.out_channels, torch.cat([self.scores.bias, self.deltas.bias])  # type: ignore[list-item]
+        weight = torch.cat([self.scores.weight, self.deltas.weight]).flatten(1)
         for level in maps:
             hidden = self.hidden(level).relu_()
             if step > 1:  # TensorFlow's padding ends a strided convolution on the last cell
                 top, left = ((side - 1) % step for side in hidden.shape[2:])
                 hidden = hidden[:, :, top::step, left::step]
-            scores = self.scores(hidden).permute(0, 2, 3, 1).flatten(1).float()
-            deltas = self.deltas(hidden).permute(0, 2, 3, 1).reshape(len(level), -1, 4)
+            # So few outputs cost less than reading the map does, so one pass gives them all.
+            both = F.linear(hidden.permute(0, 2, 3, 1), weight, bias)
+            scores = both[..., :shapes].flatten(1).float()
+            deltas = both[..., shapes:].reshape(len(level), -1, 4)
             scored.append((scores, deltas))
         return scored
 
