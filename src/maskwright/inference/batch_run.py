@@ -27,6 +27,7 @@ from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.slides import predict_slide
 from maskwright.inference.writers.registry import TRACKS, UNCERTAINTY, choose_formats
 from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.runtime.memory import keeping_freed_memory
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +71,11 @@ class BatchRun:
     def over(self, inputs: Sequence[Input]) -> int:
         """Returns how many could be used. The others are warned of, and refused if they are all."""
         done, whole = 0, not all(format.measured for format in self.formats)
-        with self._writing() as write, closing(ReadAhead(inputs, self.channels, whole)) as reader:
+        with (
+            self._writing() as write,
+            closing(ReadAhead(inputs, self.channels, whole)) as reader,
+            keeping_freed_memory(),
+        ):
             for input in events.track(inputs, "Predicting", len(inputs)):
                 done += self._predict(input, reader, write)
             if not done:

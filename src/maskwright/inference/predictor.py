@@ -14,6 +14,7 @@ from maskwright.core.preprocessing import Pixels, Size, Window
 from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, thresholded
 from maskwright.inference.input_check import InputCheck
 from maskwright.inference.sam_masks import with_sam_masks
+from maskwright.inference.shrinking import network_input
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
@@ -82,7 +83,7 @@ class Predictor:
         self, pixels: Pixels, window: Window, size: Size, min_score: float, name: str = "The image"
     ) -> Any:
         """The network's `Detections` or logits for a window on checked pixels, scaled to `size`."""
-        view = View(self.card.preprocessing.network_input(pixels, size, window))
+        view = View(network_input(self.card.preprocessing, pixels, size, window))
         [found] = self.network.predict(Batch.of([view], self.device), min_score)
         if isinstance(found, Detections) and found.limited and name != self._last_limited:
             logger.warning("%s %s", name, limit_warning(self.card.architecture))

@@ -3,6 +3,8 @@
 import ctypes
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -41,6 +43,17 @@ def tune_allocator(mmap_from: int | None = 1 << 25, trim_from: int = 1 << 26) ->
         _GLIBC.mallopt(_M_MMAP_MAX, 1 << 16 if mmap_from else 0)
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, mmap_from or 1 << 20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, trim_from)
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """For a loop that takes and frees the same blocks, each page of which would fault anew."""
+    tune_allocator(trim_from=1 << 29)
+    try:
+        yield
+    finally:
+        tune_allocator()
+        release_freed_memory()
 
 
 def _control_group_headroom(root: Path = Path("/")) -> list[int]:
