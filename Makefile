@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The newest Python for which every dependency has wheels.
+NEWEST ?= 3.14
+# Not transformers, which would raise floors. The tests that compare with it are skipped.
+TEST_TOOLS := hypothesis playwright pycocotools pytest pytest-xdist
 
 .PHONY: install demo test lint bench-speed bench-accuracy bench-labelling gpu-check
+.PHONY: test-floors test-newest test-windows doctor-arm
 
 install: .venv/installed
 
@@ -13,8 +18,32 @@ install: .venv/installed
 demo: install
 	$(BIN)/maskwright demo
 
+# With TESTS=..., each target that runs the tests runs only those.
+PYTEST := -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(TESTS)
+
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
+
+# The next four install into .venvs, with uv and micromamba.
+test-floors:
+	micromamba create --quiet --yes --prefix ./.venvs/floors --channel conda-forge python=3.11
+	uv pip install --quiet --python .venvs/floors --resolution lowest-direct --only-binary :all: \
+		--requirements pyproject.toml --extra onnx --extra tensorboard --extra video
+	uv pip install --quiet --python .venvs/floors --editable . $(TEST_TOOLS)
+	OMP_NUM_THREADS=1 .venvs/floors/bin/python $(PYTEST) -rs
+
+test-newest:
+	micromamba create --quiet --yes --prefix ./.venvs/newest --channel conda-forge python=$(NEWEST)
+	uv pip install --quiet --python .venvs/newest --upgrade --editable ".[dev]"
+	OMP_NUM_THREADS=1 .venvs/newest/bin/python $(PYTEST) -rs
+
+test-windows:
+	.ci/windows -m maskwright doctor
+	.ci/windows -m maskwright demo --out .venvs/windows/demo
+	OMP_NUM_THREADS=1 .ci/windows $(PYTEST) -rs
+
+doctor-arm:
+	.ci/arm -m maskwright doctor
 
 # With DETECTRON2=..., a Python that has it, that peer runs too.
 bench-speed: install
