@@ -116,6 +116,12 @@ class Hands:
     def saved(self):
         self.page.wait_for_selector("#saving:text-is('Saved')")
 
+    def settled(self):
+        """Wait two frames, in which the view follows a change of the layout."""
+        self.page.evaluate(
+            "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+        )
+
     def on_screen(self, *places):
         script = """async (places) => {
             const { scale, x, y } = (await import("./canvas/viewport.js")).view.value;

@@ -89,8 +89,10 @@ def test_a_full_disk_and_a_killed_server(folders, visit):
         hands.reads("#hint", "SAM isn't available")
         process.kill()
         process.wait()
+        hands.reads("#alarm", "isn't answering")  # first, since it moves the picture down
+        hands.settled()
         hands.rectangle(22.2, 4.2, 30, 14)
-        hands.reads("#alarm", "isn't answering")
+        hands.reads("#saving", "Not saved")
         assert corners(project) == [(2, 4), (12, 4)]
 
     with running(images, project, port=server.parts.port) as again:
