@@ -20,7 +20,7 @@ import maskwright
 
 TOLERANCE = 0.03
 """Of the norm of a tensor's change: room for another processor's rounding."""
-NOISE = 1e-14
+NOISE = 1e-13
 """A mean squared gradient below this is rounding alone, as that of a bias before a batch norm."""
 
 
@@ -50,6 +50,17 @@ def test_a_stored_run_predicts_the_same(run, tmp_path):
     np.testing.assert_allclose(found[nearest, 6], expected[:, 6], atol=2)
 
 
+def tolerances(run, pinned):
+    """By tensor. Rounding can flip a tie in pooling or at a ReLU, and in two runs the release
+    itself then ends elsewhere on an Intel Xeon than on the AMD EPYC of its pins."""
+    file = run / "changes-on-xeon.json"
+    other = read(file) if file.exists() else pinned
+    return {
+        name: TOLERANCE * own[0] + np.abs(np.subtract(other[name], own)).max()
+        for name, own in pinned.items()
+    }
+
+
 @each_run_with("pins.json")
 def test_a_stored_run_resumes_to_the_same_weights_and_keeps_its_spelling(run, tmp_path):
     pins, copy = read(run / "pins.json"), measures.unpacked(run, tmp_path / "run")
@@ -60,12 +71,13 @@ def test_a_stored_run_resumes_to_the_same_weights_and_keeps_its_spelling(run, tm
         if name.startswith("exp_avg_sq/") and 0 < squares.max() < NOISE
     }
     changes = measures.resume(copy, pins["data"])
+    allowed = tolerances(run, pins["changes"])
 
     wrong = [
         name
         for name, pinned in pins["changes"].items()
         if name.partition("/")[2] not in noisy
-        and not np.allclose(changes[name], pinned, rtol=0, atol=TOLERANCE * pinned[0])
+        and not np.allclose(changes[name], pinned, rtol=0, atol=allowed[name])
     ]
     assert not wrong
 
