@@ -182,6 +182,8 @@ def test_a_faulty_table_of_classes_is_refused(tmp_path):
     write(tmp_path, class_map)
     s.write_text(tmp_path / "class_dict.csv", "name,r,g,b\na,n/a,0,0\nb,1,1,1\nc,2,2,2")
     assert "class_dict.csv: line 2 has 'n/a' for r" in refusal(tmp_path)
+    s.write_text(tmp_path / "class_dict.csv", "Class name\na\nb\nc")
+    assert "starts with Class name, which may be a header" in refusal(tmp_path)
 
 
 def test_segnet_lists(tmp_path):

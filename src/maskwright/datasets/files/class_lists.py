@@ -89,6 +89,12 @@ def read_class_list(file: str) -> ClassList:
         raise MaskwrightError(
             f"{file} needs a first line that names its columns: name,r,g,b or id,name."
         )
+    first = "_".join(lines[0].strip('"').lower().split())
+    if suffix_of(file) == ".csv" and first in (*_COLUMNS["name"], *_COLUMNS["id"]):
+        raise MaskwrightError(
+            f"{file} starts with {lines[0]}, which may be a header or the first class. If it is a "
+            "header, delete that line; if not, rename the file to classes.txt."
+        )
     return ClassList(file, [class_name(line) for line in lines])
 
 

@@ -85,6 +85,7 @@ class MaskStore:
             extents[row] = np.nan if mask is None else extent(mask)
         return extents
 
+    @np.errstate(all="ignore")  # rows that validation dropped keep their corners, finite or not
     def outline_areas(self) -> NDArray[np.float64]:
         """(rows,) the area inside each row's rings, by the trapezoid rule."""
         if not len(self.points):
