@@ -15,3 +15,12 @@ def real_data():
     if not (folder := os.environ.get("MASKWRIGHT_TEST_DATA")):
         pytest.skip("MASKWRIGHT_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="module")
+def narrow():
+    """For a file whose tests are about runs, and not about what a network can learn."""
+    import tiny
+
+    with tiny.narrow():
+        yield

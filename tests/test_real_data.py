@@ -5,6 +5,7 @@ import tiny
 
 import maskwright
 
+pytestmark = pytest.mark.usefixtures("narrow")
 SETS = {
     "balloon": "mask-rcnn",
     "bccd": "faster-rcnn",

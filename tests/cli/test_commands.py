@@ -2,6 +2,7 @@
 
 import json
 import time
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -111,6 +112,7 @@ def test_a_runs_settings_are_a_config_and_flags_win(work, tmp_path):
     assert tiny.steps_logged(tmp_path) == [1, 2]
 
 
+@tiny.narrow()
 def test_a_budget_of_minutes_is_spent_and_the_rate_comes_down(work, tmp_path, monkeypatch):
     ticks = iter(range(10**6))
     monkeypatch.setattr(time, "monotonic", lambda: next(ticks) / 4)
@@ -159,6 +161,7 @@ def test_picked_channels_and_class_files_travel_with_the_model(work, tmp_path):
     assert np.array_equal(found[0].scores, found[1].scores)
 
 
+@tiny.narrow()
 def test_images_too_large_to_validate_on_leave_the_time_to_training(tmp_path, monkeypatch):
     data = tiny.dataset(3, size=(1500, 1500), count=1, classes=1, side=(7, 11))
     ticks = iter(range(10**6))
@@ -187,9 +190,13 @@ def test_refusals_have_a_status_and_a_cure(work, tmp_path, capsys, words, status
     assert not [path for path in tmp_path.iterdir() if path.name[0] != "."]
 
 
+@tiny.narrow()
 def test_the_demo_runs_again_and_without_a_network(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("maskwright.models.hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "no cache"))
+    demo = import_module("maskwright.api.demo")
+    draw = demo.write_scenes
+    monkeypatch.setattr(demo, "write_scenes", lambda to, n, seed: draw(to, min(n, 12), seed))
     (tmp_path / "run").mkdir()
     assert run("demo", "--out", tmp_path) == 1
     (tmp_path / ".maskwright-demo").touch()

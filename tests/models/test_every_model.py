@@ -50,7 +50,8 @@ class Case:
         self.dense = MODELS[model].task == "label_maps"
         data = tiny.dataset(size=(61, 57), label_map=self.dense)
         options = VARIANTS[variant] | {"model": model, "scale": 1.0, "batch_size": 2}
-        self.plan = tiny.plan_for(data, backbone_weights="none", augment="none", **options)
+        with nullcontext() if variant == "mask-rcnn" else tiny.narrow():
+            self.plan = tiny.plan_for(data, backbone_weights="none", augment="none", **options)
         self.card = self.plan.card
         self.network = build_network(self.card.architecture, len(data.classes))
         if not self.dense:  # the published counts only make the tests slow

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import tiny
@@ -24,6 +25,8 @@ from maskwright.training.engine.guards import reporting_stalls
 from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.run.run_folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("narrow")
+TESTS = Path(tiny.__file__).parent
 OPTIONS = tiny.QUICK | {"steps": 12, "checkpoint_steps": 2, "val_fraction": 0.2}
 
 
@@ -53,17 +56,18 @@ def assert_ends_as(run, unbroken):
     assert tiny.steps_logged(run) == list(range(1, 13))
 
 
-def test_a_run_killed_at_random_moments_ends_bit_for_bit_the_same(data, unbroken, tmp_path):
-    command = [sys.executable, "-m", "maskwright", "train", data, "--out", tmp_path, "--resume"]
+def test_a_run_killed_at_random_moments_ends_bit_for_bit_the_same(data, unbroken, tmp_path, caplog):
+    script = "import tiny, maskwright.cli; tiny.narrow().start(); maskwright.cli.main()"
+    command = [sys.executable, "-c", script, "train", data, "--out", tmp_path, "--resume"]
     command += tiny.flags(OPTIONS)
     rng = random.Random(0)
     for step in (1, 6):
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen(command, cwd=TESTS, stderr=subprocess.DEVNULL) as process:
             tiny.wait_for_step(tmp_path, step, process)
             time.sleep(rng.uniform(0, 0.1))
             process.kill()
-    last = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "killed without warning after step" in last.stderr
+    maskwright.train(data, out=tmp_path, resume=True, **OPTIONS)
+    assert "killed without warning after step" in caplog.text
     assert_ends_as(tmp_path, unbroken)
 
 

@@ -17,6 +17,7 @@ from maskwright.core import events
 from maskwright.core.errors import CancelledError
 from maskwright.runtime.memory import resident_bytes
 
+pytestmark = pytest.mark.usefixtures("narrow")
 OPTIONS = tiny.QUICK | {"steps": 4, "val_fraction": 0.25, "batch_size": 1}
 
 

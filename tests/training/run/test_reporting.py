@@ -17,6 +17,7 @@ from maskwright.models.model_file import load_card
 from maskwright.report.pages import model_page
 from maskwright.training.engine import trainer, validation
 
+pytestmark = pytest.mark.usefixtures("narrow")
 OPTIONS = tiny.QUICK | {"val_fraction": 0.25, "batch_size": 1}
 
 

@@ -13,6 +13,7 @@ from maskwright.core.masks import Bitmap
 from maskwright.models.hub import DownloadError
 from maskwright.models.model_file import load_card
 
+pytestmark = pytest.mark.usefixtures("narrow")
 OPTIONS = tiny.QUICK | {"preset": "accurate", "lr": 0.005, "classes": tiny.CLASSES[:1]}
 SAMPLES = [tiny.scene(seed, classes=1) for seed in range(8)]
 

@@ -15,6 +15,7 @@ from maskwright.training.engine.trainer import Trainer
 from maskwright.training.engine.validation import Validation
 from maskwright.training.run.verdict import Exposure, shortfall
 
+pytestmark = pytest.mark.usefixtures("narrow")
 OPTIONS = tiny.QUICK | {"batch_size": 1}
 
 
