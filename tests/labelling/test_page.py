@@ -188,6 +188,7 @@ def test_label_maps_can_be_the_task_and_are_void_where_unfinished(server, projec
     hands.press("r")
     hands.drag((-2, -2), (45.2, 50.2))
     hands.saved()
+    hands.reads("#model", "1 image finished, 1 in part")
     expected = np.where(box_pixels(20, 20, 50, 40), 2, box_pixels(4, 4, 40, 30))
     expected[~box_pixels(0, 0, 45, 50)] = -1
     dataset = maskwright.read_dataset(project)
@@ -207,6 +208,8 @@ def test_a_deep_stack_is_shown_by_channel_and_labelled_by_plane(tmp_path, projec
         colours = [hands.colour_at(at) for at in [(20, 16), (48, 48), (48, 16), (20, 48)]]
         assert colours == [(0, 255, 0), (255, 0, 255), (255, 255, 255), (0, 0, 0)]
         hands.press("c")
+        hands.reads("#contrast .channel:last-child", "mean_intensity_2")
+        hands.reads("#finishing", "Finish this plane")
         hands.page.get_by_label("Channel 1").uncheck()
         hands.page.get_by_label("White level").fill("1700")
         hands.press("Enter")

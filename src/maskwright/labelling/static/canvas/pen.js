@@ -19,6 +19,23 @@ export function trace(
   context.stroke(path);
 }
 
+/** A word on a coloured ground, above a point. */
+export function tag(
+  /** @type {CanvasRenderingContext2D} */ context,
+  /** @type {Point} */ at,
+  /** @type {number} */ pixel,
+  /** @type {string} */ text,
+  /** @type {string} */ colour,
+) {
+  context.save();
+  context.transform(pixel, 0, 0, pixel, ...at);
+  [context.font, context.fillStyle] = ["600 11px system-ui, sans-serif", colour];
+  context.fillRect(-1, -17, context.measureText(text).width + 10, 17);
+  context.fillStyle = "#000000";
+  context.fillText(text, 4, -4);
+  context.restore();
+}
+
 /** @param {Point[]} points */
 export function linePath(points) {
   const path = new Path2D();

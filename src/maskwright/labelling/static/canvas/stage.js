@@ -10,7 +10,7 @@ import { marks, neighbour, picture } from "../state/sheet.js";
 import { computed, effect, Signal, untracked } from "../state/signal.js";
 import { tool } from "../tools/toolbox.js";
 import { drawOverlay, rests } from "./overlay.js";
-import { boxPath, circlePath, FINISHED, trace } from "./pen.js";
+import { boxPath, circlePath, FINISHED, tag, trace } from "./pen.js";
 import { pointer } from "./pointer.js";
 import { arrivals, drawTiles, prefetch } from "./tiles.js";
 import { fit, screenSize, view, visible } from "./viewport.js";
@@ -104,6 +104,7 @@ function drawMarks(context, { key, size }, pixel) {
     context.fillStyle = "#00000040";
     context.fillRect(0, 0, ...size);
     context.restore();
+    for (const { box } of regions) tag(context, [box[0], box[1]], pixel, "Finished", FINISHED);
   }
   for (const { box } of regions) trace(context, boxPath(box), pixel, FINISHED, 2);
   if (hovered.value) {

@@ -53,12 +53,12 @@ function entryOf(entry, place) {
   const made = element(
     "div",
     { className: "entry", ondblclick: rename },
+    place < 10 && key(`${(place + 1) % 10}`),
     colour,
     element("span", "name grow", entry.name),
     iconButton(ICONS.rename, `Rename ${entry.name}`, rename),
     iconButton(ICONS.close, `Remove ${entry.name}`, () => removeClass(entry)),
-    element("span", "count soft"),
-    place < 10 && key(`${(place + 1) % 10}`),
+    element("span", { className: "count soft", title: "Labelled in all images" }),
   );
   made.onclick = (event) => {
     if (!(/** @type {Element} */ (event.target).closest("button, input"))) chooseClass(entry);

@@ -47,7 +47,9 @@ function controls(shown, redraw) {
     const colour = element("input", { type: "color", value: layer.colour, ariaLabel: "Colour" });
     colour.oninput = () => change([number], { colour: colour.value });
     const name = isPhoto ? ["Red", "Green", "Blue"][number] : `Channel ${number}`;
-    const title = row(element("label", "row grow", tick, name), isOn && colour);
+    // Options count channels from 0, and the spreadsheets from 1.
+    const column = !isPhoto && element("small", "soft", `mean_intensity_${number + 1}`);
+    const title = row(element("label", "row grow", tick, name), column, isOn && colour);
     const limits = isOn && !isPhoto ? levels(channel, layer, (to) => change([number], to)) : [];
     return element("div", "channel", title, ...limits);
   });

@@ -1,5 +1,6 @@
 /** Below the image: what to do with the selection, with the proposals, and next. */
 
+import { centre, holds } from "../geometry/boxes.js";
 import { drawable } from "../state/classes.js";
 import { merge, picked, reclassify, remove } from "../state/editing.js";
 import { finishImage, isFinished, reopenImage } from "../state/finishing.js";
@@ -37,11 +38,16 @@ export function startDock() {
         button("primary", goOn, "Next suggested image", key("↵")),
       ];
     }
-    const count = marks.value.objects.length;
-    const text = shown.value.length ? "Accept and finish" : "Finish image";
+    const { objects, regions } = marks.value;
+    const count = objects.length;
+    const whole = picture.value.planes > 1 ? "Finish this plane" : "Finish image";
+    const text = shown.value.length ? "Accept and finish" : whole;
     const finish = button(count || shown.value.length ? "primary" : "plain", goOn, text, key("↵"));
     finish.title = "Every object here is labelled, so the model may learn from it";
-    return [!shown.value.length && caption(counted(count, "object")), finish];
+    const inside = objects.filter(({ box }) => regions.some((r) => holds(r.box, centre(box))));
+    const unused = regions.length ? count - inside.length : 0;
+    const note = unused ? `; ${unused} outside the finished part, not learnt` : "";
+    return [!shown.value.length && caption(counted(count, "object") + note), finish];
   });
 }
 

@@ -6,6 +6,19 @@ import { effect, Signal } from "../state/signal.js";
 import { button, dialog, element, footer, live, row, showDialog } from "./dom.js";
 import { progress, withFinishedImages } from "./model.js";
 
+/** @type {Record<string, string>} */
+const FORMAT_TITLES = {
+  coco: "COCO dataset",
+  voc: "Pascal VOC dataset",
+  yolo: "YOLO dataset",
+  labelme: "LabelMe dataset",
+  "instance-png": "Mask images, a number for each object",
+  "label-maps": "Mask images, a number for each class",
+  csv: "Spreadsheets of counts and measurements",
+  imagej: "Outlines for Fiji",
+  geojson: "Outlines for QuPath",
+};
+
 const refusal = new Signal("");
 
 /** @param {string} path @param {object} request */
@@ -18,7 +31,7 @@ async function start(path, request) {
 
 function build() {
   const size = element("input", { type: "text", className: "grow", ariaLabel: "Pixel size" });
-  size.placeholder = "Such as 0.25um. Default: what the files state";
+  size.placeholder = "For real units, such as 0.25um. Empty: what the files state";
   const scale = () => ({ pixel_size: size.value.trim() || null });
   const predict = button(
     "primary",
@@ -26,7 +39,7 @@ function build() {
     "Predict on all images",
   );
   const format = live(element("select", { className: "grow", ariaLabel: "Format" }), () =>
-    about.value.formats.map((name) => new Option(name)),
+    about.value.formats.map((name) => new Option(FORMAT_TITLES[name] ?? name, name)),
   );
   const write = button(
     "plain",
@@ -41,20 +54,32 @@ function build() {
   });
   const explanation = live(element("p", "soft"), () => [
     model.value
-      ? `It counts and measures the objects in every image. Its folder is ${modelFolder.value}.`
+      ? "Spreadsheets, and outlines for Fiji and QuPath. They hold what the model finds, also " +
+        "in the images that you corrected."
       : "Train a model first. It then counts and measures the objects in every image.",
   ]);
+  const elsewhere = live(element("p", "soft"), () => {
+    const command = `maskwright predict "${modelFolder.value}" IMAGES --out results --format csv`;
+    return model.value ? ["For other images: ", element("code", {}, command)] : [];
+  });
   const running = progress();
   return [
-    element("label", "row", "Pixel size", size),
-    element("section", {}, element("h2", {}, "The model's results"), explanation, row(predict)),
+    element(
+      "section",
+      {},
+      element("h2", {}, "The model's results"),
+      explanation,
+      row(predict),
+      elsewhere,
+    ),
     element(
       "section",
       {},
       element("h2", {}, "Your labels"),
-      element("p", "soft", "What you confirmed on the finished images. csv measures it."),
+      element("p", "soft", "What you confirmed on the finished images."),
       row(format, write),
     ),
+    element("label", "row", "Pixel size", size),
     live(element("section", { id: "exported" }), () => (isBusy.value ? running : result())),
     footer(button("plain", () => dialog.close(), "Close")),
   ];

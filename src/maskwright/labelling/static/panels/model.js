@@ -99,8 +99,10 @@ function trainingControls() {
     if (last?.kind === "train" && rounds.value.at(-1)?.kept === false) return [last.message];
     if (!count)
       return ["Label a few images and finish them. Then train, and the model labels the rest."];
-    const more = count < 3 ? " With three, the model gets a score." : "";
-    return [`${counted(count, "image")} finished.${more}`];
+    const parts = keysIn("partly").length;
+    const next = model.value ? " Correct the proposals on a few more, then train again." : "";
+    const more = count < 3 ? " With three, the model gets a score." : next;
+    return [`${counted(count, "image")} finished${parts ? `, ${parts} in part` : ""}.${more}`];
   });
   const tick = element("input", { type: "checkbox" });
   tick.onchange = () => widens.set(tick.checked);
@@ -151,7 +153,10 @@ function scores() {
   const some = all.slice(-ROUNDS_SHOWN);
   const highest = Math.max(...some.map((round) => round.score ?? 0), 1);
   return [
-    row(element("span", "score", score.toFixed(1)), element("span", "soft basis", basis)),
+    row(
+      element("span", "score", score.toFixed(1)),
+      element("span", "soft basis", `of 100 ${basis}`),
+    ),
     some.length > 1 && element("div", "chart", ...some.map((round) => column(round, highest))),
   ];
 }

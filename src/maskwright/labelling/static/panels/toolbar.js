@@ -2,6 +2,7 @@
 
 import { labelsHidden } from "../canvas/stage.js";
 import { fit } from "../canvas/viewport.js";
+import { selected } from "../state/editing.js";
 import { waiting } from "../state/outlining.js";
 import { sam } from "../state/project.js";
 import { shown, undecided } from "../state/proposals.js";
@@ -38,10 +39,17 @@ const hint = computed(() => {
     };
   }
   if (state === "unavailable") return { text: `${message} The other tools work.` };
-  if (state === "loading")
-    return { text: "Loading SAM. The other tools work meanwhile.", busy: true };
+  if (state === "loading") {
+    const text = "Loading SAM, which outlines what you click. The other tools work meanwhile.";
+    return { text, busy: true };
+  }
   if (state === "encoding")
     return { text: "SAM is reading this view. You can click already.", busy: true };
+  if (selected.value.length === 1) {
+    return {
+      text: "Click the next object. To mend this one: Shift-click adds, right-click removes, Del deletes.",
+    };
+  }
   return { text: tool.value.hint };
 });
 
@@ -60,7 +68,7 @@ export function startToolbar() {
       isContrastOpen.value,
     ),
     toolButton(ICONS.eye, "Hide the labels", "H", toggle(labelsHidden), labelsHidden.value),
-    toolButton(ICONS.fit, "Fit the image", "F", fit),
+    toolButton(ICONS.fit, "Fit the image; the wheel zooms", "F", fit),
   ]);
 
   const width = slider("Brush size", [2, 200, 1], (value) => brushWidth.set(value));
