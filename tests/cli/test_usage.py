@@ -27,8 +27,15 @@ for command in {list(_COMMANDS)}:
 assert not {{"torch", "numba", "scipy", "matplotlib"}} & sys.modules.keys()
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
-    for group in ("Budget", "Network", "Learning", "Machine", "Reading the data"):
+    for group in ("Main options", "Network", "Learning", "Machine", "Reading the data"):
         assert f" {group} ".encode() in done.stdout
+
+
+def test_the_help_of_train_starts_with_the_five_main_options(capsys):
+    assert main(["train", "--help"]) == 0
+    rows = [line.strip("│* ").split() for line in capsys.readouterr().out.splitlines()]
+    flags = [row[0] for row in rows if row and row[0].startswith("--")]
+    assert flags[:5] == ["--out", "--minutes", "--preset", "--init", "--resume"]
 
 
 @pytest.mark.parametrize("command", _COMMANDS)

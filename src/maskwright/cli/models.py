@@ -16,8 +16,11 @@ from maskwright.core.options.train_options import (
     BudgetOptions,
     LearningOptions,
     MachineOptions,
+    MainOptions,
     ModelOptions,
 )
+
+_MAIN = Group("Main options", sort_key=-1)
 
 
 def _flags(title: str, *, spaced_lists: bool = False) -> Parameter:
@@ -28,14 +31,15 @@ def train(
     data: list[Path],
     /,
     *,
-    out: Path,
-    resume: bool = False,
-    config: Path | None = None,
-    budget: Annotated[BudgetOptions | None, _flags("Budget")] = None,
+    out: Annotated[Path, Parameter(group=_MAIN)],
+    main: Annotated[MainOptions | None, Parameter(name="*", group=_MAIN)] = None,
+    resume: Annotated[bool, Parameter(group=_MAIN)] = False,
+    budget: Annotated[BudgetOptions | None, _flags("Instead of --minutes")] = None,
     network: Annotated[ModelOptions | None, _flags("Network", spaced_lists=True)] = None,
     learning: Annotated[LearningOptions | None, _flags("Learning")] = None,
     machine: Annotated[MachineOptions | None, _flags("Machine")] = None,
     reading: Annotated[ReadOptions | None, _flags("Reading the data")] = None,
+    config: Annotated[Path | None, Parameter(group=Group.create_ordered("From a file"))] = None,
 ) -> None:
     """Train a model. Whatever isn't given is planned from the data and the hardware.
 
@@ -47,8 +51,8 @@ def train(
         resume: Go on with the run in that folder.
         config: A TOML file of any of these options, such as a run's settings.toml. Flags win.
     """
-    groups = [asdict(group) for group in (budget, network, learning, machine, reading) if group]
-    options = {name: value for group in groups for name, value in group.items()}
+    groups = filter(None, (main, budget, network, learning, machine, reading))
+    options = {name: value for group in groups for name, value in asdict(group).items()}
     maskwright.train(data, out=out, resume=resume, config=config, **options)
 
 

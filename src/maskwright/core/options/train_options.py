@@ -23,20 +23,28 @@ Freeze = Literal["none", "stem", "stage1", "stage2", "stage3", "backbone", "neck
 
 
 @dataclass(frozen=True, kw_only=True)
+class MainOptions:
+    """The options that matter most, which the help shows first."""
+
+    minutes: Positive | None = None
+    """End the whole command in this time."""
+    preset: Literal["fast", "accurate", "paper"] | None = None
+    """fast: quick to train and to predict. accurate: adds large pretrained models, for the best
+    that a laptop can train. paper: as published, the default on a GPU."""
+    init: str | None = None
+    """Fine-tune this run folder or model file; or coco, for everyday objects."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     """The network's architecture and first weights."""
 
     model: ModelName | None = None
     """The kind of network. The default follows the labels."""
-    preset: Literal["fast", "accurate", "paper"] | None = None
-    """fast: quick to train and to predict. accurate: adds large pretrained models, for the best
-    that a laptop can train. paper: as published, the default on a GPU."""
     backbone: str | None = None
     """Any timm model that yields feature maps, such as resnet50 or convnext_tiny; or pvanet."""
     backbone_weights: str | None = None
     """imagenet (downloaded once), none, or a file of timm weights."""
-    init: str | None = None
-    """Fine-tune this run folder or model file; or coco, for everyday objects."""
     neck: Literal["fpn", "none"] | None = None
     """A feature pyramid, or one map at stride 16."""
     pooler: Literal["align", "pool", "deformable"] | None = None
@@ -55,10 +63,8 @@ class ModelOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class BudgetOptions:
-    """How long to train."""
+    """How long to train, if not by `minutes`."""
 
-    minutes: Positive | None = None
-    """End the whole command in this time."""
     steps: Count | None = None
     """Train for this many steps."""
     epochs: Positive | None = None
@@ -124,7 +130,9 @@ _ALTERNATIVES = ({"minutes", "steps", "epochs"}, {"image_size", "scale"}, {"val"
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(ReadOptions, MachineOptions, LearningOptions, BudgetOptions, ModelOptions):
+class TrainOptions(
+    ReadOptions, MachineOptions, LearningOptions, BudgetOptions, ModelOptions, MainOptions
+):
     """All the options of `train`, checked."""
 
     def __post_init__(self) -> None:
