@@ -157,6 +157,7 @@ def test_the_page_links_an_outlier_to_its_picture_and_keeps_names_text(stand_in,
     [(number, link)] = re.findall(r'<figcaption><b>(\d+)</b> in <a href="([^"]*)"', page)
     assert number == "21" and (out / unquote(link)).exists() and "#" not in link
     assert "&lt;b&gt;: 21" in page and "area_um2 14.06" in page and "data:image/jpeg" in page
+    assert "counted apart" not in page
 
 
 def test_outlines_hold_exactly_the_pixels_and_read_back(stand_in, tmp_path):

@@ -108,6 +108,13 @@ def test_odd_images_and_objects_are_drawn(shape):
     assert bare.getpixel((0, 0)) == (GREY,) * 3 != full.getpixel((0, 0))
 
 
+def test_a_lone_class_stands_out_on_a_pink_stain():
+    stain = np.full((256, 256, 3), (230, 120, 200), np.uint8)
+    labels = np.tile(np.repeat([0, 1], 128), (256, 1))
+    red, green, _ = draw_label_map(stain, labels, ["background", "tumour"]).getpixel((512, 500))
+    assert red < 60 and green > 200
+
+
 def test_a_label_map_is_outlined_in_its_legend_s_colours_and_spares_the_background():
     labels = np.tile(np.repeat([0, 1, NO_CLASS, 2], 64), (256, 1))
     picture = np.asarray(draw_label_map(grey(), labels, ["a", "Background", "c", "absent"]))

@@ -1,6 +1,9 @@
 """The colours of classes, of verdicts and of text, in pictures and pages alike."""
 
 import colorsys
+from collections.abc import Sequence
+
+from maskwright.core.tasks import background_of
 
 Colour = tuple[int, int, int]
 
@@ -14,6 +17,13 @@ def class_colour(number: int) -> Colour:
     saturation, value = ((0.85, 1.0), (0.9, 0.85), (0.5, 1.0))[number // 5 % 3]
     red, green, blue = colorsys.hsv_to_rgb((0.52 + number * 0.381966) % 1, saturation, value)
     return round(red * 255), round(green * 255), round(blue * 255)
+
+
+def label_map_colours(classes: Sequence[str]) -> list[Colour]:
+    """The background takes no hue, so a lone class is cyan, which shows on a pink stain."""
+    colours = [class_colour(number) for number in range(len(classes) - 1)]
+    colours.insert(background_of(classes), INK)
+    return colours
 
 
 def css(colour: Colour) -> str:

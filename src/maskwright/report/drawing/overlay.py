@@ -12,7 +12,14 @@ from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Bitmap
 from maskwright.core.preprocessing import Size
 from maskwright.core.tasks import background_of
-from maskwright.report.drawing.colours import GREY, INK, WHITE, Colour, class_colour
+from maskwright.report.drawing.colours import (
+    GREY,
+    INK,
+    WHITE,
+    Colour,
+    class_colour,
+    label_map_colours,
+)
 from maskwright.report.drawing.lettering import Caption, draw_captions, with_legend
 
 _LEGIBLE_SIDE, _USUAL_SIDE, _CROWDED_SIDE = 1024, 2048, 4096
@@ -107,8 +114,7 @@ def draw_label_map(
         for new, old in zip(size[::-1], label_map.shape, strict=True)
     )
     labels = label_map[np.ix_(rows, columns)].astype(np.int16)
-    palette = [*(class_colour(label) for label in range(len(classes))), INK]
-    palette[background] = INK
+    palette = [*label_map_colours(classes), INK]
     opacity = np.full(labels.shape, _CLASS_TINT, np.uint8)
     for own, shown in ((labels, opacity), (labels.T, opacity.T)):
         for step in range(1, max(round(max(size) / 1000), 1) + 1):

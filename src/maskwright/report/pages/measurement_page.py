@@ -102,6 +102,8 @@ class MeasurementPage:
             notes=notes,
             pictures=shown,
             picture_count=len(self._pictures),
+            has_frames=any(picture.frame for picture in self._pictures),
+            has_channels=any("mean_intensity_2" in group.values for group in self._groups.values()),
             counts=[(self.classes[label], counts[label].tolist()) for label in labels],
             sections=[self._section(key[0], self._groups[key]) for key in sorted(self._groups)],
             fence=_FENCE,

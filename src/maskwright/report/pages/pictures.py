@@ -12,7 +12,7 @@ from PIL import Image
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.preprocessing import Pixels, Size, for_display, resample
-from maskwright.report.drawing.colours import IGNORED, Colour, class_colour, css
+from maskwright.report.drawing.colours import IGNORED, Colour, class_colour, css, label_map_colours
 from maskwright.report.pages.page import inline
 
 WIDE, CLOSE = 512, 256
@@ -147,9 +147,11 @@ def tinted(owners: NDArray[Any], colours: Sequence[Colour | None], opacity: int)
 
 def label_map_panel(title: str, labels: NDArray[Any], classes: Sequence[str]) -> dict[str, Any]:
     present, owners = np.unique(labels, return_inverse=True)
-    colours = [None if label < 0 else class_colour(label) for label in present.tolist()]
+    palette = label_map_colours(classes)
+    colours = [None if label < 0 else palette[label] for label in present.tolist()]
     layer = tinted(owners.reshape(labels.shape), colours, 110)
-    return {"title": title, "layer": layer, "marks": [], "key": _key_of(present, classes)}
+    key = {classes[label]: css(palette[label]) for label in present[present >= 0].tolist()}
+    return {"title": title, "layer": layer, "marks": [], "key": key}
 
 
 def _key_of(labels: NDArray[Any], classes: Sequence[str]) -> dict[str, str]:
