@@ -1,4 +1,13 @@
-"""Train Mask R-CNN and its relatives on your own annotated images."""
+"""Train Mask R-CNN and its relatives on your own annotated images.
+
+From arrays to masks and a table, where `ids` has a number for each object and 0 between:
+
+    samples = [maskwright.Sample(image, ids) for image, ids in mine]
+    with maskwright.show_progress():
+        run = maskwright.train(samples, out="run", minutes=5)
+    found = maskwright.load(run).predict(new_image)
+    new_ids, table = found.to_label_image(), maskwright.measure(found, new_image)
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -143,8 +143,8 @@ def _matched(dataset: Dataset, card: ModelCard) -> Dataset:
     if unknown and unknown == present:
         raise MaskwrightError(
             f"The model's classes ({', '.join(card.classes)}) and the data's "
-            f"({', '.join(present)}) have no name in common. Rename the data's, as in "
-            f'--class-map "{present[0]}={card.classes[0]}".'
+            f"({', '.join(present)}) have no name in common. Rename the data's with --class-map "
+            "DATA_NAME=MODEL_NAME. Or, if the model was imported, import it with --classes."
         )
     if unknown:
         logger.warning(

@@ -31,8 +31,8 @@ def train(
     """Train a model, and return the run's folder.
 
     Args:
-        data: one or more dataset folders or annotation files; or samples held in memory, with
-            their class names in `classes`.
+        data: one or more dataset folders or annotation files; or arrays, as a list of
+            `Sample(image, label_image)`, with their class names in `classes`.
         out: the folder for the run. An existing run is never overwritten.
         resume: go on with the run in `out`.
         config: a TOML file of options. Those given here win.

@@ -31,7 +31,11 @@ def class_names(
         given = coco
     elif given is None:
         given = [f"class_{label}" for label in range(1, slots + 1)] if slots > 1 else ["object"]
-        logger.warning("%s stores no class names. Give them with --classes.", path)
+        logger.warning(
+            "%s stores no class names. Give them with --classes a,b,c in the order of their ids "
+            "when it was trained, without the background.",
+            path,
+        )
     elif re.fullmatch(r"_*(background|bg)_*", given[0], re.IGNORECASE):
         given = given[1:]
     labels = list(range(1, slots + 1))

@@ -46,7 +46,8 @@ def measure(
     `pandas.DataFrame` takes them as they are. NaN stands for an empty cell.
 
     Args:
-        found: what a model's `predict` returned for the image, or labels of your own.
+        found: what a model's `predict` returned for the image, or labels of your own. An array
+            holds classes; give one of object numbers as `Instances.from_label_image(ids)`.
         image: a file, a PIL image, or an array of height x width (x channels).
         pixel_size: as "0.25um" or "0.25x0.5um". Default: what the file states; "none" is none.
         classes: names for the labels. Default: the model's, or else the labels' numbers.
