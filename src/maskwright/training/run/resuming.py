@@ -13,8 +13,7 @@ from maskwright.datasets import Dataset
 from maskwright.training.planning.plan import Plan
 
 _MAY_CHANGE = {field.name for group in (BudgetOptions, MachineOptions) for field in fields(group)}
-_MAY_CHANGE |= {"minutes"}
-_MAY_CHANGE.add("val")  # it may have moved; its content is compared
+_MAY_CHANGE |= {"minutes", "val"}  # val may have moved; its content is compared
 
 
 def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
