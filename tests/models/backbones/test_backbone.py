@@ -124,3 +124,14 @@ def test_the_paper_preset_is_as_large_as_torchvisions_mask_rcnn():
 def test_refusals_name_the_cure(make, message):
     with pytest.raises(MaskwrightError, match=message):
         make()
+
+
+def test_an_untrained_vgg_hands_its_first_features_to_its_last_layer():
+    torch.manual_seed(0)
+    vgg = Backbone(BackboneConfig(name="vgg11", channels=3, frozen_norm=False))
+    with torch.no_grad():
+        first, *_, last = vgg(
+            torch.randn(1, 3, 4, 4).repeat_interleave(16, 2).repeat_interleave(16, 3)
+        )
+    pooled = torch.nn.functional.max_pool2d(first, 16)
+    assert np.corrcoef(pooled.flatten(), last[:, :64].flatten())[0, 1] > 0.5

@@ -36,7 +36,7 @@ def test_a_gradient_of_zeros_moves_nothing():
 def test_updates_agree_with_pytorchs_muon_and_adamw():
     plan = tiny.plan_for(tiny.dataset(), **tiny.QUICK)
     network = build_network(plan.card.architecture, 2)
-    ours = MuonAdamW(network, replace(plan.recipe, orthogonal_rate_share=2.0))
+    ours = MuonAdamW(network, replace(plan.recipe, orthogonal_backbone=False))
     layers = network.rpn.hidden.weight, next(network.backbone.parameters())
     copies = [nn.Parameter(weight.detach().flatten(1).clone()) for weight in layers]
     before = [copy.detach().clone() for copy in copies]
@@ -54,6 +54,16 @@ def test_updates_agree_with_pytorchs_muon_and_adamw():
     # PyTorch's Muon rounds to bfloat16.
     for weight, copy, start, error in zip(layers, copies, before, (0.05, 1e-4), strict=True):
         assert (weight.flatten(1) - copy).norm() < error * (copy - start).norm()
+
+
+@pytest.mark.parametrize("weights", ["none", "imagenet"])
+def test_muon_serves_a_backbone_only_if_it_starts_from_nothing(weights):
+    plan = tiny.plan_for(tiny.dataset(), backbone_weights=weights)
+    network = build_network(plan.card.architecture, 2)
+    groups = MuonAdamW(network, plan.recipe).param_groups
+    by_muon = {weight for group in groups if group["orthogonal"] for weight in group["params"]}
+    assert network.rpn.hidden.weight in by_muon
+    assert (network.backbone.body.layer2[0].conv1.weight in by_muon) == (weights == "none")
 
 
 def test_a_layer_that_a_batch_does_not_reach_stands_still():

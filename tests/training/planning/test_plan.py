@@ -104,3 +104,19 @@ def test_flags_replace_a_files_budget_and_scale():
     stored = TrainOptions(minutes=5, scale=2, lr=0.1)
     merged = TrainOptions(steps=3, image_size=64).over(stored)
     assert merged.given() == {"steps": 3, "image_size": 64, "lr": 0.1}
+
+
+def test_a_heavy_network_from_scratch_gets_small_views():
+    scenes, cells = tiny.dataset(label_map=True, size=(480, 480)), boxes_of([(640, 40)])
+    vgg = {"model": "faster-rcnn", "backbone": "vgg16", "neck": "none"}
+    scratch = {"backbone_weights": "none"}
+    cases = [
+        (scenes, {"model": "segnet-basic"}, 128),
+        (scenes, {"model": "segnet"} | scratch, 128),
+        (scenes, {"model": "segnet"}, 256),
+        (scenes, {"model": "semantic-fpn"} | scratch, 256),
+        (cells, vgg | scratch, 160),
+        (cells, vgg, 256),
+    ]
+    for data, options, crop in cases:
+        assert tiny.plan_for(data, **options).recipe.crop == crop, options

@@ -22,6 +22,7 @@ from maskwright.models.network import State
 _FROZEN_STAGES = {"none": 0, "stem": 1, "stage1": 2, "stage2": 3, "stage3": 4}
 _DEFORMABLE_FAMILIES = ("resnet", "vgg")
 _DEFORMED_STAGES = {"v1": 1, "v2": 3}
+_IDENTITY_NOISE = 0.2
 
 
 class Backbone(nn.Module):
@@ -141,6 +142,15 @@ def _follow_conventions(resnet: Any, config: BackboneConfig) -> None:
             block.conv1.stride, block.conv2.stride = block.conv2.stride, (1, 1)
 
 
+@torch.no_grad()
+def _start_near_identity(vgg: nn.Module) -> None:
+    """With no shortcuts, thirteen random layers hardly pass a signal or a gradient. So each but
+    the first hands its input on, and the network learns as a shallow one would."""
+    for layer in [m for m in vgg.modules() if isinstance(m, nn.Conv2d)][1:]:
+        passing = layer.weight[: layer.in_channels]
+        passing.mul_(_IDENTITY_NOISE).add_(nn.init.dirac_(torch.empty_like(passing)))
+
+
 class _SkipInit(torch.overrides.TorchFunctionMode):
     """Skips the random fill of meta tensors, for which torch would import its whole compiler."""
 
@@ -172,6 +182,8 @@ def _feature_extractor(config: BackboneConfig, pretrained: State | None) -> Any:
     elif name.startswith("vgg"):
         options["mlp_ratio"] = 0.001  # timm fills 100 million weights of a head that it then drops
     body: Any = timm.create_model(name, **options)
+    if pretrained is None and name.startswith("vgg"):
+        _start_near_identity(body)
     for module in body.modules():  # timm would keep a second copy of the weights in each record
         for record in ("pretrained_cfg", "default_cfg"):
             vars(module).get(record, {}).pop("state_dict", None)

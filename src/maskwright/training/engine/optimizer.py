@@ -20,14 +20,16 @@ _OFFSET_RATE_SHARE = 0.1
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _ADAM_STEP_SIZE = 0.2
 """The root mean square of a usual AdamW update, as a share of the rate."""
-_ORTHOGONAL_OUTPUTS = range(32, 257)
-"""With more, the update costs more than it saves."""
+_NARROWEST_ORTHOGONAL, _WIDEST_ORTHOGONAL = 32, 256
+"""In outputs. With more, the update costs more than it saves."""
+_WIDE_RATE_SHARE = 0.15
+"""AdamW moves every weight alike, so a layer's output moves in proportion to its width."""
 _OUTPUT_LAYERS = ("scores", "deltas", "logits", "classifier")
 _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 
 
 class MuonAdamW(torch.optim.Optimizer):
-    """Muon for the hidden layers outside the backbone, and AdamW for all other parameters."""
+    """Muon for the hidden layers that start from nothing, and AdamW for all other parameters."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
@@ -35,14 +37,20 @@ class MuonAdamW(torch.optim.Optimizer):
             if not parameter.requires_grad:
                 continue
             is_matrix, orthogonal, share = parameter.ndim > 1, False, 1.0
-            if name.startswith("backbone."):
+            in_backbone = name.startswith("backbone.")
+            if in_backbone:
                 share = recipe.backbone_rate_share
+            is_new = recipe.orthogonal_backbone or not in_backbone
             if ".offsets." in name:
                 share *= _OFFSET_RATE_SHARE
-            elif recipe.orthogonal_rate_share and is_matrix and not name.startswith("backbone."):
+            elif recipe.orthogonal_rate_share and is_matrix and is_new:
                 is_hidden = name.split(".")[-2] not in _OUTPUT_LAYERS
-                orthogonal = is_hidden and len(parameter) in _ORTHOGONAL_OUTPUTS
+                orthogonal = (
+                    is_hidden and _NARROWEST_ORTHOGONAL <= len(parameter) <= _WIDEST_ORTHOGONAL
+                )
                 share = recipe.orthogonal_rate_share if orthogonal else share
+                if recipe.orthogonal_backbone and is_hidden and len(parameter) > _WIDEST_ORTHOGONAL:
+                    share = _WIDE_RATE_SHARE
             groups.setdefault((share, _WEIGHT_DECAY * is_matrix, orthogonal), []).append(parameter)
         settings = [
             {"params": members, "share": share, "weight_decay": decay, "orthogonal": orthogonal}

@@ -116,7 +116,7 @@ def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessin
     dense = not profile.has_instances
     target, most = (preset.small_object / 2, 1.0) if dense else (preset.small_object, 2.0)
     if not dense and _has_one_map(choices):
-        target = max(target, 32)  # two cells of their one map
+        target = preset.small_object_on_one_map
     noun = "thin regions" if dense else "small objects"
 
     share = profile.quantile(profile.object_sizes / longer[profile.object_images], _SMALL)

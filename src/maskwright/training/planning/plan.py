@@ -23,7 +23,7 @@ from maskwright.training.planning.context import (
 )
 from maskwright.training.planning.geometry import Geometry, log_aspects, plan_geometry, rounded
 from maskwright.training.planning.network import adopt_network, plan_network
-from maskwright.training.planning.presets import PRESETS, Preset
+from maskwright.training.planning.presets import PRESETS, Preset, with_small_views
 from maskwright.training.planning.profile import Profile
 
 _MOST_EMPTY = 0.25
@@ -64,6 +64,8 @@ class Recipe:
     backbone_rate_share: float
     orthogonal_rate_share: float = 0.0
     """Muon's rate for the hidden layers outside the backbone; 0 leaves them to AdamW."""
+    orthogonal_backbone: bool = False
+    """The backbone is not pretrained, so Muon serves its layers too."""
     freeze: Freeze
     crop: int
     """The side of the training crops, in scaled pixels; 0 for whole images."""
@@ -117,6 +119,9 @@ def make_plan(
     choices = Choices(given)
     preset_name = _preset(profile, hardware, source, choices)
     preset = PRESETS[preset_name]
+    if not source and not preset.as_published and _is_heavy_and_untrained(given):
+        preset = with_small_views(preset, profile.has_instances)
+        choices.note("views", "small", "a heavy network from scratch needs many steps")
     if source and source.architecture.neck and not source.architecture.neck.pyramid:
         choices.decided["neck"] = "none"  # which the scale depends on
     geometry = plan_geometry(profile, preset, choices, source.preprocessing if source else None)
@@ -165,6 +170,12 @@ def _preset(
     return choices.pick("preset", *suited(profile, geometry, choices.given))
 
 
+def _is_heavy_and_untrained(given: TrainOptions) -> bool:
+    """Whether the network works at full resolution, as a VGG does, with no pretrained weights."""
+    encoder = given.backbone or (given.model and MODELS[given.model].encoder) or ""
+    return encoder == "none" or (encoder.startswith("vgg") and given.backbone_weights == "none")
+
+
 def _detector_preset(profile: Profile, geometry: Geometry, given: TrainOptions) -> tuple[str, str]:
     """`accurate` where the budget and the images' size allow it, else `fast`; and why."""
     if budget_seconds(geometry, given) < _LEAST_FOR_ACCURATE:
@@ -205,6 +216,7 @@ def _recipe(
         rate=rate,
         backbone_rate_share=1.0 if from_scratch else preset.backbone_rate_share,
         orthogonal_rate_share=preset.orthogonal_rate_share,
+        orthogonal_backbone=from_scratch,
         freeze=freeze,
         crop=geometry.crop,
         centred_share=_centred_share(profile, geometry, architecture.training_zoom[1], choices),

@@ -30,6 +30,8 @@ class Preset:
 
     small_object: int
     """The size, in pixels, that images are scaled to give the small objects."""
+    small_object_on_one_map: int = 32
+    """The same without a pyramid: two cells of the one map."""
     shortest_image: int
     longest_whole_image: int
     finest_image: int
@@ -108,3 +110,12 @@ PRESETS = {
     ),
 }
 PRESETS["accurate"] = replace(PRESETS["fast"], finest_image=640, magnified=True, mirrored=True)
+
+
+def with_small_views(preset: Preset, has_instances: bool) -> Preset:
+    """For a network whose every pixel is dear: smaller crops of smaller images."""
+    if has_instances:
+        return replace(
+            preset, crop=160, small_object_on_one_map=20, longest_whole_image=192, finest_image=0
+        )
+    return replace(preset, crop=128, small_object=5, shortest_image=256)
