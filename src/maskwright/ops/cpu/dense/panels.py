@@ -5,13 +5,15 @@ As in `rows`, everything is given by address, steps are in bytes, and nothing is
 
 import inspect
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
 
-from maskwright.ops.cpu.compiler import helper
+from maskwright.ops.cpu.compiler import Array, helper
 from maskwright.ops.cpu.rows import intrinsic
 
 FLOAT = 4
@@ -29,7 +31,6 @@ Matrix = tuple[int, int, int, int, int]
 """Its address, its rows and their step, and its depth and the step along that."""
 
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-_CONTRACT = ["contract"]
 
 
 class _Code:
@@ -57,7 +58,12 @@ class _Code:
         return self.shuffle(single, single, [0] * self.kind.count)
 
     def multiply_add(self, a: Any, b: Any, total: Any) -> Any:
-        return self.builder.fadd(self.builder.fmul(a, b, flags=_CONTRACT), total, flags=_CONTRACT)
+        form, name = (
+            ir.FunctionType(self.kind, [self.kind] * 3),
+            f"llvm.fmuladd.v{self.kind.count}f32",
+        )
+        function = cgutils.get_or_insert_function(self.builder.module, form, name)
+        return self.builder.call(function, [a, b, total])
 
     def combination(self, factors: Sequence[float], vectors: Sequence[Any]) -> Any:
         terms = [(f, vector) for f, vector in zip(factors, vectors, strict=True) if f]
@@ -67,8 +73,37 @@ class _Code:
             total = self.multiply_add(vector, self.repeated(_F32(factor)), total)
         return total
 
+    def transformed(self, matrix: Sequence[Sequence[float]], vectors: Sequence[Any]) -> list[Any]:
+        """matrix @ vectors. Two rows or columns that differ only in signs share their work."""
+        factors, vectors = np.array(matrix), list(vectors)
+        for i, j in _mirrored(factors.T):
+            pair, alike = (vectors[i], vectors[j]), factors[:, i] == factors[:, j]
+            vectors[i], vectors[j] = self.builder.fadd(*pair), self.builder.fsub(*pair)
+            factors[:, j], factors[:, i] = factors[:, i] * ~alike, factors[:, i] * alike
+        results = {}
+        for i, j in _mirrored(factors):
+            alike = factors[i] == factors[j]
+            unit = float(factors[i, ~alike][0])
+            even = self.combination((factors[i] * alike).tolist(), vectors)
+            odd = self.combination((factors[i] * ~alike / unit).tolist(), vectors)
+            for row, factor in ((i, unit), (j, -unit)):
+                results[row] = self.multiply_add(odd, self.repeated(_F32(factor)), even)
+        return [
+            results[row] if row in results else self.combination(own.tolist(), vectors)
+            for row, own in enumerate(factors)
+        ]
+
     def unless_null(self, value: Any) -> Any:
         return self.builder.if_then(self.builder.icmp_signed("!=", value, _I64(0)))
+
+
+def _mirrored(matrix: Array) -> list[tuple[int, int]]:
+    """The pairs of rows whose entries are alike but for some, and not all, of their signs."""
+    return [
+        (i, j)
+        for (i, a), (j, b) in combinations(enumerate(matrix), 2)
+        if (abs(a) == abs(b)).all() and (a * b > 0).any() and (a * b < 0).any()
+    ]
 
 
 def _instruction(result: Any = types.void, **kinds: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -291,14 +326,12 @@ def sandwich(matrix: Sequence[Sequence[float]], *, listed: bool = False) -> Any:
 
         with cgutils.for_range(builder, _I64(inputs)) as loop:
             column = [code.load(element(code.at(loop.index, n, inputs))) for n in range(inputs)]
-            for n, factors in enumerate(matrix):
-                place = code.at(between, code.at(loop.index, n, inputs), PANEL)
-                code.store(code.combination(factors, column), place)
+            for n, vector in enumerate(code.transformed(matrix, column)):
+                code.store(vector, code.at(between, code.at(loop.index, n, inputs), PANEL))
         with cgutils.for_range(builder, _I64(outputs)) as loop:
             start = code.at(between, loop.index, inputs * PANEL)
             row = [code.load(code.at(start, n, PANEL)) for n in range(inputs)]
-            for n, factors in enumerate(matrix):
-                place = code.at(out, code.at(_I64(n), loop.index, outputs), out_step)
-                code.store(code.combination(factors, row), place)
+            for n, vector in enumerate(code.transformed(matrix, row)):
+                code.store(vector, code.at(out, code.at(_I64(n), loop.index, outputs), out_step))
 
     return transform
