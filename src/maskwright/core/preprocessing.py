@@ -131,7 +131,7 @@ class Preprocessing:
         return _rescaled(brightness, mean, std)
 
 
-def _rescaled(pixels: Pixels, zero: Pixels, unit: Pixels) -> NDArray[np.float32]:
+def _rescaled(pixels: Pixels, zero: Pixels, unit: Pixels) -> Pixels:
     """(pixels - zero) / unit, by channel. NumPy is slow along an axis as short as the channels'."""
     if pixels.ndim != 3 or 1 in (pixels.shape[2], len(zero)):
         return (pixels.astype(np.float32) - zero) / unit

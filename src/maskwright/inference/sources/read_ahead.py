@@ -10,7 +10,7 @@ from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.source import Plane, Source, open_source
 
 MOST_BYTES_WAITING = 1 << 26
-"""A larger picture is never held beside another."""
+"""A larger picture is neither read ahead nor drawn behind."""
 
 
 class ReadAhead:
