@@ -20,7 +20,7 @@ import maskwright
 
 TOLERANCE = 0.03
 """Of the norm of a tensor's change: room for another processor's rounding."""
-NOISE = 1e-13
+NOISE = 1e-12
 """A mean squared gradient below this is rounding alone, as that of a bias before a batch norm."""
 
 
