@@ -22,13 +22,15 @@ from maskwright.ops.dense.routines import Geometry, Routine, convolve, own_routi
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 3
+_VERSION = 4
 """Raise it whenever a routine's speed changes."""
 _LEAST_WORK = 1 << 24
 """Multiply-adds below which there is nothing to gain."""
 _TRIAL_WORK = 1 << 28
 _MOST_WEIGHTS = 1 << 23
 """Our routines keep a packed copy."""
+_FEWEST_FEATURES = 16
+"""An input with fewer channels is taken for an image."""
 _ROUNDS = 5
 _HANDICAP = 1.15
 """On PyTorch's time. A trial is small, so its further passes over a map never leave the cache."""
@@ -60,10 +62,12 @@ def choose(features: Tensor, weight: Tensor, geometry: Geometry) -> Routine:
         return "pytorch"
     outputs, inputs, height, width = weight.shape
     learning = torch.is_grad_enabled() and (features.requires_grad or weight.requires_grad)
+    breadth = ("narrow", "medium", "wide")[(inputs * outputs > 96**2) + (inputs * outputs > 384**2)]
     kind = "-".join(
         [
             f"{ours}-{height}x{width}",
-            ("narrow", "medium", "wide")[(inputs * outputs > 96**2) + (inputs * outputs > 384**2)],
+            # PyTorch is slow on an image's few channels, which says nothing of the later layers.
+            breadth if inputs >= _FEWEST_FEATURES else "image",
             ("small", "moderate", "large")[(area >= 128) + (area >= 2048)],
             "training" if learning else "forward",
         ]
@@ -116,7 +120,7 @@ def _trial(
             if not layer:
                 layer.append(weight.new_ones(shape).permute(0, 3, 1, 2))
                 layer.append(torch.ones_like(weight).requires_grad_())
-                layer[0].requires_grad_(channels >= 16)  # An image needs no gradient.
+                layer[0].requires_grad_(channels >= _FEWEST_FEATURES)  # An image needs no gradient.
             row = weight.new_ones(len(weight))
             out = convolve(routine, layer[0], layer[1], row, row, None, geometry, True)
             if learning:
