@@ -16,7 +16,7 @@ def network_input(
     An imported model gets Pillow's own, since it is held to its toolkit's every pixel.
     """
     height, width, channels = pixels.shape
-    is_photograph = (pixels.dtype, channels) == (np.uint8, 3)
+    is_photograph = pixels.dtype == np.uint8 and channels == 3
     is_shrunk_whole = window == (0, 0, width, height) and 2 * size[0] <= width
     is_vectorised = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     is_ours = steps.antialias and not (steps.toolkit or steps.shorter_side)

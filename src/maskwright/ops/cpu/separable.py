@@ -146,7 +146,7 @@ def _list_rows(
 @helper
 def _list_columns(
     taps: tuple[Array, Array, Array], box: int, line: int, row_bytes: int, columns: Array
-) -> tuple[int, int]:
+) -> tuple[Any, Any]:
     """The first cell across that a box reads, and how many it spans. Lists, for each column of
     bins, the addresses of its taps in a `line` that starts at that cell."""
     counts, cells, _ = taps
