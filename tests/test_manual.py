@@ -27,6 +27,7 @@ from maskwright.cli import main
 from maskwright.labelling.verb import label
 from maskwright.training.run import finetuning
 
+pytestmark = pytest.mark.usefixtures("narrow")
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES = {
