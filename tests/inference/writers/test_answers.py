@@ -309,7 +309,7 @@ def test_class_ids_of_any_size_are_written(ids, stand_in, tmp_path):
     assert np.array_equal(tifffile.imread(out / "labels/x.tif"), np.array(ids)[labels])
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a link to /dev/full")
 @pytest.mark.parametrize("name", ["objects.csv", "overlays/x.jpg", "predictions.json.partial"])
 def test_a_full_disk_stops_the_run_and_names_the_file(name, stand_in, tmp_path):
     file = save(tmp_path / "in/x.tif", awkward_ids())

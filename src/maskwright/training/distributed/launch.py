@@ -1,7 +1,7 @@
 """`--devices N`: starting the same training in N processes on this machine.
 
 They get torchrun's variables, but meet through a file. Its own launcher meets through a TCP store
-that needs libuv, which PyTorch's Windows builds lack.
+that needs libuv, which PyTorch's older Windows builds lack.
 """
 
 import os
