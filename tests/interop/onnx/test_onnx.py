@@ -126,6 +126,15 @@ def test_deformable_convolutions_and_roi_pool_export():
         assert both.objects_alike(noise(*size)) == (20, 20)
 
 
+def test_the_check_forgives_a_grey_level_of_rounding_and_no_more():
+    both, image = compared(*untrained("faster-rcnn")), noise(50, 90, 3)
+    steps = both.card.preprocessing
+    for levels, agrees in ((1, True), (40, False)):
+        mean = [value + levels / 255 for value in steps.mean]
+        both.card = replace(both.card, preprocessing=replace(steps, mean=mean))
+        assert (both.objects_alike(image) == (20, 20)) == agrees
+
+
 def test_imported_conventions_export_with_room_that_grows_with_the_image():
     card, _ = untrained("mask-rcnn", anchor_sizes=[9, 19, 33, 61, 99], max_stride=32)
     shape = card.architecture

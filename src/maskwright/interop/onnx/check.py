@@ -13,7 +13,7 @@ from onnx import ModelProto
 
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.predictor import Predictor
-from maskwright.interop.onnx.graph import lowest_score, serialised
+from maskwright.interop.onnx.graph import NETWORK_INPUT, lowest_score, serialised
 from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.models.batch import Batch, View
 from maskwright.models.model_file import ModelCard
@@ -23,6 +23,8 @@ from maskwright.ops import reference_only
 _CPU, _ENOUGH_OBJECTS = torch.device("cpu"), 5
 _SAME_PLACE, _SAME_PROBABILITY = 0.5, 0.02
 """In the network's pixels; and for a score or a mask's cell."""
+_SAME_BRIGHTNESS = 2.5 / 255
+"""Each of the two passes of resizing may round a half the other way."""
 
 
 class Comparison:
@@ -51,7 +53,7 @@ class Comparison:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors are raised, and need no second telling
         options.intra_op_num_threads = torch.get_num_threads()
-        graph, self.min_score = serialised(self.graph, min_score), min_score
+        graph, self.min_score = serialised(self.graph, min_score, for_check=True), min_score
         self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
     def pixels_alike(self, image: Pixels) -> tuple[int, int]:
@@ -65,7 +67,8 @@ class Comparison:
 
     def objects_alike(self, image: Pixels) -> tuple[int, int]:
         """How many objects have the same class, box, score and mask in both, and of how many."""
-        found, (expected, reach) = self._exported(image), self._detected(image)
+        found = self._exported(image)
+        expected, reach = self._detected(image, found[NETWORK_INPUT])
         count, alike = int(found["count"]), 0
         boxes, scores, labels = (found[name][:count] for name in ("boxes", "scores", "labels"))
         for row, box in enumerate(expected.boxes.numpy()):
@@ -80,8 +83,9 @@ class Comparison:
 
     def best_scores_alike(self, image: Pixels) -> tuple[int, int]:
         """For a blank image, where all places tie and each runtime may keep others."""
-        found, expected = self._exported(image)["scores"], self._detected(image)[0].scores.numpy()
-        gap = found.max(initial=self.min_score) - expected.max(initial=self.min_score)
+        found = self._exported(image)
+        expected = self._detected(image, found[NETWORK_INPUT])[0].scores.numpy()
+        gap = found["scores"].max(initial=self.min_score) - expected.max(initial=self.min_score)
         return int(abs(gap) <= 2 * _SAME_PROBABILITY), 1
 
     def _exported(self, image: Pixels) -> dict[str, NDArray[Any]]:
@@ -93,10 +97,19 @@ class Comparison:
         results = self.session.run(names, {"image": np.ascontiguousarray(image)})
         return dict(zip(names, results, strict=True))
 
-    def _detected(self, image: Pixels) -> tuple[Detections, NDArray[np.float64]]:
+    def _detected(
+        self, image: Pixels, graph_input: NDArray[np.float32]
+    ) -> tuple[Detections, NDArray[np.float64]]:
         """The model's objects in the image's pixels, and how far each coordinate may be off."""
         steps, size = self.card.preprocessing, image.shape[1::-1]
-        batch = Batch.of([View(steps.network_input(image, steps.scaled(size)))], _CPU)
+        pixels = steps.network_input(image, steps.scaled(size))
+        theirs = np.ascontiguousarray(np.moveaxis(graph_input[0], 0, -1))
+        # One grey level decides which of an object's near duplicates wins, so where only the
+        # rounding differs, both networks are shown the same.
+        if theirs.shape == pixels.shape:
+            is_alike = (abs(theirs - pixels) * steps.std).max() <= _SAME_BRIGHTNESS
+            pixels = theirs if is_alike else pixels
+        batch = Batch.of([View(pixels)], _CPU)
         assert self.limits
         self.limits.apply(self.network, math.prod(steps.scaled(size)))
         with torch.no_grad():

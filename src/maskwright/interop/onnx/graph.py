@@ -27,6 +27,8 @@ from maskwright.models.network import Detections, Network
 from maskwright.ops import exporting
 
 _LOWEST_SCORE = "lowest_score"
+NETWORK_INPUT = "network_input"
+"""A detector's last output, which is only for the check: the scaled image, (1, C, h, w)."""
 
 
 def build_graph(
@@ -60,12 +62,16 @@ def lowest_score(card: ModelCard) -> float:
     return min(RANKING_MIN_SCORE, card.min_score)
 
 
-def serialised(model: onnx.ModelProto, score: float) -> bytes:
+def serialised(model: onnx.ModelProto, score: float, *, for_check: bool = False) -> bytes:
     """The graph's file, in which a detector leaves out the objects below this score."""
     for constant in model.graph.initializer:
         if constant.name == _LOWEST_SCORE:
             constant.CopyFrom(onnx.numpy_helper.from_array(np.array(score, "f"), _LOWEST_SCORE))
-    return model.SerializeToString()
+    outputs = model.graph.output
+    hidden = [outputs.pop()] if outputs[-1].name == NETWORK_INPUT and not for_check else []
+    file = model.SerializeToString()
+    outputs.extend(hidden)
+    return file
 
 
 class _EndToEnd(nn.Module):
@@ -87,14 +93,15 @@ class _EndToEnd(nn.Module):
         canvas = canvas.clamp(min=SMALLEST_CANVAS)
         below, beside = (canvas - scaled).unbind()
         padding: Any = (0, beside, 0, below)
-        images = F.pad(self._network_input(pixels, scaled), padding)
+        shown = self._network_input(pixels, scaled)
+        images = F.pad(shown, padding)
         size: Any = scaled.float().unbind()[::-1]
         if self.limits:
             area: Any = scaled[0] * scaled[1]
             self.limits.apply(self.network, area)
         [found] = self.network.predict(Batch(images, [size]), min_score)
         if isinstance(found, Detections):
-            return self._objects(found, original, scaled)
+            return (*self._objects(found, original, scaled), shown)
         return (_label_map(found, original, scaled / canvas),)
 
     def _network_input(self, pixels: Tensor, size: Tensor) -> Tensor:
@@ -204,7 +211,7 @@ def _output_shapes(card: ModelCard, limits: DetectionLimits | None) -> dict[str,
     shapes = {"boxes": [rows, 4], "scores": [rows], "labels": [rows], "count": []}
     if mask_head:
         shapes["masks"] = [rows, *[mask_head.mask_size] * 2]
-    return shapes
+    return shapes | {NETWORK_INPUT: [1, len(card.preprocessing.mean), "rows", "columns"]}
 
 
 def _declare(
