@@ -74,7 +74,7 @@ class _SlideRun:
     def _tiles(self) -> Iterator[tuple[Tile, Look, Any]]:
         """Each tile with the network's output or, if it is blank, with the one class on it."""
         card, reader = self._predictor.card, self._slide.reader
-        scaled = _scaled(self._size, card.preprocessing, reader.name)
+        scaled = scaled_slide(self._size, card.preprocessing, reader.name)
         tiles = cut_into_tiles(self._size, scaled, card.tile, card.tile_overlap)
         skipped = 0
         for tile in events.track(tiles, "Tiles", len(tiles)):
@@ -95,7 +95,7 @@ class _SlideRun:
         )
 
 
-def _scaled(size: Size, steps: Preprocessing, name: str) -> Size:
+def scaled_slide(size: Size, steps: Preprocessing, name: str) -> Size:
     """A slide shows more than a training image did, and not the same scene larger."""
     if not steps.image_size:
         return steps.scaled(size)

@@ -68,7 +68,7 @@ class Adviser:
         """None while it is being worked out; ask again."""
         if not (trained := self._rounds.current):
             raise MaskwrightError("There is no model yet.")
-        core = core_around(self._pictures[key].size, x, y)
+        core = core_around(self._pictures[key].reader, x, y)
         with self._lock:
             known = self._opinions.get((trained.number, key, core))
             if isinstance(known, str):  # a failure, which is told once and then tried again

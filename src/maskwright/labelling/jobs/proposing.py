@@ -1,7 +1,7 @@
 """What a round's model makes of one image. This runs in a worker."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.core.preprocessing import Pixels, Size
 from maskwright.core.sample import Sample
+from maskwright.core.tasks import TASKS
 from maskwright.datasets.formats.project.stored import BoxMask, ImageLabels, LabelledObject
 from maskwright.datasets.formats.project.truth import PaintedLabelMap, instances_of
 from maskwright.labelling.jobs.snapshot import Snapshot
@@ -53,9 +54,10 @@ class Opinion:
     suspects: list[Suspect]
 
 
-def core_around(size: Size, x: int, y: int) -> PixelBox:
+def core_around(reader: ImageReader, x: int, y: int) -> PixelBox:
     """All of an ordinary image; of a slide, the square of a fixed grid that holds the point."""
-    if size[0] * size[1] <= _WHOLE_UP_TO_PIXELS:
+    size = reader.size
+    if not reader.is_slide and size[0] * size[1] <= _WHOLE_UP_TO_PIXELS:
         return 0, 0, *size
     x0, y0 = (min(at, n - 1) // _CORE_SIDE * _CORE_SIDE for at, n in zip((x, y), size, strict=True))
     return x0, y0, min(x0 + _CORE_SIDE, size[0]), min(y0 + _CORE_SIDE, size[1])
@@ -72,11 +74,15 @@ def propose(
     predictor = _predictor(round_folder(project.folder, trained.number))
     with ImageReader(image[0], predictor.card.reading.get("channels")) as reader:
         size = width, height = reader.size
-        core = core_around(size, *point or (width // 2, height // 2))
+        core = core_around(reader, *point or (width // 2, height // 2))
         reach = np.add(core, np.array([-1, -1, 1, 1]) * _CORE_SIDE // 2)
         window = tuple(reach.clip(0, size * 2).tolist())
         pixels = np.array(reader.read(window, frame=image[1]))
-    result = predictor.run(pixels, _LEAST_SCORE, str(image[0]))
+        if core != (0, 0, *size):
+            predictor = _for_windows(predictor, reader)
+    # The page filters objects by score. Areas have none, so they take the model's own threshold.
+    least = _LEAST_SCORE if TASKS[predictor.card.task].has_instances else None
+    result = predictor.run(pixels, least, str(image[0]))
     ids, background = trained.class_ids, project.settings.background
     if isinstance(result, Instances):
         found, doubt = _objects(result, window, size), _doubt_of_scores(result)
@@ -97,6 +103,18 @@ def _predictor(model: Path) -> "Predictor":
     from maskwright.runtime.devices import choose_device
 
     return Predictor(*load_model(model), choose_device(None))
+
+
+def _for_windows(predictor: "Predictor", reader: ImageReader) -> "Predictor":
+    """One that scales a window as `predict` scales all of this image, and not to a fixed size."""
+    from maskwright.inference.predictor import Predictor
+    from maskwright.inference.tiling.slides import scaled_slide
+
+    steps, size = predictor.card.preprocessing, reader.size
+    scaled = scaled_slide(size, steps, reader.name) if reader.is_slide else steps.scaled(size)
+    steps = replace(steps, image_size=None, shorter_side=None, scale=scaled[0] / size[0])
+    card = replace(predictor.card, preprocessing=steps)
+    return Predictor(card, predictor.network, predictor.device)
 
 
 def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -> LabelledObject:
@@ -141,7 +159,7 @@ def _doubt_of_scores(found: Instances) -> float:
 
 def _doubt_of_mirror(predictor: "Predictor", pixels: Pixels, label_map: NDArray[Any]) -> float:
     """The share of the pixels that get another class in the mirror image."""
-    mirrored = np.asarray(predictor.run(np.ascontiguousarray(pixels[:, ::-1]), _LEAST_SCORE))
+    mirrored = np.asarray(predictor.run(np.ascontiguousarray(pixels[:, ::-1])))
     return float((mirrored[:, ::-1] != label_map).mean())
 
 

@@ -1,0 +1,54 @@
+"""What the app proposes is what `predict` would find."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import tifffile
+import tiny
+import torch
+from PIL import Image
+
+from maskwright.core.instances import Instances
+from maskwright.inference.predictor import Predictor
+from maskwright.labelling.jobs import proposing
+from maskwright.labelling.project.rounds import Round
+
+
+def proposed(monkeypatch, card, network, file):
+    monkeypatch.setattr(proposing, "_predictor", lambda _: Predictor(card, network, tiny.CPU))
+    project = SimpleNamespace(folder=file.parent, settings=SimpleNamespace(background=0))
+    trained = Round(number=1, kept=True, class_ids=[0, 1], min_score=0.5)
+    return proposing.propose(project, trained, (file, 0), None, None)
+
+
+def test_unlikely_pixels_are_not_proposed_as_areas(tmp_path, monkeypatch):
+    card = tiny.plan_for(tiny.dataset(classes=1, label_map=True), **tiny.QUICK).card
+    Image.new("RGB", (64, 64)).save(file := tmp_path / "blank.png")
+
+    def predict(batch, _):
+        logits = torch.zeros(2, *batch.images.shape[2:])
+        logits[1] = -1.5  # a probability of 0.18
+        logits[1, : logits.shape[1] // 2] = 1.5
+        return [logits]
+
+    network = torch.nn.Identity()
+    network.predict = predict
+    [area] = proposed(monkeypatch, card, network, file).objects
+    assert tuple(area.box) == (0, 0, 64, 32)
+
+
+def test_a_part_of_a_slide_is_seen_at_the_scale_of_training(tmp_path, monkeypatch):
+    card = tiny.plan_for(tiny.dataset(), **tiny.QUICK).card
+    steps = replace(card.preprocessing, image_size=128, typical_side=64)
+    tifffile.imwrite(file := tmp_path / "slide.tif", np.zeros((512, 4096), "u1"), tile=(256, 256))
+    monkeypatch.setattr("maskwright.core.images.tiff.SLIDE_PIXELS", 1000)
+    seen = []
+
+    def run(predictor, pixels, *_):
+        seen.append(predictor.card.preprocessing.scaled(pixels.shape[1::-1]))
+        return Instances(np.zeros((0, 4)), scores=np.zeros(0))
+
+    monkeypatch.setattr(Predictor, "run", run)
+    opinion = proposed(monkeypatch, replace(card, preprocessing=steps), torch.nn.Identity(), file)
+    assert (opinion.core, seen) == ((2048, 0, 3072, 512), [(4096, 1024)])
