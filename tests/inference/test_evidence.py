@@ -1,6 +1,7 @@
 """Pass or fail from folder to verdict, and uncertainty, with networks whose answers are known."""
 
 import csv
+import json
 from importlib import import_module
 
 import numpy as np
@@ -73,6 +74,19 @@ def test_the_threshold_for_a_miss_rate_gives_the_verdicts_that_eval_promised(tmp
 
     with pytest.raises(MaskwrightError, match="These have 4 and 0"):
         maskwright.evaluate(model, samples[4:], max_miss_rate=0.2)
+
+
+def test_a_miss_rate_takes_photos_with_no_labels_as_training_did(tmp_path):
+    for number, logit in enumerate([4, -9, -2]):
+        Image.fromarray(part(logit)).save(tmp_path / f"{number}.png")
+    shape = {"label": "spot", "shape_type": "rectangle", "points": [[20, 20], [28, 28]]}
+    labels = {"shapes": [shape], "imagePath": "0.png", "imageHeight": 64, "imageWidth": 64}
+    (tmp_path / "0.json").write_text(json.dumps(labels), encoding="utf-8")
+    model = spotter(False)
+    model._predictor.card.reading["unlabelled"] = "empty"
+    names = {"spot": model.classes[0]}
+    assert maskwright.evaluate(model, tmp_path, class_map=names).images == 1
+    assert maskwright.evaluate(model, tmp_path, class_map=names, max_miss_rate=0.5).images == 3
 
 
 def test_eval_prints_the_rates_and_the_flag_to_predict_with(tmp_path, monkeypatch, capsys):

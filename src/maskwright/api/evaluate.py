@@ -62,8 +62,10 @@ def evaluate(
     card = predictor.card
     given = {name: value for name, value in reading.items() if value is not None}
     source = gathered(data)
-    whole = dataset_from(source, ReadOptions.of(_as_in_training(card, source) | given))
     unlabelled = given.get("unlabelled", card.reading.get("unlabelled"))
+    if max_miss_rate is not None and paths_in(source):
+        given["unlabelled"] = unlabelled  # sound parts seldom have a label file
+    whole = dataset_from(source, ReadOptions.of(_as_in_training(card, source) | given))
     whole = in_windows(whole, unlabelled == "empty" or card.preprocessing.typical_side is None)
     split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
     dataset = _matched(whole if split == "all" else whole.split(split), card)
