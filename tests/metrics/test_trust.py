@@ -109,7 +109,7 @@ def test_the_threshold_keeps_its_promise_on_new_images(count, share):
 def test_a_threshold_lies_in_the_gap_and_says_when_it_cannot_be_vouched_for():
     result = for_miss_rate([0.9, 0.95], [0.1], 0.05)
     assert result.threshold == 0.5
-    assert "expect up to 33.3%. That takes 19 or more" in result.cautions[0]
+    assert "average to expect is up to 33.3%. That takes 19 or more" in result.cautions[0]
     result = for_miss_rate([0] * 10 + [0.8] * 30, [0] * 40, 0.1)
     assert (result.threshold, result.missed.count) == (0.4, 10)
     assert "finds nothing at all in 10 of the 40" in result.cautions[0]

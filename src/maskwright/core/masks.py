@@ -87,6 +87,9 @@ class RunLengths:
     height: int
     width: int
 
+    def __repr__(self) -> str:
+        return f"<mask of {self.area:,} pixels in {self.width} x {self.height}; see to_array()>"
+
     @classmethod
     def from_coco(cls, code: dict[str, Any]) -> RunLengths:
         """Read COCO's `{"size", "counts"}`, compressed or not. Raises ValueError if damaged."""

@@ -108,8 +108,8 @@ class ImageScores:
             needed = f"That takes {math.ceil(1 / share - 1 - 1e-9)} or more." if share else ""
             cautions.append(
                 f"{len(scores)} defective images are too few to vouch for a miss rate of "
-                f"{100 * share:g}%: even with none of them missed, expect up to "
-                f"{100 / (len(scores) + 1):.1f}%. {needed}".strip()
+                f"{100 * share:g}%: even with none of them missed, the average to expect is up "
+                f"to {100 / (len(scores) + 1):.1f}%. {needed}".strip()
             )
         limit = scores[min(max(allowed, 0), len(scores) - 1)]
         if not limit:

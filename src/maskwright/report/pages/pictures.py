@@ -12,6 +12,7 @@ from PIL import Image
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.preprocessing import Pixels, Size, for_display, resample
+from maskwright.core.tasks import background_of
 from maskwright.report.drawing.colours import IGNORED, Colour, class_colour, css, label_map_colours
 from maskwright.report.pages.page import inline
 
@@ -147,10 +148,12 @@ def tinted(owners: NDArray[Any], colours: Sequence[Colour | None], opacity: int)
 
 def label_map_panel(title: str, labels: NDArray[Any], classes: Sequence[str]) -> dict[str, Any]:
     present, owners = np.unique(labels, return_inverse=True)
-    palette = label_map_colours(classes)
-    colours = [None if label < 0 else palette[label] for label in present.tolist()]
+    # The background stays clear. Void is -1, and so comes last.
+    names, palette = [*classes, "not counted"], [*label_map_colours(classes), IGNORED]
+    shown = {label: palette[label] for label in present.tolist() if label != background_of(classes)}
+    colours = [shown.get(label) for label in present.tolist()]
     layer = tinted(owners.reshape(labels.shape), colours, 110)
-    key = {classes[label]: css(palette[label]) for label in present[present >= 0].tolist()}
+    key = {names[label]: css(colour) for label, colour in shown.items()}
     return {"title": title, "layer": layer, "marks": [], "key": key}
 
 

@@ -77,7 +77,10 @@ function startMessages() {
     const waiting = counted(unsaved.value.length, "change");
     return [`Can't save. ${obstacle.value} This browser keeps ${waiting}, and goes on trying.`];
   });
-  live(byId("trouble"), () => [trouble.value]);
+  live(byId("trouble"), () => {
+    const isOpening = watched.value && watched.value !== picture.value?.key;
+    return [trouble.value || (isOpening && element("span", "floating opening", "Opening…"))];
+  });
   live(byId("notice"), () => {
     byId("notice").className = notice.value?.isError ? "error" : "";
     return [notice.value?.text];

@@ -5,6 +5,7 @@ import { counted, tell } from "../state/notices.js";
 import { allSaved } from "../state/outbox.js";
 import {
   canWidenValidation,
+  images,
   job,
   keysIn,
   model,
@@ -100,7 +101,8 @@ function trainingControls() {
     if (!count)
       return ["Label a few images and finish them. Then train, and the model labels the rest."];
     const parts = keysIn("partly").length;
-    const next = model.value ? " Correct the proposals on a few more, then train again." : "";
+    const hasMore = model.value && count < images.value.length;
+    const next = hasMore ? " Correct the proposals on a few more, then train." : "";
     const more = count < 3 ? " With three, the model gets a score." : next;
     return [`${counted(count, "image")} finished${parts ? `, ${parts} in part` : ""}.${more}`];
   });
