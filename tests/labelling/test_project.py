@@ -233,3 +233,11 @@ def test_validation_stays_the_same_and_leaves_every_class_to_training(tmp_path):
             history.append(set(validation_keys(project)))
             assert not history[-1] & trained
     assert history[0] == history[1] < history[2] and list(map(len, history)) == [1, 1, 3]
+
+
+def test_an_image_that_came_as_empty_is_checked_for_mistakes_too(tmp_path):
+    tiny.write_coco(tmp_path / "data/bad", 1, classes=1)
+    tiny.write_coco(tmp_path / "data/good", 1, classes=1, first_seed=5, count=0)
+    with opened(tmp_path / "data", tmp_path / "project") as project:
+        facts = [(each.counts.total(), each.is_imported) for each in project.summaries.values()]
+    assert sorted(facts) == [(0, True), (2, True)]

@@ -33,7 +33,7 @@ from maskwright.datasets.records.inspection import Inspection
 from maskwright.labelling.project.areas import areas_of
 from maskwright.labelling.project.classes import background_among
 from maskwright.labelling.project.listing import images_below
-from maskwright.labelling.project.store import label_file
+from maskwright.labelling.project.store import IMPORTED_REGION, label_file
 from maskwright.report.drawing.colours import class_colour, css
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def import_dataset(
         sample = dataset[at]
         found = _READ[dataset.spec.targets](sample, settings)
         objects = [LabelledObject(f"i{n}", origin="imported", **f) for n, f in enumerate(found)]
-        whole = [Mark("whole", (0, 0, *sample.size))]
+        whole = [Mark(IMPORTED_REGION, (0, 0, *sample.size))]
         labels = ImageLabels(names[at], sample.size, 0, objects, whole, [], planes[at])
         stored = msgspec.json.encode(replace(labels, split=splits.get(at)))
         label_file(out, labels.key).write_bytes(stored + b"\n")

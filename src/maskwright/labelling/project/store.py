@@ -31,6 +31,8 @@ from maskwright.datasets.formats.project.stored import (
 from maskwright.datasets.formats.project.truth import unfinished_boxes
 
 CACHE = "cache"
+IMPORTED_REGION = "whole"
+"""The id of the finished rectangle that an image of a dataset starts with."""
 State = Literal["untouched", "started", "partly", "finished", "damaged"]
 
 
@@ -157,6 +159,8 @@ def _summary(labels: ImageLabels, version: int) -> Summary:
         state = "partly" if unfinished_boxes(labels) else "finished"
     counts = Counter(item.class_id for item in labels.objects)
     is_imported = any(item.origin == "imported" for item in labels.objects)
+    # An image that came as empty may hold the gravest mistake: a defect that nobody saw.
+    is_imported |= any(region.id == IMPORTED_REGION for region in labels.regions)
     return Summary(version, state, labels.size, labels.revision, labels.split, counts, is_imported)
 
 
