@@ -51,8 +51,8 @@ def train(
         resume: Go on with the run in that folder.
         config: A TOML file of any of these options, such as a run's settings.toml. Flags win.
     """
-    groups = filter(None, (main, budget, network, learning, machine, reading))
-    options = {name: value for group in groups for name, value in asdict(group).items()}
+    groups = [asdict(each) for each in (main, budget, network, learning, machine, reading) if each]
+    options = {name: value for group in groups for name, value in group.items()}
     maskwright.train(data, out=out, resume=resume, config=config, **options)
 
 
