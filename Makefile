@@ -37,10 +37,11 @@ test-newest:
 	uv pip install --quiet --python .venvs/newest --upgrade --editable ".[dev]"
 	OMP_NUM_THREADS=1 .venvs/newest/bin/python $(PYTEST) -rs
 
+# Under Wine 8, Gloo's first broadcast never ends, even in a bare PyTorch program.
 test-windows:
 	.ci/windows -m maskwright doctor
 	.ci/windows -m maskwright demo --out .venvs/windows/demo
-	OMP_NUM_THREADS=1 .ci/windows $(PYTEST) -rs
+	OMP_NUM_THREADS=1 .ci/windows $(PYTEST) -rs -k "not two_processes and not two_nodes"
 
 doctor-arm:
 	.ci/arm -m maskwright doctor
