@@ -1,7 +1,7 @@
 """Runs that earlier versions stored must open, predict and resume as they did, for ever.
 
-`stored/format-N/` holds the runs of one format version. Those with a `pins.json` were stopped two
-steps before their end, and between them use every model and every stored field. When the format
+`stored/format-N/` holds the runs of one format version. Those with a `pins.json` and a checkpoint
+were stopped two steps before their end, and between them use every model. When the format
 gains something, add runs with `stored/make_runs.py`; never rewrite one. Only the public API and
 the files are used here, so that no renaming in the code has a reason to touch these tests.
 """
@@ -20,12 +20,17 @@ import maskwright
 
 TOLERANCE = 0.03
 """Of the norm of a tensor's change: room for another processor's rounding."""
+TOUCHY = dict.fromkeys(["segnet", "segnet-basic", "deconvnet"], 0.4) | {"semantic-fpn-tuned": 0.06}
+"""For the worst tensor of these runs. Rounding flips ties in pooling, which moves what is unpooled:
+with its weights off by one part in ten million, the pinned code itself ends up to 0.23 away. A
+wrong rate, optimiser or moment puts a tensor about 1 away."""
 NOISE = 1e-12
 """A mean squared gradient below this is rounding alone, as that of a bias before a batch norm."""
 
 
-def each_run_with(file):
+def each_run_with(file, also="*"):
     runs = sorted(path.parent for path in STORED.glob(f"format-*/*/{file}"))
+    runs = [run for run in runs if any(run.glob(also))]
     assert runs
     return pytest.mark.parametrize("run", runs, ids=lambda run: f"{run.parent.name}/{run.name}")
 
@@ -50,18 +55,7 @@ def test_a_stored_run_predicts_the_same(run, tmp_path):
     np.testing.assert_allclose(found[nearest, 6], expected[:, 6], atol=2)
 
 
-def tolerances(run, pinned):
-    """By tensor. Rounding can flip a tie in pooling or at a ReLU, and in two runs the release
-    itself then ends elsewhere on an Intel Xeon than on the AMD EPYC of its pins."""
-    file = run / "changes-on-xeon.json"
-    other = read(file) if file.exists() else pinned
-    return {
-        name: TOLERANCE * own[0] + np.abs(np.subtract(other[name], own)).max()
-        for name, own in pinned.items()
-    }
-
-
-@each_run_with("pins.json")
+@each_run_with("pins.json", also="checkpoint.*")
 def test_a_stored_run_resumes_to_the_same_weights_and_keeps_its_spelling(run, tmp_path):
     pins, copy = read(run / "pins.json"), measures.unpacked(run, tmp_path / "run")
     spellings, logged = measures.spellings(copy), tiny.metrics(copy)
@@ -71,15 +65,15 @@ def test_a_stored_run_resumes_to_the_same_weights_and_keeps_its_spelling(run, tm
         if name.startswith("exp_avg_sq/") and 0 < squares.max() < NOISE
     }
     changes = measures.resume(copy, pins["data"])
-    allowed = tolerances(run, pins["changes"])
 
-    wrong = [
-        name
+    errors = {
+        name: np.abs(np.subtract(changes[name], pinned)).max() / max(pinned[0], 1e-30)
         for name, pinned in pins["changes"].items()
         if name.partition("/")[2] not in noisy
-        and not np.allclose(changes[name], pinned, rtol=0, atol=allowed[name])
-    ]
-    assert not wrong
+    }
+    allowed = TOUCHY.get(run.name, TOLERANCE)
+    assert not {name: error for name, error in errors.items() if not error <= allowed}
+    assert np.median([*errors.values()]) <= max(allowed / 5, TOLERANCE)
 
     new, last = tiny.metrics(copy)[len(logged) :], logged[-1]["step"]
     assert [record["step"] for record in new if "loss" in record] == [last + 1, last + 2]

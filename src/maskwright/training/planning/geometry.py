@@ -112,7 +112,7 @@ def _scaling(profile: Profile, preset: Preset, choices: Choices) -> Preprocessin
         return Preprocessing(scale=choices.pick("scale", 1.0, ""))
 
     longer = profile.image_sizes.max(1)
-    typical = float(np.median(longer))
+    typical = profile.typical_side
     dense = not profile.has_instances
     target, most = (preset.small_object / 2, 1.0) if dense else (preset.small_object, 2.0)
     if not dense and _has_one_map(choices):
@@ -157,7 +157,7 @@ def _levels(
     most = choices.given.image_levels or 3
     if (side := scaling.image_size) and most > 1:
         # Things that come at any distance will also come smaller than those that were labelled.
-        typical = float(np.median(profile.image_sizes.max(1)))
+        typical = profile.typical_side
         finest = max(side, min(preset.finest_image, _multiple(typical)))
         if (
             preset.magnified

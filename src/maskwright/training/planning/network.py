@@ -217,7 +217,7 @@ def _detector(
         jittered_copies=preset.jittered_copies,
         score_by_overlap=preset.score_by_overlap,
         ohem=bool(choices.given.ohem),
-        iterative_refinement=not preset.outputs_by_class,
+        iterative_refinement=preset.iterative_refinement,
         nms_iou=0.5 if preset.as_published else 0.7,
         soft_nms=not preset.as_published,
         detections=detections,

@@ -49,8 +49,9 @@ class Hardware:
 
     accelerated: bool
     devices: int
-    offline: bool = False
-    """The large pretrained models of `accurate` can't be fetched."""
+    reaches_dinov2: bool = True
+    reaches_sam: bool = True
+    """Whether their weights can be fetched."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,7 +159,7 @@ def _preset(
 ) -> str:
     if source:
         return choices.pick("preset", source.preset, "from --init")
-    if hardware.offline:
+    if not hardware.reaches_dinov2:
         choices.decided["preset"] = "fast"
         return choices.note("preset", "fast", "what accurate stands on is out of reach")
     if hardware.accelerated:
@@ -226,7 +227,7 @@ def _recipe(
         vary=augment == "full",
         class_weights=_class_weights(profile, choices),
         copy_paste=_copy_paste(profile, geometry, choices) if augment == "full" else 0,
-        tries_sam=_tries_sam(choices),
+        tries_sam=hardware.reaches_sam and _tries_sam(choices),
     )
 
 

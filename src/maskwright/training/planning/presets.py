@@ -27,6 +27,8 @@ class Preset:
     regions_sampled: int
     jittered_copies: int
     score_by_overlap: bool
+    iterative_refinement: bool
+    """Needs one box for all classes."""
 
     small_object: int
     """The size, in pixels, that images are scaled to give the small objects."""
@@ -67,6 +69,7 @@ PRESETS = {
         regions_sampled=128,
         jittered_copies=2,
         score_by_overlap=True,
+        iterative_refinement=True,
         small_object=16,
         shortest_image=320,
         longest_whole_image=416,
@@ -96,6 +99,7 @@ PRESETS = {
         regions_sampled=512,
         jittered_copies=0,
         score_by_overlap=False,
+        iterative_refinement=False,
         small_object=32,
         shortest_image=800,
         longest_whole_image=1344,

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
-from maskwright.core.sample import Sample, Task
-from maskwright.core.tasks import TASKS
+from maskwright.core.sample import Sample
+from maskwright.core.tasks import TASKS, Task
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.slide_windows import has_windows
 from maskwright.training.planning.intensities import intensity_ranges

@@ -183,14 +183,13 @@ def _plan_within_reach(
             dinov2_file()
     except DownloadError as error:
         logger.warning("%s Training goes on without them, with --preset fast.", error)
-        return make_plan(profile, replace(hardware, offline=True), given, source)
+        return make_plan(profile, replace(hardware, reaches_dinov2=False), given, source)
     try:
         if plan.recipe.tries_sam:
             sam_file()
     except DownloadError as error:
         logger.warning("%s Training goes on without them.", error)
-        plan = replace(plan, recipe=replace(plan.recipe, tries_sam=False))
-        reasons = [line for line in reasons if line.split()[0] != "SAM"]
+        return make_plan(profile, replace(hardware, reaches_sam=False), given, source)
     return plan, reasons
 
 
