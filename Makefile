@@ -19,7 +19,8 @@ demo: install
 	$(BIN)/maskwright demo
 
 # With TESTS=..., each target that runs the tests runs only those.
-PYTEST := -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(TESTS)
+PYTEST := -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile \
+	--no-loadscope-reorder $(TESTS)
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)

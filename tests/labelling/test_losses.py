@@ -89,7 +89,7 @@ def test_a_full_disk_and_a_killed_server(folders, visit):
         hands.reads("#hint", "SAM isn't available")
         process.kill()
         process.wait()
-        hands.reads("#alarm", "isn't answering")  # first, since it moves the picture down
+        hands.reads("#alarm", "isn't answering")
         hands.settled()
         hands.rectangle(22.2, 4.2, 30, 14)
         hands.reads("#saving", "Not saved")

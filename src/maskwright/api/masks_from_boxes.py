@@ -53,7 +53,9 @@ class BoxOutliner:
             self._sam, sample.read_image(), objects.boxes[rows], passes=passes
         )
         for row, mask, estimate in zip(rows, made, iou.tolist(), strict=True):
-            masks[row] = ModelMask(mask.pixels, mask.x, mask.y, model=_MODEL, iou=estimate)
+            masks[row] = ModelMask(
+                mask.pixels, mask.x, mask.y, model=_MODEL, predicted_iou=estimate
+            )
             if estimate < _DOUBTFUL:
                 box = ", ".join(f"{value:.0f}" for value in objects.boxes[row])
                 self._doubtful.append((estimate, f"{Path(sample.name).name}, box {box}"))

@@ -1,4 +1,4 @@
-"""Whether an image's channels and values are those that a model was trained on."""
+"""Whether an image's channels, size and values are those that a model was trained on."""
 
 import logging
 
@@ -9,6 +9,8 @@ from maskwright.core.preprocessing import Pixels, Preprocessing, extremes
 
 logger = logging.getLogger(__name__)
 _CURE = "Save images as the training images were saved."
+_MOST_SHRINKING = 4
+"""Beyond what the training images got."""
 
 
 class InputCheck:
@@ -23,6 +25,8 @@ class InputCheck:
         given, pixels = pixels, self._steps.fit_channels(pixels, name)
         if given.shape[2] > pixels.shape[2] and not ends_in_transparency(given):
             self._warn("band", "%s has a fourth channel, which the model doesn't read.", name)
+        if is_whole:
+            self._check_size(max(pixels.shape[:2]), name)
         kind = pixels.dtype.name
         if not self._steps.knows(pixels.dtype):
             if is_whole and (recast := self._in_known_type(pixels)) is not None:
@@ -43,6 +47,17 @@ class InputCheck:
                 )
                 self._warn("range", message, name)
         return pixels
+
+    def _check_size(self, longer: int, name: str) -> None:
+        size, typical = self._steps.image_size, self._steps.typical_side
+        if size and typical and longer > _MOST_SHRINKING * max(typical, size):
+            message = (
+                f"%s is {longer:,} pixels long, and is shrunk to {size:,} as the training images "
+                f"of about {typical:,.0f} were. If it shows more, and not the same scene larger, "
+                "its objects are lost: cut it up, or train with --scale. Other such images are "
+                "not named."
+            )
+            self._warn("size", message, name)
 
     def _in_known_type(self, pixels: Pixels) -> Pixels | None:
         """The same values in a type met in training, if they suit its range and not their own.

@@ -22,7 +22,7 @@ class ModelMask(Bitmap):
     """A mask that a model made, which a format marks as such if it has a place for that."""
 
     model: str
-    iou: float
+    predicted_iou: float
     """The model's own estimate."""
 
 

@@ -131,7 +131,7 @@ def orthogonal_factors(matrices: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]
     # Newton-Schulz rounds on the small Gram matrix alone are far cheaper, but need all of
     # float32's digits, which a GPU may have been told to drop.
     at_once = _ROUNDS if matrices[0].is_cpu else 1
-    factors = {}
+    factors: dict[int, tuple[Tensor, Tensor]] = {}
     for height in {len(matrix) for matrix in matrices}:
         alike = {n: matrix for n, matrix in enumerate(matrices) if len(matrix) == height}
         rights = [*alike.values()]

@@ -382,5 +382,5 @@ class CocoWriter(Writer):
             else:
                 ann["segmentation"] = runs.to_coco()
             if isinstance(mask, ModelMask):
-                ann |= {"model_labelled": mask.model, "predicted_iou": round(mask.iou, 3)}
+                ann |= {"model_labelled": mask.model, "predicted_iou": round(mask.predicted_iou, 3)}
         return ann
