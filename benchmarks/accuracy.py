@@ -1,13 +1,15 @@
 """Test scores after a fixed time, through the command line alone, and optionally the peer's.
 
 python benchmarks/accuracy.py DATA_DIR [--sets nuclei bccd] [--seeds 0 1 2] [--minutes 5]
-    [--peer-minutes 15] [--keep DIR] [FLAGS]
+    [--images 10] [--peer-minutes 15] [--keep DIR] [FLAGS]
 
 DATA_DIR is as for yardstick/splits.py. FLAGS go to `maskwright train`.
 """
 
 import argparse
 import json
+import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -25,16 +27,35 @@ def python(*words: object) -> str:
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def ours(split: Path, work: Path, minutes: float, flags: list[str]) -> dict[str, object]:
+def drawn_from(data: Path, count: int, seed: int, folder: Path) -> Path:
+    """A copy of a training set, in its own format, with only so many of its images."""
+    pictures = [path for path in data.rglob("*") if path.suffix in {".jpg", ".png"}]
+    stems = sorted({path.stem for path in pictures if path.parent.name != "masks"})
+    dropped = set(random.Random(seed).sample(stems, len(stems) - count))
+    shutil.copytree(
+        data, folder, ignore=lambda _, names: [n for n in names if Path(n).stem in dropped]
+    )
+    for via in folder.glob("*.json"):
+        entries = json.loads(via.read_text(encoding="utf-8")).items()
+        kept = {key: each for key, each in entries if Path(each["filename"]).stem not in dropped}
+        via.write_text(json.dumps(kept), encoding="utf-8")
+    return folder
+
+
+def ours(
+    split: Path, data: Path, work: Path, minutes: float, flags: list[str]
+) -> dict[str, object]:
     run, out, began = work / "run", work / "predictions", time.monotonic()
     flags = ["--minutes", str(minutes), *OUR_FLAGS.get(split.name, []), *flags]
-    python("-m", "maskwright", "train", split / "train", "--out", run, *flags)
-    seconds = round(time.monotonic() - began)
+    python("-m", "maskwright", "train", data, "--out", run, *flags)
+    trained = time.monotonic()
     python("-m", "maskwright", "predict", run, split / "test", "--out", out, "--min-score", 0.05)
+    an_image = (time.monotonic() - trained) / len(list((split / "test").iterdir()))
     result = out / "labels" if (out / "labels").exists() else out / "predictions.json"
     last = json.loads((run / "metrics.jsonl").read_text(encoding="utf-8").splitlines()[-1])
     scores = json.loads(python(YARDSTICK / "score.py", split, result))
-    return scores | {"steps": last["step"], "seconds": seconds}
+    times = {"seconds": round(trained - began), "seconds_an_image": round(an_image, 2)}
+    return scores | {"steps": last["step"]} | times
 
 
 def peer(split: Path, work: Path, minutes: float) -> dict[str, object]:
@@ -57,6 +78,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=["nuclei", "balloon", "bccd", "camvid"])
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--images", type=int, help="train on so many, which the seed draws")
     parser.add_argument("--peer-minutes", type=float, help="also train the peer, for so long")
     parser.add_argument("--keep", type=Path, help="a new folder for the splits and the runs")
     args, flags = parser.parse_known_args()
@@ -67,7 +89,10 @@ def main() -> None:
             split = Path(folder, name)
             scores = []
             for seed in args.seeds:
-                result = ours(split, split / str(seed), args.minutes, [f"--seed={seed}", *flags])
+                data, work = split / "train", split / str(seed)
+                if args.images:
+                    data = drawn_from(data, args.images, seed, work / "train")
+                result = ours(split, data, work, args.minutes, [f"--seed={seed}", *flags])
                 scores.append(headline(result))
                 show(set=name, seed=seed, **result)
             show(set=name, mean=round(statistics.mean(scores), 1))
