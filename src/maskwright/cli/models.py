@@ -65,7 +65,8 @@ def demo(*, out: Path = Path("maskwright-demo"), minutes: float = 2.5) -> None:
     """
     show_scores(maskwright.demo(out=out, minutes=minutes))
     display.show(f"\nThe pictures are in {out / 'predictions' / 'overlays'}")
-    words = ["maskwright" if shutil.which("maskwright") else sys.argv[0], "label"]
+    start = ["maskwright"] if shutil.which("maskwright") else [sys.executable, "-m", "maskwright"]
+    words = [*start, "label"]
     words += map(str, [out / "data/test/images", "--out", out / "project", "--model", out / "run"])
     quoted = (f'"{word}"' if " " in word else word for word in words)
     display.show(f"To correct the model in your browser, and train it on: {' '.join(quoted)}")
