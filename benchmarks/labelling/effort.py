@@ -85,7 +85,7 @@ def main() -> None:
                     "actions_as_polygons": person.polygon_actions,
                     "seconds": round(paused - began),
                     "processor_seconds": round(app.processor_seconds()),
-                    "validation": [latest["score"], latest["rival_score"]],
+                    "validation": [latest["score"], latest["previous_score"]],
                     "kept": latest["kept"],
                     "test_mask_ap": test_score(args.split, status["model_folder"], folder / "test"),
                 }

@@ -71,10 +71,19 @@ def test_from_no_labels_to_a_spreadsheet(tmp_path, visit):
         hands.press("Control+z")
         hands.page.get_by_label("Least score").fill(f"{second['score'] // 0.05 * 0.05:.2g}")
         hands.page.get_by_label("Least score").blur()
+        hands.button("Export")
+        hands.button("Export labels")
+        hands.reads("dialog", "Finishing accepts")
+        hands.button("Every object is labelled: finish it")
+        hands.saved()
+        accepted = len(stored(project, "5.png").objects)
+        until(lambda: server.ask("status")["outcome"] and not server.ask("status")["job"])
+        hands.press("Escape", "Control+z")
+        until(lambda: not stored(project, "5.png").regions)
         hands.press("Enter", "Enter")
         hands.sees("4.png")
         hands.saved()
-        assert len(stored(project, "5.png").objects) >= 2
+        assert len(stored(project, "5.png").objects) == accepted >= 2
 
         # A round that can't make out the objects is scored on the same image, and is not used.
         hands.page.locator("#classes").get_by_text("shape").dblclick()
@@ -87,7 +96,7 @@ def test_from_no_labels_to_a_spreadsheet(tmp_path, visit):
         status = server.ask("status")
         good, wrecked = status["rounds"]
         assert wrecked["validation"] == good["validation"]
-        assert wrecked["score"] < wrecked["rival_score"] == good["score"]
+        assert wrecked["score"] < wrecked["previous_score"] == good["score"]
         assert status["model"] == good
         assert b"Training report" in server.request(status["report"]).content
 

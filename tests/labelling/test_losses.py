@@ -99,3 +99,4 @@ def test_a_full_disk_and_a_killed_server(folders, visit):
         hands.reads("#alarm", "Open the whole address")
         visit(again).reads("#finishing", "3 objects")
         until(lambda: corners(project) == [(2, 4), (12, 4), (22, 4)])
+        hands.saved()  # The old page has let go of its change, and won't send it a second time.

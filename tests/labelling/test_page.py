@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
-from labelling.driving import painted, running, stored, until, write_scenes
+from labelling.driving import painted, running, square, stored, until, write_scenes
 from scipy import ndimage
 from skimage.draw import polygon2mask
 
@@ -220,3 +220,32 @@ def test_a_deep_stack_is_shown_by_channel_and_labelled_by_plane(tmp_path, projec
         hands.saved()
     (sample,) = maskwright.read_dataset(project)
     assert np.array_equal(sample.read_image(), np.moveaxis(stack[1], 0, -1))
+
+
+def test_a_click_that_waits_for_sam_keeps_its_class_and_is_not_lost_in_silence(
+    tmp_path, project, visit
+):
+    write_scenes(tmp_path / "images")
+    with running(tmp_path / "images", project, classes="cat,dog") as server:
+        hands, held = visit(server, welcomed=True), []
+        hands.page.route("**/outline", lambda route: held.append(route))
+
+        def ask_sam():
+            hands.drag((8, 8), (40, 40))
+            hands.reads("#saving", "Outlining")
+            until(lambda: hands.settled() or held)
+
+        def answer():
+            held.pop().fulfill(json={"ready": True, "mask": square("x", 8, 8)["mask"]})
+
+        ask_sam()
+        hands.press("2")
+        answer()
+        hands.saved()
+        assert [item.class_id for item in stored(project, "0.png").objects] == [1]
+
+        ask_sam()
+        hands.press("d")
+        hands.sees("1.png")
+        answer()
+        hands.reads("#notice", "before SAM had answered")

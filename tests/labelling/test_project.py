@@ -11,35 +11,43 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
-from labelling.driving import running, square, stored, write_scenes
+from labelling.driving import running, square, stored, until, write_scenes
 from PIL import Image
 
 import maskwright
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
 from maskwright.core.tasks import MASKS
-from maskwright.datasets.formats.project.stored import ImageLabels, Mark, key_of, read_settings
+from maskwright.datasets.formats.project.stored import (
+    ImageLabels,
+    Mark,
+    Round,
+    key_of,
+    read_settings,
+)
 from maskwright.datasets.formats.project.truth import unfinished_boxes
 from maskwright.labelling.jobs.exporting import export_labels, label_formats
 from maskwright.labelling.jobs.snapshot import Snapshot
+from maskwright.labelling.project.classes import add_classes, put_class, remove_class, set_task
 from maskwright.labelling.project.listing import Listing
 from maskwright.labelling.project.opening import opened
-from maskwright.labelling.project.rounds import Rounds
+from maskwright.labelling.project.rounds import Rounds, round_folder
 from maskwright.labelling.project.store import Change
-from maskwright.labelling.project.validation import settle_splits, validation_keys
+from maskwright.labelling.project.validation import settle_splits, shares_a_stack, validation_keys
+from maskwright.models.model_file import load_card
 
 VERSION_1 = Path(__file__).parent / "version-1"
 
 
-def finish(project, name, *objects, to=64):
+def finish(project, name, *objects, to=64, plane=None):
     add = {"objects": objects, "regions": [{"id": "whole", "box": [0, 0, to, to]}]}
-    blank = ImageLabels(name, (64, 64), 0, [], [], [])
-    project.change(key_of(name), msgspec.convert({"add": add}, Change), lambda: blank)
+    blank = ImageLabels(name, (64, 64), 0, [], [], [], plane)
+    project.change(blank.key, msgspec.convert({"add": add}, Change), lambda: blank)
 
 
 def listed(project):
     settings = project.settings
-    return list(Listing(settings.images_from(project.folder), settings.passed_over).names.values())
+    return list(Listing(settings.images_from(project.folder), settings.excluded).names.values())
 
 
 def test_a_project_of_version_1_opens_as_it_always_did(tmp_path):
@@ -137,7 +145,7 @@ def test_confirmed_labels_are_exported_in_every_format(tmp_path):
     areas = Snapshot(tmp_path / "areas", read_settings(tmp_path / "areas"))
     export_labels(areas, "label-maps", None)
     (again,) = maskwright.read_dataset(areas.folder / "exports" / "label-maps-1")
-    assert np.array_equal(again.read_label_map(), areas.dataset()[0].read_label_map())
+    assert np.array_equal(again.read_label_map(), areas.read()[0][0].read_label_map())
 
     with opened(tmp_path / "images", tmp_path / "project") as project:
         finish(project, "0.png", square("x"), square("y", 20, 20, 6))
@@ -222,15 +230,16 @@ def test_validation_stays_the_same_and_leaves_every_class_to_training(tmp_path):
     with opened(tmp_path / "images", tmp_path / "project", "common,rare") as project:
         finish(project, "rare.png", square("x", number=2))
         finish(project, "first.png", square("x"))
-        settle_splits(project, widen=False)
-        assert not validation_keys(project)
+        files = {key_of(f"{name}.png") for name in ["rare", "first", *"abcdefghijklmn"]}
+        settle_splits(project, files, widen=False)
+        assert not validation_keys(project, files)
         history = []
         for names, widen in [("ab", False), ("cdefghijk", False), ("lmn", True)]:
             trained = {key for key, each in project.summaries.items() if each.split == "train"}
             for name in names:
                 finish(project, f"{name}.png", square("x"))
-            settle_splits(project, widen)
-            history.append(set(validation_keys(project)))
+            settle_splits(project, files, widen)
+            history.append(set(validation_keys(project, files)))
             assert not history[-1] & trained
     assert history[0] == history[1] < history[2] and list(map(len, history)) == [1, 1, 3]
 
@@ -241,3 +250,95 @@ def test_an_image_that_came_as_empty_is_checked_for_mistakes_too(tmp_path):
     with opened(tmp_path / "data", tmp_path / "project") as project:
         facts = [(each.counts.total(), each.is_imported) for each in project.summaries.values()]
     assert sorted(facts) == [(0, True), (2, True)]
+
+
+def test_a_lone_plane_validates_first_and_one_that_is_gone_is_replaced(tmp_path):
+    write_scenes(tmp_path / "images", 1)
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        finish(project, "lone.png", square("x"), square("y", 20), square("z", 40))
+        for plane in range(3):
+            finish(project, "stack.tif", square("x"), plane=plane)
+        files = {key_of("lone.png"), key_of("stack.tif")}
+        settle_splits(project, files, widen=False)
+        assert validation_keys(project, files) == [key_of("lone.png")]
+        assert not shares_a_stack(project, files)
+
+        files.remove(key_of("lone.png"))
+        finish(project, "stack.tif", square("x"), plane=3)
+        settle_splits(project, files, widen=False)
+        assert validation_keys(project, files) == [key_of("stack.tif", 3)]
+        assert shares_a_stack(project, files)
+
+
+def test_a_given_model_keeps_its_own_validation_images(tmp_path):
+    data = tiny.write_coco(tmp_path / "data", 6)
+    run = maskwright.train(data, out=tmp_path / "run", steps=1, val_fraction=0.3, **tiny.QUICK)
+    with opened(data, tmp_path / "project", model=run) as project:
+        assert all(each.split for each in project.summaries.values())
+    validating = maskwright.read_dataset(tmp_path / "project").split("val")
+    assert sorted(validating.fingerprints.tolist()) == load_card(run).held_out
+
+
+@pytest.mark.parametrize(("unlabelled", "finished"), [(None, 2), ("skip", 1)])
+def test_a_partly_labelled_export_is_pointed_out(tmp_path, caplog, unlabelled, finished):
+    file = tiny.write_coco(tmp_path / "data", 2) / "annotations.json"
+    document = json.loads(file.read_bytes())
+    first = document["images"][0]["id"]
+    document["annotations"] = [a for a in document["annotations"] if a["image_id"] == first]
+    file.write_text(json.dumps(document), "utf-8")
+    with opened(tmp_path / "data", tmp_path / "project", unlabelled=unlabelled) as project:
+        assert (len(project.summaries), len(listed(project))) == (finished, 2)
+    assert ("--unlabelled skip" in caplog.text) == (not unlabelled)
+
+
+def test_a_new_class_never_gets_the_id_of_one_that_was_removed(tmp_path):
+    write_scenes(tmp_path / "images", 1)
+    with opened(tmp_path / "images", tmp_path / "project", "person,bicycle") as project:
+        bicycle = project.settings.classes[1]
+        remove_class(project, bicycle.id)
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        add_classes(project, ["helmet"])
+        put_class(project, bicycle)
+    classes = {each.id: each.name for each in project.settings.classes}
+    assert classes == {1: "person", 2: "bicycle", 3: "helmet"}
+
+
+def test_an_export_names_the_labels_whose_image_has_gone(tmp_path):
+    write_scenes(tmp_path / "images")
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        for number in range(3):
+            finish(project, f"{number}.png", square("x"))
+    (tmp_path / "images" / "1.png").unlink()
+    message, _ = export_labels(Snapshot(project.folder, project.settings), "coco", None)
+    assert "An annotated image is missing" in message and "1.png" in message
+
+
+def test_a_damaged_round_is_left_out_and_its_model_stays(tmp_path, caplog):
+    write_scenes(tmp_path / "images", 1)
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        (folder := round_folder(project.folder, 1)).mkdir(parents=True)
+        Rounds(project).add(Round(1, True, [1], 0.5))
+        (folder / "round.json").write_bytes(b"{")
+        assert Rounds(project).begin() == 2 and (folder / "round.json").exists()
+    assert "that round is left out" in caplog.text
+
+
+def test_a_change_may_be_tried_again_while_the_images_are_out_of_reach(tmp_path):
+    write_scenes(tmp_path / "images")
+    path, change = f"api/images/{key_of('2.png')}/changes", {"add": {"objects": [square("x")]}}
+    with running(tmp_path / "images", tmp_path / "project") as server:
+        (tmp_path / "images").rename(tmp_path / "unplugged")
+        assert server.request(path, change).status == 503
+        until(lambda: server.ask("status") and not server.ask("images"))
+        assert server.request(path, change).status == 503
+        (tmp_path / "unplugged").rename(tmp_path / "images")
+        until(lambda: server.ask("status") and server.request(path, change).status == 200)
+
+
+def test_a_label_map_of_a_whole_slide_is_refused(tmp_path):
+    write_scenes(tmp_path / "images", 1)
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        set_task(project, "label_maps")
+        blank = ImageLabels("slide.tif", (50_000, 50_000), 0, [], [], [])
+        with pytest.raises(MaskwrightError, match="Export parts of this slide"):
+            project.change(blank.key, Change(), lambda: blank)

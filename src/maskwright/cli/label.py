@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import maskwright
+from maskwright.core.options.read_options import Unlabelled
 
 
 def label(
@@ -13,6 +14,7 @@ def label(
     out: Path,
     model: Path | None = None,
     classes: str | None = None,
+    unlabelled: Unlabelled | None = None,
     port: int | None = None,
     no_browser: bool = False,
 ) -> None:
@@ -24,6 +26,8 @@ def label(
             read it as a dataset.
         model: A run folder or a model file, to propose objects from the start.
         classes: Class names, as a,b,c. More can be added in the page.
+        unlabelled: A dataset's images with no annotation are empty, and so finished; or, with
+            skip, still to be labelled. Default: as in `train`.
         port: The port on this machine; 0 picks a free one. Default: 8642 if that is free.
         no_browser: Only print the address.
     """
@@ -32,6 +36,7 @@ def label(
         out=out,
         model=model,
         classes=classes,
+        unlabelled=unlabelled,
         port=port,
         no_browser=no_browser,
         on_ready=partial(print, flush=True),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from maskwright.core.files import Location
 from maskwright.core.options.checking import Natural, checked
+from maskwright.core.options.read_options import Unlabelled
 from maskwright.datasets.records.findings import counted
 from maskwright.labelling.project.opening import opened
 from maskwright.labelling.server.serving import listener_on, serving
@@ -23,6 +24,7 @@ def label(
     out: Location,
     model: Location | None = None,
     classes: str | Sequence[str] | None = None,
+    unlabelled: Unlabelled | None = None,
     port: int | None = None,
     no_browser: bool = False,
     on_ready: Callable[[str], object] | None = None,
@@ -35,6 +37,8 @@ def label(
         out: the project's folder, new or from an earlier time. It is itself a dataset.
         model: a run folder or a model file, to propose objects from the start.
         classes: the class names. More can be added in the page.
+        unlabelled: a dataset's images with no annotation are "empty", and so finished; or, with
+            "skip", still to be labelled. Default: as in `read_dataset`.
         port: 0 picks a free one. Default: 8642 if that is free.
         no_browser: don't open the page.
         on_ready: is called with the page's whole address, which holds its secret.
@@ -43,7 +47,7 @@ def label(
     with ExitStack() as stack:
         listener = stack.enter_context(listener_on(checked("port", port, Natural | None)))
         start = None if model is None else Path(model)
-        project = stack.enter_context(opened(Path(images), Path(out), classes, start))
+        project = stack.enter_context(opened(Path(images), Path(out), classes, start, unlabelled))
         session = stack.enter_context(closing(Session(project)))
         addresses = stack.enter_context(serving(session, listener))
         count = counted(len(session.listing.names), "image")

@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from maskwright.core.errors import CancelledError, MaskwrightError
+from maskwright.datasets.formats.project.stored import Round
 from maskwright.labelling.jobs.proposing import Opinion, Suspect, core_around, propose
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.jobs.suggesting import Descriptor, descriptor_of, most_telling
 from maskwright.labelling.jobs.worker import Worker
 from maskwright.labelling.project.listing import file_key
 from maskwright.labelling.project.pictures import Picture, Pictures, PixelBox
-from maskwright.labelling.project.rounds import Round, Rounds
+from maskwright.labelling.project.rounds import Rounds
 
 logger = logging.getLogger(__name__)
 _NICENESS = 10

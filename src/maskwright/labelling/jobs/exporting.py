@@ -17,10 +17,10 @@ from maskwright.datasets import Dataset
 from maskwright.datasets.converting import write_dataset
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright, unique_stems
+from maskwright.datasets.formats.project.stored import Round
 from maskwright.datasets.records.findings import counted
 from maskwright.labelling.jobs.runner import Link, Result
 from maskwright.labelling.jobs.snapshot import Snapshot
-from maskwright.labelling.project.rounds import Round
 
 EXPORTS = "exports"
 _MEASURED = ["csv", "imagej", "geojson"]
@@ -51,7 +51,7 @@ def export_predictions(
 
 
 def export_labels(project: Snapshot, format: str, pixel_size: str | None) -> Result:
-    dataset, out = project.dataset(), _new_folder(project.folder, format)
+    (dataset, left_out), out = project.read(), _new_folder(project.folder, format)
     losses, written = Counter[str](), len(dataset)
     if format == _LABEL_MAPS:
         _write_label_maps(dataset, out)
@@ -62,7 +62,7 @@ def export_labels(project: Snapshot, format: str, pixel_size: str | None) -> Res
 
         written = replay(dataset, format, out, pixel_size)
         losses["images that are only partly labelled are left out"] = len(dataset) - written
-    message = f"The labels of {counted(written, 'image')} are in {out}."
+    message = f"The labels of {counted(written, 'image')} are in {out}.{left_out}"
     for loss, times in (+losses).items():
         message += f" {format} can't hold everything: {loss} ({times:,})."
     archive = Path(shutil.make_archive(str(out), "zip", out))

@@ -15,12 +15,12 @@ from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.core.preprocessing import Pixels, Size
 from maskwright.core.sample import Sample
 from maskwright.core.tasks import TASKS
-from maskwright.datasets.formats.project.stored import BoxMask, ImageLabels, LabelledObject
+from maskwright.datasets.formats.project.stored import BoxMask, ImageLabels, LabelledObject, Round
 from maskwright.datasets.formats.project.truth import PaintedLabelMap, instances_of
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.project.areas import areas_of
 from maskwright.labelling.project.pictures import PixelBox
-from maskwright.labelling.project.rounds import Round, round_folder
+from maskwright.labelling.project.rounds import round_folder
 
 if TYPE_CHECKING:
     from maskwright.inference.predictor import Predictor

@@ -9,9 +9,10 @@ from typing import cast
 
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets import Dataset
-from maskwright.datasets.formats.project.stored import ProjectSettings
+from maskwright.datasets.formats.project.stored import ProjectSettings, Round
 from maskwright.datasets.reading import inspect
-from maskwright.labelling.project.rounds import MODEL_FILE, Round, round_folder
+from maskwright.datasets.records.findings import Outcome, grouped
+from maskwright.labelling.project.rounds import MODEL_FILE, round_folder
 
 _DECODING_SECONDS = 5
 
@@ -23,10 +24,13 @@ class Snapshot:
     folder: Path
     settings: ProjectSettings
 
-    def dataset(self, channels: Sequence[int | str] | None = None) -> Dataset:
+    def read(self, channels: Sequence[int | str] | None = None) -> tuple[Dataset, str]:
+        """The finished images, and sentences on the labels that had to be left out."""
         options = ReadOptions(channels=channels)
         inspection = inspect([self.folder], options, decode_seconds=_DECODING_SECONDS)
-        return cast(Dataset, inspection.usable())
+        lost = [g for g in grouped(inspection.findings) if g.problem.outcome is Outcome.DROPPED]
+        losses = "".join(f" {group.headline} First: {group.findings[0]}." for group in lost)
+        return cast(Dataset, inspection.usable()), losses
 
     @contextmanager
     def model_of(self, trained: Round) -> Iterator[Path]:

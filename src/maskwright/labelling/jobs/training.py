@@ -1,44 +1,57 @@
 """A round of training: the server's side, then what runs in the worker."""
 
 import logging
+from collections.abc import Container
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from maskwright.core import events
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset, in_windows
+from maskwright.datasets.formats.project.stored import Round
 from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.jobs.worker import Worker
-from maskwright.labelling.project.rounds import Round, Rounds, round_folder
-from maskwright.labelling.project.validation import settle_splits, validation_keys
+from maskwright.labelling.project.rounds import Rounds, round_folder
+from maskwright.labelling.project.validation import settle_splits, shares_a_stack, validation_keys
 
 OPTIONS_FILE = "train.toml"
 _METRICS = {"mask_ap": "mask AP", "box_ap": "box AP", "mean_iou": "mean IoU"}
 
 
-def run_round(rounds: Rounds, minutes: float, widen: bool, worker: Worker) -> Result:
-    project = rounds.project
-    settle_splits(project, widen)
-    snapshot, validation = Snapshot(project.folder, project.settings), validation_keys(project)
-    new = worker.run(_train, snapshot, rounds.begin(), minutes, rounds.latest, rounds.current)
+def run_round(
+    rounds: Rounds, files: Container[str], minutes: float, widen: bool, worker: Worker
+) -> Result:
+    project, in_use = rounds.project, rounds.current
+    settle_splits(project, files, widen)
+    snapshot, validation = (
+        Snapshot(project.folder, project.settings),
+        validation_keys(project, files),
+    )
+    new, left_out = worker.run(_train, snapshot, rounds.begin(), minutes, rounds.latest, in_use)
     rounds.add(replace(new, validation=tuple(validation)))
     verdict = "is trained" if new.score is None else f"scores {new.score:.1f} {new.metric}"
     ending = ". Open an unfinished image to see what it proposes."
-    if new.rival_score is not None:
+    if new.previous_score is not None:
         fate = "The new one is now in use." if new.kept else "That one stays in use."
-        ending = f", against {new.rival_score:.1f} for the model before it. {fate}"
-    return f"Round {new.number} {verdict}{ending}", []
+        ending = f", against {new.previous_score:.1f} for the model before it. {fate}"
+    elif in_use:
+        ending = ", and is in use. There was no unseen image to compare it with the last model on."
+    if shares_a_stack(project, files):
+        ending += " It was scored on a stack that it also learnt from, so expect less on others."
+    return f"Round {new.number} {verdict}{ending}{left_out}", []
 
 
 def _train(
     project: Snapshot, number: int, minutes: float, latest: Round | None, in_use: Round | None
-) -> Round:
-    """Goes on from the latest model, kept or not, so that no round's learning is thrown away."""
+) -> tuple[Round, str]:
+    """Goes on from the latest model, kept or not, so that no round's learning is thrown away.
+
+    Also returns what `Snapshot.read` left out.
+    """
     events.send(events.Progress("Loading PyTorch", 0, 1))
     from maskwright.api.train import train
     from maskwright.models.model_file import load_card
@@ -56,7 +69,7 @@ def _train(
             start = stack.enter_context(project.model_of(latest))
             options |= {"init": start, "backbone_weights": None}
             channels = channels or load_card(start).reading.get("channels")
-        dataset = project.dataset(channels)
+        dataset, left_out = project.read(channels)
         validates = "val" in dataset.splits
         options |= {"val": None, "val_fraction": None if validates else 0}
         train(dataset, out=out, **options)
@@ -67,16 +80,17 @@ def _train(
     card, (score, rival, *_) = load_card(out), [*scores, None, None]
     ids = {each.name: each.id for each in project.settings.classes}
     ids |= zip(dataset.classes, dataset.class_ids, strict=True)
-    return Round(
+    record = Round(
         number=number,
         kept=score is None or rival is None or score >= rival,
         class_ids=[ids[name] for name in card.classes],
         min_score=float(card.min_score),
         metric=metric,
         score=score,
-        rival_score=rival,
+        previous_score=rival,
         training_images=int(dataset.in_split("train").sum()),
     )
+    return record, left_out
 
 
 def _scores(models: list[Path], validating: Dataset) -> tuple[str, list[float | None]]:
@@ -87,9 +101,9 @@ def _scores(models: list[Path], validating: Dataset) -> tuple[str, list[float | 
     from maskwright.models.model_file import load_card, load_model
     from maskwright.runtime.devices import choose_device
 
-    seen = np.array([each for model in models for each in load_card(model).trained_on], np.uint64)
+    seen = [each for model in models for each in load_card(model).trained_on]
     windows = in_windows(validating)
-    unseen = windows.select(~np.isin(windows.fingerprints, seen))
+    unseen = windows.select(~windows.among(seen))
     found = []
     for model in models:
         card, network = load_model(model)

@@ -26,9 +26,9 @@ def add_classes(project: Project, names: Iterable[str]) -> list[LabelClass]:
         classes = {each.name: each for each in project.settings.classes}
         names = [_usable(name) for name in names]
         for name in names:
-            number = max((each.id for each in classes.values()), default=0) + 1
+            taken = [project.settings.highest_class_id, *(each.id for each in classes.values())]
             colour = class_colour(len(classes) - (project.settings.background is not None))
-            classes.setdefault(name, LabelClass(number, name, css(colour)))
+            classes.setdefault(name, LabelClass(max(taken) + 1, name, css(colour)))
         if len(classes) > len(project.settings.classes):
             _save(project, list(classes.values()))
         return [classes[name] for name in names]
@@ -81,4 +81,6 @@ def _usable(name: str) -> str:
 def _save(project: Project, classes: list[LabelClass]) -> None:
     if len(classes) > MAX_CLASSES:
         raise MaskwrightError(f"A project can have at most {MAX_CLASSES:,} classes.")
-    project.save_settings(replace(project.settings, classes=classes))
+    old = project.settings
+    highest = max(old.highest_class_id, *(each.id for each in (*old.classes, *classes)))
+    project.save_settings(replace(old, classes=classes, highest_class_id=highest))

@@ -2,12 +2,14 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
@@ -15,9 +17,11 @@ from maskwright.core.images import split_plane_name
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
+from maskwright.datasets import Dataset
 from maskwright.datasets.discovery import NoAnnotationsError, read_folder
 from maskwright.datasets.formats.project.stored import (
     LABELS,
+    MAX_MASK_PIXELS,
     BoxMask,
     ImageLabels,
     LabelClass,
@@ -33,16 +37,16 @@ from maskwright.datasets.records.inspection import Inspection
 from maskwright.labelling.project.areas import areas_of
 from maskwright.labelling.project.classes import background_among
 from maskwright.labelling.project.listing import images_below
-from maskwright.labelling.project.store import IMPORTED_REGION, label_file
+from maskwright.labelling.project.store import label_file
 from maskwright.report.drawing.colours import class_colour, css
 
 logger = logging.getLogger(__name__)
 _KEPT_APART: tuple[Split, ...] = ("val", "test")
 
 
-def labelled_dataset(path: Path, classes: Sequence[str] | None) -> Inspection | None:
+def labelled_dataset(path: Path, options: ReadOptions) -> Inspection | None:
     """None for a folder with no annotations. A dataset that is refused raises."""
-    inspection = inspect([path], ReadOptions(classes=classes), decode_seconds=0)
+    inspection = inspect([path], options, decode_seconds=0)
     if not inspection.formats and path.is_dir() and _has_no_annotations(path):
         return None
     inspection.usable()
@@ -50,6 +54,12 @@ def labelled_dataset(path: Path, classes: Sequence[str] | None) -> Inspection | 
     for group in grouped(inspection.findings):
         if group.problem.outcome is not Outcome.NOTE:
             logger.warning("%s", group)
+        elif group.problem is Problem.UNLABELLED_EMPTY and not options.unlabelled:
+            logger.warning(
+                "Images with no annotation (%d) count as finished, and are taught as background. "
+                "If they are not labelled yet, start with --unlabelled skip and another --out.",
+                len(group.findings),
+            )
     return inspection
 
 
@@ -62,7 +72,7 @@ def _has_no_annotations(folder: Path) -> bool:
 
 
 def import_dataset(
-    inspection: Inspection, given: Path, out: Path, settings: ProjectSettings
+    inspection: Inspection, given: Path, out: Path, settings: ProjectSettings, model: Path | None
 ) -> tuple[ProjectSettings, Path]:
     """Write each image's labels, as finished. Returns the settings, and the images' folder."""
     dataset = inspection.usable()
@@ -80,19 +90,34 @@ def import_dataset(
         task=dataset.task,
         classes=classes,
         background=None if dataset.spec.has_instances else background_among(classes),
-        passed_over=_passed_over(inspection, root, names),
+        excluded=_excluded(inspection, root, names),
     )
-    splits = {at: s for s in _KEPT_APART for at in dataset.in_split(s).nonzero()[0].tolist()}
+    splits = _splits(dataset, model)
     (out / LABELS).mkdir()
     for at in events.track(range(len(dataset)), "Copying the labels", len(dataset)):
         sample = dataset[at]
         found = _READ[dataset.spec.targets](sample, settings)
         objects = [LabelledObject(f"i{n}", origin="imported", **f) for n, f in enumerate(found)]
-        whole = [Mark(IMPORTED_REGION, (0, 0, *sample.size))]
+        whole = [Mark("whole", (0, 0, *sample.size))]
         labels = ImageLabels(names[at], sample.size, 0, objects, whole, [], planes[at])
-        stored = msgspec.json.encode(replace(labels, split=splits.get(at)))
+        stored = msgspec.json.encode(replace(labels, split=splits.get(at), imported=True))
         label_file(out, labels.key).write_bytes(stored + b"\n")
     return settings, root
+
+
+def _splits(dataset: Dataset, model: Path | None) -> dict[int, Split]:
+    """By position: the dataset's own; else the model's, whose training images can't judge it."""
+    members: list[tuple[Split, NDArray[np.bool_]]] = []
+    if model:
+        from maskwright.models.model_file import load_card
+
+        card = load_card(model)
+        members += [
+            ("val", dataset.among(card.held_out)),
+            ("train", dataset.among(card.trained_on)),
+        ]
+    members += [(split, dataset.in_split(split)) for split in _KEPT_APART]
+    return {at: split for split, rows in members for at in rows.nonzero()[0].tolist()}
 
 
 def _place(name: str, given: Path) -> tuple[Path, int | None]:
@@ -109,6 +134,11 @@ def _place(name: str, given: Path) -> tuple[Path, int | None]:
 def _objects(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, Any]]:
     objects = sample.instances or Instances()
     for at, mask in enumerate(masks_of(objects)):
+        if mask and np.prod(objects.boxes[at, 2:] - objects.boxes[at, :2]) > MAX_MASK_PIXELS:
+            raise MaskwrightError(
+                f"Object {at + 1} of {sample.name} spans over {MAX_MASK_PIXELS:,} pixels. If it "
+                "only outlines the tissue, leave its class out of --classes."
+            )
         bitmap = mask and mask.bitmap().within(0, 0, *sample.size).trimmed()
         label = int(objects.labels[at])
         yield {
@@ -131,7 +161,7 @@ def _areas(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, Any]
 _READ = {"instances": _objects, "label_map": _areas}
 
 
-def _passed_over(inspection: Inspection, root: Path, names: list[str]) -> list[str]:
+def _excluded(inspection: Inspection, root: Path, names: list[str]) -> list[str]:
     """The pictures that are part of the labels: each by its folder, if that has no others."""
     left_out = (Problem.UNLABELLED_SKIPPED, Problem.DAMAGED_LABEL_FILE, Problem.WRONG_MASK_SIZE)
     paths = {Path(f.image or f.file) for f in inspection.findings if f.problem in left_out}

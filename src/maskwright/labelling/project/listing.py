@@ -30,8 +30,8 @@ class Listing:
     `names` maps each file's key to its path below `root`, in the order that people count.
     """
 
-    def __init__(self, root: Path, passed_over: list[str]) -> None:
-        self.root, self._passed_over = root, set(passed_over)
+    def __init__(self, root: Path, excluded: list[str]) -> None:
+        self.root, self._excluded = root, set(excluded)
         self.names: dict[str, str] = {}
         self.version, self._due = 0, 0.0
         self._keys: dict[str, str | None] = {}
@@ -64,7 +64,7 @@ class Listing:
 
     def _key(self, name: str) -> str | None:
         """None for a file that is not to be labelled."""
-        if self._passed_over & {name, *map(str, PurePosixPath(name).parents)}:
+        if self._excluded & {name, *map(str, PurePosixPath(name).parents)}:
             return None
         if not self._is_inside(name):
             logger.warning("%s is left out: it is a link to outside %s.", name, self.root)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
-from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions, Unlabelled
 from maskwright.core.tasks import MASKS
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.datasets.files.folder import PROJECT_FILE
@@ -34,15 +34,19 @@ _IMAGES_TRIED = 20
 
 @contextmanager
 def opened(
-    images: Path, out: Path, classes: Sequence[str] | None = None, model: Path | None = None
+    images: Path,
+    out: Path,
+    classes: Sequence[str] | None = None,
+    model: Path | None = None,
+    unlabelled: Unlabelled | None = None,
 ) -> Iterator[Project]:
     """The project in `out`, made if need be, and kept from other servers during the block."""
     images, out = images.expanduser().resolve(), out.expanduser().resolve()
-    listed = ReadOptions(classes=classes).classes
-    names = given_classes(list(listed)).names if listed else []
+    reading = ReadOptions(classes=classes, unlabelled=unlabelled)
+    names = given_classes(list(reading.classes)).names if reading.classes else []
     if not images.exists():
         raise MaskwrightError(f"{images} does not exist. Give a folder of images, or a dataset.")
-    start = None if (out / PROJECT_FILE).exists() else _surveyed(images, out, listed)
+    start = None if (out / PROJECT_FILE).exists() else _surveyed(images, out, reading)
     out.mkdir(parents=True, exist_ok=True)
     lock = FileLock(out / _LOCK)
     try:
@@ -53,7 +57,7 @@ def opened(
         ) from None
     try:
         if not (out / PROJECT_FILE).exists():
-            _create(images, out, start)
+            _create(images, out, start, model)
         project = Project(out)
         if images != out:
             _follow_images(project, images)
@@ -67,7 +71,7 @@ def opened(
         lock.release()
 
 
-def _surveyed(images: Path, out: Path, classes: Sequence[str] | None) -> Inspection | None:
+def _surveyed(images: Path, out: Path, reading: ReadOptions) -> Inspection | None:
     """Refuse what can't become a project, before anything is written. Returns its labels."""
     if out.is_file() or images.is_relative_to(out):
         raise MaskwrightError(f"The project needs a folder of its own, not {out}. Change --out.")
@@ -77,7 +81,7 @@ def _surveyed(images: Path, out: Path, classes: Sequence[str] | None) -> Inspect
         )
     if images.suffix.lower() in IMAGE_SUFFIXES and images.is_file():
         raise MaskwrightError(f"{images} is one image. Give the folder that holds it.")
-    if not (inspection := labelled_dataset(images, classes)) and not images_below(images):
+    if not (inspection := labelled_dataset(images, reading)) and not images_below(images):
         raise MaskwrightError(
             f"There are no images in {images}. Give the folder that holds them. These kinds are "
             f"read: {', '.join(sorted(IMAGE_SUFFIXES))}."
@@ -85,12 +89,14 @@ def _surveyed(images: Path, out: Path, classes: Sequence[str] | None) -> Inspect
     return inspection
 
 
-def _create(images: Path, out: Path, start: Inspection | None) -> None:
+def _create(images: Path, out: Path, start: Inspection | None, model: Path | None) -> None:
     """The settings are written last, so that an import that is cut short begins again."""
     settings = ProjectSettings(FORMAT_VERSION, secrets.token_hex(8), MASKS.name, [], [])
     (out / _UNFINISHED).touch()
     shutil.rmtree(out / LABELS, ignore_errors=True)
-    settings, root = import_dataset(start, images, out, settings) if start else (settings, images)
+    root = images
+    if start:
+        settings, root = import_dataset(start, images, out, settings, model)
     write_record(out / PROJECT_FILE, _pointing(settings, out, root, images))
     (out / _UNFINISHED).unlink()
 

@@ -1,40 +1,19 @@
 """The rounds of training. Round n is the run folder `rounds/n`, once its `round.json` is there."""
 
 import filecmp
+import logging
 import shutil
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.tasks import TASKS
-from maskwright.datasets.formats.project.stored import Record, read_record
+from maskwright.datasets.formats.project.stored import Round, read_record
 from maskwright.labelling.project.classes import add_classes, set_task
 from maskwright.labelling.project.store import Project
 
+logger = logging.getLogger(__name__)
 ROUNDS, MODEL_FILE = "rounds", "model.safetensors"
 _RECORD = "round.json"
-
-
-class Round(Record, frozen=True, omit_defaults=False):
-    """The file `rounds/<number>/round.json`.
-
-    Attributes:
-        kept: it was no worse than the model in use, and took its place.
-        class_ids: the project's id for each of the model's classes, whose names may change.
-        given: it came from `--model`.
-        score: on the images whose keys `validation` lists, by `metric`.
-        rival_score: that of the model then in use, on the same labels.
-    """
-
-    number: int
-    kept: bool
-    class_ids: list[int]
-    min_score: float
-    given: bool = False
-    metric: str = ""
-    score: float | None = None
-    rival_score: float | None = None
-    training_images: int = 0
-    validation: tuple[str, ...] = ()
 
 
 def round_folder(project: Path, number: int) -> Path:
@@ -46,8 +25,13 @@ class Rounds:
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        files = (project.folder / ROUNDS).glob(f"*/{_RECORD}")
-        self.all = sorted((read_record(file, Round) for file in files), key=lambda r: r.number)
+        self.all: list[Round] = []
+        for file in (project.folder / ROUNDS).glob(f"*/{_RECORD}"):
+            try:
+                self.all.append(read_record(file, Round))
+            except MaskwrightError as error:
+                logger.warning("%s Until then, that round is left out.", error)
+        self.all.sort(key=lambda each: each.number)
 
     @property
     def latest(self) -> Round | None:
@@ -61,6 +45,8 @@ class Rounds:
     def begin(self) -> int:
         """The next number, with whatever a stopped round left under it cleared away."""
         number = self.all[-1].number + 1 if self.all else 1
+        while (round_folder(self.project.folder, number) / _RECORD).exists():  # a damaged one
+            number += 1
         shutil.rmtree(round_folder(self.project.folder, number), ignore_errors=True)
         return number
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import replacing
+from maskwright.core.images import MAX_PIXELS
 from maskwright.core.preprocessing import Size
 from maskwright.datasets.files.folder import PROJECT_FILE
 from maskwright.datasets.formats.project.stored import (
@@ -31,8 +32,6 @@ from maskwright.datasets.formats.project.stored import (
 from maskwright.datasets.formats.project.truth import unfinished_boxes
 
 CACHE = "cache"
-IMPORTED_REGION = "whole"
-"""The id of the finished rectangle that an image of a dataset starts with."""
 State = Literal["untouched", "started", "partly", "finished", "damaged"]
 
 
@@ -141,6 +140,11 @@ class Project:
         return labels.revision
 
     def _check(self, add: Additions, size: Size) -> None:
+        if size[0] * size[1] > MAX_PIXELS and not self.settings.spec.has_instances:
+            raise MaskwrightError(
+                f"A label map may have at most {MAX_PIXELS:,} pixels. Export parts of this slide "
+                "as images, or label its areas as outlines in another project."
+            )
         known = {each.id for each in self.settings.classes}
         for item in add.objects:
             if item.class_id not in known and item.kind != "dont_care":
@@ -158,10 +162,8 @@ def _summary(labels: ImageLabels, version: int) -> Summary:
     if labels.regions:
         state = "partly" if unfinished_boxes(labels) else "finished"
     counts = Counter(item.class_id for item in labels.objects)
-    is_imported = any(item.origin == "imported" for item in labels.objects)
-    # An image that came as empty may hold the gravest mistake: a defect that nobody saw.
-    is_imported |= any(region.id == IMPORTED_REGION for region in labels.regions)
-    return Summary(version, state, labels.size, labels.revision, labels.split, counts, is_imported)
+    facts = labels.size, labels.revision, labels.split
+    return Summary(version, state, *facts, counts, labels.imported)
 
 
 def label_file(project: Path, key: str) -> Path:

@@ -84,10 +84,12 @@ def _endpoint(handler: Handler, session: Session) -> Callable[[Request], Awaitab
         except OSError as error:
             cause = f"{session.project.folder} can't be written to: {error.strerror or error}."
             return PlainTextResponse(cause, 507)
+        # The page tries a change again after a 503, as when a drive is unplugged or a file is held.
         except UnknownImageError as error:
-            return PlainTextResponse(str(error), 404)
+            return PlainTextResponse(str(error), 404 if session.listing.root.is_dir() else 503)
         except MaskwrightError as error:
-            return PlainTextResponse(str(error), 422)
+            may_pass = getattr(error.__cause__, "errno", None)
+            return PlainTextResponse(str(error), 503 if may_pass else 422)
         if isinstance(result, Response):
             return result
         return Response(msgspec.json.encode(result), media_type="application/json")

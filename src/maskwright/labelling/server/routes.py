@@ -14,6 +14,7 @@ from maskwright.core.tasks import Task
 from maskwright.datasets.formats.project.stored import BoxMask, ClassName, ImageLabels, LabelClass
 from maskwright.labelling.jobs.exporting import export_labels, export_predictions, label_formats
 from maskwright.labelling.jobs.outlining.prompt import AnyBox, Prompt
+from maskwright.labelling.jobs.proposing import core_around
 from maskwright.labelling.jobs.training import run_round
 from maskwright.labelling.project import classes
 from maskwright.labelling.project.pictures import Look
@@ -58,6 +59,7 @@ def image(session: Session, key: str) -> dict[str, Any]:
         "plane": picture.plane,
         "planes": picture.reader.frames,
         "size": picture.size,
+        "is_slide": core_around(picture.reader, 0, 0) != (0, 0, *picture.size),
         "pixel_type": picture.sample.dtype.name,
         "channels": picture.channels,
         "look": picture.usual_look,
@@ -173,8 +175,8 @@ class _Training(Struct):
 def train(session: Session, request: _Training) -> None:
     if not any(each.is_used and each.counts for each in session.project.summaries.values()):
         raise MaskwrightError("There is nothing to learn from yet. Label an image, and finish it.")
-    work = partial(run_round, session.rounds, request.minutes, request.widen_validation)
-    session.runner.start("train", work)
+    arguments = session.rounds, session.listing.names, request.minutes, request.widen_validation
+    session.runner.start("train", partial(run_round, *arguments))
 
 
 @_route("POST", "stop")

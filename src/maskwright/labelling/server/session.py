@@ -27,7 +27,7 @@ class Session:
     def __init__(self, project: Project) -> None:
         self.project, self.rounds, self.runner = project, Rounds(project), Runner()
         root = project.settings.images_from(project.folder)
-        self.listing = Listing(root, project.settings.passed_over)
+        self.listing = Listing(root, project.settings.excluded)
         self.pictures = Pictures(self.listing)
         self.outliner = Outliner(self.pictures, project.folder / CACHE)
         self.adviser = Adviser(self.rounds, self.pictures, lambda: self.runner.job is not None)
@@ -62,7 +62,8 @@ class Session:
         self.listing.keep_fresh()
         project, job, outcome = self.project, self.runner.job, self.runner.outcome
         version, settings, summaries = project.version, project.settings, project.summaries
-        trained, held_out = self.rounds.current, len(validation_keys(project))
+        trained, files = self.rounds.current, self.listing.names
+        held_out = len(validation_keys(project, files))
         report = trained and round_folder(project.folder, trained.number) / _REPORT_FILE
         names = {each.id: each.name for each in settings.classes}
         suspects = nlargest(_MOST_MISTAKES, self.adviser.suspects(), lambda s: s[1].score or 0)
@@ -85,7 +86,7 @@ class Session:
             "model": trained,
             "model_folder": report and str(report.parent),
             "report": link_to(project.folder, report).href if report and report.exists() else None,
-            "can_widen_validation": 0 < held_out <= len(more_validation(project)),
+            "can_widen_validation": 0 < held_out <= len(more_validation(project, files)),
             "suggestion": self.adviser.suggestion(on_screen),
             "mistakes": [_mistake(key, suspect, names) for key, suspect in suspects],
             "is_idle": not job and self.outliner.is_idle and self.adviser.is_idle,

@@ -34,6 +34,7 @@ type Picture = {
   plane: number;
   planes: number;
   size: Point;
+  is_slide: boolean;
   pixel_type: string;
   channels: Channel[];
   look: Look;
@@ -51,7 +52,7 @@ type Round = {
   given: boolean;
   metric: string;
   score: number | null;
-  rival_score: number | null;
+  previous_score: number | null;
   training_images: number;
   validation: string[];
   min_score: number;

@@ -1,4 +1,4 @@
-"""The files of a labelling project: one about the whole, and one for each labelled image.
+"""The files of a labelling project: one about the whole, one a labelled image, and one a round.
 
 Every later release must open what this one wrote. Unknown fields are refused, since a release that
 passed over them would drop them when it saves; so a new field raises `FORMAT_VERSION` too.
@@ -105,6 +105,7 @@ class ImageLabels(Record, frozen=True):
         rejected: the boxes of proposals that a person turned down.
         plane: counted from 0, if the file is a stack.
         split: given before the first training that uses the image, and never changed.
+        imported: it came with a dataset's labels, which the model then checks for mistakes.
     """
 
     image: str
@@ -115,6 +116,7 @@ class ImageLabels(Record, frozen=True):
     rejected: list[Mark]
     plane: Natural | None = None
     split: Split | None = None
+    imported: bool = False
 
     @property
     def key(self) -> str:
@@ -139,7 +141,8 @@ class ProjectSettings(Record, frozen=True):
         background: in label maps, the class of finished pixels that no object covers. With None
             they are void.
         source: the path, from the image folder, of what the project was opened on.
-        passed_over: files and folders there that are not to be labelled, such as masks.
+        excluded: files and folders there that are not to be labelled, such as masks.
+        highest_class_id: the highest so far. None is used twice, since old models keep theirs.
     """
 
     format_version: int
@@ -149,7 +152,8 @@ class ProjectSettings(Record, frozen=True):
     classes: list[LabelClass]
     background: int | None = None
     source: str = "."
-    passed_over: list[str] = field(default_factory=list)
+    excluded: list[str] = field(default_factory=list)
+    highest_class_id: int = 0
 
     @property
     def spec(self) -> TaskSpec:
@@ -158,6 +162,29 @@ class ProjectSettings(Record, frozen=True):
     def images_from(self, project: Path) -> Path:
         places = [(project / place).resolve() for place in self.image_folder]
         return next((place for place in places if place.is_dir()), places[-1])
+
+
+class Round(Record, frozen=True, omit_defaults=False):
+    """The file `rounds/<number>/round.json`.
+
+    Attributes:
+        kept: it was no worse than the model in use, and took its place.
+        class_ids: the project's id for each of the model's classes, whose names may change.
+        given: it came from `--model`.
+        score: on the images whose keys `validation` lists, by `metric`.
+        previous_score: that of the model then in use, on the same labels.
+    """
+
+    number: int
+    kept: bool
+    class_ids: list[int]
+    min_score: float
+    given: bool = False
+    metric: str = ""
+    score: float | None = None
+    previous_score: float | None = None
+    training_images: int = 0
+    validation: tuple[str, ...] = ()
 
 
 class _Versioned(Struct):

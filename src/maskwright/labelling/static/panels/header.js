@@ -3,6 +3,7 @@
 import { future, past, redo, undo } from "../state/history.js";
 import { counted, notice } from "../state/notices.js";
 import { obstacle, unsaved } from "../state/outbox.js";
+import { waiting } from "../state/outlining.js";
 import { about, fileOf, images, positions, silence, watched } from "../state/project.js";
 import { neighbour, open, openPlane, picture, trouble } from "../state/sheet.js";
 import { computed, effect, Signal } from "../state/signal.js";
@@ -56,6 +57,7 @@ export function startHeader() {
 
 function savingState() {
   if (obstacle.value) return [element("b", "warning", "Not saved")];
+  if (waiting.value.length) return ["Outlining…"];
   return unsaved.value.length ? ["Saving…"] : [icon(ICONS.check), "Saved"];
 }
 
@@ -74,8 +76,8 @@ function planes() {
 function startMessages() {
   live(byId("alarm"), () => {
     if (!obstacle.value) return [silence.value];
-    const waiting = counted(unsaved.value.length, "change");
-    return [`Can't save. ${obstacle.value} This browser keeps ${waiting}, and goes on trying.`];
+    const changes = counted(unsaved.value.length, "change");
+    return [`Can't save. ${obstacle.value} This browser keeps ${changes}, and goes on trying.`];
   });
   live(byId("trouble"), () => {
     const isOpening = watched.value && watched.value !== picture.value?.key;

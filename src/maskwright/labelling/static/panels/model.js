@@ -14,7 +14,9 @@ import {
   report,
   rounds,
 } from "../state/project.js";
+import { shown } from "../state/proposals.js";
 import { ask } from "../state/server.js";
+import { picture } from "../state/sheet.js";
 import { effect, remembered, Signal } from "../state/signal.js";
 import { button, byId, dialog, element, footer, key, live, menu, row, showDialog } from "./dom.js";
 
@@ -44,6 +46,9 @@ export async function withFinishedImages(action) {
       "p",
       "soft",
       "Only finished images are used, because whatever has no label in them counts as background. ",
+      started.includes(picture.value?.key ?? "") &&
+        shown.value.length > 0 &&
+        `Finishing accepts the ${counted(shown.value.length, "proposal")} on screen. `,
       "If you labelled only a part of an image, drag round that part with the rectangle tool (R).",
     ),
     footer(
@@ -138,10 +143,10 @@ function comparable() {
     (round) => round.score !== null && `${round.validation}` === `${validation}`,
   );
   const [first] = alike;
-  if (!first || first.rival_score === null) return alike;
+  if (!first || first.previous_score === null) return alike;
   const rival = rounds.value.findLast((round) => round.kept && round.number < first.number);
   return rival
-    ? [{ ...rival, score: first.rival_score, rival_score: null, validation }, ...alike]
+    ? [{ ...rival, score: first.previous_score, previous_score: null, validation }, ...alike]
     : alike;
 }
 
@@ -164,7 +169,7 @@ function scores() {
 }
 
 /** @param {Round} round @param {number} highest */
-function column({ number, score, rival_score: rival, kept, training_images: count }, highest) {
+function column({ number, score, previous_score: rival, kept, training_images: count }, highest) {
   const bar = element("div", "bar");
   bar.style.height = `${((score ?? 0) / highest) * BAR_PX}px`;
   const className = number === model.value?.number ? "current" : kept ? "kept" : "";

@@ -59,10 +59,10 @@ export function place(/** @type {Item} */ item, /** @type {Item[]} */ replaced =
 }
 
 /** @param {Shape} shape @param {Item["origin"]} origin @returns {Item} */
-export const newItem = (shape, origin) => ({
+export const newItem = (shape, origin, classId = current.value.id) => ({
   ...shape,
   id: newId(),
-  class: current.value.id,
+  class: classId,
   origin,
 });
 
@@ -85,9 +85,9 @@ export function erase(spans) {
 
 /**
  * Keep what SAM outlined. It replaces an object that is much the same, and leaves the others whole.
- * @param {Shape} found @param {Item} [old] the object that it corrects
+ * @param {Shape} found @param {number} classId @param {Item} [old] the object that it corrects
  */
-export function keepOutline(found, old) {
+export function keepOutline(found, classId, old) {
   const { objects } = marks.value;
   const twin = old ?? objects.find((item) => likeness(item, found) > 0.5);
   /** @type {Shape} */
@@ -99,7 +99,7 @@ export function keepOutline(found, old) {
     );
     shape = pixelCount(own) > areaOf(found) / 5 ? shapeOf(own) : found;
   }
-  if (!twin) return place(newItem(shape, "sam"));
+  if (!twin) return place(newItem(shape, "sam", classId));
   return place({ ...edited(twin, shape), edited: twin.origin !== "sam" || twin.edited }, [twin]);
 }
 

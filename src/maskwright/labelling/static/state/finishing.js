@@ -27,6 +27,8 @@ export function finish(/** @type {Box} */ box) {
 
 export function finishImage() {
   if (!picture.value) return;
+  // The model has proposed on a part of it alone, whose count would pass for the slide's.
+  if (picture.value.is_slide) return tell("Finish a slide in parts: press R, and drag round one.");
   if (waiting.value.length || (isProposing.value && !marks.value.objects.length)) {
     return tell("One moment: objects are still on their way.");
   }
@@ -36,17 +38,20 @@ export function finishImage() {
 
 export const reopenImage = () => commit({}, wholes.value);
 
-/** Images that need not be on screen, as one step. @param {string[]} keys */
-export function finishAll(keys) {
+/** Images that need not be on screen, as one step. Proposals on show are accepted here too. */
+export function finishAll(/** @type {string[]} */ keys) {
   const wanted = keys.map((key) => {
     const box = /** @type {Box} */ ([0, 0, ...summaries.value[key].size]);
-    return { key, region: { id: newId(), box } };
+    const objects = key === picture.value?.key ? confirmed(shown.value) : [];
+    return { key, add: { objects, regions: [{ id: newId(), box }] } };
   });
   const redo = () => {
-    for (const { key, region } of wanted) apply(key, { add: { regions: [region] }, remove: [] });
+    for (const { key, add } of wanted) apply(key, { add, remove: [] });
   };
   const undo = () => {
-    for (const { key, region } of wanted) apply(key, { add: {}, remove: [region.id] });
+    for (const { key, add } of wanted) {
+      apply(key, { add: {}, remove: [...add.objects, ...add.regions].map((mark) => mark.id) });
+    }
   };
   redo();
   record({ undo, redo });

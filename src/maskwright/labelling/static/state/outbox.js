@@ -16,6 +16,7 @@ export const obstacle = new Signal("");
 export const receipts = new EventTarget();
 
 let shelf = "";
+let isDelivering = false;
 
 /** Take over what earlier pages of this project left unsent. @param {string} project */
 export function openOutbox(project) {
@@ -28,13 +29,15 @@ export function openOutbox(project) {
     localStorage.removeItem(name);
     for (const { key, change } of letters) send(key, change);
   }
+  // A later page has taken them over. Sent from here too, they could undo what it does next.
+  addEventListener("storage", (event) => event.key === shelf && !event.newValue && keep([]));
   addEventListener("beforeunload", (event) => unsaved.value.length && event.preventDefault());
 }
 
 /** @param {string} key @param {Change} change */
 export function send(key, change) {
   keep([...unsaved.value, { key, change }]);
-  if (unsaved.value.length === 1) void deliver();
+  if (!isDelivering) void deliver();
 }
 
 /** Resolves once everything is saved, and is refused if something stands in the way. */
@@ -53,8 +56,10 @@ function keep(letters) {
 }
 
 async function deliver() {
+  isDelivering = true;
   while (unsaved.value.length) {
-    const { key, change } = unsaved.value[0];
+    const [letter] = unsaved.value;
+    const { key, change } = letter;
     const answer = await ask(`images/${key}/changes`, change).catch((error) => ({ error }));
     if (answer.error instanceof Refusal && answer.error.passes) {
       obstacle.value = answer.error.message;
@@ -62,7 +67,8 @@ async function deliver() {
       continue;
     }
     obstacle.value = "";
-    keep(unsaved.value.slice(1));
+    keep(unsaved.value.filter((other) => other !== letter));
     receipts.dispatchEvent(new CustomEvent("receipt", { detail: { key, ...answer } }));
   }
+  [isDelivering, obstacle.value] = [false, ""];
 }

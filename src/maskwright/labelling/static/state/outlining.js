@@ -1,6 +1,7 @@
 /** Asking SAM for outlines, in the order of the clicks. */
 
 import { visible } from "../canvas/viewport.js";
+import { current } from "./classes.js";
 import { keepOutline, selected } from "./editing.js";
 import { look } from "./look.js";
 import { complain, tell } from "./notices.js";
@@ -10,6 +11,8 @@ import { neighbour, picture } from "./sheet.js";
 import { effect, Signal } from "./signal.js";
 
 const SETTLING_MS = 350;
+const LEFT_TOO_SOON =
+  "You left that image before SAM had answered, so your last clicks there outlined nothing.";
 
 /** The clicks and boxes that have no answer yet. */
 export const waiting = new Signal(/** @type {Prompt[]} */ ([]));
@@ -17,10 +20,11 @@ export const waiting = new Signal(/** @type {Prompt[]} */ ([]));
 export const promptOf = new WeakMap();
 
 let latest = Promise.resolve();
+addEventListener("beforeunload", (event) => waiting.value.length && event.preventDefault());
 
 /** Outline a new object or, with `corrects`, go on with the selected one. @param {Prompt} prompt */
 export function requestOutline(prompt, corrects = false) {
-  const key = picture.value?.key;
+  const [key, classId] = [picture.value?.key, current.value.id];
   if (sam.value.state === "unavailable") return tell(sam.value.message, true);
   const setting = { view: visible.value, look: look.value };
   const isWanted = () => key === picture.value?.key && waiting.value.includes(prompt);
@@ -35,10 +39,11 @@ export function requestOutline(prompt, corrects = false) {
     while (isWanted()) {
       const { ready, mask } = await ask(`images/${key}/outline`, { ...setting, ...whole });
       if (!ready || !isWanted()) continue;
-      if (mask) promptOf.set(keepOutline({ box: mask.box, mask }, old), whole);
+      if (mask) promptOf.set(keepOutline({ box: mask.box, mask }, classId, old), whole);
       else tell("Nothing was found there. Try dragging a box round the object.");
       return;
     }
+    if (waiting.value.includes(prompt)) tell(LEFT_TOO_SOON, true);
   };
   waiting.value = [...waiting.value, prompt];
   latest = latest
