@@ -66,7 +66,11 @@ def train(run, data, options, changes):
     def stopping(trainer, _):
         return is_over(trainer, trainer.state.step == STEPS + 4)
 
-    with patch.object(session, "make_plan", changed_plan):
+    with (
+        patch.object(session, "make_plan", changed_plan),
+        patch.object(session, "dinov2_file"),
+        patch.object(session.FrozenDinov2, "load_published"),
+    ):
         maskwright.train(data, out=run, steps=STEPS, device="cpu", **options)
     with patch.object(Trainer, "_is_over", stopping), suppress(maskwright.MaskwrightError):
         maskwright.train(data, out=run, resume=True, steps=STEPS + 6)

@@ -19,6 +19,7 @@ from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.inference.predictor import Predictor
 from maskwright.models.architecture import ContextConfig
+from maskwright.models.backbones.dinov2 import FrozenDinov2
 from maskwright.models.model_file import load_card
 from maskwright.models.registry import build_network
 from maskwright.models.segmentation.context_fpn import dice_loss
@@ -100,7 +101,10 @@ def test_dice_is_the_mean_over_each_images_own_classes():
     assert_close(dice_loss(guesses.float(), labels), torch.tensor(expected))
 
 
-def test_a_run_resumes_exactly_and_its_model_exports(tmp_path):
+def test_a_run_resumes_exactly_and_its_model_exports(tmp_path, monkeypatch, caplog):
+    published = FrozenDinov2(ContextConfig(taps=[1], patches=3, width=64)).body.state_dict()
+    monkeypatch.setattr("maskwright.training.run.session.dinov2_file", lambda: None)
+    monkeypatch.setattr("maskwright.models.backbones.dinov2.dinov2_state", lambda: published)
     data, options = scenes(), ACCURATE | {"steps": 4}
     maskwright.train(data, out=tmp_path / "whole", **options)
     cancel = threading.Event()
@@ -108,13 +112,15 @@ def test_a_run_resumes_exactly_and_its_model_exports(tmp_path):
         maskwright.train(data, out=tmp_path / "parts", cancel=cancel, **options)
     maskwright.train(data, out=tmp_path / "parts", resume=True)
     whole, parts = (load_file(tmp_path / run / "model.safetensors") for run in ("whole", "parts"))
-    assert any(name.startswith("context.body") for name in whole)
+    # Also beside a backbone from scratch, as here: nothing would train a random DINOv2.
+    assert all(torch.equal(whole[f"context.body.{name}"], published[name]) for name in published)
     assert_close(parts, whole, atol=0, rtol=0)
 
     pytest.importorskip("onnxruntime")
     Image.fromarray(data[0].read_image()).save(tmp_path / "a.png")
     maskwright.export(tmp_path / "whole", out=tmp_path / "m.onnx", image=tmp_path / "a.png")
     assert (tmp_path / "m.onnx").stat().st_size > 300_000
+    assert "Cut larger images up" in caplog.text
 
 
 def test_a_large_image_is_predicted_in_tiles_no_larger_than_the_blocks_of_training():

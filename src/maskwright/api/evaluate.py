@@ -36,6 +36,7 @@ def evaluate(
     device: str | None = None,
     min_score: float | None = None,
     max_miss_rate: float | None = None,
+    quick: bool = False,
     **reading: Any,
 ) -> Scores:
     """Score a model, overall and by class, in percent.
@@ -50,6 +51,7 @@ def evaluate(
         min_score: the threshold for counts, areas, and pass or fail. Default: the model's own.
         max_miss_rate: find the threshold at which at most this share of the defective images
             pass, as `pass_fail.threshold`. Images that the model was trained on are left out.
+        quick: score it as it predicts with `quick`. For a loaded model, give that to `load`.
         reading: the options of `read_dataset`.
     """
     if report is not None:
@@ -58,8 +60,10 @@ def evaluate(
     max_miss_rate = checked("max_miss_rate", max_miss_rate, Share | None)
     if None not in (min_score, max_miss_rate):
         raise MaskwrightError("--min-score and --max-miss-rate both set the threshold; give one.")
-    predictor = (model if isinstance(model, Model) else load(model, device=device))._predictor
-    card = predictor.card
+    if quick and isinstance(model, Model):
+        raise MaskwrightError("This model is loaded already; give quick=True to `load`.")
+    loaded = model if isinstance(model, Model) else load(model, device=device, quick=quick)
+    predictor, card = loaded._predictor, loaded._predictor.card
     given = {name: value for name, value in reading.items() if value is not None}
     source = gathered(data)
     unlabelled = given.get("unlabelled", card.reading.get("unlabelled"))

@@ -68,6 +68,7 @@ def train(
             if not dist.is_main:  # which alone reports progress; any rank may warn
                 quiet.enter_context(borrowing(log_levels={"maskwright": logging.WARNING}))
                 quiet.enter_context(events.listening(None))
-            unread = TrainingData(partial(dataset_from, source), reading_options_for(source))
+            read = partial(dataset_from, source)
+            unread = TrainingData(read, reading_options_for(source), paths_in(source))
             run_session(unread, Path(out), given, resume, dist, started, cancel)
     return Path(out)

@@ -26,6 +26,7 @@ def evaluate(
     device: str | None = None,
     min_score: float | None = None,
     max_miss_rate: float | None = None,
+    quick: bool = False,
     reading: Reading = None,
 ) -> None:
     """Score a model, overall and by class.
@@ -41,9 +42,10 @@ def evaluate(
         min_score: The threshold for counts, areas, and pass or fail. Default: the model's own.
         max_miss_rate: Find the threshold that lets at most this share of the defective images
             pass, such as 0.05.
+        quick: Score the model as `predict --quick` runs it.
     """
     options = asdict(reading or ReadOptions())
-    options |= {"min_score": min_score, "max_miss_rate": max_miss_rate}
+    options |= {"min_score": min_score, "max_miss_rate": max_miss_rate, "quick": quick}
     scores = maskwright.evaluate(
         model, data, split=split, metric=metric, report=report, device=device, **options
     )

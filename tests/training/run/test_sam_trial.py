@@ -65,6 +65,7 @@ def test_the_stored_sam_runs_offline_and_quick_leaves_it_out(run, monkeypatch, t
     images = tiny.write_coco(tmp_path / "images", 1)
     out = maskwright.predict(run, images, out=tmp_path / "out", min_score=0.2, quick=True)
     assert (out / "predictions.json").is_file()
+    assert maskwright.evaluate(run, SAMPLES[:1], quick=True).images == 1
 
 
 def test_an_export_says_what_it_leaves_out(run, tmp_path, caplog):
@@ -76,12 +77,18 @@ def test_an_export_says_what_it_leaves_out(run, tmp_path, caplog):
 def test_worse_masks_are_left_out_of_a_model_that_began_with_sam(
     run, monkeypatch, tmp_path, caplog
 ):
-    with_sam(monkeypatch, corners)
+    monkeypatch.setattr("maskwright.inference.sam_masks.masks_from_boxes", corners)
     caplog.set_level(logging.INFO)
     options = {"image_size": 64, "classes": OPTIONS["classes"]}
     tuned = maskwright.train(SAMPLES, out=tmp_path, init=run, steps=2, **options)
     assert "does without SAM's masks" in caplog.text
     assert not load_card(tuned).architecture.sam
+
+    # SAM came from that model, with no download. Having lost, it isn't tried again.
+    with_sam(monkeypatch, red_parts)
+    before = (tuned / "model.safetensors").read_bytes()
+    maskwright.train(SAMPLES, out=tuned, resume=True)
+    assert (tuned / "model.safetensors").read_bytes() == before
 
 
 def test_offline_the_run_says_so_and_goes_on(monkeypatch, tmp_path, caplog):

@@ -37,7 +37,9 @@ def test_three_images_are_scored_on_parts_that_resuming_and_fine_tuning_keep(tmp
     assert before == after[:-1] != []
 
 
-def test_fine_tuning_reads_as_before_and_validates_on_nothing_that_was_learnt(data, tmp_path):
+def test_fine_tuning_reads_as_before_and_validates_on_nothing_that_was_learnt(
+    data, tmp_path, caplog
+):
     first, second = tmp_path / "first", tmp_path / "second"
     options = {"steps": 1, "val_fraction": 0.3, "image_size": 64}
     reading = {"channels": "0,2", "classes": "red,green"}
@@ -48,6 +50,18 @@ def test_fine_tuning_reads_as_before_and_validates_on_nothing_that_was_learnt(da
     assert (after.classes, after.reading) == (["red", "green"], before.reading)
     assert (after.held_out, after.trained_on) == (before.held_out, before.trained_on)
     assert len(after.held_out) == 4
+    assert "these objects are not learnt: blue" in caplog.text
+
+
+def test_inherited_classes_rename_the_same_data_and_no_other(tmp_path):
+    for name, seed in (("old", 0), ("new", 50)):
+        coco = tiny.write_coco(tmp_path / f"{name}-coco", 2, first_seed=seed)
+        maskwright.convert(coco, to="yolo", out=tmp_path / name)
+    first, options = tmp_path / "first", {"steps": 1, "val_fraction": 0, "image_size": 64}
+    maskwright.train(tmp_path / "old", out=first, classes="cat,dog", **OPTIONS | options)
+    for name, classes in (("old", ["cat", "dog"]), ("new", ["red", "green"])):
+        run = maskwright.train(tmp_path / name, out=tmp_path / f"{name}-run", init=first, **options)
+        assert load_card(run).classes == classes
 
 
 @pytest.mark.parametrize("lost", [1, 4])

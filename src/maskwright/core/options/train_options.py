@@ -104,7 +104,8 @@ class LearningOptions:
     """The share of the images to hold out for validation; 0 turns validation off."""
     group_by: str | None = None
     """Keep the shots of one specimen on one side of the split: folder, prefix (the file's name up
-    to its last _ or -), or a regular expression for the part of the path that names it."""
+    to its last _, -, space or dot), or a regular expression for the part of the path that names
+    it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,6 +41,12 @@ def checked_graph(
         )
         card = replace(card, architecture=replace(card.architecture, sam=None))
         del network.sam
+    if card.architecture.context:
+        logger.warning(
+            "The graph has no tiles, and DINOv2 learnt from at most %d scaled pixels a side. Cut "
+            "larger images up: they take far more memory, and differ from what `predict` finds.",
+            card.tile,
+        )
     if limits := DetectionLimits.of(card, detections):
         logger.info(
             "The graph has rows for %d objects an image; --detections sets that. If its last row "

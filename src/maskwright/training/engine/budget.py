@@ -42,6 +42,8 @@ class TrainerState:
     """The share of the validation objects that the saved model finds."""
     threshold_objects: int = 0
     """How many objects its threshold was chosen from."""
+    sam_trial_step: int = 0
+    """The step at which SAM's masks last lost their trial."""
     metrics_bytes: int = 0
 
 

@@ -3,7 +3,6 @@
 import copy
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -24,7 +23,7 @@ from maskwright.runtime.devices import is_out_of_memory
 from maskwright.training.data.loader import Loader, LocalBatch
 from maskwright.training.distributed.context import DistributedError
 from maskwright.training.engine.budget import TrainerState, in_words, lr_schedule, peak_lr
-from maskwright.training.engine.guards import reporting_stalls, stop_requests
+from maskwright.training.engine.guards import reporting_stalls
 from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.engine.validation import Validation
 from maskwright.training.memory.fitting import MemoryManager
@@ -68,21 +67,26 @@ class Trainer:
         self._failed_step = -math.inf
         self._saved_step, self._steps_taken = self.state.step, 0
 
-    def run(self, cancel: threading.Event) -> None:
-        """Train until the budget is spent; or save and raise, on a signal or on `cancel`."""
+    def run(self, is_stopped: Callable[[], bool]) -> None:
+        """Train until the budget is spent; or save and raise, once it is stopped."""
         try:
-            with stop_requests() as stop:
-                while not self._is_over(stop.is_set() or cancel.is_set()):
-                    with self._watchdog(f"Step {self.state.step + 1}"):
-                        self._take_step()
-                with self._watchdog("The last validation"):
-                    self._finish()
+            while not self._is_over(is_stopped()):
+                with self._watchdog(f"Step {self.state.step + 1}"):
+                    self._take_step()
+            with self._watchdog("The last validation"):
+                self._finish()
         except DistributedError:
             if self.dist.is_main and self.state.step > self._saved_step:
                 self._write_checkpoint()
             raise
         finally:
             events.send(events.Progress("Training", 1, 1))
+
+    def note_sam_trial(self) -> None:
+        """So that resuming a finished run doesn't try again."""
+        self.state.sam_trial_step = self.state.step
+        self._write_checkpoint()
+        self.folder.previous.unlink(missing_ok=True)
 
     def _progress(self, ahead: float = 0.0) -> float:
         reserve = self.validation.seconds(self.state) + 2 * self._saving_seconds + 1

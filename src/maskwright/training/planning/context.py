@@ -15,7 +15,7 @@ BLOCK = 512
 """The longest side that DINOv2 is shown at once, in scaled pixels."""
 
 _TAPS = [6, 9, 12]
-_SECONDS_A_PATCH, _SECONDS_A_STEP, _USUAL_MINUTES = 3.5e-4, 0.2, 10
+_SECONDS_A_PATCH, _SECONDS_A_STEP = 3.5e-4, 0.2
 """On two cores of a laptop. Constants, so that the plan is the same on every machine."""
 MOST_SECONDS_AN_IMAGE = 8
 _USUAL_PATCHES, _MOST_ENCODING = 3, 0.4
@@ -69,11 +69,16 @@ def tiled_for_context(card: ModelCard) -> ModelCard:
     return replace(card, tile=BLOCK, tile_overlap=min(card.tile_overlap, BLOCK // 8))
 
 
+def usual_minutes(images: int) -> float:
+    """The budget of a CPU run that is given none."""
+    return float(min(max(images // 50, 10), 60))
+
+
 def budget_seconds(geometry: Geometry, given: TrainOptions) -> float:
     """About how long the run will take on a laptop."""
     steps = given.steps or (given.epochs or 0) * len(geometry.image_sizes) / 4
     limits = [limit for limit in (60 * (given.minutes or 0), steps * _SECONDS_A_STEP) if limit]
-    return min(limits, default=60 * _USUAL_MINUTES)
+    return min(limits, default=60 * usual_minutes(len(geometry.image_sizes)))
 
 
 def _encoding_share(geometry: Geometry, patches: int, given: TrainOptions) -> float:

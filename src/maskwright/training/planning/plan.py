@@ -20,6 +20,7 @@ from maskwright.training.planning.context import (
     budget_seconds,
     label_map_preset,
     tiled_for_context,
+    usual_minutes,
 )
 from maskwright.training.planning.geometry import Geometry, log_aspects, plan_geometry, rounded
 from maskwright.training.planning.network import adopt_network, plan_network
@@ -310,7 +311,5 @@ def _budget(images: int, batch: int, hardware: Hardware, choices: Choices) -> No
         steps = max(math.ceil(12 * images / batch), 3000)
         choices.pick("steps", steps, "twelve epochs, or 3,000 steps if that is more")
     else:
-        minutes = float(min(max(images // 50, 10), 60))
-        choices.pick(
-            "minutes", minutes, f"a first model from {images:,} images; longer does better"
-        )
+        reason = f"a first model from {images:,} images; longer does better"
+        choices.pick("minutes", usual_minutes(images), reason)

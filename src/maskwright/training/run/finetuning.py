@@ -13,7 +13,8 @@ from maskwright.core.options.model_table import default_model
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.core.tasks import Task
 from maskwright.datasets import Dataset
-from maskwright.datasets.records.findings import some
+from maskwright.datasets.reading import inspect
+from maskwright.datasets.records.findings import Problem, grouped, some
 from maskwright.interop.torchvision.coco import coco_model
 from maskwright.models.model_file import MODEL_FILE, ModelCard
 from maskwright.models.network import Network
@@ -46,7 +47,10 @@ def read_like(
         for name, value in (source.reading if source else {}).items()
         if name in data.options and getattr(options, name) is None
     }
-    classes = _SHAPING_CLASSES if "classes" in stored else ()
+    inherits_classes = (
+        source and "classes" in stored and _may_inherit(source, data, options, stored)
+    )
+    classes = _SHAPING_CLASSES if inherits_classes else ()
     attempts = ("channels", *classes), ("channels",), classes
     for names in dict.fromkeys(tuple(n for n in attempt if n in stored) for attempt in attempts):
         if inherited := {name: stored[name] for name in names}:
@@ -57,6 +61,26 @@ def read_like(
             except MaskwrightError as error:
                 logger.warning("%s doesn't fit this data: %s", _flags(inherited), error)
     return data.read(options, decode_seconds(options)), options
+
+
+def _may_inherit(
+    source: ModelCard, data: TrainingData, options: TrainOptions, stored: Mapping[str, Any]
+) -> bool:
+    """False where the old `--classes` would replace the names that other data has of its own."""
+    if not data.paths:
+        return True
+    inspection = inspect(data.paths, replace(options, **stored), decode_seconds=0)
+    found = {group.problem: group.findings for group in grouped(inspection.findings)}
+    if not inspection.dataset:
+        return True  # Reading it will say why.
+    if Problem.CLASSES_RENAMED in found:
+        return bool(inspection.dataset.among(source.trained_on).any())
+    if left_out := found.get(Problem.CLASSES_LEFT_OUT):
+        logger.warning(
+            "As in %s, these objects are not learnt: %s. To learn them, name all in --classes.",
+            *(options.init, some(finding.detail for finding in left_out)),
+        )
+    return True
 
 
 def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequence[str]) -> None:

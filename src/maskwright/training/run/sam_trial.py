@@ -5,11 +5,12 @@ have the advantage, which errs on the side of the quicker model.
 """
 
 import logging
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
+from typing import cast
 
 from maskwright.core import events
 from maskwright.core.sample import Sample
@@ -18,15 +19,16 @@ from maskwright.evaluation.review import Review, review_of
 from maskwright.evaluation.scoring import score_samples, scorer_for
 from maskwright.inference.predictor import Predictor
 from maskwright.models.hub import DownloadError
-from maskwright.models.model_file import load_model, save_model
-from maskwright.models.prompted import pretrained_sam
+from maskwright.models.model_file import load_card, load_model, save_model
+from maskwright.models.prompted import Sam, pretrained_sam
 from maskwright.training.engine.trainer import Trainer
 from maskwright.training.engine.windows import portions_of, samples_of
+from maskwright.training.run.finetuning import own_model
 
 logger = logging.getLogger(__name__)
 _FEWEST_IMAGES, _MOST_IMAGES = 2, 12
-_LEAST_GAIN = 1.0
-"""In points of mask AP."""
+_LEAST_GAIN, _ENOUGH_OBJECTS = 1.0, 10
+"""In points of mask AP. On fewer objects, the gain must be greater in proportion."""
 _SAM_BYTES = 700_000_000
 
 
@@ -52,17 +54,17 @@ class _Contender:
         return _headline(self.training)
 
 
-def try_sam(trainer: Trainer, cancel: threading.Event) -> str:
+def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
     """Judge SAM, and rewrite the model file if it wins. Returns a sentence for the last line."""
     card, network = load_model(trainer.folder.model)
-    if card.architecture.sam:  # a finished run that was resumed
-        return ""
+    if card.architecture.sam or trainer.state.sam_trial_step == trainer.state.step:
+        return ""  # a finished run that was resumed
     trainer.loader.forget()
     if not trainer.memory.has_room_for(_SAM_BYTES):
         logger.warning("SAM's masks were not tried: they need 0.7 GB more memory than is free.")
         return ""
     try:
-        network.sam = sam = pretrained_sam()
+        network.sam = sam = _sam_of(own_model(trainer.plan.settings))
     except DownloadError as error:
         logger.warning("%s The model keeps its own masks.", error)
         return ""
@@ -71,7 +73,7 @@ def try_sam(trainer: Trainer, cancel: threading.Event) -> str:
         _Contender(Predictor(each, network, trainer.dist.device), trainer.loader.dataset)
         for each in (card, outlining)
     )
-    count = validated = 0
+    count = validated = objects = 0
     for sample, validates in events.track(_samples(trainer), "Trying SAM's masks", _MOST_IMAGES):
         each = (own.seconds + sams.seconds) / max(count, 1)
         left = trainer.budget.seconds - (time.monotonic() - trainer.started)
@@ -79,17 +81,19 @@ def try_sam(trainer: Trainer, cancel: threading.Event) -> str:
             break
         if not own.add(sample, validates):
             continue
-        if cancel.is_set() or not sams.add(sample, validates):
+        if is_stopped() or not sams.add(sample, validates):
             logger.warning("SAM's trial was cut short, so the model keeps its own masks.")
             return ""
         count, validated = count + 1, validated + validates
-    if not count:
+        objects += len(sample.instances or ())
+    if not objects:
         return ""
 
     before, after = own.pooled_score(), sams.pooled_score()
     cost = (sams.seconds - own.seconds) / count
     result = f"mask AP {after:.1f} against {before:.1f} with its own, on {count} labelled images"
-    if after < before + _LEAST_GAIN:
+    if after < before + _LEAST_GAIN * max(_ENOUGH_OBJECTS / objects, 1):
+        trainer.note_sam_trial()
         logger.info("The model does without SAM's masks, which gave %s.", result)
         return ""
     save_model(trainer.folder.model, replace(outlining, sam_gain=round(after - before, 1)), network)
@@ -100,6 +104,13 @@ def try_sam(trainer: Trainer, cancel: threading.Event) -> str:
     return (
         f"SAM now draws its masks: {result}, for {cost:.1f} s more an image (--quick saves that)."
     )
+
+
+def _sam_of(init: Path | None) -> Sam:
+    """The one in the model of `--init`, which needs no download; else the published one."""
+    if init and init.exists() and load_card(init).architecture.sam:
+        return cast(Sam, load_model(init)[1].sam)
+    return pretrained_sam()
 
 
 def _samples(trainer: Trainer) -> Iterator[tuple[Sample, bool]]:

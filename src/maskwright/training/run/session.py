@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -32,6 +32,7 @@ from maskwright.training.data.loader import Loader
 from maskwright.training.data.sampler import rare_class_repeats
 from maskwright.training.distributed.context import DistributedContext
 from maskwright.training.engine.budget import Budget, TrainerState
+from maskwright.training.engine.guards import stop_requests
 from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.engine.trainer import Trainer
 from maskwright.training.engine.validation import Validation
@@ -103,19 +104,25 @@ def run_session(
         trainer = _assemble(start, folder, dist, started, stack)
         counts = len(start.split.training), len(start.split.validating)
         events.send(events.Planned(trainer.plan.settings.given(), *counts))
-        _encode_ahead(trainer, cancel)
-        trainer.run(cancel)
-        outcome = try_sam(trainer, cancel) if trainer.plan.recipe.tries_sam and dist.is_main else ""
+        with stop_requests() as signalled:
+
+            def is_stopped() -> bool:
+                return signalled.is_set() or cancel.is_set()
+
+            _encode_ahead(trainer, is_stopped)
+            trainer.run(is_stopped)
+            tries_sam = trainer.plan.recipe.tries_sam and dist.is_main
+            outcome = try_sam(trainer, is_stopped) if tries_sam else ""
     if dist.is_main:
         sum_up(trainer, outcome)
 
 
-def _encode_ahead(trainer: Trainer, cancel: threading.Event) -> None:
+def _encode_ahead(trainer: Trainer, is_stopped: Callable[[], bool]) -> None:
     """For at most half of the time that is left."""
     budget, state = trainer.budget, trainer.state
     deadline = time.monotonic() + (budget.seconds - state.seconds) / 2
     trainer.loader.encode_ahead(
-        state.step, budget.steps, lambda: time.monotonic() < deadline and not cancel.is_set()
+        state.step, budget.steps, lambda: time.monotonic() < deadline and not is_stopped()
     )
 
 
@@ -179,13 +186,13 @@ def _plan_within_reach(
     """The plan; or, if a pretrained model that it adds can't be fetched, one without it."""
     plan, reasons = make_plan(profile, hardware, given, source)
     try:
-        if plan.card.architecture.context and plan.settings.backbone_weights not in (None, "none"):
+        if plan.card.architecture.context and not source:
             dinov2_file()
     except DownloadError as error:
         logger.warning("%s Training goes on without them, with --preset fast.", error)
         return make_plan(profile, replace(hardware, reaches_dinov2=False), given, source)
     try:
-        if plan.recipe.tries_sam:
+        if plan.recipe.tries_sam and not (source and source.architecture.sam):
             sam_file()
     except DownloadError as error:
         logger.warning("%s Training goes on without them.", error)
@@ -208,11 +215,11 @@ def _first_network(plan: Plan) -> Network:
     if settings.backbone_weights not in (None, "none"):
         pretrained = pretrained_state(card.architecture.backbone.name, settings.backbone_weights)
     network = build_network(card.architecture, len(card.classes), pretrained, plan.recipe.seed)
-    if pretrained and isinstance(context := getattr(network, "context", None), FrozenDinov2):
-        context.load_published()
     if settings.init:
         source_card, source = load_model(first_model(settings, card.task), quick=True)
         carry_over(source, source_card.classes, network, card.classes)
+    elif isinstance(context := getattr(network, "context", None), FrozenDinov2):
+        context.load_published()
     return network
 
 

@@ -1,7 +1,7 @@
 """Which images a run trains on, and which it validates on."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -29,10 +29,12 @@ class TrainingData:
     Args:
         read: reads it with these options, decoding images for at most so many seconds.
         options: the names of the reading options that it can take.
+        paths: where it is, unless it is held in memory.
     """
 
     read: Callable[[TrainOptions, float | None], Dataset]
     options: tuple[str, ...]
+    paths: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)

@@ -79,12 +79,13 @@ def shortfall(state: TrainerState, exposure: Exposure) -> str:
     fault = _fault(state, exposure)
     wanted = max(_ENOUGH_STEPS, _ENOUGH_PASSES * exposure.steps_for_images, exposure.steps_for_area)
     seconds = state.seconds + 1.15 * max(wanted - state.step, state.step) * state.step_seconds
-    longer = f"--resume --minutes {math.ceil(seconds / 60)}"
+    minutes = math.ceil(seconds / 60)
+    longer = f"run it again, and replace any budget with --resume --minutes {minutes}"
     if fault and state.step >= wanted:
         return (
             f"{fault}. Look at the labels and the scale in the report; if they are right, {longer}."
         )
-    return fault and f"{fault}. Give it more time: add {longer}."
+    return fault and f"{fault}. Give it more time: {longer}."
 
 
 def _fault(state: TrainerState, exposure: Exposure) -> str:
