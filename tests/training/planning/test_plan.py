@@ -120,3 +120,5 @@ def test_a_heavy_network_from_scratch_gets_small_views():
     ]
     for data, options, crop in cases:
         assert tiny.plan_for(data, **options).recipe.crop == crop, options
+    poolers = [tiny.plan_for(cells, **options).settings.pooler for options in (vgg | scratch, vgg)]
+    assert poolers == ["align", "pool"]

@@ -191,7 +191,11 @@ def _detector(
     _refuse(choices, model, "class_balance")
     backbone, neck = _trunk(model, profile, geometry, preset, choices)
     classic = not neck.pyramid and model != "mask-rcnn"
-    pooler: Pooler = choices.pick("pooler", "pool" if classic else "align", "as published")
+    pooler: Pooler = "pool" if classic else "align"
+    reason = "as published"
+    if classic and model != "rfcn" and preset.small_object_on_one_map < 2 * neck.strides[0]:
+        pooler, reason = "align", "RoIPool's whole cells are too coarse for these small views"
+    pooler = choices.pick("pooler", pooler, reason)
     if model == "rfcn" and pooler == "align":
         raise MaskwrightError("rfcn pools by position: choose --pooler pool or deformable.")
 
