@@ -22,7 +22,7 @@ from person import Person
 from served import served
 
 SCORER = Path(__file__).parents[1] / "yardstick" / "score.py"
-ROUNDS = [(130, 1), (260, 2), (400, 3)]
+ROUNDS = [(130, 1), (260, 1), (400, 3)]
 """The actions spent before each round, and its minutes."""
 
 

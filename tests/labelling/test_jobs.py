@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
+import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,11 +11,14 @@ from labelling.driving import running, until
 from tiny_sam import tiny_sam
 
 from maskwright.core.masks import Bitmap
+from maskwright.core.options.train_options import TrainOptions
+from maskwright.datasets import Dataset
 from maskwright.datasets.formats.project.stored import key_of
 from maskwright.labelling.jobs.outlining.embeddings import EmbeddingCache, Sight
 from maskwright.labelling.jobs.outlining.prompt import Prompt, tidied
 from maskwright.labelling.jobs.outlining.windows import side_of, window_for
 from maskwright.labelling.jobs.suggesting import most_telling
+from maskwright.labelling.jobs.training import _preset_after_fast
 from maskwright.models.prompted import Outlines, Sam
 
 SPAN = st.lists(st.integers(0, 9000), min_size=2, max_size=2, unique=True).map(sorted)
@@ -54,6 +58,16 @@ def test_the_suggestion_is_both_doubtful_and_new():
     seen, unlike = np.zeros(2), np.ones(2)
     candidates = {"sure": (0.1, unlike), "known": (0.9, seen), "both": (0.9, unlike)}
     assert most_telling(candidates, [seen]) == "both"
+
+
+@pytest.mark.parametrize(
+    ("minutes", "label_map", "preset"),
+    [(1, False, "fast"), (3, False, "accurate"), (3, True, "fast")],
+)
+def test_a_long_round_makes_a_detector_accurate(minutes, label_map, preset):
+    samples = [tiny.scene(seed, label_map=label_map) for seed in range(3)]
+    dataset = Dataset.from_samples(samples, ["a", "b", "c"])
+    assert _preset_after_fast(dataset, TrainOptions(minutes=minutes)) == preset
 
 
 def test_on_a_slide_the_zoomed_view_is_encoded_and_masks_are_in_its_pixels(tmp_path, monkeypatch):

@@ -102,7 +102,7 @@ def _predictor(model: Path) -> "Predictor":
     from maskwright.models.model_file import load_model
     from maskwright.runtime.devices import choose_device
 
-    return Predictor(*load_model(model), choose_device(None))
+    return Predictor(*load_model(model, quick=True), choose_device(None))
 
 
 def _for_windows(predictor: "Predictor", reader: ImageReader) -> "Predictor":

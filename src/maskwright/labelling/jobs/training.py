@@ -4,7 +4,6 @@ import logging
 from collections.abc import Container
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from maskwright.core import events
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset, in_windows
 from maskwright.datasets.formats.project.stored import Round
+from maskwright.datasets.records.slide_windows import has_windows
 from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.jobs.worker import Worker
@@ -61,15 +61,18 @@ def _train(
     logging.getLogger("maskwright.training.run.verdict").disabled = True
     file, out = project.folder / OPTIONS_FILE, round_folder(project.folder, number)
     own = TrainOptions.from_file(file) if file.exists() else TrainOptions()
+    own, so_far = own.over(TrainOptions(minutes=minutes)), "fast"
     with ExitStack() as stack:
-        usual: dict[str, Any] = {"minutes": minutes, "preset": None if latest else "fast"}
-        options = own.over(TrainOptions.of(usual)).given()
+        options = own.given()
         channels = options.pop("channels", None)
         if latest:
             start = stack.enter_context(project.model_of(latest))
             options |= {"init": start, "backbone_weights": None}
-            channels = channels or load_card(start).reading.get("channels")
+            card = load_card(start)
+            channels, so_far = channels or card.reading.get("channels"), card.preset
         dataset, left_out = project.read(channels)
+        if so_far == "fast" and not own.preset:
+            options["preset"] = _preset_after_fast(dataset, own)
         validates = "val" in dataset.splits
         options |= {"val": None, "val_fraction": None if validates else 0}
         train(dataset, out=out, **options)
@@ -91,6 +94,17 @@ def _train(
         training_images=int(dataset.in_split("train").sum()),
     )
     return record, left_out
+
+
+def _preset_after_fast(dataset: Dataset, options: TrainOptions) -> str:
+    """A detector becomes `accurate` in the first round that is long enough: its network stays."""
+    from maskwright.training.planning.plan import laptop_preset
+    from maskwright.training.planning.profile import profile_of
+
+    windows = in_windows(dataset)
+    if not dataset.spec.has_instances or has_windows(windows):  # Export would take hours a slide.
+        return "fast"
+    return laptop_preset(profile_of(windows), options)[0]
 
 
 def _scores(models: list[Path], validating: Dataset) -> tuple[str, list[float | None]]:

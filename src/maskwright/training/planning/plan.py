@@ -167,9 +167,14 @@ def _preset(
         return choices.pick("preset", "paper", "for a GPU")
     if any(getattr(choices.given, option) is not None for option in _OWN_NETWORK):
         return choices.pick("preset", "fast", "for a laptop")
-    geometry = plan_geometry(profile, PRESETS["accurate"], Choices(choices.given))
+    return choices.pick("preset", *laptop_preset(profile, choices.given))
+
+
+def laptop_preset(profile: Profile, given: TrainOptions) -> tuple[str, str]:
+    """`accurate` where it suits this data and budget, else `fast`; and why."""
+    geometry = plan_geometry(profile, PRESETS["accurate"], Choices(given))
     suited = _detector_preset if profile.has_instances else label_map_preset
-    return choices.pick("preset", *suited(profile, geometry, choices.given))
+    return suited(profile, geometry, given)
 
 
 def _is_heavy_and_untrained(given: TrainOptions) -> bool:
@@ -179,7 +184,6 @@ def _is_heavy_and_untrained(given: TrainOptions) -> bool:
 
 
 def _detector_preset(profile: Profile, geometry: Geometry, given: TrainOptions) -> tuple[str, str]:
-    """`accurate` where the budget and the images' size allow it, else `fast`; and why."""
     if budget_seconds(geometry, given) < _LEAST_FOR_ACCURATE:
         return "fast", "for a short run"
     pixels = float(np.median(geometry.image_sizes.prod(1)))
