@@ -10,7 +10,8 @@ from functools import partial
 
 from maskwright.core.errors import CancelledError, MaskwrightError
 from maskwright.datasets.formats.project.stored import Round
-from maskwright.labelling.jobs.proposing import Opinion, Suspect, core_around, propose
+from maskwright.labelling.jobs.mistakes import Suspect
+from maskwright.labelling.jobs.proposing import Opinion, core_around, propose
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.jobs.suggesting import Descriptor, descriptor_of, most_telling
 from maskwright.labelling.jobs.worker import Worker

@@ -13,10 +13,9 @@ from maskwright.core.images import ImageReader
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.core.preprocessing import Pixels, Size
-from maskwright.core.sample import Sample
 from maskwright.core.tasks import TASKS
 from maskwright.datasets.formats.project.stored import BoxMask, ImageLabels, LabelledObject, Round
-from maskwright.datasets.formats.project.truth import PaintedLabelMap, instances_of
+from maskwright.labelling.jobs.mistakes import Suspect, suspects_in
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.project.areas import areas_of
 from maskwright.labelling.project.pictures import PixelBox
@@ -25,20 +24,10 @@ from maskwright.labelling.project.rounds import round_folder
 if TYPE_CHECKING:
     from maskwright.inference.predictor import Predictor
 
-_LEAST_SCORE, _LEAST_SUSPICION, _LEAST_AREA = 0.05, 0.5, 16
+_LEAST_SCORE, _LEAST_AREA = 0.05, 16
 _WHOLE_UP_TO_PIXELS, _CORE_SIDE = 64_000_000, 1024
 _Found = tuple[int, list[float], Bitmap | None, float | None]
 """A position among the model's classes, a box, a mask and a score."""
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """A place where the model is sure that the labels are wrong. Classes are given by id."""
-
-    at: tuple[int, int]
-    predicted: int
-    labelled: int | None
-    score: float | None
 
 
 @dataclass(frozen=True)
@@ -92,7 +81,7 @@ def propose(
     objects = [_proposal(at, each, window[:2], trained) for at, each in enumerate(found)]
     suspects = []
     if to_check and window == (0, 0, *to_check.size):
-        suspects = _suspects(predictor, pixels, result, to_check, ids, background)
+        suspects = suspects_in(predictor, pixels, result, to_check, ids, background)
     return Opinion(objects, core, doubt, suspects)
 
 
@@ -161,37 +150,3 @@ def _doubt_of_mirror(predictor: "Predictor", pixels: Pixels, label_map: NDArray[
     """The share of the pixels that get another class in the mirror image."""
     mirrored = np.asarray(predictor.run(np.ascontiguousarray(pixels[:, ::-1])))
     return float((mirrored[:, ::-1] != label_map).mean())
-
-
-def _suspects(
-    predictor: "Predictor",
-    pixels: Pixels,
-    result: Instances | NDArray[Any],
-    labels: ImageLabels,
-    class_ids: list[int],
-    background: int | None,
-) -> list[Suspect]:
-    """As the report finds them, less any that a person has turned down."""
-    from maskwright.evaluation.review import ObjectReview, review_of
-    from maskwright.metrics import make_scorer
-
-    card = predictor.card
-    positions: dict[int | None, int] = {number: at for at, number in enumerate(class_ids)}
-    if isinstance(result, Instances):
-        sample = Sample(pixels, instances_of(labels, positions))
-    else:
-        sample = Sample(pixels, label_map=PaintedLabelMap(labels, positions, background))
-    review = review_of(make_scorer(card.task, card.classes), card.classes, card.min_score)
-    review.add(sample, result)
-    # The report's bar for objects rests on the hits of a whole dataset; one image has too few.
-    if isinstance(review, ObjectReview):
-        found = review.gallery.suspects(max(card.min_score, _LEAST_SUSPICION))
-    else:
-        found = review.exhibits(card.min_score)["suspects"]
-    ids = dict(zip(card.classes, class_ids, strict=True))
-    lows, highs = np.reshape([mark.box for mark in labels.rejected], (-1, 2, 2)).swapaxes(0, 1)
-    return [
-        Suspect(tuple(each["at"]), ids[each["predicted"]], ids.get(each["labelled"]), each["score"])
-        for each in found
-        if not ((lows <= each["at"]) & (highs > each["at"])).all(1).any()
-    ]

@@ -7,8 +7,8 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.formats.project.stored import ImageLabels
 from maskwright.labelling.jobs.adviser import Adviser
 from maskwright.labelling.jobs.exporting import label_formats, link_to
+from maskwright.labelling.jobs.mistakes import Suspect
 from maskwright.labelling.jobs.outlining.outliner import Outliner
-from maskwright.labelling.jobs.proposing import Suspect
 from maskwright.labelling.jobs.runner import Runner
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.project.listing import Listing

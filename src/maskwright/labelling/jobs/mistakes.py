@@ -1,0 +1,62 @@
+"""Likely mistakes in one image's imported labels. This runs in a worker."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.instances import Instances
+from maskwright.core.preprocessing import Pixels
+from maskwright.core.sample import Sample
+from maskwright.datasets.formats.project.stored import ImageLabels
+from maskwright.datasets.formats.project.truth import PaintedLabelMap, instances_of
+
+if TYPE_CHECKING:
+    from maskwright.inference.predictor import Predictor
+
+_LEAST_SUSPICION = 0.5
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A place where the model is sure that the labels are wrong. Classes are given by id."""
+
+    at: tuple[int, int]
+    predicted: int
+    labelled: int | None
+    score: float | None
+
+
+def suspects_in(
+    predictor: "Predictor",
+    pixels: Pixels,
+    result: Instances | NDArray[Any],
+    labels: ImageLabels,
+    class_ids: list[int],
+    background: int | None,
+) -> list[Suspect]:
+    """As the report finds them, less any that a person has turned down."""
+    from maskwright.evaluation.review import ObjectReview, review_of
+    from maskwright.metrics import make_scorer
+
+    card = predictor.card
+    positions: dict[int | None, int] = {number: at for at, number in enumerate(class_ids)}
+    if isinstance(result, Instances):
+        sample = Sample(pixels, instances_of(labels, positions))
+    else:
+        sample = Sample(pixels, label_map=PaintedLabelMap(labels, positions, background))
+    review = review_of(make_scorer(card.task, card.classes), card.classes, card.min_score)
+    review.add(sample, result)
+    # The report's bar for objects rests on the hits of a whole dataset; one image has too few.
+    if isinstance(review, ObjectReview):
+        found = review.gallery.suspects(max(card.min_score, _LEAST_SUSPICION))
+    else:
+        found = review.exhibits(card.min_score)["suspects"]
+    ids = dict(zip(card.classes, class_ids, strict=True))
+    lows, highs = np.reshape([mark.box for mark in labels.rejected], (-1, 2, 2)).swapaxes(0, 1)
+    return [
+        Suspect(tuple(each["at"]), ids[each["predicted"]], ids.get(each["labelled"]), each["score"])
+        for each in found
+        if not ((lows <= each["at"]) & (highs > each["at"])).all(1).any()
+    ]
