@@ -191,7 +191,8 @@ def _detector_preset(profile: Profile, geometry: Geometry, given: TrainOptions) 
     sam = _SAM_SECONDS * tiles * TASKS[profile.task].has_masks
     if (seconds := _SECONDS_A_PIXEL * pixels + sam) > MOST_SECONDS_AN_IMAGE:
         return "fast", f"accurate would take about {seconds:.0f} seconds for each of these images"
-    return "accurate", f"finer results, in up to about {rounded(seconds):g} seconds an image"
+    cost = f"up to about {rounded(seconds):g} seconds an image"
+    return "accurate", f"it gained 1 to 18 points on public sets, and takes {cost}"
 
 
 def _recipe(
@@ -315,5 +316,5 @@ def _budget(images: int, batch: int, hardware: Hardware, choices: Choices) -> No
         steps = max(math.ceil(12 * images / batch), 3000)
         choices.pick("steps", steps, "twelve epochs, or 3,000 steps if that is more")
     else:
-        reason = f"a first model from {images:,} images; longer does better"
+        reason = f"a first model from {images:,} images; longer may do better"
         choices.pick("minutes", usual_minutes(images), reason)

@@ -36,7 +36,7 @@ export const overlap = (a, b) =>
   touch(a.box, b.box) ? pixelCount(intersection(spansOf(a), spansOf(b))) : 0;
 
 /** Their IoU. @param {Shape} a @param {Shape} b */
-export function likeness(a, b) {
+export function shapeIou(a, b) {
   if (!a.mask || !b.mask) return iou(a.box, b.box);
   const both = overlap(a, b);
   return both && both / (areaOf(a) + areaOf(b) - both);

@@ -2,7 +2,7 @@
 
 import { around, touch } from "../geometry/boxes.js";
 import { cut } from "../geometry/parts.js";
-import { areaOf, likeness, shapeOf, spansOf } from "../geometry/shapes.js";
+import { areaOf, shapeIou, shapeOf, spansOf } from "../geometry/shapes.js";
 import { difference, extent, intersection, ofBox, pixelCount, union } from "../geometry/spans.js";
 import { current } from "./classes.js";
 import { commit } from "./history.js";
@@ -89,7 +89,7 @@ export function erase(spans) {
  */
 export function keepOutline(found, classId, old) {
   const { objects } = marks.value;
-  const twin = old ?? objects.find((item) => likeness(item, found) > 0.5);
+  const twin = old ?? objects.find((item) => shapeIou(item, found) > 0.5);
   /** @type {Shape} */
   let shape = { box: found.box, mask: undefined };
   if (task.value !== "boxes") {

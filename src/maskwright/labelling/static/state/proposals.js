@@ -2,7 +2,7 @@
 
 import { visible } from "../canvas/viewport.js";
 import { centre, holds, iou, touch } from "../geometry/boxes.js";
-import { areaOf, likeness, overlap, shapeOf, spansOf } from "../geometry/shapes.js";
+import { areaOf, overlap, shapeIou, shapeOf, spansOf } from "../geometry/shapes.js";
 import { newId, select, unclaimed } from "./editing.js";
 import { commit } from "./history.js";
 import { complain } from "./notices.js";
@@ -26,7 +26,7 @@ export const undecided = computed(() => {
   /** @param {Item} proposal */
   const isLabelled = (proposal) => {
     const near = objects.filter((item) => touch(item.box, proposal.box));
-    if (near.some((item) => likeness(item, proposal) > 0.5)) return true;
+    if (near.some((item) => shapeIou(item, proposal) > 0.5)) return true;
     const taken = near.reduce((sum, item) => sum + (item.mask ? overlap(item, proposal) : 0), 0);
     return taken > areaOf(proposal) / 2;
   };
