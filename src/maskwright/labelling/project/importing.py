@@ -17,7 +17,6 @@ from maskwright.core.images import split_plane_name
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
-from maskwright.datasets import Dataset
 from maskwright.datasets.discovery import NoAnnotationsError, read_folder
 from maskwright.datasets.formats.project.stored import (
     LABELS,
@@ -31,6 +30,7 @@ from maskwright.datasets.formats.project.stored import (
     Split,
 )
 from maskwright.datasets.reading import inspect
+from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Outcome, Problem, grouped
 from maskwright.datasets.records.inspection import Inspection
@@ -105,7 +105,7 @@ def import_dataset(
     return settings, root
 
 
-def _splits(dataset: Dataset, model: Path | None) -> dict[int, Split]:
+def _splits(dataset: DatasetColumns, model: Path | None) -> dict[int, Split]:
     """By position: the dataset's own; else the model's, whose training images can't judge it."""
     members: list[tuple[Split, NDArray[np.bool_]]] = []
     if model:
