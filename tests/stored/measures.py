@@ -7,8 +7,10 @@ import tomllib
 import zlib
 from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file
 from stored import backbones  # noqa: F401
@@ -18,6 +20,8 @@ import maskwright
 STORED = Path(__file__).parent
 CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
 MIN_SCORE, PROJECTIONS = 0.02, 4
+# Some processors run DINOv2 and SAM in bfloat16, and the pins must hold on all.
+in_float32 = patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
 
 
 def unpacked(run, to):
@@ -32,6 +36,7 @@ def header(file):
         return json.loads(opened.metadata()["maskwright"])
 
 
+@in_float32
 def predictions(run, image):
     """Box, score in percent, class and mask area by object; or class counts by quarter."""
     model = maskwright.load(run, device="cpu")
@@ -43,6 +48,7 @@ def predictions(run, image):
     return np.column_stack([found.boxes, 100 * found.scores, found.labels, areas]).round(3).tolist()
 
 
+@in_float32
 def resume(run, data):
     """Finish the run. For each weight and its moving average, the norm of the change and its
     projections on random directions, which are off by about as much as the change is."""
