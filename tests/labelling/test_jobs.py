@@ -18,7 +18,7 @@ from maskwright.labelling.jobs.outlining.embeddings import EmbeddingCache, Sight
 from maskwright.labelling.jobs.outlining.prompt import Prompt, tidied
 from maskwright.labelling.jobs.outlining.windows import side_of, window_for
 from maskwright.labelling.jobs.suggesting import most_telling
-from maskwright.labelling.jobs.training import _preset_after_fast
+from maskwright.labelling.jobs.training import _is_no_worse, _preset_after_fast
 from maskwright.models.prompted import Outlines, Sam
 
 SPAN = st.lists(st.integers(0, 9000), min_size=2, max_size=2, unique=True).map(sorted)
@@ -68,6 +68,15 @@ def test_a_long_round_makes_a_detector_accurate(minutes, label_map, preset):
     samples = [tiny.scene(seed, label_map=label_map) for seed in range(3)]
     dataset = Dataset.from_samples(samples, ["a", "b", "c"])
     assert _preset_after_fast(dataset, TrainOptions(minutes=minutes)) == preset
+
+
+@pytest.mark.parametrize(
+    ("ap", "ap50", "is_flattered", "kept"),
+    [(61, 70, False, True), (59, 90, False, False), (59, 90, True, True), (59, 70, True, False)],
+)
+def test_a_model_cannot_stay_in_use_by_matching_its_own_outlines(ap, ap50, is_flattered, kept):
+    new, old = {"mask_ap": ap, "mask_ap50": ap50}, {"mask_ap": 60, "mask_ap50": 80}
+    assert _is_no_worse(new, old, "mask_ap", is_flattered) == kept
 
 
 def test_on_a_slide_the_zoomed_view_is_encoded_and_masks_are_in_its_pixels(tmp_path, monkeypatch):

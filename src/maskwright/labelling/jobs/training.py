@@ -16,7 +16,12 @@ from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.jobs.worker import Worker
 from maskwright.labelling.project.rounds import Rounds, round_folder
-from maskwright.labelling.project.validation import settle_splits, shares_a_stack, validation_keys
+from maskwright.labelling.project.validation import (
+    has_outlines_of,
+    settle_splits,
+    shares_a_stack,
+    validation_keys,
+)
 
 OPTIONS_FILE = "train.toml"
 _METRICS = {"mask_ap": "mask AP", "box_ap": "box AP", "mean_iou": "mean IoU"}
@@ -31,12 +36,15 @@ def run_round(
         Snapshot(project.folder, project.settings),
         validation_keys(project, files),
     )
-    new, left_out = worker.run(_train, snapshot, rounds.begin(), minutes, rounds.latest, in_use)
+    rivalry = in_use, bool(in_use and has_outlines_of(project, validation, in_use.number))
+    new, left_out = worker.run(_train, snapshot, rounds.begin(), minutes, rounds.latest, *rivalry)
     rounds.add(replace(new, validation=tuple(validation)))
     verdict = "is trained" if new.score is None else f"scores {new.score:.1f} {new.metric}"
     ending = ". Open an unfinished image to see what it proposes."
     if new.previous_score is not None:
         fate = "The new one is now in use." if new.kept else "That one stays in use."
+        if new.kept and (new.score or 0) < new.previous_score:
+            fate = f"But that one drew some of those labels, and by AP50 it is no better. {fate}"
         ending = f", against {new.previous_score:.1f} for the model before it. {fate}"
     elif in_use:
         ending = ", and is in use. There was no unseen image to compare it with the last model on."
@@ -46,7 +54,12 @@ def run_round(
 
 
 def _train(
-    project: Snapshot, number: int, minutes: float, latest: Round | None, in_use: Round | None
+    project: Snapshot,
+    number: int,
+    minutes: float,
+    latest: Round | None,
+    in_use: Round | None,
+    is_flattered: bool,
 ) -> tuple[Round, str]:
     """Goes on from the latest model, kept or not, so that no round's learning is thrown away.
 
@@ -80,20 +93,30 @@ def _train(
         rivals = [stack.enter_context(project.model_of(in_use))] if in_use else []
         metric, scores = _scores([out, *rivals], dataset.split("val")) if validates else ("", [])
 
-    card, (score, rival, *_) = load_card(out), [*scores, None, None]
+    card, (new, old, *_) = load_card(out), [*scores, {}, {}]
     ids = {each.name: each.id for each in project.settings.classes}
     ids |= zip(dataset.classes, dataset.class_ids, strict=True)
     record = Round(
         number=number,
-        kept=score is None or rival is None or score >= rival,
+        kept=_is_no_worse(new, old, metric, is_flattered),
         class_ids=[ids[name] for name in card.classes],
         min_score=float(card.min_score),
-        metric=metric,
-        score=score,
-        previous_score=rival,
+        metric=_METRICS.get(metric, metric),
+        score=new.get(metric),
+        previous_score=old.get(metric),
         training_images=int(dataset.in_split("train").sum()),
     )
     return record, left_out
+
+
+def _is_no_worse(
+    new: dict[str, float], old: dict[str, float], metric: str, is_flattered: bool
+) -> bool:
+    """A model matches its own accepted outlines perfectly. AP50 gives it no credit for that."""
+    if metric not in new or metric not in old:
+        return True
+    names = [metric, f"{metric}50"] if is_flattered else [metric]
+    return any(new[name] >= old[name] for name in names if name in new)
 
 
 def _preset_after_fast(dataset: Dataset, options: TrainOptions) -> str:
@@ -107,8 +130,8 @@ def _preset_after_fast(dataset: Dataset, options: TrainOptions) -> str:
     return laptop_preset(profile_of(windows), options)[0]
 
 
-def _scores(models: list[Path], validating: Dataset) -> tuple[str, list[float | None]]:
-    """By one metric, on the images that none of the models was trained on."""
+def _scores(models: list[Path], validating: Dataset) -> tuple[str, list[dict[str, float]]]:
+    """The headline metric, and each model's scores on the images that none was trained on."""
     from maskwright.evaluation.review import review_of
     from maskwright.evaluation.scoring import score_samples, scorer_for
     from maskwright.inference.predictor import Predictor
@@ -126,5 +149,4 @@ def _scores(models: list[Path], validating: Dataset) -> tuple[str, list[float | 
         review = review_of(scorer, matched.classes, pictures=False)
         score_samples(predictor, events.track(matched, "Scoring", len(matched)), review)
         found.append(scorer.scores())
-    headline = found[0].headline
-    return _METRICS.get(headline, headline), [scores.overall.get(headline) for scores in found]
+    return found[0].headline, [scores.overall for scores in found]

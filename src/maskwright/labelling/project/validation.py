@@ -59,6 +59,12 @@ def shares_a_stack(project: Project, files: Container[str]) -> bool:
     return not training.isdisjoint(map(file_key, validation_keys(project, files)))
 
 
+def has_outlines_of(project: Project, keys: list[str], round: int) -> bool:
+    """Whether these images hold proposals of that round which were accepted as they came."""
+    objects = (item for key in keys if (labels := project.labels(key)) for item in labels.objects)
+    return any(item.round == round and not item.edited for item in objects)
+
+
 def _used(project: Project, files: Container[str]) -> dict[str, Summary]:
     summaries = project.summaries.items()
     return {key: each for key, each in summaries if each.is_used and file_key(key) in files}
