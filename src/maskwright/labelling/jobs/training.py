@@ -93,7 +93,8 @@ def _train(
         rivals = [stack.enter_context(project.model_of(in_use))] if in_use else []
         metric, scores = _scores([out, *rivals], dataset.split("val")) if validates else ("", [])
 
-    card, (new, old, *_) = load_card(out), [*scores, {}, {}]
+    unscored: dict[str, float] = {}
+    card, (new, old, *_) = load_card(out), [*scores, unscored, unscored]
     ids = {each.name: each.id for each in project.settings.classes}
     ids |= zip(dataset.classes, dataset.class_ids, strict=True)
     record = Round(
