@@ -114,18 +114,18 @@ def _leaks(dataset: DatasetColumns, thumbnails: Sequence[str]) -> Iterator[Findi
     if not len(training) or not len(held):
         return
     copies = dict(zip(dataset.fingerprints[training].tolist(), training, strict=True))
-    shapeIoues = _shapeIoues(thumbnails, training.tolist(), held.tolist())
+    likenesses = _likenesses(thumbnails, training.tolist(), held.tolist())
     for image, fingerprint in zip(held.tolist(), dataset.fingerprints[held].tolist(), strict=True):
         if fingerprint in copies:
             detail = f"it is {dataset.names[copies[fingerprint]]}"
-        elif image in shapeIoues:
-            detail = f"it looks just like {some(dataset.names[shapeIoues[image]], 1)}"
+        elif image in likenesses:
+            detail = f"it looks just like {some(dataset.names[likenesses[image]], 1)}"
         else:
             continue
         yield Finding(Problem.LEAKED_IMAGE, dataset.names[image], detail)
 
 
-def _shapeIoues(
+def _likenesses(
     thumbnails: Sequence[str], training: list[int], held: list[int]
 ) -> dict[int, list[int]]:
     """For held-out images, the training images that differ only in how they were saved."""
