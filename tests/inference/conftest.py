@@ -49,7 +49,7 @@ def stand_in(monkeypatch, some_card):
         )
         loaded = card, torch.nn.Identity()
         monkeypatch.setattr(
-            import_module("maskwright.api.prediction.predict"), "load_model", lambda _, **__: loaded
+            import_module("maskwright.api.prediction.model"), "load_model", lambda _, **__: loaded
         )
         monkeypatch.setattr(Predictor, "run", lambda _, pixels, *rest: answer(pixels, card))
 

@@ -93,7 +93,7 @@ def test_eval_prints_the_rates_and_the_flag_to_predict_with(tmp_path, monkeypatc
     tiny.write_coco(tmp_path / "bad", 2, classes=1)
     tiny.write_coco(tmp_path / "good", 3, classes=1, first_seed=5, count=0)
     monkeypatch.setattr(
-        import_module("maskwright.api.evaluate"), "load", lambda *_, **__: spotter(False)
+        import_module("maskwright.api.prediction.model"), "load", lambda *_, **__: spotter(False)
     )
     assert main(["eval", "model", str(tmp_path), "--max-miss-rate", "0.05"]) == 0
     out, err = capsys.readouterr()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.api.prediction.model import Model, load
+from maskwright.api.prediction.model import Model, predictor_of
 from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
@@ -60,10 +60,8 @@ def evaluate(
     max_miss_rate = checked("max_miss_rate", max_miss_rate, Share | None)
     if None not in (min_score, max_miss_rate):
         raise MaskwrightError("--min-score and --max-miss-rate both set the threshold; give one.")
-    if quick and isinstance(model, Model):
-        raise MaskwrightError("This model is loaded already; give quick=True to `load`.")
-    loaded = model if isinstance(model, Model) else load(model, device=device, quick=quick)
-    predictor, card = loaded._predictor, loaded._predictor.card
+    predictor = predictor_of(model, device, quick)
+    card = predictor.card
     given = {name: value for name, value in reading.items() if value is not None}
     source = gathered(data)
     unlabelled = given.get("unlabelled", card.reading.get("unlabelled"))

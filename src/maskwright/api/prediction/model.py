@@ -146,3 +146,12 @@ def pixels_of(image: Any, card: ModelCard) -> Pixels:
 def load(model: Location, *, device: str | None = None, quick: bool = False) -> Model:
     """Open a run folder or a model file. `quick` leaves out the slow parts of an accurate one."""
     return Model(Predictor(*load_model(Path(model), quick=quick), choose_device(device)))
+
+
+def predictor_of(model: Location | Model, device: str | None, quick: bool) -> Predictor:
+    """That of a loaded model, or of one that is opened now."""
+    if not isinstance(model, Model):
+        return load(model, device=device, quick=quick)._predictor
+    if quick:
+        raise MaskwrightError("This model is loaded already; give quick=True to `load`.")
+    return model._predictor

@@ -7,16 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from maskwright.api.prediction.arrays import as_files, as_list
-from maskwright.api.prediction.model import Model, Picture
-from maskwright.core.errors import MaskwrightError
+from maskwright.api.prediction.model import Model, Picture, predictor_of
 from maskwright.core.files import Location, as_paths
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.inference.batch_run import BatchRun
 from maskwright.inference.options import PredictOptions, Style
-from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import find_inputs
-from maskwright.models.model_file import load_model
-from maskwright.runtime.devices import choose_device
 
 logger = logging.getLogger(__name__)
 
@@ -72,14 +68,7 @@ def predict(
         items = as_list(inputs)
         in_memory = any(not isinstance(item, str | os.PathLike) for item in items)
         sources = [] if in_memory else find_inputs(as_paths(items), out)
-        if isinstance(model, Model):
-            if options.quick:
-                raise MaskwrightError("This model is loaded already; give quick=True to `load`.")
-            predictor = model._predictor
-        else:
-            predictor = Predictor(
-                *load_model(Path(model), quick=options.quick), choose_device(device)
-            )
+        predictor = predictor_of(model, device, options.quick)
         card = predictor.card
         chosen = ReadOptions(channels=channels).channel_numbers or card.reading.get("channels")
         if in_memory:
