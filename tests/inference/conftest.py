@@ -51,7 +51,7 @@ def stand_in(monkeypatch, some_card):
         monkeypatch.setattr(
             import_module("maskwright.api.prediction.model"), "load_model", lambda _, **__: loaded
         )
-        monkeypatch.setattr(Predictor, "run", lambda _, pixels, *rest: answer(pixels, card))
+        monkeypatch.setattr(Predictor, "run", lambda _, pixels, *rest, **more: answer(pixels, card))
 
     choose()
     choose.objects_in = objects_in

@@ -44,7 +44,7 @@ def test_the_files_are_those_of_one_thread(folder, stand_in, tmp_path, monkeypat
     monkeypatch.setattr(source, "pick_channels", noting(decode))
     monkeypatch.setattr(pictures, "_drawn", noting(draw))
     overlapped = written("overlapped")
-    assert threads.count("MainThread") == 2  # the first image, and the stack's first plane
+    assert threads.count("MainThread") == 1  # the stack's first plane
     for module in (read_ahead, background):
         monkeypatch.setattr(module, "MOST_BYTES_WAITING", 0)
     assert written("in turn") == overlapped

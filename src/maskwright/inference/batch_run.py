@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -21,8 +21,9 @@ from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import Input
-from maskwright.inference.sources.read_ahead import ReadAhead
+from maskwright.inference.sources.read_ahead import MOST_BYTES_WAITING, Early, ReadAhead
 from maskwright.inference.sources.source import Plane, Source
+from maskwright.inference.streams import ONE_STREAM, Item, streams_for
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.slides import predict_slide
 from maskwright.inference.writers.registry import TRACKS, UNCERTAINTY, choose_formats
@@ -60,7 +61,7 @@ class BatchRun:
                 "Each of those has its score in predictions.json."
             )
         self.formats += [UNCERTAINTY] * options.uncertainty
-        self._was_empty = False
+        self._was_empty, self._streams = False, ONE_STREAM
         self.analysis = None
         if any(format.measured for format in self.formats):
             from maskwright.inference.analysis import Analysis  # It imports SciPy and scikit-image.
@@ -71,24 +72,45 @@ class BatchRun:
     def over(self, inputs: Sequence[Input]) -> int:
         """Returns how many could be used. The others are warned of, and refused if they are all."""
         done, whole = 0, not all(format.measured for format in self.formats)
+        streams = streams_for(self.job.card, self.predictor.device)
         with (
             self._writing() as write,
-            closing(ReadAhead(inputs, self.channels, whole)) as reader,
+            closing(ReadAhead(self.channels, whole)) as reader,
             keeping_freed_memory(),
+            # Monte Carlo dropout changes the network's mode, so it needs the network to itself.
+            nullcontext(ONE_STREAM) if self.options.uncertainty else streams as self._streams,
         ):
+            early = self._streams.ahead(self._if_small, reader.small_images(inputs), len(inputs))
             for input in events.track(inputs, "Predicting", len(inputs)):
-                done += self._predict(input, reader, write)
+                done += self._predict(input, next(early), reader, write)
             if not done:
                 noun = "files" if any(input.is_video for input in inputs) else "images"
                 raise MaskwrightError(f"None of the {noun} could be used, for the reasons above.")
         return done
 
-    def _predict(self, input: Input, reader: ReadAhead, write: Write) -> bool:
+    def _if_small(self, early: Early) -> Iterable[Result] | None:
+        """The results of an image that was read ahead. Those of many tiles are still to be made."""
+        input, read = early
+        if (source := read()) is None:
+            return None
+        [plane] = source
+        results = (self._on_plane(input, source, plane) for plane in [plane])
+        is_large = self._streams.shares_out(len(self.predictor.tiles(plane.seen)))
+        return results if is_large else [*results]
+
+    def _predict(
+        self,
+        input: Input,
+        early: Callable[[], Iterable[Result] | None],
+        reader: ReadAhead,
+        write: Write,
+    ) -> bool:
         fate = "It is left out."
         try:
-            with reader.open(input) as source:
+            with ExitStack() as opened:
+                results = early() or self._results(input, opened.enter_context(reader.open(input)))
                 analyse = self.analysis.of(input) if self.analysis else None
-                for result in self._results(input, source):
+                for result in results:
                     analysed = analyse(result) if analyse else result
                     with uninterrupted():
                         write(analysed)
@@ -101,23 +123,36 @@ class BatchRun:
         return True
 
     def _results(self, input: Input, source: Source) -> Iterator[Result]:
-        for plane in _with_progress(source, input.path.name) if source.axes else source:
-            about = input, source.kind, plane.pixels, plane.seen
-            result = partial(Result, *about, frame=plane.frame, axes=source.axes)
-            if source.kind == "slide":
-                yield from self._on_slide(plane, result)
-                continue
-            evidence = PixelEvidence(
-                self.job.card,
-                self.options.min_score,
-                plane.seen.shape[1::-1],
-                uncertainty=self.options.uncertainty,
-            )
-            found, highest = self._found_in(plane.seen, str(input.path), evidence)
-            yield result(found, facts={"highest_score": highest}, uncertainty=evidence.uncertainty)
+        if source.kind == "slide":
+            yield from self._on_slide(input, *source)
+            return
+        expected = math.prod(source.axes.values())
+        streams = self._streams if source.plane_bytes <= MOST_BYTES_WAITING else ONE_STREAM
+        answers = streams.ahead(partial(self._on_plane, input, source), source, expected)
+        for answer in (
+            _with_progress(answers, expected, input.path.name) if source.axes else answers
+        ):
+            yield answer()
 
-    def _on_slide(self, plane: Plane, result: Callable[..., Result]) -> Iterator[Result]:
-        parts, highest = predict_slide(self.predictor, plane, self.options.min_score), None
+    def _on_plane(self, input: Input, source: Source, plane: Plane) -> Result:
+        evidence = PixelEvidence(
+            self.job.card,
+            self.options.min_score,
+            plane.seen.shape[1::-1],
+            uncertainty=self.options.uncertainty,
+        )
+        found, highest = self._found_in(plane.seen, str(input.path), evidence)
+        return Result(
+            *(input, source.kind, plane.pixels, plane.seen, found),
+            frame=plane.frame,
+            axes=source.axes,
+            facts={"highest_score": highest},
+            uncertainty=evidence.uncertainty,
+        )
+
+    def _on_slide(self, input: Input, plane: Plane) -> Iterator[Result]:
+        parts = predict_slide(self.predictor, plane, self.options.min_score, self._streams)
+        result, highest = partial(Result, input, "slide", plane.pixels, plane.seen), None
         for found, is_last in HANDLING[self.job.card.task].from_slide(
             parts, plane.pixels.shape[1::-1]
         ):
@@ -130,14 +165,15 @@ class BatchRun:
     ) -> tuple[Any, float | None]:
         """The prediction and, for counts.csv, the highest score, even below the threshold."""
         min_score, is_counted = self.options.min_score, any(f.name == "csv" for f in self.formats)
+        run = partial(self.predictor.run, pixels, name=name, streams=self._streams)
         if not (is_counted and TASKS[self.job.card.task].has_instances):
             is_wanted = is_counted or self.options.uncertainty
-            found = self.predictor.run(pixels, min_score, name, evidence if is_wanted else None)
+            found = run(min_score, evidence=evidence if is_wanted else None)
             return found, evidence.highest_score
         # An image with nothing above the threshold needs a look for faint objects, and any other
         # a look without them. The last image's kind tells which to try first.
         threshold = self.job.card.min_score if min_score is None else min_score
-        look: Callable[[float], Any] = cache(lambda score: self.predictor.run(pixels, score, name))
+        look: Callable[[float], Any] = cache(run)
         faintest = min(FAINTEST_SCORE, threshold)
         if self._was_empty and _highest_score(faint := look(faintest)) < threshold:
             return faint[:0], _highest_score(faint)
@@ -169,15 +205,15 @@ def _highest_score(found: Instances) -> float:
     return 0.0 if found.scores is None else float(found.scores.max(initial=0))
 
 
-def _with_progress(source: Source, name: str) -> Iterator[Plane]:
+def _with_progress(frames: Iterable[Item], expected: int, name: str) -> Iterator[Item]:
     """As `events.track`, but a video's length is only an estimate."""
-    start, expected = time.monotonic(), math.prod(source.axes.values())
+    start = time.monotonic()
     try:
-        for done, plane in enumerate(source):
+        for done, frame in enumerate(frames):
             total = max(expected, done + 1)
             left = (time.monotonic() - start) / done * (total - done) if done else None
             note = f"{name}: {done:,} of {total:,}"
             events.send(events.Progress("Frames", done, total, note, left))
-            yield plane
+            yield frame
     finally:
         events.send(events.Progress("Frames", 1, 1))

@@ -1,7 +1,7 @@
 """Running a network on an image of any size, at the scale that it was trained at."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -15,6 +15,7 @@ from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, threshol
 from maskwright.inference.input_check import InputCheck
 from maskwright.inference.sam_masks import with_sam_masks
 from maskwright.inference.shrinking import network_input
+from maskwright.inference.streams import ONE_STREAM, Streams, is_on_stream
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
@@ -42,6 +43,7 @@ class Predictor:
         min_score: float | None = None,
         name: str = "The image",
         evidence: PixelEvidence | None = None,
+        streams: Streams = ONE_STREAM,
     ) -> Instances | NDArray[np.int16]:
         """The objects or the label map of a decoded image, in its own pixels.
 
@@ -50,24 +52,35 @@ class Predictor:
         card, pixels = self.card, self.check(np.atleast_3d(pixels), name)
         self._last_limited = ""  # so that each image is warned of, once
         size = (pixels.shape[1], pixels.shape[0])
-        tiles = cut_into_tiles(size, card.preprocessing.scaled(size), card.tile, card.tile_overlap)
         threshold = card.min_score if min_score is None else min_score
-        found = self._tile_by_tile(pixels, tiles, threshold, name, evidence)
+        found = self._tile_by_tile(pixels, threshold, name, evidence, streams)
         cure = "Close other programs" if self.device.type == "cpu" else "Try --device cpu"
         refusal = f"{name} doesn't fit in the memory of {self.device}. {cure}."
         with torch.no_grad(), refusing_when_full(refusal):
             return HANDLING[card.task].join(found, size)
 
+    def tiles(self, pixels: Pixels) -> list[Tile]:
+        card, size = self.card, (pixels.shape[1], pixels.shape[0])
+        return cut_into_tiles(size, card.preprocessing.scaled(size), card.tile, card.tile_overlap)
+
     def _tile_by_tile(
         self,
         pixels: Pixels,
-        tiles: Sequence[Tile],
         min_score: float,
         name: str,
         evidence: PixelEvidence | None,
+        streams: Streams,
     ) -> Iterator[Any]:
-        for tile in events.track(tiles, "Tiles", len(tiles)) if len(tiles) > 9 else tiles:
-            found = self.on_tile(pixels, tile.window, tile.size, min_score, name)
+        tiles = self.tiles(pixels)
+        answers = streams.ahead(
+            lambda tile: self.on_tile(pixels, tile.window, tile.size, min_score, name),
+            tiles,
+            len(tiles),
+        )
+        has_bar = len(tiles) > 9 and not is_on_stream()
+        shown = events.track(tiles, "Tiles", len(tiles)) if has_bar else tiles
+        for tile, answer in zip(shown, answers, strict=True):
+            found = answer()
             if evidence and not isinstance(found, Detections):
                 sampled = None
                 if evidence.uncertainty is not None and isinstance(self.network, UnpoolingNetwork):

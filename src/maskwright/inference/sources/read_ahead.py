@@ -1,10 +1,9 @@
 """Decoding the next image or frame on a second thread, while the network works on this one."""
 
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import pairwise
 
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.source import Plane, Source, open_source
@@ -12,26 +11,30 @@ from maskwright.inference.sources.source import Plane, Source, open_source
 MOST_BYTES_WAITING = 1 << 26
 """A larger picture is neither read ahead nor drawn behind."""
 
+Early = tuple[Input, Callable[[], Source | None]]
+"""An input, and a call that gives its source if it is a small image, or raises its error."""
+
 
 class ReadAhead:
-    """`open_source` for inputs that are opened in order. An error waits for its input's turn."""
+    """`open_source`, with one image or frame decoded before it is asked for."""
 
-    def __init__(self, inputs: Sequence[Input], channels: Sequence[int] | None, whole: bool):
-        self._channels, self._whole, self._next = channels, whole, dict(pairwise(inputs))
+    def __init__(self, channels: Sequence[int] | None, whole: bool):
+        self._channels, self._whole = channels, whole
         self._pool = ThreadPoolExecutor(1, "maskwright-reader")
-        self._early: dict[Input, Future[Source | None]] = {}
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
+    def small_images(self, inputs: Sequence[Input]) -> Iterator[Early]:
+        early = ((input, self._pool.submit(self._small_image, input).result) for input in inputs)
+        this = next(early)
+        for following in early:
+            yield this
+            this = following
+        yield this
+
     @contextmanager
     def open(self, input: Input) -> Iterator[Source]:
-        early = self._early.pop(input, None)
-        if (following := self._next.get(input)) and not following.is_video:
-            self._early[following] = self._pool.submit(self._small_image, following)
-        if early and (source := early.result()):
-            yield source
-            return
         with open_source(input, self._channels, whole=self._whole) as source:
             if not source.axes:
                 yield source
@@ -40,6 +43,8 @@ class ReadAhead:
                 yield replace(source, planes=planes)
 
     def _small_image(self, input: Input) -> Source | None:
+        if input.is_video:
+            return None
         with open_source(input, self._channels) as source:
             if source.kind != "image" or source.plane_bytes > MOST_BYTES_WAITING:
                 return None

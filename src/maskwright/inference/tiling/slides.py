@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
@@ -17,6 +18,7 @@ from maskwright.core.preprocessing import Preprocessing, Size
 from maskwright.core.tasks import TASKS
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
+from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tiling.blank import BlankTiles, Look
 from maskwright.inference.tiling.join_label_maps import core_bands
 from maskwright.inference.tiling.join_objects import TileMerger
@@ -26,24 +28,28 @@ from maskwright.models.network import Detections
 logger = logging.getLogger(__name__)
 
 
-def predict_slide(predictor: Predictor, plane: Plane, min_score: float | None) -> Iterator[Any]:
+def predict_slide(
+    predictor: Predictor, plane: Plane, min_score: float | None, streams: Streams = ONE_STREAM
+) -> Iterator[Any]:
     """Results in the slide's full-size pixels, from the top down, as they are finished.
 
     Yields:
         For a detector, `Instances`, each object in only one of them. For a label-map model, x, y
         and the (height, width) labels of rectangles that cover the slide once.
     """
-    run = _SlideRun(predictor, plane.seen, min_score)
+    run = _SlideRun(predictor, plane.seen, min_score, streams)
     return {"instances": run.objects, "label_map": run.labels}[TASKS[predictor.card.task].targets]()
 
 
 class _SlideRun:
     """One pass of a model over a slide's tiles."""
 
-    def __init__(self, predictor: Predictor, slide: Slide, min_score: float | None) -> None:
+    def __init__(
+        self, predictor: Predictor, slide: Slide, min_score: float | None, streams: Streams
+    ) -> None:
         self._predictor, self._slide, self._size = predictor, slide, slide.reader.size
         self._min_score = predictor.card.min_score if min_score is None else min_score
-        self._blank = BlankTiles()
+        self._streams, self._blank = streams, BlankTiles()
 
     def objects(self) -> Iterator[Instances]:
         merger = TileMerger(self._size)
@@ -76,23 +82,27 @@ class _SlideRun:
         card, reader = self._predictor.card, self._slide.reader
         scaled = scaled_slide(self._size, card.preprocessing, reader.name)
         tiles = cut_into_tiles(self._size, scaled, card.tile, card.tile_overlap)
-        skipped = 0
-        for tile in events.track(tiles, "Tiles", len(tiles)):
-            pixels, window = reader.around(tile.window, tile.size)
-            pixels = self._predictor.check(self._slide.picked(pixels), reader.name, is_whole=False)
-            look = Look.of(pixels, window, tile.size, card.preprocessing)
-            if (found := self._blank.class_of(look)) is None:
-                found = self._predictor.on_tile(
-                    pixels, window, tile.size, self._min_score, reader.name
-                )
-            else:
-                skipped += 1
+        skipped, jobs = 0, map(self._read, events.track(tiles, "Tiles", len(tiles)))
+        for answer in self._streams.ahead(operator.call, jobs, len(tiles)):
+            tile, look, found = answer()
+            skipped += isinstance(found, int)
             yield tile, look, found
         logger.info(
             "%s: %d of %d tiles were skipped as blank: they hold only noise, and the model "
             "found nothing on others like them.",
             *(reader.name, skipped, len(tiles)),
         )
+
+    def _read(self, tile: Tile) -> Callable[[], tuple[Tile, Look, Any]]:
+        """Reads a tile, and returns the network's work on it."""
+        predictor, reader = self._predictor, self._slide.reader
+        pixels, window = reader.around(tile.window, tile.size)
+        pixels = predictor.check(self._slide.picked(pixels), reader.name, is_whole=False)
+        look = Look.of(pixels, window, tile.size, predictor.card.preprocessing)
+        if (label := self._blank.class_of(look)) is not None:
+            return lambda: (tile, look, label)
+        seen = pixels, window, tile.size, self._min_score, reader.name
+        return lambda: (tile, look, predictor.on_tile(*seen))
 
 
 def scaled_slide(size: Size, steps: Preprocessing, name: str) -> Size:
