@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tifffile
+import timm
 import tiny
 import torch
 from PIL import Image
+from torch.nn import Identity
 
 import maskwright
 from maskwright.api.prediction.model import Model
@@ -30,7 +32,7 @@ def threads():
 @pytest.fixture
 def two(some_card, threads):
     threads(2)
-    with streams.streams_for(replace(some_card, tile=64), tiny.CPU) as both:
+    with streams.streams_for(replace(some_card, tile=64), Identity(), tiny.CPU) as both:
         yield both
 
 
@@ -52,9 +54,7 @@ def test_a_few_items_get_every_thread(two):
 
 def test_items_are_taken_only_a_little_ahead(two):
     taken = []
-    for number, answer in enumerate(
-        two.ahead(abs, map(lambda n: taken.append(n) or n, range(9)), 9)
-    ):
+    for number, answer in enumerate(two.ahead(abs, (taken.append(n) or n for n in range(9)), 9)):
         assert answer() == number >= len(taken) - 3
 
 
@@ -78,6 +78,7 @@ def test_an_error_comes_in_its_turn(two):
         *[(given, 99, "cpu", count) for given, count in ((1, 1), (2, 2), (6, 3), (7, 3), (16, 4))],
         (8, 4, "cpu", 2),
         (8, 1, "cpu", 1),
+        (8, -9, "cpu", 1),
         (8, 99, "meta", 1),
     ],
 )
@@ -86,13 +87,22 @@ def test_threads_and_memory_set_the_count(
 ):
     threads(given)
     monkeypatch.setattr(streams, "available_bytes", lambda: gigabytes * 10**9)
-    with streams.streams_for(replace(some_card, tile=1024), torch.device(device)) as chosen:
+    with streams.streams_for(
+        replace(some_card, tile=1024), Identity(), torch.device(device)
+    ) as chosen:
         assert chosen.count == count
         [answer() for answer in chosen.ahead(abs, range(20), 20)]
     later = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
     seen = [torch.get_num_threads()]
     later.start(), later.join()
     assert seen == [given, given]
+
+
+def test_a_backbone_that_is_read_through_hooks_has_one_stream(some_card, threads):
+    threads(2)
+    hooked = timm.create_model("test_resnet", features_only=True, feature_cls="hook")
+    with streams.streams_for(replace(some_card, tile=64), hooked, tiny.CPU) as chosen:
+        assert chosen.count == 1
 
 
 @pytest.mark.usefixtures("narrow")
@@ -109,11 +119,9 @@ def test_images_tiles_frames_and_slides_are_predicted_alike(threads, tmp_path, m
     tifffile.imwrite(folder / "c.tif", np.stack(small), imagej=True, metadata={"axes": "TYXS"})
     tifffile.imwrite(folder / "slide.tif", large, tile=(64, 64))
     monkeypatch.setattr(tiff, "SLIDE_PIXELS", 100**2)
-    names, on_tile = [], Predictor.on_tile
+    on_streams, on_tile = [], Predictor.on_tile
     monkeypatch.setattr(
-        Predictor,
-        "on_tile",
-        lambda *given: (streams.is_on_stream() and names.append(given[-1]), on_tile(*given))[1],
+        Predictor, "on_tile", lambda *a: on_streams.append(streams.is_on_stream()) or on_tile(*a)
     )
 
     def predicted(count):
@@ -122,8 +130,8 @@ def test_images_tiles_frames_and_slides_are_predicted_alike(threads, tmp_path, m
         return json.loads((out / "predictions.json").read_bytes())
 
     in_turn, at_once = predicted(1), predicted(2)
-    assert all(any(name.endswith(end) for name in names) for end in ("b.png", "d.png", "c.tif"))
-    assert any(name.endswith("slide.tif") for name in names)
+    # All but the first of the small images, of the frames, and of the nine tiles of the other two.
+    assert sum(on_streams) == 5 + 5 + 8 + 8
     assert at_once["images"] == in_turn["images"]
     assert len(in_turn["images"]) == 14
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -72,7 +73,7 @@ class BatchRun:
     def over(self, inputs: Sequence[Input]) -> int:
         """Returns how many could be used. The others are warned of, and refused if they are all."""
         done, whole = 0, not all(format.measured for format in self.formats)
-        streams = streams_for(self.job.card, self.predictor.device)
+        streams = streams_for(self.job.card, self.predictor.network, self.predictor.device)
         with (
             self._writing() as write,
             closing(ReadAhead(self.channels, whole)) as reader,
@@ -89,14 +90,18 @@ class BatchRun:
         return done
 
     def _if_small(self, early: Early) -> Iterable[Result] | None:
-        """The results of an image that was read ahead. Those of many tiles are still to be made."""
+        """The results of an image that was read ahead. A large one's are made when asked for."""
         input, read = early
         if (source := read()) is None:
             return None
         [plane] = source
         results = (self._on_plane(input, source, plane) for plane in [plane])
-        is_large = self._streams.shares_out(len(self.predictor.tiles(plane.seen)))
-        return results if is_large else [*results]
+        return [*results] if self._suits_a_stream(plane) else results
+
+    def _suits_a_stream(self, plane: Plane) -> bool:
+        """A larger one shares out its tiles, so that Ctrl-C waits for one pass at most."""
+        is_one_tile = len(self.predictor.tiles(plane.seen)) == 1
+        return is_one_tile and plane.pixels.nbytes <= MOST_BYTES_WAITING
 
     def _predict(
         self,
@@ -127,8 +132,10 @@ class BatchRun:
             yield from self._on_slide(input, *source)
             return
         expected = math.prod(source.axes.values())
-        streams = self._streams if source.plane_bytes <= MOST_BYTES_WAITING else ONE_STREAM
-        answers = streams.ahead(partial(self._on_plane, input, source), source, expected)
+        first = [*islice(source, 1)]
+        streams = self._streams if all(map(self._suits_a_stream, first)) else ONE_STREAM
+        planes = chain((first.pop() for _ in range(len(first))), source)  # A plane may be huge.
+        answers = streams.ahead(partial(self._on_plane, input, source), planes, expected)
         for answer in (
             _with_progress(answers, expected, input.path.name) if source.axes else answers
         ):
@@ -178,7 +185,7 @@ class BatchRun:
         if self._was_empty and _highest_score(faint := look(faintest)) < threshold:
             return faint[:0], _highest_score(faint)
         self._was_empty = not len(found := look(threshold))
-        return found, _highest_score(look(faintest) if self._was_empty else found)
+        return found, _highest_score(found if len(found) else look(faintest))
 
     @contextmanager
     def _writing(self) -> Iterator[Write]:

@@ -1,7 +1,8 @@
 """Running a network on an image of any size, at the scale that it was trained at."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, threshol
 from maskwright.inference.input_check import InputCheck
 from maskwright.inference.sam_masks import with_sam_masks
 from maskwright.inference.shrinking import network_input
-from maskwright.inference.streams import ONE_STREAM, Streams, is_on_stream
+from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
@@ -35,7 +36,7 @@ class Predictor:
     def __init__(self, card: ModelCard, network: Network, device: torch.device) -> None:
         self.card, self.network, self.device = card, network.to(device).eval(), device
         self.check = InputCheck(card.preprocessing)
-        self._last_limited, self._ignored_score = "", card.min_score
+        self._ignored_score = card.min_score
 
     def run(
         self,
@@ -50,7 +51,6 @@ class Predictor:
         A label-map model also fills in `evidence`.
         """
         card, pixels = self.card, self.check(np.atleast_3d(pixels), name)
-        self._last_limited = ""  # so that each image is warned of, once
         size = (pixels.shape[1], pixels.shape[0])
         threshold = card.min_score if min_score is None else min_score
         found = self._tile_by_tile(pixels, threshold, name, evidence, streams)
@@ -73,14 +73,12 @@ class Predictor:
     ) -> Iterator[Any]:
         tiles = self.tiles(pixels)
         answers = streams.ahead(
-            lambda tile: self.on_tile(pixels, tile.window, tile.size, min_score, name),
-            tiles,
-            len(tiles),
+            lambda tile: self.on_tile(pixels, tile.window, tile.size, min_score), tiles, len(tiles)
         )
-        has_bar = len(tiles) > 9 and not is_on_stream()
-        shown = events.track(tiles, "Tiles", len(tiles)) if has_bar else tiles
+        shown = events.track(tiles, "Tiles", len(tiles)) if len(tiles) > 9 else tiles
+        warn_if_limited = self.limit_watch(name)
         for tile, answer in zip(shown, answers, strict=True):
-            found = answer()
+            warn_if_limited(found := answer())
             if evidence and not isinstance(found, Detections):
                 sampled = None
                 if evidence.uncertainty is not None and isinstance(self.network, UnpoolingNetwork):
@@ -91,16 +89,16 @@ class Predictor:
                 evidence.add(tile, found, sampled)
             yield tile, found
 
+    def limit_watch(self, name: str) -> Callable[[object], None]:
+        """Is given the output of each of an image's tiles, and warns once if a limit cut it."""
+        warn = cache(lambda: logger.warning("%s %s", name, limit_warning(self.card.architecture)))
+        return lambda found: warn() if isinstance(found, Detections) and found.limited else None
+
     @torch.no_grad()
-    def on_tile(
-        self, pixels: Pixels, window: Window, size: Size, min_score: float, name: str = "The image"
-    ) -> Any:
+    def on_tile(self, pixels: Pixels, window: Window, size: Size, min_score: float) -> Any:
         """The network's `Detections` or logits for a window on checked pixels, scaled to `size`."""
         view = View(network_input(self.card.preprocessing, pixels, size, window))
         [found] = self.network.predict(Batch.of([view], self.device), min_score)
-        if isinstance(found, Detections) and found.limited and name != self._last_limited:
-            logger.warning("%s %s", name, limit_warning(self.card.architecture))
-            self._last_limited = name
         if not isinstance(found, Detections):
             if not self.card.has_background and min_score != self._ignored_score:
                 logger.warning("--min-score has no effect, since %s.", NO_BACKGROUND)

@@ -6,7 +6,7 @@ busy. Passes side by side never wait for each other.
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -16,6 +16,7 @@ from itertools import islice
 from typing import TypeVar
 
 import torch
+from torch import nn
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.models.model_file import ModelCard
@@ -32,37 +33,39 @@ _NAME = "maskwright-stream"
 
 @dataclass(frozen=True)
 class Streams:
-    """So many threads that run a network. One is the caller's own."""
+    """A pool of so many threads that run a network. Without a pool, the caller runs it."""
 
     count: int = 1
     pool: ThreadPoolExecutor | None = None
 
-    def shares_out(self, length: int) -> bool:
-        """Whether so many items go to the streams. A few are done sooner with every thread each."""
-        return self.count > 1 and length > 2 * self.count
-
     def ahead(
         self, work: Callable[[Item], Answer], items: Iterable[Item], length: int
-    ) -> Generator[Callable[[], Answer], None, None]:
+    ) -> Iterator[Callable[[], Answer]]:
         """For each of about `length` items in order, a call that gives `work(item)` or its error.
+        Make each call once, before asking for the next.
 
-        The first runs alone, since it may compile kernels and time them.
+        The first item runs alone, since it may compile kernels and time them. So do all of a few,
+        which are done sooner with every thread each.
         """
-        items, is_shared = iter(items), self.shares_out(length) and not is_on_stream()
-        yield from (partial(work, i) for i in islice(items, 1 if is_shared else None))
-        if self.pool is None:
+        items = iter(items)
+        if self.pool is None or length <= 2 * self.count or is_on_stream():
+            yield from (partial(work, item) for item in items)
             return
+        yield from (partial(work, item) for item in islice(items, 1))
         waiting = deque[Future[Answer]]()
+
+        def oldest() -> Answer:
+            return waiting.popleft().result()
+
         try:
-            try:
-                for item in items:
-                    waiting.append(self.pool.submit(copy_context().run, work, item))
-                    if len(waiting) > self.count:
-                        yield waiting.popleft().result
-            except MaskwrightError:  # The items before an unreadable one still count.
-                yield from (future.result for future in waiting)
-                raise
-            yield from (future.result for future in waiting)
+            for item in items:
+                waiting.append(self.pool.submit(copy_context().run, work, item))
+                if len(waiting) > self.count:
+                    yield oldest
+            yield from [oldest] * len(waiting)
+        except MaskwrightError:  # The items before an unreadable one still count.
+            yield from [oldest] * len(waiting)
+            raise
         finally:
             for future in waiting:
                 future.cancel()
@@ -76,13 +79,15 @@ def is_on_stream() -> bool:
 
 
 @contextmanager
-def streams_for(card: ModelCard, device: torch.device) -> Iterator[Streams]:
+def streams_for(card: ModelCard, network: nn.Module, device: torch.device) -> Iterator[Streams]:
     """As many as leave few of PyTorch's threads over, and fit in half of the free memory."""
     threads = torch.get_num_threads()
     each = _BYTES_PER_PIXEL * card.tile**2 + _SAM_BYTES * bool(card.architecture.sam)
-    most = min(_MOST_STREAMS, threads, 1 + available_bytes() // (2 * each))
+    most = min(_MOST_STREAMS, threads, 1 + max(available_bytes(), 0) // (2 * each))
     count = max(n for n in range(1, most + 1) if threads % n <= threads / 5)
-    if count == 1 or device.type != "cpu":
+    # Some of timm's backbones collect their maps through hooks, in one place for all passes.
+    has_hooks = any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())
+    if count == 1 or device.type != "cpu" or has_hooks:
         yield ONE_STREAM
         return
     pool = ThreadPoolExecutor(count, _NAME, torch.set_num_threads, (threads // count,))

@@ -1,5 +1,6 @@
 """Slides through stand-in networks: the same answers as for the whole image, with less work."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import ndimage
 from maskwright.core.images import ImageReader, tiff
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
+from maskwright.inference.streams import Streams
 from maskwright.inference.tiling.slides import predict_slide
 from maskwright.models.network import Detections
 
@@ -76,6 +78,16 @@ def test_a_label_map_equals_that_of_the_whole_image(slide):
         got[y : y + labels.shape[0], x : x + labels.shape[1]] += labels + 1
     assert model.network.calls < 143 / 2
     assert np.array_equal(got, model.run(pixels))
+
+
+def test_the_same_tiles_are_skipped_with_any_number_of_streams(slide, caplog):
+    caplog.set_level("INFO", "maskwright")
+    with ThreadPoolExecutor(3) as pool:
+        for streams in (Streams(), Streams(3, pool)):
+            found = predict_slide(predictor(scale=1.0), slide[0], None, streams)
+            assert sum(map(len, found)) == len(slide[2])
+    alone, together = (message for message in caplog.messages if "skipped" in message)
+    assert alone == together
 
 
 def test_a_model_of_small_patches_keeps_their_scale(slide):

@@ -2,10 +2,10 @@
 
 import logging
 import math
-import operator
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,20 @@ def predict_slide(
     """
     run = _SlideRun(predictor, plane.seen, min_score, streams)
     return {"instances": run.objects, "label_map": run.labels}[TASKS[predictor.card.task].targets]()
+
+
+class _ReadTile(NamedTuple):
+    """A tile whose pixels have been read. `answer` runs the network on them, once."""
+
+    tile: Tile
+    look: Look
+    seems_blank: bool
+    answer: Callable[[], Any]
+
+    def started(self) -> "_ReadTile":
+        if not self.seems_blank:
+            self.answer()
+        return self
 
 
 class _SlideRun:
@@ -82,10 +96,15 @@ class _SlideRun:
         card, reader = self._predictor.card, self._slide.reader
         scaled = scaled_slide(self._size, card.preprocessing, reader.name)
         tiles = cut_into_tiles(self._size, scaled, card.tile, card.tile_overlap)
-        skipped, jobs = 0, map(self._read, events.track(tiles, "Tiles", len(tiles)))
-        for answer in self._streams.ahead(operator.call, jobs, len(tiles)):
-            tile, look, found = answer()
-            skipped += isinstance(found, int)
+        skipped, warn_if_limited = 0, self._predictor.limit_watch(reader.name)
+        read = map(self._read, events.track(tiles, "Tiles", len(tiles)))
+        for started in self._streams.ahead(_ReadTile.started, read, len(tiles)):
+            tile, look, _, answer = started()
+            # Decided in turn, so that what is skipped doesn't depend on the number of streams.
+            if (found := self._blank.class_of(look)) is None:
+                warn_if_limited(found := answer())
+            else:
+                skipped += 1
             yield tile, look, found
         logger.info(
             "%s: %d of %d tiles were skipped as blank: they hold only noise, and the model "
@@ -93,16 +112,13 @@ class _SlideRun:
             *(reader.name, skipped, len(tiles)),
         )
 
-    def _read(self, tile: Tile) -> Callable[[], tuple[Tile, Look, Any]]:
-        """Reads a tile, and returns the network's work on it."""
+    def _read(self, tile: Tile) -> _ReadTile:
         predictor, reader = self._predictor, self._slide.reader
         pixels, window = reader.around(tile.window, tile.size)
         pixels = predictor.check(self._slide.picked(pixels), reader.name, is_whole=False)
         look = Look.of(pixels, window, tile.size, predictor.card.preprocessing)
-        if (label := self._blank.class_of(look)) is not None:
-            return lambda: (tile, look, label)
-        seen = pixels, window, tile.size, self._min_score, reader.name
-        return lambda: (tile, look, predictor.on_tile(*seen))
+        answer = cache(lambda: predictor.on_tile(pixels, window, tile.size, self._min_score))
+        return _ReadTile(tile, look, self._blank.class_of(look) is not None, answer)
 
 
 def scaled_slide(size: Size, steps: Preprocessing, name: str) -> Size:
