@@ -9,7 +9,7 @@ import torchvision
 from maskwright import ops
 from maskwright.ops import backends, reference
 from maskwright.ops.agreement import trials
-from maskwright.ops.cpu import align, convolution, pool, position_sensitive, separable, suppression
+from maskwright.ops.cpu import align, deformable, pool, position_sensitive, separable, suppression
 
 CPU = torch.device("cpu")
 TRIALS = trials()
@@ -166,6 +166,6 @@ def test_a_kernel_compiles_once_for_each_dtype():
             trial.run(CPU, torch.float32, layout)
     for pooler in POOLERS.values():
         pooler(torch.ones(()).expand(1, 4, 1, 3), torch.ones(5, 2, dtype=torch.int32).T - 1)
-    for module in (align, convolution, pool, position_sensitive, separable, suppression):
+    for module in (align, deformable, pool, position_sensitive, separable, suppression):
         for kernel in vars(module).values():
             assert len(getattr(kernel, "signatures", ())) <= 2

@@ -3,7 +3,7 @@
 from maskwright.ops.align import pyramid_roi_align as pyramid_roi_align
 from maskwright.ops.align import roi_align
 from maskwright.ops.backends import reference_only as reference_only
-from maskwright.ops.convolution import deform_conv2d
+from maskwright.ops.deformable import deform_conv2d
 from maskwright.ops.dense.choices import kernel_choices as kernel_choices
 from maskwright.ops.dense.choices import using_kernel_choices as using_kernel_choices
 from maskwright.ops.pool import roi_pool

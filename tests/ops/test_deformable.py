@@ -3,7 +3,7 @@ import torch
 import torchvision.ops as peer
 
 from maskwright import ops
-from maskwright.ops.cpu import convolution
+from maskwright.ops.cpu import deformable
 
 
 @pytest.mark.parametrize("modulated", [False, True])
@@ -29,8 +29,8 @@ def test_matches_torchvision(
     padding,
     dilation,
 ):
-    monkeypatch.setattr(convolution, "CHUNK_ELEMENTS", 0)
-    monkeypatch.setattr(convolution, "CHUNK_MIN_PIXELS", 17)
+    monkeypatch.setattr(deformable, "CHUNK_ELEMENTS", 0)
+    monkeypatch.setattr(deformable, "CHUNK_MIN_PIXELS", 17)
     x, weight = torch.randn(2, channels, 7, 9), torch.randn(6, channels // groups, *kernel)
     size = torch.conv2d(x, weight, None, stride, padding, dilation, groups).shape[2:]
     taps = shares * kernel[0] * kernel[1]

@@ -6,7 +6,7 @@ from torch import Tensor
 from maskwright.ops import exporting
 from maskwright.ops.arguments import FAR, Size, feature_map, pair, shaped_like, widened
 from maskwright.ops.backends import backend_for, uncompiled
-from maskwright.ops.cpu import convolution as cpu
+from maskwright.ops.cpu import deformable as cpu
 from maskwright.ops.reference import Taps, in_chunks, table_of, weighted_cells
 
 
