@@ -181,13 +181,14 @@ def test_weights_are_read_as_people_save_them(style, v1, imported, tmp_path):
     )
 
 
-def test_no_code_in_a_file_is_run(tmp_path):
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_no_code_in_a_file_is_run(is_zip, tmp_path):
     class Toucher:
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
 
     for stored in ({"model": Toucher()}, torch.nn.Linear(1, 1)):
-        torch.save(stored, tmp_path / "a.pth")
+        torch.save(stored, tmp_path / "a.pth", _use_new_zipfile_serialization=is_zip)
         with pytest.raises(MaskwrightError, match=r"a\.pth holds a Python object.*state_dict"):
             maskwright.import_weights(tmp_path / "a.pth", out=tmp_path / "a.safetensors")
     assert [file.name for file in tmp_path.iterdir()] == ["a.pth"]
