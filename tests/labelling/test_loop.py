@@ -77,7 +77,7 @@ def test_from_no_labels_to_a_spreadsheet(tmp_path, visit):
         hands.button("Every object is labelled: finish it")
         hands.saved()
         accepted = len(stored(project, "5.png").objects)
-        until(lambda: server.ask("status")["outcome"] and not server.ask("status")["job"])
+        until(lambda: (done := server.ask("status")["outcome"]) and done["kind"] != "train")
         hands.press("Escape", "Control+z")
         until(lambda: not stored(project, "5.png").regions)
         hands.press("Enter", "Enter")

@@ -5,7 +5,7 @@ import { drawable } from "../state/classes.js";
 import { merge, picked, reclassify, remove } from "../state/editing.js";
 import { finishImage, isFinished, reopenImage } from "../state/finishing.js";
 import { counted, tell } from "../state/notices.js";
-import { model, suggestion } from "../state/project.js";
+import { fileOf, model, refresh, suggestion, watched } from "../state/project.js";
 import { accept, isProposing, minScore, reject, shown, undecided } from "../state/proposals.js";
 import { marks, open, openPlane, picture } from "../state/sheet.js";
 import { effect, Signal } from "../state/signal.js";
@@ -16,7 +16,9 @@ const ORIGINS = { hand: "drawn", sam: "outlined by SAM", model: "proposed", impo
 /** @param {string} text */
 const caption = (text) => element("span", "caption soft", text);
 
-export function openSuggestion() {
+export async function openSuggestion() {
+  // The server's last answer may be from before this image was opened.
+  if (suggestion.value === fileOf(watched.value)) await refresh();
   if (suggestion.value) void open(suggestion.value);
   else if (picture.value && picture.value.plane + 1 < picture.value.planes) {
     openPlane(picture.value.plane + 1);
