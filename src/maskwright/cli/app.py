@@ -75,8 +75,8 @@ def _explained(error: CycloptsError) -> str:
     problem = str(error)
     if isinstance(error, UnusedCliTokensError):
         problem = (
-            f"{' '.join(error.unused_tokens or ())} is left over. Put quotes round a name "
-            "with spaces, and commas between several values of an option."
+            f"{' '.join(error.unused_tokens or ())} is left over. Keep all inputs together, put "
+            "quotes round a name with spaces, and commas between several values of an option."
         )
     command = " ".join(["maskwright", *(error.command_chain or ())])
     return f"{problem}\nSee `{command} --help`."

@@ -10,7 +10,7 @@ from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tracking.tracker import Tracker
-from maskwright.inference.writers.result import Result
+from maskwright.inference.writers.result import ClassCard, Result
 from maskwright.measurement.measurer import Measurements, Measurer
 from maskwright.measurement.pixel_size import (
     Area,
@@ -19,7 +19,6 @@ from maskwright.measurement.pixel_size import (
     parse_pixel_size,
     stated_pixel_size,
 )
-from maskwright.models.model_file import ModelCard
 
 logger = logging.getLogger(__name__)
 _MOST_NOTES = 8
@@ -32,7 +31,7 @@ class Analysis:
         notes: what it said, for the page.
     """
 
-    def __init__(self, card: ModelCard, options: PredictOptions) -> None:
+    def __init__(self, card: ClassCard, options: PredictOptions) -> None:
         self._card, self._options = card, options
         self._given = None if options.pixel_size is None else parse_pixel_size(options.pixel_size)
         self._least_area = Area.parse(options.min_area or 0)

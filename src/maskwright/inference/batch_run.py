@@ -1,25 +1,21 @@
 """The `predict` loop: over images, videos, stacks and slides, writing each result as it comes."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from maskwright.core import events
-from maskwright.core.errors import MaskwrightError, WriteError
-from maskwright.core.files import claim_folder, uninterrupted, writing_to
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels
 from maskwright.core.tasks import TASKS
-from maskwright.datasets.files.predicted import LABELS, MARKER, OVERLAYS, PREDICTIONS, marker_of
 from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
 from maskwright.inference.options import PredictOptions
+from maskwright.inference.outputs import Outputs
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.read_ahead import MOST_BYTES_WAITING, Early, ReadAhead
@@ -27,15 +23,12 @@ from maskwright.inference.sources.source import Plane, Source
 from maskwright.inference.streams import ONE_STREAM, Item, streams_for
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.slides import predict_slide
-from maskwright.inference.writers.registry import TRACKS, UNCERTAINTY, choose_formats
-from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.inference.writers.result import Result
 from maskwright.runtime.memory import keeping_freed_memory
-
-logger = logging.getLogger(__name__)
 
 
 class BatchRun:
-    """One `predict` command: reads each input, predicts, measures, and feeds the writers.
+    """One `predict` command: reads each input, predicts, and hands the results to `Outputs`.
 
     Args:
         formats: the names of the formats to write besides the standard files.
@@ -51,43 +44,20 @@ class BatchRun:
         channels: Sequence[int] | None,
     ) -> None:
         self.predictor, self.options, self.channels = predictor, options, channels
-        task = TASKS[predictor.card.task]
-        selects = options.min_area is not None or options.exclude_edges
-        if options.track or selects or options.pixel_size not in (None, "none"):
-            formats = [*formats, "csv"]
-        self.formats = choose_formats(formats, task) + [TRACKS] * options.track
-        if options.uncertainty and task.has_instances:
-            raise MaskwrightError(
-                f"--uncertainty is for label maps, and this model predicts {task.noun}. "
-                "Each of those has its score in predictions.json."
-            )
-        self.formats += [UNCERTAINTY] * options.uncertainty
+        self.card, self.outputs = predictor.card, Outputs(predictor.card, out, formats, options)
         self._was_empty, self._streams = False, ONE_STREAM
-        self.analysis = None
-        if any(format.measured for format in self.formats):
-            from maskwright.inference.analysis import Analysis  # It imports SciPy and scikit-image.
-
-            self.analysis = Analysis(predictor.card, options)
-        self.job = Job(out, predictor.card, options, self.analysis.notes if self.analysis else ())
 
     def over(self, inputs: Sequence[Input]) -> int:
-        """Returns how many could be used. The others are warned of, and refused if they are all."""
-        done, whole = 0, not all(format.measured for format in self.formats)
-        streams = streams_for(self.job.card, self.predictor.network, self.predictor.device)
+        """Returns how many could be used."""
+        streams = streams_for(self.card, self.predictor.network, self.predictor.device)
         with (
-            self._writing() as write,
-            closing(ReadAhead(self.channels, whole)) as reader,
+            closing(ReadAhead(self.channels, self.outputs.need_whole_images)) as reader,
             keeping_freed_memory(),
             # Monte Carlo dropout changes the network's mode, so it needs the network to itself.
             nullcontext(ONE_STREAM) if self.options.uncertainty else streams as self._streams,
         ):
             early = self._streams.ahead(self._if_small, reader.small_images(inputs), len(inputs))
-            for input in events.track(inputs, "Predicting", len(inputs)):
-                done += self._predict(input, next(early), reader, write)
-            if not done:
-                noun = "files" if any(input.is_video for input in inputs) else "images"
-                raise MaskwrightError(f"None of the {noun} could be used, for the reasons above.")
-        return done
+            return self.outputs.write(inputs, partial(self._opened, reader, early))
 
     def _if_small(self, early: Early) -> Iterable[Result] | None:
         """The results of an image that was read ahead. A large one's are made when asked for."""
@@ -103,29 +73,18 @@ class BatchRun:
         is_one_tile = len(self.predictor.tiles(plane.seen)) == 1
         return is_one_tile and plane.pixels.nbytes <= MOST_BYTES_WAITING
 
-    def _predict(
+    @contextmanager
+    def _opened(
         self,
-        input: Input,
-        early: Callable[[], Iterable[Result] | None],
         reader: ReadAhead,
-        write: Write,
-    ) -> bool:
-        fate = "It is left out."
-        try:
-            with ExitStack() as opened:
-                results = early() or self._results(input, opened.enter_context(reader.open(input)))
-                analyse = self.analysis.of(input) if self.analysis else None
-                for result in results:
-                    analysed = analyse(result) if analyse else result
-                    with uninterrupted():
-                        write(analysed)
-                    fate = "Its results end there, and are not complete."
-        except WriteError:
-            raise
-        except MaskwrightError as error:
-            logger.warning("%s %s", error, fate)
-            return False
-        return True
+        early: Iterator[Callable[[], Iterable[Result] | None]],
+        input: Input,
+    ) -> Iterator[Iterable[Result]]:
+        if results := next(early)():
+            yield results
+            return
+        with reader.open(input) as source:
+            yield self._results(input, source)
 
     def _results(self, input: Input, source: Source) -> Iterator[Result]:
         if source.kind == "slide":
@@ -143,7 +102,7 @@ class BatchRun:
 
     def _on_plane(self, input: Input, source: Source, plane: Plane) -> Result:
         evidence = PixelEvidence(
-            self.job.card,
+            self.card,
             self.options.min_score,
             plane.seen.shape[1::-1],
             uncertainty=self.options.uncertainty,
@@ -160,9 +119,7 @@ class BatchRun:
     def _on_slide(self, input: Input, plane: Plane) -> Iterator[Result]:
         parts = predict_slide(self.predictor, plane, self.options.min_score, self._streams)
         result, highest = partial(Result, input, "slide", plane.pixels, plane.seen), None
-        for found, is_last in HANDLING[self.job.card.task].from_slide(
-            parts, plane.pixels.shape[1::-1]
-        ):
+        for found, is_last in HANDLING[self.card.task].from_slide(parts, plane.pixels.shape[1::-1]):
             if isinstance(found, Instances) and len(found):
                 highest = max(highest or 0, _highest_score(found))
             yield result(found, is_last=is_last, facts={"highest_score": highest})
@@ -171,41 +128,22 @@ class BatchRun:
         self, pixels: Pixels, name: str, evidence: PixelEvidence
     ) -> tuple[Any, float | None]:
         """The prediction and, for counts.csv, the highest score, even below the threshold."""
-        min_score, is_counted = self.options.min_score, any(f.name == "csv" for f in self.formats)
+        min_score = self.options.min_score
+        is_counted = any(format.name == "csv" for format in self.outputs.formats)
         run = partial(self.predictor.run, pixels, name=name, streams=self._streams)
-        if not (is_counted and TASKS[self.job.card.task].has_instances):
+        if not (is_counted and TASKS[self.card.task].has_instances):
             is_wanted = is_counted or self.options.uncertainty
             found = run(min_score, evidence=evidence if is_wanted else None)
             return found, evidence.highest_score
         # An image with nothing above the threshold needs a look for faint objects, and any other
         # a look without them. The last image's kind tells which to try first.
-        threshold = self.job.card.min_score if min_score is None else min_score
+        threshold = self.card.min_score if min_score is None else min_score
         look: Callable[[float], Any] = cache(run)
         faintest = min(FAINTEST_SCORE, threshold)
         if self._was_empty and _highest_score(faint := look(faintest)) < threshold:
             return faint[:0], _highest_score(faint)
         self._was_empty = not len(found := look(threshold))
         return found, _highest_score(found if len(found) else look(faintest))
-
-    @contextmanager
-    def _writing(self) -> Iterator[Write]:
-        """Opens the writers of the standard files and of the formats, or refuses at once."""
-        out, writers = self.job.out, list[Write]()
-        with writing_to(out), ExitStack() as stack:
-            claim_folder(out, MARKER, (PREDICTIONS, LABELS, OVERLAYS))
-            for format in self.formats:
-                claim_folder(out, marker_of(format.name), format.files or [format.name])
-            named = [(out / (f.files or [f.name])[0], w) for f in self.formats for w in f.writers]
-            named += [(out, HANDLING[self.job.card.task].writer), (out, "pictures:overlays")]
-            for place, name in named:
-                output = resolve_name(f"{__package__}.writers.{name}")
-                writers.append(writing_to(place)(stack.enter_context(output(self.job))))
-
-            def write(result: Result) -> None:
-                for writer in writers:
-                    writer(result)
-
-            yield write
 
 
 def _highest_score(found: Instances) -> float:

@@ -22,7 +22,8 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.models.model_file import ModelCard
 from maskwright.runtime.memory import available_bytes
 
-Item, Answer = TypeVar("Item"), TypeVar("Answer")
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 _MOST_STREAMS = 4
 """More would queue for Python's lock."""

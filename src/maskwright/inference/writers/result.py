@@ -4,19 +4,30 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from maskwright.core.files import uninterrupted
 from maskwright.core.preprocessing import Size
+from maskwright.core.sample import Task
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
-from maskwright.models.model_file import ModelCard
 
 if TYPE_CHECKING:
     from maskwright.measurement.measurer import Measurements
+
+
+class ClassCard(Protocol):
+    """What the writers ask of a model's card. A dataset has it too."""
+
+    @property
+    def task(self) -> Task: ...
+    @property
+    def classes(self) -> Sequence[str]: ...
+    @property
+    def class_ids(self) -> Sequence[int]: ...
 
 
 @dataclass(frozen=True)
@@ -24,7 +35,7 @@ class Job:
     """What the writers know before the first result. `notes` grows, and is for the page."""
 
     out: Path
-    card: ModelCard
+    card: ClassCard
     options: PredictOptions
     notes: Sequence[str] = ()
 

@@ -1,0 +1,99 @@
+"""What becomes of results, wherever they come from: they are measured, and fed to the writers."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from pkgutil import resolve_name
+
+from maskwright.core import events
+from maskwright.core.errors import MaskwrightError, WriteError
+from maskwright.core.files import claim_folder, uninterrupted, writing_to
+from maskwright.core.tasks import TASKS
+from maskwright.datasets.files.predicted import LABELS, MARKER, OVERLAYS, PREDICTIONS, marker_of
+from maskwright.inference.options import PredictOptions
+from maskwright.inference.sources.inputs import Input
+from maskwright.inference.tasks import HANDLING
+from maskwright.inference.writers.registry import TRACKS, UNCERTAINTY, choose_formats
+from maskwright.inference.writers.result import ClassCard, Job, Result, Write
+
+logger = logging.getLogger(__name__)
+
+ResultsOf = Callable[[Input], AbstractContextManager[Iterable[Result]]]
+"""Opens an input. It is called once for each, in their order."""
+
+
+class Outputs:
+    """The standard files, and those of the named `formats`, in the folder `out`."""
+
+    def __init__(
+        self, card: ClassCard, out: Path, formats: Sequence[str], options: PredictOptions
+    ) -> None:
+        task = TASKS[card.task]
+        selects = options.min_area is not None or options.exclude_edges
+        if options.track or selects or options.pixel_size not in (None, "none"):
+            formats = [*formats, "csv"]
+        self.formats = choose_formats(formats, task) + [TRACKS] * options.track
+        if options.uncertainty and task.has_instances:
+            raise MaskwrightError(
+                f"--uncertainty is for label maps, and this model predicts {task.noun}. "
+                "Each of those has its score in predictions.json."
+            )
+        self.formats += [UNCERTAINTY] * options.uncertainty
+        self.analysis = None
+        if any(format.measured for format in self.formats):
+            from maskwright.inference.analysis import Analysis  # It imports SciPy and scikit-image.
+
+            self.analysis = Analysis(card, options)
+        self.job = Job(out, card, options, self.analysis.notes if self.analysis else ())
+
+    @property
+    def need_whole_images(self) -> bool:
+        """Whether a slide must be decoded as one image, since a format can't take it in bands."""
+        return not all(format.measured for format in self.formats)
+
+    def write(self, inputs: Sequence[Input], results_of: ResultsOf) -> int:
+        """Returns how many could be used. The others are warned of, and refused if they are all."""
+        with self._writing() as write:
+            each = events.track(inputs, "Predicting", len(inputs))
+            if not (done := sum(self._write_one(input, results_of, write) for input in each)):
+                noun = "files" if any(input.is_video for input in inputs) else "images"
+                raise MaskwrightError(f"None of the {noun} could be used, for the reasons above.")
+        return done
+
+    def _write_one(self, input: Input, results_of: ResultsOf, write: Write) -> bool:
+        fate = "It is left out."
+        try:
+            with results_of(input) as results:
+                analyse = self.analysis.of(input) if self.analysis else None
+                for result in results:
+                    analysed = analyse(result) if analyse else result
+                    with uninterrupted():
+                        write(analysed)
+                    fate = "Its results end there, and are not complete."
+        except WriteError:
+            raise
+        except MaskwrightError as error:
+            logger.warning("%s %s", error, fate)
+            return False
+        return True
+
+    @contextmanager
+    def _writing(self) -> Iterator[Write]:
+        """Opens the writers of the standard files and of the formats, or refuses at once."""
+        out, writers = self.job.out, list[Write]()
+        with writing_to(out), ExitStack() as stack:
+            claim_folder(out, MARKER, (PREDICTIONS, LABELS, OVERLAYS))
+            for format in self.formats:
+                claim_folder(out, marker_of(format.name), format.files or [format.name])
+            named = [(out / (f.files or [f.name])[0], w) for f in self.formats for w in f.writers]
+            named += [(out, HANDLING[self.job.card.task].writer), (out, "pictures:overlays")]
+            for place, name in named:
+                output = resolve_name(f"{__package__}.writers.{name}")
+                writers.append(writing_to(place)(stack.enter_context(output(self.job))))
+
+            def write(result: Result) -> None:
+                for writer in writers:
+                    writer(result)
+
+            yield write
