@@ -44,8 +44,10 @@ test-windows:
 	.ci/windows -m maskwright demo --out .venvs/windows/demo
 	OMP_NUM_THREADS=1 .ci/windows $(PYTEST) -rs -k "not two_processes and not two_nodes"
 
+# `doctor` leaves out the ordinary convolutions.
 doctor-arm:
 	.ci/arm -m maskwright doctor
+	OMP_NUM_THREADS=1 .ci/arm -m pytest tests/ops/test_dense.py
 
 # With DETECTRON2=..., a Python that has it, that peer runs too.
 bench-speed: install

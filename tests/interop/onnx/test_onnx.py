@@ -122,7 +122,8 @@ def test_the_graph_scales_every_size_as_the_model_does(scaling):
 
 def test_deformable_convolutions_and_roi_pool_export():
     both = compared(*untrained("faster-rcnn", deformable="v2", neck="none"))
-    for size in [(50, 90, 3), (131, 77, 3)]:
+    # RoIPool gives near proposals the very same score. At these sizes none tie for the last row.
+    for size in [(58, 90, 3), (131, 77, 3)]:
         assert both.objects_alike(noise(*size)) == (20, 20)
 
 

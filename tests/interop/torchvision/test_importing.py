@@ -73,6 +73,12 @@ def trained(model):
     return model.eval()
 
 
+def pasted_over(box):
+    """A mask's frame is cut to whole pixels, so 105.9998 and 106.0005 stretch it differently."""
+    border = (box[2:] - box[:2]) / 28
+    return np.trunc([*box[:2] - border, *box[2:] + border])
+
+
 def assert_predicts_as(model, file):
     card, network = load_model(file)
     network.rpn.config = replace(network.rpn.config, proposals=PROPOSALS)
@@ -83,16 +89,20 @@ def assert_predicts_as(model, file):
     named = torch.isin(theirs["labels"], torch.tensor(card.class_ids))
     theirs = {name: column[named].numpy() for name, column in theirs.items()}
     assert len(theirs["boxes"]) >= 20
+    ties = 0
     for row, box in enumerate(theirs["boxes"]):
         other_class = np.take(card.class_ids, found.labels) != theirs["labels"][row]
         ours = (abs(found.boxes - box).max(1) + 1000 * other_class).argmin()
         assert not other_class[ours]
         assert found.boxes[ours] == pytest.approx(box, abs=0.02)
         assert found.scores[ours] == pytest.approx(theirs["scores"][row], rel=1e-3)
-        if "masks" in theirs:
+        if not np.array_equal(pasted_over(box), pasted_over(found.boxes[ours])):
+            ties += 1
+        elif "masks" in theirs:
             shades = theirs["masks"][row, 0]
             differing = found.masks[ours].to_array() != (shades > 0.5)
             assert (abs(shades[differing] - 0.5) < 0.005).all()
+    assert ties <= 1
 
 
 @pytest.fixture(scope="module")
