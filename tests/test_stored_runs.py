@@ -8,6 +8,7 @@ the files are used here, so that no renaming in the code has a reason to touch t
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -24,6 +25,8 @@ TOUCHY = dict.fromkeys(["segnet", "segnet-basic", "deconvnet"], 0.4) | {"semanti
 """For the worst tensor of these runs. Rounding flips ties in pooling, which moves what is unpooled:
 with its weights off by one part in ten million, the pinned code itself ends up to 0.23 away. A
 wrong rate, optimiser or moment puts a tensor about 1 away."""
+OTHER_SORT = 0.15
+"""Off Linux, PyTorch puts proposals of equal score in another order, so others are sampled."""
 NOISE = 1e-12
 """A mean squared gradient below this is rounding alone, as that of a bias before a batch norm."""
 
@@ -71,7 +74,7 @@ def test_a_stored_run_resumes_to_the_same_weights_and_keeps_its_spelling(run, tm
         for name, pinned in pins["changes"].items()
         if name.partition("/")[2] not in noisy
     }
-    allowed = TOUCHY.get(run.name, TOLERANCE)
+    allowed = max(TOUCHY.get(run.name, TOLERANCE), OTHER_SORT * (sys.platform != "linux"))
     assert not {name: error for name, error in errors.items() if not error <= allowed}
     assert np.median([*errors.values()]) <= max(allowed / 5, TOLERANCE)
 
