@@ -21,6 +21,7 @@ from maskwright.ops.arguments import Boxes, Size, pair
 OPSET = 18
 """The first with antialiased resizing."""
 
+_TAKING_AXES = (Tensor.flatten, Tensor.all)
 _under_way = ContextVar("exporting", default=False)
 
 
@@ -29,21 +30,22 @@ def recording() -> Iterator[None]:
     """Make every operator called from this thread record its ONNX form, and compute nothing."""
     token = _under_way.set(True)
     try:
-        with _FlattenFromFront():
+        with _AxesFromFront():
             yield
     finally:
         _under_way.reset(token)
 
 
-class _FlattenFromFront(TorchFunctionMode):
-    """A mode that makes `flatten`'s axes positive. Negative ones export badly for zero rows."""
+class _AxesFromFront(TorchFunctionMode):
+    """A mode that makes the axes of `flatten` and `all` positive. For zero rows, negative
+    ones export badly, or are ignored by all but the newest ONNX Runtime."""
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
-        if function is Tensor.flatten:
+        if function in _TAKING_AXES:
             tensor, *axes = arguments
-            arguments = tensor, *(axis % tensor.ndim for axis in axes)
+            arguments = tensor, *(a % tensor.ndim if type(a) is int else a for a in axes)
         return function(*arguments, **keywords or {})
 
 
