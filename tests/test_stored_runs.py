@@ -25,8 +25,9 @@ TOUCHY = dict.fromkeys(["segnet", "segnet-basic", "deconvnet"], 0.4) | {"semanti
 """For the worst tensor of these runs. Rounding flips ties in pooling, which moves what is unpooled:
 with its weights off by one part in ten million, the pinned code itself ends up to 0.23 away. A
 wrong rate, optimiser or moment puts a tensor about 1 away."""
-OTHER_SORT = 0.15
-"""Off Linux, PyTorch puts proposals of equal score in another order, so others are sampled."""
+TIED = dict.fromkeys(["mask-rcnn-accurate", "mask-rcnn-deformable"], 0.6)
+"""These runs have proposals of equal score. Off Linux, PyTorch sorts those into another order, so
+others are sampled."""
 NOISE = 1e-12
 """A mean squared gradient below this is rounding alone, as that of a bias before a batch norm."""
 
@@ -74,7 +75,7 @@ def test_a_stored_run_resumes_to_the_same_weights_and_keeps_its_spelling(run, tm
         for name, pinned in pins["changes"].items()
         if name.partition("/")[2] not in noisy
     }
-    allowed = max(TOUCHY.get(run.name, TOLERANCE), OTHER_SORT * (sys.platform != "linux"))
+    allowed = (TOUCHY if sys.platform == "linux" else TOUCHY | TIED).get(run.name, TOLERANCE)
     assert not {name: error for name, error in errors.items() if not error <= allowed}
     assert np.median([*errors.values()]) <= max(allowed / 5, TOLERANCE)
 

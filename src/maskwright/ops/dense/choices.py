@@ -22,7 +22,7 @@ from maskwright.ops.dense.routines import Geometry, Routine, convolve, own_routi
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 4
+_VERSION = 5
 """Raise it whenever a routine's speed changes."""
 _LEAST_WORK = 1 << 24
 """Multiply-adds below which there is nothing to gain."""

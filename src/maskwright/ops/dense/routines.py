@@ -204,9 +204,9 @@ def _weight_gradient(
         return out if gain is None else out * gain[:, None, None, None]
     out = torch.empty_like(weight, memory_format=torch.channels_last)
     features = _dense(features)
-    source, incoming, target = map(Grid.of, (features, gradient, out))
+    source, incoming = Grid.of(features), Grid.of(gradient)
     window = winograd.WINDOW if tiled else geometry.window(weight)
-    filled = weight_gradient.correlate(source, incoming, _start(gain), target, window)
+    filled = weight_gradient.correlate(source, incoming, _start(gain), out, window)
     return out if filled else out.zero_()
 
 

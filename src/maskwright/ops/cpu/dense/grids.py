@@ -215,3 +215,11 @@ def run_with_scratch(
 
     each = min(-(-pieces // torch.get_num_threads()), 1 + (work >> 26), 8)
     threads.run(run_task, work, tasks_per_thread=each)
+
+
+def run_alone(
+    compiled: Callable[..., None], work: int, pieces: int, size: int, *arguments: Any
+) -> None:
+    """`run_with_scratch` on this thread only, for one that is already of a team."""
+    with scratch(size, _spare_private) as memory:
+        compiled(0, pieces, memory, *arguments)

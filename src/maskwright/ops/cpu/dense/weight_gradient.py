@@ -1,12 +1,17 @@
 """The gradient of a convolution's weights, directly or by Winograd's transforms.
 
 For a chunk of places at a time, the threads first share out the places, to gather the source's
-windows and the incoming gradient into panels; and then the weights, to sum over the places.
+windows and the incoming gradient into panels; and then the weights, to sum over the places. In a
+narrow layer, each thread does both for places of its own.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from maskwright.ops.cpu import threads
 from maskwright.ops.cpu.compiler import Array, kernel
 from maskwright.ops.cpu.dense import grids, panels, winograd
 from maskwright.ops.cpu.dense.grids import Grid, Window
@@ -17,11 +22,13 @@ from maskwright.ops.cpu.rows import address, clear
 _GATHERED_BYTES = 4_000_000 // ABREAST
 """Products of several panels abreast soon wait for anything beyond the second-level cache."""
 _FEWEST_PLACES = 96
+_NARROW, _SHARES = 64, 4
+"""A narrow layer's most panels of outputs times those of inputs; and the shares of its places."""
 _DEPTH = 192
 """Places whose two panels stay in the first-level cache."""
 
 
-def correlate(source: Grid, gradient: Grid, gain: int, out: Grid, window: Window) -> bool:
+def correlate(source: Grid, gradient: Grid, gain: int, out: Tensor, window: Window) -> bool:
     """Fill `out`, unless the gradient is all zeros. Both maps have whole panels.
 
     `gain` is zero, or the address of a factor for each output.
@@ -38,28 +45,46 @@ def correlate(source: Grid, gradient: Grid, gain: int, out: Grid, window: Window
     rights = source.channels // LANES * values
     fewest = min(_FEWEST_PLACES, source.channels)
     most = max(_GATHERED_BYTES // ((lefts + rights) * PANEL), fewest)
-    chunk = grids.even_share(len(places), most, 2)
-    step = (chunk + 1) * PANEL
     outputs, inputs = gradient.channels // LANES, source.channels // LANES
-    abreast = ABREAST if outputs * -(-inputs // ABREAST) >= torch.get_num_threads() else 1
-    with grids.scratch((lefts + rights) * step) as left:
-        right = left + lefts * step
-        for start in range(0, len(places), chunk):
-            some = places[start : start + chunk]
-            grids.run_with_scratch(
-                _gather,
-                len(some) * (lefts + rights) * 8 * LANES,
-                len(some),
-                max(source.channels, gradient.channels) * FLOAT,
-                *(left, right, step, source, window, gradient, own, some),
-            )
-            grids.run_with_scratch(
-                _sum,
-                len(some) * rights * LANES * gradient.channels,
-                outputs * -(-inputs // abreast),
-                (values + 1) * (abreast * LANES + 1) * PANEL,
-                *(left, right, step, len(some), values, int(tiled), gain, out, start, abreast),
-            )
+
+    def sum_over(places: Array, out: Grid, run: Callable[..., None], team: int) -> None:
+        chunk = grids.even_share(len(places), most, 2)
+        step = (chunk + 1) * PANEL
+        abreast = ABREAST if outputs * -(-inputs // ABREAST) >= team else 1
+        with grids.scratch((lefts + rights) * step) as left:
+            right = left + lefts * step
+            for start in range(0, len(places), chunk):
+                some = places[start : start + chunk]
+                run(
+                    _gather,
+                    len(some) * (lefts + rights) * 8 * LANES,
+                    len(some),
+                    max(source.channels, gradient.channels) * FLOAT,
+                    *(left, right, step, source, window, gradient, own, some),
+                )
+                run(
+                    _sum,
+                    len(some) * rights * LANES * gradient.channels,
+                    outputs * -(-inputs // abreast),
+                    (values + 1) * (abreast * LANES + 1) * PANEL,
+                    *(left, right, step, len(some), values, int(tiled), gain, out, start, abreast),
+                )
+
+    if outputs * inputs > _NARROW or len(places) < _SHARES * fewest:
+        sum_over(places, Grid.of(out), grids.run_with_scratch, torch.get_num_threads())
+        return True
+    # A narrow layer does too little with what it gathers to pass that from core to core. The shares
+    # don't depend on the number of threads, so neither does the rounding.
+    shares = np.array_split(places, _SHARES)
+    sums = [out, *(torch.empty_like(out) for _ in shares[1:])]
+
+    def sum_shares(task: int, tasks: int) -> None:
+        for share, total in zip(shares[task::tasks], sums[task::tasks], strict=True):
+            sum_over(share, Grid.of(total), grids.run_alone, 1)
+
+    threads.run(sum_shares, len(places) * rights * LANES * gradient.channels, tasks_per_thread=1)
+    for total in sums[1:]:
+        out += total
     return True
 
 
