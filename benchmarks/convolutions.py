@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from maskwright.ops.dense.routines import Geometry, Routine, convolve, own_routine
+from maskwright.ops.dense.routines import Geometry, Routine, convolve, own_routines
 
 # The input's shape, then the outputs, the kernel's size and the stride.
 LAYERS = {
@@ -52,7 +52,7 @@ def race(shape: tuple[int, ...], outputs: int, size: int, stride: int) -> str:
     def both_ways(routine: Routine) -> None:
         torch.autograd.grad(forward(routine), (features, weight), upstream)
 
-    upstream, routine = torch.randn_like(forward("pytorch")), own_routine(weight, geometry)
+    upstream, routine = torch.randn_like(forward("pytorch")), own_routines(weight, geometry)[0]
     billions, line = 2e-9 * upstream.numel() * weight[0].numel(), f"{routine:9}"
     for run, passes in ((forward, 1), (both_ways, 3)):
         ours, theirs = best_seconds(partial(run, routine), partial(run, "pytorch"))

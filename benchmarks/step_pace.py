@@ -1,9 +1,9 @@
-"""Seconds a `fast` training step, beside that of other checkouts.
+"""Seconds a training step, beside that of other checkouts.
 
-    python benchmarks/step_pace.py SRC [SRC...] [--data DATA]
+    python benchmarks/step_pace.py SRC [SRC...] [--preset fast|paper] [--data DATA]
 
 Each SRC is a checkout's `src` folder. Their runs take turns of a few steps, so a machine whose
-speed drifts treats all alike. Without DATA, they train on drawn scenes at 320 pixels.
+speed drifts treats all alike. Without DATA, they train on drawn scenes.
 """
 
 import argparse
@@ -17,7 +17,12 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
 from scenes import write_scenes
 
-STEPS_A_TURN, TURNS, WARM_TURNS = 10, 14, 2
+TURNS, WARM_TURNS = 14, 2
+# The steps in a turn, and the options for the scenes.
+PRESETS = {
+    "fast": (10, {"image_size": 320}),
+    "paper": (1, {"image_size": 1067, "batch_size": 1, "augment": "none"}),
+}
 RUN = """
 import sys, time, maskwright
 from maskwright.core import events
@@ -31,19 +36,19 @@ def take_turns(event):
 
 began = time.perf_counter()
 with events.listening(take_turns):
-    maskwright.train(
-        sys.argv[1], out=sys.argv[2], preset="fast", device="cpu", val_fraction=0, **{options}
-    )
+    maskwright.train(sys.argv[1], out=sys.argv[2], device="cpu", val_fraction=0, **{options})
 """
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("sources", nargs="+", type=Path)
+    parser.add_argument("--preset", choices=PRESETS, default="fast")
     parser.add_argument("--data", type=Path)
     args = parser.parse_args()
-    options = {"steps": STEPS_A_TURN * (TURNS + 2)} | ({} if args.data else {"image_size": 320})
-    code = RUN.format(each=STEPS_A_TURN, options=options)
+    each, for_scenes = PRESETS[args.preset]
+    options = {"preset": args.preset, "steps": each * (TURNS + 2)}
+    code = RUN.format(each=each, options=options if args.data else options | for_scenes)
     with tempfile.TemporaryDirectory() as work:
         data, runs = args.data or write_scenes(Path(work, "scenes"), 1067, 800, 7), []
 
@@ -64,8 +69,8 @@ def main() -> None:
                 run.kill()
                 run.wait()
     for number, source in enumerate(args.sources):
-        seconds = statistics.median(each[number] for each in turns)
-        ratio = statistics.median(each[0] / each[number] for each in turns)
+        seconds = statistics.median(row[number] for row in turns)
+        ratio = statistics.median(row[0] / row[number] for row in turns)
         print(f"{source}: {seconds:.3f} s a step, {ratio:.2f} times as fast as the first")
 
 

@@ -64,7 +64,8 @@ def main() -> None:
     parser.add_argument("case", nargs="?", choices=CASES, default="paper")
     case = parser.parse_args().case
     options, steps = CASES[case]
-    watch(dense, "convolve", "forward", (1, 2, 6))
+    for module in (dense, routines):  # the second for fully connected layers
+        watch(module, "convolve", "forward", (1, 2, 6))
     watch(routines, "_features_gradient", "input gradient", (0, 1, 4))
     watch(routines, "_weight_gradient", "weight gradient", (0, 1, 4))
     marks = []

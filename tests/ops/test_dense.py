@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from maskwright.ops.dense import max_pool2d
-from maskwright.ops.dense.routines import Geometry, convolve, own_routine
+from maskwright.ops.dense.routines import Geometry, convolve, multiply, own_routines
 
 SAME = Geometry(padding=(1, 1))
 ROUTINES = ["direct", "winograd"]
@@ -65,6 +65,27 @@ def test_direct(shape, outputs, taps, padding, spacing, relu):
     geometry = Geometry((spacing[0],) * 2, padding, (spacing[1],) * 2)
     assume(min(geometry.output_size(torch.empty(shape), torch.empty(1, 1, *taps))) > 0)
     check("direct", layer(shape, outputs, taps, geometry), geometry, relu)
+
+
+@given(st.integers(0, 3), panels, sides, sides, panels, st.booleans())
+def test_pointwise(images, channels, height, width, outputs, relu):
+    tensors = layer((images, channels, height, width), outputs, (1, 1), Geometry())
+    check("pointwise", tensors, Geometry(), relu)
+
+
+@given(st.lists(sides, max_size=3), panels, panels, st.booleans())
+def test_a_linear_layer(rows, inputs, outputs, is_turned):
+    features = torch.randn(inputs, *rows).movedim(0, -1)
+    weight = torch.randn(inputs, outputs).T
+    tensors = [t if is_turned else t.contiguous() for t in (features, weight, torch.randn(outputs))]
+    upstream, found = torch.randn(*rows, outputs), []
+    for routine, dtype in (("pointwise", torch.float32), ("pytorch", torch.float64)):
+        given = [t.to(dtype).detach().requires_grad_() for t in tensors]
+        out = multiply(routine, *given).mul_(2)  # as heads apply ReLU in place
+        found.append([out, *torch.autograd.grad(out, given, upstream.to(dtype))])
+    for ours, theirs in zip(*found, strict=True):
+        largest = theirs.abs().max().item()
+        torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=2e-5 * largest)
 
 
 @pytest.mark.parametrize(
@@ -156,4 +177,4 @@ def test_max_pooling(window, shape):
 
 @pytest.mark.parametrize("geometry", [Geometry((2, 1)), Geometry((2, 2), (1, 1), (2, 2))])
 def test_unusual_geometry_is_left_to_pytorch(geometry):
-    assert own_routine(torch.empty(16, 16, 3, 3), geometry) == "pytorch"
+    assert own_routines(torch.empty(16, 16, 3, 3), geometry) == []

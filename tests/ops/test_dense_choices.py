@@ -9,7 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from maskwright import ops
-from maskwright.ops.dense import Geometry, choices, fused_conv2d
+from maskwright.ops.dense import Geometry, choices, fused_conv2d, linear
 
 SAME = Geometry(padding=(1, 1))
 WEIGHT = torch.ones(64, 64, 3, 3)
@@ -57,6 +57,21 @@ def test_stored_choices_overrule_the_cache_for_a_while(verdicts):
     assert choose() == "winograd"
 
 
+def test_a_layer_that_a_routine_cannot_do_has_a_race_of_its_own(verdicts):
+    verdicts[:] = ["pointwise", "direct"]
+    features = torch.empty(1, 128, 64, 64, requires_grad=True)
+    chosen = [choices.choose(features, torch.empty(n, 128, 1, 1), Geometry()) for n in (128, 100)]
+    assert chosen == ["pointwise", "direct"]
+
+
+def test_a_linear_layer_is_raced_if_it_is_large_and_has_whole_panels():
+    features, weight = torch.randn(4, 100, 256), torch.randn(256, 256, requires_grad=True)
+    for rows, outputs, races in ((1, 256, 0), (4, 250, 0), (4, 256, 1)):
+        layer = features[:rows], weight[:outputs]
+        torch.testing.assert_close(linear(*layer, None), layer[0] @ layer[1].T, rtol=0, atol=1e-3)
+        assert len(ops.kernel_choices()) == races
+
+
 def test_a_cache_that_cannot_be_written(verdicts, tmp_path):
     (tmp_path / "cache").touch()
     assert [choose(), choose()] == ["winograd"] * 2
@@ -74,7 +89,7 @@ def test_the_quicker_routine_wins(slow, quick, busy, monkeypatch):
         while time.thread_time() < end:
             pass
 
-    assert choices._fair_race("direct", trial) == quick
+    assert choices._fair_race(["direct"], trial, 1) == quick
     assert (seen[-1], torch.get_num_threads()) == (1 if busy else threads, threads)
 
 
@@ -86,7 +101,7 @@ def test_a_routine_does_not_lose_by_waiting_for_other_programs(monkeypatch):
         sum(range(20_000 if routine == "direct" else 200_000))
         time.sleep(0.02 * (routine == "direct"))
 
-    assert choices._race("direct", trial) == "direct"
+    assert choices._race(["direct"], trial, 1) == "direct"
 
 
 def test_a_race_disturbs_neither_a_checkpoint_nor_prediction_nor_the_random_state():
@@ -107,3 +122,5 @@ def test_a_race_disturbs_neither_a_checkpoint_nor_prediction_nor_the_random_stat
 def test_a_wrong_shape_gets_the_usual_error():
     with pytest.raises(RuntimeError, match="channels"):
         fused_conv2d(torch.empty(10, 32, 14, 14), WEIGHT, SAME)
+    with pytest.raises(RuntimeError, match="shapes"):
+        linear(torch.empty(1000, 512), torch.empty(256, 256), None)

@@ -27,11 +27,15 @@ def used(monkeypatch):
     chosen = []
 
     def choose(features, weight, geometry):
-        chosen.append(routines.own_routine(weight, geometry))
+        chosen.append(["pytorch", *routines.own_routines(weight, geometry)][-1])
         return chosen[-1]
+
+    def choose_linear(features, weight):
+        return "pointwise" if routines.in_panels(weight) else "pytorch"
 
     torch.manual_seed(0)
     monkeypatch.setattr(dense, "choose", choose)
+    monkeypatch.setattr(dense, "choose_linear", choose_linear)
     return chosen
 
 

@@ -12,7 +12,7 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
-from maskwright.ops.dense import Geometry, fused_conv2d, max_pool2d
+from maskwright.ops.dense import Geometry, fused_conv2d, linear, max_pool2d
 
 
 class FusedConv2d(nn.Conv2d):
@@ -57,6 +57,13 @@ class AbsorbedReLU(nn.ReLU):
         return features
 
 
+class QuickLinear(nn.Linear):
+    """A fully connected layer, by our routine where that is quicker than BLAS."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
 class QuickMaxPool2d(nn.MaxPool2d):
     """Square max pooling that is quicker where no gradient passes through it."""
 
@@ -97,6 +104,8 @@ def fuse(network: nn.Module) -> None:
             and not isinstance(module.padding, str)
         ):
             module.__class__ = FusedConv2d
+        elif type(module) is nn.Linear:
+            module.__class__ = QuickLinear
         elif type(module) is nn.MaxPool2d and _is_simple(module):
             module.__class__ = QuickMaxPool2d
     uses = Counter(module for _, module in network.named_modules(remove_duplicate=False))

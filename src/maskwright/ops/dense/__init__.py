@@ -1,4 +1,4 @@
-"""Ordinary convolution with what usually follows it, by the routine that is quickest here."""
+"""Convolution with what usually follows it, and linear layers, by the routine quickest here."""
 
 import torch
 from torch import Tensor
@@ -6,10 +6,10 @@ from torch.nn import functional as F
 
 from maskwright.ops.backends import kernels_allowed
 from maskwright.ops.cpu.dense.panels import LANES
-from maskwright.ops.dense.choices import choose
-from maskwright.ops.dense.routines import Geometry, convolve, window_maxima
+from maskwright.ops.dense.choices import choose, choose_linear
+from maskwright.ops.dense.routines import Geometry, convolve, multiply, window_maxima
 
-__all__ = ["Geometry", "fused_conv2d", "max_pool2d"]
+__all__ = ["Geometry", "fused_conv2d", "linear", "max_pool2d"]
 
 
 def fused_conv2d(
@@ -30,6 +30,16 @@ def fused_conv2d(
     fits = _suits_kernels(features, weight, gain, bias, shortcut, geometry)
     routine = choose(features, weight, geometry) if fits else "pytorch"
     return convolve(routine, features, weight, gain, bias, shortcut, geometry, relu)
+
+
+def linear(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """As PyTorch's."""
+    fits = (
+        _are_plain(features, weight, bias)
+        and features.shape[-1:] == weight.shape[1:]
+        and (bias is None or bias.shape == weight.shape[:1])
+    )
+    return multiply(choose_linear(features, weight) if fits else "pytorch", features, weight, bias)
 
 
 def max_pool2d(features: Tensor, side: int, stride: int, padding: int) -> Tensor:

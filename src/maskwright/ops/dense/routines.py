@@ -16,7 +16,8 @@ from maskwright.ops.cpu.dense import direct, grids, max_pool, weight_gradient, w
 from maskwright.ops.cpu.dense.grids import Ending, Grid, Window
 from maskwright.ops.cpu.dense.panels import LANES
 
-Routine = Literal["pytorch", "direct", "winograd"]
+Routine = Literal["pytorch", "direct", "pointwise", "winograd"]
+"""For a 1x1 layer, "direct" leaves the weights' gradient to BLAS, and "pointwise" doesn't."""
 Pair = tuple[int, int]
 
 _HUGE_PAGES_FROM = 1 << 20
@@ -43,13 +44,15 @@ class Geometry(NamedTuple):
         return Window(height, width, self.stride[0], self.dilation[0], *self.padding)
 
 
-def own_routine(weight: Tensor, geometry: Geometry) -> Routine:
-    """The best of ours that can do this layer, or else PyTorch's."""
-    if weight.shape[2:] == (3, 3) and geometry == Geometry(padding=(1, 1)) and _in_panels(weight):
-        return "winograd"
+def own_routines(weight: Tensor, geometry: Geometry, learning: bool = True) -> list[Routine]:
+    """Those of ours that can do this layer, and may be the quickest."""
+    if weight.shape[2:] == (3, 3) and geometry == Geometry(padding=(1, 1)) and in_panels(weight):
+        return ["winograd"]
+    if learning and _is_pointwise(weight, geometry) and in_panels(weight):
+        return ["direct", "pointwise"]
     (stride, across), _, (dilation, sideways) = geometry
     is_square = stride == across and dilation == sideways
-    return "direct" if is_square and 1 in (stride, dilation) else "pytorch"
+    return ["direct"] if is_square and 1 in (stride, dilation) else []
 
 
 def convolve(
@@ -63,8 +66,7 @@ def convolve(
     relu: bool,
 ) -> Tensor:
     if routine != "pytorch":
-        tiled = routine == "winograd"
-        return _Convolution.apply(features, weight, gain, bias, shortcut, geometry, relu, tiled)
+        return _Convolution.apply(features, weight, gain, bias, shortcut, geometry, relu, routine)
     learns = weight.requires_grad and torch.is_grad_enabled()  # and would keep the product
     if gain is not None and not (
         features.is_cpu and learns and not torch.is_autocast_enabled("cpu")
@@ -79,6 +81,15 @@ def convolve(
     if shortcut is not None:
         out += shortcut
     return out.relu_() if relu else out
+
+
+def multiply(routine: Routine, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`F.linear`, which to our routines is a 1x1 convolution of one column of cells."""
+    if routine == "pytorch":
+        return F.linear(features, weight, bias)
+    column = features.reshape(1, -1, 1, weight.shape[1]).permute(0, 3, 1, 2)
+    out = convolve(routine, column, weight[..., None, None], None, bias, None, Geometry(), False)
+    return out.permute(0, 2, 3, 1).reshape(*features.shape[:-1], len(weight))
 
 
 def window_maxima(features: Tensor, side: int, stride: int, padding: int) -> Tensor:
@@ -102,7 +113,7 @@ class _Convolution(torch.autograd.Function):
         shortcut: Tensor | None,
         geometry: Geometry,
         relu: bool,
-        tiled: bool,
+        routine: Routine,
     ) -> Tensor:
         height, width = geometry.output_size(features, weight)
         out = _empty(features, len(features), len(weight), height, width)
@@ -111,7 +122,7 @@ class _Convolution(torch.autograd.Function):
         ending = Ending(_start(gain), _start(bias), _start(shortcut), int(relu))
         tensors = _dense(features), _dense(weight), out
         source, weights, target = map(Grid.of, tensors)
-        if out.numel() and tiled:
+        if out.numel() and routine == "winograd":
             tiles = grids.list_places(source, winograd.WINDOW, *_in_tiles(target), live=False)
             winograd.convolve(source, weights, 0, target, ending, tiles)
         elif out.numel():
@@ -119,7 +130,7 @@ class _Convolution(torch.autograd.Function):
             places = grids.list_places(source, window, height, width, live=False)
             direct.convolve(source, weights, 0, target, ending, places, window)
         ctx.save_for_backward(features, weight, out if relu else None)
-        ctx.gain, ctx.geometry, ctx.tiled = gain, geometry, tiled
+        ctx.gain, ctx.geometry, ctx.routine = gain, geometry, routine
         return out
 
     @staticmethod
@@ -130,7 +141,7 @@ class _Convolution(torch.autograd.Function):
             masked = _empty(gradient, *gradient.shape)
             gradient = torch.ops.aten.threshold_backward(gradient, activated, 0, grad_input=masked)
         gradient = _dense(gradient)
-        layer = features, _dense(weight), ctx.gain, gradient, ctx.geometry, ctx.tiled
+        layer = features, _dense(weight), ctx.gain, gradient, ctx.geometry, ctx.routine
         needed = ctx.needs_input_grad
         return (
             _features_gradient(*layer) if needed[0] else None,
@@ -148,12 +159,12 @@ def _features_gradient(
     gain: Tensor | None,
     gradient: Tensor,
     geometry: Geometry,
-    tiled: bool,
+    routine: Routine,
 ) -> Tensor:
     """A convolution of the gradient with the weights turned round, wherever it isn't zero."""
     out = _empty(features, *features.shape)
     source, weights, target = map(Grid.of, (gradient, weight, out))
-    if tiled:
+    if routine == "winograd":
         rows, columns = _in_tiles(source)
         tiles = grids.list_places(source, winograd.WINDOW, rows, columns, live=True)
         if len(tiles) < target.items * rows * columns:
@@ -192,20 +203,20 @@ def _weight_gradient(
     gain: Tensor | None,
     gradient: Tensor,
     geometry: Geometry,
-    tiled: bool,
+    routine: Routine,
 ) -> Tensor:
-    if weight.shape[2:] == (1, 1) and geometry == Geometry():
-        # One matrix product as they lie in memory, so gathering them would only cost.
+    if routine == "direct" and _is_pointwise(weight, geometry):
+        # One matrix product as they lie in memory, with nothing to gather.
         upstream, cells = (t.permute(0, 2, 3, 1).flatten(0, 2) for t in (gradient, features))
         out = (upstream.T @ cells)[..., None, None]
         return out if gain is None else out.mul_(gain[:, None, None, None])
-    if not _in_panels(weight):
+    if not in_panels(weight):
         out = conv2d_weight(features, weight.shape, gradient, *geometry)
         return out if gain is None else out * gain[:, None, None, None]
     out = torch.empty_like(weight, memory_format=torch.channels_last)
     features = _dense(features)
     source, incoming = Grid.of(features), Grid.of(gradient)
-    window = winograd.WINDOW if tiled else geometry.window(weight)
+    window = winograd.WINDOW if routine == "winograd" else geometry.window(weight)
     filled = weight_gradient.correlate(source, incoming, _start(gain), out, window)
     return out if filled else out.zero_()
 
@@ -222,7 +233,11 @@ def _dense(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last)
 
 
-def _in_panels(weight: Tensor) -> bool:
+def _is_pointwise(weight: Tensor, geometry: Geometry) -> bool:
+    return weight.shape[2:] == (1, 1) and geometry == Geometry()
+
+
+def in_panels(weight: Tensor) -> bool:
     return weight.shape[0] % LANES == 0 and weight.shape[1] % LANES == 0
 
 
