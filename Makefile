@@ -38,16 +38,15 @@ test-newest:
 	uv pip install --quiet --python .venvs/newest --upgrade --editable ".[dev]"
 	OMP_NUM_THREADS=1 .venvs/newest/bin/python $(PYTEST) -rs
 
-# Under Wine 8, Gloo's first broadcast never ends, even in a bare PyTorch program.
 test-windows:
 	.ci/windows -m maskwright doctor
 	.ci/windows -m maskwright demo --out .venvs/windows/demo
-	OMP_NUM_THREADS=1 .ci/windows $(PYTEST) -rs -k "not two_processes and not two_nodes"
+	OMP_NUM_THREADS=1 .ci/windows $(PYTEST) -rs
 
-# `doctor` leaves out the ordinary convolutions.
+# `doctor` leaves out the ordinary convolutions. Emulation is too slow for their largest cases.
 doctor-arm:
 	.ci/arm -m maskwright doctor
-	OMP_NUM_THREADS=1 .ci/arm -m pytest tests/ops/test_dense.py
+	OMP_NUM_THREADS=1 .ci/arm -m pytest tests/ops/test_dense.py -k "not many_chunks"
 
 # With DETECTRON2=..., a Python that has it, that peer runs too.
 bench-speed: install
