@@ -97,7 +97,7 @@ def loop(coco: dict, folder: Path) -> None:
     for each in coco["annotations"]:
         boxes[names[each["image_id"]]].append(each["bbox"])
     chosen = sorted(boxes, key=lambda name: abs(len(boxes[name]) - CLICKS_AN_IMAGE))[:8]
-    (folder / "few").mkdir()
+    (folder / "few").mkdir(parents=True)
     for number, name in enumerate(chosen):
         shutil.copy(name, folder / "few" / f"{number}{Path(name).suffix}")
     with served(folder / "few", folder / "loop") as app, page_of(app) as page:
@@ -123,7 +123,7 @@ def loop(coco: dict, folder: Path) -> None:
 
 
 def folder_of_many(coco: dict, folder: Path) -> None:
-    (many := folder / "many").mkdir()
+    (many := folder / "many").mkdir(parents=True)
     copies = [Path(shutil.copy(each["file_name"], folder)) for each in coco["images"]]
     for number, copy in zip(range(1, FILES), cycle(copies)):
         (many / f"{number}{copy.suffix}").hardlink_to(copy)
