@@ -82,6 +82,7 @@ def test_a_linear_layer(rows, inputs, outputs, is_turned):
     for routine, dtype in (("pointwise", torch.float32), ("pytorch", torch.float64)):
         given = [t.to(dtype).detach().requires_grad_() for t in tensors]
         out = multiply(routine, *given).mul_(2)  # as heads apply ReLU in place
+        assert routine == "pytorch" or out.grad_fn.name() == "MulBackward0"  # and no CopySlices
         found.append([out, *torch.autograd.grad(out, given, upstream.to(dtype))])
     for ours, theirs in zip(*found, strict=True):
         largest = theirs.abs().max().item()

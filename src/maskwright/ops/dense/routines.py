@@ -89,7 +89,9 @@ def multiply(routine: Routine, features: Tensor, weight: Tensor, bias: Tensor | 
         return F.linear(features, weight, bias)
     column = features.reshape(1, -1, 1, weight.shape[1]).permute(0, 3, 1, 2)
     out = convolve(routine, column, weight[..., None, None], None, bias, None, Geometry(), False)
-    return out.permute(0, 2, 3, 1).reshape(*features.shape[:-1], len(weight))
+    # As matmul does: a ReLU in place on a view would make autograd copy the gradient twice.
+    shape = *features.shape[:-1], len(weight)
+    return torch.ops.aten._unsafe_view(out.permute(0, 2, 3, 1), shape)
 
 
 def window_maxima(features: Tensor, side: int, stride: int, padding: int) -> Tensor:
