@@ -38,10 +38,11 @@ test-newest:
 	uv pip install --quiet --python .venvs/newest --upgrade --editable ".[dev]"
 	OMP_NUM_THREADS=1 .venvs/newest/bin/python $(PYTEST) -rs
 
+# Under Wine 8, two nodes that torchrun starts wait for each other for ever.
 test-windows:
 	.ci/windows -m maskwright doctor
 	.ci/windows -m maskwright demo --out .venvs/windows/demo
-	OMP_NUM_THREADS=1 .ci/windows $(PYTEST) -rs
+	OMP_NUM_THREADS=1 .ci/windows $(PYTEST) -rs -k "not two_nodes"
 
 # `doctor` leaves out the ordinary convolutions. Emulation is too slow for their largest cases.
 doctor-arm:
