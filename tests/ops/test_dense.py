@@ -164,6 +164,21 @@ def test_only_the_input_weight_and_activated_output_are_kept(routine):
     assert kept == [t.data_ptr() for t in (*tensors[:2], out)]
 
 
+@pytest.mark.parametrize("side, taps, stride", [(2, 7, 1), (4, 7, 2), (1, 3, 1), (2, 3, 2)])
+def test_in_bfloat16_a_tap_that_meets_only_padding_has_no_gradient(side, taps, stride):
+    geometry = Geometry((stride, stride), (taps // 2, taps // 2))
+    features, weight, *_ = layer((1, 512, side, side), 16, (taps, taps), geometry)
+    out = F.conv2d(features, weight.requires_grad_(), None, *geometry)
+    [expected] = torch.autograd.grad(out.sum(), weight)
+    for _ in range(5):
+        for size in range(10, 22):  # What is freed here is handed out again, not cleared.
+            torch.full((1 << size,), torch.nan)
+        with torch.autocast("cpu", torch.bfloat16):
+            out = convolve("pytorch", features, weight, None, None, None, geometry, False)
+        [found] = torch.autograd.grad(out.sum(), weight)
+        torch.testing.assert_close(found, expected, rtol=0.02, atol=0.05)
+
+
 @pytest.mark.parametrize("window", [(3, 2, 1), (2, 2, 0), (3, 1, 1), (5, 3, 2)])
 @pytest.mark.parametrize("shape", [(2, 32, 9, 12), (1, 16, 5, 5), (1, 7, 8, 8), (0, 16, 8, 8)])
 def test_max_pooling(window, shape):
