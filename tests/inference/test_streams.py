@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -46,6 +47,12 @@ def test_the_first_item_runs_alone_and_the_others_side_by_side(two):
 
     answers = [answer() for answer in two.ahead(work, range(7), 7)]
     assert answers == [(0, 2), *((number, 1) for number in range(1, 7))]
+
+
+def test_the_callers_other_threads_keep_every_core_meanwhile(two):
+    [answer() for answer in two.ahead(abs, range(9), 9)]
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(torch.get_num_threads).result() == 2
 
 
 def test_a_few_items_get_every_thread(two):

@@ -91,9 +91,18 @@ def streams_for(card: ModelCard, network: nn.Module, device: torch.device) -> It
     if count == 1 or device.type != "cpu" or has_hooks:
         yield ONE_STREAM
         return
-    pool = ThreadPoolExecutor(count, _NAME, torch.set_num_threads, (threads // count,))
+    pool, everyone = ThreadPoolExecutor(count, _NAME), threading.Barrier(count)
+
+    def take_share(share: int) -> None:
+        torch.get_num_threads()  # Otherwise its first operator would take the process's default.
+        torch.set_num_threads(share)
+        everyone.wait()
+
     try:
+        list(pool.map(take_share, [threads // count] * count))
+        torch.set_num_threads(threads)  # The last call is the default of every later thread.
         yield Streams(count, pool)
     finally:
+        everyone.abort()
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # The last call holds for every thread that starts later.
+        torch.set_num_threads(threads)  # A race on a busy machine sets it too.
