@@ -22,8 +22,11 @@ def saved(tmp_path):
     tensors = {kind: whole.to(getattr(torch, kind)) for kind in KINDS}
     tensors |= {"part": whole[1:, ::2].mT, "one": whole[2, 1, 0, 1], "none": torch.ones(0, 3)}
     tensors["parameter"] = torch.nn.Parameter(whole.contiguous(memory_format=torch.channels_last))
+    tensors |= {"marked": whole + 1, "marked_parameter": torch.nn.Parameter(whole + 2)}
+    tensors["marked"].no_decay = tensors["marked_parameter"].no_decay = True
     layer = torch.nn.BatchNorm2d(3).state_dict()
     others = argparse.Namespace(out=Path("out")), np.float64(0.4), np.ones(2), Counter([8]), {1}
+    others += torch.half, torch.bfloat16, bytearray(b"a"), 1j, torch.eye(2).to_sparse()
     stored = tensors | {"layer": layer, "others": (*others, whole.shape, whole.device, b"\xff")}
     torch.save(stored, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
     return tmp_path / "old.pth", tensors | {f"layer.{name}": t for name, t in layer.items()}

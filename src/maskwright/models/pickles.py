@@ -148,10 +148,20 @@ _ARRAY_PARTS = _CONTAINERS | {
 }
 _TENSOR_PARTS = _CONTAINERS | {
     **dict.fromkeys(_BYSTANDERS, _Skipped),
-    **dict.fromkeys(["__builtin__.set", "builtins.set", "collections.Counter"], _Skipped),
-    **dict.fromkeys(["torch.Size", "torch.device"], _Skipped),
+    **{
+        f"{module}.{name}": _Skipped
+        for module in ("__builtin__", "builtins")
+        for name in ("set", "bytearray", "complex")
+    },
+    **{f"torch.{name}": _Skipped for name, it in vars(torch).items() if type(it) is torch.dtype},
+    **dict.fromkeys(["collections.Counter", "torch.Size", "torch.device"], _Skipped),
+    **dict.fromkeys(["torch.Tensor", "torch.serialization._get_layout"], _Skipped),
+    "torch._utils._rebuild_sparse_tensor": _Skipped,
     **dict.fromkeys(["torch._utils._rebuild_tensor", "torch._utils._rebuild_tensor_v2"], _View),
     "torch._utils._rebuild_parameter": lambda view, *_: view,
+    # These two are for a parameter and a tensor that were given attributes.
+    "torch._utils._rebuild_parameter_with_state": lambda view, *_: view,
+    "torch._tensor._rebuild_from_type_v2": lambda build, _, arguments, __: build(*arguments),
     "torch.ByteStorage": torch.uint8,
     "torch.CharStorage": torch.int8,
     **{
