@@ -105,17 +105,19 @@ def test_the_layers_of_a_resnet(taps, geometry):
 
 @pytest.mark.parametrize("routine", ROUTINES)
 @pytest.mark.parametrize("shape, outputs", [((3, 32, 75, 70), 80), ((1, 304, 41, 45), 288)])
-def test_many_chunks_give_the_same_bits_on_any_number_of_threads(routine, shape, outputs):
+def test_many_chunks_give_the_same_bits_on_few_threads_and_agree_on_many(routine, shape, outputs):
     tensors, before, found = layer(shape, outputs), torch.get_num_threads(), []
     check(routine, tensors)
     upstream = torch.randn_like(tensors[4])
     try:
-        for threads in (1, 3):
+        for threads in (1, 3, 7):
             torch.set_num_threads(threads)
             found.append(results(lambda *t: convolve(routine, *t, SAME, True), tensors, upstream))
     finally:
         torch.set_num_threads(before)
     torch.testing.assert_close(found[0][:3], found[1][:3], rtol=0, atol=0)
+    for few, many in zip(found[0][:3], found[2][:3], strict=True):
+        torch.testing.assert_close(many, few, rtol=0, atol=1e-4 * few.abs().max().item())
 
 
 @pytest.mark.parametrize("routine, stride", [("winograd", 1), ("direct", 1), ("direct", 2)])

@@ -22,8 +22,8 @@ from maskwright.ops.cpu.rows import address, clear
 _GATHERED_BYTES = 4_000_000 // ABREAST
 """Products of several panels abreast soon wait for anything beyond the second-level cache."""
 _FEWEST_PLACES = 96
-_NARROW, _SHARES = 64, 4
-"""A narrow layer's most panels of outputs times those of inputs; and the shares of its places."""
+_NARROW, _FEWEST_SHARES = 64, 4
+"""A narrow layer's most panels of outputs times those of inputs; and shares of its places."""
 _DEPTH = 192
 """Places whose two panels stay in the first-level cache."""
 
@@ -70,12 +70,12 @@ def correlate(source: Grid, gradient: Grid, gain: int, out: Tensor, window: Wind
                     *(left, right, step, len(some), values, int(tiled), gain, out, start, abreast),
                 )
 
-    if outputs * inputs > _NARROW or len(places) < _SHARES * fewest:
+    count = max(_FEWEST_SHARES, torch.get_num_threads())
+    if outputs * inputs > _NARROW or len(places) < count * fewest:
         sum_over(places, Grid.of(out), grids.run_with_scratch, torch.get_num_threads())
         return True
-    # A narrow layer does too little with what it gathers to pass that from core to core. The shares
-    # don't depend on the number of threads, so neither does the rounding.
-    shares = np.array_split(places, _SHARES)
+    # A narrow layer does too little with what it gathers to pass that from core to core.
+    shares = np.array_split(places, count)
     sums = [out, *(torch.empty_like(out) for _ in shares[1:])]
 
     def sum_shares(task: int, tasks: int) -> None:
