@@ -230,3 +230,18 @@ def test_a_network_made_in_inference_mode_runs():
     with torch.inference_mode():
         plain, fused = with_fused_copy(backbone())
         assert_near(fused(images)[-1], plain(images)[-1])
+
+
+@pytest.mark.parametrize("side", [2, 9])
+def test_a_grouped_layer_has_the_right_gradient_in_bfloat16(side):
+    torch.manual_seed(0)
+    plain, fused = with_fused_copy(nn.Sequential(nn.Conv2d(512, 32, 7, padding=3, groups=2)))
+    features = torch.randn(1, 512, side, side).contiguous(memory_format=torch.channels_last)
+    expected = torch.autograd.grad(plain(features).sum(), [*plain.parameters()])
+    for _ in range(5):
+        for size in range(10, 22):  # What is freed here is handed out again, not cleared.
+            torch.full((1 << size,), torch.nan)
+        with torch.autocast("cpu", torch.bfloat16):
+            out = fused(features)
+        found = torch.autograd.grad(out.sum(), [*fused.parameters()])
+        torch.testing.assert_close(found, expected, rtol=0.02, atol=0.2)

@@ -12,7 +12,7 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
-from maskwright.ops.dense import Geometry, fused_conv2d, linear, max_pool2d
+from maskwright.ops.dense import Geometry, fused_conv2d, grouped_conv2d, linear, max_pool2d
 
 
 class FusedConv2d(nn.Conv2d):
@@ -30,6 +30,14 @@ class FusedConv2d(nn.Conv2d):
         return fused_conv2d(
             features, self.weight, geometry, gain=gain, bias=bias, shortcut=shortcut, relu=self.relu
         )
+
+
+class GroupedConv2d(nn.Conv2d):
+    """Convolution in groups, which is not fused."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        geometry = Geometry(self.stride, self.padding, self.dilation)  # type: ignore[arg-type]
+        return grouped_conv2d(input, self.weight, self.bias, geometry, self.groups)
 
 
 class AbsorbedNorm(FrozenBatchNorm2d):  # type: ignore[misc]
@@ -100,10 +108,10 @@ def fuse(network: nn.Module) -> None:
     for module in network.modules():
         if (
             type(module) is nn.Conv2d
-            and (module.groups, module.padding_mode) == (1, "zeros")
+            and module.padding_mode == "zeros"
             and not isinstance(module.padding, str)
         ):
-            module.__class__ = FusedConv2d
+            module.__class__ = FusedConv2d if module.groups == 1 else GroupedConv2d
         elif type(module) is nn.Linear:
             module.__class__ = QuickLinear
         elif type(module) is nn.MaxPool2d and _is_simple(module):

@@ -7,9 +7,15 @@ from torch.nn import functional as F
 from maskwright.ops.backends import kernels_allowed
 from maskwright.ops.cpu.dense.panels import LANES
 from maskwright.ops.dense.choices import choose, choose_linear
-from maskwright.ops.dense.routines import Geometry, convolve, multiply, window_maxima
+from maskwright.ops.dense.routines import (
+    Geometry,
+    convolve,
+    multiply,
+    padded_if_tiny,
+    window_maxima,
+)
 
-__all__ = ["Geometry", "fused_conv2d", "linear", "max_pool2d"]
+__all__ = ["Geometry", "fused_conv2d", "grouped_conv2d", "linear", "max_pool2d"]
 
 
 def fused_conv2d(
@@ -30,6 +36,14 @@ def fused_conv2d(
     fits = _suits_kernels(features, weight, gain, bias, shortcut, geometry)
     routine = choose(features, weight, geometry) if fits else "pytorch"
     return convolve(routine, features, weight, gain, bias, shortcut, geometry, relu)
+
+
+def grouped_conv2d(
+    features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, groups: int
+) -> Tensor:
+    """As PyTorch's, but with the right gradient on tiny maps in bfloat16."""
+    features, geometry = padded_if_tiny(features, geometry)
+    return F.conv2d(features, weight, bias, *geometry, groups)
 
 
 def linear(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -73,8 +73,7 @@ def convolve(
     ):
         # Applied to the output, a float32 gain would undo autocast, and cost a pass of its own.
         weight, gain = weight * gain[:, None, None, None], None
-    if learns and torch.is_autocast_enabled("cpu"):
-        features, geometry = _padded_if_tiny(features, geometry)
+    features, geometry = padded_if_tiny(features, geometry)
     out = F.conv2d(features, weight, bias if gain is None else None, *geometry)
     if gain is not None:
         out = out * gain[:, None, None]
@@ -85,10 +84,11 @@ def convolve(
     return out.relu_() if relu else out
 
 
-def _padded_if_tiny(features: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
+def padded_if_tiny(features: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
     """In bfloat16, oneDNN leaves the gradient of a tap that meets only padding uninitialised."""
     y, x = geometry.padding
-    if min(features.shape[2:]) > max(y, x) * max(geometry.stride):
+    at_risk = torch.is_grad_enabled() and torch.is_autocast_enabled("cpu")
+    if not at_risk or min(features.shape[2:]) > max(y, x) * max(geometry.stride):
         return features, geometry
     return F.pad(features, (x, x, y, y)), geometry._replace(padding=(0, 0))
 
