@@ -191,7 +191,7 @@ def _across(
     taps: tuple[Array, Array, Array],
     box: int,
     columns: Array,
-    backward: bool,
+    backward: np.bool_,  # A literal would compile this again.
 ) -> None:
     """From the line that `columns` point into to a row of bins; or `backward`."""
     counts, _, weights = taps
@@ -226,7 +226,7 @@ def _gather(
             if 0 < span <= widest:
                 count = _list_lines(corner, line_bytes, taps, box, i, band, rows, products)
                 blend(address(line), rows, products, count, span * channels)
-                _across(bins, row_bytes, channels, taps, box, columns, False)
+                _across(bins, row_bytes, channels, taps, box, columns, np.bool_(False))
                 continue
             for j in range(bins_x):
                 plane = start + (planes[box] + bin_planes[i, j]) * height * line_bytes
@@ -265,7 +265,7 @@ def _scatter(
                 bins = address(grad) + (box * bins_y + i) * bins_x * row_bytes
                 if 0 < span <= widest:
                     clear(address(line), span * row_bytes)
-                    _across(bins, row_bytes, channels, taps, box, columns, True)
+                    _across(bins, row_bytes, channels, taps, box, columns, np.bool_(True))
                     spread(address(line), rows, products, count, span * channels)
                     continue
                 for j in range(bins_x):
