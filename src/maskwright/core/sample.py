@@ -1,12 +1,12 @@
 """An image with its labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.images import ImageFile
+from maskwright.core.images import ImageFile, Origin
 from maskwright.core.images.arrays import normalised
 from maskwright.core.instances import Instances
 from maskwright.core.tasks import Task as Task
@@ -29,6 +29,7 @@ class Sample:
         label_map: height x width positions in the list of class names; -1 is void.
         name: what messages call it; for a file, its path.
         size: (width, height). Taken from `image` when that is an array.
+        origin: its file, its plane or window there, and its pixel size.
     """
 
     image: NDArray[Any] | Stored
@@ -36,6 +37,7 @@ class Sample:
     label_map: NDArray[Any] | Stored | None = None
     name: str = ""
     size: tuple[int, int] = (0, 0)
+    origin: Origin = field(default_factory=Origin)
 
     def __post_init__(self) -> None:
         if not isinstance(self.instances, Instances | None):

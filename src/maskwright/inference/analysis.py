@@ -6,19 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
+from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tracking.tracker import Tracker
 from maskwright.inference.writers.result import ClassCard, Result
+from maskwright.measurement.area import Area
 from maskwright.measurement.measurer import Measurements, Measurer
-from maskwright.measurement.pixel_size import (
-    Area,
-    PixelSize,
-    UnusableScaleError,
-    parse_pixel_size,
-    stated_pixel_size,
-)
 
 logger = logging.getLogger(__name__)
 _MOST_NOTES = 8
@@ -41,15 +36,12 @@ class Analysis:
 
     def of(self, source: Input) -> Callable[[Result], Result]:
         """The step for one input, to be given its results in order."""
-        pixel_size = self._pixel_size(source)
-        least_area = self._least_area.in_pixels(pixel_size, str(source.path))
-        rules = self._card.classes, pixel_size, least_area, self._options.exclude_edges
         ids, measurer = count(1), None
         trackers: dict[int, Tracker] = defaultdict(lambda: Tracker(ids))
 
         def analysed(result: Result) -> Result:
             nonlocal measurer
-            measurer = measurer or Measurer(result.pixels, *rules)
+            measurer = measurer or self._measurer(result)
             found, table = HANDLING[self._card.task].measure(measurer, result.found)
             if result.is_last:
                 measurer = None
@@ -63,17 +55,22 @@ class Analysis:
 
         return analysed
 
-    def _pixel_size(self, source: Input) -> PixelSize | None:
+    def _measurer(self, result: Result) -> Measurer:
+        pixel_size = self._pixel_size(result)
+        least_area = self._least_area.in_pixels(pixel_size, str(result.source.path))
+        rules = pixel_size, least_area, self._options.exclude_edges
+        return Measurer(result.pixels, self._card.classes, *rules)
+
+    def _pixel_size(self, result: Result) -> PixelSize | None:
         """In the unit of the first that was met, so that one column holds all images."""
         if self._options.pixel_size is not None:
             size, where = self._given, ""
         else:
-            size, where = None, f" ({source.path} is the first such file)"
-            try:
-                size = None if source.is_video else stated_pixel_size(source.path)
-            except UnusableScaleError as error:
-                text = f"{source.path} {error}, so it is measured in pixels. See --pixel-size."
-                self._say(str(error), text)
+            path = result.source.path
+            size, where = result.origin.pixel_size, f" ({path} is the first such file)"
+            if problem := result.origin.scale_problem:
+                text = f"{path} {problem}, so it is measured in pixels. See --pixel-size."
+                self._say(problem, text)
                 return None
         if size is None:
             if where:

@@ -114,11 +114,13 @@ class BatchRun:
             axes=source.axes,
             facts={"highest_score": highest},
             uncertainty=evidence.uncertainty,
+            origin=plane.origin,
         )
 
     def _on_slide(self, input: Input, plane: Plane) -> Iterator[Result]:
         parts = predict_slide(self.predictor, plane, self.options.min_score, self._streams)
-        result, highest = partial(Result, input, "slide", plane.pixels, plane.seen), None
+        result = partial(Result, input, "slide", plane.pixels, plane.seen, origin=plane.origin)
+        highest = None
         for found, is_last in HANDLING[self.card.task].from_slide(parts, plane.pixels.shape[1::-1]):
             if isinstance(found, Instances) and len(found):
                 highest = max(highest or 0, _highest_score(found))

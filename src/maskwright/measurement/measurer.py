@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.images.pixel_size import PixelSize
 from maskwright.core.instances import Instances, masks_of
 from maskwright.core.masks import Bitmap, RunLengths
 from maskwright.core.tasks import background_of
 from maskwright.measurement.blocks import Raster, TakenPixels, blocks_of, fits_whole
-from maskwright.measurement.pixel_size import PixelSize
 from maskwright.measurement.regions import regions_of
 from maskwright.measurement.shapes import LENGTHS, shape_of
 

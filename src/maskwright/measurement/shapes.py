@@ -9,7 +9,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 from skimage.measure import regionprops
 
-from maskwright.measurement.pixel_size import PixelSize
+from maskwright.core.images.pixel_size import PixelSize
 
 LENGTHS = ("perimeter", "equivalent_diameter", "major_axis", "minor_axis", "max_feret")
 _EDGE_MIDDLES = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])

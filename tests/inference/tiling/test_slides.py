@@ -58,7 +58,11 @@ def slide(tmp_path, monkeypatch):
     pixels[1100:1112, 800:812] -= 9
     tifffile.imwrite(tmp_path / "slide.tif", pixels, tile=(64, 64))
     with ImageReader(tmp_path / "slide.tif") as reader:
-        yield Plane(Slide(reader), Slide(reader)), pixels, [*boxes, (800, 1100, 812, 1112)]
+        yield (
+            Plane(Slide(reader), Slide(reader), reader.origin()),
+            pixels,
+            [*boxes, (800, 1100, 812, 1112)],
+        )
 
 
 def test_objects_come_once_and_early_and_glass_is_skipped(slide):

@@ -11,23 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.api.prediction.predictions import Origin
+from maskwright.api.prediction.predictions import Subject
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.images import ImageReader, from_array, from_pil
+from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
 from maskwright.core.instances import Instances, masks_of
 from maskwright.core.masks import RunLengths
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.inference.sources.source import Slide
+from maskwright.measurement.area import Area
 from maskwright.measurement.blocks import Raster
 from maskwright.measurement.measurer import Measurer
-from maskwright.measurement.pixel_size import (
-    Area,
-    PixelSize,
-    UnusableScaleError,
-    parse_pixel_size,
-    stated_pixel_size,
-)
 
 logger = logging.getLogger(__name__)
 
@@ -55,18 +50,19 @@ def measure(
         exclude_edges: leave out objects that touch the edge of the image.
     """
     size = None if pixel_size is None else parse_pixel_size(pixel_size)
-    origin: Origin | None = getattr(found, "_origin", None)
+    subject: Subject | None = getattr(found, "_subject", None)
     with ExitStack() as stack:
         if isinstance(image, str | os.PathLike):
-            name, pixels = str(image), _raster(stack.enter_context(ImageReader(Path(image))))
-            size = _stated(Path(image)) if pixel_size is None else size
+            reader = stack.enter_context(ImageReader(Path(image)))
+            name, pixels = str(image), _raster(reader)
+            size = _stated(reader) if pixel_size is None else size
         else:
-            name, pixels = "The image", _array(image, origin)
+            name, pixels = "The image", _array(image, subject)
         labels = found.labels if isinstance(found, Instances) else np.asarray(found)
-        _require_fit(found if isinstance(found, Instances) else labels, origin, pixels, name)
+        _require_fit(found if isinstance(found, Instances) else labels, subject, pixels, name)
         highest = int(labels.max(initial=0))
         given = ReadOptions(classes=classes).classes
-        names = given or (origin.classes if origin else range(highest + 1))
+        names = given or (subject.classes if subject else range(highest + 1))
         if highest >= len(names):
             raise MaskwrightError(f"There is a label {highest}, but only {len(names)} classes.")
         least_area = Area.parse(min_area or 0).in_pixels(size, name)
@@ -85,25 +81,23 @@ def _raster(reader: ImageReader) -> Raster:
     return Slide(reader) if reader.is_slide else reader.plane(0)[1]
 
 
-def _array(image: Any, origin: Origin | None) -> NDArray[Any]:
+def _array(image: Any, subject: Subject | None) -> NDArray[Any]:
     if isinstance(image, Image.Image):
         return from_pil(image)
-    is_channels_first = origin is not None and np.shape(image)[1:] == origin.size[::-1]
+    is_channels_first = subject is not None and np.shape(image)[1:] == subject.size[::-1]
     return from_array(image, len(image) if is_channels_first else None)
 
 
-def _stated(path: Path) -> PixelSize | None:
-    try:
-        size = stated_pixel_size(path)
-    except UnusableScaleError as error:
-        logger.warning("%s %s, so it is measured in pixels. See pixel_size=.", path, error)
-        return None
-    if size:
-        logger.info("The pixel size of %s is %s.", path, size)
-    return size
+def _stated(reader: ImageReader) -> PixelSize | None:
+    origin = reader.origin()
+    if problem := origin.scale_problem:
+        logger.warning("%s %s, so it is measured in pixels. See pixel_size=.", reader.name, problem)
+    elif origin.pixel_size:
+        logger.info("The pixel size of %s is %s.", reader.name, origin.pixel_size)
+    return origin.pixel_size
 
 
-def _require_fit(found: Any, origin: Origin | None, pixels: Raster, name: str) -> None:
+def _require_fit(found: Any, subject: Subject | None, pixels: Raster, name: str) -> None:
     """Results of another image would be measured on the wrong pixels, and nothing would show."""
     if isinstance(found, Instances):
         shapes = {(m.height, m.width) for m in masks_of(found) if isinstance(m, RunLengths)}
@@ -114,7 +108,7 @@ def _require_fit(found: Any, origin: Origin | None, pixels: Raster, name: str) -
             "Give the Instances or the label map that a model's predict returned."
         )
     shape = pixels.shape[:2]
-    for other in (shapes | {origin.size[::-1]} if origin else shapes) - {shape}:
+    for other in (shapes | {subject.size[::-1]} if subject else shapes) - {shape}:
         raise MaskwrightError(
             f"{name} has the height and width {shape}, but the results are for {other}. Give the "
             "image that they were found in, with its channels last."

@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 from PIL import Image
 
-from maskwright.api.prediction.predictions import Origin, PredictedInstances, PredictedLabelMap
+from maskwright.api.prediction.predictions import PredictedInstances, PredictedLabelMap, Subject
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.images import (
@@ -88,7 +88,7 @@ class Model:
             return None if (kept := held()) is None else pixels_of(kept, card)
 
         found = self._predictor.run(pixels := pixels_of(image, card), min_score)
-        return _result(found, Origin((pixels.shape[1], pixels.shape[0]), self.classes, again))
+        return _result(found, Subject((pixels.shape[1], pixels.shape[0]), self.classes, again))
 
     def _on_file(self, path: Path, min_score: float | None) -> Prediction:
         with ImageReader(path, self._channels) as reader:
@@ -102,11 +102,11 @@ class Model:
             else:
                 found = self._on_slide(reader, min_score)
         return _result(
-            found, Origin(reader.size, self.classes, ImageFile(path, self._channels).read)
+            found, Subject(reader.size, self.classes, ImageFile(path, self._channels).read)
         )
 
     def _on_slide(self, reader: ImageReader, min_score: float | None) -> Any:
-        plane = Plane(Slide(reader), Slide(reader, self._channels))
+        plane = Plane(Slide(reader), Slide(reader, self._channels), reader.origin())
         parts = predict_slide(self._predictor, plane, min_score)
         if TASKS[self._predictor.card.task].has_instances:
             return joined(list(parts))
@@ -121,9 +121,9 @@ class Model:
         return labels
 
 
-def _result(found: Any, origin: Origin) -> Prediction:
+def _result(found: Any, subject: Subject) -> Prediction:
     kind = PredictedInstances if isinstance(found, Instances) else PredictedLabelMap.of
-    return kind(found, origin)
+    return kind(found, subject)
 
 
 def is_several(images: Any) -> bool:

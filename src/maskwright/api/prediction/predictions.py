@@ -18,7 +18,7 @@ from maskwright.report.drawing import overlay
 
 
 @dataclass(frozen=True)
-class Origin:
+class Subject:
     """The image that a prediction was made on, and the model's class names.
 
     Args:
@@ -31,7 +31,7 @@ class Origin:
     pixels: Callable[[], Pixels | None] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Origin, (self.size, self.classes)
+        return Subject, (self.size, self.classes)
 
     def drawn(self, draw: Callable[..., Image.Image], found: Any) -> Image.Image:
         pixels = self.pixels() if self.pixels else None
@@ -48,37 +48,37 @@ def _png(picture: Image.Image) -> bytes:
 class PredictedInstances(Instances):
     """A detector's objects, best first. A notebook shows them on their image."""
 
-    __slots__ = ("_origin",)  # `vars` holds the columns alone
+    __slots__ = ("_subject",)  # `vars` holds the columns alone
 
-    def __init__(self, found: Instances, origin: Origin) -> None:
+    def __init__(self, found: Instances, subject: Subject) -> None:
         vars(self).update(vars(found))
-        self._origin = origin
+        self._subject = subject
 
     def __getitem__(
         self, which: int | slice | Sequence[int] | NDArray[Any]
     ) -> "PredictedInstances":
-        return PredictedInstances(super().__getitem__(which), self._origin)
+        return PredictedInstances(super().__getitem__(which), self._subject)
 
     def to_label_image(self, shape: tuple[int, int] | None = None) -> NDArray[np.int32]:
-        return super().to_label_image(shape or self._origin.size[::-1])
+        return super().to_label_image(shape or self._subject.size[::-1])
 
     def draw(self) -> Image.Image:
         """The objects on their image, as in `overlays/`."""
-        return self._origin.drawn(overlay.draw_instances, self)
+        return self._subject.drawn(overlay.draw_instances, self)
 
     def _repr_png_(self) -> bytes | None:
-        return None if math.prod(self._origin.size) > 4 * SLIDE_PIXELS else _png(self.draw())
+        return None if math.prod(self._subject.size) > 4 * SLIDE_PIXELS else _png(self.draw())
 
 
 class PredictedLabelMap(np.ndarray[Any, np.dtype[np.int16]]):
     """Height x width positions in the list of classes. A notebook shows it on its image."""
 
-    _origin: Origin | None = None
+    _subject: Subject | None = None
 
     @classmethod
-    def of(cls, labels: NDArray[np.int16], origin: Origin) -> "PredictedLabelMap":
+    def of(cls, labels: NDArray[np.int16], subject: Subject) -> "PredictedLabelMap":
         found = labels.view(cls)
-        found._origin = origin
+        found._subject = subject
         return found
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -87,9 +87,9 @@ class PredictedLabelMap(np.ndarray[Any, np.dtype[np.int16]]):
 
     def draw(self) -> Image.Image:
         """The classes on their image, as in `overlays/`."""
-        if self._origin is None:
+        if self._subject is None:
             raise MaskwrightError("Only the whole label map that `predict` gave can be drawn.")
-        return self._origin.drawn(overlay.draw_label_map, np.asarray(self))
+        return self._subject.drawn(overlay.draw_label_map, np.asarray(self))
 
     def _repr_png_(self) -> bytes | None:
-        return None if self._origin is None else _png(self.draw())
+        return None if self._subject is None else _png(self.draw())

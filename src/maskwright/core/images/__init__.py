@@ -6,6 +6,7 @@ from maskwright.core.images.arrays import upright as upright
 from maskwright.core.images.errors import MAX_PIXELS as MAX_PIXELS
 from maskwright.core.images.errors import ImageError as ImageError
 from maskwright.core.images.errors import naming as naming
+from maskwright.core.images.origin import Origin as Origin
 from maskwright.core.images.pillow import from_pil as from_pil
 from maskwright.core.images.pillow import open_pillow as open_pillow
 from maskwright.core.images.planes import as_tiff as as_tiff

@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import IO, Any, Self
@@ -12,6 +13,7 @@ import numpy as np
 
 from maskwright.core.images.arrays import Pixels, check_channels, pick_channels, upright
 from maskwright.core.images.errors import naming
+from maskwright.core.images.origin import Origin
 from maskwright.core.images.pillow import PillowImage
 from maskwright.core.images.planes import open_file
 from maskwright.core.images.resampling import Size, Window, resample
@@ -84,6 +86,12 @@ class ImageReader:
             self._last.clear()
             if self._tiff:
                 self._tiff.forget_tiles()
+
+    def origin(self, frame: int = 0) -> Origin:
+        """That of the image or slide, or of one plane of a stack."""
+        with self._lock, naming(self.name):
+            stated = self._tiff.origin if self._tiff else Origin()
+        return replace(stated, file=Path(self.name), plane=frame if self.axes else None)
 
     def seconds(self, frame: int) -> float | None:
         """When a frame of a time-lapse was taken, from the first, if the file says."""

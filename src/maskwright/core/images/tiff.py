@@ -10,11 +10,13 @@ import numpy as np
 
 from maskwright.core.images.arrays import Pixels, ends_in_transparency, normalised, pixel_type
 from maskwright.core.images.errors import MAX_CHANNELS, check_size
+from maskwright.core.images.origin import Corners as Corners
+from maskwright.core.images.origin import Origin
+from maskwright.core.images.pixel_size import UnusableScaleError, pixel_size_in
 from maskwright.core.images.tiff_layout import axes_of, levels_of, pictures_in
 
 SLIDE_PIXELS = 1 << 25
 """A tiled TIFF with more pixels is a slide: it is read by region, and has no limit of size."""
-Corners = tuple[int, int, int, int]
 _STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _CACHE_BYTES = 64 << 20
 _GDAL_NO_DATA = 42113
@@ -96,6 +98,14 @@ class TiffImage:
         unit = {"sec": 1, "s": 1, "ms": 0.001, "min": 60, "h": 3600}.get(facts.get("tunit", "sec"))
         interval = facts.get("finterval")
         return interval * unit if unit and isinstance(interval, int | float) else None
+
+    @cached_property
+    def origin(self) -> Origin:
+        """What the tags say of its scale in space and in time."""
+        try:
+            return Origin(pixel_size=pixel_size_in(self._file), frame_seconds=self.frame_seconds)
+        except UnusableScaleError as error:
+            return Origin(scale_problem=str(error), frame_seconds=self.frame_seconds)
 
     def values(self, frame: int = 0) -> Pixels:
         """One plane as height x width x channels, exactly as stored."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from maskwright.core.images import ImageReader, pick_channels
+from maskwright.core.images import ImageReader, Origin, pick_channels
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
@@ -54,6 +54,7 @@ class Plane:
     """Every channel with the file's own values, to measure on."""
     seen: Any
     """What the model reads."""
+    origin: Origin
     frame: Frame | None = None
 
 
@@ -82,15 +83,14 @@ def open_source(
         channels: those that the model reads.
         whole: decode a slide as one image, or refuse it if it is past the limit for that.
     """
-    name = str(input.path)
     if input.is_video:
         with closing(VideoReader(input.path)) as video:
-            planes = (Plane(f.pixels, pick_channels(f.pixels, channels, name), f) for f in video)
-            yield Source("video", {"T": video.expected_frames}, planes)
+            yield Source("video", {"T": video.expected_frames}, _frames(video, input, channels))
         return
     with ImageReader(input.path, channels) as reader:
         if reader.is_slide and not whole:
-            yield Source("slide", {}, iter([Plane(Slide(reader), Slide(reader, channels))]))
+            plane = Plane(Slide(reader), Slide(reader, channels), reader.origin())
+            yield Source("slide", {}, iter([plane]))
         else:
             size = math.prod(reader.size) * reader.channel_count * reader.dtype.itemsize
             yield Source("stack" if reader.axes else "image", reader.axes, _planes(reader), size)
@@ -100,4 +100,11 @@ def _planes(reader: ImageReader) -> Iterator[Plane]:
     for number in range(reader.frames):
         frame = Frame(number, reader.seconds(number)) if reader.axes else None
         shown, intensities = reader.plane(number)
-        yield Plane(intensities, pick_channels(shown, reader.channels, reader.name), frame)
+        seen = pick_channels(shown, reader.channels, reader.name)
+        yield Plane(intensities, seen, reader.origin(number), frame)
+
+
+def _frames(video: VideoReader, input: Input, channels: Sequence[int] | None) -> Iterator[Plane]:
+    for frame in video:
+        seen = pick_channels(frame.pixels, channels, str(input.path))
+        yield Plane(frame.pixels, seen, Origin(file=input.path, plane=frame.number), frame)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from maskwright.core.images.pixel_size import PixelSize
 from maskwright.measurement.measurer import Columns, Measurements
-from maskwright.measurement.pixel_size import PixelSize
 
 
 class Sighting(NamedTuple):

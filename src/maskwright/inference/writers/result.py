@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from maskwright.core.files import uninterrupted
+from maskwright.core.images import Origin
 from maskwright.core.preprocessing import Size
 from maskwright.core.sample import Task
 from maskwright.inference.options import PredictOptions
@@ -54,6 +55,7 @@ class Result:
         measurements: there if any chosen format is marked `measured`.
         facts: further columns of the image's row in counts.csv.
         uncertainty: (height, width) from 0 to 255, with `--uncertainty`.
+        origin: the image's, with the pixel size that its file states.
     """
 
     source: Input
@@ -67,6 +69,7 @@ class Result:
     measurements: "Measurements | None" = None
     facts: Mapping[str, object] = field(default_factory=dict)
     uncertainty: Any = None
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def size(self) -> Size:

@@ -3,13 +3,11 @@
 import math
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 from defusedxml import ElementTree
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import is_tiff, naming
 
 METRES = {"nm": 1e-9, "um": 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
 """The units that columns are named for."""
@@ -31,7 +29,7 @@ _GEOTIFF_METRES = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
 """By EPSG unit code: the metre, the foot and the US survey foot."""
 _UTM_ZONES = (range(32601, 32661), range(32701, 32761), range(25828, 25839), range(26901, 26924))
 _WEB_MERCATOR = 3857
-_NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
+NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 
 
 class UnusableScaleError(Exception):
@@ -40,16 +38,21 @@ class UnusableScaleError(Exception):
 
 @dataclass(frozen=True)
 class PixelSize:
-    """The width and height of a pixel in `unit`, a key of `METRES`, and where that was stated."""
+    """The width and height of a pixel in `unit`, a key of `METRES`, and where that was stated.
+
+    Args:
+        depth: the distance from one slice of a stack to the next, if that is stated too.
+    """
 
     width: float
     height: float
     unit: str
-    origin: str
+    stated_in: str
+    depth: float | None = None
 
     def __str__(self) -> str:
         sides = f"{self.width:.6g}" + ("" if self.is_square else f" x {self.height:.6g}")
-        return f"{sides} {self.unit}, from {self.origin}"
+        return f"{sides} {self.unit}, from {self.stated_in}"
 
     @property
     def is_square(self) -> bool:
@@ -59,17 +62,22 @@ class PixelSize:
     def area(self) -> float:
         return self.width * self.height
 
+    @property
+    def metres(self) -> tuple[float, float]:
+        return self.width * METRES[self.unit], self.height * METRES[self.unit]
+
     def in_unit(self, unit: str) -> Self:
         factor = METRES[self.unit] / METRES[unit]
-        return replace(self, width=self.width * factor, height=self.height * factor, unit=unit)
+        width, height, depth = self.width, self.height, self.depth and self.depth * factor
+        return replace(self, width=width * factor, height=height * factor, unit=unit, depth=depth)
 
 
 def parse_pixel_size(text: str) -> PixelSize | None:
     """`0.25um`, `0.25x0.5um` as width by height, or `none`."""
     if (plain := "".join(str(text).lower().split())) == "none":
         return None
-    if typed := re.fullmatch(rf"{_NUMBER}(?:[x\u00d7]{_NUMBER})?(\D+)", plain):
-        width, height, unit = float(typed[1]), float(typed[2] or typed[1]), _unit(typed[3])
+    if typed := re.fullmatch(rf"{NUMBER}(?:[x\u00d7]{NUMBER})?(\D+)", plain):
+        width, height, unit = float(typed[1]), float(typed[2] or typed[1]), unit_named(typed[3])
         if unit in METRES and 0 < width * height < math.inf:
             return PixelSize(width, height, unit, "--pixel-size")
     raise MaskwrightError(
@@ -78,52 +86,16 @@ def parse_pixel_size(text: str) -> PixelSize | None:
     )
 
 
-@dataclass(frozen=True)
-class Area:
-    """An area as typed: in pixels, or in the square of `unit`."""
+def pixel_size_in(tiff: Any) -> PixelSize | None:
+    """What the tags of an open `tifffile.TiffFile` say, for the upright image.
 
-    amount: float
-    unit: str | None = None
-
-    @classmethod
-    def parse(cls, text: str | float) -> Self:
-        """`50`, `50px` or `12.5um2`."""
-        plain = "".join(str(text).lower().split())
-        typed = re.fullmatch(rf"{_NUMBER}(?:px|(\D+?)\^?[2\u00b2])?", plain)
-        if not typed or (typed[2] and _unit(typed[2]) not in METRES):
-            raise MaskwrightError(
-                f"--min-area must be pixels, as in 50, or an area, as in 12.5um2; not {text!r}."
-            )
-        return cls(float(typed[1]), typed[2] and _unit(typed[2]))
-
-    def in_pixels(self, pixel_size: PixelSize | None, name: str) -> float:
-        if self.unit is None:
-            return self.amount
-        if pixel_size is None:
-            raise MaskwrightError(
-                f"{name} has no pixel size, which --min-area in {self.unit}2 needs. Give "
-                "--pixel-size, or the area in pixels."
-            )
-        return round(self.amount / pixel_size.in_unit(self.unit).area, 6)
-
-
-def stated_pixel_size(path: Path) -> PixelSize | None:
-    """What a TIFF's tags say. Bare resolution tags are for printing, and are not believed."""
-    with naming(str(path)), path.open("rb") as stream:
-        if not is_tiff(stream):
-            return None
-        import tifffile
-
-        with tifffile.TiffFile(stream) as tiff:
-            is_turned = tiff.pages.first.tags.valueof("Orientation", 1) in range(5, 9)
-            try:
-                size, problem = _ome(tiff) or _aperio(tiff) or _geotiff(tiff) or _imagej(tiff), None
-            except UnusableScaleError as error:
-                size, problem = None, error
-            except (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError):
-                size, problem = None, UnusableScaleError("has damaged tags for its scale")
-    if problem:
-        raise problem
+    Bare resolution tags are for printing, and are not believed.
+    """
+    try:
+        size = _ome(tiff) or _aperio(tiff) or _geotiff(tiff) or _imagej(tiff)
+    except (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError):
+        raise UnusableScaleError("has damaged tags for its scale") from None
+    is_turned = tiff.pages.first.tags.valueof("Orientation", 1) in range(5, 9)
     return replace(size, width=size.height, height=size.width) if size and is_turned else size
 
 
@@ -133,7 +105,8 @@ def _ome(tiff: Any) -> PixelSize | None:
         return None
     across = pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit", "um")
     down = pixels.get("PhysicalSizeY"), pixels.get("PhysicalSizeYUnit", "um")
-    return _checked(across, down if down[0] else across, "OME tags")
+    deep = pixels.get("PhysicalSizeZ"), pixels.get("PhysicalSizeZUnit", "um")
+    return _with_depth(_checked(across, down if down[0] else across, "OME tags"), *deep)
 
 
 def _aperio(tiff: Any) -> PixelSize | None:
@@ -150,10 +123,11 @@ def _imagej(tiff: Any) -> PixelSize | None:
     if facts is None or "XResolution" not in page.tags:
         return None
     unit = str(facts.get("unit", {2: "inch", 3: "cm"}.get(page.tags.valueof("ResolutionUnit"), "")))
-    if _unit(unit) in ("", "pixel"):
+    if unit_named(unit) in ("", "pixel"):
         return None
     across, down = page.get_resolution()
-    return _checked((1 / across, unit), (1 / down, facts.get("yunit", unit)), "ImageJ tags")
+    size = _checked((1 / across, unit), (1 / down, facts.get("yunit", unit)), "ImageJ tags")
+    return _with_depth(size, facts.get("spacing"), facts.get("zunit", unit))
 
 
 def _geotiff(tiff: Any) -> PixelSize | None:
@@ -176,21 +150,30 @@ def _geotiff(tiff: Any) -> PixelSize | None:
     return _checked((width * metres, "m"), (height * metres, "m"), "GeoTIFF tags")
 
 
-def _checked(across: tuple[Any, str], down: tuple[Any, str], origin: str) -> PixelSize:
+def _checked(across: tuple[Any, str], down: tuple[Any, str], stated_in: str) -> PixelSize:
     (width, unit), (height, height_unit) = _length(*across), _length(*down)
     for dpi in _NOMINAL_DPI:
         if math.isclose(width * METRES[unit], 0.0254 / dpi, rel_tol=2e-4):
             raise UnusableScaleError(f"states only a nominal {dpi} dpi")
-    return PixelSize(width, height * (METRES[height_unit] / METRES[unit]), unit, origin)
+    return PixelSize(width, height * (METRES[height_unit] / METRES[unit]), unit, stated_in)
+
+
+def _with_depth(size: PixelSize, amount: Any, spelt: str) -> PixelSize:
+    """A depth that is missing or unusable takes nothing from the width and the height."""
+    try:
+        depth, unit = _length(amount or 0, spelt)
+    except (UnusableScaleError, ValueError):
+        return size
+    return replace(size, depth=depth * (METRES[unit] / METRES[size.unit]))
 
 
 def _length(amount: Any, spelt: str) -> tuple[float, str]:
-    factor, unit = _CONVERTED.get(spelt.lower(), (1, _unit(spelt)))
+    factor, unit = _CONVERTED.get(spelt.lower(), (1, unit_named(spelt)))
     if unit not in METRES or not 0 < float(amount) < math.inf:
         raise UnusableScaleError(f"states a pixel size of {amount} {spelt}")
     return float(amount) * factor, unit
 
 
-def _unit(spelt: str) -> str:
+def unit_named(spelt: str) -> str:
     word = spelt.strip().lower().removesuffix("s")
     return _SPELLINGS.get(word, word)

@@ -5,12 +5,9 @@ import pytest
 import tifffile
 
 from maskwright import MaskwrightError
-from maskwright.measurement.pixel_size import (
-    Area,
-    UnusableScaleError,
-    parse_pixel_size,
-    stated_pixel_size,
-)
+from maskwright.core.images import ImageReader
+from maskwright.core.images.pixel_size import parse_pixel_size
+from maskwright.measurement.area import Area
 
 
 def imagej(unit, resolution, **more):
@@ -29,7 +26,8 @@ def geotiff(keys, scale=(10, 20, 0)):
 
 def stated(tmp_path, layout):
     tifffile.imwrite(tmp_path / "x.tif", np.zeros((4, 6), np.uint16), **layout)
-    return stated_pixel_size(tmp_path / "x.tif")
+    with ImageReader(tmp_path / "x.tif") as reader:
+        return reader.origin()
 
 
 @pytest.mark.parametrize(
@@ -53,7 +51,7 @@ def stated(tmp_path, layout):
     ],
 )
 def test_tags_give_width_and_height(layout, width, height, unit, tmp_path):
-    size = stated(tmp_path, layout)
+    size = stated(tmp_path, layout).pixel_size
     assert (size.width, size.height, size.unit) == pytest.approx((width, height, unit))
 
 
@@ -62,7 +60,8 @@ def test_tags_give_width_and_height(layout, width, height, unit, tmp_path):
     [{}, {"resolution": (300, 300)}, {"imagej": True}, imagej("pixels", (1, 1)), {"ome": True}],
 )
 def test_many_files_state_none(layout, tmp_path):
-    assert stated(tmp_path, layout) is None
+    origin = stated(tmp_path, layout)
+    assert (origin.pixel_size, origin.scale_problem) == (None, "")
 
 
 @pytest.mark.parametrize(
@@ -79,8 +78,23 @@ def test_many_files_state_none(layout, tmp_path):
     ],
 )
 def test_a_scale_that_is_no_pixel_size_is_not_used(layout, cause, tmp_path):
-    with pytest.raises(UnusableScaleError, match=cause):
-        stated(tmp_path, layout)
+    origin = stated(tmp_path, layout)
+    assert origin.pixel_size is None
+    assert cause in origin.scale_problem
+
+
+@pytest.mark.parametrize(
+    ("layout", "depth"),
+    [
+        (imagej("um", (4, 4), spacing=1.5), 1.5),
+        (ome(X=0.25, Z=300, ZUnit="nm"), 0.3),
+        (ome(X=0.25, Z="deep"), None),
+        (imagej("um", (4, 4)), None),
+    ],
+)
+def test_tags_may_give_the_depth_too(layout, depth, tmp_path):
+    size = stated(tmp_path, layout).pixel_size
+    assert (size.width, size.depth) == pytest.approx((0.25, depth))
 
 
 def test_typed_sizes():

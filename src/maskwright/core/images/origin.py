@@ -1,0 +1,33 @@
+"""`Origin`: where an image came from, carried from the reader to the result."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from maskwright.core.images.pixel_size import PixelSize
+
+Corners = tuple[int, int, int, int]
+LabelState = Literal["labelled", "empty", "unlabelled"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Origin:
+    """An image's source file, its place in that file, its physical scale and its labels' state.
+
+    Args:
+        file: the image, stack, slide or video. None for an array.
+        plane: its number in a stack or a video, from 0.
+        window: x0, y0, x1, y1 of the part that it shows of a slide or of a larger image.
+        pixel_size: as the file or the user states it.
+        scale_problem: why a scale that the file states is no pixel size. It completes "It ...".
+        frame_seconds: the time from one frame of its film to the next.
+        labels: whether it has labels, is known to show nothing, or was never labelled.
+    """
+
+    file: Path | None = None
+    plane: int | None = None
+    window: Corners | None = None
+    pixel_size: PixelSize | None = None
+    scale_problem: str = ""
+    frame_seconds: float | None = None
+    labels: LabelState = "unlabelled"
