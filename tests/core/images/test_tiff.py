@@ -32,7 +32,7 @@ def path(tmp_path):
 def read(path, channels=None):
     pixels = read_image(path, channels)
     with path.open("rb") as stream:
-        width, height, count, _ = read_header(stream, channels)
+        width, height, count, *_ = read_header(stream, channels)
     assert pixels.shape == (height, width, count)
     return pixels
 

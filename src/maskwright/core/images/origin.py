@@ -1,8 +1,8 @@
 """`Origin`: where an image came from, carried from the reader to the result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from maskwright.core.images.pixel_size import PixelSize
 
@@ -31,3 +31,9 @@ class Origin:
     scale_problem: str = ""
     frame_seconds: float | None = None
     labels: LabelState = "unlabelled"
+
+    def cropped(self, window: Corners) -> Self:
+        """The origin of a part of this image. The result's `window` is in the file's pixels."""
+        left, top = self.window[:2] if self.window else (0, 0)
+        x0, y0, x1, y1 = window
+        return replace(self, window=(left + x0, top + y0, left + x1, top + y1))

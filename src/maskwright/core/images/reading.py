@@ -10,6 +10,7 @@ import numpy as np
 
 from maskwright.core.images.arrays import Pixels, check_channels, pick_channels, upright
 from maskwright.core.images.errors import UnusableError, naming
+from maskwright.core.images.origin import Origin
 from maskwright.core.images.pillow import PillowImage
 from maskwright.core.images.planes import open_file
 from maskwright.core.images.reader import ImageReader
@@ -26,15 +27,20 @@ IMAGE_SUFFIXES = TIFF_SUFFIXES | {
     ".heic",
     ".heif",
 }
+_NOTHING_STATED = Origin()
 
 
 class Header(NamedTuple):
-    """The shape that `read_image` would return, and the EXIF orientation that it would undo."""
+    """The shape that `read_image` would return, and the EXIF orientation that it would undo.
+
+    `origin` holds only what the tags state: the scale in space and in time.
+    """
 
     width: int
     height: int
     channels: int
     orientation: int
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,9 @@ def read_header(stream: IO[bytes], channels: Sequence[int] | None = None) -> Hea
 
 def _header(image: TiffImage | PillowImage, channels: Sequence[int] | None) -> Header:
     width, height = image.size[::-1] if image.orientation > 4 else image.size
-    return Header(width, height, len(channels) if channels else image.count, image.orientation)
+    count = len(channels) if channels else image.count
+    origin = image.origin if isinstance(image, TiffImage) else _NOTHING_STATED
+    return Header(width, height, count, image.orientation, origin)
 
 
 def pixel_type_of(path: Path) -> np.dtype[Any]:

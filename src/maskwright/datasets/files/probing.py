@@ -1,4 +1,4 @@
-"""Probing images: their size, a content hash, a thumbnail, and whether they decode."""
+"""Probing images: their size, origin, content hash and thumbnail, and whether they decode."""
 
 import hashlib
 import io
@@ -6,6 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import astuple, replace
+from functools import cache, lru_cache
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,8 @@ from PIL import Image
 
 from maskwright.core import images
 from maskwright.core.events import track
+from maskwright.core.images import Origin
+from maskwright.core.images.pixel_size import PixelSize
 from maskwright.datasets.files.cache import FileCache, in_parallel
 from maskwright.datasets.records.draft import ImageRecord
 
@@ -22,10 +26,16 @@ _CHUNKS = 64
 _THUMBNAIL_SIDE = 8
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _PNG, _JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
+_UNKNOWN_ORIGIN = Origin()
 
 
 class ImageInfo(NamedTuple):
-    """An image's header and hash. `thumbnail` is 8 x 8 greys in hex, or empty if not decoded."""
+    """An image's header and hash.
+
+    Attributes:
+        thumbnail: 8 x 8 greys in hex, or empty if the image was not decoded.
+        origin: without `file` where that is the image's own name, so that images can share one.
+    """
 
     width: int
     height: int
@@ -33,6 +43,28 @@ class ImageInfo(NamedTuple):
     orientation: int
     fingerprint: int
     thumbnail: str
+    origin: Origin = _UNKNOWN_ORIGIN
+
+    def to_json(self) -> list[Any]:
+        origin = self.origin
+        if origin == _UNKNOWN_ORIGIN:
+            return [*self[:-1]]
+        size = astuple(origin.pixel_size) if origin.pixel_size else ()
+        return [*self[:-1], origin.scale_problem, origin.frame_seconds, *size]
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> "ImageInfo":
+        return cls._make([*stored[:6], _shared_origin(*stored[6:])])
+
+
+@lru_cache(1024)
+def _shared_origin(
+    scale_problem: str = "", frame_seconds: float | None = None, *size: Any
+) -> Origin:
+    """One record for all the images that state the same scale."""
+    pixel_size = PixelSize(*size) if size else None
+    origin = Origin(pixel_size=pixel_size, scale_problem=scale_problem, frame_seconds=frame_seconds)
+    return _UNKNOWN_ORIGIN if origin == _UNKNOWN_ORIGIN else origin
 
 
 class EmbeddedImage(ABC):
@@ -54,15 +86,24 @@ def probe(
 ) -> list[ImageInfo | images.ImageError]:
     """Look at every image, and decode those reached before `deadline` (a monotonic time)."""
 
+    @cache
+    def origin_of(stack: str) -> Origin:
+        with images.ImageReader(stack, channels) as reader:
+            return reader.origin()
+
     def look(entry: ImageRecord, decodes: bool) -> ImageInfo | images.ImageError:
         try:
             with images.naming(entry.name):
                 if isinstance(entry.pixels, EmbeddedImage):
                     return _of_file(io.BytesIO(entry.pixels.content()), channels, decodes)
                 if entry.pixels is not None:
-                    return _of_array(entry.pixels)
+                    return _of_array(entry.pixels)._replace(origin=entry.origin or _UNKNOWN_ORIGIN)
                 with images.open_file(entry.name) as stream:
-                    return _of_file(stream, channels, decodes)
+                    info = _of_file(stream, channels, decodes)
+                stack, plane = images.split_plane_name(entry.name)
+                if plane is None:
+                    return info
+                return info._replace(origin=replace(origin_of(stack), plane=plane))
         except images.ImageError as error:
             return error
 
@@ -72,11 +113,11 @@ def probe(
     def keep(at: int, result: ImageInfo | images.ImageError) -> None:
         results[at] = result
         if isinstance(result, ImageInfo):
-            cache.put(entries[at].name, result)
+            known.put(entries[at].name, result.to_json())
 
-    cache = FileCache(root, f"images {channels}")
-    stored = (cache.get(entry.name) if root else None for entry in entries)
-    results: list[Any] = [facts and ImageInfo(*facts) for facts in stored]
+    known = FileCache(root, f"images {channels}")
+    stored = (known.get(entry.name) if root else None for entry in entries)
+    results: list[Any] = [facts and ImageInfo.from_json(facts) for facts in stored]
     try:
         undecoded = [at for at, facts in enumerate(results) if not (facts and facts.thumbnail)]
         if time.monotonic() < deadline:
@@ -89,7 +130,7 @@ def probe(
             for at in track(unseen, "Reading image sizes", len(unseen)):
                 keep(at, look(entries[at], decodes=False))
     finally:
-        cache.save()
+        known.save()
     return results
 
 
@@ -109,7 +150,7 @@ def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -
     for place in places:
         stream.seek(place)
         digest.update(stream.read(_CHUNK_BYTES))
-    return ImageInfo(*header, int.from_bytes(digest.digest()), thumbnail)
+    return ImageInfo(*header[:4], int.from_bytes(digest.digest()), thumbnail, header.origin)
 
 
 def _of_array(source: Any) -> ImageInfo:

@@ -1,13 +1,14 @@
 """Reads `Sample`s that a program holds in memory into a draft."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import from_array
+from maskwright.core.images import ImageError, ImageFile, ImageReader, Origin, from_array
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Polygons, image_shape_of
 from maskwright.core.sample import Sample
@@ -23,7 +24,7 @@ def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft)
     labels: NDArray[np.integer]
     for number, sample in enumerate(samples):
         name = sample.name or f"sample {number}"
-        entry = ImageRecord(name, name, pixels=_pixels_of(sample, name))
+        entry = ImageRecord(name, name, pixels=_pixels_of(sample, name), origin=_origin_of(sample))
         draft.add_image(entry)
         if sample.label_map is not None:
             label_map = sample.read_label_map()
@@ -65,6 +66,15 @@ def _pixels_of(sample: Sample, name: str) -> Any:
         return image
     pixels = from_array(image, name=name)
     return image if pixels.shape[:2] == image.shape[:2] and np.isfinite(image).all() else pixels
+
+
+def _origin_of(sample: Sample) -> Origin:
+    """The origin that the sample states, or else that of its file."""
+    if isinstance(image := sample.image, ImageFile) and sample.origin == Origin():
+        # A file that can't be read is reported when it is probed.
+        with suppress(ImageError), ImageReader(image.path, image.channels) as reader:
+            return reader.origin()
+    return sample.origin
 
 
 def _require_fitting_masks(sample: Sample, pixels: Any, name: str) -> None:

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import ImageFile
+from maskwright.core.images import ImageFile, Origin
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.sample import Sample, Stored
 from maskwright.core.tasks import TASKS, Task, TaskSpec
 from maskwright.datasets.records.mask_store import MaskStore, offsets_of
 
 SPLITS = ("train", "val", "test")
-_IMAGE_COLUMNS = ("names", "sizes", "fingerprints", "channel_counts", "_split_codes", "_images")
-_LABEL_MAP_COLUMNS = ("_label_maps", "_class_pixels")
+_IMAGE_COLUMNS = ("names", "sizes", "fingerprints", "channel_counts")
+_PRIVATE_IMAGE_COLUMNS = ("_split_codes", "_images", "_origins", "_label_maps", "_class_pixels")
 _OBJECT_COLUMNS = ("boxes", "labels", "kinds", "_areas", "_mask_rows")
 
 
@@ -68,6 +68,7 @@ class DatasetColumns(Sequence[Sample]):
     _areas: NDArray[np.float32]
     _split_codes: NDArray[np.int64]
     _images: NDArray[np.object_]
+    _origins: NDArray[np.object_]
     _label_maps: NDArray[np.object_]
     _class_pixels: NDArray[np.int64]
     _mask_rows: NDArray[np.int64]
@@ -95,9 +96,9 @@ class DatasetColumns(Sequence[Sample]):
         name, image = self.names[index], self._images[index]
         if image is None:
             image = ImageFile(Path(name), self._channels)
-        width, height = self.sizes[index].tolist()
+        (width, height), origin = self.sizes[index].tolist(), self.origin(index)
         if not self.spec.has_instances:
-            return Sample(image, None, self._label_maps[index], name, (width, height))
+            return Sample(image, None, self._label_maps[index], name, (width, height), origin)
         rows = slice(*self.offsets[index : index + 2])
         masks = None
         if self.spec.has_masks:
@@ -109,7 +110,26 @@ class DatasetColumns(Sequence[Sample]):
             kinds=self.kinds[rows].copy(),
             areas=None if np.isnan(self._areas[rows]).all() else self._areas[rows].copy(),
         )
-        return Sample(image, instances, None, name, (width, height))
+        return Sample(image, instances, None, name, (width, height), origin)
+
+    def origin(self, index: int) -> Origin:
+        """Where an image came from. It is `self[index].origin`, without building the labels."""
+        origin: Origin = self._origins[index]
+        if origin.file is None and self._images[index] is None:
+            origin = replace(origin, file=Path(self.names[index]))
+        if self.spec.has_instances:
+            kinds = self.kinds[self.offsets[:-1][index] : self.offsets[1:][index]]
+            is_labelled = (kinds != Kind.DONT_CARE).any()
+        else:
+            is_labelled = self._class_pixels[index].any()
+        return replace(origin, labels="labelled" if is_labelled else "empty")
+
+    @property
+    def pixel_metres(self) -> NDArray[np.float64]:
+        """(images, 2) the width and height of a pixel in metres; NaN where none is stated."""
+        sizes = (origin.pixel_size for origin in self._origins)
+        unknown = (np.nan, np.nan)
+        return np.array([size.metres if size else unknown for size in sizes]).reshape(-1, 2)
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -132,7 +152,7 @@ class DatasetColumns(Sequence[Sample]):
         offsets = offsets_of(counts)
         rows = np.repeat(self.offsets[images] - offsets[:-1], counts) + np.arange(offsets[-1])
         columns = {
-            name: getattr(self, name)[images] for name in _IMAGE_COLUMNS + _LABEL_MAP_COLUMNS
+            name: getattr(self, name)[images] for name in _IMAGE_COLUMNS + _PRIVATE_IMAGE_COLUMNS
         }
         columns |= {name: getattr(self, name)[rows] for name in _OBJECT_COLUMNS}
         return replace(self, offsets=offsets, **columns)
@@ -213,7 +233,7 @@ def merged(datasets: Sequence[DatasetColumns]) -> DatasetColumns:
     parts = [replace(p, _mask_rows=p._mask_rows + first_rows[at]) for at, p in enumerate(parts)]
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name in (*_IMAGE_COLUMNS, *_LABEL_MAP_COLUMNS, *_OBJECT_COLUMNS)
+        for name in (*_IMAGE_COLUMNS, *_PRIVATE_IMAGE_COLUMNS, *_OBJECT_COLUMNS)
     }
     return replace(
         parts[0],

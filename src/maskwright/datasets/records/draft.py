@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.images import Origin
 from maskwright.core.instances import Kind
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Stored
@@ -73,6 +74,7 @@ class ImageRecord:
         painted: `declared` is a mask image's size, and so beyond doubt.
         label_map: gives positions in the draft's classes.
         class_pixels: the label map's area for each such position.
+        origin: where `pixels` came from, if the caller says.
     """
 
     name: str
@@ -85,6 +87,7 @@ class ImageRecord:
     painted: bool = False
     label_map: NDArray[Any] | Stored | None = None
     class_pixels: dict[int, int] | None = None
+    origin: Origin | None = None
 
     @property
     def used(self) -> bool:

@@ -52,7 +52,7 @@ def in_windows(dataset: AnyDataset, prefer_whole: bool = False) -> AnyDataset:
 
 
 def has_windows(dataset: DatasetColumns) -> bool:
-    return any(isinstance(image, ImageWindow) for image in dataset._images)
+    return any(origin.window for origin in dataset._origins)
 
 
 def _is_slide(dataset: DatasetColumns, index: int) -> bool:
@@ -86,6 +86,7 @@ def _cut(slide: DatasetColumns) -> DatasetColumns:
         fingerprints=bare.fingerprints
         ^ np.array([zlib.crc32(repr(w).encode()) for w in windows], np.uint64),
         _images=column(ImageWindow(Path(name), slide.channels, window) for window in windows),
+        _origins=column(slide.origin(0).cropped(window) for window in windows),
         offsets=offsets_of(np.array([len(some) for some in inside], np.int64)),
         boxes=(shown - np.tile(own[:, :2], 2)).astype(np.float32),
         labels=slide.labels[rows],

@@ -87,6 +87,7 @@ def _dataset(
         _areas=table.areas[rows],
         _split_codes=np.array([SPLITS.index(e.split or "train") for e in entries], np.int64),
         _images=column(entry.pixels for entry in entries),
+        _origins=column(image.origin for image in facts),
         _label_maps=label_maps,
         _class_pixels=class_pixels,
         _mask_rows=rows,

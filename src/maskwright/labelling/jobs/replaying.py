@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import split_plane_name
 from maskwright.core.instances import NO_CLASS, Kind
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
@@ -31,8 +30,7 @@ def replay(dataset: Dataset, format: str, out: Path, pixel_size: str | None) -> 
     if not whole:
         raise MaskwrightError(f"{format} is for whole images, and none is finished throughout.")
     outputs = Outputs(dataset, out, [format], PredictOptions(pixel_size=pixel_size))
-    places = (split_plane_name(sample.name) for sample in whole)
-    samples = {(Path(f), n or 0): each for (f, n), each in zip(places, whole, strict=True)}
+    samples = {(s.origin.file or Path(s.name), s.origin.plane or 0): s for s in whole}
 
     @contextmanager
     def results_of(input: Input) -> Iterator[Iterator[Result]]:

@@ -6,7 +6,7 @@ don't, where it couldn't afford a single whole image.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice, pairwise, product
 from typing import Any
@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.images.origin import Corners
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.masks import Bitmap, Mask
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.models.model_file import ModelCard
 
-Corners = tuple[int, int, int, int]
 _WHOLE_UP_TO_TILES = 2
 _LEAST_VISIBLE = 0.8
 """An object of which a window shows less is neither missed nor a false alarm there."""
@@ -88,13 +88,17 @@ def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
                 yield whole
                 continue
             x0, y0, x1, y1 = window
-            objects = whole.instances
+            objects = None if whole.instances is None else _objects_in(whole.instances, window)
+            origin = whole.origin.cropped(window)
+            if objects is not None and (objects.kinds == Kind.DONT_CARE).all():
+                origin = replace(origin, labels="empty")
             yield Sample(
                 _Part(pixels, image, window),
-                None if objects is None else _objects_in(objects, window),
+                objects,
                 _Part(label_map, image, window) if objects is None else None,
                 f"{whole.name} (x {x0} to {x1}, y {y0} to {y1})",
                 (x1 - x0, y1 - y0),
+                origin,
             )
 
 
