@@ -12,11 +12,11 @@ import { marks, picture } from "./sheet.js";
 import { computed, Signal } from "./signal.js";
 
 /** An object that was just drawn is selected to be mended, but a digit is meant for the next one. */
-const choice = new Signal({ ids: new Set(), isDeliberate: false });
+const choice = new Signal({ key: "", ids: new Set(), isDeliberate: false });
 
 export const selected = computed(() => {
-  const { ids } = choice.value;
-  return ids.size ? marks.value.objects.filter((item) => ids.has(item.id)) : [];
+  const { key, ids } = choice.value;
+  return key === picture.value?.key ? marks.value.objects.filter((item) => ids.has(item.id)) : [];
 });
 export const picked = computed(() => (choice.value.isDeliberate ? selected.value : []));
 
@@ -24,7 +24,8 @@ export const newId = () => crypto.randomUUID().replaceAll("-", "").slice(-15);
 
 /** @param {Item[]} items */
 export function select(items, isDeliberate = true) {
-  choice.value = { ids: new Set(items.map((item) => item.id)), isDeliberate };
+  const key = picture.value?.key ?? "";
+  choice.value = { key, ids: new Set(items.map((item) => item.id)), isDeliberate };
 }
 
 /** @param {Spans} spans */

@@ -69,6 +69,8 @@ export async function open(key) {
   try {
     const [found, labels] = await Promise.all([ask(`images/${key}`), fetchLabels(key)]);
     if (watched.value !== key) return;
+    // Ids are unique only within an image, so nothing of the last one may be carried over.
+    if (key !== picture.value?.key) marks.value = BLANK;
     [picture.value, trouble.value] = [found, ""];
     show(key, labels);
   } catch (error) {
