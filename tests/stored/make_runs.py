@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import tiny
-from stored import measures
+from stored import make_data, measures
 from stored.measures import CHECKPOINT, MODEL, STORED
 from tiny_sam import TINY, tiny_sam
 
@@ -27,6 +27,7 @@ from maskwright.training.run import session
 STEPS, IMAGE = 80, "data/unseen.png"
 ACCURATE = {"preset": "accurate", "backbone": "resnet_stored", "backbone_weights": "none"}
 ACCURATE |= {"lr": 0.005}
+FAST = ACCURATE | {"preset": "fast", "batch_size": 2}
 
 # By name: the data, the options, and the changes to the plan that no option makes.
 RUNS = {
@@ -40,6 +41,9 @@ RUNS = {
         ACCURATE | {"format": "label-maps", "masks_as": "classes", "ignore_label": 9, "scale": 1.0},
         {"context": {"width": 64, "taps": [1]}},
     ),
+    "mask-rcnn-stacks": ("data/stacks", FAST | {"masks_as": "instances"}, {}),
+    "rfcn-slide": ("data/slide", FAST | {"model": "rfcn", "crop": 64}, {}),
+    "rfcn-strips": ("data/pair", FAST | {"model": "rfcn"}, {}),
 }
 
 
@@ -102,6 +106,7 @@ def store_with_sam(source, out):
 
 def main():
     folder = STORED / f"format-{FORMAT_VERSION}"
+    make_data.write_missing(STORED / "data")
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch), tiny.narrow():
         shutil.copytree(STORED / "data", "data")  # so that stored paths are relative
         for name in RUNS:
