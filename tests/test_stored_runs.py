@@ -2,8 +2,8 @@
 
 `stored/format-N/` holds the runs of one format version. Those with a `pins.json` and a checkpoint
 were stopped two steps before their end, and between them use every model. When the format
-gains something, add runs with `stored/make_runs.py`; never rewrite one. Only the public API and
-the files are used here, so that no renaming in the code has a reason to touch these tests.
+gains something, add runs with `stored/make_runs.py`; never rewrite one. But for `with_duplicates`,
+only the public API and the files are used here, so that renaming has no reason to touch the tests.
 """
 
 import json
@@ -47,7 +47,9 @@ def read(file):
 def test_a_stored_run_predicts_the_same(run, tmp_path):
     pins = read(run / "pins.json")
     expected = np.array(pins["predictions"])
-    found = np.array(measures.predictions(measures.unpacked(run, tmp_path / "run"), pins["image"]))
+    with measures.with_duplicates():
+        copy = measures.unpacked(run, tmp_path / "run")
+        found = np.array(measures.predictions(copy, pins["image"]))
     assert len(expected)
     assert found.shape == expected.shape
     if pins["data"] == "data/maps":
@@ -57,6 +59,10 @@ def test_a_stored_run_predicts_the_same(run, tmp_path):
     nearest = np.abs(expected[:, None, :6] - found[:, :6]).sum(2).argmin(1)
     np.testing.assert_allclose(found[nearest, :6], expected[:, :6], atol=0.05)
     np.testing.assert_allclose(found[nearest, 6], expected[:, 6], atol=2)
+    # Removing duplicates only leaves rows out, and never the best.
+    kept = measures.predictions(copy, pins["image"])
+    assert kept[0] == found[0].tolist()
+    assert all(row in found.tolist() for row in kept)
 
 
 @each_run_with("pins.json", also="checkpoint.*")
@@ -99,7 +105,8 @@ def summary(run):
 def test_a_run_from_before_the_later_fields_predicts_resumes_and_fine_tunes(run, tmp_path):
     expected = read(run / "expected.json")
     assert expected
-    np.testing.assert_allclose(summary(run), expected, rtol=0.01, atol=0.1)
+    with measures.with_duplicates():
+        np.testing.assert_allclose(summary(run), expected, rtol=0.01, atol=0.1)
 
     data = tiny.dataset(8, label_map=run.name == "semantic-fpn")
     copy, done = shutil.copytree(run, tmp_path / "copy"), tiny.steps_logged(run)

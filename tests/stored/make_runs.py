@@ -82,7 +82,8 @@ def train(run, data, options, changes):
 
 
 def pin(out, data, **more):
-    pins = {"data": data, "image": IMAGE, "predictions": measures.predictions(out, IMAGE)}
+    with measures.with_duplicates():
+        pins = {"data": data, "image": IMAGE, "predictions": measures.predictions(out, IMAGE)}
     (out / "pins.json").write_text(json.dumps(pins | more) + "\n", encoding="utf-8")
 
 

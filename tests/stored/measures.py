@@ -24,6 +24,11 @@ MIN_SCORE, PROJECTIONS = 0.02, 4
 in_float32 = patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
 
 
+def with_duplicates():
+    """The pins hold every object that the network finds, before duplicates are removed."""
+    return patch("maskwright.models.model_file.ModelCard.overlap_limits", lambda _: None)
+
+
 def unpacked(run, to):
     """A copy of the run, with its compressed files as they were written."""
     for packed in shutil.copytree(run, to).glob("*.xz"):

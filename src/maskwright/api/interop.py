@@ -119,4 +119,4 @@ def _is_imported(model: Path) -> bool:
         card = load_card(model)
     except MaskwrightError:
         return False
-    return bool(card.preprocessing.toolkit or card.preprocessing.shorter_side)
+    return card.is_imported

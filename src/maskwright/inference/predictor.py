@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from maskwright.core import events
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.inference.duplicates import without_duplicates
 from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, thresholded
 from maskwright.inference.input_check import InputCheck
 from maskwright.inference.sam_masks import with_sam_masks
@@ -57,7 +58,8 @@ class Predictor:
         cure = "Close other programs" if self.device.type == "cpu" else "Try --device cpu"
         refusal = f"{name} doesn't fit in the memory of {self.device}. {cure}."
         with torch.no_grad(), refusing_when_full(refusal):
-            return HANDLING[card.task].join(found, size)
+            whole = HANDLING[card.task].join(found, size)
+        return without_duplicates(whole, card, size) if isinstance(whole, Instances) else whole
 
     def tiles(self, pixels: Pixels) -> list[Tile]:
         card, size = self.card, (pixels.shape[1], pixels.shape[0])

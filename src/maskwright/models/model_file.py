@@ -6,8 +6,9 @@ from typing import Any
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.model_table import MODELS
+from maskwright.core.overlaps import OverlapLimits
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.core.tasks import Task
+from maskwright.core.tasks import TASKS, Task
 from maskwright.models import tensor_file
 from maskwright.models.architecture import Architecture
 from maskwright.models.network import Network
@@ -34,6 +35,8 @@ class ModelCard:
     min_score: float = 0.5
     has_background: bool = False
     """One class of this label map is the ground for the others, so `min_score` applies."""
+    overlaps: list[list[float]] = field(default_factory=list)
+    """How far objects may overlap, where the training labels showed it: see `OverlapLimits`."""
     reading: dict[str, Any] = field(default_factory=dict)
     """The options that the training set was read with."""
     trained_on: list[int] = field(default_factory=list)
@@ -49,6 +52,16 @@ class ModelCard:
     @property
     def task(self) -> Task:
         return MODELS[self.architecture.model].task
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it is another toolkit's model, and has not been fine-tuned since."""
+        return bool(self.preprocessing.toolkit or self.preprocessing.shorter_side)
+
+    def overlap_limits(self) -> OverlapLimits | None:
+        """None for an imported model, which gives just the objects that its toolkit gives."""
+        has_masks = TASKS[self.task].has_masks
+        return None if self.is_imported else OverlapLimits(self.overlaps, has_masks)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "ModelCard":

@@ -40,6 +40,8 @@ def untrained(model, **options):
     data = tiny.dataset(label_map=MODELS[model].task == "label_maps")
     quick = tiny.QUICK | ({"backbone": None} if model == "segnet-basic" else {})
     card = tiny.plan_for(data, model=model, **quick | options).card
+    # Its boxes are nearly all duplicates, and the tests want to compare many.
+    card = replace(card, overlaps=[[a, b, 1, 1] for a in (0, 1) for b in (0, 1)])
     network = build_network(card.architecture, len(card.classes)).eval()
     torch.manual_seed(0)
     for name, parameter in network.named_parameters():

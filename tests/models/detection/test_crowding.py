@@ -83,4 +83,6 @@ def test_in_an_exported_graph_only_its_rows_limit_the_count(count, rows):
     card, network = knowing(count)
     limits = DetectionLimits.of(card, rows)
     limits.apply(network, BLANK[..., 0].size)
-    assert len(Predictor(card, network, tiny.CPU).run(BLANK)) == min(count, limits.rows)
+    assert len(Predictor(card, network, tiny.CPU).run(BLANK)) == min(
+        count, limits.candidates_a_row * limits.rows
+    )

@@ -109,6 +109,10 @@ class TileMerger:
             masks=[_mask(views, self._size) for views in objects] if self._with_masks else None,
         )
 
+    def top(self) -> float:
+        """The least y of the objects that have not been taken yet."""
+        return min((piece.box[1] for piece in self._pieces.values()), default=math.inf)
+
     def _unite(self, a: int, b: int) -> None:
         if (ours := self._groups[a]) is not (theirs := self._groups[b]):
             theirs += ours

@@ -16,6 +16,7 @@ from maskwright.core.images import MAX_PIXELS
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Preprocessing, Size
 from maskwright.core.tasks import TASKS
+from maskwright.inference.duplicates import DuplicateFilter
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
 from maskwright.inference.streams import ONE_STREAM, Streams
@@ -67,6 +68,7 @@ class _SlideRun:
 
     def objects(self) -> Iterator[Instances]:
         merger = TileMerger(self._size)
+        duplicates = DuplicateFilter(self._predictor.card, self._size)
         for _, row in groupby(self._tiles(), lambda seen: seen[0].place[1]):
             first = merger.piece_count
             for tile, look, found in row:
@@ -74,9 +76,10 @@ class _SlideRun:
                     merger.add(tile, found)
                     if not len(found.boxes):
                         self._blank.note_empty(look, 0)
-            if finished := merger.take(before=first):
+            finished = merger.take(before=first)
+            if finished := duplicates.passed(finished, min(merger.top(), tile.window[1])):
                 yield finished
-        yield merger.take()
+        yield duplicates.passed(merger.take())
 
     def labels(self) -> Iterator[tuple[int, int, NDArray[np.int16]]]:
         for tile, look, found in self._tiles():

@@ -13,6 +13,7 @@ from onnx import ModelProto
 
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.predictor import Predictor
+from maskwright.interop.onnx.duplicates import best_without_duplicates
 from maskwright.interop.onnx.graph import NETWORK_INPUT, lowest_score, serialised
 from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.models.batch import Batch, View
@@ -115,6 +116,7 @@ class Comparison:
         with torch.no_grad():
             [found] = self.network.predict(batch, self.min_score)
         assert isinstance(found, Detections)
+        found = best_without_duplicates(found, self.card, self.limits.rows)
         shown, original = torch.tensor([steps.scaled(size), size], dtype=torch.float32)
         reach = np.tile(np.divide(size, steps.scaled(size)), 2) * _SAME_PLACE
         # Boxes that end on whole pixels may round either way.

@@ -19,6 +19,7 @@ from torch.nn import functional as F
 from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, TRUNCATION_SLACK, Preprocessing
 from maskwright.core.tasks import TASKS
 from maskwright.evaluation.review import RANKING_MIN_SCORE
+from maskwright.interop.onnx.duplicates import best_without_duplicates
 from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
 from maskwright.models.detection import boxes
@@ -161,6 +162,7 @@ class _EndToEnd(nn.Module):
 
     def _objects(self, found: Detections, original: Tensor, scaled: Tensor) -> tuple[Tensor, ...]:
         assert self.limits
+        found = best_without_duplicates(found, self.card, self.limits.rows)
         count = exporting.lengths(found.scores.shape, original.device)[0]
         spare: Any = self.limits.rows - count
         size: Any = original.float().unbind()[::-1]

@@ -29,6 +29,8 @@ class DetectionLimits:
     tile_pixels: int
     min_score: float
     grow: bool
+    candidates_a_row: int
+    """Duplicates are removed later, and a crowded image must still fill every row."""
 
     @classmethod
     def of(cls, card: ModelCard, rows: int | None = None) -> "DetectionLimits | None":
@@ -38,14 +40,15 @@ class DetectionLimits:
             return None
         planned = box_head.detections
         tile, min_score = card.tile**2, card.min_score
+        spare = 2 if card.overlap_limits() else 1
         if rows:
             proposals = math.ceil(rpn.proposals * max(rows / planned, 1))
-            return cls(rows, proposals, rows, tile, min_score, True)
+            return cls(rows, proposals, rows, tile, min_score, True, spare)
         always_whole = (card.preprocessing.image_size or math.inf) <= card.tile
         rows = (
             planned if always_whole or not box_head.limits_grow else planned * _TILES_PROVIDED_FOR
         )
-        return cls(rows, rpn.proposals, planned, tile, min_score, box_head.limits_grow)
+        return cls(rows, rpn.proposals, planned, tile, min_score, box_head.limits_grow, spare)
 
     def apply(self, network: Network, pixels: int) -> None:
         """Set the detector's limits for an image of so many pixels after scaling."""
@@ -59,5 +62,5 @@ class DetectionLimits:
             first = search.attempt(proposals, detections, self.min_score, self.min_score)
             crowded: Any = first.crowded.long()
             proposals = proposals + crowded * _PROPOSALS_A_ROW * self.rows
-            detections = detections + crowded * (self.rows - detections)
+            detections = detections + crowded * (self.candidates_a_row * self.rows - detections)
         return search.attempt(proposals, detections, min_score, self.min_score).found

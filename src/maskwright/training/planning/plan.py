@@ -24,6 +24,7 @@ from maskwright.training.planning.context import (
 )
 from maskwright.training.planning.geometry import Geometry, log_aspects, plan_geometry, rounded
 from maskwright.training.planning.network import adopt_network, plan_network
+from maskwright.training.planning.overlaps import planned_overlaps
 from maskwright.training.planning.presets import PRESETS, Preset, with_small_views
 from maskwright.training.planning.profile import Profile
 
@@ -151,6 +152,8 @@ def make_plan(
         tile=geometry.tile,
         tile_overlap=geometry.tile_overlap,
     )
+    if overlaps := profile.overlaps.get(card.task):
+        card = replace(card, overlaps=planned_overlaps(overlaps, card.classes, card.task, source))
     plan = Plan(choices.settings(), tiled_for_context(card), recipe, given.given())
     return plan, choices.explanation()
 

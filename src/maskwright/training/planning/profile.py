@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -16,6 +16,7 @@ from maskwright.core.tasks import TASKS, Task
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.slide_windows import has_windows
 from maskwright.training.planning.intensities import intensity_ranges
+from maskwright.training.planning.overlaps import LabelOverlaps, label_overlaps
 
 _IMAGES_SAMPLED = 16
 
@@ -41,6 +42,8 @@ class Profile:
     """(objects, 2) width and height."""
     class_frequencies: NDArray[np.float64] | None
     """For label maps: each class's share of the pixels of the images that have it."""
+    overlaps: dict[Task, LabelOverlaps] = field(default_factory=dict)
+    """By the task of the model that is to learn from these labels."""
     is_colour: bool = False
     """The images have three channels that differ."""
     has_slides: bool = False
@@ -105,6 +108,7 @@ def profile_of(dataset: Dataset) -> Profile:
         object_labels=labels,
         object_sides=sides,
         class_frequencies=frequencies,
+        overlaps=label_overlaps(dataset),
         is_colour=channels == 3 and _has_colour(dataset),
         has_slides=has_windows(dataset),
     )

@@ -1,0 +1,101 @@
+"""Removing duplicate detections, so that each object is reported once.
+
+A network's own NMS compares boxes, within one class and one tile. This greedy pass compares the
+finished objects, by their masks if they have any, across classes and tiles. An object is dropped
+if it is nested with a surer one by more than the model's `OverlapLimits` allow, or if most of its
+mask lies under several surer ones that it may not lie in. Only surer objects decide an object's
+fate, so raising the threshold never brings one back.
+"""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+
+from maskwright.core.instances import Instances, joined
+from maskwright.core.overlaps import (
+    NESTED_COVER,
+    NO_NESTING,
+    OverlapLimits,
+    Shapes,
+    intersecting_pairs,
+)
+from maskwright.core.preprocessing import Size
+from maskwright.models.model_file import ModelCard
+
+
+def without_duplicates(found: Instances, card: ModelCard, size: Size) -> Instances:
+    """The objects of a whole image of this (width, height), best first, each once."""
+    return DuplicateFilter(card, size).passed(found)
+
+
+class DuplicateFilter:
+    """Filters the objects of one image, which may come in parts from the top down.
+
+    The parts that it returns add up to what it would return for the whole image at once.
+    """
+
+    def __init__(self, card: ModelCard, size: Size) -> None:
+        self._limits, self._size = card.overlap_limits(), size
+        self._held: Instances | None = None
+        self._is_returned = np.zeros(
+            0, bool
+        )  # of the held: they stay only to judge their neighbours
+
+    def passed(self, found: Instances, complete_above: float = math.inf) -> Instances:
+        """The objects that are now sure to stay, best first. Those in doubt wait for a later call.
+
+        Args:
+            complete_above: no object of a later call reaches above this y.
+        """
+        if self._limits is None:
+            return found
+        parts = [found] if self._held is None else [self._held, found]
+        objects = joined(parts)
+        order = np.argsort(-np.concatenate([part.scores for part in parts]), kind="stable")
+        is_returned = np.concatenate([self._is_returned, np.zeros(len(found), bool)])[order]
+
+        pairs = intersecting_pairs(objects.boxes)
+        surer_neighbours = defaultdict(list)
+        for surer, row in pairs.tolist():
+            surer_neighbours[row].append(surer)
+        shapes, labels = Shapes(objects, self._size), objects.labels.tolist()
+        in_doubt = ((objects.boxes[:, 3] > complete_above) & ~is_returned).tolist()
+        stays = [not doubt for doubt in in_doubt]
+        for row, neighbours in sorted(surer_neighbours.items()):
+            if in_doubt[row] or is_returned[row]:
+                continue
+            in_doubt[row] = any(in_doubt[other] for other in neighbours)
+            rivals = [other for other in neighbours if stays[other]]
+            stays[row] = not in_doubt[row] and not _is_duplicate(
+                row, rivals, shapes, labels, self._limits, objects.masks is not None
+            )
+
+        is_kept, is_held = np.array(stays, bool), np.array(in_doubt, bool)
+        judges = pairs[is_held[pairs[:, 1]] & is_kept[pairs[:, 0]], 0]
+        is_held[judges] = True
+        self._held, self._is_returned = objects[is_held], is_kept[is_held]
+        return objects[is_kept & ~is_returned]
+
+
+def _is_duplicate(
+    row: int,
+    rivals: list[int],
+    shapes: Shapes,
+    labels: list[int],
+    limits: OverlapLimits,
+    has_masks: bool,
+) -> bool:
+    """Whether an object must give way to the surer ones that it touches."""
+    hidden_area = 0.0
+    for rival in rivals:
+        overlap = shapes.overlap(row, rival)
+        if overlap.exceeds(limits.of(labels[overlap.inner], labels[overlap.outer])):
+            return True
+        if (
+            has_masks
+            and not overlap.is_nested
+            and limits.of(labels[row], labels[rival]) == NO_NESTING
+        ):
+            hidden_area += overlap.area
+    return hidden_area > 0 and hidden_area > NESTED_COVER * shapes.area(row)
