@@ -39,6 +39,7 @@ class Instances:
         kinds: (N,) values of `Kind`. Default: all normal.
         areas: (N,) in pixels as the annotations state them, NaN where they don't. They only
             sort true objects into COCO's sizes. Default: those of the masks, or of the boxes.
+        truncated: (N,) VOC's flag for an object that reaches beyond its box. Only writers read it.
     """
 
     boxes: NDArray[np.float32]
@@ -47,6 +48,7 @@ class Instances:
     scores: NDArray[np.float32] | None
     kinds: NDArray[np.uint8]
     areas: NDArray[np.float32] | None
+    truncated: NDArray[np.bool_] | None
 
     def __init__(
         self,
@@ -57,6 +59,7 @@ class Instances:
         scores: ArrayLike | None = None,
         kinds: ArrayLike | None = None,
         areas: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
     ) -> None:
         compact = None if masks is None else [_compact(mask) for mask in masks]
         if compact and not np.size(boxes):
@@ -68,6 +71,7 @@ class Instances:
         self.scores = None if scores is None else np.asarray(scores, np.float32)
         self.kinds = np.asarray(zeros if kinds is None else kinds, np.uint8)
         self.areas = None if areas is None else np.asarray(areas, np.float32)
+        self.truncated = None if truncated is None else np.asarray(truncated, bool)
         for name, column in vars(self).items():
             if column is not None and len(column) != len(self):
                 raise ValueError(f"{len(self)} boxes, but {len(column)} {name}")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.events import track
@@ -15,6 +16,9 @@ from maskwright.datasets.formats.registry import module_of
 from maskwright.datasets.formats.writer import Writer
 from maskwright.datasets.records.dataset import DatasetColumns
 
+PARTLY_LABELLED = "images that are only partly labelled are left out"
+D = TypeVar("D", bound=DatasetColumns)
+
 
 def check_target(to: str, out: Path, source: Path) -> None:
     """Refuse, before anything is read, what could not be written."""
@@ -26,6 +30,14 @@ def check_target(to: str, out: Path, source: Path) -> None:
             f"{out} is inside the dataset, which would then hold everything twice. Give another "
             "folder with --out."
         )
+
+
+def labelled_throughout(dataset: D, format: str) -> D:
+    """Without the partly labelled images, whose unfinished parts would pass for background."""
+    is_whole = [dataset.origin(at).labels != "partly" for at in range(len(dataset))]
+    if not any(is_whole):
+        raise MaskwrightError(f"{format} is for whole images, and none is finished throughout.")
+    return dataset.select(is_whole)
 
 
 def write_dataset(
@@ -46,6 +58,9 @@ def write_dataset(
         )
     losses: Counter[str] = Counter()
     layout: type[Writer] = getattr(module_of(to), FORMATS[to].writer)
+    if not layout.holds_ignore_regions:
+        whole = labelled_throughout(dataset, to)
+        dataset, losses[PARTLY_LABELLED] = whole, len(dataset) - len(whole)
     stems, listed = unique_stems(dataset.names), {}
     for split in dataset.splits:
         labels, images = (at.format(split=split) for at in (layout.labels_at, layout.images_at))

@@ -50,9 +50,18 @@ def read_checked(
 
 
 def inspect(
-    paths: Sequence[Path], options: ReadOptions, *, decode_seconds: float | None = None
+    paths: Sequence[Path],
+    options: ReadOptions,
+    *,
+    decode_seconds: float | None = None,
+    keep_unused_classes: bool = False,
 ) -> Inspection:
-    """As `read_checked`, but it logs nothing, and a refusal is one more finding."""
+    """As `read_checked`, but it logs nothing, and a refusal is one more finding.
+
+    Args:
+        keep_unused_classes: a class that the dataset numbers stays in the list, even with no
+            objects, so that the others keep their positions.
+    """
     drafts: list[Draft] = []
     formats, roots = [], []
     with _without_garbage_collection():
@@ -60,6 +69,7 @@ def inspect(
             classes = given_classes(list(options.classes)) if options.classes else None
             for path in dict.fromkeys(map(Path, paths)):
                 drafts.append(Draft(options, classes))
+                drafts[-1].keeps_numbered = keep_unused_classes
                 format, root = read_folder(path, drafts[-1])
                 formats.append(format)
                 roots.append(root)

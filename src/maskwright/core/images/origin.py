@@ -7,7 +7,7 @@ from typing import Literal, Self
 from maskwright.core.images.pixel_size import PixelSize
 
 Corners = tuple[int, int, int, int]
-LabelState = Literal["labelled", "empty", "unlabelled"]
+LabelState = Literal["labelled", "partly", "empty", "unlabelled"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,7 +21,8 @@ class Origin:
         pixel_size: as the file or the user states it.
         scale_problem: why a scale that the file states is no pixel size. It completes "It ...".
         frame_seconds: the time from one frame of its film to the next.
-        labels: whether it has labels, is known to show nothing, or was never labelled.
+        labels: whether it has labels, has them only outside its ignore regions since the rest is
+            not finished, is known to show nothing, or was never labelled.
     """
 
     file: Path | None = None

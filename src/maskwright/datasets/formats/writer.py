@@ -33,9 +33,11 @@ class Writer(ABC):
         losses: how many objects met each thing that the format can't hold.
         labels_at, images_at: where `convert` puts a split's `path`, and its images.
         names_folder: whether the labels give an image's folder with its name.
+        holds_ignore_regions: whether it can mark a part as neither object nor background.
     """
 
     labels_at, images_at, names_folder = "{split}", "{split}", False
+    holds_ignore_regions = True
 
     def __init__(self, path: Path, classes: Sequence[str], class_ids: Sequence[int]) -> None:
         self.path, self.classes, self.class_ids = path, classes, class_ids

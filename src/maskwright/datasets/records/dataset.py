@@ -21,7 +21,7 @@ from maskwright.datasets.records.mask_store import MaskStore, offsets_of
 SPLITS = ("train", "val", "test")
 _IMAGE_COLUMNS = ("names", "sizes", "fingerprints", "channel_counts")
 _PRIVATE_IMAGE_COLUMNS = ("_split_codes", "_images", "_origins", "_label_maps", "_class_pixels")
-_OBJECT_COLUMNS = ("boxes", "labels", "kinds", "_areas", "_mask_rows")
+_OBJECT_COLUMNS = ("boxes", "labels", "kinds", "_areas", "_truncated", "_mask_rows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +66,7 @@ class DatasetColumns(Sequence[Sample]):
     labels: NDArray[np.int64]
     kinds: NDArray[np.uint8]
     _areas: NDArray[np.float32]
+    _truncated: NDArray[np.bool_]
     _split_codes: NDArray[np.int64]
     _images: NDArray[np.object_]
     _origins: NDArray[np.object_]
@@ -109,6 +110,7 @@ class DatasetColumns(Sequence[Sample]):
             masks=masks,
             kinds=self.kinds[rows].copy(),
             areas=None if np.isnan(self._areas[rows]).all() else self._areas[rows].copy(),
+            truncated=self._truncated[rows].copy() if self._truncated[rows].any() else None,
         )
         return Sample(image, instances, None, name, (width, height), origin)
 
@@ -117,6 +119,8 @@ class DatasetColumns(Sequence[Sample]):
         origin: Origin = self._origins[index]
         if origin.file is None and self._images[index] is None:
             origin = replace(origin, file=Path(self.names[index]))
+        if origin.labels == "partly":
+            return origin
         if self.spec.has_instances:
             kinds = self.kinds[self.offsets[:-1][index] : self.offsets[1:][index]]
             is_labelled = (kinds != Kind.DONT_CARE).any()

@@ -75,6 +75,7 @@ class ImageRecord:
         label_map: gives positions in the draft's classes.
         class_pixels: the label map's area for each such position.
         origin: where `pixels` came from, if the caller says.
+        is_partly_labelled: its ignore regions stand for parts that nobody has labelled yet.
     """
 
     name: str
@@ -88,6 +89,7 @@ class ImageRecord:
     label_map: NDArray[Any] | Stored | None = None
     class_pixels: dict[int, int] | None = None
     origin: Origin | None = None
+    is_partly_labelled: bool = False
 
     @property
     def used(self) -> bool:
@@ -104,6 +106,8 @@ class Draft:
         loose_boxes: a box may be larger than its mask, as around a half-hidden object.
         named_by_user: `--classes` was spent on naming, and so does not select.
         keeps_unused: a class with no objects stays in the list.
+        keeps_numbered: so does one that the dataset gives a number, and in its usual place.
+        truncated: the rows of the objects that have VOC's flag of that name.
         accounted: files that were used or knowingly passed over, such as masks and previews.
     """
 
@@ -116,6 +120,8 @@ class Draft:
         self.classes: dict[str, int] = {}
         self.ids: dict[str, int] = {}
         self.in_fractions = self.loose_boxes = self.named_by_user = self.keeps_unused = False
+        self.keeps_numbered = False
+        self.truncated: list[int] = []
         self.accounted: set[str] = set()
         self.unreadable_objects = 0
         self._id_sources: dict[str, dict[str, None]] = defaultdict(dict)
@@ -240,6 +246,7 @@ class Draft:
         raster: StoredMask | None = None,
         kind: int = Kind.NORMAL,
         area: float = nan,
+        truncated: bool = False,
     ) -> None:
         """Add one object, or raise one of `MALFORMED` and add nothing.
 
@@ -268,6 +275,8 @@ class Draft:
             self._ring_ends.append(len(self._points))
         if raster is not None:
             self._rasters[len(self._items)] = raster
+        if truncated:
+            self.truncated.append(len(self._items))
         self._rows += row
         self._items.append(item)
 

@@ -130,6 +130,7 @@ def _hide_objects(dataset: D, regions: list[Box | None] | list[Box]) -> D:
         labels=np.insert(labels, ends, NO_CLASS),
         kinds=np.insert(kinds, ends, Kind.DONT_CARE),
         _areas=np.insert(dataset._areas, ends, np.nan),
+        _truncated=np.insert(dataset._truncated, ends, False),
         _mask_rows=np.insert(dataset._mask_rows, ends, len(dataset._masks)),
         _masks=MaskStore.joined([dataset._masks, MaskStore.of([None])]),
     )

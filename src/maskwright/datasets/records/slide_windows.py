@@ -92,6 +92,7 @@ def _cut(slide: DatasetColumns) -> DatasetColumns:
         labels=slide.labels[rows],
         kinds=np.where(is_cut & is_learnt, Kind.DIFFICULT, slide.kinds[rows]).astype(np.uint8),
         _areas=slide._areas[rows],
+        _truncated=slide._truncated[rows],
         _mask_rows=np.arange(len(rows)),
         _masks=MaskStore.of(masks),
     )

@@ -1,5 +1,7 @@
 """Runs the validation passes over a draft, in order, and builds the dataset."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from maskwright.core.instances import NO_CLASS, Kind
@@ -85,9 +87,13 @@ def _dataset(
         labels=np.where(kinds == Kind.DONT_CARE, NO_CLASS, classes.positions[table.labels[rows]]),
         kinds=kinds,
         _areas=table.areas[rows],
+        _truncated=np.isin(rows, draft.truncated),
         _split_codes=np.array([SPLITS.index(e.split or "train") for e in entries], np.int64),
         _images=column(entry.pixels for entry in entries),
-        _origins=column(image.origin for image in facts),
+        _origins=column(
+            replace(image.origin, labels="partly") if entry.is_partly_labelled else image.origin
+            for entry, image in zip(entries, facts, strict=True)
+        ),
         _label_maps=label_maps,
         _class_pixels=class_pixels,
         _mask_rows=rows,

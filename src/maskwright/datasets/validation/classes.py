@@ -61,7 +61,8 @@ def final_classes(draft: Draft, news: list[str], used_labels: set[int]) -> Class
     for old, new in zip(draft.classes, news, strict=True):
         if old in draft.ids and (new not in ids or old == new):
             ids[new] = draft.ids[old]
-    used = {news[label] for label in used_labels} - {"", IGNORE}
+    used = {news[label] for label in used_labels} | {*(ids if draft.keeps_numbered else ())}
+    used -= {"", IGNORE}
     given = draft.given_classes.names if draft.given_classes else []
     names = sorted(used, key=lambda name: (name not in ids, ids.get(name, 0), name))
     if draft.keeps_unused:

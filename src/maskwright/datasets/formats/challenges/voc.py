@@ -179,7 +179,8 @@ def _add(draft: Draft, image: int, position: int, node: Element, mask: PackedBit
     kind = Kind.DIFFICULT if is_set(node.findtext("difficult")) else Kind.NORMAL
     outline = list(_polygon(node)) if mask is None and node.find("polygon") is not None else []
     label = draft.label(node.findtext("name") or "")
-    draft.add(image, label, position, box, [outline] if outline else (), mask, kind)
+    rings, truncated = [outline] if outline else (), is_set(node.findtext("truncated"))
+    draft.add(image, label, position, box, rings, mask, kind, truncated=truncated)
 
 
 def _box(node: Element) -> Sequence[float]:
@@ -228,7 +229,7 @@ def _polygon(node: Element) -> Iterator[float]:
 class VocWriter(Writer):
     """Writes `Annotations` and, for masks, `SegmentationObject` in the folder `path`."""
 
-    labels_at, images_at = "", "JPEGImages"
+    labels_at, images_at, holds_ignore_regions = "", "JPEGImages", False
 
     def index_files(self, stems: dict[str, list[str]]) -> dict[str, str]:
         return {f"ImageSets/Main/{name}.txt": "\n".join([*own, ""]) for name, own in stems.items()}
@@ -245,7 +246,9 @@ class VocWriter(Writer):
         for row, (x0, y0, x1, y1) in enumerate(instances.boxes.tolist()):
             node = SubElement(root, "object")
             self._fill(node, name=self.classes[instances.labels[row]], pose="Unspecified")
-            self._fill(node, truncated=0, difficult=int(instances.kinds[row] != Kind.NORMAL))
+            truncated = int(instances.truncated is not None and instances.truncated[row])
+            difficult = int(instances.kinds[row] != Kind.NORMAL)
+            self._fill(node, truncated=truncated, difficult=difficult)
             if instances.scores is not None:
                 self._fill(node, score=f"{instances.scores[row]:.5f}")
             corners = map(short, (x0 + 1, y0 + 1, x1, y1))

@@ -174,7 +174,7 @@ class YoloWriter(Writer):
     Scores are left out, since YOLO's trainers refuse a line that ends in one.
     """
 
-    labels_at, images_at = "labels/{split}", "images/{split}"
+    labels_at, images_at, holds_ignore_regions = "labels/{split}", "images/{split}", False
 
     def index_files(self, stems: dict[str, list[str]]) -> dict[str, str]:
         return {SETTINGS_FILE: settings_text(self.classes, {s: f"images/{s}" for s in stems})}
