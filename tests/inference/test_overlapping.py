@@ -67,8 +67,13 @@ def test_a_damaged_file_is_named_in_its_turn(folder, stand_in, tmp_path, caplog)
 
 @pytest.mark.parametrize("name", ["a", "e"])
 def test_a_picture_that_cannot_be_written_ends_the_run(name, folder, stand_in, tmp_path):
-    out = maskwright.predict("model", folder / "b.png", out=tmp_path / "out")
-    (out / f"overlays/{name}.jpg").mkdir()
+    out = tmp_path / "out"
+
+    def answer(pixels, card):
+        (out / f"overlays/{name}.jpg").mkdir(parents=True, exist_ok=True)
+        return stand_in.objects_in(pixels, card)
+
+    stand_in(answer=answer)
     with pytest.raises(WriteError, match=rf"{name}\.jpg"):
         maskwright.predict("model", folder, out=out)
     assert f"{name}.png" in names_in(out)

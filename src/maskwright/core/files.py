@@ -22,8 +22,22 @@ def as_paths(locations: Location | Sequence[Location]) -> list[Path]:
     return [Path(location) for location in several]
 
 
+def files_in(path: Path) -> list[Path]:
+    """The files at any depth below a folder, in order; or the file `path` itself, if it exists."""
+    return [
+        file for file in (sorted(path.rglob("*")) if path.is_dir() else [path]) if file.is_file()
+    ]
+
+
 def claim_folder(folder: Path, marker: str, names: Sequence[str]) -> None:
     """Make sure that these names in the folder are ours to overwrite, and mark it for next time."""
+    require_ours(folder, marker, names)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / marker).touch()
+
+
+def require_ours(folder: Path, marker: str, names: Sequence[str]) -> None:
+    """Refuse a folder that holds any of these names without the marker of their writer."""
     if not (folder / marker).exists():
         for name in names:
             if (folder / name).exists():
@@ -31,8 +45,6 @@ def claim_folder(folder: Path, marker: str, names: Sequence[str]) -> None:
                     f"{folder / name} exists, and this command didn't write it, so it won't be "
                     "overwritten. Choose another --out."
                 )
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / marker).touch()
 
 
 @contextmanager

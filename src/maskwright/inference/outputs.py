@@ -3,19 +3,20 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError, WriteError
-from maskwright.core.files import claim_folder, uninterrupted, writing_to
+from maskwright.core.files import uninterrupted, writing_to
 from maskwright.core.tasks import TASKS
-from maskwright.datasets.files.predicted import LABELS, MARKER, OVERLAYS, PREDICTIONS, marker_of
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.writers.registry import TRACKS, UNCERTAINTY, choose_formats
 from maskwright.inference.writers.result import ClassCard, Job, Result, Write
+from maskwright.inference.writers.results_folder import ResultsFolder
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class Outputs:
             from maskwright.inference.analysis import Analysis  # It imports SciPy and scikit-image.
 
             self.analysis = Analysis(card, options)
-        self.job = Job(out, card, options, self.analysis.notes if self.analysis else ())
+        self.job = Job(out, out, card, options, self.analysis.notes if self.analysis else ())
 
     @property
     def need_whole_images(self) -> bool:
@@ -81,19 +82,18 @@ class Outputs:
     @contextmanager
     def _writing(self) -> Iterator[Write]:
         """Opens the writers of the standard files and of the formats, or refuses at once."""
-        out, writers = self.job.out, list[Write]()
-        with writing_to(out), ExitStack() as stack:
-            claim_folder(out, MARKER, (PREDICTIONS, LABELS, OVERLAYS))
-            for format in self.formats:
-                claim_folder(out, marker_of(format.name), format.files or [format.name])
-            named = [(out / (f.files or [f.name])[0], w) for f in self.formats for w in f.writers]
-            named += [(out, HANDLING[self.job.card.task].writer), (out, "pictures:overlays")]
+        folder, writers = ResultsFolder(self.job.out, self.formats), list[Write]()
+        with folder.claimed() as out, writing_to(out), ExitStack() as stack:
+            job = replace(self.job, out=out)
+            named = [(out / f.names[0], writer) for f in self.formats for writer in f.writers]
+            named += [(out, HANDLING[job.card.task].writer), (out, "pictures:overlays")]
             for place, name in named:
                 output = resolve_name(f"{__package__}.writers.{name}")
-                writers.append(writing_to(place)(stack.enter_context(output(self.job))))
+                writers.append(writing_to(place)(stack.enter_context(output(job))))
 
             def write(result: Result) -> None:
                 for writer in writers:
                     writer(result)
+                folder.has_results = True
 
             yield write

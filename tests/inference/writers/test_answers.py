@@ -29,6 +29,7 @@ from maskwright.api.prediction.model import Model
 from maskwright.cli import main
 from maskwright.core.masks import Bitmap
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.writers.results_folder import ResultsFolder
 
 IMAGEJ = os.environ.get("IMAGEJ_JAR", "/usr/share/java/ij.jar")
 
@@ -311,12 +312,16 @@ def test_class_ids_of_any_size_are_written(ids, stand_in, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a link to /dev/full")
 @pytest.mark.parametrize("name", ["objects.csv", "overlays/x.jpg", "predictions.json.partial"])
-def test_a_full_disk_stops_the_run_and_names_the_file(name, stand_in, tmp_path):
-    file = save(tmp_path / "in/x.tif", awkward_ids())
-    out = predict(file, format="csv")
-    (out / name).unlink(missing_ok=True)
-    (out / name).symlink_to("/dev/full")
-    named = re.escape(str(out / name.removesuffix(".partial")))
+def test_a_full_disk_stops_the_run_and_names_the_file(name, stand_in, tmp_path, monkeypatch):
+    file, mark = save(tmp_path / "in/x.tif", awkward_ids()), ResultsFolder._mark
+
+    def mark_and_fill(self, folder):
+        mark(self, folder)
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).symlink_to("/dev/full")
+
+    monkeypatch.setattr(ResultsFolder, "_mark", mark_and_fill)
+    named = re.escape(str(file.parent / "out" / name.removesuffix(".partial")))
     with pytest.raises(MaskwrightError, match=f"{named} can't be written.*Make room") as caught:
         predict(file, format="csv")
     assert isinstance(caught.value, OSError) and caught.value.errno == errno.ENOSPC

@@ -8,6 +8,9 @@ from maskwright.core.images import IMAGE_SUFFIXES
 
 MARKER = ".maskwright-predictions"
 PREDICTIONS, LABELS, OVERLAYS = "predictions.json", "labels", "overlays"
+UNCERTAINTY_IMAGES = "uncertainty"
+SET_ASIDE = "earlier-results"
+"""With a number, the folder for results that a rerun replaced but could not safely delete."""
 DATASET_FORMATS = ("coco", "voc", "yolo", "labelme", "instance-png", "label-maps")
 """Each is written as a whole dataset, in a folder of this name."""
 _OUTLINE_FOLDERS = {"imagej": "imagej", "qupath": "geojson"}
@@ -23,10 +26,25 @@ def holds_predictions(names: Collection[str]) -> bool:
     return OVERLAYS in names and (MARKER in names or PREDICTIONS in names)
 
 
+def result_folders(folder: Path) -> list[Path]:
+    """If `predict` wrote into this folder, the folders of images that it may have made there."""
+    names = [UNCERTAINTY_IMAGES, *DATASET_FORMATS]
+    if (folder / MARKER).exists():
+        names = [name for name in names if (folder / marker_of(name)).exists()]
+    elif not ((folder / OVERLAYS).is_dir() and (folder / PREDICTIONS).is_file()):
+        return []
+    return [folder / name for name in (OVERLAYS, LABELS, *names)] + _set_aside_in(folder)
+
+
+def _set_aside_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"{SET_ASIDE}-*"))
+
+
 def not_for_training(names: Collection[str]) -> set[str]:
     """What to pass over in such a folder: the pictures, and what a dataset there repeats."""
     has_dataset = any(name in names and marker_of(name) in names for name in DATASET_FORMATS)
-    return {OVERLAYS, PREDICTIONS, LABELS} if has_dataset else {OVERLAYS}
+    pictures = {OVERLAYS, *(name for name in names if name.startswith(f"{SET_ASIDE}-"))}
+    return pictures | {PREDICTIONS, LABELS} if has_dataset else pictures
 
 
 def dataset_in(path: Path, format: str | None) -> Path:
@@ -35,6 +53,7 @@ def dataset_in(path: Path, format: str | None) -> Path:
         return path
     contents = {entry.name: entry for entry in path.iterdir()}
     others = contents.keys() - {*DATASET_FORMATS, LABELS, OVERLAYS, *_OUTLINE_FOLDERS.values()}
+    others -= {folder.name for folder in _set_aside_in(path)}
     if not holds_predictions(contents) or any(
         contents[name].suffix.lower() in IMAGE_SUFFIXES or contents[name].is_dir()
         for name in others

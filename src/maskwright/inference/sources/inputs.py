@@ -3,17 +3,19 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import files_in
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.datasets.files.copying import unique_stems
 from maskwright.datasets.files.paths import folded
-from maskwright.datasets.files.predicted import DATASET_FORMATS, LABELS, OVERLAYS, marker_of
-from maskwright.datasets.files.roles import mask_words
+from maskwright.datasets.files.predicted import LABELS, OVERLAYS, SET_ASIDE, result_folders
+from maskwright.datasets.records.findings import counted, some
+from maskwright.inference.sources.non_inputs import earlier_results, label_images
 from maskwright.inference.sources.video import VIDEO_SUFFIXES
 
 logger = logging.getLogger(__name__)
@@ -44,16 +46,16 @@ class Input:
 
 
 def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
-    """The named files, and the images and videos below the named folders except earlier results."""
-    datasets = [name for name in DATASET_FORMATS if (out / marker_of(name)).exists()]
-    written = [(out / folder).resolve() for folder in (OVERLAYS, LABELS, *datasets)]
+    """The named files, and the images and videos in the named folders, less results and masks."""
+    written = [folder.resolve() for folder in (out / OVERLAYS, out / LABELS, *result_folders(out))]
+    written = [folder for folder in written if not folder.name.startswith(SET_ASIDE)]
     files: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise MaskwrightError(f"{path} doesn't exist. Give images, videos or folders of them.")
         if any(path.resolve().is_relative_to(folder) for folder in written):
             raise MaskwrightError(f"Results would be written over {path}. Choose another --out.")
-        for file in _files_below(path, written) if path.is_dir() else [path]:
+        for file in _files_below(path) if path.is_dir() else [path]:
             files[Path(os.path.abspath(file))] = file  # noqa: PTH100 (a link keeps its own name)
     if not files:
         raise MaskwrightError(
@@ -63,14 +65,6 @@ def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
     levels = zip(*(file.parent.parts for file in files), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     names = [Path(*file.parts[max(shared, 1) :]) for file in files]
-    masks = [name for name in names if mask_words(name.parent.as_posix())]
-    if 0 < len(masks) < len(names):
-        logger.warning(
-            "%d of the inputs, such as %s, lie in a folder of masks or labels, and are predicted "
-            "on too. To leave them out, give only the folder of images.",
-            len(masks),
-            masks[0],
-        )
     places = Counter(map(_place, names))
     return [
         Input(file, name, places[_place(name)] > 1, stem)
@@ -100,9 +94,20 @@ def _flat_stems(names: Sequence[Path]) -> list[str]:
     return stems
 
 
-def _files_below(folder: Path, skipped: Sequence[Path]) -> Iterator[Path]:
-    for file in sorted(folder.rglob("*")):
-        hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-        is_read = file.suffix.lower() in _SUFFIXES and file.is_file() and not hidden
-        if is_read and not any(file.resolve().is_relative_to(other) for other in skipped):
-            yield file
+def _files_below(folder: Path) -> list[Path]:
+    """The images and videos, except earlier results and labels, which are named in the log."""
+    files = [
+        file
+        for file in files_in(folder)
+        if file.suffix.lower() in _SUFFIXES
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    ]
+    for find, what in ((earlier_results, "earlier results"), (label_images, "masks or labels")):
+        if left_out := find(folder, files):
+            files = [file for file in files if file not in left_out]
+            logger.info(
+                "Left out as %s: %s in %s. To predict on any, give its own folder or its name.",
+                *(what, counted(len(left_out), "file")),
+                some(map(str, sorted({file.parent for file in left_out}))),
+            )
+    return files

@@ -1,6 +1,6 @@
 """Predictions as datasets to correct and train on: each in its folder, with copies of the images.
 
-An image's files are written aside and then moved in together, unless a person has changed one.
+An image's files are written aside and then moved in together, and entered in its manifest.
 """
 
 import io
@@ -29,7 +29,7 @@ from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, setting
 from maskwright.datasets.formats.masks.instance_png import InstancePngWriter
 from maskwright.datasets.formats.tools.labelme import LabelMeWriter
 from maskwright.datasets.formats.writer import Writer
-from maskwright.datasets.records.findings import counted, some
+from maskwright.datasets.records.findings import counted
 from maskwright.datasets.records.geometry import editable_outlines
 from maskwright.inference.writers.manifest import OutputManifest
 from maskwright.inference.writers.result import Job, Result, Write, per_input
@@ -51,23 +51,25 @@ class _Folder:
         self.job, self.path = job, job.out / format
         self.staging = self.path / ".partial"
         self.manifest = OutputManifest(self.path, job.out / marker_of(format))
+        self.earlier = OutputManifest(job.destination / format, job.destination / marker_of(format))
 
     def name_classes(self, name: str, text: str) -> None:
         """The numbers in files that are there already must keep their meaning."""
-        file = self.path / name
+        file = self.earlier.folder / name
         if file.exists() and file.read_text(encoding="utf-8", errors="replace") != text:
             raise MaskwrightError(
                 f"{file} was changed, or is for a model with other classes. Choose another --out."
             )
         self.path.mkdir(exist_ok=True)
-        file.write_text(text, encoding="utf-8")
+        (self.path / name).write_text(text, encoding="utf-8")
+        self.manifest.enter({_WHOLE_DATASET: [name]})
 
     @contextmanager
     def writer(self, kind: type[W], inside: str = "") -> Iterator[W]:
         with kind(self.staging / inside, self.job.card.classes, self.job.card.class_ids) as writer:
             yield writer
         for loss, count in (+writer.losses).items():
-            logger.info("In %s, %s (%s).", self.path, loss, counted(count, "object"))
+            logger.info("In %s, %s (%s).", self.earlier.folder, loss, counted(count, "object"))
 
     @contextmanager
     def filling(
@@ -78,15 +80,10 @@ class _Folder:
         With `planes`, a stack stays one file, and so do its label images. Else each frame is an
         image of its own.
         """
-        kept: list[str] = []
-
-        def move_in(stem: str) -> None:
-            if changed := self.manifest.take(stem, self.staging):
-                kept.append(str(changed))
 
         def write_image(result: Result) -> None:
             label(_copy_image(result, self.staging / images), result)
-            move_in(result.stem)
+            self.manifest.take(result.stem, self.staging)
 
         @contextmanager
         def open_for(first: Result) -> Iterator[Write]:
@@ -97,7 +94,7 @@ class _Folder:
                 yield write
             source = first.source
             shutil.copyfile(source.path, self.staging / images / (source.stem + source.path.suffix))
-            move_in(source.stem)
+            self.manifest.take(source.stem, self.staging)
 
         shutil.rmtree(self.staging, ignore_errors=True)
         try:
@@ -106,13 +103,6 @@ class _Folder:
                 yield write
         finally:
             shutil.rmtree(self.staging, ignore_errors=True)
-            if kept:
-                logger.warning(
-                    "Your corrections to %s were kept, in place of the new predictions: %s. "
-                    "Delete a file to have it written again.",
-                    counted(len(kept), "image"),
-                    some(kept, 5),
-                )
 
     @contextmanager
     def _label_stacks(self, first: Result, planes: _Planes) -> Iterator[Write]:
@@ -133,7 +123,7 @@ class _Folder:
 @contextmanager
 def coco(job: Job) -> Iterator[Write]:
     folder = _Folder(job, "coco")
-    if changed := folder.manifest.changed(_WHOLE_DATASET, {_COCO_FILE}):
+    if changed := folder.earlier.changed(_WHOLE_DATASET, {_COCO_FILE}):
         raise MaskwrightError(
             f"{changed} was changed after it was written, so it won't be overwritten. Choose "
             "another --out, or delete it."
@@ -155,7 +145,7 @@ def coco(job: Job) -> Iterator[Write]:
             if has_images:
                 with uninterrupted():
                     writer.save()
-                    folder.manifest.enter(_WHOLE_DATASET, {_COCO_FILE})
+                    folder.manifest.enter({_WHOLE_DATASET: [_COCO_FILE]})
 
 
 @contextmanager

@@ -2,59 +2,72 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from maskwright.core.files import rename
+from maskwright.core.files import files_in, rename
 from maskwright.datasets.files.paths import folded
+
+Digests = dict[str, str]
+"""By each file's path in the manifest's folder."""
 
 
 class OutputManifest:
-    """For each image of a folder, its files and their digests as they were written.
+    """The files of a folder with their digests as they were written, in groups such as an image's.
 
     It is kept in `file`, a line an entry. A file that it doesn't vouch for is never replaced.
+
+    Attributes:
+        entries: each group's files, by its key in lower case.
     """
 
     def __init__(self, folder: Path, file: Path) -> None:
-        self._folder, self._file = folder, file
-        self._entries: dict[str, dict[str, str]] = {}
-        for line in file.read_bytes().splitlines():
-            with suppress(ValueError):  # A line that was cut off vouches for nothing.
-                self._entries |= json.loads(line)
+        self.folder, self.file = folder, file
+        self.entries: dict[str, Digests] = {}
+        for line in file.read_bytes().splitlines() if file.exists() else ():
+            # A line that was cut off or damaged vouches for nothing.
+            with suppress(ValueError, TypeError, AttributeError):
+                for key, digests in json.loads(line).items():
+                    self.entries[key] = {n: d for n, d in digests.items() if _stays_inside(n)}
 
-    def changed(self, key: str, names: set[str]) -> Path | None:
+    def changed(self, key: str, names: Iterable[str] = ()) -> Path | None:
         """A file, of these or of those entered under `key`, that is not as it was written."""
-        known = self._entries.get(folded(key), {})
-        for name in sorted(names | known.keys()):
-            if (file := self._folder / name).exists() and _digest(file) != known.get(name):
+        known = self.entries.get(folded(key), {})
+        for name in sorted({*names, *known}):
+            if (file := self.folder / name).exists() and not self.holds(name, known.get(name, "")):
                 return file
         return None
 
-    def take(self, key: str, staging: Path) -> Path | None:
-        """Move all files out of `staging`, in place of those under `key`.
+    def holds(self, name: str, digest: str) -> bool:
+        file = self.folder / name
+        return file.is_file() and _digest(file) == digest
 
-        If one of those was changed, they all stay: that one is returned, and the new are deleted.
-        """
-        staged = [file for file in staging.rglob("*") if file.is_file()]
-        new = {file.relative_to(staging).as_posix(): file for file in staged}
-        if changed := self.changed(key, set(new)):
-            for file in staged:
-                file.unlink()
-            return changed
-        for name in self._entries.get(folded(key), {}).keys() - new.keys():
-            if (outdated := self._folder / name).resolve().is_relative_to(self._folder.resolve()):
-                outdated.unlink(missing_ok=True)
-        for name, file in new.items():
-            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-            rename(file, self._folder / name)
-        self.enter(key, set(new))
-        return None
+    def take(self, key: str, staging: Path) -> None:
+        """Move all files out of `staging` into the folder, and enter them under `key`."""
+        names = [file.relative_to(staging).as_posix() for file in files_in(staging)]
+        for name in names:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            rename(staging / name, self.folder / name)
+        self.enter({key: names})
 
-    def enter(self, key: str, names: set[str]) -> None:
-        entry = {folded(key): {name: _digest(self._folder / name) for name in sorted(names)}}
-        self._entries |= entry
-        with self._file.open("a", encoding="ascii") as file:
-            file.write("\n" + json.dumps(entry))
+    def enter(self, groups: dict[str, list[str]]) -> None:
+        """Vouch for these files as they are now."""
+        entries: dict[str, Digests] = {}
+        for key, names in groups.items():
+            digests = {name: _digest(self.folder / name) for name in sorted(names)}
+            entries.setdefault(folded(key), {}).update(digests)
+        self.add(entries)
+
+    def add(self, entries: dict[str, Digests]) -> None:
+        self.entries |= entries
+        with self.file.open("a", encoding="ascii") as file:
+            file.writelines("\n" + json.dumps({key: files}) for key, files in entries.items())
+
+
+def _stays_inside(name: str) -> bool:
+    path = PureWindowsPath(name)  # which splits at both kinds of slash
+    return not path.root and ".." not in path.parts and not Path(name).drive
 
 
 def _digest(file: Path) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import one_of
 from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS, TaskSpec
+from maskwright.datasets.files.predicted import LABELS, OVERLAYS, PREDICTIONS, UNCERTAINTY_IMAGES
 
 
 class OutputFormat(NamedTuple):
@@ -16,7 +17,8 @@ class OutputFormat(NamedTuple):
 
     Args:
         writers: each a `module:function` in this folder, an `Output` as `result.py` defines it.
-        files: what it writes in `--out`. Default: a folder of its name.
+        files: what it writes in `--out`. Default: a folder of its name, whose files the writer
+            enters in an `OutputManifest`, so that an image's files are replaced or kept together.
         measured: its results come with measurements, and a slide's come band by band. The others
             are given whole images.
     """
@@ -27,13 +29,21 @@ class OutputFormat(NamedTuple):
     files: Sequence[str] = ()
     measured: bool = False
 
+    @property
+    def names(self) -> Sequence[str]:
+        return self.files or [self.name]
 
+    @property
+    def has_manifest(self) -> bool:
+        return not self.files
+
+
+STANDARD_FILES = (PREDICTIONS, LABELS, OVERLAYS)
 _ALL = (BOXES, MASKS, LABEL_MAPS)
 _SUMMARIES, _SUMMARY_FILES = (
     ("tables.spreadsheet:counts", "tables.page:page"),
     ("counts.csv", "measurements.html"),
 )
-# Those that may refuse a folder come first, before any file is emptied.
 FORMATS = (
     OutputFormat("coco", [BOXES, MASKS], ["dataset_folders:coco"]),
     OutputFormat("voc", [BOXES, MASKS], ["dataset_folders:voc"]),
@@ -62,8 +72,11 @@ FORMATS = (
 )
 TRACKS = OutputFormat("tracks", _ALL, ["tables.spreadsheet:tracks"], ["tracks.csv"], measured=True)
 """Chosen by `--track`."""
-UNCERTAINTY = OutputFormat("uncertainty", [LABEL_MAPS], ["standard:uncertainty_images"])
+UNCERTAINTY = OutputFormat(
+    "uncertainty", [LABEL_MAPS], ["standard:uncertainty_images"], [UNCERTAINTY_IMAGES]
+)
 """Chosen by `--uncertainty`."""
+EVERY_FORMAT = (*FORMATS, TRACKS, UNCERTAINTY)
 FORMAT_NAMES = tuple(dict.fromkeys(format.name for format in FORMATS))
 if TYPE_CHECKING:
     FormatName = str

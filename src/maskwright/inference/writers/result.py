@@ -33,9 +33,16 @@ class ClassCard(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """What the writers know before the first result. `notes` grows, and is for the page."""
+    """What the writers know before the first result.
+
+    Args:
+        out: the folder to write in. It holds no earlier results.
+        destination: the user's `--out`, where the files end up. It is only to be read.
+        notes: grows, and is for the page.
+    """
 
     out: Path
+    destination: Path
     card: ClassCard
     options: PredictOptions
     notes: Sequence[str] = ()

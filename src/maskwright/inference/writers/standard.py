@@ -10,7 +10,7 @@ from PIL import Image
 from maskwright.core.files import uninterrupted, writing_to
 from maskwright.core.images import MAX_PIXELS
 from maskwright.core.instances import Instances
-from maskwright.datasets.files.predicted import LABELS, PREDICTIONS
+from maskwright.datasets.files.predicted import LABELS, PREDICTIONS, UNCERTAINTY_IMAGES
 from maskwright.datasets.formats.challenges.coco import CocoWriter
 from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.inference.writers.tiff_files import tiff_stack, write_tiled
@@ -84,7 +84,7 @@ def uncertainty_images(job: Job) -> Iterator[Write]:
     """`--uncertainty`: a grey PNG for each image or frame."""
 
     def write(result: Result) -> None:
-        file = result.source.output(folder := job.out / "uncertainty", ".png")
+        file = result.source.output(folder := job.out / UNCERTAINTY_IMAGES, ".png")
         if result.frame:
             file = folder / f"{result.name}.png"
             file.parent.mkdir(parents=True, exist_ok=True)

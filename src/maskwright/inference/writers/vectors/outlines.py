@@ -1,6 +1,5 @@
 """What the ImageJ and GeoJSON writers share: objects as polygons, in a file for each input."""
 
-import logging
 import math
 import shutil
 from collections.abc import Callable, Iterator
@@ -18,8 +17,6 @@ from maskwright.datasets.files.predicted import marker_of
 from maskwright.inference.writers.manifest import OutputManifest
 from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.measurement.blocks import blocks_of
-
-logger = logging.getLogger(__name__)
 
 
 class Outline(NamedTuple):
@@ -63,7 +60,7 @@ def file_for_each(
     suffix: str,
     opening: Callable[[Path, Result], AbstractContextManager[Write]],
 ) -> Iterator[Write]:
-    """Writes `<format>/<stem><suffix>` aside, and moves it in unless a person has changed it."""
+    """Writes `<format>/<stem><suffix>` aside, and moves it in once it is whole."""
     folder = job.out / format
     staging, manifest = folder / ".partial", OutputManifest(folder, job.out / marker_of(format))
     used: set[str] = set()
@@ -77,10 +74,7 @@ def file_for_each(
         name = file.relative_to(staging).as_posix()
         with writing_to(folder / name), opening(file, first) as write:
             yield write
-        if changed := manifest.take(name, staging):
-            logger.warning(
-                "Your changes to %s were kept. Delete it to have it written again.", changed
-            )
+        manifest.take(name, staging)
 
     shutil.rmtree(staging, ignore_errors=True)
     try:
