@@ -149,3 +149,37 @@ def test_the_results_of_another_image_are_refused():
     for found in Instances([[0, 0, 2, 2]], masks=[runs]), np.zeros((8, 9), int):
         with pytest.raises(MaskwrightError, match="the results are for"):
             maskwright.measure(found, np.zeros((9, 8)))
+
+
+def cell_with_nucleus_and_a_neighbour():
+    masks = np.zeros((3, 20, 30), bool)
+    masks[0, 2:12, 2:12] = masks[1, 5:8, 5:9] = masks[2, 2:7, 12:18] = True
+    return Instances(masks=list(masks), labels=[0, 1, 0], scores=[0.9, 0.8, 0.7])
+
+
+def test_a_cell_and_the_nucleus_in_it_are_both_measured_whole():
+    found = cell_with_nucleus_and_a_neighbour()
+    assert maskwright.measure(found, np.zeros((20, 30)))["area"].tolist() == [100, 12, 30]
+    assert np.bincount(found.to_label_image().ravel())[1:].tolist() == [88, 12, 30]
+
+
+@pytest.mark.parametrize("classes", [None, ["cell", "nucleus", "debris", "other"]])
+def test_a_result_s_label_image_is_measured_as_its_objects(classes):
+    ids, image = cell_with_nucleus_and_a_neighbour().to_label_image(), np.zeros((20, 30))
+    table = maskwright.measure(ids, image, classes=classes, min_area=20)
+    assert table["object"].tolist() == [1, 3] and table["area"].tolist() == [88, 30]
+    table = maskwright.measure(ids, image, classes=classes)
+    assert table["class"].tolist() == (["cell", "nucleus", "cell"] if classes else [0, 1, 0])
+    assert table["score"] == pytest.approx([0.9, 0.8, 0.7])
+
+
+def test_one_object_in_two_pieces_stays_one_in_its_label_image():
+    ids = Instances(masks=[np.array([[1, 0, 1]])]).to_label_image()
+    assert maskwright.measure(ids.copy(), np.zeros((1, 3)))["area"].tolist() == [2]
+
+
+def test_an_array_of_one_s_own_holds_objects_unless_its_values_recur():
+    ids, image = np.array([[7, 7, 70_000, 0, 3]], np.uint32), np.zeros((1, 5))
+    table = maskwright.measure(ids, image)
+    assert (table["object"].tolist(), table["area"].tolist()) == ([3, 7, 70_000], [1, 2, 1])
+    assert maskwright.measure(np.array([[1, 2, 0, 1, 2]]), image)["area"].tolist() == [2, 2]

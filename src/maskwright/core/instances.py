@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.masks import ArrayMask, Bitmap, Mask, image_shape_of, without_overlaps
+from maskwright.core.masks import ArrayMask, Bitmap, Mask, image_shape_of
+from maskwright.core.overlaps import flattened
 
 NO_CLASS = -1
 """The label of a don't-care region, and of a void pixel in a label map."""
@@ -24,6 +25,20 @@ class Kind(IntEnum):
     DIFFICULT = 1
     CROWD = 2
     DONT_CARE = 3
+
+
+class LabelImage(np.ndarray[Any, np.dtype[np.int32]]):
+    """An array that is known to hold object numbers, and not classes.
+
+    Attributes:
+        objects: those that it was made from. A copy or a part of the array doesn't have them.
+    """
+
+    objects: Instances | None = None
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from it is a plain array or number."""
+        return array[()] if return_scalar else np.asarray(array)
 
 
 @dataclass(init=False, eq=False, repr=False)
@@ -108,7 +123,8 @@ class Instances:
     def to_label_image(self, shape: tuple[int, int] | None = None) -> NDArray[np.int32]:
         """Height x width: 0 for the background, and for the object in row i, i + 1.
 
-        Where masks overlap, the earlier row has the pixel, as in the files that `predict` writes.
+        Where masks overlap, the earlier row has the pixel, as in the files that `predict` writes;
+        but an object that lies in one of another class keeps its own.
 
         Args:
             shape: the image's height and width. A prediction knows its own.
@@ -118,8 +134,9 @@ class Instances:
             raise MaskwrightError("These objects have only boxes, and a label image needs masks.")
         if not (shape := shape or next(filter(None, map(image_shape_of, masks)), None)):
             raise MaskwrightError("Give the image's size: to_label_image((height, width)).")
-        ids = np.zeros(shape, np.int32)
-        for number, own in enumerate(without_overlaps(masks, shape[::-1]), 1):
+        ids = np.zeros(shape, np.int32).view(LabelImage)
+        ids.objects = self
+        for number, own in enumerate(flattened(self, shape[::-1]), 1):
             ids[own.region][own.pixels] = number
         return ids
 

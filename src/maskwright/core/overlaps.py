@@ -5,14 +5,18 @@ share of the inner one that lies in the outer (intersection over the smaller are
 *nested* if that is more than half. Objects that are not nested may always overlap.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances
-from maskwright.core.masks import as_run_lengths
+from maskwright.core.masks import Bitmap, as_run_lengths, without_overlaps
+
+if TYPE_CHECKING:
+    from maskwright.core.instances import Instances
 
 NESTED_COVER = 0.5
 DUPLICATE_IOU = 0.75
@@ -114,6 +118,23 @@ class Shapes:
             counts[::2] = 0
             self._runs[row] = ends, counts.cumsum()
         return self._runs[row]
+
+
+def flattened(objects: Instances, size: tuple[int, int]) -> list[Bitmap]:
+    """Each object's pixels in a label image of this (width, height), where none can be shared.
+
+    The earlier row has a shared pixel. But an object that lies in one of another class, as a
+    nucleus does in its cell, comes before it, or it would vanish.
+    """
+    shapes, pairs = Shapes(objects, size), intersecting_pairs(objects.boxes)
+    pairs = pairs[objects.labels[pairs[:, 0]] != objects.labels[pairs[:, 1]]]
+    inner = {found.inner for a, b in pairs.tolist() if (found := shapes.overlap(a, b)).is_nested}
+    order = sorted(sorted(inner), key=shapes.area)
+    order += [row for row in range(len(objects)) if row not in inner]
+    masks, blank = objects.masks or [None] * len(objects), Bitmap(np.zeros((0, 0), bool))
+    owned = without_overlaps((masks[row] or blank for row in order), size)
+    by_row = dict(zip(order, owned, strict=True))
+    return [by_row[row] for row in range(len(objects))]
 
 
 def intersecting_pairs(boxes: NDArray[np.floating]) -> NDArray[np.int64]:

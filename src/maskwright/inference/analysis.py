@@ -89,7 +89,8 @@ class Analysis:
             self._say(
                 "overlap",
                 f"Object {number} of {source.path}, and perhaps others, lies mostly under surer "
-                "objects, which own those pixels. Its area leaves them out; overlap_area has them.",
+                "objects of its class, which own those pixels. Its area leaves them out; "
+                "overlap_area has them.",
             )
 
     def _say(self, topic: str, text: str, level: int = logging.WARNING) -> None:

@@ -1,6 +1,7 @@
 """From a prediction and its image's pixels to the columns of objects.csv or regions.csv."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,22 +62,28 @@ class Measurer:
         self.pixels, self.classes, self.pixel_size = pixels, np.array(classes, object), pixel_size
         self.least_area, self.exclude_edges = least_area, exclude_edges
         self.height, self.width = pixels.shape[:2]
-        self._taken, self._count = TakenPixels(), 0
+        self._count = 0
+        self._taken_by_class: dict[int, TakenPixels] = defaultdict(TakenPixels)
 
     def objects(self, found: Instances) -> tuple[Instances, Measurements]:
-        """The objects that are not left out, and their table. The surer owns a shared pixel."""
+        """The objects that are not left out, and their table.
+
+        Of two objects of one class, the surer owns a shared pixel. Objects of different classes,
+        such as a cell and its nucleus, are both measured whole.
+        """
         owned, masks = found[:], list(masks_of(found))
         kept, overlaps = np.zeros(len(found), bool), np.zeros(len(found), np.int64)
         scores = np.full(len(found), np.nan) if found.scores is None else found.scores
-        if len(found):
-            self._taken.forget_above(found.boxes[:, 1].min() - 1024)
+        for taken in self._taken_by_class.values() if len(found) else ():
+            taken.forget_above(found.boxes[:, 1].min() - 1024)
         for row in np.argsort(-scores, kind="stable").tolist():
             if (mask := masks[row]) is None:
                 box = found.boxes[row]
                 kept[row] = self._is_wanted(np.prod(box[2:] - box[:2]), box)
                 continue
             whole = mask.bitmap().within(0, 0, self.width, self.height)
-            own = self._taken.free_part(whole)
+            taken = self._taken_by_class[int(found.labels[row])]
+            own = taken.free_part(whole)
             masks[row], overlaps[row] = (
                 own.run_lengths(self.height, self.width),
                 whole.area - own.area,
@@ -85,7 +92,7 @@ class Measurer:
                 owned.boxes[row] = own.box
             if self._is_wanted(own.area, owned.boxes[row]):
                 kept[row] = True
-                self._taken.take(own)
+                taken.take(own)
         owned.masks = masks if found.masks is not None else None
         found, owned = found[kept], owned[kept]
         extra_areas = {} if found.masks is None else {"overlap_area": overlaps[kept]}

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from scipy import ndimage
+from skimage.measure import label
 
-from maskwright.api.prediction.predictions import Subject
+from maskwright.api.prediction.predictions import PredictedLabelMap, Subject
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.images import ImageReader, from_array, from_pil
 from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
-from maskwright.core.instances import Instances, masks_of
-from maskwright.core.masks import RunLengths
+from maskwright.core.instances import Instances, LabelImage, masks_of
+from maskwright.core.masks import Bitmap, Mask, RunLengths
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.inference.sources.source import Slide
 from maskwright.measurement.area import Area
@@ -25,6 +27,8 @@ from maskwright.measurement.blocks import Raster
 from maskwright.measurement.measurer import Measurer
 
 logger = logging.getLogger(__name__)
+_REGIONS_OF_A_CLASS = 1.2
+"""An array with so many connected regions for each of its values is taken to hold classes."""
 
 
 def measure(
@@ -41,8 +45,9 @@ def measure(
     `pandas.DataFrame` takes them as they are. NaN stands for an empty cell.
 
     Args:
-        found: what a model's `predict` returned for the image, or labels of your own. An array
-            holds classes; give one of object numbers as `Instances.from_label_image(ids)`.
+        found: what a model's `predict` returned for the image, its `to_label_image()`, or
+            labels of your own. An array of your own holds classes if `classes` is given, or if its
+            values recur in many separate regions; otherwise it holds a number for each object.
         image: a file, a PIL image, or an array of height x width (x channels).
         pixel_size: as "0.25um" or "0.25x0.5um". Default: what the file states; "none" is none.
         classes: names for the labels. Default: the model's, or else the labels' numbers.
@@ -50,7 +55,8 @@ def measure(
         exclude_edges: leave out objects that touch the edge of the image.
     """
     size = None if pixel_size is None else parse_pixel_size(pixel_size)
-    subject: Subject | None = getattr(found, "_subject", None)
+    origin = found.objects if isinstance(found, LabelImage) else found
+    subject: Subject | None = getattr(origin, "_subject", None)
     with ExitStack() as stack:
         if isinstance(image, str | os.PathLike):
             reader = stack.enter_context(ImageReader(Path(image)))
@@ -58,8 +64,13 @@ def measure(
             size = _stated(reader) if pixel_size is None else size
         else:
             name, pixels = "The image", _array(image, subject)
+        _require_fit(
+            found if isinstance(found, Instances) else np.asarray(found), subject, pixels, name
+        )
+        numbers = None
+        if not isinstance(found, Instances) and _holds_objects(found, classes):
+            found, numbers = _numbered_objects(found)
         labels = found.labels if isinstance(found, Instances) else np.asarray(found)
-        _require_fit(found if isinstance(found, Instances) else labels, subject, pixels, name)
         highest = int(labels.max(initial=0))
         given = ReadOptions(classes=classes).classes
         names = given or (subject.classes if subject else range(highest + 1))
@@ -67,9 +78,38 @@ def measure(
             raise MaskwrightError(f"There is a label {highest}, but only {len(names)} classes.")
         least_area = Area.parse(min_area or 0).in_pixels(size, name)
         measurer = Measurer(pixels, names, size, least_area, exclude_edges)
-        if isinstance(found, Instances):
-            return measurer.objects(found)[1].columns
-        return measurer.regions(labels)[1].columns
+        if not isinstance(found, Instances):
+            return measurer.regions(labels)[1].columns
+        kept, table = measurer.objects(found)
+    if numbers is None:
+        return table.columns
+    return table.columns | {"object": np.array([numbers[mask] for mask in masks_of(kept)], int)}
+
+
+def _holds_objects(array: NDArray[Any], classes: Sequence[str] | None) -> bool:
+    """Whether its values are the numbers of objects, and not classes."""
+    if isinstance(array, LabelImage):
+        return True
+    if isinstance(array, PredictedLabelMap) or classes is not None or np.min(array, initial=0) < 0:
+        return False
+    # An object may be in a few pieces, but a class turns up again and again.
+    values = np.count_nonzero(np.unique(array))
+    return bool(0 < label(np.asarray(array), return_num=True)[1] < _REGIONS_OF_A_CLASS * values)
+
+
+def _numbered_objects(ids: NDArray[Any]) -> tuple[Instances, dict[Mask | None, int]]:
+    """A label image's objects, and the number of each one's mask."""
+    numbers, masks = [], []
+    source, values = getattr(ids, "objects", None), np.union1d(ids, 0)
+    ranks = np.searchsorted(values, np.asarray(ids))
+    for rank, (rows, columns) in enumerate(ndimage.find_objects(ranks), 1):
+        numbers.append(int(values[rank]))
+        masks.append(Bitmap(ranks[rows, columns] == rank, columns.start, rows.start))
+    objects = Instances(masks=masks)
+    if source is not None and max(numbers, default=0) <= len(source):
+        known = source[np.array(numbers, int) - 1]
+        objects.labels, objects.scores = known.labels, known.scores
+    return objects, dict(zip(masks, numbers, strict=True))
 
 
 def _raster(reader: ImageReader) -> Raster:

@@ -1,5 +1,6 @@
 """`load`, and the `Model` that it returns."""
 
+import copy
 import math
 import os
 import weakref
@@ -154,4 +155,7 @@ def predictor_of(model: Location | Model, device: str | None, quick: bool) -> Pr
         return load(model, device=device, quick=quick)._predictor
     if quick:
         raise MaskwrightError("This model is loaded already; give quick=True to `load`.")
-    return model._predictor
+    own = model._predictor
+    if device is None or (chosen := choose_device(device)) == own.device:
+        return own
+    return Predictor(own.card, copy.deepcopy(own.network), chosen)  # The model stays where it is.

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap, without_overlaps
+from maskwright.core.masks import Bitmap
+from maskwright.core.overlaps import flattened
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import InstanceMasks, value_name
 from maskwright.datasets.formats.masks.mask_set import MaskSet
@@ -96,9 +97,8 @@ class InstancePngWriter(Writer):
         highest = max(numbers or [len(instances)])
         ids = np.zeros(size[::-1], "uint16" if highest < 1 << 16 else "int32")
         classes = np.zeros(highest + 1, np.min_scalar_type(len(self.classes)))
-        masks = (mask or Bitmap(np.zeros((0, 0), bool)) for mask in instances.masks or ())
         number = 0
-        for row, own in enumerate(without_overlaps(masks, size)):
+        for row, own in enumerate(flattened(instances, size) if instances.masks else ()):
             if own.area:
                 number = numbers[row] if numbers else number + 1
                 ids[own.region][own.pixels], classes[number] = number, instances.labels[row] + 1

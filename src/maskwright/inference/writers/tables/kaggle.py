@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from maskwright.core.masks import Bitmap, without_overlaps
+from maskwright.core.masks import Bitmap
+from maskwright.core.overlaps import flattened
 from maskwright.core.preprocessing import Size
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.tables.csv_files import CsvFile
@@ -15,11 +16,11 @@ _FILE = "kaggle.csv"
 
 @contextmanager
 def objects(job: Job) -> Iterator[Write]:
-    """A row an object, as in the 2018 Data Science Bowl. A shared pixel goes to the surer one."""
+    """A row an object, as in the 2018 Data Science Bowl. No two share a pixel."""
     with CsvFile(job.out / _FILE, ("ImageId", "EncodedPixels")) as file:
 
         def write(result: Result) -> None:
-            masks = without_overlaps(result.found.masks, result.size)
+            masks = flattened(result.found, result.size)
             codes = [_encoded(mask, result.size) for mask in masks if mask.area]
             file.add_rows((result.stem, code) for code in codes or [""])
 
