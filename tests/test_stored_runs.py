@@ -115,3 +115,14 @@ def test_a_run_from_before_the_later_fields_predicts_resumes_and_fine_tunes(run,
     maskwright.train(data, out=tmp_path / "tuned", init=run, steps=1, image_size=64)
     first_losses = [tiny.metrics(folder)[0]["loss"] for folder in (run, tmp_path / "tuned")]
     assert first_losses[1] < first_losses[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "left_out", "seen"),
+    [("mask-rcnn-stacks", 1, 11, 1), ("rfcn-slide", 1, 8, 1), ("rfcn-strips", 2, 0, 2)],
+)
+def test_a_stored_run_knows_its_training_images(name, images, left_out, seen):
+    """Each has only relatives of them to be scored on: the plane, window or strips it held out."""
+    run = STORED / "format-1" / name
+    scores = maskwright.evaluate(run, STORED / read(run / "pins.json")["data"], device="cpu")
+    assert (scores.images, scores.left_out, scores.seen) == (images, left_out, seen)

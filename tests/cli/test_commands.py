@@ -68,10 +68,10 @@ def test_predictions_are_right_in_the_images_own_pixels_and_eval_agrees(work, ca
 
 
 @pytest.mark.parametrize("metric", ["coco", "voc07", "dsb"])
-def test_eval_warns_of_images_that_were_trained_on(work, capsys, metric):
+def test_eval_leaves_out_images_that_were_trained_on(work, capsys, metric):
     assert run("eval", work / "run/model.safetensors", work / "data", "--metric", metric) == 0
     printed = capsys.readouterr()
-    assert "trained on 36 of these 40 images" in printed.err
+    assert "Of 40 images, leaving out 36 that the model was trained on" in printed.err
     assert "green" in printed.out
 
 
@@ -145,7 +145,7 @@ def test_samples_in_memory_train(tmp_path):
     samples = [tiny.scene(seed) for seed in range(3)]
     maskwright.train(samples, out=tmp_path, classes=["a", "b"], steps=1, **tiny.QUICK)
     assert maskwright.load(tmp_path).classes == ["a", "b"]
-    assert set(maskwright.evaluate(tmp_path, samples).by_class) == {"a", "b"}
+    assert set(maskwright.evaluate(tmp_path, samples, split="all").by_class) == {"a", "b"}
     with pytest.raises(maskwright.MaskwrightError, match="read_dataset"):
         maskwright.train(samples, out=tmp_path / "other", channels=[0])
 

@@ -1,6 +1,7 @@
 """The stored project: as a dataset, from a dataset, and through what befalls folders."""
 
 import csv
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
+import tifffile
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
@@ -225,20 +227,35 @@ def test_damage_is_named_and_never_written_over(tmp_path):
         maskwright.read_dataset(folder)
 
 
+def settle(project, files, widen=False):
+    snapshot = Snapshot(project.folder, project.settings)
+    settle_splits(project, files, widen, lambda *asked: snapshot.choose_validation(*asked, None))
+
+
+def write_noise(folder, names, planes=None):
+    folder.mkdir(exist_ok=True)
+    for seed, name in enumerate(names):
+        pixels = np.random.default_rng(seed).integers(0, 255, (planes or 1, 64, 64), np.uint8)
+        if planes:
+            tifffile.imwrite(folder / name, pixels, imagej=True, metadata={"axes": "TYX"})
+        else:
+            Image.fromarray(pixels[0]).save(folder / name)
+
+
 def test_validation_stays_the_same_and_leaves_every_class_to_training(tmp_path):
-    write_scenes(tmp_path / "images", 1)
+    write_noise(tmp_path / "images", [f"{n}.png" for n in ["rare", "first", *"abcdefghijklmn"]])
     with opened(tmp_path / "images", tmp_path / "project", "common,rare") as project:
         finish(project, "rare.png", square("x", number=2))
         finish(project, "first.png", square("x"))
         files = {key_of(f"{name}.png") for name in ["rare", "first", *"abcdefghijklmn"]}
-        settle_splits(project, files, widen=False)
+        settle(project, files)
         assert not validation_keys(project, files)
         history = []
         for names, widen in [("ab", False), ("cdefghijk", False), ("lmn", True)]:
             trained = {key for key, each in project.summaries.items() if each.split == "train"}
             for name in names:
                 finish(project, f"{name}.png", square("x"))
-            settle_splits(project, files, widen)
+            settle(project, files, widen)
             history.append(set(validation_keys(project, files)))
             assert not history[-1] & trained
     assert history[0] == history[1] < history[2] and list(map(len, history)) == [1, 1, 3]
@@ -253,21 +270,35 @@ def test_an_image_that_came_as_empty_is_checked_for_mistakes_too(tmp_path):
 
 
 def test_a_lone_plane_validates_first_and_one_that_is_gone_is_replaced(tmp_path):
-    write_scenes(tmp_path / "images", 1)
+    write_noise(tmp_path / "images", ["other.png", "lone.png"])
+    write_noise(tmp_path / "images", ["stack.tif"], planes=6)
     with opened(tmp_path / "images", tmp_path / "project") as project:
         finish(project, "lone.png", square("x"), square("y", 20), square("z", 40))
         for plane in range(3):
             finish(project, "stack.tif", square("x"), plane=plane)
         files = {key_of("lone.png"), key_of("stack.tif")}
-        settle_splits(project, files, widen=False)
+        settle(project, files)
         assert validation_keys(project, files) == [key_of("lone.png")]
         assert not shares_a_stack(project, files)
 
         files.remove(key_of("lone.png"))
         finish(project, "stack.tif", square("x"), plane=3)
-        settle_splits(project, files, widen=False)
-        assert validation_keys(project, files) == [key_of("stack.tif", 3)]
+        finish(project, "stack.tif", square("x"), plane=4)
+        settle(project, files)
+        assert validation_keys(project, files) == [key_of("stack.tif", 4)]
         assert shares_a_stack(project, files)
+
+
+def test_the_planes_of_a_stack_validate_together(tmp_path):
+    names = [f"{name}.tif" for name in "abcde"]
+    write_noise(tmp_path / "images", names, planes=3)
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        for name, plane in itertools.product(names, range(3)):
+            finish(project, name, *[square(f"{n}", 10 * n) for n in range(plane + 1)], plane=plane)
+        files = {*map(key_of, names)}
+        settle(project, files)
+        assert len(validation_keys(project, files)) == 3
+        assert not shares_a_stack(project, files)
 
 
 def test_a_given_model_keeps_its_own_validation_images(tmp_path):

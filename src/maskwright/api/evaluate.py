@@ -1,6 +1,7 @@
 """The `evaluate` verb: scoring a model on a dataset."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from maskwright.core.tasks import TASKS, background_of
 from maskwright.datasets import Dataset, in_windows
 from maskwright.evaluation.review import review_of
 from maskwright.evaluation.scoring import score_samples, scorer_for
+from maskwright.evaluation.selection import Selection, select_images
 from maskwright.inference.evidence import NO_BACKGROUND
 from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard
@@ -41,16 +43,19 @@ def evaluate(
 ) -> Scores:
     """Score a model, overall and by class, in percent.
 
+    The images that it was trained on are left out, with their copies, planes and close frames.
+
     Args:
         model: a run folder, a model file, or what `load` returned.
         data: a dataset's folder or annotation file, or samples. Classes are matched by name.
-        split: train, val, test or all. Default: test, else val, else all.
+        split: train, val, test or all. Default: test, else val, else all. With train or
+            all, the images that it was trained on are scored too.
         metric: coco, voc07, voc12 or dsb, for objects.
         report: an HTML file to write, with curves, the worst images and labels to check.
         device: default: the fastest here.
         min_score: the threshold for counts, areas, and pass or fail. Default: the model's own.
         max_miss_rate: find the threshold at which at most this share of the defective images
-            pass, as `pass_fail.threshold`. Images that the model was trained on are left out.
+            pass, as `pass_fail.threshold`.
         quick: score it as it predicts with `quick`. For a loaded model, give that to `load`.
         reading: the options of `read_dataset`.
     """
@@ -69,12 +74,19 @@ def evaluate(
         given["unlabelled"] = unlabelled  # sound parts seldom have a label file
     whole = dataset_from(source, ReadOptions.of(_as_in_training(card, source) | given))
     whole = in_windows(whole, unlabelled == "empty" or card.preprocessing.typical_side is None)
+    keep_seen = split in ("train", "all") and max_miss_rate is None
     split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
-    dataset = _matched(whole if split == "all" else whole.split(split), card)
+    if split != "all":
+        whole.require_split(split)
+    wanted = np.ones(len(whole), bool) if split == "all" else whole.in_split(split)
+    selection = select_images(whole, wanted, card, keep_seen=keep_seen)
+    dataset = _matched(selection.dataset, card)
+    if selection.note:
+        logger.info("%s", selection.note)
     if max_miss_rate is not None:
-        dataset = _fit_for_a_threshold(dataset, card)
+        _require_fit_for_a_threshold(replace(selection, dataset=dataset), card)
     logger.info("Scoring %d images (split: %s).", len(dataset), split)
-    cautions = _overlap_with_training(dataset, card)
+    cautions = [selection.caution] if selection.caution else []
     for caution in cautions:
         logger.warning("%s", caution)
 
@@ -83,7 +95,9 @@ def evaluate(
     review = review_of(scorer, dataset.classes, threshold, pictures=report is not None)
     samples = events.track(dataset, "Scoring", len(dataset))
     score_samples(predictor, samples, review, faint=max_miss_rate is not None)
-    scores = review.at_threshold(review.scores(), threshold, max_miss_rate)
+    scores = review.with_interval(review.scores(), selection.groups)
+    scores = replace(scores, left_out=selection.left_out, seen=selection.seen)
+    scores = review.at_threshold(scores, threshold, max_miss_rate)
     if not scores.images:
         raise MaskwrightError("None of the images could be scored, for the reasons above.")
     for caution in scores.pass_fail.cautions if scores.pass_fail else ():
@@ -92,6 +106,7 @@ def evaluate(
         images = ", ".join(map(str, paths_in(source))) or "images held in memory"
         name = "in memory" if isinstance(model, Model) else str(model)
         about = f"The model {name}, a {card.architecture.model}, on {images} (split: {split})."
+        about = f"{about} {selection.note}".strip()
         title = f"Evaluation report: {Path(name).resolve().name}"
         findings = review.findings(scores, threshold)
         model_page.write(Path(report), title, about, findings, cautions=cautions)
@@ -99,11 +114,9 @@ def evaluate(
     return scores
 
 
-def _fit_for_a_threshold(dataset: Dataset, card: ModelCard) -> Dataset:
-    """Without the training images, whose defects score higher than new ones will."""
-    new = dataset.select(~dataset.among(card.trained_on))
-    if left_out := len(dataset) - len(new):
-        logger.info("Leaving out the %d images that the model was trained on.", left_out)
+def _require_fit_for_a_threshold(selection: Selection, card: ModelCard) -> None:
+    """Training images are not, since their defects score higher than new ones will."""
+    new = selection.dataset[:0] if selection.seen else selection.dataset
     shown = new.class_presence()
     if not new.spec.has_instances:
         if not card.has_background:
@@ -115,16 +128,6 @@ def _fit_for_a_threshold(dataset: Dataset, card: ModelCard) -> Dataset:
             f"and without. These have {defective} and {len(new) - defective}. If the sound ones "
             "have no annotation, add --unlabelled empty."
         )
-    return new
-
-
-def _overlap_with_training(dataset: Dataset, card: ModelCard) -> list[str]:
-    seen = dataset.names[dataset.among(card.trained_on)]
-    return [
-        f"The model was trained on {len(seen)} of these {len(dataset)} images, such as {name}, "
-        "so the scores are higher than on new images."
-        for name in seen[:1]
-    ]
 
 
 def _as_in_training(card: ModelCard, data: Gathered) -> dict[str, Any]:

@@ -29,12 +29,13 @@ def evaluate(
     quick: bool = False,
     reading: Reading = None,
 ) -> None:
-    """Score a model, overall and by class.
+    """Score a model, overall and by class, on the images that it was not trained on.
 
     Args:
         model: A run folder or a model file.
         data: A dataset folder or annotation file. Classes are matched by name.
-        split: The images to score. Default: test, else val, else all.
+        split: The images to score. Default: test, else val, else all. With train or all, those
+            that the model was trained on are scored too.
         metric: For objects; the default is coco. Label maps are scored by mean IoU.
         json: Print JSON alone.
         report: Write an HTML page with curves, the worst images and labels to check.
@@ -59,11 +60,20 @@ def show_scores(scores: "Scores") -> None:
     cap = f", up to {scores.max_detections} detections each" if scores.max_detections else ""
     display.show(f"{scores.images} images{cap}; scores in percent\n")
     _show_by_class(scores.overall, scores.by_class)
+    if scores.headline in scores.overall:
+        display.show(f"\n{_headline(scores)}")
     if scores.errors:
         display.show(f"\nAt the threshold of {scores.threshold:g}, in percent\n")
         _show_by_class(scores.errors, scores.errors_by_class)
     if scores.pass_fail:
         _show_pass_fail(scores.pass_fail)
+
+
+def _headline(scores: "Scores") -> str:
+    figure = f"{scores.headline} {scores.overall[scores.headline]:.1f}"
+    if scores.interval or scores.images == 1:
+        figure += f" ({scores.interval or 'from one image, so only a rough idea'})"
+    return figure + "; too high for new images, since it has seen these" * bool(scores.seen)
 
 
 def _show_by_class(overall: dict[str, float], by_class: dict[str, dict[str, float]]) -> None:

@@ -89,7 +89,6 @@ def _checked(
     ]
     findings = [finding for draft in drafts for finding in draft.findings]
     parts = [dataset for dataset, _ in checked if len(dataset)]
-    thumbnails = [thumbnail for _, of_part in checked for thumbnail in of_part]
     where = ", ".join(filter(None, roots)) or "The samples"
     result = Inspection(None, tuple(dict.fromkeys(formats)), findings)
 
@@ -107,10 +106,10 @@ def _checked(
     findings += _idle_options(drafts[0].options, formats)
     if not dataset.class_counts().any():
         return refused("nothing is labelled, or --classes and --class-map leave nothing")
-    if undecoded := thumbnails.count(""):
-        detail = f"{len(dataset) - undecoded:,} of {len(dataset):,} were decoded"
+    if (decoded := sum(count for _, count in checked)) < len(dataset):
+        detail = f"{decoded:,} of {len(dataset):,} were decoded"
         findings.append(Finding(Problem.NOT_DECODED, detail=detail))
-    findings += survey(dataset, thumbnails)
+    findings += survey(dataset)
     return Inspection(dataset, result.formats, findings)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, Self
@@ -14,6 +14,7 @@ from maskwright.core.instances import NO_CLASS, Instances
 from maskwright.core.sample import Sample
 from maskwright.core.tasks import background_of
 from maskwright.metrics import Scorer, Scores
+from maskwright.metrics.bootstrap import bootstrap_interval
 from maskwright.metrics.dsb import DsbScorer
 from maskwright.metrics.label_maps import LabelMapScorer
 from maskwright.metrics.matching import NOBODY, Matching
@@ -44,6 +45,8 @@ class Review(ABC):
     def __init__(self, scorer: Scorer, threshold: float | None, pictures: bool) -> None:
         self.scorer, self.threshold, self.pictures = scorer, threshold, pictures
         self.image_scores = ImageScores()
+        self.names: list[str] = []
+        """Those of the images that the scorer holds, in its order."""
 
     @abstractmethod
     def add(
@@ -54,9 +57,17 @@ class Review(ABC):
     def merge(self, other: Self) -> None:
         self.scorer.merge(other.scorer)
         self.image_scores.merge(other.image_scores)
+        self.names += other.names
 
     def scores(self) -> Scores:
         return self.scorer.scores()
+
+    def with_interval(self, scores: Scores, groups: Mapping[str, int]) -> Scores:
+        """The scores with their confidence interval. Related images share a number in `groups`."""
+        if (score := scores.overall.get(scores.headline)) is None:
+            return scores
+        numbers = [groups[name] for name in self.names]
+        return replace(scores, interval=bootstrap_interval(score, self.scorer.resampled, numbers))
 
     def at_threshold(
         self, scores: Scores, threshold: float, max_miss_rate: float | None = None
@@ -123,6 +134,7 @@ class ObjectReview(Review):
         counts_all = isinstance(self.scorer, DsbScorer) and self.threshold is not None
         lowest = self.threshold if counts_all else RANKING_MIN_SCORE
         self.scorer.add(sample, prediction[confidences(prediction) >= (lowest or 0)])
+        self.names.append(sample.name)
         truth, found = sample.instances or Instances(), best_first(prediction)
         matching = self.outcomes.add(truth, found)
         self.errors.add(truth, found, matching, sample.size)
@@ -194,6 +206,7 @@ class LabelMapReview(Review):
         self, sample: Sample, prediction: Instances | NDArray[Any], score: float | None = None
     ) -> None:
         self.scorer.add(sample, prediction)
+        self.names.append(sample.name)
         assert not isinstance(prediction, Instances)
         truth = sample.read_label_map()
         self.errors.add(truth, prediction)

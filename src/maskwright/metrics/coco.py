@@ -1,6 +1,6 @@
 """COCO's average precision (AP, mAP) and average recall (AR), for boxes and masks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
+from faster_coco_eval.core import mask as coco_mask
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Mask, as_run_lengths
+from maskwright.metrics.bootstrap import Weights, mean_of_defined, resampled_ap
 from maskwright.metrics.scorer import (
     ObjectScorer,
     Scores,
@@ -24,7 +26,8 @@ from maskwright.metrics.scorer import (
 
 Annotation = dict[str, Any]
 
-_USUAL_CAP = 100
+_USUAL_CAP, _RECALL_POINTS = 100, 101
+_IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _SIZES = ("small", "medium", "large")
 # COCO has no flag for a difficult object, but ignores one whose area is in none of its ranges.
 _IGNORED_AREA = -1.0
@@ -73,7 +76,7 @@ class CocoScorer(ObjectScorer[_Image]):
         )
 
     def scores(self) -> Scores:
-        cap = _detection_cap(max((len(image.sought_labels) for image in self.records), default=0))
+        cap = self._cap()
         objects = Counter(label for image in self.records for label in image.sought_labels)
         labels = sorted(objects)
         overall: dict[str, float] = {}
@@ -87,6 +90,36 @@ class CocoScorer(ObjectScorer[_Image]):
                 figures |= _means(shape, _main(precision[:, :, [column]], recall[:, [column]]))
         headline = "mask_ap" if "mask_ap" in overall else "box_ap"
         return Scores("coco", headline, overall, by_class, len(self.records), cap)
+
+    def resampled(self, weights: Weights) -> NDArray[np.float64]:
+        """faster-coco-eval keeps no matches by image, so they are made again here."""
+        shape, cap = "mask" if self.with_masks else "box", self._cap()
+        if not any(_is_counted(a) for image in self.records for a in image.truth[shape]):
+            shape = "box"
+        objects: dict[int, NDArray[Any]] = defaultdict(lambda: np.zeros(len(self.records)))
+        matches = defaultdict(list)
+        for number, image in enumerate(self.records):
+            truth, found = _by_class(image.truth[shape]), _by_class(image.found[shape])
+            for label, annotations in truth.items():
+                objects[label][number] = sum(map(_is_counted, annotations))
+            for label, detections in found.items():
+                scores = np.array([detection["score"] for detection in detections[:cap]])
+                outcomes = _matched(truth[label], detections[:cap])
+                matches[label].append((np.full(len(scores), number), scores, *outcomes))
+        shares = []
+        blank = np.zeros(0, np.intp), np.zeros(0), *np.zeros((2, 0, len(_IOU_THRESHOLDS)), bool)
+        for label, counts in objects.items():
+            columns = zip(blank, *matches[label], strict=True)
+            images, scores, hits, excused = map(np.concatenate, columns)
+            order = np.argsort(-scores, kind="stable")
+            for at in range(len(_IOU_THRESHOLDS)):
+                own = order[~excused[order, at]]
+                ranked = images[own], hits[own, at]
+                shares.append(resampled_ap(weights, counts, *ranked, _RECALL_POINTS))
+        return mean_of_defined(np.transpose(shares))
+
+    def _cap(self) -> int:
+        return _detection_cap(max((len(image.sought_labels) for image in self.records), default=0))
 
     def _evaluate(
         self, shape: str, labels: list[int], cap: int
@@ -153,6 +186,36 @@ def _as_found(shapes: list[Annotation], found: Instances) -> Iterator[Annotation
         shapes, found.labels.tolist(), confidences(found).tolist(), strict=True
     ):
         yield shape | {"category_id": label, "score": score}
+
+
+def _by_class(annotations: list[Annotation]) -> defaultdict[int, list[Annotation]]:
+    by_class = defaultdict(list)
+    for annotation in annotations:
+        by_class[annotation["category_id"]].append(annotation)
+    return by_class
+
+
+def _is_counted(annotation: Annotation) -> bool:
+    return not annotation["iscrowd"] and annotation["area"] != _IGNORED_AREA
+
+
+def _matched(truth: list[Annotation], found: list[Annotation]) -> NDArray[np.bool_]:
+    """(2, detections, IoU thresholds) the hits of one class in one image, and the excused."""
+    outcomes = np.zeros((2, len(found), len(_IOU_THRESHOLDS)), bool)
+    if not truth:
+        return outcomes
+    key = "bbox" if "bbox" in truth[0] else "segmentation"
+    is_crowd, is_counted = np.array([(a["iscrowd"], _is_counted(a)) for a in truth], bool).T
+    shapes = ([annotation[key] for annotation in side] for side in (found, truth))
+    ious = coco_mask.iou(*shapes, is_crowd.astype(int).tolist())
+    is_free = np.ones((len(_IOU_THRESHOLDS), len(truth)), bool)
+    for row in np.flatnonzero(ious.max(1) >= _IOU_THRESHOLDS[0]):
+        # An object that counts goes before one that doesn't, however well that overlaps.
+        merits = (ious[row] + is_counted) * (is_free & (ious[row] >= _IOU_THRESHOLDS[:, None]))
+        best, is_matched = merits.argmax(1), merits.any(1)
+        outcomes[:, row] = is_matched & is_counted[best], is_matched & ~is_counted[best]
+        is_free[is_matched, best[is_matched]] = is_crowd[best[is_matched]]
+    return outcomes
 
 
 def _detection_cap(most_objects: int) -> int:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, masks_of
 from maskwright.core.masks import Mask
+from maskwright.metrics.bootstrap import Weights
 from maskwright.metrics.scorer import (
     ObjectScorer,
     Scores,
@@ -80,6 +81,10 @@ class DsbScorer(ObjectScorer[dict[int, _Counts]]):
         by_image = [_score(*image.values()) for image in self.records]
         overall = {"dsb": percent(by_image)} if by_image else {}
         return Scores("dsb", "dsb", overall, by_class, len(self.records))
+
+    def resampled(self, weights: Weights) -> NDArray[np.float64]:
+        by_image = np.array([_score(*image.values()) for image in self.records])
+        return 100 * (weights @ by_image) / weights.sum(1)
 
 
 def _under(owners: NDArray[Any], mask: Mask) -> tuple[NDArray[Any], NDArray[np.bool_]]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
 from maskwright.core.sample import Sample
+from maskwright.metrics.bootstrap import Weights, mean_of_defined
 from maskwright.metrics.confusion import condensed
 from maskwright.metrics.scorer import Scores, percent
 
@@ -25,6 +26,8 @@ class LabelMapScorer:
         self.confusion = np.zeros((len(classes) + 1,) * 2, np.int64)
         # By class, the images that lack it, and those of them in which it is predicted.
         self.absences = np.zeros((2, len(classes)), np.int64)
+        # For each image, its true, rightly predicted and predicted pixels by class.
+        self._by_image: list[NDArray[np.int64]] = []
 
     def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
         if isinstance(prediction, Instances):
@@ -46,11 +49,18 @@ class LabelMapScorer:
         self.absences += [lacking, lacking & own[1:, 1:].any(0)]
         self.confusion += own
         self.images += 1
+        self._by_image.append(np.stack([own[1:].sum(1), own.diagonal()[1:], own[1:, 1:].sum(0)]))
 
     def merge(self, other: Self) -> None:
         self.confusion += other.confusion
         self.absences += other.absences
         self.images += other.images
+        self._by_image += other._by_image
+
+    def resampled(self, weights: Weights) -> NDArray[np.float64]:
+        pixels, hits, predicted = weights @ np.stack(self._by_image, 1).astype(np.float64)
+        ious = hits / np.maximum(pixels + predicted - hits, 1)
+        return mean_of_defined(np.where(pixels > 0, ious, np.nan))
 
     def figures(self) -> dict[str, Any]:
         """Pixel counts by class and pair of classes, as plain lists and numbers."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Bitmap
 from maskwright.core.sample import Sample
+from maskwright.metrics.bootstrap import Interval, Weights
 from maskwright.metrics.pass_fail import PassFail
 
 Record = TypeVar("Record")
@@ -31,6 +32,10 @@ class Scores:
         errors: those of counts and areas, and boundary IoU, over all classes.
         errors_by_class: the same for each class that has truth.
         pass_fail: the rates by image, if some images hold something to find and some nothing.
+        interval: the 95% confidence interval of the headline figure, from 2 to 1,000 images.
+        left_out: how many images were not scored, since the model was trained on them or on
+            their copies, planes or neighbouring frames.
+        seen: how many such images were scored all the same. Any makes the scores too high.
     """
 
     metric: str
@@ -43,6 +48,9 @@ class Scores:
     errors: dict[str, float] = field(default_factory=dict)
     errors_by_class: dict[str, dict[str, float]] = field(default_factory=dict)
     pass_fail: PassFail | None = None
+    interval: Interval | None = None
+    left_out: int = 0
+    seen: int = 0
 
 
 class Scorer(Protocol):
@@ -56,6 +64,9 @@ class Scorer(Protocol):
 
     def scores(self) -> Scores:
         """The scores of the images so far."""
+
+    def resampled(self, weights: Weights) -> NDArray[np.float64]:
+        """The headline figure for each row of weights; NaN where that leaves no truth."""
 
 
 class ObjectScorer(ABC, Generic[Record]):

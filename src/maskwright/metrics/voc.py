@@ -8,6 +8,7 @@ from faster_coco_eval.core import mask as coco_mask
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, Kind
+from maskwright.metrics.bootstrap import Weights, mean_of_defined, resampled_ap
 from maskwright.metrics.scorer import (
     ObjectScorer,
     Scores,
@@ -69,6 +70,18 @@ class VocScorer(ObjectScorer[_Image]):
                 by_class[self.classes[label]] = figures
         overall = {"ap50": percent(shares)} if shares else {}
         return Scores(self.metric, "ap50", overall, by_class, len(self.records))
+
+    def resampled(self, weights: Weights) -> NDArray[np.float64]:
+        sought, labels, scores, hits = map(np.concatenate, zip(*self.records, strict=True))
+        images = np.repeat(np.arange(len(self.records)), [len(r.labels) for r in self.records])
+        owners = np.repeat(np.arange(len(self.records)), [len(r[0]) for r in self.records])
+        order, points = np.argsort(-scores, kind="stable"), 11 if self.metric == "voc07" else None
+        shares = []
+        for label in np.unique(sought):
+            objects = np.bincount(owners[sought == label], minlength=len(self.records))
+            own = order[labels[order] == label]
+            shares.append(resampled_ap(weights, objects, images[own], hits[own], points))
+        return mean_of_defined(np.transpose(shares))
 
     def _average_precision(self, hits: NDArray[np.bool_], objects: int) -> float:
         """`hits` tells, from the highest score down, which detections were right."""

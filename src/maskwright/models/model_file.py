@@ -45,6 +45,14 @@ class ModelCard:
     """Those of the validation images."""
     held_out_parts: list[list[int]] = field(default_factory=list)
     """Fingerprint, x0, y0, x1, y1 of the strips of training images that were kept to validate."""
+    held_out_apart: bool = False
+    """No validation image was related to a training image. Up to 0.2, that was not seen to."""
+    trained_files: list[int] = field(default_factory=list)
+    """The fingerprints of the stacks and slides that training images lay in."""
+    trained_hashes: str = ""
+    """The perceptual hashes of the training images, in base 64."""
+    validated_step: int = 0
+    """The step of its run at which these weights were validated; 0 if that is not known."""
 
     sam_gain: float = 0.0
     """The points of mask AP that SAM's masks added when they were tried."""

@@ -96,4 +96,4 @@ def test_a_slide_is_checked_trained_on_and_scored(slide, tmp_path):
     options = tiny.QUICK | {"image_size": None, "crop": 64}
     run = maskwright.train(slide[0], out=tmp_path / "run", steps=1, **options)
     assert "\nscale = " in (run / "settings.toml").read_text(encoding="utf-8")
-    assert maskwright.evaluate(maskwright.load(run), slide[0]).images == 3
+    assert maskwright.evaluate(maskwright.load(run), slide[0], split="all").images == 3

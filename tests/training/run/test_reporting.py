@@ -122,8 +122,8 @@ def test_eval_writes_a_page_with_the_same_scores_and_leaves_the_model(data, run,
     assert scores == maskwright.evaluate(run, data, metric=metric)
     page = page_of(tmp_path, "new/page.html")
     assert f"<b>{scores.overall[scores.headline]:.1f}</b>" in page
-    assert "of 32 objects" in page
-    assert "trained on 12 of these 16 images" in page
+    assert "of 8 objects" in page
+    assert "Of 16 images, leaving out 12 that the model was trained on" in page
     assert (run / "model.safetensors").read_bytes() == before
 
 

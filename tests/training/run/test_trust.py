@@ -29,7 +29,8 @@ def test_three_images_are_scored_on_parts_that_resuming_and_fine_tuning_keep(tmp
     first, second = tmp_path / "first", tmp_path / "second"
     maskwright.train(tiny.dataset(3, count=4), out=first, steps=1, **OPTIONS)
     assert re.search(
-        r"mask_ap [\d.]+ on held-out parts.*nothing.*--resume --minutes", caplog.messages[-1]
+        r"mask_ap [\d.]+ \(95% .*\) on held-out parts.*nothing.*--resume --minutes",
+        caplog.messages[-1],
     )
     maskwright.train(tiny.dataset(3, count=4), out=first, resume=True, steps=2)
     maskwright.train(tiny.dataset(4, count=4), out=second, init=first, steps=1, image_size=64)
@@ -82,7 +83,8 @@ def test_the_best_model_outlives_validation_images(data, tmp_path, monkeypatch, 
     with tiny.after_step(2, lambda: [path.unlink() for path in sorted(val.glob("*.png"))[:lost]]):
         maskwright.train(data, out=run, val=val, steps=3, **OPTIONS)
     score = 30 if lost == 1 else 50
-    assert f"from step 1: validation mask_ap {score}.0. {lost} of 4 valid" in caplog.messages[-1]
+    ending = rf"from step 1: validation mask_ap {score}.0 \(95% .*\). {lost} of 4 valid"
+    assert re.search(ending, caplog.messages[-1])
     if lost == 4:
         maskwright.train(data, out=run, val=backup, resume=True)
         assert tiny.metrics(run)[-1] | {"step": 3, "val_mask_ap": 20} == tiny.metrics(run)[-1]

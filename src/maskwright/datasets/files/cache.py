@@ -17,7 +17,7 @@ from maskwright.core.files import replacing
 T = TypeVar("T")
 R = TypeVar("R")
 
-_VERSION = 5
+_VERSION = 6
 """Raise it whenever the same file would be read differently."""
 
 

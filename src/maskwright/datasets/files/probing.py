@@ -1,4 +1,4 @@
-"""Probing images: their size, origin, content hash and thumbnail, and whether they decode."""
+"""Probing images: their size, origin and hashes, and whether they decode."""
 
 import hashlib
 import io
@@ -12,7 +12,6 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from maskwright.core import images
 from maskwright.core.events import track
@@ -20,11 +19,10 @@ from maskwright.core.images import Origin
 from maskwright.core.images.pixel_size import PixelSize
 from maskwright.datasets.files.cache import FileCache, in_parallel
 from maskwright.datasets.records.draft import ImageRecord
+from maskwright.datasets.splitting.perceptual_hash import perceptual_hash
 
 _CHUNK_BYTES = 1 << 14
 _CHUNKS = 64
-_THUMBNAIL_SIDE = 8
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _PNG, _JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
 _UNKNOWN_ORIGIN = Origin()
 
@@ -33,8 +31,10 @@ class ImageInfo(NamedTuple):
     """An image's header and hash.
 
     Attributes:
-        thumbnail: 8 x 8 greys in hex, or empty if the image was not decoded.
+        fingerprint: a hash of its content.
+        perceptual_hash: in hex, or empty if the image was not decoded.
         origin: without `file` where that is the image's own name, so that images can share one.
+        stack_fingerprint: for a plane, that of the file that it lies in.
     """
 
     width: int
@@ -42,19 +42,20 @@ class ImageInfo(NamedTuple):
     channels: int
     orientation: int
     fingerprint: int
-    thumbnail: str
+    perceptual_hash: str
     origin: Origin = _UNKNOWN_ORIGIN
+    stack_fingerprint: int | None = None
 
     def to_json(self) -> list[Any]:
         origin = self.origin
         if origin == _UNKNOWN_ORIGIN:
-            return [*self[:-1]]
+            return [*self[:6]]
         size = astuple(origin.pixel_size) if origin.pixel_size else ()
-        return [*self[:-1], origin.scale_problem, origin.frame_seconds, *size]
+        return [*self[:6], origin.scale_problem, origin.frame_seconds, *size]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> "ImageInfo":
-        return cls._make([*stored[:6], _shared_origin(*stored[6:])])
+        return cls._make([*stored[:6], _shared_origin(*stored[6:]), None])
 
 
 @lru_cache(1024)
@@ -87,9 +88,9 @@ def probe(
     """Look at every image, and decode those reached before `deadline` (a monotonic time)."""
 
     @cache
-    def origin_of(stack: str) -> Origin:
-        with images.ImageReader(stack, channels) as reader:
-            return reader.origin()
+    def of_stack(stack: str) -> tuple[Origin, int]:
+        with images.ImageReader(stack, channels) as reader, images.open_file(stack) as stream:
+            return reader.origin(), _fingerprint(stream)
 
     def look(entry: ImageRecord, decodes: bool) -> ImageInfo | images.ImageError:
         try:
@@ -103,7 +104,8 @@ def probe(
                 stack, plane = images.split_plane_name(entry.name)
                 if plane is None:
                     return info
-                return info._replace(origin=replace(origin_of(stack), plane=plane))
+                origin, whole = of_stack(stack)
+                return info._replace(origin=replace(origin, plane=plane), stack_fingerprint=whole)
         except images.ImageError as error:
             return error
 
@@ -119,7 +121,9 @@ def probe(
     stored = (known.get(entry.name) if root else None for entry in entries)
     results: list[Any] = [facts and ImageInfo.from_json(facts) for facts in stored]
     try:
-        undecoded = [at for at, facts in enumerate(results) if not (facts and facts.thumbnail)]
+        undecoded = [
+            at for at, facts in enumerate(results) if not (facts and facts.perceptual_hash)
+        ]
         if time.monotonic() < deadline:
             decoded = in_parallel(decode_in_time, undecoded, "Decoding images")
             for at, result in zip(undecoded, decoded, strict=True):
@@ -135,12 +139,17 @@ def probe(
 
 
 def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -> ImageInfo:
-    start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
     if decodes:
         header, pixels = images.glance(stream, channels)
-        thumbnail = _thumbnail(pixels)
+        looks = perceptual_hash(pixels).hex()
     else:
-        header, thumbnail = images.read_header(stream, channels), ""
+        header, looks = images.read_header(stream, channels), ""
+    return ImageInfo(*header[:4], _fingerprint(stream), looks, header.origin)
+
+
+def _fingerprint(stream: IO[bytes]) -> int:
+    stream.seek(0)
+    start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
     # Any change to a compressed picture shows in its length or at its ends. Other files are
     # read whole or, if they are large, at evenly spaced places.
     places = range(_CHUNK_BYTES, length, max(length // _CHUNKS, _CHUNK_BYTES))
@@ -150,7 +159,7 @@ def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -
     for place in places:
         stream.seek(place)
         digest.update(stream.read(_CHUNK_BYTES))
-    return ImageInfo(*header[:4], int.from_bytes(digest.digest()), thumbnail, header.origin)
+    return int.from_bytes(digest.digest())
 
 
 def _of_array(source: Any) -> ImageInfo:
@@ -161,17 +170,8 @@ def _of_array(source: Any) -> ImageInfo:
         raise ValueError("some of its pixels are not finite")
     digest = hashlib.blake2b(pixels.tobytes(), digest_size=8).digest()
     height, width, channels = pixels.shape
-    return ImageInfo(width, height, channels, 1, int.from_bytes(digest), _thumbnail(pixels))
-
-
-def _thumbnail(pixels: NDArray[Any]) -> str:
-    step = max(min(pixels.shape[:2]) // 256, 1)
-    weights = _LUMA if pixels.shape[2] == 3 else np.ones(pixels.shape[2], np.float32)
-    grey = Image.fromarray(np.einsum("yxc,c", pixels[::step, ::step].astype(np.float32), weights))
-    small = np.asarray(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
-    small = small - small.min()
-    small /= max(float(small.max()), 1e-12)
-    return (small * 255).round().astype(np.uint8).tobytes().hex()
+    looks = perceptual_hash(pixels).hex()
+    return ImageInfo(width, height, channels, 1, int.from_bytes(digest), looks)
 
 
 def image_size(path: str) -> tuple[int, int] | None:

@@ -19,8 +19,11 @@ from maskwright.core.tasks import TASKS, Task, TaskSpec
 from maskwright.datasets.records.mask_store import MaskStore, offsets_of
 
 SPLITS = ("train", "val", "test")
-_IMAGE_COLUMNS = ("names", "sizes", "fingerprints", "channel_counts")
-_PRIVATE_IMAGE_COLUMNS = ("_split_codes", "_images", "_origins", "_label_maps", "_class_pixels")
+_IMAGE_COLUMNS = (
+    *("names", "sizes", "channel_counts", "stated_origins"),
+    *("fingerprints", "file_fingerprints", "perceptual_hashes"),
+    *("_split_codes", "_images", "_label_maps", "_class_pixels"),
+)
 _OBJECT_COLUMNS = ("boxes", "labels", "kinds", "_areas", "_truncated", "_mask_rows")
 
 
@@ -47,6 +50,9 @@ class DatasetColumns(Sequence[Sample]):
         names: (images,) each image's path.
         sizes: (images, 2) upright width and height.
         fingerprints: (images,) a hash of each image file's content.
+        file_fingerprints: (images,) the same, but that of its stack or slide for a plane or window.
+        perceptual_hashes: (images, 32) bytes that change little in a near copy of the picture.
+        stated_origins: (images,) what was read of each origin. `origin` completes it.
         channel_counts: (images,) all equal, or a mix of 1 and 3.
         offsets: (images + 1,) image i has the objects from offsets[i] to offsets[i + 1].
         boxes: (objects, 4) x0, y0, x1, y1.
@@ -60,6 +66,9 @@ class DatasetColumns(Sequence[Sample]):
     names: NDArray[np.object_]
     sizes: NDArray[np.int64]
     fingerprints: NDArray[np.uint64]
+    file_fingerprints: NDArray[np.uint64]
+    perceptual_hashes: NDArray[np.uint8]
+    stated_origins: NDArray[np.object_]
     channel_counts: NDArray[np.int64]
     offsets: NDArray[np.int64]
     boxes: NDArray[np.float32]
@@ -69,7 +78,6 @@ class DatasetColumns(Sequence[Sample]):
     _truncated: NDArray[np.bool_]
     _split_codes: NDArray[np.int64]
     _images: NDArray[np.object_]
-    _origins: NDArray[np.object_]
     _label_maps: NDArray[np.object_]
     _class_pixels: NDArray[np.int64]
     _mask_rows: NDArray[np.int64]
@@ -116,7 +124,7 @@ class DatasetColumns(Sequence[Sample]):
 
     def origin(self, index: int) -> Origin:
         """Where an image came from. It is `self[index].origin`, without building the labels."""
-        origin: Origin = self._origins[index]
+        origin: Origin = self.stated_origins[index]
         if origin.file is None and self._images[index] is None:
             origin = replace(origin, file=Path(self.names[index]))
         if origin.labels == "partly":
@@ -131,7 +139,7 @@ class DatasetColumns(Sequence[Sample]):
     @property
     def pixel_metres(self) -> NDArray[np.float64]:
         """(images, 2) the width and height of a pixel in metres; NaN where none is stated."""
-        sizes = (origin.pixel_size for origin in self._origins)
+        sizes = (origin.pixel_size for origin in self.stated_origins)
         unknown = (np.nan, np.nan)
         return np.array([size.metres if size else unknown for size in sizes]).reshape(-1, 2)
 
@@ -140,9 +148,12 @@ class DatasetColumns(Sequence[Sample]):
         """Those present of "train", "val" and "test". Images with no split count as "train"."""
         return tuple(SPLITS[code] for code in np.unique(self._split_codes))
 
-    def split(self, name: str) -> Self:
+    def require_split(self, name: str) -> None:
         if name not in self.splits:
             raise MaskwrightError(f"The data has no {name} split, only: {', '.join(self.splits)}.")
+
+    def split(self, name: str) -> Self:
+        self.require_split(name)
         return self.select(self.in_split(name))
 
     def in_split(self, name: str) -> NDArray[np.bool_]:
@@ -155,15 +166,18 @@ class DatasetColumns(Sequence[Sample]):
         counts = np.diff(self.offsets)[images]
         offsets = offsets_of(counts)
         rows = np.repeat(self.offsets[images] - offsets[:-1], counts) + np.arange(offsets[-1])
-        columns = {
-            name: getattr(self, name)[images] for name in _IMAGE_COLUMNS + _PRIVATE_IMAGE_COLUMNS
-        }
+        columns = {name: getattr(self, name)[images] for name in _IMAGE_COLUMNS}
         columns |= {name: getattr(self, name)[rows] for name in _OBJECT_COLUMNS}
         return replace(self, offsets=offsets, **columns)
 
     def among(self, fingerprints: Iterable[int]) -> NDArray[np.bool_]:
         """(images,) whether each has one of these fingerprints."""
         return np.isin(self.fingerprints, np.fromiter(fingerprints, np.uint64))
+
+    def blank_planes(self) -> NDArray[np.bool_]:
+        """(images,) planes of one flat colour, which unrelated stacks may have in common."""
+        is_plane = np.array([origin.plane is not None for origin in self.stated_origins], bool)
+        return is_plane & ~self.perceptual_hashes.any(1) & (np.diff(self.offsets) == 0)
 
     def class_pixels(self) -> NDArray[np.int64]:
         """(images, classes) the area of each class in each label map."""
@@ -237,7 +251,7 @@ def merged(datasets: Sequence[DatasetColumns]) -> DatasetColumns:
     parts = [replace(p, _mask_rows=p._mask_rows + first_rows[at]) for at, p in enumerate(parts)]
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
-        for name in (*_IMAGE_COLUMNS, *_PRIVATE_IMAGE_COLUMNS, *_OBJECT_COLUMNS)
+        for name in (*_IMAGE_COLUMNS, *_OBJECT_COLUMNS)
     }
     return replace(
         parts[0],

@@ -278,7 +278,7 @@ class Problem(Enum):
     LEAKED_IMAGE = (
         _WARNING,
         "The same picture is in training and in validation or test",
-        "Scores will be too high. Remove one of the two.",
+        "`train` and `eval` leave one of the two out, so that scores are not too high.",
     )
 
 

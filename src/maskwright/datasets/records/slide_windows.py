@@ -51,8 +51,16 @@ def in_windows(dataset: AnyDataset, prefer_whole: bool = False) -> AnyDataset:
     return type(dataset)(**vars(merged([others, *windows])))
 
 
+def window_name(image: str, window: Corners | None) -> str:
+    """What messages call a window on this image. None stands for all of it."""
+    if window is None:
+        return image
+    x0, y0, x1, y1 = window
+    return f"{image} (x {x0} to {x1}, y {y0} to {y1})"
+
+
 def has_windows(dataset: DatasetColumns) -> bool:
-    return any(origin.window for origin in dataset._origins)
+    return any(origin.window for origin in dataset.stated_origins)
 
 
 def _is_slide(dataset: DatasetColumns, index: int) -> bool:
@@ -81,12 +89,14 @@ def _cut(slide: DatasetColumns) -> DatasetColumns:
     bare = replace(slide, offsets=np.zeros(2, np.int64)).select([0] * len(windows))
     return replace(
         bare,
-        names=column(f"{name} (x {x0} to {x1}, y {y0} to {y1})" for x0, y0, x1, y1 in windows),
+        names=column(window_name(name, window) for window in windows),
         sizes=corners[:, 2:] - corners[:, :2],
+        # The upper 32 bits stay those of the slide, by which a model knows its other windows.
         fingerprints=bare.fingerprints
         ^ np.array([zlib.crc32(repr(w).encode()) for w in windows], np.uint64),
         _images=column(ImageWindow(Path(name), slide.channels, window) for window in windows),
-        _origins=column(slide.origin(0).cropped(window) for window in windows),
+        perceptual_hashes=np.zeros_like(bare.perceptual_hashes),
+        stated_origins=column(slide.origin(0).cropped(window) for window in windows),
         offsets=offsets_of(np.array([len(some) for some in inside], np.int64)),
         boxes=(shown - np.tile(own[:, :2], 2)).astype(np.float32),
         labels=slide.labels[rows],

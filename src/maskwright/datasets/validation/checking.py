@@ -11,13 +11,14 @@ from maskwright.datasets.records.dataset import SPLITS, DatasetColumns, Renumber
 from maskwright.datasets.records.draft import Draft, ObjectTable
 from maskwright.datasets.records.findings import Outcome, Problem
 from maskwright.datasets.records.mask_store import offsets_of
+from maskwright.datasets.splitting.perceptual_hash import HASH_BYTES, hashes_from
 from maskwright.datasets.validation.classes import final_classes, rename_classes
 from maskwright.datasets.validation.images import check_images, sizes_of
 from maskwright.datasets.validation.objects import check_objects, drop_duplicates
 
 
-def check_draft(draft: Draft, root: str, deadline: float) -> tuple[DatasetColumns, list[str]]:
-    """The dataset, and a thumbnail of each of its images. Findings go to the draft."""
+def check_draft(draft: Draft, root: str, deadline: float) -> tuple[DatasetColumns, int]:
+    """The dataset, and how many of its images were decoded. Findings go to the draft."""
     # Damaged files hold NaN and infinity, which are found and reported like any other fault.
     with np.errstate(all="ignore"):
         table = draft.table()
@@ -30,7 +31,8 @@ def check_draft(draft: Draft, root: str, deadline: float) -> tuple[DatasetColumn
         _refuse_large_loss(draft, root, int(wanted), int(np.count_nonzero(table.kept)))
         drop_duplicates(table)
     used = [at for at, entry in enumerate(draft.entries) if entry.used]
-    return _dataset(table, new_names, used, facts), [facts[at].thumbnail for at in used]
+    decoded = sum(bool(facts[at].perceptual_hash) for at in used)
+    return _dataset(table, new_names, used, facts), decoded
 
 
 def _refuse_large_loss(draft: Draft, root: str, objects: int, kept_objects: int) -> None:
@@ -74,6 +76,8 @@ def _dataset(
         class_pixels = class_pixels[:, :-1]
 
     kinds = table.kinds[rows]
+    files = [image.stack_fingerprint or image.fingerprint for image in facts]
+    hashes = "".join(image.perceptual_hash or "00" * HASH_BYTES for image in facts)
     return DatasetColumns(
         classes=classes.names,
         class_ids=numbered(classes.names, classes.ids),
@@ -81,6 +85,8 @@ def _dataset(
         names=column(entry.name for entry in entries),
         sizes=sizes_of(facts),
         fingerprints=np.array([image.fingerprint for image in facts], np.uint64),
+        file_fingerprints=np.array(files, np.uint64),
+        perceptual_hashes=hashes_from(bytes.fromhex(hashes)),
         channel_counts=np.array([image.channels for image in facts], np.int64),
         offsets=offsets_of(np.bincount(table.images[rows], minlength=len(draft.entries))[used]),
         boxes=table.boxes[rows],
@@ -90,7 +96,7 @@ def _dataset(
         _truncated=np.isin(rows, draft.truncated),
         _split_codes=np.array([SPLITS.index(e.split or "train") for e in entries], np.int64),
         _images=column(entry.pixels for entry in entries),
-        _origins=column(
+        stated_origins=column(
             replace(image.origin, labels="partly") if entry.is_partly_labelled else image.origin
             for entry, image in zip(entries, facts, strict=True)
         ),

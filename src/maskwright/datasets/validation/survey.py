@@ -3,24 +3,23 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from maskwright.core.instances import Kind
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import Finding, Problem, counted, some
+from maskwright.datasets.splitting.perceptual_hash import near_copies
 
 _SPECK_AREA_PX = 6
-_SAME_PICTURE_GREYS = 3
-"""Saving a picture again, or at another size, moves its thumbnail by no more than this."""
 
 
-def survey(dataset: DatasetColumns, thumbnails: Sequence[str]) -> Iterator[Finding]:
+def survey(dataset: DatasetColumns) -> Iterator[Finding]:
     yield from _mixed_channels(dataset)
     yield from _doubtful_classes(dataset)
     yield from _classes_missing_from_splits(dataset)
-    yield from _leaks(dataset, thumbnails)
+    yield from _leaks(dataset)
     yield from _nothing_to_learn(dataset)
     if dataset.spec.has_instances:
         yield from _implausible_objects(dataset)
@@ -108,41 +107,19 @@ def _classes_missing_from_splits(dataset: DatasetColumns) -> Iterator[Finding]:
             yield Finding(problem, detail=f"{split} has no {name}", brief=brief)
 
 
-def _leaks(dataset: DatasetColumns, thumbnails: Sequence[str]) -> Iterator[Finding]:
+def _leaks(dataset: DatasetColumns) -> Iterator[Finding]:
     in_training = dataset.in_split("train")
     training, held = np.flatnonzero(in_training), np.flatnonzero(~in_training)
     if not len(training) or not len(held):
         return
     copies = dict(zip(dataset.fingerprints[training].tolist(), training, strict=True))
-    likenesses = _likenesses(thumbnails, training.tolist(), held.tolist())
+    rows, others = near_copies(dataset.perceptual_hashes[held], dataset.perceptual_hashes[training])
+    likenesses = dict(zip(held[rows].tolist(), training[others].tolist(), strict=True))
     for image, fingerprint in zip(held.tolist(), dataset.fingerprints[held].tolist(), strict=True):
         if fingerprint in copies:
             detail = f"it is {dataset.names[copies[fingerprint]]}"
         elif image in likenesses:
-            detail = f"it looks just like {some(dataset.names[likenesses[image]], 1)}"
+            detail = f"it looks just like {dataset.names[likenesses[image]]}"
         else:
             continue
         yield Finding(Problem.LEAKED_IMAGE, dataset.names[image], detail)
-
-
-def _likenesses(
-    thumbnails: Sequence[str], training: list[int], held: list[int]
-) -> dict[int, list[int]]:
-    """For held-out images, the training images that differ only in how they were saved."""
-
-    def decoded(images: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        kept = [image for image in images if thumbnails[image].strip("0")]
-        greys = np.frombuffer(bytes.fromhex("".join(thumbnails[at] for at in kept)), np.uint8)
-        return np.array(kept, np.int64), greys.reshape(-1, 64).astype(np.int16)
-
-    (known, greys), (asked, queries) = decoded(training), decoded(held)
-    order = np.argsort(totals := greys.sum(1))
-    known, greys, totals = known[order], greys[order], totals[order]
-    found = {}
-    for image, query in zip(asked.tolist(), queries, strict=True):
-        near = np.arange(*np.searchsorted(totals, query.sum() + np.array([-96, 96])))
-        for part in (slice(27, 28), slice(None)):  # One cell rules out nearly all, cheaply.
-            near = near[np.abs(greys[near, part] - query[part]).max(1) <= _SAME_PICTURE_GREYS]
-        if len(near):
-            found[image] = known[near].tolist()
-    return found

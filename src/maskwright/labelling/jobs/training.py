@@ -1,21 +1,24 @@
 """A round of training: the server's side, then what runs in the worker."""
 
 import logging
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from maskwright.core import events
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset, in_windows
-from maskwright.datasets.formats.project.stored import Round
+from maskwright.datasets.formats.project.stored import Round, Split
 from maskwright.datasets.records.slide_windows import has_windows
+from maskwright.datasets.splitting.familiar import familiar_in
+from maskwright.datasets.splitting.relations import Relations
 from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.jobs.worker import Worker
-from maskwright.labelling.project.rounds import Rounds, round_folder
+from maskwright.labelling.project.rounds import MODEL_FILE, Rounds, round_folder
 from maskwright.labelling.project.validation import (
     has_outlines_of,
     settle_splits,
@@ -31,13 +34,13 @@ def run_round(
     rounds: Rounds, files: Container[str], minutes: float, widen: bool, worker: Worker
 ) -> Result:
     project, in_use = rounds.project, rounds.current
-    settle_splits(project, files, widen)
-    snapshot, validation = (
-        Snapshot(project.folder, project.settings),
-        validation_keys(project, files),
+    snapshot, latest = Snapshot(project.folder, project.settings), rounds.latest
+    settle_splits(
+        project, files, widen, lambda *asked: worker.run(_choose, snapshot, latest, *asked)
     )
+    validation = validation_keys(project, files)
     rivalry = in_use, bool(in_use and has_outlines_of(project, validation, in_use.number))
-    new, left_out = worker.run(_train, snapshot, rounds.begin(), minutes, rounds.latest, *rivalry)
+    new, left_out = worker.run(_train, snapshot, rounds.begin(), minutes, latest, *rivalry)
     rounds.add(replace(new, validation=tuple(validation)))
     verdict = "is trained" if new.score is None else f"scores {new.score:.1f} {new.metric}"
     ending = ". Open an unfinished image to see what it proposes."
@@ -51,6 +54,27 @@ def run_round(
     if shares_a_stack(project, files):
         ending += " It was scored on a stack that it also learnt from, so expect less on others."
     return f"Round {new.number} {verdict}{ending}{left_out}", []
+
+
+def _choose(
+    project: Snapshot, latest: Round | None, splits: dict[str, Split | None], wanted: int
+) -> list[str]:
+    return project.choose_validation(splits, wanted, _channels(project, latest))
+
+
+def _own_options(project: Snapshot) -> TrainOptions:
+    file = project.folder / OPTIONS_FILE
+    return TrainOptions.from_file(file) if file.exists() else TrainOptions()
+
+
+def _channels(project: Snapshot, latest: Round | None) -> Sequence[int | str] | None:
+    """Those that the project's options name, else those that the latest round read."""
+    if (own := _own_options(project).channels) or not latest:
+        return own
+    from maskwright.models.model_file import load_card
+
+    model = round_folder(project.folder, latest.number) / MODEL_FILE
+    return load_card(model).reading.get("channels")
 
 
 def _train(
@@ -72,18 +96,16 @@ def _train(
 
     # Its advice is for the command line, and the round's score says the same.
     logging.getLogger("maskwright.training.run.verdict").disabled = True
-    file, out = project.folder / OPTIONS_FILE, round_folder(project.folder, number)
-    own = TrainOptions.from_file(file) if file.exists() else TrainOptions()
-    own, so_far = own.over(TrainOptions(minutes=minutes)), "fast"
+    out = round_folder(project.folder, number)
+    own, so_far = _own_options(project).over(TrainOptions(minutes=minutes)), "fast"
     with ExitStack() as stack:
         options = own.given()
-        channels = options.pop("channels", None)
+        options.pop("channels", None)
         if latest:
             start = stack.enter_context(project.model_of(latest))
             options |= {"init": start, "backbone_weights": None}
-            card = load_card(start)
-            channels, so_far = channels or card.reading.get("channels"), card.preset
-        dataset, left_out = project.read(channels)
+            so_far = load_card(start).preset
+        dataset, left_out = project.read(_channels(project, latest))
         if so_far == "fast" and not own.preset:
             options["preset"] = _preset_after_fast(dataset, own)
         validates = "val" in dataset.splits
@@ -91,12 +113,15 @@ def _train(
         train(dataset, out=out, **options)
         RunFolder(out).checkpoint.unlink(missing_ok=True)
         rivals = [stack.enter_context(project.model_of(in_use))] if in_use else []
-        metric, scores = _scores([out, *rivals], dataset.split("val")) if validates else ("", [])
+        metric, scores = _scores([out, *rivals], dataset) if validates else ("", [])
 
     unscored: dict[str, float] = {}
     card, (new, old, *_) = load_card(out), [*scores, unscored, unscored]
     ids = {each.name: each.id for each in project.settings.classes}
     ids |= zip(dataset.classes, dataset.class_ids, strict=True)
+    training = in_windows(dataset.split("train"))
+    if unlearnt := np.count_nonzero(~training.among(card.trained_on)):
+        left_out += f" Training left out {unlearnt} that would give validation images away."
     record = Round(
         number=number,
         kept=_is_no_worse(new, old, metric, is_flattered),
@@ -131,17 +156,19 @@ def _preset_after_fast(dataset: Dataset, options: TrainOptions) -> str:
     return laptop_preset(profile_of(windows), options)[0]
 
 
-def _scores(models: list[Path], validating: Dataset) -> tuple[str, list[dict[str, float]]]:
-    """The headline metric, and each model's scores on the images that none was trained on."""
+def _scores(models: list[Path], dataset: Dataset) -> tuple[str, list[dict[str, float]]]:
+    """The headline metric, and each model's scores on the validation images new to all."""
     from maskwright.evaluation.review import review_of
     from maskwright.evaluation.scoring import score_samples, scorer_for
     from maskwright.inference.predictor import Predictor
     from maskwright.models.model_file import load_card, load_model
     from maskwright.runtime.devices import choose_device
 
-    seen = [each for model in models for each in load_card(model).trained_on]
-    windows = in_windows(validating)
-    unseen = windows.select(~windows.among(seen))
+    windows = in_windows(dataset)
+    relations, validates = Relations.of(windows), windows.in_split("val")
+    trained, related, _ = np.any([familiar_in(windows, relations, load_card(m)) for m in models], 0)
+    # Neighbours of training images still tell two models apart, if there are no others.
+    unseen = windows.select(validates & ~(related if (validates & ~related).any() else trained))
     found = []
     for model in models:
         card, network = load_model(model)

@@ -3,51 +3,36 @@
 `files` are the keys of the files that are in the folder now. Others count for nothing.
 """
 
-import statistics
-from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 
+from maskwright.datasets.formats.project.stored import Split
 from maskwright.labelling.project.listing import file_key
 from maskwright.labelling.project.store import Project, Summary
 
 _FEWEST_FINISHED, _SHARE, _MOST = 3, 0.2, 50
+Chooser = Callable[[dict[str, Split | None], int], list[str]]
+"""From each image's split so far and the number wanted in all, the keys that should validate."""
 
 
 def validation_keys(project: Project, files: Container[str]) -> list[str]:
     return sorted(key for key, each in _used(project, files).items() if each.split == "val")
 
 
-def more_validation(project: Project, files: Container[str]) -> list[str]:
-    """The images that would bring validation to its share. None has been trained on."""
+def room_for_validation(project: Project, files: Container[str]) -> int:
+    """How many images it takes to bring validation to its share, of those never trained on."""
     used = _used(project, files)
     wanted = min(max(round(_SHARE * len(used)), 1), _MOST) - len(validation_keys(project, files))
-    fresh = [key for key, each in used.items() if each.split is None and each.counts]
-    if len(used) < _FEWEST_FINISHED or wanted <= 0 or not fresh:
-        return []
-    training = (each for each in used.values() if each.split in (None, "train"))
-    taught = Counter(number for each in training for number in each.counts)
-    typical = statistics.mean(used[key].counts.total() for key in fresh)
-    planes = Counter(map(file_key, used))
-
-    def rank(key: str) -> tuple[int, float, str]:
-        """First those with no other plane to give them away, then a typical number of objects."""
-        return planes[file_key(key)], abs(used[key].counts.total() - typical), key
-
-    chosen: list[str] = []
-    for key in sorted(fresh, key=rank):
-        # Every class stays in training.
-        if len(chosen) < wanted and all(taught[number] > 1 for number in used[key].counts):
-            chosen.append(key)
-            taught.subtract(used[key].counts.keys())
-    return chosen
+    fresh = sum(each.split is None and bool(each.counts) for each in used.values())
+    return max(min(wanted, fresh), 0) if len(used) >= _FEWEST_FINISHED else 0
 
 
-def settle_splits(project: Project, files: Container[str], widen: bool) -> None:
+def settle_splits(project: Project, files: Container[str], widen: bool, choose: Chooser) -> None:
     """Give each finished image its split, for good. Validation is chosen once, unless widened."""
-    is_open = widen or not validation_keys(project, files)
-    held_out = more_validation(project, files) if is_open else []
-    for key, summary in _used(project, files).items():
-        if summary.split is None:
+    splits = {key: each.split for key, each in _used(project, files).items()}
+    so_far, room = len(validation_keys(project, files)), room_for_validation(project, files)
+    held_out = choose(splits, so_far + room) if room and (widen or not so_far) else []
+    for key, split in splits.items():
+        if split is None:
             project.set_split(key, "val" if key in held_out else "train")
 
 

@@ -15,7 +15,7 @@ from maskwright.labelling.project.listing import Listing
 from maskwright.labelling.project.pictures import Pictures
 from maskwright.labelling.project.rounds import Rounds, round_folder
 from maskwright.labelling.project.store import CACHE, Project, Summary
-from maskwright.labelling.project.validation import more_validation, validation_keys
+from maskwright.labelling.project.validation import room_for_validation, validation_keys
 
 _REPORT_FILE = "report.html"
 _MOST_MISTAKES = 500
@@ -86,7 +86,7 @@ class Session:
             "model": trained,
             "model_folder": report and str(report.parent),
             "report": link_to(project.folder, report).href if report and report.exists() else None,
-            "can_widen_validation": 0 < held_out <= len(more_validation(project, files)),
+            "can_widen_validation": 0 < held_out <= room_for_validation(project, files),
             "suggestion": self.adviser.suggestion(on_screen),
             "mistakes": [_mistake(key, suspect, names) for key, suspect in suspects],
             "is_idle": not job and self.outliner.is_idle and self.adviser.is_idle,

@@ -35,9 +35,13 @@ class TrainerState:
     score_name: str = ""
     score: float | None = None
     best_score: float | None = None
+    best_interval: str = ""
+    """Its confidence interval, in words."""
     best_step: int = 0
+    """The step of the weights in the model file, if they were validated; else 0."""
     best_images: int = 0
-    """How many images gave `best_score`, if some could not be read; else 0."""
+    """How many images gave `best_score`, if those were not the validation set as it is now; else 0.
+    The saved model is then scored again before others are compared with it."""
     best_recall: float | None = None
     """The share of the validation objects that the saved model finds."""
     threshold_objects: int = 0

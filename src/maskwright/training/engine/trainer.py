@@ -29,6 +29,7 @@ from maskwright.training.engine.validation import Validation
 from maskwright.training.memory.fitting import MemoryManager
 from maskwright.training.planning.plan import Plan
 from maskwright.training.run.reporting import Reporter
+from maskwright.training.run.resuming import catch_up_with_model
 from maskwright.training.run.run_folder import Checkpoint, RunFolder
 
 logger = logging.getLogger(__name__)
@@ -229,6 +230,7 @@ class Trainer:
         self.train_step.load_state_dict(saved.tensors if saved else self.first_state())
         earlier = saved.state if saved else TrainerState()
         self.state = replace(earlier, rollbacks=rollbacks, recent_skips=0)
+        self.state = self.dist.run_on_main(lambda: catch_up_with_model(self.state, self.folder))
         self._saved_step = self.state.step
         if self.reporter:
             self.reporter.rewind(self.state)
@@ -259,8 +261,8 @@ class Trainer:
         """Write the checkpoint; and the model, unless a better one has been seen."""
         state = self.state
         validate = validate and self.validation.images(state) > 0
-        # Weights that have just been validated are in the file already, with their threshold.
-        keep_model = state.step > state.validated_step and state.best_score is None
+        # Weights that were validated give way only to others that were, and did as well.
+        keep_model = not state.best_step and state.step > state.validated_step
         if self.train_step.has_batch_norm and (validate or keep_model):
             shares = map(self.loader.batch_of, range(state.step, state.step + self._norm_steps()))
             self.train_step.update_ema_batch_norm(shares, self.memory.batching.micro_batch)
@@ -279,11 +281,11 @@ class Trainer:
         self._saving_seconds = self._saved_at - began
 
     def _validate(self) -> tuple[Review, Scores] | None:
-        """Score the EMA weights. None if no validation image can be read any more."""
+        """Score the EMA weights. None if no validation image could be read, or scored in time."""
         state, began = self.state, self._clock()
         review = self._review(self.plan.card, self.train_step.ema)
-        scores = review.scores()
-        if self.validation.unreadable and not scores.overall:
+        scores = review.with_interval(review.scores(), self.validation.groups)
+        if not scores.images or (self.validation.unreadable and not scores.overall):
             self._failed_step = state.step
             return None
         state.validated_step, state.validation_seconds = state.step, self._clock() - began
@@ -297,29 +299,33 @@ class Trainer:
 
     def _note_if_best(self, scores: Scores) -> bool:
         """Whether the latest score is the best so far."""
-        state, unreadable = self.state, self.validation.unreadable
-        # A score on fewer images, when time ran out, says nothing against a longer training.
-        in_time = scores.images + unreadable == state.validation_images
-        if in_time and state.best_score is not None and (unreadable or state.best_images):
-            state.best_score = self._saved_models_score()
-        state.best_images = scores.images if unreadable else 0
-        if in_time and (state.score or 0) < (state.best_score or 0):
+        state = self.state
+        is_partial = scores.images != state.validation_images
+        if state.best_step and (is_partial or state.best_images or state.best_score is None):
+            saved = self._saved_models_scores()
+            state.best_score = saved.overall.get(saved.headline)
+            state.best_interval = str(saved.interval or "")
+        state.best_images = scores.images if is_partial else 0
+        if state.best_step and (state.score or 0) < (state.best_score or 0):
             return False
-        state.best_score, state.best_step = state.score if in_time else None, state.step
+        state.best_score, state.best_interval = state.score, str(scores.interval or "")
+        state.best_step = state.step
         return True
 
-    def _saved_models_score(self) -> float | None:
-        """On the validation images that can be read now, which are not those that it had."""
+    def _saved_models_scores(self) -> Scores:
+        """On the images that validate now, which may not be those that chose it."""
         weights = self.dist.run_on_main(
             lambda: load_model(self.folder.model, quick=True)[1].state_dict()
         )
         network = copy.deepcopy(self.train_step.ema)
         network.load_state_dict(weights)
-        return self._review(self.plan.card, network).scores().overall.get(self.state.score_name)
+        review = self._review(self.plan.card, network)
+        return review.with_interval(review.scores(), self.validation.groups)
 
     def _write_model(self, judged: tuple[Review, Scores] | None) -> None:
         """A threshold goes only with the weights that it was measured on."""
-        card, state = self.plan.card, self.state
+        state = self.state
+        card = replace(self.plan.card, validated_step=state.step if judged else 0)
         state.threshold_objects = 0
         if judged and (threshold := judged[0].best_threshold()):
             # A few windows show too little of the background to warrant a lower one.

@@ -8,6 +8,9 @@ from typing import Literal
 
 from maskwright.core import events
 from maskwright.datasets import Dataset
+from maskwright.datasets.records.slide_windows import window_name
+from maskwright.datasets.splitting.names import group_names
+from maskwright.datasets.splitting.relations import Relations
 from maskwright.evaluation.review import Review, review_of
 from maskwright.evaluation.scoring import score_samples, scorer_for
 from maskwright.inference.predictor import Predictor
@@ -41,9 +44,16 @@ class Validation:
         budget: Budget,
         dist: DistributedContext,
         step_pixels: float,
+        group_by: str | None = None,
     ) -> None:
         self.card, self.budget, self.dist = card, budget, dist
         self.dataset, self.portions = dataset, portions_of(dataset, card)
+        groups = Relations.of(dataset, group_names(dataset, group_by) if group_by else None).groups
+        self.groups = {
+            window_name(dataset.names[p.image], p.window): int(groups[p.image])
+            for p in self.portions
+        }
+        """By the name of each portion, a number that related ones share."""
         self.unreadable = 0
         """How many portions the latest pass could not score."""
         self._covering = fewest_with_every_class(self.portions)
@@ -69,6 +79,11 @@ class Validation:
         """How many portions to use: always the same, and none if one would take too long."""
         if state.validation_images or not len(self.dataset):
             return state.validation_images
+        # Whatever the budget, it takes as many to beat the saved model as it took to choose it.
+        least = min(max(state.best_images, 1), len(self.portions)) if state.best_step else 0
+        return max(self._affordable(state), least)
+
+    def _affordable(self, state: TrainerState) -> int:
         steps = min(self.budget.expected_steps(state), 1e9)
         least = min(2 * _SHARE_FOR_ONE * steps, self.steps_an_image)
         if self.budget.seconds == math.inf:
@@ -100,6 +115,8 @@ class Validation:
         state.validation_images, state.validation_portions = count, len(self.portions)
         own = self.portions[:count][self.dist.slots]
         deadline = time.monotonic() + max(1.04 * self.budget.seconds - state.seconds, 0.5)
+        if state.best_step:  # a part of the images could not decide between two models
+            deadline = math.inf
         in_time = takewhile(lambda _: time.monotonic() < deadline, samples_of(self.dataset, own))
         review = review_of(scorer_for(self.card, self.dataset), self.dataset.classes)
         failures = score_samples(predictor, events.track(in_time, "Validating", len(own)), review)

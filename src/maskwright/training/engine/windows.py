@@ -19,6 +19,7 @@ from maskwright.core.instances import Instances, Kind
 from maskwright.core.masks import Bitmap, Mask
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
+from maskwright.datasets.records.slide_windows import window_name
 from maskwright.models.model_file import ModelCard
 
 _WHOLE_UP_TO_TILES = 2
@@ -96,7 +97,7 @@ def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
                 _Part(pixels, image, window),
                 objects,
                 _Part(label_map, image, window) if objects is None else None,
-                f"{whole.name} (x {x0} to {x1}, y {y0} to {y1})",
+                window_name(whole.name, window),
                 (x1 - x0, y1 - y0),
                 origin,
             )

@@ -1,7 +1,7 @@
 """What may differ when a run goes on, and what may not."""
 
 import hashlib
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +10,10 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import flag
 from maskwright.core.options.train_options import BudgetOptions, MachineOptions, TrainOptions
 from maskwright.datasets import Dataset
+from maskwright.models.model_file import load_card
+from maskwright.training.engine.budget import TrainerState
 from maskwright.training.planning.plan import Plan
+from maskwright.training.run.run_folder import RunFolder
 
 _MAY_CHANGE = {field.name for group in (BudgetOptions, MachineOptions) for field in fields(group)}
 _MAY_CHANGE |= {"minutes", "val"}  # val may have moved; its content is compared
@@ -33,6 +36,19 @@ def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
     return new.over(plan.settings)
 
 
+def catch_up_with_model(state: TrainerState, folder: RunFolder) -> TrainerState:
+    """A checkpoint's state, told of the model file as it is now.
+
+    The file is the newer if the run was killed between writing the two, or goes on from the
+    checkpoint before a damaged one. Its score is then unknown, and is measured again.
+    """
+    try:
+        step = load_card(folder.model).validated_step
+    except MaskwrightError:  # it is gone or damaged, so any weights are better
+        return replace(state, best_step=0, best_score=None, validated_step=0)
+    return replace(state, best_step=step, best_score=None) if step > state.best_step else state
+
+
 def digests(dataset: Dataset) -> list[int]:
     """For each image, a hash of its content and its labels. Masks count by their areas."""
     if dataset.spec.has_instances:
@@ -51,7 +67,6 @@ def require_same_data(parts: dict[str, Dataset], stored: dict[str, list[int]]) -
     now = {role: digests(dataset) for role, dataset in parts.items()}
     if now == stored:
         return
-    # One changed label can move other images between the parts, and those are not to blame.
     known = {digest for part in stored.values() for digest in part}
     strangers = [
         name

@@ -98,7 +98,8 @@ def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
         return ""
     save_model(trainer.folder.model, replace(outlining, sam_gain=round(after - before, 1)), network)
     if trainer.reporter and validated == trainer.state.validation_images > 0:
-        judged = sams.validation, sams.validation.scores()
+        review = sams.validation
+        judged = review, review.with_interval(review.scores(), trainer.validation.groups)
         trainer.reporter.describe(trainer.state.best_step, judged, card.min_score)
         trainer.reporter.write(trainer.state, "Training has ended")
     return (

@@ -48,7 +48,12 @@ from maskwright.training.run.finetuning import (
     warn_of_forgotten_options,
 )
 from maskwright.training.run.reporting import Reporter
-from maskwright.training.run.resuming import digests, require_same_data, resumed_settings
+from maskwright.training.run.resuming import (
+    catch_up_with_model,
+    digests,
+    require_same_data,
+    resumed_settings,
+)
 from maskwright.training.run.run_folder import Checkpoint, RunFolder
 from maskwright.training.run.sam_trial import try_sam
 from maskwright.training.run.split import (
@@ -148,14 +153,15 @@ def _resumed(
         )
     budgets = [(s.minutes, s.steps, s.epochs) for s in (settings, saved.plan.settings)]
     portions = len(portions_of(split.validating, saved.plan.card))
-    judged_among = saved.state.validation_portions or len(split.validating)
-    affords_others = budgets[0] != budgets[1] and saved.state.validation_images < portions
+    state = catch_up_with_model(saved.state, folder)
+    judged_among = state.validation_portions or len(split.validating)
+    affords_others = budgets[0] != budgets[1] and state.validation_images < portions
     if affords_others or judged_among != portions:
         # Scores on other validation images, or on other parts of them, don't compare.
-        saved.state.validation_images, saved.state.validation_seconds = 0, 0.0
-        saved.state.best_score = None
+        state.best_images = state.validation_images or state.best_images
+        state.validation_images, state.validation_seconds = 0, 0.0
     logger.info("Resuming %s after step %d.", folder.path, saved.state.step)
-    return _Start(replace(saved.plan, settings=settings), split, saved)
+    return _Start(replace(saved.plan, settings=settings), split, replace(saved, state=state))
 
 
 def _planned(
@@ -255,7 +261,9 @@ def _assemble(
     step_pixels = plan.recipe.batch_size * loader.sampler.typical_pixels()
     state = saved.state if saved else TrainerState()
     dist.run_on_main(lambda: folder.write_settings(plan.settings))
-    validation = Validation(start.split.validating, plan.card, budget, dist, step_pixels)
+    validation = Validation(
+        start.split.validating, plan.card, budget, dist, step_pixels, plan.settings.group_by
+    )
     reporter = None
     if dist.is_main:
         reporter = stack.enter_context(closing(Reporter(folder, plan, start.reasons, validation)))

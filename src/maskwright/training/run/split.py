@@ -1,18 +1,26 @@
 """Which images a run trains on, and which it validates on."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.train_options import TrainOptions
-from maskwright.datasets import Dataset, hold_out, in_windows, read_checked
-from maskwright.datasets.records.findings import some
-from maskwright.datasets.records.held_out_parts import Parts, choose_parts, split_by_parts
-from maskwright.datasets.records.splitting import group_names
+from maskwright.datasets import Dataset, in_windows, read_checked
+from maskwright.datasets.records.dataset import merged
+from maskwright.datasets.records.findings import counted, some
+from maskwright.datasets.splitting.familiar import familiar_in, hashes_in, packed, parts_in
+from maskwright.datasets.splitting.held_out_parts import Parts, choose_parts, split_by_parts
+from maskwright.datasets.splitting.hold_out import Sides, choose_sides, separate
+from maskwright.datasets.splitting.names import group_names
+from maskwright.datasets.splitting.relations import Flags, Relations
 from maskwright.models.model_file import ModelCard
 from maskwright.training.run.resuming import digests
 from maskwright.training.run.run_folder import Checkpoint
@@ -46,18 +54,29 @@ class Split:
     options: TrainOptions
     parts: Parts = field(default_factory=dict)
     """The strips of the training images that validate, where images are too few to spare one."""
+    left_out: Dataset | None = None
+    """The images that are on neither side, since they would give validation images away."""
+    is_apart: bool = True
+    """False if there was no way to keep the validation images' relatives out of training."""
 
     @property
     def by_role(self) -> dict[str, Dataset]:
-        return {"training": self.training, "validation": self.validating}
+        roles = {"training": self.training, "validation": self.validating}
+        return roles | {"left_out": self.left_out} if self.left_out else roles
 
     def recorded_in(self, card: ModelCard, source: ModelCard | None) -> ModelCard:
         """The card, with what its lineage was trained on and what is still fit to judge it."""
-        seen = {*self.training.fingerprints.tolist(), *(source.trained_on if source else ())}
+        training, before = self.training, [source] if source else []
+        seen = {*training.fingerprints.tolist()}.union(*(each.trained_on for each in before))
+        files = training.file_fingerprints[training.file_fingerprints != training.fingerprints]
+        hashes = np.concatenate([training.perceptual_hashes, *map(hashes_in, before)])
         return replace(
             card,
             trained_on=sorted(seen),
+            trained_files=sorted({*files.tolist()}.union(*(each.trained_files for each in before))),
+            trained_hashes=packed(hashes),
             held_out=sorted({*self.validating.fingerprints.tolist()} - seen),
+            held_out_apart=self.is_apart,
             held_out_parts=[[fingerprint, *box] for fingerprint, box in self.parts.items()],
         )
 
@@ -70,21 +89,22 @@ def decode_seconds(options: TrainOptions) -> float | None:
 def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None) -> Split:
     """The split of a new run. `source` is the model of `--init`, whose images never validate."""
     dataset = in_windows(dataset, options.unlabelled == "empty")
-    pool, trained_on = dataset.split(dataset.splits[0]), source.trained_on if source else []
+    pool = dataset.split(dataset.splits[0])
     if options.val_fraction == 0:
         split, origin = Split(pool, pool[:0], options), "validation is off"
     elif (own := _given_validation(dataset, options)) is not None:
-        split = Split(pool, own.select(~own.among(trained_on)), options)
-        origin = f"from {options.val}" if options.val else "the dataset's own split"
-        if left_out := len(own) - len(split.validating):
-            origin += f", less {left_out} that {options.init} was trained on"
-        _warn_of_shared_groups(split)
+        split, origin = _mended(pool, own, options, source)
     else:
         split, origin = _held_out(pool, options, source)
     if "val" in dataset.splits[1:] and (options.val or options.val_fraction is not None):
         origin += "; the dataset's own val split is not trained on"
     counts = len(split.training), len(split.validating)
     logger.info("Training on %d images, validating on %d (%s).", *counts, origin)
+    if not split.is_apart:
+        logger.warning(
+            "The validation images are copies or close neighbours of training images, and there "
+            "are no others, so the score will be too high. Label a few unrelated images."
+        )
     return split
 
 
@@ -95,13 +115,49 @@ def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) ->
         dataset, options.unlabelled == "empty" or card.preprocessing.typical_side is None
     )
     pool = dataset.split(dataset.splits[0])
-    if parts := _parts_of(card):
+    if parts := parts_in(card):
         return Split(*split_by_parts(pool, parts), options, parts)
-    if options.val_fraction != 0 and (own := _given_validation(dataset, options)) is not None:
-        kept = np.isin(digests(own), saved.data["validation"]) | ~own.among(card.trained_on)
-        return Split(pool, own.select(kept), options)
-    held = np.isin(digests(pool), saved.data["validation"])
-    return Split(pool.select(~held), pool.select(held), options)
+    stored, known, own = saved.data, digests(pool), None
+    if stored["validation"] and sorted(known) == sorted(chain(*stored.values())):
+        if options.val:
+            logger.warning("This run holds out images of its own, so --val is not used.")
+    elif options.val_fraction != 0 and (own := _given_validation(dataset, options)) is not None:
+        known += digests(own)
+    in_pool = np.arange(len(known)) < len(pool)
+    training = _matching(known, in_pool, stored["training"])
+    held = _matching(known, ~training if own is None else ~in_pool, stored["validation"])
+    left_out = _matching(known, ~training & ~held, stored.get("left_out", []))
+    # Any other image joins a side, where `require_same_data` finds it and refuses it.
+    strangers = ~(training | held | left_out)
+    if own is not None:  # release 0.2 kept no list of those that it left out
+        strangers[len(pool) :] &= ~own.among(card.trained_on)
+    sides = Sides(training | (strangers & in_pool), held | (strangers & ~in_pool))
+    return _split_of(pool, own, sides, options, left_out)
+
+
+def _matching(known: list[int], candidates: Flags, wanted: list[int]) -> Flags:
+    """The first candidates that have the wanted digests, each as often as it is wanted."""
+    left, flags = Counter(wanted), np.zeros(len(known), bool)
+    for row in np.flatnonzero(candidates).tolist():
+        flags[row] = left[known[row]] > 0
+        left[known[row]] -= 1
+    return flags
+
+
+def _joined(pool: Dataset, own: Dataset) -> Dataset:
+    return Dataset(**vars(merged([pool, own])))
+
+
+def _split_of(
+    pool: Dataset, own: Dataset | None, sides: Sides, options: TrainOptions, left_out: Flags
+) -> Split:
+    """The flags run over the images of `pool`, and then over those of `own`."""
+    both, count = pool if own is None else _joined(pool, own), len(pool)
+    validating = pool.select(sides.validation[:count])
+    if own is not None and sides.validation[count:].any():
+        validating = own.select(sides.validation[count:])
+    training = pool.select(sides.training[:count])
+    return Split(training, validating, options, left_out=both.select(left_out))
 
 
 def _given_validation(dataset: Dataset, options: TrainOptions) -> Dataset | None:
@@ -116,48 +172,85 @@ def _given_validation(dataset: Dataset, options: TrainOptions) -> Dataset | None
     return (other.split("val") if "val" in other.splits else other).with_classes(dataset.classes)
 
 
+def _mended(
+    pool: Dataset, own: Dataset, options: TrainOptions, source: ModelCard | None
+) -> tuple[Split, str]:
+    """The user's own split, less the images that tie its sides together; and how, in words."""
+    both, origin = _joined(pool, own), "from " + (options.val or "the dataset's own split")
+    relations = Relations.of(both, _groups(both, options))
+    is_own = np.arange(len(both)) >= len(pool)
+    seen = familiar_in(both, relations, source).related if source else np.zeros_like(is_own)
+    if known := np.count_nonzero(seen & is_own):
+        origin += f", less {known} that {options.init} has seen, or their like"
+    if sides := separate(both, relations, Sides(~is_own, is_own), seen):
+        for side, lost in (("training", ~is_own), ("validation", is_own & ~seen)):
+            if len(names := both.names[lost & ~sides.training & ~sides.validation]):
+                logger.info(
+                    "Leaving out %s related to the other side of the split: %s.",
+                    *(counted(len(names), f"{side} image"), some(names, 3)),
+                )
+        return _split_of(pool, own, sides, options, ~sides.training & ~sides.validation), origin
+    split, how = _held_out(pool, replace(options, val=None), source)
+    if len(split.validating):
+        logger.warning(
+            "Most validation images %s are copies, planes or neighbouring frames of training "
+            "images, and would flatter the model. Others are held out in their place.",
+            origin,
+        )
+        return split, how
+    sides = Sides(~is_own, is_own & ~both.among(source.trained_on if source else []))
+    split = _split_of(pool, own, sides, options, ~sides.training & ~sides.validation)
+    return replace(split, is_apart=False), origin
+
+
 def _held_out(pool: Dataset, options: TrainOptions, source: ModelCard | None) -> tuple[Split, str]:
     """Whole images if the fraction comes to one, else parts of images; and how, in words."""
     fraction = options.val_fraction or min(_USUAL_FRACTION, _MOST_HELD_OUT / len(pool))
     options = replace(options, val_fraction=fraction)
-    groups = group_names(pool, options.group_by) if options.group_by else None
-    seen = pool.among(source.trained_on if source else [])
-    earlier = pool.among(source.held_out if source else [])
+    groups = _groups(pool, options)
+    relations = Relations.of(pool, groups)
+    seen = earlier = np.zeros(len(pool), bool)
+    if source:
+        _, seen, earlier = familiar_in(pool, relations, source)
 
-    def whole(share: float) -> Split:
-        sides = hold_out(
-            pool, share, options.seed or 0, groups=groups, seen=seen, preferred=earlier
+    def whole(share: float) -> tuple[Split, str]:
+        history: dict[str, Any] = {"seen": seen, "preferred": earlier, "named": groups is not None}
+        sides = choose_sides(pool, relations, share, options.seed or 0, **history)
+        split = _split_of(pool, None, sides, options, ~sides.training & ~sides.validation)
+        return split, _in_words(pool, relations, sides, groups)
+
+    split, origin = whole(fraction)
+    if groups is None and not len(split.validating):
+        kept = (
+            {f: b for f, b in parts_in(source).items() if pool.among([f]).any()} if source else {}
         )
-        return Split(*sides, options)
-
-    split, origin = whole(fraction), "held out, class by class"
-    if groups is not None:
-        held = np.unique(groups[pool.among(split.validating.fingerprints.tolist())])
-        origin = f"{len(held)} of {len(np.unique(groups))} groups"
-        if len(held):
-            origin += f": {some(held.tolist())}"
-    elif not len(split.validating):
-        kept = {f: box for f, box in _parts_of(source).items() if pool.among([f]).any()}
-        if parts := kept | dict(choose_parts(pool, max(fraction, _LEAST_PART), ~seen)):
+        new = choose_parts(pool, max(fraction, _LEAST_PART), ~seen, relations.groups)
+        if parts := kept | dict(new):
             split = Split(*split_by_parts(pool, parts), options, parts)
             origin = "strips of those images, whose labels training doesn't get"
         elif len(pool) > 2:
-            split = whole(1 / len(pool))
+            split, origin = whole(1 / len(pool))
     if seen.any():
         origin += f"; nothing that {options.init} was trained on"
     return split, origin
 
 
-def _warn_of_shared_groups(split: Split) -> None:
-    if (rule := split.options.group_by) and len(split.validating):
-        sides = group_names(split.training, rule), group_names(split.validating, rule)
-        if shared := np.intersect1d(*sides).tolist():
-            logger.warning(
-                "Training and validation share the groups %s, so the score will be too high. "
-                "--val-fraction 0.1 splits the training images by group instead.",
-                some(shared),
-            )
+def _groups(dataset: Dataset, options: TrainOptions) -> NDArray[np.str_] | None:
+    return group_names(dataset, options.group_by) if options.group_by else None
 
 
-def _parts_of(card: ModelCard | None) -> Parts:
-    return {f: (x0, y0, x1, y1) for f, x0, y0, x1, y1 in (card.held_out_parts if card else ())}
+def _in_words(
+    pool: Dataset, relations: Relations, sides: Sides, groups: NDArray[np.str_] | None
+) -> str:
+    """How these validation images were chosen."""
+    if len(blocks := pool.names[sides.validation & relations.grouped_with(~sides.validation)]):
+        gap = int(np.sum(~sides.training & ~sides.validation))
+        beside = f", with {counted(gap, 'image')} left out as a gap" if gap else ""
+        return f"a block of one stack, film or slide from {Path(blocks[0]).name} on{beside}"
+    if groups is not None:
+        held = np.unique(groups[sides.validation]).tolist()
+        return f"{len(held)} of {len(np.unique(groups))} groups" + f": {some(held)}" * bool(held)
+    if (count := relations.groups.max() + 1) < len(pool):
+        held_groups = len(np.unique(relations.groups[sides.validation]))
+        return f"{held_groups} of {count} groups, since planes, frames and copies stay together"
+    return "held out, class by class"

@@ -46,9 +46,12 @@ def _score(trainer: Trainer) -> str:
     if state.best_score is None:
         return ", with no validation score"
     score = f", from step {state.best_step}: validation {state.score_name} {state.best_score:.1f}"
+    count = state.best_images or state.validation_images
+    if state.best_interval or count == 1:
+        score += f" ({state.best_interval or 'from one image, so only a rough idea'})"
     if trainer.plan.card.held_out_parts:
         score += " on held-out parts of the training images (expect less on new ones)"
-    judged = {label for p in validation.portions[: state.validation_images] for label in p.classes}
+    judged = {label for p in validation.portions[:count] for label in p.classes}
     learnt = trainer.loader.dataset.class_presence().sum(0)
     unjudged = [c for n, c in enumerate(trainer.plan.card.classes) if learnt[n] and n not in judged]
     return score + (f", which says nothing of {some(unjudged)}" if unjudged else "")

@@ -22,14 +22,27 @@ Parts = Mapping[int, Box]
 """By an image's fingerprint, its held-out strip: x0, y0, x1, y1, along one of its edges."""
 
 
-def choose_parts(dataset: DatasetColumns, share: float, candidates: NDArray[np.bool_]) -> Parts:
-    """Strips with about that share of the labels, and as many classes as training can spare."""
+def choose_parts(
+    dataset: DatasetColumns,
+    share: float,
+    candidates: NDArray[np.bool_],
+    groups: NDArray[np.intp] | None = None,
+) -> Parts:
+    """Strips with about that share of the labels, and as many classes as training can spare.
+
+    Args:
+        groups: (images,) numbers. Frames and copies in one group all get the same strip, since
+            each shows much what the others do there.
+    """
     left = dataset.class_counts()
     held, parts, objects = np.zeros_like(left), dict[int, Box](), 0
     for index in np.flatnonzero(candidates).tolist():
         sample, fingerprint = dataset[index], int(dataset.fingerprints[index])
         if fingerprint in parts:
             continue
+        twins = [index]
+        if groups is not None and not sample.origin.window:
+            twins = np.flatnonzero(candidates & (groups == groups[index])).tolist()
         if sample.instances is None:
             strips = _label_map_strips(sample, share, len(left))
         else:
@@ -38,11 +51,15 @@ def choose_parts(dataset: DatasetColumns, share: float, candidates: NDArray[np.b
         ranked = [
             (-np.count_nonzero(held + amounts), abs(_area_share(box, sample) - share), box, amounts)
             for box, amounts in strips
-            if not (amounts * (amounts >= left)).any()
+            if not (amounts * (amounts * len(twins) >= left)).any()
         ]
         if ranked:
-            _, _, parts[fingerprint], amounts = min(ranked, key=lambda entry: entry[:2])
-            held, left = held + amounts, left - amounts
+            _, _, box, amounts = min(ranked, key=lambda entry: entry[:2])
+            for twin in twins:
+                scale = np.tile(dataset.sizes[twin] / sample.size, 2)
+                x0, y0, x1, y1 = (scale * box).round().astype(int).tolist()
+                parts[int(dataset.fingerprints[twin])] = x0, y0, x1, y1
+            held, left = held + amounts, left - amounts * len(twins)
     return parts if held.any() else {}
 
 

@@ -1,0 +1,87 @@
+"""Choosing the images of a dataset that can judge a model: those that it has not seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from maskwright.datasets import Dataset
+from maskwright.datasets.splitting.familiar import familiar_in, parts_in
+from maskwright.datasets.splitting.held_out_parts import split_by_parts
+from maskwright.datasets.splitting.relations import Flags, Relations
+from maskwright.models.model_file import ModelCard
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The images to score.
+
+    Attributes:
+        groups: by image name, a number that related images share.
+        left_out: how many are left out, since the model was trained on them or on their like.
+        seen: how many such are scored all the same.
+        note: what was left out, in a sentence; or empty.
+        caution: why the score will be too high, in a sentence; or empty.
+    """
+
+    dataset: Dataset
+    groups: dict[str, int]
+    left_out: int = 0
+    seen: int = 0
+    note: str = ""
+    caution: str = ""
+
+
+def select_images(whole: Dataset, wanted: Flags, card: ModelCard, *, keep_seen: bool) -> Selection:
+    """The wanted images, less those that the model was trained on and their relatives.
+
+    If that leaves nothing, it is the fairest that there is, with a caution: the strips that
+    training held out, else the relatives, else the training images themselves.
+
+    Args:
+        whole: with all its splits, since a training image shows which frames lie next to it.
+        keep_seen: leave nothing out.
+    """
+    relations = Relations.of(whole)
+    trained, related, _ = familiar_in(whole, relations, card)
+    groups = dict(zip(whole.names.tolist(), relations.groups.tolist(), strict=True))
+    has_labels = np.asarray(whole.class_presence().any(1))
+
+    def can_judge(flags: Flags) -> bool:
+        """Empty images alone give no score, unless they are all that was asked for."""
+        return bool((flags & has_labels).any() if has_labels[wanted].any() else flags.any())
+
+    def selection(flags: Flags, dataset: Dataset | None = None, caution: str = "") -> Selection:
+        exact, near = (int(np.sum(wanted & ~flags & f)) for f in (trained, ~trained))
+        lost = [f"{exact} that the model was trained on"] * bool(exact)
+        lost += [f"{near} like its training images (copies, planes or close frames)"] * bool(near)
+        note = f"Of {wanted.sum()} images, leaving out {' and '.join(lost)}." if lost else ""
+        seen = int(np.sum(flags & related))
+        return Selection(dataset or whole.select(flags), groups, exact + near, seen, note, caution)
+
+    def flattered(flags: Flags, cure: str) -> Selection:
+        exact, near = np.sum(flags & trained), np.sum(flags & related & ~trained)
+        likes = "copies, planes or close frames of"
+        what = f"{exact}" if exact else f"{likes} {near}"
+        more = f", and on {likes} {near} more" if exact and near else ""
+        example = whole.names[flags & (trained if exact else related)][0]
+        caution = (
+            f"The model was trained on {what} of these {flags.sum()} images, such as {example}"
+            f"{more}, so the scores are higher than on new images.{cure}"
+        )
+        return selection(flags, caution=caution)
+
+    if not (wanted & related).any():
+        return selection(wanted)
+    if keep_seen:
+        return flattered(wanted, "")
+    if can_judge(wanted & ~related):
+        return selection(wanted & ~related)
+    parts = parts_in(card)
+    if (in_parts := wanted & whole.among(parts)).any():
+        caution = (
+            "There are no new images, so these are the strips that training held out of its own. "
+            "Expect less on new images."
+        )
+        return selection(in_parts, split_by_parts(whole.select(in_parts), parts)[1], caution)
+    cure = " There are no others here; label a few new ones for a score that can be believed."
+    return flattered(wanted & ~trained if can_judge(wanted & ~trained) else wanted, cure)
