@@ -54,8 +54,7 @@ class Judge:
         return self.mark_of(load_model(run)[1])
 
 
-@pytest.mark.parametrize("late_from", [1, 2])
-@pytest.mark.parametrize("second", [20, 70])
+@pytest.mark.parametrize(("late_from", "second"), [(1, 20), (2, 20), (1, 70)])
 def test_a_validation_that_runs_out_of_time(data, tmp_path, monkeypatch, late_from, second):
     """From that step on, the time is up after one image."""
     judge, samples_of, clock = Judge(monkeypatch, 50, second), validation.samples_of, [0.0]

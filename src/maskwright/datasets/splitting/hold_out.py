@@ -217,12 +217,13 @@ def separate(
     """
     presence = dataset.class_presence()
     training, classes = given.training, presence[given.training].any(0)
-    validation = given.validation & ~seen
+    if not (validation := given.validation & ~seen).any():
+        return None
     for related, most_lost in ((relations.grouped_with, 1 / 4), (relations.near, 1 / 2)):
         fewer_trained = training & ~related(validation)
         fewer_held = validation & ~related(training)
         lost_training = 1 - fewer_trained.sum() / training.sum()
-        lost_validation = 1 - fewer_held.sum() / max(validation.sum(), 1)
+        lost_validation = 1 - fewer_held.sum() / validation.sum()
         if not lost_training:
             return Sides(training, validation)
         can_spare = lost_training <= most_lost and (presence[fewer_trained].any(0) == classes).all()

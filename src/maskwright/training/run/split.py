@@ -193,14 +193,13 @@ def _mended(
     split, how = _held_out(pool, replace(options, val=None), source)
     if len(split.validating):
         logger.warning(
-            "Most validation images %s are copies, planes or neighbouring frames of training "
-            "images, and would flatter the model. Others are held out in their place.",
-            origin,
+            "Most of the given validation images are copies, planes or close frames of images "
+            "that are trained on, and would flatter the model. Others are held out in their place."
         )
         return split, how
     sides = Sides(~is_own, is_own & ~both.among(source.trained_on if source else []))
     split = _split_of(pool, own, sides, options, ~sides.training & ~sides.validation)
-    return replace(split, is_apart=False), origin
+    return replace(split, is_apart=not len(split.validating)), origin
 
 
 def _held_out(pool: Dataset, options: TrainOptions, source: ModelCard | None) -> tuple[Split, str]:
