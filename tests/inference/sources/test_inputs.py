@@ -73,6 +73,7 @@ def test_results_that_were_copied_without_their_hidden_files_are_left_out(tmp_pa
         "SegmentationClass/a.png",
         "01_GT/man_seg000.tif",
         "nuclei_masks/a.png",
+        "nuclei/a.png",
         "images/a_mask.png",
         "images/a_cp_masks.png",
     ],
@@ -100,10 +101,12 @@ def test_a_folder_of_masks_that_is_given_by_name_is_predicted_on(tmp_path):
         ("face_masks/a.png", PHOTO),
         ("bottles/a_label.png", PHOTO),
         ("barcode_labels/b.png", MASK),
+        ("day2/a.png", 0 * PHOTO),
+        ("binned/a.png", PHOTO.repeat(2, 0).repeat(2, 1)),
         ("overlay_welds/b.png", PHOTO),
     ],
 )
-def test_photos_that_only_have_such_a_word_in_their_path_are_predicted_on(name, pixels, tmp_path):
+def test_photos_that_are_only_named_like_masks_are_predicted_on(name, pixels, tmp_path):
     save(tmp_path, PHOTO, "bottles/a.png")
     save(tmp_path, pixels, name)
     assert name.removeprefix("bottles/") in names_in(tmp_path)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from maskwright.datasets.files.roles import holds_labels, is_preview, mask_words
 from maskwright.datasets.files.sniffing import evenly_sampled
 
 _FILES_SAMPLED, _SIDE_SAMPLED = 3, 2048
+_JPEG = (".jpg", ".jpeg")
+_MOST_EDGES = 0.2
+"""Of a mask's pixels. A photo that was enlarged without smoothing has sharp edges too, but more."""
 
 
 def earlier_results(folder: Path, files: Sequence[Path]) -> set[Path]:
@@ -28,29 +32,59 @@ def label_images(folder: Path, files: Sequence[Path]) -> set[Path]:
     """Those of the files below `folder` that are the masks of the others, or previews of masks.
 
     A word such as "mask" in a path is not enough, since there are photos of masks and of labels.
-    Their folder must be named for nothing else, or they must be named after the other pictures;
-    and they must look like masks.
+    They must look like masks; and lie in a folder that is named for nothing else, or be named
+    after other pictures.
     """
-    groups: dict[tuple[Path, bool, str], list[Path]] = defaultdict(list)
-    pictures = set()
+    groups: dict[_Group, list[Path]] = defaultdict(list)
+    pictures: dict[str, list[Path]] = defaultdict(list)
     for file in files:
         name = file.relative_to(folder).as_posix()
-        if file.suffix.lower() in IMAGE_SUFFIXES and (mask_words(name) or is_preview(name)):
-            groups[file.parent, is_preview(name), " ".join(mask_words(file.stem))].append(file)
-        else:
-            pictures.add(_subject(file))
+        group = _Group(file.parent, tuple(mask_words(name)), is_preview(name))
+        if file.suffix.lower() in IMAGE_SUFFIXES:
+            groups[group].append(file)
+        if not (group.words or group.are_previews):
+            pictures[_subject(file)].append(file)
     found: set[Path] = set()
-    for (parent, are_previews, _), group in groups.items():
-        namesakes = [file for file in group if _subject(file) in pictures]
-        if are_previews:
-            found.update(namesakes)
-            continue
-        is_folder_of_labels = any(map(holds_labels, parent.relative_to(folder).parts))
-        suspects = group if is_folder_of_labels or 2 * len(namesakes) > len(group) else []
-        verdicts = [_looks_like_mask(file) for file in evenly_sampled(suspects, _FILES_SAMPLED)]
-        if 2 * sum(verdicts) > len(verdicts):
-            found.update(suspects)
+    for group, members in groups.items():
+        partners = {file: _another(pictures.get(_subject(file), []), file) for file in members}
+        paired = {file: partner for file, partner in partners.items() if partner}
+        are_paired = 2 * len(paired) > len(members)
+        if group.are_previews:
+            found.update(paired)
+        elif group.words:
+            is_named = any(map(holds_labels, group.folder.relative_to(folder).parts))
+            if (is_named or are_paired) and _mostly_masks(members):
+                found.update(members)
+        elif are_paired and _are_unnamed_masks(paired):
+            found.update(paired)
     return found if len(found) < len(files) else set()
+
+
+class _Group(NamedTuple):
+    """The files of a folder whose paths have the same words for labels, or none."""
+
+    folder: Path
+    words: tuple[str, ...]
+    are_previews: bool
+
+
+def _another(namesakes: Sequence[Path], file: Path) -> Path | None:
+    return next((other for other in namesakes if other != file), None)
+
+
+def _mostly_masks(files: Sequence[Path]) -> bool:
+    verdicts = [_look_of(file) != "photo" for file in evenly_sampled(files, _FILES_SAMPLED)]
+    return 2 * sum(verdicts) > len(verdicts)
+
+
+def _are_unnamed_masks(partners: dict[Path, Path]) -> bool:
+    """With no word to go by, as in `raw/` beside `nuclei/`, each file that is tried must agree."""
+    return all(
+        file.suffix.lower() not in _JPEG
+        and _look_of(file) == "mask"
+        and _look_of(partners[file]) == "photo"
+        for file in evenly_sampled(list(partners), _FILES_SAMPLED)
+    )
 
 
 def _subject(file: Path) -> str:
@@ -60,15 +94,20 @@ def _subject(file: Path) -> str:
     return without_roles(name.replace("_cp_masks", "").removesuffix("_flows"))
 
 
-def _looks_like_mask(file: Path) -> bool:
-    """In a photo, a pixel that differs from the one before differs from the next too."""
+def _look_of(file: Path) -> Literal["photo", "mask", "blank"]:
+    """A mask has flat areas with sharp edges. In a photo, one change is followed by the next."""
     try:
         with ImageReader(file) as reader:
             width, height = (min(side, _SIDE_SAMPLED) for side in reader.size)
             pixels = np.atleast_3d(reader.read((0, 0, width, height)))
     except MaskwrightError:  # `predict` names it when its turn comes.
-        return False
-    if file.suffix.lower() in (".jpg", ".jpeg"):  # which blurs the edges of a black and white mask
-        return bool(((pixels < 8) | (pixels > 247)).mean() > 0.97)
+        return "photo"
     changes = (pixels[:, 1:] != pixels[:, :-1]).any(2)
-    return bool(2 * (changes[:, 1:] & changes[:, :-1]).sum() <= changes.sum())
+    if not changes.any():
+        return "blank"
+    if file.suffix.lower() in _JPEG:  # which blurs the edges of a black and white mask
+        is_mask = ((pixels < 8) | (pixels > 247)).mean() > 0.97
+    else:
+        runs_on = (changes[:, 1:] & changes[:, :-1]).sum()
+        is_mask = changes.mean() < _MOST_EDGES and 2 * runs_on <= changes.sum()
+    return "mask" if is_mask else "photo"
