@@ -65,6 +65,22 @@ def slide(tmp_path, monkeypatch):
         )
 
 
+def test_an_object_that_is_found_under_two_classes_comes_once(slide):
+    plane, _, boxes = slide
+    model = predictor(scale=1.0)
+    once = model.network.predict
+
+    def twice(batch, min_score):
+        [found] = once(batch, min_score)
+        others = found.boxes, found.scores * 0.9, found.labels + 1, found.masks
+        own = found.boxes, found.scores, found.labels, found.masks
+        return [Detections(*map(torch.cat, zip(own, others, strict=True)))]
+
+    model.network.predict = twice
+    labels = np.concatenate([found.labels for found in predict_slide(model, plane, None)])
+    assert labels.tolist() == [0] * len(boxes)
+
+
 def test_objects_come_once_and_early_and_glass_is_skipped(slide):
     plane, _, boxes = slide
     model = predictor(scale=1.0)
