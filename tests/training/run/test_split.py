@@ -97,6 +97,11 @@ def test_roboflows_copies_stay_together_however_they_were_changed(tmp_path):
     assert_apart(write(tmp_path, {name: picture(seed) for seed, name in enumerate(names)}))
 
 
+def test_the_split_does_not_depend_on_the_order_of_the_images():
+    dataset = Dataset.from_samples(maskwright.Sample(*picture(seed)) for seed in range(20))
+    assert {*sides(dataset)[1]} == {*sides(dataset[::-1])[1]}
+
+
 def parts_under_a_fixed_camera(products):
     """Each has a defect of its own on the same ground."""
     rng = np.random.default_rng(0)

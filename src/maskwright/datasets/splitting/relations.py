@@ -50,8 +50,10 @@ class Relations:
             _sharing(None if number < 0 else number for number in in_sequence.tolist()),
             _sharing(() if named is None else named.tolist()),
         ]
-        count = len(dataset)
-        return cls(_components(count, copies), sequences, _components(count, copies + others))
+        groups = _components(len(dataset), copies + others)
+        # Numbered by content, so that renaming or reordering the files doesn't change the split.
+        firsts = np.unique(groups[np.argsort(dataset.fingerprints)], return_index=True)[1]
+        return cls(_components(len(dataset), copies), sequences, firsts.argsort().argsort()[groups])
 
     def grouped_with(self, flags: Flags) -> Flags:
         """(images,) whether each is in a group with a flagged image."""
