@@ -95,12 +95,9 @@ def test_eight_bit_values_in_a_wider_type_are_still_seen(dtype):
     assert np.array_equal(model.predict(pixels.astype(dtype)).scores, model.predict(pixels).scores)
 
 
-def test_values_on_another_scale_are_warned_of(caplog):
+def test_values_on_another_scale_give_the_same_objects():
     model = model_of(pixels := picture("float32", 1) / 3000)
-    model.predict(pixels)
-    assert "can't see" not in caplog.text
-    model.predict(pixels * 255)
-    assert "can't see it properly" in caplog.text
+    assert np.array_equal(model.predict(pixels * 255).boxes, model.predict(pixels).boxes)
 
 
 def test_rgba_is_read_as_its_file_is():

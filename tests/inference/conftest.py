@@ -10,6 +10,7 @@ import torch
 
 from maskwright import Instances
 from maskwright.core.masks import Bitmap
+from maskwright.inference.channel_check import ChannelCheck
 from maskwright.inference.predictor import Predictor
 
 
@@ -44,6 +45,7 @@ def stand_in(monkeypatch, some_card):
         card = choose.card = replace(
             some_card,
             architecture=replace(some_card.architecture, model=model),
+            preprocessing=replace(some_card.preprocessing, typical_side=None),
             classes=list(classes),
             class_ids=list(class_ids or range(10, 10 * len(classes) + 1, 10)),
         )
@@ -52,6 +54,8 @@ def stand_in(monkeypatch, some_card):
             import_module("maskwright.api.prediction.model"), "load_model", lambda _, **__: loaded
         )
         monkeypatch.setattr(Predictor, "run", lambda _, pixels, *rest, **more: answer(pixels, card))
+        monkeypatch.setattr(Predictor, "on_tile", lambda *_: None)  # no scale gets any response
+        monkeypatch.setattr(ChannelCheck, "__call__", lambda _, pixels, name: pixels)
 
     choose()
     choose.objects_in = objects_in

@@ -10,13 +10,16 @@ import torch
 from PIL import Image
 
 from maskwright.core.instances import Instances
+from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.predictor import Predictor
 from maskwright.labelling.jobs import proposing
 from maskwright.labelling.project.rounds import Round
 
 
 def proposed(monkeypatch, card, network, file):
-    monkeypatch.setattr(proposing, "_predictor", lambda _: Predictor(card, network, tiny.CPU))
+    monkeypatch.setattr(
+        proposing, "_adapter", lambda _: Adapter(Predictor(card, network, tiny.CPU))
+    )
     project = SimpleNamespace(folder=file.parent, settings=SimpleNamespace(background=0))
     trained = Round(number=1, kept=True, class_ids=[0, 1], min_score=0.5)
     return proposing.propose(project, trained, (file, 0), None, None)
@@ -45,8 +48,8 @@ def test_a_part_of_a_slide_is_seen_at_the_scale_of_training(tmp_path, monkeypatc
     monkeypatch.setattr("maskwright.core.images.tiff.SLIDE_PIXELS", 1000)
     seen = []
 
-    def run(predictor, pixels, *_):
-        seen.append(predictor.card.preprocessing.scaled(pixels.shape[1::-1]))
+    def run(predictor, pixels, *_, adjustment, response):
+        seen.append(adjustment.scaled(predictor.card.preprocessing, pixels.shape[1::-1]))
         return Instances(np.zeros((0, 4)), scores=np.zeros(0))
 
     monkeypatch.setattr(Predictor, "run", run)

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file
 from stored import backbones  # noqa: F401
@@ -41,11 +42,20 @@ def header(file):
         return json.loads(opened.metadata()["maskwright"])
 
 
+def _pinned_scale(run, image):
+    """The pins show an image at the model's own size or factor, whatever scale would suit it."""
+    steps = header(run / MODEL)["facts"]["preprocessing"]
+    if not (steps["image_size"] and steps.get("typical_side")):
+        return 1
+    with Image.open(STORED / image) as opened:
+        return max(opened.size) / steps["typical_side"]
+
+
 @in_float32
 def predictions(run, image):
     """Box, score in percent, class and mask area by object; or class counts by quarter."""
     model = maskwright.load(run, device="cpu")
-    found = model.predict(STORED / image, MIN_SCORE)
+    found = model.predict(STORED / image, MIN_SCORE, scale=_pinned_scale(run, image))
     if isinstance(found, np.ndarray):
         quarters = (q for half in np.array_split(found, 2) for q in np.array_split(half, 2, 1))
         return [np.bincount(q.ravel(), minlength=len(model.classes)).tolist() for q in quarters]

@@ -12,7 +12,7 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, replacing, writing_to
 from maskwright.core.memory import format_size
-from maskwright.core.options.checking import Count, checked
+from maskwright.core.options.checking import Count, Positive, checked
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.interop.importing import imported, with_growing_limits
@@ -72,7 +72,12 @@ def import_weights(
 
 
 def export(
-    model: Location, *, out: Location, image: Location | None = None, detections: int | None = None
+    model: Location,
+    *,
+    out: Location,
+    image: Location | None = None,
+    detections: int | None = None,
+    scale: float | None = None,
 ) -> Path:
     """Write a model as ONNX, if ONNX Runtime then predicts the same, and return `out`.
 
@@ -82,14 +87,23 @@ def export(
         image: one of your images, to compare the two on. The graph takes its pixel type.
             Default: a drawn scene, in the pixel type of the training images.
         detections: the most objects in one image. Default: the model's own limit.
+        scale: the graph's images will have objects this many times as large as in training, in a
+            field of any size. Default: they are sized as the training images were.
     """
     out = _output(out, ".onnx")
     detections = checked("detections", detections, Count | None)
+    scale = checked("scale", scale, Positive | None)
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise MaskwrightError("Exporting needs two more packages: pip install onnx onnxruntime")
     from maskwright.interop.onnx.export import checked_graph
+    from maskwright.interop.onnx.notes import at_scale
 
     card, network = load_model(Path(model))
+    if scale and card.is_imported:
+        raise MaskwrightError(
+            "An imported model's graph resizes as its toolkit does. Leave out --scale."
+        )
+    card = at_scale(card, scale) if scale else card
     _require_writable(out, sum(tensor.nbytes for tensor in network.state_dict().values()))
     graph = checked_graph(card, network, Path(image) if image else None, detections)
     with writing_to(out), replacing(out) as scratch:

@@ -43,7 +43,13 @@ def import_weights(
 
 
 def export(
-    model: Path, /, *, out: Path, image: Path | None = None, detections: int | None = None
+    model: Path,
+    /,
+    *,
+    out: Path,
+    image: Path | None = None,
+    detections: int | None = None,
+    scale: float | None = None,
 ) -> None:
     """Write a model as ONNX, and check it against the model.
 
@@ -52,5 +58,7 @@ def export(
         out: The .onnx file to write.
         image: One of your images, to check on. Default: a drawn scene.
         detections: The most objects in one image. Default: the model's own limit.
+        scale: The graph's images will have objects this many times as large as in training, in a
+            field of any size. Default: they are sized as the training images were.
     """
-    maskwright.export(model, out=out, image=image, detections=detections)
+    maskwright.export(model, out=out, image=image, detections=detections, scale=scale)

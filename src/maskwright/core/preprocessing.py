@@ -37,6 +37,9 @@ class Preprocessing:
     scale: float = 1.0
     typical_side: float | None = None
     """The median longer side of the training images, which with `image_size` scales a slide."""
+    pixel_metres: list[float] | None = None
+    """The width and height of a training image's pixel. An image that states another pixel size
+    is resampled to this one, besides any other scaling."""
     shorter_side: int | None = None
     """torchvision's rule: the shorter side is brought to this unless the longer would then exceed
     `image_size`, and lengths are rounded down."""
@@ -63,6 +66,19 @@ class Preprocessing:
         factor = self.factor(size) * zoom
         whole = _ROUNDINGS.get(self.toolkit, math.floor if self.shorter_side else round)
         return max(whole(size[0] * factor), 1), max(whole(size[1] * factor), 1)
+
+    def nominal_sizes(
+        self, sizes: NDArray[np.int64], pixel_metres: NDArray[np.float64]
+    ) -> NDArray[np.int64]:
+        """(N, 2) image sizes, counted in pixels as large as the training images' own.
+
+        Args:
+            pixel_metres: (N, 2) the images' pixel sizes, or NaN where they are unknown.
+        """
+        if not self.pixel_metres:
+            return sizes
+        ratios = np.nan_to_num(pixel_metres / self.pixel_metres, nan=1)
+        return np.maximum((sizes * ratios).round(), 1).astype(np.int64)
 
     def network_input(
         self, pixels: Pixels, size: Size, window: Window | None = None

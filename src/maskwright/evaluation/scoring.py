@@ -9,7 +9,9 @@ from maskwright.core.sample import Sample
 from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.evaluation.review import Review
-from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
+from maskwright.inference.adaptation.adapter import Adapter
+from maskwright.inference.adaptation.wording import WarningLog
+from maskwright.inference.evidence import FAINTEST_SCORE
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scorer, make_scorer
 from maskwright.models.model_file import ModelCard
@@ -24,13 +26,20 @@ def scorer_for(card: ModelCard, dataset: Dataset, metric: str | None = None) -> 
 
 
 def score_samples(
-    predictor: Predictor, samples: Iterable[Sample], review: Review, *, faint: bool = False
+    predictor: Predictor,
+    samples: Iterable[Sample],
+    review: Review,
+    *,
+    faint: bool = False,
+    as_trained: bool = False,
 ) -> int:
     """Add each sample's prediction to the review. Returns how many could not be scored.
 
     Args:
         faint: score the images as `predict` does, down to their faintest detections.
+        as_trained: the samples are from the training set, so their scale is not searched for.
     """
+    adapter, warnings = Adapter(predictor, searches=not as_trained), WarningLog()
     failures, min_score = 0, review.lowest_score()
     if faint and TASKS[predictor.card.task].has_instances:
         min_score = min(min_score or 0, FAINTEST_SCORE)
@@ -39,8 +48,9 @@ def score_samples(
             # Decoded once, for the model, the scorer and the report's pictures alike.
             labels = None if stored.label_map is None else stored.read_label_map()
             sample = replace(stored, image=stored.read_image(), label_map=labels)
-            evidence = PixelEvidence(predictor.card, min_score, sample.size)
-            found = predictor.run(sample.read_image(), min_score, sample.name, evidence)
+            adapted = adapter.run(sample.read_image(), sample.origin, sample.name, min_score)
+            found, evidence = adapted.answer
+            warnings.add(sample.name, "" if as_trained else adapted.warning)
             review.add(sample, found, evidence.highest_score)
         except MaskwrightError as error:
             logger.warning("%s It is not scored.", error)

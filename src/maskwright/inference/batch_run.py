@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import Any
 
 from maskwright.core import events
 from maskwright.core.instances import Instances
-from maskwright.core.preprocessing import Pixels
 from maskwright.core.tasks import TASKS
+from maskwright.inference.adaptation.adapter import Adapter
+from maskwright.inference.adaptation.adjustment import Adjustment, Response
+from maskwright.inference.adaptation.wording import WarningLog
 from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.outputs import Outputs
@@ -45,6 +48,9 @@ class BatchRun:
     ) -> None:
         self.predictor, self.options, self.channels = predictor, options, channels
         self.card, self.outputs = predictor.card, Outputs(predictor.card, out, formats, options)
+        self._adapter = Adapter(predictor, options.scale, options.pixel_size)
+        self.warnings = WarningLog()
+        self.is_counted = any(format.name == "csv" for format in self.outputs.formats)
         self._was_empty, self._streams = False, ONE_STREAM
 
     def over(self, inputs: Sequence[Input]) -> int:
@@ -65,12 +71,12 @@ class BatchRun:
         if (source := read()) is None:
             return None
         [plane] = source
-        results = (self._on_plane(input, source, plane) for plane in [plane])
-        return [*results] if self._suits_a_stream(plane) else results
+        begun = (self._begin(input, source, plane) for plane in [plane])
+        return (finish() for finish in ([*begun] if self._suits_a_stream(plane) else begun))
 
     def _suits_a_stream(self, plane: Plane) -> bool:
         """A larger one shares out its tiles, so that Ctrl-C waits for one pass at most."""
-        is_one_tile = len(self.predictor.tiles(plane.seen)) == 1
+        is_one_tile = len(self.predictor.tiles(plane.seen.shape[1::-1])) == 1
         return is_one_tile and plane.pixels.nbytes <= MOST_BYTES_WAITING
 
     @contextmanager
@@ -94,53 +100,75 @@ class BatchRun:
         first = [*islice(source, 1)]
         streams = self._streams if all(map(self._suits_a_stream, first)) else ONE_STREAM
         planes = chain((first.pop() for _ in range(len(first))), source)  # A plane may be huge.
-        answers = streams.ahead(partial(self._on_plane, input, source), planes, expected)
+        answers = streams.ahead(partial(self._begin, input, source), planes, expected)
         for answer in (
             _with_progress(answers, expected, input.path.name) if source.axes else answers
         ):
-            yield answer()
+            yield answer()()
 
-    def _on_plane(self, input: Input, source: Source, plane: Plane) -> Result:
-        evidence = PixelEvidence(
-            self.card,
-            self.options.min_score,
-            plane.seen.shape[1::-1],
-            uncertainty=self.options.uncertainty,
-        )
-        found, highest = self._found_in(plane.seen, str(input.path), evidence)
-        return Result(
-            *(input, source.kind, plane.pixels, plane.seen, found),
-            frame=plane.frame,
-            axes=source.axes,
-            facts={"highest_score": highest},
-            uncertainty=evidence.uncertainty,
-            origin=plane.origin,
-        )
+    def _begin(self, input: Input, source: Source, plane: Plane) -> Callable[[], Result]:
+        """Predict, on any thread. Make the call that this returns in the order of the inputs."""
+        name, options = str(input.path), self.options
+
+        def work(adjustment: Adjustment, response: Response) -> Result:
+            size = plane.seen.shape[1::-1]
+            evidence = PixelEvidence(
+                self.card, options.min_score, size, uncertainty=options.uncertainty
+            )
+            run = partial(self.predictor.run, plane.seen, name=name, streams=self._streams)
+            found, highest = self._found_by(partial(run, adjustment=adjustment), evidence, response)
+            return Result(
+                *(input, source.kind, plane.pixels, plane.seen, found),
+                frame=plane.frame,
+                axes=source.axes,
+                facts={"highest_score": highest},
+                uncertainty=evidence.uncertainty,
+                origin=plane.origin,
+            )
+
+        finish = self._adapter.begin(plane.seen, plane.origin, name, work)
+
+        def finished() -> Result:
+            adapted = finish()
+            frame = f", frame {plane.frame.number}" if plane.frame else ""
+            self.warnings.add(name + frame, adapted.warning)
+            return replace(adapted.answer, warning=adapted.warning, notes=self._adapter.notes)
+
+        return finished
 
     def _on_slide(self, input: Input, plane: Plane) -> Iterator[Result]:
-        parts = predict_slide(self.predictor, plane, self.options.min_score, self._streams)
-        result = partial(Result, input, "slide", plane.pixels, plane.seen, origin=plane.origin)
+        adapted = self._adapter.by_views(plane.seen, plane.origin, str(input.path))
+        self.warnings.add(str(input.path), adapted.warning)
+        parts = predict_slide(
+            self.predictor, plane, self.options.min_score, self._streams, adapted.adjustment
+        )
+        result = partial(
+            Result,
+            *(input, "slide", plane.pixels, plane.seen),
+            origin=plane.origin,
+            warning=adapted.warning,
+            notes=self._adapter.notes,
+        )
         highest = None
         for found, is_last in HANDLING[self.card.task].from_slide(parts, plane.pixels.shape[1::-1]):
             if isinstance(found, Instances) and len(found):
                 highest = max(highest or 0, _highest_score(found))
             yield result(found, is_last=is_last, facts={"highest_score": highest})
 
-    def _found_in(
-        self, pixels: Pixels, name: str, evidence: PixelEvidence
+    def _found_by(
+        self, run: Callable[..., Any], evidence: PixelEvidence, response: Response
     ) -> tuple[Any, float | None]:
         """The prediction and, for counts.csv, the highest score, even below the threshold."""
         min_score = self.options.min_score
-        is_counted = any(format.name == "csv" for format in self.outputs.formats)
-        run = partial(self.predictor.run, pixels, name=name, streams=self._streams)
-        if not (is_counted and TASKS[self.card.task].has_instances):
-            is_wanted = is_counted or self.options.uncertainty
-            found = run(min_score, evidence=evidence if is_wanted else None)
+        if not (self.is_counted and TASKS[self.card.task].has_instances):
+            is_wanted = self.is_counted or self.options.uncertainty
+            found = run(min_score, evidence=evidence if is_wanted else None, response=response)
             return found, evidence.highest_score
         # An image with nothing above the threshold needs a look for faint objects, and any other
         # a look without them. The last image's kind tells which to try first.
         threshold = self.card.min_score if min_score is None else min_score
-        look: Callable[[float], Any] = cache(run)
+        responses = iter([response])  # Any threshold gets the same response, so one look gives it.
+        look: Callable[[float], Any] = cache(lambda at: run(at, response=next(responses, None)))
         faintest = min(FAINTEST_SCORE, threshold)
         if self._was_empty and _highest_score(faint := look(faintest)) < threshold:
             return faint[:0], _highest_score(faint)

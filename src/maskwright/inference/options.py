@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from maskwright.core.options.checking import Options, Share
+from maskwright.core.options.checking import Options, Positive, Share
 
 Style = Literal["overlay", "splash"]
 
@@ -14,8 +14,11 @@ class PredictOptions(Options):
 
     min_score: Share | None = None
     """Leave out objects, or a label map's pixels, that score lower. Default: the model's own."""
+    scale: Positive | None = None
+    """The objects are this many times as large, in pixels, as in training. Default: worked out
+    from the pixel size, or by trying scales."""
     pixel_size: str | None = None
-    """For lengths and areas in real units: 0.25um, or 0.25x0.5um as width by height; also nm, mm,
+    """For the scale, and for real units: 0.25um, or 0.25x0.5um as width by height; also nm, mm,
     cm and m. Default: what the file states; none turns that off."""
     min_area: str | None = None
     """Leave out smaller objects: 50 is in pixels, and 12.5um2 in real units."""

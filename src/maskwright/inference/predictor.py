@@ -1,7 +1,9 @@
-"""Running a network on an image of any size, at the scale that it was trained at."""
+"""Running a network on an image of any size, tile by tile."""
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from typing import Any, cast
 
@@ -12,9 +14,12 @@ from numpy.typing import NDArray
 from maskwright.core import events
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.core.tasks import background_of
+from maskwright.inference.adaptation.adjustment import UNADJUSTED, Adjustment, Response
+from maskwright.inference.adaptation.exposure import Exposure
+from maskwright.inference.channel_check import ChannelCheck
 from maskwright.inference.duplicates import without_duplicates
 from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, thresholded
-from maskwright.inference.input_check import InputCheck
 from maskwright.inference.sam_masks import with_sam_masks
 from maskwright.inference.shrinking import network_input
 from maskwright.inference.streams import ONE_STREAM, Streams
@@ -24,6 +29,7 @@ from maskwright.models.batch import Batch, View
 from maskwright.models.detection.crowding import limit_warning
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, Network
+from maskwright.models.observation import observing
 from maskwright.models.prompted import Sam
 from maskwright.models.segmentation.segnet import UnpoolingNetwork
 from maskwright.runtime.devices import refusing_when_full
@@ -36,7 +42,7 @@ class Predictor:
 
     def __init__(self, card: ModelCard, network: Network, device: torch.device) -> None:
         self.card, self.network, self.device = card, network.to(device).eval(), device
-        self.check = InputCheck(card.preprocessing)
+        self.check = ChannelCheck(card.preprocessing)
         self._ignored_score = card.min_score
 
     def run(
@@ -46,24 +52,28 @@ class Predictor:
         name: str = "The image",
         evidence: PixelEvidence | None = None,
         streams: Streams = ONE_STREAM,
+        *,
+        adjustment: Adjustment = UNADJUSTED,
+        response: Response | None = None,
     ) -> Instances | NDArray[np.int16]:
         """The objects or the label map of a decoded image, in its own pixels.
 
-        A label-map model also fills in `evidence`.
+        It is an `Adapter` that chooses the adjustment and reads the response. A label-map model
+        also fills in `evidence`.
         """
-        card, pixels = self.card, self.check(np.atleast_3d(pixels), name)
+        card, pixels = self.card, self.check(pixels, name)
         size = (pixels.shape[1], pixels.shape[0])
         threshold = card.min_score if min_score is None else min_score
-        found = self._tile_by_tile(pixels, threshold, name, evidence, streams)
+        found = self._tile_by_tile(pixels, threshold, name, evidence, streams, adjustment, response)
         cure = "Close other programs" if self.device.type == "cpu" else "Try --device cpu"
         refusal = f"{name} doesn't fit in the memory of {self.device}. {cure}."
         with torch.no_grad(), refusing_when_full(refusal):
             whole = HANDLING[card.task].join(found, size)
         return without_duplicates(whole, card, size) if isinstance(whole, Instances) else whole
 
-    def tiles(self, pixels: Pixels) -> list[Tile]:
-        card, size = self.card, (pixels.shape[1], pixels.shape[0])
-        return cut_into_tiles(size, card.preprocessing.scaled(size), card.tile, card.tile_overlap)
+    def tiles(self, size: Size, adjustment: Adjustment = UNADJUSTED) -> list[Tile]:
+        scaled = adjustment.scaled(self.card.preprocessing, size)
+        return cut_into_tiles(size, scaled, self.card.tile, self.card.tile_overlap)
 
     def _tile_by_tile(
         self,
@@ -72,11 +82,15 @@ class Predictor:
         name: str,
         evidence: PixelEvidence | None,
         streams: Streams,
+        adjustment: Adjustment,
+        response: Response | None,
     ) -> Iterator[Any]:
-        tiles = self.tiles(pixels)
-        answers = streams.ahead(
-            lambda tile: self.on_tile(pixels, tile.window, tile.size, min_score), tiles, len(tiles)
-        )
+        tiles, exposure = self.tiles(pixels.shape[1::-1], adjustment), adjustment.exposure
+
+        def on(tile: Tile) -> Any:
+            return self.on_tile(pixels, tile.window, tile.size, min_score, exposure, response)
+
+        answers = streams.ahead(on, tiles, len(tiles))
         shown = events.track(tiles, "Tiles", len(tiles)) if len(tiles) > 9 else tiles
         warn_if_limited = self.limit_watch(name)
         for tile, answer in zip(shown, answers, strict=True):
@@ -84,10 +98,8 @@ class Predictor:
             if evidence and not isinstance(found, Detections):
                 sampled = None
                 if evidence.uncertainty is not None and isinstance(self.network, UnpoolingNetwork):
-                    view = View(
-                        self.card.preprocessing.network_input(pixels, tile.size, tile.window)
-                    )
-                    sampled = self.network.sampled_logits(Batch.of([view], self.device).images)
+                    images = self._batch(pixels, tile.window, tile.size, exposure).images
+                    sampled = self.network.sampled_logits(images)
                 evidence.add(tile, found, sampled)
             yield tile, found
 
@@ -97,15 +109,39 @@ class Predictor:
         return lambda found: warn() if isinstance(found, Detections) and found.limited else None
 
     @torch.no_grad()
-    def on_tile(self, pixels: Pixels, window: Window, size: Size, min_score: float) -> Any:
+    def on_tile(
+        self,
+        pixels: Pixels,
+        window: Window,
+        size: Size,
+        min_score: float,
+        exposure: Exposure | None = None,
+        response: Response | None = None,
+    ) -> Any:
         """The network's `Detections` or logits for a window on checked pixels, scaled to `size`."""
-        view = View(network_input(self.card.preprocessing, pixels, size, window))
-        [found] = self.network.predict(Batch.of([view], self.device), min_score)
+        with observing() if response else nullcontext() as seen:
+            [found] = self.network.predict(self._batch(pixels, window, size, exposure), min_score)
+        if response and seen:
+            ground = background_of(self.card.classes) if self.card.has_background else None
+            response.add(seen, found, size, ground)
         if not isinstance(found, Detections):
             if not self.card.has_background and min_score != self._ignored_score:
                 logger.warning("--min-score has no effect, since %s.", NO_BACKGROUND)
                 self._ignored_score = min_score
             return thresholded(found, self.card, min_score)
         if self.card.architecture.sam and len(found.boxes):
+            if exposure and pixels.dtype == np.uint8:  # SAM stretches deeper pixels by itself
+                values, window = exposure.brightness(pixels, window, size)
+                pixels = (255 * values.clip(0, 1)).round().astype(np.uint8)
             return with_sam_masks(cast(Sam, self.network.sam), found, pixels, window, size)
         return found
+
+    def _batch(
+        self, pixels: Pixels, window: Window, size: Size, exposure: Exposure | None
+    ) -> Batch:
+        steps = self.card.preprocessing
+        if exposure:
+            # Before resampling, which would round a dim image's few levels once more.
+            pixels, window = exposure.brightness(pixels, window, size)
+            steps = replace(steps, ranges={})
+        return Batch.of([View(network_input(steps, pixels, size, window))], self.device)

@@ -10,6 +10,7 @@ from maskwright.core.overlaps import OverlapLimits
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.tasks import TASKS, Task
 from maskwright.models import tensor_file
+from maskwright.models.appearance import Appearance
 from maskwright.models.architecture import Architecture
 from maskwright.models.network import Network
 from maskwright.models.outside_weights import refuse_tensorflow
@@ -54,6 +55,8 @@ class ModelCard:
     validated_step: int = 0
     """The step of its run at which these weights were validated; 0 if that is not known."""
 
+    appearance: Appearance | None = None
+    """What the training images looked like to these weights. It is measured when training ends."""
     sam_gain: float = 0.0
     """The points of mask AP that SAM's masks added when they were tried."""
 
@@ -77,6 +80,8 @@ class ModelCard:
             "architecture": Architecture.from_json(stored["architecture"]),
             "preprocessing": Preprocessing(**stored["preprocessing"]),
         }
+        if stored.get("appearance"):
+            parts["appearance"] = Appearance(**stored["appearance"])
         return cls(**stored | parts)
 
 

@@ -83,6 +83,10 @@ class Network(nn.Module, ABC):
         """The part of the network whose cost grows with the image."""
 
     @abstractmethod
+    def backbone_maps(self, images: Tensor) -> list[Tensor]:
+        """The maps that `predict` reports to an `Observation`, without the rest of the pass."""
+
+    @abstractmethod
     def class_layers(self) -> list[ClassLayer]:
         """The layers to be rearranged when the classes change."""
 

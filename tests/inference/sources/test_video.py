@@ -61,8 +61,8 @@ def test_a_splash_plays_as_the_original_with_results_by_frame(stand_in, tmp_path
     assert document["images"][3] == {"id": 4, **facts, "frame": 3, "seconds": 0.1001}
     assert document["annotations"][3]["bbox"] == [12, 8, 16, 16]
     counts = list(csv.reader((out / "counts.csv").read_text(encoding="utf-8").splitlines()))
-    assert counts[4] == ["clip.mkv", "3", "0.1001", "0", "1", "1", "0.90000"]
-    assert counts[7] == ["clip_000000.png", "", "", "0", "1", "1", "0.90000"]
+    assert counts[4] == ["clip.mkv", "3", "0.1001", "0", "1", "1", "0.90000", ""]
+    assert counts[7] == ["clip_000000.png", "", "", "0", "1", "1", "0.90000", ""]
     assert len(maskwright.read_dataset(out)) == 7
 
 

@@ -11,6 +11,7 @@ import torch
 from scipy import ndimage
 
 from maskwright.core.images import ImageReader, tiff
+from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
 from maskwright.inference.streams import Streams
@@ -112,7 +113,9 @@ def test_the_same_tiles_are_skipped_with_any_number_of_streams(slide, caplog):
 
 def test_a_model_of_small_patches_keeps_their_scale(slide):
     plane, _, boxes = slide
-    assert sum(map(len, predict_slide(predictor(image_size=64), plane, None))) == len(boxes)
+    model = predictor(image_size=64)
+    adjustment = Adapter(model).by_views(plane.seen, plane.origin, "slide").adjustment
+    assert sum(map(len, predict_slide(model, plane, None, adjustment=adjustment))) == len(boxes)
 
 
 def test_a_slide_is_sliced_like_its_array(slide):

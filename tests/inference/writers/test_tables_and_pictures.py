@@ -61,9 +61,9 @@ def test_the_spreadsheet_measures_objects_and_counts_zeros(ids, stand_in, tmp_pa
     assert (tmp_path / "counts.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     assert rows(tmp_path / "counts.csv") == [
         {"image": "007.png", "never": "0", "'1E5": "0", "'-x": "0", "细胞": "0", "total": "0"}
-        | {"highest_score": "0.00000"},
+        | {"highest_score": "0.00000", "warning": "blank"},
         {"image": "'=细.png", "never": "0", "'1E5": "1", "'-x": "1", "细胞": "1", "total": "3"}
-        | {"highest_score": "0.90000"},
+        | {"highest_score": "0.90000", "warning": ""},
     ]
     objects = rows(tmp_path / "objects.csv")
     assert [row["class"] for row in objects] == ["'1E5", "'-x", "细胞"]

@@ -28,7 +28,7 @@ def view_at(data, step, geometry):
     plan = tiny.plan_for(data, backbone_weights="none", **geometry)
     plan = replace(plan, recipe=replace(plan.recipe, turn=True))
     draw = BatchSampler(data, plan).of_step(step)[0]
-    view = view_of(prepare(data[draw.index], plan), draw, plan)
+    view = view_of(prepare(data[draw.index], plan, data[draw.index].size), draw, plan)
     assert view.pixels.shape[1::-1] == draw.shown
     steps = plan.card.preprocessing
     colours = view.pixels * np.float32(steps.std) + np.float32(steps.mean)

@@ -5,6 +5,7 @@ import math
 import os
 import weakref
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -18,14 +19,18 @@ from maskwright.core.images import (
     MAX_PIXELS,
     ImageFile,
     ImageReader,
+    Origin,
     from_array,
     from_pil,
     pick_channels,
 )
 from maskwright.core.instances import Instances, joined
-from maskwright.core.options.checking import Share, checked
+from maskwright.core.options.checking import Positive, Share, checked
 from maskwright.core.preprocessing import Pixels
 from maskwright.core.tasks import TASKS
+from maskwright.inference.adaptation.adapter import Adapted, Adapter
+from maskwright.inference.adaptation.adjustment import Adjustment
+from maskwright.inference.adaptation.wording import WarningLog
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
 from maskwright.inference.tiling.slides import predict_slide
@@ -43,6 +48,8 @@ class Model:
         self._predictor = predictor
         self._channels = predictor.card.reading.get("channels")
         self._recent: deque[Any] = deque(maxlen=4)  # so that a result can still be drawn on them
+        self._adapters: dict[tuple[float | None, str | None], Adapter] = {}
+        self._warnings = WarningLog()
 
     def __repr__(self) -> str:
         kind = self._predictor.card.architecture.model
@@ -64,23 +71,52 @@ class Model:
         return self._predictor.card.min_score
 
     @overload
-    def predict(self, image: Picture, min_score: float | None = None) -> Prediction: ...
+    def predict(
+        self,
+        image: Picture,
+        min_score: float | None = None,
+        *,
+        scale: float | None = None,
+        pixel_size: str | None = None,
+    ) -> Prediction: ...
     @overload
-    def predict(self, image: list[Picture], min_score: float | None = None) -> list[Prediction]: ...
-    def predict(self, image: Any, min_score: float | None = None) -> Any:
+    def predict(
+        self,
+        image: list[Picture],
+        min_score: float | None = None,
+        *,
+        scale: float | None = None,
+        pixel_size: str | None = None,
+    ) -> list[Prediction]: ...
+    def predict(
+        self,
+        image: Any,
+        min_score: float | None = None,
+        *,
+        scale: float | None = None,
+        pixel_size: str | None = None,
+    ) -> Any:
         """The image's objects, best first, or its label map; in the image's own pixels.
+
+        The result's `warning` says why it should not be trusted, and is otherwise empty.
 
         Args:
             image: a file, a PIL image, or an array of height x width (x channels), with all the
                 channels that the training images had before any were picked. A list of images
                 gives a list of results.
             min_score: objects that score lower are left out. Default: the model's own.
+            scale: the objects are this many times as large as in training. Default: worked out.
+            pixel_size: as "0.25um". It sets the scale if the training images stated theirs.
+                Default: what the file states; "none" is none.
         """
         min_score = checked("min_score", min_score, Share | None)
         if is_several(image):
-            return [self.predict(one, min_score) for one in image]
+            return [
+                self.predict(one, min_score, scale=scale, pixel_size=pixel_size) for one in image
+            ]
+        adapter = self._adapter_for(checked("scale", scale, Positive | None), pixel_size)
         if isinstance(image, str | os.PathLike):
-            return self._on_file(Path(image), min_score)
+            return self._on_file(adapter, Path(image), min_score)
         image = image if isinstance(image, Image.Image) else np.asarray(image)
         self._recent.append(image)
         card, held = self._predictor.card, weakref.ref(image)
@@ -88,27 +124,45 @@ class Model:
         def again() -> Pixels | None:
             return None if (kept := held()) is None else pixels_of(kept, card)
 
-        found = self._predictor.run(pixels := pixels_of(image, card), min_score)
-        return _result(found, Subject((pixels.shape[1], pixels.shape[0]), self.classes, again))
+        adapted = adapter.run(pixels := pixels_of(image, card), Origin(), "The image", min_score)
+        subject = Subject((pixels.shape[1], pixels.shape[0]), self.classes, again)
+        return self._result(adapted.answer[0], adapted, subject, "the image")
 
-    def _on_file(self, path: Path, min_score: float | None) -> Prediction:
+    def _adapter_for(self, scale: float | None, pixel_size: str | None) -> Adapter:
+        """The same one for the same options, so that a group of like images is searched once."""
+        if (key := (scale, pixel_size)) not in self._adapters:
+            self._adapters[key] = Adapter(self._predictor, scale, pixel_size)
+        return self._adapters[key]
+
+    def _result(self, found: Any, adapted: Adapted[Any], subject: Subject, name: str) -> Prediction:
+        self._warnings.add(name, adapted.warning)
+        kind = PredictedInstances if isinstance(found, Instances) else PredictedLabelMap.of
+        return kind(found, replace(subject, scale=adapted.scale, warning=adapted.warning))
+
+    def _on_file(self, adapter: Adapter, path: Path, min_score: float | None) -> Prediction:
+        adapted: Adapted[Any]
         with ImageReader(path, self._channels) as reader:
             if reader.axes:
                 raise MaskwrightError(
                     f"{path} is a stack of {reader.frames} planes. Give them as a list of arrays, "
                     "or give the file to maskwright.predict."
                 )
-            if not reader.is_slide:
-                found = self._predictor.run(reader.read(), min_score, str(path))
+            if reader.is_slide:
+                adapted = adapter.by_views(
+                    Slide(reader, self._channels), reader.origin(), str(path)
+                )
+                found = self._on_slide(reader, min_score, adapted.adjustment)
             else:
-                found = self._on_slide(reader, min_score)
-        return _result(
-            found, Subject(reader.size, self.classes, ImageFile(path, self._channels).read)
-        )
+                adapted = adapter.run(reader.read(), reader.origin(), str(path), min_score)
+                found = adapted.answer[0]
+        subject = Subject(reader.size, self.classes, ImageFile(path, self._channels).read)
+        return self._result(found, adapted, subject, str(path))
 
-    def _on_slide(self, reader: ImageReader, min_score: float | None) -> Any:
+    def _on_slide(
+        self, reader: ImageReader, min_score: float | None, adjustment: Adjustment
+    ) -> Any:
         plane = Plane(Slide(reader), Slide(reader, self._channels), reader.origin())
-        parts = predict_slide(self._predictor, plane, min_score)
+        parts = predict_slide(self._predictor, plane, min_score, adjustment=adjustment)
         if TASKS[self._predictor.card.task].has_instances:
             return joined(list(parts))
         if math.prod(reader.size) > MAX_PIXELS:
@@ -120,11 +174,6 @@ class Model:
         for x, y, part in parts:
             labels[y : y + part.shape[0], x : x + part.shape[1]] = part
         return labels
-
-
-def _result(found: Any, subject: Subject) -> Prediction:
-    kind = PredictedInstances if isinstance(found, Instances) else PredictedLabelMap.of
-    return kind(found, subject)
 
 
 def is_several(images: Any) -> bool:

@@ -23,6 +23,7 @@ def predict(
     *,
     out: Location,
     min_score: float | None = None,
+    scale: float | None = None,
     format: str | Sequence[str] = (),
     style: Style = "overlay",
     device: str | None = None,
@@ -40,6 +41,7 @@ def predict(
         model: a run folder, a model file, or what `load` returned.
         inputs: files and folders; or arrays and PIL images, which are named image_0000 and so on.
         min_score: objects and pixels that score lower are left out. Default: the model's own.
+        scale: the objects are this many times as large as in training. Default: worked out.
         format: what to write besides, as a list or with commas between: csv, imagej, geojson,
             coco, voc, yolo, labelme, instance-png, label-maps or kaggle.
         style: the pictures: overlay draws the results, and splash keeps colour only inside them.
@@ -53,6 +55,7 @@ def predict(
     """
     options = PredictOptions(
         min_score=min_score,
+        scale=scale,
         pixel_size=pixel_size,
         min_area=None if min_area is None else str(min_area),
         exclude_edges=exclude_edges,
@@ -74,7 +77,12 @@ def predict(
         if in_memory:
             takes = None if chosen else len(card.preprocessing.mean)
             sources = find_inputs(stack.enter_context(as_files(items, takes)), out)
-        done = BatchRun(predictor, out, formats, options, chosen).over(sources)
+        run = BatchRun(predictor, out, formats, options, chosen)
+        done = run.over(sources)
     noun = "files" if any(source.is_video for source in sources) else "images"
-    logger.info("Wrote the predictions for %d of %d %s to %s.", done, len(sources), noun, out)
+    line = f"Wrote the predictions for {done} of {len(sources)} {noun} to {out}."
+    if warned := run.warnings.count:
+        where = "counts.csv says" if run.is_counted else "--format csv lists"
+        line += f" {warned:,} of the results should not be trusted; {where} which, and why."
+    logger.log(logging.WARNING if warned else logging.INFO, "%s", line)
     return out

@@ -29,9 +29,11 @@ class Subject:
     size: Size
     classes: Sequence[str]
     pixels: Callable[[], Pixels | None] | None = None
+    scale: float = 1.0
+    warning: str = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Subject, (self.size, self.classes)
+        return Subject, (self.size, self.classes, None, self.scale, self.warning)
 
     def drawn(self, draw: Callable[..., Image.Image], found: Any) -> Image.Image:
         pixels = self.pixels() if self.pixels else None
@@ -45,10 +47,28 @@ def _png(picture: Image.Image) -> bytes:
     return file.getvalue()
 
 
-class PredictedInstances(Instances):
+class _Judged:
+    """What a prediction says of how it was made."""
+
+    __slots__ = ()
+    _subject: Subject | None
+
+    @property
+    def warning(self) -> str:
+        """Why this result should not be trusted, in a few words. Empty if nothing says so."""
+        return self._subject.warning if self._subject else ""
+
+    @property
+    def scale(self) -> float | None:
+        """How many times as large as in training the objects were taken to be."""
+        return self._subject.scale if self._subject else None
+
+
+class PredictedInstances(Instances, _Judged):
     """A detector's objects, best first. A notebook shows them on their image."""
 
     __slots__ = ("_subject",)  # `vars` holds the columns alone
+    _subject: Subject
 
     def __init__(self, found: Instances, subject: Subject) -> None:
         vars(self).update(vars(found))
@@ -70,7 +90,7 @@ class PredictedInstances(Instances):
         return None if math.prod(self._subject.size) > 4 * SLIDE_PIXELS else _png(self.draw())
 
 
-class PredictedLabelMap(np.ndarray[Any, np.dtype[np.int16]]):
+class PredictedLabelMap(np.ndarray[Any, np.dtype[np.int16]], _Judged):
     """Height x width positions in the list of classes. A notebook shows it on its image."""
 
     _subject: Subject | None = None

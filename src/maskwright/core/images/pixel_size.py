@@ -72,6 +72,12 @@ class PixelSize:
         return replace(self, width=width * factor, height=height * factor, unit=unit, depth=depth)
 
 
+def length_in_words(metres: float) -> str:
+    """As in "0.25 um": in the largest unit of which it is a tenth or more."""
+    unit = next((name for name in ("m", "mm", "um") if metres >= 0.1 * METRES[name]), "nm")
+    return f"{metres / METRES[unit]:.4g} {unit}"
+
+
 def parse_pixel_size(text: str) -> PixelSize | None:
     """`0.25um`, `0.25x0.5um` as width by height, or `none`."""
     if (plain := "".join(str(text).lower().split())) == "none":

@@ -13,16 +13,20 @@ Size = tuple[int, int]
 """Width and height."""
 
 
-def resample(pixels: Pixels, size: Size, window: Window | None = None) -> Pixels:
-    """The image, or a window on it, at a new size: bilinear, antialiased, of the same type."""
-    height, width, channels = pixels.shape
-    x0, y0, x1, y1 = window or (0, 0, width, height)
-    x1, y1 = min(x1, width), min(y1, height)
-    # Only the window and the filter's reach around it are copied.
+def around(pixels: Pixels, size: Size, window: Window) -> tuple[Pixels, Window]:
+    """A view of the pixels that resampling a window to `size` reads, and its place in them."""
+    x0, y0, x1, y1 = window
+    x1, y1 = min(x1, pixels.shape[1]), min(y1, pixels.shape[0])
     reach = math.ceil(max((x1 - x0) / size[0], (y1 - y0) / size[1], 1))
     left, top = max(int(x0) - reach, 0), max(int(y0) - reach, 0)
     part = pixels[top : math.ceil(y1) + reach, left : math.ceil(x1) + reach]
-    box = (x0 - left, y0 - top, x1 - left, y1 - top)
+    return part, (x0 - left, y0 - top, x1 - left, y1 - top)
+
+
+def resample(pixels: Pixels, size: Size, window: Window | None = None) -> Pixels:
+    """The image, or a window on it, at a new size: bilinear, antialiased, of the same type."""
+    height, width, channels = pixels.shape
+    part, box = around(pixels, size, window or (0, 0, width, height))
 
     def resized(planes: Pixels) -> Pixels:
         return np.asarray(Image.fromarray(planes).resize(size, Image.Resampling.BILINEAR, box))

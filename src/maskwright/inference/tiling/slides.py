@@ -1,9 +1,9 @@
 """Predicting on a whole slide, which is read by region and whose results come a row at a time."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from maskwright.core import events
-from maskwright.core.images import MAX_PIXELS
 from maskwright.core.instances import Instances
-from maskwright.core.preprocessing import Preprocessing, Size
 from maskwright.core.tasks import TASKS
+from maskwright.inference.adaptation.adjustment import UNADJUSTED, Adjustment
 from maskwright.inference.duplicates import DuplicateFilter
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
@@ -23,14 +22,18 @@ from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tiling.blank import BlankTiles, Look
 from maskwright.inference.tiling.join_label_maps import core_bands
 from maskwright.inference.tiling.join_objects import TileMerger
-from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
+from maskwright.inference.tiling.tiles import Tile
 from maskwright.models.network import Detections
 
 logger = logging.getLogger(__name__)
 
 
 def predict_slide(
-    predictor: Predictor, plane: Plane, min_score: float | None, streams: Streams = ONE_STREAM
+    predictor: Predictor,
+    plane: Plane,
+    min_score: float | None,
+    streams: Streams = ONE_STREAM,
+    adjustment: Adjustment = UNADJUSTED,
 ) -> Iterator[Any]:
     """Results in the slide's full-size pixels, from the top down, as they are finished.
 
@@ -38,7 +41,7 @@ def predict_slide(
         For a detector, `Instances`, each object in only one of them. For a label-map model, x, y
         and the (height, width) labels of rectangles that cover the slide once.
     """
-    run = _SlideRun(predictor, plane.seen, min_score, streams)
+    run = _SlideRun(predictor, plane.seen, min_score, streams, adjustment)
     return {"instances": run.objects, "label_map": run.labels}[TASKS[predictor.card.task].targets]()
 
 
@@ -60,11 +63,17 @@ class _SlideRun:
     """One pass of a model over a slide's tiles."""
 
     def __init__(
-        self, predictor: Predictor, slide: Slide, min_score: float | None, streams: Streams
+        self,
+        predictor: Predictor,
+        slide: Slide,
+        min_score: float | None,
+        streams: Streams,
+        adjustment: Adjustment,
     ) -> None:
         self._predictor, self._slide, self._size = predictor, slide, slide.reader.size
         self._min_score = predictor.card.min_score if min_score is None else min_score
         self._streams, self._blank = streams, BlankTiles()
+        self._adjustment = adjustment
 
     def objects(self) -> Iterator[Instances]:
         merger = TileMerger(self._size)
@@ -96,9 +105,7 @@ class _SlideRun:
 
     def _tiles(self) -> Iterator[tuple[Tile, Look, Any]]:
         """Each tile with the network's output or, if it is blank, with the one class on it."""
-        card, reader = self._predictor.card, self._slide.reader
-        scaled = scaled_slide(self._size, card.preprocessing, reader.name)
-        tiles = cut_into_tiles(self._size, scaled, card.tile, card.tile_overlap)
+        reader, tiles = self._slide.reader, self._predictor.tiles(self._size, self._adjustment)
         skipped, warn_if_limited = 0, self._predictor.limit_watch(reader.name)
         read = map(self._read, events.track(tiles, "Tiles", len(tiles)))
         for started in self._streams.ahead(_ReadTile.started, read, len(tiles)):
@@ -118,24 +125,12 @@ class _SlideRun:
     def _read(self, tile: Tile) -> _ReadTile:
         predictor, reader = self._predictor, self._slide.reader
         pixels, window = reader.around(tile.window, tile.size)
-        pixels = predictor.check(self._slide.picked(pixels), reader.name, is_whole=False)
-        look = Look.of(pixels, window, tile.size, predictor.card.preprocessing)
-        answer = cache(lambda: predictor.on_tile(pixels, window, tile.size, self._min_score))
+        pixels = predictor.check(self._slide.picked(pixels), reader.name)
+        steps, exposure = predictor.card.preprocessing, self._adjustment.exposure
+        if exposure:
+            steps = replace(steps, ranges={pixels.dtype.name: exposure.value_range})
+        look = Look.of(pixels, window, tile.size, steps)
+        answer = cache(
+            partial(predictor.on_tile, pixels, window, tile.size, self._min_score, exposure)
+        )
         return _ReadTile(tile, look, self._blank.class_of(look) is not None, answer)
-
-
-def scaled_slide(size: Size, steps: Preprocessing, name: str) -> Size:
-    """A slide shows more than a training image did, and not the same scene larger."""
-    if not steps.image_size:
-        return steps.scaled(size)
-    if steps.typical_side:
-        if max(size) <= 2 * steps.typical_side:
-            return steps.scaled(size)
-        return Preprocessing(scale=steps.image_size / steps.typical_side).scaled(size)
-    fits = math.prod(size) <= MAX_PIXELS
-    logger.warning(
-        "The model brings every image to %d pixels, and doesn't know how large its training "
-        "images were, so %s is %s. If its objects then look unlike theirs, train with --scale.",
-        *(steps.image_size, name, "shrunk to that" if fits else "read at full size"),
-    )
-    return steps.scaled(size) if fits else size

@@ -63,6 +63,8 @@ class Result:
         facts: further columns of the image's row in counts.csv.
         uncertainty: (height, width) from 0 to 255, with `--uncertainty`.
         origin: the image's, with the pixel size that its file states.
+        warning: why this answer should not be trusted, in a few words.
+        notes: what has been said so far of the scales and exposures that were chosen.
     """
 
     source: Input
@@ -77,6 +79,8 @@ class Result:
     facts: Mapping[str, object] = field(default_factory=dict)
     uncertainty: Any = None
     origin: Origin = field(default_factory=Origin)
+    warning: str = ""
+    notes: Sequence[str] = ()
 
     @property
     def size(self) -> Size:

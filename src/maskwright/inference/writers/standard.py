@@ -29,7 +29,8 @@ def predictions_json(job: Job) -> Iterator[Write]:
         def write(result: Result) -> None:
             nonlocal next_save, name
             if name != (name := result.name):  # A slide comes in several results.
-                writer.add(name, result.size, Instances(), **result.moment)
+                warning = {"warning": result.warning} if result.warning else {}
+                writer.add(name, result.size, Instances(), **result.moment, **warning)
             tracks = {} if result.tracks is None else {"track_id": result.tracks}
             writer.add_more(result.size, result.found, **tracks)
             start = time.monotonic()

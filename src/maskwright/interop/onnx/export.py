@@ -18,6 +18,7 @@ from maskwright.interop.onnx.check import Comparison
 from maskwright.interop.onnx.drawn_scene import drawn_scene
 from maskwright.interop.onnx.graph import build_graph, lowest_score, serialised
 from maskwright.interop.onnx.limits import DetectionLimits
+from maskwright.interop.onnx.notes import assumptions
 from maskwright.models.architecture import Architecture
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network
@@ -69,6 +70,7 @@ def checked_graph(
             pixels.dtype.name,
             " or ".join(others),
         )
+    logger.info("%s", assumptions(card)["notes"])
     with _blaming_the_backbone(card):
         model = build_graph(card, network, limits, pixels.dtype)
         graph = serialised(model, lowest_score(card))

@@ -21,6 +21,7 @@ from maskwright.core.tasks import TASKS
 from maskwright.evaluation.review import RANKING_MIN_SCORE
 from maskwright.interop.onnx.duplicates import best_without_duplicates
 from maskwright.interop.onnx.limits import DetectionLimits
+from maskwright.interop.onnx.notes import assumptions
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
 from maskwright.models.detection import boxes
 from maskwright.models.model_file import ModelCard
@@ -239,4 +240,5 @@ def _metadata(card: ModelCard) -> dict[str, str]:
     facts: dict[str, Any] = {"classes": card.classes, "class_ids": card.class_ids}
     if TASKS[card.task].has_instances:
         facts["min_score"] = card.min_score
+    facts |= assumptions(card)
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}

@@ -1,8 +1,8 @@
 """What a round's model makes of one image. This runs in a worker."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ from maskwright.labelling.project.pictures import PixelBox
 from maskwright.labelling.project.rounds import round_folder
 
 if TYPE_CHECKING:
-    from maskwright.inference.predictor import Predictor
+    from maskwright.inference.adaptation.adapter import Adapter
 
 _LEAST_SCORE, _LEAST_AREA = 0.05, 16
 _WHOLE_UP_TO_PIXELS, _CORE_SIDE = 64_000_000, 1024
@@ -41,6 +41,8 @@ class Opinion:
     core: PixelBox
     doubt: float
     suspects: list[Suspect]
+    warning: str = ""
+    """Why these proposals should not be trusted, as in counts.csv."""
 
 
 def core_around(reader: ImageReader, x: int, y: int) -> PixelBox:
@@ -60,50 +62,44 @@ def propose(
     to_check: ImageLabels | None,
 ) -> Opinion:
     """For a file and plane, around a point or else the middle."""
-    predictor = _predictor(round_folder(project.folder, trained.number))
+    adapter = _adapter(round_folder(project.folder, trained.number))
+    predictor, name = adapter.predictor, str(image[0])
+    # The page filters objects by score. Areas have none, so they take the model's own threshold.
+    least = _LEAST_SCORE if TASKS[predictor.card.task].has_instances else None
     with ImageReader(image[0], predictor.card.reading.get("channels")) as reader:
         size = width, height = reader.size
         core = core_around(reader, *point or (width // 2, height // 2))
         reach = np.add(core, np.array([-1, -1, 1, 1]) * _CORE_SIDE // 2)
         window = tuple(reach.clip(0, size * 2).tolist())
         pixels = np.array(reader.read(window, frame=image[1]))
-        if core != (0, 0, *size):
-            predictor = _for_windows(predictor, reader)
-    # The page filters objects by score. Areas have none, so they take the model's own threshold.
-    least = _LEAST_SCORE if TASKS[predictor.card.task].has_instances else None
-    result = predictor.run(pixels, least, str(image[0]))
+        if core == (0, 0, *size):
+            adapted = adapter.run(pixels, reader.origin(image[1]), name, least)
+        else:
+            adapted = adapter.run_on_part(reader, image[1], pixels, least)
+    result = adapted.answer[0]
     ids, background = trained.class_ids, project.settings.background
     if isinstance(result, Instances):
         found, doubt = _objects(result, window, size), _doubt_of_scores(result)
     else:
         found = _areas(result, ids.index(background) if background in ids else None)
-        doubt = _doubt_of_mirror(predictor, pixels, result)
+        doubt = _doubt_of_mirror(
+            partial(predictor.run, adjustment=adapted.adjustment), pixels, result
+        )
     objects = [_proposal(at, each, window[:2], trained) for at, each in enumerate(found)]
     suspects = []
     if to_check and window == (0, 0, *to_check.size):
         suspects = suspects_in(predictor, pixels, result, to_check, ids, background)
-    return Opinion(objects, core, doubt, suspects)
+    return Opinion(objects, core, doubt, suspects, adapted.warning)
 
 
 @lru_cache(1)
-def _predictor(model: Path) -> "Predictor":
+def _adapter(model: Path) -> "Adapter":
+    from maskwright.inference.adaptation.adapter import Adapter
     from maskwright.inference.predictor import Predictor
     from maskwright.models.model_file import load_model
     from maskwright.runtime.devices import choose_device
 
-    return Predictor(*load_model(model, quick=True), choose_device(None))
-
-
-def _for_windows(predictor: "Predictor", reader: ImageReader) -> "Predictor":
-    """One that scales a window as `predict` scales all of this image, and not to a fixed size."""
-    from maskwright.inference.predictor import Predictor
-    from maskwright.inference.tiling.slides import scaled_slide
-
-    steps, size = predictor.card.preprocessing, reader.size
-    scaled = scaled_slide(size, steps, reader.name) if reader.is_slide else steps.scaled(size)
-    steps = replace(steps, image_size=None, shorter_side=None, scale=scaled[0] / size[0])
-    card = replace(predictor.card, preprocessing=steps)
-    return Predictor(card, predictor.network, predictor.device)
+    return Adapter(Predictor(*load_model(model, quick=True), choose_device(None)))
 
 
 def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -> LabelledObject:
@@ -146,7 +142,9 @@ def _doubt_of_scores(found: Instances) -> float:
     return float((found.scores @ (1 - found.scores) + 0.25) / (found.scores.sum() + 0.5))
 
 
-def _doubt_of_mirror(predictor: "Predictor", pixels: Pixels, label_map: NDArray[Any]) -> float:
+def _doubt_of_mirror(
+    run: Callable[[Pixels], Any], pixels: Pixels, label_map: NDArray[Any]
+) -> float:
     """The share of the pixels that get another class in the mirror image."""
-    mirrored = np.asarray(predictor.run(np.ascontiguousarray(pixels[:, ::-1])))
+    mirrored = np.asarray(run(np.ascontiguousarray(pixels[:, ::-1])))
     return float((mirrored[:, ::-1] != label_map).mean())

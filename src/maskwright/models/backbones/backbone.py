@@ -18,6 +18,7 @@ from maskwright.models.architecture import BackboneConfig
 from maskwright.models.backbones import pvanet
 from maskwright.models.layers.deformable import DeformableConv2d
 from maskwright.models.network import State
+from maskwright.models.observation import observed
 
 _FROZEN_STAGES = {"none": 0, "stem": 1, "stage1": 2, "stage2": 3, "stage3": 4}
 _DEFORMABLE_FAMILIES = ("resnet", "vgg")
@@ -61,6 +62,9 @@ class Backbone(nn.Module):
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        return observed(self._maps(images))
+
+    def _maps(self, images: Tensor) -> list[Tensor]:
         if self._odd_patch:
             size = [side // self.strides[0] * self._odd_patch for side in images.shape[2:]]
             maps = self.body(F.interpolate(images, size, mode="bilinear"))

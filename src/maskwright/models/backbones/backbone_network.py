@@ -33,6 +33,9 @@ class BackboneNetwork(Network):
     def dense(self, images: Tensor) -> list[Tensor]:
         return self.pyramid(images)
 
+    def backbone_maps(self, images: Tensor) -> list[Tensor]:
+        return self.backbone(images)
+
     def pyramid(self, images: Tensor, context: Tensor | None = None) -> list[Tensor]:
         """The neck's maps. `context` is what `self.context` gives, if that is known already."""
         if self.context:

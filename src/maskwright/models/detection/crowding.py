@@ -13,6 +13,7 @@ from maskwright.models.architecture import Architecture
 from maskwright.models.detection.heads.roi_heads import RoIHeads
 from maskwright.models.detection.proposals.rpn import Proposals, RegionProposalNetwork
 from maskwright.models.network import Detections
+from maskwright.models.observation import FAINTEST_GUESS, current_observation
 
 GROWTH = (4, 16, 64)
 """The factors on the planned limits that are tried in turn."""
@@ -95,7 +96,13 @@ def search_until_complete(search: BoxSearch, min_score: float) -> Detections:
     """Raise both limits for as long as that finds more. If one still binds, the result says so."""
     proposals, config = search.rpn.config.proposals, search.roi_heads.config
     counted = min_score if min_score > _RANKING_SCORE else _USUAL_SCORE
-    best = search.attempt(proposals, config.detections, min_score, counted)
+    if observation := current_observation():
+        best = search.attempt(proposals, config.detections, min(min_score, FAINTEST_GUESS), counted)
+        scores = best.found.scores
+        observation.guesses = scores[scores >= FAINTEST_GUESS]
+        best = best._replace(found=best.found.picked((scores >= min_score).nonzero()[:, 0]))
+    else:
+        best = search.attempt(proposals, config.detections, min_score, counted)
     for factor in GROWTH:
         if not best.crowded:
             break

@@ -13,6 +13,7 @@ from maskwright.core.options.train_options import Freeze
 from maskwright.models.architecture import Architecture, BackboneConfig
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.network import State
+from maskwright.models.observation import observed
 from maskwright.models.segmentation.pixel_classifier import PixelClassifier, normalised_convolution
 
 _DROPOUT, _PASSES = 0.1, 8
@@ -31,20 +32,31 @@ class UnpoolingNetwork(PixelClassifier):
 
     def features(self, images: Tensor, dropout: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """`dropout` follows each stage of the inner half of the encoder and of the decoder."""
-        features, pooled_from, outer = images, list[Any](), len(self.backbone) // 2
-        for stage in self.backbone:
-            features = stage(features)
-            size = (features.shape[2], features.shape[3])
-            features, places = ops.max_pool_with_argmax(features)
-            pooled_from.append((places, size))
-            if dropout and len(pooled_from) > outer:
-                features = dropout(features)
-        features = self.middle(features)
+        maps, pooled_from = self._encoded(images, dropout)
+        features, outer = self.middle(observed(maps)[-1]), len(self.backbone) // 2
         for stage in self.decoder:
             features = stage(ops.max_unpool(features, *pooled_from.pop()))
             if dropout and len(pooled_from) >= outer:
                 features = dropout(features)
         return features
+
+    def backbone_maps(self, images: Tensor) -> list[Tensor]:
+        return self._encoded(images, None)[0]
+
+    def _encoded(
+        self, features: Tensor, dropout: Callable[[Tensor], Tensor] | None
+    ) -> tuple[list[Tensor], list[Any]]:
+        """The last three stages' pooled maps; and for every stage, what unpooling needs."""
+        maps, pooled_from = list[Tensor](), list[Any]()
+        for stage in self.backbone:
+            features = stage(features)
+            size = (features.shape[2], features.shape[3])
+            features, places = ops.max_pool_with_argmax(features)
+            pooled_from.append((places, size))
+            if dropout and len(pooled_from) > len(self.backbone) // 2:
+                features = dropout(features)
+            maps = [*maps[-2:], features]
+        return maps, pooled_from
 
     def sampled_logits(self, image: Tensor) -> Tensor:
         """Monte Carlo dropout, where Bayesian SegNet has it (Kendall et al., 2015): the logarithm

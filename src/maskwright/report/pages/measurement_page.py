@@ -25,12 +25,13 @@ CloseUp = Callable[[int], Image.Image | None]
 
 
 class Picture(NamedTuple):
-    """An image or a frame, and the path of its overlay from the page."""
+    """An image or a frame, the path of its overlay from the page, and any warning of its result."""
 
     name: str
     link: str
     frame: float | None
     seconds: float | None
+    warning: str = ""
 
 
 class _Group:
@@ -101,6 +102,7 @@ class MeasurementPage:
             title="Measurements",
             notes=notes,
             pictures=shown,
+            warned=[picture for picture in self._pictures if picture.warning],
             picture_count=len(self._pictures),
             has_frames=any(picture.frame for picture in self._pictures),
             has_channels=any("mean_intensity_2" in group.values for group in self._groups.values()),

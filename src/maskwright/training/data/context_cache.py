@@ -78,7 +78,7 @@ class ContextCache:
 
     def _layout(self, index: int) -> tuple[list[int], list[int]]:
         """The blocks across and down an image, and the width and height that each is shown at."""
-        width, height = self.images.dataset.sizes[index].tolist()
+        width, height = self.images.nominal_sizes[index].tolist()
         scaled = self.images.plan.card.preprocessing.scaled((width, height))
         blocks = [math.ceil(side / BLOCK) for side in scaled]
         units = (side / count / CANVAS_MULTIPLE for side, count in zip(scaled, blocks, strict=True))

@@ -49,6 +49,9 @@ class ImageCache:
 
     def __init__(self, dataset: Dataset, plan: Plan) -> None:
         self.dataset, self.plan = dataset, plan
+        self.nominal_sizes = plan.card.preprocessing.nominal_sizes(
+            dataset.sizes, dataset.pixel_metres
+        )
         self._kept: dict[int, DecodedSample] = {}
         self._room = 0
         self._lock = threading.Lock()
@@ -61,18 +64,18 @@ class ImageCache:
     def __getitem__(self, index: int) -> DecodedSample:
         if prepared := self._kept.get(index):
             return prepared
-        prepared = prepare(self.dataset[index], self.plan)
+        prepared = prepare(self.dataset[index], self.plan, self.nominal_sizes[index].tolist())
         with self._lock:
             if prepared.nbytes <= self._room and index not in self._kept:
                 self._kept[index], self._room = prepared, self._room - prepared.nbytes
         return prepared
 
 
-def prepare(sample: Sample, plan: Plan) -> DecodedSample:
+def prepare(sample: Sample, plan: Plan, nominal_size: Size) -> DecodedSample:
     pixels, scaling = sample.read_image(), plan.card.preprocessing
     pixels = scaling.fit_channels(pixels, sample.name)
     zoom = plan.card.architecture.training_zoom[1] * (LARGEST_ZOOM if plan.recipe.vary else 1)
-    largest = scaling.scaled(sample.size, zoom)
+    largest = scaling.scaled(nominal_size, zoom)
     if largest[0] < sample.size[0]:
         pixels = resample(pixels, largest)
     if (objects := sample.instances) is None:

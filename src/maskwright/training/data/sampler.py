@@ -42,7 +42,8 @@ class BatchSampler:
     def __init__(self, dataset: Dataset, plan: Plan) -> None:
         self.recipe, self.scaling = plan.recipe, plan.card.preprocessing
         self._least_zoom, self._zoom = plan.card.architecture.training_zoom
-        self.sizes = [(width, height) for width, height in dataset.sizes.tolist()]
+        nominal = self.scaling.nominal_sizes(dataset.sizes, dataset.pixel_metres)
+        self.sizes = [(width, height) for width, height in nominal.tolist()]
         full, repeats = has_objects(dataset), rare_class_repeats(dataset.class_presence())
         scaled = np.array([self.scaling.scaled(size, self._zoom) for size in self.sizes])
         if crop := self.recipe.crop:  # a large image has more to show

@@ -119,7 +119,8 @@ class Validation:
             deadline = math.inf
         in_time = takewhile(lambda _: time.monotonic() < deadline, samples_of(self.dataset, own))
         review = review_of(scorer_for(self.card, self.dataset), self.dataset.classes)
-        failures = score_samples(predictor, events.track(in_time, "Validating", len(own)), review)
+        samples = events.track(in_time, "Validating", len(own))
+        failures = score_samples(predictor, samples, review, as_trained=True)
         self.unreadable = sum(self.dist.all_gather(failures))
         whole, *others = self.dist.all_gather(review)
         for other in others:

@@ -47,7 +47,8 @@ class MemoryManager:
         self.share = math.ceil(plan.recipe.batch_size / dist.world_size)
         self.footprint = Footprint.of(train_step, plan.card.architecture.backbone.channels)
         self.batching = self.planned = MicroBatching(self.share, False)
-        sizes = np.unique(dataset.sizes, axis=0).tolist()
+        nominal = plan.card.preprocessing.nominal_sizes(dataset.sizes, dataset.pixel_metres)
+        sizes = np.unique(nominal, axis=0).tolist()
         self.largest_image = max(math.prod(plan.card.preprocessing.scaled(s)) for s in sizes)
         self.canvas: Size = (0, 0)
         self.cache_bytes = 0

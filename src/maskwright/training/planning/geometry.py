@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.images.pixel_size import length_in_words
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.training.planning.choices import Choices
 from maskwright.training.planning.presets import Preset
@@ -45,6 +46,7 @@ def plan_geometry(
     """`source` is the preprocessing of the model of `--init`."""
     scaling = _imported_scaling(source, profile, choices) or _scaling(profile, preset, choices)
     scaling, levels = _levels(scaling, profile, preset, choices)
+    scaling = _at_one_pixel_size(scaling, profile, choices)
     factors = _factors(scaling, profile)
     coarsest = factors[profile.object_images] / 2 ** (levels - 1)
     sizes, lengths = profile.object_sizes * coarsest, profile.object_sides.max(1) * coarsest
@@ -187,9 +189,27 @@ def _has_one_map(choices: Choices) -> bool:
 
 def _size_is_physical(profile: Profile) -> bool:
     """Whether larger images clearly show more of the scene, and not the same scene larger."""
+    if profile.pixel_metres and not _has_one_size(profile):
+        return True
     sizes = np.log(profile.object_sizes)
     shares = sizes - np.log(profile.image_sizes.max(1))[profile.object_images]
     return profile.has_slides or bool(shares.var() > 1.2 * sizes.var() + 0.01)
+
+
+def _has_one_size(profile: Profile) -> bool:
+    longer = profile.image_sizes.max(1)
+    return bool(longer.max() <= 1.1 * longer.min())
+
+
+def _at_one_pixel_size(scaling: Preprocessing, profile: Profile, choices: Choices) -> Preprocessing:
+    """With the images' pixel size, unless fields of different widths are brought to one size."""
+    if not profile.pixel_metres or (scaling.image_size and not _has_one_size(profile)):
+        return scaling
+    reason = "as the images state it; new images are matched to it"
+    if profile.magnifications > 1:
+        reason = f"the images state {profile.magnifications} sizes, and are resampled to this one"
+    choices.note("pixel size", length_in_words(profile.pixel_metres[0]), reason)
+    return replace(scaling, pixel_metres=profile.pixel_metres)
 
 
 def _crop(geometry: Geometry, profile: Profile, preset: Preset, choices: Choices) -> int:

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
+from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.sample import Sample
 from maskwright.core.tasks import TASKS, Task
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.slide_windows import has_windows
 from maskwright.training.planning.intensities import intensity_ranges
+from maskwright.training.planning.magnification import reference_pixel_size
 from maskwright.training.planning.overlaps import LabelOverlaps, label_overlaps
 
 _IMAGES_SAMPLED = 16
@@ -23,7 +25,8 @@ _IMAGES_SAMPLED = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """A training set's statistics. Sizes are in the images' own pixels.
+    """A training set's statistics. Sizes are in the images' own pixels or, where the images
+    state a pixel size, in pixels of `pixel_metres`.
 
     In a label map, an *object* is all that an image has of a class, and its sides are that
     region's thickness.
@@ -48,6 +51,9 @@ class Profile:
     """The images have three channels that differ."""
     has_slides: bool = False
     """Some images are windows on a slide, whose sizes say nothing of the scale."""
+    pixel_metres: list[float] | None = None
+    magnifications: int = 0
+    """How many different pixel sizes the images state."""
 
     @property
     def has_instances(self) -> bool:
@@ -95,14 +101,18 @@ def profile_of(dataset: Dataset) -> Profile:
         raise MaskwrightError(
             "The training images hold nothing to learn. `maskwright check` shows what was read."
         )
-    channels = int(dataset.channel_counts.max())
+    channels, stated = int(dataset.channel_counts.max()), dataset.pixel_metres
+    reference = reference_pixel_size(stated, images, labels, sides)
+    sizes = Preprocessing(pixel_metres=reference).nominal_sizes(dataset.sizes, stated)
+    if reference:
+        sides = sides * (sizes / dataset.sizes)[images]
     return Profile(
         task=dataset.task,
         classes=list(dataset.classes),
         class_ids=list(dataset.class_ids),
         channels=3 if channels == 1 else channels,
         ranges=intensity_ranges(dataset, has_objects(dataset)),
-        image_sizes=dataset.sizes,
+        image_sizes=sizes,
         empty_share=1 - float(has_objects(dataset).mean()),
         object_images=images,
         object_labels=labels,
@@ -111,6 +121,8 @@ def profile_of(dataset: Dataset) -> Profile:
         overlaps=label_overlaps(dataset),
         is_colour=channels == 3 and _has_colour(dataset),
         has_slides=has_windows(dataset),
+        pixel_metres=reference,
+        magnifications=len(np.unique(stated[np.isfinite(stated[:, 0])].astype(np.float32), axis=0)),
     )
 
 

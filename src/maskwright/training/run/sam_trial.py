@@ -45,7 +45,7 @@ class _Contender:
     def add(self, sample: Sample, validates: bool) -> bool:
         """Whether it could be scored."""
         began, review = time.monotonic(), self.validation if validates else self.training
-        failures = score_samples(self.predictor, [sample], review)
+        failures = score_samples(self.predictor, [sample], review, as_trained=True)
         self.seconds += time.monotonic() - began
         return not failures
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from maskwright.core import events
-from maskwright.core.errors import MaskwrightError
+from maskwright.core.errors import CancelledError, MaskwrightError
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset
@@ -40,6 +40,7 @@ from maskwright.training.engine.windows import portions_of
 from maskwright.training.memory.fitting import MemoryManager
 from maskwright.training.planning.plan import Hardware, Plan, make_plan
 from maskwright.training.planning.profile import Profile, profile_of
+from maskwright.training.run.appearance import store_appearance
 from maskwright.training.run.finetuning import (
     carry_over,
     first_model,
@@ -115,11 +116,23 @@ def run_session(
                 return signalled.is_set() or cancel.is_set()
 
             _encode_ahead(trainer, is_stopped)
-            trainer.run(is_stopped)
+            try:
+                trainer.run(is_stopped)
+            except CancelledError:
+                _note_appearance(trainer)
+                raise
+            _note_appearance(trainer)
             tries_sam = trainer.plan.recipe.tries_sam and dist.is_main
             outcome = try_sam(trainer, is_stopped) if tries_sam else ""
     if dist.is_main:
         sum_up(trainer, outcome)
+
+
+def _note_appearance(trainer: Trainer) -> None:
+    if trainer.dist.is_main and trainer.folder.model.exists():
+        recipe, datasets = trainer.plan.recipe, [trainer.loader.dataset, trainer.validation.dataset]
+        draws = trainer.state.step * recipe.batch_size
+        store_appearance(trainer.folder.model, datasets, draws, recipe.mirror, trainer.dist.device)
 
 
 def _encode_ahead(trainer: Trainer, is_stopped: Callable[[], bool]) -> None:

@@ -70,7 +70,7 @@ def _lost_images(trainer: Trainer) -> str:
 def _exposure(trainer: Trainer) -> Exposure:
     dataset, plan = trainer.loader.dataset, trainer.plan
     # Empty images are drawn less often on purpose, so a pass is over those with something in them.
-    sizes = dataset.sizes[has_objects(dataset)].tolist()
+    sizes = trainer.loader.images.nominal_sizes[has_objects(dataset)].tolist()
     zoom = plan.card.architecture.training_zoom[1]
     area = sum(math.prod(plan.card.preprocessing.scaled(size, zoom)) for size in sizes)
     views = plan.recipe.batch_size * (1 - plan.recipe.empty_share)

@@ -1,6 +1,6 @@
 """`measurements.html`, the page that `--format csv` writes beside its tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -23,11 +23,19 @@ _CLOSE_UP_SIDE, _WIDEST_CLOSE_UP = 192, 2048
 def page(job: Job) -> Iterator[Write]:
     file, summary = job.out / "measurements.html", MeasurementPage(job.card.classes)
 
+    choices: Sequence[str] = ()
+
     def write(result: Result) -> None:
+        nonlocal choices
+        choices = result.notes
         link = picture_of(job, result).relative_to(job.out).as_posix()
         moment, table = result.moment, result.table
         picture = Picture(
-            result.source.name.as_posix(), link, moment.get("frame"), moment.get("seconds")
+            result.source.name.as_posix(),
+            link,
+            moment.get("frame"),
+            moment.get("seconds"),
+            result.warning,
         )
         unit = table.pixel_size.unit if table.pixel_size else None
         close_up = partial(_close_up, result)
@@ -37,7 +45,7 @@ def page(job: Job) -> Iterator[Write]:
         yield write
     finally:
         with writing_to(file):
-            summary.write(file, job.notes)
+            summary.write(file, [*choices, *job.notes])
 
 
 def _close_up(result: Result, row: int) -> Image.Image | None:

@@ -37,13 +37,14 @@ def counts(job: Job) -> Iterator[Write]:
             sums[:] += np.bincount(result.table.objects.labels, minlength=len(sums))
             if result.is_last:
                 row = dict(zip(titles, sums, strict=True)) | {"total": sums.sum(), **result.facts}
+                row["warning"] = result.warning
                 table.add(result, {name: [value] for name, value in row.items()})
                 sums[:] = 0
 
         yield write
 
     with (
-        Spreadsheet(job.out / "counts.csv", (*titles, "total"), titles) as table,
+        Spreadsheet(job.out / "counts.csv", (*titles, "total", "warning"), titles) as table,
         per_input(counting) as write,
     ):
         yield write

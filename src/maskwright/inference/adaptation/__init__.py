@@ -1,0 +1,1 @@
+"""Showing each image to the model at the scale and exposure of training, or warning of it."""

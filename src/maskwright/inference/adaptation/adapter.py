@@ -1,0 +1,279 @@
+"""`Adapter`: predicts on each image at the scale and exposure that suit it, and says which.
+
+Images of one size, pixel type and pixel size form a group. What the search finds for a group is
+the first guess for its later images. Each of those is still judged by the network's response to
+it, which costs nothing, and is searched on its own if that response is poor.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from maskwright.core.images import ImageReader, Origin
+from maskwright.core.images.pixel_size import parse_pixel_size
+from maskwright.core.preprocessing import Pixels
+from maskwright.core.tasks import TASKS
+from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoom
+from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
+from maskwright.inference.adaptation.picture import Picture
+from maskwright.inference.adaptation.scale import ScaleOptions, scale_options
+from maskwright.inference.adaptation.search import (
+    CREDIBLE,
+    FAMILIAR,
+    SURE,
+    Outcome,
+    Search,
+    is_same_zoom,
+)
+from maskwright.inference.adaptation.wording import exposure_note, scale_note, warning_of
+from maskwright.inference.evidence import PixelEvidence
+from maskwright.inference.predictor import Predictor
+from maskwright.inference.sources.source import Slide
+
+logger = logging.getLogger(__name__)
+Answer = TypeVar("Answer")
+Work = Callable[[Adjustment, Response], Answer]
+"""Predicts on an image with an adjustment, and adds what the network noticed to the response."""
+
+_SEARCHES, _IMAGES_FOR_A_SEARCH = 3, 50
+"""A group may have so many searches that change nothing, and one more for every so many images."""
+_USUAL_SHARE = 0.85
+"""Of its group's confidence, what an image may fall to before it is searched on its own."""
+_MOST_NOTES = 8
+
+
+@dataclass(frozen=True)
+class Adapted(Generic[Answer]):
+    """A prediction, with how it was made.
+
+    Args:
+        scale: how many times as large as in training the objects were taken to be.
+        warning: why it should not be trusted, in a few words; or empty.
+    """
+
+    answer: Answer
+    adjustment: Adjustment
+    scale: float
+    warning: str
+
+
+class _Case(NamedTuple):
+    """All that is known of an image before the network has seen it."""
+
+    picture: Picture
+    scales: ScaleOptions
+    meter: ExposureMeter
+    group: Hashable
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it takes a search to know how to show it."""
+        return len(self.scales.likely) > 1 or self.meter.is_in_doubt or self.picture.is_slide
+
+
+@dataclass
+class _Group:
+    """What the searches on like images have found."""
+
+    zoom: Zoom | None = None
+    exposure: Exposure | None = None
+    is_settled: bool = False
+    confidence: float = 0.0
+    """That of the search which gave the zoom."""
+    last_zoom: Zoom | None = None
+    """What the last search found, perhaps for its image alone."""
+    images: int = 0
+    fruitless_searches: int = 0
+
+    def guess(self, case: _Case) -> Adjustment:
+        zoom = self.zoom if self.zoom and not case.scales.reason else case.scales.likely[0]
+        # A likely zoom follows from the image's exact size, which varies a little within a group.
+        zoom = next((each for each in case.scales.likely if is_same_zoom(each, zoom)), zoom)
+        exposure = self.exposure if case.meter.is_in_doubt else None
+        return Adjustment(zoom, exposure or case.meter.correction)
+
+    @property
+    def may_search(self) -> bool:
+        return self.fruitless_searches < _SEARCHES + self.images // _IMAGES_FOR_A_SEARCH
+
+    def learn(self, case: _Case, outcome: Outcome) -> None:
+        """One odd image must not mislead its group, so a surprising zoom has to win twice."""
+        best, zoom = outcome.best, outcome.best.adjustment.zoom
+        self.fruitless_searches += best is outcome.first
+        is_expected = not self.is_settled and zoom in case.scales.likely
+        if is_expected or (self.last_zoom and is_same_zoom(self.last_zoom, zoom)):
+            self.zoom, self.exposure = zoom, best.adjustment.exposure
+            self.is_settled |= outcome.is_clear
+            self.confidence = best.confidence
+        self.last_zoom = zoom
+
+
+class Adapter:
+    """Adapts a series of images to one predictor.
+
+    Args:
+        scale: as `--scale`.
+        pixel_size: as `--pixel-size`, in place of what the images state.
+        searches: false for images of the training set, of which nothing is logged either.
+
+    Attributes:
+        notes: what it has said of its choices.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        scale: float | None = None,
+        pixel_size: str | None = None,
+        *,
+        searches: bool = True,
+    ) -> None:
+        self.predictor, self._card, self._scale = predictor, predictor.card, scale
+        self._origin_changes: dict[str, Any] = {}
+        if pixel_size is not None:
+            self._origin_changes["pixel_size"] = parse_pixel_size(pixel_size)
+        self._is_quiet = not searches
+        self._searches = searches and not self._card.is_imported
+        self._groups: dict[Hashable, _Group] = {}
+        self._said: set[Hashable] = set()
+        self.notes: list[str] = []
+
+    def run(
+        self, pixels: Pixels, origin: Origin, name: str, min_score: float | None = None
+    ) -> Adapted[tuple[Any, PixelEvidence]]:
+        """`Predictor.run` on an image, with the evidence that a label-map model fills in."""
+        return self.begin(pixels, origin, name, partial(self._run, pixels, name, min_score))()
+
+    def run_on_part(
+        self, reader: ImageReader, frame: int, part: Pixels, min_score: float | None
+    ) -> Adapted[tuple[Any, PixelEvidence]]:
+        """`run` on a part of a slide or of a huge image, adjusted as all of that would be."""
+        seen = Slide(reader, reader.channels) if reader.is_slide else reader.read(frame=frame)
+        whole, steps = (
+            self.by_views(seen, reader.origin(frame), reader.name),
+            self._card.preprocessing,
+        )
+        ratio = steps.factor(reader.size) / steps.factor((part.shape[1], part.shape[0]))
+        across, down = whole.adjustment.zoom
+        adjustment = replace(whole.adjustment, zoom=(across * ratio, down * ratio))
+        answer = self._run(part, reader.name, min_score, adjustment, Response())
+        return Adapted(answer, adjustment, whole.scale, whole.warning)
+
+    def by_views(self, seen: Pixels | Slide, origin: Origin, name: str) -> Adapted[None]:
+        """The adjustment for a slide, judged by a few views and with no prediction."""
+        case = self._case(seen, origin, name)
+
+        def work(adjustment: Adjustment, response: Response) -> None:
+            if self._card.appearance:
+                Search(self.predictor, case.picture, case.scales).show(adjustment, response)
+
+        return self._finish(case, work, {})
+
+    def begin(
+        self, pixels: Pixels, origin: Origin, name: str, work: Work[Answer]
+    ) -> Callable[[], Adapted[Answer]]:
+        """Do the work with the best guess so far, on any thread, and return the call that ends it.
+
+        Make those calls in the images' order, from one thread. Each does the work again if the
+        guess proves wrong, so the results don't depend on how far ahead this ran.
+        """
+        case, done = self._case(pixels, origin, name), {}
+        group = self._groups.get(case.group, _Group())
+        if not self._must_search_first(case, group):
+            guess, response = group.guess(case), Response()
+            done[guess] = work(guess, response), response
+        return partial(self._finish, case, work, done)
+
+    def _run(
+        self,
+        pixels: Pixels,
+        name: str,
+        min_score: float | None,
+        adjustment: Adjustment,
+        response: Response,
+    ) -> tuple[Any, PixelEvidence]:
+        evidence = PixelEvidence(self._card, min_score, (pixels.shape[1], pixels.shape[0]))
+        run = partial(self.predictor.run, adjustment=adjustment, response=response)
+        return run(pixels, min_score, name, evidence), evidence
+
+    def _case(self, seen: Pixels | Slide, origin: Origin, name: str) -> _Case:
+        origin = replace(origin, **self._origin_changes)
+        picture = Picture(seen, origin, name, self.predictor.check)
+        size, stated, kind = picture.size, origin.pixel_size, picture.sample.dtype
+        scales = scale_options(self._card, size, stated, self._scale, picture.is_slide)
+        meter = ExposureMeter(self._card, picture.sample)
+        brightness = round(math.log2(max(meter.levels.peak, 1e-9))) if meter.is_in_doubt else None
+        group = round(8 * math.log2(max(size))), kind, stated and stated.metres, brightness
+        return _Case(picture, scales, meter, name if picture.is_slide else group)
+
+    def _must_search_first(self, case: _Case, group: _Group) -> bool:
+        is_useful = case.is_open and not group.is_settled and not case.meter.levels.is_blank
+        return self._searches and is_useful and group.may_search
+
+    def _finish(
+        self, case: _Case, work: Work[Answer], done: dict[Adjustment, tuple[Answer, Response]]
+    ) -> Adapted[Answer]:
+        def result_with(adjustment: Adjustment) -> tuple[Answer, Response]:
+            if adjustment not in done:
+                response = Response()
+                done[adjustment] = work(adjustment, response), response
+            return done[adjustment]
+
+        group = self._groups.setdefault(case.group, _Group())
+        adjustment, outcome = group.guess(case), None
+        if self._must_search_first(case, group) or (
+            self._searches and self._is_worth_a_search(case, group, result_with(adjustment)[1])
+        ):
+            search = Search(self.predictor, case.picture, case.scales)
+            is_exposed_oddly = case.meter.is_in_doubt or adjustment.exposure
+            exposures = case.meter.alternatives() if is_exposed_oddly else []
+            outcome = search.best(adjustment, exposures, widely=group.may_search)
+            group.learn(case, outcome)
+            adjustment = outcome.best.adjustment
+        answer, response = result_with(adjustment)
+        group.images += 1
+
+        scale = case.scales.scale_at(adjustment.zoom)
+        if not self._is_quiet:
+            self._tell(case, adjustment, outcome)
+        is_settled = group.is_settled or not self._searches
+        warning = warning_of(
+            self._card, case.picture, case.scales, case.meter, adjustment, response, is_settled
+        )
+        return Adapted(answer, adjustment, scale, warning)
+
+    def _is_worth_a_search(self, case: _Case, group: _Group, response: Response) -> bool:
+        """Whether the response to the first guess is poor, and another might be found."""
+        if case.meter.levels.is_blank:
+            return False
+        guess = group.guess(case).zoom
+        has_rivals = case.is_open or guess not in case.scales.likely
+        if departure := response.departure(self._card.appearance):
+            return departure.worst > FAMILIAR and (group.may_search or has_rivals)
+        if not TASKS[self._card.task].has_instances or response.confidence >= SURE:
+            return False
+        # Without a stored appearance, only the first image tells an odd group from a weak model.
+        if not has_rivals:
+            return not group.images or (group.last_zoom or guess) != guess
+        if response.confidence >= _USUAL_SHARE * group.confidence > 0:
+            return False
+        return group.may_search or (response.objects >= 1 and response.confidence < CREDIBLE)
+
+    def _tell(self, case: _Case, adjustment: Adjustment, outcome: Outcome | None) -> None:
+        """Log each choice once, when it is first made."""
+        name, exposure = case.picture.name, adjustment.exposure
+        notes = {
+            (case.group, round(4 * math.log2(adjustment.zoom[0]))): scale_note(
+                name, case.scales, adjustment, outcome
+            ),
+            exposure and round(math.log2(exposure.gain)): exposure_note(name, exposure),
+        }
+        for topic, note in notes.items():
+            if note and topic not in self._said and len(self.notes) < _MOST_NOTES:
+                self._said.add(topic)
+                is_last = len(self.notes) == _MOST_NOTES - 1
+                self.notes.append(note + " Further such choices are not listed." * is_last)
+                logger.info("%s", self.notes[-1])

@@ -1,0 +1,93 @@
+"""How an image is shown to the network, and how the network responds to it."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from maskwright.core.preprocessing import Preprocessing, Size
+from maskwright.inference.adaptation.exposure import Exposure
+from maskwright.models.appearance import Appearance, Departure, Descriptors, descriptors_of
+from maskwright.models.batch import canvas_for
+from maskwright.models.network import Detections
+from maskwright.models.observation import FAINTEST_GUESS, Observation
+
+Zoom = tuple[float, float]
+"""Factors on width and height, on top of the model's own rule for scaling an image."""
+_GRID = 8
+"""In scaled pixels."""
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """What is done to an image besides the model's own preprocessing."""
+
+    zoom: Zoom = (1.0, 1.0)
+    exposure: Exposure | None = None
+
+    def scaled(self, steps: Preprocessing, size: Size) -> Size:
+        """The size at which the network sees an image of this size."""
+        return steps.scaled(size, self.zoom[0])[0], steps.scaled(size, self.zoom[1])[1]
+
+
+UNADJUSTED = Adjustment()
+
+
+@dataclass
+class Response:
+    """What the network noticed in an image's tiles or views. Several threads may add to it."""
+
+    guesses: list[NDArray[np.float32]] = field(default_factory=list)
+    """A detector's scores, down to the faint ones; or those of a grid of a label map's pixels."""
+    certainties: list[float] = field(default_factory=list)
+    """For each tile of a scene's label map, the mean probability of the likeliest classes."""
+    descriptors: list[Descriptors] = field(default_factory=list)
+    is_limited: bool = False
+    """A limit on proposals or detections may have kept objects out."""
+
+    def add(
+        self, seen: Observation, found: Detections | Tensor, size: Size, background: int | None
+    ) -> None:
+        """Add a pass over an image of this size. `background` is a label map's, if it has one."""
+        if seen.maps:
+            self.descriptors.append(descriptors_of(seen.maps, size))
+        if seen.guesses is not None:
+            self.guesses.append(seen.guesses.cpu().numpy())
+        if isinstance(found, Detections):
+            self.is_limited |= found.limited
+            return
+        cell = canvas_for([size])[0] / found.shape[2]
+        width, height = (math.ceil(side / cell) for side in size)
+        step = max(round(_GRID / cell), 1)
+        probabilities = found[:, :height:step, :width:step].softmax(0).cpu().numpy()
+        if background is None:
+            self.certainties.append(float(probabilities.max(0).mean()))
+        else:  # Finding nothing at all is no sign of a good scale.
+            scores = np.delete(probabilities, background, 0).max(0, initial=0)
+            self.guesses.append(scores[scores >= FAINTEST_GUESS])
+
+    @property
+    def _scores(self) -> NDArray[np.float64]:
+        return np.sort(np.concatenate([[], *self.guesses]))
+
+    @property
+    def objects(self) -> float:
+        """About how many objects a detector believes in."""
+        return float((self._scores**2).sum())
+
+    @property
+    def confidence(self) -> float:
+        """From 0 to 1: high for many sure objects, and low for a few, for unsure ones or for none.
+
+        It doesn't grow with the count, which a scale that splits objects in two would raise.
+        """
+        if self.certainties:
+            return float(np.mean(sorted(self.certainties)))
+        return float((self._scores**3).sum() / (self.objects + 0.5))
+
+    def departure(self, appearance: Appearance | None) -> Departure | None:
+        if not (appearance and self.descriptors):
+            return None
+        return appearance.departure(np.concatenate(self.descriptors))

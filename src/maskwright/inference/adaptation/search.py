@@ -1,0 +1,153 @@
+"""Letting the network choose an image's scale and exposure, by trying them on a few views."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice, product
+from typing import NamedTuple
+
+from maskwright.core.tasks import TASKS
+from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoom
+from maskwright.inference.adaptation.exposure import Exposure
+from maskwright.inference.adaptation.picture import Picture
+from maskwright.inference.adaptation.scale import SAME_SIZE, ScaleOptions
+from maskwright.inference.predictor import Predictor
+
+_VIEW_SIDE = 448
+_FEWEST_VIEWS, _MOST_VIEWS, _ENOUGH_OBJECTS = 2, 4, 6
+_FARTHEST = 4.5
+"""The search ends at this factor from a likely scale."""
+_SMALLEST_SIDE = 48
+_DEPARTURE_WEIGHT = 0.15
+SURE = 0.8
+"""The confidence that leaves no reason to look further."""
+FAMILIAR = 0.9
+"""The departure up to which an image looks just like the training images."""
+_MARGIN = 0.03
+"""How much better than a likelier choice another must be."""
+CREDIBLE, _WIDE_MARGIN = 0.55, 0.07
+"""The confidence and the lead that a scale needs which nothing else speaks for."""
+
+
+class Trial(NamedTuple):
+    """The network's response to one adjustment. `departure` is 0 if the model can't tell it."""
+
+    adjustment: Adjustment
+    confidence: float
+    departure: float
+
+    @property
+    def merit(self) -> float:
+        return self.confidence - _DEPARTURE_WEIGHT * math.log(max(self.departure, 0.5))
+
+
+class Outcome(NamedTuple):
+    """The end of a search.
+
+    Args:
+        best: the winner.
+        first: the trial of the first guess.
+        is_clear: the evidence for the winner's scale is good.
+    """
+
+    best: Trial
+    first: Trial
+    is_clear: bool
+
+
+class Search:
+    """The trials on one image."""
+
+    def __init__(self, predictor: Predictor, picture: Picture, scales: ScaleOptions) -> None:
+        self._predictor, self._picture, self._scales = predictor, picture, scales
+        self._card = predictor.card
+        self._is_detector = TASKS[self._card.task].has_instances
+        self._trials: dict[Adjustment, Trial] = {}
+
+    def best(
+        self, first: Adjustment, exposures: Sequence[Exposure | None], *, widely: bool
+    ) -> Outcome:
+        """Try the first guess, which wins unless another adjustment is clearly better.
+
+        Args:
+            exposures: those to try besides the first.
+            widely: also try scales that the image's size doesn't suggest.
+        """
+        zooms = [first.zoom]
+        zooms += [zoom for zoom in self._scales.likely if not is_same_zoom(zoom, first.zoom)]
+        pairs = product(zooms, dict.fromkeys([first.exposure, *exposures]))
+        start, *others = (self._tried(Adjustment(*pair)) for pair in pairs)
+        best = _best_of(others, start)
+        best = best if best.merit > start.merit + _lead_needed(best) else start
+        if widely and not self._scales.reason:
+            found = self._swept(best)
+            if found.merit > best.merit + _WIDE_MARGIN and self._is_credible(found, best):
+                best = self._best_near(found, 2**0.25)
+        zoom, bar = best.adjustment.zoom, best.merit - _lead_needed(best)
+        leads = all(
+            t.merit < bar or is_same_zoom(t.adjustment.zoom, zoom) for t in (start, *others)
+        )
+        return Outcome(best, start, leads or (self._is_detector and best.confidence >= CREDIBLE))
+
+    def show(self, adjustment: Adjustment, response: Response) -> None:
+        """Run the network on a few views, and add what it notices to the response."""
+        card = self._card
+        # No object reaches a score of 1, so no time goes into masks.
+        min_score = 1 if self._is_detector else card.min_score
+        scaled = adjustment.scaled(card.preprocessing, self._picture.size)
+        side = min(max(_VIEW_SIDE, 2 * card.tile_overlap), card.tile)
+        for count, view in enumerate(islice(self._picture.views(scaled, side), _MOST_VIEWS), 1):
+            self._predictor.on_tile(*view, min_score, adjustment.exposure, response)
+            if count >= _FEWEST_VIEWS and response.objects >= _ENOUGH_OBJECTS:
+                break
+
+    def _swept(self, start: Trial) -> Trial:
+        """The best of the octaves on either side, and then of half an octave from that."""
+        octaves = self._zoomed(start, 2, 1 / 2)
+        # Far from the right scale the network finds nothing, so there is no slope to follow.
+        if start.confidence < CREDIBLE or _best_of(octaves, start) is not start:
+            octaves += self._zoomed(start, 4, 1 / 4)
+        return self._best_near(_best_of(octaves, start), 2**0.5)
+
+    def _best_near(self, middle: Trial, step: float) -> Trial:
+        return _best_of(self._zoomed(middle, step, 1 / step), middle, _MARGIN / 2)
+
+    def _zoomed(self, trial: Trial, *steps: float) -> list[Trial]:
+        """The trials at these factors on a trial's zoom, less any that are out of reach."""
+        (across, down), trials = trial.adjustment.zoom, []
+        for step in steps:
+            adjustment = Adjustment((across * step, down * step), trial.adjustment.exposure)
+            distance = min(abs(math.log(across * step / zoom[0])) for zoom in self._scales.likely)
+            side = max(adjustment.scaled(self._card.preprocessing, self._picture.size))
+            if distance < math.log(_FARTHEST) and side >= _SMALLEST_SIDE:
+                trials.append(self._tried(adjustment))
+        return trials
+
+    def _is_credible(self, found: Trial, likely: Trial) -> bool:
+        """Some scale always flatters a blurred or foreign image, so the best may not do."""
+        looks_right = found.departure < FAMILIAR < likely.departure
+        if not self._is_detector:
+            return looks_right
+        is_sure = found.confidence >= CREDIBLE and found.departure <= max(likely.departure, 1)
+        return found.confidence >= likely.confidence and (looks_right or is_sure)
+
+    def _tried(self, adjustment: Adjustment) -> Trial:
+        if adjustment not in self._trials:
+            self.show(adjustment, response := Response())
+            departure = response.departure(self._card.appearance)
+            worst = departure.worst if departure else 0
+            self._trials[adjustment] = Trial(adjustment, response.confidence, worst)
+        return self._trials[adjustment]
+
+
+def _lead_needed(trial: Trial) -> float:
+    """A few faint guesses say little, and a model that knows no appearance has nothing else."""
+    return _MARGIN * (1 / 3 if trial.confidence >= CREDIBLE else 1 if trial.departure else 5)
+
+
+def _best_of(trials: Sequence[Trial], incumbent: Trial, margin: float = 0) -> Trial:
+    best = max(trials, key=lambda trial: trial.merit, default=incumbent)
+    return best if best.merit > incumbent.merit + margin else incumbent
+
+
+def is_same_zoom(one: Zoom, other: Zoom) -> bool:
+    return abs(math.log(one[0] / other[0])) < math.log(SAME_SIZE)

@@ -1,0 +1,112 @@
+"""What the user is told: the scale and exposure that were chosen, and an image's warning."""
+
+import logging
+
+from maskwright.core.tasks import TASKS
+from maskwright.inference.adaptation.adjustment import Adjustment, Response
+from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
+from maskwright.inference.adaptation.picture import Picture
+from maskwright.inference.adaptation.scale import ScaleOptions
+from maskwright.inference.adaptation.search import SURE, Outcome, is_same_zoom
+from maskwright.models.appearance import Fault
+from maskwright.models.model_file import ModelCard
+
+logger = logging.getLogger(__name__)
+_UNLIKE = "unlike the training images"
+_FAULTS: dict[Fault, str] = {
+    "inverted": "light and dark seem inverted",
+    "blurred": "more blurred than the training images",
+    "magnified": "seems more magnified or blurred than the training images",
+    "shrunk": "seems less magnified or noisier than the training images",
+}
+_MOST_NAMED = 5
+
+
+def scale_note(name: str, scales: ScaleOptions, chosen: Adjustment, outcome: Outcome | None) -> str:
+    """Which scale an image was given, and why. Empty if there was nothing to choose."""
+    scale = scales.scale_at(chosen.zoom)
+    size = "as large" if is_same_zoom((scale, scale), (1, 1)) else f"{scale:.2g} times as large"
+    start = f"In {name} and images like it, objects are taken to be {size} as in training"
+    if scales.reason:
+        return "" if chosen.zoom == (1, 1) else f"{start}: {scales.reason}."
+    if not outcome or scales.likely == (chosen.zoom,) == ((1, 1),):
+        return ""
+    best, first, _ = outcome
+    if best.adjustment.zoom == first.adjustment.zoom:
+        reason = "the model did no better at the other scales that were tried"
+    else:
+        other = scales.scale_at(first.adjustment.zoom)
+        reason = (
+            f"the model's confidence is {best.confidence:.2f} there and {first.confidence:.2f} at "
+            f"a scale of {other:.2g}"
+        )
+        if best.departure < first.departure:
+            reason += ", where they look less like the training images"
+    return f"{start}: {reason}. --scale overrides that."
+
+
+def exposure_note(name: str, exposure: Exposure | None) -> str:
+    if not exposure or exposure.gain == 1:
+        return ""
+    return (
+        f"{name} and images like it are exposed unlike the training images, so the model is shown "
+        f"{min(exposure.black):.4g} as black and {max(exposure.white):.4g} as white. Intensities "
+        "are still measured in the file's own values."
+    )
+
+
+def warning_of(
+    card: ModelCard,
+    picture: Picture,
+    scales: ScaleOptions,
+    meter: ExposureMeter,
+    chosen: Adjustment,
+    response: Response,
+    is_settled: bool,
+) -> str:
+    """Why an image's answer should not be trusted, in a few words; or nothing."""
+    departure = response.departure(card.appearance)
+    reasons = [scales.problem, "so crowded that the count may be too low" * response.is_limited]
+    # Of a slide only some patches are known, and most of it may well be glass.
+    if meter.levels.is_blank and not picture.is_slide:
+        is_odd = bool(card.appearance) or meter.levels.is_flat
+        if is_odd and not meter.is_like_a_blank_training_image(chosen.exposure):
+            reasons.append("blank")
+    elif chosen.exposure and chosen.exposure.is_held_back:
+        reasons.append("too dim and noisy")
+    elif chosen.exposure and chosen.exposure.colours:
+        reasons.append("grey, where the training images were in colour")
+    elif departure and departure.worst > 1 and not meter.levels.is_blank:
+        reasons.append(_FAULTS[departure.likeliest] if departure.likeliest else _UNLIKE)
+    elif _is_a_guess(card, scales, chosen, response, is_settled):
+        reasons.append(f"its scale of {scales.scale_at(chosen.zoom):.2g} is a guess")
+    return "; ".join(filter(None, reasons))
+
+
+def _is_a_guess(
+    card: ModelCard, scales: ScaleOptions, chosen: Adjustment, response: Response, is_settled: bool
+) -> bool:
+    """Whether the scale rests on one kind of evidence alone, and that is weak."""
+    if scales.reason:
+        return False
+    if chosen.zoom not in scales.likely:
+        # A label map has no objects whose scores would confirm what its appearance suggests.
+        is_confirmed = bool(card.appearance) or response.confidence >= SURE
+        return not (is_confirmed and TASKS[card.task].has_instances)
+    zooms = [zoom[0] for zoom in scales.likely]
+    # An image pyramid finds objects at either of two such scales.
+    matters = max(zooms) > 1.5 * min(zooms) * 2 ** (card.architecture.image_levels - 1)
+    return matters and not is_settled
+
+
+class WarningLog:
+    """Logs the warnings of the first few images, and counts them all."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def add(self, name: str, warning: str) -> None:
+        self.count += bool(warning)
+        if warning and self.count <= _MOST_NAMED:
+            rest = " Further such images are not named here." * (self.count == _MOST_NAMED)
+            logger.warning("Don't trust the result for %s: %s.%s", name, warning, rest)

@@ -1,0 +1,27 @@
+"""Whether an image has the channels that a model was trained on."""
+
+import logging
+
+import numpy as np
+
+from maskwright.core.images.arrays import ends_in_transparency
+from maskwright.core.preprocessing import Pixels, Preprocessing
+
+logger = logging.getLogger(__name__)
+
+
+class ChannelCheck:
+    """Refuses the wrong channels, and drops a fourth. If that is no alpha, it says so once."""
+
+    def __init__(self, steps: Preprocessing) -> None:
+        self._steps, self._has_warned = steps, False
+
+    def __call__(self, pixels: Pixels, name: str) -> Pixels:
+        """The pixels to give the model."""
+        given = np.atleast_3d(pixels)
+        pixels = self._steps.fit_channels(given, name)
+        is_dropped = given.shape[2] > pixels.shape[2]
+        if is_dropped and not self._has_warned and not ends_in_transparency(given):
+            self._has_warned = True
+            logger.warning("%s has a fourth channel, which the model doesn't read.", name)
+        return pixels

@@ -1,0 +1,107 @@
+"""What a model's training images looked like, and how far a new view departs from them.
+
+A view's *descriptor* is the mean activity of each channel of the backbone at strides 8 and 16.
+It comes free with every prediction. The model stores those of some training views, and for each
+common fault (blur, inversion, another scale) a linear classifier that tells it from sound views.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskwright.core.preprocessing import Size
+from maskwright.models.batch import canvas_for
+
+Fault = Literal["blurred", "inverted", "magnified", "shrunk"]
+Descriptors = NDArray[np.float32]
+"""(views, channels)."""
+VIEW_SIDE = 320
+"""In scaled pixels. A larger image is described by several views of about this size."""
+STORED_UNIT = 100
+"""Descriptors are stored as whole hundredths."""
+_STRIDES, _MOST_CHANNELS = (8, 16), 256
+_EXPLAINED = 0.5
+_FAMILIAR_SHARE = 1 / 3
+"""An image is as familiar as this share of its views, since a wide field may have bare parts."""
+
+
+class Departure(NamedTuple):
+    """How far an image lies from the training images. Each figure reaches 1 at its limit."""
+
+    distance: float
+    faults: dict[Fault, float]
+    likeliest: Fault | None
+    """The fault that accounts for most of the departure, if one does."""
+
+    @property
+    def worst(self) -> float:
+        return max([self.distance, *self.faults.values()])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Appearance:
+    """The look of the training images, as a model file stores it."""
+
+    levels: list[list[float]]
+    """The `Levels` of each sampled image, in brightness from 0 to 1."""
+    colours: list[list[float]]
+    """If all were in colour: the usual red, green and blue at even steps of grey from 0 to 1."""
+    sides: list[float]
+    """The least and the greatest longer side, in pixels of the training images' size."""
+    exemplars: list[list[int]]
+    """The descriptors of varied views."""
+    limit: float
+    """The distance from the nearest exemplar beyond which a view is unlike them all."""
+    faults: dict[Fault, list[float]]
+    """Weights and then a bias. They give about 0 for a sound view, and above 1 with the fault."""
+
+    @cached_property
+    def _exemplars(self) -> Descriptors:
+        return np.array(self.exemplars, np.float32) / np.float32(STORED_UNIT)
+
+    def departure(self, views: Descriptors) -> Departure:
+        def usual(values: NDArray[np.floating]) -> float:
+            return float(np.quantile(values, _FAMILIAR_SHARE))
+
+        faults = {name: usual(views @ w[:-1] + w[-1]) for name, w in self.faults.items()}
+        distance = usual(distances(views, self._exemplars).min(1))
+        # How far the views lie along each fault that they show, in the units of the distance.
+        lengths = {
+            name: faults[name] / np.linalg.norm(w[:-1]) / math.sqrt(views.shape[1])
+            for name, w in self.faults.items()
+            if faults[name] > 1
+        }
+        likeliest = max(lengths, key=lengths.__getitem__, default=None)
+        explains = likeliest and lengths[likeliest] > _EXPLAINED * distance
+        return Departure(distance / self.limit, faults, likeliest if explains else None)
+
+
+def distances(some: Descriptors, others: Descriptors) -> NDArray[np.float32]:
+    """(some, others): the root of the mean squared difference."""
+    squares = (some**2).sum(1)[:, None] + (others**2).sum(1) - 2 * some @ others.T
+    return np.sqrt(squares.clip(0) / some.shape[1])
+
+
+def descriptors_of(maps: Sequence[Tensor], size: Size) -> Descriptors:
+    """Those of the views that an image of this size divides into, from its backbone's maps."""
+    canvas, parts = canvas_for([size]), []
+    grid = max(round(size[1] / VIEW_SIDE), 1), max(round(size[0] / VIEW_SIDE), 1)
+    for stride in _STRIDES:
+        # Of maps with equal strides, as a transformer's are, the deepest.
+        level = min(maps[::-1], key=lambda m: abs(math.log(canvas[0] / m.shape[3] / stride)))
+        _, channels, height, width = level.shape
+        rows, columns = (
+            math.ceil(height * size[1] / canvas[1]),
+            math.ceil(width * size[0] / canvas[0]),
+        )
+        shown = level[0, :: math.ceil(channels / _MOST_CHANNELS), :rows, :columns]
+        means = F.adaptive_avg_pool2d(shown.abs().float().cpu(), grid).flatten(1).T.numpy()
+        parts.append(np.sqrt(means / (means.mean(1, keepdims=True) + 1e-12)))
+    return np.nan_to_num(np.concatenate(parts, 1))

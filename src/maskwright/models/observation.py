@@ -1,0 +1,48 @@
+"""What a network notices on its way to a prediction: its backbone's maps and its faint guesses.
+
+They are by-products of a pass, from which the predictor judges whether an image suits the model.
+They are kept by context, not in the network, so that passes on several threads don't mix.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from torch import Tensor
+
+FAINTEST_GUESS = 0.05
+
+
+@dataclass
+class Observation:
+    """The by-products of one pass over one image."""
+
+    maps: Sequence[Tensor] = ()
+    """The backbone's (1, C, h, w) maps of the first view that it was shown."""
+    guesses: Tensor | None = None
+    """A detector's scores down to `FAINTEST_GUESS`, whatever threshold was asked for."""
+
+
+_CURRENT: ContextVar[Observation | None] = ContextVar("observation", default=None)
+
+
+@contextmanager
+def observing() -> Iterator[Observation]:
+    """Collect the by-products of the pass that runs within the block."""
+    token = _CURRENT.set(observation := Observation())
+    try:
+        yield observation
+    finally:
+        _CURRENT.reset(token)
+
+
+def current_observation() -> Observation | None:
+    return _CURRENT.get()
+
+
+def observed(maps: list[Tensor]) -> list[Tensor]:
+    """Note a backbone's maps if someone is observing, and hand them on."""
+    if (observation := _CURRENT.get()) and not observation.maps:
+        observation.maps = list(maps)
+    return maps

@@ -1,0 +1,206 @@
+"""The end of a run: measuring what its images look like to the model, and storing that in it."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from maskwright.core import events
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.preprocessing import Pixels, Preprocessing, Size, resample
+from maskwright.datasets import Dataset
+from maskwright.inference.adaptation.levels import levels_of
+from maskwright.models.appearance import (
+    STORED_UNIT,
+    VIEW_SIDE,
+    Appearance,
+    Descriptors,
+    Fault,
+    descriptors_of,
+    distances,
+)
+from maskwright.models.batch import Batch, View
+from maskwright.models.model_file import ModelCard, load_model, save_model
+from maskwright.models.network import Network
+
+_FEWEST_VIEWS, _MOST_VIEWS, _DRAWS_FOR_A_VIEW = 16, 256, 20
+"""One view is described for every so many that training drew, within these bounds."""
+_MOST_PIXELS = 200_000_000
+"""Of the images that are decoded for it."""
+_FAULTY_VIEWS, _MOST_EXEMPLARS = 12, 96
+_GREY_STEPS, _LUMA = 33, (0.299, 0.587, 0.114)
+_BLUR = 2.5
+"""The deviation of the blur, in scaled pixels."""
+_ZOOMS: dict[Fault, float] = {"magnified": 2, "shrunk": 0.5}
+_MARGIN, _LEAST_LIMIT = 1.5, 0.17
+"""Images of the same kind from another day lie further off than those of one set do."""
+_DRIFT = 0.06
+"""How far such images may lie in any one direction."""
+
+
+class _Image(NamedTuple):
+    """A decoded training image, and the size at which the network sees it."""
+
+    pixels: Pixels
+    scaled: Size
+
+
+def store_appearance(
+    model: Path, datasets: list[Dataset], draws: int, mirrored: bool, device: torch.device
+) -> None:
+    """Add an `Appearance` to a model file that has none.
+
+    Args:
+        datasets: the training and validation images.
+        draws: how many views the run has trained on, which sets how long this may take.
+        mirrored: whether it trained on mirror images.
+    """
+    card, network = load_model(model)
+    if not card.appearance:
+        count = min(max(draws // _DRAWS_FOR_A_VIEW, _FEWEST_VIEWS), _MOST_VIEWS)
+        appearance = measure_appearance(card, network.to(device), datasets, count, mirrored)
+        save_model(model, replace(card, appearance=appearance), network)
+
+
+def measure_appearance(
+    card: ModelCard, network: Network, datasets: list[Dataset], count: int, mirrored: bool
+) -> Appearance | None:
+    """From `count` random views of evenly spread images. None if none can be read any more."""
+    steps, rng = card.preprocessing, np.random.default_rng(0)
+    sizes = [steps.nominal_sizes(each.sizes, each.pixel_metres) for each in datasets]
+    levels, sound = [], list[Descriptors]()
+    swatches = []
+    changes: dict[Fault, list[Descriptors]] = {}
+    for image, share in _spread_images(steps, datasets, sizes, count):
+        levels.append(levels_of(image.pixels, steps.range_of(image.pixels.dtype)))
+        for _ in range(share):
+            place, is_flipped = rng.random(3), mirrored and rng.random() < 0.5
+            view = _view(steps, image, place, is_flipped)
+            swatches.append(view[::8, ::8].reshape(-1, view.shape[2]))
+            is_varied = len(sound) % math.ceil(count / _FAULTY_VIEWS) == 0
+            sound.append(_described(steps, network, view))
+            if is_varied and not levels[-1].is_blank:
+                faulty = {n: _view(steps, image, place, is_flipped, z) for n, z in _ZOOMS.items()}
+                faulty["blurred"] = ndimage.gaussian_filter(view, (_BLUR, _BLUR, 0))
+                faulty["inverted"] = 1 - view
+                for fault, each in faulty.items():
+                    changes.setdefault(fault, []).append(
+                        _described(steps, network, each) - sound[-1]
+                    )
+    if not sound:
+        return None
+    views = np.concatenate(sound)
+    classifiers = {fault: _classifier(views, np.concatenate(c)) for fault, c in changes.items()}
+    exemplars, longer = _most_varied(views), np.concatenate(sizes).max(1)
+    return Appearance(
+        levels=np.round(levels, 5).tolist(),
+        colours=_colours_by_grey(swatches),
+        sides=[float(longer.min()), float(longer.max())],
+        exemplars=(STORED_UNIT * exemplars).round().astype(int).tolist(),
+        limit=round(max(_MARGIN * _usual_gap(exemplars), _LEAST_LIMIT), 4),
+        faults={name: w.round(5).tolist() for name, w in classifiers.items() if w is not None},
+    )
+
+
+def _spread_images(
+    steps: Preprocessing, datasets: list[Dataset], sizes: list[NDArray[np.int64]], count: int
+) -> Iterator[tuple[_Image, int]]:
+    """Images from all over the datasets, each with its share of `count` views."""
+    places = [(at, index) for at, each in enumerate(datasets) for index in range(len(each))]
+    usual_pixels = np.concatenate([each.sizes for each in datasets]).prod(1).mean()
+    number = min(count, len(places), max(int(_MOST_PIXELS / usual_pixels), 2))
+    chosen = np.linspace(0, len(places) - 1, number).round().astype(int).tolist()
+    for turn, place in enumerate(events.track(chosen, "Noting how the images look", number)):
+        at, index = places[place]
+        sample = datasets[at][index]
+        with contextlib.suppress(MaskwrightError):  # training has named it
+            pixels = steps.fit_channels(sample.read_image(), sample.name)
+            views = count * (turn + 1) // number - count * turn // number
+            yield _Image(pixels, steps.scaled(sizes[at][index].tolist())), views
+
+
+def _view(
+    steps: Preprocessing,
+    image: _Image,
+    place: NDArray[np.float64],
+    is_flipped: bool,
+    zoom: float = 1,
+) -> NDArray[np.float32]:
+    """The brightness of a view. `place` has its x, its y and its size, each from 0 to 1."""
+    scaled = np.multiply(image.scaled, zoom)
+    size = np.minimum(scaled, np.minimum(image.scaled, VIEW_SIDE) * min(0.7 + 0.6 * place[2], 1))
+    width, height = np.maximum(size.round(), 1).astype(int).tolist()
+    corner = place[:2] * (scaled - size)
+    window = np.r_[corner, corner + size] * np.tile(image.pixels.shape[1::-1] / scaled, 2)
+    view = steps.brightness(resample(image.pixels, (width, height), tuple(window)))
+    return view[:, ::-1] if is_flipped else view
+
+
+@torch.no_grad()
+def _described(steps: Preprocessing, network: Network, view: NDArray[np.float32]) -> Descriptors:
+    batch = Batch.of([View(steps.standardised(view))], next(network.parameters()).device)
+    return descriptors_of(network.backbone_maps(batch.images), batch.sizes[0])
+
+
+def _colours_by_grey(swatches: list[NDArray[np.float32]]) -> list[list[float]]:
+    """`Appearance.colours`, from some (pixels, channels) of each view."""
+    if not all(each.shape[1] == 3 and np.ptp(each, axis=1).any() for each in swatches):
+        return []
+    colours, steps = np.concatenate(swatches), np.linspace(0, 1, _GREY_STEPS)
+    greys = colours @ _LUMA
+    weights = (1 - abs(greys - steps[:, None]) * (_GREY_STEPS - 1)).clip(0)
+    # A grey that was hardly met stays grey.
+    tints = weights @ (colours - greys[:, None]) / (weights.sum(1, keepdims=True) + 1)
+    return (steps[:, None] + tints).round(4).tolist()
+
+
+def _most_varied(views: Descriptors) -> Descriptors:
+    """A greedy k-centre subset, so that a rare kind of image keeps an exemplar."""
+    between, chosen = distances(views, views), [0]
+    while len(chosen) < min(len(views), _MOST_EXEMPLARS):
+        gaps = between[chosen].min(0)
+        gaps[chosen] = -1
+        chosen.append(int(gaps.argmax()))
+    return views[chosen]
+
+
+def _usual_gap(exemplars: Descriptors) -> float:
+    """How far nine exemplars in ten lie from their nearest other."""
+    between = np.sort(distances(exemplars, exemplars), 1)
+    return float(np.quantile(between[:, min(1, len(between) - 1)], 0.9))
+
+
+def _classifier(sound: Descriptors, changes: Descriptors) -> NDArray[np.float64] | None:
+    """Fisher's discriminant for a fault that changes descriptors so, as `Appearance` stores it.
+
+    None if the sound views themselves differ as much in that way, as photographs do in scale; or
+    if the network hardly notices the fault.
+    """
+    centre, change = sound.mean(0, np.float64), changes.mean(0, np.float64)
+
+    def direction(views: Descriptors) -> NDArray[np.float64]:
+        parts = [part - part.mean(0, np.float64) for part in (views, changes)]
+        covariance = sum(part.T @ part / len(part) for part in parts)
+        # There are far fewer views than channels, so the covariance is shrunk.
+        shrinkage = np.trace(covariance) / len(views) + 1e-9
+        weights = np.linalg.solve(covariance + shrinkage * np.eye(len(change)), change)
+        return weights / max(weights @ change, 1e-12)
+
+    # Each quarter is judged by a discriminant that has not seen it, as new images will be.
+    quarters = [
+        rows for rows in np.array_split(np.arange(len(sound)), 4) if 0 < len(rows) < len(sound)
+    ]
+    unseen = [(sound[rows] - centre) @ direction(np.delete(sound, rows, 0)) for rows in quarters]
+    threshold = max(0.6, 3 * float(np.sqrt(np.mean(np.concatenate([[0], *unseen]) ** 2))))
+    threshold = max(threshold, _DRIFT / (np.sqrt(np.mean(change**2)) + 1e-12))
+    if threshold > 1:
+        return None
+    weights = direction(sound)
+    return np.r_[weights, -weights @ centre] / threshold
