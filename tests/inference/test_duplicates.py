@@ -158,7 +158,7 @@ def test_no_predicted_mask_lies_mostly_under_another_of_its_class(cards, tile):
     card = replace(cards["masks"], tile=tile, tile_overlap=16)
     network = build_network(card.architecture, len(card.classes))
     torch.nn.init.constant_(network.mask_head.logits.bias, 9)
-    found = Predictor(card, network, tiny.CPU).run(tiny.scene(0).image, 0.0)
+    found = Predictor(card, network, tiny.CPU).run(tiny.scene(0).image, 0.06)
     pixels = [mask.to_array() for mask in found.masks]
     assert sum(mask.any() for mask in pixels) > 4
     for a, b in combinations(range(len(found)), 2):
@@ -166,3 +166,11 @@ def test_no_predicted_mask_lies_mostly_under_another_of_its_class(cards, tile):
         assert shared <= 0.75 * (pixels[a] | pixels[b]).sum()
         if found.labels[a] == found.labels[b]:
             assert 2 * shared <= min(pixels[a].sum(), pixels[b].sum())
+
+
+def test_a_ranking_keeps_duplicates_at_its_very_bottom(cards):
+    found = rectangles([(0, 0, 40, 40, 0), (0, 0, 40, 30, 0), (0, 0, 38, 40, 1), (90, 0, 99, 9, 0)])
+    ranked = without_duplicates(found, cards["masks"], SIZE, 0.05)
+    assert ranked.boxes.tolist() == found.boxes[[0, 3, 1, 2]].tolist()
+    assert 0.051 > ranked.scores[2] > ranked.scores[3] > 0.05
+    assert len(without_duplicates(found, cards["masks"], SIZE, 0.06)) == 2

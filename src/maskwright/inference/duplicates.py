@@ -5,6 +5,9 @@ finished objects, by their masks if they have any, across classes and tiles. An 
 if it is nested with a surer one by more than the model's `OverlapLimits` allow, or if most of its
 mask lies under several surer ones that it may not lie in. Only surer objects decide an object's
 fate, so raising the threshold never brings one back.
+
+Average precision rewards a second guess at an object, since the surer guess may be the wrong one.
+So, as in Soft-NMS, a duplicate keeps a score at the very bottom of a ranking, about 0.05.
 """
 
 import math
@@ -23,24 +26,30 @@ from maskwright.core.overlaps import (
 from maskwright.core.preprocessing import Size
 from maskwright.models.model_file import ModelCard
 
+_LOWEST_RANKED, _SECOND_GUESS_SPAN = 0.05, 0.001
 
-def without_duplicates(found: Instances, card: ModelCard, size: Size) -> Instances:
+
+def without_duplicates(
+    found: Instances, card: ModelCard, size: Size, min_score: float = 1
+) -> Instances:
     """The objects of a whole image of this (width, height), best first, each once."""
-    return DuplicateFilter(card, size).passed(found)
+    return DuplicateFilter(card, size, min_score).passed(found)
 
 
 class DuplicateFilter:
     """Filters the objects of one image, which may come in parts from the top down.
 
     The parts that it returns add up to what it would return for the whole image at once.
+
+    Args:
+        min_score: duplicates are returned too if their lowered scores reach this.
     """
 
-    def __init__(self, card: ModelCard, size: Size) -> None:
-        self._limits, self._size = card.overlap_limits(), size
+    def __init__(self, card: ModelCard, size: Size, min_score: float = 1) -> None:
+        self._limits, self._size, self._min_score = card.overlap_limits(), size, min_score
         self._held: Instances | None = None
-        self._is_returned = np.zeros(
-            0, bool
-        )  # of the held: they stay only to judge their neighbours
+        # Of the held ones. Those that were returned stay only to judge their neighbours.
+        self._is_returned = np.zeros(0, bool)
 
     def passed(self, found: Instances, complete_above: float = math.inf) -> Instances:
         """The objects that are now sure to stay, best first. Those in doubt wait for a later call.
@@ -75,7 +84,12 @@ class DuplicateFilter:
         judges = pairs[is_held[pairs[:, 1]] & is_kept[pairs[:, 0]], 0]
         is_held[judges] = True
         self._held, self._is_returned = objects[is_held], is_kept[is_held]
-        return objects[is_kept & ~is_returned]
+        duplicates = objects[~is_kept & ~np.array(in_doubt, bool)]
+        scores = duplicates.scores
+        assert scores is not None
+        duplicates.scores = np.minimum(scores, _LOWEST_RANKED + _SECOND_GUESS_SPAN * scores)
+        ranked = duplicates[duplicates.scores >= self._min_score]
+        return joined([objects[is_kept & ~is_returned], ranked])
 
 
 def _is_duplicate(

@@ -69,7 +69,9 @@ class Predictor:
         refusal = f"{name} doesn't fit in the memory of {self.device}. {cure}."
         with torch.no_grad(), refusing_when_full(refusal):
             whole = HANDLING[card.task].join(found, size)
-        return without_duplicates(whole, card, size) if isinstance(whole, Instances) else whole
+        if isinstance(whole, Instances):
+            return without_duplicates(whole, card, size, threshold)
+        return whole
 
     def tiles(self, size: Size, adjustment: Adjustment = UNADJUSTED) -> list[Tile]:
         scaled = adjustment.scaled(self.card.preprocessing, size)

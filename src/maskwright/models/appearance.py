@@ -41,6 +41,16 @@ class Departure(NamedTuple):
     """The fault that accounts for most of the departure, if one does."""
 
     @property
+    def in_scale(self) -> float:
+        """From 0 for objects of the usual size, to about 1.5 for twice or half of that."""
+        return min(max(self.faults.get("magnified", 0), self.faults.get("shrunk", 0), 0), 2)
+
+    @property
+    def may_be_rescaled(self) -> bool:
+        """Whether another scale might account for the departure."""
+        return self.in_scale > 0.5 or not {"magnified", "shrunk"} <= self.faults.keys()
+
+    @property
     def worst(self) -> float:
         return max([self.distance, *self.faults.values()])
 
@@ -57,8 +67,8 @@ class Appearance:
     """The least and the greatest longer side, in pixels of the training images' size."""
     exemplars: list[list[int]]
     """The descriptors of varied views."""
-    limit: float
-    """The distance from the nearest exemplar beyond which a view is unlike them all."""
+    radii: list[float]
+    """For each exemplar, the distance within which a view is like it."""
     faults: dict[Fault, list[float]]
     """Weights and then a bias. They give about 0 for a sound view, and above 1 with the fault."""
 
@@ -71,7 +81,8 @@ class Appearance:
             return float(np.quantile(values, _FAMILIAR_SHARE))
 
         faults = {name: usual(views @ w[:-1] + w[-1]) for name, w in self.faults.items()}
-        distance = usual(distances(views, self._exemplars).min(1))
+        between = distances(views, self._exemplars)
+        distance = usual(between.min(1))
         # How far the views lie along each fault that they show, in the units of the distance.
         lengths = {
             name: faults[name] / np.linalg.norm(w[:-1]) / math.sqrt(views.shape[1])
@@ -80,7 +91,9 @@ class Appearance:
         }
         likeliest = max(lengths, key=lengths.__getitem__, default=None)
         explains = likeliest and lengths[likeliest] > _EXPLAINED * distance
-        return Departure(distance / self.limit, faults, likeliest if explains else None)
+        return Departure(
+            usual((between / self.radii).min(1)), faults, likeliest if explains else None
+        )
 
 
 def distances(some: Descriptors, others: Descriptors) -> NDArray[np.float32]:
@@ -89,10 +102,12 @@ def distances(some: Descriptors, others: Descriptors) -> NDArray[np.float32]:
     return np.sqrt(squares.clip(0) / some.shape[1])
 
 
-def descriptors_of(maps: Sequence[Tensor], size: Size) -> Descriptors:
-    """Those of the views that an image of this size divides into, from its backbone's maps."""
+def descriptors_of(
+    maps: Sequence[Tensor], size: Size, grid: tuple[int, int] | None = None
+) -> Descriptors:
+    """Those of an image's views, from its backbone's maps. `grid` is their rows and columns."""
     canvas, parts = canvas_for([size]), []
-    grid = max(round(size[1] / VIEW_SIDE), 1), max(round(size[0] / VIEW_SIDE), 1)
+    grid = grid or (max(round(size[1] / VIEW_SIDE), 1), max(round(size[0] / VIEW_SIDE), 1))
     for stride in _STRIDES:
         # Of maps with equal strides, as a transformer's are, the deepest.
         level = min(maps[::-1], key=lambda m: abs(math.log(canvas[0] / m.shape[3] / stride)))

@@ -42,6 +42,7 @@ _SEARCHES, _IMAGES_FOR_A_SEARCH = 3, 50
 """A group may have so many searches that change nothing, and one more for every so many images."""
 _USUAL_SHARE = 0.85
 """Of its group's confidence, what an image may fall to before it is searched on its own."""
+_FEW_TILES = 4
 _MOST_NOTES = 8
 
 
@@ -70,7 +71,7 @@ class _Case(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        """Whether it takes a search to know how to show it."""
+        """Whether its size or its levels leave more than one way to show it."""
         return len(self.scales.likely) > 1 or self.meter.is_in_doubt or self.picture.is_slide
 
 
@@ -210,8 +211,14 @@ class Adapter:
         return _Case(picture, scales, meter, name if picture.is_slide else group)
 
     def _must_search_first(self, case: _Case, group: _Group) -> bool:
-        is_useful = case.is_open and not group.is_settled and not case.meter.levels.is_blank
-        return self._searches and is_useful and group.may_search
+        """Whether the first guess is too likely to be wrong, or too dear, to be worth a pass."""
+        if not self._searches or group.is_settled or case.meter.levels.is_blank:
+            return False
+        is_large = len(self.predictor.tiles(case.picture.size)) > _FEW_TILES
+        is_resized = len(case.scales.likely) > 1 and bool(self._card.preprocessing.image_size)
+        return group.may_search and (
+            case.picture.is_slide or is_resized or (case.is_open and is_large)
+        )
 
     def _finish(
         self, case: _Case, work: Work[Answer], done: dict[Adjustment, tuple[Answer, Response]]
@@ -239,7 +246,7 @@ class Adapter:
         scale = case.scales.scale_at(adjustment.zoom)
         if not self._is_quiet:
             self._tell(case, adjustment, outcome)
-        is_settled = group.is_settled or not self._searches
+        is_settled = group.is_settled or not group.last_zoom
         warning = warning_of(
             self._card, case.picture, case.scales, case.meter, adjustment, response, is_settled
         )
@@ -252,7 +259,8 @@ class Adapter:
         guess = group.guess(case).zoom
         has_rivals = case.is_open or guess not in case.scales.likely
         if departure := response.departure(self._card.appearance):
-            return departure.worst > FAMILIAR and (group.may_search or has_rivals)
+            is_hopeful = departure.may_be_rescaled or case.meter.correction is not None
+            return departure.worst > FAMILIAR and (has_rivals or (is_hopeful and group.may_search))
         if not TASKS[self._card.task].has_instances or response.confidence >= SURE:
             return False
         # Without a stored appearance, only the first image tells an odd group from a weak model.

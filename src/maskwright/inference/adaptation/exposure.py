@@ -99,6 +99,26 @@ class ExposureMeter:
         low, span = self._range[0], np.subtract(exposure.white, exposure.black)
         return self.levels.mapped(exposure.gain, float(np.mean((low - exposure.black) / span)))
 
+    @property
+    def is_negative(self) -> bool:
+        """Whether inverting the image gives it training's levels, where no mere gain does."""
+        if not (self._trained and self._is_known_type and self.correction):
+            return False
+        own, gain, trained = self.levels, self.correction.gain, np.array(self._trained)
+        medians, contrasts = trained[:, 1], trained[:, 2] - trained[:, 0]
+
+        def is_usual(median: float, contrast: float) -> bool:
+            has_median = medians.min() - _ALIKE / 4 < median < medians.max() + _ALIKE / 4
+            return bool(has_median and contrasts.min() / 1.25 < contrast < contrasts.max() * 1.15)
+
+        # A gain changes the contrast along with the background, and inverting doesn't.
+        contrast = own.bright - own.dark
+        gained = (pivot + gain * (own.median - pivot) for pivot in (0, self._zero))
+        is_gain = any(is_usual(median, gain * contrast) for median in gained)
+        return is_usual(1 - own.median, contrast) and not (
+            is_gain or is_usual(own.median, contrast)
+        )
+
     def is_like_a_blank_training_image(self, exposure: Exposure | None) -> bool:
         own = self.corrected_levels(exposure)
         return any(

@@ -17,11 +17,11 @@ _FEWEST_VIEWS, _MOST_VIEWS, _ENOUGH_OBJECTS = 2, 4, 6
 _FARTHEST = 4.5
 """The search ends at this factor from a likely scale."""
 _SMALLEST_SIDE = 48
-_DEPARTURE_WEIGHT = 0.15
-SURE = 0.8
+_DEPARTURE_WEIGHT = 0.1
+SURE = 0.75
 """The confidence that leaves no reason to look further."""
-FAMILIAR = 0.9
-"""The departure up to which an image looks just like the training images."""
+_TYPICAL, FAMILIAR = 0.7, 0.9
+"""The departure of most images of the right kind, and of nearly all."""
 _MARGIN = 0.03
 """How much better than a likelier choice another must be."""
 CREDIBLE, _WIDE_MARGIN = 0.55, 0.07
@@ -34,10 +34,7 @@ class Trial(NamedTuple):
     adjustment: Adjustment
     confidence: float
     departure: float
-
-    @property
-    def merit(self) -> float:
-        return self.confidence - _DEPARTURE_WEIGHT * math.log(max(self.departure, 0.5))
+    merit: float
 
 
 class Outcome(NamedTuple):
@@ -78,7 +75,7 @@ class Search:
         start, *others = (self._tried(Adjustment(*pair)) for pair in pairs)
         best = _best_of(others, start)
         best = best if best.merit > start.merit + _lead_needed(best) else start
-        if widely and not self._scales.reason:
+        if widely and not self._scales.reason and not _is_good(best):
             found = self._swept(best)
             if found.merit > best.merit + _WIDE_MARGIN and self._is_credible(found, best):
                 best = self._best_near(found, 2**0.25)
@@ -134,14 +131,21 @@ class Search:
         if adjustment not in self._trials:
             self.show(adjustment, response := Response())
             departure = response.departure(self._card.appearance)
-            worst = departure.worst if departure else 0
-            self._trials[adjustment] = Trial(adjustment, response.confidence, worst)
+            worst, merit = 0.0, response.confidence
+            if departure:
+                worst = departure.worst
+                merit -= _DEPARTURE_WEIGHT * (math.log(max(worst, 0.5)) + departure.in_scale)
+            self._trials[adjustment] = Trial(adjustment, response.confidence, worst, merit)
         return self._trials[adjustment]
+
+
+def _is_good(trial: Trial) -> bool:
+    return trial.departure < _TYPICAL if trial.departure else trial.confidence >= SURE
 
 
 def _lead_needed(trial: Trial) -> float:
     """A few faint guesses say little, and a model that knows no appearance has nothing else."""
-    return _MARGIN * (1 / 3 if trial.confidence >= CREDIBLE else 1 if trial.departure else 5)
+    return _MARGIN * (1 / 3 if trial.confidence >= CREDIBLE or trial.departure else 5)
 
 
 def _best_of(trials: Sequence[Trial], incumbent: Trial, margin: float = 0) -> Trial:

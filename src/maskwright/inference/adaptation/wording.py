@@ -72,6 +72,8 @@ def warning_of(
         is_odd = bool(card.appearance) or meter.levels.is_flat
         if is_odd and not meter.is_like_a_blank_training_image(chosen.exposure):
             reasons.append("blank")
+    elif meter.is_negative:
+        reasons.append(_FAULTS["inverted"])
     elif chosen.exposure and chosen.exposure.is_held_back:
         reasons.append("too dim and noisy")
     elif chosen.exposure and chosen.exposure.colours:

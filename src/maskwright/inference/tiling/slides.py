@@ -77,7 +77,7 @@ class _SlideRun:
 
     def objects(self) -> Iterator[Instances]:
         merger = TileMerger(self._size)
-        duplicates = DuplicateFilter(self._predictor.card, self._size)
+        duplicates = DuplicateFilter(self._predictor.card, self._size, self._min_score)
         for _, row in groupby(self._tiles(), lambda seen: seen[0].place[1]):
             first = merger.piece_count
             for tile, look, found in row:

@@ -4,8 +4,9 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.preprocessing import Pixels, Preprocessing, Size, resample
 from maskwright.datasets import Dataset
+from maskwright.inference.adaptation.exposure import ExposureMeter
 from maskwright.inference.adaptation.levels import levels_of
 from maskwright.models.appearance import (
     STORED_UNIT,
@@ -34,12 +36,12 @@ _FEWEST_VIEWS, _MOST_VIEWS, _DRAWS_FOR_A_VIEW = 16, 256, 20
 """One view is described for every so many that training drew, within these bounds."""
 _MOST_PIXELS = 200_000_000
 """Of the images that are decoded for it."""
-_FAULTY_VIEWS, _MOST_EXEMPLARS = 12, 96
+_FAULTY_VIEWS, _MOST_EXEMPLARS = 12, 64
 _GREY_STEPS, _LUMA = 33, (0.299, 0.587, 0.114)
 _BLUR = 2.5
 """The deviation of the blur, in scaled pixels."""
 _ZOOMS: dict[Fault, float] = {"magnified": 2, "shrunk": 0.5}
-_MARGIN, _LEAST_LIMIT = 1.5, 0.17
+_MARGIN, _LEAST_RADIUS = 1.5, 0.17
 """Images of the same kind from another day lie further off than those of one set do."""
 _DRIFT = 0.06
 """How far such images may lie in any one direction."""
@@ -75,38 +77,53 @@ def measure_appearance(
     """From `count` random views of evenly spread images. None if none can be read any more."""
     steps, rng = card.preprocessing, np.random.default_rng(0)
     sizes = [steps.nominal_sizes(each.sizes, each.pixel_metres) for each in datasets]
-    levels, sound = [], list[Descriptors]()
-    swatches = []
-    changes: dict[Fault, list[Descriptors]] = {}
+    levels, swatches, sound, quarters, varied = [], [], list[Descriptors](), [], []
     for image, share in _spread_images(steps, datasets, sizes, count):
         levels.append(levels_of(image.pixels, steps.range_of(image.pixels.dtype)))
         for _ in range(share):
-            place, is_flipped = rng.random(3), mirrored and rng.random() < 0.5
-            view = _view(steps, image, place, is_flipped)
+            cut = partial(_view, steps, image, rng.random(3), mirrored and rng.random() < 0.5)
+            whole, parts = _described(steps, network, view := cut())
+            if len(sound) % math.ceil(count / _FAULTY_VIEWS) == 0 and not levels[-1].is_blank:
+                zoomed = {fault: cut(zoom) for fault, zoom in _ZOOMS.items()}
+                varied.append((view, image.pixels.dtype, zoomed, whole))
             swatches.append(view[::8, ::8].reshape(-1, view.shape[2]))
-            is_varied = len(sound) % math.ceil(count / _FAULTY_VIEWS) == 0
-            sound.append(_described(steps, network, view))
-            if is_varied and not levels[-1].is_blank:
-                faulty = {n: _view(steps, image, place, is_flipped, z) for n, z in _ZOOMS.items()}
-                faulty["blurred"] = ndimage.gaussian_filter(view, (_BLUR, _BLUR, 0))
-                faulty["inverted"] = 1 - view
-                for fault, each in faulty.items():
-                    changes.setdefault(fault, []).append(
-                        _described(steps, network, each) - sound[-1]
-                    )
+            sound.append(whole)
+            quarters.append(parts)
     if not sound:
         return None
-    views = np.concatenate(sound)
-    classifiers = {fault: _classifier(views, np.concatenate(c)) for fault, c in changes.items()}
-    exemplars, longer = _most_varied(views), np.concatenate(sizes).max(1)
-    return Appearance(
+    views, longer = np.concatenate(sound), np.concatenate(sizes).max(1)
+    # Some quarters are barer, and some more crowded, than any whole view: new images may be too.
+    exemplars = [_most_varied(each) for each in (views, np.concatenate(quarters))]
+    appearance = Appearance(
         levels=np.round(levels, 5).tolist(),
         colours=_colours_by_grey(swatches),
         sides=[float(longer.min()), float(longer.max())],
-        exemplars=(STORED_UNIT * exemplars).round().astype(int).tolist(),
-        limit=round(max(_MARGIN * _usual_gap(exemplars), _LEAST_LIMIT), 4),
-        faults={name: w.round(5).tolist() for name, w in classifiers.items() if w is not None},
+        exemplars=(STORED_UNIT * np.concatenate(exemplars)).round().astype(int).tolist(),
+        radii=_radii(*exemplars).round(4).tolist(),
+        faults={},
     )
+    changes: dict[Fault, list[Descriptors]] = {}
+    for view, kind, faulty, whole in varied:
+        faulty["blurred"] = ndimage.gaussian_filter(view, (_BLUR, _BLUR, 0))
+        faulty["inverted"] = _as_predicted(replace(card, appearance=appearance), 1 - view, kind)
+        for fault, each in faulty.items():
+            changes.setdefault(fault, []).append(_described(steps, network, each)[0] - whole)
+    classifiers = {fault: _classifier(views, np.concatenate(c)) for fault, c in changes.items()}
+    faults = {name: w.round(5).tolist() for name, w in classifiers.items() if w is not None}
+    return replace(appearance, faults=faults)
+
+
+def _as_predicted(
+    card: ModelCard, view: NDArray[np.float32], kind: np.dtype[Any]
+) -> NDArray[np.float32]:
+    """The view after the correction of exposure that it would get in prediction."""
+    low, high = card.preprocessing.range_of(kind)
+    values = low + view * (high - low)
+    if kind.kind != "f":
+        values = values.clip(0, np.iinfo(kind).max)
+    pixels, size = values.astype(kind), (view.shape[1], view.shape[0])
+    exposure = ExposureMeter(card, pixels).correction
+    return exposure.brightness(pixels, (0, 0, *size), size)[0] if exposure else view
 
 
 def _spread_images(
@@ -144,9 +161,13 @@ def _view(
 
 
 @torch.no_grad()
-def _described(steps: Preprocessing, network: Network, view: NDArray[np.float32]) -> Descriptors:
+def _described(
+    steps: Preprocessing, network: Network, view: NDArray[np.float32]
+) -> tuple[Descriptors, Descriptors]:
+    """The descriptor of a view, and those of its quarters."""
     batch = Batch.of([View(steps.standardised(view))], next(network.parameters()).device)
-    return descriptors_of(network.backbone_maps(batch.images), batch.sizes[0])
+    maps, size = network.backbone_maps(batch.images), batch.sizes[0]
+    return descriptors_of(maps, size), descriptors_of(maps, size, grid=(2, 2))
 
 
 def _colours_by_grey(swatches: list[NDArray[np.float32]]) -> list[list[float]]:
@@ -171,10 +192,12 @@ def _most_varied(views: Descriptors) -> Descriptors:
     return views[chosen]
 
 
-def _usual_gap(exemplars: Descriptors) -> float:
-    """How far nine exemplars in ten lie from their nearest other."""
-    between = np.sort(distances(exemplars, exemplars), 1)
-    return float(np.quantile(between[:, min(1, len(between) - 1)], 0.9))
+def _radii(whole: Descriptors, quarters: Descriptors) -> NDArray[np.float64]:
+    """By how far nine views in ten lie from their nearest other; more around the rarer kinds."""
+    between = np.sort(distances(whole, whole), 1).astype(np.float64)
+    nearest, third = (between[:, min(rank, len(whole) - 1)] for rank in (1, 3))
+    usual = max(_MARGIN * float(np.quantile(nearest, 0.9)), _LEAST_RADIUS)
+    return np.r_[(1.25 * third).clip(usual, 1.5 * usual), np.full(len(quarters), usual)]
 
 
 def _classifier(sound: Descriptors, changes: Descriptors) -> NDArray[np.float64] | None:
