@@ -112,3 +112,16 @@ def test_a_mended_split_is_resumed_as_it_began(tmp_path):
     maskwright.train(train, out=run, val=same, **OPTIONS)
     maskwright.train(train, out=run, val=same, resume=True, steps=2)
     assert [len(load_card(run).trained_on), len(load_card(run).held_out)] == [7, 1]
+
+
+def test_further_shots_of_a_trained_specimen_are_left_out(tmp_path):
+    shots = [*unrelated(10).values()]
+    images = {f"case{n // 2}_{n % 2}": shot for n, shot in enumerate(shots[:8])}
+    data = write(tmp_path / "data", images)
+    run = maskwright.train(data, out=tmp_path / "run", group_by="prefix", **OPTIONS)
+    before = maskwright.evaluate(run, data)
+    trained = maskwright.read_dataset(data)
+    case = re.findall(r"case\d", trained.names[trained.among(load_card(run).trained_on)][0])[-1]
+    more = write(tmp_path / "more", images | {f"{case}_2": shots[8], "case9_0": shots[9]})
+    after = maskwright.evaluate(run, more)
+    assert (after.images, after.left_out) == (before.images + 1, before.left_out + 1)

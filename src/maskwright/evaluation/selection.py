@@ -1,12 +1,15 @@
 """Choosing the images of a dataset that can judge a model: those that it has not seen."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from maskwright.core.errors import MaskwrightError
 from maskwright.datasets import Dataset
 from maskwright.datasets.splitting.familiar import familiar_in, parts_in
 from maskwright.datasets.splitting.held_out_parts import split_by_parts
+from maskwright.datasets.splitting.names import group_names
 from maskwright.datasets.splitting.relations import Flags, Relations
 from maskwright.models.model_file import ModelCard
 
@@ -41,8 +44,14 @@ def select_images(whole: Dataset, wanted: Flags, card: ModelCard, *, keep_seen: 
         whole: with all its splits, since a training image shows which frames lie next to it.
         keep_seen: leave nothing out.
     """
-    relations = Relations.of(whole)
-    trained, related, _ = familiar_in(whole, relations, card)
+    specimens = None
+    if card.group_by:
+        with suppress(MaskwrightError):  # Other data may be named in another way.
+            specimens = group_names(whole, card.group_by)
+    relations = Relations.of(whole, specimens)
+    trained, related, held_out = familiar_in(whole, relations, card)
+    if specimens is not None:
+        related |= np.isin(specimens, specimens[trained]) & ~held_out
     groups = dict(zip(whole.names.tolist(), relations.groups.tolist(), strict=True))
     has_labels = np.asarray(whole.class_presence().any(1))
 

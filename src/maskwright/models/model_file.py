@@ -52,6 +52,8 @@ class ModelCard:
     """The fingerprints of the stacks and slides that training images lay in."""
     trained_hashes: str = ""
     """The perceptual hashes of the training images, in base 64."""
+    group_by: str | None = None
+    """The rule of `--group-by` that said which images show one specimen."""
     validated_step: int = 0
     """The step of its run at which these weights were validated; 0 if that is not known."""
 

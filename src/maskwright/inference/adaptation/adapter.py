@@ -1,32 +1,23 @@
-"""`Adapter`: predicts on each image at the scale and exposure that suit it, and says which.
-
-Images of one size, pixel type and pixel size form a group. What the search finds for a group is
-the first guess for its later images. Each of those is still judged by the network's response to
-it, which costs nothing, and is searched on its own if that response is poor.
-"""
+"""`Adapter`: predicts on each image at the scale and exposure that suit it, and says which."""
 
 import logging
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from maskwright.core.images import ImageReader, Origin
 from maskwright.core.images.pixel_size import parse_pixel_size
 from maskwright.core.preprocessing import Pixels
-from maskwright.core.tasks import TASKS
-from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoom
-from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
+from maskwright.inference.adaptation.adjustment import Adjustment, Response
+from maskwright.inference.adaptation.exposure import ExposureMeter
+from maskwright.inference.adaptation.groups import Case, Group
 from maskwright.inference.adaptation.picture import Picture
-from maskwright.inference.adaptation.scale import ScaleOptions, scale_options
+from maskwright.inference.adaptation.scale import scale_options
 from maskwright.inference.adaptation.search import (
-    CREDIBLE,
-    FAMILIAR,
-    SURE,
     Outcome,
     Search,
-    is_same_zoom,
 )
 from maskwright.inference.adaptation.wording import exposure_note, scale_note, warning_of
 from maskwright.inference.evidence import PixelEvidence
@@ -38,10 +29,6 @@ Answer = TypeVar("Answer")
 Work = Callable[[Adjustment, Response], Answer]
 """Predicts on an image with an adjustment, and adds what the network noticed to the response."""
 
-_SEARCHES, _IMAGES_FOR_A_SEARCH = 3, 50
-"""A group may have so many searches that change nothing, and one more for every so many images."""
-_USUAL_SHARE = 0.85
-"""Of its group's confidence, what an image may fall to before it is searched on its own."""
 _FEW_TILES = 4
 _MOST_NOTES = 8
 
@@ -59,57 +46,6 @@ class Adapted(Generic[Answer]):
     adjustment: Adjustment
     scale: float
     warning: str
-
-
-class _Case(NamedTuple):
-    """All that is known of an image before the network has seen it."""
-
-    picture: Picture
-    scales: ScaleOptions
-    meter: ExposureMeter
-    group: Hashable
-
-    @property
-    def is_open(self) -> bool:
-        """Whether its size or its levels leave more than one way to show it."""
-        return len(self.scales.likely) > 1 or self.meter.is_in_doubt or self.picture.is_slide
-
-
-@dataclass
-class _Group:
-    """What the searches on like images have found."""
-
-    zoom: Zoom | None = None
-    exposure: Exposure | None = None
-    is_settled: bool = False
-    confidence: float = 0.0
-    """That of the search which gave the zoom."""
-    last_zoom: Zoom | None = None
-    """What the last search found, perhaps for its image alone."""
-    images: int = 0
-    fruitless_searches: int = 0
-
-    def guess(self, case: _Case) -> Adjustment:
-        zoom = self.zoom if self.zoom and not case.scales.reason else case.scales.likely[0]
-        # A likely zoom follows from the image's exact size, which varies a little within a group.
-        zoom = next((each for each in case.scales.likely if is_same_zoom(each, zoom)), zoom)
-        exposure = self.exposure if case.meter.is_in_doubt else None
-        return Adjustment(zoom, exposure or case.meter.correction)
-
-    @property
-    def may_search(self) -> bool:
-        return self.fruitless_searches < _SEARCHES + self.images // _IMAGES_FOR_A_SEARCH
-
-    def learn(self, case: _Case, outcome: Outcome) -> None:
-        """One odd image must not mislead its group, so a surprising zoom has to win twice."""
-        best, zoom = outcome.best, outcome.best.adjustment.zoom
-        self.fruitless_searches += best is outcome.first
-        is_expected = not self.is_settled and zoom in case.scales.likely
-        if is_expected or (self.last_zoom and is_same_zoom(self.last_zoom, zoom)):
-            self.zoom, self.exposure = zoom, best.adjustment.exposure
-            self.is_settled |= outcome.is_clear
-            self.confidence = best.confidence
-        self.last_zoom = zoom
 
 
 class Adapter:
@@ -138,7 +74,7 @@ class Adapter:
             self._origin_changes["pixel_size"] = parse_pixel_size(pixel_size)
         self._is_quiet = not searches
         self._searches = searches and not self._card.is_imported
-        self._groups: dict[Hashable, _Group] = {}
+        self._groups: dict[Hashable, Group] = {}
         self._said: set[Hashable] = set()
         self.notes: list[str] = []
 
@@ -153,10 +89,8 @@ class Adapter:
     ) -> Adapted[tuple[Any, PixelEvidence]]:
         """`run` on a part of a slide or of a huge image, adjusted as all of that would be."""
         seen = Slide(reader, reader.channels) if reader.is_slide else reader.read(frame=frame)
-        whole, steps = (
-            self.by_views(seen, reader.origin(frame), reader.name),
-            self._card.preprocessing,
-        )
+        whole = self.by_views(seen, reader.origin(frame), reader.name)
+        steps = self._card.preprocessing
         ratio = steps.factor(reader.size) / steps.factor((part.shape[1], part.shape[0]))
         across, down = whole.adjustment.zoom
         adjustment = replace(whole.adjustment, zoom=(across * ratio, down * ratio))
@@ -182,7 +116,7 @@ class Adapter:
         guess proves wrong, so the results don't depend on how far ahead this ran.
         """
         case, done = self._case(pixels, origin, name), {}
-        group = self._groups.get(case.group, _Group())
+        group = self._groups.get(case.group, Group())
         if not self._must_search_first(case, group):
             guess, response = group.guess(case), Response()
             done[guess] = work(guess, response), response
@@ -200,28 +134,24 @@ class Adapter:
         run = partial(self.predictor.run, adjustment=adjustment, response=response)
         return run(pixels, min_score, name, evidence), evidence
 
-    def _case(self, seen: Pixels | Slide, origin: Origin, name: str) -> _Case:
-        origin = replace(origin, **self._origin_changes)
-        picture = Picture(seen, origin, name, self.predictor.check)
-        size, stated, kind = picture.size, origin.pixel_size, picture.sample.dtype
-        scales = scale_options(self._card, size, stated, self._scale, picture.is_slide)
-        meter = ExposureMeter(self._card, picture.sample)
-        brightness = round(math.log2(max(meter.levels.peak, 1e-9))) if meter.is_in_doubt else None
-        group = round(8 * math.log2(max(size))), kind, stated and stated.metres, brightness
-        return _Case(picture, scales, meter, name if picture.is_slide else group)
+    def _case(self, seen: Pixels | Slide, origin: Origin, name: str) -> Case:
+        picture = Picture(seen, replace(origin, **self._origin_changes), name, self.predictor.check)
+        stated = picture.origin.pixel_size
+        scales = scale_options(self._card, picture.size, stated, self._scale, picture.is_slide)
+        return Case(picture, scales, ExposureMeter(self._card, picture.sample))
 
-    def _must_search_first(self, case: _Case, group: _Group) -> bool:
+    def _must_search_first(self, case: Case, group: Group) -> bool:
         """Whether the first guess is too likely to be wrong, or too dear, to be worth a pass."""
         if not self._searches or group.is_settled or case.meter.levels.is_blank:
             return False
         is_large = len(self.predictor.tiles(case.picture.size)) > _FEW_TILES
         is_resized = len(case.scales.likely) > 1 and bool(self._card.preprocessing.image_size)
-        return group.may_search and (
-            case.picture.is_slide or is_resized or (case.is_open and is_large)
+        return (
+            group.may_search and case.is_open and (case.picture.is_slide or is_resized or is_large)
         )
 
     def _finish(
-        self, case: _Case, work: Work[Answer], done: dict[Adjustment, tuple[Answer, Response]]
+        self, case: Case, work: Work[Answer], done: dict[Adjustment, tuple[Answer, Response]]
     ) -> Adapted[Answer]:
         def result_with(adjustment: Adjustment) -> tuple[Answer, Response]:
             if adjustment not in done:
@@ -229,10 +159,10 @@ class Adapter:
                 done[adjustment] = work(adjustment, response), response
             return done[adjustment]
 
-        group = self._groups.setdefault(case.group, _Group())
+        group = self._groups.setdefault(case.group, Group())
         adjustment, outcome = group.guess(case), None
         if self._must_search_first(case, group) or (
-            self._searches and self._is_worth_a_search(case, group, result_with(adjustment)[1])
+            self._searches and group.doubts(case, result_with(adjustment)[1], self._card)
         ):
             search = Search(self.predictor, case.picture, case.scales)
             is_exposed_oddly = case.meter.is_in_doubt or adjustment.exposure
@@ -252,25 +182,7 @@ class Adapter:
         )
         return Adapted(answer, adjustment, scale, warning)
 
-    def _is_worth_a_search(self, case: _Case, group: _Group, response: Response) -> bool:
-        """Whether the response to the first guess is poor, and another might be found."""
-        if case.meter.levels.is_blank:
-            return False
-        guess = group.guess(case).zoom
-        has_rivals = case.is_open or guess not in case.scales.likely
-        if departure := response.departure(self._card.appearance):
-            is_hopeful = departure.may_be_rescaled or case.meter.correction is not None
-            return departure.worst > FAMILIAR and (has_rivals or (is_hopeful and group.may_search))
-        if not TASKS[self._card.task].has_instances or response.confidence >= SURE:
-            return False
-        # Without a stored appearance, only the first image tells an odd group from a weak model.
-        if not has_rivals:
-            return not group.images or (group.last_zoom or guess) != guess
-        if response.confidence >= _USUAL_SHARE * group.confidence > 0:
-            return False
-        return group.may_search or (response.objects >= 1 and response.confidence < CREDIBLE)
-
-    def _tell(self, case: _Case, adjustment: Adjustment, outcome: Outcome | None) -> None:
+    def _tell(self, case: Case, adjustment: Adjustment, outcome: Outcome | None) -> None:
         """Log each choice once, when it is first made."""
         name, exposure = case.picture.name, adjustment.exposure
         notes = {

@@ -102,9 +102,12 @@ class ExposureMeter:
     @property
     def is_negative(self) -> bool:
         """Whether inverting the image gives it training's levels, where no mere gain does."""
-        if not (self._trained and self._is_known_type and self.correction):
+        if not (self._trained and self._is_known_type):
             return False
-        own, gain, trained = self.levels, self.correction.gain, np.array(self._trained)
+        own, trained = self.levels, np.array(self._trained)
+        if _misfits(np.array(own[:4]), trained).min() <= _ALIKE:
+            return False
+        gain = self.correction.gain if self.correction else 1
         medians, contrasts = trained[:, 1], trained[:, 2] - trained[:, 0]
 
         def is_usual(median: float, contrast: float) -> bool:
@@ -200,14 +203,18 @@ class ExposureMeter:
         low, span = self._range[0], self._range[1] - self._range[0]
         black = low + span * (self.levels.dark - dark / allowed)
         white = black + span / allowed
-        return Exposure(tuple(black.tolist()), tuple(white.tolist()), allowed, allowed < gain / 1.5)
+        return Exposure(
+            tuple(black.tolist()), tuple(white.tolist()), allowed, allowed < gain / 1.25
+        )
 
     def _with_gain(self, gain: float, pivot: float) -> Exposure:
         """A gain that leaves the brightness `pivot` alone: the model's black, or the file's 0."""
         allowed = self._allowed(gain)
         fixed = 0 if pivot else self._range[0]
         black, white = fixed + (self._range - fixed) / allowed
-        return Exposure(tuple(black.tolist()), tuple(white.tolist()), allowed, allowed < gain / 1.5)
+        return Exposure(
+            tuple(black.tolist()), tuple(white.tolist()), allowed, allowed < gain / 1.25
+        )
 
     def _allowed(self, gain: float) -> float:
         """No more than keeps the noise within bounds, since enlarged noise passes for objects."""

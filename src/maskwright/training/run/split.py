@@ -76,6 +76,7 @@ class Split:
             trained_files=sorted({*files.tolist()}.union(*(each.trained_files for each in before))),
             trained_hashes=packed(hashes),
             held_out=sorted({*self.validating.fingerprints.tolist()} - seen),
+            group_by=self.options.group_by,
             held_out_apart=self.is_apart,
             held_out_parts=[[fingerprint, *box] for fingerprint, box in self.parts.items()],
         )

@@ -1,0 +1,106 @@
+"""Groups of like images, which share what a search has found.
+
+Images of one size, pixel type and pixel size form a group. What the search finds for a group is
+the first guess for its later images. Each of those is still judged by the network's response to
+it, which costs nothing, and is searched on its own if that response is poor.
+"""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from maskwright.core.tasks import TASKS
+from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoom
+from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
+from maskwright.inference.adaptation.picture import Picture
+from maskwright.inference.adaptation.scale import ScaleOptions
+from maskwright.inference.adaptation.search import CREDIBLE, FAMILIAR, SURE, Outcome, is_same_zoom
+from maskwright.models.model_file import ModelCard
+
+_SEARCHES, _IMAGES_FOR_A_SEARCH = 3, 50
+"""A group may have so many searches that change nothing, and one more for every so many images."""
+_USUAL_SHARE = 0.85
+"""Of its group's confidence, what an image may fall to before it is searched on its own."""
+
+
+class Case(NamedTuple):
+    """All that is known of an image before the network has seen it."""
+
+    picture: Picture
+    scales: ScaleOptions
+    meter: ExposureMeter
+
+    @property
+    def group(self) -> Hashable:
+        """The key that like images share. Each slide is a group of its own."""
+        picture, stated = self.picture, self.picture.origin.pixel_size
+        if picture.is_slide:
+            return picture.name
+        peak = max(self.meter.levels.peak, 1e-9)
+        brightness = round(math.log2(peak)) if self.meter.is_in_doubt else None
+        size = round(8 * math.log2(max(picture.size)))
+        return size, picture.sample.dtype, stated and stated.metres, brightness
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its size or its levels leave more than one way to show it."""
+        return len(self.scales.likely) > 1 or self.meter.is_in_doubt or self.picture.is_slide
+
+
+@dataclass
+class Group:
+    """What the searches on like images have found."""
+
+    zoom: Zoom | None = None
+    exposure: Exposure | None = None
+    is_settled: bool = False
+    confidence: float = 0.0
+    """That of the search which gave the zoom."""
+    last_zoom: Zoom | None = None
+    """What the last search found, perhaps for its image alone."""
+    images: int = 0
+    fruitless_searches: int = 0
+
+    def guess(self, case: Case) -> Adjustment:
+        """The adjustment to try first on one of its images."""
+        zoom = self.zoom if self.zoom and not case.scales.reason else case.scales.likely[0]
+        # A likely zoom follows from the image's exact size, which varies a little within a group.
+        zoom = next((each for each in case.scales.likely if is_same_zoom(each, zoom)), zoom)
+        exposure = self.exposure if case.meter.is_in_doubt else None
+        return Adjustment(zoom, exposure or case.meter.correction)
+
+    @property
+    def may_search(self) -> bool:
+        return self.fruitless_searches < _SEARCHES + self.images // _IMAGES_FOR_A_SEARCH
+
+    def doubts(self, case: Case, response: Response, card: ModelCard) -> bool:
+        """Whether the response to the guess is poor, and a search might find a better one."""
+        if case.meter.levels.is_blank:
+            return False
+        zoom = self.guess(case).zoom
+        has_rivals = case.is_open or zoom not in case.scales.likely
+        if departure := response.departure(card.appearance):
+            is_hopeful = departure.may_be_rescaled or case.meter.correction is not None
+            return departure.worst > FAMILIAR and (has_rivals or (is_hopeful and self.may_search))
+        if not TASKS[card.task].has_instances:  # whose certainty is high even when it is wrong
+            return case.is_open and not self.is_settled and self.may_search
+        if response.confidence >= SURE:
+            return False
+        # With no appearance to go by, only a first image can tell an odd group from a weak model.
+        if not has_rivals:
+            return not self.images or (self.last_zoom or zoom) != zoom
+        if response.confidence >= _USUAL_SHARE * self.confidence > 0:
+            return False
+        return self.may_search or (response.objects >= 1 and response.confidence < CREDIBLE)
+
+    def learn(self, case: Case, outcome: Outcome) -> None:
+        """One odd image must not mislead its group, so a surprising zoom has to win twice."""
+        best, zoom = outcome.best, outcome.best.adjustment.zoom
+        self.fruitless_searches += best is outcome.first
+        is_expected = not self.is_settled and zoom in case.scales.likely
+        if is_expected or (self.last_zoom and is_same_zoom(self.last_zoom, zoom)):
+            self.zoom, self.exposure = zoom, best.adjustment.exposure
+            self.is_settled |= outcome.is_clear
+            self.confidence = best.confidence
+        self.last_zoom = zoom
