@@ -65,6 +65,7 @@ bench-labelling: install
 	$(if $(SET),,$(error Give SET=..., a set that benchmarks/yardstick/splits.py wrote))
 	$(BIN)/python benchmarks/labelling/browser.py $(SET)
 	$(BIN)/python benchmarks/labelling/effort.py $(SET)
+	$(BIN)/python benchmarks/labelling/status.py
 
 # With PYTHON=..., that Python is used as it is, and nothing is installed.
 ifeq ($(origin PYTHON),file)

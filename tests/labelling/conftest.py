@@ -1,13 +1,20 @@
+import os
 import shutil
 
 import pytest
-from labelling.driving import Hands
+from labelling.driving import NETWORK, SHOWN, Hands
+from labelling.stand_ins import StandIns
 from tiny_sam import tiny_sam
 
 from maskwright.labelling.jobs import adviser, runner
 from maskwright.labelling.jobs.outlining import outliner
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+BROWSERS = {
+    # The shell is the same Chromium without a window of its own, and so takes less time.
+    "chromium": (["chromium-headless-shell", "chromium"], {"args": QUIET}),
+    "firefox": (["firefox-esr", "firefox"], {"channel": "moz-firefox"}),
+}
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -22,19 +29,32 @@ def small_and_prompt():
         yield
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def stand_ins(monkeypatch):
+    return StandIns(monkeypatch)
+
+
+@pytest.fixture(scope="package")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on the path")
+    name = os.environ.get("MASKWRIGHT_BROWSER", "chromium")
+    programs, options = BROWSERS[name]
+    if not (program := next(filter(None, map(shutil.which, programs)), None)):
+        pytest.skip(f"there is no {name} on the path")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield getattr(playwright, name).launch(executable_path=program, **options)
 
 
 @pytest.fixture
-def visit(browser):
+def screen():
+    return {"viewport": {"width": 1000, "height": 640}}
+
+
+@pytest.fixture
+def visit(browser, screen):
     """Opens tabs. No page may throw, or ask anything of another server."""
-    context = browser.new_context(viewport={"width": 1000, "height": 640}, reduced_motion="reduce")
-    context.set_default_timeout(600_000)
+    context = browser.new_context(**screen, reduced_motion="reduce")
+    context.set_default_timeout(120_000)
+    context.add_init_script(NETWORK)
     faults, sites = [], []
     context.on("weberror", lambda error: faults.append(error.error.stack))
     context.on(
@@ -45,12 +65,15 @@ def visit(browser):
     def open_tab(server, welcomed=False):
         sites.append(server.address)
         hands = Hands(context.new_page())
+        hands.page.on("dialog", lambda question: question.accept())
         hands.page.goto(server.address)
         if welcomed:
             hands.button("Start labelling")
-        hands.page.wait_for_selector('#stage[data-shown]:not([data-shown=""])')
+            hands.page.locator("dialog").wait_for(state="hidden")
+        hands.page.wait_for_selector(SHOWN)
         return hands
 
+    open_tab.sites = sites
     yield open_tab
     context.close()
     assert not faults

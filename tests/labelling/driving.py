@@ -15,10 +15,33 @@ from PIL import Image
 import maskwright
 from maskwright.datasets.formats.project.stored import ImageLabels, key_of, read_record
 
+SHOWN = '#stage[data-shown]:not([data-shown=""])'
+NETWORK = """{
+    const quick = window.fetch;
+    const pause = (ms) => ms && new Promise((done) => setTimeout(done, ms));
+    let [held, gate] = ["", Promise.withResolvers()];
+    window.network = {
+        lag: 0,
+        hold: (part) => void (held = part),
+        release() {
+            gate.resolve();
+            [held, gate] = ["", Promise.withResolvers()];
+        },
+    };
+    window.fetch = async (address, options) => {
+        if (held && address.includes(held)) await gate.promise;
+        await pause(network.lag * Math.random());
+        const reply = await quick(address, options);
+        await pause(network.lag * Math.random());
+        return reply;
+    };
+}"""
+"""Runs before the page, so that a test can hold its requests back or slow them."""
 
-def write_scenes(folder, count=3):
+
+def write_scenes(folder, count=3, first_seed=0):
     folder.mkdir(parents=True, exist_ok=True)
-    scenes = [tiny.scene(seed, classes=1) for seed in range(count)]
+    scenes = [tiny.scene(seed, classes=1) for seed in range(first_seed, first_seed + count)]
     for number, scene in enumerate(scenes):
         Image.fromarray(scene.image).save(folder / f"{number}.png")
     return scenes
@@ -99,8 +122,10 @@ class Hands:
 
     def __init__(self, page):
         self.page, self.mouse = page, page.mouse
+        self._has_typed = False
 
     def press(self, *keys):
+        self._has_typed = True
         for key in keys:
             self.page.keyboard.press(key)
 
@@ -123,16 +148,48 @@ class Hands:
         )
 
     def on_screen(self, *places):
-        script = """async (places) => {
+        left, top, scale = self.view()
+        return [[left + float(x) * scale, top + float(y) * scale] for x, y in places]
+
+    def view(self):
+        """Where the image's corner is on screen, and the length of its pixels there."""
+        return self.page.evaluate("""async () => {
             const { scale, x, y } = (await import("./canvas/viewport.js")).view.value;
             const { left, top } = document.getElementById("stage").getBoundingClientRect();
-            return places.map((at) => [left + x + at[0] * scale, top + y + at[1] * scale]);
-        }"""
-        return self.page.evaluate(script, [[float(x), float(y)] for x, y in places])
+            return [left + x, top + y, scale];
+        }""")
 
-    def click(self, *places, button="left"):
+    def click(self, *places, button="left", times=1, shift=False):
+        self._begin_anew()
+        if shift:
+            self.page.keyboard.down("Shift")
         for x, y in self.on_screen(*places):
-            self.mouse.click(x, y, button=button)
+            self.mouse.click(x, y, button=button, click_count=times)
+        if shift:
+            self.page.keyboard.up("Shift")
+
+    def double_click(self, name):
+        """Both clicks go to one place, whatever the first puts there."""
+        box = self.page.get_by_role("button", name=name, exact=True).bounding_box()
+        self._begin_anew()
+        self.mouse.dblclick(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
+    def _begin_anew(self):
+        """Any key tells a new click from the second of a double click."""
+        if not self._has_typed:
+            self.page.keyboard.press("Shift")
+        self._has_typed = False
+
+    def hold(self, part):
+        """Requests with this in their address wait until `release`."""
+        self.page.evaluate("(part) => network.hold(part)", part)
+
+    def release(self):
+        self.page.evaluate("network.release()")
+
+    def reload(self):
+        self.page.reload()
+        self.page.wait_for_selector(SHOWN)
 
     def drag(self, *places):
         first, *others = self.on_screen(*places)
@@ -146,6 +203,10 @@ class Hands:
         """With the polygon tool."""
         self.press("p")
         self.drag((x0, y0), (x1, y0), (x1, y1), (x0, y1))
+
+    def objects_shown(self):
+        script = "async () => (await import('./state/sheet.js')).marks.value.objects"
+        return self.page.evaluate(script)
 
     def colour_at(self, place):
         script = """([x, y]) => {

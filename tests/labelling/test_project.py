@@ -1,6 +1,7 @@
 """The stored project: as a dataset, from a dataset, and through what befalls folders."""
 
 import csv
+import errno
 import itertools
 import json
 import shutil
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import tifffile
 import tiny
+from filelock import FileLock
 from hypothesis import given
 from hypothesis import strategies as st
 from labelling.driving import running, square, stored, until, write_scenes
@@ -21,6 +23,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
 from maskwright.core.tasks import MASKS
 from maskwright.datasets.formats.project.stored import (
+    FORMAT_VERSION,
     ImageLabels,
     Mark,
     Round,
@@ -28,13 +31,13 @@ from maskwright.datasets.formats.project.stored import (
     read_settings,
 )
 from maskwright.datasets.formats.project.truth import unfinished_boxes
-from maskwright.labelling.jobs.exporting import export_labels, label_formats
+from maskwright.labelling.jobs.exporting.labels import export_labels, label_formats
 from maskwright.labelling.jobs.snapshot import Snapshot
+from maskwright.labelling.project.changes import Change, ConflictError
 from maskwright.labelling.project.classes import add_classes, put_class, remove_class, set_task
 from maskwright.labelling.project.listing import Listing
 from maskwright.labelling.project.opening import opened
 from maskwright.labelling.project.rounds import Rounds, round_folder
-from maskwright.labelling.project.store import Change
 from maskwright.labelling.project.validation import settle_splits, shares_a_stack, validation_keys
 from maskwright.models.model_file import load_card
 
@@ -48,8 +51,7 @@ def finish(project, name, *objects, to=64, plane=None):
 
 
 def listed(project):
-    settings = project.settings
-    return list(Listing(settings.images_from(project.folder), settings.excluded).names.values())
+    return list(Listing(project.images, project.settings.excluded).names.values())
 
 
 def test_a_project_of_version_1_opens_as_it_always_did(tmp_path):
@@ -83,8 +85,10 @@ def test_a_project_of_version_1_opens_as_it_always_did(tmp_path):
         (trained,) = Rounds(project).all
         assert (trained.score, trained.validation) == (41.5, (key_of("day 1/é.png"),))
         before = project.labels(key_of("a.png"))
-        project.change(before.key, Change(), None)
-    assert stored(tmp_path / "objects", "a.png") == msgspec.structs.replace(before, revision=8)
+        project.change(before.key, Change(remove=("r1",)), None)
+    after = msgspec.structs.replace(before, revision=8, rejected=[])
+    assert stored(tmp_path / "objects", "a.png") == after
+    assert read_settings(tmp_path / "objects").format_version == FORMAT_VERSION
 
 
 CORNERS = st.lists(st.integers(0, 12), min_size=2, max_size=2, unique=True).map(sorted)
@@ -145,17 +149,18 @@ def test_confirmed_labels_are_exported_in_every_format(tmp_path):
     write_scenes(tmp_path / "images")
     Image.new("L", (12, 8)).save(tmp_path / "images" / "a.png")
     areas = Snapshot(tmp_path / "areas", read_settings(tmp_path / "areas"))
-    export_labels(areas, "label-maps", None)
+    export_labels(areas, "label-maps")
     (again,) = maskwright.read_dataset(areas.folder / "exports" / "label-maps-1")
     assert np.array_equal(again.read_label_map(), areas.read()[0][0].read_label_map())
 
     with opened(tmp_path / "images", tmp_path / "project") as project:
         finish(project, "0.png", square("x"), square("y", 20, 20, 6))
         finish(project, "1.png", square("x"), to=32)
-    snapshot = Snapshot(project.folder, project.settings)
-    told = {name: export_labels(snapshot, name, "2um") for name in label_formats(MASKS)}
-    assert all("2 images" in told[name][0] for name in ("coco", "voc", "yolo", "labelme"))
-    assert all("partly labelled" in told[name][0] for name in ("csv", "imagej", "instance-png"))
+    snapshot = Snapshot(project.folder, msgspec.structs.replace(project.settings, pixel_size="2um"))
+    told = {name: export_labels(snapshot, name)[0] for name in label_formats(MASKS)}
+    assert all("2 images" in told[name] for name in ("coco", "labelme"))
+    for name in ("voc", "yolo", "csv", "imagej", "instance-png"):
+        assert "1 image," in told[name] and "partly labelled" in told[name]
     with (project.folder / "exports/csv-1/objects.csv").open(encoding="utf-8-sig") as file:
         rows = [(row["image"], float(row["area_um2"])) for row in csv.DictReader(file)]
     assert rows == [("0.png", 256), ("0.png", 144)]
@@ -169,7 +174,7 @@ def test_a_project_follows_its_images_and_refuses_others(tmp_path):
     project = tmp_path / "b" / "project"
     assert len(maskwright.read_dataset(project)) == 1
 
-    write_scenes(tmp_path / "namesakes")
+    write_scenes(tmp_path / "namesakes", first_seed=10)
     with (
         pytest.raises(MaskwrightError, match="holds labels for"),
         opened(tmp_path / "namesakes", project),
@@ -221,7 +226,7 @@ def test_damage_is_named_and_never_written_over(tmp_path):
     assert damaged.read_bytes() == b'{"image": "0.p'
 
     settings = folder / "maskwright-project.json"
-    later = json.loads(settings.read_bytes()) | {"format_version": 2, "new": True}
+    later = json.loads(settings.read_bytes()) | {"format_version": FORMAT_VERSION + 1, "new": True}
     settings.write_text(json.dumps(later), encoding="utf-8")
     with pytest.raises(MaskwrightError, match="later maskwright"):
         maskwright.read_dataset(folder)
@@ -264,7 +269,7 @@ def test_validation_stays_the_same_and_leaves_every_class_to_training(tmp_path):
 def test_an_image_that_came_as_empty_is_checked_for_mistakes_too(tmp_path):
     tiny.write_coco(tmp_path / "data/bad", 1, classes=1)
     tiny.write_coco(tmp_path / "data/good", 1, classes=1, first_seed=5, count=0)
-    with opened(tmp_path / "data", tmp_path / "project") as project:
+    with opened(tmp_path / "data", tmp_path / "project", unlabelled="empty") as project:
         facts = [(each.counts.total(), each.is_imported) for each in project.summaries.values()]
     assert sorted(facts) == [(0, True), (2, True)]
 
@@ -310,16 +315,17 @@ def test_a_given_model_keeps_its_own_validation_images(tmp_path):
     assert sorted(validating.fingerprints.tolist()) == load_card(run).held_out
 
 
-@pytest.mark.parametrize(("unlabelled", "finished"), [(None, 2), ("skip", 1)])
+@pytest.mark.parametrize(("unlabelled", "finished"), [(None, 1), ("skip", 1), ("empty", 2)])
 def test_a_partly_labelled_export_is_pointed_out(tmp_path, caplog, unlabelled, finished):
     file = tiny.write_coco(tmp_path / "data", 2) / "annotations.json"
     document = json.loads(file.read_bytes())
     first = document["images"][0]["id"]
     document["annotations"] = [a for a in document["annotations"] if a["image_id"] == first]
     file.write_text(json.dumps(document), "utf-8")
+    caplog.set_level("INFO", "maskwright")
     with opened(tmp_path / "data", tmp_path / "project", unlabelled=unlabelled) as project:
         assert (len(project.summaries), len(listed(project))) == (finished, 2)
-    assert ("--unlabelled skip" in caplog.text) == (not unlabelled)
+    assert ("still to be labelled" in caplog.text) == (finished == 1)
 
 
 def test_a_new_class_never_gets_the_id_of_one_that_was_removed(tmp_path):
@@ -340,7 +346,7 @@ def test_an_export_names_the_labels_whose_image_has_gone(tmp_path):
         for number in range(3):
             finish(project, f"{number}.png", square("x"))
     (tmp_path / "images" / "1.png").unlink()
-    message, _ = export_labels(Snapshot(project.folder, project.settings), "coco", None)
+    message, _ = export_labels(Snapshot(project.folder, project.settings), "coco")
     assert "An annotated image is missing" in message and "1.png" in message
 
 
@@ -373,3 +379,35 @@ def test_a_label_map_of_a_whole_slide_is_refused(tmp_path):
         blank = ImageLabels("slide.tif", (50_000, 50_000), 0, [], [], [])
         with pytest.raises(MaskwrightError, match="Export parts of this slide"):
             project.change(blank.key, Change(), lambda: blank)
+
+
+def test_a_project_that_cannot_be_written_to_is_refused_in_plain_words(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    write_scenes(tmp_path / "images", 1)
+    monkeypatch.setattr(FileLock, "acquire", refuse)
+    with (
+        pytest.raises(MaskwrightError, match=r"project can't be written \(Read-only"),
+        opened(tmp_path / "images", tmp_path / "project"),
+    ):
+        pass
+
+
+def test_a_change_that_comes_late_or_twice_spoils_nothing(tmp_path):
+    write_scenes(tmp_path / "images", 1)
+    blank = ImageLabels("0.png", (64, 64), 0, [], [], [])
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+
+        def change(id, *objects, remove=()):
+            sent = {"id": id, "add": {"objects": objects}, "remove": remove}
+            project.change(blank.key, msgspec.convert(sent, Change), lambda: blank)
+            return [item.id for item in project.labels(blank.key).objects]
+
+        assert change("1", square("a")) == change("2", square("a")) == ["a"]
+        assert change("3", square("b", 20), remove=["a"]) == ["b"]
+        assert change("1", square("a")) == ["b"]
+        with pytest.raises(ConflictError):
+            change("4", square("c", 40), remove=["a"])
+        with pytest.raises(MaskwrightError, match="there already"):
+            change("5", square("d", 20))

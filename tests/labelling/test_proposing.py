@@ -18,9 +18,10 @@ from maskwright.labelling.project.rounds import Round
 
 def proposed(monkeypatch, card, network, file):
     monkeypatch.setattr(
-        proposing, "_adapter", lambda _: Adapter(Predictor(card, network, tiny.CPU))
+        proposing, "_adapter", lambda *_: Adapter(Predictor(card, network, tiny.CPU))
     )
-    project = SimpleNamespace(folder=file.parent, settings=SimpleNamespace(background=0))
+    settings = SimpleNamespace(background=0, quick=True, pixel_size=None)
+    project = SimpleNamespace(folder=file.parent, settings=settings)
     trained = Round(number=1, kept=True, class_ids=[0, 1], min_score=0.5)
     return proposing.propose(project, trained, (file, 0), None, None)
 

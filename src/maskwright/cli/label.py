@@ -26,8 +26,8 @@ def label(
             read it as a dataset.
         model: A run folder or a model file, to propose objects from the start.
         classes: Class names, as a,b,c. More can be added in the page.
-        unlabelled: A dataset's images with no annotation are empty, and so finished; or, with
-            skip, still to be labelled. Default: as in `train`.
+        unlabelled: A dataset's images with no annotation are still to be labelled (skip, the
+            default), or show no objects and so are finished (empty).
         port: The port on this machine; 0 picks a free one. Default: 8642 if that is free.
         no_browser: Only print the address.
     """

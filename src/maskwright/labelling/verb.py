@@ -37,8 +37,8 @@ def label(
         out: the project's folder, new or from an earlier time. It is itself a dataset.
         model: a run folder or a model file, to propose objects from the start.
         classes: the class names. More can be added in the page.
-        unlabelled: a dataset's images with no annotation are "empty", and so finished; or, with
-            "skip", still to be labelled. Default: as in `read_dataset`.
+        unlabelled: a dataset's images with no annotation are still to be labelled ("skip", the
+            default), or show no objects and so are finished ("empty").
         port: 0 picks a free one. Default: 8642 if that is free.
         no_browser: don't open the page.
         on_ready: is called with the page's whole address, which holds its secret.

@@ -1,5 +1,6 @@
 """The model's advice, gathered in the background: proposals, the next image, likely mistakes."""
 
+import hashlib
 import logging
 import threading
 from collections import OrderedDict
@@ -7,9 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from heapq import nsmallest
+from typing import NamedTuple
+
+from msgspec import json, structs
 
 from maskwright.core.errors import CancelledError, MaskwrightError
-from maskwright.datasets.formats.project.stored import Round
+from maskwright.datasets.formats.project.stored import LabelledObject, Round
 from maskwright.labelling.jobs.mistakes import Suspect
 from maskwright.labelling.jobs.proposing import Opinion, core_around, propose
 from maskwright.labelling.jobs.snapshot import Snapshot
@@ -17,6 +22,7 @@ from maskwright.labelling.jobs.suggesting import Descriptor, descriptor_of, most
 from maskwright.labelling.jobs.worker import Worker
 from maskwright.labelling.project.listing import file_key
 from maskwright.labelling.project.pictures import Picture, Pictures, PixelBox
+from maskwright.labelling.project.progress import Progress
 from maskwright.labelling.project.rounds import Rounds
 
 logger = logging.getLogger(__name__)
@@ -25,11 +31,23 @@ _CANDIDATES, _FINISHED_COMPARED, _OPINIONS_KEPT = 24, 48, 64
 _Task = Callable[[], None]
 
 
+class _Model(NamedTuple):
+    """A round, with the project's settings that change what it finds."""
+
+    trained: Round
+    quick: bool
+    pixel_size: str | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.trained.number} {self.quick} {self.pixel_size}"
+
+
 @dataclass(frozen=True)
 class _Note:
-    """What is kept of an opinion: by which round, on which revision of the labels."""
+    """What is kept of an opinion: by which model, on which revision of the labels."""
 
-    round: int = 0
+    model: _Model | None = None
     revision: int = 0
     doubt: float = 0.0
     suspects: tuple[Suspect, ...] = ()
@@ -41,20 +59,25 @@ class Adviser:
     One thread serves the image on screen first, and surveys others while no job is running.
     """
 
-    def __init__(self, rounds: Rounds, pictures: Pictures, is_busy: Callable[[], bool]) -> None:
+    def __init__(
+        self, rounds: Rounds, pictures: Pictures, progress: Progress, is_busy: Callable[[], bool]
+    ) -> None:
         self._rounds, self._project, self._is_busy = rounds, rounds.project, is_busy
-        self._pictures, self._listing = pictures, pictures.listing
+        self._pictures, self._listing, self._progress = pictures, pictures.listing, progress
         self._worker, self._wake, self._is_closed = Worker(_NICENESS), threading.Event(), False
         self._lock = threading.Lock()
         self._wanted: tuple[str, PixelBox] | None = None
-        self._opinions: OrderedDict[tuple[int, str, PixelBox], Opinion | str] = OrderedDict()
+        self._opinions: OrderedDict[tuple[object, ...], Opinion | str] = OrderedDict()
         self._notes: dict[str, _Note] = {}
+        self._suspicious: dict[str, _Note] = {}
         self._descriptors: dict[str, Descriptor | None] = {}
         self._visited: set[str] = set()
         self._on_screen = ""
         # Replaced only when a survey ends, or SAM would encode ahead for each passing favourite.
         self._doubts: dict[str, float] = {}
-        self._surveyed: tuple[Round | None, str] | None = None
+        self._surveyed: tuple[object, ...] = ()
+        self._imported = [key for key, each in self._project.summaries.items() if each.is_imported]
+        self._unchecked: tuple[_Model | None, int] = None, 0
         threading.Thread(target=self._work, daemon=True).start()
 
     def close(self) -> None:
@@ -64,107 +87,144 @@ class Adviser:
 
     @property
     def is_idle(self) -> bool:
-        return self._surveyed == (self._rounds.current, self._on_screen)
+        return self._surveyed == self._state()
 
-    def opinion(self, key: str, x: int, y: int) -> tuple[Round, Opinion] | None:
-        """None while it is being worked out; ask again."""
-        if not (trained := self._rounds.current):
+    @property
+    def proposer(self) -> str | None:
+        """A name that changes whenever the proposals would."""
+        return model.key if (model := self._model) else None
+
+    @property
+    def checking(self) -> dict[str, int]:
+        """Of the images that came with labels, how many the model has searched for mistakes."""
+        (model, unchecked), total = self._unchecked, len(self._imported)
+        return {"done": total - unchecked if model and model == self._model else 0, "total": total}
+
+    def opinion(self, key: str, x: int, y: int) -> tuple[Round, str, Opinion] | None:
+        """With its round and its `proposer`. None while it is being worked out."""
+        if not (model := self._model):
             raise MaskwrightError("There is no model yet.")
         core = core_around(self._pictures[key].reader, x, y)
         with self._lock:
-            known = self._opinions.get((trained.number, key, core))
+            known = self._opinions.get((model.key, key, core))
             if isinstance(known, str):  # a failure, which is told once and then tried again
-                del self._opinions[trained.number, key, core]
+                del self._opinions[model.key, key, core]
                 raise MaskwrightError(known)
             if not known:
                 self._wanted = key, core
                 self._wake.set()
-        return (trained, known) if known else None
+        return (model.trained, model.key, known) if known else None
 
     def suggestion(self, on_screen: str) -> str | None:
         """The image to label after this one. Those that were looked at and left come last."""
-        names, used, here = self._listing.names, self._used(), file_key(on_screen)
+        names, here, is_used = self._listing.names, file_key(on_screen), self._progress.is_used
         if here in names:
             self._visited.add(here)
             self._on_screen = here
-        self._wake.set()
+        if not self.is_idle:
+            self._wake.set()
+        known = {key: each for key, each in self._descriptors.copy().items() if each is not None}
         fresh = {
-            key: (doubt, descriptor)
+            key: (doubt, known[key])
             for key, doubt in self._doubts.items()
-            if key in names and key not in used and key not in self._visited
-            if (descriptor := self._descriptors.get(key)) is not None
+            if key in names and key in known and not is_used(key) and key not in self._visited
         }
-        seen = [d for key in (*used, here) if (d := self._descriptors.get(key)) is not None]
-        if fresh:
-            return most_telling(fresh, seen)
-        keys = list(names)
-        start = keys.index(here) + 1 if here in names else 0
-        return next((k for k in keys[start:] + keys[:start] if k not in used and k != here), None)
+        if not fresh:
+            return self._progress.next_unfinished(here)
+        return most_telling(fresh, [d for key, d in known.items() if key == here or is_used(key)])
 
     def suspects(self) -> Iterator[tuple[str, Suspect]]:
-        trained = self._rounds.current
-        for key, note in list(self._notes.items()):
-            if trained and note.round == trained.number:
+        model = self._model
+        for key, note in self._suspicious.copy().items():
+            if model and note.model and note.model.key == model.key:
                 yield from ((key, suspect) for suspect in note.suspects)
 
-    def _used(self) -> set[str]:
-        return {file_key(key) for key, each in self._project.summaries.items() if each.is_used}
+    @property
+    def _model(self) -> _Model | None:
+        trained, settings = self._rounds.current, self._project.settings
+        return _Model(trained, settings.quick, settings.pixel_size) if trained else None
+
+    def _state(self) -> tuple[object, ...]:
+        """All that a survey depends on."""
+        return self._model, self._on_screen, self._project.version, self._listing.version
 
     def _work(self) -> None:
         while self._wake.wait() and not self._is_closed:
             self._wake.clear()
-            state = self._rounds.current, self._on_screen
+            state, model = self._state(), self._model
             with suppress(CancelledError):
                 self._serve()
-                for task in self._survey(*state):
-                    if self._is_busy() or self._is_closed or state[0] != self._rounds.current:
+                if self._is_busy():
+                    continue
+                for task in self._survey(model, self._on_screen):
+                    if self._is_busy() or self._is_closed or model != self._model:
                         break
                     task()
                     self._serve()
+                    # A label that was just mended is checked again before the rest.
+                    if self._project.version != state[2]:
+                        self._wake.set()
+                        break
                 else:
                     self._surveyed = state
 
     def _serve(self) -> None:
         with self._lock:
-            wanted, self._wanted, trained = self._wanted, None, self._rounds.current
-            if not (wanted and trained) or (trained.number, *wanted) in self._opinions:
+            wanted, self._wanted, model = self._wanted, None, self._model
+            if not (wanted and model) or (model.key, *wanted) in self._opinions:
                 return
-        self._consult(trained, *wanted)
+        self._consult(model, *wanted)
 
-    def _survey(self, trained: Round | None, on_screen: str) -> Iterator[_Task]:
+    def _survey(self, model: _Model | None, on_screen: str) -> Iterator[_Task]:
         """What is still to do, the most urgent first."""
-        used, summaries = self._used(), self._project.summaries
-        imported = [key for key, each in summaries.items() if each.is_imported and each.is_used]
+        unused = self._progress.unused()
         # Keys are hashes, so their order is a fair draw from the folder.
-        candidates = sorted(self._listing.names.keys() - used - self._visited)[:_CANDIDATES]
-        for key in candidates and [on_screen, *candidates, *sorted(used)[:_FINISHED_COMPARED]]:
+        candidates = nsmallest(_CANDIDATES, unused - self._visited)
+        used = nsmallest(_FINISHED_COMPARED, self._listing.names.keys() - unused) if unused else []
+        for key in candidates and [on_screen, *candidates, *used]:
             if key not in self._descriptors:
                 yield partial(self._describe, key)
-        yield from self._consultations(trained, [*{on_screen} & {*imported}, *candidates])
+        mended = [key for key in (on_screen, *self._suspicious.copy()) if self._is_imported(key)]
+        for key in (*mended, *candidates):
+            if model and self._is_due(model, key):
+                yield partial(self._consult, model, key, None)
         self._doubts = {key: self._notes.get(key, _Note()).doubt for key in candidates}
-        yield from self._consultations(trained, imported)
+        if model:
+            due = [key for key in self._imported if self._is_due(model, key)]
+            for done, key in enumerate(due):
+                self._unchecked = model, len(due) - done
+                yield partial(self._consult, model, key, None)
+            self._unchecked = model, 0
 
-    def _consultations(self, trained: Round | None, keys: list[str]) -> Iterator[_Task]:
-        for key in keys:
-            note, summary = self._notes.get(key, _Note()), self._project.summaries.get(key)
-            was_mended = summary and summary.is_imported and note.revision < summary.revision
-            if trained and (note.round != trained.number or was_mended):
-                yield partial(self._consult, trained, key, None)
+    def _is_imported(self, key: str) -> bool:
+        return (summary := self._project.summaries.get(key)) is not None and summary.is_imported
+
+    def _is_due(self, model: _Model, key: str) -> bool:
+        note = self._notes.get(key, _Note())
+        if not note.model or note.model.key != model.key:
+            return True
+        return self._is_imported(key) and note.revision < self._project.summaries[key].revision
 
     def _describe(self, key: str) -> None:
         self._descriptors[key] = None
         with suppress(MaskwrightError):
             self._descriptors[key] = descriptor_of(Picture(*self._listing.place(key)))
 
-    def _consult(self, trained: Round, key: str, core: PixelBox | None) -> None:
+    def _consult(self, model: _Model, key: str, core: PixelBox | None) -> None:
         project, summary = self._project, self._project.summaries.get(key)
-        note = _Note(trained.number, summary.revision if summary else 0)
+        note = _Note(model, summary.revision if summary else 0)
         answer: Opinion | str
         try:
-            labels = project.labels(key) if summary and summary.is_imported else None
-            snapshot, place = Snapshot(project.folder, project.settings), self._listing.place(key)
+            labels = project.labels(key) if self._is_imported(key) else None
+            settings = structs.replace(
+                project.settings, quick=model.quick, pixel_size=model.pixel_size
+            )
+            image = self._listing.place(key), core and core[:2], labels
             self._worker.start()
-            answer = self._worker.run(propose, snapshot, trained, place, core and core[:2], labels)
+            answer = self._worker.run(
+                propose, Snapshot(project.folder, settings), model.trained, *image
+            )
+            answer = replace(answer, objects=[_named(each) for each in answer.objects])
             note = replace(note, doubt=answer.doubt, suspects=tuple(answer.suspects))
             core = answer.core
         except CancelledError:
@@ -173,7 +233,17 @@ class Adviser:
             logger.warning("%s", answer := str(error))
         with self._lock:
             self._notes[key] = note
+            if note.suspects:
+                self._suspicious[key] = note
+            else:
+                self._suspicious.pop(key, None)
             if core:
-                self._opinions[trained.number, key, core] = answer
+                self._opinions[model.key, key, core] = answer
             while len(self._opinions) > _OPINIONS_KEPT:
                 self._opinions.popitem(last=False)
+
+
+def _named(proposal: LabelledObject) -> LabelledObject:
+    """With an id that is the same in every tab and after a restart, for decisions to refer to."""
+    facts = json.encode([proposal.round, proposal.class_id, proposal.box, proposal.mask])
+    return structs.replace(proposal, id=f"p{hashlib.sha256(facts).hexdigest()[:15]}")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances
-from maskwright.core.preprocessing import Pixels
+from maskwright.core.preprocessing import Pixels, Size
 from maskwright.core.sample import Sample
 from maskwright.datasets.formats.project.stored import ImageLabels
 from maskwright.datasets.formats.project.truth import PaintedLabelMap, instances_of
@@ -15,7 +15,7 @@ from maskwright.datasets.formats.project.truth import PaintedLabelMap, instances
 if TYPE_CHECKING:
     from maskwright.inference.predictor import Predictor
 
-_LEAST_SUSPICION = 0.5
+_LEAST_SUSPICION, _SQUARE_REACH_PX = 0.5, 24
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Suspect:
     """A place where the model is sure that the labels are wrong. Classes are given by id."""
 
     at: tuple[int, int]
+    box: list[float]
     predicted: int
     labelled: int | None
     score: float | None
@@ -55,8 +56,21 @@ def suspects_in(
         found = review.exhibits(card.min_score)["suspects"]
     ids = dict(zip(card.classes, class_ids, strict=True))
     lows, highs = np.reshape([mark.box for mark in labels.rejected], (-1, 2, 2)).swapaxes(0, 1)
+    middles, reach = (lows + highs) / 2, np.maximum((highs - lows) / 8, 1.5)
     return [
-        Suspect(tuple(each["at"]), ids[each["predicted"]], ids.get(each["labelled"]), each["score"])
+        Suspect(
+            *(tuple(each["at"]), _box_around(each["at"], result, labels.size)),
+            *(ids[each["predicted"]], ids.get(each["labelled"]), each["score"]),
+        )
         for each in found
-        if not ((lows <= each["at"]) & (highs > each["at"])).all(1).any()
+        if not (abs(middles - each["at"]) <= reach).all(1).any()
     ]
+
+
+def _box_around(at: list[int], result: Instances | NDArray[Any], size: Size) -> list[float]:
+    """That of the detection whose middle this is. In a label map, a square inside the image."""
+    if isinstance(result, Instances):
+        middles = result.boxes.reshape(-1, 2, 2).mean(1)
+        return result.boxes[abs(middles - at).sum(1).argmin()].tolist()
+    reach = np.clip(np.minimum(at, np.subtract(size, at)), 1, _SQUARE_REACH_PX)
+    return np.concatenate([at - reach, at + reach]).clip(0).tolist()

@@ -1,5 +1,6 @@
 """What a round's model makes of one image. This runs in a worker."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -62,7 +63,9 @@ def propose(
     to_check: ImageLabels | None,
 ) -> Opinion:
     """For a file and plane, around a point or else the middle."""
-    adapter = _adapter(round_folder(project.folder, trained.number))
+    settings = project.settings
+    model = round_folder(project.folder, trained.number)
+    adapter = _adapter(model, settings.quick, settings.pixel_size)
     predictor, name = adapter.predictor, str(image[0])
     # The page filters objects by score. Areas have none, so they take the model's own threshold.
     least = _LEAST_SCORE if TASKS[predictor.card.task].has_instances else None
@@ -77,7 +80,7 @@ def propose(
         else:
             adapted = adapter.run_on_part(reader, image[1], pixels, least)
     result = adapted.answer[0]
-    ids, background = trained.class_ids, project.settings.background
+    ids, background = trained.class_ids, settings.background
     if isinstance(result, Instances):
         found, doubt = _objects(result, window, size), _doubt_of_scores(result)
     else:
@@ -93,13 +96,14 @@ def propose(
 
 
 @lru_cache(1)
-def _adapter(model: Path) -> "Adapter":
+def _adapter(model: Path, quick: bool, pixel_size: str | None) -> "Adapter":
     from maskwright.inference.adaptation.adapter import Adapter
     from maskwright.inference.predictor import Predictor
     from maskwright.models.model_file import load_model
     from maskwright.runtime.devices import choose_device
 
-    return Adapter(Predictor(*load_model(model, quick=True), choose_device(None)))
+    predictor = Predictor(*load_model(model, quick=quick), choose_device(None))
+    return Adapter(predictor, pixel_size=pixel_size)
 
 
 def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -> LabelledObject:
@@ -107,27 +111,35 @@ def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -
     mask = BoxMask.of(Bitmap(bitmap.pixels, bitmap.x + x, bitmap.y + y)) if bitmap else None
     return LabelledObject(
         id=f"p{at}",
-        box=mask.box if mask else tuple(np.add(box, corner * 2).round(2).tolist()),
+        box=mask.box if mask else tuple(np.add(box, corner * 2).tolist()),
         origin="model",
         class_id=trained.class_ids[label],
         mask=mask,
         round=trained.number,
-        score=score and round(score, 3),
+        score=score and math.floor(score * 1000) / 1000,  # never rounded up past a threshold
     )
 
 
 def _objects(found: Instances, window: tuple[int, ...], size: Size) -> Iterator[_Found]:
-    """The surer of two keeps the pixels that they share. One that a window cuts is left out."""
+    """All that `predict` would count, but for one that a window cuts.
+
+    The surer of two keeps the pixels that they share, unless that is most of the other.
+    """
     assert found.scores is not None
     extent = window[2] - window[0], window[3] - window[1]
     is_inner_edge = np.not_equal(window, (0, 0, *size))
     is_cut = ((abs(found.boxes - (0, 0, *extent)) < 2) & is_inner_edge).any(1)
     masks = [mask.bitmap() for mask in found.masks or () if mask]
     owns = list(without_overlaps(masks, extent)) if masks else []
-    for at in np.flatnonzero(~is_cut & (found.boxes[:, 2:] - found.boxes[:, :2] > 1).all(1)):
-        if not owns or 2 * owns[at].area > masks[at].area:
-            own = owns[at].trimmed() if owns else None
-            yield int(found.labels[at]), found.boxes[at].tolist(), own, float(found.scores[at])
+    for at in np.flatnonzero(~is_cut):
+        own = None
+        if owns and masks[at].area:
+            own = (owns[at] if 2 * owns[at].area > masks[at].area else masks[at]).trimmed()
+        # In whole pixels, as a person draws a box.
+        low = np.minimum(found.boxes[at, :2].round(), np.subtract(extent, 2)).clip(0)
+        high = np.maximum(found.boxes[at, 2:].round(), low + 2).clip(max=extent)
+        box = [*low.tolist(), *high.tolist()]
+        yield int(found.labels[at]), box, own, float(found.scores[at])
 
 
 def _areas(label_map: NDArray[Any], unpainted: int | None) -> Iterator[_Found]:

@@ -2,14 +2,28 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct
 
 from maskwright.core import events
 from maskwright.core.errors import CancelledError, MaskwrightError
+from maskwright.datasets.formats.project.stored import read_record
+from maskwright.labelling.jobs.wording import in_page_words
 from maskwright.labelling.jobs.worker import Worker
+from maskwright.labelling.project.store import write_record
 
 _NICENESS = 15
+_OUTCOMES_FILE = ".jobs.json"
+_STOPPED = {
+    "train": "Stopped. The labels and the model are as they were.",
+    "export": "Stopped. Nothing was exported.",
+}
+_CUT_OFF = {
+    "train": "The last round was cut off when maskwright ended, so it made no model. Train again.",
+    "export": "The last export was cut off when maskwright ended, so nothing was exported.",
+}
 
 
 class Job(Struct, frozen=True):
@@ -43,11 +57,20 @@ Result = tuple[str, list[Link]]
 
 
 class Runner:
-    """Runs jobs on a thread, which only waits for the worker."""
+    """Runs jobs on a thread, which only waits for the worker.
 
-    def __init__(self) -> None:
+    Attributes:
+        outcome: that of the last job since this server started.
+        outcomes: that of the last job of each kind, which outlasts the server.
+    """
+
+    def __init__(self, project: Path) -> None:
         self.job: Job | None = None
         self.outcome: Outcome | None = None
+        self.outcomes: dict[str, Outcome] = {}
+        self._file, self._is_closed = project / _OUTCOMES_FILE, False
+        with suppress(MaskwrightError):
+            self.outcomes = read_record(self._file, dict[str, Outcome])
         self.worker, self._lock, self._count = Worker(_NICENESS), threading.Lock(), 0
 
     def start(self, kind: str, work: Callable[[Worker], Result]) -> None:
@@ -56,12 +79,24 @@ class Runner:
                 raise MaskwrightError("Another job is running. Wait for it, or stop it.")
             self.worker.start()  # here, so that a stop always finds a process to end
             self.job, self.outcome, self._count = Job(kind), None, self._count + 1
+            # This is what a later server finds, unless the job gets to its end.
+            self._store(Outcome(0, kind, _CUT_OFF[kind], True, []))
         threading.Thread(target=self._run, args=(kind, work), daemon=True).start()
 
     def stop(self) -> None:
         with self._lock:
             if self.job:
                 self.worker.stop()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.worker.close()
+
+    def _store(self, outcome: Outcome) -> dict[str, Outcome]:
+        outcomes = self.outcomes | {outcome.kind: outcome}
+        with suppress(OSError):  # The job itself will tell of a full disk.
+            write_record(self._file, outcomes)
+        return outcomes
 
     def _run(self, kind: str, work: Callable[[Worker], Result]) -> None:
         def follow(event: events.Event) -> None:
@@ -75,10 +110,14 @@ class Runner:
             with events.listening(follow):
                 result, failed = work(self.worker), False
         except CancelledError:
-            result, failed = ("Stopped. The labels and the model are as they were.", []), False
+            result, failed = (_STOPPED[kind], []), False
         except (MaskwrightError, OSError) as error:
             result = str(error), []
         finally:
             with self._lock:
-                self.outcome = Outcome(self._count, kind, result[0], failed, result[1])
+                self.outcome = Outcome(
+                    self._count, kind, in_page_words(result[0]), failed, result[1]
+                )
+                if not (self._is_closed and result[0] == _STOPPED[kind]):
+                    self.outcomes = self._store(self.outcome)
                 self.job = None

@@ -11,6 +11,7 @@ import numpy as np
 
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets import Dataset
+from maskwright.datasets.formats.project.locating import image_folder
 from maskwright.datasets.formats.project.stored import ProjectSettings, Round, Split, key_of
 from maskwright.datasets.reading import inspect
 from maskwright.datasets.records.findings import Outcome, grouped
@@ -40,7 +41,7 @@ class Snapshot:
         self, splits: dict[str, Split | None], wanted: int, channels: Sequence[int | str] | None
     ) -> list[str]:
         """The keys of about so many images, picked as `train` would. `splits` are those so far."""
-        dataset, root = self.read(channels)[0], self.settings.images_from(self.folder)
+        dataset, root = self.read(channels)[0], image_folder(self.folder, self.settings)
         places = ((o.file or root, o.plane or 0) for o in map(dataset.origin, range(len(dataset))))
         keys = np.array(
             [key_of(file.relative_to(root).as_posix(), plane) for file, plane in places]

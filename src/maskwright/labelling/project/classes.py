@@ -17,7 +17,7 @@ _BACKGROUND, _BACKGROUND_COLOUR = "background", "#808080"
 
 
 def background_among(classes: list[LabelClass]) -> int | None:
-    return next((each.id for each in classes if each.name.strip("_").lower() == _BACKGROUND), None)
+    return next((each.id for each in classes if _is_background(each.name)), None)
 
 
 def add_classes(project: Project, names: Iterable[str]) -> list[LabelClass]:
@@ -27,21 +27,24 @@ def add_classes(project: Project, names: Iterable[str]) -> list[LabelClass]:
         names = [_usable(name) for name in names]
         for name in names:
             taken = [project.settings.highest_class_id, *(each.id for each in classes.values())]
-            colour = class_colour(len(classes) - (project.settings.background is not None))
-            classes.setdefault(name, LabelClass(max(taken) + 1, name, css(colour)))
+            if name not in classes:
+                classes[name] = LabelClass(max(taken) + 1, name, _new_colour(classes.values()))
         if len(classes) > len(project.settings.classes):
             _save(project, list(classes.values()))
         return [classes[name] for name in names]
 
 
-def put_class(project: Project, entry: LabelClass) -> None:
-    """Rename or recolour a class, or bring back one that was removed."""
+def put_class(project: Project, entry: LabelClass, place: int | None = None) -> None:
+    """Rename or recolour a class, or bring one that was removed back to its `place` in the list."""
     with project.lock:
         entry = replace(entry, name=_usable(entry.name))
         classes = {each.id: each for each in project.settings.classes} | {entry.id: entry}
         if len({each.name for each in classes.values()}) < len(classes):
             raise MaskwrightError(f"There is a class called {entry.name} already.")
-        _save(project, list(classes.values()))
+        ordered = list(classes.values())
+        if place is not None and len(ordered) > len(project.settings.classes):
+            ordered.insert(place, ordered.pop())
+        _save(project, ordered)
 
 
 def remove_class(project: Project, number: int) -> None:
@@ -69,6 +72,36 @@ def set_task(project: Project, task: Task) -> None:
             background = min([1, *(each.id for each in classes)]) - 1
             classes.insert(0, LabelClass(background, _BACKGROUND, _BACKGROUND_COLOUR))
         project.save_settings(replace(settings, task=task, classes=classes, background=background))
+
+
+def set_up(project: Project, task: Task, names: list[str]) -> None:
+    """The choices of the first screen. Any names take the place of the classes so far."""
+    with project.lock:
+        # The background is whatever has no label, so it is never a class to draw.
+        names = [name for name in map(_usable, names) if not _is_background(name)]
+        set_task(project, task)
+        if names:
+            if project.class_counts():
+                raise MaskwrightError("Objects are labelled already. Add classes in the list.")
+            ground = [c for c in project.settings.classes if c.id == project.settings.background]
+            first = max([0, *(each.id for each in ground)]) + 1
+            drawn = [
+                LabelClass(first + at, name, css(class_colour(at)))
+                for at, name in enumerate(dict.fromkeys(names))
+            ]
+            _save(project, ground + drawn)
+
+
+def _is_background(name: str) -> bool:
+    return name.strip("_").lower() == _BACKGROUND
+
+
+def _new_colour(classes: Iterable[LabelClass]) -> str:
+    taken = {each.colour for each in classes}
+    free = (
+        colour for at in range(len(taken) + 1) if (colour := css(class_colour(at))) not in taken
+    )
+    return next(free, css(class_colour(len(taken))))
 
 
 def _usable(name: str) -> str:

@@ -46,7 +46,7 @@ _KEPT_APART: tuple[Split, ...] = ("val", "test")
 
 def labelled_dataset(path: Path, options: ReadOptions) -> Inspection | None:
     """None for a folder with no annotations. A dataset that is refused raises."""
-    inspection = inspect([path], options, decode_seconds=0)
+    inspection = inspect([path], options, decode_seconds=0, keep_unused_classes=True)
     if not inspection.formats and path.is_dir() and _has_no_annotations(path):
         return None
     inspection.usable()
@@ -54,10 +54,10 @@ def labelled_dataset(path: Path, options: ReadOptions) -> Inspection | None:
     for group in grouped(inspection.findings):
         if group.problem.outcome is not Outcome.NOTE:
             logger.warning("%s", group)
-        elif group.problem is Problem.UNLABELLED_EMPTY and not options.unlabelled:
-            logger.warning(
-                "Images with no annotation (%d) count as finished, and are taught as background. "
-                "If they are not labelled yet, start with --unlabelled skip and another --out.",
+        elif group.problem is Problem.UNLABELLED_SKIPPED:
+            logger.info(
+                "Images with no annotation (%d) are still to be labelled. If they show no "
+                "objects, finish them in the page, or start anew with --unlabelled empty.",
                 len(group.findings),
             )
     return inspection
@@ -146,6 +146,7 @@ def _objects(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, An
             "class_id": None if label == NO_CLASS else settings.classes[label].id,
             "mask": BoxMask.of(bitmap) if bitmap and bitmap.area else None,
             "kind": Kind(objects.kinds[at]).name.lower(),
+            "truncated": objects.truncated is not None and bool(objects.truncated[at]),
         }
 
 

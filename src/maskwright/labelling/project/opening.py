@@ -5,19 +5,20 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import islice
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from msgspec.structs import replace
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import writing_to
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.core.options.read_options import ReadOptions, Unlabelled
 from maskwright.core.tasks import MASKS
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.datasets.files.folder import PROJECT_FILE
+from maskwright.datasets.formats.project.locating import digests_of, has_images, labelled_names
 from maskwright.datasets.formats.project.stored import FORMAT_VERSION, LABELS, ProjectSettings
 from maskwright.datasets.records.draft import UNNAMED
 from maskwright.datasets.records.inspection import Inspection
@@ -29,7 +30,6 @@ from maskwright.labelling.project.store import Project, write_record
 
 logger = logging.getLogger(__name__)
 _LOCK, _UNFINISHED = ".lock", ".being-made"
-_IMAGES_TRIED = 20
 
 
 @contextmanager
@@ -42,33 +42,39 @@ def opened(
 ) -> Iterator[Project]:
     """The project in `out`, made if need be, and kept from other servers during the block."""
     images, out = images.expanduser().resolve(), out.expanduser().resolve()
-    reading = ReadOptions(classes=classes, unlabelled=unlabelled)
+    reading = ReadOptions(classes=classes, unlabelled=unlabelled or "skip")
     names = given_classes(list(reading.classes)).names if reading.classes else []
     if not images.exists():
         raise MaskwrightError(f"{images} does not exist. Give a folder of images, or a dataset.")
     start = None if (out / PROJECT_FILE).exists() else _surveyed(images, out, reading)
+    with ExitStack() as stack:
+        with writing_to(out):
+            stack.callback(_locked(out).release)
+            if not (out / PROJECT_FILE).exists():
+                _create(images, out, start, model)
+            project = Project(out)
+            # From now on, an earlier release says that it is too old, and not that files are bad.
+            if project.settings.format_version < FORMAT_VERSION:
+                project.save_settings(replace(project.settings, format_version=FORMAT_VERSION))
+            if images != out:
+                _follow_images(project, images)
+            if model:
+                adopt_model(project, model)
+            add_classes(project, names)
+            if all(each.id == project.settings.background for each in project.settings.classes):
+                add_classes(project, [UNNAMED])
+        yield project
+
+
+def _locked(out: Path) -> BaseFileLock:
     out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / _LOCK)
     try:
-        lock.acquire(blocking=False)
+        (lock := FileLock(out / _LOCK)).acquire(blocking=False)
     except Timeout:
         raise MaskwrightError(
             f"{out} is open in another `maskwright label`. Use its address, or stop it."
         ) from None
-    try:
-        if not (out / PROJECT_FILE).exists():
-            _create(images, out, start, model)
-        project = Project(out)
-        if images != out:
-            _follow_images(project, images)
-        if model:
-            adopt_model(project, model)
-        add_classes(project, names)
-        if all(each.id == project.settings.background for each in project.settings.classes):
-            add_classes(project, [UNNAMED])
-        yield project
-    finally:
-        lock.release()
+    return lock
 
 
 def _surveyed(images: Path, out: Path, reading: ReadOptions) -> Inspection | None:
@@ -103,29 +109,34 @@ def _create(images: Path, out: Path, start: Inspection | None, model: Path | Non
 
 def _follow_images(project: Project, given: Path) -> None:
     """Take note if the images or the project have moved, and refuse other images."""
-    settings, folder = project.settings, project.folder
-    root = settings.images_from(folder)
+    settings, folder, root = project.settings, project.folder, project.images
+    names = labelled_names(folder)
     if (root / settings.source).resolve() != given:
-        names = []
-        for key in islice(project.summaries, _IMAGES_TRIED):
-            with suppress(MaskwrightError):
-                names += [labels.image] if (labels := project.labels(key)) else []
+        digests = settings.digests or digests_of(root, names)
         fitting = (
             place
             for place in (given, *given.parents[: len(Path(settings.source).parts)])
             if place.is_dir() and 2 * sum((place / name).exists() for name in names) >= len(names)
+            if has_images(place, digests)
         )
-        # While the old images are there, others with the same names are just other images.
-        is_still_there = any((root / name).exists() for name in names)
-        if is_still_there or not (found := next(fitting, None)):
+        if not (found := next(fitting, None)):
             raise MaskwrightError(
                 f"{folder} holds labels for the images of {root}, not of {given}. Give that "
                 "folder, or another --out."
             )
         logger.info("The project's images were in %s, and are now in %s.", root, found)
-        root = found
-    if (moved := _pointing(settings, folder, root, given)) != settings:
+        project.images = found
+    elif not has_images(root, settings.digests):
+        logger.warning(
+            "Most of the labelled images in %s have changed or gone since they were labelled. "
+            "Make sure that the labels still fit them.",
+            root,
+        )
+    now = digests_of(project.images, settings.digests)
+    moved = _pointing(settings, folder, project.images, given)
+    if (moved := replace(moved, digests=settings.digests | now)) != settings:
         project.save_settings(moved)
+    project.note_images(names)
 
 
 def _pointing(settings: ProjectSettings, out: Path, root: Path, given: Path) -> ProjectSettings:

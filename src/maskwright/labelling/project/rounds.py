@@ -12,7 +12,7 @@ from maskwright.labelling.project.classes import add_classes, set_task
 from maskwright.labelling.project.store import Project
 
 logger = logging.getLogger(__name__)
-ROUNDS, MODEL_FILE = "rounds", "model.safetensors"
+ROUNDS, MODEL_FILE, REPORT_FILE = "rounds", "model.safetensors", "report.html"
 _RECORD = "round.json"
 
 
@@ -59,14 +59,16 @@ class Rounds:
 
 
 def adopt_model(project: Project, model: Path) -> None:
-    """Copy a model in as the one in use, unless an earlier start has done so."""
+    """Copy a model and its report in as the one in use, unless an earlier start has done so."""
     from maskwright.models.model_file import load_card
 
     card, rounds = load_card(model), Rounds(project)
     file = model / MODEL_FILE if model.is_dir() else model
     copies = (round_folder(project.folder, each.number) / MODEL_FILE for each in rounds.all)
-    if any(copy.exists() and filecmp.cmp(copy, file, shallow=False) for copy in copies):
-        return
+    for copy in copies:
+        if copy.exists() and filecmp.cmp(copy, file, shallow=False):
+            _copy_report(file.parent, copy.parent)
+            return
     if project.class_counts() and card.task not in project.settings.spec.trains:
         raise MaskwrightError(
             f"{model} predicts {TASKS[card.task].noun}, but the labels are "
@@ -78,4 +80,10 @@ def adopt_model(project: Project, model: Path) -> None:
     folder = round_folder(project.folder, number := rounds.begin())
     folder.mkdir(parents=True)
     shutil.copyfile(file, folder / MODEL_FILE)
+    _copy_report(file.parent, folder)
     rounds.add(Round(number, True, class_ids, card.min_score, given=True))
+
+
+def _copy_report(run: Path, folder: Path) -> None:
+    if (run / REPORT_FILE).is_file() and not (folder / REPORT_FILE).exists():
+        shutil.copyfile(run / REPORT_FILE, folder / REPORT_FILE)

@@ -2,7 +2,7 @@
 
 import shutil
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +16,10 @@ from maskwright.core.files import replacing
 from maskwright.core.images import MAX_PIXELS
 from maskwright.core.preprocessing import Size
 from maskwright.datasets.files.folder import PROJECT_FILE
+from maskwright.datasets.formats.project.locating import MOST_DIGESTS, digests_of, image_folder
 from maskwright.datasets.formats.project.stored import (
     LABELS,
-    Id,
     ImageLabels,
-    LabelledObject,
-    Mark,
     ProjectSettings,
     Record,
     Split,
@@ -30,40 +28,23 @@ from maskwright.datasets.formats.project.stored import (
     read_settings,
 )
 from maskwright.datasets.formats.project.truth import unfinished_boxes
+from maskwright.labelling.project.changes import Additions, Change, applied
 
 CACHE = "cache"
 State = Literal["untouched", "started", "partly", "finished", "damaged"]
 
 
-class Additions(Record, frozen=True):
-    """New marks, by the list that they go in."""
-
-    objects: tuple[LabelledObject, ...] = ()
-    regions: tuple[Mark, ...] = ()
-    rejected: tuple[Mark, ...] = ()
-
-
-class Change(Record, frozen=True):
-    """Marks to add, and the ids of marks to remove.
-
-    Making a change twice is making it once, and changes from two tabs both take effect.
-    """
-
-    add: Additions = msgspec.field(default_factory=Additions)
-    remove: tuple[Id, ...] = ()
-
-
 @dataclass(frozen=True)
 class Summary:
-    """What is kept in memory of an image's labels. `version` is the project's when they changed."""
+    """What is kept in memory of an image's labels."""
 
-    version: int
     state: State = "damaged"
     size: Size = (1, 1)
     revision: int = 0
     split: Split | None = None
     counts: Counter[int | None] = field(default_factory=Counter)
     is_imported: bool = False
+    is_plane: bool = False
 
     @property
     def is_used(self) -> bool:
@@ -75,18 +56,31 @@ class Project:
     """An open labelling project: its settings and labels, read from and saved to its folder.
 
     Threads may share it: `settings` and `summaries` are replaced whole, and never changed.
+
+    Attributes:
+        images: the folder that the images are in.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.settings = folder, read_settings(folder)
-        self.lock, self.version = threading.RLock(), 0
+        self.images, self.lock = image_folder(folder, self.settings), threading.RLock()
+        self._changed: list[str] = []
+        self._recent_changes: deque[str | None] = deque(maxlen=1000)
         self.summaries: dict[str, Summary] = {}
         for file in label_files(folder):
             try:
                 if (labels := read_record(file, ImageLabels)).key == file.stem:
-                    self.summaries[file.stem] = _summary(labels, 0)
+                    self.summaries[file.stem] = _summary(labels)
             except MaskwrightError:
-                self.summaries[file.stem] = Summary(0)
+                self.summaries[file.stem] = Summary()
+        self._counts: Counter[int | None] = Counter()
+        for summary in self.summaries.values():
+            self._counts.update(summary.counts)
+
+    @property
+    def version(self) -> int:
+        """Counts the changes to labels since the project was opened."""
+        return len(self._changed)
 
     def labels(self, key: str) -> ImageLabels | None:
         # Under the lock, since Windows can't replace a file that is being read.
@@ -95,17 +89,31 @@ class Project:
             return read_record(path, ImageLabels) if path.exists() else None
 
     def change(self, key: str, change: Change, blank: Callable[[], ImageLabels]) -> int:
-        """Returns the image's new revision. `blank` gives its labels if it has none yet."""
+        """Returns the image's revision after it. `blank` gives its labels if it has none yet."""
         with self.lock:
-            old, add = self.labels(key) or blank(), change.add
-            self._check(add, old.size)
-            gone = {*change.remove, *(m.id for m in (*add.objects, *add.regions, *add.rejected))}
-            lists = {
-                name: [mark for mark in getattr(old, name) if mark.id not in gone]
-                + [*getattr(add, name)]
-                for name in Additions.__struct_fields__
-            }
-            return self._save_labels(replace(old, **lists))
+            old = self.labels(key) or blank()
+            # A copy that was held up on its way must not undo what has been done since.
+            if change.id and change.id in self._recent_changes:
+                return old.revision
+            self._check(change.add, old.size)
+            new = applied(change, old)
+            revision = old.revision if new == old else self._save_labels(new)
+            self._recent_changes.append(change.id)
+            if not old.revision:
+                self.note_images([old.image])
+            return revision
+
+    def changed_since(self, version: int) -> list[str]:
+        """The keys of the images whose labels were saved after that; all, if it is below 0."""
+        return list(self.summaries) if version < 0 else self._changed[version:]
+
+    def note_images(self, names: list[str]) -> None:
+        """Store the digests of these labelled images, while the project has only a few."""
+        with self.lock:
+            known = self.settings.digests
+            wanted = [name for name in names if name not in known][: MOST_DIGESTS - len(known)]
+            if wanted and (new := digests_of(self.images, wanted)):
+                self.save_settings(replace(self.settings, digests=known | new))
 
     def set_split(self, key: str, split: Split) -> None:
         with self.lock:
@@ -118,10 +126,7 @@ class Project:
             self.settings = settings
 
     def class_counts(self) -> Counter[int | None]:
-        total: Counter[int | None] = Counter()
-        for summary in self.summaries.values():
-            total.update(summary.counts)
-        return total
+        return self._counts
 
     def save(self, path: Path, record: Record) -> None:
         """Raises OSError, and leaves the old file, if the disk won't take it."""
@@ -135,8 +140,10 @@ class Project:
     def _save_labels(self, labels: ImageLabels) -> int:
         labels = replace(labels, revision=labels.revision + 1)
         self.save(label_file(self.folder, labels.key), labels)
-        self.summaries = self.summaries | {labels.key: _summary(labels, self.version + 1)}
-        self.version += 1
+        old, new = self.summaries.get(labels.key, Summary()), _summary(labels)
+        self.summaries = self.summaries | {labels.key: new}
+        self._counts = self._counts - old.counts + new.counts
+        self._changed.append(labels.key)
         return labels.revision
 
     def _check(self, add: Additions, size: Size) -> None:
@@ -157,20 +164,20 @@ class Project:
             raise MaskwrightError(f"It reaches past the image's {size[0]} x {size[1]} pixels.")
 
 
-def _summary(labels: ImageLabels, version: int) -> Summary:
+def _summary(labels: ImageLabels) -> Summary:
     state: State = "started" if labels.objects else "untouched"
     if labels.regions:
         state = "partly" if unfinished_boxes(labels) else "finished"
     counts = Counter(item.class_id for item in labels.objects)
     facts = labels.size, labels.revision, labels.split
-    return Summary(version, state, *facts, counts, labels.imported)
+    return Summary(state, *facts, counts, labels.imported, labels.plane is not None)
 
 
 def label_file(project: Path, key: str) -> Path:
     return project / LABELS / f"{key}.json"
 
 
-def write_record(path: Path, record: Record) -> None:
+def write_record(path: Path, record: object) -> None:
     path.parent.mkdir(exist_ok=True)
     with replacing(path) as scratch:
         scratch.write_bytes(msgspec.json.encode(record) + b"\n")

@@ -13,7 +13,9 @@ from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.labelling.jobs.exporting import EXPORTS
+from maskwright.labelling.jobs.exporting.archive import EXPORTS
+from maskwright.labelling.jobs.wording import in_page_words
+from maskwright.labelling.project.changes import ConflictError
 from maskwright.labelling.project.listing import UnknownImageError
 from maskwright.labelling.project.rounds import ROUNDS
 from maskwright.labelling.server.routes import ROUTES, Handler
@@ -87,9 +89,11 @@ def _endpoint(handler: Handler, session: Session) -> Callable[[Request], Awaitab
         # The page tries a change again after a 503, as when a drive is unplugged or a file is held.
         except UnknownImageError as error:
             return PlainTextResponse(str(error), 404 if session.listing.root.is_dir() else 503)
+        except ConflictError as error:
+            return PlainTextResponse(str(error), 409)
         except MaskwrightError as error:
             may_pass = getattr(error.__cause__, "errno", None)
-            return PlainTextResponse(str(error), 503 if may_pass else 422)
+            return PlainTextResponse(in_page_words(str(error)), 503 if may_pass else 422)
         if isinstance(result, Response):
             return result
         return Response(msgspec.json.encode(result), media_type="application/json")

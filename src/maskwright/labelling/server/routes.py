@@ -6,19 +6,25 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.options.checking import Natural
+from maskwright.core.images.pixel_size import parse_pixel_size
+from maskwright.core.options.checking import Natural, Share
 from maskwright.core.tasks import Task
 from maskwright.datasets.formats.project.stored import BoxMask, ClassName, ImageLabels, LabelClass
-from maskwright.labelling.jobs.exporting import export_labels, export_predictions, label_formats
+from maskwright.labelling.jobs.exporting.archive import Export, discard_unfinished, list_exports
+from maskwright.labelling.jobs.exporting.labels import export_labels, label_formats
+from maskwright.labelling.jobs.exporting.predictions import export_predictions
 from maskwright.labelling.jobs.outlining.prompt import AnyBox, Prompt
 from maskwright.labelling.jobs.proposing import core_around
+from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.training import run_round
+from maskwright.labelling.jobs.worker import Worker
 from maskwright.labelling.project import classes
+from maskwright.labelling.project.changes import Change
 from maskwright.labelling.project.pictures import Look
-from maskwright.labelling.project.store import Change
 from maskwright.labelling.server.session import Session
 
 Handler = Callable[..., object]
@@ -116,15 +122,22 @@ def outline(session: Session, key: str, request: Prompt) -> dict[str, Any]:
 class _Point(Struct):
     """The place in an image that proposals are wanted around."""
 
-    x: Natural = 0
-    y: Natural = 0
+    x: int = 0
+    y: int = 0
 
 
 @_route("GET", "images/{key}/proposals")
 def proposals(session: Session, key: str, request: _Point) -> dict[str, Any] | None:
-    if not (answer := session.adviser.opinion(key, request.x, request.y)):
+    if not (answer := session.adviser.opinion(key, max(request.x, 0), max(request.y, 0))):
         return None
-    return {"round": answer[0].number, "window": answer[1].core, "objects": answer[1].objects}
+    trained, proposer, found = answer
+    return {
+        "round": trained.number,
+        "proposer": proposer,
+        "window": found.core,
+        "objects": found.objects,
+        "warning": found.warning,
+    }
 
 
 class _NewClass(Struct):
@@ -141,9 +154,16 @@ def add_class(session: Session, request: _NewClass) -> LabelClass:
     return entry
 
 
+class _PlacedClass(LabelClass, frozen=True):
+    """The body of `PUT classes`. `place` is where one that was removed goes in the list."""
+
+    place: Natural | None = None
+
+
 @_route("PUT", "classes")
-def put_class(session: Session, request: LabelClass) -> None:
-    classes.put_class(session.project, request)
+def put_class(session: Session, request: _PlacedClass) -> None:
+    entry = LabelClass(request.id, request.name, request.colour)
+    classes.put_class(session.project, entry, request.place)
 
 
 @_route("DELETE", "classes")
@@ -155,13 +175,14 @@ class _TaskChoice(Struct):
     """The body of `PUT task`."""
 
     task: Task
+    classes: tuple[ClassName, ...] = ()
 
 
 @_route("PUT", "task")
 def set_task(session: Session, request: _TaskChoice) -> None:
-    if session.rounds.all and request.task != session.project.settings.task:
+    if session.rounds.all and (request.classes or request.task != session.project.settings.task):
         raise MaskwrightError("The task can't change once there is a model.")
-    classes.set_task(session.project, request.task)
+    classes.set_up(session.project, request.task, list(request.classes))
 
 
 class _Training(Struct):
@@ -184,22 +205,41 @@ def stop(session: Session) -> None:
     session.runner.stop()
 
 
-class _Predicting(Struct):
-    """The body of `POST export/predictions`."""
+class _Settings(Struct):
+    """The body of `PUT settings`. What it leaves out stays as it is."""
 
     pixel_size: Annotated[str, Meta(max_length=100)] | None = None
+    min_scores: dict[int, Share] = msgspec.field(default_factory=dict)
+    quick: bool | None = None
+
+
+@_route("PUT", "settings")
+def put_settings(session: Session, request: _Settings) -> None:
+    with session.project.lock:
+        settings = session.project.settings
+        settings = replace(settings, min_scores=settings.min_scores | request.min_scores)
+        if request.pixel_size is not None:
+            if text := request.pixel_size.strip():
+                parse_pixel_size(text)  # which refuses what is no size
+            settings = replace(settings, pixel_size=text or None)
+        if request.quick is not None:
+            settings = replace(settings, quick=request.quick)
+        session.project.save_settings(settings)
+
+
+@_route("GET", "exports")
+def exports(session: Session) -> list[Export]:
+    return list_exports(session.project.folder)
 
 
 @_route("POST", "export/predictions")
-def predict(session: Session, request: _Predicting) -> None:
+def predict(session: Session) -> None:
     if not (trained := session.rounds.current):
         raise MaskwrightError("There is no model yet. Train one first.")
-    files = [session.listing.place(key)[0] for key in session.listing.names]
-    arguments = session.snapshot, trained, files, request.pixel_size
-    session.runner.start("export", lambda worker: worker.run(export_predictions, *arguments))
+    _export(session, partial(export_predictions, session.snapshot, trained))
 
 
-class _Converting(_Predicting, kw_only=True):
+class _Converting(Struct):
     """The body of `POST export/labels`."""
 
     format: str
@@ -209,5 +249,14 @@ class _Converting(_Predicting, kw_only=True):
 def convert(session: Session, request: _Converting) -> None:
     if request.format not in (formats := label_formats(session.project.settings.spec)):
         raise MaskwrightError(f"The format must be one of {', '.join(formats)}.")
-    arguments = session.snapshot, request.format, request.pixel_size
-    session.runner.start("export", lambda worker: worker.run(export_labels, *arguments))
+    _export(session, partial(export_labels, session.snapshot, request.format))
+
+
+def _export(session: Session, write: Callable[[], Result]) -> None:
+    def work(worker: Worker) -> Result:
+        try:
+            return worker.run(write)
+        finally:
+            discard_unfinished(session.project.folder)  # A worker that is stopped can't.
+
+    session.runner.start("export", work)

@@ -1,39 +1,44 @@
 """All that one running server holds, and the status that the page keeps asking for."""
 
+import time
 from heapq import nlargest
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images.pixel_size import parse_pixel_size
 from maskwright.datasets.formats.project.stored import ImageLabels
 from maskwright.labelling.jobs.adviser import Adviser
-from maskwright.labelling.jobs.exporting import label_formats, link_to
+from maskwright.labelling.jobs.exporting.archive import link_to
+from maskwright.labelling.jobs.exporting.labels import label_formats
 from maskwright.labelling.jobs.mistakes import Suspect
 from maskwright.labelling.jobs.outlining.outliner import Outliner
 from maskwright.labelling.jobs.runner import Runner
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.project.listing import Listing
 from maskwright.labelling.project.pictures import Pictures
-from maskwright.labelling.project.rounds import Rounds, round_folder
+from maskwright.labelling.project.progress import Progress
+from maskwright.labelling.project.rounds import REPORT_FILE, Rounds, round_folder
 from maskwright.labelling.project.store import CACHE, Project, Summary
 from maskwright.labelling.project.validation import room_for_validation, validation_keys
 
-_REPORT_FILE = "report.html"
-_MOST_MISTAKES = 500
+_MOST_MISTAKES, _SHARE_OF_TIME = 500, 0.005
 
 
 class Session:
     """An open project, with the threads and workers that serve it."""
 
     def __init__(self, project: Project) -> None:
-        self.project, self.rounds, self.runner = project, Rounds(project), Runner()
-        root = project.settings.images_from(project.folder)
-        self.listing = Listing(root, project.settings.excluded)
-        self.pictures = Pictures(self.listing)
+        self.project, self.rounds, self.runner = project, Rounds(project), Runner(project.folder)
+        self.listing = Listing(project.images, project.settings.excluded)
+        self.pictures, self.progress = Pictures(self.listing), Progress(project, self.listing)
         self.outliner = Outliner(self.pictures, project.folder / CACHE)
-        self.adviser = Adviser(self.rounds, self.pictures, lambda: self.runner.job is not None)
+        self.adviser = Adviser(
+            self.rounds, self.pictures, self.progress, lambda: self.runner.job is not None
+        )
+        self._widening: tuple[bool, object, float] = False, None, 0.0
 
     def close(self) -> None:
-        self.runner.worker.close()
+        self.runner.close()
         self.adviser.close()
         self.outliner.close()
 
@@ -58,13 +63,15 @@ class Session:
         return stored or blank
 
     def status(self, since: int, on_screen: str) -> dict[str, Any]:
-        """Of the images' summaries, only those that changed after the version `since`."""
+        """Of the images' summaries, only those that changed after the version `since`.
+
+        The page asks twice a second, so nothing here goes through all the images.
+        """
         self.listing.keep_fresh()
         project, job, outcome = self.project, self.runner.job, self.runner.outcome
-        version, settings, summaries = project.version, project.settings, project.summaries
-        trained, files = self.rounds.current, self.listing.names
-        held_out = len(validation_keys(project, files))
-        report = trained and round_folder(project.folder, trained.number) / _REPORT_FILE
+        version, changed = project.version, project.changed_since(since)
+        settings, summaries, trained = project.settings, project.summaries, self.rounds.current
+        report = trained and round_folder(project.folder, trained.number) / REPORT_FILE
         names = {each.id: each.name for each in settings.classes}
         suspects = nlargest(_MOST_MISTAKES, self.adviser.suspects(), lambda s: s[1].score or 0)
         return {
@@ -75,27 +82,55 @@ class Session:
             "classes": settings.classes,
             "background": settings.background,
             "class_counts": {str(n): count for n, count in project.class_counts().items()},
+            "pixel_size": settings.pixel_size and _pixel_size(settings.pixel_size),
+            "quick": settings.quick,
+            "min_score": trained and settings.min_score(trained),
             "version": version,
             "listing": self.listing.version,
-            "summaries": {k: _brief(each) for k, each in summaries.items() if each.version > since},
+            "summaries": {key: self._brief(key, summaries[key]) for key in changed},
             "revision": summaries[on_screen].revision if on_screen in summaries else None,
             "sam": self.outliner.status,
             "job": job,
             "outcome": outcome,
+            "outcomes": self.runner.outcomes,
             "rounds": self.rounds.all,
             "model": trained,
+            "proposer": self.adviser.proposer,
             "model_folder": report and str(report.parent),
             "report": link_to(project.folder, report).href if report and report.exists() else None,
-            "can_widen_validation": 0 < held_out <= room_for_validation(project, files),
+            "can_widen_validation": self._can_widen_validation(),
             "suggestion": self.adviser.suggestion(on_screen),
             "mistakes": [_mistake(key, suspect, names) for key, suspect in suspects],
+            "checking": self.adviser.checking,
             "is_idle": not job and self.outliner.is_idle and self.adviser.is_idle,
         }
 
+    def _brief(self, key: str, summary: Summary) -> dict[str, Any]:
+        return {
+            "state": summary.state,
+            "size": summary.size,
+            "split": summary.split,
+            "objects": summary.counts.total(),
+            "classes": list(summary.counts),
+            "planes": self.progress.planes(key) if summary.is_plane else 1,
+        }
 
-def _brief(summary: Summary) -> dict[str, Any]:
-    facts = {name: getattr(summary, name) for name in ("state", "size", "split")}
-    return facts | {"objects": summary.counts.total()}
+    def _can_widen_validation(self) -> bool:
+        """This reads every summary, so in a large project the answer may be some seconds old."""
+        project, files = self.project, self.listing.names
+        state, (answer, seen, due) = (project.version, self.listing.version), self._widening
+        if state != seen and time.monotonic() >= due:
+            started = time.thread_time()
+            held_out = len(validation_keys(project, files))
+            answer = 0 < held_out <= room_for_validation(project, files)
+            rest = (time.thread_time() - started) / _SHARE_OF_TIME
+            self._widening = answer, state, time.monotonic() + rest
+        return answer
+
+
+def _pixel_size(text: str) -> dict[str, Any]:
+    size = parse_pixel_size(text)
+    return {"text": text, "area": size and size.area, "unit": size and size.unit}
 
 
 def _mistake(key: str, suspect: Suspect, names: dict[int, str]) -> dict[str, Any]:
@@ -103,4 +138,4 @@ def _mistake(key: str, suspect: Suspect, names: dict[int, str]) -> dict[str, Any
     text = f"Unlabelled {predicted}?"
     if suspect.labelled is not None:
         text = f"{predicted}, not {names.get(suspect.labelled, 'this')}?"
-    return {"key": key, "at": suspect.at, "text": text}
+    return {"key": key, "text": text} | vars(suspect)

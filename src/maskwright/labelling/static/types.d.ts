@@ -14,16 +14,23 @@ type Shape = { box: Box; mask?: Mask };
 type Item = Shape & {
   id: string;
   class: number;
-  origin: "hand" | "sam" | "model" | "imported";
+  origin: "hand" | "sam" | "model" | "imported" | "copied";
   edited?: boolean;
   round?: number;
   score?: number;
   kind?: "normal" | "difficult" | "crowd" | "dont_care";
+  /** The id of the proposal that it came from. A proposal has its own. */
+  proposal?: string;
 };
 type Rectangle = { id: string; box: Box };
-type Marks = { objects: Item[]; regions: Rectangle[]; rejected: Rectangle[] };
-type Labels = Marks & { revision: number };
-type Change = { add: Partial<Marks>; remove: string[] };
+type Marks = {
+  objects: Item[];
+  regions: Rectangle[];
+  rejected: Rectangle[];
+  accepted: Rectangle[];
+};
+type Labels = Omit<Marks, "accepted"> & { accepted?: Rectangle[]; revision: number };
+type Change = { id?: string; add: Partial<Marks>; remove: string[] };
 
 type LabelClass = { id: number; name: string; colour: string };
 type Layer = { channel: number; colour: string; low?: number; high?: number };
@@ -44,6 +51,9 @@ type Summary = {
   size: Point;
   state: "untouched" | "started" | "partly" | "finished" | "damaged";
   objects: number;
+  classes: (number | null)[];
+  /** How many its file has. */
+  planes: number;
   split: "train" | "val" | "test" | null;
 };
 type Round = {
@@ -60,6 +70,7 @@ type Round = {
 type Link = { title: string; href: string };
 type Job = { kind: string; activity: string; share: number; seconds_left: number | null };
 type Outcome = { number: number; kind: string; message: string; failed: boolean; links: Link[] };
+type Export = { name: string; made: number; message: string; links: Link[] };
 type Status = {
   id: string;
   name: string;
@@ -67,6 +78,9 @@ type Status = {
   classes: LabelClass[];
   background: number | null;
   class_counts: Record<string, number>;
+  pixel_size: { text: string; area: number | null; unit: string | null } | null;
+  quick: boolean;
+  min_score: number | null;
   version: number;
   listing: number;
   summaries: Record<string, Summary>;
@@ -74,18 +88,31 @@ type Status = {
   sam: { state: "loading" | "encoding" | "ready" | "unavailable"; message: string };
   job: Job | null;
   outcome: Outcome | null;
+  outcomes: Record<string, Outcome | undefined>;
   rounds: Round[];
   model: Round | null;
+  proposer: string | null;
   model_folder: string | null;
   report: string | null;
   can_widen_validation: boolean;
   suggestion: string | null;
   mistakes: Mistake[];
+  checking: { done: number; total: number };
   formats: string[];
 };
-type Mistake = { key: string; text: string; at: Point | null };
-type Proposals = { round: number; window: Box; objects: Item[] };
+type Mistake = {
+  key: string;
+  text: string;
+  at: Point;
+  box: Box;
+  predicted: number;
+  labelled: number | null;
+};
+type Proposals = { round: number; proposer: string; window: Box; objects: Item[]; warning: string };
 type Prompt = { points: Point[]; labels: number[]; box: Box | null };
+
+/** A line of the help, with the keys that do it. `label` is shown in the place of their names. */
+type KeyRow = { does: string; keys?: Record<string, (() => unknown) | undefined>; label?: string };
 
 /** A press, move or release of the pointer. */
 type Touch2D = { at: Point; shift: boolean; negative: boolean };
@@ -103,9 +130,11 @@ type Tool = {
   drop?(touch: Touch2D, start: Point): void;
   /** The pointer was released where it was pressed. */
   click?(touch: Touch2D): void;
-  /** Returns whether the tool had a use for Enter, Escape or Backspace. */
-  press?(key: string): boolean;
-  /** Forget whatever is half drawn. */
+  /** The second click of a double click, which most tools pass over. */
+  secondClick?(touch: Touch2D): void;
+  /** Only the tools that point at objects have this. */
+  cursorAt?(at: Point): string | undefined;
+  /** The press has ended, or was called off. */
   reset?(): void;
   /** In the image's coordinates; `pixel` is the length of one screen pixel there. */
   draw?(context: CanvasRenderingContext2D, pixel: number, pointer: Point | null): void;

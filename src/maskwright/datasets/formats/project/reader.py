@@ -8,6 +8,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import plane_name
 from maskwright.core.instances import Kind
 from maskwright.datasets.files.folder import PROJECT_FILE, Folder
+from maskwright.datasets.formats.project.locating import image_folder
 from maskwright.datasets.formats.project.stored import (
     ImageLabels,
     ProjectSettings,
@@ -34,7 +35,7 @@ def find(folder: Folder) -> list[str]:
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
     project = Path(files[0]).parent
     settings = read_settings(project)
-    if not (images := settings.images_from(project)).is_dir():
+    if not (images := image_folder(project, settings)).is_dir():
         raise MaskwrightError(
             f"The images of {project} were in {images}, which is gone. If they have moved, say "
             f"where to: maskwright label IMAGES --out {project}"
@@ -59,6 +60,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             draft.add_match([], name, source, labels.split)
         else:
             record = ImageRecord(name, source, labels.split, labels.size)
+            record.is_partly_labelled = bool(unfinished_boxes(labels))
             _ADD[settings.spec.targets](draft, draft.add_image(record), labels, positions, settings)
     if not draft.entries:
         raise MaskwrightError(
@@ -77,7 +79,9 @@ def _add_objects(
             continue
         label = draft.label(IGNORE) if kind == Kind.DONT_CARE else positions[item.class_id]
         raster = PackedBitmap.of(item.mask.bitmap().trimmed()) if item.mask else None
-        draft.add(image, label, item.id, item.box, raster=raster, kind=kind)
+        draft.add(
+            image, label, item.id, item.box, raster=raster, kind=kind, truncated=item.truncated
+        )
     for box in unfinished_boxes(labels):
         draft.add(image, draft.label(IGNORE), "unfinished", box, kind=Kind.DONT_CARE)
 

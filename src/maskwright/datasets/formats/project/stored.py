@@ -2,6 +2,7 @@
 
 Every later release must open what this one wrote. Unknown fields are refused, since a release that
 passed over them would drop them when it saves; so a new field raises `FORMAT_VERSION` too.
+Version 2 only added fields with defaults, so the files of version 1 are read as they are.
 """
 
 import hashlib
@@ -19,7 +20,7 @@ from maskwright.core.options.checking import Count, Natural, Share
 from maskwright.core.tasks import TASKS, Task, TaskSpec
 from maskwright.datasets.files.folder import PROJECT_FILE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LABELS = "labels"
 MAX_MASK_PIXELS = 1 << 28
 
@@ -78,19 +79,24 @@ class LabelledObject(Mark, frozen=True):
 
     Attributes:
         origin: what drew it first. "model" is a proposal that was accepted.
+            "copied" is a copy of an object in the frame before.
         class_id: None only for a don't-care region.
         edited: a person changed it after that.
         round: that of the model which proposed it, with this `score`.
         kind: a name of `Kind`, in lower case.
+        proposal: the id of the proposal that it was made from.
+        truncated: VOC's flag, kept for its export.
     """
 
-    origin: Literal["hand", "sam", "model", "imported"]
+    origin: Literal["hand", "sam", "model", "imported", "copied"]
     class_id: int | None = field(name="class", default=None)
     mask: BoxMask | None = None
     edited: bool = False
     round: Natural | None = None
     score: Share | None = None
     kind: Literal["normal", "difficult", "crowd", "dont_care"] = "normal"
+    proposal: Id | None = None
+    truncated: bool = False
 
 
 class ImageLabels(Record, frozen=True):
@@ -102,7 +108,9 @@ class ImageLabels(Record, frozen=True):
         revision: counts the changes.
         regions: rectangles in which every object is labelled. All else is neither object nor
             background, and an image with none is not trained on.
-        rejected: the boxes of proposals that a person turned down.
+        rejected: the ids and boxes of proposals that a person turned down.
+        accepted: those of proposals that became objects, or that an object took the place of.
+            They stay, whatever then becomes of the object.
         plane: counted from 0, if the file is a stack.
         split: given before the first training that uses the image, and never changed.
         imported: it came with a dataset's labels, which the model then checks for mistakes.
@@ -117,6 +125,7 @@ class ImageLabels(Record, frozen=True):
     plane: Natural | None = None
     split: Split | None = None
     imported: bool = False
+    accepted: list[Mark] = field(default_factory=list)
 
     @property
     def key(self) -> str:
@@ -136,13 +145,17 @@ class ProjectSettings(Record, frozen=True):
 
     Attributes:
         id: tells this project from others in a browser's storage.
-        image_folder: its path from the project, then its whole path. The first that exists counts,
-            so the project may move with its images or without them.
+        image_folder: its path from the project, then its whole path, so that the project may
+            move with its images or without them.
         background: in label maps, the class of finished pixels that no object covers. With None
             they are void.
         source: the path, from the image folder, of what the project was opened on.
         excluded: files and folders there that are not to be labelled, such as masks.
         highest_class_id: the highest so far. None is used twice, since old models keep theirs.
+        digests: a hash of each of a few labelled images, which tells them from their namesakes.
+        pixel_size: as `predict` takes it. None: what the files state.
+        min_scores: by round, the threshold that a person chose in place of the model's own.
+        quick: proposals and exported predictions leave out the slow parts of an accurate model.
     """
 
     format_version: int
@@ -154,14 +167,18 @@ class ProjectSettings(Record, frozen=True):
     source: str = "."
     excluded: list[str] = field(default_factory=list)
     highest_class_id: int = 0
+    digests: dict[str, str] = field(default_factory=dict)
+    pixel_size: str | None = None
+    min_scores: dict[int, Share] = field(default_factory=dict)
+    quick: bool = True
 
     @property
     def spec(self) -> TaskSpec:
         return TASKS[self.task]
 
-    def images_from(self, project: Path) -> Path:
-        places = [(project / place).resolve() for place in self.image_folder]
-        return next((place for place in places if place.is_dir()), places[-1])
+    def min_score(self, trained: "Round") -> float:
+        """The threshold of both the page and the spreadsheets, in hundredths as it is shown."""
+        return max(round(self.min_scores.get(trained.number, trained.min_score), 2), 0.05)
 
 
 class Round(Record, frozen=True, omit_defaults=False):

@@ -21,10 +21,13 @@ from maskwright.inference.sources.source import open_source
 from maskwright.inference.writers.result import Result
 
 
-def replay(dataset: Dataset, format: str, out: Path, pixel_size: str | None) -> int:
+def replay(
+    dataset: Dataset, images: list[Path], format: str, out: Path, pixel_size: str | None
+) -> int:
     """Write the images that are labelled throughout, and return their number.
 
-    A count of a partly labelled image would pass for that of the whole.
+    A count of a partly labelled image would pass for that of the whole. Each image is named as it
+    is among all the `images`, and so as in the model's spreadsheets.
     """
     whole = [sample for sample in dataset if _is_whole(sample)]
     if not whole:
@@ -41,7 +44,9 @@ def replay(dataset: Dataset, format: str, out: Path, pixel_size: str | None) -> 
                 if (sample := samples.get((input.path, number)))
             )
 
-    outputs.write(find_inputs([*dict.fromkeys(file for file, _ in samples)], out), results_of)
+    files = {file for file, _ in samples}
+    inputs = find_inputs([*images, *files], out)
+    outputs.write([each for each in inputs if each.path in files], results_of)
     return len(whole)
 
 

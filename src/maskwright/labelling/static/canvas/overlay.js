@@ -5,11 +5,11 @@
 
 import { touch } from "../geometry/boxes.js";
 import { pathOf } from "../geometry/shapes.js";
+import { Signal } from "../signal.js";
 import { colourOf } from "../state/classes.js";
 import { classes } from "../state/project.js";
 import { shown } from "../state/proposals.js";
 import { marks } from "../state/sheet.js";
-import { Signal } from "../state/signal.js";
 import { screenSize, toImage, view } from "./viewport.js";
 
 const QUICK_MS = 8;
@@ -54,9 +54,10 @@ export function drawOverlay(context) {
 /** Returns how many shapes it drew. */
 function redraw() {
   const [[width, height], { scale, x, y }] = [screenSize.value, view.value];
-  layer.width = (width + 2 * MARGIN) * devicePixelRatio;
-  layer.height = (height + 2 * MARGIN) * devicePixelRatio;
+  const size = [width, height].map((side) => Math.floor((side + 2 * MARGIN) * devicePixelRatio));
+  if (size[0] !== layer.width || size[1] !== layer.height) [layer.width, layer.height] = size;
   const context = /** @type {CanvasRenderingContext2D} */ (layer.getContext("2d"));
+  context.reset();
   context.scale(devicePixelRatio, devicePixelRatio);
   context.transform(scale, 0, 0, scale, x + MARGIN, y + MARGIN);
   /** @type {Box} */

@@ -3,6 +3,7 @@
 import { xywh } from "../geometry/boxes.js";
 
 export const FINISHED = "#34d399";
+export const REJECTED = "#f87171";
 
 /** A line with a dark rim, to be seen on any image. */
 export function trace(
@@ -57,9 +58,17 @@ export function circlePath(at, radius) {
   return path;
 }
 
+/** @param {CanvasRenderingContext2D} context @param {Point} at @param {number} pixel */
+export function square(context, [x, y], pixel) {
+  const path = boxPath([x - 3 * pixel, y - 3 * pixel, x + 3 * pixel, y + 3 * pixel]);
+  trace(context, path, pixel);
+  context.fillStyle = "#ffffff";
+  context.fill(path);
+}
+
 /** @param {CanvasRenderingContext2D} context @param {Point} at @param {number} pixel @param {string} colour */
-export function dot(context, at, pixel, colour) {
-  const path = circlePath(at, 3.5 * pixel);
+export function dot(context, at, pixel, colour, radius = 3.5) {
+  const path = circlePath(at, radius * pixel);
   trace(context, path, pixel);
   context.fillStyle = colour;
   context.fill(path);

@@ -1,30 +1,31 @@
 /** Drawing the stage: the image, its labels, and what the tool is doing. */
 
 import { xywh } from "../geometry/boxes.js";
-import { pathOf, shapeAt } from "../geometry/shapes.js";
-import { selected } from "../state/editing.js";
-import { isFinished } from "../state/finishing.js";
+import { pathOf } from "../geometry/shapes.js";
+import { crosshair, pointer } from "../input/pointer.js";
+import { computed, effect, Signal, untracked } from "../signal.js";
+import { isFinished, noteSeen } from "../state/finishing.js";
+import { neighbour } from "../state/listing.js";
+import { labelsHidden } from "../state/look.js";
 import { fileOf, mistakes, suggestion } from "../state/project.js";
-import { shown } from "../state/proposals.js";
-import { marks, neighbour, picture } from "../state/sheet.js";
-import { computed, effect, Signal, untracked } from "../state/signal.js";
+import { rejectedShown, rejections } from "../state/proposals.js";
+import { inHand, selected } from "../state/selection.js";
+import { marks, picture } from "../state/sheet.js";
+import { thingAt } from "../tools/select.js";
 import { tool } from "../tools/toolbox.js";
 import { drawOverlay, rests } from "./overlay.js";
-import { boxPath, circlePath, FINISHED, tag, trace } from "./pen.js";
-import { pointer } from "./pointer.js";
+import { boxPath, circlePath, FINISHED, linePath, REJECTED, tag, trace } from "./pen.js";
 import { arrivals, drawTiles, prefetch } from "./tiles.js";
-import { fit, screenSize, view, visible } from "./viewport.js";
+import { fit, screenSize, toImage, view, visible } from "./viewport.js";
 
 /** A person who stays so long on an image is not just leafing through. */
 const LINGERING_MS = 1500;
 let lingering = 0;
 
-export const labelsHidden = new Signal(false);
-
-export const hovered = computed(() => {
+const hovered = computed(() => {
   const at = pointer.value;
-  if (!at || labelsHidden.value || !["outline", "select"].includes(tool.value.name)) return;
-  return shapeAt([...marks.value.objects, ...shown.value], at);
+  if (!at || labelsHidden.value || !tool.value.cursorAt) return;
+  return thingAt(at);
 });
 
 /** @param {HTMLCanvasElement} canvas */
@@ -53,6 +54,7 @@ export function startStage(canvas) {
     void ticks.value;
     if (isDue) {
       isDue = false;
+      if (frame.value) untracked(noteSeen);
       settle(canvas, frame.value);
       return;
     }
@@ -88,7 +90,29 @@ function draw(context) {
   context.transform(scale, 0, 0, scale, x, y);
   if (!labelsHidden.value) drawMarks(context, picture.value, 1 / scale);
   tool.value.draw?.(context, 1 / scale, pointer.value);
+  if (crosshair.value) drawCrosshair(context, toImage(crosshair.value), 1 / scale);
   return isComplete ? picture.value.key : "";
+}
+
+/** @param {CanvasRenderingContext2D} context @param {Point} at @param {number} pixel */
+function drawCrosshair(context, [x, y], pixel) {
+  const arm = 14 * pixel;
+  trace(
+    context,
+    linePath([
+      [x - arm, y],
+      [x + arm, y],
+    ]),
+    pixel,
+  );
+  trace(
+    context,
+    linePath([
+      [x, y - arm],
+      [x, y + arm],
+    ]),
+    pixel,
+  );
 }
 
 /** @param {CanvasRenderingContext2D} context @param {Picture} image @param {number} pixel */
@@ -111,8 +135,14 @@ function drawMarks(context, { key, size }, pixel) {
     context.fillStyle = "#ffffff38";
     context.fill(pathOf(hovered.value));
   }
-  for (const item of selected.value) trace(context, pathOf(item), pixel, "#ffffff", 2);
+  for (const each of rejectedShown.value ? rejections.value : []) {
+    context.setLineDash([2 * pixel, 4 * pixel]);
+    trace(context, pathOf(each), pixel, REJECTED, 2);
+    context.setLineDash([]);
+  }
+  const width = selected.value.length ? 2.5 : 1;
+  for (const item of inHand.value) trace(context, pathOf(item), pixel, "#ffffff", width);
   for (const { at } of mistakes.value.filter((mistake) => mistake.key === key)) {
-    if (at) trace(context, circlePath(at, 26 * pixel), pixel, "#fbbf24", 2);
+    trace(context, circlePath(at, 26 * pixel), pixel, "#fbbf24", 2);
   }
 }

@@ -1,8 +1,8 @@
 /** The image, drawn from tiles at the level nearest the zoom. Level n has one pixel for 2^n. */
 
+import { Signal } from "../signal.js";
 import { lookFor } from "../state/look.js";
-import { ask } from "../state/server.js";
-import { Signal } from "../state/signal.js";
+import { ask } from "../sync/server.js";
 import { framing } from "./viewport.js";
 
 const SIDE = 512;

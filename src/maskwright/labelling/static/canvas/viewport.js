@@ -1,8 +1,8 @@
 /** Which part of the image is on screen. */
 
-import { shared } from "../geometry/boxes.js";
+import { area, centre, shared } from "../geometry/boxes.js";
+import { computed, Signal } from "../signal.js";
 import { picture } from "../state/sheet.js";
-import { computed, Signal } from "../state/signal.js";
 
 const MOST_ZOOM = 48;
 /** Screen pixels that the floating controls take at the left, top, right and bottom. */
@@ -38,6 +38,13 @@ export function framing([x0, y0, x1, y1]) {
 
 export function fit() {
   view.value = { ...framing([0, 0, ...imageSize()]), isFitted: true };
+}
+
+/** Pan to a box, unless all of it is in view. @param {Box} box */
+export function bringIntoView(box) {
+  if (area(shared(box, visible.value)) >= area(box)) return;
+  const [{ scale }, [x, y], [width, height]] = [view.value, centre(box), screenSize.value];
+  moveTo(scale, width / 2 - x * scale, height / 2 - y * scale);
 }
 
 /** The middle of the screen stays on the image. @param {number} scale @param {number} x @param {number} y */

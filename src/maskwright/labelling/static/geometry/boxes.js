@@ -43,6 +43,9 @@ export function iou(a, b) {
   return both / (area(a) + area(b) - both);
 }
 
+/** @param {Box} box @param {Point} shift @returns {Box} */
+export const moved = ([x0, y0, x1, y1], [x, y]) => [x0 + x, y0 + y, x1 + x, y1 + y];
+
 /** In whole pixels, within an image of this size. @param {Box} box @param {Point} size */
 export const snapped = (box, size) =>
   /** @type {Box} */ (shared(box, [0, 0, ...size]).map(Math.round));

@@ -1,7 +1,9 @@
 /** The connected parts of a mask: for cutting it, and for filling its holes. */
 
+import { centre } from "./boxes.js";
 import { stroke } from "./raster.js";
 import {
+  covers,
   difference,
   extent,
   intersection,
@@ -53,6 +55,17 @@ export function withoutHoles(spans) {
   return difference(frame, components(difference(frame, spans))[0]);
 }
 
+/** @param {Spans} spans */
+export const holesOf = (spans) =>
+  spans.rows.length ? difference(withoutHoles(spans), spans) : NOTHING;
+
+/** The part under a point, without the threads that lead off from it. @param {Spans} spans @param {Point} at */
+export function partAt(spans, at) {
+  const cores = components(shifts(spans).reduce(intersection, spans));
+  const parts = cores.map((core) => intersection(spans, grown(grown(core))));
+  return [...parts, ...components(spans)].find((part) => covers(part, at)) ?? NOTHING;
+}
+
 /**
  * The pieces that a line cuts a mask into, largest first. Together they are the whole mask.
  * @param {Spans} spans @param {Point[]} line
@@ -60,7 +73,7 @@ export function withoutHoles(spans) {
 export function cut(spans, line) {
   const blade = intersection(spans, stroke(line, 0.75));
   const pieces = components(difference(spans, blade));
-  if (pieces.length <= components(spans).length) return [spans];
+  if (pieces.length <= components(spans).length) return sidesOf(spans, line);
   pieces.sort((a, b) => pixelCount(b) - pixelCount(a));
   // Crumbs and the pixels under the blade go to the pieces beside them.
   const kept = pieces.filter((piece) => pixelCount(piece) >= pixelCount(pieces[0]) / 50);
@@ -74,14 +87,36 @@ export function cut(spans, line) {
   return [union(kept[0], left), ...kept.slice(1)];
 }
 
+/** A mask that is in parts already, divided by a line that runs between them. @param {Spans} spans @param {Point[]} line */
+function sidesOf(spans, line) {
+  /** @param {Point} a @param {Point} b @param {Point} c */
+  const isLeftTurn = (a, b, c) => (b[0] - a[0]) * (c[1] - a[1]) < (b[1] - a[1]) * (c[0] - a[0]);
+  const parts = components(spans).sort((a, b) => pixelCount(b) - pixelCount(a));
+  const middles = parts.map((part) => centre(extent(part)));
+  const isBeyond = (/** @type {Point} */ to) => {
+    const crossings = line
+      .slice(1)
+      .filter(
+        (end, i) =>
+          isLeftTurn(line[i], end, middles[0]) !== isLeftTurn(line[i], end, to) &&
+          isLeftTurn(middles[0], to, line[i]) !== isLeftTurn(middles[0], to, end),
+      );
+    return crossings.length % 2 === 1;
+  };
+  const beyond = parts.filter((_, at) => isBeyond(middles[at])).reduce(union, NOTHING);
+  return beyond.rows.length ? [difference(spans, beyond), beyond] : [spans];
+}
+
 /** By one pixel on each side. @param {Spans} spans */
-function grown({ top, rows }) {
-  const moves = [-1, 1].flatMap((step) => [
+const grown = (spans) => shifts(spans).reduce(union, spans);
+
+/** A copy one pixel away, in each of the four directions. @param {Spans} spans */
+function shifts({ top, rows }) {
+  return [-1, 1].flatMap((step) => [
     { top: top + step, rows },
     trimmed(
       top,
       rows.map((row) => row.map((x) => x + step)),
     ),
   ]);
-  return moves.reduce(union);
 }

@@ -1,8 +1,17 @@
 /** An object's shape, whether it has a mask or only a box. Shapes never change, so much is kept. */
 
-import { area, holds, iou, touch, xywh } from "./boxes.js";
+import { area, holds, iou, moved, touch, xywh } from "./boxes.js";
 import { outline } from "./outline.js";
-import { covers, decode, encode, intersection, ofBox, pixelCount } from "./spans.js";
+import {
+  covers,
+  decode,
+  difference,
+  encode,
+  extent,
+  intersection,
+  ofBox,
+  pixelCount,
+} from "./spans.js";
 
 /** @template T @param {(shape: Shape) => T} make @returns {(shape: Shape) => T} */
 function remembering(make) {
@@ -30,6 +39,24 @@ export function shapeOf(spans) {
   const mask = encode(spans);
   return { box: mask.box, mask };
 }
+
+/** @param {Shape} shape @param {Point} shift in whole pixels @returns {Shape} */
+export const movedShape = ({ box, mask }, shift) => ({
+  box: moved(box, shift),
+  mask: mask && { ...mask, box: moved(mask.box, shift) },
+});
+
+/** The masks that have pixels among these. @template {Shape} T @param {T[]} shapes @param {Spans} spans */
+export function under(shapes, spans) {
+  const box = extent(spans);
+  return shapes.filter(
+    (each) => each.mask && touch(each.box, box) && intersection(spansOf(each), spans).rows.length,
+  );
+}
+
+/** Pixels that none of the others has. @param {Spans} spans @param {Shape[]} others */
+export const unclaimed = (spans, others) =>
+  under(others, spans).reduce((left, other) => difference(left, spansOf(other)), spans);
 
 /** How many pixels both have. @param {Shape} a @param {Shape} b */
 export const overlap = (a, b) =>

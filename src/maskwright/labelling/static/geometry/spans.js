@@ -38,6 +38,18 @@ const combining = (keeps) => (/** @type {Spans} */ a, /** @type {Spans} */ b) =>
 export const union = combining((a, b) => a || b);
 export const intersection = combining((a, b) => a && b);
 export const difference = combining((a, b) => a && !b);
+export const eitherNotBoth = combining((a, b) => a !== b);
+
+/** What lies in one box, stretched to fill another. @param {Spans} spans @param {Box} from @param {Box} to */
+export function stretched(spans, from, to) {
+  const [across, down] = [0, 1].map((i) => (to[i + 2] - to[i]) / (from[i + 2] - from[i]));
+  const rows = Array.from({ length: to[3] - to[1] }, (_, y) => {
+    const row = rowOf(spans, from[1] + Math.floor((y + 0.5) / down));
+    const edges = row.map((x) => to[0] + Math.round((x - from[0]) * across));
+    return combineRows(edges, [], (inside) => inside);
+  });
+  return trimmed(to[1], rows);
+}
 
 /** @param {Spans} spans */
 export function pixelCount(spans) {

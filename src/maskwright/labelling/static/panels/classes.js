@@ -1,21 +1,20 @@
 /** The list of classes. */
 
-import { addClass, changeClass, chosen, current, drawable, removeClass } from "../state/classes.js";
-import { reclassify } from "../state/editing.js";
+import { effect, Signal } from "../signal.js";
+import {
+  addClass,
+  changeClass,
+  chooseClass,
+  current,
+  drawable,
+  removeClass,
+} from "../state/classes.js";
 import { classCounts } from "../state/project.js";
-import { effect, Signal } from "../state/signal.js";
 import { attempt, button, byId, element, ICONS, iconButton, key, live } from "./dom.js";
 
 const NEW = -1;
 /** The class whose name is being typed. */
 const naming = new Signal(/** @type {number | null} */ (null));
-
-/** @param {LabelClass | undefined} entry */
-export function chooseClass(entry) {
-  if (!entry) return;
-  chosen.value = entry.id;
-  reclassify(entry.id);
-}
 
 export function startClasses() {
   const add = button("", () => naming.set(NEW), "Add class");
@@ -52,7 +51,7 @@ function entryOf(entry, place) {
   const rename = () => naming.set(entry.id);
   const made = element(
     "div",
-    { className: "entry", ondblclick: rename },
+    "entry",
     place < 10 && key(`${(place + 1) % 10}`),
     colour,
     element("span", "name grow", entry.name),
@@ -60,9 +59,10 @@ function entryOf(entry, place) {
     iconButton(ICONS.close, `Remove ${entry.name}`, () => removeClass(entry)),
     element("span", { className: "count soft", title: "Labelled in all images" }),
   );
-  made.onclick = (event) => {
-    if (!(/** @type {Element} */ (event.target).closest("button, input"))) chooseClass(entry);
-  };
+  const isOnRow = (/** @type {Event} */ { target }) =>
+    !(/** @type {Element} */ (target).closest("button, input"));
+  made.onclick = (event) => void (isOnRow(event) && chooseClass(entry));
+  made.ondblclick = (event) => void (isOnRow(event) && rename());
   made.dataset.id = `${entry.id}`;
   return made;
 }
@@ -77,7 +77,6 @@ function nameField(value, use) {
   });
   field.onkeydown = ({ key: pressed }) => {
     if (pressed === "Escape") field.value = value;
-    if (pressed === "Escape" || pressed === "Enter") field.blur();
   };
   field.onblur = attempt(() => {
     field.onblur = null;

@@ -1,8 +1,8 @@
 /** Contrast, and which channels are shown in which colour. SAM sees the image the same way. */
 
+import { effect, Signal, untracked } from "../signal.js";
 import { look, setLook } from "../state/look.js";
 import { picture } from "../state/sheet.js";
-import { effect, Signal, untracked } from "../state/signal.js";
 import { button, byId, element, fill, icon, row, slider } from "./dom.js";
 
 const SPARE_COLOURS = ["#ff0000", "#00ff00", "#0000ff", "#00ffff", "#ff00ff", "#ffff00"];
@@ -46,10 +46,8 @@ function controls(shown, redraw) {
     };
     const colour = element("input", { type: "color", value: layer.colour, ariaLabel: "Colour" });
     colour.oninput = () => change([number], { colour: colour.value });
-    const name = isPhoto ? ["Red", "Green", "Blue"][number] : `Channel ${number}`;
-    // Options count channels from 0, and the spreadsheets from 1.
-    const column = !isPhoto && element("small", "soft", `mean_intensity_${number + 1}`);
-    const title = row(element("label", "row grow", tick, name), column, isOn && colour);
+    const name = isPhoto ? ["Red", "Green", "Blue"][number] : `Channel ${number + 1}`;
+    const title = row(element("label", "row grow", tick, name), isOn && colour);
     const limits = isOn && !isPhoto ? levels(channel, layer, (to) => change([number], to)) : [];
     return element("div", "channel", title, ...limits);
   });

@@ -1,11 +1,12 @@
 /** Making elements. Strings always become text, so no name can be taken for markup. */
 
+import { effect } from "../signal.js";
 import { complain } from "../state/notices.js";
-import { effect } from "../state/signal.js";
 
 /** @typedef {Node | string | false | null | undefined} Child */
 
 const SVG = "http://www.w3.org/2000/svg";
+const NAME_END = 12;
 export const ICONS = {
   previous: "M14.5 6l-6 6 6 6",
   next: "M9.5 6l6 6-6 6",
@@ -19,6 +20,8 @@ export const ICONS = {
   check: "M5 12.5l4.5 4.5L19 7.5",
   rename: "M5 19l1-4L16 5l3 3L9 18z",
   close: "M7 7l10 10M17 7 7 17",
+  settings:
+    "M4 7h9M17 7h3M4 17h3M11 17h9M13 7a2 2 0 1 0 4 0a2 2 0 1 0-4 0M7 17a2 2 0 1 0 4 0a2 2 0 1 0-4 0",
   chart: "M4 18l5-6 4 3 7-9M15 6h5v5",
 };
 
@@ -93,14 +96,16 @@ export function slider(ariaLabel, [min, max, step], use) {
   return made;
 }
 
-export const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
+/** @param {{value: boolean}} signal */
+export const toggle = (signal) => () => {
+  signal.value = !signal.value;
+};
 
-/** @param {string} title @param {Child[]} children */
-export function showDialog(title, ...children) {
-  fill(dialog, element("h1", {}, title), ...children);
-  dialog.ariaLabel = title;
-  if (!dialog.open) dialog.showModal();
+/** A long one is cut in the middle, since names mostly differ at their ends. @param {string} name */
+export function fileName(name, className = "") {
+  const letters = [...name];
+  const cut = Math.max(letters.length - NAME_END, 0);
+  const [start, end] = [letters.slice(0, cut).join(""), letters.slice(cut).join("")];
+  const properties = { className: `file ${className}`, title: name };
+  return element("span", properties, element("span", "name", start), element("span", "fixed", end));
 }
-
-/** @param {Child[]} buttons */
-export const footer = (...buttons) => element("footer", "row", ...buttons);

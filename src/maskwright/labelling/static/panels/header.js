@@ -1,20 +1,23 @@
 /** The top of the page: which image this is, whether all is saved, and undo. */
 
+import { showExport } from "../dialogs/export.js";
+import { showSettings } from "../dialogs/settings.js";
+import { showKeys } from "../input/keys.js";
+import { computed, effect, Signal } from "../signal.js";
+import { hasDraft, waiting } from "../state/drafts.js";
 import { future, past, redo, undo } from "../state/history.js";
-import { counted, notice } from "../state/notices.js";
-import { obstacle, unsaved } from "../state/outbox.js";
-import { waiting } from "../state/outlining.js";
-import { about, fileOf, images, positions, silence, watched } from "../state/project.js";
-import { neighbour, open, openPlane, picture, trouble } from "../state/sheet.js";
-import { computed, effect, Signal } from "../state/signal.js";
-import { button, byId, element, ICONS, icon, iconButton, live, slider } from "./dom.js";
-import { showExport } from "./export.js";
-import { showHelp } from "./help.js";
+import { step } from "../state/listing.js";
+import { about, fileOf, images, positions, watched } from "../state/project.js";
+import { openPlane, picture } from "../state/sheet.js";
+import { obstacle, unsaved } from "../sync/outbox.js";
+import { button, byId, element, fileName, ICONS, icon, iconButton, live, slider } from "./dom.js";
+import { outage } from "./messages.js";
 
-/** @param {number} places */
-export function step(places) {
-  const key = neighbour(places);
-  if (key) void open(key);
+/** Each click of a double click counts. @param {Parameters<typeof iconButton>} parts */
+function repeating(...parts) {
+  const made = iconButton(...parts);
+  made.dataset.repeats = "true";
+  return made;
 }
 
 export function startHeader() {
@@ -25,38 +28,38 @@ export function startHeader() {
   const place = live(element("span", "row"), () => {
     const at = positions.value.get(fileOf(watched.value));
     if (at === undefined) return [];
-    const { name } = images.value[at];
     return [
-      element("span", { className: "name", title: name }, name),
-      element("span", "soft", `${at + 1} / ${images.value.length}`),
+      fileName(images.value[at].name),
+      element("span", "soft fixed", `${at + 1} / ${images.value.length}`),
     ];
   });
   byId("navigation").append(
-    iconButton(ICONS.previous, "Previous image (A)", () => step(-1)),
+    repeating(ICONS.previous, "Previous image (A)", () => step(-1)),
     place,
-    iconButton(ICONS.next, "Next image (D)", () => step(1)),
+    repeating(ICONS.next, "Next image (D)", () => step(1)),
     planes(),
   );
 
   const [back, forth] = [
-    iconButton(ICONS.undo, "Undo (Ctrl+Z)", undo),
-    iconButton(ICONS.redo, "Redo (Ctrl+Shift+Z)", redo),
+    repeating(ICONS.undo, "Undo (Ctrl+Z)", undo),
+    repeating(ICONS.redo, "Redo (Ctrl+Shift+Z)", redo),
   ];
   effect(() => {
-    [back.disabled, forth.disabled] = [!past.value.length, !future.value.length];
+    [back.disabled, forth.disabled] = [!past.value.length && !hasDraft.value, !future.value.length];
   });
   byId("commands").append(
     live(element("span", { id: "saving", className: "row soft" }), savingState),
     back,
     forth,
-    iconButton(ICONS.help, "Help and keys (?)", showHelp),
+    iconButton(ICONS.help, "Help and keys (?)", showKeys),
+    iconButton(ICONS.settings, "Settings", showSettings),
     button("plain", showExport, icon(ICONS.export), "Export"),
   );
-  startMessages();
 }
 
 function savingState() {
-  if (obstacle.value) return [element("b", "warning", "Not saved")];
+  if (unsaved.value.length && (obstacle.value || outage.value))
+    return [element("b", "warning", "Not saved")];
   if (waiting.value.length) return ["Outlining…"];
   return unsaved.value.length ? ["Saving…"] : [icon(ICONS.check), "Saved"];
 }
@@ -71,20 +74,4 @@ function planes() {
   const text = computed(() => `plane ${(picture.value?.plane ?? 0) + 1} / ${count.value}`);
   const caption = live(element("span", "soft"), () => [text.value]);
   return live(element("span", "row"), () => (count.value > 1 ? [chooser, caption] : []));
-}
-
-function startMessages() {
-  live(byId("alarm"), () => {
-    if (!obstacle.value) return [silence.value];
-    const changes = counted(unsaved.value.length, "change");
-    return [`Can't save. ${obstacle.value} This browser keeps ${changes}, and goes on trying.`];
-  });
-  live(byId("trouble"), () => {
-    const isOpening = watched.value && watched.value !== picture.value?.key;
-    return [trouble.value || (isOpening && element("span", "floating opening", "Opening…"))];
-  });
-  live(byId("notice"), () => {
-    byId("notice").className = notice.value?.isError ? "error" : "";
-    return [notice.value?.text];
-  });
 }

@@ -1,25 +1,15 @@
-/** The list of images, of which only the rows in sight exist, and the likely label mistakes. */
+/** The list of images, of which only the rows in sight exist, with its search and filters. */
 
-import { framing, view } from "../canvas/viewport.js";
-import { holds } from "../geometry/boxes.js";
-import {
-  fileOf,
-  images,
-  mistakes,
-  positions,
-  suggestion,
-  summaries,
-  watched,
-} from "../state/project.js";
-import { reject, undecided } from "../state/proposals.js";
-import { open, picture } from "../state/sheet.js";
-import { computed, effect, Signal, untracked } from "../state/signal.js";
-import { button, byId, element, ICONS, iconButton, live, menu } from "./dom.js";
+import { computed, effect, Signal, untracked } from "../signal.js";
+import { drawable } from "../state/classes.js";
+import { classFilter, listed, progressOf, search, stateFilter } from "../state/listing.js";
+import { fileOf, images, mistakes, suggestion, watched } from "../state/project.js";
+import { open } from "../state/sheet.js";
+import { button, byId, element, fileName, live, menu, row } from "./dom.js";
+import { mistakeRow, searchReport } from "./mistakes.js";
 
-const ROW_PX = 30;
+const [ROW_PX, MISTAKE_PX] = [30, 44];
 const ROWS_SHOWN = 50;
-/** @type {Summary["state"][]} */
-const RANKS = ["untouched", "started", "partly", "finished", "damaged"];
 const STATES = {
   untouched: "not labelled",
   started: "labelled, but not marked as finished",
@@ -28,132 +18,110 @@ const STATES = {
   damaged: "its label file is damaged",
 };
 
-const filter = new Signal("all");
-
-/** By file: a stack's planes count together. */
-const progress = computed(() => {
-  /** @type {Map<string, Summary>} */
-  const files = new Map();
-  for (const [key, own] of Object.entries(summaries.value)) {
-    const other = files.get(fileOf(key)) ?? { ...own, objects: 0 };
-    const further = RANKS.indexOf(own.state) > RANKS.indexOf(other.state) ? own : other;
-    files.set(fileOf(key), { ...further, objects: own.objects + other.objects });
-  }
-  return files;
+const field = element("input", {
+  type: "search",
+  className: "grow",
+  placeholder: "Search",
+  ariaLabel: "Search the images",
 });
 
-/** @param {string} key */
-const isDone = (key) => ["partly", "finished"].includes(progress.value.get(key)?.state ?? "");
+export const focusSearch = () => field.select();
 
-const listed = computed(() =>
-  filter.value === "all"
-    ? images.value
-    : images.value.filter(({ key }) => isDone(key) === (filter.value === "finished")),
-);
+const listedMistakes = computed(() => {
+  const files = new Set(listed.value.map(({ key }) => key));
+  return mistakes.value.filter(({ key }) => files.has(fileOf(key)));
+});
 
 export function startImages() {
   const choice = menu(
     [
       ["all", "All"],
       ["unfinished", "Unfinished"],
+      ["untouched", "Not labelled"],
+      ["partly", "Partly finished"],
       ["finished", "Finished"],
+      ["val", "Validation"],
       ["mistakes", "Likely mistakes"],
     ],
     "Images to list",
   );
-  choice.onchange = () => {
-    filter.value = choice.value;
-    choice.blur();
-  };
+  choice.onchange = () => stateFilter.set(choice.value);
   effect(() => {
-    choice.value = filter.value;
+    choice.value = stateFilter.value;
   });
-  const title = live(element("h2", "grow"), () => [
-    "Images ",
-    element("span", "soft", images.value.length.toLocaleString("en")),
-  ]);
+  field.oninput = () => search.set(field.value);
+  field.onkeydown = ({ key }) =>
+    void (key === "Enter" && listed.value.length && open(listed.value[0].key));
+  const title = live(element("h2", "grow"), () => {
+    const [some, all] = [listed.value, images.value].map(({ length }) =>
+      length.toLocaleString("en"),
+    );
+    return ["Images ", element("span", "soft", some === all ? all : `${some} of ${all}`)];
+  });
   const doubts = live(element("div", "row"), () => {
     const count = mistakes.value.length;
+    if (stateFilter.value === "mistakes") return [searchReport()];
     const text = `${count} likely label mistake${count > 1 ? "s" : ""}`;
-    return [button("plain grow warning", () => filter.set("mistakes"), text)];
+    return [count > 0 && button("plain grow warning", () => stateFilter.set("mistakes"), text)];
   });
-  byId("images").append(element("div", "row heading", title, choice));
-  const list = scrollingList();
-  byId("images").append(list);
-  effect(() => {
-    if (mistakes.value.length && filter.value !== "mistakes") list.before(doubts);
-    else doubts.remove();
-  });
+  byId("images").append(
+    element("div", "row heading", title, choice),
+    row(field, live(element("span", "filter"), classChoice)),
+    doubts,
+    scrollingList(),
+  );
+}
+
+function classChoice() {
+  if (!drawable.value.some(({ id }) => id === untracked(() => classFilter.value)))
+    classFilter.value = null;
+  if (drawable.value.length < 2) return [];
+  /** @type {[string, string][]} */
+  const options = drawable.value.map(({ id, name }) => [`${id}`, name]);
+  const choice = menu([["", "Any class"], ...options], "Class to look for");
+  choice.value = `${untracked(() => classFilter.value) ?? ""}`;
+  choice.onchange = () => classFilter.set(choice.value ? Number(choice.value) : null);
+  return [choice];
 }
 
 function scrollingList() {
-  const [list, rows, first] = [element("div", "entries"), element("div", {}), new Signal(0)];
-  list.onscroll = () => first.set(Math.floor(list.scrollTop / ROW_PX));
+  const [list, rows, top] = [element("div", "entries"), element("div", {}), new Signal(0)];
+  list.onscroll = () => top.set(list.scrollTop - (list.scrollTop % ROW_PX));
   list.append(rows);
   live(rows, () => {
-    const isDoubts = filter.value === "mistakes";
-    const count = (isDoubts ? mistakes : listed).value.length;
-    const [from, to] = [Math.min(first.value, count), first.value + ROWS_SHOWN];
-    Object.assign(rows.style, { height: `${count * ROW_PX}px`, paddingTop: `${from * ROW_PX}px` });
-    if (!isDoubts) return listed.value.slice(from, to).map(imageRow);
-    if (!count)
-      return [element("p", "soft", "None so far. A model looks for them once there is one.")];
-    return mistakes.value.slice(from, to).map(mistakeRow);
+    const isDoubts = stateFilter.value === "mistakes";
+    const [count, height] = isDoubts
+      ? [listedMistakes.value.length, MISTAKE_PX]
+      : [listed.value.length, ROW_PX];
+    const from = Math.min(Math.floor(top.value / height), count);
+    Object.assign(rows.style, { height: `${count * height}px`, paddingTop: `${from * height}px` });
+    if (isDoubts) return listedMistakes.value.slice(from, from + ROWS_SHOWN).map(mistakeRow);
+    if (!count) return [element("p", "soft entry", "No image fits.")];
+    return listed.value.slice(from, from + ROWS_SHOWN).map(imageRow);
   });
   effect(() => {
     const key = fileOf(watched.value);
-    if (filter.value === "mistakes") return;
-    const top = untracked(() => listed.value).findIndex((image) => image.key === key) * ROW_PX;
-    if (top < 0) return;
-    list.scrollTop = Math.min(Math.max(list.scrollTop, top + ROW_PX - list.clientHeight), top);
+    if (stateFilter.value === "mistakes") return;
+    const at = untracked(() => listed.value).findIndex((image) => image.key === key) * ROW_PX;
+    if (at < 0) return;
+    list.scrollTop = Math.min(Math.max(list.scrollTop, at + ROW_PX - list.clientHeight), at);
   });
   return list;
 }
 
 /** @param {{key: string, name: string}} image */
 function imageRow({ key, name }) {
-  const { state = "untouched", objects = 0, split = null } = progress.value.get(key) ?? {};
+  const { state, objects, split } = progressOf(key);
   const tag = split === "val" ? "validation" : split === "test" ? split : "";
   const made = button(
     "entry",
     () => open(key),
     element("span", `state ${state}`),
-    element("span", "name grow", name),
-    key === suggestion.value && element("span", "tag", "suggested"),
+    fileName(name, "grow"),
+    key === fileOf(suggestion.value ?? "") && element("span", "tag", "suggested"),
     tag && element("span", "tag", tag),
-    objects > 0 && element("span", "soft", `${objects}`),
+    objects > 0 && element("span", "soft fixed", `${objects}`),
   );
   const ariaCurrent = `${key === fileOf(watched.value)}`;
   return Object.assign(made, { title: `${name}: ${STATES[state]}`, ariaCurrent });
-}
-
-/** @param {Mistake} mistake */
-function mistakeRow({ key, text, at }) {
-  const { name = "" } = images.value[positions.value.get(fileOf(key)) ?? -1] ?? {};
-  const visit = async () => {
-    if (picture.value?.key !== key) await open(key);
-    if (!at) return;
-    const [x0, y0, x1, y1] = undecided.value.find(({ box }) => holds(box, at))?.box ?? [
-      ...at,
-      ...at,
-    ];
-    const reach = Math.max(2 * (x1 - x0), 2 * (y1 - y0), 100);
-    view.value = framing([at[0] - reach, at[1] - reach, at[0] + reach, at[1] + reach]);
-  };
-  const dismiss = async () => {
-    await visit();
-    if (at) reject([{ box: [at[0] - 1, at[1] - 1, at[0] + 1, at[1] + 1] }]);
-  };
-  const made = element(
-    "div",
-    { className: "entry", title: `${name}: ${text}`, ariaCurrent: `${key === watched.value}` },
-    element(
-      "span",
-      { className: "name grow", onclick: visit },
-      text,
-      element("span", "soft", ` ${name}`),
-    ),
-    at && iconButton(ICONS.close, "The labels are right", dismiss),
-  );
-  return made;
 }

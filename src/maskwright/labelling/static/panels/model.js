@@ -1,8 +1,9 @@
-/** Training: its button, its progress, and the score by round. */
+/** Training: its button, how the last round ended, and the score by round. */
 
-import { finishAll } from "../state/finishing.js";
+import { dialog } from "../dialogs/dialog.js";
+import { withFinishedImages } from "../dialogs/unfinished.js";
+import { effect, remembered, Signal } from "../signal.js";
 import { counted, tell } from "../state/notices.js";
-import { allSaved } from "../state/outbox.js";
 import {
   canWidenValidation,
   images,
@@ -10,15 +11,12 @@ import {
   keysIn,
   model,
   outcome,
-  refresh,
+  outcomes,
   report,
   rounds,
 } from "../state/project.js";
-import { shown } from "../state/proposals.js";
-import { ask } from "../state/server.js";
-import { picture } from "../state/sheet.js";
-import { effect, remembered, Signal } from "../state/signal.js";
-import { button, byId, dialog, element, footer, key, live, menu, row, showDialog } from "./dom.js";
+import { button, byId, element, key, live, menu, row } from "./dom.js";
+import { isBusy, progress, startJob } from "./jobs.js";
 
 const BAR_PX = 40;
 const ROUNDS_SHOWN = 8;
@@ -26,58 +24,34 @@ const ROUNDS_SHOWN = 8;
 const minutes = remembered("minutes", "1");
 const widens = new Signal(false);
 
-/** First ask about images that have labels but aren't finished. @param {() => unknown} action */
-export async function withFinishedImages(action) {
-  await allSaved();
-  await refresh();
-  const started = keysIn("started");
-  if (!started.length) return action();
-  /** @param {string[]} keys */
-  const answer = (keys) => async () => {
-    dialog.close();
-    if (keys.length) finishAll(keys);
-    await allSaved();
-    return action();
-  };
-  const [one, others] = [started.length === 1, keysIn("finished", "partly").length > 0];
-  showDialog(
-    `${counted(started.length, "image")} ${one ? "isn't" : "aren't"} marked as finished`,
-    element(
-      "p",
-      "soft",
-      "Only finished images are used, because whatever has no label in them counts as background. ",
-      started.includes(picture.value?.key ?? "") &&
-        shown.value.length > 0 &&
-        `Finishing accepts the ${counted(shown.value.length, "proposal")} on screen. `,
-      "If you labelled only a part of an image, drag round that part with the rectangle tool (R).",
-    ),
-    footer(
-      button("", () => dialog.close(), "Go back"),
-      others && button("plain", answer([]), `Leave ${one ? "it" : "them"} out`),
-      button("primary", answer(started), `Every object is labelled: finish ${one ? "it" : "them"}`),
-    ),
-  );
+export async function train() {
+  if (job.value?.kind === "export") return tell("Wait for the export, or stop it.");
+  if (isBusy.value) return;
+  await withFinishedImages(async () => {
+    await startJob("train", { minutes: Number(minutes.value), widen_validation: widens.value });
+    widens.value = false;
+  });
 }
 
-export async function train() {
-  if (job.value) return tell("Wait for the job that is running, or stop it.");
-  await withFinishedImages(async () => {
-    await ask("train", { minutes: Number(minutes.value), widen_validation: widens.value });
-    widens.value = false;
-    await refresh();
-  });
+/** It stays until the next round, whatever else is done meanwhile. */
+function setback() {
+  const [last, round] = [outcomes.value.train, rounds.value.at(-1)];
+  if (last?.failed) return last.message;
+  if (!round || round.kept) return "";
+  const scores = `${round.score?.toFixed(1)} against ${round.previous_score?.toFixed(1)}`;
+  return `Round ${round.number} was not kept: it scored ${scores} for the model in use.`;
 }
 
 export function startModel() {
   const link = live(element("span", {}), () => [
     report.value && element("a", { href: report.value, target: "_blank" }, "Report"),
   ]);
-  const [isBusy, idle, busy] = [new Signal(false), trainingControls(), progress()];
-  effect(() => isBusy.set(job.value !== null));
+  const [isRunning, idle, busy] = [new Signal(false), trainingControls(), progress()];
+  effect(() => isRunning.set(isBusy.value));
   byId("model").append(
     element("header", "row heading", element("h2", "grow", "Model"), link),
     live(element("div", {}), scores),
-    live(element("div", {}), () => (isBusy.value ? busy : idle)),
+    live(element("div", {}), () => (isRunning.value ? busy : idle)),
   );
   let announced = outcome.value?.number;
   effect(() => {
@@ -93,23 +67,18 @@ function trainingControls() {
     "How long to train",
   );
   length.value = minutes.value;
-  length.onchange = () => {
-    minutes.value = length.value;
-    length.blur();
-  };
+  length.onchange = () => minutes.set(length.value);
   const start = button("grow", train, "Train", key("T"));
   const advice = live(element("p", "soft"), () => {
-    const [count, last] = [keysIn("finished", "partly").length, outcome.value];
+    const [whole, parts] = [keysIn("finished").length, keysIn("partly").length];
+    const count = whole + parts;
     start.className = `grow ${count ? "primary" : "plain"}`;
-    if (last?.failed && last.kind === "train") return [element("span", "warning", last.message)];
-    if (last?.kind === "train" && rounds.value.at(-1)?.kept === false) return [last.message];
     if (!count)
       return ["Label a few images and finish them. Then train, and the model labels the rest."];
-    const parts = keysIn("partly").length;
     const hasMore = model.value && count < images.value.length;
     const next = hasMore ? " Correct the proposals on a few more, then train." : "";
     const more = count < 3 ? " With three, the model gets a score." : next;
-    return [`${counted(count, "image")} finished${parts ? `, ${parts} in part` : ""}.${more}`];
+    return [`${counted(whole, "image")} finished${parts ? `, and ${parts} in part` : ""}.${more}`];
   });
   const tick = element("input", { type: "checkbox" });
   tick.onchange = () => widens.set(tick.checked);
@@ -117,23 +86,7 @@ function trainingControls() {
     tick.checked = widens.value;
     return canWidenValidation.value ? [tick, "Validate on more images from now on"] : [];
   });
-  return [row(start, length), advice, offer];
-}
-
-/** The job that is running, with a button to stop it. */
-export function progress() {
-  const [bar, text] = [element("progress", { max: 1 }), element("span", "grow name")];
-  const left = element("span", "soft");
-  effect(() => {
-    const { activity = "", share = 0, seconds_left: seconds = null } = job.value ?? {};
-    const whole = Math.ceil(seconds ?? 0);
-    [bar.value, text.textContent] = [share, activity];
-    left.textContent = whole
-      ? `${Math.floor(whole / 60)}:${`${whole % 60}`.padStart(2, "0")} left`
-      : "";
-  });
-  const stop = button("plain", () => ask("stop", {}).then(refresh), "Stop");
-  return [row(text, left, stop), bar];
+  return [row(start, length), live(element("p", "warning"), () => [setback()]), advice, offer];
 }
 
 /** The rounds with a score on today's validation images. Scores on others don't compare. */

@@ -1,17 +1,18 @@
 /** The tools, and the line that says what to do with the one in hand. */
 
-import { labelsHidden } from "../canvas/stage.js";
 import { fit } from "../canvas/viewport.js";
-import { selected } from "../state/editing.js";
-import { waiting } from "../state/outlining.js";
+import { crosshair } from "../input/pointer.js";
+import { computed, effect } from "../signal.js";
+import { waiting } from "../state/drafts.js";
+import { labelsHidden } from "../state/look.js";
 import { sam } from "../state/project.js";
-import { shown, undecided } from "../state/proposals.js";
+import { pending, rejectedShown, rejections, shown } from "../state/proposals.js";
+import { inHand, selected } from "../state/selection.js";
 import { marks, picture } from "../state/sheet.js";
-import { computed, effect } from "../state/signal.js";
 import { brushWidth } from "../tools/strokes.js";
-import { chosenTool, tool, tools } from "../tools/toolbox.js";
+import { chooseTool, tool, tools } from "../tools/toolbox.js";
 import { isContrastOpen } from "./contrast.js";
-import { button, byId, element, ICONS, icon, live, slider } from "./dom.js";
+import { button, byId, element, ICONS, icon, live, slider, toggle } from "./dom.js";
 
 /** @param {string} outline @param {string} title @param {string} key @param {() => void} action */
 function toolButton(outline, title, key, action, isPressed = false) {
@@ -20,12 +21,20 @@ function toolButton(outline, title, key, action, isPressed = false) {
   return Object.assign(made, { ariaLabel: title, ariaPressed: `${isPressed}` });
 }
 
-/** @param {{value: boolean}} signal */
-export const toggle = (signal) => () => {
-  signal.value = !signal.value;
-};
-
 const hint = computed(() => {
+  if (crosshair.value) {
+    return {
+      text: "Arrows move the crosshair. I clicks, O right-clicks, U begins and ends a drag, G ends this.",
+    };
+  }
+  if (tool.value.cursorAt && selected.value.length) {
+    return {
+      text: "Drag it, or a handle. Esc deselects.",
+    };
+  }
+  if (tool.value.cursorAt && rejectedShown.value && rejections.value.length) {
+    return { text: "The rejected proposals are dotted in red. Click one to take that back." };
+  }
   if (tool.value.name !== "outline") return { text: tool.value.hint };
   const { state, message } = sam.value;
   if (shown.value.length && !waiting.value.length) {
@@ -33,7 +42,7 @@ const hint = computed(() => {
       text: "Click a dashed proposal to accept it, right-click to reject it. Click what was missed.",
     };
   }
-  if (undecided.value.length && !marks.value.objects.length && state === "ready") {
+  if (pending.value.length && !marks.value.objects.length && state === "ready") {
     return {
       text: "The model is unsure here. Lower the score below to see its guesses, or click the objects.",
     };
@@ -45,7 +54,7 @@ const hint = computed(() => {
   }
   if (state === "encoding")
     return { text: "SAM is reading this view. You can click already.", busy: true };
-  if (selected.value.length === 1) {
+  if (inHand.value.length === 1) {
     return {
       text: "Click the next object. To mend this one: Shift-click adds, right-click removes, Del deletes.",
     };
@@ -56,7 +65,7 @@ const hint = computed(() => {
 export function startToolbar() {
   live(byId("tools"), () => [
     ...tools.value.map((each) => {
-      const choose = () => chosenTool.set(each);
+      const choose = () => chooseTool(each);
       return toolButton(each.icon, each.title, each.key, choose, each === tool.value);
     }),
     element("hr", {}),

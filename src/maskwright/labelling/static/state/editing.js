@@ -1,63 +1,31 @@
 /** What the tools and keys do to objects. */
 
 import { around, touch } from "../geometry/boxes.js";
-import { cut } from "../geometry/parts.js";
-import { areaOf, shapeIou, shapeOf, spansOf } from "../geometry/shapes.js";
-import { difference, extent, intersection, ofBox, pixelCount, union } from "../geometry/spans.js";
+import { components, cut, holesOf } from "../geometry/parts.js";
+import { polygon } from "../geometry/raster.js";
+import {
+  areaOf,
+  movedShape,
+  overlap,
+  shapeAt,
+  shapeOf,
+  spansOf,
+  unclaimed,
+  under,
+} from "../geometry/shapes.js";
+import { covers, difference, intersection, NOTHING, ofBox, union } from "../geometry/spans.js";
+import { newId } from "../sync/changes.js";
 import { current } from "./classes.js";
-import { commit } from "./history.js";
+import { corners, takeBackDraft } from "./drafts.js";
 import { tell } from "./notices.js";
 import { task } from "./project.js";
-import { marks, picture } from "./sheet.js";
-import { computed, Signal } from "./signal.js";
-
-/** An object that was just drawn is selected to be mended, but a digit is meant for the next one. */
-const choice = new Signal({ key: "", ids: new Set(), isDeliberate: false });
-
-export const selected = computed(() => {
-  const { key, ids } = choice.value;
-  return key === picture.value?.key ? marks.value.objects.filter((item) => ids.has(item.id)) : [];
-});
-export const picked = computed(() => (choice.value.isDeliberate ? selected.value : []));
-
-export const newId = () => crypto.randomUUID().replaceAll("-", "").slice(-15);
-
-/** @param {Item[]} items */
-export function select(items, isDeliberate = true) {
-  const key = picture.value?.key ?? "";
-  choice.value = { key, ids: new Set(items.map((item) => item.id)), isDeliberate };
-}
+import { shown } from "./proposals.js";
+import { edited, place, replace, reshaped } from "./replacing.js";
+import { hasChosenClassSince, inHand, noteDrawn, select, selected } from "./selection.js";
+import { beforeLeaving, marks, wholeImage } from "./sheet.js";
 
 /** @param {Spans} spans */
-const inImage = (spans) => intersection(spans, ofBox([0, 0, ...(picture.value?.size ?? [0, 0])]));
-
-/** An object's successor. @param {Item} item @param {Partial<Item>} changes @returns {Item} */
-export const edited = (item, changes) => ({ ...item, ...changes, id: newId(), edited: true });
-
-/** None if nothing is left. @param {Item} item @param {Spans} spans */
-const reshaped = (item, spans) => (spans.rows.length ? [edited(item, shapeOf(spans))] : []);
-
-/** The masks that have pixels among these. @param {Item[]} items @param {Spans} spans */
-export function under(items, spans) {
-  const box = extent(spans);
-  return items.filter(
-    (item) => item.mask && touch(item.box, box) && intersection(spansOf(item), spans).rows.length,
-  );
-}
-
-/** Pixels that no other object has. @param {Spans} spans @param {Item[]} others */
-export const unclaimed = (spans, others) =>
-  under(others, spans).reduce((left, item) => difference(left, spansOf(item)), spans);
-
-/** Add an object in the place of some. In a label map it takes its pixels from the others. */
-export function place(/** @type {Item} */ item, /** @type {Item[]} */ replaced = []) {
-  const others = marks.value.objects.filter((other) => !replaced.includes(other));
-  const covered = task.value === "label_maps" ? under(others, spansOf(item)) : [];
-  const remains = covered.flatMap((old) => reshaped(old, difference(spansOf(old), spansOf(item))));
-  commit({ objects: [...remains, item] }, [...replaced, ...covered]);
-  select([item], false);
-  return item;
-}
+export const inImage = (spans) => intersection(spans, ofBox(wholeImage()));
 
 /** @param {Shape} shape @param {Item["origin"]} origin @returns {Item} */
 export const newItem = (shape, origin, classId = current.value.id) => ({
@@ -67,41 +35,101 @@ export const newItem = (shape, origin, classId = current.value.id) => ({
   origin,
 });
 
-/** Make an object of what was drawn, or add that to one. @param {Spans} drawn @param {Item} [onto] */
-export function paint(drawn, onto) {
-  const spans = inImage(drawn);
-  if (!spans.rows.length) return;
-  if (onto) place(edited(onto, shapeOf(union(spansOf(onto), spans))), [onto]);
-  else place(newItem(shapeOf(spans), "hand"));
+/** @param {Shape} shape */
+export function draw(shape) {
+  const item = newItem(shape, "hand");
+  place([], [item]);
+  noteDrawn([item]);
 }
 
-/** From the selected objects if it touches any, else from all. @param {Spans} spans */
-export function erase(spans) {
-  const own = under(picked.value, spans);
-  const touched = own.length ? own : under(marks.value.objects, spans);
-  const objects = touched.flatMap((item) => reshaped(item, difference(spansOf(item), spans)));
-  commit({ objects }, touched);
-  select(objects, own.length > 0);
+/** In a label map, a ring that is drawn round areas of other classes leaves them be. */
+export function sparingEnclosed(/** @type {Spans} */ filled, classId = current.value.id) {
+  if (task.value !== "label_maps" || !filled.rows.length) return filled;
+  const shape = shapeOf(filled);
+  const enclosed = under(marks.value.objects, filled).filter(
+    (item) => item.class !== classId && overlap(item, shape) >= 0.9 * areaOf(item),
+  );
+  return unclaimed(filled, enclosed);
+}
+
+/** Make an object of the polygon so far. With under three corners there is none. */
+export function closePolygon() {
+  const ring = corners.value;
+  if (!ring.length) return;
+  corners.value = [];
+  const spans = sparingEnclosed(inImage(ring.length > 2 ? polygon(ring) : NOTHING));
+  if (spans.rows.length) draw(shapeOf(spans));
+  else tell("That polygon had no room of its own, so it made no object.");
+}
+beforeLeaving.unshift(closePolygon);
+
+/** The object or proposal that a stroke of the brush goes on from. @param {Spans} stroke @param {Point} start */
+function extendedBy(stroke, start) {
+  const isAlike = (/** @type {Item} */ item) => item.class === current.value.id;
+  const [objects, proposals] = [marks.value.objects, shown.value].map((all) =>
+    all.filter((item) => item.mask && covers(spansOf(item), start)),
+  );
+  const held = inHand.value.filter(
+    (item) => item.mask && (isAlike(item) || !hasChosenClassSince()),
+  );
+  /** A stroke inside a proposal of another class is a new object, as a nucleus is in a cell. */
+  const isLeft = (/** @type {Item} */ item) =>
+    task.value !== "label_maps" && difference(stroke, spansOf(item)).rows.length > 0;
+  /** The second half of a ring need not start exactly on the first. */
+  const isClosed = (/** @type {Item} */ item) =>
+    !holesOf(stroke).rows.length &&
+    components(intersection(stroke, spansOf(item))).length > 1 &&
+    difference(holesOf(union(stroke, spansOf(item))), holesOf(spansOf(item))).rows.length > 0;
+  return (
+    shapeAt(held, start) ??
+    shapeAt(objects.filter(isAlike), start) ??
+    shapeAt(
+      proposals.filter((each) => isAlike(each) || isLeft(each)),
+      start,
+    ) ??
+    held.find(isClosed)
+  );
 }
 
 /**
- * Keep what SAM outlined. It replaces an object that is much the same, and leaves the others whole.
- * @param {Shape} found @param {number} classId @param {Item} [old] the object that it corrects
+ * Paint a new object, or add to one. What the stroke encloses is filled; earlier holes stay.
+ * @param {Spans} stroke @param {Point} start @param {boolean} isPart of the object in hand, wherever it lies
  */
-export function keepOutline(found, classId, old) {
-  const { objects } = marks.value;
-  const twin = old ?? objects.find((item) => shapeIou(item, found) > 0.5);
-  /** @type {Shape} */
-  let shape = { box: found.box, mask: undefined };
-  if (task.value !== "boxes") {
-    const own = unclaimed(
-      spansOf(found),
-      objects.filter((item) => item !== twin),
-    );
-    shape = pixelCount(own) > areaOf(found) / 5 ? shapeOf(own) : found;
-  }
-  if (!twin) return place(newItem(shape, "sam", classId));
-  return place({ ...edited(twin, shape), edited: twin.origin !== "sam" || twin.edited }, [twin]);
+export function paint(stroke, start, isPart) {
+  const onto = (isPart && inHand.value.find((item) => item.mask)) || extendedBy(stroke, start);
+  const before = onto ? spansOf(onto) : NOTHING;
+  // A proposal in a label map stands only for the pixels that are still free.
+  const others = marks.value.objects.filter((item) => item !== onto);
+  const own = task.value === "label_maps" ? unclaimed(before, others) : before;
+  const enclosed = difference(holesOf(union(own, stroke)), holesOf(own));
+  const filled = sparingEnclosed(inImage(union(stroke, enclosed)), onto?.class);
+  const spans = [own, inImage(stroke), filled].reduce(union);
+  if (!spans.rows.length) return;
+  if (!onto) return draw(shapeOf(spans));
+  const [wasSelected, successor] = [selected.value.includes(onto), edited(onto, shapeOf(spans))];
+  place([onto], [successor]);
+  select([successor], wasSelected);
+}
+
+/** Of the selected objects if it touches any; else of all objects and proposals. @param {(items: Item[]) => Item[]} touched */
+function aimedAt(touched) {
+  const own = touched(selected.value);
+  return own.length ? own : touched([...marks.value.objects, ...shown.value]);
+}
+
+/** @param {Item} item an object, or a proposal as it would be accepted */
+const pixelsOf = (item) =>
+  task.value === "label_maps" && shown.value.includes(item)
+    ? unclaimed(spansOf(item), marks.value.objects)
+    : spansOf(item);
+
+/** @param {Spans} spans */
+export function erase(spans) {
+  const touched = aimedAt((items) => under(items, spans));
+  const wereSelected = touched.some((item) => selected.value.includes(item));
+  const left = touched.flatMap((item) => reshaped(item, difference(pixelsOf(item), spans)));
+  replace(touched, left);
+  select(wereSelected || left.length === 1 ? left : [], wereSelected);
 }
 
 /** @param {Point[]} line */
@@ -110,38 +138,77 @@ export function split(line) {
     (all, at) => around(all, [...at, ...at]),
     /** @type {Box} */ ([...line[0], ...line[0]]),
   );
-  const results = marks.value.objects
-    .filter((item) => item.mask && touch(item.box, box))
-    .map((item) => ({ item, pieces: cut(spansOf(item), line) }))
-    .filter(({ pieces }) => pieces.length > 1);
-  if (!results.length) tell("Draw the line right across an object, from outside to outside.");
-  const objects = results.flatMap(({ item, pieces }) => pieces.flatMap((p) => reshaped(item, p)));
-  commit(
-    { objects },
-    results.map(({ item }) => item),
+  const piecesOf = (/** @type {Item} */ item) => cut(pixelsOf(item), line);
+  const crossed = aimedAt((items) =>
+    items.filter((item) => item.mask && touch(item.box, box) && piecesOf(item).length > 1),
   );
+  if (!crossed.length)
+    return tell("Draw the line right across an object, from outside to outside.");
+  divide(crossed, piecesOf);
 }
 
+/** Make an object of each part of the selected ones. */
+export const separate = () =>
+  divide(selected.value.filter(hasParts), (item) => components(spansOf(item)));
+
+/** @param {Item} item */
+export const hasParts = (item) => !!item.mask && components(spansOf(item)).length > 1;
+
+/** @param {Item[]} items @param {(item: Item) => Spans[]} piecesOf */
+function divide(items, piecesOf) {
+  replace(
+    items,
+    items.flatMap((item) => piecesOf(item).flatMap((piece) => reshaped(item, piece))),
+  );
+  select([]);
+}
+
+/** The whole takes the class of the largest. */
 export function merge() {
-  const items = selected.value;
+  const items = selected.value.toSorted((a, b) => areaOf(b) - areaOf(a));
   if (items.length < 2) return tell("Select two objects or more: press V, and drag round them.");
   const shape = items.every((item) => item.mask)
     ? shapeOf(items.map(spansOf).reduce(union))
     : { box: items.map((item) => item.box).reduce(around), mask: undefined };
-  place(edited(items[0], shape), items);
+  const whole = edited(items[0], shape);
+  replace(items, [whole]);
+  select([whole]);
 }
 
-/** A model's object is also rejected, or its proposal would come back. @param {Item[]} items */
-export function remove(items) {
-  const proposed = items.filter((item) => item.origin === "model");
-  commit({ rejected: proposed.map(({ box }) => ({ id: newId(), box })) }, items);
-}
+export const remove = () => takeBackDraft() || replace(inHand.value, []);
 
-/** Give the objects that were picked this class. @param {number} id */
+/** Give the selected objects this class. @param {number} id */
 export function reclassify(id) {
-  const items = picked.value.filter((item) => item.class !== id);
-  const objects = items.map((item) => edited(item, { class: id, kind: "normal" }));
-  const unchanged = picked.value.filter((item) => item.class === id);
-  commit({ objects }, items);
-  select([...unchanged, ...objects]);
+  if (!selected.value.length)
+    return tell("Select the objects first: click one, or press V and drag.");
+  const isChanged = (/** @type {Item} */ item) => item.class !== id || item.kind === "dont_care";
+  const [items, others] = [
+    selected.value.filter(isChanged),
+    selected.value.filter((item) => !isChanged(item)),
+  ];
+  const made = items.map((item) =>
+    edited(item, { class: id, kind: item.kind === "dont_care" ? "normal" : item.kind }),
+  );
+  replace(items, made);
+  select([...others, ...made]);
+}
+
+/** Give the selected objects these shapes. @param {Shape[]} shapes */
+export function reshapeSelected(shapes) {
+  const items = selected.value;
+  const sketchOf = (/** @type {Shape} */ { box, mask }) => JSON.stringify([box, mask]);
+  if (items.every((item, at) => sketchOf(item) === sketchOf(shapes[at]))) return;
+  const made = items.map((item, at) => edited(item, shapes[at]));
+  place(items, made);
+  select(made);
+}
+
+/** The selected objects' shapes, moved together by whole pixels within the image. @param {Point} shift */
+export function shifted(shift) {
+  const items = selected.value;
+  if (!items.length) return [];
+  const all = items.flatMap(({ box, mask }) => [box, mask?.box ?? box]).reduce(around);
+  const room = wholeImage().map((edge, i) => Math.trunc(edge - all[i]));
+  const [x, y] = shift.map((by, i) => Math.min(Math.max(Math.round(by), room[i]), room[i + 2]));
+  return items.map((item) => movedShape(item, [x, y]));
 }

@@ -1,9 +1,13 @@
 /** Undo and redo, across images. */
 
+import { Signal } from "../signal.js";
+import { idsOf } from "../sync/changes.js";
+import { isStale } from "../sync/server.js";
+import { takeBackDraft } from "./drafts.js";
+import { labelsHidden } from "./look.js";
 import { complain } from "./notices.js";
 import { watched } from "./project.js";
-import { apply, marks, open, picture } from "./sheet.js";
-import { Signal } from "./signal.js";
+import { apply, isOpening, marks, open, picture } from "./sheet.js";
 
 /** @typedef {{undo(): unknown, redo(): unknown}} Step */
 
@@ -19,9 +23,8 @@ export function record(step) {
 
 /** Change the image on screen, as one step. @param {Partial<Marks>} add @param {{id: string}[]} gone */
 export function commit(add, gone = []) {
-  const key = picture.value?.key;
-  const [removed, added] = [gone, Object.values(add).flat()].map((some) => some.map((m) => m.id));
-  if (!key || !(removed.length || added.length)) return;
+  const [key, removed, added] = [picture.value?.key, gone.map((mark) => mark.id), idsOf(add)];
+  if (!key || isOpening.value || isStale.value || !(removed.length || added.length)) return;
   const doomed = new Set(removed);
   const lost = Object.entries(marks.value).map(([kind, all]) => [
     kind,
@@ -29,14 +32,13 @@ export function commit(add, gone = []) {
   ]);
   /** @param {Change} change */
   const visiting = (change) => async () => {
+    labelsHidden.value = false;
     apply(key, change);
     if (watched.value !== key) await open(key);
   };
-  apply(key, { add, remove: removed });
-  record({
-    undo: visiting({ add: Object.fromEntries(lost), remove: added }),
-    redo: visiting({ add, remove: removed }),
-  });
+  const redo = visiting({ add, remove: removed });
+  record({ undo: visiting({ add: Object.fromEntries(lost), remove: added }), redo });
+  void redo();
 }
 
 let latest = Promise.resolve();
@@ -46,13 +48,15 @@ function travel(from, to, way) {
   latest = latest
     .then(async () => {
       const step = from.value.at(-1);
-      if (!step) return;
-      from.value = from.value.slice(0, -1);
-      await step[way]();
-      to.value = [...to.value, step];
+      if (!step || isStale.value) return;
+      [from.value, to.value] = [from.value.slice(0, -1), [...to.value, step]];
+      await Promise.resolve(step[way]()).catch((error) => {
+        to.value = to.value.filter((other) => other !== step);
+        throw error;
+      });
     })
     .catch(complain);
 }
 
-export const undo = () => travel(past, future, "undo");
+export const undo = () => takeBackDraft() || travel(past, future, "undo");
 export const redo = () => travel(future, past, "redo");

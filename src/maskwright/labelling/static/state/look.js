@@ -1,8 +1,10 @@
 /** How pixels are shown. A choice holds for all images with the same kind of pixels. */
 
+import { computed, remembered, Signal } from "../signal.js";
 import { about } from "./project.js";
 import { picture } from "./sheet.js";
-import { computed, remembered } from "./signal.js";
+
+export const labelsHidden = new Signal(false);
 
 const choices = remembered("looks", /** @type {Record<string, Look | undefined>} */ ({}));
 

@@ -1,6 +1,6 @@
 /** Short messages for the person. */
 
-import { Signal } from "./signal.js";
+import { Signal } from "../signal.js";
 
 /** @type {Signal<{text: string, isError: boolean} | null>} */
 export const notice = new Signal(null);

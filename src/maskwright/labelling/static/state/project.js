@@ -1,7 +1,7 @@
 /** What the server knows of the project, kept fresh by asking. */
 
-import { ask, pause } from "./server.js";
-import { computed, Signal } from "./signal.js";
+import { computed, Signal } from "../signal.js";
+import { ask, isStale, pause, timed } from "../sync/server.js";
 
 /** @template T @param {T[]} [items] */
 const list = (items = []) => new Signal(items);
@@ -16,13 +16,24 @@ export const summaries = new Signal(/** @type {Record<string, Summary>} */ ({}))
 export const sam = new Signal(/** @type {Status["sam"]} */ ({ state: "loading", message: "" }));
 export const job = new Signal(/** @type {Job | null} */ (null));
 export const outcome = new Signal(/** @type {Outcome | null} */ (null));
+/** How the last job of each kind ended, even before this server started. */
+export const outcomes = new Signal(/** @type {Status["outcomes"]} */ ({}));
 export const rounds = list(/** @type {Round[]} */ ([]));
 export const model = new Signal(/** @type {Round | null} */ (null));
+/** It changes whenever the proposals would: with the round, or with a setting. */
+export const proposer = new Signal(/** @type {string | null} */ (null));
 export const modelFolder = new Signal(/** @type {string | null} */ (null));
 export const report = new Signal(/** @type {string | null} */ (null));
 export const canWidenValidation = new Signal(false);
 export const suggestion = new Signal(/** @type {string | null} */ (null));
 export const mistakes = list(/** @type {Mistake[]} */ ([]));
+export const checking = new Signal({ done: 0, total: 0 });
+export const pixelSize = new Signal(/** @type {Status["pixel_size"]} */ (null));
+export const isQuick = new Signal(true);
+const storedScore = new Signal(0.5);
+/** A threshold that was just chosen here, until the server has it. */
+export const chosenScore = new Signal(/** @type {number | null} */ (null));
+export const minScore = computed(() => chosenScore.value ?? storedScore.value);
 /** Why the server can't be reached. */
 export const silence = new Signal("");
 
@@ -53,7 +64,7 @@ export function refresh() {
 }
 
 export async function keepFresh() {
-  for (;;) {
+  while (!isStale.value) {
     await pause(document.hidden ? 3000 : 500);
     await refresh();
   }
@@ -62,7 +73,7 @@ export async function keepFresh() {
 async function fetchStatus() {
   const key = watched.value;
   /** @type {Status} */
-  const status = await ask(`status?since=${version}&image=${key}`);
+  const status = await timed(ask(`status?since=${version}&image=${key}`));
   if (status.listing !== listing) images.value = await ask("images");
   if (status.version !== version) summaries.value = { ...summaries.value, ...status.summaries };
   ({ version, listing } = status);
@@ -75,9 +86,15 @@ async function fetchStatus() {
   job.update(status.job);
   rounds.update(status.rounds);
   model.update(status.model);
+  proposer.update(status.proposer);
   modelFolder.update(status.model_folder);
   report.update(status.report);
   outcome.update(status.outcome);
+  outcomes.update(status.outcomes);
+  checking.update(status.checking);
+  pixelSize.update(status.pixel_size);
+  isQuick.update(status.quick);
+  storedScore.update(status.min_score ?? 0.5);
   canWidenValidation.update(status.can_widen_validation);
   suggestion.update(status.suggestion);
   mistakes.update(status.mistakes);

@@ -1,41 +1,34 @@
 /**
  * The image on screen with its labels: what the server holds, and on top what is not yet saved.
  *
- * A mark never changes. An edit removes it and adds another, so two tabs can't undo each other.
+ * A mark never changes: an edit removes it and adds another. Its id is unique only in its image.
  */
 
+import { computed, effect, Signal } from "../signal.js";
+import { BLANK, changed } from "../sync/changes.js";
+import { receipts, send, unsaved } from "../sync/outbox.js";
+import { ask } from "../sync/server.js";
 import { complain } from "./notices.js";
-import { receipts, send, unsaved } from "./outbox.js";
-import { fileOf, images, positions, refresh, stored, watched } from "./project.js";
-import { ask } from "./server.js";
-import { effect, Signal } from "./signal.js";
-
-/** @type {Marks} */
-const BLANK = { objects: [], regions: [], rejected: [] };
+import { fileOf, refresh, stored, watched } from "./project.js";
 
 export const picture = new Signal(/** @type {Picture | null} */ (null));
 export const marks = new Signal(BLANK);
 /** Why the chosen image can't be shown. */
 export const trouble = new Signal("");
+/** Another image was asked for, so a gesture now is not meant for the one that is still there. */
+export const isOpening = computed(
+  () => watched.value !== (picture.value?.key ?? "") && !trouble.value,
+);
+/** Called while the image that is being left can still be changed. @type {(() => void)[]} */
+export const beforeLeaving = [];
 
 /** The revision that `marks` rests on, and the highest that each image was saved at from here. */
 const revision = new Signal(0);
 /** @type {Map<string, number>} */
 const savedAt = new Map();
 
-/** @param {Marks} before @param {Change} change @returns {Marks} */
-function changed(before, { add, remove }) {
-  /** @template {Rectangle} T @param {T[]} old @param {T[]} added */
-  const merged = (old, added = []) => {
-    const gone = new Set([...remove, ...added.map((mark) => mark.id)]);
-    return [...old.filter((mark) => !gone.has(mark.id)), ...added];
-  };
-  return {
-    objects: merged(before.objects, add.objects),
-    regions: merged(before.regions, add.regions),
-    rejected: merged(before.rejected, add.rejected),
-  };
-}
+/** @returns {Box} */
+export const wholeImage = () => [0, 0, ...(picture.value?.size ?? [0, 0])];
 
 /** Show a change, and save it. @param {string} key @param {Change} change */
 export function apply(key, change) {
@@ -50,29 +43,28 @@ async function fetchLabels(key) {
   return labels.revision < (savedAt.get(key) ?? 0) ? fetchLabels(key) : labels;
 }
 
-/** @param {string} key @param {Labels} labels */
-function show(key, labels) {
-  const known = new Map(marks.value.objects.map((item) => [item.id, item]));
-  const objects = labels.objects.map((item) => known.get(item.id) ?? item);
-  const waiting = unsaved.value.filter((letter) => letter.key === key);
-  const { regions, rejected } = labels;
-  revision.value = labels.revision;
-  marks.value = waiting
+/** @param {string} key @param {Labels} labels @returns {Marks} */
+const withUnsaved = (key, { objects, regions, rejected, accepted = [] }) =>
+  unsaved.value
+    .filter((letter) => letter.key === key)
     .map((letter) => letter.change)
-    .reduce(changed, { objects, regions, rejected });
-}
+    .reduce(changed, { objects, regions, rejected, accepted });
+
+/** Those of any image. @param {string} key */
+export const marksOf = async (key) => withUnsaved(key, await fetchLabels(key));
 
 /** @param {string} key */
 export async function open(key) {
-  watched.value = key;
+  if (key !== watched.value) for (const finish of beforeLeaving) finish();
+  [watched.value, trouble.value] = [key, ""];
   history.replaceState(null, "", `#${key}`);
   try {
     const [found, labels] = await Promise.all([ask(`images/${key}`), fetchLabels(key)]);
     if (watched.value !== key) return;
-    // Ids are unique only within an image, so nothing of the last one may be carried over.
-    if (key !== picture.value?.key) marks.value = BLANK;
-    [picture.value, trouble.value] = [found, ""];
-    show(key, labels);
+    // A change may have been saved while the picture was on its way.
+    if (labels.revision < (savedAt.get(key) ?? 0)) return await open(key);
+    [picture.value, revision.value] = [found, labels.revision];
+    marks.value = withUnsaved(key, labels);
   } catch (error) {
     if (watched.value !== key) return;
     [picture.value, marks.value] = [null, BLANK];
@@ -80,22 +72,23 @@ export async function open(key) {
   }
 }
 
-/** The key of the image so many places on in the list. @param {number} places */
-export function neighbour(places) {
-  const at = positions.value.get(fileOf(watched.value)) ?? 0;
-  return images.value[at + places]?.key;
-}
+/** @param {string} key of any plane of the file @param {number} plane */
+export const keyOfPlane = (key, plane) => fileOf(key) + (plane ? `-${plane}` : "");
 
 /** @param {number} plane */
 export function openPlane(plane) {
   if (!picture.value || plane < 0 || plane >= picture.value.planes) return;
-  void open(fileOf(picture.value.key) + (plane ? `-${plane}` : ""));
+  void open(keyOfPlane(picture.value.key, plane));
 }
 
 /** @param {string} key */
 async function reload(key) {
   const labels = await fetchLabels(key);
-  if (key === picture.value?.key) show(key, labels);
+  if (key !== picture.value?.key || labels.revision < revision.value) return;
+  // Within one image an id means one shape, so what has been worked out from it is kept.
+  const known = new Map(marks.value.objects.map((item) => [item.id, item]));
+  const objects = labels.objects.map((item) => known.get(item.id) ?? item);
+  [revision.value, marks.value] = [labels.revision, withUnsaved(key, { ...labels, objects })];
 }
 
 receipts.addEventListener("receipt", (event) => {
@@ -106,7 +99,9 @@ receipts.addEventListener("receipt", (event) => {
     return;
   }
   savedAt.set(key, saved);
+  // Any other answer means that another tab has been at work, or that the change did nothing.
   if (key === picture.value?.key && saved === revision.value + 1) revision.value = saved;
+  else if (key === picture.value?.key) reload(key).catch(complain);
   if (!unsaved.value.length) void refresh();
 });
 

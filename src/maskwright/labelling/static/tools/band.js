@@ -2,8 +2,8 @@
 
 import { boxPath, trace } from "../canvas/pen.js";
 import { area, between, snapped } from "../geometry/boxes.js";
+import { Signal } from "../signal.js";
 import { picture } from "../state/sheet.js";
-import { Signal } from "../state/signal.js";
 
 /**
  * The parts of a tool that draw it, and hand it over in whole pixels of the image.
@@ -18,7 +18,6 @@ export function band(use, colour = "#ffffff") {
     },
     drop(touch, start) {
       const box = snapped(between(start, touch.at), picture.value?.size ?? [0, 0]);
-      dragged.value = null;
       if (area(box) > 1) use(box, touch);
     },
     reset() {

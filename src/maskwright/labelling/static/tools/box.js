@@ -1,16 +1,18 @@
 /** Drawing boxes, where boxes are the task. */
 
-import { newItem, place } from "../state/editing.js";
-import { resizingBand } from "./select.js";
+import { draw } from "../state/editing.js";
+import { band } from "./band.js";
+import { withHandles } from "./handles.js";
+import { pick } from "./select.js";
 
-/** @type {Tool} */
-export const boxTool = {
-  ...resizingBand((box) => place(newItem({ box }, "hand"))),
+export const boxTool = withHandles({
+  ...band((box) => draw({ box })),
   name: "box",
   key: "B",
   title: "Box",
   icon: "M5 6h14v12H5z",
-  hint: "Drag a box round an object. Drag a corner of the selected box to resize it.",
+  hint: "Drag a box round an object. Click a box to select it; then drag it, or its handles.",
   cursor: "crosshair",
   tasks: ["boxes"],
-};
+  click: pick,
+});

@@ -3,16 +3,17 @@
 import { boxPath, dot, trace } from "../canvas/pen.js";
 import { holds } from "../geometry/boxes.js";
 import { shapeAt } from "../geometry/shapes.js";
-import { select, selected } from "../state/editing.js";
-import { promptOf, requestOutline, waiting } from "../state/outlining.js";
-import { accept, reject, shown } from "../state/proposals.js";
-import { marks, picture } from "../state/sheet.js";
+import { waiting } from "../state/drafts.js";
+import { promptOf, requestOutline } from "../state/outlining.js";
+import { inHand, select } from "../state/selection.js";
+import { wholeImage } from "../state/sheet.js";
 import { band } from "./band.js";
+import { withHandles } from "./handles.js";
+import { objectAt, pick, thingAt } from "./select.js";
 
 const boxing = band((box) => requestOutline({ points: [], labels: [], box }));
 
-/** @type {Tool} */
-export const outlineTool = {
+export const outlineTool = withHandles({
   ...boxing,
   name: "outline",
   key: "S",
@@ -21,34 +22,27 @@ export const outlineTool = {
   hint: "Click an object, or drag a box round it. Shift-click adds a part, right-click removes one.",
   cursor: "crosshair",
 
-  click({ at, shift, negative }) {
-    if (!picture.value || !holds([0, 0, ...picture.value.size], at)) return select([]);
-    const [item, proposal] = [shapeAt(marks.value.objects, at), shapeAt(shown.value, at)];
+  click(touch) {
+    const { at, shift, negative } = touch;
+    if (!holds(wholeImage(), at)) return select([]);
     const prompt = { points: [at], labels: [negative ? 0 : 1], box: null };
-    const hasOwn = selected.value.length === 1 || waiting.value.length > 0;
+    const [latest, own] = [waiting.value.at(-1), inHand.value.length === 1 ? inHand.value : []];
+    const item = objectAt(at);
     if (negative) {
-      if (item) select([item], false);
-      if (item || waiting.value.length) requestOutline(prompt, true);
-      else if (proposal) reject([proposal]);
-    } else if (shift && hasOwn) requestOutline(prompt, true);
-    else if (item?.mask) select([item]);
-    else if (proposal) accept([proposal]);
-    else if (item) select([item]);
-    else requestOutline(prompt);
-  },
-
-  press(key) {
-    if (key !== "Escape" || !waiting.value.length) return false;
-    waiting.value = [];
-    return true;
+      const target = item ? (shapeAt(own, at) ?? item) : !thingAt(at) && latest;
+      if (target) return requestOutline(prompt, target);
+    } else if (shift && !item && (latest || own.length))
+      return requestOutline(prompt, latest ?? own[0]);
+    if (thingAt(at)) pick(touch);
+    else if (!negative) requestOutline(prompt);
   },
 
   draw(context, pixel, pointer) {
     boxing.draw(context, pixel, pointer);
     for (const { box } of waiting.value) if (box) trace(context, boxPath(box), pixel);
-    const own = selected.value.flatMap((item) => promptOf.get(item) ?? []);
+    const own = inHand.value.flatMap((item) => promptOf.get(item) ?? []);
     for (const { points, labels } of [...own, ...waiting.value]) {
       points.forEach((at, i) => void dot(context, at, pixel, labels[i] ? "#22c55e" : "#ef4444"));
     }
   },
-};
+});

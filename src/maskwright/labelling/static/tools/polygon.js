@@ -3,22 +3,17 @@
 import { dot, linePath, trace } from "../canvas/pen.js";
 import { view } from "../canvas/viewport.js";
 import { distance } from "../geometry/boxes.js";
-import { polygon } from "../geometry/raster.js";
+import { Signal } from "../signal.js";
 import { current } from "../state/classes.js";
-import { paint } from "../state/editing.js";
-import { Signal } from "../state/signal.js";
+import { corners } from "../state/drafts.js";
+import { closePolygon } from "../state/editing.js";
+import { select } from "../state/selection.js";
 
-const corners = new Signal(/** @type {Point[]} */ ([]));
-let isFreehand = false;
+/** The line of a drag, which joins the corners when it is let go. */
+const dragged = new Signal(/** @type {Point[]} */ ([]));
 
 /** @param {Point} a @param {Point} b @param {number} screenPixels */
 const isNear = (a, b, screenPixels) => distance(a, b) * view.value.scale < screenPixels;
-
-function close() {
-  const ring = corners.value;
-  corners.value = [];
-  if (ring.length > 2) paint(polygon(ring));
-}
 
 /** @type {Tool} */
 export const polygonTool = {
@@ -30,37 +25,35 @@ export const polygonTool = {
   cursor: "crosshair",
   tasks: ["masks", "label_maps"],
 
-  down() {
-    isFreehand = !corners.value.length;
-  },
+  down: () => select([]),
   drag({ at }, start) {
-    corners.value = [...(corners.value.length ? corners.value : [start]), at];
+    dragged.value = [...(dragged.value.length ? dragged.value : [start]), at];
   },
   drop({ at }) {
-    if (isFreehand || isNear(at, corners.value[0] ?? at, 9)) close();
+    const isFreehand = !corners.value.length;
+    corners.value = [...corners.value, ...dragged.value];
+    if (isFreehand || isNear(at, corners.value[0], 9)) closePolygon();
   },
   click({ at, negative }) {
     const ring = corners.value;
     if (negative) corners.value = ring.slice(0, -1);
     else if (ring.length > 2 && (isNear(at, ring[0], 9) || isNear(at, ring[ring.length - 1], 3)))
-      close();
+      closePolygon();
     else corners.value = [...ring, at];
   },
-  press(key) {
-    if (!corners.value.length) return false;
-    if (key === "Enter") close();
-    else corners.value = key === "Escape" ? [] : corners.value.slice(0, -1);
-    return true;
+  secondClick({ negative }) {
+    if (!negative && corners.value.length > 2) closePolygon();
   },
   reset() {
-    corners.value = [];
+    dragged.value = [];
   },
   draw(context, pixel, pointer) {
-    if (!corners.value.length) return;
-    const path = linePath(pointer ? [...corners.value, pointer] : corners.value);
+    const ring = [...corners.value, ...dragged.value];
+    if (!ring.length) return;
+    const path = linePath(pointer ? [...ring, pointer] : ring);
     context.fillStyle = `${current.value.colour}40`;
     context.fill(path, "evenodd");
     trace(context, path, pixel, current.value.colour);
-    dot(context, corners.value[0], pixel, "#ffffff");
+    dot(context, ring[0], pixel, "#ffffff");
   },
 };

@@ -2,14 +2,14 @@
 
 import { FINISHED } from "../canvas/pen.js";
 import { shapeAt } from "../geometry/shapes.js";
-import { finish } from "../state/finishing.js";
+import { finishRectangle } from "../state/finishing.js";
 import { commit } from "../state/history.js";
 import { marks } from "../state/sheet.js";
 import { band } from "./band.js";
 
 /** @type {Tool} */
 export const regionTool = {
-  ...band(finish, FINISHED),
+  ...band(finishRectangle, FINISHED),
   name: "region",
   key: "R",
   title: "Finish a rectangle",

@@ -2,11 +2,10 @@
 
 import { circlePath, linePath, trace } from "../canvas/pen.js";
 import { view } from "../canvas/viewport.js";
-import { withoutHoles } from "../geometry/parts.js";
 import { stroke } from "../geometry/raster.js";
+import { remembered, Signal } from "../signal.js";
 import { current } from "../state/classes.js";
-import { erase, paint, picked, selected, split, under } from "../state/editing.js";
-import { remembered, Signal } from "../state/signal.js";
+import { erase, paint, split } from "../state/editing.js";
 
 /** On screen, so that zooming in paints finer. */
 export const brushWidth = remembered("brush", 18);
@@ -29,11 +28,7 @@ function following(use, colour) {
     points.value = [...points.value, at];
   };
   /** @param {Touch2D} touch */
-  const end = (touch) => {
-    const line = points.value;
-    points.value = [];
-    if (line.length) use([...line, touch.at], touch);
-  };
+  const end = (touch) => void (points.value.length && use([...points.value, touch.at], touch));
   return /** @satisfies {Partial<Tool>} */ ({
     tasks: ["masks", "label_maps"],
     cursor: "crosshair",
@@ -55,23 +50,17 @@ function following(use, colour) {
   });
 }
 
-/** @param {Point[]} points @param {Touch2D} touch */
-function brush(points, { shift }) {
-  const spans = stroke(points, radius());
-  const own = selected.value.filter((item) => item.mask);
-  const alike = own.filter((item) => picked.value.length || item.class === current.value.id);
-  const onto = (shift ? own : under(alike, stroke(points.slice(0, 1), radius()))).at(0);
-  paint(onto ? spans : withoutHoles(spans), onto);
-}
-
 /** @type {Tool} */
 export const brushTool = {
-  ...following(brush, () => current.value.colour),
+  ...following(
+    (points, { shift }) => paint(stroke(points, radius()), points[0], shift),
+    () => current.value.colour,
+  ),
   name: "brush",
   key: "B",
   title: "Brush",
   icon: "M20 4c-4 2-8 6-10 9l2 2c3-2 6-7 8-11zM9 14.5c-2.5 0-3 2-3.2 3.2C5.6 19 4.8 19.6 4 20c4 .5 7-.5 6.8-3.6",
-  hint: "Paint an object; a closed loop is filled. Start on the selected one to extend it.",
+  hint: "Paint an object; a closed loop is filled. Start on an object or a proposal to extend it.",
 };
 
 /** @type {Tool} */
@@ -84,7 +73,7 @@ export const eraserTool = {
   key: "E",
   title: "Eraser",
   icon: "M9 19l-4.5-4.5a1.4 1.4 0 0 1 0-2L12 5a1.4 1.4 0 0 1 2 0l5 5a1.4 1.4 0 0 1 0 2l-7 7zM8 9l7 7M12 19h8",
-  hint: "Rub out parts of objects.",
+  hint: "Rub out parts of objects and proposals. If some are selected, only those change.",
 };
 
 /** @type {Tool} */
@@ -94,5 +83,5 @@ export const knifeTool = {
   key: "X",
   title: "Split",
   icon: "M4 7a2.5 2.5 0 1 0 5 0a2.5 2.5 0 1 0-5 0M4 17a2.5 2.5 0 1 0 5 0a2.5 2.5 0 1 0-5 0M8.5 8.5 20 18M8.5 15.5 20 6",
-  hint: "Draw a line across an object to split it.",
+  hint: "Draw a line across an object, or between its parts, to split it.",
 };

@@ -41,6 +41,9 @@ def test_from_no_labels_to_a_spreadsheet(tmp_path, visit):
         rows, columns = painted(outlined).nonzero()
         hands.click((columns[len(rows) // 2] + 0.5, rows[len(rows) // 2] + 0.5), button="right")
         until(lambda: stored(project, "0.png").objects[0].id != outlined.id)
+        hands.saved()
+        (corrected,) = stored(project, "0.png").objects
+        assert not (painted(corrected) & ~painted(outlined)).any()
         hands.press("Control+z", "Control+z")
 
         for number in range(4):
@@ -104,7 +107,7 @@ def test_from_no_labels_to_a_spreadsheet(tmp_path, visit):
         hands.page.get_by_label("Pixel size").fill("0.5um")
         hands.button("Predict on all images")
         with hands.page.expect_download() as download:
-            hands.page.get_by_role("link", name="objects.csv").click()
+            hands.page.get_by_role("link", name="objects.csv").first.click()
         rows = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
         assert {row["class"] for row in rows} == {"ell"}
         assert {row["image"] for row in rows} == {f"{number}.png" for number in range(6)}
@@ -151,7 +154,7 @@ def check_mistakes_are_listed(tmp_path, model, visit):
         hands.sees("1.png")
         hands.reads("#proposals", "1 proposal")
         hands.press("y")
-        hands.reads("#images", "None so far")
+        hands.reads("#images", "None found in 2 images")
     missing, found = (
         (x, y, x + width, y + height),
         stored(tmp_path / "mending", "1.png").objects[-1],

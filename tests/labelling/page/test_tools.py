@@ -133,6 +133,7 @@ def test_classes_are_added_renamed_recoloured_and_their_names_stay_text(server, 
     hands.page.get_by_label("Classes").fill(f"cell, {markup}")
     hands.button("Start labelling")
     hands.reads("#classes", markup)
+    hands.page.locator("dialog").wait_for(state="hidden")
     assert not hands.page.locator("aside img").count()
 
     def classes():
@@ -145,7 +146,7 @@ def test_classes_are_added_renamed_recoloured_and_their_names_stay_text(server, 
     assert [item.class_id for item in stored(project, "0.png").objects] == [1, 2]
     hands.press("v")
     hands.click((40, 40))
-    hands.press("1")
+    hands.press("1", "k")
     hands.saved()
     assert [item.class_id for item in stored(project, "0.png").objects] == [1, 1]
 
@@ -167,8 +168,10 @@ def test_boxes_can_be_the_task(server, project, visit):
     hands = visit(server)
     hands.page.get_by_label("Boxes").check()
     hands.button("Start labelling")
+    hands.page.locator("dialog").wait_for(state="hidden")
     hands.button("Box")
     hands.drag((10.2, 10.2), (30.2, 20.2))
+    hands.click((20, 15))
     hands.drag((30, 20), (40.2, 44.2))
     hands.press("Enter")
     hands.saved()
@@ -178,17 +181,18 @@ def test_boxes_can_be_the_task(server, project, visit):
 
 def test_label_maps_can_be_the_task_and_are_void_where_unfinished(server, project, visit):
     hands = visit(server)
-    hands.page.get_by_label("Areas").check()
+    hands.page.get_by_label("Label maps").check()
     hands.page.get_by_label("Classes").fill("road, car")
     hands.button("Start labelling")
     hands.reads("#classes", "car")
+    hands.page.locator("dialog").wait_for(state="hidden")
     hands.rectangle(4.2, 4.2, 40.2, 30.2)
     hands.press("2")
     hands.rectangle(20.2, 20.2, 50.2, 40.2)
     hands.press("r")
     hands.drag((-2, -2), (45.2, 50.2))
     hands.saved()
-    hands.reads("#model", "1 image finished, 1 in part")
+    hands.reads("#model", "0 images finished, and 1 in part")
     expected = np.where(box_pixels(20, 20, 50, 40), 2, box_pixels(4, 4, 40, 30))
     expected[~box_pixels(0, 0, 45, 50)] = -1
     dataset = maskwright.read_dataset(project)
@@ -208,13 +212,14 @@ def test_a_deep_stack_is_shown_by_channel_and_labelled_by_plane(tmp_path, projec
         colours = [hands.colour_at(at) for at in [(20, 16), (48, 48), (48, 16), (20, 48)]]
         assert colours == [(0, 255, 0), (255, 0, 255), (255, 255, 255), (0, 0, 0)]
         hands.press("c")
-        hands.reads("#contrast .channel:last-child", "mean_intensity_2")
+        hands.reads("#contrast .channel:last-child", "Channel 2")
         hands.reads("#finishing", "Finish this plane")
-        hands.page.get_by_label("Channel 1").uncheck()
+        hands.page.get_by_label("Channel 2").uncheck()
         hands.page.get_by_label("White level").fill("1700")
         hands.press("Enter")
         until(lambda: hands.colour_at((48, 16)) == (0, 128, 0))
-        hands.button("Contrast and channels")
+        hands.press("c")  # The field has given the keys back.
+        hands.page.locator("#contrast").wait_for(state="hidden")
         hands.rectangle(40, 4, 60, 20)
         hands.press("Enter")
         hands.saved()

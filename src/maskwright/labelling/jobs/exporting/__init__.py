@@ -1,0 +1,1 @@
+"""Writing predictions, or the labels, into the project's `exports`. This runs in a worker."""

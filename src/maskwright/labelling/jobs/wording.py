@@ -1,0 +1,17 @@
+"""The library's messages name flags, which someone at the page has never met."""
+
+import re
+
+_WORDS = {
+    r"\bSee --pixel-size\b": "You can set the pixel size in the page's Settings",
+    r"\bfrom --pixel-size\b": "from the page's Settings",
+    r"^--pixel-size\b": "The pixel size",
+    r"--pixel-size\b": "the pixel size in Settings",
+    r"--channels\b": "a line such as channels = [0] (the first) in the project's train.toml",
+}
+
+
+def in_page_words(text: str) -> str:
+    for flag, words in _WORDS.items():
+        text = re.sub(flag, words, text)
+    return text
