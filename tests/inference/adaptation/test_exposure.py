@@ -9,7 +9,7 @@ from inference.adaptation.discs import field
 from scipy import ndimage
 
 from maskwright.inference.adaptation.exposure import ExposureMeter
-from maskwright.inference.adaptation.levels import levels_of
+from maskwright.inference.adaptation.levels import Levels, levels_of
 from maskwright.models.appearance import Appearance
 
 EIGHT_BITS = {"uint8": [[0], [255]]}
@@ -40,14 +40,37 @@ def dark_field():
 
 @pytest.mark.parametrize(
     "change",
-    [lambda v: v, lambda v: 30_000 + (v - 30_000) / 8, lambda v: v / 16, lambda v: v - 25_000],
-    ids=["none", "a dimmer lamp", "a lower gain", "another offset"],
+    [
+        lambda v: v,
+        lambda v: 30_000 + (v - 30_000) / 8,
+        lambda v: 29_500 + (v - 29_500) / 4,
+        lambda v: 29_500 + (v - 29_500) * 1.5,
+        lambda v: v / 16,
+        lambda v: v - 25_000,
+    ],
+    ids=[
+        "none",
+        "a dimmer lamp",
+        "a dimmer lamp over a lower offset",
+        "a brighter one",
+        "a lower gain",
+        "another offset",
+    ],
 )
 def test_a_camera_with_an_offset_is_read_alike(change):
     images = [30_000 + 4 * (field(seed)[0].astype(np.uint16) - 20) for seed in range(9)]
     card = trained_on(images[:8], {"uint16": [[30_000], [30_800]]})
     changed = change(images[8].astype(float)).round().astype(np.uint16)
     assert abs(shown(card, changed) - shown(card, images[8])).mean() < 0.05
+
+
+def test_values_from_0_to_1_and_a_constant_channel_are_read_alike():
+    images = [30_000 + 4 * field(seed)[0].astype(np.uint16) for seed in range(9)]
+    images = [np.dstack([image, 0 * image]) for image in images]
+    card = trained_on(images[:8], {"uint16": [[30_100, 0], [30_900, 1]]})
+    assert not any(Levels(*row).is_blank for row in card.appearance.levels)
+    as_floats = (images[8] / 65535).astype(np.float32)
+    assert abs(shown(card, as_floats) - shown(card, images[8])).mean() < 0.02
 
 
 def test_an_image_like_a_training_image_is_left_alone(dark_field):
@@ -74,7 +97,7 @@ def test_noise_limits_the_gain():
     pixels = (np.random.default_rng(0).normal(0, 6, ids.shape) + 20 * (ids > 0)).clip(0)
     meter = ExposureMeter(card, pixels.astype(np.uint8)[..., None])
     assert meter.correction.is_held_back
-    assert meter.corrected_levels(meter.correction).noise == pytest.approx(0.06)
+    assert meter.corrected_levels(meter.correction).noise == pytest.approx(0.04, abs=0.002)
 
 
 def test_a_negative_is_told_from_a_dim_image():
@@ -99,6 +122,7 @@ def test_noise_of_any_kind_is_blank_and_one_small_object_is_not(side):
     noises = [
         20 + 3 * normal,
         2 * normal,
+        60 + 3 * normal - 80 * ((np.indices(normal.shape) / side - 0.5) ** 2).sum(0),
         rng.poisson(0.02, normal.shape),
         20 + 10 * ndimage.gaussian_filter(normal, 0.6),
         20 + 3 * normal + 200 * (rng.random(normal.shape) < 0.001),

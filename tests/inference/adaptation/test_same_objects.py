@@ -113,6 +113,7 @@ def test_gain_and_bit_depth_change_nothing(model, seed, stops, depth):
         (lambda image: resized(image, 3), 3, 1),
         (lambda image: resized(mosaic([image] * 4, 2), 2), 2, 4),
         (lambda image: image // 16, 1, 1),
+        (lambda image: image // 6, 1, 1),
         (lambda image: image.astype(np.uint16) * 16, 1, 1),
         (lambda image: mosaic([image // 8] * 9, 3), 1, 9),
     ],
@@ -185,8 +186,11 @@ def test_eval_follows_the_same_rule(run):
 def test_an_empty_noisy_frame_is_not_stretched_into_objects(which, ground, noise, kind, request):
     model, rng = maskwright.load(request.getfixturevalue(which)), np.random.default_rng(0)
     model.predict(field(1000)[0] // 16)  # so that a high gain is known to have worked
-    for _ in range(4):
-        assert not len(model.predict(rng.normal(ground, noise, (96, 96)).clip(0).astype(kind)))
+    for _ in range(2):
+        pixels = rng.normal(ground, noise, (96, 96))
+        vignette = 5 * noise * (1 - ((np.indices((96, 96)) / 96 - 0.5) ** 2).sum(0) * 2)
+        for frame in (pixels, pixels + vignette):
+            assert not len(model.predict(frame.clip(0).astype(kind)))
 
 
 def test_odd_images_are_warned_of_everywhere_and_ordinary_ones_are_not(run, tmp_path, caplog):
@@ -254,4 +258,5 @@ def test_resuming_a_finished_run_gives_a_stored_model_its_appearance(run, stored
     assert "training images" not in maskwright.load(copy).predict(blurred).warning
     maskwright.train(run.parent / "data", out=copy, resume=True)
     assert tiny.steps_logged(copy) == tiny.steps_logged(run)
+    assert maskwright.load(copy).predict(field(0)[0], pixel_size="0.25um").scale == pytest.approx(2)
     assert "blurred" in maskwright.load(copy).predict(blurred).warning

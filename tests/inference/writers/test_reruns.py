@@ -1,6 +1,7 @@
 """Predicting into a folder again: its results are those of one run, and a person's files stay."""
 
 import errno
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -116,9 +117,12 @@ def test_a_first_run_that_finds_nothing_to_use_leaves_no_empty_tables(predict, s
 
 def test_ctrl_c_in_a_rerun_leaves_the_results_so_far(predict, stand_in):
     out = predict("a.png", "b.png", format="csv,coco,kaggle")
+    table = (out / "counts.csv").read_bytes()
     answering(stand_in, raising(KeyboardInterrupt()), after=1)
     with pytest.raises(KeyboardInterrupt):
         predict("c.png", "d.png", format="csv,coco")
+    assert (out / "earlier-results-1/counts.csv").read_bytes() == table
+    shutil.rmtree(out / "earlier-results-1")
     assert contents(out) == contents(predict("c.png", out="fresh", format="csv,coco"))
 
 

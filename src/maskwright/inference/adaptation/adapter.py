@@ -146,9 +146,8 @@ class Adapter:
             return False
         is_large = len(self.predictor.tiles(case.picture.size)) > _FEW_TILES
         is_resized = len(case.scales.likely) > 1 and bool(self._card.preprocessing.image_size)
-        return (
-            group.may_search and case.is_open and (case.picture.is_slide or is_resized or is_large)
-        )
+        is_risky = case.picture.is_slide or is_resized or is_large
+        return case.is_open and is_risky and group.may_search()
 
     def _finish(
         self, case: Case, work: Work[Answer], done: dict[Adjustment, tuple[Answer, Response]]
@@ -160,15 +159,18 @@ class Adapter:
             return done[adjustment]
 
         group = self._groups.setdefault(case.group, Group())
-        adjustment, outcome = group.guess(case), None
-        if self._must_search_first(case, group) or (
-            self._searches and group.doubts(case, result_with(adjustment)[1], self._card)
-        ):
+        adjustment, outcome, fault = group.guess(case), None, None
+        if not (must_search := self._must_search_first(case, group)) and self._searches:
+            response = result_with(adjustment)[1]
+            must_search = group.doubts(case, response, self._card)
+            if must_search and (departure := response.departure(self._card.appearance)):
+                fault = departure.likeliest
+        if must_search:
             search = Search(self.predictor, case.picture, case.scales)
             is_exposed_oddly = case.meter.is_in_doubt or adjustment.exposure
             exposures = case.meter.alternatives() if is_exposed_oddly else []
-            outcome = search.best(adjustment, exposures, widely=group.may_search)
-            group.learn(case, outcome)
+            outcome = search.best(adjustment, exposures, widely=group.may_search(fault))
+            group.learn(case, outcome, fault)
             adjustment = outcome.best.adjustment
         answer, response = result_with(adjustment)
         group.images += 1

@@ -19,7 +19,7 @@ from maskwright.models.model_file import ModelCard
 _ALIKE = 0.2
 """The misfit up to which levels are a training image's: about what colour jitter covers."""
 _GAINS = 2 ** np.arange(-20, 20, 1 / 8)
-_MOST_NOISE, _MOST_NOISE_ALONE = 0.06, 0.02
+_MOST_NOISE, _MOST_NOISE_ALONE = 0.04, 0.02
 """Of the range of brightness: what a gain may make of an image's noise, and of a blank one's."""
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _DIM = 1 / 3
@@ -77,8 +77,9 @@ class ExposureMeter:
         steps = card.preprocessing
         self._is_known_type = steps.knows(pixels.dtype)
         kind = pixels.dtype if self._is_known_type else np.dtype(min(steps.ranges, default="uint8"))
-        self._range = steps.range_of(kind)
+        self._range = steps.range_of(kind).astype(np.float64)
         self._zero = float(np.mean(-self._range[0] / (self._range[1] - self._range[0])))
+        self._full_range = 1 if kind.kind == "f" else np.iinfo(kind).max
         self._is_whole_numbers = pixels.dtype.kind != "f"
         self.levels = levels = levels_of(pixels, self._range)
         self._trained = [Levels(*row) for row in card.appearance.levels] if card.appearance else []
@@ -141,7 +142,7 @@ class ExposureMeter:
     def _is_usual(self, exposure: Exposure | None) -> bool:
         """Whether the levels fill a good part of the range, as most training images' do."""
         shown = self.corrected_levels(exposure)
-        return shown.peak > _DIM and -0.25 < shown.median < 1.25 and shown.bright < 2
+        return shown.peak > _DIM and -0.03 < shown.median < 1.25 and shown.bright < 2
 
     def _filling_the_range(self) -> Iterator[Exposure]:
         """Those that put the peak into the upper half of the range, or the quarter below that."""
@@ -154,7 +155,7 @@ class ExposureMeter:
                     if each != 1 or not self._is_known_type:
                         yield self._with_gain(each, pivot)
         if has_offset or not self._is_known_type:
-            yield self._stretched(0, 0.8)
+            yield from (self._stretched(0, peak) for peak in (0.8, 0.4))
 
     def _matched(self) -> Exposure | None:
         """The simplest change that gives the image a training image's levels."""
@@ -173,24 +174,35 @@ class ExposureMeter:
                 if misfits[np.searchsorted(_GAINS, 2.0**whole)].min() <= misfits.min() + _ALIKE / 4:
                     gain = 2.0**whole
                 return self._with_gain(gain, pivot)
-        if abs(trained[:, 1] - self.levels.median).min() > _ALIKE:  # not just other objects
+        # With the usual background, a low contrast means other objects, or none.
+        if _ground_misfits(own, trained).min() > _ALIKE:
             stretches = [self._stretched(dark, peak) for dark, peak in trained[:, [0, 3]].tolist()]
-            shown = np.array([self.corrected_levels(each)[:4] for each in stretches])
-            misfits = _misfits(shown, trained).diagonal()
-            if misfits.min() <= wanted / 2:
-                return stretches[misfits.argmin()]
+            fitting = [
+                each
+                for each, (dark, median, _, peak, *_) in zip(stretches, trained, strict=True)
+                if abs(self._place_of_median - (median - dark) / _size(peak - dark)) < _ALIKE
+            ]
+            if fitting:
+                return sorted(fitting, key=lambda each: each.gain)[len(fitting) // 2]
         return None
+
+    @property
+    def _place_of_median(self) -> float:
+        """From 0 at the dark level to 1 at the peak. No change of exposure moves it."""
+        dark, median, _, peak = self.levels[:4]
+        return (median - dark) / max(peak - dark, 1e-12)
 
     def _of_bit_depth(self) -> Exposure:
         """For a pixel type that training never met: the range of values that it seems to use."""
-        span = float(np.mean(self._range[1] - self._range[0]))
-        if 0.05 < self.levels.peak < 2:  # only the type has changed, as in NumPy's arithmetic
-            gain = 1.0
-        else:
-            peak = (self.levels.peak - self._zero) * span
-            whites = [1] * (not self._is_whole_numbers) + [255 << (n - 8) for n in _BIT_DEPTHS]
-            white = next((each for each in whites if peak < 1.01 * each), peak)
-            gain = float(np.mean(self._range[1])) / white
+        peak = (self.levels.peak - self._zero) * float(np.mean(self._range[1] - self._range[0]))
+        whites = [1] * (not self._is_whole_numbers) + [255 << (n - 8) for n in _BIT_DEPTHS]
+        white = next((each for each in whites if peak < 1.01 * each), peak)
+        # NumPy's arithmetic changes only the type; a conversion scales to the type's full range.
+        gains = [1.0, self._full_range / white, float(np.mean(self._range[1])) / white]
+        peaks = (self._zero + gain * (self.levels.peak - self._zero) for gain in gains)
+        gain = next(
+            (g for g, shown in zip(gains, peaks, strict=True) if 0.05 < shown < 2), gains[2]
+        )
         if self.levels.is_blank and self.levels.noise:
             gain = min(gain, _MOST_NOISE_ALONE / self.levels.noise)
         low, high = self._range / gain
@@ -230,14 +242,21 @@ def _is_grey(pixels: Pixels) -> bool:
 def _misfits(own: NDArray[np.float64], trained: NDArray[np.float64]) -> NDArray[np.float64]:
     """(..., trained): how far (..., 4) levels lie from each training image's, as a share of those.
 
-    Dark objects may be missing, so the dark level may be lighter than the training image's. A
-    speck may be brighter than any object, so its peak may lie anywhere from `bright` to `peak`.
+    A speck may be brighter than any object, so the training image's peak may lie anywhere from
+    `bright` to `peak`.
     """
-    dark, median, bright, peak = (own[..., [at]] for at in range(4))
-    errors = (
-        np.minimum(dark - trained[:, 0], 0),
-        median - trained[:, 1],
-        trained[:, 3] - trained[:, 3].clip(bright, peak),
-    )
-    size = np.hypot(trained[:, 1], trained[:, 3])
-    return np.sqrt(sum(error**2 for error in errors)) / np.maximum(size, 1e-6)
+    bright, peak = own[..., [2]], own[..., [3]]
+    of_white = abs(trained[:, 3] - trained[:, 3].clip(bright, peak)) / _size(trained[:, 3])
+    return np.maximum(of_white, _ground_misfits(own, trained))
+
+
+def _ground_misfits(own: NDArray[np.float64], trained: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The same for the background alone. Crowded bright objects may have raised the median."""
+    dark, median, peak = trained[:, 0], trained[:, 1], trained[:, 3]
+    is_dark_field = median - dark < (peak - dark) / 4
+    lowest = np.where(is_dark_field, own[..., [0]], own[..., [1]])
+    return abs(median - median.clip(lowest, own[..., [1]])) / _size(abs(median) + abs(peak) / 4)
+
+
+def _size(levels: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.maximum(abs(levels), 1e-6)

@@ -6,8 +6,9 @@ it, which costs nothing, and is searched on its own if that response is poor.
 """
 
 import math
+from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from maskwright.core.tasks import TASKS
@@ -15,13 +16,15 @@ from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoo
 from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import ScaleOptions
-from maskwright.inference.adaptation.search import CREDIBLE, FAMILIAR, SURE, Outcome, is_same_zoom
+from maskwright.inference.adaptation.search import FAMILIAR, SURE, Outcome, is_same_zoom
+from maskwright.models.appearance import Fault
 from maskwright.models.model_file import ModelCard
 
 _SEARCHES, _IMAGES_FOR_A_SEARCH = 3, 50
 """A group may have so many searches that change nothing, and one more for every so many images."""
-_USUAL_SHARE = 0.85
+_USUAL_SHARE = 0.9
 """Of its group's confidence, what an image may fall to before it is searched on its own."""
+_OTHER_GRAIN = 1.3
 
 
 class Case(NamedTuple):
@@ -43,6 +46,12 @@ class Case(NamedTuple):
         return size, picture.sample.dtype, stated and stated.metres, brightness
 
     @property
+    def grain(self) -> float:
+        """Its finest detail as a share of its contrast. Resampling an image changes that."""
+        levels = self.meter.levels
+        return levels.noise / max(levels.bright - levels.dark, 1e-9)
+
+    @property
     def is_open(self) -> bool:
         """Whether its size or its levels leave more than one way to show it."""
         return len(self.scales.likely) > 1 or self.meter.is_in_doubt or self.picture.is_slide
@@ -57,10 +66,13 @@ class Group:
     is_settled: bool = False
     confidence: float = 0.0
     """That of the search which gave the zoom."""
+    grain: float = 0.0
+    """That of the image which gave the zoom."""
     last_zoom: Zoom | None = None
     """What the last search found, perhaps for its image alone."""
     images: int = 0
-    fruitless_searches: int = 0
+    fruitless_searches: Counter[Fault | None] = field(default_factory=Counter)
+    """By what seemed to be wrong with the image, so that blurred ones don't use up all."""
 
     def guess(self, case: Case) -> Adjustment:
         """The adjustment to try first on one of its images."""
@@ -70,9 +82,8 @@ class Group:
         exposure = self.exposure if case.meter.is_in_doubt else None
         return Adjustment(zoom, exposure or case.meter.correction)
 
-    @property
-    def may_search(self) -> bool:
-        return self.fruitless_searches < _SEARCHES + self.images // _IMAGES_FOR_A_SEARCH
+    def may_search(self, fault: Fault | None = None) -> bool:
+        return self.fruitless_searches[fault] < _SEARCHES + self.images // _IMAGES_FOR_A_SEARCH
 
     def doubts(self, case: Case, response: Response, card: ModelCard) -> bool:
         """Whether the response to the guess is poor, and a search might find a better one."""
@@ -82,25 +93,29 @@ class Group:
         has_rivals = case.is_open or zoom not in case.scales.likely
         if departure := response.departure(card.appearance):
             is_hopeful = departure.may_be_rescaled or case.meter.correction is not None
-            return departure.worst > FAMILIAR and (has_rivals or (is_hopeful and self.may_search))
-        if not TASKS[card.task].has_instances:  # whose certainty is high even when it is wrong
-            return case.is_open and not self.is_settled and self.may_search
-        if response.confidence >= SURE:
-            return False
-        # With no appearance to go by, only a first image can tell an odd group from a weak model.
+            is_hopeful &= self.may_search(departure.likeliest)
+            return departure.worst > FAMILIAR and (has_rivals or is_hopeful)
+        is_detector = TASKS[card.task].has_instances
         if not has_rivals:
-            return not self.images or (self.last_zoom or zoom) != zoom
-        if response.confidence >= _USUAL_SHARE * self.confidence > 0:
-            return False
-        return self.may_search or (response.objects >= 1 and response.confidence < CREDIBLE)
+            # Only a first image can tell an odd group from a weak model.
+            is_first = not self.images or (self.last_zoom or zoom) != zoom
+            return is_detector and is_first and response.confidence < SURE
+        if not self.is_settled:
+            # A few survivors may be sure at a wrong scale, but an image pyramid loses few.
+            is_robust = card.architecture.image_levels > 1 and not case.meter.is_in_doubt
+            return self.may_search() and not (is_robust and response.confidence >= SURE)
+        is_other_kind = not 1 / _OTHER_GRAIN < case.grain / max(self.grain, 1e-9) < _OTHER_GRAIN
+        is_less_sure = response.confidence < _USUAL_SHARE * self.confidence
+        has_something = response.objects >= 1 or self.may_search()
+        return (is_other_kind and len(case.scales.likely) > 1) or (is_less_sure and has_something)
 
-    def learn(self, case: Case, outcome: Outcome) -> None:
+    def learn(self, case: Case, outcome: Outcome, fault: Fault | None) -> None:
         """One odd image must not mislead its group, so a surprising zoom has to win twice."""
         best, zoom = outcome.best, outcome.best.adjustment.zoom
-        self.fruitless_searches += best is outcome.first
+        self.fruitless_searches[fault] += best is outcome.first
         is_expected = not self.is_settled and zoom in case.scales.likely
         if is_expected or (self.last_zoom and is_same_zoom(self.last_zoom, zoom)):
             self.zoom, self.exposure = zoom, best.adjustment.exposure
             self.is_settled |= outcome.is_clear
-            self.confidence = best.confidence
+            self.confidence, self.grain = best.confidence, case.grain
         self.last_zoom = zoom

@@ -12,10 +12,12 @@ _SAMPLES = 1 << 16
 _PERCENTILES = (2, 50, 99.5, 99.98)
 _REACH = 2
 """In pixels. Compression and demosaicing spread noise to the next pixel, but hardly to this one."""
+_RING = _REACH * np.array([(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]).T[..., None]
 _TAIL = 1 / 2000
+_SHADING_DEGREE = 4
 _BLOCK = 6
 _LEAST_STRUCTURE = 0.3
-_FLAT = 1e-4
+_FLAT, _FLOAT_STEP = 1e-4, 1e-6
 
 
 class Levels(NamedTuple):
@@ -28,7 +30,7 @@ class Levels(NamedTuple):
         peak: the brightest but for hot pixels, which even one small object reaches.
         noise: the deviation of fine grain.
         structure: how far the surroundings of the most extreme pixels share their deviation from
-            the median, or how patchy the grain is. It is near 0 for noise, at any gain.
+            the shading, or how patchy the grain is. It is near 0 for noise, at any gain.
     """
 
     dark: float
@@ -54,45 +56,56 @@ class Levels(NamedTuple):
         return Levels(dark, median, bright, peak, gain * self.noise, self.structure)
 
 
-def levels_of(pixels: Pixels, value_range: NDArray[np.float32]) -> Levels:
+def levels_of(pixels: Pixels, value_range: NDArray[np.floating]) -> Levels:
     """From an even sample of the pixels. `value_range` has the values that count as 0 and as 1."""
     height, width, channels = pixels.shape
-    low, high = np.broadcast_to(value_range, (2, max(channels, value_range.shape[1])))[:, :channels]
+    step = math.isqrt(height * width // _SAMPLES) | 1  # odd, so as not to fall in with a pattern
+    values = pixels[::step, ::step]
+    ends = np.broadcast_to(value_range, (2, max(channels, value_range.shape[1])))[:, :channels]
+    low, high = ends.astype(np.float64)
     weights = 1 / ((high - low) * channels)
 
-    def brightness(values: Pixels) -> NDArray[np.float32]:
-        return values.astype(np.float32) @ weights - low @ weights
+    def brightness(some: Pixels) -> NDArray[np.float64]:
+        return (some.reshape(-1, channels) @ weights).reshape(some.shape[:-1]) - low @ weights
 
-    step = math.isqrt(height * width // _SAMPLES) | 1  # odd, so as not to fall in with a pattern
-    sample = brightness(pixels[::step, ::step])
+    sample = brightness(values)
     dark, median, bright, peak = np.percentile(sample, _PERCENTILES).tolist()
     beside = brightness(pixels[:: 2 * step, 1 :: 2 * step])
     grain = abs(beside - sample[::2, ::2][:, : beside.shape[1]])
     noise = 0.89 * float(grain.mean()) if grain.size else 0.0  # exact for normal noise
 
     # Rounding and compression leave a flat frame with patches that differ by a level or two.
-    level = _FLAT * abs(median) if pixels.dtype.kind == "f" else float(weights.sum())
+    level = float(weights.min()) * channels  # A constant channel's range is a single level.
+    if pixels.dtype.kind == "f":
+        level = _FLOAT_STEP * abs(median + float(low @ weights))
     structure = _patchiness(grain) if noise > level / 4 else 0.0
-    count = max(int(_TAIL * sample.size), min(8, sample.size))
-    order = np.argpartition(sample.ravel(), [count - 1, -count])
+    shading = _shading(sample)
+    heights, count = (sample - shading).ravel(), max(int(_TAIL * sample.size), min(8, sample.size))
+    order = np.argpartition(heights, [count - 1, -count])
     for tail in (order[:count], order[-count:]):
-        rows, columns = (step * place for place in np.divmod(tail, sample.shape[1]))
-        ring = [(y, x) for y in (-_REACH, 0, _REACH) for x in (-_REACH, 0, _REACH) if y or x]
-        around = np.array(
-            [
-                brightness(pixels[(rows + y).clip(0, height - 1), (columns + x).clip(0, width - 1)])
-                for y, x in ring
-            ]
-        )
-        if abs(own := float(sample.ravel()[tail].mean()) - median) > 2 * level:
+        if abs(own := float(heights[tail].mean())) > 2 * level:
+            rows, columns = (step * place for place in np.divmod(tail, sample.shape[1]))
+            ring = (rows + _RING[0]).clip(0, height - 1), (columns + _RING[1]).clip(0, width - 1)
+            shares = (brightness(pixels[ring]) - shading.ravel()[tail]) / own
             # The likest half of the ring, since an object may be thin or end beside the pixel.
-            likest = np.sort((around - median) / own, 0)[len(ring) // 2 :].mean()
-            by_chance = 0.75 * noise / abs(own)
+            likest, by_chance = (
+                np.sort(shares, 0)[len(shares) // 2 :].mean(),
+                0.75 * noise / abs(own),
+            )
             structure = max(structure, float(likest - by_chance))
     return Levels(dark, median, bright, peak, noise, structure)
 
 
-def _patchiness(grain: NDArray[np.float32]) -> float:
+def _shading(sample: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The polynomial surface that fits best, as uneven lighting does an empty frame."""
+    down, across = (
+        np.linalg.qr(np.vander(np.linspace(-1, 1, side), min(_SHADING_DEGREE + 1, side)))[0]
+        for side in sample.shape
+    )
+    return down @ (down.T @ sample @ across) @ across.T
+
+
+def _patchiness(grain: NDArray[np.float64]) -> float:
     """How much the grain varies from region to region, as a fine texture does and noise doesn't."""
     rows, columns = (side // _BLOCK for side in grain.shape)
     if min(rows, columns) < 4 or not grain.any():

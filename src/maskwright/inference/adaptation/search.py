@@ -15,7 +15,7 @@ from maskwright.inference.predictor import Predictor
 _VIEW_SIDE = 448
 _FEWEST_VIEWS, _MOST_VIEWS, _ENOUGH_OBJECTS = 2, 4, 6
 _FARTHEST = 4.5
-"""The search ends at this factor from a likely scale."""
+"""The search ends at this factor from a likely scale, and never enlarges by more."""
 _SMALLEST_SIDE = 48
 _DEPARTURE_WEIGHT = 0.1
 SURE = 0.75
@@ -75,7 +75,7 @@ class Search:
         start, *others = (self._tried(Adjustment(*pair)) for pair in pairs)
         best = _best_of(others, start)
         best = best if best.merit > start.merit + _lead_needed(best) else start
-        if widely and not self._scales.reason and not _is_good(best):
+        if widely and not self._scales.reason and not self._is_good(best):
             found = self._swept(best)
             if found.merit > best.merit + _WIDE_MARGIN and self._is_credible(found, best):
                 best = self._best_near(found, 2**0.25)
@@ -97,6 +97,12 @@ class Search:
             if count >= _FEWEST_VIEWS and response.objects >= _ENOUGH_OBJECTS:
                 break
 
+    def _is_good(self, trial: Trial) -> bool:
+        """Whether no other scale could be much better. Scores alone can't show that."""
+        if trial.departure:
+            return trial.departure < _TYPICAL
+        return trial.confidence >= SURE and len(self._scales.likely) == 1
+
     def _swept(self, start: Trial) -> Trial:
         """The best of the octaves on either side, and then of half an octave from that."""
         octaves = self._zoomed(start, 2, 1 / 2)
@@ -113,9 +119,10 @@ class Search:
         (across, down), trials = trial.adjustment.zoom, []
         for step in steps:
             adjustment = Adjustment((across * step, down * step), trial.adjustment.exposure)
+            scale = self._scales.scale_at(adjustment.zoom)
             distance = min(abs(math.log(across * step / zoom[0])) for zoom in self._scales.likely)
             side = max(adjustment.scaled(self._card.preprocessing, self._picture.size))
-            if distance < math.log(_FARTHEST) and side >= _SMALLEST_SIDE:
+            if distance < math.log(_FARTHEST) and scale > 1 / _FARTHEST and side >= _SMALLEST_SIDE:
                 trials.append(self._tried(adjustment))
         return trials
 
@@ -124,8 +131,11 @@ class Search:
         looks_right = found.departure < FAMILIAR < likely.departure
         if not self._is_detector:
             return looks_right
-        is_sure = found.confidence >= CREDIBLE and found.departure <= max(likely.departure, 1)
-        return found.confidence >= likely.confidence and (looks_right or is_sure)
+        # With no appearance to go by, a stretch and a zoom together make objects of mere noise.
+        needed = SURE if found.adjustment.exposure and not found.departure else CREDIBLE
+        is_sure = found.confidence >= needed and found.departure <= max(likely.departure, 1)
+        is_surer = found.confidence >= max(likely.confidence, CREDIBLE / 2)
+        return is_surer and (looks_right or is_sure)
 
     def _tried(self, adjustment: Adjustment) -> Trial:
         if adjustment not in self._trials:
@@ -137,10 +147,6 @@ class Search:
                 merit -= _DEPARTURE_WEIGHT * (math.log(max(worst, 0.5)) + departure.in_scale)
             self._trials[adjustment] = Trial(adjustment, response.confidence, worst, merit)
         return self._trials[adjustment]
-
-
-def _is_good(trial: Trial) -> bool:
-    return trial.departure < _TYPICAL if trial.departure else trial.confidence >= SURE
 
 
 def _lead_needed(trial: Trial) -> float:

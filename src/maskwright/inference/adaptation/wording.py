@@ -19,6 +19,7 @@ _FAULTS: dict[Fault, str] = {
     "magnified": "seems more magnified or blurred than the training images",
     "shrunk": "seems less magnified or noisier than the training images",
 }
+_GREAT_GAIN = 6
 _MOST_NAMED = 5
 
 
@@ -26,7 +27,7 @@ def scale_note(name: str, scales: ScaleOptions, chosen: Adjustment, outcome: Out
     """Which scale an image was given, and why. Empty if there was nothing to choose."""
     scale = scales.scale_at(chosen.zoom)
     size = "as large" if is_same_zoom((scale, scale), (1, 1)) else f"{scale:.2g} times as large"
-    start = f"In {name} and images like it, objects are taken to be {size} as in training"
+    start = f"{name}: here and in images like it, objects are taken to be {size} as in training"
     if scales.reason:
         return "" if chosen.zoom == (1, 1) else f"{start}: {scales.reason}."
     if not outcome or scales.likely == (chosen.zoom,) == ((1, 1),):
@@ -36,12 +37,12 @@ def scale_note(name: str, scales: ScaleOptions, chosen: Adjustment, outcome: Out
         reason = "the model did no better at the other scales that were tried"
     else:
         other = scales.scale_at(first.adjustment.zoom)
-        reason = (
-            f"the model's confidence is {best.confidence:.2f} there and {first.confidence:.2f} at "
-            f"a scale of {other:.2g}"
-        )
-        if best.departure < first.departure:
-            reason += ", where they look less like the training images"
+        reason = f"they look more like the training images than at a scale of {other:.2g}"
+        if best.confidence > first.confidence + 0.01:
+            reason = (
+                f"the model's confidence is {best.confidence:.2f} there and "
+                f"{first.confidence:.2f} at a scale of {other:.2g}"
+            )
     return f"{start}: {reason}. --scale overrides that."
 
 
@@ -49,10 +50,14 @@ def exposure_note(name: str, exposure: Exposure | None) -> str:
     if not exposure or exposure.gain == 1:
         return ""
     return (
-        f"{name} and images like it are exposed unlike the training images, so the model is shown "
-        f"{min(exposure.black):.4g} as black and {max(exposure.white):.4g} as white. Intensities "
-        "are still measured in the file's own values."
+        f"{name} is exposed unlike the training images. Here and in images like it, the model is "
+        f"shown {_level(min(exposure.black))} as black and {_level(max(exposure.white))} as white. "
+        "Intensities are still measured in the file's own values."
     )
+
+
+def _level(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def warning_of(
@@ -80,9 +85,16 @@ def warning_of(
         reasons.append("grey, where the training images were in colour")
     elif departure and departure.worst > 1 and not meter.levels.is_blank:
         reasons.append(_FAULTS[departure.likeliest] if departure.likeliest else _UNLIKE)
+    elif meter.is_in_doubt and _is_stretched(meter, chosen) and response.confidence < SURE:
+        reasons.append("very dim, and brightened by a guess")
     elif _is_a_guess(card, scales, chosen, response, is_settled):
         reasons.append(f"its scale of {scales.scale_at(chosen.zoom):.2g} is a guess")
     return "; ".join(filter(None, reasons))
+
+
+def _is_stretched(meter: ExposureMeter, chosen: Adjustment) -> bool:
+    usual = meter.correction.gain if meter.correction else 1
+    return bool(chosen.exposure and chosen.exposure.gain >= _GREAT_GAIN * usual)
 
 
 def _is_a_guess(

@@ -34,12 +34,17 @@ _PICTURE_SUFFIXES = {
 }
 
 
-def replace_results(out: Path, staging: Path) -> None:
-    """Move the results in `staging`, a folder inside `out`, into `out`, and delete `staging`."""
+def replace_results(out: Path, staging: Path, *, is_complete: bool = True) -> None:
+    """Move the results in `staging`, a folder inside `out`, into `out`, and delete `staging`.
+
+    The earlier results are set aside, and not deleted, if the new ones are not complete.
+    """
     plan = _Plan(out, staging)
     plan.compare(MARKER, "")
     for name in dict.fromkeys(format.name for format in EVERY_FORMAT if format.has_manifest):
         plan.compare(marker_of(name), name)
+    if not is_complete:
+        plan.set_aside, plan.outdated = plan.set_aside + plan.outdated, []
     plan.carry_out()
     shutil.rmtree(staging, ignore_errors=True)
     _tidy(out, plan.outdated + plan.set_aside)
@@ -112,6 +117,13 @@ class _Plan:
                 ) from error
 
     def report(self) -> None:
+        new = {self._out / file.relative_to(self._staging) for file in self._new}
+        if new and (stale := [file for file in self.outdated if file not in new]):
+            logger.info(
+                "Removed %s that an earlier run wrote for other inputs or formats: %s. To keep "
+                "the results of two runs, give each its own --out.",
+                *(counted(len(stale), "file"), some(map(str, stale), 3)),
+            )
         if self._corrected:
             logger.warning(
                 "Your changes to %s were kept, in place of the new results: %s. Delete a file to "
@@ -126,8 +138,7 @@ class _Plan:
             )
         if self.set_aside:
             logger.warning(
-                "Moved %s of the earlier results to %s, in case you have changed any. Delete that "
-                "folder if you don't need them.",
+                "Moved %s of the earlier results to %s. Delete it if you don't need them.",
                 *(counted(len(self.set_aside), "file"), self._aside),
             )
 

@@ -98,7 +98,7 @@ class ResultsFolder:
             yield staging
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and self.has_results:
-                self._publish(staging)
+                self._publish(staging, is_complete=False)
             else:
                 shutil.rmtree(staging, ignore_errors=True)
                 logger.info("The earlier results in %s are left as they were.", self.out)
@@ -124,7 +124,7 @@ class ResultsFolder:
         names = [file.relative_to(folder).as_posix() for file in files]
         OutputManifest(folder, folder / MARKER).enter({name: [name] for name in names})
 
-    def _publish(self, staging: Path) -> None:
+    def _publish(self, staging: Path, *, is_complete: bool = True) -> None:
         with uninterrupted(), writing_to(self.out):
             self._vouch(staging)
-            replace_results(self.out, staging)
+            replace_results(self.out, staging, is_complete=is_complete)

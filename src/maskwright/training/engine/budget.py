@@ -35,6 +35,8 @@ class TrainerState:
     score_name: str = ""
     score: float | None = None
     best_score: float | None = None
+    top_score: float = 0.0
+    """The highest of the scores that compare with `best_score`, which may be a little lower."""
     best_interval: str = ""
     """Its confidence interval, in words."""
     best_step: int = 0

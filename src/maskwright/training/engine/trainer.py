@@ -37,6 +37,9 @@ _CHECKPOINT_SECONDS = 120
 _EXPLOSION = 100
 """A loss this many times the lowest so far, and above this, is as useless as an infinite one."""
 _MOST_RECENT_SKIPS, _MOST_ROLLBACKS = 3.5, 3
+_CHANCE, _MOST_CHANCE = 10, 2
+"""In points: by how much the scores of equal models differ on one object, and at most. A label
+map counts as 50 objects."""
 _NORM_IMAGES = 32
 _SAM_TRIAL_SECONDS = 20
 _STEPS_BETWEEN_RETRIES = 200
@@ -268,7 +271,7 @@ class Trainer:
             self.train_step.update_ema_batch_norm(shares, self.memory.batching.micro_batch)
         judged = self._validate() if validate else None
         if judged:
-            keep_model = self._note_if_best(judged[1])
+            keep_model = self._note_if_best(*judged)
 
         def write() -> None:
             if keep_model:
@@ -297,16 +300,21 @@ class Trainer:
     def _review(self, card: ModelCard, network: Network) -> Review:
         return self.validation.review(Predictor(card, network, self.dist.device), self.state)
 
-    def _note_if_best(self, scores: Scores) -> bool:
-        """Whether the latest score is the best so far."""
+    def _note_if_best(self, review: Review, scores: Scores) -> bool:
+        """Whether to keep the latest weights: their score is the best, or within chance of it.
+
+        On a few images an early model often leads by luck, and then does worse on new ones.
+        """
         state = self.state
         is_partial = scores.images != state.validation_images
         if state.best_step and (is_partial or state.best_images or state.best_score is None):
             saved = self._saved_models_scores()
             state.best_score = saved.overall.get(saved.headline)
-            state.best_interval = str(saved.interval or "")
+            state.best_interval, state.top_score = str(saved.interval or ""), 0.0
         state.best_images = scores.images if is_partial else 0
-        if state.best_step and (state.score or 0) < (state.best_score or 0):
+        chance = min(_CHANCE / math.sqrt(review.objects() or 50 * scores.images), _MOST_CHANCE)
+        state.top_score = max(state.top_score, state.best_score or 0, state.score or 0)
+        if state.best_step and (state.score or 0) < state.top_score - chance:
             return False
         state.best_score, state.best_interval = state.score, str(scores.interval or "")
         state.best_step = state.step

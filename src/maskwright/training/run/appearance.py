@@ -67,8 +67,18 @@ def store_appearance(
     card, network = load_model(model)
     if not card.appearance:
         count = min(max(draws // _DRAWS_FOR_A_VIEW, _FEWEST_VIEWS), _MOST_VIEWS)
+        card = replace(card, preprocessing=_with_pixel_size(card.preprocessing, datasets[0]))
         appearance = measure_appearance(card, network.to(device), datasets, count, mirrored)
         save_model(model, replace(card, appearance=appearance), network)
+
+
+def _with_pixel_size(steps: Preprocessing, training: Dataset) -> Preprocessing:
+    """A run that began under release 0.2 knows no pixel size, though its images may share one."""
+    metres, longer = training.pixel_metres, training.sizes.max(1)
+    is_one_scale = not steps.image_size or longer.min() == longer.max()
+    if steps.pixel_metres or not (is_one_scale and np.allclose(metres / metres[0], 1)):
+        return steps
+    return replace(steps, pixel_metres=metres[0].tolist())
 
 
 def measure_appearance(
