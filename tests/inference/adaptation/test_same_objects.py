@@ -117,7 +117,7 @@ def test_gain_and_bit_depth_change_nothing(model, seed, stops, depth):
         (lambda image: image.astype(np.uint16) * 16, 1, 1),
         (lambda image: mosaic([image // 8] * 9, 3), 1, 9),
     ],
-    ids=["mosaic", "more pixels", "both", "dim", "12 bits", "dim mosaic"],
+    ids=["mosaic", "more pixels", "both", "dim", "less dim", "12 bits", "dim mosaic"],
 )
 def test_a_stored_model_adapts_by_its_own_evidence(stored, change, zoom, copies):
     model, pixels = maskwright.load(stored), field(1000)[0]
