@@ -52,7 +52,8 @@ def screen():
 @pytest.fixture
 def visit(browser, screen):
     """Opens tabs. No page may throw, or ask anything of another server."""
-    context = browser.new_context(**screen, reduced_motion="reduce")
+    is_chromium = browser.browser_type.name == "chromium"  # Firefox has no such setting.
+    context = browser.new_context(**screen, reduced_motion="reduce" if is_chromium else None)
     context.set_default_timeout(120_000)
     context.add_init_script(NETWORK)
     faults, sites = [], []

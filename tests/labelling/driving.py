@@ -170,9 +170,13 @@ class Hands:
 
     def double_click(self, name):
         """Both clicks go to one place, whatever the first puts there."""
-        box = self.page.get_by_role("button", name=name, exact=True).bounding_box()
+        box = self.box_of(name)
         self._begin_anew()
         self.mouse.dblclick(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
+    def box_of(self, name):
+        """A button's. It has none at the moment when the page draws it again."""
+        return until(self.page.get_by_role("button", name=name, exact=True).bounding_box)
 
     def _begin_anew(self):
         """Any key tells a new click from the second of a double click."""

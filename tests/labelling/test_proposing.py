@@ -1,19 +1,23 @@
 """What the app proposes is what `predict` would find."""
 
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import tifffile
 import tiny
 import torch
 from PIL import Image
 
+from maskwright.core.images import Origin
 from maskwright.core.instances import Instances
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.predictor import Predictor
 from maskwright.labelling.jobs import proposing
 from maskwright.labelling.project.rounds import Round
+from maskwright.models.model_file import load_model, save_model
 
 
 def proposed(monkeypatch, card, network, file):
@@ -56,3 +60,12 @@ def test_a_part_of_a_slide_is_seen_at_the_scale_of_training(tmp_path, monkeypatc
     monkeypatch.setattr(Predictor, "run", run)
     opinion = proposed(monkeypatch, replace(card, preprocessing=steps), torch.nn.Identity(), file)
     assert (opinion.core, seen) == ((2048, 0, 3072, 512), [(4096, 1024)])
+
+
+@pytest.mark.parametrize(("is_given", "zoom"), [(False, 1), (True, 0.5)])
+def test_a_corrected_pixel_size_rescales_only_a_model_from_elsewhere(tmp_path, is_given, zoom):
+    card, network = load_model(Path(__file__).parents[1] / "stored/project-1/project/rounds/2")
+    steps = replace(card.preprocessing, pixel_metres=[1e-6, 1e-6])
+    save_model(file := tmp_path / "model.safetensors", replace(card, preprocessing=steps), network)
+    adapter = proposing._adapter(file, is_given, True, "0.5um")
+    assert adapter.run(tiny.scene(0).image, Origin(), "image").adjustment.zoom == (zoom, zoom)

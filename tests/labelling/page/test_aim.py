@@ -1,9 +1,10 @@
 """No gesture changes what it wasn't aimed at."""
 
 import numpy as np
+from labelling.driving import square
 from labelling.stand_ins import around, pixels_in
 
-from maskwright.datasets.formats.project.stored import read_settings
+from maskwright.datasets.formats.project.stored import key_of, read_settings
 
 
 def test_a_box_round_a_nucleus_makes_a_cell_beside_it(bench):
@@ -120,7 +121,7 @@ def test_the_second_click_of_a_double_click_does_nothing(bench):
     hands.reads("#proposals", "1 proposal above")
     # The second click is delivered once the next image is there, wherever "Reject all" has come.
     for name in ("Reject all", "Accept and finish"):
-        box = hands.page.get_by_role("button", name=name).bounding_box()
+        box = hands.box_of(name)
         hands.mouse.move(box["x"] + 20, box["y"] + 10)
         hands.mouse.down(click_count=2)
         hands.mouse.up(click_count=2)
@@ -167,3 +168,16 @@ def test_one_class_goes_at_a_time_and_comes_back_to_its_place(bench):
     bench.server.ask("classes", {"id": 1, "name": "a", "colour": "#000000"}, "DELETE")
     bench.server.ask("classes", {"name": "e"})
     assert len({each.colour for each in read_settings(bench.project).classes}) == 4
+
+
+def test_a_button_takes_its_click_though_the_page_changes_under_the_press(bench):
+    hands = bench.open()
+    hands.rectangle(4, 4, 20, 20)
+    hands.saved()
+    box = hands.box_of("Finish image")
+    hands.mouse.move(box["x"] + 20, box["y"] + 10)
+    hands.mouse.down()
+    bench.server.ask(f"images/{key_of('1.png')}/changes", {"add": {"objects": [square("x")]}})
+    hands.page.locator("#images .state.started").nth(1).wait_for()
+    hands.mouse.up()
+    assert bench.is_finished()

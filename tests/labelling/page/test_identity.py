@@ -1,5 +1,6 @@
 """An object belongs to its image, and what became of a proposal is a stored fact."""
 
+import re
 import shutil
 
 import numpy as np
@@ -32,7 +33,7 @@ def test_a_proposal_that_was_accepted_never_comes_back(bench, way):
     hands.click((30, 20))
     if way == "split and delete":
         hands.press("x")
-        hands.drag((20, 5), (20, 35))
+        hands.drag((26, 5), (26, 35))
         hands.press("v")
         hands.click((40, 20))
         hands.press("Delete")
@@ -42,7 +43,7 @@ def test_a_proposal_that_was_accepted_never_comes_back(bench, way):
     kept = bench.objects()
     assert len(kept) == (way != "erase all") and all(x1 < 30 for *_, x1, _ in kept)
     hands.reload()
-    hands.reads("#proposals", "roposals")
+    hands.reads("#proposals", re.compile("above|No proposals"))
     hands.press("Enter")
     assert bench.is_finished() and bench.objects() == kept
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +24,7 @@ from maskwright.labelling.project.rounds import round_folder
 
 if TYPE_CHECKING:
     from maskwright.inference.adaptation.adapter import Adapter
+    from maskwright.inference.predictor import Predictor
 
 _LEAST_SCORE, _LEAST_AREA = 0.05, 16
 _WHOLE_UP_TO_PIXELS, _CORE_SIDE = 64_000_000, 1024
@@ -65,7 +66,7 @@ def propose(
     """For a file and plane, around a point or else the middle."""
     settings = project.settings
     model = round_folder(project.folder, trained.number)
-    adapter = _adapter(model, settings.quick, settings.pixel_size)
+    adapter = _adapter(model, trained.given, settings.quick, settings.pixel_size)
     predictor, name = adapter.predictor, str(image[0])
     # The page filters objects by score. Areas have none, so they take the model's own threshold.
     least = _LEAST_SCORE if TASKS[predictor.card.task].has_instances else None
@@ -95,15 +96,24 @@ def propose(
     return Opinion(objects, core, doubt, suspects, adapted.warning)
 
 
-@lru_cache(1)
-def _adapter(model: Path, quick: bool, pixel_size: str | None) -> "Adapter":
-    from maskwright.inference.adaptation.adapter import Adapter
+def load_predictor(model: Path, is_given: bool, quick: bool, pixel_size: str | None) -> "Predictor":
+    """A round's model, as both the proposals and the exported counts use it."""
     from maskwright.inference.predictor import Predictor
     from maskwright.models.model_file import load_model
     from maskwright.runtime.devices import choose_device
 
-    predictor = Predictor(*load_model(model, quick=quick), choose_device(None))
-    return Adapter(predictor, pixel_size=pixel_size)
+    card, network = load_model(model, quick=quick)
+    # It learnt from these very images. A size that corrects their files' doesn't magnify them.
+    if pixel_size and not is_given:
+        card = replace(card, preprocessing=replace(card.preprocessing, pixel_metres=None))
+    return Predictor(card, network, choose_device(None))
+
+
+@lru_cache(1)
+def _adapter(model: Path, is_given: bool, quick: bool, pixel_size: str | None) -> "Adapter":
+    from maskwright.inference.adaptation.adapter import Adapter
+
+    return Adapter(load_predictor(model, is_given, quick, pixel_size), pixel_size=pixel_size)
 
 
 def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -> LabelledObject:

@@ -9,6 +9,7 @@ from maskwright.datasets.formats.project.stored import Round
 from maskwright.datasets.records.findings import counted, some
 from maskwright.labelling.jobs.exporting import archive
 from maskwright.labelling.jobs.exporting.labels import MEASURED, image_files
+from maskwright.labelling.jobs.proposing import load_predictor
 from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.snapshot import Snapshot
 
@@ -17,6 +18,7 @@ _LEFT_OUT = "left out: it can't be read, or doesn't suit the model"
 
 def export_predictions(project: Snapshot, trained: Round) -> Result:
     events.send(events.Progress("Loading PyTorch", 0, 1))
+    from maskwright.api.prediction.model import Model
     from maskwright.api.prediction.predict import predict
     from maskwright.inference.sources.inputs import find_inputs
     from maskwright.inference.writers.tables.csv_files import as_text
@@ -26,16 +28,11 @@ def export_predictions(project: Snapshot, trained: Round) -> Result:
     # The page has no threshold for label maps, whose areas have no score.
     min_score = settings.min_score(trained) if settings.spec.has_instances else trained.min_score
     names = [each.name.as_posix() for each in find_inputs(files, out)]
-    with project.model_of(trained) as model:
-        predict(
-            model,
-            files,
-            out=out,
-            format=MEASURED,
-            min_score=min_score,
-            quick=settings.quick,
-            pixel_size=settings.pixel_size,
-        )
+    with project.model_of(trained) as file:
+        model = Model(load_predictor(file, trained.given, settings.quick, settings.pixel_size))
+    predict(
+        model, files, out=out, format=MEASURED, min_score=min_score, pixel_size=settings.pixel_size
+    )
     basis = {"round": str(trained.number), "min_score": f"{min_score:g}", "prediction": prediction}
     left_out = _complete_counts(out / "counts.csv", {as_text(name): name for name in names}, basis)
     message = (

@@ -1,6 +1,6 @@
 /** Making elements. Strings always become text, so no name can be taken for markup. */
 
-import { effect } from "../signal.js";
+import { effect, Signal, untracked } from "../signal.js";
 import { complain } from "../state/notices.js";
 
 /** @typedef {Node | string | false | null | undefined} Child */
@@ -46,9 +46,21 @@ export function fill(parent, ...children) {
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
+/** The button that the pointer is down on. */
+const pressed = new Signal(/** @type {Element | null} */ (null));
+addEventListener("pointerdown", ({ target }) =>
+  pressed.set(/** @type {Element} */ (target).closest("button")),
+);
+for (const type of ["pointerup", "pointercancel"])
+  addEventListener(type, () => setTimeout(() => pressed.set(null)));
+
 /** Keep an element's children as the signals say. @template {Element} T @param {T} parent @param {() => Child[]} children */
 export function live(parent, children) {
-  effect(() => fill(parent, ...children()));
+  effect(() => {
+    // A button that is replaced between the press and the release would never get its click.
+    if (parent.contains(untracked(() => pressed.value))) void pressed.value;
+    else fill(parent, ...children());
+  });
   return parent;
 }
 
