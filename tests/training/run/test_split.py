@@ -180,3 +180,10 @@ def test_samples_are_grouped_by_the_origin_that_they_state():
     ]
     held = numbers(sides(Dataset.from_samples(samples))[1])
     assert len(held) == 4 and len({n // 4 for n in held}) == 1
+
+
+def test_the_only_stack_with_its_lighting_is_trained_on(tmp_path):
+    dusk = [(pixels // 3, ids) for pixels, ids in film(0, 6)]
+    data = write(tmp_path, {"dusk": dusk, "day": [*film(1, 30)], "noon": [*film(2, 12)]})
+    training, held = sides(data)
+    assert (subjects(training), subjects(held)) == ({"dusk", "day", "noon"}, {"day"})

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.splitting.relations import Flags, Numbers, Relations
 from maskwright.datasets.splitting.sequences import ImageSequence
@@ -13,6 +14,7 @@ from maskwright.datasets.splitting.sequences import ImageSequence
 D = TypeVar("D", bound=DatasetColumns)
 _MOST_FOR_RARE_CLASSES, _MOST_OF_THE_NEW = 1 / 4, 1 / 3
 _BLOCK_STARTS = 9
+_FEW_GROUPS, _OTHER_LIGHTING = 6, 1.5
 
 
 class Sides(NamedTuple):
@@ -58,8 +60,8 @@ def choose_sides(
 
     Related images stay on one side. Every class stays in training, so validation can be smaller
     than asked for, or empty. It grows up to a quarter of the images to hold every class, and up to
-    half to hold a whole group. If no group is small enough, it is a block of a stack, film or
-    slide, and the images next to the block are on neither side.
+    half to hold a whole group. If no group is small enough, or the one that is has a lighting
+    of its own, it is a block of a stack, film or slide, with its neighbours on neither side.
 
     Args:
         seen: (images,) those that an earlier model was trained on. They stay in training.
@@ -89,7 +91,14 @@ def choose_sides(
         picker.take_smallest(len(dataset) - 1, least=1)
     if is_too_small(picker.images()):
         picker.take_smallest(max(most, len(dataset) // 2), least=2)
-    sides = Sides(~picker.images(), picker.images())
+    held = picker.images()
+    if (
+        not named
+        and not (held & preferred).any()
+        and _is_only_one_of_its_kind(dataset, relations, held)
+    ):
+        held = nothing
+    sides = Sides(~held, held)
 
     if is_too_small(sides.validation):
         is_free = ~relations.near(seen) | (preferred & ~seen)
@@ -100,6 +109,27 @@ def choose_sides(
                 blocks = _blocks(sequence, is_free & sides.training, preferred, length)
                 sides = _best_split(sides, blocks, sequence, relations, presence, preferred, fewest)
     return sides
+
+
+def _is_only_one_of_its_kind(dataset: DatasetColumns, relations: Relations, held: Flags) -> bool:
+    """Whether a held-out film or stack is lit unlike the few others, as one taken at dusk is.
+
+    Training would then never see that lighting.
+    """
+    films = [each.rows for each in relations.sequences]
+    is_held = np.array([held[rows[0]] for rows in films], bool)
+    if relations.groups.max() >= _FEW_GROUPS or is_held.all() or not is_held.any():
+        return False
+    try:
+        thirds = (rows[len(rows) // 6 :: len(rows) // 3 + 1].tolist() for rows in films)
+        means = np.array(
+            [np.mean([dataset[at].read_image().mean() for at in some]) for some in thirds]
+        )
+    except MaskwrightError:  # Training names the file.
+        return False
+    own, others = means[is_held, None], means[~is_held]
+    is_alike = np.maximum(own, others) <= _OTHER_LIGHTING * np.minimum(own, others)
+    return not is_alike.any(1).all()
 
 
 class _GroupPicker:
