@@ -33,6 +33,7 @@ def spotter(label_map):
     """Its logit for the class is a pixel's value, less 100, over 10."""
     data = tiny.dataset(classes=1, label_map=label_map)
     card = tiny.plan_for(data, **tiny.QUICK).card
+    card.reading["unlabelled"] = "empty"  # as an inspector's model is trained
     network, steps = build_network(card.architecture, len(card.classes)), card.preprocessing
 
     def predict(batch, min_score):

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.core.result_files import LABELS, OVERLAYS, PREDICTIONS, UNCERTAINTY_IMAGES
 
 MARKER = ".maskwright-predictions"
-PREDICTIONS, LABELS, OVERLAYS = "predictions.json", "labels", "overlays"
-UNCERTAINTY_IMAGES = "uncertainty"
 SET_ASIDE = "earlier-results"
 """With a number, the folder for results that a rerun replaced but could not safely delete."""
 DATASET_FORMATS = ("coco", "voc", "yolo", "labelme", "instance-png", "label-maps")

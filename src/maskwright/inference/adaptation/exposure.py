@@ -90,7 +90,11 @@ class ExposureMeter:
             colours = tuple(map(tuple, card.appearance.colours))
             self.correction = replace(self.correction or self._with_gain(1, 0), colours=colours)
         self.is_in_doubt = not (self._trained or levels.is_blank or self._is_usual(self.correction))
-        self.is_in_doubt &= not card.is_imported
+        # To a model that learnt from empty images, faint marks on a dark ground are a sound part.
+        is_sound = (
+            card.reading.get("unlabelled") == "empty" and 0 <= 4 * levels.median < levels.peak < 1
+        )
+        self.is_in_doubt &= not (card.is_imported or is_sound)
         if self.is_in_doubt and not -0.25 < self.corrected_levels(self.correction).median < 1.25:
             self.correction = next(filter(self._is_usual, self._filling_the_range()), None)
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import files_in
 from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.core.result_files import LABELS, OVERLAYS
 from maskwright.datasets.files.copying import unique_stems
 from maskwright.datasets.files.paths import folded
-from maskwright.datasets.files.predicted import LABELS, OVERLAYS, SET_ASIDE, result_folders
+from maskwright.datasets.files.predicted import SET_ASIDE, result_folders
 from maskwright.datasets.records.findings import counted, some
 from maskwright.inference.sources.non_inputs import earlier_results, label_images
 from maskwright.inference.sources.video import VIDEO_SUFFIXES

@@ -11,7 +11,7 @@ from PIL import Image
 
 from maskwright.core.files import writing_to
 from maskwright.core.preprocessing import Size, for_display
-from maskwright.datasets.files.predicted import OVERLAYS
+from maskwright.core.result_files import OVERLAYS
 from maskwright.inference.sources.video import VideoFrame, VideoWriter
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.writers.background import in_background

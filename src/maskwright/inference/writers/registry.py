@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import one_of
+from maskwright.core.result_files import LABELS, OVERLAYS, PREDICTIONS, UNCERTAINTY_IMAGES
 from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS, TaskSpec
-from maskwright.datasets.files.predicted import LABELS, OVERLAYS, PREDICTIONS, UNCERTAINTY_IMAGES
 
 
 class OutputFormat(NamedTuple):

@@ -13,12 +13,10 @@ from pathlib import Path
 
 from maskwright.core.errors import WriteError
 from maskwright.core.files import files_in, rename
+from maskwright.core.result_files import LABELS, OVERLAYS, PREDICTIONS
 from maskwright.datasets.files.predicted import (
     DATASET_FORMATS,
-    LABELS,
     MARKER,
-    OVERLAYS,
-    PREDICTIONS,
     SET_ASIDE,
     marker_of,
 )
