@@ -24,7 +24,7 @@ _SEARCHES, _IMAGES_FOR_A_SEARCH = 3, 50
 """A group may have so many searches that change nothing, and one more for every so many images."""
 _USUAL_SHARE = 0.9
 """Of its group's confidence, what an image may fall to before it is searched on its own."""
-_OTHER_GRAIN = 1.3
+_OTHER_GRAIN, _NEAR_ZOOM = 1.3, 1.25
 
 
 class Case(NamedTuple):
@@ -69,7 +69,7 @@ class Group:
     grain: float = 0.0
     """That of the image which gave the zoom."""
     last_zoom: Zoom | None = None
-    """What the last search found, perhaps for its image alone."""
+    """What the last search that changed anything found, perhaps for its image alone."""
     images: int = 0
     fruitless_searches: Counter[Fault | None] = field(default_factory=Counter)
     """By what seemed to be wrong with the image, so that blurred ones don't use up all."""
@@ -98,7 +98,7 @@ class Group:
         is_detector = TASKS[card.task].has_instances
         if not has_rivals:
             # Only a first image can tell an odd group from a weak model.
-            is_first = not self.images or (self.last_zoom or zoom) != zoom
+            is_first = not self.images or ((self.last_zoom or zoom) != zoom and self.may_search())
             return is_detector and is_first and response.confidence < SURE
         if not self.is_settled:
             # A few survivors may be sure at a wrong scale, but an image pyramid loses few.
@@ -114,8 +114,10 @@ class Group:
         best, zoom = outcome.best, outcome.best.adjustment.zoom
         self.fruitless_searches[fault] += best is outcome.first
         is_expected = not self.is_settled and zoom in case.scales.likely
-        if is_expected or (self.last_zoom and is_same_zoom(self.last_zoom, zoom)):
+        is_repeated = self.last_zoom and 1 / _NEAR_ZOOM < self.last_zoom[0] / zoom[0] < _NEAR_ZOOM
+        if is_expected or is_repeated:
             self.zoom, self.exposure = zoom, best.adjustment.exposure
             self.is_settled |= outcome.is_clear
             self.confidence, self.grain = best.confidence, case.grain
-        self.last_zoom = zoom
+        if best is not outcome.first or not self.last_zoom:
+            self.last_zoom = zoom

@@ -128,14 +128,17 @@ class Search:
 
     def _is_credible(self, found: Trial, likely: Trial) -> bool:
         """Some scale always flatters a blurred or foreign image, so the best may not do."""
-        looks_right = found.departure < FAMILIAR < likely.departure
+        looks_right = found.departure < 1 and likely.departure > max(
+            FAMILIAR, 1.2 * found.departure
+        )
         if not self._is_detector:
             return looks_right
         # With no appearance to go by, a stretch and a zoom together make objects of mere noise.
         needed = SURE if found.adjustment.exposure and not found.departure else CREDIBLE
         is_sure = found.confidence >= needed and found.departure <= max(likely.departure, 1)
-        is_surer = found.confidence >= max(likely.confidence, CREDIBLE / 2)
-        return is_surer and (looks_right or is_sure)
+        # The scores of a few objects vary by chance, so they must only not contradict the look.
+        is_as_sure = found.confidence >= max(0.8 * likely.confidence, CREDIBLE / 2)
+        return (looks_right and is_as_sure) or (is_sure and found.confidence >= likely.confidence)
 
     def _tried(self, adjustment: Adjustment) -> Trial:
         if adjustment not in self._trials:

@@ -7,7 +7,7 @@ from maskwright.inference.adaptation.adjustment import Adjustment, Response
 from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import ScaleOptions
-from maskwright.inference.adaptation.search import SURE, Outcome, is_same_zoom
+from maskwright.inference.adaptation.search import CREDIBLE, SURE, Outcome, is_same_zoom
 from maskwright.models.appearance import Fault
 from maskwright.models.model_file import ModelCard
 
@@ -105,7 +105,8 @@ def _is_a_guess(
         return False
     if chosen.zoom not in scales.likely:
         # A label map has no objects whose scores would confirm what its appearance suggests.
-        is_confirmed = bool(card.appearance) or response.confidence >= SURE
+        is_confirmed = response.confidence >= (CREDIBLE if card.appearance else SURE)
+        is_confirmed |= bool(card.appearance) and is_settled
         return not (is_confirmed and TASKS[card.task].has_instances)
     zooms = [zoom[0] for zoom in scales.likely]
     # An image pyramid finds objects at either of two such scales.
