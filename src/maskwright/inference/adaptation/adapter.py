@@ -29,7 +29,7 @@ Answer = TypeVar("Answer")
 Work = Callable[[Adjustment, Response], Answer]
 """Predicts on an image with an adjustment, and adds what the network noticed to the response."""
 
-_FEW_TILES = 4
+_FEW_TILES = 9
 _MOST_NOTES = 8
 
 

@@ -16,7 +16,7 @@ from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoo
 from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import ScaleOptions
-from maskwright.inference.adaptation.search import FAMILIAR, SURE, Outcome, is_same_zoom
+from maskwright.inference.adaptation.search import CREDIBLE, FAMILIAR, Outcome, is_same_zoom
 from maskwright.models.appearance import Fault
 from maskwright.models.model_file import ModelCard
 
@@ -97,13 +97,14 @@ class Group:
             return departure.worst > FAMILIAR and (has_rivals or is_hopeful)
         is_detector = TASKS[card.task].has_instances
         if not has_rivals:
-            # Only a first image can tell an odd group from a weak model.
-            is_first = not self.images or ((self.last_zoom or zoom) != zoom and self.may_search())
-            return is_detector and is_first and response.confidence < SURE
+            # A weak model is unsure of every image, so one search that finds nothing is enough.
+            is_untried = not self.last_zoom and (not self.images or response.objects >= 1)
+            is_pending = (self.last_zoom or zoom) != zoom and self.may_search()
+            return is_detector and (is_untried or is_pending) and response.confidence < SURE
         if not self.is_settled:
             # A few survivors may be sure at a wrong scale, but an image pyramid loses few.
             is_robust = card.architecture.image_levels > 1 and not case.meter.is_in_doubt
-            return self.may_search() and not (is_robust and response.confidence >= SURE)
+            return self.may_search() and not (is_robust and response.confidence >= CREDIBLE)
         is_other_kind = not 1 / _OTHER_GRAIN < case.grain / max(self.grain, 1e-9) < _OTHER_GRAIN
         is_less_sure = response.confidence < _USUAL_SHARE * self.confidence
         has_something = response.objects >= 1 or self.may_search()

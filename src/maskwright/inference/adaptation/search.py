@@ -18,7 +18,7 @@ _FARTHEST = 4.5
 """The search ends at this factor from a likely scale, and never enlarges by more."""
 _SMALLEST_SIDE = 48
 _DEPARTURE_WEIGHT = 0.1
-SURE = 0.75
+SURE = 0.8
 """The confidence that leaves no reason to look further."""
 _TYPICAL, FAMILIAR = 0.7, 0.9
 """The departure of most images of the right kind, and of nearly all."""
@@ -101,6 +101,8 @@ class Search:
         """Whether no other scale could be much better. Scores alone can't show that."""
         if trial.departure:
             return trial.departure < _TYPICAL
+        if self._card.architecture.image_levels > 1:  # An image pyramid sees many scales itself.
+            return trial.confidence >= CREDIBLE
         return trial.confidence >= SURE and len(self._scales.likely) == 1
 
     def _swept(self, start: Trial) -> Trial:
