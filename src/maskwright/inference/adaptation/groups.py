@@ -16,7 +16,7 @@ from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoo
 from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import ScaleOptions
-from maskwright.inference.adaptation.search import CREDIBLE, FAMILIAR, Outcome, is_same_zoom
+from maskwright.inference.adaptation.search import CREDIBLE, FAMILIAR, SURE, Outcome, is_same_zoom
 from maskwright.models.appearance import Fault
 from maskwright.models.model_file import ModelCard
 
