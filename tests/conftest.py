@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,13 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ["HF_HUB_OFFLINE"] = "1"
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+BROWSERS = {
+    # The shell is the same Chromium without a window of its own, and so takes less time.
+    "chromium": (["chromium-headless-shell", "chromium"], {"args": QUIET}),
+    "firefox": (["firefox-esr", "firefox"], {"channel": "moz-firefox"}),
+}
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +32,14 @@ def narrow():
 
     with tiny.narrow():
         yield
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright's event loop runs in this thread until it closes, so no other file may meet it."""
+    name = os.environ.get("MASKWRIGHT_BROWSER", "chromium")
+    programs, options = BROWSERS[name]
+    if not (program := next(filter(None, map(shutil.which, programs)), None)):
+        pytest.skip(f"there is no {name} on the path")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield getattr(playwright, name).launch(executable_path=program, **options)

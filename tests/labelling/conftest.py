@@ -1,6 +1,3 @@
-import os
-import shutil
-
 import pytest
 from labelling.driving import NETWORK, SHOWN, Hands
 from labelling.stand_ins import StandIns
@@ -8,13 +5,6 @@ from tiny_sam import tiny_sam
 
 from maskwright.labelling.jobs import adviser, runner
 from maskwright.labelling.jobs.outlining import outliner
-
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-BROWSERS = {
-    # The shell is the same Chromium without a window of its own, and so takes less time.
-    "chromium": (["chromium-headless-shell", "chromium"], {"args": QUIET}),
-    "firefox": (["firefox-esr", "firefox"], {"channel": "moz-firefox"}),
-}
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -32,16 +22,6 @@ def small_and_prompt():
 @pytest.fixture
 def stand_ins(monkeypatch):
     return StandIns(monkeypatch)
-
-
-@pytest.fixture(scope="package")
-def browser():
-    name = os.environ.get("MASKWRIGHT_BROWSER", "chromium")
-    programs, options = BROWSERS[name]
-    if not (program := next(filter(None, map(shutil.which, programs)), None)):
-        pytest.skip(f"there is no {name} on the path")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield getattr(playwright, name).launch(executable_path=program, **options)
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import io
 import json
 import pickle
 import re
-import shutil
 from html import unescape
 
 import numpy as np
@@ -172,10 +171,7 @@ def test_eighty_classes_on_many_images_make_a_small_page(tmp_path):
     assert (tmp_path / "page.html").stat().st_size < 3e6
 
 
-def test_in_a_browser_the_page_asks_for_nothing_and_names_show_as_typed(tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
+def test_in_a_browser_the_page_asks_for_nothing_and_names_show_as_typed(tmp_path, browser):
     scene = tiny.scene(0, classes=3, count=3)
     training = model_page.Training(
         records=[{"step": 1, "loss": 2.0}, {"step": 1, "val_box_ap": 10.0}],
@@ -185,8 +181,7 @@ def test_in_a_browser_the_page_asks_for_nothing_and_names_show_as_typed(tmp_path
         validates_on="windows",
         model_step=1,
     )
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page()
+    with browser.new_page() as page:
         complaints, requests = [], []
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda complaint: complaints.append(complaint))
