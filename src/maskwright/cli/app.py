@@ -1,15 +1,18 @@
 """The entry point: the table of commands, and how errors become messages and exit codes."""
 
+import gc
 import io
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
-from maskwright.cli import display, startup
+from maskwright.api.waiting import loading_torch
+from maskwright.cli import display
 from maskwright.cli.datasets import check, convert
 from maskwright.cli.doctor import doctor
 from maskwright.cli.evaluate import evaluate
@@ -31,7 +34,7 @@ _COMMANDS: dict[str, Callable[..., int | None]] = {
     "export": export,
     "doctor": doctor,
 }
-# `train` loads it on its own clock.
+# `train` imports torch itself, so that the wait counts towards --minutes.
 _NEED_TORCH = (demo, evaluate, predict, import_weights, export, doctor)
 
 
@@ -40,7 +43,8 @@ def main(words: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a legacy code page can't spell every name
             stream.reconfigure(errors="backslashreplace")
-    # Decoders remark on harmless flaws, and name no file. Only a command may silence them.
+    # Image decoders warn of harmless flaws without naming the file. The library may not change
+    # process-wide filters, so they are silenced here.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     logging.getLogger("tifffile").disabled = True
     app = App(
@@ -54,7 +58,7 @@ def main(words: Sequence[str] | None = None) -> int:
         command, arguments, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         with display.show_progress():
             if command in _NEED_TORCH:
-                startup.import_torch(only_infers=command in (predict, evaluate))
+                _import_torch()
             status = command(*arguments.args, **arguments.kwargs) or 0
         sys.stdout.flush()
         return status
@@ -62,7 +66,7 @@ def main(words: Sequence[str] | None = None) -> int:
         display.show_error(_explained(error))
         return 2
     except BrokenPipeError:
-        # The reader has all it wants, as `head` has. Python would flush once more on its way out.
+        # The reader, such as `head`, has closed the pipe. Keep Python's last flush from failing.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (MaskwrightError, OSError) as error:
         display.show_error(str(error))
@@ -71,7 +75,21 @@ def main(words: Sequence[str] | None = None) -> int:
     return 1
 
 
+def _import_torch() -> None:
+    """Import torch and timm, keeping the garbage collector from scanning their many objects."""
+    if "timm" in sys.modules:
+        return
+    gc.disable()
+    try:
+        with loading_torch():
+            import_module("timm")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _explained(error: CycloptsError) -> str:
+    """Return the message for a wrong command line, with a pointer to the command's `--help`."""
     problem = str(error)
     if isinstance(error, UnusedCliTokensError):
         problem = (
