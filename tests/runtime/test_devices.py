@@ -178,7 +178,7 @@ def test_machine_code_serves_the_gpus_that_torch_says(monkeypatch, cuda):
     monkeypatch.setattr(torch.version, "cuda", cuda)
     for code, gpu in product([70, 75, 80, 86, 87, 89, 90, 100, 120], repeat=2):
         expected = gpu in torch.cuda._device_requirement(code)
-        assert gpus._serves("sm", divmod(code, 10), divmod(gpu, 10)) == expected, (code, gpu)
+        assert gpus._runs_on("sm", divmod(code, 10), divmod(gpu, 10)) == expected, (code, gpu)
 
 
 def test_running_out_of_memory_is_known_on_every_device():

@@ -58,6 +58,7 @@ def check(
 
 
 def _show_classes(headers: list[str], rows: list[list[Any]]) -> None:
+    """Print the table of classes, or only the commonest if there are many."""
     if len(rows) <= _MOST_ROWS:
         display.show(display.table(headers, rows))
         return

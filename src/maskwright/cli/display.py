@@ -1,4 +1,4 @@
-"""Results to standard output; messages and progress to standard error."""
+"""Print results to standard output, and messages and progress to standard error."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ _PIPED_SECONDS = 15
 
 
 def _console(*, stderr: bool = False, width: int | None = None) -> Console:
-    """People's text is never taken for markup, and their file names are never wrapped."""
+    """Make a console that prints text as it is, with no markup and no wrapping of lines."""
     plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
     if not (sys.stderr if stderr else sys.stdout).isatty():
         plain["force_terminal"] = False  # notebooks and CI set FORCE_COLOR, but can't redraw
@@ -27,6 +27,7 @@ def _console(*, stderr: bool = False, width: int | None = None) -> Console:
 
 
 def show(result: RenderableType) -> None:
+    """Print text or a table to standard output."""
     _console(width=10_000).print(result)
 
 
@@ -39,7 +40,7 @@ def show_error(message: str) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """Columns of numbers are set to the right; fractions get one decimal."""
+    """Build a table with numeric columns aligned right, and floats shown to one decimal."""
     rows = list(rows)
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column, header in enumerate(headers):
@@ -82,7 +83,7 @@ class _Messages(logging.Handler):
 
 
 class _Bars:
-    """A live bar for each activity that is under way."""
+    """Draws a live progress bar for each activity that is under way."""
 
     def __init__(self, console: Console) -> None:
         self.tasks: dict[str, progress.TaskID] = {}
@@ -103,13 +104,13 @@ class _Bars:
             self.bars.stop()
 
     def close(self) -> None:
-        """An error leaves its activity unfinished, with the cursor hidden."""
+        """Stop any bars that an error left running, which brings the cursor back."""
         if self.tasks:
             self.bars.stop()
 
 
 class _Lines:
-    """For a pipe or a log file: a plain line now and then."""
+    """Prints progress as a plain line every 15 seconds, for a pipe or a log file."""
 
     def __init__(self, console: Console) -> None:
         self.console = console
@@ -122,6 +123,7 @@ class _Lines:
 
 
 def _status(event: events.Progress) -> str:
+    """Format an event's time left and its note."""
     if event.seconds_left is None:
         return event.note
     minutes, seconds = divmod(round(event.seconds_left), 60)

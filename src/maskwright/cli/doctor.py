@@ -14,10 +14,8 @@ _VERDICTS = {True: "agrees", False: "FAILS", None: "-"}
 def doctor(*, json: bool = False) -> int:
     """Show versions, devices and memory, and check every operator on every device.
 
-    Parameters
-    ----------
-    json
-        Print the result as JSON.
+    Args:
+        json: Print the result as JSON.
     """
     from maskwright.api.doctor import doctor as diagnose
 

@@ -57,6 +57,7 @@ def evaluate(
 
 
 def show_scores(scores: "Scores") -> None:
+    """Print an evaluation's tables: scores, count and area errors, and pass or fail rates."""
     cap = f", up to {scores.max_detections} detections each" if scores.max_detections else ""
     display.show(f"{scores.images} images{cap}; scores in percent\n")
     _show_by_class(scores.overall, scores.by_class)
@@ -70,6 +71,7 @@ def show_scores(scores: "Scores") -> None:
 
 
 def _headline(scores: "Scores") -> str:
+    """Format the headline score with its confidence interval and any caveat."""
     figure = f"{scores.headline} {scores.overall[scores.headline]:.1f}"
     if scores.interval or scores.images == 1:
         figure += f" ({scores.interval or 'from one image, so only a rough idea'})"

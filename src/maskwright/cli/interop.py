@@ -1,4 +1,4 @@
-"""The commands that bring a model in from another toolkit, and hand one on."""
+"""The commands `import` and `export`."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The commands that make and use a model."""
+"""The commands `train` and `demo`."""
 
 import shutil
 import sys
@@ -24,6 +24,7 @@ _MAIN = Group("Main options", sort_key=-1)
 
 
 def _flags(title: str, *, spaced_lists: bool = False) -> Parameter:
+    """Turn the fields of an options dataclass into flags, listed under `title` in `--help`."""
     return Parameter(name="*", group=Group.create_ordered(title), consume_multiple=spaced_lists)
 
 

@@ -14,6 +14,7 @@ from maskwright.inference.writers.registry import FORMAT_NAMES, FormatName
 
 
 def _formats(_: type, tokens: Sequence[Token]) -> list[str]:
+    """Split the values of `--format` at commas and spaces, and refuse unknown names."""
     names = [name for token in tokens for name in token.value.replace(",", " ").split()]
     for name in names:
         if name not in FORMAT_NAMES:

@@ -1,8 +1,8 @@
-"""The exceptions that are meant for people."""
+"""The exceptions whose messages are written for users."""
 
 
 class MaskwrightError(Exception):
-    """A refusal. Its message names the file or option, the cause and the cure."""
+    """An error that the user can put right. Its message names the cause and the cure."""
 
 
 class CancelledError(MaskwrightError):

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Progress:
-    """How far `activity` has come. It is over once `done` reaches `total`."""
+    """An event that reports how far `activity` has come. It is over when `done` is `total`."""
 
     activity: str
     done: float
@@ -26,7 +26,7 @@ class Progress:
 
 @dataclass(frozen=True, kw_only=True)
 class StepTaken(Progress):
-    """The progress of "Training" after a step, with `total` 1 and a smoothed `loss`."""
+    """The event sent after each training step, with `total` 1 and a smoothed `loss`."""
 
     step: int
     loss: float
@@ -34,7 +34,7 @@ class StepTaken(Progress):
 
 @dataclass(frozen=True)
 class Planned:
-    """The options of `train` as decided, and the number of images on each side of the split."""
+    """The event sent once a run is planned, with its settings and the sizes of its split."""
 
     settings: Mapping[str, Any]
     training_images: int
@@ -43,7 +43,10 @@ class Planned:
 
 @dataclass(frozen=True)
 class Validated:
-    """Validation scores from 0 to 100 by name. The one named `headline` picks the best model."""
+    """The event sent after a validation, with its scores from 0 to 100 by name.
+
+    The one named `headline` picks the best model.
+    """
 
     step: int
     scores: Mapping[str, float]
@@ -52,7 +55,7 @@ class Validated:
 
 @dataclass(frozen=True)
 class RunEnded:
-    """The model file is final. `score` is its headline score, and `summary` says so in words."""
+    """The event sent when the model file is final, with its headline score and a summary."""
 
     step: int
     score: float | None
@@ -75,12 +78,13 @@ def listening(listener: Listener | None) -> Iterator[None]:
 
 
 def send(event: Event) -> None:
+    """Pass an event to the current listener, if there is one."""
     if listener := _listener.get():
         listener(event)
 
 
 def track(items: Iterable[T], activity: str, total: int) -> Iterator[T]:
-    """Yield `items` and report each one, and the end even if the caller stops early."""
+    """Yield `items`, sending a progress event for each, and a last one even on an early exit."""
     try:
         for done, item in enumerate(items):
             send(Progress(activity, done, total, f"{done:,} of {total:,}"))

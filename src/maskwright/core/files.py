@@ -18,26 +18,27 @@ _PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2, 4)
 
 
 def as_paths(locations: Location | Sequence[Location]) -> list[Path]:
+    """Turn one path or several into a list of `Path`s."""
     several = [locations] if isinstance(locations, str | os.PathLike) else locations
     return [Path(location) for location in several]
 
 
 def files_in(path: Path) -> list[Path]:
-    """The files at any depth below a folder, in order; or the file `path` itself, if it exists."""
+    """List the files at any depth below a folder, sorted; or `path` itself if it is a file."""
     return [
         file for file in (sorted(path.rglob("*")) if path.is_dir() else [path]) if file.is_file()
     ]
 
 
 def claim_folder(folder: Path, marker: str, names: Sequence[str]) -> None:
-    """Make sure that these names in the folder are ours to overwrite, and mark it for next time."""
+    """Create and mark an output folder, refusing if a user's own files have these `names`."""
     require_ours(folder, marker, names)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / marker).touch()
 
 
 def require_ours(folder: Path, marker: str, names: Sequence[str]) -> None:
-    """Refuse a folder that holds any of these names without the marker of their writer."""
+    """Raise MaskwrightError if the folder holds any of `names` but lacks our `marker` file."""
     if not (folder / marker).exists():
         for name in names:
             if (folder / name).exists():
@@ -49,7 +50,7 @@ def require_ours(folder: Path, marker: str, names: Sequence[str]) -> None:
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Name `path` in an OSError from this block. A full disk's own error names no file."""
+    """Turn an OSError in this block into a WriteError that names `path` and the cure."""
     try:
         yield
     except WriteError:
@@ -64,7 +65,7 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 def rename(source: Path, target: Path) -> None:
-    """`Path.replace`, which waits some seconds for a reader, such as a virus scanner, to let go."""
+    """Move `source` onto `target`, retrying for seconds while Windows says that one is open."""
     for pause in _PAUSES:
         try:
             source.replace(target)
@@ -78,7 +79,7 @@ def rename(source: Path, target: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    """Write a file atomically: yield a temporary path, which replaces `path` on success."""
     scratch = path.with_name(f"{path.name}.partial")
     try:
         scratch.touch()

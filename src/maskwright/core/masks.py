@@ -24,12 +24,13 @@ class Bitmap:
 
     @property
     def box(self) -> tuple[int, int, int, int]:
+        """The bitmap's extent in the image, as x0, y0, x1, y1."""
         height, width = self.pixels.shape
         return self.x, self.y, self.x + width, self.y + height
 
     @property
     def region(self) -> tuple[slice, slice]:
-        """Its rows and columns, to index an image that it lies within."""
+        """The row and column slices that the bitmap covers in its image."""
         x0, y0, x1, y1 = self.box
         return slice(y0, y1), slice(x0, x1)
 
@@ -41,7 +42,7 @@ class Bitmap:
         return self
 
     def trimmed(self) -> Bitmap:
-        """A copy without its blank margins; 0 x 0 if no pixel is set."""
+        """Return a copy cropped to the pixels that are set; 0 x 0 if there are none."""
         rows, columns = (np.flatnonzero(self.pixels.any(axis)) for axis in (1, 0))
         if not len(rows):
             return Bitmap(np.zeros((0, 0), bool), self.x, self.y)
@@ -49,19 +50,19 @@ class Bitmap:
         return Bitmap(pixels.copy(), self.x + int(columns[0]), self.y + int(rows[0]))
 
     def within(self, x0: int, y0: int, x1: int, y1: int) -> Bitmap:
-        """The part inside a window, as a view."""
+        """Crop the bitmap to a window of the image, without copying."""
         left, top = max(x0 - self.x, 0), max(y0 - self.y, 0)
         pixels = self.pixels[top : max(y1 - self.y, 0), left : max(x1 - self.x, 0)]
         return Bitmap(pixels, self.x + left, self.y + top)
 
     def iou(self, other: Bitmap) -> float:
-        """Intersection over union; 0 if both are blank."""
+        """Return the intersection over union with another bitmap; 0 if both are blank."""
         own = self.within(*other.box)
         shared = own.pixels.size and np.count_nonzero(own.pixels & other.within(*own.box).pixels)
         return int(shared) / max(self.area + other.area - int(shared), 1)
 
     def run_lengths(self, height: int, width: int) -> RunLengths:
-        """The same mask on an image of this size; what lies outside is cut off."""
+        """Run-length encode the mask for an image of this size, cutting off what lies outside."""
         part = self.within(0, 0, width, height)
         steps = np.diff(part.pixels.T, axis=1, prepend=False, append=False)
         columns, rows = np.nonzero(steps)
@@ -74,7 +75,7 @@ class Bitmap:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ArrayMask(Bitmap):
-    """A bitmap that was cut from a user's array, whose shape must be that of its image."""
+    """A bitmap cut from a user's array, which remembers that array's shape for checking."""
 
     image_shape: tuple[int, ...] = ()
 
@@ -103,7 +104,7 @@ class RunLengths:
         return cls(runs, height, width)
 
     def to_coco(self) -> dict[str, Any]:
-        """COCO's compressed form, ready for JSON."""
+        """Encode the mask as COCO's compressed RLE, ready for JSON."""
         size = [self.height, self.width]
         code = coco_mask.frPyObjects({"size": size, "counts": self.counts.tolist()}, *size)
         return {"size": size, "counts": code["counts"].decode("ascii")}
@@ -113,11 +114,12 @@ class RunLengths:
         return int(self.counts[1::2].sum())
 
     def to_array(self) -> NDArray[np.bool_]:
-        """As large as the image, for a caller who wants one mask that way."""
+        """Decode the mask into a boolean array as large as the image."""
         pixels = np.repeat(np.arange(len(self.counts)) % 2 == 1, self.counts)
         return pixels.reshape(self.width, self.height).T
 
     def bitmap(self) -> Bitmap:
+        """Decode the mask into a bitmap of its bounding box."""
         edges = np.cumsum(self.counts, dtype=np.int64)
         starts, ends = edges[:-1:2], edges[1::2]
         starts, ends = starts[ends > starts], ends[ends > starts]
@@ -142,7 +144,7 @@ class Polygons:
     rings: tuple[NDArray[np.floating[Any]], ...]
 
     def bitmap(self) -> Bitmap:
-        """Filled by COCO's rule, so that areas and scores agree with other tools."""
+        """Rasterise the polygons by COCO's rule, so that areas agree with other tools'."""
         # COCO rounds to fifths of a pixel, which must happen before the move to a small canvas.
         snapped = [np.trunc(5 * ring.astype(np.float64) + 0.5) / 5 for ring in self.rings]
         corners = np.concatenate(snapped)
@@ -165,13 +167,14 @@ def image_shape_of(mask: Mask | None) -> Any:
 
 
 def as_run_lengths(mask: Mask, height: int, width: int) -> RunLengths:
+    """Convert any mask to run lengths on an image of this size."""
     if isinstance(mask, RunLengths) and (mask.height, mask.width) == (height, width):
         return mask
     return mask.bitmap().run_lengths(height, width)
 
 
 def without_overlaps(masks: Iterable[Mask], size: tuple[int, int]) -> Iterator[Bitmap]:
-    """Each mask on an image of this (width, height), less the pixels that an earlier one has."""
+    """Yield each mask without the pixels of earlier ones, clipped to a (width, height)."""
     taken = np.zeros(size[::-1], bool)
     for mask in masks:
         bitmap = mask.bitmap().within(0, 0, *size)
@@ -182,7 +185,10 @@ def without_overlaps(masks: Iterable[Mask], size: tuple[int, int]) -> Iterator[B
 
 
 def _decompress(text: bytes) -> NDArray[np.int64]:
-    """COCO's string holds signed numbers, five bits a character, the lowest bits first."""
+    """Decode COCO's compressed RLE string into run lengths.
+
+    It holds signed numbers, five bits a character, the lowest bits first.
+    """
     characters = np.frombuffer(text, np.uint8).astype(np.int64) - 48
     lasts = np.flatnonzero(characters & 0x20 == 0)
     if not len(lasts) or lasts[-1] != len(characters) - 1:

@@ -1,4 +1,4 @@
-"""Sizes in bytes, as people write them."""
+"""Parsing and formatting sizes in bytes, such as "3GB"."""
 
 import re
 
@@ -6,7 +6,7 @@ _UNITS = {"MB": 10**6, "GB": 10**9, "TB": 10**12, "MIB": 2**20, "GIB": 2**30, "T
 
 
 def parse_size(text: str) -> int:
-    """Bytes in "3GB", "1.5 GiB" or "500M". Raises ValueError for anything else."""
+    """Parse a size such as "3GB", "1.5 GiB" or "500M" into bytes, or raise ValueError."""
     match = re.fullmatch(r"\s*(\d+\.?\d*)\s*([MGT]I?)B?\s*", text.upper())
     if not match:
         raise ValueError(f"{text!r} is not a size such as 3GB or 500MB")
@@ -14,4 +14,5 @@ def parse_size(text: str) -> int:
 
 
 def format_size(size: float) -> str:
+    """Format a number of bytes as "1.5GB" or "500MB"."""
     return f"{size / 1e9:.1f}GB" if size >= 1e9 else f"{size / 1e6:.0f}MB"

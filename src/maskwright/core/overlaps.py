@@ -37,7 +37,7 @@ _BOXES_OF_A_CLASS = Limit(0.9, 0.6)
 
 
 class OverlapLimits:
-    """The `Limit` for each pair of classes.
+    """Says how much two objects may overlap, for each pair of classes.
 
     Where the labels say nothing, an object may lie in one of another class, as a nucleus does in
     a cell, but may not have the same outline. Masks of one class may not nest. Their boxes may,
@@ -53,12 +53,13 @@ class OverlapLimits:
         self._within_class = NO_NESTING if has_masks else _BOXES_OF_A_CLASS
 
     def of(self, inner: int, outer: int) -> Limit:
+        """Return the limit for an object of class `inner` that lies in one of class `outer`."""
         default = self._within_class if inner == outer else _ACROSS_CLASSES
         return self._measured.get((inner, outer), default)
 
 
 class Overlap(NamedTuple):
-    """Two objects of an image, by their rows, and the area that they share."""
+    """The overlap of two objects, given by their rows: shared area, cover and IoU."""
 
     inner: int
     outer: int
@@ -71,11 +72,12 @@ class Overlap(NamedTuple):
         return self.cover > NESTED_COVER
 
     def exceeds(self, limit: Limit) -> bool:
+        """Whether the objects are nested, and overlap more than the limit allows."""
         return self.is_nested and (self.cover > limit.cover or self.iou > limit.iou)
 
 
 class Shapes:
-    """An image's objects, to be compared in pairs: by their masks if they have any, else by boxes.
+    """Computes areas and overlaps of an image's objects, by masks if any, else by boxes.
 
     Masks are compared as run lengths, so neither time nor memory grows with their areas.
     """
@@ -92,6 +94,7 @@ class Shapes:
         return (x1 - x0) * (y1 - y0)
 
     def overlap(self, a: int, b: int) -> Overlap:
+        """Measure the overlap of the objects in rows `a` and `b`."""
         if not (shared := self._shared_area(a, b)):
             return Overlap(a, b, 0, 0, 0)
         (smaller, inner), (larger, outer) = sorted([(self.area(a), a), (self.area(b), b)])
@@ -108,7 +111,7 @@ class Shapes:
         return float((before[1::2] - before[:-1:2]).sum())
 
     def _runs_of(self, row: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Where each run ends, and how many of the mask's pixels have come by then."""
+        """Return where each run of an object's mask ends, and its cumulative area up to there."""
         if row not in self._runs:
             assert self._objects.masks is not None
             mask, counts = self._objects.masks[row], np.zeros(1)
@@ -121,7 +124,7 @@ class Shapes:
 
 
 def flattened(objects: Instances, size: tuple[int, int]) -> list[Bitmap]:
-    """Each object's pixels in a label image of this (width, height), where none can be shared.
+    """Make objects' masks disjoint, as a label image of this (width, height) needs them.
 
     The earlier row has a shared pixel. But an object that lies in one of another class, as a
     nucleus does in its cell, comes before it, or it would vanish.
@@ -138,7 +141,7 @@ def flattened(objects: Instances, size: tuple[int, int]) -> list[Bitmap]:
 
 
 def intersecting_pairs(boxes: NDArray[np.floating]) -> NDArray[np.int64]:
-    """(pairs, 2) rows of the (N, 4) boxes that share some area, the earlier row first.
+    """Find all pairs of the (N, 4) boxes that overlap, as (pairs, 2) rows, the lower first.
 
     It sweeps from left to right, so a box is compared only with those that share its columns.
     """

@@ -10,14 +10,14 @@ from maskwright.core.images.pixel_size import METRES, NUMBER, PixelSize, unit_na
 
 @dataclass(frozen=True)
 class Area:
-    """An area as typed: in pixels, or in the square of `unit`."""
+    """An area that a user typed: `amount` pixels, or `amount` square `unit`s."""
 
     amount: float
     unit: str | None = None
 
     @classmethod
     def parse(cls, text: str | float) -> Self:
-        """`50`, `50px` or `12.5um2`."""
+        """Parse an area such as `50`, `50px` or `12.5um2`, or raise MaskwrightError."""
         plain = "".join(str(text).lower().split())
         typed = re.fullmatch(rf"{NUMBER}(?:px|(\D+?)\^?[2\u00b2])?", plain)
         if not typed or (typed[2] and unit_named(typed[2]) not in METRES):
@@ -27,6 +27,7 @@ class Area:
         return cls(float(typed[1]), typed[2] and unit_named(typed[2]))
 
     def in_pixels(self, pixel_size: PixelSize | None, name: str) -> float:
+        """Convert the area to pixels of the image called `name`. Real units need a pixel size."""
         if self.unit is None:
             return self.amount
         if pixel_size is None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from maskwright.core.masks import Bitmap, RunLengths
 
 LARGEST_WHOLE_MASK = 1 << 25
-"""In pixels of its box. A larger mask is never decoded at once."""
+"""The largest box, in pixels, whose mask is decoded in one piece."""
 _STRIP_WIDTH, _BLOCK_HEIGHT = 1024, 4096
 _CELL = 512
 
@@ -25,11 +25,12 @@ class Raster(Protocol):
 
 
 def fits_whole(box: Sequence[float]) -> bool:
+    """Whether a mask in this box is small enough to decode in one piece."""
     return (box[2] - box[0]) * (box[3] - box[1]) <= LARGEST_WHOLE_MASK
 
 
 def blocks_of(mask: RunLengths, box: Sequence[float]) -> Iterator[Bitmap]:
-    """The mask, whose pixels lie in `box`, as one bitmap or else as several. None is empty."""
+    """Decode a mask that lies in `box` into non-empty bitmaps: one, or several if it is huge."""
     if fits_whole(box):
         yield from [mask.bitmap()] if mask.area else ()
         return
@@ -43,26 +44,31 @@ def blocks_of(mask: RunLengths, box: Sequence[float]) -> Iterator[Bitmap]:
 
 
 class TakenPixels:
-    """The pixels that have an owner. Only the cells of a grid that hold some take memory."""
+    """Tracks which pixels belong to an object already, in a sparse grid of blocks."""
 
     def __init__(self) -> None:
         self._cells: dict[tuple[int, int], NDArray[np.bool_]] = {}
 
     def free_part(self, mask: Bitmap) -> Bitmap:
+        """Return the mask without the pixels that are taken."""
         free = Bitmap(mask.pixels.copy(), mask.x, mask.y)
-        for taken, pixels in self._under(free):
+        for taken, pixels in self._overlapped_blocks(free):
             pixels &= ~taken
         return free.trimmed()
 
     def take(self, mask: Bitmap) -> None:
-        for taken, pixels in self._under(mask):
+        """Mark the mask's pixels as taken."""
+        for taken, pixels in self._overlapped_blocks(mask):
             taken |= pixels
 
     def forget_above(self, y: float) -> None:
+        """Free the blocks that lie wholly above row `y`."""
         self._cells = {at: cell for at, cell in self._cells.items() if at[1] + _CELL > y}
 
-    def _under(self, mask: Bitmap) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
-        """Views of each cell and of the mask, on the rectangle that they share."""
+    def _overlapped_blocks(
+        self, mask: Bitmap
+    ) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
+        """Yield views of each block that the mask overlaps, and of the mask's part in it."""
         x0, y0, x1, y1 = mask.box
         lefts, tops = range(x0 - x0 % _CELL, x1, _CELL), range(y0 - y0 % _CELL, y1, _CELL)
         for x, y in product(lefts, tops):

@@ -23,7 +23,7 @@ _SHAPE = (*LENGTHS, "eccentricity", "solidity")
 
 @dataclass(frozen=True)
 class Measurements:
-    """A table with a row for each object or region.
+    """The measurements of an image, as a table with a row for each object or region.
 
     Args:
         objects: each with the pixels that it owns, as run lengths, and their tight box.
@@ -38,12 +38,12 @@ class Measurements:
 
     @property
     def centroids(self) -> NDArray[np.float64]:
-        """(N, 2) x and y."""
+        """The (N, 2) x and y of each object's centroid."""
         return np.column_stack([self.columns["centroid_x"], self.columns["centroid_y"]])
 
 
 class Measurer:
-    """Measures one picture. A slide's objects may come in batches, from the top down.
+    """Measures the objects or regions of one image. A slide's may come in batches, top first.
 
     Args:
         pixels: (height, width, channels), with the file's own values.
@@ -66,10 +66,10 @@ class Measurer:
         self._taken_by_class: dict[int, TakenPixels] = defaultdict(TakenPixels)
 
     def objects(self, found: Instances) -> tuple[Instances, Measurements]:
-        """The objects that are not left out, and their table.
+        """Filter detections by area and edge contact, and return those kept with their table.
 
-        Of two objects of one class, the surer owns a shared pixel. Objects of different classes,
-        such as a cell and its nucleus, are both measured whole.
+        Of two objects of one class, the higher score owns a shared pixel. Objects of different
+        classes, such as a cell and its nucleus, are both measured whole.
         """
         owned, masks = found[:], list(masks_of(found))
         kept, overlaps = np.zeros(len(found), bool), np.zeros(len(found), np.int64)
@@ -101,7 +101,7 @@ class Measurer:
         )
 
     def regions(self, label_map: Raster) -> tuple[Raster, Measurements]:
-        """The label map as it is, and the table of its regions that are not left out."""
+        """Measure a label map's connected regions; return the unchanged map and their table."""
         background = background_of([str(name) for name in self.classes])
         regions, areas = regions_of(label_map, len(self.classes), background)
         kept = np.array(list(map(self._is_wanted, areas.sum(1), regions.boxes)), bool)
@@ -121,11 +121,14 @@ class Measurer:
     def _table(
         self, noun: str, objects: Instances, scores: Columns, boxes: NDArray[Any], areas: Columns
     ) -> Measurements:
-        """`boxes` are those to report, and `areas` are further columns of areas in pixels."""
+        """Measure each object, and gather the columns in the order that the CSV file has.
+
+        `boxes` are those to report, and `areas` are further columns of areas in pixels.
+        """
         rows: list[dict[str, float]] = [{}] * len(objects)
         # From left to right, so that a slide's tiles are decoded once.
         for row in np.argsort(objects.boxes[:, 0]).tolist():
-            rows[row] = self._row(masks_of(objects)[row], objects.boxes[row].tolist())
+            rows[row] = self._measure(masks_of(objects)[row], objects.boxes[row].tolist())
 
         def gathered(names: Iterable[str]) -> Columns:
             return {name: np.array([row.get(name, np.nan) for row in rows]) for name in names}
@@ -143,19 +146,22 @@ class Measurer:
             **areas,
         }
         if size := self.pixel_size:
-            twins = LENGTHS if size.is_square else (*LENGTHS, "eccentricity")
+            with_units = LENGTHS if size.is_square else (*LENGTHS, "eccentricity")
             columns[f"area_{size.unit}2"] = columns["area"] * size.area
-            columns |= gathered(f"{name}_{size.unit}" for name in twins)
+            columns |= gathered(f"{name}_{size.unit}" for name in with_units)
             columns |= {f"{name}_{size.unit}2": area * size.area for name, area in areas.items()}
         return Measurements(objects, numbers, columns, size)
 
-    def _row(self, mask: Any, box: list[float]) -> dict[str, float]:
-        """Without a mask there is no shape, and the rest is the box's."""
+    def _measure(self, mask: Any, box: list[float]) -> dict[str, float]:
+        """Measure one object's area, centroid, shape and mean intensities.
+
+        An object without a mask is measured by its box, and gets no shape columns.
+        """
         x0, y0, x1, y1 = box
         row = {"area": 0.0, "centroid_x": (x0 + x1) / 2, "centroid_y": (y0 + y1) / 2}
         has_mask = isinstance(mask, RunLengths)
         count, sums = 0, np.zeros(2 + self.pixels.shape[2])
-        for block in blocks_of(mask, box) if has_mask else self._inside(box):
+        for block in blocks_of(mask, box) if has_mask else self._box_pixels(box):
             count, sums = count + block.area, sums + self._sums(block)
             if has_mask and fits_whole(box):
                 row |= shape_of(np.ascontiguousarray(block.pixels), self.pixel_size)
@@ -166,15 +172,15 @@ class Measurer:
             row |= {"area": count, "centroid_x": x, "centroid_y": y}
         return row | {f"mean_intensity_{n}": mean for n, mean in enumerate(intensities, 1)}
 
-    def _inside(self, box: list[float]) -> list[Bitmap]:
-        """The pixels whose middles lie in the box, if there are any."""
+    def _box_pixels(self, box: list[float]) -> list[Bitmap]:
+        """Return a bitmap of the pixels whose centres lie in the box, or nothing if none do."""
         x0, y0, x1, y1 = np.round(box).clip(0, [self.width, self.height] * 2).astype(int).tolist()
         if x1 <= x0 or y1 <= y0:
             return []
         return [Bitmap(np.broadcast_to(True, (y1 - y0, x1 - x0)), x0, y0)]
 
     def _sums(self, block: Bitmap) -> NDArray[np.float64]:
-        """Over its pixels: their x, their y, and each channel."""
+        """Sum the x, the y and each channel's value over a bitmap's pixels."""
         x0, y0, x1, y1 = block.box
         x = block.pixels.sum(0) @ np.arange(x0 + 0.5, x1)
         y = block.pixels.sum(1) @ np.arange(y0 + 0.5, y1)

@@ -14,13 +14,14 @@ Numbers = NDArray[np.int64]
 
 
 def regions_of(label_map: Raster, classes: int, background: int) -> tuple[Instances, Numbers]:
-    """The 8-connected regions of all but background and void, and (regions, classes) their areas.
+    """Find a label map's 8-connected foreground regions, and each one's area by class.
 
     They come in the order of their first pixels, row by row, each labelled by its largest class.
+    Background and void pixels belong to no region.
     """
     height, width = label_map.shape
     xs, tops, bottoms, labels = _runs(label_map, background)
-    count, owners = connected_components(_touching(xs, tops, bottoms, height), directed=False)
+    count, owners = connected_components(_adjacency(xs, tops, bottoms, height), directed=False)
     areas = np.zeros((count, classes), np.int64)
     np.add.at(areas, (owners, labels), bottoms - tops)
 
@@ -37,7 +38,7 @@ def regions_of(label_map: Raster, classes: int, background: int) -> tuple[Instan
 
 
 def _runs(label_map: Raster, background: int) -> list[Numbers]:
-    """The x, top, bottom and class of each vertical run of one class, column by column."""
+    """Run-length encode the foreground by column: each run's x, top, bottom and class."""
     height, width = label_map.shape
     parts = [np.zeros((4, 0), np.int64)]
     for left in range(0, width, _STRIP_WIDTH):
@@ -55,8 +56,8 @@ def _runs(label_map: Raster, background: int) -> list[Numbers]:
     return list(np.concatenate(parts, 1))
 
 
-def _touching(xs: Numbers, tops: Numbers, bottoms: Numbers, height: int) -> coo_array:
-    """The graph that joins a run to the next below it, and to those beside it on the right."""
+def _adjacency(xs: Numbers, tops: Numbers, bottoms: Numbers, height: int) -> coo_array:
+    """Build the adjacency matrix of the vertical runs that touch, diagonals included."""
     stride = height + 1  # A gap, so that the foot of a column doesn't touch the head of the next.
     starts, ends = xs * stride + tops, xs * stride + bottoms
     firsts = np.searchsorted(ends, starts + stride)

@@ -16,7 +16,7 @@ _EDGE_MIDDLES = np.array([(-0.5, 0), (0.5, 0), (0, -0.5), (0, 0.5)])
 
 
 def shape_of(mask: NDArray[np.bool_], pixel_size: PixelSize | None) -> dict[str, float]:
-    """Columns by name, for a (height, width) mask with no blank margin.
+    """Measure a tightly cropped mask's perimeter, diameters, axes, eccentricity and solidity.
 
     With a pixel size, each length has a twin such as `perimeter_um`. Where pixels are not square,
     so has the eccentricity.
@@ -48,10 +48,10 @@ def _lengths(region: Any, perimeter: float, hull: NDArray[Any]) -> dict[str, flo
 
 
 def _convex_hull(mask: NDArray[np.bool_]) -> tuple[int, NDArray[np.float64]]:
-    """The area of scikit-image's `image_convex`, and the (corners, 2) y and x of its outline.
+    """Return the pixel count of a mask's convex hull, and the hull's corners as y and x.
 
-    Working on the ends of rows gives the same numbers. scikit-image tests every pixel against
-    every corner and compares all pairs of contour points, which takes a large mask gigabytes.
+    The numbers are those of scikit-image's `image_convex`, but found from the ends of rows: its
+    own method needs gigabytes for a large mask.
     """
     rows = np.flatnonzero(mask.any(1))
     firsts, lasts = mask.argmax(1), mask.shape[1] - 1 - mask[:, ::-1].argmax(1)
@@ -66,12 +66,13 @@ def _convex_hull(mask: NDArray[np.bool_]) -> tuple[int, NDArray[np.float64]]:
 
 
 def _hull_of_rows(rows: NDArray[Any], firsts: NDArray[Any], lasts: NDArray[Any]) -> Any:
+    """Return the convex hull around the first and last pixel of each row."""
     ends = np.column_stack([np.tile(rows, 2), np.concatenate([firsts, lasts])])
     return ConvexHull((ends[:, None] + _EDGE_MIDDLES).reshape(-1, 2))
 
 
 def _outline_stretch(mask: NDArray[np.bool_], spacing: tuple[float, float]) -> float:
-    """The mean real length of a pixel's worth of outline, which depends on where it heads.
+    """Return the factor that turns a perimeter in non-square pixels into real units.
 
     scikit-image has no perimeter for oblong pixels. The gradient of the blurred mask gives the
     outline's directions without its staircase.

@@ -14,7 +14,10 @@ __all__ = ["Scorer", "Scores", "make_scorer"]
 
 
 def make_scorer(task: Task, classes: Sequence[str], metric: str | None = None) -> Scorer:
-    """An empty scorer. The default metric is "coco" for objects and "iou" for label maps."""
+    """Create an empty scorer for a task and a metric.
+
+    The default metric is "coco" for objects and "iou" for label maps.
+    """
     fitting = TASKS[task].metrics
     if metric is None:
         metric = fitting[0]

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 Weights = NDArray[np.float32]
 """(resamples, images) how often each image is drawn."""
-_RESAMPLES, _FEWEST_GROUPS = 200, 4
-_MOST_IMAGES = 1000
-"""A score from more images is precise enough, and would take long to resample."""
+_RESAMPLES, _MIN_GROUPS = 200, 4
+_MAX_IMAGES = 1000
+"""Above this many images no interval is computed: it would be narrow, and slow to find."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Interval:
 def bootstrap_interval(
     score: float, resampled: Callable[[Weights], NDArray[Any]], groups: list[int]
 ) -> Interval | None:
-    """Student's t interval around `score`, with the bootstrap's standard error.
+    """Estimate a score's 95% confidence interval by resampling groups of images.
+
+    It is Student's t interval with the bootstrap's standard error.
 
     The bootstrap's own percentiles are far too close together on a handful of images.
 
@@ -51,25 +53,25 @@ def bootstrap_interval(
     """
     from scipy.special import stdtrit
 
-    if not 1 < len(groups) <= _MOST_IMAGES:
+    if not 1 < len(groups) <= _MAX_IMAGES:
         return None
     distinct, units = np.unique(groups, return_inverse=True)
-    within_groups = len(distinct) < min(_FEWEST_GROUPS, len(groups))
+    within_groups = len(distinct) < min(_MIN_GROUPS, len(groups))
     if within_groups:
         units = np.arange(len(groups))
     count = int(units.max()) + 1
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     error = float(np.nanstd(resampled(draws[:, units].astype(np.float32))))
-    reach = float(stdtrit(count - 1, 0.975)) * error * math.sqrt(count / (count - 1))
-    low, high = max(score - reach, 0.0), min(score + reach, 100.0)
-    if error < 1e-6:  # That all agree doesn't rule out this share of others (the rule of three).
+    half_width = float(stdtrit(count - 1, 0.975)) * error * math.sqrt(count / (count - 1))
+    low, high = max(score - half_width, 0.0), min(score + half_width, 100.0)
+    if error < 1e-6:  # All resamples agree, so bound the unseen share by the rule of three.
         others = 1 - 0.05 ** (1 / count)
         low, high = score * (1 - others), score + (100 - score) * others
     return Interval(low, high, len(distinct), within_groups)
 
 
 def mean_of_defined(shares: NDArray[Any]) -> NDArray[np.float64]:
-    """In percent, the mean of each row without its NaNs; NaN if it has nothing else."""
+    """Return the mean of each row in percent, ignoring NaNs. A row of NaNs gives NaN."""
     with np.errstate(invalid="ignore"):
         return 100 * np.nansum(shares, 1) / np.isfinite(shares).sum(1)
 
@@ -81,7 +83,9 @@ def resampled_ap(
     hits: NDArray[np.bool_],
     recall_points: int | None,
 ) -> NDArray[np.float64]:
-    """(resamples,) one class's average precision, from 0 to 1; NaN where it has no objects.
+    """Compute one class's average precision, from 0 to 1, in each bootstrap resample.
+
+    It is NaN for a resample that has no objects of the class.
 
     Args:
         objects: (images,) the number of true objects.

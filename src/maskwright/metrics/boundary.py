@@ -12,12 +12,12 @@ _SHARE_OF_DIAGONAL = 0.02
 
 
 def band_width(size: tuple[int, ...]) -> int:
-    """In pixels, for an image of this width and height."""
+    """Return the width in pixels of the boundary band, which is 2% of the image's diagonal."""
     return max(round(_SHARE_OF_DIAGONAL * math.hypot(*size)), 1)
 
 
 def near_an_edge(labels: NDArray[Any], width: int) -> NDArray[np.bool_]:
-    """Whether another value, or the array's border, is within `width` rows and columns."""
+    """Mark the pixels that lie within `width` of another label or of the array's border."""
     from scipy import ndimage
 
     side = 2 * width + 1
@@ -27,5 +27,6 @@ def near_an_edge(labels: NDArray[Any], width: int) -> NDArray[np.bool_]:
 
 
 def boundary_iou(first: Bitmap, second: Bitmap, width: int) -> float:
+    """Return the IoU of two masks' bands of `width` pixels inside their outlines."""
     a, b = (Bitmap(m.pixels & near_an_edge(m.pixels, width), m.x, m.y) for m in (first, second))
     return a.iou(b)

@@ -45,7 +45,7 @@ class _Image:
 
 
 class CocoScorer(ObjectScorer[_Image]):
-    """COCO AP and AR, through faster-coco-eval."""
+    """Computes COCO's AP and AR for boxes and masks, with faster-coco-eval."""
 
     def __init__(self, classes: Sequence[str], *, with_masks: bool) -> None:
         super().__init__(classes)
@@ -61,7 +61,7 @@ class CocoScorer(ObjectScorer[_Image]):
             if runs is not None:
                 shape["area"] = runs.area
         if self.with_masks:
-            # As a crowd, an object with only a box excuses the masks that are found inside it.
+            # An object with only a box counts as a crowd, so masks found inside it are ignored.
             true_shapes["mask"] = [
                 _mask(runs or filled(box), width, height) | {"iscrowd": int(runs is None)}
                 for runs, box in zip(true_runs, truth.boxes, strict=True)
@@ -72,7 +72,7 @@ class CocoScorer(ObjectScorer[_Image]):
             {"width": width, "height": height},
             truth.labels[is_sought(truth)].tolist(),
             {name: list(_as_truth(shapes, truth, found)) for name, shapes in true_shapes.items()},
-            {name: list(_as_found(shapes, found)) for name, shapes in found_shapes.items()},
+            {name: list(_as_detections(shapes, found)) for name, shapes in found_shapes.items()},
         )
 
     def scores(self) -> Scores:
@@ -85,14 +85,21 @@ class CocoScorer(ObjectScorer[_Image]):
         }
         for shape in ("box", "mask")[: 1 + self.with_masks] if labels else ():
             precision, recall = self._evaluate(shape, labels, cap)
-            overall |= _means(shape, _main(precision, recall) | _details(precision, recall))
+            overall |= _means(
+                shape, _main_tables(precision, recall) | _detail_tables(precision, recall)
+            )
             for column, figures in enumerate(by_class.values()):
-                figures |= _means(shape, _main(precision[:, :, [column]], recall[:, [column]]))
+                figures |= _means(
+                    shape, _main_tables(precision[:, :, [column]], recall[:, [column]])
+                )
         headline = "mask_ap" if "mask_ap" in overall else "box_ap"
         return Scores("coco", headline, overall, by_class, len(self.records), cap)
 
     def resampled(self, weights: Weights) -> NDArray[np.float64]:
-        """faster-coco-eval keeps no matches by image, so they are made again here."""
+        """Compute the headline AP for each bootstrap resample, given as a row of image weights.
+
+        faster-coco-eval keeps no matches by image, so detections are matched again here.
+        """
         shape, cap = "mask" if self.with_masks else "box", self._cap()
         if not any(_is_counted(a) for image in self.records for a in image.truth[shape]):
             shape = "box"
@@ -110,10 +117,10 @@ class CocoScorer(ObjectScorer[_Image]):
         blank = np.zeros(0, np.intp), np.zeros(0), *np.zeros((2, 0, len(_IOU_THRESHOLDS)), bool)
         for label, counts in objects.items():
             columns = zip(blank, *matches[label], strict=True)
-            images, scores, hits, excused = map(np.concatenate, columns)
+            images, scores, hits, ignored = map(np.concatenate, columns)
             order = np.argsort(-scores, kind="stable")
             for at in range(len(_IOU_THRESHOLDS)):
-                own = order[~excused[order, at]]
+                own = order[~ignored[order, at]]
                 ranked = images[own], hits[own, at]
                 shares.append(resampled_ap(weights, counts, *ranked, _RECALL_POINTS))
         return mean_of_defined(np.transpose(shares))
@@ -124,7 +131,10 @@ class CocoScorer(ObjectScorer[_Image]):
     def _evaluate(
         self, shape: str, labels: list[int], cap: int
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Precision by (IoU, recall, class, size, cap), and recall by (IoU, class, size, cap)."""
+        """Run COCO's evaluation on boxes or masks, and return its precision and recall tables.
+
+        Precision is by (IoU, recall, class, size, cap), and recall by (IoU, class, size, cap).
+        """
         run = COCOeval_faster(
             self._index([image.truth[shape] for image in self.records], labels),
             self._index([image.found[shape] for image in self.records], labels),
@@ -137,6 +147,7 @@ class CocoScorer(ObjectScorer[_Image]):
         return run.eval["precision"], run.eval["recall"]
 
     def _index(self, by_image: list[list[Annotation]], labels: list[int]) -> COCO:
+        """Build a COCO dataset object from each image's annotations."""
         ids = count(1)
         return COCO(
             {
@@ -164,6 +175,7 @@ def _mask(mask: Mask, width: int, height: int) -> Annotation:
 
 
 def _as_truth(shapes: list[Annotation], truth: Instances, found: Instances) -> Iterator[Annotation]:
+    """Yield COCO annotations for the ground truth, with crowds and ignored objects marked."""
     found_labels = np.unique(found.labels).tolist()
     for row, (shape, kind, dont_care) in enumerate(
         zip(shapes, truth.kinds.tolist(), is_dont_care(truth), strict=True)
@@ -181,7 +193,7 @@ def _as_truth(shapes: list[Annotation], truth: Instances, found: Instances) -> I
             yield annotation
 
 
-def _as_found(shapes: list[Annotation], found: Instances) -> Iterator[Annotation]:
+def _as_detections(shapes: list[Annotation], found: Instances) -> Iterator[Annotation]:
     for shape, label, score in zip(
         shapes, found.labels.tolist(), confidences(found).tolist(), strict=True
     ):
@@ -200,7 +212,10 @@ def _is_counted(annotation: Annotation) -> bool:
 
 
 def _matched(truth: list[Annotation], found: list[Annotation]) -> NDArray[np.bool_]:
-    """(2, detections, IoU thresholds) the hits of one class in one image, and the excused."""
+    """Match one class's detections in one image to the ground truth, by COCO's rule.
+
+    Returns (2, detections, IoU thresholds): the true positives, and the ignored detections.
+    """
     outcomes = np.zeros((2, len(found), len(_IOU_THRESHOLDS)), bool)
     if not truth:
         return outcomes
@@ -210,23 +225,26 @@ def _matched(truth: list[Annotation], found: list[Annotation]) -> NDArray[np.boo
     ious = coco_mask.iou(*shapes, is_crowd.astype(int).tolist())
     is_free = np.ones((len(_IOU_THRESHOLDS), len(truth)), bool)
     for row in np.flatnonzero(ious.max(1) >= _IOU_THRESHOLDS[0]):
-        # An object that counts goes before one that doesn't, however well that overlaps.
-        merits = (ious[row] + is_counted) * (is_free & (ious[row] >= _IOU_THRESHOLDS[:, None]))
-        best, is_matched = merits.argmax(1), merits.any(1)
+        # Prefer an object that counts to an ignored one, even if that overlaps more.
+        priorities = (ious[row] + is_counted) * (is_free & (ious[row] >= _IOU_THRESHOLDS[:, None]))
+        best, is_matched = priorities.argmax(1), priorities.any(1)
         outcomes[:, row] = is_matched & is_counted[best], is_matched & ~is_counted[best]
         is_free[is_matched, best[is_matched]] = is_crowd[best[is_matched]]
     return outcomes
 
 
 def _detection_cap(most_objects: int) -> int:
-    """COCO's own if it will do, else the first of 500, 1000, 2000... that holds twice the truth."""
+    """Choose COCO's `maxDets`, given the number of objects in the most crowded image.
+
+    It is 100 if that holds them, or else the first of 500, 1000, 2000... that holds twice as many.
+    """
     if most_objects <= _USUAL_CAP:
         return _USUAL_CAP
     round_numbers = (digit * 10**power for power in count(2) for digit in (1, 2, 5))
     return next(cap for cap in round_numbers if cap >= 2 * most_objects)
 
 
-def _main(precision: NDArray[Any], recall: NDArray[Any]) -> dict[str, NDArray[Any]]:
+def _main_tables(precision: NDArray[Any], recall: NDArray[Any]) -> dict[str, NDArray[Any]]:
     return {
         "ap": precision[..., 0, -1],
         "ap50": precision[0, ..., 0, -1],
@@ -235,7 +253,7 @@ def _main(precision: NDArray[Any], recall: NDArray[Any]) -> dict[str, NDArray[An
     }
 
 
-def _details(precision: NDArray[Any], recall: NDArray[Any]) -> dict[str, NDArray[Any]]:
+def _detail_tables(precision: NDArray[Any], recall: NDArray[Any]) -> dict[str, NDArray[Any]]:
     return {
         **{f"ap_{size}": precision[..., n, -1] for n, size in enumerate(_SIZES, 1)},
         "ar1": recall[..., 0, 0],
@@ -245,7 +263,7 @@ def _details(precision: NDArray[Any], recall: NDArray[Any]) -> dict[str, NDArray
 
 
 def _means(shape: str, tables: dict[str, NDArray[Any]]) -> dict[str, float]:
-    """An entry of -1 marks a class with no truth of that size."""
+    """Average each table into a named percentage, skipping COCO's -1 for "no ground truth"."""
     return {
         f"{shape}_{name}": percent(table[table >= 0])
         for name, table in tables.items()

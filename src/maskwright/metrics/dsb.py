@@ -29,38 +29,38 @@ class _Counts(NamedTuple):
 
 
 class DsbScorer(ObjectScorer[dict[int, _Counts]]):
-    """The Data Science Bowl's score, averaged over images."""
+    """Computes the Data Science Bowl's score of instance masks, averaged over images."""
 
     def record(
         self, truth: Instances, found: Instances, width: int, height: int
     ) -> dict[int, _Counts]:
         # Each pixel holds the row of the detection that owns it; one row more stands for none.
-        nobody = len(found)
-        owners = np.full((height, width), nobody, np.min_scalar_type(nobody))
+        unowned = len(found)
+        owners = np.full((height, width), unowned, np.min_scalar_type(unowned))
         areas = np.zeros(len(found), np.int64)
         for row, mask in enumerate(masks_of(found)):
             if mask is not None:
-                window, pixels = _under(owners, mask)
-                free = pixels & (window == nobody)
+                window, pixels = _crop_to_mask(owners, mask)
+                free = pixels & (window == unowned)
                 window[free], areas[row] = row, np.count_nonzero(free)
 
         true_masks = masks_of(truth)
         sought = is_sought(truth) & np.array([mask is not None for mask in true_masks], bool)
         dont_care = is_dont_care(truth)
-        best_iou, excused = np.zeros(len(found)), np.zeros(len(found), bool)
+        best_iou, ignored = np.zeros(len(found)), np.zeros(len(found), bool)
         for row, mask in enumerate(true_masks):
-            window, pixels = _under(owners, mask or filled(truth.boxes[row]))
-            shared = np.bincount(window[pixels], minlength=nobody + 1)[:nobody]
+            window, pixels = _crop_to_mask(owners, mask or filled(truth.boxes[row]))
+            shared = np.bincount(window[pixels], minlength=unowned + 1)[:unowned]
             shared *= (found.labels == truth.labels[row]) | dont_care[row]
             if sought[row]:
                 union = areas + np.count_nonzero(pixels) - shared
                 best_iou = np.maximum(best_iou, shared / np.maximum(union, 1))
             else:
-                excused |= 2 * shared > areas
+                ignored |= 2 * shared > areas
 
         # Detections do not overlap, so above IoU 0.5 no two of them can match the same object.
         hits = best_iou[:, None] > _THRESHOLDS
-        false_alarms = ~hits & ((areas > 0) & ~excused | (best_iou > 0.5))[:, None]
+        false_alarms = ~hits & ((areas > 0) & ~ignored | (best_iou > 0.5))[:, None]
         present = np.union1d(truth.labels[sought], found.labels[false_alarms.any(1)])
         return {
             label: _Counts(
@@ -87,14 +87,17 @@ class DsbScorer(ObjectScorer[dict[int, _Counts]]):
         return 100 * (weights @ by_image) / weights.sum(1)
 
 
-def _under(owners: NDArray[Any], mask: Mask) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """A view of `owners` and the mask's pixels, on the same rectangle."""
+def _crop_to_mask(owners: NDArray[Any], mask: Mask) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Return the part of `owners` that a mask's box covers, as a view, and the mask's pixels."""
     part = mask.bitmap().within(0, 0, *owners.shape[::-1])
     return owners[part.region], part.pixels
 
 
 def _score(*counts: _Counts) -> float:
-    """An image with nothing to find, where nothing was found, is wholly right."""
+    """Return one image's TP / (TP + FP + FN), averaged over the IoU thresholds.
+
+    An image with no objects and no detections scores 1.
+    """
     if not counts:
         return 1.0
     objects, hits, false_alarms = map(sum, zip(*counts, strict=True))

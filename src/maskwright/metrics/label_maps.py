@@ -17,7 +17,7 @@ _PIXELS_AT_ONCE = 1 << 20
 
 
 class LabelMapScorer:
-    """Mean IoU (mIoU) and accuracies, from a confusion matrix of pixels."""
+    """Computes mean IoU (mIoU) and accuracies from a confusion matrix of pixels."""
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
@@ -30,6 +30,7 @@ class LabelMapScorer:
         self._by_image: list[NDArray[np.int64]] = []
 
     def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
+        """Count one image's pixels into the confusion matrix."""
         if isinstance(prediction, Instances):
             raise TypeError("a metric of pixels takes a label map, not Instances")
         truth = sample.read_label_map()
@@ -58,12 +59,13 @@ class LabelMapScorer:
         self._by_image += other._by_image
 
     def resampled(self, weights: Weights) -> NDArray[np.float64]:
+        """Compute the mean IoU for each bootstrap resample, given as a row of image weights."""
         pixels, hits, predicted = weights @ np.stack(self._by_image, 1).astype(np.float64)
         ious = hits / np.maximum(pixels + predicted - hits, 1)
         return mean_of_defined(np.where(pixels > 0, ious, np.nan))
 
     def figures(self) -> dict[str, Any]:
-        """Pixel counts by class and pair of classes, as plain lists and numbers."""
+        """Return pixel counts by class and the confusion matrix, as plain data for the report."""
         labelled = self.confusion.copy()
         labelled[0] = 0
         columns = {

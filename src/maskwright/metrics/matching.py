@@ -17,13 +17,16 @@ _PAIRS_AT_ONCE = 1 << 20
 
 @dataclass(frozen=True)
 class Matching:
-    """True positives (hits) and false positives (false alarms), matched greedily by score.
+    """How one image's detections match its ground truth, greedily by score.
+
+    A hit is a true positive, and a false alarm is a false positive.
 
     Args:
         found_at: for each true object, the score of the detection that found it, or -1.
         hits: for each detection, whether it found an object.
         matched: for each detection, the row of that object, or NOBODY.
-        false_alarms: for each detection. One that is neither is excused by the truth under it.
+        false_alarms: for each detection, whether it is wrong. One that is neither a hit nor a
+            false alarm lies on a crowd or an ignored object.
         mistaken_for: for each false alarm, the row of a true object of another class that it
             covers, or NOBODY.
         astray: for each detection, whether it is a false alarm that touches no true object.
@@ -38,9 +41,14 @@ class Matching:
 
 
 def match(truth: Instances, found: Instances) -> Matching:
-    """Boxes are compared by COCO's rule at IoU 0.5. `found` comes with its highest score first."""
+    """Match an image's detections to its ground truth by COCO's rule, at box IoU 0.5.
+
+    `found` must be sorted by score, the highest first.
+    """
     dont_care, sought = is_dont_care(truth), is_sought(truth)
-    rows, columns, overlaps = _touching(found, truth, dont_care | (truth.kinds == Kind.CROWD))
+    rows, columns, overlaps = _overlapping_pairs(
+        found, truth, dont_care | (truth.kinds == Kind.CROWD)
+    )
     close, alike = overlaps >= _MATCHING_IOU, found.labels[rows] == truth.labels[columns]
 
     scores = confidences(found)
@@ -62,10 +70,13 @@ def match(truth: Instances, found: Instances) -> Matching:
     return Matching(found_at, hits, matched, false_alarms, mistaken_for, astray)
 
 
-def _touching(
+def _overlapping_pairs(
     found: Instances, truth: Instances, regions: NDArray[np.bool_]
 ) -> tuple[NDArray[Any], ...]:
-    """Detection, object and overlap of the pairs that touch: by detection, the closest first.
+    """Find the pairs of a detection and a true object whose boxes overlap by 0.1 or more.
+
+    Returns their detection rows, object rows and overlaps, sorted by detection and then by falling
+    overlap. The overlap is the IoU or, for `regions`, the share of the detection that lies inside.
 
     With a region, the overlap is the share of the detection that lies inside it.
     """

@@ -18,11 +18,11 @@ from maskwright.metrics.scorer import confidences, is_sought, percent
 
 Figures = dict[str, float]
 Errors = tuple[Figures, dict[str, Figures]]
-"""Over all classes, and for each class that has truth."""
+"""The errors over all classes, and those of each class that has ground truth."""
 
 
 class _Image(NamedTuple):
-    """Two columns over the true objects, then five over the detections. NaN is unknown."""
+    """One image's labels and areas, of true objects and of detections. NaN means unknown."""
 
     true_labels: NDArray[np.int64]
     true_areas: NDArray[np.float64]
@@ -34,7 +34,7 @@ class _Image(NamedTuple):
 
 
 class ObjectErrors:
-    """Count and area errors and boundary IoU of a detector, at any score threshold."""
+    """Accumulates a detector's count and area errors and boundary IoU, for any threshold."""
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
@@ -43,7 +43,7 @@ class ObjectErrors:
     def add(
         self, truth: Instances, found: Instances, matching: Matching, size: tuple[int, int]
     ) -> None:
-        """Detections that an ignore region excuses don't count."""
+        """Record the areas and boundary IoUs of one image's objects, less ignored detections."""
         true_masks, masks = masks_of(truth), masks_of(found)
         true_areas = np.array(
             [m.bitmap().within(0, 0, *size).area if m else np.nan for m in true_masks]
@@ -66,6 +66,7 @@ class ObjectErrors:
         self.images += other.images
 
     def figures(self, threshold: float, with_masks: bool) -> Errors:
+        """Compute the errors at a score threshold, overall and by class."""
         # True, then predicted; by image and class.
         counts, areas = np.zeros((2, 2, len(self.images), len(self.classes)))
         pairs = [np.zeros((0, 3))]
@@ -75,26 +76,28 @@ class ObjectErrors:
             for side, (labels, own_areas) in enumerate(sides):
                 counts[side, at] = np.bincount(labels, minlength=len(self.classes))
                 areas[side, at] = np.bincount(labels, own_areas, len(self.classes))
-            off = abs(image.areas / image.matched_areas - 1)
-            pairs.append(np.c_[image.labels, off, image.boundary_ious][kept & ~np.isnan(off)])
+            area_errors = abs(image.areas / image.matched_areas - 1)
+            pairs.append(
+                np.c_[image.labels, area_errors, image.boundary_ious][kept & ~np.isnan(area_errors)]
+            )
         hits = np.concatenate(pairs)
 
-        def of(labels: NDArray[np.int64]) -> Figures:
-            figures = _differences("count", counts[..., labels])
+        def figures_of(labels: NDArray[np.int64]) -> Figures:
+            figures = _error_and_bias("count", counts[..., labels])
             if with_masks:
-                figures |= _differences("area", areas[..., labels])
+                figures |= _error_and_bias("area", areas[..., labels])
             if with_masks and len(own := hits[np.isin(hits[:, 0], labels)]):
                 figures["object_area_error"] = 100 * float(np.median(own[:, 1]))
                 figures["boundary_iou"] = percent(own[:, 2])
             return figures
 
         present = np.flatnonzero(counts[0].sum(0))
-        by_class = {self.classes[label]: of(np.array([label])) for label in present}
-        return of(np.arange(len(self.classes))), by_class
+        by_class = {self.classes[label]: figures_of(np.array([label])) for label in present}
+        return figures_of(np.arange(len(self.classes))), by_class
 
 
 class LabelMapErrors:
-    """Area errors and boundary IoU of a label-map model. Void pixels are left out."""
+    """Accumulates a label-map model's area errors and boundary IoU, without void pixels."""
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
@@ -103,32 +106,33 @@ class LabelMapErrors:
         self.bands = np.zeros((3, len(classes)), np.int64)
 
     def add(self, truth: NDArray[np.int16], prediction: NDArray[Any]) -> None:
+        """Count one image's pixels by class, in all and near boundaries."""
         maps = truth, np.where(truth == NO_CLASS, truth, prediction.astype(np.int16, copy=False))
         near = [near_an_edge(labels, band_width(truth.shape)) for labels in maps]
         shared = truth[near[0] & near[1] & (maps[0] == maps[1])]
         self.bands += [
-            *(self._pixels(m[n]) for m, n in zip(maps, near, strict=True)),
-            self._pixels(shared),
+            *(self._count_pixels(m[n]) for m, n in zip(maps, near, strict=True)),
+            self._count_pixels(shared),
         ]
-        self.areas.append(np.array([*map(self._pixels, maps)]))
+        self.areas.append(np.array([*map(self._count_pixels, maps)]))
 
     def merge(self, other: Self) -> None:
         self.areas += other.areas
         self.bands += other.bands
 
     def figures(self) -> Errors:
-        """Over all classes, each counts alike, as in mean IoU."""
+        """Compute the errors by class, and overall as their unweighted mean."""
         true, predicted, shared = self.bands
         by_class = {
-            self.classes[label]: _differences("area", np.array(self.areas)[..., label].T)
+            self.classes[label]: _error_and_bias("area", np.array(self.areas)[..., label].T)
             | {"boundary_iou": percent(shared[label] / (true + predicted - shared)[label])}
             for label in np.flatnonzero(true)
         }
         names = ("area_error", "boundary_iou") if by_class else ()
         return {n: float(np.mean([row[n] for row in by_class.values()])) for n in names}, by_class
 
-    def _pixels(self, labels: NDArray[Any]) -> NDArray[np.int64]:
-        """By class. In pieces, since counting widens its input to 64 bits."""
+    def _count_pixels(self, labels: NDArray[Any]) -> NDArray[np.int64]:
+        """Count each class's pixels, in chunks because `bincount` copies its input to int64."""
         pieces = np.array_split(labels.ravel(), labels.size // 2**20 + 1)
         return np.sum([np.bincount(p + 1, minlength=len(self.classes) + 1)[1:] for p in pieces], 0)
 
@@ -137,8 +141,11 @@ def _area(mask: Mask) -> int:
     return mask.area if isinstance(mask, RunLengths) else mask.bitmap().area
 
 
-def _differences(name: str, amounts: NDArray[Any]) -> Figures:
-    """`amounts` is the true ones, then the predicted. Pairs with a NaN are left out."""
+def _error_and_bias(name: str, amounts: NDArray[Any]) -> Figures:
+    """Compute `NAME_error` and `NAME_bias` from a row of true and one of predicted amounts.
+
+    Pairs that have a NaN are left out.
+    """
     true, predicted = amounts[:, ~np.isnan(amounts).any(0)]
     if not (total := true.sum()):
         return {}

@@ -13,13 +13,13 @@ from maskwright.metrics.scorer import confidences, is_sought
 
 THRESHOLDS = np.arange(5, 100) / 100
 FEW_OBJECTS = 30
-"""A threshold that rests on fewer is chosen with a caution."""
+"""A threshold that is chosen from fewer objects than this comes with a warning."""
 _NEARLY_EQUAL = 0.99
 _CURVE_POINTS = 60
 
 
 class _Image(NamedTuple):
-    """One image's matches: two columns over the true objects, then five over the detections."""
+    """One image's matches: `true_labels` and `found_at` by object, and the rest by detection."""
 
     true_labels: NDArray[np.int64]
     found_at: NDArray[np.float32]
@@ -31,14 +31,14 @@ class _Image(NamedTuple):
 
 
 class Outcomes:
-    """True positives (hits), false negatives (misses) and false positives (false alarms)."""
+    """Accumulates true positives (hits), false negatives (misses) and false positives."""
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
         self.images: list[_Image] = []
 
     def add(self, truth: Instances, found: Instances) -> Matching:
-        """`found` comes with its highest score first."""
+        """Match and record one image's detections, which are sorted by score, the highest first."""
         matching = match(truth, found)
         sought, counted = is_sought(truth), matching.hits | matching.false_alarms
         among_sought = np.append(sought.cumsum() - 1, NOBODY)
@@ -59,25 +59,30 @@ class Outcomes:
         self.images.extend(other.images)
 
     def best_threshold(self) -> float | None:
-        """The middle of the widest run of thresholds with an F1 nearly the best; None if no hit.
+        """Choose the score threshold with about the best F1; None if nothing was found.
 
-        Nearly is within 1%, or within one false alarm. On a handful of objects the very best
-        lies just under the lowest hit, and new objects would fall on either side of it.
+        It is the middle of the widest run of thresholds whose F1 is within 1%, or one false
+        positive, of the best. On a handful of objects the very best lies just under the lowest true
+        positive, and new objects would fall on either side of it.
         """
         whole = self._joined()
-        hits, detections = _reaching(whole.scores[whole.hits]), _reaching(whole.scores)
+        hits, detections = (
+            _counts_by_threshold(whole.scores[whole.hits]),
+            _counts_by_threshold(whole.scores),
+        )
         if not hits.any():
             return None
         totals = len(whole.true_labels) + detections
         f1 = 2 * hits / totals
         best = f1.argmax()
-        floor = min(_NEARLY_EQUAL * f1[best], 2 * hits[best] / (totals[best] + 1))
-        edges = np.flatnonzero(np.diff(f1 >= floor, prepend=False, append=False))
+        min_f1 = min(_NEARLY_EQUAL * f1[best], 2 * hits[best] / (totals[best] + 1))
+        edges = np.flatnonzero(np.diff(f1 >= min_f1, prepend=False, append=False))
         starts, ends = edges[::2], edges[1::2]
         widest = (ends - starts).argmax()
         return float(THRESHOLDS[(starts[widest] + ends[widest] - 1) // 2])
 
     def objects(self) -> int:
+        """Count the true objects in all images."""
         return sum(len(image.true_labels) for image in self.images)
 
     def recall(self, threshold: float) -> float | None:
@@ -86,18 +91,18 @@ class Outcomes:
         return float((found_at >= threshold).mean()) if len(found_at) else None
 
     def lower_quartile_of_hits(self) -> float:
-        """The score that three in four hits reach."""
+        """Return the 25th percentile of the true positives' scores, or 1 if there are none."""
         whole = self._joined()
         return float(np.quantile(whole.scores[whole.hits], 0.25)) if whole.hits.any() else 1.0
 
     def counts_at(self, threshold: float) -> tuple[int, int]:
-        """The hits, and all detections, that reach this threshold."""
+        """Count the true positives, and all detections, that score at least `threshold`."""
         whole = self._joined()
         kept = whole.scores >= threshold
         return int(whole.hits[kept].sum()), int(kept.sum())
 
     def figures(self, threshold: float) -> dict[str, Any]:
-        """Counts at this threshold, and curves over all, as plain lists and numbers."""
+        """Return the counts at `threshold` and the curves over all thresholds, for the report."""
         whole = self._joined()
         by_score = np.argsort(-whole.scores, kind="stable")
         labels, hits = whole.labels[by_score], whole.hits[by_score]
@@ -119,15 +124,18 @@ class Outcomes:
             "false_alarms_on_empty": int((on_empty >= threshold).sum()),
             "sweep": {
                 "thresholds": THRESHOLDS.tolist(),
-                "hits": _reaching(whole.scores[whole.hits]).tolist(),
-                "detections": _reaching(whole.scores).tolist(),
-                "false_alarms_on_empty": _reaching(on_empty).tolist(),
+                "hits": _counts_by_threshold(whole.scores[whole.hits]).tolist(),
+                "detections": _counts_by_threshold(whole.scores).tolist(),
+                "false_alarms_on_empty": _counts_by_threshold(on_empty).tolist(),
             },
             "confusion": condensed(self.confusion(threshold), self.classes),
         }
 
     def confusion(self, threshold: float) -> NDArray[np.int64]:
-        """True class by predicted class. The first row and the first column are for nothing."""
+        """Build the confusion matrix at a score threshold: true class by predicted class.
+
+        The first row holds false positives, and the first column missed objects.
+        """
         table = np.zeros((len(self.classes) + 1,) * 2, np.int64)
         for image in self.images:
             answers = np.where(image.found_at >= threshold, image.true_labels + 1, 0)
@@ -141,17 +149,21 @@ class Outcomes:
         return table
 
     def _joined(self) -> _Image:
+        """Concatenate the records of all images into one."""
         blank = _Image(*(np.zeros(0, kind) for kind in "qfqf?q?"))
         return _Image(*map(np.concatenate, zip(blank, *self.images, strict=True)))
 
 
-def _reaching(scores: NDArray[np.float32]) -> NDArray[np.int64]:
-    """How many scores reach each of the thresholds, compared in single precision as models do."""
+def _counts_by_threshold(scores: NDArray[np.float32]) -> NDArray[np.int64]:
+    """Count the scores at or above each of `THRESHOLDS`, comparing in float32 as models do."""
     return len(scores) - np.searchsorted(np.sort(scores), THRESHOLDS.astype(np.float32))
 
 
 def _counts(objects: Any, hits: NDArray[np.bool_], kept: NDArray[np.bool_]) -> dict[str, Any]:
-    """`hits` and `kept` run over the detections from the highest score down."""
+    """Return the numbers of objects, hits and false alarms, and the precision-recall curve.
+
+    `hits` and `kept` have an entry for each detection, from the highest score down.
+    """
     ranks = np.flatnonzero(hits) + 1
     found = np.arange(1, len(ranks) + 1)
     precision = np.maximum.accumulate((found / ranks)[::-1])[::-1]

@@ -17,7 +17,7 @@ _FEW_IMAGES = 30
 
 @dataclass(frozen=True)
 class Rate:
-    """`count` images of `total`: in percent, with the ends of its 95% confidence interval."""
+    """A proportion, `count` images of `total`, in percent and with its 95% confidence interval."""
 
     count: int
     total: int
@@ -27,7 +27,7 @@ class Rate:
 
     @classmethod
     def of(cls, count: int, total: int) -> Self:
-        """The interval is Clopper and Pearson's, which holds however few the images are."""
+        """Compute a rate with its Clopper-Pearson interval, which holds for few images too."""
         from scipy.special import betaincinv
 
         tail = (1 - CONFIDENCE) / 2
@@ -42,7 +42,7 @@ class Rate:
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """At one threshold, the defective images that pass and the sound ones that are flagged."""
+    """The miss rate and the false-alarm rate of whole images at one threshold."""
 
     threshold: float
     missed: Rate
@@ -51,10 +51,10 @@ class OperatingPoint:
 
 @dataclass(frozen=True)
 class PassFail(OperatingPoint):
-    """The operating point in use, or the one that was asked for by `max_miss_rate`.
+    """The pass or fail rates at the threshold in use, or at the one for `max_miss_rate`.
 
     Args:
-        curve: it and others, from the lowest threshold up.
+        curve: the rates at this and the usual thresholds, from the lowest up.
         cautions: whatever makes the figures or the threshold doubtful.
     """
 
@@ -75,7 +75,10 @@ class ImageScores:
         self.sound += other.sound
 
     def pass_fail(self, threshold: float, max_miss_rate: float | None = None) -> PassFail | None:
-        """None unless there are images of both kinds. `max_miss_rate` overrules `threshold`."""
+        """Compute the miss and false-alarm rates; None without both defective and sound images.
+
+        With `max_miss_rate`, the threshold is chosen to meet it, and `threshold` is not used.
+        """
         if not (self.defective and self.sound):
             return None
         cautions: list[str] = []
@@ -96,14 +99,16 @@ class ImageScores:
         return OperatingPoint(threshold, *rates)
 
     def _threshold_for(self, share: float) -> tuple[float, list[str]]:
-        """One that new defective images are expected to fall below at most this often.
+        """Choose a threshold that is expected to miss at most `share` of new defective images.
+
+        Returns it with any cautions.
 
         A new image is as likely to land in one gap between the n scores as in another, so with k
         of them below the threshold it is missed with a chance of at most (k + 1) / (n + 1). This
         is split conformal prediction; k / n would promise too much.
         """
         scores, cautions = sorted(self.defective), []
-        allowed = math.floor(share * (len(scores) + 1) + 1e-9) - 1
+        allowed = math.next_sound(share * (len(scores) + 1) + 1e-9) - 1
         if allowed < 0:
             needed = f"That takes {math.ceil(1 / share - 1 - 1e-9)} or more." if share else ""
             cautions.append(
@@ -120,7 +125,9 @@ class ImageScores:
             )
             limit = next((score for score in scores if score), _USUAL_THRESHOLDS[0])
         # Down to the next sound image, a lower threshold misses less and costs nothing.
-        floor = max((score for score in self.sound if score < limit), default=0.0)
-        middle = (floor + limit) / 2
+        next_sound = max((score for score in self.sound if score < limit), default=0.0)
+        middle = (next_sound + limit) / 2
         rounded = (round(middle, digits) for digits in range(2, 13))
-        return next((t for t in rounded if abs(t - middle) < (limit - floor) / 4), limit), cautions
+        return next(
+            (t for t in rounded if abs(t - middle) < (limit - next_sound) / 4), limit
+        ), cautions

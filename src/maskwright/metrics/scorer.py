@@ -54,19 +54,22 @@ class Scores:
 
 
 class Scorer(Protocol):
-    """Gathers images and scores them. It can be pickled."""
+    """The interface of a metric: it accumulates images, scores them, and can be pickled."""
 
     def add(self, sample: Sample, prediction: Instances | NDArray[Any]) -> None:
-        """Take one image's truth and prediction, both numbered by the scorer's classes."""
+        """Record one image's ground truth and prediction, both numbered by the scorer's classes."""
 
     def merge(self, other: Self) -> None:
-        """Take over the images of a scorer that was made with the same arguments."""
+        """Add the images of another scorer that was made with the same arguments."""
 
     def scores(self) -> Scores:
-        """The scores of the images so far."""
+        """Compute the scores of all the images added so far."""
 
     def resampled(self, weights: Weights) -> NDArray[np.float64]:
-        """The headline figure for each row of weights; NaN where that leaves no truth."""
+        """Compute the headline score for each bootstrap resample, given as a row of weights.
+
+        It is NaN for a resample that has no ground truth.
+        """
 
 
 class ObjectScorer(ABC, Generic[Record]):
@@ -87,38 +90,45 @@ class ObjectScorer(ABC, Generic[Record]):
 
     @abstractmethod
     def record(self, truth: Instances, found: Instances, width: int, height: int) -> Record:
-        """`found` comes with its highest score first."""
+        """Reduce one image's ground truth and detections to what the metric needs of them.
+
+        `found` is sorted by score, the highest first.
+        """
 
 
 def confidences(found: Instances) -> NDArray[np.float32]:
+    """Return the detections' scores, or ones if they have none."""
     return np.ones(len(found), np.float32) if found.scores is None else found.scores
 
 
 def best_first(found: Instances) -> Instances:
+    """Sort detections by falling score, and drop those that have no class."""
     ranked = found[np.argsort(-confidences(found), kind="stable")]
     return ranked[ranked.labels != NO_CLASS]
 
 
 def xywh(instances: Instances) -> NDArray[Any]:
+    """Return the boxes as x, y, width and height."""
     corners = instances.boxes.astype(np.float64)
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
 
 
 def is_dont_care(truth: Instances) -> NDArray[np.bool_]:
-    """The regions that excuse a detection of any class."""
+    """Mark the ground-truth regions in which a detection of any class is ignored."""
     return (truth.kinds == Kind.DONT_CARE) | (truth.labels == NO_CLASS)
 
 
 def is_sought(truth: Instances) -> NDArray[np.bool_]:
-    """The objects that a model has to find."""
+    """Mark the true objects that a model must find: not crowds, difficult or don't-care ones."""
     return (truth.kinds == Kind.NORMAL) & (truth.labels != NO_CLASS)
 
 
 def filled(box: NDArray[np.float32]) -> Bitmap:
-    """Stands in for the mask of a region that has only a box."""
+    """Return a mask that fills a box, for a region that has no mask of its own."""
     x0, y0, x1, y1 = (max(round(edge), 0) for edge in box.tolist())
     return Bitmap(np.ones((max(y1 - y0, 0), max(x1 - x0, 0)), bool), x0, y0)
 
 
 def percent(shares: Sequence[float] | NDArray[Any] | float) -> float:
+    """Return the mean of some fractions, in percent."""
     return 100 * float(np.mean(shares))

@@ -21,7 +21,7 @@ from maskwright.metrics.scorer import (
 
 
 class _Image(NamedTuple):
-    """One image's true labels, then three columns over its true and false positives."""
+    """One image's true labels, and the label, score and outcome of each counted detection."""
 
     sought_labels: NDArray[np.int64]
     labels: NDArray[np.int64]
@@ -30,14 +30,14 @@ class _Image(NamedTuple):
 
 
 class VocScorer(ObjectScorer[_Image]):
-    """VOC's mAP: over 11 recall points for `voc07`, over all for `voc12`."""
+    """Computes VOC's mAP: over 11 recall points for `voc07`, and over all for `voc12`."""
 
     def __init__(self, classes: Sequence[str], metric: str) -> None:
         super().__init__(classes)
         self.metric = metric
 
     def record(self, truth: Instances, found: Instances, width: int, height: int) -> _Image:
-        hits, excused = np.zeros((2, len(found)), bool)
+        hits, ignored = np.zeros((2, len(found)), bool)
         if len(truth) and len(found):
             dont_care = is_dont_care(truth)
             regions = dont_care | (truth.kinds == Kind.CROWD)
@@ -49,12 +49,12 @@ class VocScorer(ObjectScorer[_Image]):
             claims = np.flatnonzero(matched & is_sought(truth)[best])
             hits[claims[np.unique(best[claims], return_index=True)[1]]] = True
             in_region = (overlaps[:, regions] > 0.5).any(1)
-            excused = np.where(matched, truth.kinds[best] == Kind.DIFFICULT, in_region)
+            ignored = np.where(matched, truth.kinds[best] == Kind.DIFFICULT, in_region)
         return _Image(
             truth.labels[is_sought(truth)],
-            found.labels[~excused],
-            confidences(found)[~excused],
-            hits[~excused],
+            found.labels[~ignored],
+            confidences(found)[~ignored],
+            hits[~ignored],
         )
 
     def scores(self) -> Scores:
@@ -84,7 +84,7 @@ class VocScorer(ObjectScorer[_Image]):
         return mean_of_defined(np.transpose(shares))
 
     def _average_precision(self, hits: NDArray[np.bool_], objects: int) -> float:
-        """`hits` tells, from the highest score down, which detections were right."""
+        """Compute one class's AP from which detections were right, in order of falling score."""
         so_far = hits.cumsum()
         precision = so_far / np.arange(1, len(hits) + 1)
         envelope = np.maximum.accumulate(precision[::-1])[::-1]

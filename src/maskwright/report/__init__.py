@@ -1,1 +1,1 @@
-"""Pictures and pages."""
+"""Overlay pictures and HTML reports."""

@@ -14,23 +14,29 @@ _CPU = torch.device("cpu")
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device if it works; with no name, the fastest here that does."""
+    """Return the named device, or with no name the fastest that works here.
+
+    Raises MaskwrightError if the named one can't be used.
+    """
     for device in candidate_devices(name):
-        if not (fault := _fault_of(device)):
+        if not (fault := _probe(device)):
             return device
         if name:
-            raise _refusal(name, fault)
+            raise _device_error(name, fault)
         logger.warning("%s can't be used: %s.", device, fault)
     logger.warning("Going on with the CPU, which is much slower.")
     return _CPU
 
 
 def candidate_devices(name: str | None) -> list[torch.device]:
-    """The device of that name, and for CUDA the usable GPUs after it. None is opened."""
+    """List the devices to try for a `--device` value, best first, without opening any.
+
+    For CUDA they are the named GPU and the usable ones after it.
+    """
     try:
         named = torch.device(name) if name else None
     except RuntimeError as error:
-        raise _refusal(name, _first_line(error)) from None
+        raise _device_error(name, _first_line(error)) from None
     if named and named.type != "cuda":
         return [named]
     usable, problems = survey_gpus()
@@ -47,7 +53,10 @@ def candidate_devices(name: str | None) -> list[torch.device]:
 
 
 def devices_for(name: str | None, processes: int) -> list[torch.device]:
-    """One for each process on this machine. None is opened, since that takes memory on it."""
+    """Assign a device to each process on this machine, or raise if there are too few.
+
+    None is opened, since that takes memory on it.
+    """
     devices = candidate_devices(name) or [_CPU]
     if devices[0].type == "cpu":
         return devices * processes
@@ -60,7 +69,10 @@ def devices_for(name: str | None, processes: int) -> list[torch.device]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has a class for that. The CPU's and MPS's raise a RuntimeError."""
+    """Whether an exception means that memory ran out, on any device.
+
+    Only CUDA's allocator has a class for that. The CPU's and MPS's raise a RuntimeError.
+    """
     says_so = "out of memory" in str(error) or "DefaultCPUAllocator" in str(error)
     is_typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
     return is_typed or (isinstance(error, RuntimeError) and says_so)
@@ -78,15 +90,15 @@ def refusing_when_full(message: str) -> Iterator[None]:
 
 
 def training_precision(device: torch.device) -> torch.dtype | None:
-    """The type that autocast lowers to in training, or None for float32 throughout."""
+    """Choose the dtype for autocast in training on this device; None means float32."""
     if device.type != "cuda":
         return None
     # Older GPUs emulate bfloat16, which `is_bf16_supported` counts as support.
     return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
 
 
-def _fault_of(device: torch.device) -> str:
-    """Why it can't hold a number, such as that another program has filled it; else empty."""
+def _probe(device: torch.device) -> str:
+    """Try to make a tensor on the device, and return the error's text, or "" if it works."""
     try:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -98,7 +110,7 @@ def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 
-def _refusal(name: str | None, fault: str) -> MaskwrightError:
+def _device_error(name: str | None, fault: str) -> MaskwrightError:
     return MaskwrightError(
         f"--device {name} can't be used: {fault}. "
         "`maskwright doctor` lists the devices here; --device cpu always works."

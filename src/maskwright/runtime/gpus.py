@@ -1,4 +1,4 @@
-"""Why an NVIDIA GPU that is present can't be used, and what would cure it."""
+"""Finding the usable NVIDIA GPUs, and explaining why any other can't be used."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 def survey_gpus() -> tuple[list[int], list[str]]:
-    """The numbers of the GPUs that work, and the cause and cure for those that don't."""
+    """Return the indices of the GPUs that work, and a message for each problem found."""
     with warnings.catch_warnings(action="ignore"):  # PyTorch's own words for the same faults
         if not torch.cuda.is_available():
             return [], [problem] if (problem := _why_cuda_is_missing()) else []
@@ -34,6 +34,7 @@ def survey_gpus() -> tuple[list[int], list[str]]:
 
 
 def _why_cuda_is_missing() -> str | None:
+    """Explain why torch sees no CUDA although an NVIDIA GPU is present; else None."""
     is_hidden_on_purpose = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if is_hidden_on_purpose:
         return None
@@ -65,13 +66,16 @@ def _why_cuda_is_missing() -> str | None:
 
 
 def _why_kernels_are_missing(index: int) -> str | None:
-    """Judged from the build's list, since a trial would take memory on every GPU."""
+    """Explain why this build of torch has no kernels for a GPU; None if it has them.
+
+    It goes by the build's list of architectures, since a trial would take memory on every GPU.
+    """
     built = [
         (kind, divmod(int(number), 10))
         for kind, number in re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
     ]
     own = torch.cuda.get_device_capability(index)
-    if not built or any(_serves(kind, arch, own) for kind, arch in built):
+    if not built or any(_runs_on(kind, arch, own) for kind, arch in built):
         return None
     is_new = own > max(arch for _, arch in built)
     fault = "a Jetson's, not one" if own in _JETSON else f"too {'new' if is_new else 'old'}"
@@ -85,8 +89,10 @@ def _why_kernels_are_missing(index: int) -> str | None:
     )
 
 
-def _serves(kind: str, arch: tuple[int, int], own: tuple[int, int]) -> bool:
-    """Machine code (sm) serves later GPUs of its generation; PTX (compute) serves all later ones.
+def _runs_on(kind: str, arch: tuple[int, int], own: tuple[int, int]) -> bool:
+    """Whether code that was built for compute capability `arch` runs on a GPU of `own`.
+
+    Machine code (sm) runs on later GPUs of its generation, and PTX (compute) on all later ones.
 
     Jetson's GPUs share machine code with no others, but from CUDA 13.2 on they take it from them.
     """
@@ -97,7 +103,7 @@ def _serves(kind: str, arch: tuple[int, int], own: tuple[int, int]) -> bool:
 
 
 def _ask_driver() -> tuple[str, str] | None:
-    """The first GPU's name and the driver's version, from the tool that comes with the driver."""
+    """Ask nvidia-smi for the first GPU's name and the driver's version; None if it fails."""
     if not (tool := shutil.which("nvidia-smi")):
         return None
     query = [tool, "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -112,7 +118,7 @@ def _ask_driver() -> tuple[str, str] | None:
 
 
 def _is_on_the_bus() -> bool:
-    """Linux lists a GPU even when it has no driver."""
+    """Whether Linux lists an NVIDIA GPU on the PCI bus, as it does even with no driver."""
     return any(
         vendor.read_text(encoding="ascii").strip() == _NVIDIA
         and vendor.with_name("class").read_text(encoding="ascii").startswith(_DISPLAY_CLASS)

@@ -24,18 +24,21 @@ def resident_bytes() -> int:
 
 
 def available_bytes() -> int:
-    """What this process could still take, within the limits of its container or batch job."""
+    """Return the memory that this process could still take, within any cgroup's limit."""
     return min([psutil.virtual_memory().available, *_control_group_headroom()])
 
 
 def release_freed_memory() -> None:
+    """Have glibc return freed heap memory to the system. Elsewhere, do nothing."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)
 
 
 def tune_allocator(mmap_from: int | None = 1 << 25, trim_from: int = 1 << 26) -> None:
-    """Have glibc map blocks of `mmap_from` bytes (None: no block) apart, so that freeing gives
-    them back, and shrink its heap once `trim_from` bytes at its end are free.
+    """Set when glibc's malloc returns freed memory to the system.
+
+    Blocks of `mmap_from` bytes or more (None: no block) are mapped apart, so that freeing gives
+    them back. The heap shrinks once `trim_from` bytes at its end are free.
 
     glibc can't tell its settings. The defaults here are those that it works up to by itself.
     """
@@ -47,7 +50,7 @@ def tune_allocator(mmap_from: int | None = 1 << 25, trim_from: int = 1 << 26) ->
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """For a loop that takes and frees the same blocks, each page of which would fault anew."""
+    """Have glibc keep freed memory during the block, so that reusing it costs no page faults."""
     tune_allocator(trim_from=1 << 29)
     try:
         yield
@@ -57,6 +60,7 @@ def keeping_freed_memory() -> Iterator[None]:
 
 
 def _control_group_headroom(root: Path = Path("/")) -> list[int]:
+    """Return the bytes left under each Linux cgroup limit on this process."""
     membership = root / "proc/self/cgroup"
     if not membership.exists():
         return []

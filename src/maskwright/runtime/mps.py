@@ -2,17 +2,17 @@
 
 import torch
 
-_ROOM_FOR_GRAPHS = 10**9
+_GRAPH_BUDGET_BYTES = 10**9
 
 
 def cached_bytes(device: torch.device) -> int:
-    """What the system counts as used, but the next step can have. On other devices, 0."""
+    """Return the bytes that MPS holds in its cache for reuse; 0 on other devices."""
     if device.type != "mps":
         return 0
     return torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory()
 
 
 def trim_cache(device: torch.device, reused_bytes: float) -> None:
-    """Empty the cache once it is far more than a step reuses, since graphs are never evicted."""
-    if cached_bytes(device) > reused_bytes + _ROOM_FOR_GRAPHS:
+    """Empty the MPS cache if it far exceeds `reused_bytes`, since MPS never evicts graphs."""
+    if cached_bytes(device) > reused_bytes + _GRAPH_BUDGET_BYTES:
         torch.mps.empty_cache()

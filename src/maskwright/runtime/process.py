@@ -15,7 +15,9 @@ def borrowing(
     signals: Iterable[signal.Signals] = (),
     handler: Callable[[int, object], None] | None = None,
 ) -> Iterator[None]:
-    """Set the `environment` variables that the user hasn't set, and the levels of loggers.
+    """Set environment variables, log levels and signal handlers for a block, then undo it.
+
+    Variables that the user has set are left alone.
 
     `signals` go to `handler`, or to whatever the block installs. Only the main thread can handle
     signals, so on another they are left alone.

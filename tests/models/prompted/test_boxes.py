@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from maskwright.models.layers import bfloat16
 from maskwright.models.prompted import boxes as module
 from maskwright.models.prompted import masks_from_boxes
-from maskwright.models.prompted.boxes import Readings, encode_crop, read_boxes
+from maskwright.models.prompted.boxes import Candidates, decode_boxes, encode_crop
 from maskwright.models.prompted.crops import plan_crops
 
 
@@ -49,22 +49,22 @@ def test_reading_only_near_a_box_gives_what_reading_all_cells_does(monkeypatch):
     corners = embedding.unit(boxes.view(-1, 2, 2))
     tokens = sam.prompts.tokens(corners, torch.tensor([[2, 3]]))
     logits, iou = sam.decoder(sam.cells_of(embedding), tokens, sam.prompts.dense(None))
-    batches = list(read_boxes(sam, embedding, boxes))
+    batches = list(decode_boxes(sam, embedding, boxes))
     assert [batch.members for batch in batches] == [[0, 1], [2]]
     for batch in batches:
         assert_close(batch.iou, iou[batch.members])
-        for at, own, frame in zip(batch.members, batch.logits, batch.frames, strict=True):
-            x0, y0, x1, y1 = (frame / torch.tensor([4, 8, 4, 8])).int().tolist()
+        for at, own, region in zip(batch.members, batch.logits, batch.regions, strict=True):
+            x0, y0, x1, y1 = (region / torch.tensor([4, 8, 4, 8])).int().tolist()
             assert x1 - x0 < 32
             assert_close(own, logits[at, :, y0:y1, x0:x1])
 
 
-def answering(monkeypatch, *readings):
+def answering(monkeypatch, *candidates):
     """Makes the decoder give these (64, 64) masks for any box, the first with most confidence."""
-    logits = torch.tensor(np.array(readings))[None] * 2.0 - 1
-    iou = torch.tensor([[0.9, 0.8][: len(readings)]])
-    answer = Readings([0], logits, iou, torch.tensor([[0.0, 0, 64, 64]]))
-    monkeypatch.setattr(module, "read_boxes", lambda *_: [answer])
+    logits = torch.tensor(np.array(candidates))[None] * 2.0 - 1
+    iou = torch.tensor([[0.9, 0.8][: len(candidates)]])
+    answer = Candidates([0], logits, iou, torch.tensor([[0.0, 0, 64, 64]]))
+    monkeypatch.setattr(module, "decode_boxes", lambda *_: [answer])
     return lambda box, **more: masks_from_boxes(tiny_sam(), np.zeros((64, 64)), box, **more)
 
 

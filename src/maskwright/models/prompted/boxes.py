@@ -1,4 +1,4 @@
-"""A mask for each of many boxes, in an image of any size."""
+"""Prompting SAM with many boxes, in an image of any size, for a mask in each."""
 
 import math
 from collections import defaultdict
@@ -22,23 +22,23 @@ from maskwright.models.prompted.embedding import Embedding, PixelWindow, paint
 from maskwright.models.prompted.prompts import BOTTOM_RIGHT, TOP_LEFT
 from maskwright.models.prompted.sam import CELLS_AT_ONCE, Sam
 
-_MARGIN, _LEAST_MARGIN = 0.25, 2
-"""The cells around a box that the decoder reads in full: a share of its size, and at least."""
+_MARGIN, _MIN_MARGIN = 0.25, 2
+"""The margin of cells that is decoded around a box: as a share of its size, and at least."""
 _FAR_CELLS = 8
-"""Along each side of the sparse grid that stands for the rest of the image."""
+"""The side, in cells, of the sparse grid that stands for the rest of the image."""
 _SPECK = 0.01
 """A piece or hole of less than this share of a mask is noise."""
 
 
-class Readings(NamedTuple):
-    """The decoder's answers for some boxes, each over a frame of its own."""
+class Candidates(NamedTuple):
+    """SAM's candidate masks for a batch of boxes, each over its own window of the image."""
 
     members: list[int]
     logits: Tensor
-    """(N, READINGS, h, w)."""
+    """(N, CANDIDATES, h, w)."""
     iou: Tensor
-    """(N, READINGS)."""
-    frames: Tensor
+    """(N, CANDIDATES)."""
+    regions: Tensor
     """(N, 4) x0, y0, x1, y1 in the image's pixels."""
 
 
@@ -52,7 +52,7 @@ def masks_from_boxes(
     side: int = 1024,
     slack: float = 0,
 ) -> tuple[list[Bitmap], NDArray[np.float32]]:
-    """The object in each box, and SAM's estimate of each mask's IoU.
+    """Segment the object in each box with SAM; return the masks and their estimated IoUs.
 
     Where SAM sees nothing, the mask is the whole box and the estimate is 0.
 
@@ -70,14 +70,16 @@ def masks_from_boxes(
     estimates = np.zeros(len(corners), np.float32)
     for window, members in plan_crops(corners, (width, height), side, passes):
         own = torch.tensor(corners[members], dtype=torch.float32, device=sam.device)
-        for readings in read_boxes(sam, encode_crop(sam, pixels, window, side), own):
-            chosen = _best_fitting(readings, own[readings.members]).tolist()
-            for row, at in enumerate(members[readings.members].tolist()):
-                frame = tuple(readings.frames[row].tolist())
+        for candidates in decode_boxes(sam, encode_crop(sam, pixels, window, side), own):
+            chosen = _best_fitting(candidates, own[candidates.members]).tolist()
+            for row, at in enumerate(members[candidates.members].tolist()):
+                region = tuple(candidates.regions[row].tolist())
                 extent = _extent(corners[at], slack, window)
-                masks[at] = _without_specks(paint(readings.logits[row, chosen[row]], frame, extent))
+                masks[at] = _without_specks(
+                    paint(candidates.logits[row, chosen[row]], region, extent)
+                )
                 if masks[at].pixels.size:
-                    estimates[at] = readings.iou[row, chosen[row]]
+                    estimates[at] = candidates.iou[row, chosen[row]]
                 else:
                     x0, y0, x1, y1 = _extent(corners[at], 0, window)
                     masks[at] = Bitmap(np.ones((y1 - y0, x1 - x0), bool), x0, y0)
@@ -85,15 +87,18 @@ def masks_from_boxes(
 
 
 def encode_crop(sam: Sam, pixels: Pixels, window: PixelWindow, side: int) -> Embedding:
-    """Deep pixels are stretched to 8 bits, and channels past the third are laid over the first."""
+    """Run SAM's image encoder on a window of an image of any depth and channels.
+
+    Deep pixels are stretched to 8 bits, and channels past the third are laid over the first.
+    """
     x0, y0, x1, y1 = window
     crop = np.atleast_3d(pixels[y0:y1, x0:x1])
     threes = (for_display(crop[..., first : first + 3]) for first in range(0, crop.shape[2], 3))
     return replace(sam.encode(reduce(np.maximum, threes), side), window=window)
 
 
-def read_boxes(sam: Sam, embedding: Embedding, boxes: Tensor) -> Iterator[Readings]:
-    """Decode (N, 4) boxes, in batches of a like size.
+def decode_boxes(sam: Sam, embedding: Embedding, boxes: Tensor) -> Iterator[Candidates]:
+    """Run SAM's mask decoder on (N, 4) boxes, and yield candidates in batches of like size.
 
     A box reads the cells around it, and of the others only a sparse grid, weighted by how many each
     stands for. Masks are as good as from all cells, and small objects many times cheaper.
@@ -102,26 +107,29 @@ def read_boxes(sam: Sam, embedding: Embedding, boxes: Tensor) -> Iterator[Readin
     corners = embedding.unit(boxes.view(-1, 2, 2))
     labels = torch.tensor([[TOP_LEFT, BOTTOM_RIGHT]], device=sam.device)
     sizes = (corners[:, 1] - corners[:, 0]) * side
-    needed = sizes + 2 * (sizes * _MARGIN).clamp(min=_LEAST_MARGIN) + 1
+    needed = sizes + 2 * (sizes * _MARGIN).clamp(min=_MIN_MARGIN) + 1
     shapes = ((needed / 2).ceil() * 2).clamp(max=side)
     firsts = (corners.mean(1) * side - shapes / 2).round().clamp(min=0).minimum(side - shapes)
     low, high = boxes.new_tensor(embedding.window).view(2, 2)
-    frames = (low + torch.stack([firsts, firsts + shapes], 1) * (high - low) / side).flatten(1)
+    regions = (low + torch.stack([firsts, firsts + shapes], 1) * (high - low) / side).flatten(1)
     by_shape = defaultdict(list)
     for at, (columns, rows) in enumerate(shapes.int().tolist()):
         by_shape[rows, columns].append(at)
     for shape, alike in by_shape.items():
         count = max(CELLS_AT_ONCE // (math.prod(shape) + _FAR_CELLS**2), 1)
         for members in (alike[start : start + count] for start in range(0, len(alike), count)):
-            seen = _around(cells, firsts[members].long(), shape)
+            seen = _cells_around(cells, firsts[members].long(), shape)
             tokens = sam.prompts.tokens(corners[members], labels)
             with lowered(sam.device):
                 logits, iou = sam.decoder(seen, tokens, sam.prompts.dense(None))
-            yield Readings(members, logits, iou, frames[members])
+            yield Candidates(members, logits, iou, regions[members])
 
 
-def _around(cells: Cells, firsts: Tensor, shape: tuple[int, int]) -> Cells:
-    """The rectangles whose first cells are at these (N, 2) x and y, each with the sparse grid."""
+def _cells_around(cells: Cells, firsts: Tensor, shape: tuple[int, int]) -> Cells:
+    """Gather the cells that each box attends to: a rectangle, and a sparse grid of the rest.
+
+    The rectangles have `shape`, and their top left cells are at the (N, 2) x and y of `firsts`.
+    """
     side = cells.shape[0]
     numbers = torch.arange(side * side, device=firsts.device).view(side, side)
     step = max(side // _FAR_CELLS, 1)
@@ -136,25 +144,25 @@ def _around(cells: Cells, firsts: Tensor, shape: tuple[int, int]) -> Cells:
     )
 
 
-def _best_fitting(readings: Readings, boxes: Tensor) -> Tensor:
-    """For each box, the reading that SAM trusts most and whose own box agrees best with it."""
-    inside, frames = readings.logits > 0, readings.frames[:, None]
-    shared = own = torch.ones_like(readings.iou)
+def _best_fitting(candidates: Candidates, boxes: Tensor) -> Tensor:
+    """Choose each box's candidate mask, by SAM's estimated IoU plus its fit to the box."""
+    inside, regions = candidates.logits > 0, candidates.regions[:, None]
+    shared = own = torch.ones_like(candidates.iou)
     for axis, filled in enumerate((inside.any(2), inside.any(3))):
         start, cell = (
-            frames[..., axis],
-            (frames[..., axis + 2] - frames[..., axis]) / filled.shape[2],
+            regions[..., axis],
+            (regions[..., axis + 2] - regions[..., axis]) / filled.shape[2],
         )
         low = start + cell * filled.byte().argmax(2)
-        high = frames[..., axis + 2] - cell * filled.flip(2).byte().argmax(2)
+        high = regions[..., axis + 2] - cell * filled.flip(2).byte().argmax(2)
         overlap = high.minimum(boxes[:, axis + 2, None]) - low.maximum(boxes[:, axis, None])
         shared, own = shared * overlap.clamp(min=0), own * (high - low)
     fit = shared / (own + (boxes[:, 2:] - boxes[:, :2]).prod(1, keepdim=True) - shared)
-    return ((readings.iou + fit) * inside.any((2, 3))).argmax(1)
+    return ((candidates.iou + fit) * inside.any((2, 3))).argmax(1)
 
 
 def _extent(box: NDArray[np.floating], slack: float, window: PixelWindow) -> PixelWindow:
-    """The whole pixels that a box's mask may have: at least one, and all within the window."""
+    """Return the pixel window that a box's mask may fill: the box plus slack, inside `window`."""
     reach = slack * (box[2:] - box[:2])
     low = np.rint(box[:2] - reach).clip(window[:2], np.subtract(window[2:], 1))
     high = np.rint(box[2:] + reach).clip(low + 1, window[2:])
@@ -162,6 +170,7 @@ def _extent(box: NDArray[np.floating], slack: float, window: PixelWindow) -> Pix
 
 
 def _without_specks(mask: Bitmap) -> Bitmap:
+    """Remove a mask's tiny islands, and fill its tiny holes."""
     if not mask.pixels.size:
         return mask
     pixels, least = np.pad(mask.pixels, 1), _SPECK * mask.area

@@ -14,12 +14,12 @@ from maskwright.models.prompted.embedding import PixelWindow
 
 Floats = NDArray[np.floating[Any]]
 
-_CONTEXT = 0.5
-"""Shown on each side of a box, as a share of its size."""
-_MOST_ZOOM = 2
-"""Enlarging the pixels further shows SAM nothing new."""
-_MOST_STRETCH = 2
-_LEAST_GAIN = 0.03
+_MARGIN = 0.5
+"""The margin that a crop shows on each side of a box, as a share of the box's size."""
+_MAX_ZOOM = 2
+"""The most that a crop is enlarged, since more shows SAM nothing new."""
+_MAX_STRETCH = 2
+_MIN_GAIN = 0.03
 """The IoU, summed over objects, that one more pass of the encoder must promise."""
 
 
@@ -32,7 +32,7 @@ class Crop(NamedTuple):
 
 
 def plan_crops(boxes: Floats, size: Size, side: int, passes: int) -> list[Crop]:
-    """At most `passes` crops that share out (N, 4) boxes, each to be encoded at `side`."""
+    """Group (N, 4) boxes into at most `passes` crops, each to be encoded at `side` pixels."""
     if not len(boxes):
         return []
     planner = _Planner(boxes, size, side)
@@ -41,7 +41,7 @@ def plan_crops(boxes: Floats, size: Size, side: int, passes: int) -> list[Crop]:
     while len(groups) < passes:
         best = max(range(len(groups)), key=lambda at: divisions[at][0])
         gain, parts = divisions[best]
-        if gain < _LEAST_GAIN:
+        if gain < _MIN_GAIN:
             break
         groups[best : best + 1] = parts
         divisions[best : best + 1] = map(planner.best_division, parts)
@@ -54,10 +54,11 @@ class _Planner:
     def __init__(self, boxes: Floats, size: Size, side: int) -> None:
         self.size, self.side = np.array(size), side
         self.sides = np.maximum(boxes[:, 2:] - boxes[:, :2], 4.0, dtype=np.float64)
-        self.low = (boxes[:, :2] - _CONTEXT * self.sides).clip(0, self.size)
-        self.high = (boxes[:, 2:] + _CONTEXT * self.sides).clip(0, self.size)
+        self.low = (boxes[:, :2] - _MARGIN * self.sides).clip(0, self.size)
+        self.high = (boxes[:, 2:] + _MARGIN * self.sides).clip(0, self.size)
 
     def window(self, group: NDArray[np.intp]) -> PixelWindow:
+        """Return the window that holds a group's boxes with some context around them."""
         low, high = self.low[group].min(0), self.high[group].max(0)
         extent = self._widened(high - low)
         low = ((low + high - extent) / 2).clip(0, self.size - extent)
@@ -65,7 +66,7 @@ class _Planner:
         return int(low[0]), int(low[1]), int(high[0]), int(high[1])
 
     def best_division(self, group: NDArray[np.intp]) -> tuple[float, list[NDArray[np.intp]]]:
-        """The gain and parts of the best cut: left from right, top from bottom, or by size."""
+        """Find the best split of a group in two, by x, y or size; return its gain and parts."""
         best: tuple[float, list[NDArray[np.intp]]] = (0, [])
         if len(group) < 2:
             return best
@@ -78,10 +79,11 @@ class _Planner:
         return best
 
     def _losses(self, order: NDArray[np.intp]) -> Floats:
-        """The IoU lost by the first 1, 2, ... of these boxes, if they had a window of their own."""
+        """Estimate the IoU that the first 1, 2, ... of these boxes lose if they share a window."""
         spans = np.maximum.accumulate(self.high[order]) - np.minimum.accumulate(self.low[order])
         return (self._widened(spans) / self.side * np.cumsum(1 / self.sides[order], 0)).sum(1)
 
     def _widened(self, spans: Floats) -> Floats:
-        least = np.maximum(spans.max(-1, keepdims=True) / _MOST_STRETCH, self.side / _MOST_ZOOM)
+        """Widen windows' sizes so that SAM neither enlarges nor stretches them too much."""
+        least = np.maximum(spans.max(-1, keepdims=True) / _MAX_STRETCH, self.side / _MAX_ZOOM)
         return np.minimum(np.maximum(spans, least), self.size)

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-READINGS = 4
-"""Masks for a prompt: one for a clear prompt, then three (part to whole) for an ambiguous one."""
+CANDIDATES = 4
+"""Candidate masks for a prompt: one for a clear prompt, then three for an ambiguous one."""
 _HEADS = 8
 
 
 class Cells(NamedTuple):
-    """What the decoder sees of an image: a rectangle of cells row by row, then perhaps others."""
+    """The image features that the decoder attends to: a rectangle of cells, then any others."""
 
     features: Tensor
     """(N or 1, L, 4C)."""
@@ -79,18 +79,22 @@ class MaskDecoder(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.width = width
-        # The tokens for presence (whose answer only video needs), for IoU and for each reading.
-        self.outputs = nn.Parameter(torch.randn(2 + READINGS, width))
+        # The tokens for presence (whose answer only video needs), for IoU and for each mask.
+        self.outputs = nn.Parameter(torch.randn(2 + CANDIDATES, width))
         self.blocks = nn.ModuleList(TwoWayBlock(width, is_first) for is_first in (True, False))
         self.to_tokens, self.norm = Attention(width, width // 2), nn.LayerNorm(width)
         # Transposed 2 x 2 convolutions of stride 2, on cells that hold their finer cells.
         self.to_middle, self.to_fine = nn.Linear(width, width), nn.Linear(width // 4, width // 2)
         self.middle_norm = nn.LayerNorm(width // 4, eps=1e-6)
-        self.filters = nn.ModuleList(_mlp(width, width, width, width // 8) for _ in range(READINGS))
-        self.iou = _mlp(width, width, width, READINGS)
+        self.filters = nn.ModuleList(
+            _mlp(width, width, width, width // 8) for _ in range(CANDIDATES)
+        )
+        self.iou = _mlp(width, width, width, CANDIDATES)
 
     def forward(self, seen: Cells, prompt: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, READINGS, 4 * rows, 4 * columns) logits, and (N, READINGS) estimates of their IoU.
+        """Predict candidate masks for each prompt, with an estimate of each one's IoU.
+
+        Returns (N, CANDIDATES, 4 * rows, 4 * columns) logits, and (N, CANDIDATES) estimates.
 
         Args:
             prompt: (N, T, C).
@@ -110,7 +114,7 @@ class MaskDecoder(nn.Module):
         middle = F.gelu(self.middle_norm(middle))
         fine = F.gelu(self.to_fine(middle).flatten(2) + fine).view(count, -1, self.width // 8)
         filters = torch.stack([mlp(tokens[:, 2 + n]) for n, mlp in enumerate(self.filters)], 1)
-        logits = (filters @ fine.mT).view(count, READINGS, rows, columns, 2, 2, 2, 2)
+        logits = (filters @ fine.mT).view(count, CANDIDATES, rows, columns, 2, 2, 2, 2)
         logits = logits.permute(0, 1, 2, 4, 6, 3, 5, 7).reshape(count, -1, 4 * rows, 4 * columns)
         return logits.float(), self.iou(tokens[:, 1]).float().sigmoid()
 

@@ -1,4 +1,4 @@
-"""What SAM makes of an image, and what it answers to a prompt."""
+"""SAM's embedding of an image, and the masks that it returns for prompts."""
 
 import math
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Embedding:
     window: PixelWindow
 
     def to_bytes(self) -> bytes:
-        """With one byte a value, which masks don't suffer from."""
+        """Serialise the embedding, quantised to one byte a value, which doesn't harm the masks."""
         cells = self.cells.float().cpu()
         low = cells.amin((0, 1))
         step = (cells.amax((0, 1)) - low).clamp(min=1e-6) / 255
@@ -36,7 +36,7 @@ class Embedding:
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> "Embedding":
-        """Raises ValueError if they are damaged."""
+        """Read an embedding that `to_bytes` wrote. Raises ValueError if it is damaged."""
         try:
             parts = safetensors.torch.load(stored)
             x0, y0, x1, y1 = parts["window"].tolist()
@@ -45,14 +45,14 @@ class Embedding:
             raise ValueError(f"not a whole embedding ({error})") from error
 
     def unit(self, points: Tensor) -> Tensor:
-        """(..., 2) x and y in the image's pixels, as fractions of the window."""
+        """Convert (..., 2) x and y from the image's pixels to fractions of the window."""
         low, high = points.new_tensor(self.window).view(2, 2)
         return (points - low) / (high - low)
 
 
 @dataclass(frozen=True, eq=False)
 class Outlines:
-    """One mask for each prompt."""
+    """SAM's masks for N prompts, as low-resolution logits with their estimated IoUs."""
 
     logits: Tensor
     """(N, side / 4, side / 4) over `window`; positive within the object."""
@@ -61,7 +61,7 @@ class Outlines:
     window: PixelWindow
 
     def bitmap(self, index: int) -> Bitmap:
-        """A mask in the image's pixels; 0 x 0 if it is empty."""
+        """Upsample one prompt's logits to a mask in the image's pixels; 0 x 0 if it is empty."""
         logits, (x0, y0, x1, y1) = self.logits[index], self.window
         rows, columns = ((logits > 0).any(axis).nonzero().flatten().tolist() for axis in (1, 0))
         if not rows:
@@ -76,14 +76,14 @@ class Outlines:
         return paint(logits, self.window, extent)
 
 
-def paint(logits: Tensor, frame: tuple[float, ...], extent: PixelWindow) -> Bitmap:
-    """The pixels of `extent` at which (h, w) logits, stretched over `frame`, are positive."""
+def paint(logits: Tensor, region: tuple[float, ...], extent: PixelWindow) -> Bitmap:
+    """Stretch (h, w) logits over `region`, and threshold the part in `extent` into a bitmap."""
     x0, y0, x1, y1 = extent
     pixels = torch.zeros(y1 - y0, x1 - x0, dtype=torch.bool)
     if pixels.numel():
         logits = logits.float().cpu()
-        down = _bilinear(y0, y1, frame[1], frame[3], logits.shape[0])
-        stretched = logits @ _bilinear(x0, x1, frame[0], frame[2], logits.shape[1]).T
+        down = _bilinear(y0, y1, region[1], region[3], logits.shape[0])
+        stretched = logits @ _bilinear(x0, x1, region[0], region[2], logits.shape[1]).T
         band = max(_PIXELS_AT_ONCE // (x1 - x0), 1)
         for rows, weights in zip(pixels.split(band), down.split(band), strict=True):
             torch.gt(weights @ stretched, 0, out=rows)
@@ -91,7 +91,10 @@ def paint(logits: Tensor, frame: tuple[float, ...], extent: PixelWindow) -> Bitm
 
 
 def _bilinear(first: int, end: int, low: float, high: float, count: int) -> Tensor:
-    """(pixels, count): the weights for pixels `first` to `end` of cells from `low` to `high`."""
+    """Build the (pixels, count) matrix that interpolates `count` cells linearly to pixels.
+
+    The cells span `low` to `high`, and the pixels run from `first` to `end`.
+    """
     centres = torch.arange(end - first) + (first + 0.5 - low)
     places = (centres * count / (high - low) - 0.5).clamp(0, count - 1)
     return F.relu(1 - (places[:, None] - torch.arange(count)).abs())

@@ -16,7 +16,10 @@ _VALUES_AT_ONCE = 1 << 19
 
 
 class HieraBlock(nn.Module):
-    """Attention within windows (0: the whole map), then an MLP. If it widens, it also pools."""
+    """A Hiera block: attention within windows (0: the whole map), then an MLP.
+
+    A block that widens the channels also halves the resolution.
+    """
 
     def __init__(self, inputs: int, width: int, heads: int, window: int) -> None:
         super().__init__()
@@ -37,7 +40,7 @@ class HieraBlock(nn.Module):
     def _band(self, band: Tensor, window: int) -> Tensor:
         normed = self.norm1(band)
         padded = F.pad(normed, (0, 0, 0, -band.shape[1] % window, 0, -len(band) % window))
-        windows = _blocks(padded, window)
+        windows = _window_partition(padded, window)
         q, k, v = self.qkv(windows.flatten(0, 1)).chunk(3, 3)
         if self.shortcut is not None:
             band, q = _pooled(self.shortcut(normed)).float(), _pooled(q)
@@ -51,7 +54,7 @@ class HieraBlock(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """(S, S, 3) standardised pixels to (S / 16, S / 16, 4 * width) cells.
+    """SAM 2's image encoder: (S, S, 3) normalised pixels to (S / 16, S / 16, 4 * width).
 
     A cell holds its own `width` features, then those of its 2 x 2 cells at stride 8, then those of
     its 4 x 4 cells at stride 4. So the decoder can read any set of cells, and never shuffles them.
@@ -83,11 +86,14 @@ class ImageEncoder(nn.Module):
                 maps.append(self.lateral[len(maps)](level))
         fine, middle, coarse, top = maps
         coarse = coarse + top.repeat_interleave(2, 0).repeat_interleave(2, 1)
-        fine = _blocks(_blocks(fine, 2).flatten(2), 2)
-        return torch.cat([coarse, _blocks(middle, 2).flatten(2), fine.flatten(2)], 2)
+        fine = _window_partition(_window_partition(fine, 2).flatten(2), 2)
+        return torch.cat([coarse, _window_partition(middle, 2).flatten(2), fine.flatten(2)], 2)
 
     def _positions(self, side: int) -> Tensor:
-        """`pos_embed` enlarged bicubically, an axis at a time, plus `pos_embed_window` tiled."""
+        """Build the position embedding for a map of `side` x `side`.
+
+        It is `pos_embed` enlarged bicubically, an axis at a time, plus `pos_embed_window` tiled.
+        """
         with torch.autocast(self.pos_embed.device.type, enabled=False):
             identity = torch.eye(7, device=self.pos_embed.device)[None, None]
             weights = F.interpolate(identity, (side, 7), mode="bicubic")[0, 0]
@@ -95,12 +101,12 @@ class ImageEncoder(nn.Module):
         return smooth + self.pos_embed_window[0].permute(1, 2, 0).tile(side // 8, side // 8, 1)
 
 
-def _blocks(level: Tensor, side: int) -> Tensor:
-    """(h * side, w * side, C) to (h, w, side, side, C)."""
+def _window_partition(level: Tensor, side: int) -> Tensor:
+    """Split an (h * side, w * side, C) map into (h, w, side, side, C) windows."""
     return level.unflatten(1, (-1, side)).unflatten(0, (-1, side)).transpose(1, 2).contiguous()
 
 
 def _pooled(level: Tensor) -> Tensor:
-    """The maximum of each 2 x 2 block of (..., h, w, C)."""
+    """Max-pool an (..., h, w, C) map by 2 x 2."""
     rows = torch.maximum(level[..., ::2, :, :], level[..., 1::2, :, :])
     return torch.maximum(rows[..., ::2, :], rows[..., 1::2, :])

@@ -31,20 +31,23 @@ class PromptEncoder(nn.Module):
         )
 
     def positions(self, points: Tensor) -> Tensor:
-        """Fourier features, (..., width), of (..., 2) x and y from 0 to 1."""
+        """Encode (..., 2) x and y, from 0 to 1, as (..., width) Fourier features."""
         # Not a matrix product, which autocast would round to several pixels.
         x, y = (2 * math.pi * (2 * points - 1)).split(1, -1)
         angles = x * self.frequencies[0] + y * self.frequencies[1]
         return torch.cat([angles.sin(), angles.cos()], -1)
 
     def tokens(self, points: Tensor, labels: Tensor) -> Tensor:
-        """(N, P + 1, width) for (N, P, 2) points. SAM was trained with a padding point last."""
+        """Embed (N, P, 2) labelled points as (N, P + 1, width) tokens, the last one for padding."""
         tokens = self.positions(points) * (labels != PADDING)[..., None]
         tokens = tokens + self.labels[labels - PADDING]
         return torch.cat([tokens, self.labels[:1].expand(len(points), 1, -1)], 1)
 
     def dense(self, previous: Tensor | None) -> Tensor:
-        """What to add to the cells: (N, cells, width) for (N, 4h, 4w) logits, or one vector."""
+        """Embed earlier (N, 4h, 4w) mask logits as (N, cells, width), to add to the image's cells.
+
+        With no earlier mask, it returns the one learned vector for that.
+        """
         if previous is None:
             return self.no_mask
         return self.mask(previous[:, None].clamp(-32, 32)).flatten(2).mT

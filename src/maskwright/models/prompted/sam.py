@@ -14,7 +14,7 @@ from maskwright.models.prompted.encoder import ImageEncoder
 from maskwright.models.prompted.prompts import BOTTOM_RIGHT, PADDING, TOP_LEFT, PromptEncoder
 
 CELLS_AT_ONCE = 4096
-"""Over all the prompts of one pass of the decoder. More would only leave the processor's cache."""
+"""The most cells, over all prompts, in one pass of the decoder, so that they stay in cache."""
 
 
 class Sam(nn.Module):
@@ -37,7 +37,7 @@ class Sam(nn.Module):
     def encode(
         self, image: NDArray[np.uint8], side: int = 1024, window: PixelWindow | None = None
     ) -> Embedding:
-        """An (H, W, 3) RGB image, or a window on it, seen as a square of `side` pixels.
+        """Compute the embedding of an (H, W, 3) RGB image or a window of it, resized to `side`.
 
         SAM was trained at 1024. Any multiple of 32 works, at a cost that grows with its square.
         """
@@ -77,11 +77,11 @@ class Sam(nn.Module):
             dense = self.prompts.dense(None if previous is None else previous[part].to(self.device))
             with lowered(self.device):
                 masks, estimates = self.decoder(cells, tokens[part], dense)
-            logits[part], iou[part] = _best_reading(masks, estimates, is_lone[part])
+            logits[part], iou[part] = _best_candidate(masks, estimates, is_lone[part])
         return Outlines(logits, iou, embedding.window)
 
     def cells_of(self, embedding: Embedding) -> Cells:
-        """All of its cells, on this device and in the type that the decoder computes in."""
+        """Turn a whole embedding into the decoder's input, on this device and in its dtype."""
         dtype, side = working_type(self.device), len(embedding.cells)
         centres = (torch.arange(side, device=self.device) + 0.5) / side
         grid = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), 2).view(1, -1, 2)
@@ -91,7 +91,7 @@ class Sam(nn.Module):
     def _points(
         self, boxes: ArrayLike | None, points: ArrayLike | None, labels: ArrayLike | None
     ) -> tuple[Tensor, Tensor]:
-        """Boxes and points alike as (N, P, 2) places with (N, P) labels."""
+        """Join boxes' corners and points into (N, P, 2) coordinates with (N, P) labels."""
         places, kinds = [], []
         if boxes is not None:
             places.append(np.asarray(boxes, np.float32).reshape(-1, 2, 2))
@@ -107,9 +107,12 @@ class Sam(nn.Module):
         )
 
 
-def _best_reading(logits: Tensor, iou: Tensor, is_ambiguous: Tensor) -> tuple[Tensor, Tensor]:
-    """Of the decoder's readings, the first; or the best of the others where the prompt is ambiguous
-    or the first is unstable, that is, where its area hangs on the threshold."""
+def _best_candidate(logits: Tensor, iou: Tensor, is_ambiguous: Tensor) -> tuple[Tensor, Tensor]:
+    """Choose one of the decoder's candidate masks for each prompt, with its IoU estimate.
+
+    It is the first, unless the prompt is ambiguous or that mask is unstable (its area depends much
+    on the threshold). Then it is the best of the others.
+    """
     inner, outer = ((logits[:, 0] > level).sum((1, 2)) for level in (0.05, -0.05))
     chosen = torch.where((inner < 0.98 * outer) | is_ambiguous, iou[:, 1:].argmax(1) + 1, 0)
     rows = torch.arange(len(logits), device=logits.device)

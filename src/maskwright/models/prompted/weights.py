@@ -44,18 +44,18 @@ _RENAMED = [
 
 
 def sam_file() -> Path:
-    """Raises DownloadError if it is neither cached nor in reach."""
+    """Return the path of SAM's weights, downloading them if need be, or raise DownloadError."""
     cure = "Connect once, or copy the folder that HF_HOME names from a computer that has them."
     return hub_weights(REPOSITORY, "SAM weights", "Apache-2.0", cure)
 
 
 def pretrained_sam() -> Sam:
-    """SAM 2.1-tiny on the CPU, from `sam_file`."""
+    """Load SAM 2.1-tiny with its published weights, on the CPU."""
     return from_published(load_file(sam_file()), SamConfig())
 
 
 def from_published(published: dict[str, Tensor], config: SamConfig) -> Sam:
-    """From a state in the layout of the `transformers` library."""
+    """Build a `Sam` from a state dict in the layout of the `transformers` library."""
     with torch.device("meta"):
         sam = Sam(config)
     state = {_renamed(name): tensor for name, tensor in published.items()}
@@ -71,7 +71,7 @@ def _renamed(name: str) -> str:
 
 
 def _folded(published: dict[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
-    """The tensors that are more than renamed."""
+    """Yield the tensors of `Sam` that are joined, reshaped or folded from published ones."""
 
     def layer(name: str) -> tuple[Tensor, Tensor]:
         return published[f"{name}.weight"].squeeze((2, 3)), published[f"{name}.bias"]

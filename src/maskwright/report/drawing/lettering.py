@@ -18,12 +18,12 @@ _SYSTEM_FONTS = (
     "Arial Unicode.ttf",  # macOS
 )
 _SMALLEST_TEXT = 11
-_MOST_UNDER_TEXT = 0.03
+_MAX_TEXT_COVER = 0.03
 """The share of a picture that captions may cover and still be spelt in full."""
 
 
 class Caption(NamedTuple):
-    """What to write about one object: `full` while objects are few, and else `brief`.
+    """The text to draw for one object: `full` if objects are few, and else `brief`.
 
     `box` is its extent, if known, and `middle` a point inside it, both in the picture's pixels.
     """
@@ -36,39 +36,39 @@ class Caption(NamedTuple):
 
 
 def draw_captions(picture: Image.Image, captions: Sequence[Caption]) -> None:
-    """Letters with a dark rim and no plate. One that would cover an earlier one is left out."""
+    """Draw each caption on or beside its object, skipping any that would cover another."""
     size_px, boxes = text_size(picture), [caption.box for caption in captions if caption.box]
     letters = sum(len(caption.full) for caption in captions)
-    in_full = 0 < letters * 0.75 * size_px**2 <= _MOST_UNDER_TEXT * picture.width * picture.height
+    in_full = 0 < letters * 0.75 * size_px**2 <= _MAX_TEXT_COVER * picture.width * picture.height
     if boxes and not in_full:
         typical = np.median([min(x1 - x0, y1 - y0) for x0, y0, x1, y1 in boxes])
         size_px = int(np.clip(0.42 * typical, _SMALLEST_TEXT, size_px))
-    text_is_here, speck_is_here = np.zeros((2, picture.height, picture.width), bool)
+    has_text, has_small_object = np.zeros((2, picture.height, picture.width), bool)
     for x0, y0, x1, y1 in boxes:
-        speck_is_here[y0:y1, x0:x1] |= (x1 - x0) * (y1 - y0) < 12 * size_px**2
+        has_small_object[y0:y1, x0:x1] |= (x1 - x0) * (y1 - y0) < 12 * size_px**2
     draw = ImageDraw.Draw(picture)
     for caption in captions:
         if not (text := caption.full if in_full else caption.brief):
             continue
         font = font_for("" if text.isascii() else text, size_px)
         width, height = round(font.getlength(text)) + 2, size_px
-        for x, y, is_inside in _places(caption, width, height, in_full):
+        for x, y, is_inside in _candidate_positions(caption, width, height, in_full):
             x = max(min(x - width // 2, picture.width - width), 0)
             y = max(min(y - height // 2, picture.height - height), 0)
             area = np.s_[y : y + height, x : x + width]
-            if not text_is_here[area].any() and (is_inside or not speck_is_here[area].any()):
-                text_is_here[area] = True
+            if not has_text[area].any() and (is_inside or not has_small_object[area].any()):
+                has_text[area] = True
                 pale = tuple((value + 2 * 255) // 3 for value in caption.colour)
-                rim = max(round(size_px / 10), 1)
+                stroke = max(round(size_px / 10), 1)
                 centre = x + width / 2, y + height / 2
-                draw.text(centre, text, pale, font, "mm", stroke_width=rim, stroke_fill=INK)
+                draw.text(centre, text, pale, font, "mm", stroke_width=stroke, stroke_fill=INK)
                 break
 
 
-def _places(
+def _candidate_positions(
     caption: Caption, width: int, height: int, in_full: bool
 ) -> list[tuple[int, int, bool]]:
-    """Where the text's middle may go, the best first, and whether that is on its object.
+    """List candidate centres for a caption, best first, with whether each is on its object.
 
     A number goes inside an object that it doesn't hide. Else it goes beside it, if there is room.
     """
@@ -85,6 +85,7 @@ def _places(
 
 
 def with_legend(picture: Image.Image, entries: Sequence[tuple[Colour, str]]) -> Image.Image:
+    """Return the picture with a legend of coloured squares and their texts beneath it."""
     size_px = text_size(picture)
     gap, line_height = size_px // 2, size_px * 3 // 2
     widths = [round(font_for(text, size_px).getlength(text)) + 3 * size_px for _, text in entries]
@@ -105,12 +106,13 @@ def with_legend(picture: Image.Image, entries: Sequence[tuple[Colour, str]]) -> 
 
 
 def text_size(picture: Image.Image) -> int:
+    """Return the font size in pixels that suits a picture of this size."""
     return max(_SMALLEST_TEXT, max(picture.size) // 68)
 
 
 @lru_cache(maxsize=256)
 def font_for(text: str, size_px: int) -> Font:
-    """The font that lacks the fewest characters of `text`, Pillow's own if that will do."""
+    """Choose the font that lacks the fewest characters of `text`, preferring Pillow's own."""
     if text.isascii():
         return ImageFont.load_default(size_px)
 

@@ -26,7 +26,7 @@ _LEGIBLE_SIDE, _USUAL_SIDE, _CROWDED_SIDE = 1024, 2048, 4096
 _CROWD, _NUMBERED_SIDE = 50, 40
 """Among more objects than this, the picture grows until a typical one is this many pixels wide."""
 _OBJECT_TINT, _CLASS_TINT = 24, 44
-"""Of 255: enough to tell inside from outside, and little enough to judge the stain."""
+"""The opacity of fills, of 255: enough to see the inside, without hiding the image."""
 _KIND_NAMES = {Kind.DIFFICULT: "difficult", Kind.CROWD: "crowd", Kind.DONT_CARE: "don't care"}
 
 
@@ -47,7 +47,7 @@ def draw_instances(
     frame_size: Size | None = None,
     numbering: Numbering | None = None,
 ) -> Image.Image:
-    """Outlines of masks, or boxes where there are none, on a height x width x 3 image.
+    """Draw objects on an (H, W, 3) image: masks as outlines, or boxes where there are none.
 
     Predictions are numbered from 1, unless `numbering` says otherwise; a few also show class and
     score. Colour tells the track, or else the class or, where there is only one, the object.
@@ -103,7 +103,9 @@ def draw_label_map(
     numbering: Numbering | None = None,
     legend: Sequence[tuple[Colour, str]] | None = None,
 ) -> Image.Image:
-    """Each class outlined and faintly tinted. The background and void (-1) stay as they are.
+    """Draw a label map on an image, with each class outlined and faintly tinted.
+
+    The background and void (-1) stay as they are.
 
     The arguments are those of `draw_instances`. `legend` replaces the shares of the classes.
     """
@@ -143,6 +145,7 @@ def _point_captions(numbering: Numbering, points: NDArray[Any]) -> Iterator[Capt
 
 
 def _picture_size(image: NDArray[np.uint8], boxes: NDArray[Any], longest_side: int | None) -> Size:
+    """Choose an overlay's size: large enough to read, and larger for crowds of objects."""
     height, width = image.shape[:2]
     side = min(max(height, width, _LEGIBLE_SIDE), longest_side or _USUAL_SIDE)
     if longest_side is None and len(boxes) > _CROWD:
@@ -161,7 +164,7 @@ def _line_width(size: Size, typical_side: float) -> int:
 
 
 def _middle(shape: Bitmap) -> tuple[int, int]:
-    """A pixel of the shape, however bent it is: the median one of its middle row."""
+    """Return the x and y of a central pixel of the shape: the median one of its middle row."""
     rows = np.flatnonzero(shape.pixels.any(1))
     columns = np.flatnonzero(shape.pixels[row := int(rows[len(rows) // 2])])
     return shape.x + int(columns[len(columns) // 2]), shape.y + row
@@ -172,6 +175,7 @@ def _areas(boxes: NDArray[Any]) -> NDArray[Any]:
 
 
 def _zoomed(mask: Bitmap, zoom_x: float, zoom_y: float) -> Bitmap:
+    """Resize a mask from the image's scale to the picture's."""
     x0, y0, x1, y1 = mask.box
     left, top = math.floor(x0 * zoom_x), math.floor(y0 * zoom_y)
     right, bottom = math.ceil(x1 * zoom_x), math.ceil(y1 * zoom_y)
@@ -193,7 +197,10 @@ def _rectangle(box: NDArray[Any], width: int, height: int) -> Bitmap:
 
 
 def _opacity(shape: NDArray[np.bool_], kind: Kind, fill: int, line_px: int) -> NDArray[np.uint8]:
-    """The outline lies inside the shape, so that objects which touch both keep theirs."""
+    """Return an object's alpha mask: an opaque outline, a faint fill, and any hatching.
+
+    The outline lies inside the shape, so that objects which touch both keep theirs.
+    """
     inner = shape
     for _ in range(line_px):
         wide = np.pad(inner, 1)
@@ -223,6 +230,7 @@ def _name(label: int, kind: int, classes: Sequence[str]) -> str:
 def _count_objects(
     instances: Instances, classes: Sequence[str], by_object: bool
 ) -> list[tuple[Colour, str]]:
+    """Return the legend's entries: each class's colour, count and range of scores."""
     entries = []
     for label, kind in np.unique(np.column_stack([instances.labels, instances.kinds]), axis=0):
         group = instances[(instances.labels == label) & (instances.kinds == kind)]

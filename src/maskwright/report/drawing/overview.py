@@ -1,4 +1,4 @@
-"""The picture of a whole slide: its results, painted at a thumbnail's scale as they come."""
+"""A whole slide's results, drawn on its thumbnail as they arrive."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 512
 
 
 class LabelMapOverview:
-    """Samples a slide's label map at the pixels of `image`, the thumbnail of a slide of `size`."""
+    """Draws a slide's label map on `image`, the thumbnail of a slide of `size`."""
 
     def __init__(self, image: NDArray[np.uint8], size: Size, classes: Sequence[str]) -> None:
         self.image, self.size, self.classes = image, size, classes
@@ -29,6 +29,7 @@ class LabelMapOverview:
         )
 
     def add(self, found: Any) -> None:
+        """Sample the slide's label map at the thumbnail's pixels, a band of rows at a time."""
         for top in range(0, self.size[1], _ROWS_AT_ONCE):
             band = found[top : top + _ROWS_AT_ONCE, 0 : self.size[0]]
             inside = (self.rows >= top) & (self.rows < top + _ROWS_AT_ONCE)
@@ -48,7 +49,7 @@ class LabelMapOverview:
 
 
 class ObjectOverview(LabelMapOverview):
-    """Paints a slide's objects in the colours of their classes, each on one pixel at least."""
+    """Draws a slide's objects on its thumbnail, by class, each on one pixel at least."""
 
     def __init__(self, image: NDArray[np.uint8], size: Size, classes: Sequence[str]) -> None:
         # The background goes last, so that classes keep their usual colours.

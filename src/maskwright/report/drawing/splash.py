@@ -14,7 +14,7 @@ from maskwright.core.tasks import background_of
 def splash_instances(
     image: NDArray[np.uint8], instances: Instances, classes: Sequence[str], **_: Any
 ) -> Image.Image:
-    """Colour stays inside the masks, or inside the boxes where there are none."""
+    """Turn the image grey outside the objects' masks, or outside boxes that have none."""
     found = np.zeros(image.shape[:2], bool)
     for box, mask in zip(instances.boxes, masks_of(instances), strict=True):
         if mask is None:
@@ -29,7 +29,7 @@ def splash_instances(
 def splash_label_map(
     image: NDArray[np.uint8], label_map: NDArray[np.integer[Any]], classes: Sequence[str], **_: Any
 ) -> Image.Image:
-    """The class called background turns grey, or else the first class."""
+    """Turn the image grey wherever the label map has the background class."""
     return _grey_within(image, label_map == background_of(classes))
 
 

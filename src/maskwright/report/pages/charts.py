@@ -23,6 +23,7 @@ class Axis:
 
     @classmethod
     def up_to(cls, title: str, highest: float, smallest_step: float = 0.0) -> "Axis":
+        """Make an axis from 0 to at least `highest`, in about five round steps."""
         rough = max(highest / 5, smallest_step, 1e-30 if highest > 0 else 1e-6)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(digit * power for digit in (1, 2, 5, 10) if digit * power >= rough * 0.999)
@@ -33,7 +34,7 @@ class Axis:
         return cls(title, 100, 20, "%")
 
     def ticks(self, length: int) -> list[tuple[float, str]]:
-        """The distance of each from the origin, and its text."""
+        """Return each tick's position on an axis `length` pixels long, and its label."""
         values = [n * self.step for n in range(round(self.top / self.step) + 1)]
         return [(round(length * v / self.top, 1), f"{v:,.10g}{self.unit}") for v in values]
 
@@ -44,7 +45,10 @@ def chart(
     lines: Sequence[tuple[str, ArrayLike]],
     spot: tuple[str, Point] | None = None,
 ) -> dict[str, Any]:
-    """Named lines of (x, y) points, the first in bold, and a point to pick out."""
+    """Lay out a line chart for the SVG template: its axes, its lines and a highlighted point.
+
+    `lines` are named lists of (x, y) points, of which the first is drawn bold.
+    """
 
     def placed(points: ArrayLike) -> list[list[float]]:
         shares = (np.reshape(points, (-1, 2)) / (x.top, y.top)).clip(0, 1)

@@ -41,6 +41,7 @@ class Contents:
 def write(
     path: Path, title: str, summary: str, notices: Sequence[Notice], contents: Contents | None
 ) -> None:
+    """Write the HTML report of a dataset: its problems, counts, histograms and sample images."""
     histograms, pictures, classes = {}, [], []
     if contents:
         if len(contents.object_sides):
@@ -65,7 +66,7 @@ def write(
 
 
 def _doubling_bins(values: NDArray[Any]) -> list[tuple[str, int]]:
-    """A label and a count for 0, 1, 2 to 3, 4 to 7 and so on, from the first that is used."""
+    """Histogram values into labelled bins 0, 1, 2-3, 4-7..., from the first that is used."""
     bins = np.frexp(np.round(values))[1]
     counts = np.bincount(bins).tolist()
     labels = (f"{2 ** (at - 1)}-{2**at - 1}" if at > 1 else str(at) for at in range(len(counts)))

@@ -14,10 +14,10 @@ from maskwright.report.pages.pictures import CLOSE, WIDE, Style, Viewport, label
 from maskwright.report.pages.top_k import TopK
 
 _WORST, _SUSPECTS = 6, 8
-_MOST_REDUCTION = 4
-"""Beyond this, thin mistakes vanish, and only a part of the image is shown."""
+_MAX_REDUCTION = 4
+"""The most that an image is shrunk. Thin mistakes would vanish, so a larger one is cropped."""
 _THINNEST_SUSPECT = 8
-"""In pixels of a close picture of the whole image. Less is a quarrel over an edge."""
+"""The narrowest patch that is a suspect label, in thumbnail pixels. Less is an edge's error."""
 
 
 @dataclass(frozen=True)
@@ -38,23 +38,24 @@ class LabelMapGallery:
         self._suspects = TopK[dict[str, Any]](_SUSPECTS)
 
     def add(self, sample: Sample, predicted: NDArray[Any]) -> None:
+        """Keep pictures of an image if it is among the worst, or has a label that looks wrong."""
         truth = sample.read_label_map()
         wrong = _wrong(truth, predicted)
         share = int(np.count_nonzero(wrong)) / max(int(np.count_nonzero(truth >= 0)), 1)
         if self._worst.wants(share):
-            viewport = _round_mistakes(sample, wrong)
+            viewport = _viewport_on_mistakes(sample, wrong)
             picture = viewport.picture(sample.read_image(), sample.name) | {"wrong": share}
             self._worst.add(
                 share, _Candidate(picture, *map(viewport.label_map, (truth, predicted)))
             )
 
         overview = Viewport.on(sample.size, min(CLOSE, max(sample.size)))
-        true, said = overview.label_map(truth), overview.label_map(predicted)
-        pairs = _wrong(true, said) * (true.astype(np.int32) * len(self.classes) + said + 1)
+        true, guessed = overview.label_map(truth), overview.label_map(predicted)
+        pairs = _wrong(true, guessed) * (true.astype(np.int32) * len(self.classes) + guessed + 1)
         x, y, side = _largest_square(pairs)
         if side >= _THINNEST_SUSPECT and self._suspects.wants(side):
             box = np.array([x, y, x + side, y + side]) * sample.size[0] / overview.size[0]
-            names = {"labelled": self.classes[true[y, x]], "predicted": self.classes[said[y, x]]}
+            names = {"labelled": self.classes[true[y, x]], "predicted": self.classes[guessed[y, x]]}
             self._suspects.add(side, _close_up(sample, box, names["predicted"]) | names)
 
     def merge(self, other: Self) -> None:
@@ -62,12 +63,14 @@ class LabelMapGallery:
         self._suspects.merge(other._suspects)
 
     def worst(self) -> list[dict[str, Any]]:
+        """Return pictures of the images with the largest share of wrong pixels."""
         return [
             candidate.picture | {"panels": self._panels(candidate.truth, candidate.predicted)}
             for candidate in self._worst.items()
         ]
 
     def suspects(self) -> list[dict[str, Any]]:
+        """Return close-ups of the largest patches where the model contradicts the labels."""
         return self._suspects.items()
 
     def _panels(self, truth: NDArray[Any], predicted: NDArray[Any]) -> list[dict[str, Any]]:
@@ -83,9 +86,9 @@ def _wrong(truth: NDArray[Any], predicted: NDArray[Any]) -> NDArray[np.bool_]:
     return (truth != predicted) & (truth >= 0)
 
 
-def _round_mistakes(sample: Sample, wrong: NDArray[np.bool_]) -> Viewport:
-    """The whole image or, if it is very large, the part with the most wrong pixels."""
-    if max(sample.size) <= _MOST_REDUCTION * WIDE:
+def _viewport_on_mistakes(sample: Sample, wrong: NDArray[np.bool_]) -> Viewport:
+    """Choose what to show: the whole image or, if it is huge, the part with most errors."""
+    if max(sample.size) <= _MAX_REDUCTION * WIDE:
         return Viewport.on(sample.size, WIDE)
     xs, ys = (range(0, side, WIDE) for side in sample.size)
     counts = {(x, y): wrong[y : y + WIDE, x : x + WIDE].sum() for x in xs for y in ys}
@@ -94,7 +97,7 @@ def _round_mistakes(sample: Sample, wrong: NDArray[np.bool_]) -> Viewport:
 
 
 def _largest_square(values: NDArray[Any]) -> tuple[int, int, int]:
-    """The left, top and side of the largest square that is all one value other than 0."""
+    """Find the largest square of one non-zero value, and return its left, top and side."""
     x = y = side = 0
     while values.any():
         y, x = divmod(int(values.argmax()), values.shape[1])

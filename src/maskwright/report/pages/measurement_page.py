@@ -19,13 +19,13 @@ from maskwright.report.pages.top_k import TopK
 _SHAPES = ("eccentricity", "solidity")
 _FENCE = 3
 """An outlier lies this many interquartile ranges beyond the quartiles: Tukey's "far out"."""
-_FEWEST_FOR_OUTLIERS, _MOST_LISTED, _CLOSE_UPS = 10, 60, 4
-_MOST_CHANNELS, _MOST_PICTURES, _BINS = 8, 500, 24
+_MIN_FOR_OUTLIERS, _MAX_LISTED, _CLOSE_UPS = 10, 60, 4
+_MAX_CHANNELS, _MAX_PICTURES, _BINS = 8, 500, 24
 CloseUp = Callable[[int], Image.Image | None]
 
 
 class Picture(NamedTuple):
-    """An image or a frame, the path of its overlay from the page, and any warning of its result."""
+    """An image or frame as the page lists it, with a link to its overlay and any warning."""
 
     name: str
     link: str
@@ -35,26 +35,29 @@ class Picture(NamedTuple):
 
 
 class _Group:
-    """The objects of one class that were measured in one unit, at four bytes a value."""
+    """The measurements of one class's objects in one unit, stored compactly as float32."""
 
     def __init__(self) -> None:
         self.pictures, self.numbers, self.is_whole = array("i"), array("i"), array("b")
         self.values: dict[str, array[float]] = defaultdict(lambda: array("f"))
-        # By column and end, the close-ups of the most extreme so far: pixels don't wait.
+        # Close-ups of each column's highest and lowest objects, drawn while the image is open.
         self.extremes: dict[tuple[str, int], TopK[tuple[int, str]]] = defaultdict(
-            lambda: TopK(_CLOSE_UPS, floor=-math.inf)
+            lambda: TopK(_CLOSE_UPS, min_priority=-math.inf)
         )
 
     def add(self, name: str, values: NDArray[Any], first: int, close_up: CloseUp) -> None:
-        """One column of the objects from `first` on. `close_up` takes a position among them."""
+        """Append a column's values from object `first` on, and keep close-ups of the extremes.
+
+        `close_up` draws an object, given its position in `values`.
+        """
         column = self.values[name]
         column.extend([math.nan] * (first - len(column)) + values.tolist())
         whole = np.flatnonzero(np.array(self.is_whole[first:], bool) & np.isfinite(values))
         for sign in (1, -1):
             extremes = self.extremes[name, sign]
             for at in whole[np.argsort(-sign * values[whole])[:_CLOSE_UPS]].tolist():
-                if extremes.wants(merit := sign * values[at]) and (picture := close_up(at)):
-                    extremes.add(merit, (first + at, inline(picture)))
+                if extremes.wants(priority := sign * values[at]) and (picture := close_up(at)):
+                    extremes.add(priority, (first + at, inline(picture)))
 
 
 class MeasurementPage:
@@ -74,12 +77,15 @@ class MeasurementPage:
         unit: str | None,
         close_up: CloseUp,
     ) -> None:
-        """`columns` are those of objects.csv, and `close_up` draws the object of a row."""
+        """Record the measurements of an image's objects, by class.
+
+        `columns` are those of objects.csv, and `close_up` draws the object of a row.
+        """
         if self._pictures[-1:] != [picture]:
             self._pictures.append(picture)
         names = [f"area_{unit}2" if unit else "area"]
         names += [f"{name}_{unit}" if f"{name}_{unit}" in columns else name for name in _SHAPES]
-        names += [name for name in columns if name.startswith("mean_intensity_")][:_MOST_CHANNELS]
+        names += [name for name in columns if name.startswith("mean_intensity_")][:_MAX_CHANNELS]
         for label in np.unique(labels).tolist():
             rows, group = np.flatnonzero(labels == label), self._groups[label, unit or ""]
             first = len(group.numbers)
@@ -91,7 +97,8 @@ class MeasurementPage:
                 group.add(name, columns[name][rows], first, drawn)
 
     def write(self, path: Path, notes: Sequence[str]) -> None:
-        shown = self._pictures[:_MOST_PICTURES]
+        """Write the page: counts by image, and each class's histograms and outliers."""
+        shown = self._pictures[:_MAX_PICTURES]
         labels = sorted({label for label, _ in self._groups})
         counts = {label: np.zeros(len(self._pictures), np.int64) for label in labels}
         for (label, _), group in self._groups.items():
@@ -112,6 +119,7 @@ class MeasurementPage:
         )
 
     def _section(self, label: int, group: _Group) -> dict[str, Any]:
+        """Gather one class's histograms and outliers for the template."""
         charts, reasons = [], defaultdict(list)
         for name, column in group.values.items():
             values = np.asarray(column)
@@ -121,7 +129,7 @@ class MeasurementPage:
             for distance, at in _outliers(values, np.asarray(group.is_whole, bool)[: len(values)]):
                 reasons[at].append((distance, name, float(values[at])))
         close_ups = dict(item for extremes in group.extremes.values() for item in extremes.items())
-        gravest = sorted(reasons, key=lambda at: (at not in close_ups, -max(reasons[at])[0]))
+        most_extreme = sorted(reasons, key=lambda at: (at not in close_ups, -max(reasons[at])[0]))
         outliers = [
             {
                 "picture": self._pictures[group.pictures[at]],
@@ -129,7 +137,7 @@ class MeasurementPage:
                 "reasons": [reason[1:] for reason in sorted(reasons[at], reverse=True)],
                 "close_up": close_ups.get(at),
             }
-            for at in gravest[:_MOST_LISTED]
+            for at in most_extreme[:_MAX_LISTED]
         ]
         return {
             "name": self.classes[label],
@@ -146,19 +154,22 @@ def _of_rows(close_up: CloseUp, rows: NDArray[np.intp], at: int) -> Image.Image 
 
 
 def _outliers(values: NDArray[Any], is_whole: NDArray[np.bool_]) -> list[tuple[float, int]]:
-    """How far beyond the fence each one lies, in spreads, and its position. Cut ones are none."""
+    """Find the values beyond Tukey's fences, ignoring objects that the image's edge cuts.
+
+    Returns each one's distance beyond the fence, in interquartile ranges, and its position.
+    """
     rows = np.flatnonzero(is_whole & np.isfinite(values))
-    if len(rows) < _FEWEST_FOR_OUTLIERS:
+    if len(rows) < _MIN_FOR_OUTLIERS:
         return []
     low, high = np.quantile(values[rows], (0.25, 0.75))
-    # Among objects that are all alike, a hair's difference is no news.
+    # A minimum spread keeps tiny differences among near-equal objects from being outliers.
     spread = max(high - low, 0.02 * abs(high), 1e-30)
     beyond = np.maximum(low - values[rows], values[rows] - high) / spread - _FENCE
     return list(zip(beyond[beyond > 0].tolist(), rows[beyond > 0].tolist(), strict=True))
 
 
 def _histogram(name: str, values: NDArray[Any]) -> dict[str, Any]:
-    """Bars of a round width. The first and the last also hold the far tails."""
+    """Compute a histogram with bins of a round width, whose end bins take the far tails."""
     low, first, median, third, high = np.quantile(values.astype(float), (0, 0.25, 0.5, 0.75, 1))
     if third > first:
         low, high = max(low, first - 5 * (third - first)), min(high, third + 5 * (third - first))

@@ -14,7 +14,7 @@ from maskwright.report.pages.page import write_page
 Findings = Mapping[str, Any]
 """What a review found: counts, curves and pictures."""
 
-_LOSS_POINTS, _MOST_LINES = 50, 7
+_LOSS_POINTS, _MAX_LINES = 50, 7
 _COLOURS = {"found": FOUND, "missed": MISSED, "false_alarm": FALSE_ALARM, "ignored": IGNORED}
 _SCORES = {
     "mask_ap": ("mask AP", "how well the outlines match, from loosely to almost exactly"),
@@ -66,6 +66,7 @@ def write(
     training: Training | None = None,
     cautions: Sequence[str] = (),
 ) -> None:
+    """Write the HTML report of a model: its scores, charts and galleries, and any training run."""
     charts = _training_charts(training) if training else {}
     if findings and findings.get("objects"):
         charts |= _threshold_charts(findings)
@@ -87,6 +88,7 @@ def write(
 
 
 def _training_charts(training: Training) -> dict[str, Any]:
+    """Lay out the charts of loss and of validation scores by step."""
     steps = [record for record in training.records if "loss" in record]
     if not steps:
         return {}
@@ -127,16 +129,21 @@ def _pass_fail_chart(verdicts: Findings) -> dict[str, Any]:
 
 
 def _threshold_charts(findings: Findings) -> dict[str, Any]:
+    """Lay out the charts of F1 by threshold, precision by recall, and false alarms."""
     sweep, objects, threshold = findings["sweep"], findings["objects"], findings["threshold"]
-    thresholds, hits, said = (np.array(sweep[key]) for key in ("thresholds", "hits", "detections"))
-    recall, f1 = 100 * hits / objects, 200 * hits / (objects + said)
-    precision = np.column_stack([thresholds, 100 * hits / np.maximum(said, 1)])[said > 0]
+    thresholds, hits, detections = (
+        np.array(sweep[key]) for key in ("thresholds", "hits", "detections")
+    )
+    recall, f1 = 100 * hits / objects, 200 * hits / (objects + detections)
+    precision = np.column_stack([thresholds, 100 * hits / np.maximum(detections, 1)])[
+        detections > 0
+    ]
     found, reported = findings["found"], findings["found"] + findings["false_alarms"]
     here, recall_here = f"the threshold, {threshold:.2f}", 100 * found / objects
     recall_axis = Axis.percent("objects found (recall)")
 
     own = [(name, row["curve"]) for name, row in findings["by_class"].items() if row["objects"]]
-    curves = [("all classes together", findings["curve"]), *own * (1 < len(own) < _MOST_LINES)]
+    curves = [("all classes together", findings["curve"]), *own * (1 < len(own) < _MAX_LINES)]
     lines = [
         (name, 100 * np.array([[0, curve[0][1]], *curve, [curve[-1][0], 0]] if curve else []))
         for name, curve in curves

@@ -1,4 +1,4 @@
-"""Pictures of a detector's worst images, and of the labels that it contradicts most surely.
+"""Pictures of a detector's worst images, and of labels that it confidently contradicts.
 
 The threshold may be known only after the last image. So candidates are kept as thumbnails with
 all their detections, and are ranked again and coloured at the end.
@@ -65,11 +65,12 @@ class ObjectGallery:
         self._suspects = TopK[dict[str, Any]](_SUSPECTS)
 
     def add(self, sample: Sample, found: Instances, verdicts: Verdicts) -> None:
+        """Keep pictures of an image if it is among the worst, or has a label that looks wrong."""
         truth = sample.instances or Instances()
         misses, false_alarms = _mistakes(truth, verdicts, self.thresholds)
         weights = np.r_[misses.mean(0), false_alarms.mean(0)]
-        if self._worst.wants(merit := float(weights.sum())):
-            viewport = _round_mistakes(sample, np.r_[truth.boxes, found.boxes], weights)
+        if self._worst.wants(priority := float(weights.sum())):
+            viewport = _viewport_on_mistakes(sample, np.r_[truth.boxes, found.boxes], weights)
             candidate = _Candidate(
                 viewport.picture(sample.read_image(), sample.name),
                 Instances(truth.boxes, truth.labels, kinds=truth.kinds),
@@ -78,7 +79,7 @@ class ObjectGallery:
                 viewport.objects(truth),
                 viewport.objects(found),
             )
-            self._worst.add(merit, candidate)
+            self._worst.add(priority, candidate)
         for row in sorted(verdicts.suspects)[:_SUSPECTS_IN_AN_IMAGE]:
             score = float(verdicts.scores[row])
             if score >= self.thresholds.min() and self._suspects.wants(score):
@@ -90,6 +91,7 @@ class ObjectGallery:
         self._suspects.merge(other._suspects)
 
     def worst(self, threshold: float) -> list[dict[str, Any]]:
+        """Return pictures of the images with the most misses and false alarms at `threshold`."""
         counted = [
             (candidate, *_mistakes(candidate.truth, candidate.verdicts, np.float32(threshold)))
             for candidate in self._worst.items()
@@ -101,16 +103,20 @@ class ObjectGallery:
                 "objects": int((candidate.truth.kinds == Kind.NORMAL).sum()),
                 "missed": int(misses.sum()),
                 "false_alarms": int(false_alarms.sum()),
-                "panels": [self._truth(candidate, misses), self._found(candidate, threshold)],
+                "panels": [
+                    self._truth_panel(candidate, misses),
+                    self._detections_panel(candidate, threshold),
+                ],
             }
             for candidate, misses, false_alarms in counted[:_WORST]
             if misses.any() or false_alarms.any()
         ]
 
     def suspects(self, min_score: float) -> list[dict[str, Any]]:
+        """Return close-ups of the confident detections that contradict the labels."""
         return [picture for picture in self._suspects.items() if picture["score"] >= min_score]
 
-    def _truth(self, candidate: _Candidate, misses: NDArray[np.bool_]) -> dict[str, Any]:
+    def _truth_panel(self, candidate: _Candidate, misses: NDArray[np.bool_]) -> dict[str, Any]:
         truth, styles = candidate.truth, []
         for row in candidate.true_shapes.rows.tolist():
             if truth.kinds[row] != Kind.NORMAL:
@@ -121,7 +127,7 @@ class ObjectGallery:
             styles.append(missed if misses[row] else Style(FOUND, f"{name}: found"))
         return candidate.true_shapes.panel("Your labels", styles)
 
-    def _found(self, candidate: _Candidate, threshold: float) -> dict[str, Any]:
+    def _detections_panel(self, candidate: _Candidate, threshold: float) -> dict[str, Any]:
         verdicts = candidate.verdicts
         styles: list[Style | None] = []
         for row in candidate.found_shapes.rows.tolist():
@@ -160,18 +166,18 @@ class ObjectGallery:
 def _mistakes(
     truth: Instances, verdicts: Verdicts, threshold: Any
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """The misses and the false alarms; for a column of thresholds, a row of them for each."""
+    """Mark the missed objects and the false alarms at a threshold, or at each of a column."""
     misses = (truth.kinds == Kind.NORMAL) & (verdicts.found_at < threshold)
     return misses, verdicts.false_alarms & (verdicts.scores >= threshold)
 
 
-def _round_mistakes(sample: Sample, boxes: NDArray[Any], weights: NDArray[Any]) -> Viewport:
-    """The whole image or, if its mistakes would be specks, the part that has the most."""
+def _viewport_on_mistakes(sample: Sample, boxes: NDArray[Any], weights: NDArray[Any]) -> Viewport:
+    """Choose what to show: the whole image or, if mistakes are tiny, the part with most."""
     boxes, weights = boxes[weights > 0], weights[weights > 0]
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).max(1)
-    gravest = np.argsort(-weights, kind="stable")[:_CENTRES_TRIED]
+    heaviest = np.argsort(-weights, kind="stable")[:_CENTRES_TRIED]
     typical = np.median(sides[weights >= weights.max() / 2])
     span = max(_OBJECTS_ACROSS * typical, WIDE / 4)
-    within = (abs(centres[gravest, None] - centres) < 0.45 * span).all(2)
-    best = gravest[(within @ weights + 2 * weights[gravest]).argmax()]
+    within = (abs(centres[heaviest, None] - centres) < 0.45 * span).all(2)
+    best = heaviest[(within @ weights + 2 * weights[heaviest]).argmax()]
     return Viewport.on(sample.size, WIDE, centres[best], span)

@@ -24,17 +24,19 @@ _TEMPLATES.filters["short_path"] = lambda path: "/".join(PureWindowsPath(path).p
 
 
 def require_page_name(path: Path) -> None:
+    """Raise MaskwrightError unless the path ends in .html or .htm."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise MaskwrightError(f"--report writes a web page, so {path} must end in .html.")
 
 
 def is_our_page(path: Path) -> bool:
+    """Whether maskwright wrote this HTML file, judging by its title."""
     with path.open("rb") as file:
         return b" maskwright</title>" in file.read(4096)
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
-    """Fill in a template that extends `page.html`, and write it whole or not at all."""
+    """Render a template that extends `page.html`, and write the file atomically."""
     text = _TEMPLATES.get_template(template).render(values)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch:
@@ -42,7 +44,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
 
 
 def inline(picture: Image.Image) -> str:
-    """The picture as the `src` of an `<img>`: a PNG if it has a palette, else a JPEG."""
+    """Encode a picture as a data URL: a PNG if it has a palette, else a JPEG."""
     file, kind = io.BytesIO(), "png" if picture.mode == "P" else "jpeg"
     picture.save(file, kind, quality=85)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode('ascii')}"

@@ -1,5 +1,7 @@
-"""Small pictures for a page: a photo and a tinted layer, over which the browser draws the boxes
-and all text. They are plain lists and dicts, so that a run can keep them as JSON."""
+"""Thumbnails for a page: a photo and a tinted layer, over which the browser draws boxes and text.
+
+They are plain lists and dicts, so that a run can keep them as JSON.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,8 +21,8 @@ from maskwright.report.pages.page import inline
 WIDE, CLOSE = 512, 256
 """The longer side of a picture that shows a scene, and of one that shows a single object."""
 _SAMPLE_SIDE = 384
-_MOST_ENLARGEMENT = 4
-_MOST_COLOURS = 127
+_MAX_ENLARGEMENT = 4
+_MAX_COLOURS = 127
 _NAMES_IN_A_PICTURE = 12
 
 
@@ -34,16 +36,19 @@ class Viewport:
 
     @classmethod
     def on(cls, image: Size, side: int, centre: ArrayLike = (0, 0), span: float = math.inf) -> Self:
-        """A square of `span` pixels, or as much of it as the image has room for."""
+        """Make a viewport on `span` pixels square around `centre`, drawn up to `side` pixels wide.
+
+        It is cut to fit the image, and a span of most of the image shows all of it.
+        """
         extent = np.minimum(image, math.inf if span > 0.7 * max(image) else span).astype(int)
         corner = np.clip(np.round(centre - extent / 2), 0, image - extent).astype(int)
-        zoom = min(side / extent.max(), _MOST_ENLARGEMENT)
+        zoom = min(side / extent.max(), _MAX_ENLARGEMENT)
         width, height = np.maximum(extent * zoom, 1).round().astype(int).tolist()
         x0, y0, x1, y1 = np.r_[corner, corner + extent].tolist()
         return cls((x0, y0, x1, y1), (width, height), tuple(extent) == image)
 
     def picture(self, pixels: Pixels, name: str) -> dict[str, Any]:
-        """All but its panels. Enlarging is left to the browser."""
+        """Crop and shrink an image to the viewport; return it inlined, with its name and size."""
         x0, y0, x1, y1 = self.window
         step = max((x1 - x0) // (2 * self.size[0]), 1)
         part = pixels[y0:y1:step, x0:x1:step, :3]
@@ -57,10 +62,11 @@ class Viewport:
         }
 
     def label_map(self, labels: NDArray[Any]) -> NDArray[Any]:
+        """Sample a label map at the viewport's pixels."""
         return labels[np.ix_(*self._sampled())]
 
     def objects(self, instances: Instances) -> "Shapes":
-        """Where masks overlap, the earlier object shows."""
+        """Project objects' boxes and masks into the viewport. Earlier masks lie on top."""
         x0, y0, x1, y1 = self.window
         zoom = np.divide(self.size, (x1 - x0, y1 - y0))
         boxes = (instances.boxes - (x0, y0, x0, y0)) * np.tile(zoom, 2)
@@ -80,7 +86,7 @@ class Viewport:
         return Shapes(shown, boxes[shown], masked, owners)
 
     def _sampled(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The image's row for each row of the picture, and the same for columns."""
+        """Return the image's row for each row of the picture, and the same for columns."""
         x0, y0, x1, y1 = self.window
         rows, columns = (
             start + ((np.arange(count) + 0.5) * (end - start) / count).astype(np.intp)
@@ -101,8 +107,11 @@ class Style:
 
 @dataclass(frozen=True)
 class Shapes:
-    """The objects in a viewport: their `rows` among those of the image, and their shapes in the
-    picture's pixels. `owners` holds positions in `rows`, or -1."""
+    """The objects that a viewport shows, with their boxes and masks in the picture's pixels.
+
+    `rows` are their indices among the image's objects. `owners` gives each pixel's position in
+    `rows`, or -1.
+    """
 
     rows: NDArray[np.intp]
     boxes: NDArray[Any]
@@ -110,7 +119,10 @@ class Shapes:
     owners: NDArray[Any]
 
     def panel(self, title: str, styles: Sequence[Style | None]) -> dict[str, Any]:
-        """An object with no style is left out. A mask needs no box, unless it is a mistake."""
+        """Build a titled panel of the objects' boxes and tinted masks, each in its style.
+
+        An object whose style is None is left out. A mask gets a box only if it is a mistake.
+        """
         labelled = sum(bool(style and style.label) for style in styles) <= _NAMES_IN_A_PICTURE
         marks = [
             {
@@ -131,8 +143,11 @@ class Shapes:
 
 
 def tinted(owners: NDArray[Any], colours: Sequence[Colour | None], opacity: int) -> str:
-    """A layer that fills and outlines each owner's pixels. Those of -1, or of None, stay clear."""
-    palette = list(dict.fromkeys(filter(None, colours)))[:_MOST_COLOURS]
+    """Render a map of object indices as a translucent PNG with outlines, as a data URL.
+
+    Pixels of -1, or whose colour is None, stay clear.
+    """
+    palette = list(dict.fromkeys(filter(None, colours)))[:_MAX_COLOURS]
     places = {colour: 2 * n + 2 for n, colour in enumerate(palette)}
     entries = np.array([*(places.get(c, 0) if c else 0 for c in colours), 0], np.uint8)
     edges = np.zeros(owners.shape, bool)
@@ -147,6 +162,7 @@ def tinted(owners: NDArray[Any], colours: Sequence[Colour | None], opacity: int)
 
 
 def label_map_panel(title: str, labels: NDArray[Any], classes: Sequence[str]) -> dict[str, Any]:
+    """Build a titled panel that tints a label map by class, with a legend."""
     present, owners = np.unique(labels, return_inverse=True)
     # The background stays clear. Void is -1, and so comes last.
     names, palette = [*classes, "not counted"], [*label_map_colours(classes), IGNORED]
@@ -157,12 +173,13 @@ def label_map_panel(title: str, labels: NDArray[Any], classes: Sequence[str]) ->
     return {"title": title, "layer": layer, "marks": [], "key": key}
 
 
-def _key_of(labels: NDArray[Any], classes: Sequence[str]) -> dict[str, str]:
-    """The colour of each of these classes, by name."""
+def _legend_of(labels: NDArray[Any], classes: Sequence[str]) -> dict[str, str]:
+    """Map the names of the classes among `labels` to their CSS colours, for a legend."""
     return {classes[n]: css(class_colour(n)) for n in np.unique(labels[labels >= 0]).tolist()}
 
 
 def ignored_style(label: int, kind: int, classes: Sequence[str]) -> Style:
+    """Return the grey style of a crowd, a difficult object or a don't-care region."""
     is_named = kind in (Kind.CROWD, Kind.DIFFICULT) and label >= 0
     what = f"{classes[label]}, {Kind(kind).name.lower()}" if is_named else "don't care"
     return Style(IGNORED, f"{what}: not counted")
@@ -171,7 +188,7 @@ def ignored_style(label: int, kind: int, classes: Sequence[str]) -> Style:
 def labelled_picture(
     pixels: Pixels, labels: Instances | NDArray[Any], name: str, classes: Sequence[str]
 ) -> dict[str, Any]:
-    """A whole image with its objects or its label map, in the colours of the classes."""
+    """Make a thumbnail of a whole image with its objects or label map, coloured by class."""
     viewport = Viewport.on((pixels.shape[1], pixels.shape[0]), _SAMPLE_SIDE)
     if isinstance(labels, Instances):
         shapes = viewport.objects(labels)
@@ -182,7 +199,7 @@ def labelled_picture(
             else Style(class_colour(label), classes[label])
             for label, kind in zip(shown.labels.tolist(), shown.kinds.tolist(), strict=True)
         ]
-        panel = shapes.panel("", styles) | {"key": _key_of(shown.labels, classes)}
+        panel = shapes.panel("", styles) | {"key": _legend_of(shown.labels, classes)}
     else:
         panel = label_map_panel("", viewport.label_map(labels), classes)
     return viewport.picture(pixels, name) | {"panels": [panel]}

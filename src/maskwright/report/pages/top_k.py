@@ -6,23 +6,26 @@ T = TypeVar("T")
 
 
 class TopK(Generic[T]):
-    """The k items of highest merit; of equals, the earlier. Ask `wants` before making one."""
+    """Keeps the `length` items of highest priority; of equals, the earlier."""
 
-    def __init__(self, length: int, floor: float = 0) -> None:
-        self.length, self.floor = length, floor
+    def __init__(self, length: int, min_priority: float = 0) -> None:
+        self.length, self.min_priority = length, min_priority
         self.ranked: list[tuple[float, T]] = []
 
-    def wants(self, merit: float) -> bool:
-        return merit > (self.ranked[-1][0] if len(self.ranked) == self.length else self.floor)
+    def wants(self, priority: float) -> bool:
+        """Whether an item of this priority would be kept. Ask before making a costly one."""
+        return priority > (
+            self.ranked[-1][0] if len(self.ranked) == self.length else self.min_priority
+        )
 
-    def add(self, merit: float, item: T) -> None:
-        self.ranked.append((merit, item))
+    def add(self, priority: float, item: T) -> None:
+        self.ranked.append((priority, item))
         self.ranked.sort(key=lambda entry: -entry[0])
         del self.ranked[self.length :]
 
     def merge(self, other: Self) -> None:
-        for merit, item in other.ranked:
-            self.add(merit, item)
+        for priority, item in other.ranked:
+            self.add(priority, item)
 
     def items(self) -> list[T]:
         return [item for _, item in self.ranked]
