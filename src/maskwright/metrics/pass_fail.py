@@ -108,7 +108,7 @@ class ImageScores:
         is split conformal prediction; k / n would promise too much.
         """
         scores, cautions = sorted(self.defective), []
-        allowed = math.next_sound(share * (len(scores) + 1) + 1e-9) - 1
+        allowed = math.floor(share * (len(scores) + 1) + 1e-9) - 1
         if allowed < 0:
             needed = f"That takes {math.ceil(1 / share - 1 - 1e-9)} or more." if share else ""
             cautions.append(
