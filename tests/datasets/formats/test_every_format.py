@@ -178,14 +178,25 @@ def test_objects_past_the_edge_are_clipped(format, tmp_path):
 
 
 @every_text_format
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows(format, encoding, tmp_path):
+def test_files_saved_on_windows(format, tmp_path):
     things = [s.Thing("螺栓", (3, 4, 27, 30)), s.Thing("écrou", (35, 20, 61, 44))]
     scenes = save(format, tmp_path, [s.Scene("零件 1.png", things), s.Scene("b.png", things[:1])])
     for file in tmp_path.rglob("*.*"):
         if file.suffix != ".png":
-            s.write_text(file, file.read_text("utf-8").replace("\n", "\r\n"), encoding)
+            s.write_text(file, file.read_text("utf-8").replace("\n", "\r\n"), "utf-8-sig")
     assert_holds(read_dataset(tmp_path), scenes)
+
+
+@pytest.mark.parametrize("format", sorted(TEXT_FORMATS.keys() - {"voc"}))
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "cp1252"])
+def test_text_in_another_encoding_is_refused_with_the_cure(format, encoding, tmp_path):
+    save(format, tmp_path, [s.Scene("a.png", [s.Thing("écrou", (35, 20, 61, 44))])])
+    files = [file for file in tmp_path.rglob("*.*") if file.suffix != ".png"]
+    for file in files:
+        s.write_text(file, file.read_text("utf-8"), encoding)
+    message = refusal(tmp_path)
+    assert "another encoding. Save the file as UTF-8" in message
+    assert any(file.name in message for file in files)
 
 
 @every_text_format

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -59,10 +58,10 @@ def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str:
 
 def _decoded(data: bytes) -> str:
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"it must be saved as UTF-8 text, which line {line} is not") from None
+        raise ValueError(f"line {line} is in another encoding. Save the file as UTF-8") from None
 
 
 def read_table(path: str, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
@@ -114,7 +113,7 @@ def read_json(path: str) -> Any:
 def read_json_bytes(path: str) -> bytes:
     """The file in UTF-8."""
     data = read_bytes(path, MAX_JSON_BYTES)
-    return data if data.isascii() and b"\0" not in data[:4] else _decoded(data).encode()
+    return data if data.isascii() else _decoded(data).encode()
 
 
 def parse_json(data: bytes, path: str) -> Any:

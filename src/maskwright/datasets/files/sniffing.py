@@ -1,6 +1,5 @@
 """Quick looks that tell a format: both ends of a text file, or a sample of many files."""
 
-import json
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TypeVar
@@ -25,7 +24,8 @@ def peek(path: str) -> str:
                 data += stream.read()
     except OSError:
         return ""
-    return data.decode(json.detect_encoding(data), "replace").strip()
+    # Text in any encoding keeps its ASCII marks, so that its reader can say what is wrong with it.
+    return data.replace(b"\0", b"").decode("utf-8-sig", "ignore").strip()
 
 
 @lru_cache(1)  # Each format asks in turn.
