@@ -21,7 +21,6 @@ from maskwright.inference.channel_check import ChannelCheck
 from maskwright.inference.duplicates import without_duplicates
 from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, thresholded
 from maskwright.inference.sam_masks import with_sam_masks
-from maskwright.inference.shrinking import network_input
 from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
@@ -146,4 +145,4 @@ class Predictor:
             # Before resampling, which would round a dim image's few levels once more.
             pixels, window = exposure.brightness(pixels, window, size)
             steps = replace(steps, ranges={})
-        return Batch.of([View(network_input(steps, pixels, size, window))], self.device)
+        return Batch.of([View(steps.network_input(pixels, size, window))], self.device)
