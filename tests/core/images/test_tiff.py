@@ -47,7 +47,7 @@ def test_imagejs_colour_table_costs_no_channel(count, path):
 def test_one_channel_is_shown_through_its_table_and_measured_without(path):
     tifffile.imwrite(path, values := noise(20, 30), imagej=True, colormap=GREEN)
     with ImageReader(path) as image:
-        shown, intensities = image.plane()
+        shown, intensities = image.read_plane()
     assert np.array_equal(shown, values[..., None] * [0, 1, 0])
     assert np.array_equal(intensities[..., 0], values)
 
@@ -146,7 +146,7 @@ def test_frames_are_told_from_channels_by_the_files_axes(axes, how, path):
     for channels in (None, [0]):
         with ImageReader(path, channels) as image:
             assert (image.axes, image.size) == (frames, (30, 20))
-            got = [image.read(frame=number) for number in range(image.frames)]
+            got = [image.read(plane=number) for number in range(image.plane_count)]
         assert np.array_equal(got, want[..., channels or slice(None)])
 
 
@@ -154,7 +154,7 @@ def test_frames_are_told_from_channels_by_the_files_axes(axes, how, path):
 def test_pages_written_one_by_one_are_frames(how, path):
     pages(path, *(stack := noise(4, 20, 30, 3)), **how)
     with ImageReader(path) as image:
-        assert np.array_equal([image.read(frame=at) for at in range(image.frames)], stack)
+        assert np.array_equal([image.read(plane=at) for at in range(image.plane_count)], stack)
 
 
 def test_a_time_lapse_knows_its_times_and_that_it_is_cut_short(path):
@@ -222,5 +222,5 @@ def test_planes_that_are_taken_as_channels_are_said_to_be(path, caplog):
     reader._warn_of_picking.cache_clear()
     tifffile.imwrite(path, stack := noise(5, 20, 30), imagej=True, metadata={"axes": "ZYX"})
     with ImageReader(path, [3, 1]) as image:
-        assert image.frames == 1 and np.array_equal(image.read(), np.dstack(stack[[3, 1]]))
+        assert image.plane_count == 1 and np.array_equal(image.read(), np.dstack(stack[[3, 1]]))
     assert "not marked as channels" in caplog.text

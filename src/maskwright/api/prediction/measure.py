@@ -115,10 +115,10 @@ def _numbered_objects(ids: NDArray[Any]) -> tuple[Instances, dict[Mask | None, i
 def _raster(reader: ImageReader) -> Raster:
     if reader.axes:
         raise MaskwrightError(
-            f"{reader.name} is a stack of {reader.frames} frames. Give one frame as an array, or "
+            f"{reader.name} is a stack of {reader.plane_count} planes. Give one as an array, or "
             'measure them all with predict(..., format="csv").'
         )
-    return Slide(reader) if reader.is_slide else reader.plane(0)[1]
+    return Slide(reader) if reader.is_slide else reader.read_plane(0)[1]
 
 
 def _array(image: Any, subject: Subject | None) -> NDArray[Any]:

@@ -144,8 +144,8 @@ class Model:
         with ImageReader(path, self._channels) as reader:
             if reader.axes:
                 raise MaskwrightError(
-                    f"{path} is a stack of {reader.frames} planes. Give them as a list of arrays, "
-                    "or give the file to maskwright.predict."
+                    f"{path} is a stack of {reader.plane_count} planes. Give them as a list of "
+                    "arrays, or give the file to maskwright.predict."
                 )
             if reader.is_slide:
                 adapted = adapter.by_views(

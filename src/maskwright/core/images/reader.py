@@ -45,7 +45,7 @@ class ImageReader:
         size: width and height, upright.
         channel_count: of the file, before any are picked.
         axes: the length of each axis of a stack, outermost first, as {"T": 5, "Z": 3}.
-        frames: the number of planes; 1 unless it is a stack.
+        plane_count: the number of planes; 1 unless it is a stack.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class ImageReader:
         self.size: Size = image.size[::-1] if image.orientation > 4 else image.size
         self.channel_count, self.dtype = image.count, image.dtype
         self.axes = self._tiff.axes if self._tiff else {}
-        self.frames = math.prod(self.axes.values())
+        self.plane_count = math.prod(self.axes.values())
         self.is_slide = bool(self._tiff and self._tiff.is_slide)
         if self._tiff and self._tiff.picks_from_planes:
             _warn_of_picking(tuple(channels or ()))
@@ -87,21 +87,21 @@ class ImageReader:
             if self._tiff:
                 self._tiff.forget_tiles()
 
-    def origin(self, frame: int = 0) -> Origin:
+    def origin(self, plane: int = 0) -> Origin:
         """That of the image or slide, or of one plane of a stack."""
         with self._lock, naming(self.name):
             stated = self._tiff.origin if self._tiff else Origin()
-        return replace(stated, file=Path(self.name), plane=frame if self.axes else None)
+        return replace(stated, file=Path(self.name), plane=plane if self.axes else None)
 
-    def seconds(self, frame: int) -> float | None:
-        """When a frame of a time-lapse was taken, from the first, if the file says."""
+    def seconds(self, plane: int) -> float | None:
+        """When a plane of a time-lapse was taken, from the first, if the file says."""
         if not (self._tiff and "T" in self.axes and (interval := self._tiff.frame_seconds)):
             return None
-        place = np.unravel_index(frame, tuple(self.axes.values()))
+        place = np.unravel_index(plane, tuple(self.axes.values()))
         return round(float(place[list(self.axes).index("T")] * interval), 6)
 
     def read(
-        self, window: Window | None = None, size: Size | None = None, frame: int = 0
+        self, window: Window | None = None, size: Size | None = None, plane: int = 0
     ) -> Pixels:
         """Height x width x channels, with the values of the file. It may be a view: don't write.
 
@@ -109,10 +109,10 @@ class ImageReader:
             window: x0, y0, x1, y1 within the image, in its full-size pixels. Default: all of it.
             size: the width and height to bring that to. Default: those that it has.
         """
-        return pick_channels(self.read_all(window, size, frame), self.channels, self.name)
+        return pick_channels(self.read_all(window, size, plane), self.channels, self.name)
 
     def read_all(
-        self, window: Window | None = None, size: Size | None = None, frame: int = 0
+        self, window: Window | None = None, size: Size | None = None, plane: int = 0
     ) -> Pixels:
         """As `read`, with every channel."""
         x0, y0, x1, y1 = window = window or (0, 0, *self.size)
@@ -129,18 +129,18 @@ class ImageReader:
             sizes[0][axis], sizes[1][axis] = share, size[axis] - share
             halves: Any = zip(map(tuple, (first, second)), map(tuple, sizes), strict=True)
             return np.concatenate([self.read_all(*half) for half in halves], 1 - axis)
-        pixels, (left, top, right, bottom) = self.around(window, size, frame)
+        pixels, (left, top, right, bottom) = self.around(window, size, plane)
         if (right - left, bottom - top) == size and left % 1 == top % 1 == 0:
             return pixels[int(top) : int(bottom), int(left) : int(right)]
         return resample(pixels, size, (left, top, right, bottom))
 
-    def around(self, window: Window, size: Size, frame: int = 0) -> tuple[Pixels, Window]:
+    def around(self, window: Window, size: Size, plane: int = 0) -> tuple[Pixels, Window]:
         """Enough pixels, of every channel, to resample a window to `size`; and its place in them.
 
         They come from the smallest level of a pyramid that need not be enlarged.
         """
         if not (self._tiff and self.is_slide):
-            return self.plane(frame)[0], window
+            return self.read_plane(plane)[0], window
         level, level_size = self._level_for(window, size)
         low, high = np.reshape(window, (2, 2)) * np.divide(level_size, self.size)
         reach = np.ceil(np.maximum((high - low) / size, 1))
@@ -156,19 +156,19 @@ class ImageReader:
         level = max((at for at, (width, _) in enumerate(levels) if width >= needed), default=0)
         return level, levels[level]
 
-    def plane(self, frame: int = 0) -> tuple[Pixels, Pixels]:
+    def read_plane(self, plane: int = 0) -> tuple[Pixels, Pixels]:
         """A whole plane twice: as it is shown, and to measure on, without ImageJ's lookup table."""
-        if not 0 <= frame < self.frames:
-            raise IndexError(f"{self.name} has no frame {frame}")
+        if not 0 <= plane < self.plane_count:
+            raise IndexError(f"{self.name} has no plane {plane}")
         with self._lock, naming(self.name):
-            if frame not in self._last:
+            if plane not in self._last:
                 self._last.clear()
-                self._last[frame] = self._decoded(frame)
-            return self._last[frame]
+                self._last[plane] = self._decoded(plane)
+            return self._last[plane]
 
-    def _decoded(self, frame: int) -> tuple[Pixels, Pixels]:
+    def _decoded(self, plane: int) -> tuple[Pixels, Pixels]:
         image = self._image
-        values = image.values(frame) if isinstance(image, TiffImage) else image.pixels()
+        values = image.values(plane) if isinstance(image, TiffImage) else image.pixels()
         values = upright(values, image.orientation)
         shown = np.ascontiguousarray(self._tiff.shown(values) if self._tiff else values)
         return shown, values if self._tiff and self._tiff.has_lookup_table else shown

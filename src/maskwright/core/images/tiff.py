@@ -34,7 +34,7 @@ class TiffImage:
 
     Attributes:
         size: width and height, as stored.
-        axes: the length of each axis along which the frames lie, outermost first: T for time, Z
+        axes: the length of each axis along which the planes lie, outermost first: T for time, Z
             for depth, I for pictures that the file doesn't relate.
         picks_from_planes: `channels` made channels of planes that would else be frames.
         stored_count: the number of values that the file holds for each pixel of a plane.
@@ -53,10 +53,10 @@ class TiffImage:
         self._at = axes_of(series, channels, one_picture)
         self.size: tuple[int, int] = series.shape[self._at.x], series.shape[self._at.y]
         self.stored_count = math.prod(series.shape[at] for at in self._at.channels)
-        self._frames = len(self._pictures), *(series.shape[at] for at in self._at.frames)
-        letters = "I" + "".join(series.axes[at] for at in self._at.frames).replace("Q", "I")
+        self._lengths = len(self._pictures), *(series.shape[at] for at in self._at.planes)
+        letters = "I" + "".join(series.axes[at] for at in self._at.planes).replace("Q", "I")
         self.axes: dict[str, int] = {}
-        for letter, length in zip(letters, self._frames, strict=True):
+        for letter, length in zip(letters, self._lengths, strict=True):
             if length > 1:
                 self.axes[letter] = self.axes.get(letter, 1) * length
         self.picks_from_planes = self._at != axes_of(series, None, one_picture)
@@ -107,15 +107,15 @@ class TiffImage:
         except UnusableScaleError as error:
             return Origin(scale_problem=str(error), frame_seconds=self.frame_seconds)
 
-    def values(self, frame: int = 0) -> Pixels:
+    def values(self, plane: int = 0) -> Pixels:
         """One plane as height x width x channels, exactly as stored."""
         check_size(*self.size[::-1], self.stored_count)
-        picture, *place = np.unravel_index(frame, self._frames)
+        picture, *place = np.unravel_index(plane, self._lengths)
         series = self._pictures[picture]
         if not place:
             return self._channels_last(series.asarray())
         index: list[Any] = [slice(None)] * series.ndim
-        for at, number in zip(self._at.frames, place, strict=True):
+        for at, number in zip(self._at.planes, place, strict=True):
             index[at] = slice(number, number + 1)
         pages = _page_numbers(series)
         wanted = pages[tuple(index[: pages.ndim])]

@@ -20,7 +20,7 @@ class Axes(NamedTuple):
     y: int
     x: int
     channels: tuple[int, ...]
-    frames: tuple[int, ...]
+    planes: tuple[int, ...]
 
 
 def axes_of(series: Any, channels: Sequence[int] | None, one_picture: bool) -> Axes:

@@ -88,7 +88,7 @@ class Adapter:
         self, reader: ImageReader, frame: int, part: Pixels, min_score: float | None
     ) -> Adapted[tuple[Any, PixelEvidence]]:
         """`run` on a part of a slide or of a huge image, adjusted as all of that would be."""
-        seen = Slide(reader, reader.channels) if reader.is_slide else reader.read(frame=frame)
+        seen = Slide(reader, reader.channels) if reader.is_slide else reader.read(plane=frame)
         whole = self.by_views(seen, reader.origin(frame), reader.name)
         steps = self._card.preprocessing
         ratio = steps.factor(reader.size) / steps.factor((part.shape[1], part.shape[0]))

@@ -97,9 +97,9 @@ def open_source(
 
 
 def _planes(reader: ImageReader) -> Iterator[Plane]:
-    for number in range(reader.frames):
+    for number in range(reader.plane_count):
         frame = Frame(number, reader.seconds(number)) if reader.axes else None
-        shown, intensities = reader.plane(number)
+        shown, intensities = reader.read_plane(number)
         seen = pick_channels(shown, reader.channels, reader.name)
         yield Plane(intensities, seen, reader.origin(number), frame)
 

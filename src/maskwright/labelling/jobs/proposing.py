@@ -75,7 +75,7 @@ def propose(
         core = core_around(reader, *point or (width // 2, height // 2))
         reach = np.add(core, np.array([-1, -1, 1, 1]) * _CORE_SIDE // 2)
         window = tuple(reach.clip(0, size * 2).tolist())
-        pixels = np.array(reader.read(window, frame=image[1]))
+        pixels = np.array(reader.read(window, plane=image[1]))
         if core == (0, 0, *size):
             adapted = adapter.run(pixels, reader.origin(image[1]), name, least)
         else:

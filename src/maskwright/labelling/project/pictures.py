@@ -68,14 +68,14 @@ class Picture:
         # Not on leaving the cache, when another thread may still be reading.
         weakref.finalize(self, self.reader.close)
         self.size: Size = self.reader.size
-        if plane >= self.reader.frames:
+        if plane >= self.reader.plane_count:
             raise UnknownImageError(f"{path} has no plane {plane + 1}.")
         step = math.ceil(max(self.size) / _SAMPLE_SIDE)
         if self.reader.is_slide:
             width, height = (math.ceil(side / step) for side in self.size)
             self.sample = self.reader.read(size=(width, height))
         else:
-            self.sample = self.reader.read(frame=plane)[::step, ::step]
+            self.sample = self.reader.read(plane=plane)[::step, ::step]
         self.channels = [_channel(values) for values in np.moveaxis(self.sample, 2, 0)]
         colours = _COLOURS[min(len(self.channels), 3)]
         self.usual_look = Look(tuple(Layer(at, colour) for at, colour in enumerate(colours)))

@@ -29,7 +29,7 @@ class Progress:
         if summary and summary.is_plane and file not in self._planes:
             self._planes[file] = 1
             with suppress(MaskwrightError), ImageReader(self._listing.place(file)[0]) as reader:
-                self._planes[file] = reader.frames
+                self._planes[file] = reader.plane_count
         return self._planes.get(file, 1)
 
     def is_used(self, file: str) -> bool:

@@ -63,7 +63,7 @@ def image(session: Session, key: str) -> dict[str, Any]:
     return {
         "key": key,
         "plane": picture.plane,
-        "planes": picture.reader.frames,
+        "planes": picture.reader.plane_count,
         "size": picture.size,
         "is_slide": core_around(picture.reader, 0, 0) != (0, 0, *picture.size),
         "pixel_type": picture.sample.dtype.name,

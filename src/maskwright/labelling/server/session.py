@@ -48,7 +48,7 @@ class Session:
 
     def blank_labels(self, key: str) -> ImageLabels:
         picture, path = self.pictures[key], self.listing.place(key)[0]
-        plane = picture.plane if picture.reader.frames > 1 else None
+        plane = picture.plane if picture.reader.plane_count > 1 else None
         name = path.relative_to(self.listing.root).as_posix()
         return ImageLabels(name, picture.size, 0, [], [], [], plane)
 

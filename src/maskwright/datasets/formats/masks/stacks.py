@@ -27,7 +27,7 @@ def by_plane(pairs: list[Pair], root: str, channels: Sequence[int] | None) -> li
     planes = []
     for pair in pairs:
         count = counts.get(pair.mask, 1)
-        if count == 1 or count != _frames(pair.match[0], channels):
+        if count == 1 or count != _image_planes(pair.match[0], channels):
             planes.append(pair)
             continue
         for number in range(count):
@@ -44,7 +44,7 @@ def _mask_planes(path: str) -> dict[str, int]:
     return {"planes": 1}
 
 
-def _frames(path: str, channels: Sequence[int] | None) -> int:
+def _image_planes(path: str, channels: Sequence[int] | None) -> int:
     with suppress(images.ImageError), images.ImageReader(path, channels) as reader:
-        return reader.frames
+        return reader.plane_count
     return 1
