@@ -25,7 +25,7 @@ def new_machine(monkeypatch, tmp_path):
 def verdicts(monkeypatch):
     """What the coming races will find."""
     waiting = ["winograd", "pytorch"]
-    monkeypatch.setattr(choices, "_fair_race", lambda *_: time.sleep(0.05) or waiting.pop(0))
+    monkeypatch.setattr(choices, "_autotune", lambda *_: time.sleep(0.05) or waiting.pop(0))
     return waiting
 
 
@@ -89,7 +89,7 @@ def test_the_quicker_routine_wins(slow, quick, busy, monkeypatch):
         while time.thread_time() < end:
             pass
 
-    assert choices._fair_race(["direct"], trial, 1) == quick
+    assert choices._autotune(["direct"], trial, 1) == quick
     assert (seen[-1], torch.get_num_threads()) == (1 if busy else threads, threads)
 
 
@@ -101,7 +101,7 @@ def test_a_routine_does_not_lose_by_waiting_for_other_programs(monkeypatch):
         sum(range(20_000 if routine == "direct" else 200_000))
         time.sleep(0.02 * (routine == "direct"))
 
-    assert choices._race(["direct"], trial, 1) == "direct"
+    assert choices._fastest(["direct"], trial, 1) == "direct"
 
 
 def test_a_race_disturbs_neither_a_checkpoint_nor_prediction_nor_the_random_state():

@@ -69,6 +69,7 @@ class Overlap(NamedTuple):
 
     @property
     def is_nested(self) -> bool:
+        """Whether more than half of the inner object lies in the outer."""
         return self.cover > NESTED_COVER
 
     def exceeds(self, limit: Limit) -> bool:

@@ -14,7 +14,7 @@ _TOLERANCE = 2e-3
 
 
 class Trial(NamedTuple):
-    """A call, the arguments that get a gradient, and those that don't."""
+    """A test case for an operator: its call, its inputs that get a gradient, and the others."""
 
     call: Callable[..., Tensor]
     leaves: tuple[Tensor, ...]
@@ -26,7 +26,7 @@ class Trial(NamedTuple):
         dtype: torch.dtype,
         layout: torch.memory_format = torch.channels_last,
     ) -> tuple[Tensor, ...]:
-        """The result, and then the gradient of each leaf."""
+        """Run the operator on a device, and return its result and then each leaf's gradient."""
 
         def placed(tensor: Tensor) -> Tensor:
             tensor = tensor.to(device, dtype if tensor.is_floating_point() else None, copy=True)
@@ -41,7 +41,7 @@ class Trial(NamedTuple):
 
 
 def trials() -> dict[str, Trial]:
-    """A trial for each operator: large enough for threads, with channels for every vector width.
+    """Build a test case for each operator, large enough to use threads and every vector width.
 
     Coordinates are exact in float32, so that no precision moves a sample across an edge.
     """
@@ -93,7 +93,10 @@ def trials() -> dict[str, Trial]:
 
 
 def agreement(trial: Trial, device: torch.device) -> tuple[bool, bool | None]:
-    """Whether the result agrees with the reference, and whether the gradients do, if it has any."""
+    """Run a trial, and say whether its result and its gradients match the reference.
+
+    The second answer is None for an operator that has no gradient.
+    """
     with torch.enable_grad():
         actual = trial.run(device, torch.float32)
         with ops.reference_only():

@@ -32,7 +32,7 @@ from maskwright.ops.reference import (
 )
 
 _SPARE_OUTPUTS = 1 << 26
-"""So few that a GPU computes them in about the time that a wait for the host would waste."""
+"""Up to this many outputs, pooling every box on every level is quicker than a GPU sync."""
 
 
 def roi_align(
@@ -65,7 +65,10 @@ def pyramid_roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    """`roi_align` of box k from `maps[levels[k]]`. With no levels, all use the first map."""
+    """Apply RoIAlign to each box on its own pyramid level, `maps[levels[k]]` for box k.
+
+    With no levels, all boxes use the first map.
+    """
     if exporting.under_way():
         return exporting.pyramid_roi_align(
             maps, rois, levels, output_size, scales, sampling_ratio, aligned
@@ -102,6 +105,7 @@ def _reference(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
+    """Compute RoIAlign over a pyramid in plain PyTorch."""
     table = table_of(maps)
     sizes = constant([level.shape[:1:-1] for level in maps], images)  # width, height
     areas = sizes.prod(1)
@@ -112,14 +116,14 @@ def _reference(
         extents = extents.clamp(min=1)
     longest = max(max(level.shape[2:]) for level in maps)
 
-    def most_samples(extents: Tensor) -> int:
+    def max_samples(extents: Tensor) -> int:
         if sampling_ratio > 0 or not len(extents):
             return max(sampling_ratio, 1)
         wanted = math.ceil(float(extents.max()) / min(bins)) + 1
-        return max(1, min(wanted, cpu.most_samples_on_map(longest)))
+        return max(1, min(wanted, cpu.max_samples_on_map(longest)))
 
     def pool(firsts: Tensor, sizes: Tensor, starts: Tensor, extents: Tensor) -> Tensor:
-        samples = most_samples(extents)
+        samples = max_samples(extents)
         x, y = (
             _taps(starts[:, axis], extents[:, axis], sizes[:, axis], count, sampling_ratio, samples)
             for axis, count in enumerate(reversed(bins))
@@ -132,14 +136,17 @@ def _reference(
             Taps(x.cells[:, None], x.weights[:, None]),
         )
 
-    elements = math.prod(bins) * (2 * most_samples(extents)) ** 2 * table.shape[1]
+    elements = math.prod(bins) * (2 * max_samples(extents)) ** 2 * table.shape[1]
     return in_chunks(pool, elements, firsts, sizes[levels], starts, extents).permute(0, 3, 1, 2)
 
 
 def _taps(
     start: Tensor, extent: Tensor, size: Tensor, bins: int, sampling_ratio: int, samples: int
 ) -> Taps:
-    """(K, bins, 2 * samples) taps along one axis."""
+    """Find the cells and bilinear weights that each bin reads along one axis.
+
+    Both are (K, bins, 2 * samples).
+    """
     start, extent, size = (column[:, None, None] for column in (start, extent, size))
     bin_size = divided(extent, bins)
     start = start + torch.arange(bins, device=start.device)[:, None] * bin_size
@@ -164,6 +171,7 @@ def _torchvision(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
+    """Compute RoIAlign over a pyramid with torchvision's kernel, a level at a time."""
     import torchvision
 
     def pool(level: Tensor, rois: Tensor) -> Tensor:

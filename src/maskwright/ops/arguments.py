@@ -13,6 +13,7 @@ FAR = 1e9
 
 
 def pair(size: Size, name: str, minimum: int = 1) -> tuple[int, int]:
+    """Turn one integer or two into a pair, raising ValueError if one is below `minimum`."""
     sizes = tuple(size) if isinstance(size, Sequence) else (size, size)
     if len(sizes) != 2 or min(sizes) < minimum:
         raise ValueError(f"{name} must be one or two integers of at least {minimum}, not {size}")
@@ -20,33 +21,36 @@ def pair(size: Size, name: str, minimum: int = 1) -> tuple[int, int]:
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """From the host to a device. An ordinary copy to a GPU would wait for all its queued work."""
+    """Copy a CPU tensor to a device, without waiting for a GPU's queued work."""
     is_cuda = device.type == "cuda"
     return (tensor.pin_memory() if is_cuda else tensor).to(device, non_blocking=is_cuda)
 
 
 def constant(values: Sequence[object], like: Tensor) -> Tensor:
-    """`like.new_tensor(values)`, without waiting for a GPU."""
+    """Make a tensor of `values` with the dtype and device of `like`, without a GPU sync."""
     return upload(torch.tensor(values, dtype=like.dtype, device="cpu"), like.device)
 
 
 def precision(tensor: Tensor) -> torch.dtype:
-    """What operators compute in: float64 stays, and all else is float32."""
+    """Return the dtype that operators compute in: float64 for float64, and else float32."""
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
 def widened(tensor: Tensor) -> Tensor:
+    """Cast a tensor to float32, unless it is float64."""
     return tensor.to(precision(tensor))
 
 
 def planar(features: Tensor) -> Tensor:
-    """Widened and contiguous in one copy, for torchvision. Its kernels have no bfloat16, and with
-    float16 maps they would round the boxes too."""
+    """Convert a map to contiguous NCHW in float32 or float64, for torchvision's kernels.
+
+    They have no bfloat16, and with float16 maps they would round the boxes too.
+    """
     return features.to(precision(features), memory_format=torch.contiguous_format)
 
 
 def feature_map(input: Tensor) -> Tensor:
-    """The input, checked."""
+    """Return the input, after checking that it is a floating-point (N, C, H, W) tensor."""
     if input.ndim != 4 or not input.is_floating_point():
         raise ValueError(
             f"input must be floating point and (N, C, H, W), not {input.dtype} {tuple(input.shape)}"
@@ -55,14 +59,16 @@ def feature_map(input: Tensor) -> Tensor:
 
 
 def shaped_like(input: Tensor, result: Tensor) -> Tensor:
-    """The result in the dtype and memory layout of the input."""
+    """Convert `result` to the dtype and memory layout of `input`."""
     is_channels_last = input.stride(1) == 1 and input.stride(3) > 1
     layout = torch.channels_last if is_channels_last else torch.contiguous_format
     return result.to(input.dtype, memory_format=layout).contiguous(memory_format=layout)
 
 
 def regions(boxes: Boxes, features: Tensor) -> tuple[Tensor, Tensor]:
-    """Each box's image (K,) and xyxy corners (K, 4), from (K, 5) rows or a (k, 4) tensor an image.
+    """Split RoIs into their (K,) image indices and (K, 4) xyxy corners.
+
+    They come as (K, 5) rows, or as a (k, 4) tensor for each image.
 
     A box with a non-finite coordinate, or of no image in the batch, is moved far off the first
     map. So it pools to zeros in every back end, and no device has to report back to the host.
@@ -87,6 +93,6 @@ def regions(boxes: Boxes, features: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def rounded(values: Tensor) -> Tensor:
-    """Halves go away from zero, as in C. `torch.round` sends them to the even neighbour."""
+    """Round halves away from zero, as C does. `torch.round` rounds them to even."""
     whole = values.trunc()
     return whole + (2 * (values - whole)).trunc()

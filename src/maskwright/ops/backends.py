@@ -44,15 +44,17 @@ def reference_only() -> Iterator[None]:
 
 
 def kernels_allowed() -> bool:
+    """Whether operators may use compiled kernels, as they may outside `reference_only`."""
     return not _reference_only.get()
 
 
 def uncompiled(kernel: Callable[..., T]) -> Callable[..., T]:
-    """`torch.compile` can't look inside a kernel of ours, so its graph ends before one."""
+    """Wrap a kernel so that `torch.compile`, which can't trace it, breaks its graph there."""
     return torch.compiler.disable(kernel) if torch.compiler.is_compiling() else kernel
 
 
 def triton_is_wanted() -> bool:
+    """Whether the user has turned the Triton kernels on, with MASKWRIGHT_TRITON=1."""
     return os.environ.get(TRITON_VARIABLE) == "1"
 
 
@@ -62,6 +64,7 @@ def triton_is_installed() -> bool:
 
 
 def backend_for(operator: str, device: torch.device, dtype: torch.dtype = torch.float32) -> Backend:
+    """Choose the implementation of an operator for this device and dtype."""
     if not kernels_allowed():
         return "reference"
     suits_triton = TRITON_KERNELS.get(operator) == device.type and dtype != torch.float64

@@ -20,7 +20,7 @@ def deform_conv2d(
     dilation: Size = (1, 1),
     mask: Tensor | None = None,
 ) -> Tensor:
-    """A convolution whose T taps each move by an offset of their own, as torchvision's.
+    """Compute a deformable convolution as torchvision does: each of T taps has an offset.
 
     Args:
         input: (N, C, H, W). It fades to zero over one cell beyond each edge.
@@ -40,7 +40,7 @@ def deform_conv2d(
     if weight.ndim != 4 or offset.ndim != 4:
         raise ValueError("weight and offset must have four dimensions")
     y, x = (
-        _rest_positions(features, size, *geometry)
+        _base_positions(features, size, *geometry)
         for size, *geometry in zip(
             input.shape[2:], weight.shape[2:], strides, pads, dilations, strict=True
         )
@@ -69,10 +69,10 @@ def deform_conv2d(
     return shaped_like(input, out.view(len(input), len(y), len(x), len(weight)).permute(0, 3, 1, 2))
 
 
-def _rest_positions(
+def _base_positions(
     like: Tensor, size: int, kernel: int, stride: int, padding: int, dilation: int
 ) -> Tensor:
-    """(outputs, kernel): where the taps lie along one axis before they move."""
+    """Return the (outputs, kernel) positions of the taps on one axis, before any offset."""
     outputs = (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
     if min(size, kernel, outputs) < 1:
         raise ValueError(f"a kernel of {kernel} doesn't fit the input {tuple(like.shape)}")
@@ -114,7 +114,10 @@ def _reference(
     factors: Tensor | None,
     matrices: Tensor,
 ) -> Tensor:
-    """(M, O) outputs, from `matrices` of (groups, O / groups, T * C / groups)."""
+    """Compute a deformable convolution in plain PyTorch, as (M, O) rows of output pixels.
+
+    `matrices` are the weights, as (groups, O / groups, T * C / groups).
+    """
     images, channels, height, width = features.shape
     pixels, shares, taps, _ = offsets.shape
     table = table_of([features.reshape(images * shares, channels // shares, height, width)])
@@ -128,8 +131,8 @@ def _reference(
             table,
             (image[:, None, None, None] * shares + share) * height * width,
             width,
-            _fading_taps(rest_y + offsets[..., 0], height),
-            _fading_taps(rest_x + offsets[..., 1], width),
+            _zero_padded_taps(rest_y + offsets[..., 0], height),
+            _zero_padded_taps(rest_x + offsets[..., 1], width),
         )
         columns = (samples * factors[..., None]).transpose(1, 2).flatten(2)
         by_group = columns.unflatten(2, (len(matrices), -1)).permute(2, 0, 1, 3).flatten(2)
@@ -141,7 +144,8 @@ def _reference(
     return in_chunks(convolve, 4 * taps * channels, every_pixel, offsets, factors)
 
 
-def _fading_taps(positions: Tensor, size: int) -> Taps:
+def _zero_padded_taps(positions: Tensor, size: int) -> Taps:
+    """Find the two cells and linear weights at each position; off the map is zero."""
     lower = positions.detach().floor()
     cells = torch.stack([lower, lower + 1], -1).long()
     fraction = positions - lower

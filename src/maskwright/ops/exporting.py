@@ -1,4 +1,4 @@
-"""The operators as ONNX knows them. Nothing outside `ops` asks whether an export is under way.
+"""The operators' forms for ONNX export. Nothing outside `ops` asks whether one is under way.
 
 An export traces the ordinary code once. In a trace, the entries of `tensor.shape` are tensors and
 stay variable, but `len`, `min` and `split` freeze what they saw. `lengths`, `at_most`, `highest`
@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from maskwright.ops.arguments import Boxes, Size, pair
 
 OPSET = 18
-"""The first with antialiased resizing."""
+"""The ONNX opset of exports: the first that has antialiased resizing."""
 
 _TAKING_AXES = (Tensor.flatten, Tensor.all)
 _under_way = ContextVar("exporting", default=False)
@@ -37,8 +37,10 @@ def recording() -> Iterator[None]:
 
 
 class _AxesFromFront(TorchFunctionMode):
-    """A mode that makes the axes of `flatten` and `all` positive. For zero rows, negative
-    ones export badly, or are ignored by all but the newest ONNX Runtime."""
+    """A torch function mode that makes the axes of `flatten` and `all` positive.
+
+    For zero rows, negative ones export badly, or are ignored by all but the newest ONNX Runtime.
+    """
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
@@ -50,17 +52,19 @@ class _AxesFromFront(TorchFunctionMode):
 
 
 def under_way() -> bool:
+    """Whether this thread is tracing a model for export."""
     return _under_way.get()
 
 
 def lengths(values: Sequence[int], device: torch.device) -> Tensor:
-    """Numbers that were worked out from shapes, as an int64 tensor."""
+    """Make an int64 tensor of sizes, which stay variable in an exported graph."""
     if under_way():
         return torch.stack([v if isinstance(v, Tensor) else torch.tensor(v) for v in values])
     return torch.tensor(values, device=device)
 
 
 def at_most(length: int, limit: int) -> int:
+    """Return `min(length, limit)`, in a way that stays variable in an exported graph."""
     if under_way():
         smaller: Any = lengths([length, limit], torch.device("cpu")).min()
         return smaller
@@ -68,14 +72,17 @@ def at_most(length: int, limit: int) -> int:
 
 
 def highest(scores: Tensor, limit: int) -> tuple[Tensor, Tensor]:
-    """The values and places of up to `limit` highest scores along the last axis."""
+    """Return the values and indices of the top `limit` scores, or of all if there are fewer."""
     return scores.topk(at_most(scores.shape[-1], limit))
 
 
 def in_pieces(
     function: Callable[..., Sequence[Tensor]], rows: int, *columns: Tensor
 ) -> list[Tensor]:
-    """The results of `function(*columns)`, which works row by row, from so many rows at a time."""
+    """Apply a row-wise function to `rows` rows at a time, and concatenate its results.
+
+    An export applies it to all rows at once.
+    """
     if under_way():
         # In one piece, with a spare row, since ONNX can't reshape an empty tensor.
         padded = (torch.cat([c, c.new_zeros(1, *c.shape[1:])]) for c in columns)
@@ -85,7 +92,7 @@ def in_pieces(
 
 
 def remembering(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """`function`, which works row by row, spared the rows that it has met. Only on the CPU."""
+    """Memoise a row-wise function, so that it computes each distinct row once. CPU only."""
     places: dict[bytes, int] = {}
     answers: list[Tensor] = []
 
@@ -103,7 +110,7 @@ def remembering(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tens
 
 
 def resize(maps: Tensor, size: Tensor, antialias: bool) -> Tensor:
-    """Bilinear, as Pillow with `antialias`. Only an exported graph resizes images as tensors."""
+    """Record an ONNX bilinear resize, which with `antialias` matches Pillow's."""
     shape = torch.cat([lengths(maps.shape[:2], maps.device), size])
     return _node(
         "Resize",
@@ -124,6 +131,7 @@ def pyramid_roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
+    """Record an ONNX RoiAlign for each pyramid level, and put the boxes back in order."""
     assert isinstance(rois, Tensor)
     height, width = pair(output_size, "output_size")
 
@@ -147,6 +155,7 @@ def pyramid_roi_align(
 
 
 def roi_pool(input: Tensor, rois: Boxes, output_size: Size, scale: float) -> Tensor:
+    """Record RoIPool as ONNX's MaxRoiPool."""
     assert isinstance(rois, Tensor)
     bins = pair(output_size, "output_size")
     result = input.new_zeros(len(rois), input.shape[1], *bins)
@@ -156,6 +165,7 @@ def roi_pool(input: Tensor, rois: Boxes, output_size: Size, scale: float) -> Ten
 def best_boxes(
     boxes: Tensor, scores: Tensor, groups: Tensor | None, iou_threshold: float, limit: int
 ) -> Tensor:
+    """Record NMS within `groups` as one ONNX NonMaxSuppression, keeping up to `limit` boxes."""
     if groups is not None:  # shifted apart, so that one pass serves them all
         reach = torch.cat([boxes.abs().flatten(), boxes.new_zeros(1)]).max()
         boxes = boxes + groups[:, None].float() * (2 * reach + 1)
@@ -172,7 +182,9 @@ def deform_conv2d(
     geometry: Sequence[tuple[int, int]],
     mask: Tensor | None,
 ) -> Tensor:
-    """Sampling, then a 1x1 convolution: few runtimes have ONNX's own DeformConv.
+    """Express a deformable convolution as grid sampling and a 1x1 convolution, for ONNX.
+
+    Few runtimes have ONNX's own DeformConv.
 
     `geometry` is the stride, padding and dilation. All channels share their offsets.
     """
@@ -197,6 +209,7 @@ def deform_conv2d(
 def max_pool_with_argmax(
     input: Tensor, kernel: tuple[int, int], strides: tuple[int, int]
 ) -> tuple[Tensor, Tensor]:
+    """Record an ONNX MaxPool with SAME padding; return the maxima and their indices."""
     corners = input[..., :: strides[0], :: strides[1]]
     values, indices = _node(
         "MaxPool",
@@ -211,6 +224,7 @@ def max_pool_with_argmax(
 
 
 def max_unpool(input: Tensor, indices: Tensor, size: Any) -> Tensor:
+    """Express max unpooling as a scatter, for ONNX."""
     planes, (height, width) = input.shape[:2], size[-2:]
     cells = input.new_zeros(*planes, height * width)
     return cells.scatter(2, indices.flatten(2), input.flatten(2)).reshape(*planes, height, width)
@@ -237,12 +251,12 @@ def _node(name: str, inputs: Sequence[Tensor | None], result: Any, **attributes:
         @staticmethod
         def symbolic(graph: Any, *values: Any) -> Any:
             given = iter(values)
-            slots = [_left_out(graph) if each is None else next(given) for each in inputs]
+            slots = [_omitted_input(graph) if each is None else next(given) for each in inputs]
             return graph.op(name, *slots, outputs=len(forms), **attributes)
 
     return Node.apply(*(each for each in inputs if each is not None))
 
 
-def _left_out(graph: Any) -> Any:
-    """An optional input that isn't given."""
+def _omitted_input(graph: Any) -> Any:
+    """Return the graph value that stands for an omitted optional input."""
     return graph.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())

@@ -46,7 +46,7 @@ def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: floa
 
 
 def _windows(first: Tensor, last: Tensor, bins: int, size: int) -> Tensor:
-    """(K, bins, 2): each bin's first cell along one axis, and the cell after its last."""
+    """Return (K, bins, 2): the first cell of each bin on one axis, and the one after its last."""
     bin_size = divided((last - first + 1).clamp(min=1), bins)
     edges = torch.arange(bins + 1, device=first.device) * bin_size[:, None]
     windows = torch.stack([edges[:, :-1].floor(), edges[:, 1:].ceil()], -1).long()

@@ -38,7 +38,7 @@ def position_sensitive_pool(
     spatial_scale: float = 1.0,
     group_size: Size | None = None,
 ) -> Tensor:
-    """R-FCN's average pooling, from (N, D * g * g, H, W) to (K, D, *output_size).
+    """Average-pool boxes as R-FCN does, from (N, D * g * g, H, W) to (K, D, *output_size).
 
     This is the original's rule; torchvision's `ps_roi_pool` gives other numbers. `boxes` and
     `spatial_scale` are as for `roi_align`. `group_size` is g, by default the output size.
@@ -69,7 +69,7 @@ def deform_roi_pool(
     samples_per_bin: int = 4,
     offset_scale: float = 0.1,
 ) -> Tensor:
-    """Average pooling with movable bins, from (N, D * g * g, H, W) to (K, D, *output_size).
+    """Average-pool boxes with movable bins, from (N, D * g * g, H, W) to (K, D, *output_size).
 
     Args:
         offset: (K, 2L, Q, Q), x before y, for Q x Q parts of the box and L equal shares of the D
@@ -119,14 +119,14 @@ def deform_roi_pool(
 
 
 def _snapped(corners: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    """Starts and extents on the map, of boxes that are first rounded to whole, inclusive pixels."""
+    """Round boxes to whole, inclusive pixels, and return their starts and extents on the map."""
     corners = rounded(corners)
     starts = corners[:, :2] * scale
     return starts, ((corners[:, 2:] + 1) * scale - starts).clamp(min=0.1)
 
 
 def _parts(grid: tuple[int, ...], bins: tuple[int, int], device: torch.device) -> Tensor:
-    """For each bin, the number of the part of a grid over the same box in which it starts."""
+    """Map each bin of a box to the cell, of another `grid` over that box, in which it starts."""
     y, x = (torch.arange(bins[axis], device=device) * grid[axis] // bins[axis] for axis in (0, 1))
     return y[:, None] * grid[1] + x
 
@@ -134,7 +134,10 @@ def _parts(grid: tuple[int, ...], bins: tuple[int, int], device: torch.device) -
 def _planes(
     features: Tensor, groups: tuple[int, int], bins: tuple[int, int], classes: int
 ) -> tuple[Tensor, Tensor]:
-    """The input as channels-last (N * L * g * g, D / L, H, W), and each bin's one of g * g."""
+    """Regroup the channels into the planes that bins read, and say which plane each bin reads.
+
+    The planes are channels-last (N * L * g * g, D / L, H, W).
+    """
     images, channels, height, width = features.shape
     cells = groups[0] * groups[1]
     if not classes or channels % (classes * cells):
@@ -149,7 +152,7 @@ def _planes(
 
 
 def _windows(start: Tensor, extent: Tensor, bins: int, size: int) -> tuple[Tensor, Tensor]:
-    """(K, bins, 1): the first cell that each bin touches on one axis, and how many it does."""
+    """Return the first cell that each bin touches on one axis, and how many; both (K, bins, 1)."""
     edges = torch.arange(bins + 1, device=start.device) * divided(extent, bins)[:, None]
     edges = (edges + start[:, None])[..., None]
     first, stop = (
@@ -161,7 +164,7 @@ def _windows(start: Tensor, extent: Tensor, bins: int, size: int) -> tuple[Tenso
 def _window_taps(
     y: tuple[Tensor, Tensor], x: tuple[Tensor, Tensor], dtype: torch.dtype
 ) -> Iterator[Taps]:
-    """For each axis, (K, bins, T) taps that share a weight of 1 among a window's cells."""
+    """Yield, for y and then x, the (K, bins, T) taps that average the cells of each bin."""
     # One wait for the host serves both axes.
     longest = torch.stack([y[1].max(), x[1].max()]).tolist() if len(y[1]) else (1, 1)
     for (first, lengths), most in zip((y, x), longest, strict=True):
@@ -187,7 +190,7 @@ def _window_means(planes: Tensor, firsts: Tensor, bin_planes: Tensor, y: Taps, x
 def _sample_means(
     planes: Tensor, which: Tensor, starts: Tensor, steps: Tensor, samples: int
 ) -> Tensor:
-    """(M, C) means of M grids of samples, over those that lie on the map."""
+    """Average each of M grids of bilinear samples, skipping those off the map, to (M, C)."""
     table = table_of([planes])
     depth, height, width = planes.shape[1:]
 

@@ -22,15 +22,16 @@ class Taps(NamedTuple):
 
 
 def table_of(maps: Sequence[Tensor]) -> Tensor:
-    """The cells of (N, C, H, W) maps, end to end, and a last row of zeros."""
+    """Flatten (N, C, H, W) maps into one table with a row for each cell, and a last of zeros."""
     rows = [level.permute(0, 2, 3, 1).flatten(0, 2) for level in maps]
     return torch.cat([*rows, maps[0].new_zeros((1, maps[0].shape[1]))])
 
 
 def weighted_cells(table: Tensor, first: Tensor, width: Tensor | int, y: Taps, x: Taps) -> Tensor:
-    """Sum over all pairs of a y tap and an x tap, in the plane that starts at row `first`.
+    """Sum the table's cells, weighted by each pair of a y tap and an x tap.
 
-    `first` and `width` broadcast against the taps. The result is (..., C).
+    The map starts at row `first` and is `width` cells wide; both broadcast against the taps. The
+    result is (..., C).
     """
     rows = (first + y.cells * width)[..., :, None] + x.cells[..., None, :]
     on_map = (y.cells >= 0)[..., :, None] & (x.cells >= 0)[..., None, :]
@@ -41,7 +42,7 @@ def weighted_cells(table: Tensor, first: Tensor, width: Tensor | int, y: Taps, x
 
 
 def clipped_taps(samples: Tensor, kept: Tensor, size: Tensor | int) -> Taps:
-    """Linear interpolation at the kept samples, each clipped to the map.
+    """Find the cells and weights that interpolate the `kept` samples, clipped to the map.
 
     The upper neighbour is the ceiling, so a sample at an integer has no gradient.
     """
@@ -53,12 +54,12 @@ def clipped_taps(samples: Tensor, kept: Tensor, size: Tensor | int) -> Taps:
 
 
 def divided(values: Tensor, divisor: int) -> Tensor:
-    """True division. Given a Python number, a GPU multiplies by its reciprocal and moves bins."""
+    """Divide exactly. A GPU would multiply by a Python number's reciprocal, which moves bins."""
     return values / values.new_full((), divisor)
 
 
 def in_chunks(function: Callable[..., Tensor], elements_each: int, *items: Tensor) -> Tensor:
-    """`function(*items)`, a few items at a time, recomputed in the backward pass."""
+    """Apply `function` to the items in chunks, with gradient checkpointing, to bound memory."""
     size = max(1, CHUNK_ELEMENTS // max(1, elements_each))
     if len(items[0]) <= size:
         return function(*items)

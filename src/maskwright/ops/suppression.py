@@ -13,22 +13,23 @@ _BLOCK = 256
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """Indices of the (N, 4) xyxy boxes that no better kept box overlaps by more than the threshold.
+    """Apply non-maximum suppression to (N, 4) xyxy boxes, and return the kept indices.
 
-    Best first; among equal scores, the earlier box comes first.
+    A box is dropped if its IoU with a better kept box exceeds the threshold. The best comes first,
+    and among equal scores the earlier.
     """
     return best_boxes(boxes, scores, None, iou_threshold, len(boxes))
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    """`nms` in which only boxes with the same value in `idxs` suppress each other."""
+    """Apply `nms` so that only boxes with the same value in `idxs` suppress each other."""
     return best_boxes(boxes, scores, idxs, iou_threshold, len(boxes))
 
 
 def best_boxes(
     boxes: Tensor, scores: Tensor, groups: Tensor | None, iou_threshold: float, limit: int
 ) -> Tensor:
-    """The first `limit` results of `batched_nms`, without the work for the rest."""
+    """Apply NMS within `groups`, and stop once `limit` boxes are kept. Returns their indices."""
     if exporting.under_way():
         return exporting.best_boxes(boxes, scores, groups, iou_threshold, limit)
     operator = "nms" if groups is None else "batched_nms"
@@ -54,7 +55,7 @@ def best_boxes(
 
 
 def _float32_at_most(value: float) -> float:
-    """A float32 exceeds this exactly when it exceeds `value`, which is torchvision's test."""
+    """Round down to a float32, so that comparing with it gives torchvision's results."""
     nearest = np.float32(value)
     return float(nearest if float(nearest) <= value else np.nextafter(nearest, -np.float32("inf")))
 

@@ -35,7 +35,7 @@ def max_pool_with_argmax(
 
 
 def max_unpool(input: Tensor, indices: Tensor, output_size: Size) -> Tensor:
-    """Zeros of the size before pooling, with each value at its index.
+    """Undo max pooling: put each value at its index in a map of zeros.
 
     `output_size` is (H, W), or the whole shape of the map that was pooled.
     """

@@ -19,6 +19,7 @@ def align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
+    """Compute RoIAlign over a pyramid on the CPU."""
     # A copy, because the backward pass must not see what the caller does to `levels` meanwhile.
     boxes, level_of = array(corners), array(levels).astype(np.int64)
     sizes = np.array([level.shape[:1:-1] for level in maps], np.int64)  # width, height
@@ -33,8 +34,11 @@ def align(
 
 
 @register_jitable
-def most_samples_on_map(size: int) -> int:
-    """Adaptive samples lie over half a cell apart, so a vast box needs no more visits than this."""
+def max_samples_on_map(size: int) -> int:
+    """Return the most adaptive samples of one bin that can lie on a map of `size` cells.
+
+    They lie over half a cell apart, which bounds the work for a vast box.
+    """
     return 2 * size + 6
 
 
@@ -50,6 +54,7 @@ def _find_taps(
     cells: Array,
     weights: Array,
 ) -> None:
+    """Fill in the cells and bilinear weights that each bin reads along each axis."""
     real = weights.dtype.type  # Rounding as torchvision does keeps borderline samples the same.
     shift = real(0.5 if aligned else 0.0)
     for box in range(len(corners)):
@@ -67,7 +72,7 @@ def _find_taps(
             start += real(index) * bin_size
             count, first, visits = real(sampling_ratio), real(0), sampling_ratio
             if sampling_ratio <= 0:
-                count, visits = np.ceil(bin_size), most_samples_on_map(size)
+                count, visits = np.ceil(bin_size), max_samples_on_map(size)
                 before = np.floor((real(-1) - start) * (count / bin_size)) - real(1)
                 if before > 0:
                     first = before

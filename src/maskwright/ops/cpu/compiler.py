@@ -31,7 +31,10 @@ helper: Any = numba.njit(**_OPTIONS, **_HELPER_OPTIONS)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that Python calls. Give it arrays from `array`, to compile it once."""
+    """Decorate a function to be compiled by numba on first use, and cached on disk.
+
+    Give it arrays from `array`, so that it compiles only once.
+    """
     # numba looks for changes only in a function's own file, but kernels inline their neighbours.
     function.__qualname__ += f"_{_digest_of_sources()}"
     compiled = numba.njit(function, nogil=True, **_OPTIONS)
@@ -41,17 +44,17 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def array(tensor: Tensor) -> Array:
-    """The tensor as a C-contiguous array, sharing its memory if it is contiguous."""
+    """Convert a tensor to a C-contiguous NumPy array, without a copy if it is contiguous."""
     return tensor.detach().contiguous().numpy()
 
 
 def channels_last(tensor: Tensor) -> Array:
-    """An (N, C, H, W) tensor as an (N, H, W, C) array."""
+    """Convert an (N, C, H, W) tensor to a contiguous (N, H, W, C) array."""
     return array(tensor.permute(0, 2, 3, 1))
 
 
 def empty_channels_last(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """An (N, C, H, W) tensor for a kernel to fill.
+    """Allocate an uninitialised channels-last (N, C, H, W) tensor, aligned to cache lines.
 
     Page faults on a fresh buffer cost more than most kernels do. NumPy, unlike PyTorch, asks for
     huge pages; but it doesn't align to cache lines.

@@ -36,6 +36,7 @@ def convolve(
     factors: Tensor | None,
     matrices: Tensor,
 ) -> Tensor:
+    """Compute a deformable convolution on the CPU, as (M, O) rows of output pixels."""
     if factors is None:
         factors = offsets.new_ones(offsets.shape[:3])
     features = features.contiguous(memory_format=torch.channels_last)
@@ -80,12 +81,12 @@ class _Convolve(torch.autograd.Function):
                 torch.bmm(upstream, matrices, out=by_group.flatten(2))
                 grad_columns = array(by_group.permute(1, 2, 0, 3).flatten(2))
                 arguments = *sampling, pixels.start, grad_columns, *grads
-                run(_unsample, 2 * work, *arguments, tasks_per_thread=1)
+                run(_sample_backward, 2 * work, *arguments, tasks_per_thread=1)
         return grad_features, None, None, grad_offsets, grad_factors, grad_matrices
 
 
 def _chunks(features: Tensor, offsets: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Runs of output pixels, each with the same buffer for its (pixels, T, C) columns."""
+    """Yield chunks of output pixels, each with a reused buffer for its (pixels, T, C) columns."""
     pixels, taps, channels = len(offsets), offsets.shape[2], features.shape[1]
     size = max(CHUNK_MIN_PIXELS, CHUNK_ELEMENTS // (taps * channels))
     buffer = features.new_empty((min(size, pixels), taps, channels))
@@ -94,7 +95,7 @@ def _chunks(features: Tensor, offsets: Tensor) -> Iterator[tuple[slice, Tensor]]
 
 
 def _by_group(columns: Tensor, groups: int) -> Tensor:
-    """(groups, pixels, T * C / groups); a view if there is one group."""
+    """Rearrange (pixels, T, C) columns to (groups, pixels, T * C / groups)."""
     return columns.unflatten(2, (groups, -1)).permute(2, 0, 1, 3).flatten(2)
 
 
@@ -102,7 +103,7 @@ def _by_group(columns: Tensor, groups: int) -> Tensor:
 def _corner(
     corner: int, y: float, x: float, height: int, width: int
 ) -> tuple[int, int, float, float, bool]:
-    """One of the four cells around a point: row, column, their weights, and if it is on the map."""
+    """Return one of a point's four cells: row, column, weights, and whether it is on the map."""
     top, left = np.floor(y), np.floor(x)
     row, column = int(top) + (corner >> 1), int(left) + (corner & 1)
     along_y = y - top if corner >> 1 else top + np.float32(1) - y
@@ -128,6 +129,7 @@ def _sample(
     first: int,
     columns: Array,
 ) -> None:
+    """Fill `columns` with the bilinear sample at each offset tap (deformable im2col)."""
     _, height, width, channels = features.shape
     pixels, taps, _ = columns.shape
     depth, row_bytes = channels // offsets.shape[1], channels * features.itemsize
@@ -156,7 +158,7 @@ def _sample(
 
 
 @kernel
-def _unsample(
+def _sample_backward(
     task: int,
     tasks: int,
     features: Array,
@@ -170,7 +172,10 @@ def _unsample(
     grad_offsets: Array,
     grad_factors: Array,
 ) -> None:
-    """A task owns a vertical strip of the map: its cells, and the taps that land in it."""
+    """Pass the columns' gradient back to the features, offsets and factors (col2im).
+
+    A task owns a vertical strip of the map: its cells, and the taps that land in it.
+    """
     _, height, width, channels = features.shape
     pixels, taps, _ = grad_columns.shape
     depth, row_bytes = channels // offsets.shape[1], channels * features.itemsize

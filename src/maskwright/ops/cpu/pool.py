@@ -20,7 +20,7 @@ from maskwright.ops.cpu.threads import run
 
 
 def window_maxima(features: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """(K, C, P, Q) maxima of windows given as (K, P, 2) and (K, Q, 2) ranges within the map."""
+    """Max-pool windows, given as (K, P, 2) and (K, Q, 2) ranges, to (K, C, P, Q)."""
     return _WindowMaxima.apply(features, array(images), array(rows), array(columns))
 
 
@@ -32,8 +32,8 @@ class _WindowMaxima(torch.autograd.Function):
         shape = (len(images), features.shape[1], rows.shape[1], columns.shape[1])
         out = empty_channels_last(features, shape)
         maxima = channels_last(out)
-        ctx.winners, ctx.shape = np.empty(maxima.shape, np.int32), features.shape
-        arguments = channels_last(features), images, rows, columns, maxima, ctx.winners
+        ctx.argmax, ctx.shape = np.empty(maxima.shape, np.int32), features.shape
+        arguments = channels_last(features), images, rows, columns, maxima, ctx.argmax
         run(_find_maxima, 8 * out.numel(), *arguments)
         return out
 
@@ -41,8 +41,8 @@ class _WindowMaxima(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         out = empty_channels_last(grad, ctx.shape).zero_()
-        arguments = channels_last(grad), ctx.winners, channels_last(out)
-        run(_pay_winners, 8 * grad.numel(), *arguments, tasks_per_thread=1)
+        arguments = channels_last(grad), ctx.argmax, channels_last(out)
+        run(_scatter_to_argmax, 8 * grad.numel(), *arguments, tasks_per_thread=1)
         return out, None, None, None
 
 
@@ -55,7 +55,7 @@ def _find_maxima(
     rows: Array,
     columns: Array,
     out: Array,
-    winners: Array,
+    argmax: Array,
 ) -> None:
     _, height, width, channels = features.shape
     boxes, bins_y, bins_x, _ = out.shape
@@ -71,21 +71,24 @@ def _find_maxima(
                         count += 1
                 index = (box * bins_y + i) * bins_x + j
                 target = address(out) + index * row_bytes
-                winner = address(winners) + index * channels * winners.itemsize
+                winner = address(argmax) + index * channels * argmax.itemsize
                 greatest(target, winner, features, cells, count, channels)
                 if not count:
                     clear(target, row_bytes)
 
 
 @kernel
-def _pay_winners(task: int, tasks: int, grad: Array, winners: Array, out: Array) -> None:
-    """A task owns some channels, so each cell's sum keeps the boxes' order."""
+def _scatter_to_argmax(task: int, tasks: int, grad: Array, argmax: Array, out: Array) -> None:
+    """Add each bin's gradient to the cell that held its maximum.
+
+    A task owns some channels, so each cell's sum keeps the boxes' order.
+    """
     channels = grad.shape[3]
     line = CACHE_LINE // grad.itemsize  # Threads that shared one would pass it back and forth.
     lines = (channels + line - 1) // line
     low = lines * task // tasks * line
     high = min(channels, lines * (task + 1) // tasks * line)
-    sources, cells, targets = grad.flat, winners.flat, out.flat
+    sources, cells, targets = grad.flat, argmax.flat, out.flat
     for index in range(grad.shape[0] * grad.shape[1] * grad.shape[2]):
         for channel in range(low, high):
             at = np.uint64(index * channels + channel)

@@ -16,7 +16,7 @@ _X, _Y, _NEITHER = 0, 1, -1
 
 
 def window_means(planes: Tensor, firsts: Tensor, bin_planes: Tensor, y: Taps, x: Taps) -> Tensor:
-    """Pool with taps in which the unused ones come last."""
+    """Average each bin's window of its own plane. Unused taps must come last."""
     bins, most = y.cells.shape[1], max(y.cells.shape[2], x.cells.shape[2])
     counts, cells, weights = blank_taps(len(firsts), sum(bin_planes.shape), most, dtype_of(planes))
     for axes, taps in ((slice(bins), y), (slice(bins, None), x)):
@@ -32,7 +32,7 @@ def window_means(planes: Tensor, firsts: Tensor, bin_planes: Tensor, y: Taps, x:
 def sample_means(
     planes: Tensor, which: Tensor, starts: Tensor, steps: Tensor, samples: int
 ) -> Tensor:
-    """(M, C) means of M grids of samples. To the kernels each grid is a box of one bin."""
+    """Average each of M grids of bilinear samples, to (M, C), as a box of one bin each."""
     return _SampleMeans.apply(planes, starts, array(which), array(steps), int(samples)).flatten(1)
 
 
@@ -87,7 +87,7 @@ def _find_taps(
     cells: Array,
     weights: Array,
 ) -> None:
-    """Taps for the mean of the samples on the map, or for that mean's slope along one side."""
+    """Fill in the taps that average each grid's samples, or that give that mean's derivative."""
     real = weights.dtype.type
     for grid in range(len(starts) * task // tasks, len(starts) * (task + 1) // tasks):
         for axis in range(2):

@@ -22,7 +22,7 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 class _Lanes:
-    """Emits instructions on `width` neighbouring channels, from channel `first` on."""
+    """Emits LLVM instructions on `width` neighbouring channels, from channel `first` on."""
 
     def __init__(self, builder: Any, scalar: Any, width: int, first: Any) -> None:
         self.builder, self.scalar, self.width, self.first = builder, scalar, width, first
@@ -51,7 +51,7 @@ class _Lanes:
 
 
 def _sweep(builder: Any, scalar: Any, channels: Any, widths: tuple[int, ...]) -> Iterator[_Lanes]:
-    """Emit a loop for each width, over the channels that the wider ones left."""
+    """Emit loops over the channels: the widest vectors first, and narrower for the remainder."""
     done = _I64(0)
     for width in widths:
         end = builder.and_(channels, _I64(-width))
@@ -68,7 +68,7 @@ def _each(builder: Any, count: Any, *arrays: Any) -> Iterator[list[Any]]:
 
 
 def _unboxed(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    """The arguments, with each array replaced by a pointer to its data."""
+    """Return an intrinsic's arguments, with each array replaced by a pointer to its data."""
     return [
         context.make_array(kind)(context, builder, value).data
         if isinstance(kind, types.Array)
@@ -79,7 +79,7 @@ def _unboxed(context: Any, builder: Any, signature: Any, values: Any) -> list[An
 
 @intrinsic
 def blend(_: Any, out: Any, rows: Any, weights: Any, count: Any, channels: Any) -> Any:
-    """out = the sum of weights[i] * rows[i]."""
+    """Store in `out` the weighted sum of `count` rows of channels."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         out, rows, weights, count, channels = _unboxed(context, builder, signature, values)
@@ -96,7 +96,7 @@ def blend(_: Any, out: Any, rows: Any, weights: Any, count: Any, channels: Any) 
 
 @intrinsic
 def spread(_: Any, source: Any, rows: Any, weights: Any, count: Any, channels: Any) -> Any:
-    """rows[i] += weights[i] * source: the transpose of `blend`."""
+    """Add `weights[i] * source` to each of `count` rows, which is the transpose of `blend`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         source, rows, weights, count, channels = _unboxed(context, builder, signature, values)
@@ -112,7 +112,7 @@ def spread(_: Any, source: Any, rows: Any, weights: Any, count: Any, channels: A
 
 @intrinsic
 def dot(_: Any, a: Any, b: Any, channels: Any, start: Any) -> Any:
-    """start + the sum of a * b, for rows of the same type as `start`."""
+    """Return `start` plus the dot product of two rows of the same type as `start`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         a, b, channels, start = values
@@ -145,7 +145,10 @@ def _sum_of_lanes(builder: Any, vector: Any) -> Any:
 def greatest(
     _: Any, out: Any, winners: Any, table: Any, cells: Any, count: Any, channels: Any
 ) -> Any:
-    """out = the maximum of table[cells[i]]; winners = the first cell that has it (int32), or -1."""
+    """Store each channel's maximum over the `cells` in `out`, and its cell in `winners`.
+
+    A winner is int32: the first cell that has the maximum, or -1.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         out, winners, table, cells, count, channels = _unboxed(context, builder, signature, values)
@@ -171,7 +174,7 @@ def greatest(
 
 @intrinsic
 def clear(_: Any, start: Any, size: Any) -> Any:
-    """Zero `size` bytes."""
+    """Set `size` bytes to zero, from the address `start` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         cgutils.memset(builder, builder.inttoptr(values[0], cgutils.voidptr_t), values[1], 0)
@@ -181,7 +184,7 @@ def clear(_: Any, start: Any, size: Any) -> Any:
 
 @intrinsic
 def address(_: Any, array: Any) -> Any:
-    """Where an array's data starts."""
+    """Return the address of an array's data."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ptrtoint(_unboxed(context, builder, signature, values)[0], _I64)

@@ -35,17 +35,17 @@ class Stencils(NamedTuple):
     weights: Array  # (K, P + Q, T)
 
     def work(self, channels: int) -> int:
+        """Estimate the multiply-adds that pooling takes, to decide how many threads to use."""
         return len(self.levels) * self.bin_planes.size * (channels + 16) * 9
 
     def widest_line(self, channels: int) -> int:
-        """The most cells across for which a box is quicker pooled an axis at a time: first lines
-        of its plane into one, and then that line's cells into a row of bins."""
+        """Return the widest box, in cells, that is quicker to pool along y first and then x."""
         taps = self.bin_planes.shape[1] * self.cells.shape[2]
         return 0 if self.bin_planes.any() else taps * max(16 // max(channels, 1), 1)
 
 
 def blank_taps(boxes: int, axes: int, most: int, dtype: Any) -> tuple[Array, Array, Array]:
-    """Counts, cells and weights for `Stencils`, to be filled by `add_tap`."""
+    """Allocate the counts, cells and weights of `Stencils`, for `add_tap` to fill."""
     shape = (boxes, axes, most)
     return np.zeros(shape[:2], np.int32), np.empty(shape, np.int32), np.empty(shape, dtype)
 
@@ -54,7 +54,10 @@ def blank_taps(boxes: int, axes: int, most: int, dtype: Any) -> tuple[Array, Arr
 def add_tap(
     counts: Array, cells: Array, weights: Array, box: int, axis: int, cell: int, weight: float
 ) -> None:
-    """Neighbouring samples mostly share cells; merging them saves about half of the reads."""
+    """Append a cell and its weight to a bin's taps, or add to that cell's recent tap.
+
+    Neighbouring samples mostly share cells, so merging saves about half of the reads.
+    """
     count = counts[box, axis]
     if count > 0 and cells[box, axis, count - 1] == cell:
         weights[box, axis, count - 1] += weight
@@ -67,25 +70,25 @@ def add_tap(
 
 
 def pool(maps: Sequence[Tensor], stencils: Stencils) -> Tensor:
-    """(K, C, P, Q) from (planes, C, H, W) maps, with a gradient for the maps."""
+    """Pool (planes, C, H, W) maps by the stencils to (K, C, P, Q), with a gradient."""
     return _Pool.apply(stencils, *maps)
 
 
 def gather(maps: Sequence[Tensor], stencils: Stencils) -> Tensor:
-    """`pool` without a gradient."""
+    """Compute the forward pass of `pool`: each bin's weighted sum of cells."""
     channels = maps[0].shape[1]
     out = empty_channels_last(maps[0], (len(stencils.levels), channels, *stencils.bin_planes.shape))
     sources = [channels_last(level) for level in maps]
-    arguments = _directory(sources), stencils, stencils.widest_line(channels), channels_last(out)
+    arguments = _map_table(sources), stencils, stencils.widest_line(channels), channels_last(out)
     run(_gather, stencils.work(channels), *arguments)
     return out
 
 
 def scatter(grad: Tensor, shapes: Sequence[Sequence[int]], stencils: Stencils) -> list[Tensor]:
-    """The gradients of maps with these shapes."""
+    """Compute the backward pass of `pool`: the gradients of maps with these shapes."""
     grads = [empty_channels_last(grad, shape) for shape in shapes]
     work = stencils.work(grad.shape[1]) + sum(level.numel() for level in grads)
-    directory = _directory([channels_last(level) for level in grads])
+    directory = _map_table([channels_last(level) for level in grads])
     arguments = directory, stencils, stencils.widest_line(grad.shape[1]), channels_last(grad)
     run(_scatter, work, *arguments, tasks_per_thread=2)
     return grads
@@ -105,8 +108,11 @@ class _Pool(torch.autograd.Function):
         return None, *scatter(grad, ctx.shapes, ctx.stencils)
 
 
-def _directory(maps: Sequence[Array]) -> Array:
-    """Address, planes, height and width of each map. A tuple would compile anew for each length."""
+def _map_table(maps: Sequence[Array]) -> Array:
+    """Tabulate each map's address, planes, height and width, for a kernel to read.
+
+    A tuple of maps would compile anew for each length.
+    """
     return np.array([(level.ctypes.data, *level.shape[:3]) for level in maps], np.int64)
 
 
@@ -147,8 +153,10 @@ def _list_rows(
 def _list_columns(
     taps: tuple[Array, Array, Array], box: int, line: int, row_bytes: int, columns: Array
 ) -> tuple[Any, Any]:
-    """The first cell across that a box reads, and how many it spans. Lists, for each column of
-    bins, the addresses of its taps in a `line` that starts at that cell."""
+    """List the addresses of each bin column's x taps in `line`, a buffer of one map row.
+
+    Returns the first cell that the box reads along x, where `line` starts, and how many it spans.
+    """
     counts, cells, _ = taps
     bins_y = counts.shape[1] - len(columns)
     first, last = np.int64(1 << 31), np.int64(-1)
@@ -173,7 +181,7 @@ def _list_lines(
     rows: Array,
     products: Array,
 ) -> int:
-    """As `_list_rows`, for the lines that a row of bins reads."""
+    """List the address and weight of each map row that a row of bins reads, and count them."""
     counts, cells, weights = taps
     count = 0
     for tap in range(counts[box, y]):
@@ -184,7 +192,7 @@ def _list_lines(
 
 
 @helper
-def _across(
+def _pool_along_x(
     bins: int,
     row_bytes: int,
     channels: int,
@@ -193,7 +201,7 @@ def _across(
     columns: Array,
     backward: np.bool_,  # A literal would compile this again.
 ) -> None:
-    """From the line that `columns` point into to a row of bins; or `backward`."""
+    """Pool one buffered map row along x into a row of bins or, `backward`, spread them to it."""
     counts, _, weights = taps
     bins_y = counts.shape[1] - len(columns)
     for j in range(len(columns)):
@@ -226,7 +234,7 @@ def _gather(
             if 0 < span <= widest:
                 count = _list_lines(corner, line_bytes, taps, box, i, band, rows, products)
                 blend(address(line), rows, products, count, span * channels)
-                _across(bins, row_bytes, channels, taps, box, columns, np.bool_(False))
+                _pool_along_x(bins, row_bytes, channels, taps, box, columns, np.bool_(False))
                 continue
             for j in range(bins_x):
                 plane = start + (planes[box] + bin_planes[i, j]) * height * line_bytes
@@ -240,7 +248,10 @@ def _gather(
 def _scatter(
     task: int, tasks: int, maps: Array, stencils: Stencils, widest: int, grad: Array
 ) -> None:
-    """A task owns a band of lines in every plane, so each cell's sum keeps the boxes' order."""
+    """Zero the maps' gradients, and add each bin's gradient to the cells that it read.
+
+    A task owns a band of lines in every plane, so each cell's sum keeps the boxes' order.
+    """
     levels, planes, bin_planes, counts, cells, weights = stencils
     boxes, bins_y, bins_x, channels = grad.shape
     row_bytes, taps = channels * grad.itemsize, (counts, cells, weights)
@@ -265,7 +276,7 @@ def _scatter(
                 bins = address(grad) + (box * bins_y + i) * bins_x * row_bytes
                 if 0 < span <= widest:
                     clear(address(line), span * row_bytes)
-                    _across(bins, row_bytes, channels, taps, box, columns, np.bool_(True))
+                    _pool_along_x(bins, row_bytes, channels, taps, box, columns, np.bool_(True))
                     spread(address(line), rows, products, count, span * channels)
                     continue
                 for j in range(bins_x):

@@ -11,6 +11,7 @@ _BLOCK = 64
 
 
 def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, limit: int) -> Tensor:
+    """Apply NMS within each group on the CPU, and return up to `limit` kept indices."""
     corners, labels = array(boxes), array(groups)
     if labels.min() < 0 or labels.max() > len(labels):
         labels = np.unique(labels, return_inverse=True)[1]
@@ -24,7 +25,7 @@ def suppress(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, li
 
 
 def _best_first(scores: Tensor) -> Array:
-    """A stable descending argsort, with NaN first as in PyTorch."""
+    """Argsort scores in stable descending order, with NaN first as in PyTorch."""
     if scores.dtype != torch.float32:
         return array(scores.argsort(descending=True, stable=True))
     # Sorting integers that hold both score and index is several times as fast as an argsort.
@@ -45,7 +46,7 @@ def _suppress(
     threshold: float,
     limit: int,
 ) -> int:
-    """Move the kept indices to the front of `order`, and count them."""
+    """Run greedy NMS, moving the kept indices to the front of `order`; return their count."""
     zero = boxes.dtype.type(0)
     total = 0
     for rank in range(len(order)):

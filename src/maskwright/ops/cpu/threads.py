@@ -24,7 +24,9 @@ _importing_process = os.getpid()
 
 
 def run(kernel: Callable[..., None], work: int, *arguments: Any, tasks_per_thread: int = 4) -> None:
-    """Call `kernel(task, tasks, *arguments)` for every task, given about `work` multiply-adds.
+    """Run a kernel on as many threads as its `work`, in multiply-adds, is worth.
+
+    It is called as `kernel(task, tasks, *arguments)` for every task.
 
     Each output must belong to one task, so that the result doesn't depend on how many there are.
     """
@@ -56,6 +58,7 @@ def run(kernel: Callable[..., None], work: int, *arguments: Any, tasks_per_threa
 
 @cache
 def _openmp_parallel() -> Callable[..., None] | None:
+    """Return `GOMP_parallel` of PyTorch's OpenMP runtime, or None if it isn't GNU's."""
     if sys.platform != "linux":
         return None
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
@@ -67,5 +70,5 @@ def _openmp_parallel() -> Callable[..., None] | None:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool for each process: a forked child inherits a pool without its threads."""
+    """Return this process's thread pool. A forked child needs a new one, with live threads."""
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="maskwright-kernel")

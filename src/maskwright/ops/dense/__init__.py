@@ -1,4 +1,4 @@
-"""Convolution with what usually follows it, and linear layers, by the routine quickest here."""
+"""Fused convolution, linear and max-pooling layers that use the fastest routine on this CPU."""
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ def fused_conv2d(
     shortcut: Tensor | None = None,
     relu: bool = False,
 ) -> Tensor:
-    """relu(conv2d(features, weight) * gain + bias + shortcut), with one group.
+    """Compute `conv2d(features, weight) * gain + bias + shortcut`, and optionally a ReLU.
 
     Args:
         gain: a constant for each output channel, such as frozen batch norm's.
@@ -41,15 +41,15 @@ def fused_conv2d(
 def grouped_conv2d(
     features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, groups: int
 ) -> Tensor:
-    """As PyTorch's, but with the right gradient on tiny maps in bfloat16."""
+    """Compute a grouped `F.conv2d`, avoiding its wrong gradient on tiny bfloat16 maps."""
     features, geometry = padded_if_tiny(features, geometry)
     return F.conv2d(features, weight, bias, *geometry, groups)
 
 
 def linear(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """As PyTorch's."""
+    """Compute `F.linear`, with our CPU kernel where that is faster."""
     fits = (
-        _are_plain(features, weight, bias)
+        _are_eager_cpu_float32(features, weight, bias)
         and features.shape[-1:] == weight.shape[1:]
         and (bias is None or bias.shape == weight.shape[:1])
     )
@@ -57,9 +57,9 @@ def linear(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def max_pool2d(features: Tensor, side: int, stride: int, padding: int) -> Tensor:
-    """As PyTorch's, which notes where each maximum lay even if no gradient will be asked for."""
+    """Compute `F.max_pool2d`, with a faster CPU kernel where no gradient is needed."""
     fits = (
-        _are_plain(features)
+        _are_eager_cpu_float32(features)
         and not features.requires_grad
         and features.ndim == 4
         and features.shape[1] % LANES == 0
@@ -70,8 +70,8 @@ def max_pool2d(features: Tensor, side: int, stride: int, padding: int) -> Tensor
     return pool(features, side, stride, padding)
 
 
-def _are_plain(*tensors: Tensor | None) -> bool:
-    """Whether these are float32 on the CPU, and what is done with them may be up to a kernel."""
+def _are_eager_cpu_float32(*tensors: Tensor | None) -> bool:
+    """Whether these are float32 CPU tensors, outside tracing, autocast and `reference_only`."""
     is_recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
     if is_recorded or torch.is_autocast_enabled("cpu") or not kernels_allowed():
         return False
@@ -86,9 +86,9 @@ def _suits_kernels(
     shortcut: Tensor | None,
     geometry: Geometry,
 ) -> bool:
-    """The kernels check nothing, so whatever is unusual or wrong is left to PyTorch."""
+    """Whether our CPU kernels can take these arguments, which they don't check themselves."""
     return (
-        _are_plain(features, weight, gain, bias, shortcut)
+        _are_eager_cpu_float32(features, weight, gain, bias, shortcut)
         and features.ndim == 4
         and 0 not in features.shape[2:]
         and features.shape[1] == weight.shape[1]

@@ -30,30 +30,30 @@ from maskwright.ops.dense.routines import (
 logger = logging.getLogger(__name__)
 
 _VERSION = 5
-"""Raise it whenever a routine's speed changes."""
-_LEAST_WORK = 1 << 24
+"""The version of the cache on disk. Raise it whenever a routine's speed changes."""
+_MIN_WORK = 1 << 24
 """Multiply-adds below which there is nothing to gain."""
 _TRIAL_WORK = 1 << 28
-_MOST_WEIGHTS, _MOST_LINEAR_WEIGHTS = 1 << 23, 1 << 24
-"""Our routines keep a packed copy, which for Winograd's is four times as large."""
-_FEWEST_FEATURES = 16
+_MAX_WEIGHTS, _MAX_LINEAR_WEIGHTS = 1 << 23, 1 << 24
+"""The largest layers that our routines take, since they keep a packed copy of the weights."""
+_MIN_FEATURES = 16
 """An input with fewer channels is taken for an image."""
 _ROUNDS = 5
 _HANDICAP = 1.15
-"""On PyTorch's convolution. A trial is small, so its further passes never leave the cache."""
+"""A factor on the time of PyTorch's convolution, whose extra passes a small trial hides."""
 
 _known: dict[str, str] = {}
 _imposed: ContextVar[Mapping[str, str]] = ContextVar("kernel_choices")
 
 
 def kernel_choices() -> dict[str, str]:
-    """The routine for each kind of layer met so far. Routines differ in their rounding."""
+    """Return the routine chosen for each kind of layer so far. Routines round differently."""
     return {**_known, **_imposed.get({})}
 
 
 @contextmanager
 def using_kernel_choices(choices: Mapping[str, str]) -> Iterator[None]:
-    """Keep this thread to earlier `kernel_choices()`, whatever has been measured since."""
+    """Make this thread use an earlier `kernel_choices()`, so that it rounds as it did then."""
     token = _imposed.set({**_imposed.get({}), **choices})
     try:
         yield
@@ -62,12 +62,12 @@ def using_kernel_choices(choices: Mapping[str, str]) -> Iterator[None]:
 
 
 def choose(features: Tensor, weight: Tensor, geometry: Geometry) -> Routine:
-    """For a convolution."""
-    learning = _is_learning(features, weight)
-    ours = own_routines(weight, geometry, learning)
+    """Choose the fastest routine for a convolution, timing them if its kind of layer is new."""
+    training = _needs_gradient(features, weight)
+    ours = own_routines(weight, geometry, training)
     area = math.prod(max(side, 0) for side in geometry.output_size(features, weight))
     work = len(features) * area * weight.numel()
-    if not ours or work < _LEAST_WORK or weight.numel() > _MOST_WEIGHTS:
+    if not ours or work < _MIN_WORK or weight.numel() > _MAX_WEIGHTS:
         return "pytorch"
 
     def layer(routine: Routine, features: Tensor, weight: Tensor) -> Tensor:
@@ -80,55 +80,69 @@ def choose(features: Tensor, weight: Tensor, geometry: Geometry) -> Routine:
         fewer = math.ceil(images * share)
         reach = geometry.dilation[0] * weight.shape[2]
         shape = fewer, max(math.ceil(height * share * images / fewer), reach), width, channels
-        return _fair_race(ours, _trial(layer, shape, weight, learning), _HANDICAP)
+        return _autotune(ours, _trial(layer, shape, weight, training), _HANDICAP)
 
     name = f"{ours[-1]}-{weight.shape[2]}x{weight.shape[3]}"
-    return _chosen(_kind(name, weight, area, learning), ours, measure)
+    return _look_up_or_measure(_layer_kind(name, weight, area, training), ours, measure)
 
 
 def choose_linear(features: Tensor, weight: Tensor) -> Routine:
-    """For a fully connected layer. On some processors, BLAS uses only half of each vector."""
-    learning, work = _is_learning(features, weight), features.numel() * len(weight)
-    if not in_panels(weight) or work < _LEAST_WORK or weight.numel() > _MOST_LINEAR_WEIGHTS:
+    """Choose the fastest routine for a linear layer, timing them if its kind is new.
+
+    On some processors, BLAS uses only half of each vector.
+    """
+    training, work = _needs_gradient(features, weight), features.numel() * len(weight)
+    if not in_panels(weight) or work < _MIN_WORK or weight.numel() > _MAX_LINEAR_WEIGHTS:
         return "pytorch"
     rows = work // weight.numel()
 
     def measure() -> Routine:
         shape = math.ceil(rows * _trial_share(weight, work)), weight.shape[1]
-        trial = _trial(partial(multiply, bias=None), shape, weight, learning)
-        return _fair_race(["pointwise"], trial, 1)
+        trial = _trial(partial(multiply, bias=None), shape, weight, training)
+        return _autotune(["pointwise"], trial, 1)
 
-    return _chosen(_kind("linear", weight, rows, learning), ["pointwise"], measure)
+    return _look_up_or_measure(
+        _layer_kind("linear", weight, rows, training), ["pointwise"], measure
+    )
 
 
-def _is_learning(features: Tensor, weight: Tensor) -> bool:
+def _needs_gradient(features: Tensor, weight: Tensor) -> bool:
     return torch.is_grad_enabled() and (features.requires_grad or weight.requires_grad)
 
 
-def _kind(name: str, weight: Tensor, area: int, learning: bool) -> str:
-    """Layers of one kind share a race. Checkpoints hold these names."""
+def _layer_kind(name: str, weight: Tensor, area: int, training: bool) -> str:
+    """Name a layer's kind by its width, its map's size and whether it is being trained.
+
+    Layers of one kind share a choice of routine, and checkpoints hold these names.
+    """
     outputs, inputs = weight.shape[:2]
     breadth = ("narrow", "medium", "wide")[(inputs * outputs > 96**2) + (inputs * outputs > 384**2)]
     return "-".join(
         [
             name,
             # PyTorch is slow on an image's few channels, which says nothing of the later layers.
-            breadth if inputs >= _FEWEST_FEATURES else "image",
+            breadth if inputs >= _MIN_FEATURES else "image",
             ("small", "moderate", "large")[(area >= 128) + (area >= 2048)],
-            "training" if learning else "forward",
+            "training" if training else "forward",
         ]
     )
 
 
-def _chosen(kind: str, ours: Sequence[Routine], measure: Callable[[], Routine]) -> Routine:
+def _look_up_or_measure(
+    kind: str, ours: Sequence[Routine], measure: Callable[[], Routine]
+) -> Routine:
+    """Return the routine that is imposed or known for a kind of layer, or else measure it."""
     chosen = _imposed.get({}).get(kind) or _known.get(kind)
     if chosen is None:
-        chosen = _known[kind] = _remembered(kind, measure)
+        chosen = _known[kind] = _cached_on_disk(kind, measure)
     return next((routine for routine in ours if routine == chosen), "pytorch")
 
 
-def _remembered(kind: str, measure: Callable[[], Routine]) -> str:
-    """The first process to ask measures, and the others wait for its answer."""
+def _cached_on_disk(kind: str, measure: Callable[[], Routine]) -> str:
+    """Read a kind of layer's routine from the cache on disk, or measure it and store it.
+
+    The first process to ask measures, and the others wait for its answer.
+    """
     measure = cache(measure)
     file = _folder() / kind
     with suppress(OSError):  # The cache is read-only.
@@ -148,7 +162,7 @@ def _folder() -> Path:
 
 
 def _trial_share(weight: Tensor, work: int) -> float:
-    """As much of the input as takes a few milliseconds."""
+    """Return the share of a layer's input that makes a trial of a few milliseconds."""
     return min(max(_TRIAL_WORK, 512 * weight.numel()) / work, 1)
 
 
@@ -156,43 +170,49 @@ def _trial(
     layer: Callable[[Routine, Tensor, Tensor], Tensor],
     shape: Sequence[int],
     weight: Tensor,
-    learning: bool,
+    training: bool,
 ) -> Callable[[Routine], None]:
-    """A pass through a copy of the layer, on an input of this shape, with its channels last."""
+    """Make a function that runs a copy of the layer by a given routine, for timing.
+
+    The input is ones of this `shape`, whose channels come last.
+    """
 
     def run(routine: Routine) -> None:
         # The caller may be predicting, or inside a checkpoint that counts what is saved.
         with (
             torch.inference_mode(False),
-            torch.set_grad_enabled(learning),
+            torch.set_grad_enabled(training),
             torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved),
         ):
             if not given:
                 given.append(weight.new_ones(shape).movedim(-1, 1))
                 given.append(torch.ones_like(weight).requires_grad_())
-                given[0].requires_grad_(shape[-1] >= _FEWEST_FEATURES)  # An image needs none.
+                given[0].requires_grad_(shape[-1] >= _MIN_FEATURES)  # An image needs none.
             out = layer(routine, *given)
-            if learning:
+            if training:
                 torch.autograd.grad(out, [t for t in given if t.requires_grad], out.detach())
 
     given: list[Tensor] = []
     return run
 
 
-def _fair_race(
+def _autotune(
     ours: Sequence[Routine], trial: Callable[[Routine], None], handicap: float
 ) -> Routine:
-    """On a busy machine, threads mostly wait for each other; so there one thread runs alone."""
+    """Return the fastest routine, timing them again on one thread if the machine is busy.
+
+    On a busy machine, threads mostly wait for each other.
+    """
     for routine in ours:
         trial(routine)  # compiles
     start, others = time.perf_counter(), _seconds_of_other_programs()
-    winner, threads = _race(ours, trial, handicap), torch.get_num_threads()
+    winner, threads = _fastest(ours, trial, handicap), torch.get_num_threads()
     taken = (_seconds_of_other_programs() - others) / (time.perf_counter() - start)
     if taken < psutil.cpu_count() - threads + 0.3:
         return winner
     torch.set_num_threads(1)
     try:
-        return _race(ours, trial, handicap)
+        return _fastest(ours, trial, handicap)
     finally:
         torch.set_num_threads(threads)
 
@@ -202,8 +222,8 @@ def _seconds_of_other_programs() -> float:
     return spent.user + spent.system + getattr(spent, "nice", 0) - time.process_time()
 
 
-def _race(ours: Sequence[Routine], trial: Callable[[Routine], None], handicap: float) -> Routine:
-    """By each one's best time, which leaves out what is done only once."""
+def _fastest(ours: Sequence[Routine], trial: Callable[[Routine], None], handicap: float) -> Routine:
+    """Time each routine up to five times, and return the fastest."""
     # A lone thread's own time leaves out other programs, but Windows counts it in steps of 16 ms.
     is_alone = torch.get_num_threads() == 1 and sys.platform != "win32"
     clock = time.thread_time if is_alone else time.perf_counter

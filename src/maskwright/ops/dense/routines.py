@@ -13,15 +13,15 @@ from torch.nn.grad import conv2d_weight
 
 from maskwright.ops.cpu.compiler import empty_channels_last
 from maskwright.ops.cpu.dense import direct, grids, max_pool, weight_gradient, winograd
-from maskwright.ops.cpu.dense.grids import Ending, Grid, Window
+from maskwright.ops.cpu.dense.grids import Epilogue, Grid, Window
 from maskwright.ops.cpu.dense.panels import LANES
 
 Routine = Literal["pytorch", "direct", "pointwise", "winograd"]
-"""For a 1x1 layer, "direct" leaves the weights' gradient to BLAS, and "pointwise" doesn't."""
+"""A way to compute a convolution. For 1x1, "direct" leaves the weights' gradient to BLAS."""
 Pair = tuple[int, int]
 
 _HUGE_PAGES_FROM = 1 << 20
-"""Floats in a buffer."""
+"""The number of floats from which a buffer is allocated in huge pages."""
 
 
 class Geometry(NamedTuple):
@@ -40,15 +40,16 @@ class Geometry(NamedTuple):
         ]
 
     def window(self, weight: Tensor) -> Window:
+        """Describe the convolution's window in the form that the CPU kernels take."""
         height, width = weight.shape[2:]
         return Window(height, width, self.stride[0], self.dilation[0], *self.padding)
 
 
-def own_routines(weight: Tensor, geometry: Geometry, learning: bool = True) -> list[Routine]:
-    """Those of ours that can do this layer, and may be the quickest."""
+def own_routines(weight: Tensor, geometry: Geometry, training: bool = True) -> list[Routine]:
+    """List those of our routines that can compute this layer, and may be the fastest."""
     if weight.shape[2:] == (3, 3) and geometry == Geometry(padding=(1, 1)) and in_panels(weight):
         return ["winograd"]
-    if learning and _is_pointwise(weight, geometry) and in_panels(weight):
+    if training and _is_pointwise(weight, geometry) and in_panels(weight):
         return ["direct", "pointwise"]
     (stride, across), _, (dilation, sideways) = geometry
     is_square = stride == across and dilation == sideways
@@ -65,9 +66,10 @@ def convolve(
     geometry: Geometry,
     relu: bool,
 ) -> Tensor:
+    """Compute a convolution with its gain, bias, shortcut and ReLU, by the given routine."""
     if routine != "pytorch":
         return _Convolution.apply(features, weight, gain, bias, shortcut, geometry, relu, routine)
-    learns = weight.requires_grad and torch.is_grad_enabled()  # and would keep the product
+    learns = weight.requires_grad and torch.is_grad_enabled()  # so the product would be saved
     if gain is not None and not (
         features.is_cpu and learns and not torch.is_autocast_enabled("cpu")
     ):
@@ -85,7 +87,10 @@ def convolve(
 
 
 def padded_if_tiny(features: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
-    """In bfloat16, oneDNN leaves the gradient of a tap that meets only padding uninitialised."""
+    """Pad a tiny map explicitly under CPU autocast, and return it with its new geometry.
+
+    In bfloat16, oneDNN leaves the gradient of a tap that meets only padding uninitialised.
+    """
     y, x = geometry.padding
     at_risk = torch.is_grad_enabled() and torch.is_autocast_enabled("cpu")
     if not at_risk or min(features.shape[2:]) > max(y, x) * max(geometry.stride):
@@ -94,7 +99,7 @@ def padded_if_tiny(features: Tensor, geometry: Geometry) -> tuple[Tensor, Geomet
 
 
 def multiply(routine: Routine, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.linear`, which to our routines is a 1x1 convolution of one column of cells."""
+    """Compute `F.linear` by the given routine; ours treat it as a 1x1 convolution."""
     if routine == "pytorch":
         return F.linear(features, weight, bias)
     column = features.reshape(1, -1, 1, weight.shape[1]).permute(0, 3, 1, 2)
@@ -105,9 +110,9 @@ def multiply(routine: Routine, features: Tensor, weight: Tensor, bias: Tensor | 
 
 
 def window_maxima(features: Tensor, side: int, stride: int, padding: int) -> Tensor:
-    """`F.max_pool2d` of a map with whole panels, without a gradient."""
+    """Compute `F.max_pool2d` without a gradient. The channels must be a multiple of 16."""
     size = ((length + 2 * padding - side) // stride + 1 for length in features.shape[2:])
-    features, out = _dense(features), _empty(features, *features.shape[:2], *size)
+    features, out = _channels_last(features), _empty(features, *features.shape[:2], *size)
     max_pool.pool(Grid.of(features), Grid.of(out), Window(side, side, stride, 1, padding, padding))
     return out
 
@@ -130,17 +135,17 @@ class _Convolution(torch.autograd.Function):
         height, width = geometry.output_size(features, weight)
         out = _empty(features, len(features), len(weight), height, width)
         gain, bias = (None if row is None else row.contiguous() for row in (gain, bias))
-        shortcut = None if shortcut is None else _dense(shortcut)
-        ending = Ending(_start(gain), _start(bias), _start(shortcut), int(relu))
-        tensors = _dense(features), _dense(weight), out
+        shortcut = None if shortcut is None else _channels_last(shortcut)
+        epilogue = Epilogue(_address(gain), _address(bias), _address(shortcut), int(relu))
+        tensors = _channels_last(features), _channels_last(weight), out
         source, weights, target = map(Grid.of, tensors)
         if out.numel() and routine == "winograd":
-            tiles = grids.list_places(source, winograd.WINDOW, *_in_tiles(target), live=False)
-            winograd.convolve(source, weights, 0, target, ending, tiles)
+            tiles = grids.list_places(source, winograd.WINDOW, *_in_tiles(target), skip_zeros=False)
+            winograd.convolve(source, weights, 0, target, epilogue, tiles)
         elif out.numel():
             window = geometry.window(weight)
-            places = grids.list_places(source, window, height, width, live=False)
-            direct.convolve(source, weights, 0, target, ending, places, window)
+            places = grids.list_places(source, window, height, width, skip_zeros=False)
+            direct.convolve(source, weights, 0, target, epilogue, places, window)
         ctx.save_for_backward(features, weight, out if relu else None)
         ctx.gain, ctx.geometry, ctx.routine = gain, geometry, routine
         return out
@@ -152,8 +157,8 @@ class _Convolution(torch.autograd.Function):
         if activated is not None:
             masked = _empty(gradient, *gradient.shape)
             gradient = torch.ops.aten.threshold_backward(gradient, activated, 0, grad_input=masked)
-        gradient = _dense(gradient)
-        layer = features, _dense(weight), ctx.gain, gradient, ctx.geometry, ctx.routine
+        gradient = _channels_last(gradient)
+        layer = features, _channels_last(weight), ctx.gain, gradient, ctx.geometry, ctx.routine
         needed = ctx.needs_input_grad
         return (
             _features_gradient(*layer) if needed[0] else None,
@@ -173,40 +178,48 @@ def _features_gradient(
     geometry: Geometry,
     routine: Routine,
 ) -> Tensor:
-    """A convolution of the gradient with the weights turned round, wherever it isn't zero."""
+    """Compute a convolution's input gradient, skipping where the incoming one is zero."""
     out = _empty(features, *features.shape)
     source, weights, target = map(Grid.of, (gradient, weight, out))
     if routine == "winograd":
         rows, columns = _in_tiles(source)
-        tiles = grids.list_places(source, winograd.WINDOW, rows, columns, live=True)
+        tiles = grids.list_places(source, winograd.WINDOW, rows, columns, skip_zeros=True)
         if len(tiles) < target.items * rows * columns:
             out.zero_()
         if len(tiles):
-            winograd.convolve(source, weights.turned(), _start(gain), target, Ending(), tiles)
+            winograd.convolve(source, weights.flipped(), _address(gain), target, Epilogue(), tiles)
         return out
 
     phases = [
-        (part, taps, window, grids.list_places(source, window, part.height, part.width, live=True))
+        (
+            part,
+            taps,
+            window,
+            grids.list_places(source, window, part.height, part.width, skip_zeros=True),
+        )
         for part, taps, window in _phases(target, weights, geometry)
     ]
     if sum(len(places) for *_, places in phases) < target.items * target.height * target.width:
         out.zero_()
     for part, taps, window, places in phases:
         if len(places):
-            direct.convolve(source, taps, _start(gain), part, Ending(), places, window)
+            direct.convolve(source, taps, _address(gain), part, Epilogue(), places, window)
     return out
 
 
 def _phases(cells: Grid, weights: Grid, geometry: Geometry) -> Iterator[tuple[Grid, Grid, Window]]:
-    """With a stride of s, every s-th row and column of the input meets only every s-th tap."""
+    """Split a strided convolution's input gradient into convolutions of stride 1.
+
+    With a stride of s, every s-th row and column of the input meets only every s-th tap.
+    """
     (stride, _), (top, left), (dilation, _) = geometry
     for row, column in product(range(stride), repeat=2):
         y, x = (row - top) % stride, (column - left) % stride
-        part, taps = cells.thinned(y, x, stride), weights.thinned(row, column, stride)
+        part, taps = cells.strided(y, x, stride), weights.strided(row, column, stride)
         above = (taps.height - 1) * dilation - (y + top - row) // stride
         beside = (taps.width - 1) * dilation - (x + left - column) // stride
         if taps.height and taps.width and part.height and part.width:
-            yield part, taps.turned(), Window(taps.height, taps.width, 1, dilation, above, beside)
+            yield part, taps.flipped(), Window(taps.height, taps.width, 1, dilation, above, beside)
 
 
 def _weight_gradient(
@@ -217,6 +230,7 @@ def _weight_gradient(
     geometry: Geometry,
     routine: Routine,
 ) -> Tensor:
+    """Compute a convolution's gradient for its weights."""
     if routine == "direct" and _is_pointwise(weight, geometry):
         # One matrix product as they lie in memory, with nothing to gather.
         upstream, cells = (t.permute(0, 2, 3, 1).flatten(0, 2) for t in (gradient, features))
@@ -226,10 +240,10 @@ def _weight_gradient(
         out = conv2d_weight(features, weight.shape, gradient, *geometry)
         return out if gain is None else out * gain[:, None, None, None]
     out = torch.empty_like(weight, memory_format=torch.channels_last)
-    features = _dense(features)
+    features = _channels_last(features)
     source, incoming = Grid.of(features), Grid.of(gradient)
     window = winograd.WINDOW if routine == "winograd" else geometry.window(weight)
-    filled = weight_gradient.correlate(source, incoming, _start(gain), out, window)
+    filled = weight_gradient.correlate(source, incoming, _address(gain), out, window)
     return out if filled else out.zero_()
 
 
@@ -241,7 +255,7 @@ def _empty(like: Tensor, *shape: int) -> Tensor:
     )
 
 
-def _dense(tensor: Tensor) -> Tensor:
+def _channels_last(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last)
 
 
@@ -250,6 +264,7 @@ def _is_pointwise(weight: Tensor, geometry: Geometry) -> bool:
 
 
 def in_panels(weight: Tensor) -> bool:
+    """Whether a layer's input and output channels are both multiples of 16, a panel."""
     return weight.shape[0] % LANES == 0 and weight.shape[1] % LANES == 0
 
 
@@ -257,5 +272,5 @@ def _in_tiles(grid: Grid) -> Pair:
     return -(-grid.height // winograd.TILE), -(-grid.width // winograd.TILE)
 
 
-def _start(tensor: Tensor | None) -> int:
+def _address(tensor: Tensor | None) -> int:
     return 0 if tensor is None else tensor.data_ptr()

@@ -30,6 +30,7 @@ def align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
+    """Compute RoIAlign over a pyramid with the Triton kernel."""
     # In a tensor, not as arguments, for which Triton would compile again as the sizes vary.
     sizes = constant([level.shape[2:] for level in maps], images)
     places = torch.column_stack([levels, images, sizes.index_select(0, levels)])
@@ -81,7 +82,7 @@ def align_kernel(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Pool the maps into the table or, backward, spread the table over the maps.
+    """Compute RoIAlign from the maps into the table or, with BACKWARD, the maps' gradients.
 
     A box has a place (level, image, height, width), and xyxy corners in its map's cells.
     """
@@ -129,7 +130,7 @@ def _bin(
     RATIO: tl.constexpr,
     ALIGNED: tl.constexpr,
 ) -> tl.tuple:
-    """On one axis: a bin's start, size, count of samples, and the first that may be on the map."""
+    """Return a bin's start, size, sample count and first sample near the map, on one axis."""
     start, end = tl.load(corner), tl.load(corner + 2)
     if ALIGNED:
         start -= 0.5
@@ -151,7 +152,7 @@ def _bin(
 
 @triton.jit
 def _visits(along: tl.tuple, cells: tl.tensor, RATIO: tl.constexpr) -> tl.tensor:
-    """How many samples the tile's neediest row has on one axis."""
+    """Return the most samples that any row of the tile must visit on one axis."""
     if RATIO > 0:
         visits = RATIO
     else:
@@ -163,7 +164,7 @@ def _visits(along: tl.tuple, cells: tl.tensor, RATIO: tl.constexpr) -> tl.tensor
 
 @triton.jit
 def _sample(along: tl.tuple, visit: tl.tensor, cells: tl.tensor) -> tl.tuple:
-    """A sample's position on one axis, and whether it counts."""
+    """Return a sample's position on one axis, and whether it is in its bin and on the map."""
     start, size, count, first = along
     index = first + visit.to(tl.float32)
     position = start + tl.div_rn((index + 0.5) * size, tl.maximum(count, 1.0))

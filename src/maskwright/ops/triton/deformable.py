@@ -23,7 +23,7 @@ from maskwright.ops.triton.tiles import (
 def sample_means(
     planes: Tensor, which: Tensor, starts: Tensor, steps: Tensor, samples: int
 ) -> Tensor:
-    """(M, C) means of M grids of samples, over those that lie on the map."""
+    """Average each of M grids of bilinear samples, skipping those off the map, to (M, C)."""
     grids = (column.contiguous() for column in (which, starts, steps))
     return _SampleMeans.apply(channels_last(planes), *grids, int(samples))
 
@@ -71,7 +71,7 @@ def means_kernel(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Fill the table with means or, backward, add to those of the gradients that aren't None."""
+    """Average each grid's samples into the table or, with BACKWARD, add up the gradients."""
     row, channel = own_tile(ROWS, COLUMNS)
     inside = (row < rows) & (channel < CHANNELS)
     grid = tl.minimum(row, rows - 1)
@@ -112,7 +112,7 @@ def means_kernel(
 
 @triton.jit
 def _sample(along: tl.tuple, index: tl.tensor, cells: tl.tensor) -> tl.tuple:
-    """A sample's position on one axis, and whether it counts. One that isn't finite doesn't."""
+    """Return a sample's position on one axis, and whether that is finite and on the map."""
     position = along[0] + along[1] * index
     return position, (position >= -0.5) & (position <= cells.to(tl.float32) - 0.5)
 

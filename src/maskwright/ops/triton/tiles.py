@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-_TILE, _MOST_CHANNELS = 1024, 128
-"""Four warps then hold eight channels a thread, which is one 16-byte load of a half type."""
+_TILE, _MAX_CHANNELS = 1024, 128
+"""The values and most channels in a tile, so that a thread loads 16 bytes of a half type."""
 
 
 def launch(kernel: Any, table: Tensor, *arguments: object, **constants: object) -> None:
@@ -16,7 +16,7 @@ def launch(kernel: Any, table: Tensor, *arguments: object, **constants: object) 
     if not table.numel():
         return
     rows, channels = table.shape
-    across = min(triton.next_power_of_2(channels), _MOST_CHANNELS)
+    across = min(triton.next_power_of_2(channels), _MAX_CHANNELS)
     tile = {"CHANNELS": channels, "ROWS": _TILE // across, "COLUMNS": across}
     grid = triton.cdiv(rows, tile["ROWS"]), triton.cdiv(channels, across)
     # Triton launches on the current card. A fused multiply-add would move samples across edges.
@@ -29,7 +29,7 @@ def channels_last(features: Tensor) -> Tensor:
 
 
 def blank_gradient(like: Tensor, shape: torch.Size) -> Tensor:
-    """Channels-last float32 zeros."""
+    """Allocate channels-last float32 zeros, to add a gradient up in."""
     images, channels, height, width = shape
     zeros = like.new_zeros((images, height, width, channels), dtype=torch.float32)
     return zeros.permute(0, 3, 1, 2)
@@ -37,7 +37,7 @@ def blank_gradient(like: Tensor, shape: torch.Size) -> Tensor:
 
 @triton.jit
 def own_tile(ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
-    """This program's rows (ROWS, 1) and channels (1, COLUMNS)."""
+    """Return the row indices (ROWS, 1) and channel indices (1, COLUMNS) of this program's tile."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     return row, tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
 
@@ -46,7 +46,7 @@ def own_tile(ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> tl.tuple:
 def neighbours(
     position: tl.tensor, kept: tl.tensor, size: tl.tensor, stride: tl.tensor
 ) -> tl.tuple:
-    """The offsets of the cells before and after a position on one axis, and the latter's weight.
+    """Return the offsets of the two cells around a position, and the second one's weight.
 
     The position is clipped to the map. At an integer both are the same cell, so its slope is zero.
     """
@@ -58,7 +58,7 @@ def neighbours(
 
 @triton.jit
 def read_four(plane: tl.tensor, y: tl.tuple, x: tl.tuple, mask: tl.tensor) -> tl.tuple:
-    """The cells around a sample, in reading order. `y` and `x` come from `neighbours`."""
+    """Load the four cells around a sample, row by row. `y` and `x` come from `neighbours`."""
     return (
         tl.load(plane + (y[0] + x[0]), mask, 0.0).to(tl.float32),
         tl.load(plane + (y[0] + x[1]), mask, 0.0).to(tl.float32),
@@ -69,6 +69,7 @@ def read_four(plane: tl.tensor, y: tl.tuple, x: tl.tuple, mask: tl.tensor) -> tl
 
 @triton.jit
 def interpolate(plane: tl.tensor, y: tl.tuple, x: tl.tuple, mask: tl.tensor) -> tl.tensor:
+    """Interpolate bilinearly between the four cells around a sample."""
     top_left, top_right, bottom_left, bottom_right = read_four(plane, y, x, mask)
     top = top_left * (1 - x[2]) + top_right * x[2]
     bottom = bottom_left * (1 - x[2]) + bottom_right * x[2]
@@ -77,7 +78,7 @@ def interpolate(plane: tl.tensor, y: tl.tuple, x: tl.tuple, mask: tl.tensor) -> 
 
 @triton.jit
 def spread(plane: tl.tensor, y: tl.tuple, x: tl.tuple, mask: tl.tensor, value: tl.tensor) -> None:
-    """The transpose of `interpolate`: add `value` to the four cells, by their weights."""
+    """Add `value` to the four cells around a sample, by their bilinear weights."""
     top, bottom = value * (1 - y[2]), value * y[2]
     right, below = x[2] > 0, y[2] > 0
     tl.atomic_add(plane + (y[0] + x[0]), top * (1 - x[2]), mask, sem="relaxed")

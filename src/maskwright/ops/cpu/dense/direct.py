@@ -1,13 +1,13 @@
-"""Any convolution, as products of a few unfolded windows at a time with packed weights."""
+"""Direct convolution: a few unfolded windows at a time, multiplied by packed weights."""
 
 from maskwright.ops.cpu.compiler import Array, kernel
 from maskwright.ops.cpu.dense import grids, panels
-from maskwright.ops.cpu.dense.grids import Ending, Grid, Window
+from maskwright.ops.cpu.dense.grids import Epilogue, Grid, Window
 from maskwright.ops.cpu.dense.panels import FLOAT, LANES, PANEL
 from maskwright.ops.cpu.rows import clear
 
 _DEPTH = 256
-"""Panels of weights that stay in the first-level cache while the windows pass."""
+"""How many panels of weights are used at once, so that they stay in the first-level cache."""
 _PLACES = 48
 
 
@@ -16,14 +16,17 @@ def convolve(
     weights: Grid,
     gain: int,
     target: Grid,
-    ending: Ending,
+    epilogue: Epilogue,
     places: Array,
     window: Window,
 ) -> None:
-    """Fill the target at the places. `gain` is as for `grids.pack`."""
+    """Convolve `source` with `weights`, and write the result to `target` at the `places`.
+
+    `gain` is as for `grids.pack`.
+    """
     depth = weights.height * weights.width * weights.channels
     count = -(-weights.items // LANES)
-    chunk = grids.even_share(len(places), _PLACES)
+    chunk = grids.even_chunk_size(len(places), _PLACES)
     with grids.scratch(count * depth * PANEL) as packed:
         grids.run_with_scratch(_pack, 16 * weights.items * depth, count, 0, packed, weights, gain)
         grids.run_with_scratch(
@@ -31,7 +34,7 @@ def convolve(
             len(places) * weights.items * depth,
             -(-len(places) // chunk),
             chunk * (depth * FLOAT + (count + 3) * PANEL),
-            *(source, packed, target, ending, places, window, chunk),
+            *(source, packed, target, epilogue, places, window, chunk),
         )
 
 
@@ -51,7 +54,7 @@ def _convolve(
     source: Grid,
     packed: int,
     target: Grid,
-    ending: Ending,
+    epilogue: Epilogue,
     places: Array,
     window: Window,
     chunk: int,
@@ -94,4 +97,4 @@ def _convolve(
         for place in range(start, start + rows):
             out = grids.cell(target, places[place, 0], places[place, 1], places[place, 2])
             done = sums + (place - start) * sums_step
-            grids.finish_cell(out, done, target, ending, 0, target.channels)
+            grids.finish_cell(out, done, target, epilogue, 0, target.channels)

@@ -16,11 +16,14 @@ from maskwright.ops.cpu.rows import clear
 
 
 class Grid(NamedTuple):
-    """A view of (N, H, W, C) floats, which whoever makes it keeps alive. Steps are in bytes."""
+    """A raw strided view of (N, H, W, C) floats: its address, its shape, and steps in bytes.
+
+    Whoever makes it keeps its memory alive.
+    """
 
     start: int
     items: int
-    """Images; or of weights, outputs."""
+    """The number of images or, for weights, of output channels."""
     height: int
     width: int
     channels: int
@@ -31,14 +34,14 @@ class Grid(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Grid":
-        """Of an (N, C, H, W) tensor that is contiguous in the channels-last format."""
+        """Make a view of an (N, C, H, W) tensor that is contiguous in the channels-last format."""
         items, channels, height, width = tensor.shape
         size = channels * FLOAT
         steps = height * width * size, width * size, size, FLOAT
         return cls(tensor.data_ptr(), items, height, width, channels, *steps)
 
-    def thinned(self, top: int, left: int, stride: int) -> "Grid":
-        """[:, top::stride, left::stride]"""
+    def strided(self, top: int, left: int, stride: int) -> "Grid":
+        """Return the view of every `stride`-th cell: `[:, top::stride, left::stride]`."""
         return self._replace(
             start=self.start + top * self.row_step + left * self.column_step,
             height=len(range(top, self.height, stride)),
@@ -47,44 +50,45 @@ class Grid(NamedTuple):
             column_step=stride * self.column_step,
         )
 
-    def turned(self) -> "Grid":
-        """Weights with their taps reversed, and inputs swapped for outputs."""
+    def flipped(self) -> "Grid":
+        """Flip weights in y and x and swap inputs with outputs, for a transposed convolution."""
         start, outputs, height, width, inputs, step, down, across, input_step = self
         start += (height - 1) * down + (width - 1) * across
         return Grid(start, inputs, height, width, outputs, input_step, -down, -across, step)
 
 
 class Window(NamedTuple):
-    """The cells of a map that are read for each place of another."""
+    """A convolution's window: its size, stride, dilation and padding."""
 
     height: int
     width: int
     stride: int
     dilation: int
     top: int
-    """Of padding."""
+    """The padding above, as `left` is the padding on the left."""
     left: int
 
 
-class Ending(NamedTuple):
-    """A convolution's epilogue: the addresses, or zeros, that `panels.finish` takes."""
+class Epilogue(NamedTuple):
+    """What follows a convolution: the addresses of gain, bias and shortcut (or 0), and a ReLU."""
 
     gain: int = 0
     bias: int = 0
     shortcut: int = 0
-    """Laid out as the target is."""
+    """The address of a map to add, which is laid out as the target is."""
     relu: int = 0
 
 
 @helper
 def cell(grid: Grid, image: int, y: int, x: int) -> int:
-    """Its address, or zero if it is off the map."""
+    """Return the address of a cell of the map, or zero if it is off the map."""
     inside = (y >= 0) & (y < grid.height) & (x >= 0) & (x < grid.width)
     return inside * (grid.start + image * grid.step + y * grid.row_step + x * grid.column_step)
 
 
 @helper
 def some_channels(grid: Grid, first: int, count: int) -> Grid:
+    """Return the view of `count` channels, from channel `first` on."""
     start, items, height, width, _, step, down, across, channel_step = grid
     start += first * channel_step
     return Grid(start, items, height, width, count, step, down, across, channel_step)
@@ -92,6 +96,7 @@ def some_channels(grid: Grid, first: int, count: int) -> Grid:
 
 @helper
 def tap(grid: Grid, window: Window, places: Array, place: int, row: int, column: int) -> int:
+    """Return the address of one cell of the window at a place, or zero if it is padding."""
     y = places[place, 1] * window.stride + row * window.dilation - window.top
     x = places[place, 2] * window.stride + column * window.dilation - window.left
     return cell(grid, places[place, 0], y, x)
@@ -101,7 +106,7 @@ def tap(grid: Grid, window: Window, places: Array, place: int, row: int, column:
 def list_taps(
     taps: Array, grid: Grid, window: Window, places: Array, place: int, zeros: int
 ) -> None:
-    """The addresses of a window's cells, with `zeros` for the padding."""
+    """Fill `taps` with the addresses of a window's cells, and with `zeros` for padding."""
     for row in range(window.height):
         for column in range(window.width):
             found = tap(grid, window, places, place, row, column)
@@ -109,30 +114,39 @@ def list_taps(
 
 
 @helper
-def finish_cell(out: int, sums: int, target: Grid, ending: Ending, first: int, count: int) -> None:
-    """Write `count` channels of the target's cell at `out`, from channel `first` on."""
+def finish_cell(
+    out: int, sums: int, target: Grid, epilogue: Epilogue, first: int, count: int
+) -> None:
+    """Apply the epilogue to `count` channels' sums, from `first` on, and store them at `out`."""
     skipped = first * FLOAT
-    gain = (ending.gain != 0) * (ending.gain + skipped)
-    bias = (ending.bias != 0) * (ending.bias + skipped)
-    shortcut = (ending.shortcut != 0) * (ending.shortcut + out - target.start + skipped)
-    panels.finish(out + skipped, sums, gain, bias, shortcut, 0.0 if ending.relu else -np.inf, count)
+    gain = (epilogue.gain != 0) * (epilogue.gain + skipped)
+    bias = (epilogue.bias != 0) * (epilogue.bias + skipped)
+    shortcut = (epilogue.shortcut != 0) * (epilogue.shortcut + out - target.start + skipped)
+    panels.finish(
+        out + skipped, sums, gain, bias, shortcut, 0.0 if epilogue.relu else -np.inf, count
+    )
 
 
-def list_places(grid: Grid, window: Window, height: int, width: int, *, live: bool) -> Array:
-    """(P, 3): image, row and column. With `live`, windows of nothing but zeros may be left out."""
+def list_places(grid: Grid, window: Window, height: int, width: int, *, skip_zeros: bool) -> Array:
+    """List the output positions to compute, as (P, 3) rows of image, y and x.
+
+    With `skip_zeros`, those whose windows hold only zeros may be left out.
+    """
     places = np.empty((grid.items * height * width, 3), np.int32)
-    count = _list_places(places, grid, window, height, width, live and grid.channels % LANES == 0)
+    count = _list_places(
+        places, grid, window, height, width, skip_zeros and grid.channels % LANES == 0
+    )
     return places[:count]
 
 
 @kernel
 def _list_places(
-    places: Array, grid: Grid, window: Window, height: int, width: int, live: bool
+    places: Array, grid: Grid, window: Window, height: int, width: int, skip_zeros: bool
 ) -> int:
     kept = image = y = x = 0
     while image < grid.items:
         places[kept, 0], places[kept, 1], places[kept, 2] = image, y, x
-        blank, index = live, 0
+        blank, index = skip_zeros, 0
         while blank and index < window.height * window.width:
             row = tap(grid, window, places, kept, index // window.width, index % window.width)
             end = row + grid.channels * FLOAT
@@ -149,24 +163,24 @@ def _list_places(
 
 @helper
 def pack(out: int, tap_step: int, weights: Grid, gain: int, first: int) -> None:
-    """Weights for sixteen outputs from `first` on, as a panel for each tap and input.
+    """Pack the weights of 16 outputs, from `first` on, as one panel for each tap and input.
 
     `gain` is zero, or the address of a factor for each input.
     """
     lanes = min(LANES, weights.items - first)
-    turned = 0
+    transposed = 0
     if lanes == LANES and weights.channel_step == FLOAT and not gain:
-        turned = weights.channels & -8
+        transposed = weights.channels & -8
     for index in range(weights.height * weights.width):
         source = cell(weights, first, index // weights.width, index % weights.width)
         for half in range(2):
-            for channel in range(0, turned, 8):
+            for channel in range(0, transposed, 8):
                 panels.transpose(
                     out + channel * PANEL + half * PANEL // 2,
                     source + half * 8 * weights.step + channel * FLOAT,
                     weights.step,
                 )
-        for channel in range(turned, weights.channels):
+        for channel in range(transposed, weights.channels):
             factor = panels.read(gain + channel * FLOAT) if gain else np.float32(1)
             column, panel = source + channel * weights.channel_step, out + channel * PANEL
             if lanes == LANES and weights.step == FLOAT:
@@ -181,8 +195,8 @@ def pack(out: int, tap_step: int, weights: Grid, gain: int, first: int) -> None:
         out += tap_step
 
 
-def even_share(total: int, most: int, multiple: int = panels.ROWS) -> int:
-    """The size of the fewest equal chunks that are no larger than about `most`."""
+def even_chunk_size(total: int, most: int, multiple: int = panels.ROWS) -> int:
+    """Return the chunk size that splits `total` evenly into chunks of up to about `most`."""
     chunks = -(-total // most)
     return -(-total // (chunks * multiple)) * multiple
 
@@ -193,7 +207,7 @@ _spare_private: list[Tensor] = []
 
 @contextmanager
 def scratch(size: int, spare: list[Tensor] = _spare_shared) -> Iterator[int]:
-    """The address of so many bytes. They are lent again and again, to spare the page faults."""
+    """Lend a buffer of `size` bytes, by its address. Buffers are reused to avoid page faults."""
     memory = None
     with suppress(IndexError):
         memory = spare.pop()
@@ -207,7 +221,10 @@ def scratch(size: int, spare: list[Tensor] = _spare_shared) -> Iterator[int]:
 def run_with_scratch(
     compiled: Callable[..., None], work: int, pieces: int, size: int, *arguments: Any
 ) -> None:
-    """Call `compiled(first, last, scratch, *arguments)` on ranges that cover all the pieces."""
+    """Run a kernel over `pieces` on several threads, each with `size` bytes of scratch.
+
+    It is called as `compiled(first, last, scratch, *arguments)`.
+    """
 
     def run_task(task: int, tasks: int) -> None:
         with scratch(size, _spare_private) as memory:
@@ -220,6 +237,6 @@ def run_with_scratch(
 def run_alone(
     compiled: Callable[..., None], work: int, pieces: int, size: int, *arguments: Any
 ) -> None:
-    """`run_with_scratch` on this thread only, for one that is already of a team."""
+    """Run a kernel as `run_with_scratch` does, but on the calling thread alone."""
     with scratch(size, _spare_private) as memory:
         compiled(0, pieces, memory, *arguments)

@@ -1,4 +1,4 @@
-"""Max pooling that keeps no record of its winners, and so has no gradient."""
+"""Max pooling for inference, which keeps no indices and so has no gradient."""
 
 from maskwright.ops.cpu import threads
 from maskwright.ops.cpu.compiler import kernel
@@ -8,7 +8,10 @@ from maskwright.ops.cpu.dense.panels import FLOAT, PANEL
 
 
 def pool(source: Grid, target: Grid, window: Window) -> None:
-    """Fill the target. Both maps have whole panels, and every window has a cell on the source."""
+    """Max-pool `source` into `target`.
+
+    The channels must be a multiple of 16, and every window must have a cell on the source.
+    """
     cells = target.items * target.height * target.width
     threads.run(_pool, cells * target.channels * 16, source, target, window)
 

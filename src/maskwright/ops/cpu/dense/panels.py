@@ -25,16 +25,16 @@ _FEATURES = getattr(config, "CPU_FEATURES", None)
 ABREAST = (
     4 if "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES) else 1
 )
-"""Panels of those rows whose sums fit. More at once need fewer loads for each multiplication."""
+"""How many panels a product computes at once, with all their sums in registers."""
 
 Matrix = tuple[int, int, int, int, int]
-"""Its address, its rows and their step, and its depth and the step along that."""
+"""A strided matrix: its address, its rows and their step, and its columns and their step."""
 
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
 
 class _Code:
-    """Emits instructions on vectors of `width` floats."""
+    """Emits LLVM instructions on vectors of `width` floats."""
 
     def __init__(self, builder: Any, width: int = LANES) -> None:
         self.builder, self.kind = builder, ir.VectorType(_F32, width)
@@ -74,7 +74,7 @@ class _Code:
         return total
 
     def transformed(self, matrix: Sequence[Sequence[float]], vectors: Sequence[Any]) -> list[Any]:
-        """matrix @ vectors. Two rows or columns that differ only in signs share their work."""
+        """Emit `matrix @ vectors`, sharing work between rows or columns that differ in signs."""
         factors, vectors = np.array(matrix), list(vectors)
         for i, j in _mirrored(factors.T):
             pair, alike = (vectors[i], vectors[j]), factors[:, i] == factors[:, j]
@@ -98,7 +98,7 @@ class _Code:
 
 
 def _mirrored(matrix: Array) -> list[tuple[int, int]]:
-    """The pairs of rows whose entries are alike but for some, and not all, of their signs."""
+    """Find the pairs of rows that are equal but for some, and not all, of their signs."""
     return [
         (i, j)
         for (i, a), (j, b) in combinations(enumerate(matrix), 2)
@@ -107,7 +107,7 @@ def _mirrored(matrix: Array) -> list[tuple[int, int]]:
 
 
 def _instruction(result: Any = types.void, **kinds: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make an intrinsic of `emit(code, ...)`, whose arguments are int64 unless `kinds` says."""
+    """Decorate `emit(code, ...)` as a numba intrinsic, with int64 arguments unless in `kinds`."""
 
     def define(emit: Callable[..., Any]) -> Any:
         declared = inspect.signature(emit)
@@ -127,16 +127,19 @@ def _instruction(result: Any = types.void, **kinds: Any) -> Callable[[Callable[.
 
 @_instruction(types.float32)
 def read(code: _Code, place: Any) -> Any:
+    """Load the float32 at an address."""
     return code.load(place, _F32)
 
 
 @_instruction(value=types.float32)
 def write(code: _Code, place: Any, value: Any) -> None:
+    """Store a float32 at an address."""
     code.store(value, place)
 
 
 @_instruction(types.boolean)
 def is_zero(code: _Code, panel: Any) -> Any:
+    """Whether all sixteen floats of a panel are zero."""
     zeros = code.builder.fcmp_ordered("==", code.load(panel), code.kind(None))
     bits = ir.IntType(LANES)
     return code.builder.icmp_signed("==", code.builder.bitcast(zeros, bits), bits(-1))
@@ -144,13 +147,14 @@ def is_zero(code: _Code, panel: Any) -> Any:
 
 @_instruction()
 def copy(code: _Code, out: Any, source: Any, size: Any) -> None:
+    """Copy `size` bytes from the address `source` to `out`."""
     out, source = (code.builder.inttoptr(place, cgutils.voidptr_t) for place in (out, source))
     cgutils.raw_memcpy(code.builder, out, source, size, 1)
 
 
 @helper
 def copy_short(out: int, source: int, size: int) -> None:
-    """`copy` of at least a panel's bytes. For up to two, a call costs more than the copying."""
+    """Copy `size` bytes, at least a panel's, without a call to memcpy for up to two panels."""
     if size > 2 * PANEL:
         copy(out, source, size)
     else:
@@ -162,7 +166,7 @@ def copy_short(out: int, source: int, size: int) -> None:
 def greatest(
     code: _Code, out: Any, corner: Any, rows: Any, row_step: Any, columns: Any, column_step: Any
 ) -> None:
-    """out = the maximum over a rectangle of panels. NaN beats all."""
+    """Store in `out` the elementwise maximum of a rectangle of panels. NaN propagates."""
     builder = code.builder
     best = cgutils.alloca_once_value(builder, code.load(corner))
     with cgutils.for_range(builder, rows) as row, cgutils.for_range(builder, columns) as column:
@@ -176,7 +180,7 @@ def greatest(
 
 @_instruction(factor=types.float32)
 def scale(code: _Code, out: Any, panel: Any, factor: Any, add: Any) -> None:
-    """out = factor * panel; or with `add`, out += that."""
+    """Store `factor * panel` in `out` or, with `add`, add it to `out`."""
     product = code.builder.fmul(code.load(panel), code.repeated(factor))
     total = cgutils.alloca_once_value(code.builder, product)
     with code.unless_null(add):
@@ -186,7 +190,7 @@ def scale(code: _Code, out: Any, panel: Any, factor: Any, add: Any) -> None:
 
 @_instruction()
 def transpose(code: _Code, out: Any, source: Any, source_step: Any) -> None:
-    """Eight floats from each of eight rows become the first halves of eight panels."""
+    """Transpose an 8 x 8 block of floats into the first halves of eight panels."""
     code = _Code(code.builder, 8)
     rows = [code.load(code.at(source, row, source_step)) for row in range(8)]
     for distance, lower, shift in (
@@ -206,9 +210,9 @@ def transpose(code: _Code, out: Any, source: Any, source_step: Any) -> None:
 def finish(
     code: _Code, out: Any, sums: Any, gain: Any, bias: Any, shortcut: Any, floor: Any, count: Any
 ) -> None:
-    """out = max(sums * gain + bias + shortcut, floor) over `count` floats. NaN stays NaN.
+    """Store `max(sums * gain + bias + shortcut, floor)` in `out`, for `count` floats.
 
-    A gain, bias or shortcut at address zero is left out.
+    A gain, bias or shortcut at address zero is left out. NaN stays NaN.
     """
     builder, done = code.builder, _I64(0)
     for width in (LANES, 1):
@@ -226,6 +230,8 @@ def finish(
 
 
 def _product(rows: int, count: int) -> Any:
+    """Build the GEMM micro-kernel for a block of `rows` rows by `count` panels."""
+
     @_instruction()
     def product(
         code: _Code,
@@ -288,7 +294,7 @@ _one_panel, _two_panels, _four_panels = map(_products, (1, 2, 4))
 def multiply(
     out: int, out_step: int, left: Matrix, right: int, right_step: int, count: int, add: int
 ) -> None:
-    """A matrix times `count` runs of consecutive panels, each as long as the matrix is deep.
+    """Multiply the matrix `left` by `count` packed columns of panels, into `out`.
 
     Each row of `out` becomes `count` panels; with `add`, they are added to it. Rows are rounded up
     to an even number of at least four, and must have room for that.
@@ -307,7 +313,7 @@ def multiply(
 
 
 def sandwich(matrix: Sequence[Sequence[float]], *, listed: bool = False) -> Any:
-    """An instruction for matrix @ square @ matrix.T, where each element of a square is a panel.
+    """Build an intrinsic for `matrix @ square @ matrix.T`, where a square's elements are panels.
 
     Its arguments are (out, out_step, source, source_step), with elements in reading order. With
     `listed`, `source` instead holds each element's address, and `source_step` is added to those.

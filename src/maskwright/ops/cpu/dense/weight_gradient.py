@@ -20,16 +20,18 @@ from maskwright.ops.cpu.dense.winograd import TILE, VALUES, from_tile, from_wind
 from maskwright.ops.cpu.rows import address, clear
 
 _GATHERED_BYTES = 4_000_000 // ABREAST
-"""Products of several panels abreast soon wait for anything beyond the second-level cache."""
-_FEWEST_PLACES = 96
-_NARROW, _FEWEST_SHARES = 64, 4
-"""A narrow layer's most panels of outputs times those of inputs; and shares of its places."""
+"""The most bytes that are gathered at once, so that they stay in the second-level cache."""
+_MIN_PLACES = 96
+_NARROW, _MIN_SHARES = 64, 4
+"""A layer is narrow up to this many output times input panels, and is split this many ways."""
 _DEPTH = 192
-"""Places whose two panels stay in the first-level cache."""
+"""How many places are summed at once, so that their panels stay in the first-level cache."""
 
 
 def correlate(source: Grid, gradient: Grid, gain: int, out: Tensor, window: Window) -> bool:
-    """Fill `out`, unless the gradient is all zeros. Both maps have whole panels.
+    """Compute the weights' gradient into `out`; return False, unfilled, if it is all zeros.
+
+    The channels of both maps must be multiples of 16.
 
     `gain` is zero, or the address of a factor for each output.
     """
@@ -37,18 +39,18 @@ def correlate(source: Grid, gradient: Grid, gain: int, out: Tensor, window: Wind
     side = TILE if tiled else 1
     own = Window(side, side, side, 1, 0, 0)
     height, width = -(-gradient.height // side), -(-gradient.width // side)
-    places = grids.list_places(gradient, own, height, width, live=True)
+    places = grids.list_places(gradient, own, height, width, skip_zeros=True)
     if not len(places):
         return False
     values = window.height * window.width
     lefts = gradient.channels // LANES * (VALUES if tiled else 1)
     rights = source.channels // LANES * values
-    fewest = min(_FEWEST_PLACES, source.channels)
+    fewest = min(_MIN_PLACES, source.channels)
     most = max(_GATHERED_BYTES // ((lefts + rights) * PANEL), fewest)
     outputs, inputs = gradient.channels // LANES, source.channels // LANES
 
     def sum_over(places: Array, out: Grid, run: Callable[..., None], team: int) -> None:
-        chunk = grids.even_share(len(places), most, 2)
+        chunk = grids.even_chunk_size(len(places), most, 2)
         step = (chunk + 1) * PANEL
         abreast = ABREAST if outputs * -(-inputs // ABREAST) >= team else 1
         with grids.scratch((lefts + rights) * step) as left:
@@ -70,7 +72,7 @@ def correlate(source: Grid, gradient: Grid, gain: int, out: Tensor, window: Wind
                     *(left, right, step, len(some), values, int(tiled), gain, out, start, abreast),
                 )
 
-    count = max(_FEWEST_SHARES, torch.get_num_threads())
+    count = max(_MIN_SHARES, torch.get_num_threads())
     if outputs * inputs > _NARROW or len(places) < count * fewest:
         sum_over(places, Grid.of(out), grids.run_with_scratch, torch.get_num_threads())
         return True
@@ -102,7 +104,10 @@ def _gather(
     own: Window,
     places: Array,
 ) -> None:
-    """Each side becomes (panels, values, places) panels."""
+    """Copy the input's windows and the output's gradient into panels, for `_sum` to multiply.
+
+    Each becomes (panels, values, places) panels, after Winograd's transform if that is in use.
+    """
     clear(zeros, max(source.channels, gradient.channels) * FLOAT)
     taps, tiled = np.empty(window.height * window.width, np.int64), own.stride == TILE
     for side in range(2):
@@ -138,7 +143,10 @@ def _sum(
     add: int,
     abreast: int,
 ) -> None:
-    """Each block is sixteen outputs by up to `abreast` panels of inputs."""
+    """Multiply the gathered panels, and sum over the places into the weights' gradient.
+
+    Each block is sixteen outputs by up to `abreast` panels of inputs.
+    """
     row_step = abreast * PANEL
     sums_step = LANES * row_step + PANEL
     staged, across = sums + values * sums_step, -(-out.channels // (abreast * LANES))
@@ -149,9 +157,9 @@ def _sum(
             a = left + (outputs * values + value if tiled else outputs) * step
             b, total = right + (inputs * values + value) * step, sums + value * sums_step
             for done in range(0, places, _DEPTH):
-                turned = a + done * PANEL, LANES, FLOAT, min(_DEPTH, places - done), PANEL
+                transposed = a + done * PANEL, LANES, FLOAT, min(_DEPTH, places - done), PANEL
                 panels.multiply(
-                    total, row_step, turned, b + done * PANEL, values * step, count, done
+                    total, row_step, transposed, b + done * PANEL, values * step, count, done
                 )
         for lane in range(LANES):
             output = outputs * LANES + lane

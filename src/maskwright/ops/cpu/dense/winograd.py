@@ -11,7 +11,7 @@ import torch
 
 from maskwright.ops.cpu.compiler import Array, helper, kernel
 from maskwright.ops.cpu.dense import grids, panels
-from maskwright.ops.cpu.dense.grids import Ending, Grid, Window
+from maskwright.ops.cpu.dense.grids import Epilogue, Grid, Window
 from maskwright.ops.cpu.dense.panels import FLOAT, LANES, PANEL
 from maskwright.ops.cpu.rows import address, clear
 
@@ -21,7 +21,7 @@ WINDOW = Window(6, 6, TILE, 1, 1, 1)
 
 _TILES = 48
 _NARROW = 64
-"""With so few inputs, half as many tiles stay in the second-level cache beside the weights."""
+"""Up to this many inputs, half as many tiles are taken at once, to stay in cache."""
 _TILES_WITH_OWN_WEIGHTS = 96
 _PANELS_AT_ONCE = 4
 _OWN_DEPTH = 256 // panels.ABREAST
@@ -31,7 +31,10 @@ _LARGEST_TRANSFORMED = 12_000_000
 
 
 def _matrices() -> tuple[Array, Array, Array]:
-    """Toom-Cook's, at infinity and at points that round less than the usual 0, ±1 and ±2."""
+    """Build Winograd's three transform matrices: for the window, the weights and the tile.
+
+    They are Toom-Cook's, at infinity and at points that round less than the usual 0, ±1 and ±2.
+    """
     points = np.array([0, 5 / 8, -5 / 8, 3 / 2, -3 / 2])
     others = [np.delete(points, n) for n in range(5)]
     window = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
@@ -49,9 +52,12 @@ _to_tile = panels.sandwich(_OF_TILE.T.tolist())
 
 
 def convolve(
-    source: Grid, weights: Grid, gain: int, target: Grid, ending: Ending, tiles: Array
+    source: Grid, weights: Grid, gain: int, target: Grid, epilogue: Epilogue, tiles: Array
 ) -> None:
-    """Fill the target's tiles. Both maps have whole panels; `gain` is as for `grids.pack`."""
+    """Convolve `source` with 3x3 `weights` by Winograd's method, into the `tiles` of `target`.
+
+    The channels must be multiples of 16. `gain` is as for `grids.pack`.
+    """
     count, step = weights.items // LANES, (weights.channels + 1) * PANEL
     work = VALUES * weights.items * weights.channels
     threads = torch.get_num_threads()
@@ -59,7 +65,7 @@ def convolve(
     # cache; the threads then share out the panels.
     ahead = len(tiles) > 2 * _TILES and count * VALUES * step < _LARGEST_TRANSFORMED
     most = _TILES // 2 if weights.channels <= _NARROW else _TILES
-    chunk = grids.even_share(len(tiles), most if ahead else _TILES_WITH_OWN_WEIGHTS)
+    chunk = grids.even_chunk_size(len(tiles), most if ahead else _TILES_WITH_OWN_WEIGHTS)
     chunks = -(-len(tiles) // chunk)
     parts = 1 if ahead else min(threads // math.gcd(chunks, threads), count)
     size = 10 * step + VALUES * (chunk * (step // LANES + 6 * PANEL) + 2 * PANEL)
@@ -72,13 +78,13 @@ def convolve(
             work * len(tiles),
             chunks * parts,
             size + TILE * TILE * _PANELS_AT_ONCE * PANEL,
-            *(source, weights, gain, ahead * ready, target, ending, tiles, WINDOW, chunk, parts),
+            *(source, weights, gain, ahead * ready, target, epilogue, tiles, WINDOW, chunk, parts),
         )
 
 
 @kernel
 def _transform(first: int, last: int, packed: int, out: int, weights: Grid, gain: int) -> None:
-    """Panels of weights, one after another, each as (36, inputs + 1) panels."""
+    """Apply Winograd's transform to panels of weights, each into (36, inputs + 1) panels."""
     step = (weights.channels + 1) * PANEL
     for panel in range(first, last):
         grids.pack(packed, step, weights, gain, panel * LANES)
@@ -88,14 +94,14 @@ def _transform(first: int, last: int, packed: int, out: int, weights: Grid, gain
 
 @helper
 def _write_tile(
-    staged: int, target: Grid, ending: Ending, tiles: Array, tile: int, first: int, count: int
+    staged: int, target: Grid, epilogue: Epilogue, tiles: Array, tile: int, first: int, count: int
 ) -> None:
     for index in range(TILE * TILE):
         y, x = tiles[tile, 1] * TILE + index // TILE, tiles[tile, 2] * TILE + index % TILE
         out = grids.cell(target, tiles[tile, 0], y, x)
         if out:
             sums = staged + index * _PANELS_AT_ONCE * PANEL
-            grids.finish_cell(out, sums, target, ending, first * LANES, count * LANES)
+            grids.finish_cell(out, sums, target, epilogue, first * LANES, count * LANES)
 
 
 @kernel
@@ -108,7 +114,7 @@ def _convolve(
     gain: int,
     ready: int,
     target: Grid,
-    ending: Ending,
+    epilogue: Epilogue,
     tiles: Array,
     window: Window,
     chunk: int,
@@ -155,5 +161,5 @@ def _convolve(
             for row in range(rows):
                 for offset in range(0, some * PANEL, PANEL):
                     _to_tile(staged + offset, sums_row, sums + row * sums_row + offset, sums_step)
-                _write_tile(staged, target, ending, tiles, start + row, panel, some)
+                _write_tile(staged, target, epilogue, tiles, start + row, panel, some)
     taps[0] = 0  # Only its address was passed on, so this keeps it alive until here.
