@@ -111,10 +111,7 @@ def draw_label_map(
     """
     size = frame_size or _picture_size(image, np.zeros((0, 4)), longest_side)
     picture, background = _resized(image, size), background_of(classes)
-    rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(np.intp)
-        for new, old in zip(size[::-1], label_map.shape, strict=True)
-    )
+    rows, columns = map(nearest_indices, size[::-1], label_map.shape)
     labels = label_map[np.ix_(rows, columns)].astype(np.int16)
     palette = [*label_map_colours(classes), INK]
     opacity = np.full(labels.shape, _CLASS_TINT, np.uint8)
@@ -136,6 +133,11 @@ def draw_label_map(
         for label, count in zip(*np.unique(labels, return_counts=True), strict=True)
     ]
     return with_legend(picture, legend or shares)
+
+
+def nearest_indices(count: int, length: int) -> NDArray[np.intp]:
+    """Return the indices that resize an axis of `length` to `count` by nearest neighbour."""
+    return ((np.arange(count) + 0.5) * length / count).astype(np.intp)
 
 
 def _point_captions(numbering: Numbering, points: NDArray[Any]) -> Iterator[Caption]:

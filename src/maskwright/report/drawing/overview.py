@@ -11,7 +11,7 @@ from maskwright.core.instances import Instances, masks_of
 from maskwright.core.masks import Bitmap
 from maskwright.core.preprocessing import Size
 from maskwright.report.drawing.colours import INK, Colour, class_colour
-from maskwright.report.drawing.overlay import draw_label_map
+from maskwright.report.drawing.overlay import draw_label_map, nearest_indices
 from maskwright.report.drawing.splash import splash_label_map
 
 _ROWS_AT_ONCE = 512
@@ -23,10 +23,7 @@ class LabelMapOverview:
     def __init__(self, image: NDArray[np.uint8], size: Size, classes: Sequence[str]) -> None:
         self.image, self.size, self.classes = image, size, classes
         self.labels = np.zeros(image.shape[:2], np.int16)
-        self.rows, self.columns = (
-            ((np.arange(new) + 0.5) * old / new).astype(np.intp)
-            for new, old in zip(image.shape[:2], size[::-1], strict=True)
-        )
+        self.rows, self.columns = map(nearest_indices, image.shape[:2], size[::-1])
 
     def add(self, found: Any) -> None:
         """Sample the slide's label map at the thumbnail's pixels, a band of rows at a time."""
@@ -36,12 +33,14 @@ class LabelMapOverview:
             self.labels[inside] = band[np.ix_(self.rows[inside] - top, self.columns)]
 
     def overlay(self) -> Image.Image:
+        """Draw the results so far on the thumbnail, with a legend."""
         side, legend = max(self.image.shape[:2]), self._legend()
         return draw_label_map(
             self.image, self.labels, self.classes, longest_side=side, legend=legend
         )
 
     def splash(self) -> Image.Image:
+        """Return the thumbnail in grey, with colour only where something was found."""
         return splash_label_map(self.image, self.labels, self.classes)
 
     def _legend(self) -> list[tuple[Colour, str]] | None:

@@ -16,6 +16,7 @@ from maskwright.core.instances import Instances, Kind
 from maskwright.core.preprocessing import Pixels, Size, for_display, resample
 from maskwright.core.tasks import background_of
 from maskwright.report.drawing.colours import IGNORED, Colour, class_colour, css, label_map_colours
+from maskwright.report.drawing.overlay import nearest_indices
 from maskwright.report.pages.page import inline
 
 WIDE, CLOSE = 512, 256
@@ -88,11 +89,8 @@ class Viewport:
     def _sampled(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Return the image's row for each row of the picture, and the same for columns."""
         x0, y0, x1, y1 = self.window
-        rows, columns = (
-            start + ((np.arange(count) + 0.5) * (end - start) / count).astype(np.intp)
-            for start, end, count in ((y0, y1, self.size[1]), (x0, x1, self.size[0]))
-        )
-        return rows, columns
+        width, height = self.size
+        return y0 + nearest_indices(height, y1 - y0), x0 + nearest_indices(width, x1 - x0)
 
 
 @dataclass(frozen=True)
