@@ -52,13 +52,13 @@ doctor-arm:
 # With DETECTRON2=..., a Python that has it, that peer runs too.
 bench-speed: install
 	$(BIN)/python benchmarks/yardstick/step_race.py $(if $(DETECTRON2),--detectron2 $(DETECTRON2))
-	$(BIN)/python benchmarks/predict_race.py
-	for case in paper fast label-maps; do $(BIN)/python benchmarks/step_profile.py $$case || exit; done
+	$(BIN)/python benchmarks/prediction/predict_race.py
+	for case in paper fast label-maps; do $(BIN)/python benchmarks/training/step_profile.py $$case || exit; done
 
 bench-accuracy: install
 	$(if $(DATA),,$(error Give DATA=..., a folder laid out as benchmarks/yardstick/splits.py says))
-	$(BIN)/python benchmarks/accuracy.py $(DATA)
-	$(BIN)/python benchmarks/inspector.py
+	$(BIN)/python benchmarks/accuracy/public_sets.py $(DATA)
+	$(BIN)/python benchmarks/accuracy/inspector.py
 
 # SET is a folder that benchmarks/yardstick/splits.py wrote, such as nuclei.
 bench-labelling: install
@@ -70,10 +70,10 @@ bench-labelling: install
 # With PYTHON=..., that Python is used as it is, and nothing is installed.
 ifeq ($(origin PYTHON),file)
 gpu-check: install
-	$(BIN)/python benchmarks/gpu_check.py
+	$(BIN)/python benchmarks/gpu/check.py
 else
 gpu-check:
-	$(PYTHON) benchmarks/gpu_check.py
+	$(PYTHON) benchmarks/gpu/check.py
 endif
 
 # Only the checks of the labelling app's page need Node.

@@ -57,7 +57,7 @@ def average_precision(truth_file: Path, predictions_file: Path) -> dict[str, flo
 
 
 def mean_iou(truth_dir: Path, predictions_dir: Path, classes: int = 11) -> dict[str, float]:
-    """Pixels whose true id is `classes` or more are void."""
+    """Compute the mean IoU of predicted label maps. True ids from `classes` up are void."""
     confusion = np.zeros((classes, 256))
     for file in sorted(truth_dir.glob("*.png")):
         true = np.array(Image.open(file)).astype(int)

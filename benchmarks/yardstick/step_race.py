@@ -78,7 +78,10 @@ def measure(command: list[str], run: Path) -> dict[str, float]:
 def race(
     size: str, objects: int, steps: int, runners: dict[str, str]
 ) -> dict[str, dict[str, float]]:
-    """`runners` maps maskwright, torchvision or detectron2 to the Python that has it."""
+    """Train with each runner in turn, and measure its step time and peak memory.
+
+    `runners` maps maskwright, torchvision or detectron2 to the Python that has it.
+    """
     width, height = map(int, size.split("x"))
     results = {}
     with tempfile.TemporaryDirectory() as work:

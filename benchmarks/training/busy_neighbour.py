@@ -1,6 +1,6 @@
 """How much one busy process beside a run slows its steps.
 
-    python benchmarks/busy_neighbour.py
+    python benchmarks/training/busy_neighbour.py
 
 On two cores, twice as slow would be fair. Exits 1 above 2.2 times.
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 import maskwright
 from maskwright.core import events
 
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "yardstick"))
 from scenes import write_scenes
 
 STEPS, LIMIT = 12, 2.2

@@ -1,6 +1,6 @@
 """A detector's test scores beside those of its ONNX export, run by the example in docs/export.md.
 
-python benchmarks/onnx_accuracy.py RUN TEST_DATA
+python benchmarks/accuracy/onnx_accuracy.py RUN TEST_DATA
 """
 
 import argparse
@@ -16,11 +16,11 @@ import onnxruntime
 import maskwright
 from maskwright.metrics import make_scorer
 
-MANUAL = Path(__file__).parents[1] / "docs" / "export.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "export.md"
 
 
 def documented_paste():
-    """The manual's own function, so that what is measured is what a reader gets."""
+    """Load the manual's function for pasting masks, so that a reader's code is measured."""
     source = re.search(r"^def paste\(.*?\n\n", MANUAL.read_text(encoding="utf-8"), re.M | re.S)
     names = {"np": np}
     exec(source[0], names)

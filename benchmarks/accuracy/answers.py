@@ -1,6 +1,6 @@
 """How right `predict`'s measurements and tracks are, on drawn scenes whose truth is known.
 
-    python benchmarks/answers.py FOLDER
+    python benchmarks/accuracy/answers.py FOLDER
 
 Trains a small model in FOLDER, unless it is there, and then prints: how the columns compare with
 scikit-image's and with the drawn areas, for square and oblong pixels; and the IDF1 of fifty
@@ -102,7 +102,7 @@ def measure(model, folder, rng, width, height):
 
 
 def drift(rng):
-    """(frames, discs, 2) centres. Discs go straight, pass over each other, and bounce off walls."""
+    """Return the (frames, discs, 2) centres of discs that drift, cross and bounce off walls."""
     travelled = rng.uniform(0, SIDE, (DISCS, 2)) + np.arange(FRAMES)[:, None, None] * rng.uniform(
         -2.5, 2.5, (DISCS, 2)
     )
@@ -111,7 +111,10 @@ def drift(rng):
 
 
 def idf1(path, truth):
-    """A detection can stand for any disc whose centre lies within a radius of its own."""
+    """Compute the IDF1 of the tracks in a CSV file against the true centres.
+
+    A detection can stand for any disc whose centre lies within a radius of its own.
+    """
     found = table(path)
     centres = np.column_stack([found["centroid_x"], found["centroid_y"]])
     near = np.linalg.norm(truth[found["frame"].astype(int)] - centres[:, None], axis=2) < RADIUS

@@ -1,4 +1,4 @@
-"""The sizes at which the stages of gpu_check.py run."""
+"""The sizes at which the stages of check.py run."""
 
 import json
 import math

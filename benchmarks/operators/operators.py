@@ -1,4 +1,4 @@
-"""Time the CPU operators against torchvision's: python benchmarks/operators.py [WORD ...]
+"""Time the CPU operators against torchvision's: python benchmarks/operators/operators.py [WORD ...]
 
 Words choose the cases whose names contain them. Exits with 1 if a case misses its target.
 """
@@ -36,7 +36,7 @@ def boxes(count: int, width: int, height: int, sides: tuple[int, int]) -> Tensor
 
 
 def both_ways(forward: Callable[[], Tensor], *leaves: Tensor) -> Callable[[], object]:
-    """Forward and backward, from a gradient in whichever layout the output has."""
+    """Make a step that runs `forward` and then its backward pass."""
     upstream: list[Tensor] = []
 
     def step() -> object:
@@ -133,7 +133,7 @@ def races() -> Iterator[Race]:
 
 
 def milliseconds(step: Callable[[], object]) -> float:
-    """The median of at least 3 runs, each straight after a PyTorch operator, as in a network."""
+    """Return a step's median time, each run straight after a PyTorch operator, as in a network."""
     step()
     other_work = torch.ones(1 << 17)
     times: list[float] = []

@@ -1,6 +1,6 @@
 """Whether `predict --uncertainty` points at a label-map model's errors.
 
-    python benchmarks/uncertainty.py RUN DATA [--ignore-label N] [--every N]
+    python benchmarks/accuracy/uncertainty.py RUN DATA [--ignore-label N] [--every N]
 
 Exits 1 unless the least sure tenth of the test pixels holds three times its share of the errors.
 """

@@ -1,6 +1,6 @@
 """Whether the models that are too heavy for a short run can at least fit four small images.
 
-python benchmarks/fit_four.py DATA_DIR
+python benchmarks/accuracy/fit_four.py DATA_DIR
 
 DATA_DIR is as for yardstick/splits.py. Each model starts from scratch, and is scored on those
 four images after it has been saved and loaded.

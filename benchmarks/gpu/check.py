@@ -1,6 +1,6 @@
 """Check the whole NVIDIA GPU path, within eight minutes, and write one JSON file.
 
-    python benchmarks/gpu_check.py [--out FILE] [--rehearse]
+    python benchmarks/gpu/check.py [--out FILE] [--rehearse]
 
 It runs this checkout's source with the Python that runs it, and needs no network and no data.
 Each stage has a process of its own, so that one failure hides no other.
@@ -22,7 +22,7 @@ from typing import Any
 
 import psutil
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 # The second by which each group must end. Stages of a group share the GPU; timed ones run alone.
 SCHEDULE = {
     230: ("doctor", "kernels", "models", "demo", "scenes"),
@@ -36,12 +36,16 @@ Record = dict[str, Any]
 
 
 def environment(work: Path, rehearse: bool) -> dict[str, str]:
-    """For running the source with no install. Model files name the version, so it must be found."""
+    """Return the environment variables that run this checkout's source without an install.
+
+    Model files name the version, so this also writes the package's metadata under `work`.
+    """
     version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
     metadata = work / "site" / f"maskwright-{version}.dist-info" / "METADATA"
     metadata.parent.mkdir(parents=True)
     metadata.write_text(f"Metadata-Version: 2.1\nName: maskwright\nVersion: {version}\n", "utf-8")
-    paths = [str(ROOT / "src"), str(work / "site"), os.environ.get("PYTHONPATH")]
+    folders = ROOT / "src", ROOT / "benchmarks" / "yardstick", work / "site"
+    paths = [*map(str, folders), os.environ.get("PYTHONPATH")]
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "PYTHONUTF8": "1",
@@ -54,9 +58,9 @@ def environment(work: Path, rehearse: bool) -> dict[str, str]:
 def run_stage(
     name: str, *, work: Path, variables: dict[str, str], rehearse: bool, limit: float | None
 ) -> Record:
-    """What the stage found, as far as it got, with the end of its output if it failed."""
+    """Run a stage in its own process; return its findings, and its last output if it failed."""
     began, found, log = time.monotonic(), work / f"{name}.json", work / f"{name}.log"
-    script = Path(__file__).with_name("gpu_check_stages.py")
+    script = Path(__file__).with_name("stages.py")
     command = [sys.executable, script, name, work, "rehearsal" if rehearse else "gpu"]
     with log.open("wb") as output:
         process = psutil.Popen(command, env=variables, stdout=output, stderr=subprocess.STDOUT)

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-from gpu_check_setup import Findings, Setup
 from PIL import Image, ImageDraw
 from safetensors.torch import load_file, save_file
+from scenes import write_scenes
+from sizes import Findings, Setup
 from torch import Tensor
 from torchvision.models.detection import MaskRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
-from yardstick.scenes import write_scenes
 
 from maskwright.runtime.devices import training_precision
 
@@ -27,7 +27,7 @@ _DATA, _WEIGHTS = "scenes", "backbone.safetensors"
 
 
 def prepare(setup: Setup) -> Findings:
-    """The JPEGs, and random weights in a file: with none, we would train the batch norm too."""
+    """Write the JPEGs, and a file of random weights, without which batch norm would train too."""
     torch.manual_seed(0)
     backbone = timm.create_model(setup.backbone, num_classes=0)
     weights = backbone.state_dict()
@@ -71,7 +71,7 @@ def time_maskwright(setup: Setup, name: str) -> Findings:
 
 
 def time_torchvision(setup: Setup) -> Findings:
-    """In both memory layouts; the quicker one counts."""
+    """Time torchvision's training step in both memory layouts, and report the quicker."""
     for batch in setup.batches:
         by_layout = {
             str(layout).removeprefix("torch."): round(_peer_step(setup, batch, layout), 4)
@@ -129,7 +129,7 @@ def _example(setup: Setup, number: int) -> tuple[Tensor, dict[str, Tensor]]:
 
 
 def _peak_memory(setup: Setup) -> dict[str, float]:
-    """Since the last call."""
+    """Return the GPU's peak memory since the last call."""
     if not setup.on_gpu:
         return {}
     peak = torch.cuda.max_memory_allocated()

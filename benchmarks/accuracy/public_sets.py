@@ -1,7 +1,7 @@
 """Test scores after a fixed time, through the command line alone, and optionally the peer's.
 
-python benchmarks/accuracy.py DATA_DIR [--sets nuclei bccd] [--seeds 0 1 2] [--minutes 5]
-    [--images 10] [--peer-minutes 15] [--keep DIR] [FLAGS]
+python benchmarks/accuracy/public_sets.py DATA_DIR [--sets nuclei bccd] [--seeds 0 1 2]
+    [--minutes 5] [--images 10] [--peer-minutes 15] [--keep DIR] [FLAGS]
 
 DATA_DIR is as for yardstick/splits.py. FLAGS go to `maskwright train`.
 """
@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-YARDSTICK = Path(__file__).parent / "yardstick"
+YARDSTICK = Path(__file__).parents[1] / "yardstick"
 OUR_FLAGS = {"camvid": ["--ignore-label", "11"]}
 PEER_FLAGS = {"nuclei": ["--crop", "256"]}
 
@@ -28,7 +28,7 @@ def python(*words: object) -> str:
 
 
 def drawn_from(data: Path, count: int, seed: int, folder: Path) -> Path:
-    """A copy of a training set, in its own format, with only so many of its images."""
+    """Copy `count` random images of a training set, with their labels, in its own format."""
     pictures = [path for path in data.rglob("*") if path.suffix in {".jpg", ".png"}]
     stems = sorted({path.stem for path in pictures if path.parent.name != "masks"})
     dropped = set(random.Random(seed).sample(stems, len(stems) - count))

@@ -1,6 +1,6 @@
 """Load annotations the size of COCO train2017, and a tenth of that, beside pycocotools.
 
-    python benchmarks/load_annotations.py [FOLDER]
+    python benchmarks/readers/load_annotations.py [FOLDER]
 
 Every figure comes from a fresh process. The datasets are made in FOLDER and reused, or in a
 temporary folder. Exits 1 if a target is missed.

@@ -1,6 +1,6 @@
 """SAM's mean IoU from true boxes, and its processor time, by size, passes and precision.
 
-    python benchmarks/sam.py DATA [DATA ...] [--images 8]
+    python benchmarks/accuracy/sam.py DATA [DATA ...] [--images 8]
 
 Each DATA is a dataset with masks. The weights are downloaded once.
 """
@@ -19,21 +19,15 @@ from maskwright.models.prompted import masks_from_boxes, pretrained_sam
 SETTINGS = ["512x1", "768x1", "1024x1", "512x4", "1024x4", "768x1-float32"]
 
 
-def iou(found, true):
-    near = found.within(*true.box)
-    shared = (near.pixels & true.within(*near.box).pixels).sum() if near.pixels.size else 0
-    return shared / (found.area + true.area - shared)
-
-
 def measure(sam, samples, side, passes):
-    """Mean IoU, and seconds an image."""
+    """Prompt SAM with the true boxes, and return its mean IoU and its seconds an image."""
     scores, seconds = [], 0
     for sample in samples:
         objects = sample.instances[sample.instances.kinds == Kind.NORMAL]
         pixels, start = sample.read_image(), time.process_time()
         masks, _ = masks_from_boxes(sam, pixels, objects.boxes, side=side, passes=passes)
         seconds += time.process_time() - start
-        scores += [iou(m, true.bitmap()) for m, true in zip(masks, objects.masks, strict=True)]
+        scores += [m.iou(true.bitmap()) for m, true in zip(masks, objects.masks, strict=True)]
     return np.mean(scores), seconds / len(samples)
 
 

@@ -1,6 +1,6 @@
 """Seconds a training step, beside that of other checkouts.
 
-    python benchmarks/step_pace.py SRC [SRC...] [--preset fast|paper] [--data DATA]
+    python benchmarks/training/step_pace.py SRC [SRC...] [--preset fast|paper] [--data DATA]
 
 Each SRC is a checkout's `src` folder. Their runs take turns of a few steps, so a machine whose
 speed drifts treats all alike. Without DATA, they train on drawn scenes.
@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "yardstick"))
 from scenes import write_scenes
 
 TURNS, WARM_TURNS = 14, 2

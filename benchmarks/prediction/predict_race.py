@@ -1,6 +1,6 @@
 """Seconds to predict one image with Mask R-CNN R50-FPN: maskwright beside torchvision.
 
-    python benchmarks/predict_race.py [--size 1067x800] [--rounds 5]
+    python benchmarks/prediction/predict_race.py [--size 1067x800] [--rounds 5]
 
 Both go from decoded pixels to masks in the image's own pixels, with 1,000 proposals and 100
 detections. They take turns in one process, after a round to warm up.
@@ -21,7 +21,7 @@ from PIL import Image
 
 import maskwright
 
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "yardstick"))
 from peer_step import torchvision_peer
 from scenes import write_scenes
 from step_race import product_command

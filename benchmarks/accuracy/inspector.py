@@ -1,6 +1,7 @@
 """An inspector's case: large textured images, nine in ten of them flawless, with tiny defects.
 
-    python benchmarks/inspector.py [--minutes 5] [--surface brushed|woven] [--keep DIR] [FLAGS]
+    python benchmarks/accuracy/inspector.py [--minutes 5] [--surface brushed|woven]
+        [--keep DIR] [FLAGS]
 
 Trains on 200 images of 2048x2048, then predicts new ones at the model's own threshold. A defect
 is found if a box overlaps it with an IoU of 0.3 or more. FLAGS go to `maskwright train`.
@@ -41,7 +42,7 @@ SURFACES = {"brushed": brushed, "woven": woven}
 
 
 def add_defect(pixels: np.ndarray, rng: np.random.Generator) -> list[int]:
-    """A ragged pit or speck, darker or lighter than the surface. Returns its COCO box."""
+    """Draw a ragged pit or speck, darker or lighter than the surface; return its COCO box."""
     width, height = rng.integers(SMALLEST, LARGEST + 1, 2).tolist()
     x, y = rng.integers(0, SIDE - LARGEST, 2).tolist()
     down, across = np.ogrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j]

@@ -1,6 +1,6 @@
 """Fuzz the dataset readers under a cap on memory. Only findings and clear refusals may come of it.
 
-    python benchmarks/fuzz_readers.py [--seconds 60] [--seed 0] [NAME ...]
+    python benchmarks/readers/fuzz_readers.py [--seconds 60] [--seed 0] [NAME ...]
 
 Each reader gets that many processor seconds of damaged copies of a sound file. An exception, a
 warning or a slow read is a failure, and its input is kept. The cap needs Linux.
@@ -25,7 +25,7 @@ from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets.files import cache
 from maskwright.datasets.reading import inspect
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.datasets import layouts, scenes, tool_cases
 
 MEMORY_CAP = 2 << 30

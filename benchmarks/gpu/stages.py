@@ -1,4 +1,4 @@
-"""The stages of gpu_check.py. Each yields its findings by name, and fails by raising."""
+"""The stages of check.py. Each yields its findings by name, and fails by raising."""
 
 import gc
 import itertools
@@ -13,11 +13,11 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
-import gpu_check_race as race
 import numpy as np
+import race
 import torch
-from gpu_check_setup import GPU, REHEARSAL, Findings, Setup
 from PIL import Image
+from sizes import GPU, REHEARSAL, Findings, Setup
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -27,7 +27,7 @@ from maskwright.core.options.model_table import MODELS
 from maskwright.ops.backends import TRITON_VARIABLE
 from maskwright.runtime.devices import choose_device
 
-TESTS = Path(__file__).resolve().parents[1] / "tests" / "ops"
+TESTS = Path(__file__).resolve().parents[2] / "tests" / "ops"
 UNPOOLING = ("segnet", "deconvnet")
 VARIANTS = {name: {"model": name} for name in MODELS} | {
     "mask-rcnn, fast": {"model": "mask-rcnn", "preset": "fast"},
@@ -68,7 +68,7 @@ def kernels(setup: Setup) -> Findings:
 
 
 def models(setup: Setup) -> Findings:
-    """A few steps of every model from scratch, and a prediction."""
+    """Train every model from scratch for a few steps, and predict with it."""
     folder, failed = setup.work / "shapes", []
     write_scenes(folder, 8, seed=0)
     pictures = [np.array(Image.open(path)) for path in sorted(folder.glob("images/*"))]

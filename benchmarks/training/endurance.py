@@ -1,9 +1,9 @@
 """Long or violent runs, through the command line alone.
 
-python benchmarks/endurance.py memory    peak memory at 1920x1080, by crowding and by limit
-python benchmarks/endurance.py kills     twenty SIGKILLs, against an unbroken run
-python benchmarks/endurance.py creep     memory over 2,000 small steps
-python benchmarks/endurance.py squeeze   another process takes the machine's memory mid-run
+python benchmarks/training/endurance.py memory    peak memory at 1920x1080, by crowding and by limit
+python benchmarks/training/endurance.py kills     twenty SIGKILLs, against an unbroken run
+python benchmarks/training/endurance.py creep     memory over 2,000 small steps
+python benchmarks/training/endurance.py squeeze   another process takes the machine's memory mid-run
 """
 
 import json
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "yardstick"))
 from scenes import write_scenes
 from step_race import measure, product_command, steps_logged
 

@@ -1,6 +1,6 @@
 """Where a training step's time goes on the CPU, against this machine's sgemm rate.
 
-    python benchmarks/step_profile.py [paper|fast|label-maps]
+    python benchmarks/training/step_profile.py [paper|fast|label-maps]
 
 A rate counts the multiplications that a plain convolution would make, so Winograd's can be up to
 four times sgemm's, and skipping gradients that are zero adds to it too.
@@ -22,7 +22,7 @@ from maskwright.core import events
 from maskwright.ops import dense
 from maskwright.ops.dense import routines
 
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "yardstick"))
 from scenes import write_scenes
 
 # The options, and how many steps warm up before as many again are timed.

@@ -1,7 +1,8 @@
 """Very large images: memory and time by area, and what tiling costs in accuracy.
 
-python benchmarks/mosaic.py size MODEL IMAGES [--sides 2000 4000 8000] [--keep DIR] [FLAG...]
-python benchmarks/mosaic.py seams MODEL DATA [--side 640] [--mosaics 12]
+python benchmarks/prediction/mosaic.py size MODEL IMAGES [--sides 2000 4000 8000]
+    [--keep DIR] [FLAG...]
+python benchmarks/prediction/mosaic.py seams MODEL DATA [--side 640] [--mosaics 12]
 
 `size` runs the real command, with any further flags, on mosaics of a folder's images. It exits
 with status 1 at 3 GB, or if a pixel of the largest costs 25% more than one of the next smaller.
@@ -34,7 +35,7 @@ from maskwright.core.preprocessing import for_display
 
 
 def mosaic(samples: Iterator[Sample], side: int, row_height: int = 256) -> Sample:
-    """The tops of the next images, side by side and row by row, with their masks cut to fit."""
+    """Tile the tops of the next images into one square mosaic, with their masks cut to fit."""
     pixels, masks, labels = np.zeros((side, side, 3), np.uint8), [], []
     for top in range(0, side, row_height):
         left = 0
@@ -53,7 +54,7 @@ def mosaic(samples: Iterator[Sample], side: int, row_height: int = 256) -> Sampl
 
 
 def cost(command: Sequence[object]) -> tuple[float, float, int]:
-    """Processor seconds, seconds on the clock, and peak bytes, looked at 50 times a second."""
+    """Run a command, and return its processor seconds, clock seconds and peak bytes."""
     start, seconds, peak = time.monotonic(), 0.0, 0
     process = psutil.Popen([str(word) for word in command], stderr=subprocess.DEVNULL)
     while process.poll() is None:

@@ -1,4 +1,4 @@
-"""Time our convolutions against PyTorch's: python benchmarks/convolutions.py
+"""Time our convolutions against PyTorch's: python benchmarks/operators/convolutions.py
 
 Each layer is followed by frozen batch norm and ReLU. A rate counts the operations of the
 textbook convolution, so Winograd's can exceed the matrix product's.
@@ -27,7 +27,7 @@ LAYERS = {
 
 
 def best_seconds(*runners: Callable[[], object]) -> list[float]:
-    """They take turns, so that a slow spell of the machine falls on all."""
+    """Return each runner's best time. They take turns, so that a slow spell falls on all."""
 
     def seconds(runner: Callable[[], object]) -> float:
         start = time.perf_counter()

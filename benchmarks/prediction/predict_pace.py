@@ -1,7 +1,7 @@
 """Seconds an image that `predict` takes on a folder of photographs, or on one large mosaic.
 
-    python benchmarks/predict_pace.py folder MODEL IMAGES [--count 200] [--before SRC]
-    python benchmarks/predict_pace.py mosaic MODEL IMAGES [--side 4000] [--before SRC]
+    python benchmarks/prediction/predict_pace.py folder MODEL IMAGES [--count 200] [--before SRC]
+    python benchmarks/prediction/predict_pace.py mosaic MODEL IMAGES [--side 4000] [--before SRC]
 
 It runs the real command, and takes off that command's time on one tiny image. `--before` is the
 `src` folder of another checkout, which is timed too; the status is then 1 unless this one takes at
@@ -24,7 +24,7 @@ from maskwright.core.images import IMAGE_SUFFIXES, read_image
 
 
 def pace(source: Path, model: Path, inputs: Path, one: Path, count: int) -> float:
-    """By the clock, for the maskwright in `source`."""
+    """Time `predict` by the clock, less its start-up, for the maskwright in `source`."""
     os.environ["PYTHONPATH"] = str(source)
 
     def run(images: Path) -> tuple[float, float, int]:
