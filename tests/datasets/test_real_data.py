@@ -25,7 +25,8 @@ SETS = {
 
 @pytest.mark.parametrize("name", SETS)
 def test_counts(name, real_data):
-    result = check(real_data / name).to_json()
+    result = (inspection := check(real_data / name)).to_json()
+    assert not found(inspection, "unread_field")
     splits, by_class = SETS[name]
     assert result["ok"]
     assert {k: (part["images"], part["objects"]) for k, part in result["splits"].items()} == splits
@@ -39,6 +40,7 @@ def test_bccd_loses_only_its_two_stray_clicks(real_data):
     result = inspection.to_json()
     assert [part["images"] for part in result["splits"].values()] == [205, 87, 72]
     assert result["objects_by_class"] == {"Platelets": 361, "RBC": 4155 - 2, "WBC": 372}
+    assert not found(inspection, "unread_field")
     first, second = found(inspection, "stray_click")
     assert "BloodImage_00338" in first
     assert "BloodImage_00343" in second

@@ -492,6 +492,12 @@ def label_studio_json(data: Path) -> Json:
     return rectangles_as_boxes(scenes)
 
 
+def border_pixels(ell: Thing) -> list[tuple[float, float]]:
+    """The indices of the pixels in the corners of an ell."""
+    inward = [(0, 0), (1, 0), (1, 0), (1, 0), (1, 1), (0, 1)]
+    return [(x - dx, y - dy) for (x, y), (dx, dy) in zip(ell.outline(), inward, strict=True)]
+
+
 @case
 def supervisely_project(data: Path) -> Json:
     """Supervisely has the classes in meta.json, and the outlines of img/a.jpg in ann/."""
@@ -505,7 +511,7 @@ def supervisely_project(data: Path) -> Json:
                 "classTitle": thing.label,
                 "geometryType": "polygon",
                 "tags": [],
-                "points": {"exterior": thing.outline(), "interior": []},
+                "points": {"exterior": border_pixels(thing), "interior": []},
             }
             for thing in scene.things
         ]

@@ -14,11 +14,18 @@ from maskwright.datasets.files.parsing import read_json, read_xml
 from maskwright.datasets.files.paths import suffix_of
 from maskwright.datasets.files.predicted import dataset_in
 from maskwright.datasets.files.sniffing import peek
+from maskwright.datasets.formats.lines.csv_boxes import tables_of_masks
 from maskwright.datasets.formats.lines.yolo_config import root_of
 from maskwright.datasets.formats.registry import module_of, sniffers
 from maskwright.datasets.formats.unsupported import unsupported, unsupported_in
-from maskwright.datasets.leftovers import report_unused_labels, settle_other_images
-from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.leftovers import (
+    count_of,
+    other_files,
+    report_other_files,
+    report_unused_labels,
+    settle_other_images,
+)
+from maskwright.datasets.records.draft import IGNORE, UNNAMED, Draft
 from maskwright.datasets.records.findings import counted
 
 
@@ -46,8 +53,10 @@ def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
         raise MaskwrightError(
             f"{folder.given} holds objects ({format}) and no label maps. Leave out --masks-as."
         )
-    if FORMATS[chosen].evidence != "decisive" and not options.format:
-        report_unused_labels(folder, chosen, files, draft)
+    draft.findings += draft.fields.findings(bool(draft.classes.keys() - {"", UNNAMED, IGNORE}))
+    if FORMATS[chosen].evidence != "decisive":
+        named = [] if options.format else report_unused_labels(folder, chosen, files, draft)
+        report_other_files(folder, [*files, *named], draft)
     settle_other_images(folder, draft)
     return format, folder.given
 
@@ -76,6 +85,8 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
     # Mask images beside text annotations are made from them, so the text counts, unless asked.
     wants_masks = options.masks_as and (options.masks_as != "instances" or "voc" not in found)
     is_panoptic = "coco" in found and '"segments_info"' in peek(found["coco"][0])
+    if found.keys() <= strays and not wants_masks and (tables := tables_of_masks(folder)):
+        return "csv-boxes", tables  # Only the table has the masks' classes.
     if found.keys() <= strays or (wants_masks and not is_panoptic):
         for masks in _candidates(folder, "masks"):
             return masks
@@ -111,8 +122,10 @@ def _nothing_found(folder: Folder, what: str) -> MaskwrightError:
     if archives := folder.files(".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         return NoAnnotationsError(f"{archives[0]} is an archive. Unpack it, and give that folder.")
     images = list(filter(folder.was_given, folder.images))
+    others = [f", {count_of(files)} (not read)" for files in other_files(folder, ())[:1]]
     return NoAnnotationsError(
-        f"{folder.given} has {counted(len(images), 'image')} and no {what}. Give the folder that "
+        f"{folder.given} has {counted(len(images), 'image')}{''.join(others)} and no {what}. "
+        "Give the folder that "
         "holds both the images and their labels: files in a format that --help lists under "
         "--format, or masks named after their images, as masks/a.png or a_mask.png for a.jpg. "
         "To label them, run `maskwright label`."

@@ -1,23 +1,38 @@
-"""Accounting for what a reader left: images with no annotation, and labels that were not used."""
+"""Accounting for what a reader left: images with no annotation, unused labels, other files."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 from maskwright.core.options.dataset_formats import FORMATS
+from maskwright.datasets.files.class_lists import CLASS_LIST_NAMES
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
-from maskwright.datasets.files.paths import folded, parent_of, stem_of, suffix_of
+from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.roles import holds_labels, is_preview
 from maskwright.datasets.formats.masks.pairing import look_like_masks
 from maskwright.datasets.formats.registry import module_of
+from maskwright.datasets.formats.unsupported import unsupported
 from maskwright.datasets.records.draft import Draft, ImageRecord
-from maskwright.datasets.records.findings import Problem, counted
+from maskwright.datasets.records.findings import Problem, counted, some
 
 _LABEL_SUFFIXES = (".json", ".xml", ".txt", ".csv")
 _MOST_SAMPLED = 20
+_DESCRIPTION = re.compile(
+    r"(?:readme|licen[cs]e|copying|citation)[^/]*|.*\.(?:md|rst|ya?ml|names|data|cache)"
+    r"|(?:train|val|valid|validation|test|trainval)\.txt|(?:meta|key_id_map|notes)\.json"
+    r"|thumbs\.db|desktop\.ini"
+)
+"""The names of files that describe a dataset or list its splits, and that nobody would miss."""
+_OTHER_IMAGE_SUFFIX = re.compile(
+    r"\.(?:hif|avif|jxl|jp2|j2k|jpe|gif|tga|pcx|p[bgnp]m|exr|psd|xcf"  # pictures
+    r"|dng|raw|cr[23]|nef|arw|orf|raf|rw2"  # cameras' raw files
+    r"|fits|dcm|ndpi|mrxs|scn|vsi|qptiff|bif|czi|nd2|lif|lsm|oi[bfr]|ims|zvi|stk|dv|dm[34]|mrc)"
+)
 
 
-def report_unused_labels(folder: Folder, format: str, files: list[str], draft: Draft) -> None:
-    """Warn, a folder at a time, of label files that the format's reader did not take."""
+def report_unused_labels(folder: Folder, format: str, files: list[str], draft: Draft) -> list[str]:
+    """Warn, a folder at a time, of label files that the reader did not take, and return them."""
     used = {*files, *draft.accounted, *(entry.source for entry in draft.entries)}
     unused: dict[str, str] = {}
     finders = ImageFinders(folder)
@@ -40,6 +55,42 @@ def report_unused_labels(folder: Folder, format: str, files: list[str], draft: D
     for (*_, reason), group in groups.items():
         more = f"with {counted(len(group) - 1, 'more such file')}; " * (len(group) > 1)
         draft.report(Problem.LABELS_NOT_USED, group[0], more + reason)
+    return list(unused)
+
+
+def other_files(folder: Folder, known: Iterable[str]) -> list[list[str]]:
+    """The files that are no images, descriptions or `known`, by suffix, the commonest first."""
+    by_suffix = defaultdict(list)
+    for file in sorted({*folder.all_files()}.difference(folder.images, known)):
+        name = name_of(file).lower()
+        if not (name in CLASS_LIST_NAMES or _DESCRIPTION.fullmatch(name) or "/ImageSets/" in file):
+            by_suffix[suffix_of(file)].append(file)
+    return sorted(by_suffix.values(), key=len, reverse=True)
+
+
+def count_of(files: list[str]) -> str:
+    """The number and the suffix of some files, as "3 .hif files"."""
+    return counted(len(files), f"{suffix_of(files[0])} file".strip())
+
+
+def report_other_files(folder: Folder, label_files: list[str], draft: Draft) -> None:
+    """Count and name, a suffix at a time, the files that nothing else has read or reported."""
+    sources = (entry.source for entry in draft.entries)
+    reported = (finding.file for finding in draft.findings)
+    lost = {folded(stem_of(entry.name)) for entry in draft.entries if entry.lost}
+    lost |= {folded(name_of(entry.name)) for entry in draft.entries if entry.lost}
+    for files in other_files(folder, [*label_files, *draft.accounted, *sources, *reported]):
+        detail = f"{count_of(files)}: {some(map(folder.relative, files), 3)}"
+        if _OTHER_IMAGE_SUFFIX.fullmatch(suffix_of(files[0])) or any(
+            folded(stem_of(file)) in lost for file in files
+        ):
+            draft.report(Problem.UNREAD_IMAGES, folder.root, detail)
+        elif (found := unsupported(files[:1])) and found.holds_labels:
+            draft.report(Problem.LABELS_NOT_USED, "", f"{count_of(files)}: {found.message}")
+        else:
+            draft.report(Problem.OTHER_FILES, folder.root, detail)
+    for path in filter(folder.was_given, folder.unopened):
+        draft.report(Problem.UNOPENED_FILES, path)
 
 
 def settle_other_images(folder: Folder, draft: Draft) -> None:

@@ -103,7 +103,7 @@ def _checked(
         return refused("no labelled image is left")
     dataset = Dataset(**vars(merged(parts)))
     findings += _absent_classes(drafts, dataset)
-    findings += _idle_options(drafts[0].options, formats)
+    findings += _idle_options(drafts, formats)
     if not dataset.class_counts().any():
         return refused("nothing is labelled, or --classes and --class-map leave nothing")
     if (decoded := sum(count for _, count in checked)) < len(dataset):
@@ -126,9 +126,13 @@ def _absent_classes(drafts: list[Draft], dataset: Dataset) -> Iterator[Finding]:
                 yield Finding(Problem.ABSENT_CLASS, detail=f"{name}, in {flag}; the data has {own}")
 
 
-def _idle_options(options: ReadOptions, formats: list[str]) -> Iterator[Finding]:
-    if options.class_attribute and "via" not in formats:
-        yield Finding(Problem.IDLE_OPTION, detail="--class-attribute is for VIA files")
+def _idle_options(drafts: list[Draft], formats: list[str]) -> Iterator[Finding]:
+    options = drafts[0].options
+    if options.class_attribute and not any(draft.fields.has_class_attribute for draft in drafts):
+        detail = f"--class-attribute names {options.class_attribute}, which no object has"
+        yield Finding(Problem.IDLE_OPTION, detail=detail)
+    if options.cells_as and "qupath" not in formats:
+        yield Finding(Problem.IDLE_OPTION, detail="--cells-as is for QuPath's GeoJSON")
     if options.ignore_label is not None and {"instance-png", "label-maps"}.isdisjoint(formats):
         detail = "--ignore-label is for mask images; --class-map NAME=__ignore__ ignores a class"
         yield Finding(Problem.IDLE_OPTION, detail=detail)

@@ -134,7 +134,8 @@ def test_voc_image_sets_difficult_objects_and_parts(tmp_path):
         s.write_text(tmp_path / f"VOCdevkit/VOC2007/ImageSets/Main/{name}.txt", text)
     inspection = check(tmp_path)
     dataset = inspection.usable()
-    assert not inspection.findings
+    [finding] = inspection.findings
+    assert "an object has part" in str(finding)
     for split, scene in zip(("train", "val", "test"), SCENES, strict=True):
         assert_holds(dataset.split(split), [scene])
     assert dataset.kinds.tolist() == [Kind.DIFFICULT] + [Kind.NORMAL] * 5

@@ -268,7 +268,7 @@ def test_supervisely_bitmaps_rectangles_and_holes(tmp_path):
     s.write_json(tmp_path / "ds/ann/b.png.json", {"objects": []})
     assert objects_of(tmp_path) == [
         ("a", [3, 4, 27, 30], ELL.sum()),
-        ("b", [30, 0, 40, 10], 84),
+        ("b", [30, 0, 41, 11], 11 * 11 - 5 * 5),  # Both rings include their last pixels.
         ("c", [50, 1, 60, 10], None),
     ]
     assert len(read_dataset(tmp_path)) == 2

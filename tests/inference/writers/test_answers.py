@@ -211,6 +211,37 @@ def test_imagej_itself_measures_our_rois_as_we_do(axes, stand_in, tmp_path):
     assert theirs.tolist() == [column(out / "objects.csv", name) for name in names]
 
 
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_rois_lie_on_the_pixels_as_they_are_stored(orientation, stand_in, tmp_path):
+    ids = np.zeros((40, 60), np.uint16)
+    ids[5:15, 45:52] = 1
+    tifffile.imwrite(file := tmp_path / "x.tif", ids, extratags=[(274, "H", 1, orientation)])
+    out = maskwright.predict("model", file, out=tmp_path / "out", format="imagej")
+    [roi] = roifile.roiread(out / "imagej/x.zip")
+    assert sorted(roi.coordinates().tolist()) == [[45, 5], [45, 15], [52, 5], [52, 15]]
+
+
+@pytest.mark.parametrize("format", ["geojson", "imagej"])
+def test_outlines_of_several_series_read_back_on_their_own_planes(format, stand_in, tmp_path):
+    (data := tmp_path / "in").mkdir()
+    with tifffile.TiffWriter(data / "x.ome.tif", ome=True) as file:
+        for name, planes in (("A/1", film()[:2]), ("B", film()[3:5])):
+            file.write(planes, metadata={"axes": "TYX", "Name": name})
+    files = sorted((predict(data / "x.ome.tif", format=format) / format).iterdir())
+    if format == "geojson":
+        assert [file.stem for file in files] == ["x.ome - A_1", "x.ome - B"]
+        features = json.loads(files[1].read_bytes())["features"]
+        assert {feature["geometry"]["plane"]["t"] for feature in features} == {0, 1}
+    for file in files:
+        shutil.copy(file, data)
+    shutil.rmtree(data / "out")
+    inspection = maskwright.check(data)
+    assert len(inspection.usable()) == 4 and not inspection.findings
+    for sample in inspection.usable():
+        labels = sample.instances.to_label_image((48, 64))
+        assert np.array_equal(labels > 0, sample.read_image()[..., 0] > 0)
+
+
 def film(frames=6):
     """Object 1 moves right by 3 and down by 4, and is missing from frame 2. Object 2 stays."""
     ids = np.zeros((frames, 48, 64), np.uint8)

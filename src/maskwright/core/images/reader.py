@@ -43,6 +43,7 @@ class ImageReader:
 
     Attributes:
         size: width and height, upright.
+        orientation: the EXIF orientation that is undone when it is read.
         channel_count: of the file, before any are picked.
         axes: the length of each axis of a stack, outermost first, as {"T": 5, "Z": 3}.
         plane_count: the number of planes; 1 unless it is a stack.
@@ -66,6 +67,7 @@ class ImageReader:
                 raise
         self._tiff = image if isinstance(image, TiffImage) else None
         self.size: Size = image.size[::-1] if image.orientation > 4 else image.size
+        self.orientation = image.orientation
         self.channel_count, self.dtype = image.count, image.dtype
         self.axes = self._tiff.axes if self._tiff else {}
         self.plane_count = math.prod(self.axes.values())

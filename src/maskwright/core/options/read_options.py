@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from maskwright.core.errors import MaskwrightError
@@ -9,6 +10,7 @@ from maskwright.core.options.checking import Options, checked
 from maskwright.core.options.dataset_formats import Format
 
 MasksAs = Literal["instances", "classes", "components"]
+CellsAs = Literal["cells", "nuclei"]
 Unlabelled = Literal["skip", "empty"]
 
 
@@ -26,7 +28,13 @@ class ReadOptions(Options):
     """Rename or merge classes with old=new, drop with old=, ignore with `old=__ignore__`."""
 
     class_attribute: str | None = None
-    """The VIA region attribute that holds the class."""
+    """The attribute, field or column of the objects that holds their class."""
+
+    ignore_fields: Sequence[str] | None = None
+    """Fields of the label files that change nothing, as a,b: not warned of, and not refused."""
+
+    cells_as: CellsAs | None = None
+    """Which outline of QuPath's cells to take: the cell's or its nucleus's. Default: cells."""
 
     ignore_label: int | None = None
     """The value that marks void pixels in mask images. Default: 255, if beside small ids."""
@@ -41,7 +49,12 @@ class ReadOptions(Options):
     """Take mask images as instance ids, as classes, or split them into connected components."""
 
     def __post_init__(self) -> None:
-        tidiers = {"classes": _names, "class_map": _renamings, "channels": _channels}
+        tidiers: dict[str, Any] = {
+            "classes": _names,
+            "class_map": _renamings,
+            "channels": _channels,
+        }
+        tidiers["ignore_fields"] = partial(_names, option="ignore_fields")
         for name, tidy in tidiers.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, tidy(value) or None)
@@ -63,8 +76,8 @@ def _words(name: str, value: Any) -> list[str]:
     return [str(word) for word in checked(name, words, list[str | int | float])]
 
 
-def _names(value: Any) -> list[str]:
-    words = _words("classes", value)
+def _names(value: Any, option: str = "classes") -> list[str]:
+    words = _words(option, value)
     # In a list of several, a comma belongs to a name.
     names = words[0].split(",") if len(words) == 1 else words
     return [name.strip() for name in names if name.strip()]

@@ -12,7 +12,7 @@ from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.records.draft import ClassList
 from maskwright.datasets.records.values import class_name, number
 
-_NAME_FILES = (
+CLASS_LIST_NAMES = (
     "classes.txt",
     "obj.names",
     "classes.names",
@@ -53,7 +53,7 @@ def numbered_list(names: Sequence[str]) -> str:
 def class_list_near(folder: Folder, file: str) -> ClassList | None:
     # A folder that is one split of a dataset has its names a level up.
     is_part = split_named(name_of(folder.root)) is not None
-    found = folder.nearby(file, _NAME_FILES, above_root=int(is_part))
+    found = folder.nearby(file, CLASS_LIST_NAMES, above_root=int(is_part))
     darknet = folder.files(".names", anywhere=True)
     found = found or (darknet[0] if len(darknet) == 1 else None)
     return read_class_list(found) if found else None

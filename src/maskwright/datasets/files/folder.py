@@ -55,6 +55,7 @@ class Folder:
         given: that path, a folder or an annotation file.
         root: where images are looked for: further up if `given` holds only labels.
         images: every image under `root`, masks too.
+        unopened: broken links, and folders that are closed to the user or too deep to search.
         settings_file: the YOLO file through which the user named this folder.
     """
 
@@ -77,6 +78,7 @@ class Folder:
     def _list(self, top: Path) -> None:
         self.root = top.as_posix().rstrip("/")
         self._files: dict[str, list[str]] = defaultdict(list)
+        self.unopened: list[str] = []
         for count, file in enumerate(self._walk(self.root, (os.path.realpath(top),))):
             if count == MAX_FILES:
                 raise MaskwrightError(
@@ -95,6 +97,7 @@ class Folder:
         except OSError as error:
             if len(above) == 1:
                 raise MaskwrightError(f"{directory} can't be opened: {error.strerror}.") from None
+            self.unopened.append(directory)
             return
         is_ours = PROJECT_FILE in entries or {"settings.toml", "metrics.jsonl"} <= entries.keys()
         is_prediction = holds_predictions(entries)
@@ -108,13 +111,20 @@ class Folder:
             try:
                 is_file, is_directory = entries[name].is_file(), entries[name].is_dir()
             except OSError:
-                continue  # A link that leads to itself.
+                is_file = is_directory = False  # A link that leads to itself.
             if is_file:
                 yield path
             elif is_directory and len(above) <= MAX_DEPTH:
                 real = os.path.realpath(path)
                 if not any(f"{seen}{os.sep}".startswith(real + os.sep) for seen in above):
                     yield from self._walk(path, (*above, real))
+            else:
+                self.unopened.append(path)
+
+    def all_files(self) -> Iterator[str]:
+        """Every file that was given, in no order."""
+        files = (file for files in self._files.values() for file in files)
+        return files if self.given == self.root else filter(self.was_given, files)
 
     def files(self, *suffixes: str, anywhere: bool = False) -> list[str]:
         """The files with these suffixes among those given, or anywhere under the root."""

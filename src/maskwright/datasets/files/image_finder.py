@@ -157,8 +157,10 @@ class ImageFinders(dict[str, ImageFinder]):
         """For files that people name by hand: `a_RoiSet.zip`, or `RoiSet.zip` by a lone image."""
         home, stem = parent_of(label_file), stem_of(label_file)
         bare = marks.sub("", stem).strip("-_ .")
-        # QuPath calls a series of a file "slide.svs - Series 1".
-        for name in filter(None, (stem, bare, f"{bare}.ome", bare.partition(" - ")[0])):
+        # QuPath and Fiji call a series of a file "slide.svs - Series 1".
+        wholes = [stem[: dash.start()] for dash in re.finditer(" - ", stem)][::-1]
+        wholes += [f"{whole}.ome" for whole in wholes] + [bare.partition(" - ")[0]]
+        for name in filter(None, (stem, bare, f"{bare}.ome", *wholes)):
             if match := self.beside(f"{home}/{name}.txt"):
                 return match
         return [] if bare else self._folder.image_directories.get(home, [])

@@ -39,24 +39,35 @@ class _InertUnpickler(pickle.Unpickler):
 
 def read_labels(path: str) -> NDArray[Any]:
     """(height, width) numbers: the file's array, or the "masks" of the dictionary in it."""
+    values, _ = read_array(path)
+    if values.ndim != 2 or not values.size:
+        raise ValueError(f"its labels have the shape {values.shape}, not height x width")
+    return values
+
+
+def read_array(path: str) -> tuple[NDArray[Any], dict[Any, Any]]:
+    """The labels in a file, of any shape, and the rest of the dictionary that Cellpose saved."""
     stream = io.BytesIO(read_bytes(path, MAX_JSON_BYTES))
     is_first = npy_format.read_magic(stream) == (1, 0)
     read_header = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
     shape, is_fortran, dtype = read_header(stream)
-    content = stream.read()
+    content, saved = stream.read(), {}
     if dtype.hasobject:
-        shape, is_fortran, dtype, content = _pickled_masks(content)
+        saved = _unpickled(content)
+        _, shape, stored, is_fortran, content = saved.pop("masks").state
+        dtype = np.dtype(f"{stored.state[1]:.1}{stored.args[0]:.3}")
     if dtype.kind not in "buif" or math.prod(shape) * dtype.itemsize != len(content):
         raise ValueError("it holds no whole array of numbers")
     values = (
         np.frombuffer(content, dtype).reshape(shape, order="F" if is_fortran else "C").squeeze()
     )
-    if values.ndim != 2 or not values.size:
-        raise ValueError(f"its labels have the shape {shape}, not height x width")
-    return values * np.uint8(255) if dtype.kind == "b" else values.astype(dtype.newbyteorder("="))
+    if dtype.kind == "b":
+        return values * np.uint8(255), saved
+    return values.astype(dtype.newbyteorder("=")), saved
 
 
-def _pickled_masks(content: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], bytes]:
+def _unpickled(content: bytes) -> dict[Any, Any]:
+    """Cellpose's dictionary, with an inert stand-in for each array."""
     tuples = 0
     # The unpickler would reserve memory for whatever lengths and positions a damaged file states.
     for count, (opcode, argument, _) in enumerate(pickletools.genops(content)):
@@ -67,5 +78,4 @@ def _pickled_masks(content: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]
     saved = _InertUnpickler(io.BytesIO(content), encoding="latin1").load().state[-1][0]
     if not isinstance(saved, dict) or not isinstance(saved.get("masks"), _Inert):
         raise ValueError('it has no array named "masks"')
-    _, shape, dtype, is_fortran, data = saved["masks"].state
-    return shape, is_fortran, np.dtype(f"{dtype.state[1]:.1}{dtype.args[0]:.3}"), data
+    return saved

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ParseError
 
 import jiter
@@ -64,23 +64,44 @@ def _decoded(data: bytes) -> str:
         raise ValueError(f"line {line} is in another encoding. Save the file as UTF-8") from None
 
 
+class Header(NamedTuple):
+    """A table's separator, the number of its header's line, and its columns.
+
+    `columns` maps each column's key, in lower case and with _ for a space, to its own spelling.
+    """
+
+    separator: str
+    line: int
+    columns: dict[str, str]
+
+
 def read_table(path: str, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """A CSV file's numbered rows, under the first line that names one of `columns`."""
     text = read_text(path)
-    if found := find_header(text, columns):
-        separator, first_line, header = found
-        for at, cells in csv_rows(text, separator):
-            if at > first_line:
-                yield at, dict(zip(header, cells, strict=False))
+    return table_rows(text, header) if (header := find_header(text, columns)) else iter(())
 
 
-def find_header(text: str, columns: Collection[str]) -> tuple[str, int, list[str]] | None:
-    """The separator, the line's number, and its headers: in lower case, with _ for a space."""
+def table_rows(text: str, header: Header) -> Iterator[tuple[int, dict[str, str]]]:
+    """The numbered rows under a header. A cell past its end has a key such as "column 7"."""
+    keys = list(header.columns)
+    for at, cells in csv_rows(text, header.separator):
+        if at > header.line:
+            keys += [f"column {column + 1}" for column in range(len(keys), len(cells))]
+            yield at, dict(zip(keys, cells, strict=False))
+
+
+def find_header(text: str, wanted: Collection[str]) -> Header | None:
+    """Find the first line that has one of the `wanted` keys among its cells."""
     for separator in ",;\t|":
         for at, cells in islice(csv_rows(text[: 1 << 16], separator), 10):
-            header = ["_".join(cell.lower().lstrip("#").split()) for cell in cells]
-            if len(header) > 1 and not {*header}.isdisjoint(columns):
-                return separator, at, header
+            keys = ["_".join(cell.lower().lstrip("#").split()) for cell in cells]
+            if len(keys) > 1 and not {*keys}.isdisjoint(wanted):
+                columns: dict[str, str] = {}
+                for number, (key, cell) in enumerate(zip(keys, cells, strict=True), 1):
+                    if key in columns:
+                        key = cell = f"{cell} column {number}".strip()
+                    columns[key] = cell
+                return Header(separator, at, columns)
     return None
 
 

@@ -1,6 +1,7 @@
 """The shared loop of formats that have one annotation file for each image."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,11 +11,16 @@ from typing import NamedTuple, TypeVar
 from maskwright.core.images import TIFF_SUFFIXES, ImageError, ImageReader, plane_name
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import stem_of, suffix_of
-from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.files.series import series_for
+from maskwright.datasets.records.draft import Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.values import MALFORMED, explain
 
 T = TypeVar("T")
+_PROJECTION = re.compile(
+    r"^(?:AVG|MAX|MIN|SUM|STD|MED)_|(?i:(?<![a-z])(?:mip|(?:max|z)?proj(?:ection)?)(?![a-z]))"
+)
+"""In the name of an image that shows all planes of a stack at once. ImageJ adds the prefixes."""
 
 
 def each_image(
@@ -43,33 +49,83 @@ class Position(NamedTuple):
 
 
 def each_plane(
-    draft: Draft, image: int, objects: list[T], position_of: Callable[[T], Position | None]
+    draft: Draft,
+    image: int,
+    objects: list[T],
+    position_of: Callable[[T], Position | None],
+    needs_series: bool = False,
 ) -> Iterator[tuple[int, list[T]]]:
-    """The image with its objects or, for a stack, a new image for each plane that has any."""
-    entry, positions = draft.entries[image], [position_of(each) for each in objects]
-    axes, channels = {}, 1
+    """Yield the image with its objects or, for a stack, a new image for each plane that has any.
+
+    Args:
+        needs_series: the positions count within one series, so the label file must name it.
+    """
+    entry = draft.entries[image]
+    axes, channels = axes_of(entry, draft)
+    if not axes and draft.fields.is_ignored("position"):
+        yield image, objects
+        return
+    try:
+        series = series_for(entry.source, entry.name, axes, needs_series) if entry.used else None
+        by_plane = _by_plane(entry, objects, position_of, series.axes if series else axes, channels)
+    except ValueError as error:
+        entry.lost = True
+        draft.report_on(image, Problem.DAMAGED_LABEL_FILE, str(error))
+        return
+    if not axes:
+        yield image, objects
+        return
+    entry.skipped = True
+    for plane, own in sorted(by_plane.items()):
+        name = plane_name(entry.name, series.planes[plane] if series else plane)
+        yield draft.add_image(replace(entry, name=name, skipped=False)), own
+
+
+def axes_of(entry: ImageRecord, draft: Draft) -> tuple[dict[str, int], int]:
+    """The axes along which an image's planes lie, if it is a stack, and its number of channels."""
     if entry.used and suffix_of(entry.name) in TIFF_SUFFIXES:
         # Validation reports a damaged image.
         with suppress(ImageError), ImageReader(entry.name, draft.options.channel_numbers) as reader:
-            axes, channels = reader.axes, reader.channel_count
-    by_frame = defaultdict(list)
-    for each, position in zip(objects, positions, strict=True):
-        by_frame[_frame(position, axes, channels)].append(each)
-    if not axes and len(by_frame) <= 1:  # It may be one plane that was saved from a stack.
-        yield image, objects
-    elif not axes or not all(0 <= frame < math.prod(axes.values()) for frame in by_frame):
-        entry.lost = True
-        detail = "its objects are on several planes, but the image has one"
-        detail = "some of its objects are on no plane of this stack" if axes else detail
-        draft.report_on(image, Problem.DAMAGED_LABEL_FILE, detail)
-    else:
-        entry.skipped = True
-        for frame, own in sorted(by_frame.items()):
-            plane = replace(entry, name=plane_name(entry.name, frame), skipped=False)
-            yield draft.add_image(plane), own
+            return reader.axes, reader.channel_count
+    return {}, 1
 
 
-def _frame(position: Position | None, axes: dict[str, int], channels: int) -> int:
+def view_of(entry: ImageRecord) -> tuple[int, tuple[int, int]]:
+    """An image's EXIF orientation and its upright size; 0 x 0 if it is missing or damaged."""
+    if entry.used:
+        with suppress(ImageError), ImageReader(entry.name) as reader:
+            return reader.orientation, reader.size
+    return 1, (0, 0)
+
+
+def _by_plane(
+    entry: ImageRecord,
+    objects: list[T],
+    position_of: Callable[[T], Position | None],
+    axes: dict[str, int],
+    channels: int,
+) -> dict[int, list[T]]:
+    """Sort objects by their plane. Raises ValueError if the image doesn't have those planes."""
+    is_projection = bool(_PROJECTION.search(stem_of(entry.name)))
+    by_plane = defaultdict(list)
+    for each in objects:
+        position = position_of(each)
+        if position and is_projection and "Z" not in axes:
+            position = position._replace(z=0) if axes else None
+        by_plane[_plane_at(position, axes, channels)].append(each)
+    if not axes and len(by_plane) <= 1:  # It may be one plane that was saved from a stack.
+        return {0: objects}
+    if not axes:
+        raise ValueError(
+            "its objects are on several planes, but the image has one. If that is a projection "
+            "of them, give --ignore-fields position"
+        )
+    if not all(0 <= plane < math.prod(axes.values()) for plane in by_plane):
+        raise ValueError("some of its objects are on no plane of this stack")
+    return by_plane
+
+
+def _plane_at(position: Position | None, axes: dict[str, int], channels: int) -> int:
     """The number of a plane as `ImageReader` counts it; negative for none."""
     if position is None:
         return -1 if axes else 0

@@ -5,6 +5,7 @@ A format's module defines:
 - `find(folder: Folder) -> list[str]`: its annotation files there, or none.
 - `read(folder: Folder, files: list[str], draft: Draft) -> str | None`: adds their images and
   objects to the draft, which the shared checks then validate. It may return a more exact name.
+  It declares its format's keys as `Fields`, and shows every record to `draft.fields`.
 - optionally `SUFFIXES` and `sniff(text: str, path: str) -> bool`: whether such a file, given the
   text at its two ends, is in this format. `folder.files_in(name, ...)` then lists those that are.
 - optionally a `Writer` subclass, named in the table, for `convert --to`.

@@ -53,6 +53,12 @@ _FORMATS = (
         "<CellCounter_Marker_File",
         "Points have no area: outline the objects, and save a RoiSet",
     ),
+    (
+        "DeepLabCut's table of keypoints",
+        ".csv",
+        r"(?m)^\W?bodyparts\W",
+        "Keypoints are not learnt: outline the objects, or draw their boxes",
+    ),
     ("MOTChallenge's gt.txt", ".txt", r"/gt\.txt\n\d+,\s*-?\d+,", _TABLE),
     ("VisDrone's text format", ".txt", r"\A.*\n(?:\d+,){4}[01],\d+,[012],[012],?\s", _TABLE),
     ("WIDER FACE's list", ".txt", r"\.jpg\s+\d+\s+(?:\d+ ){9}\d", _TABLE),

@@ -19,6 +19,7 @@ from maskwright.core.images import Origin
 from maskwright.core.instances import Kind
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Stored
+from maskwright.datasets.records.fields import FieldLedger
 from maskwright.datasets.records.findings import Finding, Problem, some
 from maskwright.datasets.records.geometry import rectangle
 from maskwright.datasets.records.mask_store import MaskStore, StoredMask, offsets_of
@@ -108,6 +109,7 @@ class Draft:
         keeps_unused: a class with no objects stays in the list.
         keeps_numbered: so does one that the dataset gives a number, and in its usual place.
         truncated: the rows of the objects that have VOC's flag of that name.
+        fields: the fields of the annotation files that the reader does not use.
         accounted: files that were used or knowingly passed over, such as masks and previews.
     """
 
@@ -122,6 +124,7 @@ class Draft:
         self.in_fractions = self.loose_boxes = self.named_by_user = self.keeps_unused = False
         self.keeps_numbered = False
         self.truncated: list[int] = []
+        self.fields = FieldLedger(options)
         self.accounted: set[str] = set()
         self.unreadable_objects = 0
         self._id_sources: dict[str, dict[str, None]] = defaultdict(dict)

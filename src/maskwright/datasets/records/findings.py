@@ -42,6 +42,29 @@ class Problem(Enum):
     )
     FILE_PASSED_OVER = _WARNING, "A file was not used", "To read it, give its own path."
     LABELS_NOT_USED = _WARNING, "Some label files were not used", ""
+    OTHER_FILES = _NOTE, "Some files are neither images nor labels that were read", ""
+    UNREAD_IMAGES = (
+        _WARNING,
+        "Some files may be images, but their type is not read",
+        "They are left out. To use them, save them as TIFF, PNG or JPEG.",
+    )
+    UNOPENED_FILES = (
+        _WARNING,
+        "Some files or folders can't be opened",
+        "They are left out. Mend the link or the permissions, or move the folder further up.",
+    )
+    UNREAD_FIELD = (
+        _WARNING,
+        "Some fields are not read",
+        "The labels are used without them. --class-attribute NAME takes the classes from one, and "
+        "--ignore-fields NAME stops this warning.",
+    )
+    DECISIVE_FIELD = (
+        _REFUSED,
+        "A field that is not read may change the objects' shapes or classes",
+        "If it holds the classes, give --class-attribute NAME. If it changes neither, give "
+        "--ignore-fields NAME. Otherwise apply it to the labels, and remove it.",
+    )
     MISSING_SPLIT = (
         _WARNING,
         "A split's folder or list is not there",
@@ -167,7 +190,7 @@ class Problem(Enum):
         "Both are kept. Delete one if it is wrong.",
     )
     SWAPPED_CORNERS = _REPAIRED, "A box's corners are swapped", "They are put in order."
-    HOLE_CUT = _NOTE, "A later _background_ shape lies on an object", "It is cut out as a hole."
+    HOLE_CUT = _NOTE, "A shape lies on top of an object", "It is cut out of that object."
     PAST_EDGE = _REPAIRED, "An object runs past the image's edge", "It is clipped."
     SLIVER = _REPAIRED, "A part of an outline has under three corners", "That part is left out."
     UNUSABLE_MASK = _REPAIRED, "An object's mask is unusable", "Only its box is used. Redraw it."

@@ -1,12 +1,14 @@
 """Polygon geometry: ellipses, clipping, holes, and contour tracing of masks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
+from maskwright.core.images import MAX_PIXELS
 from maskwright.core.masks import Bitmap, Mask, Polygons
 
 Ring = NDArray[np.floating[Any]]
@@ -53,6 +55,61 @@ def _gaps(spans: Sequence[tuple[float, float]], width: float) -> list[tuple[floa
             gaps.append((reached, min(start, width)))
         reached = max(reached, end)
     return gaps
+
+
+def in_tight_tiles(bitmap: Bitmap, slack: float) -> Iterator[Bitmap]:
+    """Split a mask into tiles that don't overlap, and have at most `slack` blank pixels each.
+
+    Training knows an ignore region only by its box, so one of another shape is given as tiles.
+    """
+    tile = bitmap.trimmed()
+    if tile.pixels.size - tile.area > slack:
+        x0, y0, x1, y1 = tile.box
+        x, y = ((x0 + x1) // 2, y1) if x1 - x0 > y1 - y0 else (x1, (y0 + y1) // 2)
+        rest = (x, y0, x1, y1) if x < x1 else (x0, y, x1, y1)
+        yield from in_tight_tiles(tile.within(x0, y0, x, y), slack)
+        yield from in_tight_tiles(tile.within(*rest), slack)
+    elif tile.pixels.size:
+        yield tile
+
+
+def through_pixels(outline: Any, holes: Sequence[Any] = ()) -> Bitmap:
+    """Fill a polygon whose corners are pixel indices, with the pixels that its edges run through.
+
+    This is how OpenCV draws a polygon, and the inverse of its `findContours`.
+    """
+    outer, *inner = (np.floor(np.array(ring, float).reshape(-1, 2)) for ring in (outline, *holes))
+    if len(outer) < 3:
+        raise ValueError("its outline has under three corners")
+    origin, size = outer.min(0), np.ptp(outer, axis=0) + 1
+    if not max(size.prod(), np.abs(np.concatenate([outer, *inner])).max()) <= MAX_PIXELS:
+        raise ValueError("its outline is past the limits, or has a corner that is not finite")
+    canvas = Image.new("1", tuple(size.astype(int).tolist()))
+    for ring, ink in ((outer, 1), *((hole, 0) for hole in inner if len(hole))):
+        corners = (np.vstack([ring, ring[:1]]) - origin).ravel().tolist()
+        ImageDraw.Draw(canvas).polygon(corners, fill=ink)
+        ImageDraw.Draw(canvas).line(corners, fill=ink)
+    return Bitmap(np.asarray(canvas), *origin.astype(int).tolist()).trimmed()
+
+
+def reoriented(points: Any, orientation: int, size: Sequence[float], back: bool = False) -> Any:
+    """Move (..., 2) points from a stored image to its upright view, or `back` again.
+
+    Args:
+        orientation: the image's EXIF orientation.
+        size: its upright width and height.
+    """
+    flips = np.array([orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)])
+    order = slice(None, None, -1 if orientation > 4 else 1)
+    if back:
+        return np.where(flips, np.subtract(size, points), points)[..., order]
+    points = np.asarray(points)[..., order]
+    return np.where(flips, np.subtract(size, points), points)
+
+
+def flat_outlines(mask: Mask) -> list[list[float]]:
+    """The mask's `outlines`, each as x, y, x, y, ..."""
+    return [ring.ravel().tolist() for ring in outlines(mask)]
 
 
 def with_holes(rings: Sequence[Any]) -> list[float]:

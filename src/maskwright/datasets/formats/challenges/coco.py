@@ -26,6 +26,7 @@ from maskwright.datasets.formats.challenges.coco_panoptic import MASK_KEY, annot
 from maskwright.datasets.formats.challenges.coco_streaming import Annotations, read_document
 from maskwright.datasets.formats.writer import ModelMask, Writer, short, short_points
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft
+from maskwright.datasets.records.fields import KEYPOINTS, Fields
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.geometry import enclosing_box, outlines, rectangle, rotated
 from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
@@ -36,6 +37,39 @@ _KEY = re.compile(r'"(images|annotations|categories|file_name|image_id|category_
 _OTHER_TASKS = re.compile("captions|person_keypoints|stuff|panoptic|image_info")
 _CVAT_LICENSES = [{"name": "", "id": 0, "url": ""}]
 _KIND_KEYS = frozenset({"difficult", "ignore", "dont_care", "attributes"})
+_XYXY_ABS, _XYWH_ABS = 0, 1
+"""The values of detectron2's `bbox_mode` for boxes in pixels."""
+
+# Besides cocodataset.org's own: CVAT, Roboflow, Label Studio, COCO Annotator, LVIS and `predict`.
+_ANNOTATION = Fields(
+    "an annotation",
+    used="id image_id category_id bbox bbox_mode segmentation area iscrowd rotation "
+    + " ".join([*_KIND_KEYS, MASK_KEY]),
+    harmless="score track_id num_keypoints isbbox color creator width height model_labelled "
+    "predicted_iou",
+    unread={"keypoints": KEYPOINTS},
+    is_object=True,
+)
+_IMAGE = Fields(
+    "an image",
+    used="id file_name filename coco_url width height",
+    harmless="license flickr_url date_captured url path extra dataset_id category_ids annotated "
+    "annotating num_annotations milliseconds events regenerate_thumbnail neg_category_ids frame "
+    "seconds time_point slice warning",
+    unread={"not_exhaustive_category_ids": "Objects of those classes may pass for background"},
+)
+_CATEGORY = Fields(
+    "a category",
+    used="id name supercategory isthing",
+    harmless="color keypoints keypoint_colors skeleton creator synset synonyms def image_count "
+    "instance_count frequency",
+)
+_FILE = Fields(
+    "the file",
+    used="annotations licenses",
+    harmless="info type",
+    parts={"images": _IMAGE, "categories": _CATEGORY},
+)
 
 
 def sniff(text: str, path: str) -> bool:
@@ -77,6 +111,7 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
     if not any(matches):
         return f"none of its images ({some(names, 3)}) is in {folder.root}. Put them there"
 
+    draft.fields.check(_FILE, document, file)
     images: dict[Any, int] = {}
     added: dict[tuple[str, Any], int] = {}
     for record, name, match in zip(document["images"], names, matches, strict=True):
@@ -154,6 +189,7 @@ def _read_annotations(
 ) -> set[int]:
     """Returns the images that have any."""
     annotated, has_categories = set(), None not in labels
+    fields, has_class_attribute = draft.fields, bool(draft.options.class_attribute)
     for position, ann in enumerate(anns, 1):
         image, item = None, position
         try:
@@ -164,13 +200,14 @@ def _read_annotations(
                 raise ValueError(f"no image has its image_id, {ann['image_id']!r:.40}")
             annotated.add(image)
             category = ann["category_id"] if has_categories else ann.get("category_id")
-            is_plain = not ann.get("iscrowd") and _KIND_KEYS.isdisjoint(ann)
-            kind = 0 if is_plain else _kind(ann)
-            if kind and kind == Kind.CROWD and _is_brush_mask(ann, is_cvat):
-                kind = _kind(ann | {"iscrowd": 0})
-                draft.note_once("CVAT marks all painted masks iscrowd; each is one object", file)
+            fields.check(_ANNOTATION, ann, file)
+            name, kind = None, 0
+            if has_class_attribute or ann.get("iscrowd") or not _KIND_KEYS.isdisjoint(ann):
+                name, kind = _class_and_kind(ann, file, draft, is_cvat)
             if kind and kind == Kind.DONT_CARE:
                 label = draft.label(IGNORE)
+            elif name is not None:
+                label = draft.label(name)
             elif category in labels or (category := _key(category)) in labels:
                 label = labels[category]
             else:
@@ -185,25 +222,22 @@ def _read_annotations(
     return annotated
 
 
-def _is_brush_mask(ann: Json, is_cvat: bool) -> bool:
-    """CVAT sets `iscrowd` on whatever it writes as run lengths. It gives all shapes `occluded`."""
-    attributes = _attributes(ann)
-    is_meant = is_set(attributes.get("iscrowd")) or is_set(attributes.get("is_crowd"))
-    is_painted = isinstance(ann.get("segmentation"), dict)
-    return is_painted and (is_cvat or "occluded" in attributes) and not is_meant
+def _class_and_kind(ann: Json, file: str, draft: Draft, is_cvat: bool) -> tuple[Any, Kind]:
+    """An annotation's class by `--class-attribute`, or else None; and its kind."""
+    attributes, name = _attributes(ann), draft.fields.class_in(ann, None)
+    name, kind = draft.fields.read_attributes(attributes, file, name, ["rotation"])
+    flags = {key: ann[key] for key in ("difficult", "ignore", "dont_care", "iscrowd") if key in ann}
+    # CVAT sets `iscrowd` on whatever it writes as run lengths. It gives all shapes `occluded`.
+    is_painted = isinstance(ann.get("segmentation"), dict) and (is_cvat or "occluded" in attributes)
+    if is_painted and kind != Kind.CROWD and is_set(flags.pop("iscrowd", False)):
+        draft.note_once("CVAT marks all painted masks iscrowd; each is one object", file)
+    return name, max(kind, draft.fields.read_attributes(flags, file, name)[1])
 
 
 def _attributes(ann: Json) -> Json:
-    return ann["attributes"] if isinstance(ann.get("attributes"), dict) else {}
-
-
-def _kind(ann: Json) -> int:
-    if is_set(ann.get("dont_care")):
-        return Kind.DONT_CARE
-    if is_set(ann.get("iscrowd")):
-        return Kind.CROWD
-    flags = ann.get("difficult"), ann.get("ignore"), _attributes(ann).get("difficult")
-    return Kind.DIFFICULT if any(map(is_set, flags)) else Kind.NORMAL
+    """The attributes that the annotation's author defined."""
+    attributes = ann.get("attributes", {})
+    return attributes if isinstance(attributes, dict) else {"attributes": attributes}
 
 
 def _add(draft: Draft, image: int, label: int, item: object, ann: Json, kind: int) -> None:
@@ -213,14 +247,14 @@ def _add(draft: Draft, image: int, label: int, item: object, ann: Json, kind: in
         if MASK_KEY in ann:
             draft.add(image, label, item, raster=ann[MASK_KEY], kind=kind)
             return
-        upright: Sequence[float] = _box(ann["bbox"])
+        upright: Sequence[float] = _box(ann["bbox"], ann.get("bbox_mode", _XYWH_ABS))
         # CVAT stores the box as it was before it was turned about its centre.
         if degrees := number(_attributes(ann).get("rotation") or ann.get("rotation") or 0):
             upright = enclosing_box(rotated(rectangle(upright), math.radians(degrees)))
         draft.add(image, label, item, upright, kind=kind, area=area)
         return
     try:
-        box = _box(ann["bbox"])
+        box = _box(ann["bbox"], ann.get("bbox_mode", _XYWH_ABS))
     except MALFORMED:
         box = NO_BOX  # The mask has one.
     try:
@@ -236,14 +270,19 @@ def _add(draft: Draft, image: int, label: int, item: object, ann: Json, kind: in
         draft.report_on(image, Problem.UNUSABLE_MASK, explain(error), item)
 
 
-def _box(bbox: Any) -> tuple[float, float, float, float]:
+def _box(bbox: Any, mode: Any) -> tuple[float, float, float, float]:
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise ValueError(f"its bbox, {bbox!r:.60}, is not [x, y, width, height]")
+    if mode != _XYWH_ABS:
+        if mode != _XYXY_ABS:
+            raise ValueError(f"its bbox_mode, {mode!r:.40}, is neither 0 (corners) nor 1 (a size)")
+        x0, y0, x1, y1 = map(number, bbox)
+        return x0, y0, x1, y1
     try:
         x, y, width, height = bbox
         return x, y, 0.0 + x + width, 0.0 + y + height
     except TypeError:
-        return _box([number(value) for value in bbox])
+        return _box([number(value) for value in bbox], mode)
 
 
 def _run_lengths(code: Json) -> RunLengths:
@@ -276,6 +315,8 @@ def _refuse_corner_boxes(anns: Iterable[Any], images: dict[Any, int], draft: Dra
         except MALFORMED:
             continue
         width, height = draft.entries[image].declared or (math.inf, math.inf)
+        if "bbox_mode" in ann:
+            return
         if ann.get("segmentation") or not (x < third <= width + 1 and y < fourth <= height + 1):
             return
         if x + third > width + 2 or y + fourth > height + 2:

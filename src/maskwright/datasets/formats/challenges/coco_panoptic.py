@@ -10,11 +10,13 @@ from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.label_maps import paint
 from maskwright.datasets.formats.masks.mask_images import COLOURED
 from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import some
 from maskwright.datasets.records.values import is_set
 
-MASK_KEY = ("mask",)
-"""Where an annotation holds its PackedBitmap. No JSON file can have this key."""
+MASK_KEY = "\ud800mask"
+"""Where an annotation holds its PackedBitmap. The JSON parser gives no such key."""
+_RECORD = Fields("an image's annotation", "image_id file_name segments_info", "id")
 
 
 def annotations_of(
@@ -35,7 +37,7 @@ def annotations_of(
         detail = f"stuff is background, unless --masks-as classes is given: {some(stuff.values())}"
         draft.note_once(detail, file)
     names = {category["id"]: category["name"] for category in categories}
-    records = list(records)
+    draft.fields.check(_RECORD, records := list(records), file)
     paths = [_png(folder, file, record["file_name"]) for record in records]
     draft.accounted.update(paths)
     cuts = mask_images.cut(paths, folder.root, "ids", "colours")

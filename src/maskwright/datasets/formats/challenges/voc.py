@@ -25,6 +25,7 @@ from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import COLOURED, value_name
 from maskwright.datasets.formats.writer import Writer, short
 from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.fields import KEYPOINTS, Fields
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import enclosing_box, rectangle, rotated
 from maskwright.datasets.records.mask_store import PackedBitmap
@@ -34,6 +35,28 @@ SUFFIXES = (".xml",)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _VOID = 255
 _LAST_ID = 65_535
+# Besides the challenge's own: labelImg, roLabelImg, Roboflow, CVAT, ImageNet and MIT's LabelMe.
+_OBJECT = Fields(
+    "an object",
+    used="name difficult truncated polygon attributes deleted",
+    harmless="pose occluded type id trackid generated score confidence verified date",
+    unread={
+        "part": "Parts of objects, such as hands, are passed over",
+        "actions": "Actions are passed over",
+        **dict.fromkeys(("point", "keypoints"), KEYPOINTS),
+    },
+    parts={
+        "bndbox": Fields("a box", " ".join(_CORNERS), is_object=True),
+        "robndbox": Fields("a tilted box", "cx cy w h angle", is_object=True),
+    },
+    is_object=True,
+)
+_FILE = Fields(
+    "the file",
+    used="filename size",
+    harmless="folder path source owner segmented verified imagesize metadata",
+    parts={"object": _OBJECT},
+)
 
 
 def sniff(text: str, path: str) -> bool:
@@ -61,7 +84,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         match = finders.beside(file, name)
         image = draft.add_match(match, name or stem_of(file), file, folder.split_of(file))
         draft.declare_size(image, root.findtext("size/width"), root.findtext("size/height"))
-        nodes = root.findall("object")
+        draft.fields.check_xml(_FILE, root, file)
+        nodes = [node for node in root.findall("object") if not is_set(node.findtext("deleted"))]
         pieces: dict[int, PackedBitmap] = {}
         if file in masks and mask_images.accept(draft, image, masks[file]):
             pieces = _by_number(masks[file])
@@ -178,7 +202,14 @@ def _add(draft: Draft, image: int, position: int, node: Element, mask: PackedBit
     box = _box(node)
     kind = Kind.DIFFICULT if is_set(node.findtext("difficult")) else Kind.NORMAL
     outline = list(_polygon(node)) if mask is None and node.find("polygon") is not None else []
-    label = draft.label(node.findtext("name") or "")
+    name = node.findtext("name") or ""
+    if draft.options.class_attribute:
+        name = draft.fields.class_in({child.tag: child.text for child in node}, name)
+    if attributes := _attributes(node):
+        file = draft.entries[image].source
+        name, flagged = draft.fields.read_attributes(attributes, file, name, ["rotation"])
+        kind = max(kind, flagged)
+    label = draft.label(name)
     rings, truncated = [outline] if outline else (), is_set(node.findtext("truncated"))
     draft.add(image, label, position, box, rings, mask, kind, truncated=truncated)
 
@@ -195,12 +226,17 @@ def _box(node: Element) -> Sequence[float]:
         raise ValueError("it has no <bndbox>")
     xmin, ymin, xmax, ymax = _numbers(box, _CORNERS)
     (x0, x1), (y0, y1) = _span(xmin, xmax), _span(ymin, ymax)
-    attributes = node.find("attributes")
-    for attribute in () if attributes is None else attributes:  # CVAT's
-        if attribute.findtext("name") == "rotation":
-            radians = math.radians(number(attribute.findtext("value") or 0))
-            return enclosing_box(rotated(rectangle((x0, y0, x1, y1)), radians))
+    if degrees := _attributes(node).get("rotation"):
+        return enclosing_box(rotated(rectangle((x0, y0, x1, y1)), math.radians(number(degrees))))
     return x0, y0, x1, y1
+
+
+def _attributes(node: Element) -> dict[str, str | None]:
+    """The attributes that CVAT adds to an object, or the text of them that LabelMe does."""
+    if (attributes := node.find("attributes")) is None:
+        return {}
+    named = {each.findtext("name") or each.tag: each.findtext("value") for each in attributes}
+    return named or {"attributes": (attributes.text or "").strip()}
 
 
 def _numbers(node: Element, tags: Sequence[str]) -> list[float]:

@@ -7,7 +7,7 @@ import numpy as np
 from maskwright.core.images import ImageError, read_image
 from maskwright.core.masks import Bitmap
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.parsing import read_table
+from maskwright.datasets.files.parsing import Header
 from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.files.sniffing import evenly_sampled, peek
 from maskwright.datasets.formats.lines import tables
@@ -41,45 +41,47 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             _read_file(folder, file, draft)
 
 
-def _run_column(header: list[str]) -> str:
-    return tables.first_of((*_RUN_COLUMNS, *_ROW_MAJOR_COLUMNS), header)
+def _run_column(header: Header) -> str:
+    return tables.first_of((*_RUN_COLUMNS, *_ROW_MAJOR_COLUMNS), header.columns)
 
 
 def _read_file(folder: Folder, file: str, draft: Draft) -> None:
     header = tables.header_in(peek(file))
-    (image_key, class_key), run_key = tables.columns_of(header), _run_column(header)
-    if not run_key:
+    if not (run_key := _run_column(header)):
         raise ValueError("its first line must name the columns ImageId and EncodedPixels")
+    is_joint = tables.first_of(IMAGE_COLUMNS, header.columns) in _JOINT_COLUMNS
+    size_keys = tables.size_columns(header.columns)
+    table = tables.Table(file, header, [run_key, *size_keys], draft, has_own_classes=is_joint)
 
     def names(row: Row) -> tuple[str, str]:
-        """Of the image and of the class, which `a.jpg_3` holds together."""
-        if image_key in _JOINT_COLUMNS:
-            return row.get(image_key, "").rpartition("_")[::2]
-        return row.get(image_key, ""), row.get(class_key, "") if class_key else ""
+        """The name of the image and, where `a.jpg_3` holds both, that of the class."""
+        name = row.get(table.image_key, "")
+        return name.rpartition("_")[::2] if is_joint else (name, "")
 
-    rows = tables.with_images(
-        folder, file, draft, read_table(file, IMAGE_COLUMNS), lambda row: names(row)[0]
-    )
-    masks = [
-        (image, line, names(row)[1], runs)
-        for image, line, row in rows
-        if (runs := row.get(run_key, "").strip("[] ")).lower() not in ("", "nan", "-1")
-    ]
+    masks = []
+    for image, line, row in tables.with_images(
+        folder, file, draft, table.rows(), lambda row: names(row)[0]
+    ):
+        draft.declare_size(image, *map(row.get, size_keys))
+        if (runs := row.get(run_key, "").strip("[] ")).lower() not in (*tables.BLANKS, "-1"):
+            masks.append((image, line, table.class_and_kind(row, names(row)[1]), runs))
     paths = {image: draft.entries[image].name for image, *_ in masks if draft.entries[image].used}
     sizes = {image: size for image, path in paths.items() if (size := image_size(path))}
     masks = [mask for mask in masks if mask[0] in sizes]
     sample = [(paths[image], runs) for image, *_, runs in evenly_sampled(masks, _SAMPLED_MASKS)]
     by_rows = _runs_along_rows(sample, file, draft, usually=run_key in _ROW_MAJOR_COLUMNS)
     splits, scattered = draft.options.masks_as == "components", 0
-    for at, (image, line, name, runs) in enumerate(masks):
+    for at, (image, line, (name, kind), runs) in enumerate(masks):
         with draft.reading_object(image, line):
-            parts = [bitmap := _decode(runs, *sizes[image], by_rows)]
+            # Runs wrap at the size that they were made for, which validation compares.
+            width, height = map(int, draft.entries[image].declared or sizes[image])
+            parts = [bitmap := _decode(runs, width, height, by_rows)]
             if bitmap.area and splits:
                 parts = components(bitmap)
             elif bitmap.area and at < 100:
                 scattered += len(components(bitmap)) > 1
             for part in parts:
-                draft.add(image, draft.label(name), line, raster=PackedBitmap.of(part))
+                draft.add(image, draft.label(name), line, raster=PackedBitmap.of(part), kind=kind)
     if scattered > min(len(masks), 100) / 5:
         detail = "a row is taken as one object, though many cover separate regions. "
         detail += "--masks-as components makes an object of each region"

@@ -6,12 +6,16 @@ from maskwright.core.instances import Kind
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import label_files
 from maskwright.datasets.files.sniffing import first_lines
-from maskwright.datasets.formats.lines.line_files import read_line_files
+from maskwright.datasets.formats.lines.line_files import pass_over_columns, read_line_files
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.values import number
 
 SUFFIXES = (".txt",)
-_LINE = re.compile(r"((?:[-+]?[.\d][-+.,\de]*+\s+){8})([^-+.\d\s].*?|\S*?[a-df-z]\S*)(?:\s+(\d))?")
+_LINE = re.compile(
+    r"((?:[-+]?[.\d][-+.,\de]*+\s+){8})([^-+.\d\s].*?|\S*?[a-df-z]\S*)"
+    r"(?:\s+(\d)(?!\S)(.*)|\s+([-+]?\d*[.,]\d.*))?"
+)
+"""The corners and the class; then the difficulty and the rest, or a rest such as a score."""
 _HEADER = re.compile(r"(?i)(?:imagesource|gsd|acquisition dates?)\s*:.*")
 
 
@@ -30,8 +34,9 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             return
         if not (fields := _LINE.fullmatch(line[:1024])):
             raise ValueError("it is not eight coordinates, a class and a difficulty")
-        corners, name, difficulty = fields.groups("0")
-        kind = Kind.NORMAL if difficulty == "0" else Kind.DIFFICULT
+        corners, name, difficulty, *rest = fields.groups("")
+        pass_over_columns(draft, image, 10 + bool(difficulty), "".join(rest).split())
+        kind = Kind.NORMAL if difficulty in ("", "0") else Kind.DIFFICULT
         ring = list(map(number, corners.split()))
         draft.add(image, draft.label(name), position, rings=[ring], kind=kind)
 

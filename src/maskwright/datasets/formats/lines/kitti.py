@@ -6,14 +6,20 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import label_files
 from maskwright.datasets.files.sniffing import first_lines
 from maskwright.datasets.formats.image_sets import apply_image_sets
-from maskwright.datasets.formats.lines.line_files import NUMBERS_LINE, read_line_files
+from maskwright.datasets.formats.lines.line_files import (
+    NUMBERS_LINE,
+    pass_over_columns,
+    read_line_files,
+)
 from maskwright.datasets.records.draft import IGNORE, Draft
 from maskwright.datasets.records.values import number
 
 SUFFIXES = (".txt",)
-_LINE = re.compile(r"(?i)[^\s\d][^:]*?(?:\s+[-+]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf)){14,15}")
-_NUMBERS = (14, 15)
-"""After the type. Detections add a score."""
+_LINE = re.compile(
+    r"(?i)[^\s\d][^:]*?(?:\s+[-+]?(?:[.,]?\d[\d.,]*+(?:e[-+]?\d+)?|nan|inf)){14}(?:\s.*)?"
+)
+_NUMBERS = 14
+"""After the type: truncation, occlusion, viewing angle, the box, and seven for the box in 3D."""
 
 
 def sniff(text: str, path: str) -> bool:
@@ -27,18 +33,22 @@ def find(folder: Folder) -> list[str]:
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
     def add_line(image: int, position: int, line: str) -> None:
-        name, box = _parse(line)
+        name, box, extras = _parse(line)
+        pass_over_columns(draft, image, 2 + _NUMBERS, extras)
         draft.add(image, draft.label(IGNORE if name.lower() == "dontcare" else name), position, box)
 
     read_line_files(folder, files, draft, add_line)
     apply_image_sets(folder, draft, ("",))
 
 
-def _parse(line: str) -> tuple[str, list[float]]:
+def _parse(line: str) -> tuple[str, list[float], list[str]]:
+    """A line's class, its box, and any fields after KITTI's own, such as a detection's score."""
     fields = line.split() or [""]
     words = 1
-    while len(fields) - words > _NUMBERS[0] and not re.match(r"[-+.\d]", fields[words]):
+    while len(fields) - words > _NUMBERS and not re.match(r"[-+.\d]", fields[words]):
         words += 1  # As in "traffic light".
-    if len(fields) - words not in _NUMBERS:
+    numbers, extras = fields[words : words + _NUMBERS], fields[words + _NUMBERS :]
+    # A class that ends in a number would shift the box, and the occlusion is always whole.
+    if len(numbers) < _NUMBERS or (len(extras) > 1 and not number(numbers[1]).is_integer()):
         raise ValueError(f"it has {len(fields)} fields, not 15")
-    return " ".join(fields[:words]), [number(field) for field in fields[words + 3 : words + 7]]
+    return " ".join(fields[:words]), list(map(number, numbers[3:7])), extras

@@ -1,7 +1,7 @@
 """The shared reader of formats with a text file an image and a line an object."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
@@ -13,6 +13,12 @@ from maskwright.datasets.records.values import MALFORMED
 
 NUMBERS_LINE = re.compile(r"-?\d+(?:\.0*(?:e\+0+)?)?(?:[\s,;]+[-+]?[.\d][-+.\de]*+){4}.*")
 """A class's number and four or more further numbers."""
+
+
+def pass_over_columns(draft: Draft, image: int, first: int, values: Sequence[object]) -> None:
+    """Note the values at the end of a line that are not read. `first` is their column, from 1."""
+    for column, value in enumerate(values, first):
+        draft.fields.pass_over("a line", f"column {column}", value, draft.entries[image].source)
 
 
 def read_line_files(

@@ -31,6 +31,7 @@ _DOUBTS = {
     "unsure": "taken as polygons, though every line could be a box and keypoints inside it. If "
     "they are, put kpt_shape in the YAML file",
 }
+_ANGLE_CURE = "If it is an angle, write each box's four corners, as Ultralytics' OBB format does"
 _SAMPLED_FILES = 100
 _LARGEST_FRACTION = 2
 """An object may run past the edge, but a larger number is in pixels."""
@@ -51,14 +52,14 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     settings = yolo_config.settings_in(folder)
     homes = {parent_of(file): file for file in files}
     names = {home: _ClassNames(folder, file, settings, draft) for home, file in homes.items()}
+    draft.fields.check(yolo_config.FIELDS, settings.values, settings.file)
     verdict = "keypoints" if "kpt_shape" in settings.values else judge(_some_lines(files))
-    has_keypoints = verdict == "keypoints"
     if verdict in _DOUBTS and "kpt_shape" not in settings.values:
         draft.report(Problem.UNSURE_INTERPRETATION, parent_of(files[0]), _DOUBTS[verdict])
 
     def add_line(image: int, position: int, line: str) -> None:
         own_names = names[parent_of(draft.entries[image].source)]
-        _add(draft, image, position, line, own_names, has_keypoints)
+        _add(draft, image, position, line, own_names, verdict)
 
     read_line_files(folder, files, draft, add_line)
     if not any(known.source for known in names.values()):
@@ -113,14 +114,24 @@ def _some_lines(files: list[str]) -> list[list[float]]:
     return [line for line in lines if np.isfinite(line).all()]
 
 
-def _add(
-    draft: Draft, image: int, at: int, line: str, names: _ClassNames, has_keypoints: bool
-) -> None:
+def _pass_over_after_box(draft: Draft, image: int, values: list[float]) -> None:
+    """Note the score or the track's number after a box. Any other number may be an angle."""
+    for column, value in enumerate(values, 6):
+        is_known = 0 <= value <= 1 or (value > 0 and value.is_integer())
+        reason = "It is taken for a score or a track's number" if is_known else _ANGLE_CURE
+        file = draft.entries[image].source
+        draft.fields.pass_over("a line", f"column {column}", value, file, reason, not is_known)
+
+
+def _add(draft: Draft, image: int, at: int, line: str, names: _ClassNames, verdict: str) -> None:
     index, *values = _numbers(line)
     if not index.is_integer():
         raise ValueError(f"its class, {index:g}, is not a whole number")
-    # A sixth field is a score or a track's number.
-    values = values[:4] if has_keypoints or len(values) == 5 else values
+    if verdict == "keypoints":
+        values = values[:4]
+    elif len(values) == 5 or verdict == "tracked boxes":
+        _pass_over_after_box(draft, image, values[4:])
+        values = values[:4]
     if len(values) < 4 or len(values) % 2:
         cause = f"it has {counted(len(values), 'coordinate')}, not 4 or pairs of x and y"
         # Dropping the odd one would hide a line that was cut off.

@@ -21,6 +21,7 @@ from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.files.sniffing import peek
 from maskwright.datasets.records.dataset import SPLITS
 from maskwright.datasets.records.draft import Draft, ImageRecord
+from maskwright.datasets.records.fields import KEYPOINTS, Fields
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, is_set
 
@@ -28,6 +29,12 @@ logger = logging.getLogger(__name__)
 SETTINGS_FILE = "data.yaml"
 _DARKNET_LISTS = ("train.txt", "val.txt", "valid.txt", "test.txt")
 _VAL_KEYS = ("val", "valid", "validation")
+FIELDS = Fields(
+    "the YAML file",
+    used="path train val valid validation test names skip_if_label_file_missing",
+    harmless="nc download roboflow format channels minival flip_idx kpt_names",
+    unread={"kpt_shape": KEYPOINTS},
+)
 
 
 @dataclass

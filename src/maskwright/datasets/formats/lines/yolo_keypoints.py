@@ -7,11 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 _BOX_SLACK = 1.25
+Layout = Literal["keypoints", "tracked boxes", "polygons", "unsure"]
 
 
-def judge(lines: Sequence[Sequence[float]]) -> Literal["keypoints", "polygons", "unsure"]:
-    """Keypoint lines are a box, then equally many points, perhaps each with its visibility."""
+def judge(lines: Sequence[Sequence[float]]) -> Layout:
+    """Decide what the lines with more than a box and a score hold, given their coordinates.
+
+    A keypoint line is a box, then equally many points, perhaps each with its visibility. A tracked
+    box ends in its score and its track's number.
+    """
     longer = [line for line in lines if len(line) > 5]
+    if longer and all(len(line) == 6 and line[5] >= 1 and line[5] % 1 == 0 for line in longer):
+        return "tracked boxes"
     if longer and all(map(_has_visibility_flags, longer)):
         return "keypoints"
     if len({len(line) for line in longer}) != 1:

@@ -187,7 +187,7 @@ def _histogram(values: NDArray[Any], palette: NDArray[np.int64] | None) -> dict[
 
 
 def _cut(cutting: Cutting, values: NDArray[Any], _: object) -> dict[str, Any]:
-    bitmaps = [(1, _whole(values))] if cutting == "whole" else _by_value(values)
+    bitmaps = [(1, _whole(values))] if cutting == "whole" else by_value(values)
     if cutting == "components":
         bitmaps = [(value, part) for value, bitmap in bitmaps for part in components(bitmap)]
     packed = ((value, PackedBitmap.of(bitmap)) for value, bitmap in bitmaps)
@@ -208,7 +208,8 @@ def _whole(values: NDArray[Any]) -> Bitmap:
     return Bitmap(pixels).trimmed()
 
 
-def _by_value(values: NDArray[Any]) -> list[tuple[int, Bitmap]]:
+def by_value(values: NDArray[Any]) -> list[tuple[int, Bitmap]]:
+    """Split a label image into the mask of each value but 0."""
     if values.dtype in _SMALL_TYPES:
         return list(_numbered_bitmaps(values, 0, 0).items())
     found, _ = _areas(values)

@@ -22,7 +22,8 @@ from maskwright.datasets.records.findings import Problem, some
 
 SUFFIXES = (".txt", ".csv")
 _IMAGE = rf".+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
-_LISTED_PAIR = re.compile(rf'"?({_IMAGE})"?[\s,;]+"?({_IMAGE})"?', re.IGNORECASE)
+_BOX = r'(?:"?[-\d.]+"?[\s,;]+){4}'  # With a box between the two, it is a row of `csv-boxes`.
+_LISTED_PAIR = re.compile(rf'"?({_IMAGE})"?[\s,;]++(?!.*{_BOX})"?({_IMAGE})"?', re.IGNORECASE)
 _INSTANCE_WORD = re.compile(r"inst(?:ance|(?![a-z]))|object(?![a-z])")
 _CLASS_WORD = re.compile("class|semantic|trimap|annot(?!a)")
 _SAMPLED_MASKS = 24

@@ -3,30 +3,57 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from contextlib import suppress
 from xml.etree.ElementTree import Element
 
-from maskwright.core.instances import Kind
+import numpy as np
+
 from maskwright.core.masks import Bitmap
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import read_xml
 from maskwright.datasets.files.roles import split_named
+from maskwright.datasets.formats.layers import filled, visible_part
 from maskwright.datasets.formats.rasters import from_runs, moved
-from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.formats.tools.cvat_tracks import frames_of
+from maskwright.datasets.records.draft import BACKGROUND_NAMES, Draft
+from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import (
     ellipse,
     enclosing_box,
-    outlines,
+    flat_outlines,
     rectangle,
     rotated,
 )
 from maskwright.datasets.records.mask_store import PackedBitmap
-from maskwright.datasets.records.values import is_set, number
+from maskwright.datasets.records.values import MALFORMED, class_name, number
 
 SUFFIXES = (".xml",)
 _NO_REGIONS = ("points", "polyline", "skeleton", "cuboid")
+_SHAPE = Fields(
+    "a shape",
+    used="label group_id z_order frame outside attribute rotation points xtl ytl xbr ybr cx cy rx "
+    "ry rle left top width height",
+    harmless="id source occluded keyframe track_id score",
+    is_object=True,
+)
+_SHAPES = dict.fromkeys(("box", "ellipse", "polygon", "mask"), _SHAPE)
+_IMAGE = Fields(
+    "an image",
+    used="name subset width height " + " ".join(_NO_REGIONS),
+    harmless="id task_id",
+    unread={"tag": "Labels of whole images are passed over"},
+    parts=_SHAPES,
+)
+_TRACK = Fields(
+    "a track",
+    used="label group_id task_id subset " + " ".join(_NO_REGIONS),
+    harmless="id source",
+    parts=_SHAPES,
+    is_object=True,
+)
+_FILE = Fields("the file", "meta", "version", parts={"image": _IMAGE, "track": _TRACK})
 
 
 def sniff(text: str, path: str) -> bool:
@@ -46,10 +73,11 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 def _read_file(folder: Folder, file: str, draft: Draft) -> None:
     root = read_xml(file)
+    draft.fields.check_xml(_FILE, root, file)
     for position, label in enumerate(root.findall("meta//labels/label/name"), 1):
         draft.label(label.text or "", position, file)
     by_split = defaultdict(list)
-    for node in (*root.findall("image"), *_frames(root)):
+    for node in (*root.findall("image"), *frames_of(root, folder, file, draft)):
         by_split[split_named(node.get("subset") or "") or folder.split_of_list(file)].append(node)
     for split, nodes in by_split.items():
         names = [node.attrib["name"] for node in nodes]
@@ -57,51 +85,83 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> None:
         for node, name, match in zip(nodes, names, matches, strict=True):
             image = draft.add_match(match, name, file, split or folder.split_of_match(match))
             draft.declare_size(image, node.get("width"), node.get("height"))
-            objects = defaultdict(list)
-            for position, shape in enumerate(node.findall("*"), 1):
-                if shape.tag != "tag":
-                    # Boxes are grouped to relate objects, and other shapes to join one's parts.
-                    group = shape.get("group_id", "0") if shape.tag != "box" else "0"
-                    key = position if group == "0" else (shape.get("label"), group)
-                    objects[key].append((position, shape))
-            if not objects:
-                draft.mark_unlabelled(image, "empty")
-            for parts in objects.values():
-                with draft.reading_object(image, parts[0][0]):
-                    _add(draft, image, parts[0][0], [shape for _, shape in parts])
+            _read_image(draft, image, node)
 
 
-def _frames(root: Element) -> Iterator[Element]:
-    """A video's tracks as the <image> elements of the frames on which any is visible."""
-    size = {node.tag: node.text or "" for node in root.findall("meta//original_size/*")}
-    frames = defaultdict(list)
-    for track in root.findall("track"):
-        for shape in track:
-            if not is_set(shape.get("outside")):
-                shape.set("label", track.get("label", ""))
-                frames[int(number(shape.attrib["frame"])), track.get("subset", "")].append(shape)
-    for (frame, subset), shapes in sorted(frames.items()):
-        node = Element("image", size, name=f"frame_{frame:06}", subset=subset)
-        node.extend(shapes)
-        yield node
+def _read_image(draft: Draft, image: int, node: Element) -> None:
+    shapes = {at: shape for at, shape in enumerate(node, 1) if shape.tag != "tag"}
+    if not shapes:
+        draft.mark_unlabelled(image, "empty")
+    objects: dict[object, dict[int, Element]] = defaultdict(dict)
+    for position, shape in shapes.items():
+        if shape.tag in _NO_REGIONS:
+            what = "keypoints" if shape.tag == "skeleton" else f"<{shape.tag}>"
+            draft.report_on(image, Problem.NOT_A_REGION, what, position)
+            continue
+        # Boxes are grouped to relate objects, and other shapes to join one's parts.
+        is_part = shape.tag != "box" and (group := shape.get("group_id") or "0") != "0"
+        objects[(shape.get("label"), group) if is_part else position][position] = shape
+    visible = _visible_parts(shapes, draft)
+    for parts in objects.values():
+        with draft.reading_object(image, min(parts)):
+            _add(draft, image, parts, visible)
 
 
-def _add(draft: Draft, image: int, position: int, parts: list[Element]) -> None:
-    if not (regions := [shape for shape in parts if shape.tag not in _NO_REGIONS]):
-        draft.report_on(image, Problem.NOT_A_REGION, f"<{parts[0].tag}>", position)
-        return
-    first = regions[0]
-    label = draft.label(first.get("label", ""))
-    flags = {node.get("name") for node in first.findall("attribute") if is_set(node.text)}
-    kind = Kind.DIFFICULT if "difficult" in flags else Kind.NORMAL
-    kind = Kind.CROWD if flags & {"iscrowd", "is_crowd"} else kind
+def _is_background(shape: Element, draft: Draft) -> bool:
+    name = class_name(shape.get("label", ""))
+    if name in (renamings := draft.options.renamings):
+        return renamings[name] in BACKGROUND_NAMES
+    return name.lower() in ("background", *BACKGROUND_NAMES)
+
+
+def _visible_parts(shapes: dict[int, Element], draft: Draft) -> dict[int, Bitmap]:
+    """By position, what is left of each outline or mask that a shape on a higher layer hides.
+
+    CVAT's masks are painted in `z_order`, and its manual cuts holes with a `background` shape. On
+    one layer only the background hides, since objects there may truly overlap.
+    """
+    layers, holes = {}, set()
+    for position, shape in shapes.items():
+        with suppress(*MALFORMED):  # It is reported when the shape is added.
+            if is_hole := _is_background(shape, draft):
+                holes.add(position)
+            if is_hole or shape.tag != "box":
+                layers[position] = number(shape.get("z_order") or 0), is_hole
+    if len({*layers.values()}) < 2:
+        return {}
+    masks = {}
+    for position in layers:
+        with suppress(*MALFORMED):
+            shape = shapes[position]
+            if mask := _bitmap(shape) if shape.tag == "mask" else filled(_rings(shape)):
+                masks[position] = mask
+    positions, visible = np.array([*masks]), {}
+    boxes = np.reshape([mask.box for mask in masks.values()], (-1, 4))
+    for position, box in zip(masks, boxes, strict=True):
+        touching = positions[((boxes[:, :2] < box[2:]) & (box[:2] < boxes[:, 2:])).all(1)]
+        covers = [masks[other] for other in touching.tolist() if layers[other] > layers[position]]
+        if position not in holes and (left := visible_part(masks[position], covers)):
+            visible[position] = left
+    return visible
+
+
+def _add(draft: Draft, image: int, parts: dict[int, Element], visible: dict[int, Bitmap]) -> None:
+    """Add one object, given its shapes by position."""
+    position, first = next(iter(parts.items()))
+    attributes = {node.get("name", ""): node.text for node in first.findall("attribute")}
+    name = draft.fields.class_in(first.attrib, first.get("label", ""))
+    name, kind = draft.fields.read_attributes(attributes, draft.entries[image].source, name)
+    label = draft.label(BACKGROUND_NAMES[0] if _is_background(first, draft) else name)
     if first.tag == "box":
         draft.add(image, label, position, enclosing_box(_rings(first)[0]), kind=kind)
-    elif first.tag == "mask" and len(regions) == 1:
-        draft.add(image, label, position, raster=PackedBitmap.of(_bitmap(first)), kind=kind)
+    elif len(parts) == 1 and (position in visible or first.tag == "mask"):
+        mask = PackedBitmap.of(visible.get(position) or _bitmap(first))
+        draft.add(image, label, position, raster=mask, kind=kind)
     else:
-        rings = [ring for shape in regions for ring in _rings(shape)]
-        draft.add(image, label, position, rings=rings, kind=kind)
+        own = (flat_outlines(visible[at]) if at in visible else _rings(parts[at]) for at in parts)
+        draft.add(image, label, position, rings=[ring for part in own for ring in part], kind=kind)
+    if not visible.keys().isdisjoint(parts):
+        draft.report_on(image, Problem.HOLE_CUT, item=position)
 
 
 def _numbers(shape: Element, *keys: str) -> list[float]:
@@ -119,7 +179,7 @@ def _rings(shape: Element) -> list[list[float]]:
         case "polygon":
             return [list(map(number, re.split("[,;]", shape.attrib["points"].strip("; "))))]
         case "mask":
-            return [ring.ravel().tolist() for ring in outlines(_bitmap(shape))]
+            return flat_outlines(_bitmap(shape))
         case other:
             raise ValueError(f"its shape, <{other:.40}>, is unknown")
 

@@ -9,16 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from maskwright.core.instances import Kind
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import MAX_TEXT_BYTES, read_bytes
 from maskwright.datasets.files.paths import name_of, parent_of, suffix_of
-from maskwright.datasets.formats.per_image import Position, each_image, each_plane
+from maskwright.datasets.formats.per_image import Position, each_image, each_plane, view_of
+from maskwright.datasets.formats.tools.imagej_shapes import is_plain_rectangle, rings_of
 from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem
-from maskwright.datasets.records.geometry import bridged, ellipse
+from maskwright.datasets.records.geometry import enclosing_box, reoriented
 from maskwright.datasets.records.values import classes_in_names
 
 if TYPE_CHECKING:
@@ -26,8 +27,27 @@ if TYPE_CHECKING:
 
 _MARKS = re.compile(r"(?i)(?:_cp)?[-_ .]?(?<![a-z])roi[-_ ]?(?:set|s)?(?![a-z])|roiset")
 _ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
-_MOVE, _CLOSE = 0, 4
-_CURVE_STEPS = np.linspace(0, 1, 9)[1:, None]
+_NAME_WITH_PLANE = re.compile(r"(\d{4,6})-\d{4,6}-\d{4,6}")
+"""The ROI Manager names an ROI by its plane, row and column, and finds its plane by that."""
+_NUMBER = re.compile(r"[-+.\de]+")
+
+# As roifile names what ij/io/RoiDecoder.java reads. An ellipse or a turned rectangle has its
+# outline stored too, so its axis (x1 to y2) and its aspect ratio add nothing.
+_ROI = Fields(
+    "an ROI",
+    used="roitype subtype options name props group top left bottom right xd yd widthd heightd "
+    "rounded_rect_arc_size position z_position t_position integer_coordinates "
+    "subpixel_coordinates multi_coordinates",
+    harmless="byteorder version n_coordinates shape_roi_size c_position x1 y1 x2 y2 stroke_width "
+    "float_stroke_width stroke_color fill_color arrow_style_or_aspect_ratio arrow_head_size "
+    "overlay_label_color overlay_font_size image_opacity image_size image_data text text_name "
+    "text_size text_style text_justification text_angle counters counter_positions",
+    is_object=True,
+)
+_OPTION_BITS = 14
+"""ImageJ's options. All but the spline and sub-pixel ones say only how an ROI is displayed."""
+_SUBTYPES = ("UNDEFINED", "ELLIPSE", "ROTATED_RECT")
+_NEWER = "That value is not known from ImageJ 1.54"
 
 logging.getLogger("roifile").addHandler(logging.NullHandler())
 
@@ -69,10 +89,11 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     labels = iter(_classes([roi for _, rois in sets for roi in rois], files[0], draft))
     for stack, rois in sets:
         objects = [(roi.name or at, next(labels), roi) for at, roi in enumerate(rois, 1)]
+        view = view_of(draft.entries[stack])
         for image, own in each_plane(draft, stack, objects, lambda each: _position(each[2])):
             for item, label, roi in own:
                 with draft.reading_object(image, item):
-                    _add(draft, image, label, item, roi)
+                    _add(draft, image, label, item, roi, view)
 
 
 def _contents(file: str) -> Iterator[bytes]:
@@ -102,62 +123,67 @@ def _rois(contents: list[bytes]) -> list["ImagejRoi"]:
 
 
 def _position(roi: "ImagejRoi") -> Position | None:
-    """ImageJ counts from 1, and shows an ROI with no position on every plane."""
+    """An ROI's place in a stack, from 0; or None if ImageJ shows it on every plane."""
     if roi.z_position or roi.t_position:
         return Position(max(roi.z_position - 1, 0), max(roi.t_position - 1, 0))
-    return Position(plane=roi.position - 1) if roi.position > 0 else None
+    named = _NAME_WITH_PLANE.fullmatch(roi.name)
+    position = roi.position if roi.position > 0 else int(named[1]) if named else 0
+    return Position(plane=position - 1) if position else None
+
+
+def _properties(roi: "ImagejRoi") -> dict[str, str]:
+    """The keys and values that a macro or a script gave an ROI."""
+    pairs = (line.partition(":") for line in roi.props.split("\n"))
+    return {key.strip(): value.strip() for key, _, value in pairs if key.strip()}
 
 
 def _classes(rois: list["ImagejRoi"], file: str, draft: Draft) -> list[str]:
-    """ImageJ has no classes, so people use a property, the names or the groups for them."""
+    """Each ROI's class. ImageJ has none, so people use a property, the names or the groups."""
     stated = [re.search(r"(?mi)^class(?:ification)?: ?(.*)", roi.props) for roi in rois]
+    groups = [f"group {roi.group}" for roi in rois]
+    if draft.fields.class_in({"group": True}, False):
+        return groups
     if any(stated):
-        return [found[1] if found else "" for found in stated]
-    if any(classes := classes_in_names([roi.name for roi in rois])):
+        classes = [found[1] if found else "" for found in stated]
+    elif any(classes := classes_in_names([roi.name for roi in rois])):
         draft.note_once("the ROIs' names give the classes; --class-map changes them", file)
-    elif len({roi.group for roi in rois}) > 1:
+    elif len({*groups}) > 1:
         draft.note_once("the ROIs' groups are the classes; --class-map names them", file)
-        return [f"group {roi.group}" for roi in rois]
+        return groups
+    if len({*zip(groups, classes, strict=True)}) > len({*classes}):
+        draft.fields.pass_over("an ROI", "group", max(roi.group for roi in rois), file)
     return classes
 
 
-def _add(draft: Draft, image: int, name: str, item: object, roi: "ImagejRoi") -> None:
-    kind, box = roi.roitype.name, [float(roi.left), roi.top, roi.right, roi.bottom]
-    if roi.subpixelrect:
-        box = [roi.xd, roi.yd, roi.xd + roi.widthd, roi.yd + roi.heightd]
-    if roi.subtype.name in ("TEXT", "IMAGE"):
-        draft.report_on(image, Problem.NOT_A_REGION, "a caption", item)
-    elif roi.multi_coordinates is not None:
-        ring = bridged(_subpaths(roi.multi_coordinates.tolist()))
-        draft.add(image, draft.label(name), item, rings=[ring.ravel().tolist()])
-    elif kind == "RECT":
-        draft.add_rectangle(image, draft.label(name), item, box)
-    elif kind == "OVAL":
-        x0, y0, x1, y1 = box
-        oval = ellipse((x0 + x1) / 2, (y0 + y1) / 2, (x1 - x0) / 2, (y1 - y0) / 2)
-        draft.add(image, draft.label(name), item, rings=[oval])
-    elif kind in ("POLYGON", "FREEHAND", "TRACED"):
-        draft.add(image, draft.label(name), item, rings=[np.ravel(roi.coordinates()).tolist()])
+def _account_for(roi: "ImagejRoi", name: str, file: str, draft: Draft) -> tuple[str, Kind]:
+    """Note what is not read of an ROI, and return its class and kind by its properties."""
+    fields, properties = draft.fields, _properties(roi)
+    stated = {key: v for key, v in vars(roi).items() if not isinstance(v, int | float) or v}
+    fields.check(_ROI, stated, file)
+    if roi.options >> _OPTION_BITS:
+        fields.pass_over("an ROI", "options", int(roi.options), file, _NEWER, refuse=True)
+    if roi.subtype.name not in _SUBTYPES:
+        fields.pass_over("an ROI", "subtype", roi.subtype.value, file, _NEWER, refuse=True)
+    # `predict` stores each object's measurements with its class.
+    is_measured = {"class", "area"} <= properties.keys()
+    used = [
+        key
+        for key, value in properties.items()
+        if key.lower() in ("class", "classification") or (is_measured and _NUMBER.fullmatch(value))
+    ]
+    return fields.read_attributes(properties, file, name, used)
+
+
+def _add(
+    draft: Draft, image: int, name: str, item: object, roi: "ImagejRoi", view: tuple[int, Any]
+) -> None:
+    """Add an ROI. ImageJ shows pixels as they are stored, so `view` turns it as the image is."""
+    if not (rings := [reoriented(ring, *view).ravel().tolist() for ring in rings_of(roi)]):
+        what = "caption" if roi.subtype.name in ("TEXT", "IMAGE") else roi.roitype.name.lower()
+        draft.report_on(image, Problem.NOT_A_REGION, f"a {what}", item)
+        return
+    name, kind = _account_for(roi, name, draft.entries[image].source, draft)
+    if is_plain_rectangle(roi):
+        draft.add_rectangle(image, draft.label(name), item, enclosing_box(rings[0]), kind)
     else:
-        draft.report_on(image, Problem.NOT_A_REGION, f"a {kind.lower()}", item)
-
-
-def _subpaths(path: list[float]) -> list[Any]:
-    """The rings of a composite ROI. roifile can't follow the curves that an oval leaves in one."""
-    rings: list[list[Any]] = []
-    at = 0
-    while at < len(path):
-        if (step := path[at]) not in range(_CLOSE + 1):
-            raise ValueError("its outline is damaged")
-        count = 0 if step == _CLOSE else max(int(step), 1)
-        points = np.reshape(path[at + 1 : at + 1 + 2 * count], (count, 2))
-        at += 1 + 2 * count
-        if step == _MOVE:
-            rings.append([])
-        if count > 1:  # De Casteljau's method, on a quadratic or a cubic Bezier curve.
-            controls = np.array([rings[-1][-1], *points])[:, None]
-            while len(controls) > 1:
-                controls = controls[:-1] + (controls[1:] - controls[:-1]) * _CURVE_STEPS
-            points = controls[0]
-        rings[-1].extend(points)
-    return [np.array(ring) for ring in rings]
+        draft.add(image, draft.label(name), item, rings=rings, kind=kind)

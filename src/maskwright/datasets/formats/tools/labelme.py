@@ -21,18 +21,32 @@ from maskwright.datasets.files.image_finder import ImageFinders, label_files
 from maskwright.datasets.files.parsing import read_json
 from maskwright.datasets.files.paths import name_of, stem_of
 from maskwright.datasets.files.probing import EmbeddedImage
+from maskwright.datasets.formats.layers import filled, visible_part
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, ModelMask, Writer, short_points
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, Draft, ImageRecord
+from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem
-from maskwright.datasets.records.geometry import ellipse, outlines, rectangle
-from maskwright.datasets.records.mask_store import extent
-from maskwright.datasets.records.values import MALFORMED, class_name, explain, is_set, number
+from maskwright.datasets.records.geometry import ellipse, flat_outlines, outlines, rectangle
+from maskwright.datasets.records.values import MALFORMED, class_name, explain, number
 
 Json = dict[str, Any]
 SUFFIXES = (".json",)
 _FLAGS = {Kind.DIFFICULT: "difficult", Kind.CROWD: "iscrowd"}
 _NO_REGIONS = ("point", "points", "line", "linestrip")
-_FARTHEST_PX = 1e6
+# AnyLabeling and X-AnyLabeling save the same format, with a few more keys.
+_SHAPE = Fields(
+    "a shape",
+    used="label points group_id shape_type mask flags attributes difficult iscrowd",
+    harmless="description text score line_color fill_color direction kie_linking visible locked",
+    is_object=True,
+)
+_FILE = Fields(
+    "the file",
+    used="imagePath imageData imageWidth imageHeight flags",
+    harmless="version lineColor fillColor description text checked",
+    parts={"shapes": _SHAPE},
+)
+_IMAGE_FLAGS = Fields("the image")
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         else:
             image = draft.add_match(match, name or stem_of(file), file, split)
         draft.declare_size(image, document.get("imageWidth"), document.get("imageHeight"))
+        draft.fields.check(_FILE, document, file)
+        draft.fields.check(_IMAGE_FLAGS, _ticked(document.get("flags")), file)
         holes = _holes(shapes, draft)
         for parts in _objects(shapes):
             try:
@@ -98,7 +114,7 @@ def _holes(shapes: list[Any], draft: Draft) -> dict[int, Bitmap]:
     for position, shape in enumerate(shapes, 1):
         with suppress(*MALFORMED, images.ImageError):  # It is reported with the other shapes.
             name = class_name(shape["label"])
-            if renamings.get(name, name) in BACKGROUND_NAMES and (hole := _filled(_rings(shape))):
+            if renamings.get(name, name) in BACKGROUND_NAMES and (hole := filled(_rings(shape))):
                 holes[position] = hole
     has_outlines = any(isinstance(shape, dict) and _type(shape) != "rectangle" for shape in shapes)
     return holes if has_outlines else {}  # A box has no holes.
@@ -122,14 +138,21 @@ def _add(draft: Draft, image: int, parts: list[tuple[int, Json]], holes: dict[in
             raise ValueError("its mask is blank")
         return
     position, shape = parts[0]
-    label, flags = draft.label(shape.get("label") or ""), shape.get("flags") or {}
-    states = {kind: flags.get(flag, shape.get(flag)) for kind, flag in _FLAGS.items()}
-    kind = next((kind for kind, state in states.items() if is_set(state)), Kind.NORMAL)
+    attributes = {flag: shape[flag] for flag in _FLAGS.values() if flag in shape}
+    attributes |= _ticked(shape.get("flags")) | (shape.get("attributes") or {})
+    name = draft.fields.class_in(shape, shape.get("label") or "")
+    name, kind = draft.fields.read_attributes(attributes, draft.entries[image].source, name)
+    label = draft.label(name)
     if rectangles and len(rings) == 1:
         x0, y0, _, _, x1, y1, _, _ = rings[0]
         draft.add_rectangle(image, label, position, (x0, y0, x1, y1), kind)
     else:
         draft.add(image, label, position, rings=rings, kind=kind)
+
+
+def _ticked(flags: Any) -> Json:
+    """The flags that are set. LabelMe saves every flag of a project with every shape."""
+    return {key: on for key, on in flags.items() if on} if isinstance(flags, dict) else {}
 
 
 def _type(shape: Json) -> Any:
@@ -139,7 +162,7 @@ def _type(shape: Json) -> Any:
 def _rings(shape: Json) -> list[list[float]]:
     points = [(number(x), number(y)) for x, y in shape["points"]]
     match _type(shape):
-        case "polygon" | "rotation" | "oriented_rectangle":
+        case "polygon" | "rotation" | "oriented_rectangle" | "quadrilateral":
             return [[value for point in points for value in point]]
         case "rectangle":
             corners = np.array(points).reshape(-1, 2)
@@ -148,7 +171,7 @@ def _rings(shape: Json) -> list[list[float]]:
             radius = math.dist(points[0], points[1])
             return [ellipse(*points[0], radius, radius)]
         case "mask":
-            return _traced(_bitmap(shape["mask"], points))
+            return flat_outlines(_bitmap(shape["mask"], points))
         case other if other in _NO_REGIONS:
             return []
         case other:
@@ -156,34 +179,10 @@ def _rings(shape: Json) -> list[list[float]]:
 
 
 def _cut(rings: list[list[float]], position: int, holes: dict[int, Bitmap]) -> list[list[float]]:
-    """What later holes leave of a shape; nothing if none touches it."""
+    """The outlines of what later holes leave of a shape, or none if no hole touches it."""
     later = [hole for at, hole in holes.items() if at > position]
-    if not later or not (left := _filled(rings)):
-        return []
-    whole_area = left.area
-    for hole in later:
-        under = left.within(*hole.box)
-        if not under.area:
-            continue
-        covered = under.pixels & hole.within(*under.box).pixels
-        # What covers all of an object was drawn around it, and is no hole.
-        if np.count_nonzero(covered) < left.area:
-            under.pixels[covered] = False
-    return _traced(left) if left.area < whole_area else []
-
-
-def _filled(rings: list[list[float]]) -> Bitmap | None:
-    """None for a shape that the checks have yet to drop or clip, and that no image could hold."""
-    polygons = Polygons(tuple(np.reshape(ring, (-1, 2)) for ring in rings if len(ring) >= 6))
-    if not polygons.rings or not (abs(np.concatenate(polygons.rings)) < _FARTHEST_PX).all():
-        return None
-    x0, y0, x1, y1 = extent(polygons)
-    return polygons.bitmap() if (x1 - x0) * (y1 - y0) <= images.MAX_PIXELS else None
-
-
-def _traced(bitmap: Bitmap) -> list[list[float]]:
-    """Borders that fill exactly the same pixels, and can be joined with drawn parts."""
-    return [ring.ravel().tolist() for ring in outlines(bitmap)]
+    left = visible_part(filled(rings), later) if later else None
+    return flat_outlines(left) if left else []
 
 
 def _bitmap(text: str, points: list[tuple[float, float]]) -> Bitmap:

@@ -11,6 +11,7 @@ from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
 from maskwright.datasets.files.parsing import parse_json, read_json, read_table
 from maskwright.datasets.files.paths import parent_of, suffix_of
 from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.fields import Fields, is_kind_flag
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.geometry import ellipse
 from maskwright.datasets.records.values import MALFORMED, is_set, number
@@ -20,6 +21,31 @@ Records = list[tuple[str, list[Any]]]
 """Each image's name and regions."""
 SUFFIXES = (".json", ".csv")
 _CLASS_FIELDS = ("class", "classes", "class_name", "classname", "label", "labels", "category")
+_SHAPE = Fields(
+    "a region's shape",
+    used="name x y width height cx cy r rx ry theta all_points_x all_points_y",
+    is_object=True,
+)
+_REGION = Fields(
+    "a region", "region_attributes", parts={"shape_attributes": _SHAPE}, is_object=True
+)
+_IMAGE = Fields(
+    "an image",
+    used="filename regions",
+    harmless="size fileref base64_img_data",
+    parts={"file_attributes": Fields("an image")},
+)
+_PROJECT = Fields(
+    "the project",
+    used="_via_img_metadata _via_attributes",
+    harmless="_via_settings _via_data_format_version _via_image_id_list",
+)
+_ROW = Fields(
+    "a row",
+    used="filename file_attributes region_shape_attributes region_attributes",
+    harmless="file_size region_count region_id",
+    is_object=True,
+)
 
 
 def sniff(text: str, path: str) -> bool:
@@ -40,9 +66,9 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     for file in files:
         with draft.reading_file(file):
             if suffix_of(file) == ".csv":
-                documents[file] = _from_csv(file)
+                documents[file] = _from_csv(file, draft)
             else:
-                documents[file], attributes[file] = _from_json(file)
+                documents[file], attributes[file] = _from_json(file, draft)
     field = _class_field(documents, draft)
     for file, records in documents.items():
         split = folder.split_of_list(file)
@@ -60,22 +86,25 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             _offer_descriptions(attributes[file]["region"][field]["options"], file, draft)
 
 
-def _from_json(file: str) -> tuple[Records, Any]:
-    """With a project's definitions of its attributes."""
+def _from_json(file: str, draft: Draft) -> tuple[Records, Any]:
+    """Read an export or a project. Also returns a project's definitions of its attributes."""
     document, attributes = read_json(file), None
     if isinstance(document, dict):
         attributes = document.get("_via_attributes")
+        if "_via_img_metadata" in document:
+            draft.fields.check(_PROJECT, document, file)
         document = document.get("_via_img_metadata", document).values()
     records = []
     for record in document:
         name, regions = record["filename"], record["regions"] or []
         if not isinstance(name, str) or not isinstance(regions, dict | list):
             raise ValueError(f"the filename or the regions of {name!r:.60} are of the wrong kind")
+        draft.fields.check(_IMAGE, record, file)
         records.append((name, list(regions.values() if isinstance(regions, dict) else regions)))
     return records, attributes
 
 
-def _from_csv(file: str) -> Records:
+def _from_csv(file: str, draft: Draft) -> Records:
     keys = ("region_shape_attributes", "region_attributes")
     records: dict[str, list[Any]] = {}
     for line, row in read_table(file, keys):
@@ -83,6 +112,10 @@ def _from_csv(file: str) -> Records:
             shape, attributes = (parse_json((row[key] or "{}").encode(), file) for key in keys)
         except ValueError as error:
             raise ValueError(f"line {line} is not as VIA writes it ({error})") from None
+        draft.fields.check(_ROW, row, file)
+        with suppress(ValueError):
+            about_image = parse_json(row.get("file_attributes", "").encode(), file)
+            draft.fields.check(_IMAGE, {"file_attributes": about_image}, file)
         region = {"shape_attributes": shape, "region_attributes": attributes}
         records.setdefault(row["filename"], []).extend([region] if shape else [])
     return list(records.items())
@@ -95,7 +128,7 @@ def _class_field(documents: dict[str, Records], draft: Draft) -> str | None:
         for region in (region for _, regions in records for region in regions):
             attributes = region.get("region_attributes") if isinstance(region, dict) else None
             for key, value in attributes.items() if isinstance(attributes, dict) else ():
-                if value not in ("", None, {}):
+                if value not in ("", None, {}) and not _is_flag_or_ignored(key, draft):
                     examples.setdefault(key, (file, value))
     chosen = draft.options.class_attribute
     fields = some(f"{key} (such as {value!s:.30})" for key, (_, value) in examples.items())
@@ -112,9 +145,13 @@ def _class_field(documents: dict[str, Records], draft: Draft) -> str | None:
             f"{file}: regions have several attributes: {fields}. Say which is the class with "
             "--class-attribute."
         )
-    detail = f"the class is the attribute {likely[0]}; --class-attribute picks another of: {fields}"
-    draft.report(Problem.INTERPRETATION, file, detail)
+    draft.report(Problem.INTERPRETATION, file, f"the class is the attribute {likely[0]}")
     return likely[0]
+
+
+def _is_flag_or_ignored(key: str, draft: Draft) -> bool:
+    is_chosen = key == draft.options.class_attribute
+    return not is_chosen and (is_kind_flag(key) or draft.fields.is_ignored(key))
 
 
 def _offer_descriptions(options: Json, file: str, draft: Draft) -> None:
@@ -130,7 +167,9 @@ def _offer_descriptions(options: Json, file: str, draft: Draft) -> None:
 
 
 def _add(draft: Draft, image: int, position: int, region: Json, field: str | None) -> None:
-    name = (region.get("region_attributes") or {}).get(field)
+    file, attributes = draft.entries[image].source, region.get("region_attributes") or {}
+    draft.fields.check(_REGION, region, file)
+    name, kind = draft.fields.read_attributes(attributes, file, attributes.get(field), [field])
     if isinstance(name, dict):
         if len(ticked := [option for option, state in name.items() if is_set(state)]) > 1:
             raise ValueError(f"it has several classes ticked: {some(ticked)}")
@@ -146,7 +185,7 @@ def _add(draft: Draft, image: int, position: int, region: Json, field: str | Non
     match shape["name"]:
         case "rect":
             x, y, width, height = values("x", "y", "width", "height")
-            draft.add_rectangle(image, label(), position, (x, y, x + width, y + height))
+            draft.add_rectangle(image, label(), position, (x, y, x + width, y + height), kind)
             return
         case "circle":
             ring = ellipse(*values("cx", "cy", "r", "r"))
@@ -166,7 +205,7 @@ def _add(draft: Draft, image: int, position: int, region: Json, field: str | Non
             return
         case other:
             raise ValueError(f"its shape, {other!r:.40}, is unknown")
-    draft.add(image, label(), position, rings=[ring])
+    draft.add(image, label(), position, rings=[ring], kind=kind)
 
 
 def _closes(xs: list[float], ys: list[float]) -> bool:

@@ -1,22 +1,47 @@
 """`--format geojson`: a FeatureCollection for each input, in pixels, as QuPath imports it."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from maskwright.datasets.files.series import Series, series_in
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.vectors.outlines import Outline, file_for_each, outlines_of
 from maskwright.report.drawing.colours import class_colour
 
 
 def features(job: Job) -> AbstractContextManager[Write]:
-    return file_for_each(job, "geojson", ".geojson", _collection)
+    """Write a file for each input or, since QuPath opens them apart, for each of its series."""
+
+    @lru_cache(1)
+    def series_of(path: Path, *axes: tuple[str, int]) -> list[Series]:
+        return [series for series in series_in(str(path), dict(axes)) if series.planes]
+
+    def within_series(result: Result) -> tuple[str, Result]:
+        """The ending of its file's name, and the result with its frame counted in its series."""
+        if result.kind != "stack" or not result.frame:
+            return "", result
+        every = series_of(result.source.path, *result.axes.items())
+        at, number = divmod(result.frame.number, len(every[0].planes))
+        name = re.sub(r'[\\/:*?"<>|\0-\x1f]', "_", every[at].name)[:100]
+        own = replace(result, frame=replace(result.frame, number=number), axes=every[at].axes)
+        return f" - {name}" * (len(every) > 1), own
+
+    @contextmanager
+    def collection(path: Path, _: Result) -> Iterator[Write]:
+        with _collection(path) as write:
+            yield lambda result: write(within_series(result)[1])
+
+    return file_for_each(job, "geojson", ".geojson", collection, lambda r: within_series(r)[0])
 
 
 @contextmanager
-def _collection(path: Path, _: Result) -> Iterator[Write]:
+def _collection(path: Path) -> Iterator[Write]:
     separator = "\n"
 
     def write(result: Result) -> None:

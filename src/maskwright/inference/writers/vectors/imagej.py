@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -12,6 +13,8 @@ import shapely
 import tifffile
 from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 
+from maskwright.core.images import ImageError, ImageReader
+from maskwright.datasets.records.geometry import reoriented
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.vectors.outlines import Outline, file_for_each, outlines_of
 from maskwright.report.drawing.colours import class_colour
@@ -29,10 +32,13 @@ def roi_sets(job: Job) -> AbstractContextManager[Write]:
 @contextmanager
 def _roi_set(path: Path, first: Result) -> Iterator[Write]:
     is_hyperstack = first.kind == "stack" and _is_hyperstack(first)
+    orientation = _orientation_of(first)
 
     def write(result: Result) -> None:
+        # ImageJ shows pixels as they are stored, whatever their orientation tag says.
+        as_stored = partial(reoriented, orientation=orientation, size=result.size, back=True)
         for outline in outlines_of(result):
-            roi = _roi(outline)
+            roi = _roi(outline._replace(shape=shapely.transform(outline.shape, as_stored)))
             if result.frame:
                 roi.name += f" (frame {result.frame.number})"
                 _place(roi, result, result.frame.number, is_hyperstack)
@@ -40,6 +46,14 @@ def _roi_set(path: Path, first: Result) -> Iterator[Write]:
 
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:
         yield write
+
+
+def _orientation_of(result: Result) -> int:
+    """The EXIF orientation that was undone when the result's image was read."""
+    if result.kind != "video":
+        with suppress(ImageError), ImageReader(result.source.path) as reader:
+            return reader.orientation
+    return 1
 
 
 def _is_hyperstack(result: Result) -> bool:

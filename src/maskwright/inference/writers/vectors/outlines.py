@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,26 +59,44 @@ def file_for_each(
     format: str,
     suffix: str,
     opening: Callable[[Path, Result], AbstractContextManager[Write]],
+    part_of: Callable[[Result], str] = lambda _: "",
 ) -> Iterator[Write]:
-    """Writes `<format>/<stem><suffix>` aside, and moves it in once it is whole."""
+    """Writes `<format>/<stem><part><suffix>` aside, and moves it in once it is whole.
+
+    Args:
+        part_of: for an input that gets several files, what ends the name of a result's.
+    """
     folder = job.out / format
     staging, manifest = folder / ".partial", OutputManifest(folder, job.out / marker_of(format))
     used: set[str] = set()
 
     @contextmanager
-    def one_file(first: Result) -> Iterator[Write]:
-        file = first.source.output(staging, suffix)
+    def one_file(first: Result, ending: str) -> Iterator[Write]:
+        file = first.source.output(staging, ending)
         if str(file).casefold() in used:  # a video and an image of one stem
-            file = file.with_name(first.source.name.name + suffix)
+            file = file.with_name(first.source.name.name + ending)
         used.add(str(file).casefold())
         name = file.relative_to(staging).as_posix()
         with writing_to(folder / name), opening(file, first) as write:
             yield write
         manifest.take(name, staging)
 
+    @contextmanager
+    def one_input(_: Result) -> Iterator[Write]:
+        writers: dict[str, Write] = {}
+
+        def write(result: Result) -> None:
+            if (part := part_of(result)) not in writers:
+                files.close()
+                writers[part] = files.enter_context(one_file(result, part + suffix))
+            writers[part](result)
+
+        with ExitStack() as files:
+            yield write
+
     shutil.rmtree(staging, ignore_errors=True)
     try:
-        with per_input(one_file) as write:
+        with per_input(one_input) as write:
             yield write
     finally:
         shutil.rmtree(staging, ignore_errors=True)
