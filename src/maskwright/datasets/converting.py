@@ -21,7 +21,7 @@ D = TypeVar("D", bound=DatasetColumns)
 
 
 def check_target(to: str, out: Path, source: Path) -> None:
-    """Refuse, before anything is read, what could not be written."""
+    """Refuse an unknown format or an unsuitable output folder, before anything is read."""
     checked("to", to, Target)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise MaskwrightError(f"{out} is not an empty folder. Give a new one with --out.")
@@ -33,7 +33,7 @@ def check_target(to: str, out: Path, source: Path) -> None:
 
 
 def labelled_throughout(dataset: D, format: str) -> D:
-    """Without the partly labelled images, whose unfinished parts would pass for background."""
+    """Leave out the partly labelled images, whose unfinished parts would pass for background."""
     is_whole = [dataset.origin(at).labels != "partly" for at in range(len(dataset))]
     if not any(is_whole):
         raise MaskwrightError(f"{format} is for whole images, and none is finished throughout.")
@@ -46,7 +46,7 @@ def write_dataset(
     out: Path,
     relabel: Callable[[Sample], Instances] | None = None,
 ) -> Counter[str]:
-    """Returns how many objects met each thing that the format can't hold.
+    """Write a dataset and its images into `out`. Returns a count of each kind of loss.
 
     Args:
         relabel: gives the objects to write in the place of a sample's own.

@@ -30,11 +30,11 @@ from maskwright.datasets.records.findings import counted
 
 
 class NoAnnotationsError(MaskwrightError):
-    """A folder holds no labels that are recognised, as against labels that are refused."""
+    """Raised when a folder has no labels that are recognised, as against ones that are refused."""
 
 
 def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
-    """Fill in the draft. Returns the format's name, and the folder that was searched."""
+    """Read the dataset at a path into the draft. Returns its format and the folder searched."""
     path, options = path.expanduser(), draft.options
     is_yaml = path.suffix.lower() in (".yaml", ".yml") and path.is_file()
     folder = _yolo_folder(path) if is_yaml else Folder(dataset_in(path, options.format), sniffers())

@@ -31,7 +31,7 @@ class Dataset(DatasetColumns):
 
     @staticmethod
     def from_samples(samples: Iterable[Sample], classes: Sequence[str] | None = None) -> "Dataset":
-        """Samples held in memory, checked and repaired as files are."""
+        """Build a dataset from samples in memory, checked and repaired as files are."""
         draft = Draft(ReadOptions())
         memory.read(list(samples), classes, draft)
         return _announced(_checked([draft], [""], ["samples"], math.inf))
@@ -56,7 +56,7 @@ def inspect(
     decode_seconds: float | None = None,
     keep_unused_classes: bool = False,
 ) -> Inspection:
-    """As `read_checked`, but it logs nothing, and a refusal is one more finding.
+    """Read, check and merge datasets, and return them with all findings, refusals included.
 
     Args:
         keep_unused_classes: a class that the dataset numbers stays in the list, even with no
@@ -149,7 +149,7 @@ def _announced(inspection: Inspection) -> Dataset:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Parsing makes millions of lists and no cycles; searching them takes a third of the time."""
+    """Pause the garbage collector, which would take a third of the time that parsing does."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -18,11 +18,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _VERSION = 6
-"""Raise it whenever the same file would be read differently."""
+"""The version of what is cached. Raise it whenever the same file would be read differently."""
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T], activity: str) -> Iterator[R]:
-    """Results in order. Threads do, because decoders release the interpreter."""
+    """Map `work` over the items in a thread pool, and yield the results in order.
+
+    Threads are enough, because decoders release the interpreter's lock.
+    """
     if not items:
         return
     step = min(max(len(items) // 64, 1), 32)
@@ -36,7 +39,7 @@ def in_parallel(work: Callable[[T], R], items: Sequence[T], activity: str) -> It
 
 
 class FileCache:
-    """JSON values by file, valid until it changes. `question` names what was computed."""
+    """Stores a JSON value for each file, until that file changes. `question` names the cache."""
 
     def __init__(self, root: str, question: str) -> None:
         key = hashlib.sha256(repr((_VERSION, root, question)).encode()).hexdigest()[:32]
@@ -48,7 +51,7 @@ class FileCache:
             self._known = dict(jiter.from_json(self._path.read_bytes(), cache_mode="none"))
 
     def get(self, file: str) -> Any:
-        """The value stored for the file as it is now, or None."""
+        """Return the value stored for the file as it is now, or None."""
         try:
             status = os.stat(file)  # noqa: PTH116 (a Path for each file would double the time)
         except OSError:
@@ -70,7 +73,10 @@ class FileCache:
                     scratch.write_text(json.dumps(self._known), encoding="ascii")
 
     def map(self, work: Callable[[str], Any], files: Sequence[str], activity: str) -> list[Any]:
-        """`work(file)` for every file. A result with the key "error" is never stored."""
+        """Return `work(file)` for every file, from the cache where it can.
+
+        A result with the key "error" is never stored.
+        """
         results = [self.get(file) for file in files]
         missing = [at for at, result in enumerate(results) if result is None]
         fresh = in_parallel(work, [files[at] for at in missing], activity)

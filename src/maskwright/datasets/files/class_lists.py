@@ -37,7 +37,7 @@ _COLUMNS = {
 
 
 def given_classes(words: list[str]) -> ClassList:
-    """What `--classes` holds: names, or the path of a file of them."""
+    """Parse the value of `--classes`: class names, or the path of a file of them."""
     if len(words) == 1 and os.path.isfile(words[0]):  # noqa: PTH113 (a name may be no valid path)
         return read_class_list(words[0])
     if len(words) == 1 and suffix_of(words[0]) in (".txt", ".csv", ".names"):
@@ -46,7 +46,7 @@ def given_classes(words: list[str]) -> ClassList:
 
 
 def numbered_list(names: Sequence[str]) -> str:
-    """The text of a `classes.txt`. With its number before it, no name can be taken for one."""
+    """Format class names as a `classes.txt`, each after its number so that none passes for one."""
     return "".join(f"{at} {' '.join(name.splitlines())}\n" for at, name in enumerate(names))
 
 
@@ -60,7 +60,7 @@ def class_list_near(folder: Folder, file: str) -> ClassList | None:
 
 
 def read_class_list(file: str) -> ClassList:
-    """A name a line, bare or with its id, its colour or both, in the layouts that tools write."""
+    """Read a file with a class name on each line, bare or with its id, its colour or both."""
     try:
         if suffix_of(file) == ".csv" and (table := list(read_table(file, _COLUMNS["name"]))):
             return _from_table(file, table)

@@ -14,7 +14,7 @@ from maskwright.datasets.files.probing import EmbeddedImage
 
 
 def unique_stems(names: Iterable[str]) -> list[str]:
-    """Each image's own stem or, where that is taken, one with its folder's name or a number."""
+    """Give each image a unique stem: its own, or else with its folder's name or a number added."""
     paths = [name.replace("\\", "/") for name in names]
     # A name that is not valid Unicode could be written into no annotation file.
     owns = [stem_of(path).encode(errors="replace").decode().replace("?", "_") for path in paths]
@@ -36,7 +36,10 @@ def unique_stems(names: Iterable[str]) -> list[str]:
 
 
 def copy_upright(sample: Sample, folder: Path, stem: str) -> str:
-    """Copy an image byte for byte, unless it is stored turned: many tools ignore EXIF."""
+    """Copy an image into a folder, and return the copy's name.
+
+    The copy is byte for byte, unless the image is stored turned: many tools ignore EXIF.
+    """
     embedded = sample.image.content() if isinstance(sample.image, EmbeddedImage) else None
     with io.BytesIO(embedded) if embedded else images.open_file(sample.name) as stream:
         with images.naming(sample.name):

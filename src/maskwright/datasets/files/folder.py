@@ -36,7 +36,7 @@ def _has_images_folder(place: Path) -> bool:
 
 
 def once_a_folder(work: Callable[["Folder"], T]) -> Callable[["Folder"], T]:
-    """Remember a result that several formats ask for, for as long as the folder lives."""
+    """Cache a function's result for each folder, for as long as that folder lives."""
     results: WeakKeyDictionary[Folder, T] = WeakKeyDictionary()
 
     @wraps(work)
@@ -142,16 +142,16 @@ class Folder:
         return path[len(self.root) + 1 :] if path.startswith(self.root) else name_of(path)
 
     def split_of(self, file: str) -> str | None:
-        """The split that a file's folders name."""
+        """Return the split that a file's folders name, or None."""
         directory = parent_of(self.relative(file)) + "/"
         return split_named(directory.removeprefix(self._wrapper))
 
     def split_of_match(self, match: Sequence[str]) -> str | None:
-        """The split of the image that an annotation was matched to, if to any."""
+        """Return the split of the image that an annotation was matched to, or None."""
         return self.split_of(match[0]) if match else None
 
     def split_of_list(self, file: str) -> str | None:
-        """The split of a file that is about many images, and may name it itself."""
+        """Return the split of a file about many images, by its folders or else by its own name."""
         return self.split_of(file) or split_named(stem_of(file))
 
     @cached_property
@@ -168,11 +168,14 @@ class Folder:
         return next((place.as_posix() for place in places if os.path.isfile(place)), None)  # noqa: PTH113
 
     def place_of(self, file: str) -> str:
-        """What the folder of an image and the folder of its labels have in common."""
+        """Reduce a file's folder to the part that images and their labels share.
+
+        Both `images/train` and `labels/train` give `train`.
+        """
         return without_roles(parent_of(self.relative(file)))
 
     def is_mask_of_another(self, image: str) -> bool:
-        """Whether it is named as `a_mask.png` is for `a.jpg`."""
+        """Whether an image is named as another's mask, as `a_mask.png` is for `a.jpg`."""
         base, ending = re.split(r"[-_ .](?=[^-_ .]*$)|$", stem_of(image), maxsplit=1)
         return holds_labels(ending) and folded(base) in self.images_by_stem
 
@@ -185,7 +188,7 @@ class Folder:
 
     @cached_property
     def images_by_place(self) -> dict[tuple[str, str], list[str]]:
-        """By place and stem."""
+        """The images, indexed by the `place_of` their folder and by their stem."""
         index = defaultdict(list)
         for image in self.images:
             index[self.place_of(image), folded(stem_of(image))].append(image)

@@ -29,7 +29,7 @@ class ImageFinder:
         self._verdicts: dict[tuple[str, str], bool] = {}
 
     def named(self, name: str) -> list[str]:
-        """The match for a name that may come from another machine."""
+        """Find the images that best fit a file name, which may be a path on another machine."""
         name = name.strip().replace("\\", "/")
         directory, _, file = name.rpartition("/")
         is_image = suffix_of(file) in IMAGE_SUFFIXES
@@ -47,7 +47,7 @@ class ImageFinder:
         return self.named(from_url) if from_url != name else []
 
     def all_named(self, names: Sequence[str]) -> list[list[str]]:
-        """As `named`, but a.png does not stand in for a missing a.jpg if it is listed itself."""
+        """Find the images for each name, without matching a missing a.jpg to a listed a.png."""
         matches = [self.named(name) for name in names]
         exact = [
             bool(match) and name.endswith(name_of(match[0]))
@@ -60,7 +60,7 @@ class ImageFinder:
         ]
 
     def beside(self, label_file: str, name: str = "") -> list[str]:
-        """The match for a file that labels one image, and may give its `name`.
+        """Find the image of a per-image label file, by the file's stem or the `name` in it.
 
         The file's own stem counts for more: people rename pairs without editing them.
         """
@@ -84,7 +84,7 @@ class ImageFinder:
         return self.beside(f"{self._home}/{plain}.txt") if plain != stem and plain else []
 
     def _plausible(self, candidates: Sequence[str], named_directory: str) -> list[str]:
-        """Without namesakes from other parts of the dataset, which must never stand in."""
+        """Drop the candidates that only share a name, and lie in another part of the dataset."""
         kept = []
         for image in candidates:
             key = parent_of(image), named_directory
@@ -135,7 +135,7 @@ class ImageFinder:
         return [image for image in candidates if rank(image) == best]
 
     def _is_mask(self, image: str, wanted: str) -> bool:
-        """A mask has its image's stem, and must not stand in when that image is missing."""
+        """Whether a candidate is a mask with the wanted image's stem, and so no match for it."""
         if suffix_of(image) not in (".png", ".gif") or folded(name_of(image)) == wanted:
             return False
         return parent_of(image) != self._home and holds_labels(parent_of(image))
@@ -154,7 +154,10 @@ class ImageFinders(dict[str, ImageFinder]):
         return self[parent_of(label_file)].beside(label_file, name)
 
     def loosely_beside(self, label_file: str, marks: re.Pattern[str]) -> list[str]:
-        """For files that people name by hand: `a_RoiSet.zip`, or `RoiSet.zip` by a lone image."""
+        """Find the image of a label file that was named by hand, ignoring the words in `marks`.
+
+        Examples are `a_RoiSet.zip`, and `RoiSet.zip` beside a lone image.
+        """
         home, stem = parent_of(label_file), stem_of(label_file)
         bare = marks.sub("", stem).strip("-_ .")
         # QuPath and Fiji call a series of a file "slide.svs - Series 1".
@@ -167,7 +170,7 @@ class ImageFinders(dict[str, ImageFinder]):
 
 
 def dataset_files(folder: Folder, format: str) -> list[str]:
-    """The JSON files of a format that has one for many images, with those too damaged to sniff."""
+    """List the JSON files of a format that has one for many images, damaged ones included."""
     if not (sure := folder.files_in(format, ".json")):
         return []
     names = {name_of(file) for file in sure}
@@ -185,7 +188,7 @@ def dataset_files(folder: Folder, format: str) -> list[str]:
 
 
 def label_files(folder: Folder, format: str, suffix: str) -> list[str]:
-    """The files of a format that has one for each image, including empty and damaged ones."""
+    """List the files of a format that has one for each image, empty and damaged ones included."""
     if not (sure := folder.files_in(format, suffix)):
         return []
     homes = {without_roles(name_of(parent_of(file))) for file in sure}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from maskwright.datasets.files.parsing import MAX_JSON_BYTES, read_bytes
 
 _MOST_TUPLES = 10_000
-"""Hashing tuples that are nested far deeper than this would overflow the C stack."""
+"""The most tuples in a pickle. Hashing far more, if nested, would overflow the C stack."""
 _MOST_OPCODES = 1_000_000
 
 
@@ -38,7 +38,7 @@ class _InertUnpickler(pickle.Unpickler):
 
 
 def read_labels(path: str) -> NDArray[Any]:
-    """(height, width) numbers: the file's array, or the "masks" of the dictionary in it."""
+    """Read (height, width) labels: the file's array, or the "masks" of the dictionary in it."""
     values, _ = read_array(path)
     if values.ndim != 2 or not values.size:
         raise ValueError(f"its labels have the shape {values.shape}, not height x width")
@@ -46,7 +46,7 @@ def read_labels(path: str) -> NDArray[Any]:
 
 
 def read_array(path: str) -> tuple[NDArray[Any], dict[Any, Any]]:
-    """The labels in a file, of any shape, and the rest of the dictionary that Cellpose saved."""
+    """Read a file's labels, of any shape, and the rest of the dictionary that Cellpose saved."""
     stream = io.BytesIO(read_bytes(path, MAX_JSON_BYTES))
     is_first = npy_format.read_magic(stream) == (1, 0)
     read_header = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
@@ -67,7 +67,7 @@ def read_array(path: str) -> tuple[NDArray[Any], dict[Any, Any]]:
 
 
 def _unpickled(content: bytes) -> dict[Any, Any]:
-    """Cellpose's dictionary, with an inert stand-in for each array."""
+    """Unpickle Cellpose's dictionary, with an inert stand-in for each array."""
     tuples = 0
     # The unpickler would reserve memory for whatever lengths and positions a damaged file states.
     for count, (opcode, argument, _) in enumerate(pickletools.genops(content)):

@@ -38,7 +38,10 @@ def read_bytes(path: str, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 
 def _check_memory(path: str, data: bytes, costs: dict[bytes, int]) -> None:
-    """Refuse a file that would swell when parsed. `costs` is the bytes that each mark becomes."""
+    """Refuse a file that would take too much memory to parse.
+
+    `costs` has the bytes of memory that each occurrence of a character adds.
+    """
     if len(data) * max(costs.values()) <= _FREE_BYTES:
         return
     import psutil
@@ -76,13 +79,13 @@ class Header(NamedTuple):
 
 
 def read_table(path: str, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """A CSV file's numbered rows, under the first line that names one of `columns`."""
+    """Read a CSV file's numbered rows, under the first line that names one of `columns`."""
     text = read_text(path)
     return table_rows(text, header) if (header := find_header(text, columns)) else iter(())
 
 
 def table_rows(text: str, header: Header) -> Iterator[tuple[int, dict[str, str]]]:
-    """The numbered rows under a header. A cell past its end has a key such as "column 7"."""
+    """Yield the numbered rows under a header. A cell past its end has a key like "column 7"."""
     keys = list(header.columns)
     for at, cells in csv_rows(text, header.separator):
         if at > header.line:
@@ -106,7 +109,7 @@ def find_header(text: str, wanted: Collection[str]) -> Header | None:
 
 
 def csv_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, with their line numbers."""
+    """Parse CSV text, and yield the rows that are not blank with their line numbers."""
     lines = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     # The module's limit on a cell is the whole process's, and below one large mask's runs.
     usual = csv.field_size_limit(MAX_TEXT_BYTES)
@@ -121,7 +124,7 @@ def csv_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:
-    """The lines that are neither blank nor comments, with their numbers."""
+    """Read a text file's lines that are neither blank nor comments, with their numbers."""
     _check_memory(path, data := read_bytes(path), {b"\n": 200})
     lines = (line.strip(" \t\xa0\x1a\ufeff") for line in _decoded(data).splitlines())
     return [(at, line) for at, line in enumerate(lines, 1) if line and not _COMMENT.match(line)]
@@ -132,7 +135,7 @@ def read_json(path: str) -> Any:
 
 
 def read_json_bytes(path: str) -> bytes:
-    """The file in UTF-8."""
+    """Read a JSON file as UTF-8 bytes with no byte order mark, without parsing it."""
     data = read_bytes(path, MAX_JSON_BYTES)
     return data if data.isascii() else _decoded(data).encode()
 
@@ -165,7 +168,7 @@ def read_xml(path: str) -> Element:
 
 
 def read_yaml(path: str) -> Any:
-    """Every scalar stays text: no tag is acted on, and a class called `no` is not False."""
+    """Parse a YAML file with every scalar as text, so that a class called `no` is not False."""
     try:
         text = read_text(path, MAX_YAML_BYTES)
         depth = 0

@@ -25,5 +25,5 @@ def suffix_of(path: str) -> str:
 
 
 def folded(text: str) -> str:
-    """As Windows and macOS compare names."""
+    """Normalise a name's case and accents, so that it compares as on Windows and macOS."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()

@@ -21,12 +21,12 @@ def marker_of(format: str) -> str:
 
 
 def holds_predictions(names: Collection[str]) -> bool:
-    """Whether these are the contents of such a folder. Copying may lose the hidden marker."""
+    """Whether a folder with these contents was written by `predict`, even with its marker lost."""
     return OVERLAYS in names and (MARKER in names or PREDICTIONS in names)
 
 
 def result_folders(folder: Path) -> list[Path]:
-    """If `predict` wrote into this folder, the folders of images that it may have made there."""
+    """List the folders of images that `predict` may have made in this folder, if it wrote here."""
     names = [UNCERTAINTY_IMAGES, *DATASET_FORMATS]
     if (folder / MARKER).exists():
         names = [name for name in names if (folder / marker_of(name)).exists()]
@@ -40,14 +40,14 @@ def _set_aside_in(folder: Path) -> list[Path]:
 
 
 def not_for_training(names: Collection[str]) -> set[str]:
-    """What to pass over in such a folder: the pictures, and what a dataset there repeats."""
+    """Name what to skip in `predict`'s folder: overlays, and what a dataset there repeats."""
     has_dataset = any(name in names and marker_of(name) in names for name in DATASET_FORMATS)
     pictures = {OVERLAYS, *(name for name in names if name.startswith(f"{SET_ASIDE}-"))}
     return pictures | {PREDICTIONS, LABELS} if has_dataset else pictures
 
 
 def dataset_in(path: Path, format: str | None) -> Path:
-    """If a folder holds nothing but predictions, the dataset among them; else `path`."""
+    """Return the dataset inside a folder that holds only predictions; for any other, `path`."""
     if not (path / OVERLAYS).is_dir():
         return path
     contents = {entry.name: entry for entry in path.iterdir()}

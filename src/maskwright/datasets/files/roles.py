@@ -25,7 +25,7 @@ _SPLIT_WORD = re.compile(
 
 
 def mask_words(text: str) -> list[str]:
-    """The words of a path that say that it holds labels."""
+    """Find the words in a path, such as "mask" or "gt", that say that it holds labels."""
     return _MASK_WORD.findall(text.lower())
 
 
@@ -36,14 +36,17 @@ def is_preview(path: str) -> bool:
 
 @lru_cache(4096)
 def without_roles(text: str) -> str:
-    """What `images/train` and `labels/train`, or `img_7` and `mask_7`, have in common."""
+    """Remove words such as "images" and "mask" from a path, so that an image's equals its label's.
+
+    Both `img_7` and `mask_7` give `7`.
+    """
     parts = re.sub(r"(?<=\d)[-_. ]+(?=\d)", "x", folded(text)).split("/")  # 1_11 is not 11_1.
     return "/".join(filter(None, (_ROLE_WORD.sub("", part) for part in parts)))
 
 
 @lru_cache(4096)
 def holds_labels(directory: str) -> bool:
-    """Whether a folder's name says no more than that, as `Annotations` or `train_masks` do."""
+    """Whether a folder's name says only that it holds labels, as `train_masks` does."""
     name = name_of(directory)
     return is_generic(name) and bool(mask_words(name))
 
@@ -56,12 +59,12 @@ def is_generic(name: str) -> bool:
 
 @lru_cache(4096)
 def split_named(text: str) -> str | None:
-    """The split that the last such word in a path names."""
+    """Return "train", "val" or "test" by the last such word in a path, or None."""
     found = _SPLIT_WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower())
     return "".join(found[-1]) if found else None
 
 
 def without_trainval(files: list[str], split_of: Callable[[str], str | None]) -> list[str]:
-    """A `trainval` file only repeats those for train and val, where both are there."""
+    """Drop the `trainval` files, if there are files for both train and val, which they repeat."""
     parts = [file for file in files if "trainval" not in name_of(file)]
     return parts if {"train", "val"} <= set(map(split_of, parts)) else files

@@ -15,7 +15,7 @@ def evenly_sampled(items: Sequence[T], most: int) -> Sequence[T]:
 
 
 def peek(path: str) -> str:
-    """The text at both ends of a file."""
+    """Read the first and the last 32 KB of a file as text; nothing if it can't be opened."""
     try:
         with open(path, "rb") as stream:  # noqa: PTH123 (a Path costs as much as the read)
             data = stream.read(_PEEK_BYTES)
@@ -30,5 +30,5 @@ def peek(path: str) -> str:
 
 @lru_cache(1)  # Each format asks in turn.
 def first_lines(text: str) -> list[str]:
-    """Several, since the very first may be a title or a comment."""
+    """Return the first four lines of the text, since the very first may be a title."""
     return [line.strip()[:1024] for line in text[:4096].splitlines()[:4]]

@@ -79,7 +79,7 @@ def _has_hidden_tests(top: Path) -> bool:
 
 
 def _stem(line: str, stems: set[str]) -> str:
-    """A line may be a path or end in VOC's flag for a class, but "tray 1" may be a stem too."""
+    """Extract an image's stem from a line of a list, which may be a path or end in VOC's flag."""
     if folded(line) in stems:
         return line
     name = name_of(re.sub(r"\s+(-1|0|1)$", "", line).strip('"').replace("\\", "/"))
@@ -87,7 +87,7 @@ def _stem(line: str, stems: set[str]) -> str:
 
 
 def apply_valid_list(folder: Folder, draft: Draft) -> None:
-    """fastai's `valid.txt` names the validation images, and the others are for training."""
+    """Put the images in fastai's `valid.txt` in the val split, unless there are splits already."""
     if any(entry.split for entry in draft.entries) or not draft.entries:
         return
     if file := folder.nearby(draft.entries[0].source, ["valid.txt"]):

@@ -61,7 +61,10 @@ def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft)
 
 
 def _pixels_of(sample: Sample, name: str) -> Any:
-    """As a file of them would be read. Sound pixels stay as given, and so does their hash."""
+    """Convert a sample's array to what a file of it would be read as.
+
+    An array that needs no change stays as given, and so does its hash.
+    """
     if not isinstance(image := sample.image, np.ndarray):
         return image
     pixels = from_array(image, name=name)
@@ -88,7 +91,7 @@ def _require_fitting_masks(sample: Sample, pixels: Any, name: str) -> None:
 
 
 def _require_masks_in_their_boxes(samples: Sequence[Sample]) -> None:
-    """On square images, only the boxes show that masks are transposed."""
+    """Refuse masks that are transposed, which on square images only their boxes show."""
     as_given = transposed = 0
     for objects in (sample.instances for sample in samples if sample.instances):
         for box, mask in zip(objects.boxes, masks_of(objects), strict=True):

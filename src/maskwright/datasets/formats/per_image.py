@@ -126,7 +126,7 @@ def _by_plane(
 
 
 def _plane_at(position: Position | None, axes: dict[str, int], channels: int) -> int:
-    """The number of a plane as `ImageReader` counts it; negative for none."""
+    """Convert a position to a plane's number as `ImageReader` counts it; negative for none."""
     if position is None:
         return -1 if axes else 0
     z, t, plane = position

@@ -92,14 +92,14 @@ _PEEKED_FILES = 20
 
 
 class Unsupported(NamedTuple):
-    """What to tell the user, and whether the file surely holds labels, as against any data."""
+    """The message about a file that is not read, and whether that file surely holds labels."""
 
     message: str
     holds_labels: bool
 
 
 def unsupported(files: Iterable[str]) -> Unsupported | None:
-    """The first of these files that is in such a format."""
+    """Describe the first of these files whose format is recognised but not read, if any is."""
     for file in files:
         suffix, text = suffix_of(file), f"{file}\n{peek(file)}"
         for name, suffixes, mark, cure in _FORMATS:

@@ -50,7 +50,7 @@ class Writer(ABC):
         return None
 
     def index_files(self, stems: dict[str, list[str]]) -> dict[str, str]:
-        """The text of each file about the whole dataset, given each split's image stems."""
+        """Return the text of each file about the whole dataset, given each split's stems."""
         return {}
 
     @abstractmethod
@@ -58,7 +58,7 @@ class Writer(ABC):
         """Write the objects of an image of this (width, height)."""
 
     def file_for(self, file_name: str, suffix: str, inside: str = "") -> Path:
-        """The file under `path` for an image, with its folders made."""
+        """Return the path of an image's annotation file under `path`, and make its folders."""
         relative = PurePosixPath(file_name.replace("\\", "/"))
         file = self.path / inside / relative.with_suffix(suffix)
         if not file.resolve().is_relative_to(self.path.resolve()):
@@ -68,11 +68,11 @@ class Writer(ABC):
 
 
 def short_points(points: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
-    """Corners without the noise that single precision shows when it is printed."""
+    """Round corners to four decimals, which hides the noise of single precision."""
     return points.astype(np.float64).round(4)
 
 
 def short(value: float) -> float:
-    """A coordinate to a hundredth of a pixel, and with no decimals if it is whole."""
+    """Round a coordinate to a hundredth of a pixel, and to an int if it is whole."""
     rounded = round(float(value), 2)
     return int(rounded) if rounded.is_integer() else rounded

@@ -123,7 +123,7 @@ class DatasetColumns(Sequence[Sample]):
         return Sample(image, instances, None, name, (width, height), origin)
 
     def origin(self, index: int) -> Origin:
-        """Where an image came from. It is `self[index].origin`, without building the labels."""
+        """Return where an image came from, as `self[index].origin` does, but more quickly."""
         origin: Origin = self.stated_origins[index]
         if origin.file is None and self._images[index] is None:
             origin = replace(origin, file=Path(self.names[index]))
@@ -145,7 +145,7 @@ class DatasetColumns(Sequence[Sample]):
 
     @property
     def splits(self) -> tuple[str, ...]:
-        """Those present of "train", "val" and "test". Images with no split count as "train"."""
+        """The splits that have images, of "train", "val" and "test". No split counts as "train"."""
         return tuple(SPLITS[code] for code in np.unique(self._split_codes))
 
     def require_split(self, name: str) -> None:
@@ -160,7 +160,7 @@ class DatasetColumns(Sequence[Sample]):
         return self._split_codes == SPLITS.index(name)
 
     def select(self, indices: ArrayLike) -> Self:
-        """The images picked by positions or by a boolean array."""
+        """Return a dataset of the images that positions or a boolean array pick."""
         picked = np.asarray(indices)
         images = np.arange(len(self))[picked if picked.dtype == bool else picked.astype(np.int64)]
         counts = np.diff(self.offsets)[images]
@@ -171,11 +171,11 @@ class DatasetColumns(Sequence[Sample]):
         return replace(self, offsets=offsets, **columns)
 
     def among(self, fingerprints: Iterable[int]) -> NDArray[np.bool_]:
-        """(images,) whether each has one of these fingerprints."""
+        """(images,) whether each image has one of these fingerprints."""
         return np.isin(self.fingerprints, np.fromiter(fingerprints, np.uint64))
 
     def blank_planes(self) -> NDArray[np.bool_]:
-        """(images,) planes of one flat colour, which unrelated stacks may have in common."""
+        """(images,) whether each is an empty plane of one flat colour, as any stack may have."""
         is_plane = np.array([origin.plane is not None for origin in self.stated_origins], bool)
         return is_plane & ~self.perceptual_hashes.any(1) & (np.diff(self.offsets) == 0)
 
@@ -186,7 +186,7 @@ class DatasetColumns(Sequence[Sample]):
         return self._class_pixels
 
     def mask_areas(self) -> NDArray[np.float64]:
-        """(objects,) without filling any outline; 0 for an object that has only a box."""
+        """(objects,) the area of each mask, without filling outlines; 0 for a bare box."""
         areas = self._masks.outline_areas()
         for row in self._masks.others:
             mask = self._masks[row]
@@ -195,7 +195,7 @@ class DatasetColumns(Sequence[Sample]):
 
     @property
     def channels(self) -> tuple[int, ...] | None:
-        """Those that were picked from the image files, if any."""
+        """The channels that were picked from the image files, or None for all."""
         return self._channels
 
     def class_counts(self) -> NDArray[np.int64]:
@@ -205,7 +205,7 @@ class DatasetColumns(Sequence[Sample]):
         return np.bincount(self.labels[self.labels != NO_CLASS], minlength=len(self.classes))
 
     def has_masks(self) -> NDArray[np.bool_]:
-        """(objects,) false for an object that has only a box."""
+        """(objects,) whether each object has a mask, and not only a box."""
         return self._masks.present()[self._mask_rows]
 
     def class_presence(self) -> NDArray[np.bool_]:
@@ -219,7 +219,7 @@ class DatasetColumns(Sequence[Sample]):
         return presence
 
     def with_classes(self, names: Sequence[str]) -> Self:
-        """Renumbered by name to this list, followed by any classes of its own that it lacks."""
+        """Renumber the classes to follow this list, with those that it lacks at the end."""
         classes = tuple(dict.fromkeys([*names, *self.classes]))
         if classes == self.classes:
             return self
@@ -239,7 +239,7 @@ class DatasetColumns(Sequence[Sample]):
 
 
 def merged(datasets: Sequence[DatasetColumns]) -> DatasetColumns:
-    """All of their images, with classes matched by name."""
+    """Concatenate datasets into one, with their classes matched by name."""
     if len(datasets) == 1:
         return datasets[0]
     own_ids: dict[str, int] = {}
@@ -268,7 +268,7 @@ def column(values: Iterable[object]) -> NDArray[np.object_]:
 
 
 def numbered(classes: Sequence[str], own_ids: dict[str, int]) -> tuple[int, ...]:
-    """Each class's own id, or the next free one if it has none or that is taken."""
+    """Give each class an id: its own, or the next free one if it has none or that is taken."""
     ids: dict[int, None] = {}
     highest = max(own_ids.values(), default=0)
     for name in classes:

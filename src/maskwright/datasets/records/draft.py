@@ -149,13 +149,13 @@ class Draft:
         self.report(problem, entry.source, detail, entry.name, item)
 
     def note_once(self, detail: str, file: str, problem: Problem = Problem.INTERPRETATION) -> None:
-        """Say how the labels were taken, for the first file that it applies to."""
+        """Report a note on how the labels were taken, for the first file that it applies to."""
         if detail not in self._noted:
             self._noted.add(detail)
             self.report(problem, file, detail)
 
     def label(self, name: Any, number: int | None = None, file: str = "") -> int:
-        """The position of a class, which the dataset's `file` may give a number."""
+        """Return a class's position, adding it if it is new. `number` is its id in `file`."""
         name = class_name(name)
         if number is not None:
             first, sources = self.ids.setdefault(name, number), self._id_sources[name]
@@ -167,7 +167,7 @@ class Draft:
         return self.classes.setdefault(name, len(self.classes))
 
     def names_for_numbers(self, own: ClassList | None) -> ClassList | None:
-        """The dataset's own list or `--classes`, whichever is to name its class numbers."""
+        """Choose the list that names the class numbers: the dataset's own, or `--classes`."""
         given = self.given_classes
         if not given or not own:
             return given or own
@@ -189,7 +189,7 @@ class Draft:
         return len(self.entries) - 1
 
     def add_match(self, match: Sequence[str], name: str, source: str, split: str | None) -> int:
-        """Add the one image that fits `name`; if there are none or several, a lost entry."""
+        """Add the image that was matched to `name`. With no match or several, add it as lost."""
         if len(match) == 1:
             return self.add_image(ImageRecord(match[0], source, split))
         problem = Problem.AMBIGUOUS_IMAGE if match else Problem.MISSING_IMAGE
@@ -197,12 +197,12 @@ class Draft:
         return self.add_image(ImageRecord(name, source, split, lost=True))
 
     def add_damaged(self, file: str, cause: str, match: Sequence[str]) -> None:
-        """Leave out an image whose own annotation file can't be read: it is not an empty one."""
+        """Report an image's damaged annotation file, and add the image as lost, not as empty."""
         self.report(Problem.DAMAGED_LABEL_FILE, file, cause)
         self.add_image(ImageRecord(match[0] if match else file, file, lost=True))
 
     def declare_size(self, image: int, width: Any, height: Any) -> None:
-        """A size that is missing, zero or no number says nothing."""
+        """Record the size that an annotation states, unless it is missing, zero or no number."""
         try:
             size = number(width), number(height)
         except MALFORMED:
@@ -211,7 +211,7 @@ class Draft:
             self.entries[image].declared = size
 
     def mark_unlabelled(self, image: int, convention: str) -> None:
-        """Settle an image that has no annotation: "skip" or "empty", unless the user chose."""
+        """Skip an image with no annotation or keep it empty, by `--unlabelled` or `convention`."""
         entry = self.entries[image]
         if entry.used:
             entry.skipped = (self.options.unlabelled or convention) == "skip"
@@ -220,7 +220,7 @@ class Draft:
 
     @contextmanager
     def reading_file(self, file: str) -> Iterator[None]:
-        """Refuse the data if the block finds damage in this file, which is about many images."""
+        """Catch damage in a file about many images, and report it as a refusal."""
         try:
             yield
         except MALFORMED as error:
@@ -228,14 +228,14 @@ class Draft:
 
     @contextmanager
     def reading_object(self, image: int, item: object) -> Iterator[None]:
-        """Leave out this one object if the block finds damage in it."""
+        """Catch damage in one object, and report that object as left out."""
         try:
             yield
         except MALFORMED as error:
             self.reject(image, item, error)
 
     def reject(self, image: int, item: object, error: Exception) -> None:
-        """Give up on one object."""
+        """Report an object that can't be read, and count it as lost."""
         self.unreadable_objects += 1
         self.report_on(image, Problem.DAMAGED_OBJECT, explain(error), item)
 
@@ -286,12 +286,12 @@ class Draft:
     def add_rectangle(
         self, image: int, label: int, item: object, box: Sequence[float], kind: int = Kind.NORMAL
     ) -> None:
-        """A drawn rectangle: a mask among other shapes, but a box if there are only its like."""
+        """Add a drawn rectangle: a mask among other shapes, and a box if all are rectangles."""
         self.add(image, label, item, rings=[rectangle(box)], kind=kind)
         self._rectangles.append(len(self._items) - 1)
 
     def table(self) -> ObjectTable:
-        """Hand the objects over as columns. Nothing can be added after this."""
+        """Return the objects as columns. Nothing can be added after this."""
         rows = np.frombuffer(self._rows, [("counts", np.int32, 4), ("measures", np.float32, 5)])
         images, labels, kinds, ring_counts = rows["counts"].T.astype(np.int64, order="C")
         areas, boxes = rows["measures"][:, 0].copy(), rows["measures"][:, 1:].copy()
@@ -330,7 +330,7 @@ class ObjectTable:
         self.kept = np.ones(len(self.images), bool)
 
     def report(self, problem: Problem, which: NDArray[np.bool_]) -> None:
-        """A finding, with its box, for each of these rows that is still kept."""
+        """Report a problem, with the object's box, for each flagged row that is still kept."""
         for row in np.flatnonzero(which & self.kept):
             box = self.boxes[row]
             corners = ", ".join(f"{round(side, 2):g}" for side in box.tolist())
@@ -342,12 +342,12 @@ class ObjectTable:
         self.kept &= ~which
 
     def of_images(self, flags: Sequence[bool]) -> NDArray[np.bool_]:
-        """A flag for each image, spread over its rows."""
+        """Expand a flag for each image to a flag for each of its objects' rows."""
         return np.array(flags, bool)[self.images]
 
 
 def row_hashes(numbers: NDArray[np.int64], boxes: NDArray[np.float32]) -> NDArray[np.uint64]:
-    """A hash of each number with its box, rounded to pixels."""
+    """Hash each number together with its box, rounded to pixels."""
     hashes = np.zeros(len(numbers), np.uint64)
     for column in np.column_stack([numbers, boxes.round().astype(np.int64)]).astype(np.uint64).T:
         hashes = (hashes ^ hashes >> np.uint64(29) ^ column) * np.uint64(0x9E3779B97F4A7C15)

@@ -70,8 +70,8 @@ class Fields:
 _ATTRIBUTES = Fields("an object", is_object=True)
 
 
-class _Sighting(NamedTuple):
-    """The first place where a key that is not read was met, and its value there."""
+class _UnreadField(NamedTuple):
+    """The first file in which a field that is not read was seen, and its value there."""
 
     file: str
     example: str
@@ -100,14 +100,14 @@ class FieldLedger:
         self._class_key = plain_key(options.class_attribute or "")
         self._ignored = set(map(plain_key, options.ignore_fields or ()))
         self._settled = _SettledKeys()
-        self._sightings: dict[tuple[str, str], _Sighting] = {}
+        self._unread: dict[tuple[str, str], _UnreadField] = {}
 
     def check(self, fields: Fields, record: Any, file: str) -> None:
         """Note the undeclared keys of a JSON record, or of a list of them, and of its parts."""
         if isinstance(record, dict):
             if not (settled := self._settled[fields]).issuperset(record):
                 for key in [key for key in record if key not in settled]:
-                    self._meet(fields, key, record[key], file)
+                    self._note_unknown(fields, key, record[key], file)
             for key, part in fields.parts.items():
                 if inner := record.get(key):
                     self.check(part, inner, file)
@@ -121,13 +121,13 @@ class FieldLedger:
         settled, parts = self._settled[fields], fields.parts
         for key, value in element.items():
             if key not in settled and not key.startswith("{"):  # A namespace's own.
-                self._meet(fields, key, value, file)
+                self._note_unknown(fields, key, value, file)
         for child in element:
             if (tag := child.tag) in parts:
                 self.check_xml(parts[tag], child, file)
             elif tag not in settled:
                 content = "".join(child.itertext()).split() or child.attrib.values()
-                self._meet(fields, tag, " ".join(content), file)
+                self._note_unknown(fields, tag, " ".join(content), file)
 
     def read_attributes(
         self, attributes: Mapping[str, Any], file: str, name: Any, used: Container[Any] = ()
@@ -142,7 +142,7 @@ class FieldLedger:
             if (plain := plain_key(key)) in _KIND_FLAGS:
                 kind = max(kind, _KIND_FLAGS[plain]) if is_set(value) else kind
             elif plain not in _HARMLESS_ATTRIBUTES and key not in used:
-                self._meet(_ATTRIBUTES, key, value, file)
+                self._note_unknown(_ATTRIBUTES, key, value, file)
         return self.class_in(attributes, name), kind
 
     def class_in(self, record: Mapping[str, Any], name: Any) -> Any:
@@ -161,7 +161,7 @@ class FieldLedger:
         self, record: str, key: str, value: Any, file: str, reason: str = "", refuse: bool = False
     ) -> None:
         """Note a field that has no key of its own, such as a last number on a line."""
-        self._note(record, key, _Sighting(file, f"{value!s:.30}", reason, refuse, False))
+        self._note(record, key, _UnreadField(file, f"{value!s:.30}", reason, refuse, False))
 
     def findings(self, has_classes: bool) -> Iterator[Finding]:
         """Report each key that was noted, once.
@@ -170,7 +170,7 @@ class FieldLedger:
             has_classes: the objects have classes. If not, a key such as `species` may hold them.
         """
         groups = defaultdict(list)
-        for (record, key), seen in self._sightings.items():
+        for (record, key), seen in self._unread.items():
             is_refused = seen.changes_labels or (seen.may_be_class and not has_classes)
             problem = Problem.DECISIVE_FIELD if is_refused else Problem.UNREAD_FIELD
             groups[problem, record, seen.reason].append((key, seen))
@@ -179,7 +179,7 @@ class FieldLedger:
             detail = f"{record} has {keys}" + f". {reason}" * bool(reason)
             yield Finding(problem, group[0][1].file, detail)
 
-    def _meet(self, fields: Fields, key: str, value: Any, file: str) -> None:
+    def _note_unknown(self, fields: Fields, key: str, value: Any, file: str) -> None:
         """Note an undeclared key, and judge by its name and value whether the labels need it."""
         if key in (settled := self._settled[fields]) or _is_blank(value):
             return
@@ -194,13 +194,13 @@ class FieldLedger:
         if not plain or plain != self._class_key:
             may_be_class = fields.is_object and names_a_class(key)
             reason = fields.unread.get(key, "")
-            seen = _Sighting(file, f"{value!r:.30}", reason, changes, may_be_class)
+            seen = _UnreadField(file, f"{value!r:.30}", reason, changes, may_be_class)
             self._note(fields.record, key, seen)
 
-    def _note(self, record: str, key: str, seen: _Sighting) -> None:
-        first = self._sightings.get((record, key))
+    def _note(self, record: str, key: str, seen: _UnreadField) -> None:
+        first = self._unread.get((record, key))
         if (not first or seen.changes_labels > first.changes_labels) and not self.is_ignored(key):
-            self._sightings[record, key] = seen
+            self._unread[record, key] = seen
 
 
 @lru_cache(4096)

@@ -364,7 +364,7 @@ class Group:
 
 
 def grouped(findings: Iterable[Finding]) -> list[Group]:
-    """One group a problem, the gravest last, where a terminal leaves it in view."""
+    """Group findings by problem, with the gravest last, where a terminal leaves it in view."""
     by_problem = defaultdict(list)
     for finding in findings:
         by_problem[finding.problem].append(finding)
@@ -377,7 +377,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 
 def some(words: Iterable[object], most: int = 12) -> str:
-    """A list for a message, cut short if it is long."""
+    """Join words with commas for a message, and only count those past the first `most`."""
     texts = [str(word) for word in words]
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more

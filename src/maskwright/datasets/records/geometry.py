@@ -22,7 +22,7 @@ def rectangle(box: Sequence[float]) -> list[float]:
 
 
 def rotated(ring: Sequence[float], radians: float, about: complex | None = None) -> list[float]:
-    """A flat ring turned clockwise on the screen, about a point x + iy or its corners' mean."""
+    """Rotate a flat ring clockwise on the screen, about a point x + iy or its corners' mean."""
     corners = np.array(ring, np.float64).view(complex)
     centre = corners.mean() if about is None else about
     return (centre + (corners - centre) * np.exp(1j * radians)).view(np.float64).tolist()
@@ -34,7 +34,7 @@ def enclosing_box(ring: Sequence[float]) -> list[float]:
 
 
 def boxes_outside(regions: Sequence[Sequence[float]], size: tuple[int, int]) -> list[Box]:
-    """Boxes that don't overlap, and cover all of an image that lies in none of these boxes."""
+    """Cover the part of an image that is outside these boxes with boxes that don't overlap."""
     width, height = size
     cuts = sorted({0, height, *(min(max(y, 0), height) for box in regions for y in box[1::2])})
     boxes: list[Box] = []
@@ -113,7 +113,7 @@ def flat_outlines(mask: Mask) -> list[list[float]]:
 
 
 def with_holes(rings: Sequence[Any]) -> list[float]:
-    """One flat ring for an outline and its holes, each a list of points that start with x, y."""
+    """Join an outline and its holes, each a list of (x, y) points, into one flat ring."""
     outer, *holes = (np.array(ring, np.float64)[:, :2] for ring in rings)
     # Holes run against their outline, so that the shoelace formula subtracts them.
     holes = [hole[::-1] if _is_clockwise(hole) == _is_clockwise(outer) else hole for hole in holes]
@@ -126,14 +126,14 @@ def _is_clockwise(ring: Ring) -> bool:
 
 
 def ellipse(x: float, y: float, rx: float, ry: float, radians: float = 0) -> list[float]:
-    """64 corners, which enclose 99.8% of the true area."""
+    """Approximate an ellipse by a flat ring of 64 corners, which has 99.8% of its area."""
     angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
     corners = (rx * np.cos(angles) + 1j * ry * np.sin(angles)) * np.exp(1j * radians)
     return np.column_stack([x + corners.real, y + corners.imag]).ravel().tolist()
 
 
 def clipped(polygons: Polygons, width: float, height: float) -> Polygons | None:
-    """The part inside an image, by Sutherland and Hodgman's method."""
+    """Clip polygons to an image, by Sutherland and Hodgman's method. None if nothing is left."""
     rings = []
     for whole in polygons.rings:
         ring = whole.astype(np.float64)
@@ -153,7 +153,7 @@ def clipped(polygons: Polygons, width: float, height: float) -> Polygons | None:
 
 
 def bridged(rings: Sequence[Ring]) -> Ring:
-    """One ring for several, joined by paths that have no width. One inside another is a hole."""
+    """Join rings into one, by paths that have no width. One inside another becomes a hole."""
     if len(rings) == 1:
         return rings[0]
     home = rings[0][:1]
@@ -162,26 +162,25 @@ def bridged(rings: Sequence[Ring]) -> Ring:
 
 
 def outlines(mask: Mask) -> list[Ring]:
-    """Rings whose union is the mask. Those traced around pixels fill exactly those pixels."""
+    """Convert a mask to rings whose union it is. A bitmap's rings fill exactly its pixels."""
     if isinstance(mask, Polygons):
         return list(mask.rings)
-    return [bridged(borders) for borders in _borders_by_piece(mask.bitmap())]
+    return [bridged(borders) for borders in _contours_by_component(mask.bitmap())]
 
 
 def editable_outlines(bitmap: Bitmap) -> Polygons:
-    """Outlines with few enough corners to drag by hand, that still fill nearly the same pixels."""
-    pieces = _borders_by_piece(bitmap)
+    """Trace a bitmap as polygons with few enough corners to drag, and nearly the same pixels."""
+    pieces = _contours_by_component(bitmap)
     for tolerance_px in (1.5, 0.8, 0.45):
-        rough = Polygons(
-            tuple(bridged([_simplified(ring, tolerance_px) for ring in rings]) for rings in pieces)
-        )
+        simplified = ([_douglas_peucker(ring, tolerance_px) for ring in rings] for rings in pieces)
+        rough = Polygons(tuple(map(bridged, simplified)))
         if rough.bitmap().iou(bitmap) >= _LEAST_IOU:
             return rough
     return Polygons(tuple(map(bridged, pieces)))
 
 
-def _simplified(staircase: Ring, tolerance_px: float) -> Ring:
-    """Douglas and Peucker's method, on the line through the middles of the pixels' edges."""
+def _douglas_peucker(staircase: Ring, tolerance_px: float) -> Ring:
+    """Simplify a contour by Douglas and Peucker's method, through the middles of pixel edges."""
     ahead = np.roll(staircase, -1, 0)
     half_step = np.sign(ahead - staircase) / 2
     points = np.stack([staircase + half_step, ahead - half_step], 1).reshape(-1, 2)
@@ -200,21 +199,21 @@ def _simplified(staircase: Ring, tolerance_px: float) -> Ring:
     return points[kept] if len(kept) > 3 else staircase
 
 
-def _borders_by_piece(bitmap: Bitmap) -> list[list[Ring]]:
-    """For each connected piece, its outer border and those of its holes."""
+def _contours_by_component(bitmap: Bitmap) -> list[list[Ring]]:
+    """Trace each connected component's outer contour and the contours of its holes."""
     from scipy import ndimage
 
     if not bitmap.area:
         return []
     pieces, _ = ndimage.label(bitmap.pixels)
     return [
-        _traced(Bitmap(pieces[y, x] == piece, bitmap.x + x.start, bitmap.y + y.start))
+        _contours(Bitmap(pieces[y, x] == piece, bitmap.x + x.start, bitmap.y + y.start))
         for piece, (y, x) in enumerate(ndimage.find_objects(pieces), 1)
     ]
 
 
-def _traced(bitmap: Bitmap) -> list[Ring]:
-    """The borders of a bitmap, along the edges of its pixels."""
+def _contours(bitmap: Bitmap) -> list[Ring]:
+    """Trace the contours of a bitmap, along the edges of its pixels."""
     padded = np.pad(bitmap.pixels, 1)
     # A border turns where an odd number of the four pixels around a grid point is set. Along
     # any row or column, such corners pair off as the two ends of a straight stretch.

@@ -29,11 +29,11 @@ class Inspection:
 
     @property
     def is_refused(self) -> bool:
-        """Data that is not can be converted and scored on, even if it has nothing to teach."""
+        """Whether any finding refuses the data. If none does, it can be converted and scored on."""
         return any(finding.problem.outcome is Outcome.REFUSED for finding in self.findings)
 
     def usable(self) -> DatasetColumns:
-        """The dataset, or a MaskwrightError with the refusals and the losses behind them."""
+        """Return the dataset, or raise a MaskwrightError with the refusals and the losses."""
         if self.dataset is not None and not self.is_refused:
             return self.dataset
         grave = (Outcome.DROPPED, Outcome.REFUSED)

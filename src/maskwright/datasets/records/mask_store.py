@@ -62,12 +62,12 @@ class MaskStore:
         return Polygons(rings) if rings else None
 
     def rings(self, row: int) -> list[NDArray[np.float32]]:
-        """Views of a row's outlines."""
+        """Return a row's outlines, as views of the shared array."""
         edges = self.ring_offsets[self.row_offsets[row] : self.row_offsets[row + 1] + 1].tolist()
         return [self.points[start:end] for start, end in pairwise(edges)]
 
     def present(self) -> NDArray[np.bool_]:
-        """Which rows have a mask."""
+        """(rows,) whether each row has a mask."""
         present = np.diff(self.row_offsets) > 0
         present[list(self.others)] = [mask is not None for mask in self.others.values()]
         return present
@@ -101,7 +101,7 @@ class MaskStore:
 
     @classmethod
     def of(cls, masks: Sequence[StoredMask | None]) -> MaskStore:
-        """A row for each of these masks, none of them in the shared arrays."""
+        """Build a store with a row for each of these masks, outside the shared arrays."""
         no_rings = np.zeros((0, 2), np.float32), np.zeros(1, np.int64)
         return cls(*no_rings, np.zeros(len(masks) + 1, np.int64), dict(enumerate(masks)))
 

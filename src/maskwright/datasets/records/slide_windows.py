@@ -27,11 +27,11 @@ AnyDataset = TypeVar("AnyDataset", bound=DatasetColumns)
 _SMALLEST_CELL, _LARGEST_OBJECT = 1024, 8192
 _SMALLEST_WINDOW = 256
 _LEAST_VISIBLE = 0.8
-"""An object of which a window shows less is ignored there. Its own window shows all of it."""
+"""The share of an object that a window must show, or it is ignored in that window."""
 
 
 def in_windows(dataset: AnyDataset, prefer_whole: bool = False) -> AnyDataset:
-    """The dataset with each slide replaced by windows around its objects.
+    """Replace each slide of a dataset by windows around its objects.
 
     Args:
         prefer_whole: cut only the slides that are past the limit for one image.
@@ -52,7 +52,7 @@ def in_windows(dataset: AnyDataset, prefer_whole: bool = False) -> AnyDataset:
 
 
 def window_name(image: str, window: Corners | None) -> str:
-    """What messages call a window on this image. None stands for all of it."""
+    """Name a window of an image for messages. None stands for the whole image."""
     if window is None:
         return image
     x0, y0, x1, y1 = window
@@ -109,7 +109,7 @@ def _cut(slide: DatasetColumns) -> DatasetColumns:
 
 
 def _windows(boxes: NDArray[np.float32], size: NDArray[np.int64], name: str) -> Iterator[Corners]:
-    """For each cell of a grid, the extent of the objects that are centred in it, and a margin."""
+    """Yield a window for each grid cell, around the objects centred in it and with a margin."""
     if not len(boxes):
         return
     sides = (boxes[:, 2:] - boxes[:, :2]).max(1)

@@ -14,7 +14,7 @@ _NO_CLASSES = ("roi", "polygon", "annotation", "selection", "id")
 
 
 def explain(error: Exception) -> str:
-    """One of `MALFORMED`, in a user's words."""
+    """Word one of the `MALFORMED` errors for a user."""
     if isinstance(error, KeyError):
         return f"it has no {error}"
     if isinstance(error, ValueError):
@@ -23,7 +23,7 @@ def explain(error: Exception) -> str:
 
 
 def number(value: Any) -> float:
-    """A number, also if it was saved as text, or with a decimal comma."""
+    """Convert a value to a float, also if it was saved as text or with a decimal comma."""
     try:
         return float(value)
     except (TypeError, ValueError):
@@ -34,7 +34,7 @@ def number(value: Any) -> float:
 
 
 def is_set(flag: Any) -> bool:
-    """A yes or no, however it is spelt."""
+    """Whether a flag is true, be it spelt 1, "1.0", "true" or "yes"."""
     return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
 
 
@@ -46,7 +46,7 @@ def class_name(value: Any) -> str:
 
 
 def classes_in_names(names: Sequence[str]) -> list[str]:
-    """The class in each object's name, as `cell` in `cell-12`; all empty if names are only ids."""
+    """Extract the class from each name, as `cell` from `cell-12`. All are empty for mere ids."""
     words = [_ID_ENDING.sub("", class_name(name)[:200]) for name in names]
     words = ["" if word.lower() in _NO_CLASSES or len(word) < 2 else word for word in words]
     named = [word for word in words if word]

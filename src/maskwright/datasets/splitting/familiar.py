@@ -69,7 +69,7 @@ def hashes_in(model: TrainingRecord) -> Hashes:
 
 
 def packed(hashes: Hashes) -> str:
-    """The distinct hashes as text, for `trained_hashes`."""
+    """Encode the distinct hashes as text, for `trained_hashes`."""
     return base64.b64encode(b"".join(sorted({*map(bytes, hashes[hashes.any(1)])}))).decode()
 
 

@@ -28,7 +28,9 @@ def choose_parts(
     candidates: NDArray[np.bool_],
     groups: NDArray[np.intp] | None = None,
 ) -> Parts:
-    """Strips with about that share of the labels, and as many classes as training can spare.
+    """Choose a strip of each image for validation, with about `share` of the labels.
+
+    The strips hold as many classes as training can spare.
 
     Args:
         groups: (images,) numbers. Frames and copies in one group all get the same strip, since
@@ -64,7 +66,7 @@ def choose_parts(
 
 
 def split_by_parts(dataset: D, parts: Parts) -> tuple[D, D]:
-    """Training without these strips, and validation on them alone."""
+    """Return a training set with these strips hidden, and a validation set with all else hidden."""
     held = dataset.select([int(fingerprint) in parts for fingerprint in dataset.fingerprints])
     hide = _hide_objects if dataset.spec.has_instances else _hide_pixels
     strips = [parts.get(fingerprint) for fingerprint in dataset.fingerprints.tolist()]
@@ -82,7 +84,7 @@ def _strip(size: tuple[int, int], axis: int, cut: int, from_start: bool) -> Box:
 
 
 def _rest(strip: Box, size: tuple[int, int]) -> Box:
-    """The strip that makes up the image with this one."""
+    """Return the strip that is left of an image when this one is taken away."""
     edge = next(at for at, whole in enumerate((0, 0, *size)) if strip[at] != whole)
     return _strip(size, edge % 2, strip[edge], edge < 2)
 
@@ -101,7 +103,7 @@ def _even_strips(size: tuple[int, int], share: float) -> Iterator[Box]:
 def _label_map_strips(
     sample: Sample, share: float, classes: int
 ) -> Iterator[tuple[Box, NDArray[np.int64]]]:
-    """Each edge's strip, with its pixels by class."""
+    """Yield a candidate strip along each edge, with its count of pixels by class."""
     labels = sample.read_label_map()
     for box in _even_strips(sample.size, share):
         yield box, _pixels_by_class(labels[box[1] : box[3], box[0] : box[2]], classes)
@@ -110,7 +112,7 @@ def _label_map_strips(
 def _object_strips(
     sample: Sample, share: float, wanted: int, classes: int
 ) -> Iterator[tuple[Box, NDArray[np.int64]]]:
-    """Each edge's strip that holds the centres of `wanted` objects, with those by class."""
+    """Yield a strip along each edge with `wanted` objects' centres, and their count by class."""
     assert sample.instances is not None
     objects = sample.instances[sample.instances.kinds == Kind.NORMAL]
     if not len(objects):
@@ -132,7 +134,7 @@ def _is_centred_in(boxes: NDArray[np.float32], region: Box) -> NDArray[np.bool_]
 
 
 def _hide_objects(dataset: D, regions: list[Box | None] | list[Box]) -> D:
-    """With each image's region, and every object centred in it, as don't-care."""
+    """Mark each image's region, and every object centred in it, as don't-care."""
     kinds, labels = dataset.kinds.copy(), dataset.labels.copy()
     for index, region in enumerate(regions):
         rows = np.arange(*dataset.offsets[index : index + 2])
@@ -154,7 +156,7 @@ def _hide_objects(dataset: D, regions: list[Box | None] | list[Box]) -> D:
 
 
 def _hide_pixels(dataset: D, regions: list[Box | None] | list[Box]) -> D:
-    """With each image's region as void."""
+    """Make each image's region void in its label map."""
     label_maps, pixels = column(dataset._label_maps), dataset.class_pixels().copy()
     for index, region in enumerate(regions):
         if region:

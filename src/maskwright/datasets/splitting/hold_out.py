@@ -18,7 +18,7 @@ _FEW_GROUPS, _OTHER_LIGHTING = 6, 1.5
 
 
 class Sides(NamedTuple):
-    """(images,) flags. An image on neither side lies in the gap between them."""
+    """(images,) flags for training and for validation. An image with neither is in the gap."""
 
     training: Flags
     validation: Flags
@@ -33,7 +33,7 @@ def hold_out(
     seen: Flags | None = None,
     preferred: Flags | None = None,
 ) -> tuple[D, D]:
-    """The training and the validation set, as `choose_sides` picks them.
+    """Split a dataset into a training and a validation set, as `choose_sides` picks them.
 
     Args:
         groups: (images,) names. Images with the same name stay together too.
@@ -84,7 +84,7 @@ def choose_sides(
     labelled = presence.any(1)
 
     def is_too_small(held: Flags) -> bool:
-        """The score and the threshold would rest on under half of their share of the labels."""
+        """Whether the held-out images have under half of their share of the labelled ones."""
         return bool(2 * (held & labelled).sum() < wanted * labelled.mean())
 
     if named and fraction and not (picker.images() & labelled).any():
@@ -92,11 +92,7 @@ def choose_sides(
     if is_too_small(picker.images()):
         picker.take_smallest(max(most, len(dataset) // 2), least=2)
     held = picker.images()
-    if (
-        not named
-        and not (held & preferred).any()
-        and _is_only_one_of_its_kind(dataset, relations, held)
-    ):
+    if not (named or (held & preferred).any()) and _has_unique_lighting(dataset, relations, held):
         held = nothing
     sides = Sides(~held, held)
 
@@ -111,7 +107,7 @@ def choose_sides(
     return sides
 
 
-def _is_only_one_of_its_kind(dataset: DatasetColumns, relations: Relations, held: Flags) -> bool:
+def _has_unique_lighting(dataset: DatasetColumns, relations: Relations, held: Flags) -> bool:
     """Whether a held-out film or stack is lit unlike the few others, as one taken at dusk is.
 
     Training would then never see that lighting.
@@ -157,7 +153,7 @@ class _GroupPicker:
         return self.held[self.groups]
 
     def take_stratified(self, fraction: float, wanted: int, most: int) -> None:
-        """`wanted` images, and up to `most` if it takes more to hold every class."""
+        """Hold out `wanted` images class by class, and up to `most` to hold every class."""
         order, present, totals = self.order, self.present, self.present.sum(0)
         # The rarest go first, while there is still a choice of pictures for them.
         has_rarer, strata = np.zeros(len(self.sizes), bool), np.argsort(totals, kind="stable")
@@ -173,7 +169,7 @@ class _GroupPicker:
         self._take(self.labelled, len(self.labelled), wanted)
 
     def take_smallest(self, limit: int, least: int) -> None:
-        """One more labelled group: the smallest of those that have `least` images."""
+        """Hold out one more labelled group: the smallest of those that have `least` images."""
         groups = self.labelled[self.sizes[self.labelled] >= least]
         self._take(groups[np.lexsort((self.sizes[groups], ~self.first[groups]))], 1, limit)
 
@@ -192,7 +188,7 @@ class _GroupPicker:
 def _blocks(
     sequence: ImageSequence, is_free: Flags, preferred: Flags, length: int
 ) -> Iterator[Numbers]:
-    """Stretches of the sequence's free images, along its longer side, and the last one first."""
+    """Yield candidate blocks of a sequence's free images to hold out, the last one first."""
     centres = sequence.places[:, :2] + sequence.places[:, 2:]
     along = centres[:, np.ptp(centres, axis=0).argmax()]
     rows = sequence.rows[np.argsort(along, kind="stable")]
@@ -213,7 +209,7 @@ def _best_split(
     preferred: Flags,
     fewest: float,
 ) -> Sides:
-    """`sides` with the best of these blocks held out too, if training can spare any of them."""
+    """Add the best of these blocks to the validation side, if training can spare any of them."""
     best, best_rank, classes = sides, None, presence.any(0)
     for rows in blocks:
         block = np.zeros(len(presence), bool)
@@ -234,7 +230,7 @@ def _best_split(
 def separate(
     dataset: DatasetColumns, relations: Relations, given: Sides, seen: Flags
 ) -> Sides | None:
-    """Mend a split that the user gave, so that training gives no validation image away.
+    """Mend a split that the user gave, so that no validation image has a relative in training.
 
     The related images are dropped from the side that loses the smaller share. Where whole groups
     can't be parted, as in a single film, a gap is left between the sides.

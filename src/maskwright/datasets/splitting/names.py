@@ -10,20 +10,23 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.records.dataset import DatasetColumns
 
 _ROBOFLOW_SUFFIX = re.compile(r"(?:_(?:jpe?g|png|bmp|webp|tiff?))?\.rf\.[0-9a-z]+$", re.IGNORECASE)
-"""Roboflow exports every augmented copy of cat.jpg as cat_jpg.rf.HASH.jpg."""
+"""What Roboflow adds to the stem of each augmented copy: cat.jpg becomes cat_jpg.rf.HASH.jpg."""
 _SPLIT_WORD = re.compile(r"train(?:ing)?|val(?:idation|id)?|test(?:ing)?", re.IGNORECASE)
 _EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,3}$", re.IGNORECASE)
 
 
 def folder_and_stem(name: str) -> tuple[str, str]:
-    """The stem is without Roboflow's suffix. No `Path` is made, which would take far longer."""
+    """Split a path into its folder and its stem, without Roboflow's suffix.
+
+    No `Path` is made, which would take far longer.
+    """
     folder, _, file = name.replace("\\", "/").rpartition("/")
     stem = _EXTENSION.sub("", file)
     return folder, _ROBOFLOW_SUFFIX.sub("", stem) if ".rf." in stem else stem
 
 
 def augmented_from(name: str) -> str | None:
-    """The name of the picture that this file is a copy of, if its own name says so."""
+    """Return the name of the picture that Roboflow made this file from, or None."""
     return folder_and_stem(name)[1] if ".rf." in name.rpartition("/")[2] else None
 
 

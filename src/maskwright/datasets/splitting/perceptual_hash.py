@@ -29,7 +29,7 @@ _DCT = np.cos(np.pi / _SIDE * np.outer(np.arange(_FREQUENCIES), np.arange(_SIDE)
 
 
 def perceptual_hash(pixels: NDArray[Any]) -> bytes:
-    """The hash of a picture of height x width x channels."""
+    """Compute the perceptual hash of a picture of height x width x channels."""
     step = max(min(pixels.shape[:2]) // 256, 1)
     weights = _LUMA if pixels.shape[2] == 3 else np.ones(pixels.shape[2], np.float32)
     grey = Image.fromarray(np.einsum("yxc,c", pixels[::step, ::step].astype(np.float32), weights))
@@ -44,13 +44,13 @@ def hashes_from(packed: bytes) -> Hashes:
 
 
 def distances(first: Hashes, second: Hashes) -> NDArray[np.float64]:
-    """Row by row, the share of bits that differ."""
+    """Return the Hamming distance of each pair of rows, as a share of the bits."""
     words = np.ascontiguousarray(first ^ second).view(np.uint64)
     return np.bitwise_count(words).sum(1) / _BITS
 
 
 def near_copies(queries: Hashes, known: Hashes) -> Pairs:
-    """The rows of `queries` and of `known` that show the same picture, in any orientation.
+    """Find the rows of `queries` and of `known` that show the same picture, in any orientation.
 
     Different parts under a fixed camera have close hashes too. So a copy must also be much closer
     than the picture's twelfth nearest neighbour (Lowe's ratio test).
@@ -63,22 +63,24 @@ def near_copies(queries: Hashes, known: Hashes) -> Pairs:
         return asked[:0], kept[:0]
     queries, known = queries[asked], known[kept]
     search = _all_pairs if len(asked) * len(kept) <= _MOST_EXHAUSTIVE_PAIRS else _banded_pairs
-    rows, columns = np.concatenate([*search(queries, known, _copy_limits(queries, known))], axis=1)
+    rows, columns = np.concatenate([*search(queries, known, _thresholds(queries, known))], axis=1)
     return asked[rows], kept[columns]
 
 
-def _copy_limits(queries: Hashes, known: Hashes) -> NDArray[np.float64]:
+def _thresholds(queries: Hashes, known: Hashes) -> NDArray[np.float64]:
     """For each query, the distance under which a known picture is its copy."""
     if len(known) < _NEIGHBOUR_RANK / 2:  # too few to show how alike different pictures are
         return np.full(len(queries), _COPY_RATIO * COPY_DISTANCE)
     sample = known[np.random.default_rng(0).permutation(len(known))[:_SAMPLE_SIZE]]
     rank = min(_NEIGHBOUR_RANK, 2 * len(sample) // 3)
-    usual = [np.partition(table, rank)[:, rank].copy() for _, table in _tables(queries, sample)]
+    usual = [
+        np.partition(table, rank)[:, rank].copy() for _, table in _distance_blocks(queries, sample)
+    ]
     return np.minimum(_COPY_RATIO * np.concatenate(usual), COPY_DISTANCE)
 
 
-def _tables(queries: Hashes, known: Hashes) -> Iterator[tuple[int, NDArray[np.floating]]]:
-    """The distances of all pairs, some queries at a time, each table with its first row."""
+def _distance_blocks(queries: Hashes, known: Hashes) -> Iterator[tuple[int, NDArray[np.floating]]]:
+    """Yield the matrix of all distances in blocks of queries, each with its first row's index."""
 
     def signs(hashes: Hashes) -> NDArray[np.float32]:
         return np.unpackbits(hashes, axis=1).astype(np.float32) * 2 - 1
@@ -90,13 +92,13 @@ def _tables(queries: Hashes, known: Hashes) -> Iterator[tuple[int, NDArray[np.fl
 
 def _all_pairs(queries: Hashes, known: Hashes, limits: NDArray[np.float64]) -> Iterator[Pairs]:
     for turned in _orientations(queries):
-        for start, table in _tables(turned, known):
+        for start, table in _distance_blocks(turned, known):
             rows, columns = np.nonzero(table < limits[start : start + len(table), None])
             yield rows + start, columns
 
 
 def _banded_pairs(queries: Hashes, known: Hashes, limits: NDArray[np.float64]) -> Iterator[Pairs]:
-    """Compare the pairs that agree in all bits of some band. There are 16 bands."""
+    """Yield the near copies among the pairs that agree in all bits of one of 16 bands."""
     # Neighbouring frequencies are correlated, so each band takes its bits from all over.
     scattered = np.random.default_rng(0).permutation(_BITS)
     buckets = 1 << min(math.ceil(math.log2(len(known))), 16)

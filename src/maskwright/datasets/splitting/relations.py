@@ -32,7 +32,7 @@ class Relations:
 
     @classmethod
     def of(cls, dataset: DatasetColumns, named: NDArray[np.str_] | None = None) -> Self:
-        """`named` has the user's own name of each image's group."""
+        """Find the relations in a dataset. `named` has the user's own group for each image."""
         sequences = find_sequences(dataset)
         in_sequence = np.full(len(dataset), -1)
         for number, sequence in enumerate(sequences):
@@ -43,12 +43,12 @@ class Relations:
         pictures = zip(dataset.fingerprints.tolist(), dataset.blank_planes(), strict=True)
         copies = [
             (first[apart], second[apart]),
-            _sharing(None if is_blank else fingerprint for fingerprint, is_blank in pictures),
-            _sharing(map(augmented_from, dataset.names)),
+            _links_by_key(None if is_blank else fingerprint for fingerprint, is_blank in pictures),
+            _links_by_key(map(augmented_from, dataset.names)),
         ]
         others = [
-            _sharing(None if number < 0 else number for number in in_sequence.tolist()),
-            _sharing(() if named is None else named.tolist()),
+            _links_by_key(None if number < 0 else number for number in in_sequence.tolist()),
+            _links_by_key(() if named is None else named.tolist()),
         ]
         groups = _components(len(dataset), copies + others)
         # Numbered by content, so that renaming or reordering the files doesn't change the split.
@@ -71,8 +71,8 @@ class Relations:
         return self.copies_of(near)
 
 
-def _sharing(keys: Iterable[Hashable]) -> Pairs:
-    """Links from each row to the first with the same key. None is no key."""
+def _links_by_key(keys: Iterable[Hashable]) -> Pairs:
+    """Link each row to the first row with the same key. A key of None links nothing."""
     firsts: dict[Hashable, int] = {}
     links = [(row, firsts.setdefault(key, row)) for row, key in enumerate(keys) if key is not None]
     rows, others = np.array(links, np.intp).reshape(-1, 2).T

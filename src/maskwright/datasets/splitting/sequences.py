@@ -58,7 +58,7 @@ class ImageSequence:
 
 
 def find_sequences(dataset: DatasetColumns) -> list[ImageSequence]:
-    """Each image is in one of them at most."""
+    """Find a dataset's stacks, slides and films. Each image is in at most one."""
     hashes = dataset.perceptual_hashes
     parts = defaultdict(list)
     numbered = defaultdict(list)
@@ -92,7 +92,7 @@ _File = tuple[tuple[int, ...], str, int]
 
 
 def _by_folder(files: list[_File]) -> Iterator[list[_File]]:
-    """A film may be spread over folders, as over train and val, unless its numbers repeat."""
+    """Divide numbered files into series: one across folders, unless the numbers repeat in them."""
     for name_of in (lambda folder: "", without_split_words, str):
         names = {folder: name_of(folder) for folder in {folder for _, folder, _ in files}}
         homes: dict[object, str] = {}
@@ -107,7 +107,7 @@ def _by_folder(files: list[_File]) -> Iterator[list[_File]]:
 def _films(
     files: list[_File], hashes: Hashes, labels: NDArray[np.float64]
 ) -> Iterator[ImageSequence]:
-    """The films among files whose names differ only in their numbers, and which are in order."""
+    """Yield the films among sorted files whose names differ only in their numbers."""
     rows = np.array([row for _, _, row in files])
     is_first = np.array([True, *(a[0] != b[0] for a, b in pairwise(files))])
     ranks, numbers = is_first.cumsum() - 1, sorted({file[0] for file in files})
@@ -125,8 +125,8 @@ def _films(
 
 
 def _shots(hashes: Hashes, numbers: list[tuple[int, ...]]) -> Iterator[tuple[int, int]]:
-    """The start and end of each stretch that is a film without a cut."""
-    steps, (usual, far, deviation) = _lagged(hashes, 1), _likeness(hashes)
+    """Yield the start and end of each stretch of frames that is a film without a cut."""
+    steps, (usual, far, deviation) = _lagged(hashes, 1), _distance_stats(hashes)
     # In a name such as well3_t12, the last number that varies counts the frames.
     counter = max(at for at, values in enumerate(zip(*numbers, strict=True)) if len({*values}) > 1)
     is_cut = np.array([a[:counter] != b[:counter] for a, b in pairwise(numbers)])
@@ -144,7 +144,7 @@ def _shots(hashes: Hashes, numbers: list[tuple[int, ...]]) -> Iterator[tuple[int
 
 
 def _is_film(hashes: Hashes, numbers: list[int]) -> bool:
-    usual, far, deviation = _likeness(hashes)
+    usual, far, deviation = _distance_stats(hashes)
     if len(hashes) < _FEWEST_FOR_STATISTICS:
         return far - usual >= _CLEAR_CONTRAST
     standard_error = deviation / math.sqrt(len(hashes) - 1)
@@ -155,8 +155,8 @@ def _is_film(hashes: Hashes, numbers: list[int]) -> bool:
     return far - usual > max(3 * standard_error, _LEAST_CONTRAST)
 
 
-def _likeness(hashes: Hashes) -> tuple[float, float, float]:
-    """The median distance of neighbours; and the median and deviation of that of distant frames.
+def _distance_stats(hashes: Hashes) -> tuple[float, float, float]:
+    """Return the median hash distance of neighbours, and the median and deviation of far frames.
 
     The first is NaN if no neighbours were decoded.
     """
@@ -170,11 +170,14 @@ def _likeness(hashes: Hashes) -> tuple[float, float, float]:
 
 
 def _frames(rows: Rows, ranks: Rows, hashes: Hashes) -> ImageSequence:
-    """The gap is as many frames as it takes for three quarters of the likeness to fade."""
+    """Build the sequence of a film's or a stack's frames, with the gap to leave in a split.
+
+    The gap is as many frames as it takes for three quarters of the likeness to fade.
+    """
     own = hashes[rows[np.unique(ranks, return_index=True)[1]]]
     gap, longest = 1, min(int(_LONGEST_GAP_SHARE * len(own)), _LONGEST_GAP)
     if longest > 1:
-        usual, far, _ = _likeness(own)
+        usual, far, _ = _distance_stats(own)
         while gap < longest and not _median(_lagged(own, gap + 1)) >= (usual + 3 * far) / 4:
             gap += 1
     return ImageSequence(rows, np.outer(ranks, [1, 0, 1, 0]) + np.array([0, 0, 1, 1]), gap)

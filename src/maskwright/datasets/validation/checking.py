@@ -18,21 +18,21 @@ from maskwright.datasets.validation.objects import check_objects, drop_duplicate
 
 
 def check_draft(draft: Draft, root: str, deadline: float) -> tuple[DatasetColumns, int]:
-    """The dataset, and how many of its images were decoded. Findings go to the draft."""
+    """Validate and repair a draft. Returns the dataset, and how many images were decoded."""
     # Damaged files hold NaN and infinity, which are found and reported like any other fault.
     with np.errstate(all="ignore"):
         table = draft.table()
         new_names = rename_classes(table)
-        facts = check_images(table, root, deadline)
+        infos = check_images(table, root, deadline)
         table.kept &= ~table.of_images([entry.skipped for entry in draft.entries])
         wanted = np.count_nonzero(table.kept) + draft.unreadable_objects
         table.kept &= table.of_images([entry.used for entry in draft.entries])
-        check_objects(table, sizes_of(facts))
+        check_objects(table, sizes_of(infos))
         _refuse_large_loss(draft, root, int(wanted), int(np.count_nonzero(table.kept)))
         drop_duplicates(table)
     used = [at for at, entry in enumerate(draft.entries) if entry.used]
-    decoded = sum(bool(facts[at].perceptual_hash) for at in used)
-    return _dataset(table, new_names, used, facts), decoded
+    decoded = sum(bool(infos[at].perceptual_hash) for at in used)
+    return _dataset(table, new_names, used, infos), decoded
 
 
 def _refuse_large_loss(draft: Draft, root: str, objects: int, kept_objects: int) -> None:
@@ -52,10 +52,10 @@ def _refuse_large_loss(draft: Draft, root: str, objects: int, kept_objects: int)
 
 
 def _dataset(
-    table: ObjectTable, new_names: list[str], used: list[int], facts: list[ImageInfo]
+    table: ObjectTable, new_names: list[str], used: list[int], infos: list[ImageInfo]
 ) -> DatasetColumns:
     draft = table.draft
-    entries, facts = [draft.entries[at] for at in used], [facts[at] for at in used]
+    entries, infos = [draft.entries[at] for at in used], [infos[at] for at in used]
     rows = np.flatnonzero(table.kept)
     rows = rows[np.argsort(table.images[rows], kind="stable")]
     cared_for = rows[table.kinds[rows] != Kind.DONT_CARE]
@@ -76,18 +76,18 @@ def _dataset(
         class_pixels = class_pixels[:, :-1]
 
     kinds = table.kinds[rows]
-    files = [image.stack_fingerprint or image.fingerprint for image in facts]
-    hashes = "".join(image.perceptual_hash or "00" * HASH_BYTES for image in facts)
+    files = [image.stack_fingerprint or image.fingerprint for image in infos]
+    hashes = "".join(image.perceptual_hash or "00" * HASH_BYTES for image in infos)
     return DatasetColumns(
         classes=classes.names,
         class_ids=numbered(classes.names, classes.ids),
         task=task.name,
         names=column(entry.name for entry in entries),
-        sizes=sizes_of(facts),
-        fingerprints=np.array([image.fingerprint for image in facts], np.uint64),
+        sizes=sizes_of(infos),
+        fingerprints=np.array([image.fingerprint for image in infos], np.uint64),
         file_fingerprints=np.array(files, np.uint64),
         perceptual_hashes=hashes_from(bytes.fromhex(hashes)),
-        channel_counts=np.array([image.channels for image in facts], np.int64),
+        channel_counts=np.array([image.channels for image in infos], np.int64),
         offsets=offsets_of(np.bincount(table.images[rows], minlength=len(draft.entries))[used]),
         boxes=table.boxes[rows],
         labels=np.where(kinds == Kind.DONT_CARE, NO_CLASS, classes.positions[table.labels[rows]]),
@@ -98,7 +98,7 @@ def _dataset(
         _images=column(entry.pixels for entry in entries),
         stated_origins=column(
             replace(image.origin, labels="partly") if entry.is_partly_labelled else image.origin
-            for entry, image in zip(entries, facts, strict=True)
+            for entry, image in zip(entries, infos, strict=True)
         ),
         _label_maps=label_maps,
         _class_pixels=class_pixels,

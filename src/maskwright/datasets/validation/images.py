@@ -23,30 +23,33 @@ _SLACK_PX = 2
 
 
 def check_images(table: ObjectTable, root: str, deadline: float) -> list[ImageInfo]:
-    """Returns the facts of each entry's image."""
+    """Probe every image, report damaged and repeated ones, and fit the labels to their sizes.
+
+    Returns an `ImageInfo` for each entry of the draft.
+    """
     draft = table.draft
     _use_each_image_once(table)
     used = [at for at, entry in enumerate(draft.entries) if entry.used]
     results = probe(
         [draft.entries[at] for at in used], root, draft.options.channel_numbers, deadline
     )
-    facts = [UNKNOWN] * len(draft.entries)
+    infos = [UNKNOWN] * len(draft.entries)
     for at, result in zip(used, results, strict=True):
         if isinstance(result, ImageError):
             draft.entries[at].lost = True
             problem = Problem.DAMAGED_IMAGE if result.damaged else Problem.UNUSABLE_IMAGE
             draft.report(problem, result.name, result.cause)
         else:
-            facts[at] = result
+            infos[at] = result
     if draft.in_fractions:
-        _move(table, sizes_of(facts), np.zeros((len(facts), 2)), np.zeros(len(facts), bool))
+        _move(table, sizes_of(infos), np.zeros((len(infos), 2)), np.zeros(len(infos), bool))
     else:
-        _reconcile_sizes(table, facts)
-    return facts
+        _reconcile_sizes(table, infos)
+    return infos
 
 
-def sizes_of(facts: Sequence[ImageInfo]) -> NDArray[np.int64]:
-    return np.array([image[:2] for image in facts], np.int64).reshape(-1, 2)
+def sizes_of(infos: Sequence[ImageInfo]) -> NDArray[np.int64]:
+    return np.array([image[:2] for image in infos], np.int64).reshape(-1, 2)
 
 
 def _use_each_image_once(table: ObjectTable) -> None:
@@ -80,17 +83,17 @@ def _extents(table: ObjectTable) -> NDArray[np.float32]:
     return np.where(table.masks.present()[:, None], table.masks.extents(), table.boxes)
 
 
-def _reconcile_sizes(table: ObjectTable, facts: list[ImageInfo]) -> None:
-    """Where labels may have been drawn on another version of an image, find out which."""
+def _reconcile_sizes(table: ObjectTable, infos: list[ImageInfo]) -> None:
+    """Scale, turn or refuse labels that were drawn on another size or rotation of their image."""
     draft = table.draft
     doubtful = [
         at
-        for at, (entry, image) in enumerate(zip(draft.entries, facts, strict=True))
+        for at, (entry, image) in enumerate(zip(draft.entries, infos, strict=True))
         if entry.used and (entry.declared != image[:2] if entry.declared else image.orientation > 4)
     ]
     if not doubtful:
         return
-    reach = np.zeros((len(facts), 2))
+    reach = np.zeros((len(infos), 2))
     np.fmax.at(reach, table.images, _extents(table)[:, 2:])
     for row, mask in table.masks.others.items():
         if isinstance(mask, RunLengths):
@@ -99,11 +102,11 @@ def _reconcile_sizes(table: ObjectTable, facts: list[ImageInfo]) -> None:
     def fits(at: int, size: Sequence[float]) -> bool:
         return bool((reach[at] <= np.multiply(size, 1.02) + _SLACK_PX).all())
 
-    changes = _LabelTransforms(table, facts)
+    changes = _LabelTransforms(table, infos)
     by_scale = defaultdict(list)
     for at in doubtful:
-        entry, size = draft.entries[at], facts[at][:2]
-        stored = size[::-1] if facts[at].orientation > 4 else None
+        entry, size = draft.entries[at], infos[at][:2]
+        stored = size[::-1] if infos[at].orientation > 4 else None
         if stored and stored != size and entry.declared in (None, stored):
             if fits(at, stored) and (entry.declared or not fits(at, size)):
                 changes.turn(at)
@@ -117,7 +120,7 @@ def _reconcile_sizes(table: ObjectTable, facts: list[ImageInfo]) -> None:
 
     # Images that were resized together are judged together: one alone may fit by chance.
     for (across, down), ats in by_scale.items():
-        fit_file = all(fits(at, facts[at][:2]) for at in ats)
+        fit_file = all(fits(at, infos[at][:2]) for at in ats)
         fit_declared = all(fits(at, draft.entries[at].declared or ()) for at in ats)
         same_shape = abs(across - down) <= 0.02 * across + 0.01
         for at in ats:
@@ -146,14 +149,14 @@ class _RotatedLabelMap:
 class _LabelTransforms:
     """The rotation or scaling that each image's labels need, collected and then applied."""
 
-    def __init__(self, table: ObjectTable, facts: list[ImageInfo]) -> None:
-        self._table, self._facts = table, facts
-        self._scales = np.ones((len(facts), 2))
-        self._shifts = np.zeros((len(facts), 2))
-        self._swaps = np.zeros(len(facts), bool)
+    def __init__(self, table: ObjectTable, infos: list[ImageInfo]) -> None:
+        self._table, self._infos = table, infos
+        self._scales = np.ones((len(infos), 2))
+        self._shifts = np.zeros((len(infos), 2))
+        self._swaps = np.zeros(len(infos), bool)
 
     def report(self, at: int, problem: Problem) -> None:
-        draft, image = self._table.draft, self._facts[at]
+        draft, image = self._table.draft, self._infos[at]
         width, height = draft.entries[at].declared or (image.height, image.width)
         detail = f"labelled as {width:g} x {height:g}, but it is {image.width} x {image.height}"
         draft.report_on(at, problem, detail)
@@ -161,11 +164,11 @@ class _LabelTransforms:
     def scale(self, at: int) -> None:
         declared = self._table.draft.entries[at].declared
         assert declared
-        self._scales[at] = np.divide(self._facts[at][:2], declared)
+        self._scales[at] = np.divide(self._infos[at][:2], declared)
         self.report(at, Problem.RESIZED_IMAGE)
 
     def turn(self, at: int) -> None:
-        image, entry = self._facts[at], self._table.draft.entries[at]
+        image, entry = self._infos[at], self._table.draft.entries[at]
         mirrored = np.array([image.orientation in (6, 7), image.orientation in (7, 8)])
         self._swaps[at] = True
         self._scales[at], self._shifts[at] = 1 - 2 * mirrored, mirrored * image[:2]
@@ -187,7 +190,7 @@ class _LabelTransforms:
             box = np.array([extent(mask)], np.float64)
             box = _moved(box, self._scales[[at]], self._shifts[[at]], self._swaps[[at]])
             x0, y0, x1, y1 = box[0].round().astype(int).tolist()
-            pixels = upright(mask.bitmap().pixels, self._facts[at].orientation * self._swaps[at])
+            pixels = upright(mask.bitmap().pixels, self._infos[at].orientation * self._swaps[at])
             if pixels.size:
                 size = max(x1 - x0, 1), max(y1 - y0, 1)
                 pixels = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST))
@@ -197,7 +200,7 @@ class _LabelTransforms:
 def _move(
     table: ObjectTable, scales: NDArray[Any], shifts: NDArray[Any], swaps: NDArray[Any]
 ) -> None:
-    """For each image: swap x and y or not, then scale, then shift, its boxes and outlines."""
+    """Transform each image's boxes and outlines: swap x and y or not, then scale, then shift."""
     masks, images = table.masks, table.images
     table.boxes[:] = _moved(table.boxes, scales[images], shifts[images], swaps[images])
     owners = np.repeat(images, np.diff(masks.ring_offsets[masks.row_offsets]))

@@ -11,11 +11,11 @@ from maskwright.datasets.records.geometry import clipped
 from maskwright.datasets.records.mask_store import PackedBitmap, extent
 
 _EDGE_SLACK_PX = 1.01
-"""Tools disagree about which pixel is the first, so this much past an edge is no fault."""
+"""How far past an edge is no fault, since tools disagree about which pixel is the first."""
 
 
 def check_objects(table: ObjectTable, image_sizes: NDArray[np.int64]) -> None:
-    """Afterwards every kept row has a box with an area inside its image, that fits its mask."""
+    """Repair or drop objects, until each has a box with an area, in its image and on its mask."""
     limits = np.tile(image_sizes[table.images], 2).astype(np.float32)
     has_mask, extents = table.masks.present(), table.masks.extents()
     boxes = table.boxes
@@ -119,7 +119,7 @@ def _part_inside(mask: Mask, width: int, height: int) -> Polygons | PackedBitmap
 
 
 def drop_duplicates(table: ObjectTable) -> None:
-    """Objects on the same pixels: drop repeats of one class, and warn of different classes."""
+    """Drop objects that repeat another's pixels and class, and warn where the class differs."""
     rows = np.flatnonzero(table.kept)
     corners = table.boxes[rows].round()
     keys = row_hashes(table.images[rows], corners)

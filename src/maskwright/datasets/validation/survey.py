@@ -45,7 +45,7 @@ def _nothing_to_learn(dataset: DatasetColumns) -> Iterator[Finding]:
 
 
 def _implausible_objects(dataset: DatasetColumns) -> Iterator[Finding]:
-    """Results that a misread file gives more often than a real scene does."""
+    """Warn of signs of a misread file: many crowds, specks, one-off classes or huge objects."""
     is_normal, totals = dataset.kinds == Kind.NORMAL, dataset.class_counts()
     learnt = np.bincount(dataset.labels[is_normal], minlength=len(totals))
     for label in np.flatnonzero((learnt < 0.6 * totals) & ((learnt == 0) | (totals >= 10))):

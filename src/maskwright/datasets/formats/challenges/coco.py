@@ -96,7 +96,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 
 def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
-    """Returns why the file is of no use, if it is not."""
+    """Read one COCO file into the draft. Returns why it is of no use, or None if it was read."""
     document = read_document(file)
     if not isinstance(document, dict) or not document.get("images"):
         return "it lists no images"
@@ -152,7 +152,7 @@ def _file_name(image: Json) -> str:
 
 
 def _key(identifier: Any) -> Any:
-    """The id 7 is the same in "7" and 7.0."""
+    """Normalise an id, so that "7", 7 and 7.0 are the same key."""
     is_number = isinstance(identifier, str) and re.fullmatch(r"0|[1-9][0-9]{0,17}", identifier)
     return int(identifier) if is_number else identifier
 
@@ -187,7 +187,7 @@ def _read_annotations(
     draft: Draft,
     is_cvat: bool,
 ) -> set[int]:
-    """Returns the images that have any."""
+    """Add the annotations to the draft, and return the images that have any."""
     annotated, has_categories = set(), None not in labels
     fields, has_class_attribute = draft.fields, bool(draft.options.class_attribute)
     for position, ann in enumerate(anns, 1):
@@ -293,7 +293,7 @@ def _run_lengths(code: Json) -> RunLengths:
 
 
 def _rings(shape: list[Any]) -> Sequence[Sequence[Any]]:
-    """Flat rings, also from one bare ring or from [x, y] pairs, as home-made files have them."""
+    """Convert a segmentation to flat rings, also from one bare ring or from [x, y] pairs."""
     first = shape[0]
     if not isinstance(first, list):
         return [list(shape)]
@@ -305,7 +305,10 @@ def _rings(shape: list[Any]) -> Sequence[Sequence[Any]]:
 
 
 def _refuse_corner_boxes(anns: Iterable[Any], images: dict[Any, int], draft: Draft) -> None:
-    """Boxes that all work as two corners, of which many overflow as a corner and a size."""
+    """Refuse a file whose boxes look like two corners, and not a corner and a size.
+
+    They do if all of them work as corners, and many overflow their image as sizes.
+    """
     overflowing, count = [], 0
     for ann in anns:
         count += 1
@@ -327,7 +330,7 @@ def _refuse_corner_boxes(anns: Iterable[Any], images: dict[Any, int], draft: Dra
 
 
 class _Spool:
-    """The records of a JSON list, numbered from 1, in a temporary file."""
+    """Holds the records of a JSON list in a temporary file, and numbers them from 1."""
 
     def __init__(self, folder: Path) -> None:
         self.file = tempfile.TemporaryFile("w+", encoding="ascii", dir=folder)  # noqa: SIM115
@@ -348,7 +351,7 @@ class _Spool:
 
 
 class CocoWriter(Writer):
-    """Writes the file `path`, which is whole or absent. Memory does not grow with the images.
+    """Writes the COCO file `path` atomically, with memory that does not grow with the images.
 
     Outlines stay polygons; other masks, and all that have scores, become run lengths.
     """
@@ -381,7 +384,7 @@ class CocoWriter(Writer):
     def add(
         self, file_name: str, size: tuple[int, int], instances: Instances, **facts: object
     ) -> None:
-        """`facts` are further fields of the image."""
+        """Add an image and its objects. `facts` are further fields of the image's record."""
         width, height = map(int, size)
         self._images.extend([{"file_name": file_name, "width": width, "height": height} | facts])
         self.add_more(size, instances)
@@ -389,7 +392,7 @@ class CocoWriter(Writer):
     def add_more(
         self, size: tuple[int, int], instances: Instances, **fields: Sequence[object]
     ) -> None:
-        """Further objects of the last image. `fields` have a value for each object."""
+        """Add further objects to the last image. `fields` have a value for each object."""
         anns = [
             {"image_id": self._images.count}
             | self._annotation(instances, row, int(size[0]), int(size[1]))

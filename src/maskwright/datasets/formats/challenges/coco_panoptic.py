@@ -27,7 +27,7 @@ def annotations_of(
     file: str,
     draft: Draft,
 ) -> Iterator[dict[Any, Any]]:
-    """An ordinary annotation for each segment that is a thing. Stuff, such as sky, is no object.
+    """Yield an ordinary annotation for each segment that is a thing, and not stuff such as sky.
 
     With `--masks-as classes` there are none, and each image gets a label map of all its segments.
     """
@@ -61,7 +61,7 @@ def annotations_of(
 
 
 def _png(folder: Folder, file: str, name: str) -> str:
-    """It belongs in a folder named after the JSON file, and is never the picture itself."""
+    """Find the PNG of an image's segments, usually in a folder named after the JSON file."""
     usual = f"{parent_of(file)}/{stem_of(file)}/{name}"
     namesakes = folder.images_by_stem.get(folded(stem_of(name)), [])
     marked = [png for png in namesakes if png.endswith(name_of(name)) and _is_marked(folder, png)]
@@ -74,7 +74,10 @@ def _is_marked(folder: Folder, png: str) -> bool:
 
 
 def _ids(value: int) -> tuple[int, ...]:
-    """An id is red + 256 green + 65,536 blue. A grey is such a colour too, or the id itself."""
+    """List the segment ids that a pixel's value may stand for.
+
+    An id is red + 256 green + 65,536 blue. A grey is such a colour too, or the id itself.
+    """
     if value < COLOURED:
         return value, value * 0x010101
     return (int.from_bytes((value - COLOURED).to_bytes(3), "little"),)

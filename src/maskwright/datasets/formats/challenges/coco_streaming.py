@@ -44,7 +44,7 @@ class Annotations:
 
 
 def read_document(file: str) -> Any:
-    """The file's JSON, with `Annotations` in place of a long list of them."""
+    """Parse a COCO file, with a lazy `Annotations` in place of a long list of them."""
     data = read_json_bytes(file)
     start, last = _START.search(data), data.rfind(b'"image_id"')
     if start and last - start.end() > PIECE_BYTES and not _START.search(data, start.end()):

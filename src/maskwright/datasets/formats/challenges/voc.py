@@ -112,7 +112,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 
 def _object_masks(folder: Folder, files: list[str]) -> dict[str, mask_images.InstanceMasks]:
-    """For each XML file that has one, the PNG in which its nth object has the value n."""
+    """Read each XML file's `SegmentationObject` PNG, in which its nth object has the value n."""
     images = set(folder.images)
     pngs = {
         file: png
@@ -123,7 +123,7 @@ def _object_masks(folder: Folder, files: list[str]) -> dict[str, mask_images.Ins
 
 
 def _by_number(cut: mask_images.InstanceMasks) -> dict[int, PackedBitmap]:
-    """CVAT saves the colours of VOC's palette, and not their indices."""
+    """Index a PNG's masks by object number, also where CVAT saved the palette's colours."""
     numbers = _numbers_by_colour() if any(value >= COLOURED for value, _ in cut.pieces) else {}
     return {numbers.get(value, value): mask for value, mask in cut.pieces}
 
@@ -135,7 +135,7 @@ def _numbers_by_colour() -> dict[int, int]:
 
 
 def _overlap(mask: PackedBitmap, node: Element) -> tuple[float, float]:
-    """The shares of the mask's box and of the object's box that lie in the other."""
+    """Return the shares of the mask's box and of the object's box that lie in the other."""
     try:
         boxes = np.array([mask.box, _box(node)])
     except MALFORMED:
@@ -154,7 +154,7 @@ def _is_numbered_as_listed(pieces: dict[int, PackedBitmap], nodes: list[Element]
 def _classes_of(
     folder: Folder, png: str, pieces: dict[int, PackedBitmap], draft: Draft
 ) -> dict[int, str]:
-    """Each mask's class, if `SegmentationClass` and a list of names give it."""
+    """Find each mask's class from `SegmentationClass` and a list of names, if both are there."""
     path = f"{parent_of(parent_of(png))}/SegmentationClass/{name_of(png)}"
     classes = class_list_near(folder, path)
     if classes is None or path not in folder.images_by_stem[folded(stem_of(png))]:
@@ -181,7 +181,10 @@ def _add_unlisted(
     names: dict[int, str],
     nodes: list[Element],
 ) -> dict[int, PackedBitmap]:
-    """CVAT lists only rectangles, and outlines are in the PNGs alone. Returns the listed masks."""
+    """Add the masks that no <object> lists, and return the others by their object's number.
+
+    CVAT lists only rectangles, and has outlines in the PNGs alone.
+    """
     listed: dict[int, PackedBitmap] = {}
     for value, name in names.items():
         fits = {
@@ -215,7 +218,7 @@ def _add(draft: Draft, image: int, position: int, node: Element, mask: PackedBit
 
 
 def _box(node: Element) -> Sequence[float]:
-    """x0, y0, x1, y1; of a tilted box, the upright one around it."""
+    """Read an object's box as x0, y0, x1, y1. A tilted one gives the upright box around it."""
     if (tilted := node.find("robndbox")) is not None:  # roLabelImg's
         x, y, width, height, radians = _numbers(tilted, ("cx", "cy", "w", "h", "angle"))
         upright = x - width / 2, y - height / 2, x + width / 2, y + height / 2
@@ -247,12 +250,15 @@ def _numbers(node: Element, tags: Sequence[str]) -> list[float]:
 
 
 def _span(first: float, last: float) -> tuple[float, float]:
-    """Swapped ends stay swapped, for the check to report, but it is the lower that moves."""
+    """Convert VOC's first and last pixel to edges counted from 0.
+
+    Swapped ends stay swapped, for validation to report.
+    """
     return (first - 1, last) if first - 1 <= last else (first, last - 1)
 
 
 def _polygon(node: Element) -> Iterator[float]:
-    """The outline that Roboflow adds to an object, or the points of LabelMe's XML."""
+    """Yield the coordinates of an object's outline, as Roboflow or LabelMe's XML has it."""
     for point in node.findall("polygon/pt"):
         yield from _numbers(point, "xy")
     values = {tag.tag: tag.text for tag in node.findall("polygon/*")}
@@ -324,7 +330,7 @@ class VocWriter(Writer):
 
 
 def _palette() -> bytes:
-    """VOC's colours: the bits of a value are dealt to red, green and blue from the top."""
+    """Build VOC's palette, in which a value's bits are dealt to red, green and blue in turn."""
     return bytes(
         sum((value >> (3 * place + channel) & 1) << (7 - place) for place in range(3))
         for value in range(256)

@@ -85,14 +85,14 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 
 def _layout(columns: Collection[str]) -> str:
-    """The keys of the columns that hold the box, or nothing if there are none."""
+    """Return the keys of the columns that hold the box, or nothing if there are none."""
     if not columns or "x3" in columns:  # Four corners, of which two make no box.
         return ""
     return next((keys for keys in _LAYOUTS if all(key in columns for key in keys.split())), "")
 
 
 def _header_in(text: str) -> Header | None:
-    """The header of a table of boxes. Where it has none, one on line 0 that fits its first rows."""
+    """Find the header of a table of boxes, or make one on line 0 that fits a table with none."""
     if _layout((header := tables.header_in(text)).columns):
         return header
     for line in first_lines(text):
@@ -164,7 +164,7 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> float:
 
 
 def _box(cells: list[str], meaning: Meaning) -> list[float]:
-    """The x0, y0, x1, y1 of a row's cells; nothing if they are blank."""
+    """Convert a row's box cells to x0, y0, x1, y1; to nothing if they are blank."""
     if len(cells) == 1:
         cells = re.split(r"[\s,;]+", cells[0].strip("[]() "))
     if all(cell.lower() in BLANKS for cell in cells):
@@ -204,7 +204,7 @@ def _bare_rows(table: Table, meaning: Meaning) -> list[tuple[int, tables.Row]]:
 
 
 def _radians_per_unit(table: Table, key: str, box_keys: list[str]) -> float:
-    """One unit of the angles' column in radians, by its header or else by its values."""
+    """Decide whether a column's angles are degrees or radians. Returns that unit in radians."""
     angles, largest = set(), 0.0
     for _, row in table.rows():
         with suppress(LookupError, ValueError):

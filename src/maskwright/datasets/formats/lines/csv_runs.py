@@ -21,7 +21,7 @@ from maskwright.datasets.records.mask_store import PackedBitmap
 SUFFIXES = (".csv", ".tsv")
 _RUN_COLUMNS = ("encodedpixels", "encoded_pixels", "rle_mask", "mask_rle", "rle", "encoding")
 _ROW_MAJOR_COLUMNS = ("annotation", "segmentation")
-"""The competitions with these headers ran along rows, and the others down columns."""
+"""The headers of the competitions whose runs go along rows, and not down columns."""
 _JOINT_COLUMNS = ("imageid_classid", "image_label")
 _SAMPLED_MASKS = 12
 
@@ -100,7 +100,10 @@ def _decode(text: str, width: int, height: int, by_rows: bool) -> Bitmap:
 
 
 def _runs_along_rows(sample: list[tuple[str, str]], file: str, draft: Draft, usually: bool) -> bool:
-    """No table states the order. The right one gives short borders, which lie on edges."""
+    """Decide whether runs go along rows or down columns, by decoding a sample both ways.
+
+    The right order gives short borders, which lie on edges in the image.
+    """
     borders, contrasts = np.zeros((2, 2))
     for path, runs in sample:
         with suppress(ImageError, ValueError):

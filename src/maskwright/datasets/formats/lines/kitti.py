@@ -23,7 +23,7 @@ _NUMBERS = 14
 
 
 def sniff(text: str, path: str) -> bool:
-    """A class may be a number too: YOLO leaves such lines only in KITTI's own folder."""
+    """Whether the text has KITTI's lines. One that starts with a number counts if YOLO left it."""
     return any(NUMBERS_LINE.fullmatch(line) or _LINE.fullmatch(line) for line in first_lines(text))
 
 
@@ -42,7 +42,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 
 def _parse(line: str) -> tuple[str, list[float], list[str]]:
-    """A line's class, its box, and any fields after KITTI's own, such as a detection's score."""
+    """Split a line into its class, its box, and any fields after KITTI's own, such as a score."""
     fields = line.split() or [""]
     words = 1
     while len(fields) - words > _NUMBERS and not re.match(r"[-+.\d]", fields[words]):

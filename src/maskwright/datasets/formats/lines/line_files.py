@@ -24,7 +24,10 @@ def pass_over_columns(draft: Draft, image: int, first: int, values: Sequence[obj
 def read_line_files(
     folder: Folder, files: list[str], draft: Draft, add_line: Callable[[int, int, str], None]
 ) -> None:
-    """Call `add_line(image, line number, line)`, which may raise one of `MALFORMED`."""
+    """Read each image's text file, and call `add_line(image, line number, line)` for each line.
+
+    A line for which that raises one of `MALFORMED` is reported and left out.
+    """
     draft.noun = "line"
     for image, lines in each_image(folder, files, draft, read_lines, ImageFinders(folder).beside):
         unreadable_before = draft.unreadable_objects

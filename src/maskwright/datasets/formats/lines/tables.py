@@ -78,7 +78,7 @@ class Table:
         return self._draft.fields.read_attributes(others, self.file, name)
 
     def _class_column(self) -> str | None:
-        """The one that the user or its header says has the classes, or the only one of words."""
+        """Choose the class's column: by `--class-attribute`, by its name, or by its words."""
         columns, fields = self.header.columns, self._draft.fields
         if chosen := fields.class_in({key: key for key in columns if key}, None):
             return chosen
@@ -142,7 +142,7 @@ def size_columns(columns: Collection[str]) -> list[str]:
 
 
 def find_tables(folder: Folder, format: str, suffixes: tuple[str, ...]) -> list[str]:
-    """Kaggle's sample submission has the labels' columns, and made-up values."""
+    """List a format's tables, without Kaggle's sample submission, whose values are made up."""
     files = folder.files_in(format, *suffixes)
     return [file for file in files if "submission" not in name_of(file).lower()] or files
 
@@ -154,7 +154,7 @@ def with_images(
     rows: Iterable[tuple[int, Row]],
     name_in: Callable[[Row], str],
 ) -> Iterator[tuple[int, int, Row]]:
-    """Each row's image and line number, with the row. An image is added at its first row."""
+    """Add each row's image to the draft, once, and yield the image, the line number and the row."""
     split = folder.split_of_list(file)
     finder = ImageFinder(folder, file, split)
     images: dict[str, int] = {}

@@ -17,7 +17,7 @@ from maskwright.datasets.files.sniffing import evenly_sampled, first_lines
 from maskwright.datasets.formats.lines import yolo_config
 from maskwright.datasets.formats.lines.line_files import NUMBERS_LINE, read_line_files
 from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, YoloConfig, settings_text
-from maskwright.datasets.formats.lines.yolo_keypoints import judge
+from maskwright.datasets.formats.lines.yolo_keypoints import layout_of
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer
 from maskwright.datasets.records.draft import UNNAMED, ClassList, Draft
 from maskwright.datasets.records.findings import Problem, counted, some
@@ -34,7 +34,7 @@ _DOUBTS = {
 _ANGLE_CURE = "If it is an angle, write each box's four corners, as Ultralytics' OBB format does"
 _SAMPLED_FILES = 100
 _LARGEST_FRACTION = 2
-"""An object may run past the edge, but a larger number is in pixels."""
+"""The largest coordinate of an object that runs past the edge. A larger one is in pixels."""
 
 
 def sniff(text: str, path: str) -> bool:
@@ -53,13 +53,13 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     homes = {parent_of(file): file for file in files}
     names = {home: _ClassNames(folder, file, settings, draft) for home, file in homes.items()}
     draft.fields.check(yolo_config.FIELDS, settings.values, settings.file)
-    verdict = "keypoints" if "kpt_shape" in settings.values else judge(_some_lines(files))
-    if verdict in _DOUBTS and "kpt_shape" not in settings.values:
-        draft.report(Problem.UNSURE_INTERPRETATION, parent_of(files[0]), _DOUBTS[verdict])
+    layout = "keypoints" if "kpt_shape" in settings.values else layout_of(_sample_lines(files))
+    if layout in _DOUBTS and "kpt_shape" not in settings.values:
+        draft.report(Problem.UNSURE_INTERPRETATION, parent_of(files[0]), _DOUBTS[layout])
 
     def add_line(image: int, position: int, line: str) -> None:
         own_names = names[parent_of(draft.entries[image].source)]
-        _add(draft, image, position, line, own_names, verdict)
+        _add(draft, image, position, line, own_names, layout)
 
     read_line_files(folder, files, draft, add_line)
     if not any(known.source for known in names.values()):
@@ -72,7 +72,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 
 class _ClassNames:
-    """The class for each number, in one folder of labels."""
+    """Maps YOLO's class numbers to the draft's labels, for one folder of label files."""
 
     def __init__(self, folder: Folder, file: str, settings: YoloConfig, draft: Draft) -> None:
         self._draft = draft
@@ -105,8 +105,8 @@ def _numbers(line: str) -> list[float]:
     return list(map(number, fields[0].split(",") if len(fields) == 1 else fields))
 
 
-def _some_lines(files: list[str]) -> list[list[float]]:
-    """The coordinates of a sample of the objects. Damage is reported when all are read."""
+def _sample_lines(files: list[str]) -> list[list[float]]:
+    """Read the coordinates of a sample of the objects, skipping damaged files."""
     lines = []
     for file in evenly_sampled(files, _SAMPLED_FILES):
         with suppress(*MALFORMED):
@@ -123,13 +123,13 @@ def _pass_over_after_box(draft: Draft, image: int, values: list[float]) -> None:
         draft.fields.pass_over("a line", f"column {column}", value, file, reason, not is_known)
 
 
-def _add(draft: Draft, image: int, at: int, line: str, names: _ClassNames, verdict: str) -> None:
+def _add(draft: Draft, image: int, at: int, line: str, names: _ClassNames, layout: str) -> None:
     index, *values = _numbers(line)
     if not index.is_integer():
         raise ValueError(f"its class, {index:g}, is not a whole number")
-    if verdict == "keypoints":
+    if layout == "keypoints":
         values = values[:4]
-    elif len(values) == 5 or verdict == "tracked boxes":
+    elif len(values) == 5 or layout == "tracked boxes":
         _pass_over_after_box(draft, image, values[4:])
         values = values[:4]
     if len(values) < 4 or len(values) % 2:
@@ -152,7 +152,7 @@ def _add(draft: Draft, image: int, at: int, line: str, names: _ClassNames, verdi
 
 
 def _parts(values: list[float]) -> list[list[float]]:
-    """A line's rings: an object in several parts closes each by repeating its first point."""
+    """Split a line's coordinates into rings. Each part of an object repeats its first point."""
     if values[0] not in values[6:-2:2]:
         return [values]
     parts = [part for part in _closed_runs(values) if len(part) >= 6]

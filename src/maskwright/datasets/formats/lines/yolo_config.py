@@ -62,7 +62,7 @@ class YoloConfig:
         return [place for entry in self.entries(split) if (place := self.locate(entry))]
 
     def entries(self, split: str) -> list[str]:
-        """The same, as they are written."""
+        """The folders and list files of a split, as the YAML file writes them."""
         keys = _VAL_KEYS if split == "val" else [split]
         entries = next(filter(None, map(self.values.get, keys)), None)
         listed = entries if isinstance(entries, list) else [entries]
@@ -82,7 +82,7 @@ class YoloConfig:
 
 
 def root_of(file: Path) -> Path:
-    """The folder that a YAML file describes."""
+    """Find the root folder of the dataset that a YAML file describes."""
     settings, top = YoloConfig.read(file.as_posix()), file.parent
     places = [Path(place) for split in SPLITS for place in settings.places(split)]
     members = [member for place in places for member in _members(place)]
@@ -94,7 +94,7 @@ def root_of(file: Path) -> Path:
 
 
 def _members(place: Path) -> list[Path]:
-    """A split's folder or, for a list of its images, the first of them if that is where it says."""
+    """Return a path that shows where a split lies: its folder, or the first image in its list."""
     with suppress(ValueError, LookupError):
         line = read_lines(place.as_posix())[0][1].replace("\\", "/") if place.is_file() else "//"
         image = posixpath.normpath((place.parent / line).as_posix())
@@ -122,7 +122,7 @@ def settings_in(folder: Folder) -> YoloConfig:
 
 
 def _darknet_settings(folder: Folder) -> YoloConfig:
-    """Darknet has no YAML file, but lists the images of each split in `train.txt` and its like."""
+    """Make settings from Darknet's `train.txt` and its like, which list each split's images."""
     lists = [file for file in folder.files_in(None, ".txt") if name_of(file) in _DARKNET_LISTS]
     values = {split_named(stem_of(file)) or "": name_of(file) for file in lists}
     if "train" not in values or len(values) < 2 or len(set(map(parent_of, lists))) > 1:
@@ -131,7 +131,7 @@ def _darknet_settings(folder: Folder) -> YoloConfig:
 
 
 def apply_splits(folder: Folder, settings: YoloConfig, draft: Draft) -> None:
-    """Set the YAML file's splits. An image with no label file is background, by convention."""
+    """Assign the YAML file's splits, and add the images with no label file as background."""
     listed = _listed_splits(folder, settings, draft)
     described = set(listed.values())
 
@@ -185,7 +185,7 @@ def _listed_splits(folder: Folder, settings: YoloConfig, draft: Draft) -> dict[s
 
 
 def settings_text(classes: Sequence[str], image_folders: dict[str, str]) -> str:
-    """The YAML file, given the folder of each split."""
+    """Format a YOLO dataset's YAML file, given the classes and the folder of each split."""
     if "train" in image_folders and "val" not in image_folders:
         image_folders = image_folders | {"val": image_folders["train"]}
         logger.info(

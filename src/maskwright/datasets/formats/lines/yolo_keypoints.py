@@ -10,7 +10,7 @@ _BOX_SLACK = 1.25
 Layout = Literal["keypoints", "tracked boxes", "polygons", "unsure"]
 
 
-def judge(lines: Sequence[Sequence[float]]) -> Layout:
+def layout_of(lines: Sequence[Sequence[float]]) -> Layout:
     """Decide what the lines with more than a box and a score hold, given their coordinates.
 
     A keypoint line is a box, then equally many points, perhaps each with its visibility. A tracked
@@ -47,7 +47,7 @@ def judge(lines: Sequence[Sequence[float]]) -> Layout:
 
 
 def _has_visibility_flags(line: Sequence[float]) -> bool:
-    """Every third value after the box is 0, 1 or 2, which a polygon has only along the edges."""
+    """Whether a line is a box and keypoints, with a visibility of 0, 1 or 2 after each point."""
     flags = {*line[6::3]}
     is_box = min(line[:4]) > 0 and max(line[:2]) < 1
     is_flagged = len(line) % 3 == 1 and flags <= {0, 1, 2}

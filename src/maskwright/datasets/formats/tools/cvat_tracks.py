@@ -51,7 +51,7 @@ def frames_of(root: Element, folder: Folder, file: str, draft: Draft) -> Iterato
 
 
 def _tasks(root: Element) -> dict[str | None, _Task]:
-    """Each task by its id. In a project, the frames of a subset's tasks are numbered in one run."""
+    """Read each task by its id. In a project, a subset's frames are numbered across its tasks."""
     tasks: dict[str | None, _Task] = {}
     offsets: dict[str, int] = defaultdict(int)
     for node in (*root.findall("meta//task"), *root.findall("meta/job")) or (Element("task"),):

@@ -138,7 +138,7 @@ def _properties(roi: "ImagejRoi") -> dict[str, str]:
 
 
 def _classes(rois: list["ImagejRoi"], file: str, draft: Draft) -> list[str]:
-    """Each ROI's class. ImageJ has none, so people use a property, the names or the groups."""
+    """Find each ROI's class: in a property, or else in its name, or else in its group."""
     stated = [re.search(r"(?mi)^class(?:ification)?: ?(.*)", roi.props) for roi in rois]
     groups = [f"group {roi.group}" for roi in rois]
     if draft.fields.class_in({"group": True}, False):

@@ -84,7 +84,7 @@ def _is_contour(roi: "ImagejRoi", points: Ring) -> bool:
 
 
 def _subpaths(path: list[float]) -> list[Any]:
-    """The rings of a composite ROI. roifile can't follow the curves that an oval leaves in one."""
+    """Decode a composite ROI's path into rings, with its Bezier curves, which roifile can't do."""
     rings: list[list[Any]] = []
     at = 0
     while at < len(path):

@@ -95,7 +95,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 
 def _full_tasks(file: str, draft: Draft) -> list[Json]:
-    """The file's tasks, each as the full JSON export has it."""
+    """Read a file's tasks, and convert those of JSON-MIN or cloud storage to the full form."""
     document, tasks = read_json(file), {}
     for position, record in enumerate(document if isinstance(document, list) else [document]):
         if "task" in record and "result" in record:  # Cloud storage gets annotations.
@@ -122,7 +122,7 @@ def _is_list_of_shapes(value: Any) -> bool:
 
 
 def _results_of(shapes: dict[str, list[Json]]) -> list[Json]:
-    """Restore the ids that JSON-MIN drops: a region has the same shape under every control."""
+    """Convert JSON-MIN's shapes to results, with one id for those that have the same geometry."""
     ids: dict[tuple[str, int], int] = {}
     results = []
     for control, values in shapes.items():
@@ -148,7 +148,7 @@ def _match(finder: ImageFinder, name: str) -> list[str]:
 
 
 def _read_task(task: Json, file: str, finder: ImageFinder, draft: Draft) -> _Task:
-    """Choose the task's ground truth or else its latest annotation, and sort its regions."""
+    """Match a task's images, and give them the regions of its ground truth or latest annotation."""
     images: dict[object, _Image] = {}
     for key, value in task["data"].items():
         for index, name in enumerate(_image_names(key, value)):
@@ -168,7 +168,7 @@ def _read_task(task: Json, file: str, finder: ImageFinder, draft: Draft) -> _Tas
 
 
 def _image_of(region: Region, images: list[_Image], file: str) -> _Image:
-    """Which of a task's images a region is on.
+    """Find which of a task's images a region is on, or refuse the file.
 
     `to_name` is the name of an <Image> tag, which need not be the image's key in the task's data.
     """

@@ -128,7 +128,7 @@ def add_region(draft: Draft, image: int, region: Region, size: tuple[float, floa
 
 
 def _class_and_kind(region: Region, file: str, draft: Draft) -> tuple[Any, int]:
-    """The class is the region's label, or else its taxonomy or its choice."""
+    """Return a region's class, from its label, taxonomy or choice in that order, and its kind."""
     answers = {control: values for control, (_, values) in region.answers.items()}
     controls: list[str] = []
     for wanted in _CLASS_ANSWERS:

@@ -99,7 +99,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 
 def _objects(shapes: list[Any]) -> list[list[tuple[int, Json]]]:
-    """Numbered shapes, together where they share a label and a group."""
+    """Number the shapes, and group those that share a label and a `group_id` into one object."""
     groups = defaultdict(list)
     for position, shape in enumerate(shapes, 1):
         group = shape.get("group_id") if isinstance(shape, dict) else None
@@ -109,7 +109,7 @@ def _objects(shapes: list[Any]) -> list[list[tuple[int, Json]]]:
 
 
 def _holes(shapes: list[Any], draft: Draft) -> dict[int, Bitmap]:
-    """By position, the background shapes. LabelMe paints each over the shapes before it."""
+    """Rasterize the background shapes, by position. Each is a hole in the shapes before it."""
     holes, renamings = {}, draft.options.renamings
     for position, shape in enumerate(shapes, 1):
         with suppress(*MALFORMED, images.ImageError):  # It is reported with the other shapes.
@@ -198,7 +198,7 @@ class LabelMeWriter(Writer):
     def add(
         self, file_name: str, size: tuple[int, int], instances: Instances, preview: bytes = b""
     ) -> None:
-        """LabelMe shows `preview`, a JPEG or PNG file, in place of the image."""
+        """Write an image's JSON file. LabelMe shows `preview`, a JPEG or PNG, as the image."""
         shapes = []
         for row, mask in enumerate(masks_of(instances)):
             label, kind = instances.labels[row], Kind(instances.kinds[row])

@@ -126,7 +126,7 @@ def _features(file: str, draft: Draft) -> Iterator[Any]:
 
 
 def _lazily_parsed(data: bytes, file: str) -> Any:
-    """A document whose features' values are not yet parsed; None if it is unusual or damaged."""
+    """Parse a document but for its features' values. Returns None if it is unusual or damaged."""
     with suppress(ValueError, LookupError, RecursionError):
         top = msgspec.json.decode(data, type=dict[str, msgspec.Raw] | _LazyFeatures)
         if isinstance(top, list):

@@ -93,7 +93,7 @@ def _tags(record: Json) -> Json:
 
 
 def _shape_of(figure: Json) -> str:
-    """A figure's geometry type. Early exports state none, so there its fields tell."""
+    """Return a figure's geometry type: as stated or, in early exports, as its fields show."""
     if stated := (figure.get("geometryType") or "").strip().lower():
         return stated
     if figure.get("bitmap"):

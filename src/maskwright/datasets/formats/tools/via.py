@@ -122,7 +122,7 @@ def _from_csv(file: str, draft: Draft) -> Records:
 
 
 def _class_field(documents: dict[str, Records], draft: Draft) -> str | None:
-    """The region attribute that holds the class, or None if no attribute is filled in."""
+    """Choose the region attribute that holds the class; None if no attribute is filled in."""
     examples: dict[str, tuple[str, Any]] = {}
     for file, records in documents.items():
         for region in (region for _, regions in records for region in regions):
@@ -155,8 +155,10 @@ def _is_flag_or_ignored(key: str, draft: Draft) -> bool:
 
 
 def _offer_descriptions(options: Json, file: str, draft: Draft) -> None:
-    """Not applied unasked: an export of the same labels lacks them, and so would have other
-    classes, as would a model that was trained on the numbers."""
+    """Warn of classes that are only option numbers, with the `--class-map` that names them.
+
+    It is not applied unasked, since an export of the same labels lacks the descriptions.
+    """
     # Plain words need no quoting in any shell.
     words = {key: "_".join(re.findall(r"[\w-]+", text)) for key, text in options.items()}
     numbers = {name for name in draft.classes if name.isdecimal()} - draft.options.renamings.keys()
@@ -209,6 +211,6 @@ def _add(draft: Draft, image: int, position: int, region: Json, field: str | Non
 
 
 def _closes(xs: list[float], ys: list[float]) -> bool:
-    """People trace outlines with the polyline tool too, and end near where they began."""
+    """Whether a polyline ends near where it began, and so was meant as an outline."""
     span = math.hypot(max(xs) - min(xs), max(ys) - min(ys))
     return len(xs) > 3 and math.hypot(xs[0] - xs[-1], ys[0] - ys[-1]) <= span / 4
