@@ -29,7 +29,8 @@ test: install
 test-floors:
 	micromamba create --quiet --yes --prefix ./.venvs/floors --channel conda-forge python=3.11
 	uv pip install --quiet --python .venvs/floors --resolution lowest-direct --only-binary :all: \
-		--requirements pyproject.toml --extra onnx --extra tensorboard --extra video
+		--requirements pyproject.toml --extra instruments --extra onnx \
+		--extra tensorboard --extra video
 	uv pip install --quiet --python .venvs/floors --editable . $(TEST_TOOLS)
 	OMP_NUM_THREADS=1 .venvs/floors/bin/python $(PYTEST) -rs
 

@@ -61,7 +61,9 @@ def report_unused_labels(folder: Folder, format: str, files: list[str], draft: D
 def other_files(folder: Folder, known: Iterable[str]) -> list[list[str]]:
     """The files that are no images, descriptions or `known`, by suffix, the commonest first."""
     by_suffix = defaultdict(list)
-    for file in sorted({*folder.all_files()}.difference(folder.images, known)):
+    for file in sorted(
+        {*folder.all_files()}.difference(folder.images, folder.image_directories, known)
+    ):
         name = name_of(file).lower()
         if not (name in CLASS_LIST_NAMES or _DESCRIPTION.fullmatch(name) or "/ImageSets/" in file):
             by_suffix[suffix_of(file)].append(file)

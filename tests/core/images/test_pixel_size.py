@@ -18,10 +18,10 @@ def ome(**fields):
     return {"ome": True, "metadata": {f"PhysicalSize{name}": v for name, v in fields.items()}}
 
 
-def geotiff(keys, scale=(10, 20, 0)):
+def geotiff(keys, at=None, scale=(10, 20, 0)):
     directory = [1, 1, 0, len(keys), *(n for key, v in keys.items() for n in (key, 0, 1, v))]
     tags = [(33550, "d", 3, scale), (34735, "H", len(directory), directory)]
-    return {"extratags": tags}
+    return {"extratags": tags + ([(33922, "d", 6, (0, 0, 0, *at, 0))] if at else [])}
 
 
 def stated(tmp_path, layout):
@@ -35,6 +35,8 @@ def stated(tmp_path, layout):
     [
         (imagej("micron", (4, 4)), 0.25, 0.25, "um"),
         (imagej("\\u00B5m", (4, 2)), 0.25, 0.5, "um"),
+        (imagej("\\u03BCm", (4, 2)), 0.25, 0.5, "um"),
+        (imagej("um", (20000, 20000)) | {"resolutionunit": "centimeter"}, 0.5, 0.5, "um"),
         (imagej("nm", (0.01, 5), yunit="um"), 100, 200, "nm"),
         (imagej("inch", (1200, 1200)), 25.4 / 1200, 25.4 / 1200, "mm"),
         (imagej("um", (4, 2)) | {"extratags": [(274, "H", 1, 6)]}, 0.5, 0.25, "um"),
@@ -48,6 +50,10 @@ def stated(tmp_path, layout):
         ),
         (geotiff({1024: 1, 3072: 32633}), 10, 20, "m"),
         (geotiff({1024: 1, 3072: 2263, 3076: 9002}), 3.048, 6.096, "m"),
+        (geotiff({1024: 1, 3072: 2263}), 12000 / 3937, 24000 / 3937, "m"),
+        (geotiff({1024: 1, 3072: 27700}, (530000, 180000)), 10, 20, "m"),
+        (geotiff({1024: 1, 3072: 3857}, (0, 1000)), 10, 20, "m"),
+        (geotiff({1024: 1, 3072: 32767, 3075: 1, 3076: 9001}), 10, 20, "m"),
     ],
 )
 def test_tags_give_width_and_height(layout, width, height, unit, tmp_path):
@@ -74,7 +80,9 @@ def test_many_files_state_none(layout, tmp_path):
         (imagej("furlong", (2, 2)), "furlong"),
         (geotiff({1024: 2, 2048: 4326}), "degrees"),
         (geotiff({1024: 1, 3072: 3857, 3076: 9001}), "Mercator"),
-        (geotiff({1024: 1, 3072: 2263}), "unit"),
+        *((geotiff({1024: 1, 3072: code}, (0, 6.8e6)), "ground") for code in (3857, 3395, 4087)),
+        (geotiff({1024: 1, 3072: 32767, 3075: 7, 3076: 9001}), "Mercator"),
+        (geotiff({1024: 1, 3072: 32767, 3075: 1}), "unit"),
     ],
 )
 def test_a_scale_that_is_no_pixel_size_is_not_used(layout, cause, tmp_path):
@@ -95,6 +103,14 @@ def test_a_scale_that_is_no_pixel_size_is_not_used(layout, cause, tmp_path):
 def test_tags_may_give_the_depth_too(layout, depth, tmp_path):
     size = stated(tmp_path, layout).pixel_size
     assert (size.width, size.depth) == pytest.approx((0.25, depth))
+
+
+def test_each_series_has_its_own_scale(tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "x.ome.tif") as file:
+        for side, size in ((8, 10), (64, 0.25), (64, 0.5)):
+            file.write(np.zeros((side, side), np.uint8), metadata={"PhysicalSizeX": size})
+    with ImageReader(path) as reader:
+        assert [reader.origin(plane).pixel_size.width for plane in (0, 1)] == [0.25, 0.5]
 
 
 def test_typed_sizes():

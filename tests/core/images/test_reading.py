@@ -155,3 +155,12 @@ def test_a_phones_heic_is_upright():
     pixels = checked(Path(__file__).with_name("turned.heic"))
     assert pixels.shape == (96, 64, 3)
     assert pixels[20, 50] == pytest.approx([255, 0, 0], abs=8) and pixels[20, 10].max() < 8
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_avif_is_what_libavif_decodes_and_upright(orientation, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(RGB).save(path := tmp_path / "a.avif", exif=exif, speed=10)
+    stored = imagecodecs.avif_decode(path.read_bytes()).astype(int)
+    assert np.abs(checked(path) - np.rot90(stored, -(orientation == 6))).mean() < 2

@@ -161,10 +161,71 @@ def test_a_time_lapse_knows_its_times_and_that_it_is_cut_short(path):
     facts = {"axes": "TZYX", "finterval": 1.5, "tunit": "min"}
     tifffile.imwrite(path, noise(3, 2, 40, 50), imagej=True, metadata=facts)
     with ImageReader(path) as image:
-        assert [image.seconds(at) for at in range(6)] == [0, 0, 90, 90, 180, 180]
+        assert [image.origin(at).seconds for at in range(6)] == [0, 0, 90, 90, 180, 180]
     path.write_bytes(path.read_bytes()[:7000])
     with pytest.raises(MaskwrightError, match=r"a\.tif.*cut short.* of its 6 planes"):
         ImageReader(path)
+
+
+@pytest.mark.parametrize(
+    ("how", "step"),
+    [
+        *(
+            ({"imagej": True, "metadata": {"axes": "TYX", "finterval": 2, "tunit": unit}}, step)
+            for unit, step in {"msec": 0.002, "hr": 7200, "seconds": 2, "\\u00B5s": 2e-6}.items()
+        ),
+        ({"imagej": True, "metadata": {"axes": "ZYX", "finterval": 2}}, 2),
+        ({"ome": True, "metadata": {"axes": "TYX", "TimeIncrement": 3}}, 3),
+        (
+            {
+                "ome": True,
+                "metadata": {"axes": "TYX", "TimeIncrement": 3, "TimeIncrementUnit": "min"},
+            },
+            180,
+        ),
+        ({"ome": True, "metadata": {"axes": "TYX", "Plane": {"DeltaT": [7, 8, 9, 10, 11]}}}, 1),
+    ],
+)
+def test_times_in_any_unit(how, step, path):
+    tifffile.imwrite(path, noise(5, 20, 30), **how)
+    with ImageReader(path) as image:
+        assert [image.origin(at).seconds for at in range(5)] == pytest.approx(np.arange(5) * step)
+        assert image.origin().frame_seconds == pytest.approx(step)
+
+
+@pytest.mark.parametrize(
+    "more", [{"axes": "ZYX", "spacing": 0.5}, {"axes": "TYX", "tunit": "moon"}]
+)
+def test_slices_and_unknown_units_give_no_times(more, path, caplog):
+    tifffile.imwrite(path, noise(5, 20, 30), imagej=True, metadata={"finterval": 2, **more})
+    with ImageReader(path) as image:
+        assert image.origin(1).seconds is None
+    assert ("'moon'" in caplog.text) == ("tunit" in more)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_imagejs_inverting_table_changes_no_value(dtype, path):
+    values, notes = noise(20, 30, dtype=dtype), {"description": "ImageJ=1.54u\n", "metadata": None}
+    tifffile.imwrite(path, values, photometric="miniswhite", **notes)
+    assert np.array_equal(read(path)[..., 0], values)
+    tifffile.imwrite(path, values, photometric="miniswhite")
+    assert np.array_equal(read(path)[..., 0], ~values)
+
+
+def test_imagejs_signed_values_are_those_that_it_measures(path):
+    values = noise(20, 30, dtype=np.int32) - 600
+    notes = {"cf": 0, "c0": -32768, "c1": 1}
+    tifffile.imwrite(path, (values + 32768).astype(np.uint16), imagej=True, metadata=notes)
+    assert np.array_equal(read(path)[..., 0], values)
+
+
+def test_a_calibration_curve_is_measured_and_not_shown(path):
+    notes = {"cf": 1, "c0": 1, "c1": -2, "c2": 0.5}
+    tifffile.imwrite(path, values := noise(20, 30), imagej=True, metadata=notes)
+    with ImageReader(path) as image:
+        shown, intensities = (pixels[..., 0] for pixels in image.read_plane())
+    assert np.array_equal(shown, values)
+    assert np.array_equal(intensities, 1 - 2.0 * values + 0.5 * values.astype(float) ** 2)
 
 
 def pyramid(path, pixels, style):

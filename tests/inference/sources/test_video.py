@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from contextlib import closing
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from PIL import Image
 
 import maskwright
+from maskwright.inference.sources.video import VideoReader
 
 av = pytest.importorskip("av")
 NTSC = Fraction(30000, 1001)
@@ -129,3 +131,70 @@ def test_a_title_that_is_not_utf8_does_no_harm(stand_in, tmp_path):
     assert b"Caf\xe9" in clip.read_bytes()
     out = maskwright.predict("model", clip, out=tmp_path / "out")
     assert len(played(out / "overlays/clip.mp4")[0]) == 6
+
+
+def frames_of(path):
+    with closing(VideoReader(path)) as video:
+        return list(video)
+
+
+@pytest.mark.parametrize("suffix", ["avi", "mkv", "mp4", "mts"])
+def test_b_frames_keep_an_even_pace(suffix, tmp_path, caplog):
+    frames = frames_of(film(tmp_path / f"clip.{suffix}", range(16)))
+    assert [frame.seconds for frame in frames] == [round(float(n / NTSC), 4) for n in range(16)]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(("layout", "bits"), [("gray16le", 16), ("gray12le", 12), ("gbrp16le", 16)])
+def test_a_deep_recording_keeps_its_values(layout, bits, stand_in, tmp_path):
+    count = 1 if "gray" in layout else 3
+    values = np.random.default_rng(0).integers(0, 4096, (32, 64, count), np.uint16)
+    with av.open(str(clip := tmp_path / "clip.mkv"), "w") as file:
+        stream = file.add_stream("ffv1", 10)
+        stream.width, stream.height, stream.pix_fmt = 64, 32, layout
+        frame = av.VideoFrame.from_ndarray(values.squeeze(), layout)
+        file.mux([*stream.encode(frame), *stream.encode()])
+    assert np.array_equal(frames_of(clip)[0].pixels, values)
+    out = maskwright.predict("model", clip, out=tmp_path / "out", format="coco")
+    assert len(played(out / "overlays/clip.mp4")[0]) == 1
+    assert np.array_equal(
+        maskwright.core.images.read_image(next(out.glob("coco/images/*"))), values
+    )
+
+
+def test_a_phones_ten_bits_are_measured_and_shown_as_eight(tmp_path):
+    (frame,) = frames_of(film(tmp_path / "clip.mkv", [0], codec="ffv1", colours="yuv420p10le"))
+    assert frame.pixels[50, 50] == pytest.approx([20, 90, 220], abs=3)
+    assert frame.values[50, 50] == pytest.approx([80, 360, 880], abs=12)
+
+
+def test_a_clip_that_was_trimmed_without_recoding_is_whole(tmp_path, caplog):
+    whole = film(tmp_path / "whole.mp4", range(20))
+    with av.open(str(whole)) as source, av.open(str(clip := tmp_path / "clip.mp4"), "w") as file:
+        stream = file.add_stream_from_template(source.streams.video[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            skipped = round(8 / NTSC / packet.time_base)
+            packet.pts, packet.dts, packet.stream = (
+                packet.pts - skipped,
+                packet.dts - skipped,
+                stream,
+            )
+            file.mux(packet)
+    assert len(frames_of(clip)) == 12
+    assert not caplog.text
+
+
+def test_a_clip_whose_sound_goes_on_is_whole(tmp_path, caplog):
+    with av.open(str(clip := tmp_path / "clip.mkv"), "w") as file:
+        picture, sound = (
+            file.add_stream("ffv1", 10),
+            file.add_stream("pcm_s16le", 8000, layout="mono"),
+        )
+        picture.width, picture.height = 96, 64
+        for number in range(3):
+            file.mux(picture.encode(av.VideoFrame.from_ndarray(scene(number), "rgb24")))
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 16000), np.int16), "s16", "mono")
+        silence.sample_rate, silence.pts = 8000, 0
+        file.mux([*sound.encode(silence), *picture.encode(), *sound.encode()])
+    assert len(frames_of(clip)) == 3
+    assert not caplog.text

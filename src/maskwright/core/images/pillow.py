@@ -1,4 +1,4 @@
-"""JPEG, PNG, BMP, WebP, GIF and HEIC files, through Pillow."""
+"""JPEG, PNG, BMP, WebP, GIF, HEIC and AVIF files, through Pillow."""
 
 import logging
 import threading
@@ -14,12 +14,15 @@ from PIL import ExifTags, Image
 from PIL.ImageFile import ImageFile
 
 from maskwright.core.images.arrays import Pixels, ends_in_transparency, normalised, upright
+from maskwright.core.images.decoder import Decoder
 from maskwright.core.images.errors import check_size, naming
+from maskwright.core.images.origin import Origin
 
 logger = logging.getLogger(__name__)
 _PLUGINS = ("Jpeg", "Png", "Bmp", "WebP", "Gif")
 _GREY_MODES = ("1", "L", "LA", "La", "I", "I;16", "I;16B", "I;16L", "F")
 _EXIF_KEYS = frozenset({"exif", "Raw profile type exif"})
+_NOTHING_STATED = Origin()
 _WARNINGS_LOCK = threading.Lock()  # `catch_warnings` is not safe on several threads at once
 
 
@@ -38,6 +41,8 @@ def open_pillow(stream: IO[bytes]) -> ImageFile:
     """
     stream.seek(0)
     start = stream.read(16)
+    if start[4:8] == b"ftyp":  # The list of brands that follows tells AVIF from HEIC.
+        start += stream.read(48)
     stream.seek(0)
     plugin = _plugin_for(start)
     with _parsing_metadata():
@@ -53,9 +58,11 @@ def _plugin_for(start: bytes) -> Any:
         factory, accepts = Image.OPEN[plugin.upper()]
         if accepts and accepts(start) is True:
             return factory
+    if start[4:8] == b"ftyp" and (b"avif" in start or b"avis" in start):
+        return import_module("PIL.AvifImagePlugin").AvifImageFile
     if start[4:8] == b"ftyp":
         return import_module("pi_heif").HeifImageFile
-    raise ValueError("it is not a JPEG, PNG, BMP, WebP, HEIC or TIFF image")
+    raise ValueError("it is not a JPEG, PNG, BMP, WebP, HEIC, AVIF or TIFF image")
 
 
 def from_pil(image: Image.Image) -> Pixels:
@@ -65,20 +72,19 @@ def from_pil(image: Image.Image) -> Pixels:
         return np.ascontiguousarray(upright(normalised(pixels), _orientation(image)))
 
 
-class PillowImage:
+class PillowImage(Decoder):
     """An open file of one picture. Its alpha is a channel only if `channels` asks for it."""
 
     def __init__(self, stream: IO[bytes], channels: Sequence[int] | None) -> None:
         self._stream, self._image = stream, open_pillow(stream)
         image = self._image
-        self.size, self.orientation = image.size, _orientation(image)
+        self.size, self.orientation, self.axes = image.size, _orientation(image), {}
         self._is_deep = image.format == "PNG" and ";16" in str(image.tile[0].args)
         self.dtype = np.dtype(np.uint16 if self._is_deep else np.uint8)
         self.count = _colour_count(image)
         self.count += image.mode in ("RGBA", "LA") and self.count in (channels or ())
 
-    def pixels(self) -> Pixels:
-        """Height x width x `count`, as stored."""
+    def values(self, plane: int = 0) -> Pixels:
         with self._image as image:
             if self._is_deep and image.mode[0] != "I":
                 import imagecodecs  # Pillow keeps only the high byte of 16-bit colour.
@@ -90,7 +96,10 @@ class PillowImage:
                 pixels = _decoded(image)
         if pixels.shape[2] > self.count and _holds_a_band(pixels):
             _warn_of_alpha(self.count)
-        return normalised(pixels[..., : self.count])
+        return pixels[..., : self.count]
+
+    def origin(self, plane: int = 0) -> Origin:
+        return _NOTHING_STATED
 
 
 def _holds_a_band(pixels: Pixels) -> bool:

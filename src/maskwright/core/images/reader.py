@@ -1,23 +1,21 @@
 """`ImageReader`: any region of any image, plane or slide, at any size."""
 
 import logging
-import math
 import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from maskwright.core.images.arrays import Pixels, check_channels, pick_channels, upright
 from maskwright.core.images.errors import naming
+from maskwright.core.images.opening import open_image
 from maskwright.core.images.origin import Origin
-from maskwright.core.images.pillow import PillowImage
-from maskwright.core.images.planes import open_file
 from maskwright.core.images.resampling import Size, Window, resample
-from maskwright.core.images.tiff import TiffImage, is_tiff
 
 logger = logging.getLogger(__name__)
 _PIXELS_AT_ONCE = 1 << 22
@@ -39,7 +37,6 @@ class ImageReader:
 
     Args:
         channels: those that `read` gives. Default: all but transparency.
-        stream: the file's content, if it is not at `path`. It is closed with the reader.
 
     Attributes:
         size: width and height, upright.
@@ -49,30 +46,17 @@ class ImageReader:
         plane_count: the number of planes; 1 unless it is a stack.
     """
 
-    def __init__(
-        self,
-        path: Path | str,
-        channels: Sequence[int] | None = None,
-        stream: IO[bytes] | None = None,
-    ) -> None:
+    def __init__(self, path: Path | str, channels: Sequence[int] | None = None) -> None:
         self.name, self.channels, self._lock = str(path), channels, threading.RLock()
-        with naming(self.name):
-            self._stream = stream or open_file(path)
-            try:
-                kind = TiffImage if is_tiff(self._stream) else PillowImage
-                self._image = image = kind(self._stream, channels)
-                check_channels(channels, image.count)
-            except BaseException:
-                self._stream.close()
-                raise
-        self._tiff = image if isinstance(image, TiffImage) else None
+        with naming(self.name), ExitStack() as files:
+            self._image = image = files.enter_context(open_image(path, channels))
+            check_channels(channels, image.count)
+            self._files = files.pop_all()
         self.size: Size = image.size[::-1] if image.orientation > 4 else image.size
         self.orientation = image.orientation
         self.channel_count, self.dtype = image.count, image.dtype
-        self.axes = self._tiff.axes if self._tiff else {}
-        self.plane_count = math.prod(self.axes.values())
-        self.is_slide = bool(self._tiff and self._tiff.is_slide)
-        if self._tiff and self._tiff.picks_from_planes:
+        self.axes, self.plane_count, self.is_slide = image.axes, image.plane_count, image.is_slide
+        if image.picks_from_planes:
             _warn_of_picking(tuple(channels or ()))
         self._last: dict[int, tuple[Pixels, Pixels]] = {}
 
@@ -84,23 +68,13 @@ class ImageReader:
 
     def close(self) -> None:
         with self._lock:
-            self._stream.close()
+            self._files.close()
             self._last.clear()
-            if self._tiff:
-                self._tiff.forget_tiles()
 
     def origin(self, plane: int = 0) -> Origin:
-        """That of the image or slide, or of one plane of a stack."""
+        """The origin of the image or slide, or of one plane of a stack."""
         with self._lock, naming(self.name):
-            stated = self._tiff.origin if self._tiff else Origin()
-        return replace(stated, file=Path(self.name), plane=plane if self.axes else None)
-
-    def seconds(self, plane: int) -> float | None:
-        """When a plane of a time-lapse was taken, from the first, if the file says."""
-        if not (self._tiff and "T" in self.axes and (interval := self._tiff.frame_seconds)):
-            return None
-        place = np.unravel_index(plane, tuple(self.axes.values()))
-        return round(float(place[list(self.axes).index("T")] * interval), 6)
+            return replace(self._image.origin(plane), file=Path(self.name))
 
     def read(
         self, window: Window | None = None, size: Size | None = None, plane: int = 0
@@ -141,7 +115,7 @@ class ImageReader:
 
         They come from the smallest level of a pyramid that need not be enlarged.
         """
-        if not (self._tiff and self.is_slide):
+        if not self.is_slide:
             return self.read_plane(plane)[0], window
         level, level_size = self._level_for(window, size)
         low, high = np.reshape(window, (2, 2)) * np.divide(level_size, self.size)
@@ -149,11 +123,12 @@ class ImageReader:
         first = (np.floor(low) - reach).clip(0, level_size).astype(int)
         last = (np.ceil(high) + reach).clip(0, level_size).astype(int)
         with self._lock, naming(self.name):
-            pixels = self._tiff.shown(self._tiff.region(level, (*first.tolist(), *last.tolist())))
+            values = self._image.region(level, (*first.tolist(), *last.tolist()))
+            pixels = self._image.shown(values)
         return pixels, (*(low - first).tolist(), *(high - first).tolist())
 
     def _level_for(self, window: Window, size: Size) -> tuple[int, Size]:
-        levels = self._tiff.levels if self._tiff and self.is_slide else [self.size]
+        levels = self._image.levels if self.is_slide else [self.size]
         needed = 0.95 * self.size[0] * size[0] / (window[2] - window[0])
         level = max((at for at, (width, _) in enumerate(levels) if width >= needed), default=0)
         return level, levels[level]
@@ -170,7 +145,6 @@ class ImageReader:
 
     def _decoded(self, plane: int) -> tuple[Pixels, Pixels]:
         image = self._image
-        values = image.values(plane) if isinstance(image, TiffImage) else image.pixels()
-        values = upright(values, image.orientation)
-        shown = np.ascontiguousarray(self._tiff.shown(values) if self._tiff else values)
-        return shown, values if self._tiff and self._tiff.has_lookup_table else shown
+        values = upright(image.values(plane), image.orientation)
+        shown, intensities = np.ascontiguousarray(image.shown(values)), image.intensities(values)
+        return shown, shown if intensities is None else intensities

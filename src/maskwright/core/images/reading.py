@@ -1,7 +1,7 @@
 """Decoding a file that holds one picture, or looking at its header."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -9,31 +9,21 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from maskwright.core.images.arrays import Pixels, check_channels, pick_channels, upright
+from maskwright.core.images.decoder import Decoder
 from maskwright.core.images.errors import UnusableError, naming
-from maskwright.core.images.origin import Origin
-from maskwright.core.images.pillow import PillowImage
-from maskwright.core.images.planes import open_file
+from maskwright.core.images.opening import open_image
+from maskwright.core.images.origin import Corners, Origin
 from maskwright.core.images.reader import ImageReader
-from maskwright.core.images.tiff import Corners, TiffImage, is_tiff
+from maskwright.core.images.tiff import TiffImage
 
-TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf", ".svs"})
-IMAGE_SUFFIXES = TIFF_SUFFIXES | {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".webp",
-    ".heic",
-    ".heif",
-}
-_NOTHING_STATED = Origin()
+Source = Path | str | IO[bytes]
+"""An image's name, or its open file."""
 
 
 class Header(NamedTuple):
     """The shape that `read_image` would return, and the EXIF orientation that it would undo.
 
-    `origin` holds only what the tags state: the scale in space and in time.
+    `origin` holds only what the file states of itself, such as its pixel size.
     """
 
     width: int
@@ -67,57 +57,58 @@ class ImageWindow(ImageFile):
 
 def read_image(path: Path | str, channels: Sequence[int] | None = None) -> Pixels:
     """Height x width x channels of uint8, uint16 or float32. Grey has one channel."""
-    with naming(str(path)), open_file(path) as stream:
-        return decode(stream, channels)
+    with naming(str(path)):
+        return decode(path, channels)
 
 
-def decode(stream: IO[bytes], channels: Sequence[int] | None = None) -> Pixels:
-    """`read_image` for an open file. Call it inside `naming`."""
-    return _pixels(_one_picture(stream, channels), channels)
+def decode(source: Source, channels: Sequence[int] | None = None) -> Pixels:
+    """Decode an image as `read_image` does, also from an open file. Call it inside `naming`."""
+    with _one_picture(source, channels) as image:
+        return _pixels(image, channels)
 
 
-def _pixels(image: TiffImage | PillowImage, channels: Sequence[int] | None) -> Pixels:
-    pixels = image.shown(image.values()) if isinstance(image, TiffImage) else image.pixels()
-    return np.ascontiguousarray(upright(pick_channels(pixels, channels, ""), image.orientation))
+def _pixels(image: Decoder, channels: Sequence[int] | None) -> Pixels:
+    pixels = pick_channels(image.shown(image.values()), channels, "")
+    return np.ascontiguousarray(upright(pixels, image.orientation))
 
 
-def glance(stream: IO[bytes], channels: Sequence[int] | None = None) -> tuple[Header, Pixels]:
-    """`read_header` and `decode` in one pass; of a slide, only the middle of its smallest level."""
-    image = _one_picture(stream, channels)
-    header = _header(image, channels)
-    if isinstance(image, TiffImage) and image.is_slide:
-        return header, pick_channels(image.shown(image.glimpse()), channels, "")
-    return header, _pixels(image, channels)
+def glance(source: Source, channels: Sequence[int] | None = None) -> tuple[Header, Pixels]:
+    """Read the header and the pixels in one pass; of a slide, the middle of its smallest level."""
+    with _one_picture(source, channels) as image:
+        header = _header(image, channels)
+        if image.is_slide:
+            return header, pick_channels(image.shown(image.glimpse()), channels, "")
+        return header, _pixels(image, channels)
 
 
-def read_header(stream: IO[bytes], channels: Sequence[int] | None = None) -> Header:
-    """Look at an open file without decoding it. Call it inside `naming`."""
-    return _header(_one_picture(stream, channels), channels)
+def read_header(source: Source, channels: Sequence[int] | None = None) -> Header:
+    """Read an image's size, channels and origin without decoding it. Call it inside `naming`."""
+    with _one_picture(source, channels) as image:
+        return _header(image, channels)
 
 
-def _header(image: TiffImage | PillowImage, channels: Sequence[int] | None) -> Header:
+def _header(image: Decoder, channels: Sequence[int] | None) -> Header:
     width, height = image.size[::-1] if image.orientation > 4 else image.size
     count = len(channels) if channels else image.count
-    origin = image.origin if isinstance(image, TiffImage) else _NOTHING_STATED
-    return Header(width, height, count, image.orientation, origin)
+    return Header(width, height, count, image.orientation, image.origin())
 
 
 def pixel_type_of(path: Path) -> np.dtype[Any]:
     """The type of what `read_image` would return, from the header."""
-    with naming(str(path)), open_file(path) as stream:
-        return (TiffImage if is_tiff(stream) else PillowImage)(stream, None).dtype
+    with naming(str(path)), open_image(path) as image:
+        return image.dtype
 
 
-def _one_picture(stream: IO[bytes], channels: Sequence[int] | None) -> TiffImage | PillowImage:
-    image: TiffImage | PillowImage
-    if not is_tiff(stream):
-        image = PillowImage(stream, channels)
-    elif axes := (image := TiffImage(stream, channels, one_picture=True)).axes:
-        planes = math.prod(axes.values())
-        cure = "Give it a stack of masks with as many, or save each plane as a file of its own"
-        if len(axes) == 1 and image.count == 1:
-            example = ",".join(map(str, range(min(planes, 8))))
-            cure += f". If they are channels, name them, as in --channels {example}"
-        raise UnusableError(f"it is a stack of {planes} planes ({''.join(axes)}). {cure}")
-    check_channels(channels, image.count)
-    return image
+@contextmanager
+def _one_picture(source: Source, channels: Sequence[int] | None) -> Iterator[Decoder]:
+    """Open an image, and refuse it if it is a stack or lacks one of the `channels`."""
+    with open_image(source, channels, one_picture=True) as image:
+        if axes := image.axes:
+            planes = image.plane_count
+            cure = "Give it a stack of masks with as many, or save each plane as a file of its own"
+            if len(axes) == 1 and image.count == 1 and isinstance(image, TiffImage):
+                example = ",".join(map(str, range(min(planes, 8))))
+                cure += f". If they are channels, name them, as in --channels {example}"
+            raise UnusableError(f"it is a stack of {planes} planes ({''.join(axes)}). {cure}")
+        check_channels(channels, image.count)
+        yield image

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import cached_property
 from itertools import product
 from typing import IO, Any
@@ -9,14 +10,18 @@ from typing import IO, Any
 import numpy as np
 
 from maskwright.core.images.arrays import Pixels, ends_in_transparency, normalised, pixel_type
+from maskwright.core.images.decoder import Decoder
 from maskwright.core.images.errors import MAX_CHANNELS, check_size
 from maskwright.core.images.origin import Corners as Corners
-from maskwright.core.images.origin import Origin
-from maskwright.core.images.pixel_size import UnusableScaleError, pixel_size_in
-from maskwright.core.images.tiff_layout import axes_of, levels_of, pictures_in
+from maskwright.core.images.pixel_size import PixelSize
+from maskwright.core.images.resampling import Size
+from maskwright.core.images.tags import imagej, ome
+from maskwright.core.images.tags.layout import axes_of, levels_of, pictures_in
+from maskwright.core.images.tags.ome_sets import open_own_part
+from maskwright.core.images.tags.scale import pixel_size_in
 
 SLIDE_PIXELS = 1 << 25
-"""A tiled TIFF with more pixels is a slide: it is read by region, and has no limit of size."""
+"""A tiled image with more pixels is a slide: it is read by region, and has no limit of size."""
 _STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _CACHE_BYTES = 64 << 20
 _GDAL_NO_DATA = 42113
@@ -29,43 +34,48 @@ def is_tiff(stream: IO[bytes]) -> bool:
     return start in _STARTS
 
 
-class TiffImage:
-    """An open TIFF: a picture, a stack of them, or a slide. Not for several threads at once.
+class TiffImage(Decoder):
+    """An open TIFF: a picture, a stack of them, or a slide.
 
     Attributes:
-        size: width and height, as stored.
-        axes: the length of each axis along which the planes lie, outermost first: T for time, Z
-            for depth, I for pictures that the file doesn't relate.
-        picks_from_planes: `channels` made channels of planes that would else be frames.
         stored_count: the number of values that the file holds for each pixel of a plane.
-        levels: the width and height of each level of the pyramid, largest first.
     """
 
     def __init__(
         self, stream: IO[bytes], channels: Sequence[int] | None, one_picture: bool = False
     ) -> None:
-        import tifffile
-
-        self._file: Any = tifffile.TiffFile(stream)
+        self._file, self._ome_images = open_own_part(stream)
+        self._imagej = self._file.imagej_metadata or {}
         self._pictures = pictures_in(self._file)
         self._chosen, series = channels, self._pictures[0]
         self._page: Any = series.keyframe
         self._at = axes_of(series, channels, one_picture)
-        self.size: tuple[int, int] = series.shape[self._at.x], series.shape[self._at.y]
+        self.size = series.shape[self._at.x], series.shape[self._at.y]
         self.stored_count = math.prod(series.shape[at] for at in self._at.channels)
         self._lengths = len(self._pictures), *(series.shape[at] for at in self._at.planes)
         letters = "I" + "".join(series.axes[at] for at in self._at.planes).replace("Q", "I")
-        self.axes: dict[str, int] = {}
+        self.axes = {}
         for letter, length in zip(letters, self._lengths, strict=True):
             if length > 1:
                 self.axes[letter] = self.axes.get(letter, 1) * length
+        if self._file.is_imagej and len(self.axes) == 1 and imagej.may_be_film(self._imagej):
+            (self.time_axis,) = self.axes
         self.picks_from_planes = self._at != axes_of(series, None, one_picture)
         tag = self._page.tags.valueof("Orientation", 1)
         self.orientation = int(tag) if tag in range(1, 9) else 1
         self._colours = getattr(self._page.photometric, "name", "")
         # ImageJ tags a file of several channels with the colour table of the first.
-        self._has_palette = self._colours == "PALETTE" and self.stored_count == 1
-        self.dtype = np.dtype(np.uint8) if self._has_palette else pixel_type(series.dtype)
+        if self._colours == "PALETTE" and self.stored_count == 1:
+            table = self._page.colormap.T
+            self.palette = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
+        self.is_rgb = self._colours in ("RGB", "YCBCR", "SEPARATED")
+        self._calibration = imagej.calibration(self._imagej, series.dtype, self.is_rgb)
+        # That is how ImageJ stores signed data, as from CT: the calibrated values are the image.
+        self._is_rescaled = (
+            self.palette is None and series.dtype == np.uint16 and imagej.is_rescaled(self._imagej)
+        )
+        self.dtype = pixel_type(np.dtype(np.float32) if self._is_rescaled else series.dtype)
+        self.dtype = self.dtype if self.palette is None else self.palette.dtype
         page = self._page
         self.is_slide = (
             page.is_tiled
@@ -77,13 +87,12 @@ class TiffImage:
         width, height = (page.tilewidth, page.tilelength) if self.is_slide else self.size
         check_size(height, width, self.stored_count)
         self._levels = levels_of(series, self._file) if self.is_slide else [series]
-        self.levels = [(s.shape[self._at.x], s.shape[self._at.y]) for s in self._levels]
         self._tiles: dict[tuple[int, ...], Pixels | None] = {}
 
     @cached_property
-    def count(self) -> int:
+    def count(self) -> int:  # type: ignore[override]
         """The number of channels, leaving out one that is only transparency."""
-        if self._has_palette or self._colours == "SEPARATED":
+        if self.palette is not None or self._colours == "SEPARATED":
             return 3
         count = self.stored_count
         is_tagged = any(self._page.extrasamples) and self.dtype == np.uint8 and count in (2, 4)
@@ -92,23 +101,31 @@ class TiffImage:
         return count - ends_in_transparency(normalised(self.glimpse()))
 
     @property
-    def frame_seconds(self) -> float | None:
-        """The time from one frame of a time-lapse to the next, if ImageJ noted it."""
-        facts = self._file.imagej_metadata or {}
-        unit = {"sec": 1, "s": 1, "ms": 0.001, "min": 60, "h": 3600}.get(facts.get("tunit", "sec"))
-        interval = facts.get("finterval")
-        return interval * unit if unit and isinstance(interval, int | float) else None
+    def levels(self) -> list[Size]:
+        return [(series.shape[self._at.x], series.shape[self._at.y]) for series in self._levels]
 
-    @cached_property
-    def origin(self) -> Origin:
-        """What the tags say of its scale in space and in time."""
-        try:
-            return Origin(pixel_size=pixel_size_in(self._file), frame_seconds=self.frame_seconds)
-        except UnusableScaleError as error:
-            return Origin(scale_problem=str(error), frame_seconds=self.frame_seconds)
+    def series_of(self, plane: int) -> int:
+        return plane // math.prod(self._lengths[1:])
+
+    def pixel_size(self, series: int) -> PixelSize | None:
+        return pixel_size_in(self._file, self._ome_pixels(series))
+
+    def channel_names(self, series: int) -> Sequence[str]:
+        if (pixels := self._ome_pixels(series)) is not None:
+            return ome.channel_names(pixels)
+        return imagej.channel_names(self._imagej)
+
+    def times(self, series: int) -> Sequence[float]:
+        if (pixels := self._ome_pixels(series)) is not None:
+            stated = ome.plane_times(pixels) or self.evenly_timed(ome.interval_seconds(pixels))
+            if stated:
+                return stated
+        return self.evenly_timed(imagej.interval_seconds(self._imagej))
 
     def values(self, plane: int = 0) -> Pixels:
-        """One plane as height x width x channels, exactly as stored."""
+        return self._own_values(self._stored_plane(plane))
+
+    def _stored_plane(self, plane: int) -> Pixels:
         check_size(*self.size[::-1], self.stored_count)
         picture, *place = np.unravel_index(plane, self._lengths)
         series = self._pictures[picture]
@@ -124,7 +141,6 @@ class TiffImage:
         return self._channels_last(values[(..., *index[pages.ndim :])])
 
     def region(self, level: int, corners: Corners) -> Pixels:
-        """The stored values of a slide from x0, y0 to x1, y1, in the pixels of that level."""
         x0, y0, x1, y1 = corners
         check_size(y1 - y0, x1 - x0, self.stored_count)
         series = self._levels[level]
@@ -141,34 +157,37 @@ class TiffImage:
                 part = tile[max(y0 - top, 0) : y1 - top, max(x0 - left, 0) : x1 - left]
                 y, x = max(top - y0, 0), max(left - x0, 0)
                 values[y : y + part.shape[0], x : x + part.shape[1], number, plane] = part
-        return values.reshape(y1 - y0, x1 - x0, self.stored_count)
+        return self._own_values(values.reshape(y1 - y0, x1 - x0, self.stored_count))
 
     def shown(self, values: Pixels) -> Pixels:
-        """Stored values as the picture that they stand for, with `count` channels."""
-        if self._has_palette:
+        if self.palette is not None:
             return self.palette[values[..., 0].astype(np.intp, copy=False)]
         if self._colours == "SEPARATED":
             full = np.iinfo(values.dtype).max
             light = (full - values[..., :3]) * (1 - values[..., 3:4].astype(np.float32) / full)
             values = light.round().astype(values.dtype)
         elif self._colours == "MINISWHITE" and values.dtype.kind in "bu":
-            values = ~values
+            # To ImageJ the tag is only an inverting lookup table, which changes no value.
+            values = values if self._file.is_imagej else ~values
         no_data = self._page.tags.valueof(_GDAL_NO_DATA)
         no_data = float(no_data.replace(",", ".")) if no_data else None
         return normalised(values[..., : self.count], no_data)
 
-    @property
-    def palette(self) -> Any:
-        """(values, 3) eight-bit colours, or None if the values are not looked up in a table."""
-        if not self._has_palette:
-            return None
-        table = self._page.colormap.T
-        return (table >> 8 if table.max() > 255 else table).astype(np.uint8)
+    def intensities(self, values: Pixels) -> Pixels | None:
+        if self._calibration and not self._is_rescaled:
+            return self._calibration(values)
+        # ImageJ's palette is only a way to display intensities (a LUT).
+        return values if self.palette is not None and self._file.is_imagej else None
 
-    @property
-    def has_lookup_table(self) -> bool:
-        """Whether its colours are only ImageJ's way to display intensities (a LUT)."""
-        return self._has_palette and self._file.is_imagej
+    def _own_values(self, stored: Pixels) -> Pixels:
+        """Undo the shift and scale with which ImageJ fits values into 16 unsigned bits."""
+        return self._calibration(stored) if self._calibration and self._is_rescaled else stored
+
+    def _ome_pixels(self, series: int) -> Any:
+        """The OME `Pixels` element that describes one of the pictures, or None."""
+        if not self._ome_images:
+            return None
+        return ome.pixels_of(self._pictures[series], self._file.series, self._ome_images)
 
     def forget_tiles(self) -> None:
         self._tiles.clear()
@@ -181,14 +200,6 @@ class TiffImage:
         self._tiles[key] = tile
         return tile
 
-    def glimpse(self) -> Pixels:
-        """Stored values that are quick to read: the first plane, or the middle of a small level."""
-        if not self.is_slide:
-            return self.values()
-        width, height = self.levels[-1]
-        x, y = max(width // 2 - 1024, 0), max(height // 2 - 1024, 0)
-        return self.region(len(self.levels) - 1, (x, y, width - x, height - y))
-
     def _channels_last(self, values: Pixels) -> Pixels:
         order = (self._at.y, self._at.x, *self._at.channels)
         return np.moveaxis(values, order, range(len(order))).reshape(
@@ -196,6 +207,9 @@ class TiffImage:
         )
 
     def _page_values(self, series: Any, number: int) -> Pixels:
+        if series.is_multifile:
+            with _file_of(series[number]):
+                return series[number].asarray()
         if series.dataoffset is None:
             return series[number].asarray()
         # ImageJ lists only the first page of a large stack. The others follow it directly.
@@ -205,13 +219,23 @@ class TiffImage:
 
     def _decoded_tile(self, level: int, number: int, index: int) -> Pixels | None:
         """None for a tile that the file leaves out."""
-        page, stored = self._levels[level][number], self._file.filehandle
+        page = self._levels[level][number]
         if not page.databytecounts[index]:
             return None
-        stored.seek(page.dataoffsets[index])
-        code = stored.read(page.databytecounts[index])
+        with _file_of(page) as stored:
+            stored.seek(page.dataoffsets[index])
+            code = stored.read(page.databytecounts[index])
         tables = {"jpegtables": page.jpegtables, "jpegheader": page.keyframe.jpegheader}
         return page.keyframe.decode(code, index, **tables)[0][0]
+
+
+def _file_of(page: Any) -> AbstractContextManager[Any]:
+    """Open the file that holds a page, which in an OME set may be another channel's."""
+    stored = page.parent.filehandle
+    if not stored.closed:
+        return nullcontext(stored)
+    stored.open()
+    return closing(stored)
 
 
 def _page_numbers(series: Any) -> Pixels:

@@ -51,7 +51,8 @@ def copy_upright(sample: Sample, folder: Path, stem: str) -> str:
                     pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels
         is_jpeg = kind in ("JPEG", "MPO")
         suffix = sample.name[-len(suffix_of(sample.name)) :]
-        if embedded or pixels is not None or suffix.lower() not in images.IMAGE_SUFFIXES:
+        is_recoded = embedded or pixels is not None or images.is_instrument_image(sample.name)
+        if is_recoded or suffix.lower() not in images.IMAGE_SUFFIXES:
             suffix = ".jpg" if is_jpeg else ".png" if pixels is not None else f".{kind.lower()}"
         target = folder / f"{stem}{suffix}"
         if pixels is None:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.core.images import IMAGE_SUFFIXES, images_in, is_instrument_image, is_zarr
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
 from maskwright.datasets.files.predicted import holds_predictions, not_for_training
 from maskwright.datasets.files.roles import (
@@ -63,7 +63,7 @@ class Folder:
         if not path.exists():
             raise MaskwrightError(f"{path} does not exist. Give a dataset's folder.")
         self._sniffers, self.settings_file = sniffers, settings_file
-        self.is_file = not path.is_dir()
+        self.is_file = not path.is_dir() or is_zarr(str(path))
         top = (path.parent if self.is_file else path).resolve()
         self.given = (top / path.name if self.is_file else top).as_posix()
         self._list(top)
@@ -88,7 +88,10 @@ class Folder:
         # A GIF is a mask in some datasets, and in the others only decorates their description.
         has_gif_masks = any(mask_words(self.relative(file)) for file in self._files[".gif"])
         suffixes = IMAGE_SUFFIXES | {".gif"} if has_gif_masks else IMAGE_SUFFIXES
-        self.images = sorted(file for end in suffixes for file in self._files[end])
+        files = [file for end in suffixes for file in self._files[end]]
+        others = (file for end in self._files.keys() - suffixes for file in self._files[end])
+        files += filter(is_instrument_image, others)  # DICOM files often have no suffix.
+        self.images = sorted(image for file in files for image in images_in(file))
 
     def _walk(self, directory: str, above: tuple[str, ...]) -> Iterator[str]:
         try:
@@ -112,7 +115,7 @@ class Folder:
                 is_file, is_directory = entries[name].is_file(), entries[name].is_dir()
             except OSError:
                 is_file = is_directory = False  # A link that leads to itself.
-            if is_file:
+            if is_file or is_zarr(path):
                 yield path
             elif is_directory and len(above) <= MAX_DEPTH:
                 real = os.path.realpath(path)

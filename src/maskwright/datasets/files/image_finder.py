@@ -7,6 +7,7 @@ import os
 import posixpath
 import re
 from collections.abc import Sequence
+from itertools import product
 from urllib.parse import unquote
 
 from maskwright.core.images import IMAGE_SUFFIXES
@@ -162,6 +163,10 @@ class ImageFinders(dict[str, ImageFinder]):
         bare = marks.sub("", stem).strip("-_ .")
         # QuPath and Fiji call a series of a file "slide.svs - Series 1".
         wholes = [stem[: dash.start()] for dash in re.finditer(" - ", stem)][::-1]
+        for whole, name in product(wholes, (stem, bare)):  # A series of a LIF is listed on its own.
+            namesakes = self._folder.images_by_stem.get(folded(name[len(whole) + 3 :]), ())
+            if match := [image for image in namesakes if name_of(parent_of(image)) == whole]:
+                return [image for image in match if image.startswith(f"{home}/")] or match
         wholes += [f"{whole}.ome" for whole in wholes] + [bare.partition(" - ")[0]]
         for name in filter(None, (stem, bare, f"{bare}.ome", *wholes)):
             if match := self.beside(f"{home}/{name}.txt"):

@@ -6,17 +6,16 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import IO, Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core import images
 from maskwright.core.events import track
 from maskwright.core.images import Origin
-from maskwright.core.images.pixel_size import PixelSize
 from maskwright.datasets.files.cache import FileCache, in_parallel
 from maskwright.datasets.records.draft import ImageRecord
 from maskwright.datasets.splitting.perceptual_hash import perceptual_hash
@@ -25,6 +24,7 @@ _CHUNK_BYTES = 1 << 14
 _CHUNKS = 64
 _PNG, _JPEG = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
 _UNKNOWN_ORIGIN = Origin()
+_ORIGIN_DECODER = msgspec.json.Decoder(Origin)
 
 
 class ImageInfo(NamedTuple):
@@ -47,25 +47,19 @@ class ImageInfo(NamedTuple):
     stack_fingerprint: int | None = None
 
     def to_json(self) -> list[Any]:
-        origin = self.origin
-        if origin == _UNKNOWN_ORIGIN:
-            return [*self[:6]]
-        size = astuple(origin.pixel_size) if origin.pixel_size else ()
-        return [*self[:6], origin.scale_problem, origin.frame_seconds, *size]
+        """The list under which the cache stores it. The origin is JSON text, or empty."""
+        is_known = self.origin is not _UNKNOWN_ORIGIN and self.origin != _UNKNOWN_ORIGIN
+        return [*self[:6], msgspec.json.encode(self.origin).decode() if is_known else ""]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> "ImageInfo":
-        return cls._make([*stored[:6], _shared_origin(*stored[6:]), None])
+        return cls._make([*stored[:6], _shared_origin(stored[6]), None])
 
 
 @lru_cache(1024)
-def _shared_origin(
-    scale_problem: str = "", frame_seconds: float | None = None, *size: Any
-) -> Origin:
-    """One record for all the images that state the same scale."""
-    pixel_size = PixelSize(*size) if size else None
-    origin = Origin(pixel_size=pixel_size, scale_problem=scale_problem, frame_seconds=frame_seconds)
-    return _UNKNOWN_ORIGIN if origin == _UNKNOWN_ORIGIN else origin
+def _shared_origin(stored: str) -> Origin:
+    """Decode a cached origin, to one record for all the images that state the same."""
+    return _ORIGIN_DECODER.decode(stored) if stored else _UNKNOWN_ORIGIN
 
 
 class EmbeddedImage(ABC):
@@ -87,10 +81,7 @@ def probe(
 ) -> list[ImageInfo | images.ImageError]:
     """Look at every image, and decode those reached before `deadline` (a monotonic time)."""
 
-    @cache
-    def of_stack(stack: str) -> tuple[Origin, int]:
-        with images.ImageReader(stack, channels) as reader, images.open_file(stack) as stream:
-            return reader.origin(), _fingerprint(stream)
+    of_stack = cache(partial(_of_stack, channels=channels))
 
     def look(entry: ImageRecord, decodes: bool) -> ImageInfo | images.ImageError:
         try:
@@ -99,13 +90,15 @@ def probe(
                     return _of_file(io.BytesIO(entry.pixels.content()), channels, decodes)
                 if entry.pixels is not None:
                     return _of_array(entry.pixels)._replace(origin=entry.origin or _UNKNOWN_ORIGIN)
+                if images.is_instrument_image(entry.name):
+                    return _of_instrument_image(entry.name, channels)
                 with images.open_file(entry.name) as stream:
                     info = _of_file(stream, channels, decodes)
                 stack, plane = images.split_plane_name(entry.name)
                 if plane is None:
                     return info
-                origin, whole = of_stack(stack)
-                return info._replace(origin=replace(origin, plane=plane), stack_fingerprint=whole)
+                origins, whole = of_stack(stack)
+                return info._replace(origin=origins[plane], stack_fingerprint=whole)
         except images.ImageError as error:
             return error
 
@@ -114,7 +107,7 @@ def probe(
 
     def keep(at: int, result: ImageInfo | images.ImageError) -> None:
         results[at] = result
-        if isinstance(result, ImageInfo):
+        if isinstance(result, ImageInfo) and root and result.stack_fingerprint is None:
             known.put(entries[at].name, result.to_json())
 
     known = FileCache(root, f"images {channels}")
@@ -147,6 +140,25 @@ def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -
     return ImageInfo(*header[:4], _fingerprint(stream), looks, header.origin)
 
 
+def _of_instrument_image(name: str, channels: Sequence[int] | None) -> ImageInfo:
+    """Probe a series or a Zarr store. Neither has bytes of its own, so its pixels are hashed."""
+    header, pixels = images.glance(name, channels)
+    hashed = _of_array(images.glance(name)[1] if channels else pixels)
+    looks = perceptual_hash(pixels).hex()
+    return ImageInfo(*header[:4], hashed.fingerprint, looks, header.origin)
+
+
+def _of_stack(name: str, channels: Sequence[int] | None) -> tuple[list[Origin], int]:
+    """The origin of each plane of a stack, and the fingerprint of the whole."""
+    with images.ImageReader(name, channels) as reader:
+        origins = [reader.origin(plane) for plane in range(reader.plane_count)]
+        if images.is_instrument_image(name):
+            planes = [reader.read_all(plane=at) for at in (0, len(origins) // 2, len(origins) - 1)]
+            return origins, _of_array(np.concatenate(planes)).fingerprint
+    with images.open_file(name) as stream:
+        return origins, _fingerprint(stream)
+
+
 def _fingerprint(stream: IO[bytes]) -> int:
     stream.seek(0)
     start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
@@ -176,6 +188,6 @@ def _of_array(source: Any) -> ImageInfo:
 
 def image_size(path: str) -> tuple[int, int] | None:
     """Upright (width, height), or None for a damaged image, which validation will report."""
-    with suppress(images.ImageError), images.naming(path), images.open_file(path) as stream:
-        return images.read_header(stream, [0])[:2]
+    with suppress(images.ImageError), images.ImageReader(path) as reader:
+        return reader.size
     return None

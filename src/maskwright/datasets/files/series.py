@@ -3,10 +3,12 @@
 import math
 import re
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from maskwright.core.images import ImageError, is_tiff, naming, open_file
-from maskwright.core.images.tiff_layout import pictures_in
+from maskwright.core.images import ImageError, is_tiff, naming
+from maskwright.core.images.tags.layout import pictures_in
+from maskwright.core.images.tags.ome_sets import open_own_part
 from maskwright.datasets.files.paths import folded, stem_of
 from maskwright.datasets.records.fields import plain_key
 from maskwright.datasets.records.findings import some
@@ -30,11 +32,9 @@ class Series(NamedTuple):
 
 def series_in(path: str, axes: dict[str, int]) -> list[Series]:
     """List a file's series, given the axes of all its planes. Most files have one, with no name."""
-    import tifffile
-
     names, read = [""], [0]
-    with suppress(ImageError), naming(path), open_file(path) as stream:
-        if is_tiff(stream) and (file := tifffile.TiffFile(stream)).is_ome:
+    with suppress(ImageError), naming(path), Path(path).open("rb") as stream:
+        if is_tiff(stream) and (file := open_own_part(stream)[0]).is_ome:
             pictures = set(map(id, pictures_in(file)))
             read = [at for at, series in enumerate(file.series) if id(series) in pictures] or [0]
             names = [series.name for series in file.series]

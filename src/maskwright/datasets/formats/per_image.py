@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from maskwright.core.images import TIFF_SUFFIXES, ImageError, ImageReader, plane_name
+from maskwright.core.images import ImageError, ImageReader, may_be_stack, plane_name
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.paths import stem_of, suffix_of
+from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.files.series import series_for
 from maskwright.datasets.records.draft import Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem
@@ -83,7 +83,7 @@ def each_plane(
 
 def axes_of(entry: ImageRecord, draft: Draft) -> tuple[dict[str, int], int]:
     """The axes along which an image's planes lie, if it is a stack, and its number of channels."""
-    if entry.used and suffix_of(entry.name) in TIFF_SUFFIXES:
+    if entry.used and may_be_stack(entry.name):
         # Validation reports a damaged image.
         with suppress(ImageError), ImageReader(entry.name, draft.options.channel_numbers) as reader:
             return reader.axes, reader.channel_count

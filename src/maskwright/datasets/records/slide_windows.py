@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import MAX_PIXELS, TIFF_SUFFIXES, ImageReader, ImageWindow, tiff
+from maskwright.core.images import MAX_PIXELS, ImageReader, ImageWindow, may_be_stack, tiff
 from maskwright.core.images.tiff import Corners
 from maskwright.core.instances import Kind
 from maskwright.core.masks import Bitmap, Mask, Polygons
@@ -64,10 +64,7 @@ def has_windows(dataset: DatasetColumns) -> bool:
 
 
 def _is_slide(dataset: DatasetColumns, index: int) -> bool:
-    if (
-        dataset._images[index] is not None
-        or Path(dataset.names[index]).suffix.lower() not in TIFF_SUFFIXES
-    ):
+    if dataset._images[index] is not None or not may_be_stack(dataset.names[index]):
         return False
     with ImageReader(dataset.names[index], dataset.channels) as reader:
         return reader.is_slide

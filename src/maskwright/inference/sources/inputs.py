@@ -3,14 +3,23 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.files import files_in
-from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.core.images import (
+    IMAGE_SUFFIXES,
+    ImageError,
+    images_in,
+    is_instrument_image,
+    is_zarr,
+    naming,
+    stored_at,
+)
+from maskwright.core.images.tags.ome_sets import first_channel_file
 from maskwright.core.result_files import LABELS, OVERLAYS
 from maskwright.datasets.files.copying import unique_stems
 from maskwright.datasets.files.paths import folded
@@ -52,12 +61,13 @@ def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
     written = [folder for folder in written if not folder.name.startswith(SET_ASIDE)]
     files: dict[Path, Path] = {}
     for path in paths:
-        if not path.exists():
+        if not stored_at(path).exists():
             raise MaskwrightError(f"{path} doesn't exist. Give images, videos or folders of them.")
         if any(path.resolve().is_relative_to(folder) for folder in written):
             raise MaskwrightError(f"Results would be written over {path}. Choose another --out.")
-        for file in _files_below(path) if path.is_dir() else [path]:
+        for file in _files_below(path) if _is_folder(path) else _series_of(path):
             files[Path(os.path.abspath(file))] = file  # noqa: PTH100 (a link keeps its own name)
+    files = _one_for_each_set(files)
     if not files:
         raise MaskwrightError(
             f"There are no images or videos in {', '.join(map(str, paths))}. "
@@ -71,6 +81,29 @@ def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
         Input(file, name, places[_place(name)] > 1, stem)
         for file, name, stem in zip(files.values(), names, _flat_stems(names), strict=True)
     ]
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not is_zarr(str(path))
+
+
+def _series_of(file: Path) -> list[Path]:
+    """The file itself or, if it holds several series, the name of each."""
+    return [Path(name) for name in images_in(str(file))]
+
+
+def _one_for_each_set(files: dict[Path, Path]) -> dict[Path, Path]:
+    """Leave out the files of an OME-TIFF set that only add channels to another input."""
+    kept = dict(files)
+    for file in files:
+        if ".ome.tif" in file.name.lower():
+            with suppress(ImageError), naming(str(file)):  # It is named when its turn comes.
+                if (first := first_channel_file(file)) != file and first in files:
+                    del kept[file]
+    if len(kept) < len(files):
+        others = counted(len(files) - len(kept), "OME-TIFF file")
+        logger.info("Read as further channels of other files, and not on their own: %s.", others)
+    return kept
 
 
 def _is_video(path: Path) -> bool:
@@ -97,12 +130,7 @@ def _flat_stems(names: Sequence[Path]) -> list[str]:
 
 def _files_below(folder: Path) -> list[Path]:
     """The images and videos, except earlier results and labels, which are named in the log."""
-    files = [
-        file
-        for file in files_in(folder)
-        if file.suffix.lower() in _SUFFIXES
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    ]
+    files = [series for file in sorted(_walk(folder)) for series in _series_of(file)]
     for find, what in ((earlier_results, "earlier results"), (label_images, "masks or labels")):
         if left_out := find(folder, files):
             files = [file for file in files if file not in left_out]
@@ -112,3 +140,16 @@ def _files_below(folder: Path) -> list[Path]:
                 some(map(str, sorted({file.parent for file in left_out}))),
             )
     return files
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Yield the image and video files at any depth, hidden ones aside. A Zarr store is one."""
+    for parent, folders, files in os.walk(folder):
+        stores = [name for name in folders if is_zarr(f"{parent}/{name}")]
+        folders[:] = [name for name in folders if name[0] != "." and name not in stores]
+        for path in (Path(parent, name) for name in (*files, *stores) if name[0] != "."):
+            is_known = path.suffix.lower() in _SUFFIXES
+            if (path.is_file() or path.name in stores) and (
+                is_known or is_instrument_image(str(path))
+            ):
+                yield path

@@ -98,13 +98,15 @@ def open_source(
 
 def _planes(reader: ImageReader) -> Iterator[Plane]:
     for number in range(reader.plane_count):
-        frame = Frame(number, reader.seconds(number)) if reader.axes else None
+        origin = reader.origin(number)
+        frame = Frame(number, origin.seconds) if reader.axes else None
         shown, intensities = reader.read_plane(number)
         seen = pick_channels(shown, reader.channels, reader.name)
-        yield Plane(intensities, seen, reader.origin(number), frame)
+        yield Plane(intensities, seen, origin, frame)
 
 
 def _frames(video: VideoReader, input: Input, channels: Sequence[int] | None) -> Iterator[Plane]:
     for frame in video:
         seen = pick_channels(frame.pixels, channels, str(input.path))
-        yield Plane(frame.pixels, seen, Origin(file=input.path, plane=frame.number), frame)
+        origin = Origin(file=input.path, plane=frame.number, seconds=frame.seconds)
+        yield Plane(frame.pixels if frame.values is None else frame.values, seen, origin, frame)

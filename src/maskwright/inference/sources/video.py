@@ -1,6 +1,7 @@
 """Video files, read and written a frame at a time through PyAV."""
 
 import logging
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -19,6 +20,7 @@ VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv"}
 )
 _USUAL_RATE = 25
+_WITHOUT_PRESENTATION_TIMES = ("avi", "asf")
 _BT709, _LIMITED_RANGE = 1, 1
 
 
@@ -40,11 +42,13 @@ class Timing:
 class VideoFrame(Frame):
     """One decoded frame of a video."""
 
-    pixels: NDArray[np.uint8]
-    """RGB, upright as a player shows it."""
+    pixels: NDArray[Any]
+    """Upright as a player shows it: 8-bit RGB, or the values of a deep grey or RGB recording."""
     tick: int
     """The presentation time stamp (PTS), in `timing.tick_seconds`."""
     timing: Timing
+    values: NDArray[np.uint16] | None = None
+    """The file's own values, where it has more than the eight bits of `pixels`."""
 
 
 class VideoReader:
@@ -82,26 +86,31 @@ class VideoReader:
 
     def __iter__(self) -> Iterator[VideoFrame]:
         number, tick = -1, -1
-        for number, raw in enumerate(self._decoded()):
+        for number, (raw, seconds) in enumerate(self._timed()):
             if not number:
-                size, start, turn = (raw.width, raw.height), raw.pts or 0, _orientation(raw)
+                size, turn = (raw.width, raw.height), _orientation(raw)
                 aspect = Fraction(self._stream.sample_aspect_ratio or 1)
                 timing = Timing(self._rate, 1 / aspect if turn > 4 else aspect)
-            seconds = number / self._rate if raw.pts is None else self._seconds(raw.pts - start)
             tick = max(round(seconds / timing.tick_seconds), tick + 1)
-            pixels = np.ascontiguousarray(upright(raw.reformat(*size, "rgb24").to_ndarray(), turn))
-            yield VideoFrame(
-                number, round(float(tick * timing.tick_seconds), 4), pixels, tick, timing
-            )
+            pixels, values = _pixels_of(raw, size, turn)
+            moment = round(float(tick * timing.tick_seconds), 4)
+            yield VideoFrame(number, moment, pixels, tick, timing, values)
         if number < 0:
             raise self._unreadable("none of its frames can be decoded")
-        # A trimmed file may list a few frames that are never shown.
-        is_short = number + 1 < 0.9 * self._stream.frames
-        if not self._stream.frames:
-            is_short = seconds + 1 / self._rate < 0.9 * self._length_seconds
-        if self._damaged or is_short:
+        if self._damaged:
             message = "%s is damaged or cut short. The %d frames that can be decoded are used."
             logger.warning(message, self._path, number + 1)
+
+    def _timed(self) -> Iterator[tuple[Any, Fraction]]:
+        """Yield each decoded frame with its seconds from the first."""
+        # Such a file's presentation times are FFmpeg's guesses, out of order if it has B-frames.
+        by_decoding = self._file.format.name in _WITHOUT_PRESENTATION_TIMES
+        start, seconds = None, -1 / self._rate
+        for raw in self._decoded():
+            stamp = raw.dts if by_decoding else raw.pts
+            start = stamp if start is None else start
+            seconds = seconds + 1 / self._rate if stamp is None else self._seconds(stamp - start)
+            yield raw, seconds
 
     def _seconds(self, stamp: int) -> Fraction:
         """Some containers round to milliseconds, which would make an even pace uneven."""
@@ -110,20 +119,50 @@ class VideoReader:
         return regular if abs(regular - stamp * unit) <= unit else stamp * unit
 
     def _decoded(self) -> Iterator[Any]:
+        """Yield the frames that decode, and note whether the file is damaged or ends early."""
+        packets, end_seconds = 0, Fraction(0)
         try:
-            for packet in self._file.demux(self._stream):
-                try:
-                    yield from packet.decode()
-                except self._failure:
-                    self._damaged = True
+            for packet in self._file.demux():
+                if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                    end = (stamp + (packet.duration or 0)) * packet.time_base
+                    end_seconds = max(end_seconds, end)
+                if packet.stream.index == self._stream.index:
+                    packets += packet.size > 0
+                    try:
+                        yield from packet.decode()
+                    except self._failure:
+                        self._damaged = True
         except self._failure:
             self._damaged = True
+        # A trimmed file lists frames that are never shown, and the sound may outlast the picture.
+        is_early = end_seconds + 1 / self._rate < 0.9 * self._length_seconds
+        if (listed := self._stream.frames) and self._file.format.name == "avi":
+            is_early = end_seconds * self._rate < 0.9 * listed  # Its length is only an estimate.
+        self._damaged |= is_early and packets < (listed or math.inf)
 
     def _unreadable(self, cause: str) -> MaskwrightError:
         return MaskwrightError(
             f"{self._path}: it can't be read as a video ({cause}). "
             "Replace it with a good copy, or remove it."
         )
+
+
+def _pixels_of(
+    frame: Any, size: tuple[int, int], orientation: int
+) -> tuple[NDArray[Any], NDArray[np.uint16] | None]:
+    """A frame's upright `pixels` and `values`, as `VideoFrame` describes them."""
+
+    def converted(layout: str) -> NDArray[Any]:
+        pixels = np.atleast_3d(frame.reformat(*size, layout).to_ndarray())
+        return np.ascontiguousarray(upright(pixels, orientation))
+
+    components = frame.format.components
+    if (bits := min(components[0].bits, 16)) <= 8:
+        return converted("rgb24"), None
+    values = converted("gray16le" if len(components) < 3 else "rgb48le") >> (16 - bits)
+    # Deep YUV is what phones record, and a model that was trained on photos expects eight bits.
+    is_yuv = len(components) > 2 and not frame.format.is_rgb
+    return (converted("rgb24"), values) if is_yuv else (values, None)
 
 
 def _orientation(frame: Any) -> int:

@@ -16,6 +16,7 @@ from PIL import Image
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import uninterrupted
+from maskwright.core.images import copy_stack
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Size, for_display
 from maskwright.core.sample import Sample
@@ -93,7 +94,7 @@ class _Folder:
             with self._label_stacks(first, planes) as write:
                 yield write
             source = first.source
-            shutil.copyfile(source.path, self.staging / images / (source.stem + source.path.suffix))
+            copy_stack(source.path, self.staging / images / source.stem)
             self.manifest.take(source.stem, self.staging)
 
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -181,7 +182,7 @@ def labelme(job: Job) -> Iterator[Write]:
             found.masks = [mask and editable_outlines(mask.bitmap()) for mask in found.masks]
         # LabelMe shows a deep image nearly black, and many TIFFs not at all.
         preview = io.BytesIO()
-        if result.seen.dtype != np.uint8 or name.lower().endswith((".tif", ".tiff")):
+        if result.seen.dtype != np.uint8 or name.lower().endswith((".tif", ".tiff", ".avif")):
             Image.fromarray(for_display(result.seen)).save(preview, "PNG", compress_level=1)
         writer.add(name, result.size, found, preview.getvalue())
 
@@ -246,7 +247,7 @@ def _copy_image(result: Result, folder: Path) -> str:
     if not result.frame:
         sample = Sample(result.pixels, name=str(result.source.path))
         return copy_upright(sample, folder, result.stem)
-    if result.kind == "stack":
+    if result.kind == "stack" or result.pixels.dtype != np.uint8:
         write_plane(folder / f"{result.stem}.tif", result.pixels)
         return f"{result.stem}.tif"
     name = f"{result.stem}.jpg"

@@ -49,7 +49,7 @@ def _image(job: Job, file: Path, _: Result) -> Iterator[Write]:
 def _video(job: Job, file: Path, _: Result) -> Iterator[Write]:
     def write(result: Result) -> None:
         assert isinstance(result.frame, VideoFrame)
-        picture = _drawn(job, result, result.pixels, result.size)
+        picture = _drawn(job, result, result.frame.pixels, result.size)
         film.add(replace(result.frame, pixels=np.asarray(picture)))
 
     with closing(VideoWriter(file)) as film:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import split_plane_name
+from maskwright.core.images import split_plane_name, stored_at
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
@@ -123,7 +123,7 @@ def _splits(dataset: DatasetColumns, model: Path | None) -> dict[int, Split]:
 def _place(name: str, given: Path) -> tuple[Path, int | None]:
     """The file, and the plane if it is a stack's."""
     file, plane = split_plane_name(name)
-    if Path(file).is_file():
+    if stored_at(file).exists():
         return Path(file), plane
     raise MaskwrightError(
         f"{name} is stored inside its annotation file. Write the images out first: "

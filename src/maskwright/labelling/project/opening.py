@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import writing_to
-from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.core.images import IMAGE_SUFFIXES, is_zarr
 from maskwright.core.options.read_options import ReadOptions, Unlabelled
 from maskwright.core.tasks import MASKS
 from maskwright.datasets.files.class_lists import given_classes
@@ -85,7 +85,7 @@ def _surveyed(images: Path, out: Path, reading: ReadOptions) -> Inspection | Non
         raise MaskwrightError(
             f"{out} is no project, and it holds {other.name}. Give a new folder with --out."
         )
-    if images.suffix.lower() in IMAGE_SUFFIXES and images.is_file():
+    if images.suffix.lower() in IMAGE_SUFFIXES and (images.is_file() or is_zarr(str(images))):
         raise MaskwrightError(f"{images} is one image. Give the folder that holds it.")
     if not (inspection := labelled_dataset(images, reading)) and not images_below(images):
         raise MaskwrightError(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import ImageReader
+from maskwright.core.images import ImageReader, stored_at
 from maskwright.core.options.checking import Natural
 from maskwright.core.preprocessing import Pixels, Size
 from maskwright.datasets.formats.project.stored import Colour
@@ -128,7 +128,7 @@ class Pictures:
     def __getitem__(self, key: str) -> Picture:
         path, plane = self.listing.place(key)
         try:
-            facts = path.stat()
+            facts = stored_at(path).stat()
         except OSError as error:
             raise UnknownImageError(f"{path} can't be opened: {error.strerror}.") from None
         # Requests that come together wait for one decoding.

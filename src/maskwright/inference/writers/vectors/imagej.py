@@ -10,10 +10,9 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 import shapely
-import tifffile
 from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 
-from maskwright.core.images import ImageError, ImageReader
+from maskwright.core.images import ImageError, ImageReader, open_image
 from maskwright.datasets.records.geometry import reoriented
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.vectors.outlines import Outline, file_for_each, outlines_of
@@ -58,8 +57,9 @@ def _orientation_of(result: Result) -> int:
 
 def _is_hyperstack(result: Result) -> bool:
     """ImageJ counts the planes of a plain stack, and addresses a hyperstack's by C, Z and T."""
-    with tifffile.TiffFile(result.source.path) as tiff:
-        return len(result.axes) > 1 or "C" in tiff.series[0].axes
+    with open_image(result.source.path) as stack:
+        has_channels = stack.count > 1 and not stack.is_rgb and stack.palette is None
+    return len(result.axes) > 1 or has_channels
 
 
 def _place(roi: ImagejRoi, result: Result, frame: int, is_hyperstack: bool) -> None:

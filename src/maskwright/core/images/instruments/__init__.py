@@ -1,0 +1,1 @@
+"""The formats that microscopes and scanners save, each read through its own library."""
