@@ -99,6 +99,14 @@ def test_a_late_angle_is_refused_after_many_of_zero(tmp_path):
     assert "angle (such as 15)" in finding and finding in refusal(tmp_path)
 
 
+def test_an_ellipses_angle_is_unknown_on_a_rectangle(tmp_path):
+    s.write_images(tmp_path, [SCENE])
+    document = s.via_document(tmp_path, [SCENE])
+    next(iter(document.values()))["regions"][0]["shape_attributes"]["theta"] = 0.5
+    s.write_json(tmp_path / "via.json", document)
+    assert "theta (such as 0.5)" in refusal(tmp_path)
+
+
 def test_a_species_is_refused_where_objects_have_no_other_class(tmp_path):
     save("qupath", tmp_path, {"classification": None, "cellType": "T"})
     assert "cellType" in refusal(tmp_path)

@@ -24,7 +24,7 @@ from maskwright.datasets.records.geometry import enclosing_box, rectangle, rotat
 from maskwright.datasets.records.values import number
 
 SUFFIXES = (".csv", ".tsv")
-Meaning = Literal["corners", "corner and size", "centre and size"]
+Meaning = Literal["corners", "four corners", "corner and size", "centre and size"]
 _SIZES = ("w h", "bbox_width bbox_height", "box_width box_height", "bbox_w bbox_h", "width height")
 _CORNERS = (
     *("xmin ymin", "x_min y_min", "left top", "bbox_x bbox_y", "box_x box_y", "bx by"),
@@ -35,6 +35,8 @@ _CENTRES = (
     *("x_centre y_centre", "centre_x centre_y"),
 )
 _LAYOUTS: dict[str, Meaning] = {
+    "x1 y1 x2 y2 x3 y3 x4 y4": "four corners",
+    "x0 y0 x1 y1 x2 y2 x3 y3": "four corners",
     "xmin ymin xmax ymax": "corners",
     "x_min y_min x_max y_max": "corners",
     "x0 y0 x1 y1": "corners",
@@ -86,9 +88,11 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 def _layout(columns: Collection[str]) -> str:
     """Return the keys of the columns that hold the box, or nothing if there are none."""
-    if not columns or "x3" in columns:  # Four corners, of which two make no box.
+    if not columns or "x5" in columns:
         return ""
-    return next((keys for keys in _LAYOUTS if all(key in columns for key in keys.split())), "")
+    fitting = (keys for keys in _LAYOUTS if all(key in columns for key in keys.split()))
+    # Two corners of a longer outline make no box.
+    return next((keys for keys in fitting if ("x3" in columns) <= ("x3" in keys)), "")
 
 
 def _header_in(text: str) -> Header | None:
@@ -97,7 +101,11 @@ def _header_in(text: str) -> Header | None:
         return header
     for line in first_lines(text):
         for separator in ",;\t|" if any(map(line.lower().__contains__, IMAGE_SUFFIXES)) else "":
-            cells = "".join(map(_kind_of_cell, next(csv.reader([line], delimiter=separator))))
+            row = next(csv.reader([line], delimiter=separator))
+            # Spreadsheets pad rows with blank cells, but an image with no objects has five.
+            while len(row) > 6 and not row[-1].strip():
+                row.pop()
+            cells = "".join(map(_kind_of_cell, row))
             fitting = [keys for shape, keys in _BARE_LAYOUTS.items() if re.match(shape, cells)]
             if fitting:
                 return Header(separator, 0, {key: key for key in fitting[-1].split()})
@@ -108,7 +116,7 @@ def _kind_of_cell(cell: str) -> str:
     cell = cell.strip(' "')
     if suffix_of(cell) in IMAGE_SUFFIXES:
         return "i"
-    return "n" if re.fullmatch(r"[-+]?[\d.,]*(?:e[-+]?\d+)?", cell) else "w"
+    return "n" if re.fullmatch(r"[-+]?[\d.,]*(?:[eE][-+]?\d+)?", cell) else "w"
 
 
 def _mask_column(text: str) -> str:
@@ -169,7 +177,10 @@ def _box(cells: list[str], meaning: Meaning) -> list[float]:
         cells = re.split(r"[\s,;]+", cells[0].strip("[]() "))
     if all(cell.lower() in BLANKS for cell in cells):
         return []
-    if len(values := list(map(number, cells))) != 4:
+    values = list(map(number, cells))
+    if meaning == "four corners":
+        return enclosing_box(values)
+    if len(values) != 4:
         raise ValueError(f"its box has {len(values)} numbers, not 4")
     if meaning == "corners":
         return values

@@ -21,14 +21,17 @@ Records = list[tuple[str, list[Any]]]
 """Each image's name and regions."""
 SUFFIXES = (".json", ".csv")
 _CLASS_FIELDS = ("class", "classes", "class_name", "classname", "label", "labels", "category")
-_SHAPE = Fields(
-    "a region's shape",
-    used="name x y width height cx cy r rx ry theta all_points_x all_points_y",
-    is_object=True,
-)
-_REGION = Fields(
-    "a region", "region_attributes", parts={"shape_attributes": _SHAPE}, is_object=True
-)
+_SHAPE_KEYS = {
+    "rect": "x y width height",
+    "circle": "cx cy r",
+    "ellipse": "cx cy rx ry theta",
+    "polygon": "all_points_x all_points_y",
+    "polyline": "all_points_x all_points_y",
+}
+_SHAPES = {
+    name: Fields("a shape", f"name {keys}", is_object=True) for name, keys in _SHAPE_KEYS.items()
+}
+_REGION = Fields("a region", "shape_attributes region_attributes", is_object=True)
 _IMAGE = Fields(
     "an image",
     used="filename regions",
@@ -177,6 +180,8 @@ def _add(draft: Draft, image: int, position: int, region: Json, field: str | Non
             raise ValueError(f"it has several classes ticked: {some(ticked)}")
         name = "".join(ticked)
     shape = region["shape_attributes"]
+    if shape["name"] in _SHAPES:
+        draft.fields.check(_SHAPES[shape["name"]], shape, file)
 
     def values(*keys: str) -> list[float]:
         return [number(shape[key]) for key in keys]
