@@ -22,6 +22,7 @@ from maskwright.labelling.server.routes import ROUTES, Handler
 from maskwright.labelling.server.session import Session
 
 _STATIC = Path(__file__).resolve().parents[1] / "static"
+_NO_SUCH_FILE = "There is no such file."
 # Python would ask Windows' registry, which often calls a script plain text.
 _MEDIA_TYPES = {
     ".html": "text/html",
@@ -40,13 +41,16 @@ _REPORT_POLICY = (
 def build_app(session: Session) -> Starlette:
     project = session.project.folder
 
-    def page_file(request: Request) -> Response:
-        response = _file(_STATIC, request.path_params["name"] or "index.html", _STATIC)
-        response.headers["Cache-Control"] = "private, max-age=3600"  # Each start has new addresses.
-        return response
+    page = {f.relative_to(_STATIC).as_posix(): f.read_bytes() for f in _STATIC.rglob("*.*")}
+
+    async def page_file(request: Request) -> Response:
+        if (name := request.path_params["name"] or "index.html") not in page:
+            return PlainTextResponse(_NO_SUCH_FILE, 404)
+        caching = {"Cache-Control": "private, max-age=3600"}  # Each start has new addresses.
+        return Response(page[name], 200, caching, _MEDIA_TYPES.get(Path(name).suffix))
 
     def project_file(request: Request) -> Response:
-        response = _file(project, request.path_params["name"], project / EXPORTS, project / ROUNDS)
+        response = _result_file(project, request.path_params["name"])
         response.headers["Content-Security-Policy"] = _REPORT_POLICY
         return response
 
@@ -58,15 +62,16 @@ def build_app(session: Session) -> Starlette:
     return Starlette(routes=routes)
 
 
-def _file(folder: Path, name: str, *allowed: Path) -> Response:
-    """Only if, with links followed, it lies in one of the allowed folders."""
+def _result_file(project: Path, name: str) -> Response:
+    """Serve a file that, with links followed, lies in the project's exports or rounds."""
+    allowed = project / EXPORTS, project / ROUNDS
     # On Windows, merely resolving a path with a drive or backslashes can reach another machine.
     if not name.startswith("/") and not {*name} & {*"\\:\0"}:
-        path = Path(os.path.realpath(folder / name))
+        path = Path(os.path.realpath(project / name))
         if any(map(path.is_relative_to, allowed)) and os.path.isfile(path):  # noqa: PTH113 (never raises)
             kind = _MEDIA_TYPES.get(path.suffix)
             return FileResponse(path, media_type=kind, filename=None if kind else path.name)
-    return PlainTextResponse("There is no such file.", 404)
+    return PlainTextResponse(_NO_SUCH_FILE, 404)
 
 
 def _endpoint(handler: Handler, session: Session) -> Callable[[Request], Awaitable[Response]]:
