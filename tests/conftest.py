@@ -10,9 +10,16 @@ settings.load_profile("seeded")
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+# Fewer processes and compilers: a page lives for a second, and starting it is most of a test.
+FRUGAL = [
+    "--in-process-gpu",
+    "--disable-software-rasterizer",
+    "--enable-features=NetworkServiceInProcess2",
+    "--js-flags=--single-threaded --max-lazy --no-opt",
+]
 BROWSERS = {
     # The shell is the same Chromium without a window of its own, and so takes less time.
-    "chromium": (["chromium-headless-shell", "chromium"], {"args": QUIET}),
+    "chromium": (["chromium-headless-shell", "chromium"], {"args": QUIET + FRUGAL}),
     "firefox": (["firefox-esr", "firefox"], {"channel": "moz-firefox"}),
 }
 

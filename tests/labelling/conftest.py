@@ -1,13 +1,14 @@
 import pytest
-from labelling.driving import NETWORK, SHOWN, Hands
-from labelling.stand_ins import StandIns
+from labelling.driving import NETWORK, OWN_SERVER_ALONE, SHOWN, Hands
+from labelling.stand_ins import StandIns, propose_in_this_process
 from tiny_sam import tiny_sam
 
 from maskwright.labelling.jobs import adviser, runner
 from maskwright.labelling.jobs.outlining import outliner
+from maskwright.labelling.project import listing
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def small_and_prompt():
     with pytest.MonkeyPatch.context() as patch:
         sam = tiny_sam()
@@ -16,12 +17,18 @@ def small_and_prompt():
         # Beside other tests, a worker at its usual priority would hardly get a turn.
         for module in (outliner, adviser, runner):
             patch.setattr(module, "_NICENESS", 1)
+        patch.setattr(listing, "_LEAST_SECONDS_BETWEEN", 0.3)
         yield
 
 
 @pytest.fixture
 def stand_ins(monkeypatch):
     return StandIns(monkeypatch)
+
+
+@pytest.fixture
+def no_proposing_process(monkeypatch):
+    propose_in_this_process(monkeypatch)
 
 
 @pytest.fixture
@@ -36,15 +43,11 @@ def visit(browser, screen):
     context = browser.new_context(**screen, reduced_motion="reduce" if is_chromium else None)
     context.set_default_timeout(120_000)
     context.add_init_script(NETWORK)
-    faults, sites = [], []
+    context.add_init_script(OWN_SERVER_ALONE)
+    faults = []
     context.on("weberror", lambda error: faults.append(error.error.stack))
-    context.on(
-        "request",
-        lambda request: request.url.startswith((*sites, "data:")) or faults.append(request.url),
-    )
 
     def open_tab(server, welcomed=False):
-        sites.append(server.address)
         hands = Hands(context.new_page())
         hands.page.on("dialog", lambda question: question.accept())
         hands.page.goto(server.address)
@@ -54,7 +57,6 @@ def visit(browser, screen):
         hands.page.wait_for_selector(SHOWN)
         return hands
 
-    open_tab.sites = sites
     yield open_tab
     context.close()
     assert not faults

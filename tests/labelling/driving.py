@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import numpy as np
+import tifffile
 import tiny
 from PIL import Image
 
@@ -37,6 +38,15 @@ NETWORK = """{
     };
 }"""
 """Runs before the page, so that a test can hold its requests back or slow them."""
+OWN_SERVER_ALONE = """{
+    const home = new URL(".", location.protocol === "http:" ? location : "http://none").href;
+    const refuse = (address) => reportError(new Error(`The page asked for ${address}`));
+    addEventListener("securitypolicyviolation", (event) => refuse(event.blockedURI));
+    new PerformanceObserver((list) => {
+        for (const { name } of list.getEntries()) if (!name.startsWith(home)) refuse(name);
+    }).observe({ type: "resource", buffered: true });
+}"""
+"""Makes an error of any other request. Hearing of each one in Python would take longer."""
 
 
 def write_scenes(folder, count=3, first_seed=0):
@@ -45,6 +55,10 @@ def write_scenes(folder, count=3, first_seed=0):
     for number, scene in enumerate(scenes):
         Image.fromarray(scene.image).save(folder / f"{number}.png")
     return scenes
+
+
+def write_blank_stack(file):
+    tifffile.imwrite(file, np.zeros((2, 64, 64), np.uint8), imagej=True, metadata={"axes": "TYX"})
 
 
 def stored(project, name, plane=0):

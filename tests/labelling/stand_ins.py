@@ -45,6 +45,11 @@ class _SameProcess:
         return function(*arguments)
 
 
+def propose_in_this_process(monkeypatch):
+    """A process of its own would take seconds to import PyTorch again."""
+    monkeypatch.setattr(adviser, "Worker", _SameProcess)
+
+
 class StandIns:
     """SAM gives the box that it is asked for, and adds or removes a square at each click.
 
@@ -56,7 +61,7 @@ class StandIns:
     def __init__(self, monkeypatch):
         self.proposals, self.suspects, self.facts = [], [], {}
         monkeypatch.setattr(Outliner, "outline", self._outline)
-        monkeypatch.setattr(adviser, "Worker", _SameProcess)
+        propose_in_this_process(monkeypatch)
         monkeypatch.setattr(adviser, "propose", lambda *arguments: self.propose(*arguments))
 
     def prepare(self, images, project, task=None, classes=None, proposals=()):

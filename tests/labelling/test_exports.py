@@ -66,7 +66,7 @@ def test_vocs_truncated_flag_comes_back(tmp_path):
     assert [each.text for each in written.iter("truncated")] == ["1", "0"]
 
 
-def test_the_counts_on_screen_are_those_in_the_spreadsheet(tmp_path, visit):
+def test_the_counts_on_screen_are_those_in_the_spreadsheet(tmp_path, visit, no_proposing_process):
     shutil.copytree(PINNED, tmp_path, dirs_exist_ok=True)
     images, project = tmp_path / "images", tmp_path / "project"
     write_scenes(images / "day 3", 1, first_seed=20)

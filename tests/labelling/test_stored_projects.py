@@ -14,7 +14,7 @@ PINNED = sorted((Path(__file__).parents[1] / "stored").glob("project-*"))
 
 
 @pytest.mark.parametrize("pinned", PINNED, ids=lambda path: path.name)
-def test_a_stored_project_opens_whole(pinned, tmp_path):
+def test_a_stored_project_opens_whole(pinned, tmp_path, no_proposing_process):
     shutil.copytree(pinned, tmp_path, dirs_exist_ok=True)
     seen = json.loads((tmp_path / "seen.json").read_bytes())
     labels, project = seen.pop("labels"), tmp_path / "project"

@@ -4,8 +4,7 @@ import re
 
 import numpy as np
 import pytest
-import tifffile
-from labelling.driving import running, stored
+from labelling.driving import running, stored, write_blank_stack
 from labelling.stand_ins import pixels_in
 
 from maskwright.datasets.formats.project.stored import read_settings
@@ -107,12 +106,7 @@ def test_the_list_is_searched_and_filtered_and_leafing_keeps_to_it(bench):
 
 
 def test_the_last_frames_objects_are_copied_once(bench):
-    tifffile.imwrite(
-        bench.images / "stack.tif",
-        np.zeros((2, 64, 64), np.uint8),
-        imagej=True,
-        metadata={"axes": "TYX"},
-    )
+    write_blank_stack(bench.images / "stack.tif")
     hands = bench.open()
     hands.rectangle(4, 4, 20, 20)
     hands.press("d")

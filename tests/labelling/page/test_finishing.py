@@ -1,8 +1,6 @@
 """Finished means that the person saw everything."""
 
-import numpy as np
-import tifffile
-from labelling.driving import running, write_scenes
+from labelling.driving import running, write_blank_stack, write_scenes
 
 import maskwright
 
@@ -85,12 +83,7 @@ def test_proposals_off_screen_are_shown_before_they_are_accepted(bench):
 
 
 def test_what_is_partly_finished_counts_as_unfinished(bench):
-    tifffile.imwrite(
-        bench.images / "stack.tif",
-        np.zeros((2, 64, 64), np.uint8),
-        imagej=True,
-        metadata={"axes": "TYX"},
-    )
+    write_blank_stack(bench.images / "stack.tif")
     hands = bench.open()
     hands.press("r")
     hands.drag((1, 1), (40, 40))

@@ -8,9 +8,14 @@ import psutil
 import tiny
 import tomli_w
 from labelling.driving import painted, running, stored, until, write_scenes
+from labelling.stand_ins import propose_in_this_process
 
 import maskwright
 from maskwright.datasets.formats.project.stored import key_of
+from maskwright.labelling.jobs import worker
+
+NARROW = "; import tiny; tiny.narrow().start(); serve()"
+"""Ends a worker's start, so that the networks which it trains are narrow ones."""
 
 
 def trace(hands, scene):
@@ -25,7 +30,8 @@ def train_for(project, **options):
     (project / "train.toml").write_text(tomli_w.dumps(tiny.QUICK | options), encoding="utf-8")
 
 
-def test_from_no_labels_to_a_spreadsheet(tmp_path, visit):
+def test_from_no_labels_to_a_spreadsheet(tmp_path, visit, monkeypatch):
+    monkeypatch.setattr(worker, "_START", worker._START.replace("; serve()", NARROW))
     images, project = tmp_path / "images", tmp_path / "project"
     scenes = write_scenes(images, 6)
     with running(images, project, classes="shape") as server:
@@ -136,6 +142,7 @@ def test_from_no_labels_to_a_spreadsheet(tmp_path, visit):
         hands.reads("#notice", "Stopped")
         assert server.ask("status")["rounds"] == [good, wrecked]
 
+    propose_in_this_process(monkeypatch)
     check_mistakes_are_listed(tmp_path, project / "rounds" / "1", visit)
 
 

@@ -15,12 +15,16 @@ ONE = [((10, 10, 30, 30), 1, 0.9)]
 
 def test_a_server_that_hangs_is_said_not_to_answer(bench):
     hands = bench.open()
+    hands.page.clock.install()
     hands.hold("changes")
     hands.rectangle(4, 4, 20, 20)
+    hands.reads("#saving", "Saving")
+    hands.page.clock.fast_forward(5000)
     hands.reads("#saving", "Not saved")
     hands.reads("#alarm", "isn't answering")
     hands.release()
-    assert len(bench.objects()) == 1 and not hands.page.locator("#alarm").inner_text()
+    assert len(bench.objects()) == 1
+    until(lambda: not hands.page.locator("#alarm").inner_text())
 
 
 def test_changes_that_wait_on_another_port_are_mentioned(bench, visit):

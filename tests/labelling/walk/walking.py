@@ -59,7 +59,7 @@ class Walk(ExitStack):
     def __init__(self, folder, task, is_imported, seed, visit, stand_ins):
         super().__init__()
         self.task, self.rng, self.done = task, np.random.default_rng(seed), []
-        self.data, self.project, self._visit = folder / "data", folder / "project", visit
+        self.data, self.project = folder / "data", folder / "project"
         if is_imported:
             self.sheets = write_dataset(self.data, task, self.rng)
         else:
@@ -167,7 +167,6 @@ class Walk(ExitStack):
             gestures.delete(self)
         port = self.server.parts.port
         self.server = self._serving.enter_context(running(self.data, self.project, port=port))
-        self._visit.sites.append(self.server.address)
         for tab in self.tabs:
             self.tab = tab
             self.hands.page.goto(f"{self.server.address}#{key_of(f'images/{self.tab.image}')}")
