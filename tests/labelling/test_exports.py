@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import msgspec
 import pytest
+import tifffile
 import tiny
 from labelling.driving import running, square, until, write_scenes
 
@@ -41,6 +42,9 @@ def test_a_class_with_no_object_keeps_its_number(tmp_path):
         (line,) = (exported(project, "yolo") / "labels/train/0.txt").read_text().splitlines()
         document = json.loads((exported(project, "coco") / "train.json").read_bytes())
     assert [*map(float, line.split())] == [2, 0.5, 0.5, 0.25, 0.25]
+    maskwright.convert(project.folder, to="yolo", out=tmp_path / "converted")
+    assert (tmp_path / "converted" / "labels/train/0.txt").read_text().splitlines() == [line]
+    assert maskwright.read_dataset(project.folder).classes == ("c",)  # as training reads it
     assert [(each["id"], each["name"]) for each in document["categories"]] == [*enumerate("abc")]
 
 
@@ -55,6 +59,19 @@ def test_an_unfinished_part_never_becomes_background(tmp_path, format):
     maskwright.convert(project.folder, to=format, out=tmp_path / "converted")
     for folder in (exported(project, format), tmp_path / "converted"):
         assert [Path(name).name for name in maskwright.read_dataset(folder).names] == ["0.png"]
+
+
+def test_measured_labels_have_the_files_pixel_size_and_leave_ignore_regions_out(tmp_path):
+    (tmp_path / "images").mkdir()
+    scale = {"imagej": True, "resolution": (2, 2), "metadata": {"unit": "um"}}
+    tifffile.imwrite(tmp_path / "images" / "0.tif", tiny.scene(0).image[..., 0], **scale)
+    ignored = {"id": "y", "box": [20, 20, 40, 40], "origin": "imported", "kind": "dont_care"}
+    add = {"objects": [square("x"), ignored], "regions": [{"id": "r", "box": [0, 0, 64, 64]}]}
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        blank = ImageLabels("0.tif", (64, 64), 0, [], [], [])
+        project.change(blank.key, msgspec.convert({"add": add}, Change), lambda: blank)
+    (row,) = rows_of(exported(project, "csv") / "objects.csv")
+    assert (float(row["area"]), float(row["area_um2"])) == (64, 16)
 
 
 def test_vocs_truncated_flag_comes_back(tmp_path):
@@ -99,7 +116,8 @@ def test_the_counts_on_screen_are_those_in_the_spreadsheet(tmp_path, visit, no_p
         )
         assert not broken["total"] and "left out" in broken["warning"]
         assert any((out / "imagej").rglob("*.zip")) and any((out / "geojson").rglob("*.geojson"))
-        assert "--pixel-size" not in (out / "measurements.html").read_text("utf-8")
+        page = (out / "measurements.html").read_text("utf-8")
+        assert "--pixel-size" not in page and "is a file's first channel.</p>" in page
 
         hands.page.get_by_label("Format").select_option("csv")
         hands.button("Export labels")

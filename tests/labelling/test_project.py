@@ -126,6 +126,15 @@ def test_a_dataset_is_the_start_and_comes_back_the_same(tmp_path):
                 assert np.array_equal(a.bitmap().pixels, b.bitmap().pixels)
 
 
+def test_a_stacks_planes_are_imported_as_planes(tmp_path):
+    write_noise(tmp_path / "images", ["stack.tif"], planes=3)
+    with opened(tmp_path / "images", tmp_path / "first") as project:
+        finish(project, "stack.tif", square("x"), plane=2)
+    with opened(tmp_path / "first", tmp_path / "second") as project:
+        labels = project.labels(key_of("stack.tif", 2))
+    assert (labels.image, labels.plane, len(labels.objects)) == ("stack.tif", 2, 1)
+
+
 @pytest.mark.parametrize("first_class", ["background", "sky"])
 def test_label_maps_are_the_start_and_are_not_listed_as_images(tmp_path, first_class):
     data = tmp_path / "data"

@@ -1,5 +1,7 @@
 """What the app proposes is what `predict` would find."""
 
+import csv
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,24 +11,30 @@ import pytest
 import tifffile
 import tiny
 import torch
+from msgspec import structs
 from PIL import Image
 
 from maskwright.core.images import Origin
 from maskwright.core.instances import Instances
 from maskwright.inference.adaptation.adapter import Adapter
+from maskwright.inference.adaptation.adjustment import Adjustment
+from maskwright.inference.adaptation.groups import Group
 from maskwright.inference.predictor import Predictor
 from maskwright.labelling.jobs import proposing
-from maskwright.labelling.project.rounds import Round
+from maskwright.labelling.jobs.adapting import load_adapter
+from maskwright.labelling.jobs.exporting.predictions import export_predictions
+from maskwright.labelling.jobs.snapshot import Snapshot
+from maskwright.labelling.project.opening import opened
+from maskwright.labelling.project.rounds import Round, Rounds
 from maskwright.models.model_file import load_model, save_model
 
 
 def proposed(monkeypatch, card, network, file):
-    monkeypatch.setattr(
-        proposing, "_adapter", lambda *_: Adapter(Predictor(card, network, tiny.CPU))
-    )
+    adapter = Adapter(Predictor(card, network, tiny.CPU))
+    monkeypatch.setattr(proposing, "_adapter", lambda *_: adapter)
     settings = SimpleNamespace(background=0, quick=True, pixel_size=None)
     project = SimpleNamespace(folder=file.parent, settings=settings)
-    trained = Round(number=1, kept=True, class_ids=[0, 1], min_score=0.5)
+    trained = Round(number=1, kept=True, class_ids=[0, 1, 2], min_score=0.5)
     return proposing.propose(project, trained, (file, 0), None, None)
 
 
@@ -46,6 +54,17 @@ def test_unlikely_pixels_are_not_proposed_as_areas(tmp_path, monkeypatch):
     assert tuple(area.box) == (0, 0, 64, 32)
 
 
+def test_every_area_is_proposed_and_regions_are_counted_as_in_counts_csv(tmp_path, monkeypatch):
+    card = tiny.plan_for(tiny.dataset(classes=2, label_map=True), **tiny.QUICK).card
+    Image.new("RGB", (64, 64)).save(file := tmp_path / "blank.png")
+    label_map = np.zeros((64, 64), np.int16)
+    label_map[10:30, 10:30], label_map[15:20, 15:20], label_map[50, 50] = 1, 2, 1
+    monkeypatch.setattr(Predictor, "run", lambda *_, **__: label_map)
+    opinion = proposed(monkeypatch, card, torch.nn.Identity(), file)
+    assert [each.mask.bitmap().area for each in opinion.objects] == [375, 1, 25]
+    assert opinion.regions == 2  # The inner area is a part of the outer one's region.
+
+
 def test_a_part_of_a_slide_is_seen_at_the_scale_of_training(tmp_path, monkeypatch):
     card = tiny.plan_for(tiny.dataset(), **tiny.QUICK).card
     steps = replace(card.preprocessing, image_size=128, typical_side=64)
@@ -62,10 +81,44 @@ def test_a_part_of_a_slide_is_seen_at_the_scale_of_training(tmp_path, monkeypatc
     assert (opinion.core, seen) == ((2048, 0, 3072, 512), [(4096, 1024)])
 
 
+@pytest.fixture
+def pinned(tmp_path):
+    shutil.copytree(
+        Path(__file__).parents[1] / "stored" / "project-1", tmp_path, dirs_exist_ok=True
+    )
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        return Snapshot(project.folder, project.settings), Rounds(project).current
+
+
 @pytest.mark.parametrize(("is_given", "zoom"), [(False, 1), (True, 0.5)])
-def test_a_corrected_pixel_size_rescales_only_a_model_from_elsewhere(tmp_path, is_given, zoom):
-    card, network = load_model(Path(__file__).parents[1] / "stored/project-1/project/rounds/2")
+def test_a_corrected_pixel_size_rescales_only_a_model_from_elsewhere(pinned, is_given, zoom):
+    project, trained = pinned
+    card, network = load_model(file := project.folder / "rounds" / "2" / "model.safetensors")
     steps = replace(card.preprocessing, pixel_metres=[1e-6, 1e-6])
-    save_model(file := tmp_path / "model.safetensors", replace(card, preprocessing=steps), network)
-    adapter = proposing._adapter(file, is_given, True, "0.5um")
-    assert adapter.run(tiny.scene(0).image, Origin(), "image").adjustment.zoom == (zoom, zoom)
+    save_model(file, replace(card, preprocessing=steps), network)
+    project = replace(project, settings=structs.replace(project.settings, pixel_size="0.5um"))
+    adapter = load_adapter(project, structs.replace(trained, given=is_given))
+    origin = Origin(file=project.folder.parent / "images" / "day 2" / "5.png")
+    assert adapter.run(tiny.scene(0).image, origin, "image").adjustment.zoom == (zoom, zoom)
+
+
+@pytest.mark.parametrize("first", ["page", "export"])
+def test_the_page_and_the_export_see_an_image_at_one_scale(pinned, monkeypatch, first):
+    """Left to itself, whichever comes second would choose a scale at which it finds nothing."""
+    project, trained = pinned
+    file = project.folder.parent / "images" / "day 2" / "5.png"
+
+    def page():
+        objects = proposing.propose(project, trained, (file, 0), None, None).objects
+        return sum(each.score >= project.settings.min_score(trained) for each in objects)
+
+    def export():
+        export_predictions(project, trained)
+        text = (project.folder / "exports/predictions-1/counts.csv").read_text("utf-8-sig")
+        rows = csv.DictReader(text.splitlines())
+        return next(int(row["total"]) for row in rows if row["image"] == "day 2/5.png")
+
+    count = (page if first == "page" else export)()
+    monkeypatch.setattr(Group, "guess", lambda *_: Adjustment((0.1, 0.1)))
+    monkeypatch.setattr(Group, "doubts", lambda *_: False)
+    assert (export if first == "page" else page)() == count > 0

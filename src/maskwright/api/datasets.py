@@ -14,6 +14,7 @@ from maskwright.core.options.dataset_formats import Target
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets import Dataset, in_windows, read_checked
 from maskwright.datasets.converting import check_target, write_dataset
+from maskwright.datasets.files.folder import PROJECT_FILE
 from maskwright.datasets.reading import inspect
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import EXAMPLES, grouped
@@ -74,9 +75,11 @@ def convert(
             model-labelled. The weights are downloaded once.
         reading: the options of `read_dataset`.
     """
-    for path in as_paths(data):
+    for path in (paths := as_paths(data)):
         check_target(to, Path(out), path)
-    dataset = read_dataset(data, **reading)
+    # A project's class may have no object yet, and the later classes must keep their numbers.
+    is_project = any(p.name == PROJECT_FILE or (p / PROJECT_FILE).is_file() for p in paths)
+    dataset = read_checked(paths, ReadOptions.of(reading), keep_unused_classes=is_project)
     outliner = BoxOutliner() if masks_from_boxes and lacks_masks(dataset) else None
     for loss, count in write_dataset(dataset, to, Path(out), outliner).items():
         logger.warning("%s can't hold everything: %s (%s).", to, loss, f"{count:,}")

@@ -38,15 +38,24 @@ class Dataset(DatasetColumns):
 
 
 def read_checked(
-    paths: Sequence[Path], options: ReadOptions, *, decode_seconds: float | None = None
+    paths: Sequence[Path],
+    options: ReadOptions,
+    *,
+    decode_seconds: float | None = None,
+    keep_unused_classes: bool = False,
 ) -> Dataset:
     """Read, check and merge datasets, log what was found, and raise on a refusal.
 
     Args:
         decode_seconds: how long to spend on decoding images to find damaged ones. Default: all
             that it takes.
+        keep_unused_classes: as in `inspect`.
     """
-    return _announced(inspect(paths, options, decode_seconds=decode_seconds))
+    return _announced(
+        inspect(
+            paths, options, decode_seconds=decode_seconds, keep_unused_classes=keep_unused_classes
+        )
+    )
 
 
 def inspect(

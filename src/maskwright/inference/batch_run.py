@@ -36,6 +36,7 @@ class BatchRun:
     Args:
         formats: the names of the formats to write besides the standard files.
         channels: those of the files that the model reads.
+        adapter: chooses each image's scale and exposure. Default: one made from the options.
     """
 
     def __init__(
@@ -45,10 +46,11 @@ class BatchRun:
         formats: Sequence[str],
         options: PredictOptions,
         channels: Sequence[int] | None,
+        adapter: Adapter | None = None,
     ) -> None:
         self.predictor, self.options, self.channels = predictor, options, channels
         self.card, self.outputs = predictor.card, Outputs(predictor.card, out, formats, options)
-        self._adapter = Adapter(predictor, options.scale, options.pixel_size)
+        self._adapter = adapter or Adapter(predictor, options.scale, options.pixel_size)
         self.warnings = WarningLog()
         self.is_counted = any(format.name == "csv" for format in self.outputs.formats)
         self._was_empty, self._streams = False, ONE_STREAM

@@ -1,8 +1,13 @@
 """Finished means that the person saw everything."""
 
-from labelling.driving import running, write_blank_stack, write_scenes
+from pathlib import Path
+
+import pytest
+import tiny
+from labelling.driving import running, until, write_blank_stack, write_scenes
 
 import maskwright
+from maskwright.labelling.project.opening import opened
 
 TWO = [((4, 4, 14, 14), 1, 0.9), ((48, 48, 60, 60), 1, 0.9)]
 
@@ -17,6 +22,35 @@ def test_images_with_no_label_file_are_still_to_be_labelled(tmp_path, visit):
         assert visit(server).page.locator("#model p").last.inner_text() == "3 images finished."
         assert len(server.ask("images")) == 30
     assert len(maskwright.read_dataset(tmp_path / "project")) == 3
+
+
+@pytest.mark.parametrize(
+    ("answer", "finished"), [("They are still to be labelled", 1), ("They show no objects", 2)]
+)
+def test_images_that_version_0_2_presumed_empty_are_asked_about(tmp_path, visit, answer, finished):
+    data, project = tmp_path / "data", tmp_path / "project"
+    tiny.write_coco(data / "a", 1, classes=1)
+    write_scenes(data / "b", 1, first_seed=5)
+    with opened(data, project, unlabelled="empty") as made:
+        assert not any(each.is_presumed_empty for each in made.summaries.values())
+    for file in project.glob("labels/*"):  # as that version wrote them
+        file.write_bytes(file.read_bytes().replace(b'"id":"imported"', b'"id":"whole"'))
+
+    def warned_of():
+        findings = maskwright.check(project).findings
+        return [Path(f.file).parent.name for f in findings if f.problem.name == "PRESUMED_EMPTY"]
+
+    assert warned_of() == ["b"]
+    with running(data, project) as server:
+        hands = visit(server)
+        hands.button("Decide later")
+        hands.button("Export")
+        hands.button("Export labels")
+        hands.reads("dialog", "1 image came with no labels")
+        assert not server.ask("status")["job"]
+        hands.button(answer)
+        until(lambda: (status := server.ask("status"))["job"] or status["outcome"])
+    assert not warned_of() and len(maskwright.read_dataset(project)) == finished
 
 
 def test_nothing_is_finished_while_proposals_are_on_their_way(bench):

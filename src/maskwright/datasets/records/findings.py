@@ -118,6 +118,11 @@ class Problem(Enum):
         "Images with no annotation are taken to hold no objects",
         "If they are just not labelled yet, use --unlabelled skip.",
     )
+    PRESUMED_EMPTY = (
+        _WARNING,
+        "An image came with no labels, and version 0.2 marked it as finished",
+        "It is taken to hold no objects. Open the project in `maskwright label`, which asks.",
+    )
     UNFINISHED_IMAGE = (
         _WARNING,
         "An image has labels, but is not marked as finished",

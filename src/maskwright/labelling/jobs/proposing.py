@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,22 +14,21 @@ from maskwright.core.images import ImageReader
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.core.preprocessing import Pixels, Size
-from maskwright.core.tasks import TASKS
+from maskwright.core.tasks import TASKS, background_of
 from maskwright.datasets.formats.project.stored import BoxMask, ImageLabels, LabelledObject, Round
 from maskwright.labelling.jobs.mistakes import Suspect, suspects_in
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.project.areas import areas_of
 from maskwright.labelling.project.pictures import PixelBox
-from maskwright.labelling.project.rounds import round_folder
 
 if TYPE_CHECKING:
     from maskwright.inference.adaptation.adapter import Adapter
-    from maskwright.inference.predictor import Predictor
 
-_LEAST_SCORE, _LEAST_AREA = 0.05, 16
+_LEAST_SCORE = 0.05
 _WHOLE_UP_TO_PIXELS, _CORE_SIDE = 64_000_000, 1024
 _Found = tuple[int, list[float], Bitmap | None, float | None]
 """A position among the model's classes, a box, a mask and a score."""
+_loaded: dict[object, "Adapter"] = {}
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,8 @@ class Opinion:
     suspects: list[Suspect]
     warning: str = ""
     """Why these proposals should not be trusted, as in counts.csv."""
+    regions: int | None = None
+    """A label map's total in counts.csv, where areas of different classes that touch are one."""
 
 
 def core_around(reader: ImageReader, x: int, y: int) -> PixelBox:
@@ -65,8 +66,7 @@ def propose(
 ) -> Opinion:
     """For a file and plane, around a point or else the middle."""
     settings = project.settings
-    model = round_folder(project.folder, trained.number)
-    adapter = _adapter(model, trained.given, settings.quick, settings.pixel_size)
+    adapter = _adapter(project, trained)
     predictor, name = adapter.predictor, str(image[0])
     # The page filters objects by score. Areas have none, so they take the model's own threshold.
     least = _LEAST_SCORE if TASKS[predictor.card.task].has_instances else None
@@ -81,11 +81,12 @@ def propose(
         else:
             adapted = adapter.run_on_part(reader, image[1], pixels, least)
     result = adapted.answer[0]
-    ids, background = trained.class_ids, settings.background
+    ids, background, regions = trained.class_ids, settings.background, None
     if isinstance(result, Instances):
         found, doubt = _objects(result, window, size), _doubt_of_scores(result)
     else:
         found = _areas(result, ids.index(background) if background in ids else None)
+        regions = _count_regions(result, predictor.card.classes)
         doubt = _doubt_of_mirror(
             partial(predictor.run, adjustment=adapted.adjustment), pixels, result
         )
@@ -93,27 +94,20 @@ def propose(
     suspects = []
     if to_check and window == (0, 0, *to_check.size):
         suspects = suspects_in(predictor, pixels, result, to_check, ids, background)
-    return Opinion(objects, core, doubt, suspects, adapted.warning)
+    return Opinion(objects, core, doubt, suspects, adapted.warning, regions)
 
 
-def load_predictor(model: Path, is_given: bool, quick: bool, pixel_size: str | None) -> "Predictor":
-    """A round's model, as both the proposals and the exported counts use it."""
-    from maskwright.inference.predictor import Predictor
-    from maskwright.models.model_file import load_model
-    from maskwright.runtime.devices import choose_device
+def _adapter(project: Snapshot, trained: Round) -> "Adapter":
+    """Return the model's adapter, loading it again only if the round or its settings changed."""
+    from maskwright.labelling.jobs.adapting import load_adapter
 
-    card, network = load_model(model, quick=quick)
-    # It learnt from these very images. A size that corrects their files' doesn't magnify them.
-    if pixel_size and not is_given:
-        card = replace(card, preprocessing=replace(card.preprocessing, pixel_metres=None))
-    return Predictor(card, network, choose_device(None))
-
-
-@lru_cache(1)
-def _adapter(model: Path, is_given: bool, quick: bool, pixel_size: str | None) -> "Adapter":
-    from maskwright.inference.adaptation.adapter import Adapter
-
-    return Adapter(load_predictor(model, is_given, quick, pixel_size), pixel_size=pixel_size)
+    settings = project.settings
+    if (
+        key := (project.folder, trained.number, settings.quick, settings.pixel_size)
+    ) not in _loaded:
+        _loaded.clear()
+        _loaded[key] = load_adapter(project, trained)
+    return _loaded[key]
 
 
 def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -> LabelledObject:
@@ -154,8 +148,13 @@ def _objects(found: Instances, window: tuple[int, ...], size: Size) -> Iterator[
 
 def _areas(label_map: NDArray[Any], unpainted: int | None) -> Iterator[_Found]:
     for label, bitmap in areas_of(label_map, unpainted):
-        if bitmap.area >= _LEAST_AREA:
-            yield label, list(bitmap.box), bitmap, None
+        yield label, list(bitmap.box), bitmap, None
+
+
+def _count_regions(label_map: NDArray[Any], classes: list[str]) -> int:
+    from maskwright.measurement.regions import regions_of
+
+    return len(regions_of(label_map, len(classes), background_of(classes))[0])
 
 
 def _doubt_of_scores(found: Instances) -> float:

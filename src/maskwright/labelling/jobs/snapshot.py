@@ -29,10 +29,16 @@ class Snapshot:
     folder: Path
     settings: ProjectSettings
 
-    def read(self, channels: Sequence[int | str] | None = None) -> tuple[Dataset, str]:
-        """The finished images, and sentences on the labels that had to be left out."""
-        options = ReadOptions(channels=channels)
-        inspection = inspect([self.folder], options, decode_seconds=_DECODING_SECONDS)
+    def read(
+        self, channels: Sequence[int | str] | None = None, *, keep_unused_classes: bool = False
+    ) -> tuple[Dataset, str]:
+        """Read the finished images, and describe in sentences the labels that were left out."""
+        inspection = inspect(
+            [self.folder],
+            ReadOptions(channels=channels),
+            decode_seconds=_DECODING_SECONDS,
+            keep_unused_classes=keep_unused_classes,
+        )
         lost = [g for g in grouped(inspection.findings) if g.problem.outcome is Outcome.DROPPED]
         losses = "".join(f" {group.headline} First: {group.findings[0]}." for group in lost)
         return cast(Dataset, inspection.usable()), losses
@@ -59,16 +65,20 @@ class Snapshot:
         )
         return keys[sides.validation].tolist()
 
+    def class_names(self, trained: Round, old: list[str]) -> list[str]:
+        """Return today's name for each class of a round's model, given the names that it stores."""
+        now = {each.id: each.name for each in self.settings.classes}
+        # A class that was removed must not share its name with one that took it over.
+        gone = [f"{name} (removed)" if name in now.values() else name for name in old]
+        return [now.get(*pair) for pair in zip(trained.class_ids, gone, strict=True)]
+
     @contextmanager
     def model_of(self, trained: Round) -> Iterator[Path]:
-        """A round's model file or, if classes were renamed since, a copy with the new names."""
+        """Yield a round's model file or, if classes were renamed, a copy with the new names."""
         from maskwright.models.model_file import load_card, load_model, save_model
 
         path = round_folder(self.folder, trained.number) / MODEL_FILE
-        old, now = load_card(path).classes, {each.id: each.name for each in self.settings.classes}
-        # A class that was removed must not share its name with one that took it over.
-        gone = [f"{name} (removed)" if name in now.values() else name for name in old]
-        names = [now.get(*pair) for pair in zip(trained.class_ids, gone, strict=True)]
+        names = self.class_names(trained, old := load_card(path).classes)
         if names == old:
             yield path
             return

@@ -3,6 +3,8 @@
 import re
 
 _WORDS = {
+    r", which <code>--channels</code> calls 0": "",
+    r" <code>--track</code> links them, in tracks\.csv\.": "",
     r"\bSee --pixel-size\b": "You can set the pixel size in the page's Settings",
     r"\bfrom --pixel-size\b": "from the page's Settings",
     r"^--pixel-size\b": "The pixel size",

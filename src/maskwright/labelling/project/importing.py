@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import split_plane_name, stored_at
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
@@ -76,7 +75,7 @@ def import_dataset(
 ) -> tuple[ProjectSettings, Path]:
     """Write each image's labels, as finished. Returns the settings, and the images' folder."""
     dataset = inspection.usable()
-    files, planes = zip(*(_place(name, given) for name in dataset.names), strict=True)
+    files, planes = zip(*(_place(dataset, at, given) for at in range(len(dataset))), strict=True)
     root = given if given.is_dir() else given.parent
     if not all(file.is_relative_to(root) for file in files):
         root = Path(os.path.commonpath([file.parent for file in files]))
@@ -98,7 +97,7 @@ def import_dataset(
         sample = dataset[at]
         found = _READ[dataset.spec.targets](sample, settings)
         objects = [LabelledObject(f"i{n}", origin="imported", **f) for n, f in enumerate(found)]
-        whole = [Mark("whole", (0, 0, *sample.size))]
+        whole = [Mark("imported", (0, 0, *sample.size))]
         labels = ImageLabels(names[at], sample.size, 0, objects, whole, [], planes[at])
         stored = msgspec.json.encode(replace(labels, split=splits.get(at), imported=True))
         label_file(out, labels.key).write_bytes(stored + b"\n")
@@ -120,13 +119,12 @@ def _splits(dataset: DatasetColumns, model: Path | None) -> dict[int, Split]:
     return {at: split for split, rows in members for at in rows.nonzero()[0].tolist()}
 
 
-def _place(name: str, given: Path) -> tuple[Path, int | None]:
-    """The file, and the plane if it is a stack's."""
-    file, plane = split_plane_name(name)
-    if stored_at(file).exists():
-        return Path(file), plane
+def _place(dataset: DatasetColumns, at: int, given: Path) -> tuple[Path, int | None]:
+    """Return an image's file, and its plane if the file is a stack."""
+    if (origin := dataset.origin(at)).file:
+        return origin.file, origin.plane
     raise MaskwrightError(
-        f"{name} is stored inside its annotation file. Write the images out first: "
+        f"{dataset.names[at]} is stored inside its annotation file. Write the images out first: "
         f"maskwright convert {given} --to coco --out DIR"
     )
 

@@ -45,6 +45,7 @@ class Summary:
     counts: Counter[int | None] = field(default_factory=Counter)
     is_imported: bool = False
     is_plane: bool = False
+    is_presumed_empty: bool = False
 
     @property
     def is_used(self) -> bool:
@@ -120,6 +121,14 @@ class Project:
             if labels := self.labels(key):
                 self._save_labels(replace(labels, split=split))
 
+    def settle_presumed_empty(self, are_empty: bool) -> None:
+        """Confirm as finished, or else reopen, each image that `is_presumed_empty`."""
+        for key in [key for key, each in self.summaries.items() if each.is_presumed_empty]:
+            with self.lock:
+                if (old := self.labels(key)) and old.is_presumed_empty:
+                    regions = [replace(old.regions[0], id="confirmed")] if are_empty else []
+                    self._save_labels(replace(old, regions=regions))
+
     def save_settings(self, settings: ProjectSettings) -> None:
         with self.lock:
             self.save(self.folder / PROJECT_FILE, settings)
@@ -170,7 +179,8 @@ def _summary(labels: ImageLabels) -> Summary:
         state = "partly" if unfinished_boxes(labels) else "finished"
     counts = Counter(item.class_id for item in labels.objects)
     facts = labels.size, labels.revision, labels.split
-    return Summary(state, *facts, counts, labels.imported, labels.plane is not None)
+    flags = labels.imported, labels.plane is not None, labels.is_presumed_empty
+    return Summary(state, *facts, counts, *flags)
 
 
 def label_file(project: Path, key: str) -> Path:

@@ -137,6 +137,7 @@ def proposals(session: Session, key: str, request: _Point) -> dict[str, Any] | N
         "window": found.core,
         "objects": found.objects,
         "warning": found.warning,
+        "regions": found.regions,
     }
 
 
@@ -183,6 +184,18 @@ def set_task(session: Session, request: _TaskChoice) -> None:
     if session.rounds.all and (request.classes or request.task != session.project.settings.task):
         raise MaskwrightError("The task can't change once there is a model.")
     classes.set_up(session.project, request.task, list(request.classes))
+
+
+class _Verdict(Struct):
+    """The body of `POST presumed-empty`."""
+
+    are_empty: bool
+
+
+@_route("POST", "presumed-empty")
+def settle_presumed_empty(session: Session, request: _Verdict) -> None:
+    """Confirm or reopen the images that version 0.2 imported as finished with no labels."""
+    session.project.settle_presumed_empty(request.are_empty)
 
 
 class _Training(Struct):

@@ -113,6 +113,7 @@ class Session:
             "objects": summary.counts.total(),
             "classes": list(summary.counts),
             "planes": self.progress.planes(key) if summary.is_plane else 1,
+            "is_presumed_empty": summary.is_presumed_empty,
         }
 
     def _can_widen_validation(self) -> bool:

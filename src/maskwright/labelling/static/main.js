@@ -1,6 +1,7 @@
 /** Starting the page. */
 
 import { startStage } from "./canvas/stage.js";
+import { askAboutPresumedEmpty } from "./dialogs/presumed.js";
 import { isWelcomeDue, showWelcome } from "./dialogs/welcome.js";
 import { startClicks } from "./input/clicks.js";
 import { startKeys } from "./input/keys.js";
@@ -44,4 +45,5 @@ const bookmarked = location.hash.slice(1);
 const first = positions.value.has(fileOf(bookmarked)) ? bookmarked : images.value[0]?.key;
 if (first) void open(first);
 if (isWelcomeDue() && !hasShelves()) showWelcome();
+askAboutPresumedEmpty();
 void keepFresh();

@@ -54,6 +54,7 @@ type Summary = {
   classes: (number | null)[];
   /** How many its file has. */
   planes: number;
+  is_presumed_empty: boolean;
   split: "train" | "val" | "test" | null;
 };
 type Round = {
@@ -108,7 +109,15 @@ type Mistake = {
   predicted: number;
   labelled: number | null;
 };
-type Proposals = { round: number; proposer: string; window: Box; objects: Item[]; warning: string };
+type Proposals = {
+  round: number;
+  proposer: string;
+  window: Box;
+  objects: Item[];
+  warning: string;
+  /** A label map's total in counts.csv. */
+  regions: number | null;
+};
 type Prompt = { points: Point[]; labels: number[]; box: Box | null };
 
 /** A line of the help, with the keys that do it. `label` is shown in the place of their names. */

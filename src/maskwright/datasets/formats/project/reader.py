@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import plane_name
+from maskwright.core.images import plane_name, stored_at
 from maskwright.core.instances import Kind
 from maskwright.datasets.files.folder import PROJECT_FILE, Folder
 from maskwright.datasets.formats.project.locating import image_folder
@@ -42,6 +42,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         )
     draft.accounted.update(folder.images)
     draft.loose_boxes = True
+    draft.keeps_unused = draft.keeps_numbered and not draft.given_classes  # in the page's order
     positions: Positions = {each.id: draft.label(each.name, each.id) for each in settings.classes}
     readable = []
     for file in label_files(project):
@@ -56,9 +57,11 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         if not labels.regions:
             if count := len(labels.objects):
                 draft.report(Problem.UNFINISHED_IMAGE, name, counted(count, "object"))
-        elif not Path(path).is_file():
+        elif not stored_at(path).exists():
             draft.add_match([], name, source, labels.split)
         else:
+            if labels.is_presumed_empty:
+                draft.report(Problem.PRESUMED_EMPTY, name)
             record = ImageRecord(name, source, labels.split, labels.size)
             record.is_partly_labelled = bool(unfinished_boxes(labels))
             _ADD[settings.spec.targets](draft, draft.add_image(record), labels, positions, settings)

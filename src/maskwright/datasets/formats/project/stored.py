@@ -131,6 +131,15 @@ class ImageLabels(Record, frozen=True):
     def key(self) -> str:
         return key_of(self.image, self.plane or 0)
 
+    @property
+    def is_presumed_empty(self) -> bool:
+        """Whether version 0.2 imported it as finished with no labels, which nobody has confirmed.
+
+        By default it did so to images that were merely unlabelled, and stored no sign of which.
+        Only its imports call their region "whole".
+        """
+        return self.imported and not self.objects and [r.id for r in self.regions] == ["whole"]
+
 
 class LabelClass(Record, frozen=True):
     """A class of the project. Objects name it by its id, so renaming it changes one file."""

@@ -1,7 +1,6 @@
 """The labels that a person confirmed: as a dataset, measured, or for Fiji and QuPath."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ from maskwright.datasets.files.copying import copy_upright, unique_stems
 from maskwright.datasets.formats.project.locating import image_folder
 from maskwright.datasets.records.findings import counted
 from maskwright.labelling.jobs.exporting import archive
+from maskwright.labelling.jobs.exporting.replaying import WITH_VOID, replay
 from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.project.listing import Listing
@@ -39,23 +39,17 @@ def image_files(project: Snapshot) -> list[Path]:
 
 
 def export_labels(project: Snapshot, format: str) -> Result:
-    (dataset, left_out), out = project.read(), archive.begin(project.folder, format)
     # A class with no object yet keeps its place, or the numbers of the later ones would change.
-    ids = {each.name: each.id for each in project.settings.classes}
-    dataset = dataset.with_classes(list(ids))
-    ids = dict(zip(dataset.classes, dataset.class_ids, strict=True)) | ids
-    dataset = replace(dataset, class_ids=tuple(ids.values()))
+    dataset, left_out = project.read(keep_unused_classes=True)
+    out = archive.begin(project.folder, format)
     losses = Counter[str]()
     if format == _LABEL_MAPS:
         _write_label_maps(dataset, out)
     elif format in FORMATS and FORMATS[format].writer and format not in MEASURED:
         losses = write_dataset(dataset, format, out)
     else:
-        from maskwright.labelling.jobs.exporting.replaying import replay
-
-        written = replay(dataset, image_files(project), format, out, project.settings.pixel_size)
-        losses[PARTLY_LABELLED] = len(dataset) - written
-    written = len(dataset) - losses[PARTLY_LABELLED]
+        losses = replay(dataset, image_files(project), format, out, project.settings.pixel_size)
+    written = len(dataset) - losses[PARTLY_LABELLED] - losses[WITH_VOID]
     message = f"Your labels of {counted(written, 'image')}, as {format}.{left_out}"
     for loss, times in (+losses).items():
         message += f" {format} can't hold everything: {loss} ({times:,})."

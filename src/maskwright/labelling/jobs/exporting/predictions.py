@@ -9,7 +9,6 @@ from maskwright.datasets.formats.project.stored import Round
 from maskwright.datasets.records.findings import counted, some
 from maskwright.labelling.jobs.exporting import archive
 from maskwright.labelling.jobs.exporting.labels import MEASURED, image_files
-from maskwright.labelling.jobs.proposing import load_predictor
 from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.snapshot import Snapshot
 
@@ -18,27 +17,30 @@ _LEFT_OUT = "left out: it can't be read, or doesn't suit the model"
 
 def export_predictions(project: Snapshot, trained: Round) -> Result:
     events.send(events.Progress("Loading PyTorch", 0, 1))
-    from maskwright.api.prediction.model import Model
-    from maskwright.api.prediction.predict import predict
+    from maskwright.inference.batch_run import BatchRun
+    from maskwright.inference.options import PredictOptions
     from maskwright.inference.sources.inputs import find_inputs
     from maskwright.inference.writers.tables.csv_files import as_text
+    from maskwright.labelling.jobs.adapting import load_adapter
 
     settings, out = project.settings, archive.begin(project.folder, "predictions")
     files, prediction = image_files(project), "quick" if settings.quick else "full"
     # The page has no threshold for label maps, whose areas have no score.
     min_score = settings.min_score(trained) if settings.spec.has_instances else trained.min_score
-    names = [each.name.as_posix() for each in find_inputs(files, out)]
-    with project.model_of(trained) as file:
-        model = Model(load_predictor(file, trained.given, settings.quick, settings.pixel_size))
-    predict(
-        model, files, out=out, format=MEASURED, min_score=min_score, pixel_size=settings.pixel_size
-    )
+    inputs, adapter = find_inputs(files, out), load_adapter(project, trained)
+    options = PredictOptions(min_score=min_score, pixel_size=settings.pixel_size)
+    channels = adapter.predictor.card.reading.get("channels")
+    run = BatchRun(adapter.predictor, out, MEASURED, options, channels, adapter)
+    run.over(inputs)
+    names = [each.name.as_posix() for each in inputs]
     basis = {"round": str(trained.number), "min_score": f"{min_score:g}", "prediction": prediction}
     left_out = _complete_counts(out / "counts.csv", {as_text(name): name for name in names}, basis)
     message = (
         f"What round {trained.number} finds in {counted(len(names) - len(left_out), 'image')}, "
         f"from a score of {min_score:.2f}, by its {prediction} prediction."
     )
+    if warned := run.warnings.count:
+        message += f" {warned:,} of the results should not be trusted; counts.csv says why."
     if left_out:
         message += (
             f" Left out, as unreadable or unsuited to the model: {some(left_out, 5)}. Their counts "

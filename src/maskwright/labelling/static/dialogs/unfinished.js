@@ -11,6 +11,7 @@ import { shown } from "../state/proposals.js";
 import { open, picture } from "../state/sheet.js";
 import { allSaved } from "../sync/outbox.js";
 import { dialog, showDialog } from "./dialog.js";
+import { askAboutPresumedEmpty } from "./presumed.js";
 
 const [MOST_NAMED, SLIDE_PIXELS] = [6, 64e6];
 
@@ -28,11 +29,12 @@ function linkTo(key) {
   );
 }
 
-/** @param {() => unknown} action */
+/** @param {() => unknown} action @returns {Promise<unknown>} */
 export async function withFinishedImages(action) {
   closePolygon();
   await allSaved();
   await refresh();
+  if (askAboutPresumedEmpty(() => withFinishedImages(action))) return;
   const started = keysIn("started");
   if (!started.length) return action();
   const isHere = (/** @type {string} */ key) => key === picture.value?.key;

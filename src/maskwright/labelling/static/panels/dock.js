@@ -135,8 +135,12 @@ function selection() {
 /** The same count, threshold and prediction as in the model's counts.csv. */
 function tally() {
   const [left, all] = [shown.value.length, found.value.length];
-  if (task.value === "label_maps") return counted(left, "proposal");
-  const basis = `${left === all ? "" : `of ${all} found, `}${isQuick.value ? "quick" : "full"}`;
+  const prediction = isQuick.value ? "quick" : "full";
+  if (task.value === "label_maps") {
+    const regions = counted(offered.value?.regions ?? 0, "region");
+    return `${counted(left, "proposal")} (${regions} found, ${prediction})`;
+  }
+  const basis = `${left === all ? "" : `of ${all} found, `}${prediction}`;
   return `${counted(left, "proposal")} above ${minScore.value.toFixed(2)} (${basis})`;
 }
 
