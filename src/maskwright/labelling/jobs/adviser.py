@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from heapq import nsmallest
+from heapq import nlargest, nsmallest
 from typing import NamedTuple
 
 from msgspec import json, structs
@@ -26,7 +26,7 @@ from maskwright.labelling.project.progress import Progress
 from maskwright.labelling.project.rounds import Rounds
 
 logger = logging.getLogger(__name__)
-_NICENESS = 10
+_NICENESS, _MOST_MISTAKES = 10, 500
 _CANDIDATES, _FINISHED_COMPARED, _OPINIONS_KEPT = 24, 48, 64
 _Task = Callable[[], None]
 
@@ -70,6 +70,8 @@ class Adviser:
         self._opinions: OrderedDict[tuple[object, ...], Opinion | str] = OrderedDict()
         self._notes: dict[str, _Note] = {}
         self._suspicious: dict[str, _Note] = {}
+        self._suspicious_version = 0
+        self._ranked: tuple[object, list[tuple[str, Suspect]]] = None, []
         self._descriptors: dict[str, Descriptor | None] = {}
         self._visited: set[str] = set()
         self._on_screen = ""
@@ -78,6 +80,7 @@ class Adviser:
         self._surveyed: tuple[object, ...] = ()
         self._imported = [key for key, each in self._project.summaries.items() if each.is_imported]
         self._unchecked: tuple[_Model | None, int] = None, 0
+        self._checked: tuple[_Model | None, int] = None, 0
         threading.Thread(target=self._work, daemon=True).start()
 
     def close(self) -> None:
@@ -133,11 +136,18 @@ class Adviser:
             return self._progress.next_unfinished(here)
         return most_telling(fresh, [d for key, d in known.items() if key == here or is_used(key)])
 
-    def suspects(self) -> Iterator[tuple[str, Suspect]]:
-        model = self._model
-        for key, note in self._suspicious.copy().items():
-            if model and note.model and note.model.key == model.key:
-                yield from ((key, suspect) for suspect in note.suspects)
+    def suspects(self) -> list[tuple[str, Suspect]]:
+        """Return the model's likeliest label mistakes, the surest first, each with its image."""
+        with self._lock:
+            if self._ranked[0] != (state := (self.proposer, self._suspicious_version)):
+                found = (
+                    (key, suspect)
+                    for key, note in self._suspicious.items()
+                    if note.model and note.model.key == state[0]
+                    for suspect in note.suspects
+                )
+                self._ranked = state, nlargest(_MOST_MISTAKES, found, lambda s: s[1].score or 0)
+            return self._ranked[1]
 
     @property
     def _model(self) -> _Model | None:
@@ -190,11 +200,15 @@ class Adviser:
                 yield partial(self._consult, model, key, None)
         self._doubts = {key: self._notes.get(key, _Note()).doubt for key in candidates}
         if model:
-            due = [key for key in self._imported if self._is_due(model, key)]
+            # Once all have been checked, only those whose labels changed since can be due.
+            (checked_by, since), version = self._checked, self._project.version
+            keys = self._project.changed_since(since) if checked_by == model else self._imported
+            imported = filter(self._is_imported, dict.fromkeys(keys))
+            due = [key for key in imported if self._is_due(model, key)]
             for done, key in enumerate(due):
                 self._unchecked = model, len(due) - done
                 yield partial(self._consult, model, key, None)
-            self._unchecked = model, 0
+            self._unchecked, self._checked = (model, 0), (model, version)
 
     def _is_imported(self, key: str) -> bool:
         return (summary := self._project.summaries.get(key)) is not None and summary.is_imported
@@ -233,6 +247,7 @@ class Adviser:
             logger.warning("%s", answer := str(error))
         with self._lock:
             self._notes[key] = note
+            self._suspicious_version += bool(note.suspects or key in self._suspicious)
             if note.suspects:
                 self._suspicious[key] = note
             else:

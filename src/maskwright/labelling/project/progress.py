@@ -41,6 +41,8 @@ class Progress:
         """The files of which no part is finished."""
         with self._lock:
             self._catch_up()
+            if _UNFINISHED not in self._states:
+                return set()
             return {f for f, state in zip(self._files, self._states, strict=True) if not state}
 
     def next_unfinished(self, here: str) -> str | None:

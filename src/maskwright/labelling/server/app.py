@@ -55,8 +55,8 @@ def build_app(session: Session) -> Starlette:
         return response
 
     routes = [
-        Route(f"/api/{path}", _endpoint(handler, session), methods=[method])
-        for method, path, handler in ROUTES
+        Route(f"/api/{path}", _endpoint(handler, session, needs_thread), methods=[method])
+        for method, path, handler, needs_thread in ROUTES
     ]
     routes += [Route("/files/{name:path}", project_file), Route("/{name:path}", page_file)]
     return Starlette(routes=routes)
@@ -74,7 +74,9 @@ def _result_file(project: Path, name: str) -> Response:
     return PlainTextResponse(_NO_SUCH_FILE, 404)
 
 
-def _endpoint(handler: Handler, session: Session) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(
+    handler: Handler, session: Session, needs_thread: bool
+) -> Callable[[Request], Awaitable[Response]]:
     request_type = get_type_hints(handler).get("request")
 
     def answer(request: Request, body: bytes) -> Response:
@@ -105,8 +107,11 @@ def _endpoint(handler: Handler, session: Session) -> Callable[[Request], Awaitab
 
     async def endpoint(request: Request) -> Response:
         try:
-            return await run_in_threadpool(answer, request, await request.body())
+            body = await request.body()
         except ClientDisconnect:
             return Response(status_code=400)
+        if needs_thread:
+            return await run_in_threadpool(answer, request, body)
+        return answer(request, body)
 
     return endpoint

@@ -28,13 +28,18 @@ from maskwright.labelling.project.pictures import Look
 from maskwright.labelling.server.session import Session
 
 Handler = Callable[..., object]
-ROUTES: list[tuple[str, str, Handler]] = []
-"""Method, path below `api/`, and handler. Its `request` is the query of a GET, or else the body."""
+ROUTES: list[tuple[str, str, Handler, bool]] = []
+"""Method, path below `api/`, handler, and whether it may take long and so needs a thread.
+
+A handler's `request` is the query of a GET, or else the body.
+"""
 
 
-def _route(method: str, path: str) -> Callable[[Handler], Handler]:
+def _route(method: str, path: str, needs_thread: bool = True) -> Callable[[Handler], Handler]:
+    """Return a decorator that adds a handler to `ROUTES`."""
+
     def listed(handler: Handler) -> Handler:
-        ROUTES.append((method, path, handler))
+        ROUTES.append((method, path, handler, needs_thread))
         return handler
 
     return listed
@@ -47,7 +52,8 @@ class _StatusQuery(Struct):
     image: str = ""
 
 
-@_route("GET", "status")
+# On a busy machine, waking a thread and hearing back takes twenty times as long as the work.
+@_route("GET", "status", needs_thread=False)
 def status(session: Session, request: _StatusQuery) -> dict[str, Any]:
     return session.status(request.since, request.image)
 

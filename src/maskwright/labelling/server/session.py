@@ -1,7 +1,6 @@
 """All that one running server holds, and the status that the page keeps asking for."""
 
 import time
-from heapq import nlargest
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
@@ -21,7 +20,7 @@ from maskwright.labelling.project.rounds import REPORT_FILE, Rounds, round_folde
 from maskwright.labelling.project.store import CACHE, Project, Summary
 from maskwright.labelling.project.validation import room_for_validation, validation_keys
 
-_MOST_MISTAKES, _SHARE_OF_TIME = 500, 0.005
+_SHARE_OF_TIME = 0.005
 
 
 class Session:
@@ -73,7 +72,6 @@ class Session:
         settings, summaries, trained = project.settings, project.summaries, self.rounds.current
         report = trained and round_folder(project.folder, trained.number) / REPORT_FILE
         names = {each.id: each.name for each in settings.classes}
-        suspects = nlargest(_MOST_MISTAKES, self.adviser.suspects(), lambda s: s[1].score or 0)
         return {
             "id": settings.id,
             "name": project.folder.name,
@@ -100,7 +98,7 @@ class Session:
             "report": link_to(project.folder, report).href if report and report.exists() else None,
             "can_widen_validation": self._can_widen_validation(),
             "suggestion": self.adviser.suggestion(on_screen),
-            "mistakes": [_mistake(key, suspect, names) for key, suspect in suspects],
+            "mistakes": [_mistake(key, suspect, names) for key, suspect in self.adviser.suspects()],
             "checking": self.adviser.checking,
             "is_idle": not job and self.outliner.is_idle and self.adviser.is_idle,
         }
