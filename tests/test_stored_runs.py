@@ -15,7 +15,7 @@ import pytest
 import tiny
 from safetensors.numpy import load_file
 from stored import measures
-from stored.measures import CHECKPOINT, MODEL, STORED
+from stored.measures import CHECKPOINT, STORED
 
 import maskwright
 
@@ -88,8 +88,9 @@ def test_a_stored_run_resumes_to_the_same_weights_and_keeps_its_spelling(run, tm
     new, last = tiny.metrics(copy)[len(logged) :], logged[-1]["step"]
     assert [record["step"] for record in new if "loss" in record] == [last + 1, last + 2]
     assert not set().union(*logged) - set().union(*new)
-    assert not spellings - measures.spellings(copy)
-    written = measures.header(copy / MODEL)["format_version"]
+    written = measures.header(copy / CHECKPOINT)["format_version"]
+    if run.parent.name == f"format-{written}":  # Within one format, no name may change.
+        assert not spellings - measures.spellings(copy)
     assert (STORED / f"format-{written}").is_dir(), "the current format has no stored run"
 
 

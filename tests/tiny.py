@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
@@ -15,28 +16,32 @@ from maskwright.core.masks import Bitmap
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
+from maskwright.families.rcnn.presets import RCNN_PRESETS
+from maskwright.planning.plan import Hardware
+from maskwright.planning.planner import make_plan
+from maskwright.planning.presets import PRESETS
+from maskwright.planning.statistics.profile import profile_of
 from maskwright.training.data.loader import Loader
 from maskwright.training.distributed.context import DistributedContext
-from maskwright.training.planning.plan import Hardware, make_plan
-from maskwright.training.planning.presets import PRESETS
-from maskwright.training.planning.profile import profile_of
 
 CPU = torch.device("cpu")
 COLOURS = {"red": (230, 40, 40), "green": (40, 220, 60), "blue": (60, 80, 240)}
 CLASSES = list(COLOURS)
 QUICK = {"backbone": "test_resnet", "backbone_weights": "none", "image_size": 64, "device": "cpu"}
 """Options for a small backbone on small images."""
-NARROW = {"width": 16, "box_head_width": 32, "vgg_head_width": 16, "decoder_width": 16}
-NARROW |= {"regions_sampled": 32, "training_proposals": 60, "proposals": 40}
 
 
+@contextmanager
 def narrow():
     """Every preset with the same layers, but narrow ones and few regions: half the time a step."""
-    presets = {
-        name: replace(preset, **NARROW, refining_width=min(preset.refining_width, 8))
-        for name, preset in PRESETS.items()
+    shared = {name: replace(p, width=16, vgg_head_width=16) for name, p in PRESETS.items()}
+    few = {"box_head_width": 32, "regions_sampled": 32, "training_proposals": 60, "proposals": 40}
+    heads = {
+        name: replace(preset, **few, refining_width=min(preset.refining_width, 8))
+        for name, preset in RCNN_PRESETS.items()
     }
-    return mock.patch.dict(PRESETS, presets)
+    with mock.patch.dict(PRESETS, shared), mock.patch.dict(RCNN_PRESETS, heads):
+        yield
 
 
 def scene(seed, size=(64, 64), count=2, classes=2, side=(14, 24), label_map=False):

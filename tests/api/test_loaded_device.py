@@ -9,7 +9,7 @@ from stored.measures import STORED
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.models.detection.generalized_rcnn import GeneralizedRCNN
+from maskwright.families.rcnn.network import GeneralizedRCNN
 
 
 @pytest.fixture(params=["predict", "evaluate"])

@@ -14,6 +14,7 @@ from maskwright.core.masks import Bitmap
 from maskwright.core.overlaps import Shapes, intersecting_pairs
 from maskwright.inference.duplicates import DuplicateFilter, without_duplicates
 from maskwright.inference.predictor import Predictor
+from maskwright.models.architecture import Toolkit
 from maskwright.models.registry import build_network
 
 SIZE = (400, 400)
@@ -94,8 +95,8 @@ def test_the_limits_on_the_card_overrule_the_safe_rule(cards):
 
 
 def test_an_imported_model_keeps_what_its_toolkit_keeps(cards):
-    steps = replace(cards["masks"].preprocessing, toolkit="detectron2")
-    card = replace(cards["masks"], preprocessing=steps)
+    imported = replace(cards["masks"].architecture, toolkit=Toolkit(name="detectron2"))
+    card = replace(cards["masks"], architecture=imported)
     assert len(kept_rows(rectangles([(0, 0, 40, 40, 0), (0, 0, 40, 40, 1)]), card)) == 2
 
 

@@ -122,7 +122,7 @@ def test_monte_carlo_dropout_repeats_itself_and_differs_from_one_pass():
     network, image = build_network(plan.card.architecture, 3).eval(), torch.rand(1, 3, 32, 32)
     with torch.no_grad():
         first, again = (network.sampled_logits(image).softmax(0) for _ in range(2))
-        plain = network.dense(image)[0][0].exp()
+        plain = network.forward_features(image)[0][0].exp()
     assert first.equal(again)
     assert 0 < (first - plain).abs().mean() < 0.05
 

@@ -1,16 +1,19 @@
 """Model files and checkpoints: damage is refused, with a checksum or without."""
 
+import json
 import shutil
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
 
 from maskwright import MaskwrightError
-from maskwright.models import tensor_file
-from maskwright.models.model_file import load_model, save_model
-from maskwright.models.stored_names import CURRENT, STORED, respelt_json, respelt_tensor
+from maskwright.models.files import tensor_file
+from maskwright.models.files.migration import from_format_1
+from maskwright.models.model_file import card_from, load_model, save_model
 
 OLD_RUN = Path(__file__).parents[1] / "stored" / "format-1" / "mask-rcnn"
 
@@ -73,8 +76,19 @@ def test_a_checkpoints_optimiser_state_is_under_the_checksum_too(tmp_path):
         pass
 
 
-def test_the_key_map_renames_only_in_its_places():
-    assert respelt_tensor("step/rpn.rpn.weight", STORED) == "step/proposer.rpn.weight"
-    facts = {"card": {"architecture": {"rpn": {}}, "reading": {"rpn": 1}}}
-    stored = {"card": {"architecture": {"proposer": {}}, "reading": {"rpn": 1}}}
-    assert (respelt_json(facts, STORED), respelt_json(stored, CURRENT)) == (stored, facts)
+def test_a_class_that_is_named_like_an_old_key_is_not_migrated():
+    with safe_open(OLD_RUN / "model.safetensors", "pt") as file:
+        facts = json.loads(file.metadata()["maskwright"])["facts"]
+    facts["reading"] = {"class_map": {"mirror": "rate"}}
+    tensors, facts = from_format_1({"average/proposer.proposer.weight": None}, facts)
+    assert [*tensors] == ["ema/rpn.proposer.weight"]
+    assert card_from(facts).reading == {"class_map": {"mirror": "rate"}}
+
+
+@pytest.mark.parametrize("part", [(), ("architecture", "rpn"), ("preprocessing",)])
+def test_a_field_of_a_newer_release_is_refused_and_not_passed_over(old, part):
+    with tensor_file.reading(old, "model") as (tensors, facts):
+        reduce(dict.get, part, facts)["novelty"] = 1
+    tensor_file.write(old, "model", tensors, facts)
+    with pytest.raises(MaskwrightError, match=r"doesn't know.*novelty"):
+        load_model(old)

@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.models.outside_weights import read_tensors
+from maskwright.models.files.outside_weights import read_tensors
 
 KINDS = ("bool", "uint8", "int8", "short", "int", "long", "half", "bfloat16", "float", "double")
 

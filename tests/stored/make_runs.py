@@ -16,13 +16,11 @@ from unittest.mock import patch
 import tiny
 from stored import make_data, measures
 from stored.measures import CHECKPOINT, MODEL, STORED
-from tiny_sam import TINY, tiny_sam
 
 import maskwright
-from maskwright.models.model_file import load_model, save_model
-from maskwright.models.tensor_file import FORMAT_VERSION
-from maskwright.training.engine.trainer import Trainer
+from maskwright.models.files.tensor_file import FORMAT_VERSION
 from maskwright.training.run import session
+from maskwright.training.run.trainer import Trainer
 
 STEPS, IMAGE = 80, "data/unseen.png"
 ACCURATE = {"preset": "accurate", "backbone": "resnet_stored", "backbone_weights": "none"}
@@ -39,11 +37,8 @@ RUNS = {
     "semantic-fpn-accurate": (
         "data/maps",
         ACCURATE | {"format": "label-maps", "masks_as": "classes", "ignore_label": 9, "scale": 1.0},
-        {"context": {"width": 64, "taps": [1]}},
+        {"dinov2": {"width": 64, "taps": [1]}},
     ),
-    "mask-rcnn-stacks": ("data/stacks", FAST | {"masks_as": "instances"}, {}),
-    "rfcn-slide": ("data/slide", FAST | {"model": "rfcn", "crop": 64}, {}),
-    "rfcn-strips": ("data/pair", FAST | {"model": "rfcn"}, {}),
 }
 
 
@@ -96,25 +91,15 @@ def store(name, out):
     pin(out, data, changes=measures.resume(measures.unpacked(out, run / "copy"), data))
 
 
-def store_with_sam(source, out):
-    """A model alone: SAM joins it only when its run has ended."""
-    card, network = load_model(source / MODEL)
-    network.sam, architecture = tiny_sam(), replace(card.architecture, sam=TINY)
-    out.mkdir()
-    save_model(out / MODEL, replace(card, architecture=architecture, sam_gain=1.5), network)
-    pin(out, "data/objects")
-
-
 def main():
     folder = STORED / f"format-{FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
     make_data.write_missing(STORED / "data")
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch), tiny.narrow():
         shutil.copytree(STORED / "data", "data")  # so that stored paths are relative
         for name in RUNS:
             if not (folder / name).exists():
                 store(name, folder / name)
-    if not (out := folder / "mask-rcnn-sam").exists():
-        store_with_sam(folder / "mask-rcnn-accurate", out)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ import maskwright
 STORED = Path(__file__).parent
 CHECKPOINT, MODEL = "checkpoint.safetensors", "model.safetensors"
 MIN_SCORE, PROJECTIONS = 0.02, 4
+RENAMED = {"average": "ema", "proposer": "rpn", "box_stage": "roi_heads"}
+RENAMED |= {"context": "dinov2", "context_head": "dinov2_head"}
 # Some processors run DINOv2 and SAM in bfloat16, and the pins must hold on all.
 in_float32 = patch.object(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
 
@@ -35,6 +37,13 @@ def unpacked(run, to):
     for packed in shutil.copytree(run, to).glob("*.xz"):
         packed.with_suffix("").write_bytes(lzma.decompress(packed.read_bytes()))
     return to
+
+
+def current_name(tensor):
+    """What a tensor of a format 1 checkpoint is called now. Other names stay as they are."""
+    role, _, layer = tensor.partition("/")
+    module, dot, rest = layer.partition(".")
+    return f"{RENAMED.get(role, role)}/{RENAMED.get(module, module)}{dot}{rest}"
 
 
 def header(file):
@@ -71,8 +80,10 @@ def resume(run, data):
     with chdir(STORED):  # a run's settings may name its validation set
         maskwright.train(data, out=run, resume=True)
     after, changes = load_file(run / CHECKPOINT), {}
-    for name in sorted(name for name in before if name.startswith(("weights/", "average/"))):
-        change = after[name].ravel().astype(float) - before[name].ravel()
+    for name in sorted(
+        name for name in before if name.startswith(("weights/", "average/", "ema/"))
+    ):
+        change = after[current_name(name)].ravel().astype(float) - before[name].ravel()
         rng = np.random.RandomState(zlib.crc32(name.encode()))  # its stream is frozen for good
         signs = rng.randint(0, 2, (PROJECTIONS, len(change)), np.int8) * 2 - 1
         changes[name] = [float(f"{x:.5g}") for x in (np.linalg.norm(change), *signs @ change)]

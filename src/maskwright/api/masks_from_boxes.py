@@ -60,7 +60,7 @@ class BoxOutliner:
                 box = ", ".join(f"{value:.0f}" for value in objects.boxes[row])
                 self._doubtful.append((estimate, f"{Path(sample.name).name}, box {box}"))
         self._made += len(rows)
-        return Instances(objects.boxes, objects.labels, masks=masks, kinds=objects.kinds)
+        return objects.with_columns(masks=masks, areas=None)
 
     def write_note(self, out: Path) -> None:
         """Not every format has a place for the mark, so the folder carries it too."""

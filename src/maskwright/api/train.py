@@ -58,7 +58,7 @@ def train(
 
     cancel = cancel or LauncherLink.inherited() or threading.Event()
     if (given.devices or 1) > 1 and not under_torchrun():
-        from maskwright.training.distributed.launch import launch
+        from maskwright.training.run.launch import launch
 
         if not (paths := paths_in(source)):
             raise MaskwrightError("Several devices need the data in files; give its folder.")

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.masks import ArrayMask, Bitmap, Mask, image_shape_of
 from maskwright.core.overlaps import flattened
+from maskwright.core.transform import Transform
 
 NO_CLASS = -1
 """The label of a don't-care region, and of a void pixel in a label map."""
@@ -150,27 +151,50 @@ class Instances:
     def __getitem__(self, which: int | slice | Sequence[int] | NDArray[Any]) -> Instances:
         """The rows picked by a position, a slice, positions or by a boolean array."""
         rows = np.atleast_1d(np.arange(len(self))[which])
-        arrays = {
-            name: column for name, column in vars(self).items() if isinstance(column, np.ndarray)
-        }
-        masks = None if self.masks is None else [self.masks[row] for row in rows]
-        return Instances(masks=masks, **{name: column[rows] for name, column in arrays.items()})
+        return self.with_columns(
+            **{
+                name: [column[row] for row in rows] if isinstance(column, list) else column[rows]
+                for name, column in vars(self).items()
+                if column is not None
+            }
+        )
+
+    def with_columns(self, **changed: Any) -> Instances:
+        """The same objects with these columns replaced, and all others kept."""
+        return Instances(**vars(self) | changed)
+
+    def transformed(self, transform: Transform) -> Instances:
+        """The objects in the coordinates that the transform leads to.
+
+        Every column that holds positions is moved here. Masks can only be moved by whole pixels.
+        """
+        masks = self.masks and [
+            None if mask is None else transform.mask(mask) for mask in self.masks
+        ]
+        areas = None if self.areas is None else self.areas * abs(np.asarray(transform.scale).prod())
+        return self.with_columns(boxes=transform.boxes(self.boxes), masks=masks, areas=areas)
+
+
+def concatenated(parts: Sequence[Instances]) -> Instances:
+    """The rows of all parts, in their order, with the columns that the last part has."""
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts])
+        for name, column in vars(parts[-1]).items()
+        if isinstance(column, np.ndarray)
+    }
+    masks = None if parts[-1].masks is None else [mask for part in parts for mask in masks_of(part)]
+    return Instances(masks=masks, **columns)
 
 
 def joined(parts: Sequence[Instances]) -> Instances:
     """The predictions of several parts of one image as one, best first."""
-    columns = {
-        name: [getattr(part, name) for part in parts] for name in ("boxes", "labels", "scores")
-    }
-    masks = None if parts[-1].masks is None else [mask for part in parts for mask in masks_of(part)]
-    whole = Instances(
-        masks=masks, **{name: np.concatenate(arrays) for name, arrays in columns.items()}
-    )
-    return whole[np.argsort(-np.concatenate(columns["scores"]), kind="stable")]
+    whole = concatenated(parts)
+    assert whole.scores is not None
+    return whole[np.argsort(-whole.scores, kind="stable")]
 
 
 def masks_of(instances: Instances) -> Sequence[Mask | None]:
-    """One for each object, even if there are only boxes."""
+    """A mask or None for each object, also where the column is missing."""
     return instances.masks or [None] * len(instances)
 
 

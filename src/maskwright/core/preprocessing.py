@@ -1,11 +1,9 @@
 """Resizing and normalising decoded pixels into a network's input."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from itertools import product
-from typing import Any, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +17,7 @@ from maskwright.core.images.resampling import resample as resample
 
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 BRIGHTNESS_LIMITS = (-1, 4)
-TRUNCATION_SLACK = 1e-5
-"""Of the full range: what is this near below a whole value was only put there by rounding."""
 _ROWS_AT_ONCE = 256
-_ROUNDINGS: dict[str | None, Callable[[float], int]] = {
-    "matterport": round,
-    "detectron2": lambda length: int(length + 0.5),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,32 +32,25 @@ class Preprocessing:
     pixel_metres: list[float] | None = None
     """The width and height of a training image's pixel. An image that states another pixel size
     is resampled to this one, besides any other scaling."""
-    shorter_side: int | None = None
-    """torchvision's rule: the shorter side is brought to this unless the longer would then exceed
-    `image_size`, and lengths are rounded down."""
-    antialias: bool = True
-    """Without it, a new pixel is read from the four nearest ones alone, and is not rounded."""
-    toolkit: Literal["matterport", "detectron2"] | None = None
-    """Whose resizing an imported model needs. detectron2's is torchvision's, but rounds halves up.
-    matterport's enlarges by `scale`, or more to reach `shorter_side`, within `image_size`; it reads
-    black beyond the border, and rounds values down."""
     ranges: dict[str, list[list[float]]] = field(default_factory=dict)
     """For each pixel type met in training, the values by channel that become 0, and 1."""
     mean: list[float] = field(default_factory=IMAGENET_MEAN.copy)
     std: list[float] = field(default_factory=IMAGENET_STD.copy)
+    is_kept_in_fine_tuning: ClassVar[bool] = False
+    """Whether fine-tuning keeps this scale, because the model's anchors were chosen for it."""
 
     def factor(self, size: Size) -> float:
-        if self.toolkit == "matterport":
-            factor = max(self.scale, (self.shorter_side or 0) / min(size))
-            fits = not self.image_size or round(max(size) * factor) <= self.image_size
-            return factor if fits else (self.image_size or 0) / max(size)
-        factor = self.image_size / max(size) if self.image_size else self.scale
-        return min(factor, self.shorter_side / min(size)) if self.shorter_side else factor
+        """The factor by which an image of this size is scaled."""
+        return self.image_size / max(size) if self.image_size else self.scale
 
     def scaled(self, size: Size, zoom: float = 1.0) -> Size:
+        """The size at which the network sees an image of this size, times `zoom`."""
         factor = self.factor(size) * zoom
-        whole = _ROUNDINGS.get(self.toolkit, math.floor if self.shorter_side else round)
-        return max(whole(size[0] * factor), 1), max(whole(size[1] * factor), 1)
+        return max(self.whole(size[0] * factor), 1), max(self.whole(size[1] * factor), 1)
+
+    def whole(self, length: float) -> int:
+        """Round a scaled length to whole pixels."""
+        return round(length)
 
     def nominal_sizes(
         self, sizes: NDArray[np.int64], pixel_metres: NDArray[np.float64]
@@ -84,26 +69,10 @@ class Preprocessing:
         self, pixels: Pixels, size: Size, window: Window | None = None
     ) -> NDArray[np.float32]:
         """The image, or a window on it, as the network is shown it in prediction."""
-        if self.antialias:
-            return self.standardised(self.brightness(resample(pixels, size, window)))
-        height, width = pixels.shape[:2]
-        x0, y0, x1, y1 = window or (0, 0, width, height)
-        corners = product(_neighbours(y0, y1, size[1], height), _neighbours(x0, x1, size[0], width))
-        parts = (
-            self.brightness(pixels[np.ix_(rows, columns)]) * np.outer(down, across)[..., None]
-            for (rows, down), (columns, across) in corners
-        )
-        values = reduce(np.add, parts)
-        if self.toolkit == "matterport":
-            inside = np.outer(_inside(y0, y1, size[1], height), _inside(x0, x1, size[0], width))
-            darkest = self.brightness(pixels.min(keepdims=True))
-            values = np.maximum(values * inside[..., None], darkest)
-            if pixels.dtype.kind != "f":
-                levels = self.range_of(pixels.dtype)[1]
-                values = np.floor((values + TRUNCATION_SLACK) * levels) / levels
-        return self.standardised(values)
+        return self.standardised(self.brightness(resample(pixels, size, window)))
 
     def require_channels(self, pixels: Pixels, name: str) -> None:
+        """Refuse an image whose number of channels the model can't take."""
         have, need = pixels.shape[2], len(self.mean)
         if have != need and (have, need) != (1, 3):
             raise MaskwrightError(
@@ -133,7 +102,7 @@ class Preprocessing:
         return np.array(self._stored_range(kind) or [[0], [full]], np.float32)
 
     def brightness(self, pixels: Pixels) -> NDArray[np.float32]:
-        """Values of about 0 to 1, by a rule that doesn't depend on the image."""
+        """Map the pixels to about 0 to 1, by the stored range and not by the image's own."""
         low, high = self.range_of(pixels.dtype)
         values = _rescaled(pixels, low, high - low)
         # A hot or undefined pixel must not swamp the network.
@@ -142,7 +111,7 @@ class Preprocessing:
         )
 
     def standardised(self, brightness: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Grey is repeated over the channels."""
+        """Subtract the mean and divide by the deviation. Grey is repeated over the channels."""
         mean, std = np.array([self.mean, self.std], np.float32)
         return _rescaled(brightness, mean, std)
 
@@ -170,21 +139,8 @@ def for_display(pixels: Pixels) -> NDArray[np.uint8]:
     return pixels if pixels.shape[2] == 3 else pixels[..., [0, -1, 0]]
 
 
-def _neighbours(start: float, end: float, count: int, length: int) -> list[tuple[Pixels, Pixels]]:
-    """Along one axis, the old pixel on either side of each new one, with its weight."""
-    places = (start + (np.arange(count) + 0.5) * (end - start) / count - 0.5).clip(0, length - 1)
-    before, share = places.astype(int), (places % 1).astype(np.float32)
-    return [(before, 1 - share), (np.minimum(before + 1, length - 1), share)]
-
-
-def _inside(start: float, end: float, count: int, length: int) -> Pixels:
-    """Along one axis, the share of each new pixel's weight that lies on the image."""
-    places = start + (np.arange(count) + 0.5) * (end - start) / count
-    return (np.minimum(places, length - places) + 0.5).clip(0, 1).astype(np.float32)
-
-
 def extremes(pixels: Pixels, percentiles: Sequence[float]) -> Pixels:
-    """(percentiles, channels), from about a million pixels."""
+    """Each channel's percentiles, as (percentiles, channels), from about a million pixels."""
     step = max(math.isqrt(pixels.shape[0] * pixels.shape[1]) // 1000, 1)
     finite = np.nan_to_num(pixels[::step, ::step], posinf=0, neginf=0)
     return np.percentile(finite, percentiles, axis=(0, 1))

@@ -1,8 +1,9 @@
 """The task record: what differs between boxes, instance masks and label maps.
 
 A task's name is what `Dataset.task` and `ModelCard.task` hold, and no code compares it: look up
-`TASKS[name]` and use what it supplies. How a task's predictions are merged, drawn and written is
-in `inference/tasks.py`, since that needs the floors above this one.
+`TASKS[name]` and use what it supplies. The layers above hold the rest of each record:
+what it decides of a plan is in `planning/`, how its predictions are merged, drawn and written is in
+`inference/tasks/`, and how they are judged is in `evaluation/review.py`.
 """
 
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ class TaskSpec:
         metrics: the values of `--metric` that fit, the default first.
         trains: the tasks of the models that can learn from these labels, the default first.
         has_masks: whether instances come with masks.
+        classes_when_empty: how many classes an image shows that has nothing in it.
     """
 
     name: Task
@@ -34,6 +36,7 @@ class TaskSpec:
     metrics: tuple[str, ...]
     trains: tuple[Task, ...]
     has_masks: bool = False
+    classes_when_empty: int = 0
 
     @property
     def has_instances(self) -> bool:
@@ -46,7 +49,9 @@ BOXES = TaskSpec("boxes", "boxes", "instances", "objects", _AP, ("boxes",))
 MASKS = TaskSpec(
     "masks", "instance masks", "instances", "objects", (*_AP, "dsb"), ("masks", "boxes"), True
 )
-LABEL_MAPS = TaskSpec("label_maps", "label maps", "label_map", "pixels", ("iou",), ("label_maps",))
+LABEL_MAPS = TaskSpec(
+    "label_maps", "label maps", "label_map", "pixels", ("iou",), ("label_maps",), False, 1
+)
 
 TASKS = {task.name: task for task in (BOXES, MASKS, LABEL_MAPS)}
 

@@ -6,12 +6,10 @@ from dataclasses import replace
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.sample import Sample
-from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.evaluation.review import Review
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.adaptation.wording import WarningLog
-from maskwright.inference.evidence import FAINTEST_SCORE
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scorer, make_scorer
 from maskwright.models.model_file import ModelCard
@@ -41,8 +39,8 @@ def score_samples(
     """
     adapter, warnings = Adapter(predictor, searches=not as_trained), WarningLog()
     failures, min_score = 0, review.lowest_score()
-    if faint and TASKS[predictor.card.task].has_instances:
-        min_score = min(min_score or 0, FAINTEST_SCORE)
+    if faint:
+        min_score = predictor.handling.faintest_score(min_score)
     for stored in samples:
         try:
             # Decoded once, for the model, the scorer and the report's pictures alike.

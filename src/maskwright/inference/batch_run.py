@@ -5,18 +5,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from maskwright.core import events
-from maskwright.core.instances import Instances
-from maskwright.core.tasks import TASKS
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.adaptation.adjustment import Adjustment, Response
 from maskwright.inference.adaptation.wording import WarningLog
-from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
+from maskwright.inference.evidence import PixelEvidence
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.outputs import Outputs
 from maskwright.inference.predictor import Predictor
@@ -24,7 +22,6 @@ from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.read_ahead import MOST_BYTES_WAITING, Early, ReadAhead
 from maskwright.inference.sources.source import Plane, Source
 from maskwright.inference.streams import ONE_STREAM, Item, streams_for
-from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tiling.slides import predict_slide
 from maskwright.inference.writers.result import Result
 from maskwright.runtime.memory import keeping_freed_memory
@@ -53,10 +50,10 @@ class BatchRun:
         self._adapter = adapter or Adapter(predictor, options.scale, options.pixel_size)
         self.warnings = WarningLog()
         self.is_counted = any(format.name == "csv" for format in self.outputs.formats)
-        self._was_empty, self._streams = False, ONE_STREAM
+        self._streams = ONE_STREAM
 
     def over(self, inputs: Sequence[Input]) -> int:
-        """Returns how many could be used."""
+        """Predict on the inputs and write the results. Returns how many could be used."""
         streams = streams_for(self.card, self.predictor.network, self.predictor.device)
         with (
             closing(ReadAhead(self.channels, self.outputs.need_whole_images)) as reader,
@@ -151,35 +148,20 @@ class BatchRun:
             warning=adapted.warning,
             notes=self._adapter.notes,
         )
-        highest = None
-        for found, is_last in HANDLING[self.card.task].from_slide(parts, plane.pixels.shape[1::-1]):
-            if isinstance(found, Instances) and len(found):
-                highest = max(highest or 0, _highest_score(found))
+        size = plane.pixels.shape[1::-1]
+        for found, is_last, highest in self.predictor.handling.slide_results(parts, size):
             yield result(found, is_last=is_last, facts={"highest_score": highest})
 
     def _found_by(
         self, run: Callable[..., Any], evidence: PixelEvidence, response: Response
     ) -> tuple[Any, float | None]:
         """The prediction and, for counts.csv, the highest score, even below the threshold."""
-        min_score = self.options.min_score
-        if not (self.is_counted and TASKS[self.card.task].has_instances):
-            is_wanted = self.is_counted or self.options.uncertainty
-            found = run(min_score, evidence=evidence if is_wanted else None, response=response)
-            return found, evidence.highest_score
-        # An image with nothing above the threshold needs a look for faint objects, and any other
-        # a look without them. The last image's kind tells which to try first.
-        threshold = self.card.min_score if min_score is None else min_score
-        responses = iter([response])  # Any threshold gets the same response, so one look gives it.
-        look: Callable[[float], Any] = cache(lambda at: run(at, response=next(responses, None)))
-        faintest = min(FAINTEST_SCORE, threshold)
-        if self._was_empty and _highest_score(faint := look(faintest)) < threshold:
-            return faint[:0], _highest_score(faint)
-        self._was_empty = not len(found := look(threshold))
-        return found, _highest_score(found if len(found) else look(faintest))
-
-
-def _highest_score(found: Instances) -> float:
-    return 0.0 if found.scores is None else float(found.scores.max(initial=0))
+        min_score = (
+            self.card.min_score if self.options.min_score is None else self.options.min_score
+        )
+        if self.is_counted or self.options.uncertainty:
+            return self.predictor.handling.with_highest_score(run, min_score, evidence, response)
+        return run(min_score, response=response), None
 
 
 def _with_progress(frames: Iterable[Item], expected: int, name: str) -> Iterator[Item]:

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
-from typing import Any, cast
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,23 +14,18 @@ from numpy.typing import NDArray
 from maskwright.core import events
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels, Size, Window
-from maskwright.core.tasks import background_of
 from maskwright.inference.adaptation.adjustment import UNADJUSTED, Adjustment, Response
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.channel_check import ChannelCheck
-from maskwright.inference.duplicates import without_duplicates
-from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, thresholded
-from maskwright.inference.sam_masks import with_sam_masks
+from maskwright.inference.evidence import PixelEvidence
 from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tasks import HANDLING
+from maskwright.inference.tasks.handling import Shown
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
-from maskwright.models.detection.crowding import limit_warning
 from maskwright.models.model_file import ModelCard
-from maskwright.models.network import Detections, Network
+from maskwright.models.network import Network
 from maskwright.models.observation import observing
-from maskwright.models.prompted import Sam
-from maskwright.models.segmentation.segnet import UnpoolingNetwork
 from maskwright.runtime.devices import refusing_when_full
 
 logger = logging.getLogger(__name__)
@@ -42,7 +37,7 @@ class Predictor:
     def __init__(self, card: ModelCard, network: Network, device: torch.device) -> None:
         self.card, self.network, self.device = card, network.to(device).eval(), device
         self.check = ChannelCheck(card.preprocessing)
-        self._ignored_score = card.min_score
+        self.handling = HANDLING[card.task](card, self.network)
 
     def run(
         self,
@@ -67,12 +62,10 @@ class Predictor:
         cure = "Close other programs" if self.device.type == "cpu" else "Try --device cpu"
         refusal = f"{name} doesn't fit in the memory of {self.device}. {cure}."
         with torch.no_grad(), refusing_when_full(refusal):
-            whole = HANDLING[card.task].join(found, size)
-        if isinstance(whole, Instances):
-            return without_duplicates(whole, card, size, threshold)
-        return whole
+            return self.handling.joined(found, size, threshold)
 
     def tiles(self, size: Size, adjustment: Adjustment = UNADJUSTED) -> list[Tile]:
+        """The tiles that an image of this size is predicted in."""
         scaled = adjustment.scaled(self.card.preprocessing, size)
         return cut_into_tiles(size, scaled, self.card.tile, self.card.tile_overlap)
 
@@ -92,22 +85,19 @@ class Predictor:
             return self.on_tile(pixels, tile.window, tile.size, min_score, exposure, response)
 
         answers = streams.ahead(on, tiles, len(tiles))
-        shown = events.track(tiles, "Tiles", len(tiles)) if len(tiles) > 9 else tiles
+        counted = events.track(tiles, "Tiles", len(tiles)) if len(tiles) > 9 else tiles
         warn_if_limited = self.limit_watch(name)
-        for tile, answer in zip(shown, answers, strict=True):
+        for tile, answer in zip(counted, answers, strict=True):
             warn_if_limited(found := answer())
-            if evidence and not isinstance(found, Detections):
-                sampled = None
-                if evidence.uncertainty is not None and isinstance(self.network, UnpoolingNetwork):
-                    images = self._batch(pixels, tile.window, tile.size, exposure).images
-                    sampled = self.network.sampled_logits(images)
-                evidence.add(tile, found, sampled)
+            if evidence:
+                shown = Shown(pixels, tile.window, tile.size, exposure)
+                self.handling.gather(evidence, tile, found, partial(self._batch, shown))
             yield tile, found
 
-    def limit_watch(self, name: str) -> Callable[[object], None]:
-        """Is given the output of each of an image's tiles, and warns once if a limit cut it."""
-        warn = cache(lambda: logger.warning("%s %s", name, limit_warning(self.card.architecture)))
-        return lambda found: warn() if isinstance(found, Detections) and found.limited else None
+    def limit_watch(self, name: str) -> Callable[[Any], None]:
+        """Make a function that is given each tile's output, and warns once if a limit cut one."""
+        warn = cache(lambda: logger.warning("%s %s", name, self.card.architecture.limit_warning()))
+        return lambda found: warn() if self.handling.is_limited(found) else None
 
     @torch.no_grad()
     def on_tile(
@@ -120,26 +110,16 @@ class Predictor:
         response: Response | None = None,
     ) -> Any:
         """The network's `Detections` or logits for a window on checked pixels, scaled to `size`."""
+        shown = Shown(pixels, window, size, exposure)
         with observing() if response else nullcontext() as seen:
-            [found] = self.network.predict(self._batch(pixels, window, size, exposure), min_score)
+            [found] = self.network.predict(self._batch(shown), min_score)
         if response and seen:
-            ground = background_of(self.card.classes) if self.card.has_background else None
-            response.add(seen, found, size, ground)
-        if not isinstance(found, Detections):
-            if not self.card.has_background and min_score != self._ignored_score:
-                logger.warning("--min-score has no effect, since %s.", NO_BACKGROUND)
-                self._ignored_score = min_score
-            return thresholded(found, self.card, min_score)
-        if self.card.architecture.sam and len(found.boxes):
-            if exposure and pixels.dtype == np.uint8:  # SAM stretches deeper pixels by itself
-                values, window = exposure.brightness(pixels, window, size)
-                pixels = (255 * values.clip(0, 1)).round().astype(np.uint8)
-            return with_sam_masks(cast(Sam, self.network.sam), found, pixels, window, size)
-        return found
+            response.add(seen, size)
+            self.handling.respond(response, found, size)
+        return self.handling.finished(found, shown, min_score)
 
-    def _batch(
-        self, pixels: Pixels, window: Window, size: Size, exposure: Exposure | None
-    ) -> Batch:
+    def _batch(self, shown: Shown) -> Batch:
+        pixels, window, size, exposure = shown
         steps = self.card.preprocessing
         if exposure:
             # Before resampling, which would round a dim image's few levels once more.

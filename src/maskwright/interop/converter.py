@@ -10,9 +10,9 @@ from torch import Tensor
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.models.architecture import Architecture
+from maskwright.models.files.outside_weights import SAVE_AGAIN
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network, State
-from maskwright.models.outside_weights import SAVE_AGAIN
 from maskwright.models.registry import build_network
 
 NORM_EPS = 1e-5

@@ -5,16 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.families.rcnn.config import Config
 from maskwright.interop.converter import READS
 from maskwright.interop.detectron2 import detectors as detectron2
 from maskwright.interop.matterport import mask_rcnn as matterport
 from maskwright.interop.torchvision import detectors as torchvision
+from maskwright.models.files.outside_weights import KERAS_SUFFIXES, read_tensors
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network
-from maskwright.models.outside_weights import KERAS_SUFFIXES, read_tensors
 
 _OTHERS = {
-    "box_stage.head.|neck.lateral.": "a maskwright model, which needs no importing",
+    "roi_heads.head.|neck.lateral.": "a maskwright model, which needs no importing",
     "roi_heads.keypoint_": "a Keypoint R-CNN",
     "roi_heads.box_predictor.0.": "a Cascade R-CNN",
     "roi_heads.res5.": "a detectron2 C4 model, which has no FPN",
@@ -57,10 +58,8 @@ def imported(
 
 def with_growing_limits(card: ModelCard) -> ModelCard:
     """The same model, but it may find more objects in a crowded image than the original could."""
-    built = card.architecture
-    assert built.box_head
-    box_head = replace(built.box_head, limits_grow=True)
-    return replace(card, architecture=replace(built, box_head=box_head))
+    assert isinstance(card.architecture, Config)
+    return replace(card, architecture=card.architecture.with_growing_limits())
 
 
 def _refuse_torchvisions_options(sizes: tuple[int, int], norm_eps: float | None) -> None:

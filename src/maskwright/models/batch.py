@@ -26,8 +26,8 @@ class View:
     """(H, W, C)."""
     instances: Instances | None = None
     mini_masks: NDArray[np.uint8] | None = None
-    """(N, S, S): each object's mask, from 0 to 255, stretched over its frame; blank for none."""
-    frames: NDArray[np.float32] | None = None
+    """(N, S, S): each object's mask, from 0 to 255, stretched over its mask box; blank for none."""
+    mask_boxes: NDArray[np.float32] | None = None
     """(N, 4): each object's whole box, of which a crop may show only a part."""
     label_map: NDArray[np.int16] | None = None
     seed: int = 0
@@ -45,8 +45,8 @@ class GroundTruth:
     """(B, N, 4): the objects to be learnt. N is at least 1."""
     labels: Tensor
     mini_masks: Tensor | None
-    """(B, N, S, S), over the (B, N, 4) `frames`: see `View`."""
-    frames: Tensor | None
+    """(B, N, S, S), over the (B, N, 4) `mask_boxes`: see `View`."""
+    mask_boxes: Tensor | None
     hard_boxes: Tensor
     """(B, H, 4): single objects that are neither foreground nor background."""
     ignored_regions: Tensor
@@ -71,7 +71,7 @@ class Batch:
     truth: GroundTruth | None = None
     truth_on_host: GroundTruth | None = None
     """Sizes that follow from the truth are worked out here, so that a GPU is never asked."""
-    context: Tensor | None = None
+    dinov2: Tensor | None = None
     """(B, C, h, w): the frozen DINOv2's features over the canvas, if they are known already."""
 
     @classmethod
@@ -104,7 +104,7 @@ class Batch:
             images=send(self.images),
             label_maps=None if self.label_maps is None else send(self.label_maps),
             truth=self.truth and self.truth.mapped(send),
-            context=None if self.context is None else send(self.context),
+            dinov2=None if self.dinov2 is None else send(self.dinov2),
         )
 
     def split(self, most: int) -> Iterator["Batch"]:
@@ -113,9 +113,9 @@ class Batch:
             part = itemgetter(slice(first, first + most))
             truth = self.truth and self.truth.mapped(part)
             maps = None if self.label_maps is None else part(self.label_maps)
-            context = None if self.context is None else part(self.context)
+            dinov2 = None if self.dinov2 is None else part(self.dinov2)
             shown = part(self.images), part(self.sizes), part(self.seeds)
-            yield Batch(*shown, maps, truth, truth, context)
+            yield Batch(*shown, maps, truth, truth, dinov2)
 
     def generators(self) -> list[torch.Generator]:
         """One for each image, so that its random draws don't depend on the images beside it."""
@@ -166,7 +166,7 @@ def _truth(views: Sequence[View], stack: Callable[..., Tensor]) -> GroundTruth:
         boxes=column(boxes, Kind.NORMAL),
         labels=column([own.labels for own in objects], Kind.NORMAL),
         mini_masks=column([view.mini_masks for view in views], Kind.NORMAL),
-        frames=column([view.frames for view in views], Kind.NORMAL),
+        mask_boxes=column([view.mask_boxes for view in views], Kind.NORMAL),
         hard_boxes=column(boxes, Kind.DIFFICULT),
         ignored_regions=column(boxes, Kind.CROWD, Kind.DONT_CARE),
     )

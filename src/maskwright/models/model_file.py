@@ -2,18 +2,21 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
+
+import msgspec
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.overlaps import OverlapLimits
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.tasks import TASKS, Task
-from maskwright.models import tensor_file
 from maskwright.models.appearance import Appearance
 from maskwright.models.architecture import Architecture
+from maskwright.models.files import tensor_file
+from maskwright.models.files.outside_weights import refuse_tensorflow
 from maskwright.models.network import Network
-from maskwright.models.outside_weights import refuse_tensorflow
 from maskwright.models.registry import build_network
 
 MODEL_FILE = "model.safetensors"
@@ -47,7 +50,7 @@ class ModelCard:
     held_out_parts: list[list[int]] = field(default_factory=list)
     """Fingerprint, x0, y0, x1, y1 of the strips of training images that were kept to validate."""
     held_out_apart: bool = False
-    """No validation image was related to a training image. Up to 0.2, that was not seen to."""
+    """No validation image was related to a training image."""
     trained_files: list[int] = field(default_factory=list)
     """The fingerprints of the stacks and slides that training images lay in."""
     trained_hashes: str = ""
@@ -69,25 +72,34 @@ class ModelCard:
     @property
     def is_imported(self) -> bool:
         """Whether it is another toolkit's model, and has not been fine-tuned since."""
-        return bool(self.preprocessing.toolkit or self.preprocessing.shorter_side)
+        return bool((toolkit := self.architecture.toolkit) and not toolkit.is_fine_tuned)
 
     def overlap_limits(self) -> OverlapLimits | None:
-        """None for an imported model, which gives just the objects that its toolkit gives."""
+        """How far predicted objects may overlap. None for an imported model, which gives just the
+        objects that its toolkit gives."""
         has_masks = TASKS[self.task].has_masks
         return None if self.is_imported else OverlapLimits(self.overlaps, has_masks)
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "ModelCard":
-        parts: dict[str, Any] = {
-            "architecture": Architecture.from_json(stored["architecture"]),
-            "preprocessing": Preprocessing(**stored["preprocessing"]),
-        }
-        if stored.get("appearance"):
-            parts["appearance"] = Appearance(**stored["appearance"])
-        return cls(**stored | parts)
+
+def card_from(stored: dict[str, Any]) -> ModelCard:
+    """Decode a stored card, into the classes of its family and of its toolkit."""
+    card, shape = msgspec.convert(stored, ModelCard), stored["architecture"]
+    config = msgspec.convert(shape, MODELS[shape["model"]].part("config:Config"))
+    if config.toolkit:
+        conventions = resolve_name(
+            f"maskwright.interop.{config.toolkit.name}.conventions:Conventions"
+        )
+        config = replace(config, toolkit=msgspec.convert(shape["toolkit"], conventions))
+    card = replace(card, architecture=config)
+    if card.is_imported:
+        steps = msgspec.convert(stored["preprocessing"], config.toolkit.preprocessing)
+        card = replace(card, preprocessing=steps)
+    tensor_file.require_all_read(stored, card)
+    return card
 
 
 def save_model(path: Path, card: ModelCard, network: Network) -> None:
+    """Write a model file, whole or not at all."""
     tensor_file.write(path, "model", network.state_dict(), asdict(card))
 
 
@@ -97,7 +109,7 @@ def load_model(model: Path, *, quick: bool = False) -> tuple[ModelCard, Network]
     `quick` leaves out what `Architecture.quick` does.
     """
     with tensor_file.reading(_model_file(model), "model") as (weights, facts):
-        card = ModelCard.from_json(facts)
+        card = card_from(facts)
         if quick:
             card = replace(card, architecture=card.architecture.quick())
             weights = {name: t for name, t in weights.items() if not name.startswith("sam.")}
@@ -107,8 +119,9 @@ def load_model(model: Path, *, quick: bool = False) -> tuple[ModelCard, Network]
 
 
 def load_card(model: Path) -> ModelCard:
+    """Read the card of a model file, or of the one in a run folder."""
     with tensor_file.reading(_model_file(model), "model") as (_, facts):
-        return ModelCard.from_json(facts)
+        return card_from(facts)
 
 
 def _model_file(model: Path) -> Path:

@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
-import torch
 from torch import Tensor, nn
 
 from maskwright.core.options.train_options import Freeze
@@ -25,38 +24,35 @@ class Detections:
     labels: Tensor
     masks: Tensor | None
     """(N, S, S) probabilities over each box."""
-    snapped: bool = False
-    unrounded: bool = False
-    """See `MaskHeadConfig`."""
-    inset: bool = False
-    """Boxes run from their first pixel's centre to their last one's, and end on whole pixels."""
     limited: bool = False
     """The limits on proposals or detections may have kept further objects out."""
+    box_rounding: ClassVar[int] = 0
+    """By how many pixels `boxes_in` may round a corner either way."""
 
     def picked(self, rows: Tensor) -> "Detections":
-        """Of detections that have no masks yet."""
+        """These rows, without masks."""
         return Detections(self.boxes[rows], self.scores[rows], self.labels[rows], None)
 
     def boxes_in(self, shown: Tensor, original: Tensor) -> Tensor:
         """The boxes in an image of the `original` (width, height) that was `shown` at another."""
-        if not self.inset:
-            return self.boxes * (original / shown).repeat(2)
-        centres = (self.boxes - 0.5) * ((original - 1) / (shown - 1).clamp(min=1)).repeat(2)
-        return torch.cat([centres[:, :2], centres[:, 2:] + 1], 1).round()
+        return self.boxes * (original / shown).repeat(2)
 
-    def mask_frames(self, boxes: Tensor) -> Tensor:
-        """What each mask is stretched over, given the boxes in the original image's pixels.
+    def masks_to_paste(self, boxes: Tensor) -> tuple[Tensor | None, Tensor]:
+        """The masks as levels from 0 to 255, and the box that each is stretched over, given the
+        objects' boxes in the original image's pixels."""
+        return None if self.masks is None else (self.masks * 255).round().byte(), boxes
 
-        That is the box itself, unless the masks are `snapped`: then each gets a border of one
-        cell, whose corners go to whole pixels. Such a frame may reach beyond the image.
-        """
-        if self.masks is None or not self.snapped:
-            return boxes
-        side = self.masks.shape[-1]
-        border = (boxes[:, 2:] - boxes[:, :2]) / side
-        low, high = (boxes[:, :2] - border).trunc(), (boxes[:, 2:] + border).trunc() + 1
-        border = (high - low) / (side + 2)
-        return torch.cat([low + border, high - border], 1)
+
+@dataclass(frozen=True, kw_only=True)
+class GraphLimits:
+    """The fixed sizes of an exported detector's outputs."""
+
+    rows: int
+    """The most objects in an image."""
+    mask_size: int | None = None
+
+    def apply(self, network: "Network", pixels: int) -> None:
+        """Set the network's own limits for an image of so many pixels after scaling."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +66,9 @@ class ClassLayer:
 class Network(nn.Module, ABC):
     """Base class of every model. Losses and predictions come from separate methods."""
 
+    backbone: nn.Module
+    """The part that may be pretrained, and then learns at a lower rate."""
+
     @abstractmethod
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Named losses, each normalised within its image and then summed over the batch."""
@@ -79,8 +78,8 @@ class Network(nn.Module, ABC):
         """For each image, its objects or its (classes, h, w) logits over the whole canvas."""
 
     @abstractmethod
-    def dense(self, images: Tensor) -> list[Tensor]:
-        """The part of the network whose cost grows with the image."""
+    def forward_features(self, images: Tensor) -> list[Tensor]:
+        """Run the part of the network whose cost grows with the image, and return its maps."""
 
     @abstractmethod
     def backbone_maps(self, images: Tensor) -> list[Tensor]:
@@ -94,17 +93,29 @@ class Network(nn.Module, ABC):
     def recomputable(self) -> list[nn.Module]:
         """The parts whose activations are worth recomputing when memory is short."""
 
+    @abstractmethod
+    def output_layers(self) -> list[nn.Module]:
+        """The layers that give scores, box deltas or logits. Muon leaves them to AdamW."""
+
+    def offset_layers(self) -> list[nn.Module]:
+        """The layers that predict deformable offsets, which learn at a tenth of the rate."""
+        return []
+
+    def sampled_logits(self, image: Tensor) -> Tensor | None:
+        """Logits that show the network's uncertainty better than `predict` does, if it has any."""
+        return None
+
     def parameters_up_to(self, part: Freeze) -> Iterator[nn.Parameter]:
-        """What `--freeze` holds still."""
+        """The parameters that `--freeze part` keeps fixed."""
         return iter(())
 
     def region_bytes(self) -> int:
-        """The most memory that one image needs in training beyond the dense part."""
+        """The most memory that one image needs in training beyond `forward_features`."""
         return 0
 
 
 def convolutions(inputs: int, width: int, count: int) -> nn.Sequential:
-    """So many 3x3 convolutions, each with its ReLU."""
+    """Make so many 3x3 convolutions, each with its ReLU."""
     layers = nn.Sequential()
     for position in range(count):
         layers.append(initialised(nn.Conv2d(width if position else inputs, width, 3, padding=1)))
@@ -113,11 +124,18 @@ def convolutions(inputs: int, width: int, count: int) -> nn.Sequential:
 
 
 def initialised(layer: Layer, std: float = 0) -> Layer:
-    """Small weights for an output layer; without `std`, He's rule for one before a ReLU."""
+    """Initialise a layer: with normal weights of deviation `std`, or else by He's rule."""
     if std:
         nn.init.normal_(layer.weight, std=std)
     else:
         nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
+    return layer
+
+
+def zeroed(layer: Layer) -> Layer:
+    """Set an offset layer to zero, so that a deformable network starts as the plain one."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
     return layer

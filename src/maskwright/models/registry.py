@@ -1,7 +1,5 @@
 """Building the network of any model in `core/options/model_table.py`."""
 
-from pkgutil import resolve_name
-
 import torch
 
 from maskwright.core.options.model_table import MODELS
@@ -14,8 +12,9 @@ from maskwright.models.prompted.sam import Sam
 def build_network(
     architecture: Architecture, classes: int, pretrained: State | None = None, seed: int = 0
 ) -> Network:
-    """A new network on the CPU. The caller's random state is neither used nor changed."""
-    build = resolve_name(f"maskwright.models.{MODELS[architecture.model].builder}")
+    """Build a new network on the CPU. The caller's random state is neither used nor changed."""
+    toolkit = architecture.toolkit
+    build = type(toolkit).network if toolkit else MODELS[architecture.model].part("network:build")
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         network = build(architecture, classes, pretrained)

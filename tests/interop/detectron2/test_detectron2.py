@@ -14,8 +14,8 @@ import maskwright
 from maskwright import MaskwrightError
 from maskwright.interop import importing
 from maskwright.interop.detectron2.config import read_config
+from maskwright.models.files.outside_weights import read_tensors
 from maskwright.models.model_file import load_card
-from maskwright.models.outside_weights import read_tensors
 
 
 def write_config(file, changes):

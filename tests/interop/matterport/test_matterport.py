@@ -100,7 +100,7 @@ def test_it_fine_tunes_at_its_own_scale_and_resumes(h5, tmp_path):
     assert losses[4] < losses[0]
     card = load_card(tmp_path / "run")
     assert card.preprocessing.scaled((64, 64)) == (96, 96)
-    assert card.architecture.box_head.limits_grow and not card.architecture.letterbox
+    assert card.architecture.box_head.limits_grow and not card.is_imported
 
 
 @pytest.mark.parametrize(

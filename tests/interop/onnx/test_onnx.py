@@ -19,10 +19,14 @@ from maskwright import MaskwrightError
 from maskwright.cli import main
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.preprocessing import Preprocessing
+from maskwright.families.rcnn.export import limits_of
+from maskwright.interop.detectron2 import conventions as detectron2
+from maskwright.interop.matterport import resizing as matterport
 from maskwright.interop.onnx import graph as onnx_graph
 from maskwright.interop.onnx.check import Comparison
 from maskwright.interop.onnx.graph import build_graph
-from maskwright.interop.onnx.limits import DetectionLimits
+from maskwright.interop.resizing import ShorterSideResizing
+from maskwright.interop.torchvision.conventions import Conventions
 from maskwright.models.batch import Batch, View
 from maskwright.models.model_file import save_model
 from maskwright.models.registry import build_network
@@ -51,7 +55,9 @@ def untrained(model, **options):
 
 
 def compared(card, network, pixel_type="uint8"):
-    room = DetectionLimits.of(card, 20)
+    room = MODELS[card.architecture.model].part("export:limits_of")(
+        card, 20 * (card.task != "label_maps")
+    )
     model = build_graph(card, network, room, np.dtype(pixel_type))
     both = Comparison(model, card, network, room)
     both.open(0)
@@ -101,18 +107,18 @@ def test_the_manuals_example_finds_what_the_model_does(size, exported, tmp_path,
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "scaling",
+    "steps",
     [
-        {"scale": 1.7},
-        {"image_size": 416},
-        {"image_size": 1333, "shorter_side": 800},
-        {"image_size": 1333, "shorter_side": 800, "toolkit": "detectron2"},
-        {"image_size": 512, "shorter_side": 300, "scale": 1.5, "toolkit": "matterport"},
-        {"shorter_side": 300, "toolkit": "matterport"},
+        Preprocessing(scale=1.7),
+        Preprocessing(image_size=416),
+        ShorterSideResizing(image_size=1333, shorter_side=800),
+        detectron2.Resizing(image_size=1333, shorter_side=800),
+        matterport.Resizing(image_size=512, shorter_side=300, scale=1.5),
+        matterport.Resizing(shorter_side=300),
     ],
 )
-def test_the_graph_scales_every_size_as_the_model_does(scaling):
-    steps, graph = Preprocessing(**scaling), io.BytesIO()
+def test_the_graph_scales_every_size_as_the_model_does(steps):
+    graph = io.BytesIO()
 
     class Scaling(torch.nn.Module):
         def forward(self, size):
@@ -147,15 +153,15 @@ def test_the_check_forgives_a_grey_level_of_rounding_and_no_more():
 def test_imported_conventions_export_with_room_that_grows_with_the_image():
     card, _ = untrained("mask-rcnn", anchor_sizes=[9, 19, 33, 61, 99], max_stride=32)
     shape = card.architecture
-    anchors = {"anchor_offset": 0, "whole_anchors": True, "anchors_span_canvas": True}
     shape = replace(
         shape,
-        rpn=replace(shape.rpn, convolutions=2, **anchors),
-        box_head=replace(shape.box_head, aligned=False, backgrounds=3, detections=8),
+        rpn=replace(shape.rpn, convolutions=2),
+        toolkit=Conventions(),
+        box_head=replace(shape.box_head, backgrounds=3, detections=8),
     )
-    steps = Preprocessing(image_size=150, shorter_side=90, antialias=False)
+    steps = ShorterSideResizing(image_size=150, shorter_side=90)
     card = replace(card, architecture=shape, preprocessing=steps, tile=100)
-    network, room = build_network(shape, 2).eval(), DetectionLimits.of(card)
+    network, room = build_network(shape, 2).eval(), limits_of(card)
     both = Comparison(build_graph(card, network, room, np.dtype("uint8")), card, network, room)
     # Scaled, the first image is one tile's worth of pixels, and the second two.
     for size, min_score, count in (((50, 50), 0, 8), ((47, 73), 0, 16), ((47, 73), 1, 0)):
@@ -216,7 +222,7 @@ def test_a_graph_that_predicts_something_else_is_not_written(tmp_path, monkeypat
 
 def test_the_graph_raises_its_limits_on_a_crowded_image():
     card, network = untrained("faster-rcnn", detections=8, image_size=None, scale=1.0)
-    limits = DetectionLimits.of(card)
+    limits = limits_of(card)
     with torch.no_grad():
         network.roi_heads.head.scores.bias[1] = 9
     both = Comparison(build_graph(card, network, limits, np.dtype("uint8")), card, network, limits)

@@ -21,13 +21,13 @@ from torchvision.ops import FrozenBatchNorm2d
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.cli import main
-from maskwright.core.preprocessing import Preprocessing
 from maskwright.inference.predictor import Predictor
 from maskwright.interop import importing
+from maskwright.interop.resizing import ShorterSideResizing
 from maskwright.interop.torchvision import coco
 from maskwright.interop.torchvision.detectors import convert
+from maskwright.models.files.outside_weights import read_tensors
 from maskwright.models.model_file import load_card, load_model
-from maskwright.models.outside_weights import read_tensors
 from maskwright.models.registry import build_network
 
 # The canvas is 160 x 96, so the coarsest anchors lie 53 and 48 pixels apart, not 64.
@@ -150,7 +150,7 @@ def test_v2_with_cocos_head_predicts_as_in_torchvision_and_learns(tmp_path):
 
 @pytest.mark.parametrize("size", [(333, 500), (1000, 61), (40, 37), (147, 147)])
 def test_images_are_resized_as_in_torchvision(size):
-    steps = Preprocessing(image_size=150, shorter_side=90, antialias=False)
+    steps = ShorterSideResizing(image_size=150, shorter_side=90)
     image = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
     transform = GeneralizedRCNNTransform(90, 150, steps.mean, steps.std, size_divisible=1).eval()
     expected = transform([tensor_of(image)])[0].tensors[0].permute(1, 2, 0).numpy()

@@ -10,10 +10,10 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from maskwright import MaskwrightError
+from maskwright.families.rcnn.heads.box_heads import FullyConnectedHead
 from maskwright.models.architecture import BackboneConfig
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.backbones.pretrained import pretrained_state
-from maskwright.models.detection.heads.box_heads import FullyConnectedHead
 from maskwright.models.layers.deformable import DeformableConv2d
 from maskwright.models.registry import build_network
 

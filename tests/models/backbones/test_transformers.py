@@ -11,7 +11,7 @@ from timm.models.vision_transformer import _cfg, _create_vision_transformer
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from maskwright.models.architecture import BackboneConfig, ContextConfig
+from maskwright.models.architecture import BackboneConfig, Dinov2Config
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.backbones.dinov2 import FrozenDinov2, in_timm_layout
 from maskwright.models.layers import bfloat16
@@ -86,7 +86,7 @@ def test_frozen_dinov2_gives_the_features_of_transformers(monkeypatch, tmp_path)
     theirs = transformers.Dinov2Model(transformers.Dinov2Config(image_size=518, **sizes))
     for parameter in theirs.eval().requires_grad_(False).parameters():
         parameter += 0.05 * torch.randn_like(parameter)
-    ours = FrozenDinov2(ContextConfig(width=128, taps=[1, 3], patches=3))
+    ours = FrozenDinov2(Dinov2Config(width=128, taps=[1, 3], patches=3))
     theirs.save_pretrained(tmp_path)
     ours.body.load_state_dict(in_timm_layout(load_file(tmp_path / "model.safetensors")))
     images = torch.randn(2, 3, 64, 96)
@@ -96,12 +96,12 @@ def test_frozen_dinov2_gives_the_features_of_transformers(monkeypatch, tmp_path)
     assert_close(ours(images), expected.mT.reshape(2, 256, 6, 9), atol=1e-4, rtol=1e-4)
 
 
-def test_context_reaches_every_level_and_learns_nothing():
+def test_dinov2_reaches_every_level_and_learns_nothing():
     architecture = tiny.plan_for(tiny.dataset(), **tiny.QUICK).card.architecture
-    context = ContextConfig(width=64, taps=[1], patches=2)
-    network = build_network(replace(architecture, context=context), 2)
-    for level in network.dense(torch.randn(1, 3, 64, 64)):
+    dinov2 = Dinov2Config(width=64, taps=[1], patches=2)
+    network = build_network(replace(architecture, dinov2=dinov2), 2)
+    for level in network.forward_features(torch.randn(1, 3, 64, 64)):
         network.zero_grad()
         level.sum().backward(retain_graph=True)
-        assert network.context_head[0].weight.grad.any()
-    assert not any(parameter.requires_grad for parameter in network.context.parameters())
+        assert network.dinov2_head[0].weight.grad.any()
+    assert not any(parameter.requires_grad for parameter in network.dinov2.parameters())

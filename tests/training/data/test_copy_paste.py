@@ -7,7 +7,7 @@ import tiny
 import torch
 from torchvision.ops import roi_align
 
-from maskwright.models.detection.heads.mask_head import mask_targets
+from maskwright.families.rcnn.heads.mask_head import mask_targets
 
 DATA = tiny.dataset(size=(200, 150), count=4, side=(24, 44))
 PLAIN = tiny.plan_for(DATA, backbone_weights="none", image_size=160, augment="flip")
@@ -25,7 +25,7 @@ def test_every_mask_shows_its_own_colour_and_no_object_is_unlabelled():
 
         colours = batch.images[0].permute(1, 2, 0).numpy() * steps.std + steps.mean
         redness = torch.tensor(colours[..., 0] - colours[..., 1]).float()
-        masks = mask_targets(truth.mini_masks, truth.frames, truth.boxes, 28)[:count].bool()
+        masks = mask_targets(truth.mini_masks, truth.mask_boxes, truth.boxes, 28)[:count].bool()
         seen = roi_align(redness[None, None], [truth.boxes[:count]], 28, aligned=True)[:, 0]
         for mask, shown, label in zip(masks, seen, truth.labels, strict=False):
             assert (shown[mask] * (1 - 2 * label) > 0.2).float().mean() > 0.93

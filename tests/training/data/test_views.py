@@ -13,8 +13,8 @@ from torchvision.ops import roi_align
 
 from maskwright import Instances, Kind, Sample
 from maskwright.datasets import Dataset
+from maskwright.families.rcnn.heads.mask_head import mask_targets
 from maskwright.models.batch import Batch, canvas_for
-from maskwright.models.detection.heads.mask_head import mask_targets
 from maskwright.training.data.augmentation import view_of
 from maskwright.training.data.image_cache import prepare
 from maskwright.training.data.sampler import BatchSampler
@@ -26,7 +26,7 @@ geometries = st.sampled_from([{"image_size": 160}, {"scale": 1.5, "crop": 96}, {
 
 def view_at(data, step, geometry):
     plan = tiny.plan_for(data, backbone_weights="none", **geometry)
-    plan = replace(plan, recipe=replace(plan.recipe, turn=True))
+    plan = replace(plan, recipe=replace(plan.recipe, vflip=True, transpose=True))
     draw = BatchSampler(data, plan).of_step(step)[0]
     view = view_of(prepare(data[draw.index], plan, data[draw.index].size), draw, plan)
     assert view.pixels.shape[1::-1] == draw.shown
@@ -45,7 +45,7 @@ def objects_in(view):
 def test_boxes_and_masks_follow_the_pixels(step, geometry):
     view, redness = view_at(OBJECTS, step, geometry)
     truth = objects_in(view)
-    targets = mask_targets(truth.mini_masks, truth.frames, truth.boxes, 28)
+    targets = mask_targets(truth.mini_masks, truth.mask_boxes, truth.boxes, 28)
     seen = roi_align(torch.from_numpy(redness.copy())[None, None], [truth.boxes], 28, aligned=True)
     for target, shown, label in zip(targets, seen[:, 0], truth.labels, strict=True):
         shown = shown * (1 - 2 * label)
@@ -64,7 +64,8 @@ def test_slivers_cut_by_a_crop_are_ignored_not_learnt():
     views = [view_at(OBJECTS, step, {"scale": 1.5, "crop": 96})[0] for step in range(20)]
     kinds = np.concatenate([view.instances.kinds for view in views])
     boxes, frames = (
-        np.concatenate(c) for c in zip(*((v.instances.boxes, v.frames) for v in views), strict=True)
+        np.concatenate(c)
+        for c in zip(*((v.instances.boxes, v.mask_boxes) for v in views), strict=True)
     )
     shown = (boxes[:, 2:] - boxes[:, :2]).prod(1) / (frames[:, 2:] - frames[:, :2]).prod(1)
     assert shown[kinds == Kind.NORMAL].min() >= 0.3 > shown[kinds == Kind.DIFFICULT].max()
@@ -106,12 +107,14 @@ def test_a_thin_crack_stays_an_object_with_a_mask():
     assert shown
     for truth in map(objects_in, shown):
         assert len(truth.boxes) == 1
-        assert mask_targets(truth.mini_masks, truth.frames, truth.boxes, 28).sum() >= 20
+        assert mask_targets(truth.mini_masks, truth.mask_boxes, truth.boxes, 28).sum() >= 20
 
 
 def test_no_batch_is_larger_than_the_one_that_memory_is_planned_for():
     data = tiny.dataset(size=(900, 60), count=4)
     plan = tiny.plan_for(data, scale=1, crop=256)
-    draws = BatchSampler(data, replace(plan, recipe=replace(plan.recipe, turn=True)))
+    draws = BatchSampler(
+        data, replace(plan, recipe=replace(plan.recipe, vflip=True, transpose=True))
+    )
     canvases = [canvas_for([draw.shown for draw in draws.of_step(step)]) for step in range(30)]
     assert np.prod(canvases, 1).max() == np.prod(draws.largest_canvas())

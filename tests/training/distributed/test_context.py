@@ -13,8 +13,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import maskwright
-from maskwright.training.distributed.launch import _first_failure
 from maskwright.training.distributed.launcher_link import LauncherLink
+from maskwright.training.run.launch import _first_failure
 
 
 @pytest.fixture(scope="module")

@@ -36,7 +36,7 @@ def test_a_gradient_of_zeros_moves_nothing():
 def test_updates_agree_with_pytorchs_muon_and_adamw():
     plan = tiny.plan_for(tiny.dataset(), **tiny.QUICK)
     network = build_network(plan.card.architecture, 2)
-    ours = MuonAdamW(network, replace(plan.recipe, orthogonal_backbone=False))
+    ours = MuonAdamW(network, replace(plan.recipe, muon_backbone=False))
     layers = network.rpn.hidden.weight, next(network.backbone.parameters())
     copies = [nn.Parameter(weight.detach().flatten(1).clone()) for weight in layers]
     before = [copy.detach().clone() for copy in copies]

@@ -12,8 +12,8 @@ import torch
 import maskwright
 from maskwright.models.model_file import load_model
 from maskwright.training.engine import validation
-from maskwright.training.engine.trainer import Trainer
 from maskwright.training.engine.validation import Validation
+from maskwright.training.run.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("narrow")
 OPTIONS = tiny.QUICK | {"batch_size": 1, "val_fraction": 0.4}

@@ -20,7 +20,7 @@ from safetensors.torch import load_file, save_file
 
 import maskwright
 from maskwright import MaskwrightError
-from maskwright.models import tensor_file
+from maskwright.models.files import tensor_file
 from maskwright.training.engine.guards import reporting_stalls
 from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.run.run_folder import RunFolder
@@ -57,7 +57,7 @@ def assert_ends_as(run, unbroken):
 
 
 def test_a_run_killed_at_random_moments_ends_bit_for_bit_the_same(data, unbroken, tmp_path, caplog):
-    script = "import tiny, maskwright.cli; tiny.narrow().start(); maskwright.cli.main()"
+    script = "import tiny, maskwright.cli; (n := tiny.narrow()).__enter__(); maskwright.cli.main()"
     command = [sys.executable, "-c", script, "train", data, "--out", tmp_path, "--resume"]
     command += tiny.flags(OPTIONS)
     rng = random.Random(0)

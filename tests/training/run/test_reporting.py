@@ -15,7 +15,8 @@ from maskwright.cli import main
 from maskwright.metrics.outcomes import Outcomes
 from maskwright.models.model_file import load_card
 from maskwright.report.pages import model_page
-from maskwright.training.engine import trainer, validation
+from maskwright.training.engine import validation
+from maskwright.training.run import trainer
 
 pytestmark = pytest.mark.usefixtures("narrow")
 OPTIONS = tiny.QUICK | {"val_fraction": 0.25, "batch_size": 1}

@@ -53,7 +53,9 @@ def test_better_masks_are_kept_and_change_no_score(run, monkeypatch):
     truths = [mask.run_lengths(70, 90).to_array() for mask in scene.instances.masks]
     assert any(np.array_equal(mask.to_array(), truth) for mask in found.masks for truth in truths)
 
-    monkeypatch.setattr("maskwright.inference.predictor.with_sam_masks", lambda _, own, *__: own)
+    monkeypatch.setattr(
+        "maskwright.inference.tasks.objects.with_sam_masks", lambda _, own, *__: own
+    )
     np.testing.assert_array_equal(model.predict(scene.image, 0.1).scores, found.scores)
 
 

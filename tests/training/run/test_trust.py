@@ -11,8 +11,8 @@ import tiny
 import maskwright
 from maskwright.models.model_file import load_card
 from maskwright.training.engine.budget import TrainerState
-from maskwright.training.engine.trainer import Trainer
 from maskwright.training.engine.validation import Validation
+from maskwright.training.run.trainer import Trainer
 from maskwright.training.run.verdict import Exposure, shortfall
 
 pytestmark = pytest.mark.usefixtures("narrow")

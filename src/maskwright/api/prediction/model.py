@@ -1,7 +1,6 @@
 """`load`, and the `Model` that it returns."""
 
 import copy
-import math
 import os
 import weakref
 from collections import deque
@@ -16,7 +15,6 @@ from maskwright.api.prediction.predictions import PredictedInstances, PredictedL
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.images import (
-    MAX_PIXELS,
     ImageFile,
     ImageReader,
     Origin,
@@ -24,10 +22,9 @@ from maskwright.core.images import (
     from_pil,
     pick_channels,
 )
-from maskwright.core.instances import Instances, joined
+from maskwright.core.instances import Instances
 from maskwright.core.options.checking import Positive, Share, checked
 from maskwright.core.preprocessing import Pixels
-from maskwright.core.tasks import TASKS
 from maskwright.inference.adaptation.adapter import Adapted, Adapter
 from maskwright.inference.adaptation.adjustment import Adjustment
 from maskwright.inference.adaptation.wording import WarningLog
@@ -163,17 +160,7 @@ class Model:
     ) -> Any:
         plane = Plane(Slide(reader), Slide(reader, self._channels), reader.origin())
         parts = predict_slide(self._predictor, plane, min_score, adjustment=adjustment)
-        if TASKS[self._predictor.card.task].has_instances:
-            return joined(list(parts))
-        if math.prod(reader.size) > MAX_PIXELS:
-            raise MaskwrightError(
-                f"The label map of {reader.name} is too large for one array. Give the slide to "
-                "maskwright.predict, which writes it to a file."
-            )
-        labels = np.empty(reader.size[::-1], np.int16)
-        for x, y, part in parts:
-            labels[y : y + part.shape[0], x : x + part.shape[1]] = part
-        return labels
+        return self._predictor.handling.whole_slide(parts, reader.size, reader.name)
 
 
 def is_several(images: Any) -> bool:

@@ -1,23 +1,17 @@
 """How an image is shown to the network, and how the network responds to it."""
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from maskwright.core.preprocessing import Preprocessing, Size
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.models.appearance import Appearance, Departure, Descriptors, descriptors_of
-from maskwright.models.batch import canvas_for
-from maskwright.models.network import Detections
-from maskwright.models.observation import FAINTEST_GUESS, Observation
+from maskwright.models.observation import Observation
 
 Zoom = tuple[float, float]
 """Factors on width and height, on top of the model's own rule for scaling an image."""
-_GRID = 8
-"""In scaled pixels."""
 
 
 @dataclass(frozen=True)
@@ -47,26 +41,12 @@ class Response:
     is_limited: bool = False
     """A limit on proposals or detections may have kept objects out."""
 
-    def add(
-        self, seen: Observation, found: Detections | Tensor, size: Size, background: int | None
-    ) -> None:
-        """Add a pass over an image of this size. `background` is a label map's, if it has one."""
+    def add(self, seen: Observation, size: Size) -> None:
+        """Add the by-products of a pass over an image of this size."""
         if seen.maps:
             self.descriptors.append(descriptors_of(seen.maps, size))
         if seen.guesses is not None:
             self.guesses.append(seen.guesses.cpu().numpy())
-        if isinstance(found, Detections):
-            self.is_limited |= found.limited
-            return
-        cell = canvas_for([size])[0] / found.shape[2]
-        width, height = (math.ceil(side / cell) for side in size)
-        step = max(round(_GRID / cell), 1)
-        probabilities = found[:, :height:step, :width:step].softmax(0).cpu().numpy()
-        if background is None:
-            self.certainties.append(float(probabilities.max(0).mean()))
-        else:  # Finding nothing at all is no sign of a good scale.
-            scores = np.delete(probabilities, background, 0).max(0, initial=0)
-            self.guesses.append(scores[scores >= FAINTEST_GUESS])
 
     @property
     def _scores(self) -> NDArray[np.float64]:

@@ -18,7 +18,7 @@ from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap, RunLengths
 from maskwright.core.preprocessing import Size
 from maskwright.inference.tiling.tiles import Tile
-from maskwright.models.detection import boxes as box_math
+from maskwright.models import boxes as box_math
 from maskwright.models.network import Detections
 
 _SAME_OBJECT_IOU = 0.5
@@ -36,7 +36,7 @@ class _Piece(NamedTuple):
     """The distance to the nearest inner edge of its tile, in the network's pixels."""
     owned: bool
     """Its centre is in its tile's core."""
-    frame: list[float]
+    mask_box: list[float]
     """The box that its mask is stretched over."""
     mask: NDArray[np.uint8 | np.float32] | None
     """(side, side) probabilities, from 0 to 255."""
@@ -59,10 +59,8 @@ class _TileDetections:
         self.clearances: Tensor = gaps.amin(1)
         centres = (self.boxes[:, :2] + self.boxes[:, 2:]) / 2
         owned = ((centres >= core[:2]) & (centres < core[2:])).all(1)
-        frames, masks = found.mask_frames(self.boxes), found.masks
-        columns = self.boxes, self.scores, self.labels, self.clearances, owned, frames
-        if masks is not None:
-            masks = masks * 255 if found.unrounded else (masks * 255).round().byte()
+        masks, mask_boxes = found.masks_to_paste(self.boxes)
+        columns = self.boxes, self.scores, self.labels, self.clearances, owned, mask_boxes
         small = [None] * len(owned) if masks is None else masks.cpu().numpy()
         self.pieces = list(map(_Piece, *(column.tolist() for column in columns), small))
 
@@ -157,7 +155,7 @@ def _best_views(group: list[_Piece]) -> list[_Piece]:
 
 
 def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
-    parts = [_pasted(view.mask, view.frame) for view in views if view.mask is not None]
+    parts = [_pasted(view.mask, view.mask_box) for view in views if view.mask is not None]
     corners = np.array([part.box for part in parts])
     (left, top), (right, bottom) = corners[:, :2].min(0), corners[:, 2:].max(0)
     pixels = np.zeros((bottom - top, right - left), bool)

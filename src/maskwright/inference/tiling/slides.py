@@ -4,26 +4,15 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import groupby
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-from torch import Tensor
-
 from maskwright.core import events
-from maskwright.core.instances import Instances
-from maskwright.core.tasks import TASKS
 from maskwright.inference.adaptation.adjustment import UNADJUSTED, Adjustment
-from maskwright.inference.duplicates import DuplicateFilter
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
 from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tiling.blank import BlankTiles, Look
-from maskwright.inference.tiling.join_label_maps import core_bands
-from maskwright.inference.tiling.join_objects import TileMerger
 from maskwright.inference.tiling.tiles import Tile
-from maskwright.models.network import Detections
 
 logger = logging.getLogger(__name__)
 
@@ -35,14 +24,10 @@ def predict_slide(
     streams: Streams = ONE_STREAM,
     adjustment: Adjustment = UNADJUSTED,
 ) -> Iterator[Any]:
-    """Results in the slide's full-size pixels, from the top down, as they are finished.
-
-    Yields:
-        For a detector, `Instances`, each object in only one of them. For a label-map model, x, y
-        and the (height, width) labels of rectangles that cover the slide once.
-    """
+    """Predict on a slide, and yield the parts that `Handling.slide_parts` makes of its tiles."""
+    min_score = predictor.card.min_score if min_score is None else min_score
     run = _SlideRun(predictor, plane.seen, min_score, streams, adjustment)
-    return {"instances": run.objects, "label_map": run.labels}[TASKS[predictor.card.task].targets]()
+    return predictor.handling.slide_parts(run.tiles(), plane.seen.reader.size, min_score, run.blank)
 
 
 class _ReadTile(NamedTuple):
@@ -66,44 +51,16 @@ class _SlideRun:
         self,
         predictor: Predictor,
         slide: Slide,
-        min_score: float | None,
+        min_score: float,
         streams: Streams,
         adjustment: Adjustment,
     ) -> None:
         self._predictor, self._slide, self._size = predictor, slide, slide.reader.size
-        self._min_score = predictor.card.min_score if min_score is None else min_score
-        self._streams, self._blank = streams, BlankTiles()
+        self._min_score = min_score
+        self._streams, self.blank = streams, BlankTiles()
         self._adjustment = adjustment
 
-    def objects(self) -> Iterator[Instances]:
-        merger = TileMerger(self._size)
-        duplicates = DuplicateFilter(self._predictor.card, self._size, self._min_score)
-        for _, row in groupby(self._tiles(), lambda seen: seen[0].place[1]):
-            first = merger.piece_count
-            for tile, look, found in row:
-                if isinstance(found, Detections):
-                    merger.add(tile, found)
-                    if not len(found.boxes):
-                        self._blank.note_empty(look, 0)
-            finished = merger.take(before=first)
-            if finished := duplicates.passed(finished, min(merger.top(), tile.window[1])):
-                yield finished
-        yield duplicates.passed(merger.take())
-
-    def labels(self) -> Iterator[tuple[int, int, NDArray[np.int16]]]:
-        for tile, look, found in self._tiles():
-            left, top, right, bottom = tile.core
-            if not isinstance(found, Tensor):
-                yield left, top, np.broadcast_to(np.int16(found), (bottom - top, right - left))
-                continue
-            shown: set[int] = set()
-            for y, band in core_bands(tile, found):
-                shown |= {int(band.min()), int(band.max())}
-                yield left, y, band
-            if len(shown) == 1:
-                self._blank.note_empty(look, shown.pop())
-
-    def _tiles(self) -> Iterator[tuple[Tile, Look, Any]]:
+    def tiles(self) -> Iterator[tuple[Tile, Look, Any]]:
         """Each tile with the network's output or, if it is blank, with the one class on it."""
         reader, tiles = self._slide.reader, self._predictor.tiles(self._size, self._adjustment)
         skipped, warn_if_limited = 0, self._predictor.limit_watch(reader.name)
@@ -111,7 +68,7 @@ class _SlideRun:
         for started in self._streams.ahead(_ReadTile.started, read, len(tiles)):
             tile, look, _, answer = started()
             # Decided in turn, so that what is skipped doesn't depend on the number of streams.
-            if (found := self._blank.class_of(look)) is None:
+            if (found := self.blank.class_of(look)) is None:
                 warn_if_limited(found := answer())
             else:
                 skipped += 1
@@ -133,4 +90,4 @@ class _SlideRun:
         answer = cache(
             partial(predictor.on_tile, pixels, window, tile.size, self._min_score, exposure)
         )
-        return _ReadTile(tile, look, self._blank.class_of(look) is not None, answer)
+        return _ReadTile(tile, look, self.blank.class_of(look) is not None, answer)

@@ -10,6 +10,7 @@ from msgspec import Meta
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import Share
 from maskwright.core.preprocessing import Preprocessing
+from maskwright.families.rcnn.config import BoxHeadConfig, Config, MaskHeadConfig, RPNConfig
 from maskwright.interop.class_names import class_names
 from maskwright.interop.converter import (
     PIXEL_STD,
@@ -19,16 +20,10 @@ from maskwright.interop.converter import (
     without_prefix,
 )
 from maskwright.interop.detectron2.config import read_config
+from maskwright.interop.detectron2.conventions import Conventions, Resizing
 from maskwright.interop.detectron2.layers import BODY, RPN, Layers
 from maskwright.interop.settings import Amounts, FourAmounts, Length, Limit, Number, Settings
-from maskwright.models.architecture import (
-    Architecture,
-    BackboneConfig,
-    BoxHeadConfig,
-    MaskHeadConfig,
-    NeckConfig,
-    RPNConfig,
-)
+from maskwright.models.architecture import BackboneConfig, NeckConfig
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network, State
 
@@ -82,8 +77,8 @@ def convert(
         rpn_weights = settings.get("MODEL.RPN.BBOX_REG_WEIGHTS", [1, 1, 1, 1], FourAmounts)
         layers = Layers(state, len(ratios), rpn_weights, gains, bgr)
         box_head = _box_head(layers, settings, slots)
-        mask_head = _mask_head(layers, settings, box_head, slots)
-        architecture = Architecture(
+        mask_head = _mask_head(layers, settings, slots)
+        architecture = Config(
             model="mask-rcnn" if mask_head else "faster-rcnn",
             backbone=_backbone(state, layers, settings),
             neck=NeckConfig(
@@ -92,6 +87,7 @@ def convert(
             rpn=_rpn(layers, settings, sizes, ratios),
             box_head=box_head,
             mask_head=mask_head,
+            toolkit=_conventions(state, settings),
         )
         network = layers.network(architecture, slots, path)
     # Their default of 0.05 is for scoring, not for counting.
@@ -117,8 +113,7 @@ def _input(settings: Settings, channels: int) -> tuple[Preprocessing, list[float
         raise settings.of_another_model(f"PIXEL_MEAN and PIXEL_STD must have {channels} channels")
     bgr = settings.get("INPUT.FORMAT", "BGR", Literal["BGR", "RGB", "L"]) == "BGR"
     shorter = settings.get("INPUT.MIN_SIZE_TEST", 800, Length)  # 0 turns resizing off
-    steps = Preprocessing(
-        toolkit="detectron2",
+    steps = Resizing(
         image_size=settings.get("INPUT.MAX_SIZE_TEST", 1333, Limit) if shorter else None,
         shorter_side=shorter or None,
         ranges={"uint8": [[0], [255]]},
@@ -136,15 +131,25 @@ def _backbone(state: State, layers: Layers, settings: Settings) -> BackboneConfi
         raise ValueError("its backbone is none of the usual ResNets and ResNeXts")
     if layers.deformed_strides and outputs != inputs:
         raise ValueError("its ResNeXt is deformable")
-    # The zoo's ResNeXts stride in their 3x3 convolutions.
-    usual = outputs == inputs
     return BackboneConfig(
         name=name,
         channels=state[f"{BODY}.stem.conv1.weight"].shape[1],
         frozen_norm=True,
         deformable=("v2" if layers.modulated else "v1") if layers.deformed_strides else "none",
         deformed_strides=layers.deformed_strides or None,
+    )
+
+
+def _conventions(state: State, settings: Settings) -> Conventions:
+    outputs, inputs = state[f"{BODY}.res2.0.conv2.weight"].shape[:2]
+    bottleneck = f"{BODY}.res2.0.conv3.weight" in state
+    usual = outputs == inputs  # The zoo's ResNeXts stride in their 3x3 convolutions.
+    aligned, sampling_ratio = _pooling(settings, "ROI_BOX_HEAD")
+    return Conventions(
         stride_in_1x1=bottleneck and settings.get("MODEL.RESNETS.STRIDE_IN_1X1", usual, bool),
+        anchor_offset=settings.get("MODEL.ANCHOR_GENERATOR.OFFSET", 0.0, Share),
+        aligned=aligned,
+        sampling_ratio=sampling_ratio,
     )
 
 
@@ -168,7 +173,6 @@ def _rpn(
     return RPNConfig(
         anchor_sizes=sizes,
         anchor_ratios=ratios,
-        anchor_offset=settings.get("MODEL.ANCHOR_GENERATOR.OFFSET", 0.0, Share),
         convolutions=layers.rpn_convolutions,
         width=len(layers.ours["rpn.hidden.bias"]),
         pre_nms=settings.get("MODEL.RPN.PRE_NMS_TOPK_TEST", 1000, Limit),
@@ -186,7 +190,6 @@ def _pooling(settings: Settings, head: str) -> tuple[bool, int]:
 
 
 def _box_head(layers: Layers, settings: Settings, classes: int) -> BoxHeadConfig:
-    aligned, sampling_ratio = _pooling(settings, "ROI_BOX_HEAD")
     weights = settings.get("MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS", [10, 10, 5, 5], FourAmounts)
     return BoxHeadConfig(
         position_sensitive=False,
@@ -195,8 +198,6 @@ def _box_head(layers: Layers, settings: Settings, classes: int) -> BoxHeadConfig
         second_layer="roi_heads.head.second.bias" in layers.ours,
         pooler="align",
         pooled_size=layers.pooled_size,
-        aligned=aligned,
-        sampling_ratio=sampling_ratio,
         level_size=224 / 16,
         box_weights=weights,
         boxes_by_class=len(layers.ours["roi_heads.head.deltas.bias"]) == 4 * classes,
@@ -210,12 +211,10 @@ def _box_head(layers: Layers, settings: Settings, classes: int) -> BoxHeadConfig
     )
 
 
-def _mask_head(
-    layers: Layers, settings: Settings, box_head: BoxHeadConfig, classes: int
-) -> MaskHeadConfig | None:
+def _mask_head(layers: Layers, settings: Settings, classes: int) -> MaskHeadConfig | None:
     if not layers.mask_convolutions:
         return None
-    if _pooling(settings, "ROI_MASK_HEAD") != (box_head.aligned, box_head.sampling_ratio):
+    if _pooling(settings, "ROI_MASK_HEAD") != _pooling(settings, "ROI_BOX_HEAD"):
         raise MaskwrightError(
             f"{settings.file} gives the box head and the mask head different POOLER_TYPE or "
             f"POOLER_SAMPLING_RATIO, which can't be imported. {READS}"
@@ -226,6 +225,5 @@ def _mask_head(
         convolutions=layers.mask_convolutions,
         pooled_size=settings.get("MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION", 14, size),
         masks_by_class=len(layers.ours["mask_head.logits.bias"]) == classes,
-        unrounded=True,
         regions_sampled=128,
     )

@@ -6,8 +6,8 @@ from itertools import count, takewhile
 import torch
 from torch import Tensor
 
+from maskwright.families.rcnn.heads.poolers import flattened
 from maskwright.interop.converter import Converter, Layer
-from maskwright.models.detection.heads.poolers import flattened
 from maskwright.models.network import State
 
 BODY, RPN = "backbone.bottom_up", "proposal_generator.rpn_head"

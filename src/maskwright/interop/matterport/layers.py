@@ -6,8 +6,8 @@ from string import ascii_lowercase
 import torch
 from torch import Tensor
 
+from maskwright.families.rcnn.heads.poolers import flattened
 from maskwright.interop.converter import Converter
-from maskwright.models.detection.heads.poolers import flattened
 from maskwright.models.network import State
 
 _NORM_EPS = 1e-3

@@ -10,20 +10,15 @@ from msgspec import Meta
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import Share
 from maskwright.core.preprocessing import Preprocessing
+from maskwright.families.rcnn.config import BoxHeadConfig, Config, MaskHeadConfig, RPNConfig
 from maskwright.interop.class_names import class_names
 from maskwright.interop.converter import PIXEL_STD, READS, imported_card, refusing_changes
+from maskwright.interop.matterport.conventions import Conventions
 from maskwright.interop.matterport.files import read_config, read_weights
 from maskwright.interop.matterport.layers import X_FIRST, Layers
+from maskwright.interop.matterport.resizing import Resizing
 from maskwright.interop.settings import Amounts, FourAmounts, Length, Limit, Number, Settings
-from maskwright.models.architecture import (
-    Architecture,
-    BackboneConfig,
-    BoxHeadConfig,
-    LetterboxConfig,
-    MaskHeadConfig,
-    NeckConfig,
-    RPNConfig,
-)
+from maskwright.models.architecture import BackboneConfig, NeckConfig
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network, State
 
@@ -43,8 +38,8 @@ def convert(
         slots = len(state["mrcnn_class_logits.weight"]) - 1
         settings.confirm("NUM_CLASSES", slots + 1)
         names = class_names(slots, classes, path)
-        steps, letterbox = _input(settings, state["conv1.weight"].shape[1])
-        architecture = _architecture(state, settings, letterbox)
+        steps = _input(settings, state["conv1.weight"].shape[1])
+        architecture = _architecture(state, settings, steps)
         [[_], [full]] = next(iter(steps.ranges.values()))
         layers = Layers(
             state, PIXEL_STD * full, settings.get("RPN_BBOX_STD_DEV", _STD_DEV, FourAmounts)
@@ -60,7 +55,7 @@ def convert(
     return imported_card(architecture, names, steps, min_score), network
 
 
-def _input(settings: Settings, channels: int) -> tuple[Preprocessing, LetterboxConfig]:
+def _input(settings: Settings, channels: int) -> Preprocessing:
     settings.confirm("IMAGE_CHANNEL_COUNT", channels)
     mean = settings.get("MEAN_PIXEL", [123.7, 116.8, 103.9], list[Number] | Number)
     mean = mean if isinstance(mean, list) else [mean]
@@ -79,20 +74,17 @@ def _input(settings: Settings, channels: int) -> tuple[Preprocessing, LetterboxC
         scale = max(settings.get("IMAGE_MIN_SCALE", 0, Number | None) or 0, scale)
     if mode == "square" and (side := settings.get("IMAGE_MAX_DIM", 1024, Limit)) % 64:
         raise settings.of_another_model(f"its IMAGE_MAX_DIM, {side}, is no multiple of 64")
-    steps = Preprocessing(
-        toolkit="matterport",
+    return Resizing(
         image_size=side,
         scale=scale,
         shorter_side=shorter or None,
-        antialias=False,
         ranges={pixel_type: [[0], [full]]},
         mean=mean,
         std=[PIXEL_STD] * channels,
     )
-    return steps, LetterboxConfig(side=side or 0, fill=[-value / PIXEL_STD for value in mean])
 
 
-def _architecture(state: State, settings: Settings, letterbox: LetterboxConfig) -> Architecture:
+def _architecture(state: State, settings: Settings, steps: Preprocessing) -> Config:
     backbone = "resnet101" if "res4w_branch2a.weight" in state else "resnet50"
     head_width, width, _, pooled_size = state["mrcnn_class_conv1.weight"].shape
     settings.confirm("BACKBONE", backbone)
@@ -101,14 +93,12 @@ def _architecture(state: State, settings: Settings, letterbox: LetterboxConfig) 
     settings.confirm("POOL_SIZE", pooled_size)
     settings.require("BACKBONE_STRIDES", [4, 8, 16, 32, 64])
     std = settings.get("BBOX_STD_DEV", _STD_DEV, FourAmounts)
-    return Architecture(
+    return Config(
         model="mask-rcnn",
         backbone=BackboneConfig(
             name=backbone,
             channels=state["conv1.weight"].shape[1],
             frozen_norm=True,
-            stride_in_1x1=True,
-            same_pooling=True,
         ),
         neck=NeckConfig(pyramid=True, strides=[4, 8, 16, 32], width=width),
         rpn=_rpn(state, settings),
@@ -117,8 +107,6 @@ def _architecture(state: State, settings: Settings, letterbox: LetterboxConfig) 
             width=head_width,
             pooler="align",
             pooled_size=pooled_size,
-            crop_and_resize=True,
-            maps_span_canvas=True,
             level_size=224 / 16 / 2**0.5,  # they round a region's level, where we round it down
             box_weights=[1 / std[axis] for axis in X_FIRST],
             boxes_by_class=True,
@@ -126,7 +114,6 @@ def _architecture(state: State, settings: Settings, letterbox: LetterboxConfig) 
             jittered_copies=0,
             score_by_overlap=False,
             ohem=False,
-            best_class_only=True,
             nms_iou=settings.get("DETECTION_NMS_THRESHOLD", 0.3, Share),
             detections=settings.get("DETECTION_MAX_INSTANCES", 100, Limit),
             limits_grow=False,
@@ -136,10 +123,13 @@ def _architecture(state: State, settings: Settings, letterbox: LetterboxConfig) 
             convolutions=4,
             pooled_size=settings.get("MASK_POOL_SIZE", 14, Annotated[int, Meta(gt=1, le=256)]),
             masks_by_class=True,
-            unrounded=True,
             regions_sampled=66,
         ),
-        letterbox=letterbox,
+        toolkit=Conventions(
+            anchor_stride=settings.get("RPN_ANCHOR_STRIDE", 1, Literal[1, 2]),
+            side=steps.image_size or 0,
+            fill=[-value / PIXEL_STD for value in steps.mean],
+        ),
     )
 
 
@@ -153,12 +143,8 @@ def _rpn(state: State, settings: Settings) -> RPNConfig:
     return RPNConfig(
         anchor_sizes=[[scale] for scale in scales],
         anchor_ratios=[1 / ratio for ratio in ratios],  # theirs are width over height
-        anchor_offset=0,
-        inset_anchors=True,
-        anchor_stride=settings.get("RPN_ANCHOR_STRIDE", 1, Literal[1, 2]),
         width=len(state["rpn_conv_shared.weight"]),
         pre_nms=settings.get("PRE_NMS_LIMIT", 6000, Limit),
-        across_levels=True,
         nms_iou=settings.get("RPN_NMS_THRESHOLD", 0.7, Share),
         training_proposals=2000,
         proposals=settings.get("POST_NMS_ROIS_INFERENCE", 1000, Limit),

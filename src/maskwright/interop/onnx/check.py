@@ -15,10 +15,9 @@ from maskwright.core.preprocessing import Pixels
 from maskwright.inference.predictor import Predictor
 from maskwright.interop.onnx.duplicates import best_without_duplicates
 from maskwright.interop.onnx.graph import NETWORK_INPUT, lowest_score, serialised
-from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.models.batch import Batch, View
 from maskwright.models.model_file import ModelCard
-from maskwright.models.network import Detections, Network
+from maskwright.models.network import Detections, GraphLimits, Network
 from maskwright.ops import reference_only
 
 _CPU, _ENOUGH_OBJECTS = torch.device("cpu"), 5
@@ -32,7 +31,7 @@ class Comparison:
     """A graph and its model, side by side. Images have the model's channels already picked."""
 
     def __init__(
-        self, graph: ModelProto, card: ModelCard, network: Network, limits: DetectionLimits | None
+        self, graph: ModelProto, card: ModelCard, network: Network, limits: GraphLimits | None
     ) -> None:
         self.graph, self.card, self.network, self.limits = graph, card, network, limits
         self.open(lowest_score(card))
@@ -120,4 +119,4 @@ class Comparison:
         shown, original = torch.tensor([steps.scaled(size), size], dtype=torch.float32)
         reach = np.tile(np.divide(size, steps.scaled(size)), 2) * _SAME_PLACE
         # Boxes that end on whole pixels may round either way.
-        return replace(found, boxes=found.boxes_in(shown, original)), reach + found.inset
+        return replace(found, boxes=found.boxes_in(shown, original)), reach + found.box_rounding

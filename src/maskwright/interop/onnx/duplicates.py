@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from maskwright.core.overlaps import NESTED_COVER, NO_NESTING
-from maskwright.models.detection import boxes as box_math
+from maskwright.models import boxes as box_math
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections
 from maskwright.ops.exporting import at_most

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,13 @@ import onnx
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import read_image
+from maskwright.core.options.model_table import MODELS
 from maskwright.core.preprocessing import Pixels
 from maskwright.core.tasks import TASKS
 from maskwright.interop.onnx.check import Comparison
 from maskwright.interop.onnx.drawn_scene import drawn_scene
 from maskwright.interop.onnx.graph import build_graph, lowest_score, serialised
-from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.interop.onnx.notes import assumptions
-from maskwright.models.architecture import Architecture
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network
 
@@ -33,7 +33,13 @@ full of near ties, which rounding settles; but a wrong graph agrees on almost no
 def checked_graph(
     card: ModelCard, network: Network, image: Path | None, detections: int | None
 ) -> bytes:
-    _require_exportable(card.architecture)
+    """Build the ONNX file of a model, and compare the two on `image` or on a drawn scene."""
+    spec = MODELS[card.architecture.model]
+    if not find_spec(f"{spec.family}.export"):
+        raise MaskwrightError(
+            f"A {card.architecture.model} can't be exported. Choose another model."
+        )
+    limits = spec.part("export:limits_of")(card, detections)
     if card.architecture.sam:
         logger.warning(
             "The graph leaves out SAM. It finds the same objects, with the model's own masks, "
@@ -42,26 +48,18 @@ def checked_graph(
         )
         card = replace(card, architecture=replace(card.architecture, sam=None))
         del network.sam
-    if card.architecture.context:
+    if card.architecture.dinov2:
         logger.warning(
             "The graph has no tiles, and DINOv2 learnt from at most %d scaled pixels a side. Cut "
             "larger images up: they take far more memory, and differ from what `predict` finds.",
             card.tile,
         )
-    if limits := DetectionLimits.of(card, detections):
+    if limits:
         logger.info(
             "The graph has rows for %d objects an image; --detections sets that. If its last row "
             "scores %g or more, the image has more objects than rows.",
             *(limits.rows, card.min_score),
         )
-        if not limits.grow:
-            logger.warning(
-                "The graph keeps the original's limit of %d proposals, and can't warn when a "
-                "crowded image needs more. With --detections it takes as many as its rows need.",
-                limits.proposals,
-            )
-    elif detections:
-        raise MaskwrightError("--detections doesn't apply to label maps. Leave it out.")
     pixels = _drawn_image(card) if image is None else _own_image(card, image)
     if others := sorted(set(card.preprocessing.ranges) - {pixels.dtype.name}):
         logger.warning(
@@ -96,19 +94,6 @@ def _compare(both: Comparison, pixels: Pixels, name: str) -> None:
         task.unit,
         name,
     )
-
-
-def _require_exportable(architecture: Architecture) -> None:
-    if architecture.model == "rfcn":
-        raise MaskwrightError(
-            "rfcn can't be exported, since ONNX has no position-sensitive pooling. "
-            "Train with --model faster-rcnn."
-        )
-    if architecture.box_head and architecture.box_head.pooler == "deformable":
-        raise MaskwrightError(
-            "A model with --pooler deformable can't be exported, since ONNX has no deformable "
-            "pooling. Train with --pooler align; --deformable v1 and v2 do export."
-        )
 
 
 @contextmanager

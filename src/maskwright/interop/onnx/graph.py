@@ -16,16 +16,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, TRUNCATION_SLACK, Preprocessing
-from maskwright.core.tasks import TASKS
+from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
 from maskwright.evaluation.review import RANKING_MIN_SCORE
 from maskwright.interop.onnx.duplicates import best_without_duplicates
-from maskwright.interop.onnx.limits import DetectionLimits
 from maskwright.interop.onnx.notes import assumptions
+from maskwright.interop.resizing import ShorterSideResizing
+from maskwright.models import boxes
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
-from maskwright.models.detection import boxes
 from maskwright.models.model_file import ModelCard
-from maskwright.models.network import Detections, Network
+from maskwright.models.network import Detections, GraphLimits, Network
 from maskwright.ops import exporting
 
 _LOWEST_SCORE = "lowest_score"
@@ -34,7 +33,7 @@ NETWORK_INPUT = "network_input"
 
 
 def build_graph(
-    card: ModelCard, network: Network, limits: DetectionLimits | None, pixel_type: np.dtype[Any]
+    card: ModelCard, network: Network, limits: GraphLimits | None, pixel_type: np.dtype[Any]
 ) -> onnx.ModelProto:
     picked = card.reading.get("channels")
     channels = max(picked) + 1 if picked else len(card.preprocessing.mean)
@@ -55,7 +54,7 @@ def build_graph(
         )
     model = onnx.load_from_string(written.getvalue())
     _declare(model.graph, pixel_type, outputs)
-    onnx.helper.set_model_props(model, _metadata(card))
+    onnx.helper.set_model_props(model, _metadata(card, limits))
     model.producer_name, model.producer_version = "maskwright", version("maskwright")
     return model
 
@@ -80,7 +79,7 @@ class _EndToEnd(nn.Module):
     """The traced module: what `Predictor` does with one tile. Sizes are (height, width) here."""
 
     def __init__(
-        self, card: ModelCard, network: Network, limits: DetectionLimits | None, dtype: Any
+        self, card: ModelCard, network: Network, limits: GraphLimits | None, dtype: Any
     ) -> None:
         super().__init__()
         self.card, self.network, self.pixel_type = card, network, dtype
@@ -113,33 +112,17 @@ class _EndToEnd(nn.Module):
             planes = planes[:, picked]
         elif len(steps.mean) == 3:
             planes = planes[:, :3]  # drops alpha
-        if steps.antialias:
-            values = self._brightness(self._resampled(planes, size))
+        if isinstance(steps, ShorterSideResizing) and not steps.antialias:
+            brightness = self._brightness(planes)
+            values = exporting.resize(brightness, size, antialias=False)
+            full = float(steps.range_of(self.pixel_type)[1, 0]) * (self.pixel_type.kind != "f")
+            values = steps.traced_finished(values, brightness, full)
         else:
-            values = exporting.resize(self._brightness(planes), size, antialias=False)
-        if steps.toolkit == "matterport":
-            values = self._as_in_matterport(values, planes, size)
+            values = self._brightness(self._resampled(planes, size))
         mean, std = (torch.tensor(row)[:, None, None] for row in (steps.mean, steps.std))
         # Grey is repeated over the channels; saying how many there are lets the trace know it.
         shape: Any = (1, len(steps.mean), *size.unbind())
         return ((values - mean) / std).reshape(shape)
-
-    def _as_in_matterport(self, values: Tensor, planes: Tensor, size: Tensor) -> Tensor:
-        """Darken the border of resized values, and round them down."""
-        old = exporting.lengths(planes.shape[2:], planes.device)
-        places = (
-            (torch.arange(new) + 0.5) * (length / new)  # type: ignore[call-overload]
-            for length, new in zip(old.unbind(), size.unbind(), strict=True)
-        )
-        down, across = (
-            (torch.minimum(at, length - at) + 0.5).clamp(max=1)
-            for at, length in zip(places, old.unbind(), strict=True)
-        )
-        values = torch.maximum(values * down[:, None] * across, self._brightness(planes.min()))
-        if self.pixel_type.kind == "f":
-            return values
-        levels = float(self.steps.range_of(self.pixel_type)[1, 0])
-        return ((values + TRUNCATION_SLACK) * levels).floor() / levels
 
     def _resampled(self, planes: Tensor, size: Tensor) -> Tensor:
         if self.pixel_type != np.uint8:
@@ -182,19 +165,11 @@ def _scaled(steps: Preprocessing, original: Tensor) -> Tensor:
     size = original.double()
     longer, shorter = torch.maximum(size[:1], size[1:]), torch.minimum(size[:1], size[1:])
     factor = size.new_tensor([steps.scale])
-    by_longer = size.new_tensor([steps.image_size or 0]) / longer
-    by_shorter = size.new_tensor([steps.shorter_side or 0]) / shorter
-    if steps.toolkit == "matterport":
-        factor = torch.maximum(factor, by_shorter)
-        if steps.image_size:
-            fits = ((longer * factor).round().long() <= steps.image_size).double()
-            factor = fits * factor + (1 - fits) * by_longer
-        return (size * factor).round().long().clamp(min=1)
-    factor = by_longer if steps.image_size else factor
-    if not steps.shorter_side:
-        return (size * factor).round().long().clamp(min=1)
-    half = size.new_tensor([0.5 if steps.toolkit == "detectron2" else 0])
-    return (size * torch.minimum(factor, by_shorter) + half).long().clamp(min=1)
+    if steps.image_size:
+        factor = size.new_tensor([steps.image_size]) / longer
+    if isinstance(steps, ShorterSideResizing):
+        return steps.traced_size(size, factor, shorter, longer).long().clamp(min=1)
+    return (size * factor).round().long().clamp(min=1)
 
 
 def _label_map(logits: Tensor, size: Tensor, share_of_canvas: Tensor) -> Tensor:
@@ -206,14 +181,14 @@ def _label_map(logits: Tensor, size: Tensor, share_of_canvas: Tensor) -> Tensor:
     return F.grid_sample(logits[None], grid[None], align_corners=False)[0].argmax(0)
 
 
-def _output_shapes(card: ModelCard, limits: DetectionLimits | None) -> dict[str, list[int | str]]:
+def _output_shapes(card: ModelCard, limits: GraphLimits | None) -> dict[str, list[int | str]]:
     if not limits:
         return {"label_map": ["height", "width"]}
-    rows, mask_head = limits.rows, card.architecture.mask_head
+    rows = limits.rows
     shapes: dict[str, list[int | str]]
     shapes = {"boxes": [rows, 4], "scores": [rows], "labels": [rows], "count": []}
-    if mask_head:
-        shapes["masks"] = [rows, *[mask_head.mask_size] * 2]
+    if limits.mask_size:
+        shapes["masks"] = [rows, limits.mask_size, limits.mask_size]
     return shapes | {NETWORK_INPUT: [1, len(card.preprocessing.mean), "rows", "columns"]}
 
 
@@ -236,9 +211,9 @@ def _declare(
         )
 
 
-def _metadata(card: ModelCard) -> dict[str, str]:
+def _metadata(card: ModelCard, limits: GraphLimits | None) -> dict[str, str]:
     facts: dict[str, Any] = {"classes": card.classes, "class_ids": card.class_ids}
-    if TASKS[card.task].has_instances:
+    if limits:
         facts["min_score"] = card.min_score
     facts |= assumptions(card)
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}

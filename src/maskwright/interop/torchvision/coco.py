@@ -12,8 +12,8 @@ from torchvision.models import detection
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.interop.torchvision.detectors import convert
+from maskwright.models.files.outside_weights import read_tensors
 from maskwright.models.model_file import save_model
-from maskwright.models.outside_weights import read_tensors
 
 logger = logging.getLogger(__name__)
 

@@ -4,18 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from maskwright.core.preprocessing import Preprocessing
+from maskwright.families.rcnn.config import BoxHeadConfig, Config, MaskHeadConfig, RPNConfig
 from maskwright.interop.class_names import COCO_SLOTS, class_names
 from maskwright.interop.converter import NORM_EPS, imported_card, refusing_changes, without_prefix
+from maskwright.interop.resizing import ShorterSideResizing
+from maskwright.interop.torchvision.conventions import Conventions
 from maskwright.interop.torchvision.layers import POOLED_SIZE, Layers
-from maskwright.models.architecture import (
-    Architecture,
-    BackboneConfig,
-    BoxHeadConfig,
-    MaskHeadConfig,
-    NeckConfig,
-    RPNConfig,
-)
+from maskwright.models.architecture import BackboneConfig, NeckConfig
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network, State
 
@@ -51,8 +46,8 @@ def convert(
             raise ValueError("it has anchors of its own, whose sizes the file doesn't store")
         architecture = _architecture(layers, _resnet(state), slots + 1 - len(names))
         network = layers.network(architecture, len(names), path)
-    steps = Preprocessing(
-        image_size=max_size, shorter_side=min_size, antialias=False, ranges={"uint8": [[0], [255]]}
+    steps = ShorterSideResizing(
+        image_size=max_size, shorter_side=min_size, ranges={"uint8": [[0], [255]]}
     )
     return imported_card(architecture, names, steps), network
 
@@ -65,25 +60,21 @@ def _resnet(state: State) -> str:
     return _RESNETS[blocks, depth]
 
 
-def _architecture(layers: Layers, backbone: str, backgrounds: int) -> Architecture:
+def _architecture(layers: Layers, backbone: str, backgrounds: int) -> Config:
     width = len(layers.ours["neck.lateral.0.weight"])
     mask_head = MaskHeadConfig(
         width=len(layers.ours.get("mask_head.hidden.0.weight", ())),
         convolutions=layers.mask_convolutions,
         masks_by_class=True,
-        snapped=True,
         regions_sampled=128,
     )
-    return Architecture(
+    return Config(
         model="mask-rcnn" if layers.mask_convolutions else "faster-rcnn",
         backbone=BackboneConfig(name=backbone, channels=3, frozen_norm=True),
         neck=NeckConfig(pyramid=True, strides=[4, 8, 16, 32], width=width),
         rpn=RPNConfig(
             anchor_sizes=[[32], [64], [128], [256], [512]],
             anchor_ratios=[0.5, 1, 2],
-            anchor_offset=0,
-            whole_anchors=True,
-            anchors_span_canvas=True,
             convolutions=layers.rpn_convolutions,
             training_proposals=2000,
             proposals=1000,
@@ -96,7 +87,6 @@ def _architecture(layers: Layers, backbone: str, backgrounds: int) -> Architectu
             backgrounds=backgrounds,
             pooler="align",
             pooled_size=POOLED_SIZE,
-            aligned=False,
             level_size=224 / 16,
             box_weights=[10, 10, 5, 5],
             boxes_by_class=True,
@@ -108,4 +98,5 @@ def _architecture(layers: Layers, backbone: str, backgrounds: int) -> Architectu
             limits_grow=False,
         ),
         mask_head=mask_head if layers.mask_convolutions else None,
+        toolkit=Conventions(),
     )

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import count, takewhile
 
+from maskwright.families.rcnn.heads.poolers import flattened
 from maskwright.interop.converter import Converter, Layer
-from maskwright.models.detection.heads.poolers import flattened
 from maskwright.models.network import State
 
 POOLED_SIZE = 7

@@ -147,13 +147,14 @@ def _is_no_worse(
 
 def _preset_after_fast(dataset: Dataset, options: TrainOptions) -> str:
     """A detector becomes `accurate` in the first round that is long enough: its network stays."""
-    from maskwright.training.planning.plan import laptop_preset
-    from maskwright.training.planning.profile import profile_of
+    from maskwright.planning.plan import Hardware
+    from maskwright.planning.planner import planner_for
+    from maskwright.planning.statistics.profile import profile_of
 
     windows = in_windows(dataset)
     if not dataset.spec.has_instances or has_windows(windows):  # Export would take hours a slide.
         return "fast"
-    return laptop_preset(profile_of(windows), options)[0]
+    return planner_for(profile_of(windows), Hardware(False, 1), options).laptop_preset()[0]
 
 
 def _scores(models: list[Path], dataset: Dataset) -> tuple[str, list[dict[str, float]]]:

@@ -8,13 +8,12 @@ from typing import Any
 import timm
 import torch
 from timm.layers.norm_act import freeze_batch_norm_2d
-from timm.models.resnet import Bottleneck
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.train_options import Freeze
-from maskwright.models.architecture import BackboneConfig
+from maskwright.models.architecture import BackboneConfig, Toolkit
 from maskwright.models.backbones import pvanet
 from maskwright.models.layers.deformable import DeformableConv2d
 from maskwright.models.network import State
@@ -36,7 +35,12 @@ class Backbone(nn.Module):
         pretrained: the state of the whole timm classifier, or None for random weights.
     """
 
-    def __init__(self, config: BackboneConfig, pretrained: State | None = None) -> None:
+    def __init__(
+        self,
+        config: BackboneConfig,
+        pretrained: State | None = None,
+        toolkit: Toolkit | None = None,
+    ) -> None:
         super().__init__()
         require_known(config.name)
         try:
@@ -54,7 +58,8 @@ class Backbone(nn.Module):
                 f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). "
                 "Choose another --backbone, such as resnet50."
             ) from error
-        _follow_conventions(self.body, config)
+        if toolkit:
+            toolkit.adapt_backbone(self.body)
         if config.frozen_norm:
             freeze_batch_norm_2d(self.body)
         if config.deformable != "none":
@@ -135,15 +140,6 @@ def require_known(name: str) -> None:
         close = difflib.get_close_matches(name, known, 3)
         advice = f"Did you mean {' or '.join(close)}?" if close else "Try resnet18 or resnet50."
         raise MaskwrightError(f"--backbone {name} is not a timm model. {advice}")
-
-
-def _follow_conventions(resnet: Any, config: BackboneConfig) -> None:
-    """Those of another toolkit's ResNet, which its weights depend on."""
-    if config.same_pooling:
-        resnet.maxpool = nn.MaxPool2d(3, 2, ceil_mode=True)
-    for block in resnet.modules() if config.stride_in_1x1 else ():
-        if isinstance(block, Bottleneck):
-            block.conv1.stride, block.conv2.stride = block.conv2.stride, (1, 1)
 
 
 @torch.no_grad()

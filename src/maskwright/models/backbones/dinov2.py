@@ -10,7 +10,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskwright.models.architecture import ContextConfig
+from maskwright.models.architecture import Dinov2Config
 from maskwright.models.batch import CANVAS_MULTIPLE
 from maskwright.models.hub import hub_weights
 from maskwright.models.layers.bfloat16 import attention, lowered
@@ -57,7 +57,7 @@ def in_timm_layout(published: State) -> State:
 class FrozenDinov2(nn.Module):
     """(B, 3, H, W) images to (B, `channels`, h, w) features, which no gradient passes through."""
 
-    def __init__(self, config: ContextConfig) -> None:
+    def __init__(self, config: Dinov2Config) -> None:
         super().__init__()
         self.config, self.channels = config, config.width * len(config.taps)
         self.body = VisionTransformer(

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from maskwright.models.architecture import NeckConfig
 from maskwright.models.backbones.backbone import Backbone
 
-_CONTEXT_STRIDE = 16
-"""Finer levels get the context through the top-down path."""
+_EXTRA_STRIDE = 16
+"""Finer levels get the extra map through the top-down path."""
 
 
 class Neck(nn.Module):
@@ -31,9 +31,12 @@ class Neck(nn.Module):
         )
 
     def forward(
-        self, maps: Sequence[Tensor], height: int, width: int, context: Tensor | None = None
+        self, maps: Sequence[Tensor], height: int, width: int, extra: Tensor | None = None
     ) -> list[Tensor]:
-        """`context` is a map of the neck's width, at any stride, to add to the coarsest levels."""
+        """Merge the backbone's maps into the levels, finest first.
+
+        `extra` is a map of the neck's width, at any stride, to add to the coarsest levels.
+        """
         levels: list[Tensor] = []
         coarser = None
         for level in reversed(range(len(self.strides))):
@@ -42,8 +45,8 @@ class Neck(nn.Module):
             merged = self.lateral[level](maps[self.sources[level]])
             if merged.shape[2:] != size:  # a transformer's one stride, or unpadded convolutions
                 merged = F.interpolate(merged, size, mode="bilinear")
-            if context is not None and (coarser is None or stride >= _CONTEXT_STRIDE):
-                merged = merged + F.interpolate(context, size, mode="bilinear")
+            if extra is not None and (coarser is None or stride >= _EXTRA_STRIDE):
+                merged = merged + F.interpolate(extra, size, mode="bilinear")
             if coarser is not None:
                 merged += F.interpolate(coarser, size, mode="nearest")
             levels.insert(0, self.smooth[level](merged))

@@ -8,9 +8,9 @@ import torch
 from maskwright.core.errors import MaskwrightError
 from maskwright.models.backbones import dinov2
 from maskwright.models.backbones.backbone import require_known
+from maskwright.models.files.outside_weights import read_tensors
 from maskwright.models.hub import hub_weights
 from maskwright.models.network import State
-from maskwright.models.outside_weights import read_tensors
 
 _CURE = (
     "Pass --backbone-weights FILE with a copy of timm's weights, "

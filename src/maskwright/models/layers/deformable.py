@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from maskwright import ops
-from maskwright.models.detection.heads.poolers import zeroed
+from maskwright.models.network import zeroed
 
 
 class DeformableConv2d(nn.Module):

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.preprocessing import resample
+from maskwright.core.transform import Transform
 from maskwright.models.batch import View
+from maskwright.planning.plan import Plan
 from maskwright.training.data.image_cache import MINI_MASK_SIZE, DecodedSample
 from maskwright.training.data.sampler import Draw
-from maskwright.training.planning.plan import Plan
 
 _Move = Callable[[NDArray[Any]], NDArray[Any]]
 _LEAST_VISIBLE = 0.3
@@ -21,14 +22,15 @@ _LEAST_VISIBLE = 0.3
 
 
 def view_of(image: DecodedSample, draw: Draw, plan: Plan) -> View:
+    """Cut the view that a draw describes out of an image, and augment it."""
     rng, recipe, steps = np.random.default_rng(draw.seed), plan.recipe, plan.card.preprocessing
     corner = _corner(image, draw, plan, rng)
     window = np.r_[corner, corner + draw.crop_size] / np.tile(draw.scaled, 2)  # from 0 to 1
 
     stored = np.tile(image.pixels.shape[1::-1], 2)
     brightness = steps.brightness(resample(image.pixels, draw.crop_size, tuple(window * stored)))
-    if recipe.vary:
-        brightness = _recoloured(brightness, rng)
+    if recipe.jitter:
+        brightness = _colour_jittered(brightness, rng)
     corners = np.stack(np.meshgrid(window[::2], window[1::2]), 2)
     view = View(steps.standardised(brightness), seed=draw.seed, image=draw.index, corners=corners)
     if image.label_map is not None:
@@ -40,21 +42,20 @@ def view_of(image: DecodedSample, draw: Draw, plan: Plan) -> View:
         )
         view = replace(view, label_map=image.label_map[np.ix_(rows, columns)])
     if image.instances is not None:
-        frames = image.instances.boxes * np.tile(np.divide(draw.scaled, image.size), 2)
-        frames = (frames - np.tile(corner, 2)).astype(np.float32)
-        view = _with_objects(view, image.instances, frames, image.mini_masks)
+        moved = image.instances.transformed(Transform(np.divide(draw.scaled, image.size), -corner))
+        view = _with_objects(view, moved, image.mini_masks)
 
-    if recipe.mirror and rng.random() < 0.5:
-        view = _mirrored(view)
-    if recipe.turn and rng.random() < 0.5:
-        view = _transposed(_mirrored(_transposed(view)))
+    if recipe.hflip and rng.random() < 0.5:
+        view = _hflipped(view)
+    if recipe.vflip and rng.random() < 0.5:
+        view = _transposed(_hflipped(_transposed(view)))
     return _transposed(view) if draw.transposed else view
 
 
 def _corner(
     image: DecodedSample, draw: Draw, plan: Plan, rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    """The window's top left pixel in the scaled image."""
+    """Choose the crop's top left pixel in the scaled image: at random, or around an object."""
     room, window = np.subtract(draw.scaled, draw.crop_size), np.array(draw.crop_size)
     longest = math.inf
     if plan.card.architecture.image_levels > 1:  # larger objects are left to a smaller zoom
@@ -93,8 +94,10 @@ def _some_object(
     return rng.choice(boxes[labels == rng.choice(classes)]) if len(classes) else None
 
 
-def _recoloured(brightness: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.float32]:
-    """Hue is left alone: it may be what tells two classes apart."""
+def _colour_jittered(
+    brightness: NDArray[np.float32], rng: np.random.Generator
+) -> NDArray[np.float32]:
+    """Jitter brightness, contrast and saturation. Hue stays, since it may tell classes apart."""
     gain, contrast, saturation = np.exp(rng.uniform(-0.25, 0.25, 3))
     channels = brightness.shape[2]
     mixing = np.eye(channels) * saturation + (1 - saturation) / channels
@@ -104,36 +107,35 @@ def _recoloured(brightness: NDArray[np.float32], rng: np.random.Generator) -> ND
     return brightness @ (mixing * gain * contrast).astype(np.float32) + level
 
 
-def _with_objects(
-    view: View, objects: Instances, frames: NDArray[np.float32], masks: NDArray[np.uint8] | None
-) -> View:
-    limits = np.tile(view.pixels.shape[1::-1], 2)
-    boxes = frames.clip(0, limits).astype(np.float32)
-    cut = (abs(boxes - frames) > 0.01).any(1) & (_sides(boxes) > 0).all(1)
+def _with_objects(view: View, objects: Instances, masks: NDArray[np.uint8] | None) -> View:
+    """Add the objects that a view shows, cut to its edges. Slivers become ignore regions."""
+    mask_boxes, limits = objects.boxes, np.tile(view.pixels.shape[1::-1], 2)
+    boxes = mask_boxes.clip(0, limits).astype(np.float32)
+    cut = (abs(boxes - mask_boxes) > 0.01).any(1) & (_sides(boxes) > 0).all(1)
     if masks is not None:
         for row in np.flatnonzero(cut):
             if masks[row].any():
-                boxes[row] = visible_part(masks[row], frames[row], boxes[row])
+                boxes[row] = visible_part(masks[row], mask_boxes[row], boxes[row])
     sides = _sides(boxes)
     # An object larger than the view can never show much of itself.
-    possible = np.minimum(_sides(frames), limits[:2]).prod(1)
+    possible = np.minimum(_sides(mask_boxes), limits[:2]).prod(1)
     sliver = cut & ((sides.prod(1) < _LEAST_VISIBLE * possible) | (sides.min(1) < 2))
     kinds = np.where(sliver & (objects.kinds == Kind.NORMAL), Kind.DIFFICULT, objects.kinds)
     seen = np.flatnonzero(sides.min(1) > 0.01)
     return replace(
         view,
-        instances=Instances(boxes, objects.labels, kinds=kinds)[seen],
-        frames=frames[seen],
+        instances=objects.with_columns(boxes=boxes, kinds=kinds)[seen],
+        mask_boxes=mask_boxes[seen],
         mini_masks=None if masks is None else masks[seen],
     )
 
 
 def visible_part(
-    mask: NDArray[np.uint8], frame: NDArray[np.float32], inside: NDArray[np.float32]
+    mask: NDArray[np.uint8], mask_box: NDArray[np.float32], inside: NDArray[np.float32]
 ) -> NDArray[Any]:
     """The box around those pixels of the mask that are `inside`."""
-    cell = (frame[2:] - frame[:2]) / MINI_MASK_SIZE
-    centres = frame[:2, None] + cell[:, None] * (np.arange(MINI_MASK_SIZE) + 0.5)
+    cell = (mask_box[2:] - mask_box[:2]) / MINI_MASK_SIZE
+    centres = mask_box[:2, None] + cell[:, None] * (np.arange(MINI_MASK_SIZE) + 0.5)
     shown = (centres >= inside[:2, None]) & (centres <= inside[2:, None])
     pixels = (mask > 63) & shown[0] & shown[1, :, None]
     xs, ys = centres[0, pixels.any(0)], centres[1, pixels.any(1)]
@@ -147,28 +149,24 @@ def _sides(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
     return boxes[:, 2:] - boxes[:, :2]
 
 
-def _mirrored(view: View) -> View:
-    width = view.pixels.shape[1]
-    shift, signs = np.array([[width, 0, width, 0], [-1, 1, -1, 1]], np.float32)
-    return _moved(view, lambda a: a[:, ::-1], lambda b: shift + signs * b[:, [2, 1, 0, 3]])
+def _hflipped(view: View) -> View:
+    return _moved(view, lambda a: a[:, ::-1], Transform((-1, 1), (view.pixels.shape[1], 0)))
 
 
 def _transposed(view: View) -> View:
-    return _moved(view, lambda a: a.swapaxes(0, 1), lambda b: b[:, [1, 0, 3, 2]])
+    return _moved(view, lambda a: a.swapaxes(0, 1), Transform(transpose=True))
 
 
-def _moved(view: View, move_grid: _Move, move_boxes: _Move) -> View:
+def _moved(view: View, move_grid: _Move, transform: Transform) -> View:
     """Apply one motion to everything in a view. `move_grid` acts on rows and columns."""
     changes: dict[str, Any] = {"pixels": move_grid(view.pixels)}
     if view.corners is not None:
         changes["corners"] = move_grid(view.corners)
     if view.label_map is not None:
         changes["label_map"] = move_grid(view.label_map)
-    if (objects := view.instances) is not None and view.frames is not None:
-        changes["instances"] = Instances(
-            move_boxes(objects.boxes), objects.labels, kinds=objects.kinds
-        )
-        changes["frames"] = move_boxes(view.frames)
+    if (objects := view.instances) is not None and view.mask_boxes is not None:
+        changes["instances"] = objects.transformed(transform)
+        changes["mask_boxes"] = transform.boxes(view.mask_boxes)
     if view.mini_masks is not None:
         changes["mini_masks"] = move_grid(view.mini_masks.transpose(1, 2, 0)).transpose(2, 0, 1)
     return replace(view, **changes)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances, Kind
+from maskwright.core.instances import Kind, concatenated
+from maskwright.core.transform import Transform
 from maskwright.models.batch import View
 from maskwright.training.data.augmentation import visible_part
 
@@ -21,10 +22,14 @@ _LEAST_LEFT = 0.6
 
 def with_objects_of(view: View, donor: View, rng: np.random.Generator) -> View:
     """The view with a few of the donor's whole objects on it. Hidden parts leave their masks."""
-    assert donor.instances is not None and donor.mini_masks is not None and donor.frames is not None
-    sides = donor.frames[:, 2:] - donor.frames[:, :2]
+    assert (
+        donor.instances is not None
+        and donor.mini_masks is not None
+        and donor.mask_boxes is not None
+    )
+    sides = donor.mask_boxes[:, 2:] - donor.mask_boxes[:, :2]
     usable = (donor.instances.kinds == Kind.NORMAL) & donor.mini_masks.any((1, 2))
-    usable &= (abs(donor.instances.boxes - donor.frames) < 0.5).all(1)
+    usable &= (abs(donor.instances.boxes - donor.mask_boxes) < 0.5).all(1)
     usable &= ((sides >= _SMALLEST_SIDE) & (sides <= _LARGEST_SHARE * _size(view))).all(1)
     view = replace(view, pixels=view.pixels.copy())
     for row in rng.permutation(np.flatnonzero(usable))[:_MOST_OBJECTS]:
@@ -33,37 +38,44 @@ def with_objects_of(view: View, donor: View, rng: np.random.Generator) -> View:
 
 
 def _pasted(view: View, donor: View, row: int, rng: np.random.Generator) -> View:
-    """Writes into the view's pixels; unless the object would hide too much, and is left out."""
-    objects, frames, masks = view.instances, view.frames, view.mini_masks
-    assert objects is not None and frames is not None and masks is not None
-    assert donor.instances is not None and donor.mini_masks is not None and donor.frames is not None
-    mask, source = donor.mini_masks[row], donor.frames[row]
+    """Paste one of the donor's objects into the view's pixels, unless it would hide too much."""
+    objects, mask_boxes, masks = view.instances, view.mask_boxes, view.mini_masks
+    assert objects is not None and mask_boxes is not None and masks is not None
+    assert (
+        donor.instances is not None
+        and donor.mini_masks is not None
+        and donor.mask_boxes is not None
+    )
+    mask, source = donor.mini_masks[row], donor.mask_boxes[row]
     low = np.floor(source[:2]).clip(0).astype(int)
     high = np.minimum(np.ceil(source[2:]), _size(donor)).astype(int)
     corner = _place(objects.boxes, high - low, _size(view), rng)
-    frame = (source + np.tile(corner - low, 2)).astype(np.float32)
+    mask_box = (source + np.tile(corner - low, 2)).astype(np.float32)
 
     boxes, masks = objects.boxes.copy(), masks.copy()
     steps = (np.arange(len(mask)) + 0.5) / len(mask)
-    under = (boxes[:, :2] < frame[2:]).all(1) & (boxes[:, 2:] > frame[:2]).all(1)
+    under = (boxes[:, :2] < mask_box[2:]).all(1) & (boxes[:, 2:] > mask_box[:2]).all(1)
     for other in np.flatnonzero(under):
-        xs, ys = frames[other, :2, None] + np.outer(frames[other, 2:] - frames[other, :2], steps)
-        left = (masks[other] * (1 - _opacity(mask, frame, xs, ys))).astype(np.uint8)
-        boxes[other] = visible_part(left, frames[other], boxes[other])
+        xs, ys = mask_boxes[other, :2, None] + np.outer(
+            mask_boxes[other, 2:] - mask_boxes[other, :2], steps
+        )
+        left = (masks[other] * (1 - _opacity(mask, mask_box, xs, ys))).astype(np.uint8)
+        boxes[other] = visible_part(left, mask_boxes[other], boxes[other])
         too_thin = (boxes[other, 2:] - boxes[other, :2]).min() < 2
         if too_thin or left.sum() <= _LEAST_LEFT * masks[other].sum():
             return view
         masks[other] = left
 
     (x, y), (width, height) = corner, high - low
-    opacity = _opacity(mask, frame, x + np.arange(width) + 0.5, y + np.arange(height) + 0.5)
+    opacity = _opacity(mask, mask_box, x + np.arange(width) + 0.5, y + np.arange(height) + 0.5)
     ground = view.pixels[y : y + height, x : x + width]
     ground += opacity[..., None] * (donor.pixels[low[1] : high[1], low[0] : high[0]] - ground)
-    labels, kinds = [*objects.labels, donor.instances.labels[row]], [*objects.kinds, Kind.NORMAL]
+    pasted = donor.instances[int(row)].transformed(Transform(shift=corner - low))
+    pasted = pasted.with_columns(boxes=mask_box.clip(0, np.tile(_size(view), 2)))
     return replace(
         view,
-        instances=Instances([*boxes, frame.clip(0, np.tile(_size(view), 2))], labels, kinds=kinds),
-        frames=np.vstack([frames, frame]),
+        instances=concatenated([objects.with_columns(boxes=boxes), pasted]),
+        mask_boxes=np.vstack([mask_boxes, mask_box]),
         mini_masks=np.concatenate([masks, mask[None]]),
     )
 
@@ -71,7 +83,7 @@ def _pasted(view: View, donor: View, row: int, rng: np.random.Generator) -> View
 def _place(
     boxes: NDArray[Any], size: NDArray[Any], canvas: NDArray[Any], rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    """The top left pixel for an object of this size."""
+    """Choose the top left pixel for an object of this size: anywhere, or beside another object."""
     if not len(boxes) or rng.random() > _BESIDE_ANOTHER:
         return rng.integers(canvas - size + 1)
     low, high = rng.choice(boxes).reshape(2, 2)
@@ -81,15 +93,15 @@ def _place(
 
 
 def _opacity(
-    mask: NDArray[np.uint8], frame: NDArray[Any], xs: NDArray[Any], ys: NDArray[Any]
+    mask: NDArray[np.uint8], mask_box: NDArray[Any], xs: NDArray[Any], ys: NDArray[Any]
 ) -> NDArray[np.float32]:
-    """(len(ys), len(xs)): a mini-mask over its frame, from 0 to 1, at these places."""
+    """(len(ys), len(xs)): a mini-mask over its box, from 0 to 1, at these places."""
 
     def weights(places: NDArray[Any], low: float, high: float) -> NDArray[np.float32]:
         cells = (places - low) / (high - low) * len(mask) - 0.5
         return (1 - abs(cells[:, None] - np.arange(len(mask)))).clip(0).astype(np.float32)
 
-    down, across = weights(ys, frame[1], frame[3]), weights(xs, frame[0], frame[2])
+    down, across = weights(ys, mask_box[1], mask_box[3]), weights(xs, mask_box[0], mask_box[2])
     return (down @ mask @ across.T / 255).astype(np.float32, copy=False)
 
 

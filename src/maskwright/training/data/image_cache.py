@@ -13,8 +13,8 @@ from maskwright.core.preprocessing import Pixels, Size, resample
 from maskwright.core.sample import Sample
 from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
+from maskwright.planning.plan import Plan
 from maskwright.training.data.sampler import LARGEST_ZOOM
-from maskwright.training.planning.plan import Plan
 
 MINI_MASK_SIZE = 56
 """Twice the side of a mask target, which is cut from it."""
@@ -72,9 +72,10 @@ class ImageCache:
 
 
 def prepare(sample: Sample, plan: Plan, nominal_size: Size) -> DecodedSample:
+    """Decode a sample, shrink it as far as training allows, and make its mini-masks."""
     pixels, scaling = sample.read_image(), plan.card.preprocessing
     pixels = scaling.fit_channels(pixels, sample.name)
-    zoom = plan.card.architecture.training_zoom[1] * (LARGEST_ZOOM if plan.recipe.vary else 1)
+    zoom = plan.card.architecture.training_zoom[1] * (LARGEST_ZOOM if plan.recipe.jitter else 1)
     largest = scaling.scaled(nominal_size, zoom)
     if largest[0] < sample.size[0]:
         pixels = resample(pixels, largest)
@@ -86,8 +87,12 @@ def prepare(sample: Sample, plan: Plan, nominal_size: Size) -> DecodedSample:
         for row, mask in enumerate(objects.masks):
             if mask is not None and objects.kinds[row] == Kind.NORMAL:
                 mini_masks[row] = mini_mask(mask, objects.boxes[row])
-    boxes_only = Instances(objects.boxes, objects.labels, kinds=objects.kinds)
-    return DecodedSample(pixels, sample.size, boxes_only, mini_masks)
+    return DecodedSample(
+        pixels,
+        sample.size,
+        objects.with_columns(masks=None, areas=None, truncated=None),
+        mini_masks,
+    )
 
 
 def mini_mask(mask: Mask, box: NDArray[np.float32]) -> NDArray[np.uint8]:

@@ -13,13 +13,13 @@ from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets import Dataset
 from maskwright.models.batch import Batch, View, canvas_for
+from maskwright.planning.plan import Plan
 from maskwright.training.data.augmentation import view_of
-from maskwright.training.data.context_cache import ContextCache
 from maskwright.training.data.copy_paste import with_objects_of
+from maskwright.training.data.feature_cache import FeatureCache
 from maskwright.training.data.image_cache import ImageCache
 from maskwright.training.data.sampler import BatchSampler, Draw
 from maskwright.training.distributed.context import DistributedContext
-from maskwright.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 _MOST_THREADS = 12
@@ -59,7 +59,7 @@ class Loader:
         self._pool = ThreadPoolExecutor(threads, "maskwright-loader", self._begin_thread)
         self._pending: dict[int, Future[LocalBatch]] = {}
         self._unreadable: set[int] = set()
-        self.context: ContextCache | None = None
+        self.features: FeatureCache | None = None
 
     def batch_of(self, step: int) -> LocalBatch:
         wanted = range(step, step + 1 + self._steps_ahead)
@@ -70,24 +70,24 @@ class Loader:
                 f"Most of the images, such as {self.dataset.names[min(self._unreadable)]}, can no "
                 "longer be read. Put them back, and go on with --resume."
             )
-        if self.context and share.batch:  # in this thread, whose cores the encoder needs
-            return replace(share, batch=self.context.added_to(share.batch, share.views))
+        if self.features and share.batch:  # in this thread, whose cores the encoder needs
+            return replace(share, batch=self.features.added_to(share.batch, share.views))
         return share
 
     def encode_ahead(self, step: int, last_step: float, go_on: Callable[[], bool]) -> None:
         """Fill the cache of features for one epoch, so that all steps take about as long."""
         count = int(min(len(self.dataset) // self.plan.recipe.batch_size + 1, last_step - step))
-        if self.context and count > 0:
+        if self.features and count > 0:
             for ahead in events.track(range(step, step + count), "Encoding images", count):
-                if self.context.is_full or not go_on():
+                if self.features.is_full or not go_on():
                     return
                 self.batch_of(ahead)
 
     def forget(self) -> None:
         """Give back the memory of the caches."""
         self.images.reset(0)
-        if self.context:
-            self.context.clear()
+        if self.features:
+            self.features.clear()
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

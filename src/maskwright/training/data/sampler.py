@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from maskwright.core.preprocessing import Size
 from maskwright.datasets import Dataset
 from maskwright.models.batch import canvas_for
-from maskwright.training.planning.plan import Plan
-from maskwright.training.planning.profile import has_objects
+from maskwright.planning.plan import Plan
+from maskwright.planning.statistics.profile import has_objects
 
 LARGEST_ZOOM = 1.25
 _RARE_BELOW = 0.1
@@ -64,7 +64,7 @@ class BatchSampler:
         sizes = self._largest
         if self.recipe.batch_size == 1:
             sizes = sizes[[sizes.prod(1).argmax()]]
-        elif self.recipe.turn and self.recipe.crop:  # each crop turns on its own
+        elif self.recipe.transpose and self.recipe.crop:  # each crop turns on its own
             sizes = np.concatenate([sizes, sizes[:, ::-1]])
         return canvas_for(sizes.tolist())
 
@@ -89,13 +89,13 @@ class BatchSampler:
 
     def _drawn(self, index: int, own: np.random.Generator, shared: np.random.Generator) -> Draw:
         recipe, halvings = self.recipe, round(math.log2(self._zoom / self._least_zoom))
-        if recipe.vary:  # large-scale jitter, over the sizes of the image's levels
+        if recipe.jitter:  # large-scale jitter, over the sizes of the image's levels
             zoom = LARGEST_ZOOM ** shared.uniform(-1 - halvings / math.log2(LARGEST_ZOOM), 1)
         else:
             zoom = 0.5 ** int(shared.integers(halvings + 1)) if halvings else 1.0
         scaled = self.scaling.scaled(self.sizes[index], self._zoom * zoom)
         width, height = np.minimum(scaled, self._largest[index]).tolist()
-        transposed = recipe.turn and shared.random() < 0.5
+        transposed = recipe.transpose and shared.random() < 0.5
         return Draw(index, int(own.integers(1 << 62)), scaled, (width, height), transposed)
 
 

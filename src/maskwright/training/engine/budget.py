@@ -83,7 +83,7 @@ class Budget:
 
 
 def peak_lr(planned: float, state: TrainerState) -> float:
-    """A tenth for each rollback; and after the first, never a rate that no network could stand."""
+    """The peak learning rate: as planned, or min(planned, 0.01) / 10**n after n rollbacks."""
     return min(planned, _HIGHEST_SANE_RATE) / 10**state.rollbacks if state.rollbacks else planned
 
 

@@ -13,18 +13,17 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from maskwright.models.network import Network
-from maskwright.training.planning.plan import Recipe
+from maskwright.planning.plan import Recipe
 
 _WEIGHT_DECAY = 0.05
-_OFFSET_RATE_SHARE = 0.1
+_OFFSET_LR_SHARE = 0.1
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _ADAM_STEP_SIZE = 0.2
 """The root mean square of a usual AdamW update, as a share of the rate."""
 _NARROWEST_ORTHOGONAL, _WIDEST_ORTHOGONAL = 32, 256
 """In outputs. With more, the update costs more than it saves."""
-_WIDE_RATE_SHARE = 0.15
+_WIDE_LR_SHARE = 0.15
 """AdamW moves every weight alike, so a layer's output moves in proportion to its width."""
-_OUTPUT_LAYERS = ("scores", "deltas", "logits", "classifier")
 _ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 
 
@@ -32,25 +31,25 @@ class MuonAdamW(torch.optim.Optimizer):
     """Muon for the hidden layers that start from nothing, and AdamW for all other parameters."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
+        backbone = set(network.backbone.parameters())
+        outputs, offsets = (
+            set(nn.ModuleList(layers).parameters())
+            for layers in (network.output_layers(), network.offset_layers())
+        )
         groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
-        for name, parameter in network.named_parameters():
+        for parameter in network.parameters():
             if not parameter.requires_grad:
                 continue
-            is_matrix, orthogonal, share = parameter.ndim > 1, False, 1.0
-            in_backbone = name.startswith("backbone.")
-            if in_backbone:
-                share = recipe.backbone_rate_share
-            is_new = recipe.orthogonal_backbone or not in_backbone
-            if ".offsets." in name:
-                share *= _OFFSET_RATE_SHARE
-            elif recipe.orthogonal_rate_share and is_matrix and is_new:
-                is_hidden = name.split(".")[-2] not in _OUTPUT_LAYERS
-                orthogonal = (
-                    is_hidden and _NARROWEST_ORTHOGONAL <= len(parameter) <= _WIDEST_ORTHOGONAL
-                )
-                share = recipe.orthogonal_rate_share if orthogonal else share
-                if recipe.orthogonal_backbone and is_hidden and len(parameter) > _WIDEST_ORTHOGONAL:
-                    share = _WIDE_RATE_SHARE
+            is_matrix, orthogonal = parameter.ndim > 1, False
+            share = recipe.backbone_lr_share if parameter in backbone else 1.0
+            is_new = recipe.muon_backbone or parameter not in backbone
+            if parameter in offsets:
+                share *= _OFFSET_LR_SHARE
+            elif recipe.muon_lr_share and is_matrix and is_new and parameter not in outputs:
+                if _NARROWEST_ORTHOGONAL <= len(parameter) <= _WIDEST_ORTHOGONAL:
+                    orthogonal, share = True, recipe.muon_lr_share
+                elif recipe.muon_backbone and len(parameter) > _WIDEST_ORTHOGONAL:
+                    share = _WIDE_LR_SHARE
             groups.setdefault((share, _WEIGHT_DECAY * is_matrix, orthogonal), []).append(parameter)
         settings = [
             {"params": members, "share": share, "weight_decay": decay, "orthogonal": orthogonal}
@@ -59,14 +58,14 @@ class MuonAdamW(torch.optim.Optimizer):
         super().__init__(settings, {})
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:  # type: ignore[override]
+    def step(self, lr: float) -> None:  # type: ignore[override]
         for group in self.param_groups:
             update = self._update_orthogonally if group["orthogonal"] else self._update_by_adamw
             if reached := [p for p in group["params"] if p.grad is not None]:
-                update(reached, rate * group["share"], group["weight_decay"])
+                update(reached, lr * group["share"], group["weight_decay"])
 
     def restore(self, parameter: nn.Parameter, stored: Mapping[str, Tensor]) -> None:
-        """One parameter's part of `state`."""
+        """Load one parameter's stored moments and step."""
         # The fused kernel needs its moments laid out in memory as the weights are.
         self.state[parameter] = {
             key: value.to(parameter.device, copy=True)
@@ -75,7 +74,7 @@ class MuonAdamW(torch.optim.Optimizer):
             for key, value in stored.items()
         }
 
-    def _update_by_adamw(self, parameters: list[Any], rate: float, decay: float) -> None:
+    def _update_by_adamw(self, parameters: list[Any], lr: float, decay: float) -> None:
         states = [self._state_of(p, "exp_avg", "exp_avg_sq") for p in parameters]
         for parameter, state in zip(parameters, states, strict=True):
             if "step" not in state:
@@ -91,24 +90,24 @@ class MuonAdamW(torch.optim.Optimizer):
             amsgrad=False,
             beta1=_MOMENTUM,
             beta2=_SQUARES_MOMENTUM,
-            lr=rate,
+            lr=lr,
             weight_decay=decay,
             eps=1e-8,
             maximize=False,
         )
 
-    def _update_orthogonally(self, parameters: list[Any], rate: float, decay: float) -> None:
+    def _update_orthogonally(self, parameters: list[Any], lr: float, decay: float) -> None:
         aheads = []
         for parameter in parameters:
             gradient, momentum = parameter.grad, self._state_of(parameter, "exp_avg")["exp_avg"]
             ahead = gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-            aheads.append(_lying(_as_stored(ahead).flatten(1)))
+            aheads.append(_widthwise(_as_stored(ahead).flatten(1)))
         for parameter, (left, right) in zip(parameters, orthogonal_factors(aheads), strict=True):
             # Momentum alone, however faint, would give a step of full size.
             left = left * torch.stack(_as_stored(parameter.grad).aminmax()).any()
-            size = rate * _ADAM_STEP_SIZE * right.shape[1] ** 0.5
-            weights = _lying(_as_stored(parameter).view(len(parameter), -1))
-            weights.addmm_(left, right, beta=1 - rate * decay, alpha=-size)
+            size = lr * _ADAM_STEP_SIZE * right.shape[1] ** 0.5
+            weights = _widthwise(_as_stored(parameter).view(len(parameter), -1))
+            weights.addmm_(left, right, beta=1 - lr * decay, alpha=-size)
 
     def _state_of(self, parameter: nn.Parameter, *moments: str) -> dict[str, Tensor]:
         if not (state := self.state[parameter]):
@@ -121,13 +120,13 @@ def _as_stored(tensor: Tensor) -> Tensor:
     return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
 
 
-def _lying(matrix: Tensor) -> Tensor:
+def _widthwise(matrix: Tensor) -> Tensor:
     return matrix.T if len(matrix) > matrix.shape[1] else matrix
 
 
 def orthogonal_factors(matrices: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """For each matrix that is no taller than wide, two whose product has the same singular vectors,
-    and all but the tiniest singular values near 1."""
+    """Orthogonalise matrices that are no taller than wide. Each is returned as two factors, whose
+    product has the same singular vectors, and all but the tiniest singular values near 1."""
     # Newton-Schulz rounds on the small Gram matrix alone are far cheaper, but need all of
     # float32's digits, which a GPU may have been told to drop.
     at_once = _ROUNDS if matrices[0].is_cpu else 1
@@ -149,7 +148,7 @@ def orthogonal_factors(matrices: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]
 
 
 def _newton_schulz(grams: Tensor, rounds: int) -> Tensor:
-    """What so many rounds multiply matrices by, from their (B, N, N) Gram matrices."""
+    """The factors that so many Newton-Schulz rounds apply to matrices, from their Gram matrices."""
     a, b, c = _POLYNOMIAL
     product = None
     for left in reversed(range(rounds)):

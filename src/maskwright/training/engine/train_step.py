@@ -12,9 +12,9 @@ from torch.optim.swa_utils import update_bn
 from torch.utils.checkpoint import checkpoint
 
 from maskwright.models.network import Network
+from maskwright.planning.plan import Recipe
 from maskwright.training.data.loader import LocalBatch
 from maskwright.training.engine.optimizer import MuonAdamW
-from maskwright.training.planning.plan import Recipe
 
 _CLIP_GRAD_NORM = 5.0
 _EMA_POWER = 15
@@ -101,12 +101,12 @@ class TrainStep:
         return nn.utils.get_total_norm(found, foreach=self.device.type != "mps").cpu()
 
     @torch.no_grad()
-    def update(self, rate: float, norm: Tensor, step: int) -> None:
+    def update(self, lr: float, norm: Tensor, step: int) -> None:
         """Clip the gradient, step the optimiser and update the EMA. `step` counts from 1."""
         if norm > _CLIP_GRAD_NORM:
             found = [p.grad for p in self.trainable.values() if p.grad is not None]
             torch._foreach_mul_(found, _CLIP_GRAD_NORM / float(norm))
-        self.optimizer.step(rate)
+        self.optimizer.step(lr)
         self.optimizer.zero_grad()
         weight = _EMA_POWER / (step + _EMA_POWER - 1)
         torch._foreach_lerp_(self._ema_parameters, [*self.trainable.values()], weight)
@@ -115,7 +115,7 @@ class TrainStep:
     def update_ema_batch_norm(self, shares: Iterable[LocalBatch], micro_batch: int) -> None:
         """Give the EMA's batch norm the statistics of its own weights."""
         batches = (b for share in shares for b in share.micro_batches(micro_batch, self.device))
-        update_bn((batch.images for batch in batches), _Dense(self.ema))
+        update_bn((batch.images for batch in batches), _Features(self.ema))
         self.ema.eval()
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -137,7 +137,7 @@ class TrainStep:
             self.optimizer.restore(parameter, {key: tensors[f"{key}/{name}"] for key in keys})
 
 
-class _Dense(nn.Module):
+class _Features(nn.Module):
     """All of a network that has batch norm, as a module that takes images."""
 
     def __init__(self, network: Network) -> None:
@@ -145,4 +145,4 @@ class _Dense(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return self.network.dense(images)
+        return self.network.forward_features(images)

@@ -25,10 +25,6 @@ _MOST_VALIDATIONS, _FEWEST_STEPS_BETWEEN = 10, 200
 _SHARE_FOR_EVERY_CLASS = 0.15
 _ALWAYS_AFFORDABLE = 25
 """Steps' worth of validation that even a short budget of steps may take."""
-_PREDICTING_COST = 0.5
-"""Of a pixel, as a share of training on it."""
-_CONTEXT_COST = 0.65
-"""Likewise, of DINOv2 with one patch to 32 x 32 pixels. Training finds its features in a cache."""
 
 
 class Validation:
@@ -58,10 +54,7 @@ class Validation:
         """How many portions the latest pass could not score."""
         self._covering = fewest_with_every_class(self.portions)
         pixels = [portion.pixels for portion in self.portions]
-        views = card.architecture.context.views if card.architecture.context else []
-        cost = _PREDICTING_COST + _CONTEXT_COST * sum(patches**2 for patches in views)
-        if pyramid := card.architecture.image_pyramid:
-            cost *= sum(0.25**level for level in range(pyramid.levels)) * (1 + pyramid.mirrored)
+        cost = card.architecture.prediction_cost
         self.steps_an_image = cost * sum(pixels) / max(len(pixels), 1) / step_pixels
 
     @property

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from maskwright.core.images.origin import Corners
 from maskwright.core.instances import Instances, Kind
-from maskwright.core.masks import Bitmap, Mask
 from maskwright.core.sample import Sample
+from maskwright.core.transform import Transform
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.slide_windows import window_name
 from maskwright.models.model_file import ModelCard
@@ -41,7 +41,7 @@ class Portion:
 
 
 def portions_of(dataset: Dataset, card: ModelCard) -> list[Portion]:
-    """In an order of which any beginning is a fair subset.
+    """Cut a validation set into portions, in an order of which any beginning is a fair subset.
 
     They are shuffled, and those with objects and empty ones take turns while both last. The first
     few with objects show every class between them.
@@ -76,7 +76,7 @@ def fewest_with_every_class(portions: list[Portion]) -> int:
 
 
 def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
-    """Windows on one image come together, and share one decoding of it."""
+    """Yield each portion as a sample. An image's windows come together, and it is decoded once."""
     pixels = lru_cache(1)(lambda image: dataset[image].read_image())
     label_map = lru_cache(1)(lambda image: dataset[image].read_label_map())
     windows: dict[int, list[Corners | None]] = {}
@@ -148,16 +148,11 @@ def _visible(boxes: NDArray[np.float32], window: Corners) -> NDArray[np.float64]
 def _objects_in(objects: Instances, window: Corners) -> Instances:
     objects = objects[_visible(objects.boxes, window) > 0]
     cut = (_visible(objects.boxes, window) < _LEAST_VISIBLE) & (objects.kinds == Kind.NORMAL)
-    return Instances(
-        _clipped(objects.boxes, window) - np.tile(window[:2], 2),
-        objects.labels,
-        masks=None if objects.masks is None else [_mask_in(m, window) for m in objects.masks],
-        kinds=np.where(cut, Kind.DIFFICULT, objects.kinds),
+    masks = objects.masks and [
+        None if m is None else m.bitmap().within(*window) for m in objects.masks
+    ]
+    kinds = np.where(cut, Kind.DIFFICULT, objects.kinds)
+    shown = objects.with_columns(
+        boxes=_clipped(objects.boxes, window), masks=masks, kinds=kinds, areas=None
     )
-
-
-def _mask_in(mask: Mask | None, window: Corners) -> Mask | None:
-    if mask is None:
-        return None
-    part = mask.bitmap().within(*window)
-    return Bitmap(part.pixels, part.x - window[0], part.y - window[1])
+    return shown.transformed(Transform(shift=np.negative(window[:2])))

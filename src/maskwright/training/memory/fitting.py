@@ -10,13 +10,13 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.memory import format_size, parse_size
 from maskwright.core.preprocessing import Size
 from maskwright.datasets import Dataset
+from maskwright.planning.plan import Plan
 from maskwright.runtime import memory, mps
 from maskwright.training.data.sampler import BatchSampler
 from maskwright.training.distributed.context import DistributedContext
 from maskwright.training.distributed.launcher_link import LauncherLink
 from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.memory.footprint import Footprint, MicroBatching
-from maskwright.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 _LIBRARIES = 150_000_000

@@ -106,6 +106,6 @@ def _trace(train_step: TrainStep, images: Tensor) -> tuple[int, int]:
         torch.enable_grad(),
         train_step.autocast(),
     ):
-        for output in train_step.network.dense(images):
+        for output in train_step.network.forward_features(images):
             sizes.append(keep(output).nbytes)
     return sum(tensor.untyped_storage().nbytes() for tensor in held.values()), max(sizes)

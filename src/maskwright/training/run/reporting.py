@@ -14,12 +14,12 @@ from maskwright.core.masks import Bitmap
 from maskwright.evaluation.review import Review, tolerating
 from maskwright.metrics import Scores
 from maskwright.models.batch import View
+from maskwright.planning.plan import Plan
 from maskwright.report.pages import model_page
 from maskwright.report.pages.page import is_our_page
 from maskwright.report.pages.pictures import labelled_picture
 from maskwright.training.engine.budget import TrainerState, in_words
 from maskwright.training.engine.validation import Validation
-from maskwright.training.planning.plan import Plan
 from maskwright.training.run.run_folder import RunFolder
 from maskwright.training.run.tensorboard_logger import TensorBoardLogger
 
@@ -126,16 +126,18 @@ class Reporter:
 
 
 def _objects(view: View) -> Instances:
-    """With the masks that the network is taught: the mini-masks, stretched over their frames."""
+    """A view's objects, with the mini-masks that the network is taught as their masks."""
     objects = view.instances or Instances()
-    if view.mini_masks is None or view.frames is None:
+    if view.mini_masks is None or view.mask_boxes is None:
         return objects
     masks = []
-    for mini_mask, frame, box in zip(view.mini_masks, view.frames, objects.boxes, strict=True):
+    for mini_mask, mask_box, box in zip(
+        view.mini_masks, view.mask_boxes, objects.boxes, strict=True
+    ):
         x0, y0, x1, y1 = box.round().astype(int).tolist()
-        part = (box.reshape(2, 2) - frame[:2]) / (frame[2:] - frame[:2])
+        part = (box.reshape(2, 2) - mask_box[:2]) / (mask_box[2:] - mask_box[:2])
         window = tuple((part.clip(0, 1) * len(mini_mask)).ravel().tolist())
         size = max(x1 - x0, 1), max(y1 - y0, 1)
         shades = Image.fromarray(mini_mask).resize(size, Image.Resampling.BILINEAR, window)
         masks.append(Bitmap(np.asarray(shades) > 127, x0, y0))
-    return Instances(objects.boxes, objects.labels, masks=masks, kinds=objects.kinds)
+    return objects.with_columns(masks=masks)

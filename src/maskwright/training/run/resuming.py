@@ -11,8 +11,8 @@ from maskwright.core.options.checking import flag
 from maskwright.core.options.train_options import BudgetOptions, MachineOptions, TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.models.model_file import load_card
+from maskwright.planning.plan import Plan
 from maskwright.training.engine.budget import TrainerState
-from maskwright.training.planning.plan import Plan
 from maskwright.training.run.run_folder import RunFolder
 
 _MAY_CHANGE = {field.name for group in (BudgetOptions, MachineOptions) for field in fields(group)}

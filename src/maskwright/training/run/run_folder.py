@@ -16,12 +16,12 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import rename, replacing
 from maskwright.core.memory import format_size
 from maskwright.core.options.train_options import SETTINGS_FILE, TrainOptions
-from maskwright.models import tensor_file
-from maskwright.models.model_file import MODEL_FILE
+from maskwright.models.files import tensor_file
+from maskwright.models.model_file import MODEL_FILE, card_from
+from maskwright.planning.plan import Plan, Recipe
 from maskwright.runtime.memory import available_bytes, resident_bytes
 from maskwright.training.engine.budget import TrainerState
 from maskwright.training.memory.footprint import MicroBatching
-from maskwright.training.planning.plan import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -108,7 +108,8 @@ class RunFolder:
             file.truncate(min(length, file.tell()))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        facts = asdict(replace(checkpoint, tensors={})) | {"plan": checkpoint.plan.to_json()}
+        facts = asdict(replace(checkpoint, tensors={}))
+        facts["plan"]["settings"] = checkpoint.plan.settings.given()
         del facts["tensors"]
         fresh = self.path / "checkpoint.new.safetensors"
         tensor_file.write(fresh, "checkpoint", checkpoint.tensors, facts)
@@ -167,6 +168,8 @@ class RunFolder:
 
 def _read(path: Path) -> Checkpoint:
     with tensor_file.reading(path, "checkpoint") as (tensors, facts):
-        plan, state = Plan.from_json(facts["plan"]), TrainerState(**facts["state"])
-        batching = MicroBatching(**facts["batching"])
+        stored = facts["plan"]
+        settings, card = TrainOptions.of(stored["settings"]), card_from(stored["card"])
+        plan = Plan(settings, card, Recipe(**stored["recipe"]), stored["asked"])
+        state, batching = TrainerState(**facts["state"]), MicroBatching(**facts["batching"])
         return Checkpoint(plan, state, batching, facts["data"], facts["kernels"], tensors)

@@ -21,9 +21,9 @@ from maskwright.inference.predictor import Predictor
 from maskwright.models.hub import DownloadError
 from maskwright.models.model_file import load_card, load_model, save_model
 from maskwright.models.prompted import Sam, pretrained_sam
-from maskwright.training.engine.trainer import Trainer
 from maskwright.training.engine.windows import portions_of, samples_of
 from maskwright.training.run.finetuning import own_model
+from maskwright.training.run.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 _FEWEST_IMAGES, _MOST_IMAGES = 2, 12

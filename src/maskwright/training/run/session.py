@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -24,22 +24,21 @@ from maskwright.models.model_file import ModelCard, load_card, load_model
 from maskwright.models.network import Network
 from maskwright.models.prompted.weights import sam_file
 from maskwright.models.registry import build_network
-from maskwright.models.segmentation.context_fpn import ContextFPN
 from maskwright.ops import using_kernel_choices
+from maskwright.planning.plan import Hardware, Plan
+from maskwright.planning.planner import make_plan
+from maskwright.planning.statistics.profile import Profile, profile_of
 from maskwright.runtime.devices import refusing_when_full, training_precision
-from maskwright.training.data.context_cache import ContextCache
+from maskwright.training.data.feature_cache import FeatureCache
 from maskwright.training.data.loader import Loader
 from maskwright.training.data.sampler import rare_class_repeats
 from maskwright.training.distributed.context import DistributedContext
 from maskwright.training.engine.budget import Budget, TrainerState
 from maskwright.training.engine.guards import stop_requests
 from maskwright.training.engine.train_step import TrainStep
-from maskwright.training.engine.trainer import Trainer
 from maskwright.training.engine.validation import Validation
 from maskwright.training.engine.windows import portions_of
 from maskwright.training.memory.fitting import MemoryManager
-from maskwright.training.planning.plan import Hardware, Plan, make_plan
-from maskwright.training.planning.profile import Profile, profile_of
 from maskwright.training.run.appearance import store_appearance
 from maskwright.training.run.finetuning import (
     carry_over,
@@ -65,6 +64,7 @@ from maskwright.training.run.split import (
     resumed_split,
 )
 from maskwright.training.run.tensorboard_logger import require_tensorboard
+from maskwright.training.run.trainer import Trainer
 from maskwright.training.run.verdict import sum_up
 
 logger = logging.getLogger(__name__)
@@ -132,11 +132,11 @@ def _note_appearance(trainer: Trainer) -> None:
     if trainer.dist.is_main and trainer.folder.model.exists():
         recipe, datasets = trainer.plan.recipe, [trainer.loader.dataset, trainer.validation.dataset]
         draws = trainer.state.step * recipe.batch_size
-        store_appearance(trainer.folder.model, datasets, draws, recipe.mirror, trainer.dist.device)
+        store_appearance(trainer.folder.model, datasets, draws, recipe.hflip, trainer.dist.device)
 
 
 def _encode_ahead(trainer: Trainer, is_stopped: Callable[[], bool]) -> None:
-    """For at most half of the time that is left."""
+    """Fill the cache of DINOv2's features, for at most half of the time that is left."""
     budget, state = trainer.budget, trainer.state
     deadline = time.monotonic() + (budget.seconds - state.seconds) / 2
     trainer.loader.encode_ahead(
@@ -205,7 +205,7 @@ def _plan_within_reach(
     """The plan; or, if a pretrained model that it adds can't be fetched, one without it."""
     plan, reasons = make_plan(profile, hardware, given, source)
     try:
-        if plan.card.architecture.context and not source:
+        if plan.card.architecture.dinov2 and not source:
             dinov2_file()
     except DownloadError as error:
         logger.warning("%s Training goes on without them, with --preset fast.", error)
@@ -237,8 +237,8 @@ def _first_network(plan: Plan) -> Network:
     if settings.init:
         source_card, source = load_model(first_model(settings, card.task), quick=True)
         carry_over(source, source_card.classes, network, card.classes)
-    elif isinstance(context := getattr(network, "context", None), FrozenDinov2):
-        context.load_published()
+    elif card.architecture.dinov2:
+        cast(FrozenDinov2, network.dinov2).load_published()
     return network
 
 
@@ -268,8 +268,9 @@ def _assemble(
     plan = memory.fit(plan, saved.batching if saved else None)
     loader = stack.enter_context(closing(Loader(training, plan, dist)))
     loader.images.reset(memory.cache_bytes)
-    if isinstance(network := train_step.network, ContextFPN) and network.context:
-        loader.context = ContextCache(network.context, loader.images, int(1.5 * memory.cache_bytes))
+    if plan.card.architecture.dinov2:
+        encoder = cast(FrozenDinov2, train_step.network.dinov2)
+        loader.features = FeatureCache(encoder, loader.images, int(1.5 * memory.cache_bytes))
     budget = Budget.of(plan.settings, len(training), plan.recipe.batch_size)
     step_pixels = plan.recipe.batch_size * loader.sampler.typical_pixels()
     state = saved.state if saved else TrainerState()

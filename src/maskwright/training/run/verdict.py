@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from maskwright.core import events
 from maskwright.datasets.records.findings import some
 from maskwright.metrics.outcomes import FEW_OBJECTS
+from maskwright.planning.statistics.profile import has_objects
 from maskwright.training.engine.budget import TrainerState
-from maskwright.training.engine.trainer import Trainer
-from maskwright.training.planning.profile import has_objects
+from maskwright.training.run.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 _FEWEST_STEPS, _ENOUGH_STEPS, _ENOUGH_PASSES = 200, 1000, 3

@@ -1,0 +1,12 @@
+"""The model families. Each is a folder with these parts, which are looked up by name:
+
+    config:Config      an `Architecture` with the family's own fields. The model file stores it.
+    network:build      makes the `Network`, from the config, the number of classes, and the
+                       backbone's pretrained weights or None.
+    planner:Planner    chooses the config for a dataset. It extends the task's planner:
+                       `ObjectPlanner` or `LabelMapPlanner`.
+    export:limits_of   gives the `GraphLimits` of an ONNX graph, or refuses. A family without this
+                       file can't be exported.
+
+`core/options/model_table.py` says which family each model belongs to. No general code imports one.
+"""

@@ -1,0 +1,139 @@
+"""The config of an R-CNN: its RPN, its heads and its image pyramid."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from maskwright.models.architecture import Architecture
+
+Pooler = Literal["align", "pool", "deformable"]
+LIMIT_GROWTH = (4, 16, 64)
+"""The factors on the planned proposals and detections that a crowded image is tried with."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RPNConfig:
+    """The anchors, the RPN's head, and its sampling and NMS. Sizes are in scaled pixels."""
+
+    anchor_sizes: list[list[float]]
+    """For each level. A list more than the neck has levels adds a subsampled, coarser one."""
+    anchor_ratios: list[float]
+    """Height over width."""
+    convolutions: int = 1
+    width: int | None = None
+    """Of the head. Default: the maps', up to 512."""
+    pre_nms: int | None = None
+    """The best anchors of each level that become candidates, for so many `proposals`. Default: as
+    many as those; on a single map, six times as many."""
+    nms_iou: float = 0.7
+    anchors_sampled: int = 256
+    training_proposals: int
+    proposals: int
+    """Kept after NMS for an image, in prediction."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxHeadConfig:
+    """The RoI pooler and box head, their training samples, and the NMS of detections."""
+
+    position_sensitive: bool
+    width: int
+    convolutions: int = 0
+    """3x3 ones, before the fully connected layers."""
+    second_layer: bool = True
+    backgrounds: int = 1
+    """Logits that stand for no class. COCO's unused ids are among them in an imported head."""
+    pooler: Pooler
+    pooled_size: int = 7
+    level_size: float
+    """A region this many cells of a level wide, up to twice as many, is read from that level."""
+    box_weights: list[float]
+    """Multiply the x, y, log-width and log-height deltas."""
+    boxes_by_class: bool
+    regions_sampled: int
+    jittered_copies: int
+    """Jittered copies of each true box, added to the proposals in training."""
+    score_by_overlap: bool
+    """Teach the class score to fall with the box's overlap, so that good boxes rank first."""
+    ohem: bool
+    """Online hard example mining."""
+    iterative_refinement: bool = False
+    """Iterative box refinement: in prediction the head reads its own boxes again, and its two
+    scores are averaged. It needs one box for all classes."""
+    nms_iou: float = 0.5
+    soft_nms: bool = False
+    """Soft-NMS: a detection that survives NMS loses score by its overlap with a better one."""
+    detections: int
+    limits_grow: bool = True
+    """A crowded image may have more proposals and detections than were planned."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskHeadConfig:
+    """The mask head."""
+
+    width: int
+    convolutions: int
+    pooled_size: int = 14
+    masks_by_class: bool
+    regions_sampled: int
+    refining_width: int = 0
+    """Of a second stage that refines the edges; 0 for none."""
+
+    @property
+    def mask_size(self) -> int:
+        """The side of a predicted mask, in cells."""
+        return self.pooled_size * (4 if self.refining_width else 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImagePyramidConfig:
+    """Multi-scale testing for a detector."""
+
+    levels: int
+    """The scaled image, and each further one at half the size of the last."""
+    hflip: bool = False
+    """Every level is also predicted on flipped horizontally."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Architecture):
+    """A two-stage detector."""
+
+    rpn: RPNConfig
+    box_head: BoxHeadConfig
+    mask_head: MaskHeadConfig | None = None
+    image_pyramid: ImagePyramidConfig | None = None
+
+    @property
+    def image_levels(self) -> int:
+        return self.image_pyramid.levels if self.image_pyramid else 1
+
+    @property
+    def prediction_cost(self) -> float:
+        views = 2 if self.image_pyramid and self.image_pyramid.hflip else 1
+        return views * super().prediction_cost * sum(0.25**n for n in range(self.image_levels))
+
+    def quick(self) -> Self:
+        pyramid = self.image_pyramid and replace(self.image_pyramid, hflip=False)
+        return replace(super().quick(), image_pyramid=pyramid)
+
+    def for_fine_tuning(self) -> Self:
+        rpn = replace(self.rpn, pre_nms=None)
+        return replace(super().for_fine_tuning(), rpn=rpn).with_growing_limits()
+
+    def with_growing_limits(self) -> Self:
+        """The same detector, but a crowded image may have more objects than were planned for."""
+        return replace(self, box_head=replace(self.box_head, limits_grow=True))
+
+    def limit_warning(self) -> str:
+        if not self.box_head.limits_grow:
+            return (
+                "has more objects than were reported: this imported model keeps the original's "
+                f"limits of {self.rpn.proposals:,} proposals and {self.box_head.detections:,} "
+                "objects. For a full count, import it again with --lift-limits."
+            )
+        return (
+            f"is so crowded that {LIMIT_GROWTH[-1]} times the model's limits may not hold all its "
+            "objects, so its count may be too low. Raise --min-score, or train with a larger "
+            "--detections."
+        )

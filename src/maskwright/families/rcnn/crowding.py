@@ -1,0 +1,113 @@
+"""Finding an image's boxes with limits on proposals and detections that grow until none binds.
+
+An image may be far more crowded than any in training, and a count must not stop at a limit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from torch import Tensor
+
+from maskwright.families.rcnn.config import LIMIT_GROWTH
+from maskwright.families.rcnn.heads.roi_heads import RoIHeads
+from maskwright.families.rcnn.proposals.rpn import Proposals, RegionProposalNetwork
+from maskwright.models.network import Detections
+from maskwright.models.observation import FAINTEST_GUESS, current_observation
+
+_RANKING_SCORE, _USUAL_SCORE = 0.05, 0.5
+"""A threshold down to the first asks for a ranking, as for AP, whose tail of guesses is endless.
+Then only the objects above the second are counted."""
+_STRAY_SHARE, _SPENT_SHARE = 1 / 800, 0.85
+"""Of the proposals. Even on the background, a few in a thousand pass for objects."""
+
+
+class Candidates(NamedTuple):
+    """Boxes before NMS."""
+
+    found: Detections
+    late: Tensor
+    """For each, whether it comes from the later half of the proposals."""
+    spent: Tensor
+    """See `is_spent`."""
+
+
+class Attempt(NamedTuple):
+    """The boxes that were found within some limits."""
+
+    found: Detections
+    count_above: Tensor
+    """How many of them reach the score that is counted."""
+    crowded: Tensor
+    """Whether larger limits might find more."""
+
+
+class BoxSearch:
+    """Both stages of a detector on one image, for any limits. The RPN's head runs only once.
+
+    Args:
+        maps: the image's (1, C, h, w) pyramid.
+        proposal_bounds: (1, 4), the box that proposals are clipped to.
+        bounds: the same for detections.
+    """
+
+    def __init__(
+        self,
+        rpn: RegionProposalNetwork,
+        roi_heads: RoIHeads,
+        maps: Sequence[Tensor],
+        proposal_bounds: Tensor,
+        bounds: Tensor,
+    ) -> None:
+        self.rpn, self.roi_heads, self.maps = rpn, roi_heads, maps
+        self.proposal_bounds, self.bounds = proposal_bounds, bounds
+        levels, self.anchors = rpn.prepare(maps)
+        self.scored = rpn.score(levels)
+
+    def proposals(self, limit: int) -> Proposals:
+        return self.rpn.select(self.scored, self.anchors, self.proposal_bounds, limit)[0]
+
+    def candidates(self, proposals: int, min_score: float, counted: float) -> Candidates:
+        regions, late = self.proposals(proposals)
+        found, rows = self.roi_heads.candidates(self.maps, regions, self.bounds, min_score)
+        return Candidates(found, late[rows], is_spent((found.scores >= counted) & late[rows], late))
+
+    def attempt(self, proposals: int, detections: int, min_score: float, counted: float) -> Attempt:
+        """The boxes down to `min_score`, and whether those down to `counted` press on a limit."""
+        candidates, late, spent = self.candidates(proposals, min_score, counted)
+        found = self.roi_heads.suppressed(candidates, min_score, detections)
+        count = (found.scores >= counted).sum()
+        early = candidates.picked(((candidates.scores >= counted) & ~late).nonzero()[:, 0])
+        early_count = (self.roi_heads.suppressed(early, counted, detections).scores >= 0).sum()
+        # The proposals suffice once they have run out into the background: their later half adds
+        # next to no objects, and is not spent on those that were already found.
+        yielding = count - early_count > _STRAY_SHARE * proposals
+        return Attempt(found, count, (2 * count >= detections) | yielding | spent)
+
+
+def is_spent(late_hits: Tensor, late: Tensor) -> Tensor:
+    """Whether nearly all of the later half of the proposals lie on objects."""
+    return late_hits.sum() > _SPENT_SHARE * late.sum()
+
+
+def search_until_complete(search: BoxSearch, min_score: float) -> Detections:
+    """Raise both limits for as long as that finds more. If one still binds, the result says so."""
+    proposals, config = search.rpn.config.proposals, search.roi_heads.config
+    counted = min_score if min_score > _RANKING_SCORE else _USUAL_SCORE
+    if observation := current_observation():
+        best = search.attempt(proposals, config.detections, min(min_score, FAINTEST_GUESS), counted)
+        scores = best.found.scores
+        observation.guesses = scores[scores >= FAINTEST_GUESS]
+        best = best._replace(found=best.found.picked((scores >= min_score).nonzero()[:, 0]))
+    else:
+        best = search.attempt(proposals, config.detections, min_score, counted)
+    for factor in LIMIT_GROWTH:
+        if not best.crowded:
+            break
+        wider = search.attempt(factor * proposals, factor * config.detections, min_score, counted)
+        if wider.count_above <= best.count_above:
+            return best.found
+        if not config.limits_grow:
+            break
+        best = wider
+    return replace(best.found, limited=bool(best.crowded))

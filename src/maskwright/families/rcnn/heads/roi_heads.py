@@ -1,0 +1,190 @@
+"""The RoI heads' box branch: proposal sampling, the Fast R-CNN losses, NMS and Soft-NMS."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskwright import ops
+from maskwright.families.rcnn.config import BoxHeadConfig
+from maskwright.families.rcnn.heads.box_heads import FullyConnectedHead, PositionSensitiveHead
+from maskwright.families.rcnn.sampling import Generators, balanced_sample, picked, uniform_draws
+from maskwright.models import boxes
+from maskwright.models.batch import Batch, GroundTruth
+from maskwright.models.network import Detections
+from maskwright.ops.arguments import constant
+from maskwright.ops.exporting import highest, in_pieces
+
+FOREGROUND_IOU, FOREGROUND_SHARE = 0.5, 0.25
+_REGIONS_AT_ONCE, _SOFT_NMS_AT_ONCE = 1024, 256
+_HARMLESS_IOU, _SOFT_NMS_SIGMA = 0.3, 0.1
+_JITTER = 0.12 * 2**0.5
+"""Times the inverse error function of a uniform draw, a normal one of deviation 0.12."""
+
+
+@dataclass(frozen=True)
+class Regions:
+    """(B, K) candidate boxes and what each should become."""
+
+    boxes: Tensor
+    objects: Tensor
+    """The nearest object's position in the truth."""
+    targets: Tensor
+    """That object's box; for the background, the region's own."""
+    labels: Tensor
+    """That object's class."""
+    foreground: Tensor
+    counted: Tensor
+    """False for padding, and for a region that is neither foreground nor background."""
+
+    def picked(self, rows: Tensor, real: Tensor) -> "Regions":
+        chosen = Regions(*(picked(column, rows) for column in vars(self).values()))
+        return replace(chosen, foreground=chosen.foreground & real, counted=chosen.counted & real)
+
+
+class RoIHeads(nn.Module):
+    """The second stage for boxes: a pooler and a box head. The mask head stands beside it."""
+
+    def __init__(self, config: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
+        super().__init__()
+        self.config = config
+        head = PositionSensitiveHead if config.position_sensitive else FullyConnectedHead
+        self.head = head(config, channels, strides, classes)
+
+    @torch.no_grad()
+    def select_training_samples(
+        self, maps: Sequence[Tensor], proposals: Tensor, batch: Batch, generators: Generators
+    ) -> Regions:
+        """From (B, P, 4) proposals, the objects themselves, and jittered copies of those."""
+        truth, copies = batch.truth, 1 + self.config.jittered_copies
+        assert truth and batch.truth_on_host
+        counts = (copies * boxes.has_area(batch.truth_on_host.boxes).sum(1)).tolist()
+        own = truth.boxes.repeat_interleave(copies, 1)
+        if copies > 1:
+            jitter = (
+                _JITTER * (2 * uniform_draws(generators, counts, own) - 1).clamp(-0.999).erfinv()
+            )
+            jitter[:, ::copies] = 0
+            own = boxes.decode(jitter, own)
+        regions = self._label(torch.cat([proposals, own], 1), truth)
+        if self.config.ohem:
+            return self._hardest(maps, regions)
+        keys = uniform_draws(generators, [proposals.shape[1] + n for n in counts], regions.counted)
+        foreground, background = regions.foreground, regions.counted & ~regions.foreground
+        count = self.config.regions_sampled
+        rows, real = balanced_sample(foreground, background, keys, count, FOREGROUND_SHARE)
+        return regions.picked(rows, real)
+
+    def losses(self, maps: Sequence[Tensor], regions: Regions) -> dict[str, Tensor]:
+        """The Fast R-CNN losses: classification and box regression."""
+        class_loss, box_loss = self._region_losses(
+            regions, *self.head(maps, boxes.as_rois(regions.boxes))
+        )
+        count = self.config.regions_sampled
+        return {"class": class_loss.sum() / count, "box": box_loss.sum() / count}
+
+    def candidates(
+        self, maps: Sequence[Tensor], proposals: Tensor, bounds: Tensor, min_score: float
+    ) -> tuple[Detections, Tensor]:
+        """The boxes that one image's (P, 4) proposals yield before NMS, clipped to (1, 4) bounds;
+        and the row of each one's proposal."""
+        config = self.config
+        logits, deltas = self.head_outputs(maps, boxes.as_rois(proposals[None]))
+        scores = logits.softmax(1)[:, 1:]
+        if config.iterative_refinement:
+            proposals = boxes.decode(deltas[:, 0], proposals, config.box_weights)
+            proposals = boxes.clip_to(proposals, bounds).nan_to_num()
+            logits, deltas = self.head_outputs(maps, boxes.as_rois(proposals[None]))
+            scores = (scores + logits.softmax(1)[:, 1:]) / 2
+        rows, labels = (scores >= min_score).nonzero().unbind(1)
+        found = boxes.decode(_of_class(deltas, rows, labels), proposals[rows], config.box_weights)
+        found = boxes.clip_to(found, bounds)
+        usable = boxes.has_area(found).nonzero()[:, 0]
+        return Detections(found, scores[rows, labels], labels, None).picked(usable), rows[usable]
+
+    def refined(self, maps: Sequence[Tensor], regions: Tensor) -> tuple[Tensor, Tensor]:
+        """For one image's (K, 4) regions: the likeliest class's box, and (K, classes) scores."""
+        logits, deltas = self.head_outputs(maps, boxes.as_rois(regions[None]))
+        scores = logits.softmax(1)[:, 1:]
+        rows = torch.arange(scores.shape[0], device=scores.device)
+        deltas = _of_class(deltas, rows, scores.argmax(1))
+        return boxes.decode(deltas, regions, self.config.box_weights), scores
+
+    def suppressed(self, found: Detections, min_score: float, limit: int) -> Detections:
+        """The best `limit` candidates after NMS, or Soft-NMS, within each class."""
+        most = 3 * limit if self.config.soft_nms else limit
+        found = found.picked(
+            ops.best_boxes(found.boxes, found.scores, found.labels, self.config.nms_iou, most)
+        )
+        if not self.config.soft_nms:
+            return found
+        found = replace(found, scores=soft_nms(found.boxes, found.scores, found.labels))
+        best, kept = highest(found.scores, limit)
+        return found.picked(kept[(best >= min_score).nonzero()[:, 0]])
+
+    def _label(self, candidates: Tensor, truth: GroundTruth) -> Regions:
+        """Match (B, K, 4) proposals to the ground truth."""
+        counted = boxes.has_area(candidates)
+        # Padding goes through the head too, and must not turn a loss that counts for 0 into NaN.
+        candidates = candidates.where(counted[..., None], constant([0, 0, 1, 1], candidates))
+        if truth.ignored_regions.numel():
+            counted &= boxes.cover(candidates, truth.ignored_regions) <= 0.5
+        if truth.hard_boxes.numel():
+            counted &= boxes.best_matches(candidates, truth.hard_boxes)[0] < FOREGROUND_IOU
+        overlap, objects = boxes.best_matches(candidates, truth.boxes)
+        foreground = counted & (overlap >= FOREGROUND_IOU)
+        targets = picked(truth.boxes, objects).where(foreground[..., None], candidates)
+        labels = truth.labels.gather(1, objects)
+        return Regions(candidates, objects, targets, labels, foreground, counted)
+
+    def _hardest(self, maps: Sequence[Tensor], regions: Regions) -> Regions:
+        """Online hard example mining (OHEM): the highest losses, without near duplicates."""
+        outputs = self.head_outputs(maps, boxes.as_rois(regions.boxes))
+        losses = torch.add(*self._region_losses(regions, *outputs)).view_as(regions.counted)
+        by_image = zip(regions.boxes, losses, regions.counted.long(), strict=True)
+        kept = [ops.best_boxes(*each, 0.7, self.config.regions_sampled) for each in by_image]
+        rows = nn.utils.rnn.pad_sequence(kept, batch_first=True, padding_value=-1)
+        return regions.picked(rows, rows >= 0)
+
+    def head_outputs(self, maps: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
+        """The head's outputs, in memory that doesn't grow with the number of regions."""
+        logits, deltas = in_pieces(partial(self.head, maps), _REGIONS_AT_ONCE, rois)
+        return logits, deltas
+
+    def _region_losses(
+        self, regions: Regions, logits: Tensor, deltas: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The class loss and the box loss of each region."""
+        every = Regions(*(column.flatten(0, 1) for column in vars(regions).values()))
+        rows = torch.arange(len(logits), device=logits.device)
+        deltas, weights = _of_class(deltas, rows, every.labels), self.config.box_weights
+        wanted = boxes.encode(every.targets, every.boxes, weights)
+        box_loss = F.smooth_l1_loss(deltas, wanted, beta=1 / 9, reduction="none").sum(1)
+
+        soft_label = every.foreground.float()
+        if self.config.score_by_overlap:
+            overlap = boxes.iou(boxes.decode(deltas.detach(), every.boxes, weights), every.targets)
+            soft_label *= ((overlap - 0.2) / 0.7).clamp(0, 1)
+        nll = -logits.log_softmax(1)
+        class_loss = soft_label * nll[rows, every.labels + 1] + (1 - soft_label) * nll[:, 0]
+        return class_loss * every.counted, box_loss * every.foreground
+
+
+def soft_nms(found: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+    """Soft-NMS in one pass: each of (K,) scores falls with its box's largest overlap with a better
+    one of its class. So objects that really overlap survive, and duplicates rank low."""
+
+    def decay(own: Tensor, own_scores: Tensor, own_labels: Tensor) -> list[Tensor]:
+        rivals = (scores > own_scores[:, None]) & (labels == own_labels[:, None])
+        excess = boxes.iou(own[:, None], found) * rivals - _HARMLESS_IOU
+        worst = torch.cat([excess, torch.zeros_like(own[:, :1])], 1).amax(1)
+        return [own_scores * torch.exp(-worst.square() / _SOFT_NMS_SIGMA)]
+
+    return in_pieces(decay, _SOFT_NMS_AT_ONCE, found, scores, labels)[0]
+
+
+def _of_class(deltas: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+    return deltas[rows, labels.clamp(max=deltas.shape[1] - 1)]

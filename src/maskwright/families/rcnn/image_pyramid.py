@@ -1,0 +1,148 @@
+"""Multi-scale testing: one detector on an image at several sizes, and perhaps on its mirror image.
+
+Each level proposes the objects that it sees at a good size. Then all levels read every box, and
+their answers are averaged, weighted by how good that size is. So there is only one NMS, and no
+seam between the sizes.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskwright.families.rcnn.config import ImagePyramidConfig
+from maskwright.families.rcnn.crowding import BoxSearch, Candidates, is_spent
+from maskwright.families.rcnn.heads.roi_heads import RoIHeads
+from maskwright.families.rcnn.proposals.rpn import RegionProposalNetwork
+from maskwright.models import boxes
+from maskwright.models.batch import SMALLEST_CANVAS
+from maskwright.models.network import Detections
+from maskwright.ops.exporting import remembering
+
+_BEST_SIZE = 56
+"""The square root of the area, in a level's pixels, at which an object is seen best."""
+_LEAST_WEIGHT = 0.2
+"""A level has no say on a box that weighs less there than this share of its best level."""
+_FAINT_SCORE = 0.025
+"""A box that scores less at first is not read again."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """One (1, C, H, W) image as the network was shown it, with its feature maps."""
+
+    image: Tensor
+    maps: Sequence[Tensor]
+    shrink: int = 1
+    mirrored: bool = False
+
+    def seen(self, found: Tensor) -> Tensor:
+        """(K, 4) boxes of the full-size image, in this level's pixels."""
+        return self._turned(found / self.shrink)
+
+    def restored(self, found: Tensor) -> Tensor:
+        """The inverse of `seen`."""
+        return self._turned(found) * self.shrink
+
+    def _turned(self, found: Tensor) -> Tensor:
+        if not self.mirrored:
+            return found
+        x0, y0, x1, y1 = found.unbind(1)
+        width = self.image.shape[3]
+        return torch.stack([width - x1, y0, width - x0, y1], 1)
+
+
+def levels_of(
+    image: Tensor, config: ImagePyramidConfig, features: Callable[[Tensor], Sequence[Tensor]]
+) -> list[Level]:
+    """A (1, C, H, W) canvas at its own size, at half of it, and so on."""
+    levels = []
+    for shrink in (2**halvings for halvings in range(config.levels)):
+        shown = image if shrink == 1 else _padded(F.avg_pool2d(image, shrink))
+        levels.append(Level(shown, features(shown), shrink))
+        if config.hflip:
+            shown = shown.flip(3)
+            levels.append(Level(shown, features(shown), shrink, mirrored=True))
+    return levels
+
+
+def level_weights(levels: Sequence[Level], found: Tensor) -> Tensor:
+    """(L, K): each level's say on each of (K, 4) boxes. A box's weights add up to 1."""
+    octaves = boxes.areas(found).clamp(min=1).log2() / 2
+    distances = torch.stack([octaves - math.log2(v.shrink * _BEST_SIZE) for v in levels]).square()
+    weights = ((distances.amin(0) - distances) / 2).exp()
+    weights = weights * (weights >= _LEAST_WEIGHT)
+    return weights / weights.sum(0)
+
+
+def averaged(
+    levels: Sequence[Level], found: Tensor, read: Callable[[Level, Tensor], Tensor]
+) -> Tensor:
+    """The weighted mean of `read(level, rows)`, which answers for those rows of (K, 4) boxes."""
+    total: Any = 0
+    for level, weights in zip(levels, level_weights(levels, found), strict=True):
+        has_say = weights > 0
+        answers = read(level, has_say.nonzero()[:, 0])
+        # Row 0 stands in for the boxes that this level doesn't read.
+        answers = torch.cat([answers.new_zeros(1, *answers.shape[1:]), answers])
+        spread = answers[has_say.long().cumsum(0) * has_say]
+        total = total + spread * weights.view(-1, *[1] * (spread.ndim - 1))
+    return total
+
+
+class PyramidSearch(BoxSearch):
+    """A `BoxSearch` over all the levels of an image whose own box is `bounds`, (1, 4)."""
+
+    def __init__(
+        self,
+        rpn: RegionProposalNetwork,
+        roi_heads: RoIHeads,
+        levels: Sequence[Level],
+        bounds: Tensor,
+    ) -> None:
+        self.rpn, self.roi_heads, self.levels, self.bounds = rpn, roi_heads, levels, bounds
+        self.searches = [
+            BoxSearch(rpn, roi_heads, level.maps, level.seen(bounds), level.seen(bounds))
+            for level in levels
+        ]
+        # An attempt with wider limits meets most regions of the last one again.
+        self._readers = {id(v): remembering(partial(_read, roi_heads, v, bounds)) for v in levels}
+
+    def candidates(self, proposals: int, min_score: float, counted: float) -> Candidates:
+        parts, spent = [], []
+        for number, (level, search) in enumerate(zip(self.levels, self.searches, strict=True)):
+            regions, late = search.proposals(proposals)
+            read = self._read(level, regions)
+            best = read[:, 4:].amax(1)
+            spent.append(is_spent((best >= counted) & late, late))
+            suits = level_weights(self.levels, read[:, :4])[number] > 0
+            suits = suits & ((best >= _FAINT_SCORE) | (best >= min_score))
+            rows = (suits & boxes.has_area(read[:, :4])).nonzero()[:, 0]
+            parts.append((read[rows], late[rows]))
+        first, late = (torch.cat(column) for column in zip(*parts, strict=True))
+        found = first[:, :4]
+        second = averaged(self.levels, found, lambda v, rows: self._read(v, v.seen(found[rows])))
+        found, scores = second[:, :4], (first[:, 4:] + second[:, 4:]) / 2
+        rows, labels = ((scores >= min_score) & boxes.has_area(found)[:, None]).nonzero().unbind(1)
+        detections = Detections(found[rows], scores[rows, labels], labels, None)
+        return Candidates(detections, late[rows], torch.stack(spent).any())
+
+    def _read(self, level: Level, regions: Tensor) -> Tensor:
+        """(K, 4 + classes): a level's regions as refined boxes of the full image, with scores."""
+        return self._readers[id(level)](regions)
+
+
+def _read(roi_heads: RoIHeads, level: Level, bounds: Tensor, regions: Tensor) -> Tensor:
+    found, scores = roi_heads.refined(level.maps, regions)
+    found = boxes.clip_to(level.restored(found), bounds).nan_to_num()
+    return torch.cat([found, scores], 1)
+
+
+def _padded(image: Tensor) -> Tensor:
+    below, beside = (SMALLEST_CANVAS - 1 - (side - 1) % SMALLEST_CANVAS for side in image.shape[2:])
+    return F.pad(image, (0, beside, 0, below))

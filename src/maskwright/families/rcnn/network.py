@@ -1,0 +1,123 @@
+"""Faster R-CNN, R-FCN and Mask R-CNN: the same parts, chosen by the architecture."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskwright.families.rcnn.config import Config
+from maskwright.families.rcnn.crowding import BoxSearch, search_until_complete
+from maskwright.families.rcnn.heads.box_heads import FullyConnectedHead
+from maskwright.families.rcnn.heads.mask_head import MaskHead
+from maskwright.families.rcnn.heads.poolers import AlignPooler
+from maskwright.families.rcnn.heads.refining_mask_head import RefiningMaskHead
+from maskwright.families.rcnn.heads.roi_heads import RoIHeads
+from maskwright.families.rcnn.image_pyramid import Level, PyramidSearch, levels_of
+from maskwright.families.rcnn.proposals.rpn import RegionProposalNetwork
+from maskwright.models import boxes
+from maskwright.models.backbones.backbone_network import BackboneNetwork
+from maskwright.models.batch import Batch
+from maskwright.models.network import ClassLayer, Detections, State
+
+
+class GeneralizedRCNN(BackboneNetwork):
+    """A two-stage detector: backbone, neck, RPN, RoI heads, and perhaps a mask head."""
+
+    def __init__(self, architecture: Config, classes: int, pretrained: State | None) -> None:
+        super().__init__(architecture, pretrained)
+        channels, strides = self.neck.channels, self.neck.strides
+        self.rpn = RegionProposalNetwork(architecture.rpn, channels, strides)
+        self.roi_heads = RoIHeads(architecture.box_head, channels, strides, classes)
+        self.image_pyramid = architecture.image_pyramid
+        # An export puts its own here, which has no loop.
+        self.find_boxes: Callable[[BoxSearch, float], Detections] = search_until_complete
+        self.mask_head = None
+        if config := architecture.mask_head:
+            pooler = AlignPooler(architecture.box_head, strides, config.pooled_size)
+            colours = architecture.backbone.channels
+            self.mask_head = (
+                RefiningMaskHead(config, pooler, channels, colours)
+                if config.refining_width
+                else MaskHead(config, pooler, channels, classes)
+            )
+        if pretrained and isinstance(self.roi_heads.head, FullyConnectedHead):
+            self.roi_heads.head.start_from_vgg(pretrained)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        assert batch.truth
+        maps, generators = self.forward_features(batch.images), batch.generators()
+        rpn_input = self.rpn.prepare(maps)
+        # First, since it never waits for a GPU: it is queued while the backbone is at work.
+        losses = self.rpn.losses(*rpn_input, batch, generators)
+        limit = self.rpn.config.training_proposals
+        found = self.rpn.propose(*rpn_input, batch.sizes, limit)
+        proposals = torch.stack([F.pad(own, (0, 0, 0, limit - len(own))) for own in found])
+        regions = self.roi_heads.select_training_samples(maps, proposals, batch, generators)
+        losses |= self.roi_heads.losses(maps, regions)
+        if self.mask_head:
+            losses["mask"] = self.mask_head.loss(maps, regions, batch)
+        return losses
+
+    def predict(self, batch: Batch, min_score: float) -> list[Detections]:
+        whole = boxes.bounds_of(batch.sizes, batch.images)[:, None]
+        images = [(batch.images[n : n + 1], whole[n]) for n in range(len(batch.sizes))]
+        if self.image_pyramid:
+            return [self._detect_at_several_sizes(*image, min_score) for image in images]
+        maps = self.forward_features(batch.images)
+        return [
+            self.detect(Level(image, [m[n : n + 1] for m in maps]), bounds, bounds, min_score)
+            for n, (image, bounds) in enumerate(images)
+        ]
+
+    def class_layers(self) -> list[ClassLayer]:
+        head = self.roi_heads.head
+        layers = [ClassLayer(head.scores, leading=self.roi_heads.config.backgrounds)]
+        if self.roi_heads.config.boxes_by_class:
+            layers.append(ClassLayer(head.deltas))
+        if self.mask_head and self.mask_head.config.masks_by_class:
+            layers.append(ClassLayer(self.mask_head.logits))
+        return layers
+
+    def output_layers(self) -> list[nn.Module]:
+        heads = self.rpn, self.roi_heads.head
+        masks = [self.mask_head.logits] if self.mask_head else []
+        return [*(layer for head in heads for layer in (head.scores, head.deltas)), *masks]
+
+    def offset_layers(self) -> list[nn.Module]:
+        return [*super().offset_layers(), *self.roi_heads.head.offset_layers()]
+
+    def recomputable(self) -> list[nn.Module]:
+        return [*super().recomputable(), *([self.mask_head] if self.mask_head else [])]
+
+    def region_bytes(self) -> int:
+        box = self.roi_heads.config
+        regions = max(box.regions_sampled, 1024)  # proposals are scored that many at a time
+        pooled = self.neck.channels * box.pooled_size**2
+        values = regions * ((2 + box.convolutions) * pooled + 2 * box.width)
+        if self.mask_head:
+            mask = self.mask_head.config
+            # Its convolutions' outputs, and three copies of the map enlarged fourfold.
+            layers = self.neck.channels + mask.width * (mask.convolutions + 3 * 4)
+            layers += 4 * 4 * mask.refining_width
+            values += mask.regions_sampled * mask.pooled_size**2 * layers
+        return 4 * values
+
+    def detect(
+        self, level: Level, proposal_bounds: Tensor, bounds: Tensor, min_score: float
+    ) -> Detections:
+        """Find the objects of one image. Proposals and detections are clipped to their bounds."""
+        search = BoxSearch(self.rpn, self.roi_heads, level.maps, proposal_bounds, bounds)
+        found = self.find_boxes(search, min_score)
+        return self.mask_head.predict([level], found, bounds) if self.mask_head else found
+
+    def _detect_at_several_sizes(
+        self, image: Tensor, bounds: Tensor, min_score: float
+    ) -> Detections:
+        assert self.image_pyramid
+        levels = levels_of(image, self.image_pyramid, self.forward_features)
+        found = self.find_boxes(PyramidSearch(self.rpn, self.roi_heads, levels, bounds), min_score)
+        return self.mask_head.predict(levels, found, bounds) if self.mask_head else found
+
+
+build = GeneralizedRCNN

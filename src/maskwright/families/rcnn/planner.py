@@ -1,0 +1,226 @@
+"""The planner of Faster R-CNN, R-FCN and Mask R-CNN."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.preprocessing import Preprocessing
+from maskwright.families.rcnn.config import (
+    BoxHeadConfig,
+    Config,
+    ImagePyramidConfig,
+    MaskHeadConfig,
+    Pooler,
+    RPNConfig,
+)
+from maskwright.families.rcnn.presets import RCNN_PRESETS
+from maskwright.models.architecture import BackboneConfig, NeckConfig
+from maskwright.planning.budget import MOST_SECONDS_AN_IMAGE
+from maskwright.planning.geometry import Resolution, multiple_of_32, rounded, scale_factors
+from maskwright.planning.objects import ObjectPlanner
+
+_SEEN_WHOLE_AT_STRIDE_16 = 128
+"""With some context: the third stage of a ResNet-18 sees 211 pixels."""
+_VARIED = 0.4
+"""The deviation of the log of a class's sizes above which unseen ones, too, will be of any size."""
+_COMFORTABLE_OBJECT = 64
+"""Where no object is larger than this, a coarser level of the image has nothing to add."""
+_LEAST_FOR_ACCURATE = 180
+"""Seconds of budget."""
+_SECONDS_A_PIXEL, _SAM_SECONDS = 1.5e-6, 3
+"""Of an accurate detector on two cores of a laptop; and of SAM for each tile."""
+
+
+class Planner(ObjectPlanner):
+    """Chooses an R-CNN's image pyramid, anchors, heads and limits."""
+
+    options = ("pooler", "ohem", "anchor_sizes", "anchor_ratios", "detections", "image_levels")
+
+    def adapt_preset(self) -> None:
+        self.heads = RCNN_PRESETS[self.preset_name]
+        neck = self.source.architecture.neck if self.source else None
+        self.has_one_map = (
+            not neck.pyramid if neck else self.given.neck == "none" or self.model == "rfcn"
+        )
+        self.has_small_views = self.needs_small_views(self.given.backbone)
+        if self.has_small_views:
+            self.preset = replace(self.preset, crop=160, longest_whole_image=192)
+            self.heads = replace(self.heads, finest_image=0)
+
+    def resolution(self) -> Resolution:
+        """On a single map of stride 16, a small object needs about two cells."""
+        usual = super().resolution()
+        return (
+            replace(usual, pixels=20 if self.has_small_views else 32) if self.has_one_map else usual
+        )
+
+    def suited_preset(self) -> tuple[str, str]:
+        if self.budget_seconds < _LEAST_FOR_ACCURATE:
+            return "fast", "for a short run"
+        pixels = self.geometry.typical_pixels
+        tile = max(self.preset.tile, self.geometry.scaling.image_size or 0)
+        sam = _SAM_SECONDS * math.ceil(pixels / tile**2) * self.task.has_masks
+        if (seconds := _SECONDS_A_PIXEL * pixels + sam) > MOST_SECONDS_AN_IMAGE:
+            return (
+                "fast",
+                f"accurate would take about {seconds:.0f} seconds for each of these images",
+            )
+        cost = f"up to about {rounded(seconds):g} seconds an image"
+        return "accurate", f"it gained 1 to 18 points on public sets, and takes {cost}"
+
+    def image_levels(self, scaling: Preprocessing) -> tuple[Preprocessing, int]:
+        profile, choices, heads = self.profile, self.choices, self.heads
+        if self.given.image_size or self.given.scale:
+            return scaling, choices.pick("image_levels", 1, "the one size that you set")
+        if self.preset.as_published or self.has_one_map:
+            return scaling, choices.pick("image_levels", 1, "as published")
+        sizes = profile.object_sizes * scale_factors(scaling, profile)[profile.object_images]
+        logs, labels = np.log(sizes), profile.object_labels
+        means = np.bincount(labels, logs) / np.maximum(np.bincount(labels), 1)
+        if (logs - means[labels]).std() < _VARIED:
+            return scaling, choices.pick(
+                "image_levels", 1, "the objects of a class are of one size"
+            )
+
+        levels, zoom, most = 2, 1.0, self.given.image_levels or 3
+        if (side := scaling.image_size) and most > 1:
+            # Things that come at any distance will also come smaller than those that were labelled.
+            finest = max(side, min(heads.finest_image, multiple_of_32(profile.typical_side)))
+            has_more = finest == heads.finest_image and profile.typical_side > 1.5 * finest
+            if heads.magnified and most > 2 and has_more:
+                levels, finest = 3, 2 * finest
+            if (zoom := finest / side) > 1:
+                reason = "the longer side at which small and far objects are looked for"
+                scaling = Preprocessing(image_size=choices.pick("image_size", finest, reason))
+        low, high = (zoom * profile.quantile(sizes, share) for share in (0.02, 0.98))
+        reason = f"objects are {low:.0f} to {high:.0f} pixels, and each level halves the image"
+        levels = levels if high > _COMFORTABLE_OBJECT or levels > 2 else 1
+        return scaling, choices.pick("image_levels", levels, reason)
+
+    def architecture(self) -> Config:
+        preset, heads, is_rfcn = self.preset, self.heads, self.model == "rfcn"
+        backbone, neck = self._backbone_and_neck()
+        pooler = self._pooler(neck)
+        sizes, ratios = self._anchors(neck)
+        detections = self.detections()
+        rpn = RPNConfig(
+            anchor_sizes=sizes,
+            anchor_ratios=ratios,
+            training_proposals=heads.training_proposals,
+            proposals=self._proposals(detections),
+        )
+        box_head = BoxHeadConfig(
+            position_sensitive=is_rfcn,
+            width=heads.box_head_width if is_rfcn or neck.width else preset.vgg_head_width,
+            pooler=pooler,
+            level_size=heads.level_size,
+            box_weights=[10.0, 10.0, 5.0, 5.0],
+            boxes_by_class=heads.outputs_by_class and not is_rfcn,
+            regions_sampled=heads.regions_sampled,
+            jittered_copies=heads.jittered_copies,
+            score_by_overlap=not preset.as_published,
+            ohem=bool(self.given.ohem),
+            iterative_refinement=not preset.as_published,
+            nms_iou=0.5 if preset.as_published else 0.7,
+            soft_nms=not preset.as_published,
+            detections=detections,
+        )
+        mask_head = MaskHeadConfig(
+            width=preset.width,
+            convolutions=heads.mask_convolutions,
+            masks_by_class=heads.outputs_by_class,
+            regions_sampled=heads.regions_sampled // (8 if heads.refining_width else 4),
+            refining_width=heads.refining_width,
+        )
+        return Config(
+            model=self.model,
+            backbone=backbone,
+            neck=neck,
+            rpn=rpn,
+            box_head=box_head,
+            mask_head=mask_head if self.task.has_masks else None,
+            image_pyramid=self._image_pyramid(),
+        )
+
+    def adopted(self, source: Config) -> Config:
+        """The config is kept, but for its limits and image pyramid, which follow the new data."""
+        super().adopted(source)
+        rpn, box_head = source.rpn, source.box_head
+        self.choices.adopt("pooler", box_head.pooler)
+        self.choices.adopt("anchor_sizes", [size for level in rpn.anchor_sizes for size in level])
+        self.choices.adopt("anchor_ratios", rpn.anchor_ratios)
+        detections = self.detections()
+        ohem = box_head.ohem if self.given.ohem is None else self.given.ohem
+        return replace(
+            source,
+            rpn=replace(rpn, proposals=self._proposals(detections)),
+            box_head=replace(box_head, detections=detections, ohem=ohem),
+            image_pyramid=self._image_pyramid(),
+        )
+
+    def _backbone_and_neck(self) -> tuple[BackboneConfig, NeckConfig]:
+        if self.model == "rfcn":  # It narrows the map in its own head.
+            self.refuse("neck")
+            backbone, neck = self.backbone_and_neck(neck="none")
+            return backbone, replace(neck, width=None)
+        # With several levels, the last stage would run on all of them, to serve only the coarsest.
+        longest = _SEEN_WHOLE_AT_STRIDE_16 * (1.25 if self.geometry.levels > 1 else 1)
+        if (long := self.geometry.long_object) < longest and not self.preset.as_published:
+            return self.backbone_and_neck(
+                16, f"objects of {long:.0f} pixels don't need the last stage"
+            )
+        return self.backbone_and_neck()
+
+    def _pooler(self, neck: NeckConfig) -> Pooler:
+        is_classic = not neck.pyramid and self.model != "mask-rcnn"
+        pooler: Pooler = "pool" if is_classic else "align"
+        reason = "as published"
+        if is_classic and self.model != "rfcn" and self.resolution().pixels < 2 * neck.strides[0]:
+            pooler, reason = "align", "RoIPool's whole cells are too coarse for these small views"
+        pooler = self.choices.pick("pooler", pooler, reason)
+        if self.model == "rfcn" and pooler == "align":
+            raise MaskwrightError("rfcn pools by position: choose --pooler pool or deformable.")
+        return pooler
+
+    def _anchors(self, neck: NeckConfig) -> tuple[list[list[float]], list[float]]:
+        """Choose the anchors' sizes for each level of the neck, and their ratios."""
+        profile, geometry, fewest = self.profile, self.geometry, len(neck.strides)
+        levels = fewest + (
+            neck.pyramid and (self.preset.as_published or geometry.large_object > 256)
+        )
+        low, high = (profile.quantile(geometry.object_sizes, share) for share in (0.05, 0.98))
+        # A finer level of the image answers for objects of more than the comfortable size.
+        high = max(high, min(high * 2 ** (geometry.levels - 1), 1.5 * _COMFORTABLE_OBJECT))
+        if levels > 1:
+            smallest = min(max(low, 8), 32)
+            spread = np.geomspace(smallest, max(smallest * 2 ** (levels - 1), high / 1.3), levels)
+        else:
+            smallest = max(low, 16)
+            largest = max(high, 2 * smallest)
+            spread = np.geomspace(
+                smallest, largest, math.ceil(1.5 * math.log2(largest / smallest)) + 1
+            )
+        reason = f"most objects are {low:.0f} to {high:.0f} pixels after scaling"
+        sizes = self.choices.pick("anchor_sizes", spread.round().tolist(), reason)
+        if not (counts := [n for n in (fewest, fewest + neck.pyramid) if len(sizes) % n == 0]):
+            raise MaskwrightError(
+                f"--anchor-sizes has {len(sizes)} sizes, but each level of the pyramid needs as "
+                f"many as the others. Give a multiple of {fewest} or {fewest + 1}."
+            )
+
+        flat, tall = (math.exp(profile.quantile(profile.log_aspects, q)) for q in (0.05, 0.95))
+        middle, reach = math.sqrt(flat * tall), max(math.sqrt(tall / flat), 1.5)
+        ratios = map(rounded, np.geomspace(middle / reach, middle * reach, 3 if reach < 3 else 5))
+        reason = f"most objects are {flat:.2g} to {tall:.2g} times as tall as wide"
+        by_level = np.reshape(sorted(sizes), (counts[0], -1)).tolist()
+        return by_level, self.choices.pick("anchor_ratios", [*ratios], reason)
+
+    def _proposals(self, detections: int) -> int:
+        proposals = max(self.heads.proposals // min(self.geometry.levels, 2), 2 * detections)
+        return self.choices.note("proposals", proposals, "at least two for each detection")
+
+    def _image_pyramid(self) -> ImagePyramidConfig | None:
+        hflip, levels = self.heads.hflip and self.given.augment != "none", self.geometry.levels
+        return ImagePyramidConfig(levels=levels, hflip=hflip) if hflip or levels > 1 else None

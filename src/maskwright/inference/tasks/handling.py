@@ -1,0 +1,118 @@
+"""`Handling`: what a task supplies, to turn a network's outputs into results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from PIL import Image
+
+from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.inference.adaptation.adjustment import Response
+from maskwright.inference.adaptation.exposure import Exposure
+from maskwright.inference.evidence import PixelEvidence
+from maskwright.inference.tiling.blank import BlankTiles, Look
+from maskwright.inference.tiling.tiles import Tile
+from maskwright.models.batch import Batch
+from maskwright.models.model_file import ModelCard
+from maskwright.models.network import Network
+from maskwright.report.drawing.overview import LabelMapOverview
+
+Output = TypeVar("Output")
+"""What the network gives for one tile."""
+Prediction = TypeVar("Prediction")
+"""The result for a whole image, in its own pixels."""
+
+
+class Shown(NamedTuple):
+    """What the network is shown in one pass: a window on some pixels, scaled to `size`."""
+
+    pixels: Pixels
+    window: Window
+    size: Size
+    exposure: Exposure | None
+
+
+class Handling(ABC, Generic[Output, Prediction]):
+    """What is done with one model's outputs. The class attributes need no model.
+
+    Attributes:
+        overlay: draws a prediction, for `--style overlay`.
+        splash: the same, for `--style splash`.
+        overview: draws a slide's, in either style.
+        writer: of the file that is always written; named as in `writers/registry.py`.
+    """
+
+    overlay: ClassVar[Callable[..., Image.Image]]
+    splash: ClassVar[Callable[..., Image.Image]]
+    overview: ClassVar[type[LabelMapOverview]]
+    writer: ClassVar[str]
+
+    def __init__(self, card: ModelCard, network: Network) -> None:
+        self.card, self.network = card, network
+
+    @staticmethod
+    @abstractmethod
+    def measure(measurer: Any, found: Prediction) -> Any:
+        """Measure a prediction with a `Measurer`, and return what is kept with its columns."""
+
+    @abstractmethod
+    def finished(self, output: Output, shown: Shown, min_score: float) -> Output:
+        """Apply to one tile's output what the network leaves to the predictor."""
+
+    @abstractmethod
+    def respond(self, response: Response, output: Output, size: Size) -> None:
+        """Add to the response what one tile's output says of how well the image suits the model."""
+
+    def gather(
+        self, evidence: PixelEvidence, tile: Tile, output: Output, batch: Callable[[], Batch]
+    ) -> None:
+        """Add a tile's output to the evidence. `batch` makes the tile's input again."""
+
+    def is_limited(self, output: Output) -> bool:
+        """Whether a limit may have kept something out of a tile's output."""
+        return False
+
+    @abstractmethod
+    def joined(
+        self, outputs: Iterable[tuple[Tile, Output]], size: Size, min_score: float
+    ) -> Prediction:
+        """Merge the outputs of an image's tiles."""
+
+    @abstractmethod
+    def with_highest_score(
+        self,
+        run: Callable[..., Prediction],
+        min_score: float,
+        evidence: PixelEvidence,
+        response: Response,
+    ) -> tuple[Prediction, float | None]:
+        """Predict by `run`, and also find the image's highest score, even below the threshold."""
+
+    def faintest_score(self, min_score: float | None) -> float | None:
+        """The threshold at which one prediction holds all that the highest score is taken from."""
+        return min_score
+
+    @abstractmethod
+    def slide_parts(
+        self,
+        outputs: Iterable[tuple[Tile, Look, Output | int]],
+        size: Size,
+        min_score: float,
+        blank: BlankTiles,
+    ) -> Iterator[Any]:
+        """Merge a slide's tiles, and yield its parts from the top down as they are finished.
+
+        A tile that was skipped has the class on it in place of an output. `blank` is told of the
+        tiles that turn out to be empty.
+        """
+
+    @abstractmethod
+    def slide_results(
+        self, parts: Iterable[Any], size: Size
+    ) -> Iterator[tuple[Any, bool, float | None]]:
+        """Yield a slide's parts as writers take them: each with whether it is the last, and with
+        the highest score so far."""
+
+    @abstractmethod
+    def whole_slide(self, parts: Iterable[Any], size: Size, name: str) -> Prediction:
+        """Put a slide's parts together in memory."""

@@ -1,0 +1,115 @@
+"""The handling of boxes and instance masks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import groupby
+from typing import Any, cast
+
+import numpy as np
+
+from maskwright.core.instances import Instances, joined
+from maskwright.core.preprocessing import Size
+from maskwright.inference.adaptation.adjustment import Response
+from maskwright.inference.duplicates import DuplicateFilter, without_duplicates
+from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
+from maskwright.inference.sam_masks import with_sam_masks
+from maskwright.inference.tasks.handling import Handling, Shown
+from maskwright.inference.tiling.blank import BlankTiles, Look
+from maskwright.inference.tiling.join_objects import TileMerger, join_objects
+from maskwright.inference.tiling.tiles import Tile
+from maskwright.models.network import Detections
+from maskwright.models.prompted import Sam
+from maskwright.report.drawing.overlay import draw_instances
+from maskwright.report.drawing.overview import ObjectOverview
+from maskwright.report.drawing.splash import splash_instances
+
+
+class ObjectHandling(Handling[Detections, Instances]):
+    """Turns each tile's `Detections` into an image's `Instances`, with every object once."""
+
+    overlay, splash, overview = draw_instances, splash_instances, ObjectOverview
+    writer = "standard:predictions_json"
+    _was_empty = False
+
+    @staticmethod
+    def measure(measurer: Any, found: Instances) -> Any:
+        return measurer.objects(found)
+
+    def finished(self, output: Detections, shown: Shown, min_score: float) -> Detections:
+        """SAM draws the masks, if the model has it."""
+        if not (self.card.architecture.sam and len(output.boxes)):
+            return output
+        pixels, window, size, exposure = shown
+        if exposure and pixels.dtype == np.uint8:  # SAM stretches deeper pixels by itself
+            values, window = exposure.brightness(pixels, window, size)
+            pixels = (255 * values.clip(0, 1)).round().astype(np.uint8)
+        return with_sam_masks(cast(Sam, self.network.sam), output, pixels, window, size)
+
+    def respond(self, response: Response, output: Detections, size: Size) -> None:
+        response.is_limited |= output.limited
+
+    def is_limited(self, output: Detections) -> bool:
+        return output.limited
+
+    def joined(
+        self, outputs: Iterable[tuple[Tile, Detections]], size: Size, min_score: float
+    ) -> Instances:
+        return without_duplicates(join_objects(outputs, size), self.card, size, min_score)
+
+    def with_highest_score(
+        self,
+        run: Callable[..., Instances],
+        min_score: float,
+        evidence: PixelEvidence,
+        response: Response,
+    ) -> tuple[Instances, float | None]:
+        # An image with nothing above the threshold needs a look for faint objects, and any other
+        # a look without them. The last image's kind tells which to try first.
+        responses = iter([response])  # Any threshold gets the same response, so one look gives it.
+        look = cache(lambda at: run(at, response=next(responses, None)))
+        faintest = self.faintest_score(min_score)
+        if self._was_empty and _highest_score(faint := look(faintest)) < min_score:
+            return faint[:0], _highest_score(faint)
+        self._was_empty = not len(found := look(min_score))
+        return found, _highest_score(found if len(found) else look(faintest))
+
+    def faintest_score(self, min_score: float | None) -> float:
+        return min(min_score or 0, FAINTEST_SCORE)
+
+    def slide_parts(
+        self,
+        outputs: Iterable[tuple[Tile, Look, Detections | int]],
+        size: Size,
+        min_score: float,
+        blank: BlankTiles,
+    ) -> Iterator[Instances]:
+        """The parts are `Instances`, and each object is in only one of them."""
+        merger, duplicates = TileMerger(size), DuplicateFilter(self.card, size, min_score)
+        for _, row in groupby(outputs, lambda seen: seen[0].place[1]):
+            first = merger.piece_count
+            for tile, look, found in row:
+                if not isinstance(found, int):
+                    merger.add(tile, found)
+                    if not len(found.boxes):
+                        blank.note_empty(look, 0)
+            finished = merger.take(before=first)
+            if finished := duplicates.passed(finished, min(merger.top(), tile.window[1])):
+                yield finished
+        yield duplicates.passed(merger.take())
+
+    def slide_results(
+        self, parts: Iterable[Instances], size: Size
+    ) -> Iterator[tuple[Instances, bool, float | None]]:
+        band, highest = Instances(scores=[]), None
+        for band in parts:
+            if len(band):
+                highest = max(highest or 0, _highest_score(band))
+            yield band, False, highest
+        yield band[:0], True, highest
+
+    def whole_slide(self, parts: Iterable[Instances], size: Size, name: str) -> Instances:
+        return joined(list(parts))
+
+
+def _highest_score(found: Instances) -> float:
+    return 0.0 if found.scores is None else float(found.scores.max(initial=0))

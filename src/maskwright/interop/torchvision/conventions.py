@@ -1,0 +1,60 @@
+"""Where torchvision's detectors compute otherwise than ours: anchors, RoIAlign and mask pasting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from maskwright.families.rcnn.proposals.anchors import Anchors
+from maskwright.families.rcnn.proposals.rpn import RegionProposalNetwork
+from maskwright.interop.imported_rcnn import ImportedRCNN
+from maskwright.interop.resizing import ShorterSideResizing
+from maskwright.models.architecture import Toolkit
+from maskwright.models.network import Detections
+
+
+class _Anchors(Anchors):
+    """Anchors of whole half sides, which lie canvas // cells apart: on a map of odd size, that is
+    less than its stride."""
+
+    def adjust(self) -> None:
+        self.sides = (self.sides / 2).round() * 2
+        self.spacings = self.grids[0] * self.strides[0] // self.grids
+
+
+class _RPN(RegionProposalNetwork):
+    def anchors_over(self, maps: Sequence[Tensor]) -> Anchors:
+        return _Anchors(self.config, maps, self.strides, 0)
+
+
+class _Detections(Detections):
+    def masks_to_paste(self, boxes: Tensor) -> tuple[Tensor | None, Tensor]:
+        """Each mask gets a border of one cell, whose corners go to whole pixels."""
+        masks, _ = super().masks_to_paste(boxes)
+        if masks is None:
+            return None, boxes
+        side = masks.shape[-1]
+        border = (boxes[:, 2:] - boxes[:, :2]) / side
+        low, high = (boxes[:, :2] - border).trunc(), (boxes[:, 2:] + border).trunc() + 1
+        border = (high - low) / (side + 2)
+        return masks, torch.cat([low + border, high - border], 1)
+
+
+class _RCNN(ImportedRCNN):
+    detections = _Detections
+
+    def adapt(self, toolkit: "Conventions") -> None:
+        self.rpn.__class__ = _RPN
+        for pooler in self.poolers():
+            pooler.aligned, pooler.sampling_ratio = False, toolkit.sampling_ratio
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conventions(Toolkit):
+    """torchvision's conventions."""
+
+    name: str = "torchvision"
+    sampling_ratio: int = 2
+    network = _RCNN
+    preprocessing = ShorterSideResizing

@@ -1,0 +1,44 @@
+"""`LabelMapPlanner`: what label maps decide, whichever network learns them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from maskwright.core.tasks import background_of
+from maskwright.models.architecture import Architecture
+from maskwright.models.model_file import ModelCard
+from maskwright.planning.geometry import Resolution
+from maskwright.planning.plan import Recipe
+from maskwright.planning.planner import Planner
+
+
+class LabelMapPlanner(Planner):
+    """Base class of the planners of semantic segmentation. It weighs the classes."""
+
+    options, cpu_batch = ("class_balance",), 4
+
+    def resolution(self) -> Resolution:
+        return Resolution("thin regions", self.preset.small_object / 2, 1.0)
+
+    def crop_side(self) -> tuple[int, str]:
+        return self.preset.crop, "many small views a step teach more than one large"
+
+    def seam_width(self, crop: int) -> float:
+        return crop / 2
+
+    def completed(self, card: ModelCard) -> ModelCard:
+        """A label map has a background if it shows things on a ground, and not a whole scene."""
+        ground = background_of(card.classes)
+        is_named = "background" in card.classes[ground].lower()
+        is_most = bool(self.profile.class_frequencies[ground] > 0.5)
+        return replace(card, has_background=is_named or len(card.classes) == 2 or is_most)
+
+    def recipe(self, architecture: Architecture, crop: int) -> Recipe:
+        recipe, frequencies = super().recipe(architecture, crop), self.profile.class_frequencies
+        reason = "rare classes count more, but not overmuch"
+        power = {"none": 0, "sqrt": 0.5, "median": 1}[
+            self.choices.pick("class_balance", "sqrt", reason)
+        ]
+        present = frequencies > 0
+        weights = np.median(frequencies[present]) / np.where(present, frequencies, 1)
+        return replace(recipe, class_weights=(present * weights**power).tolist())

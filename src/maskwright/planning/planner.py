@@ -1,0 +1,322 @@
+"""`Planner`: the steps of a plan that are the same for every model."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.options.checking import flag
+from maskwright.core.options.model_table import MODELS, default_model
+from maskwright.core.options.train_options import Freeze, TrainOptions
+from maskwright.core.preprocessing import Preprocessing
+from maskwright.core.tasks import TASKS
+from maskwright.models.architecture import Architecture, BackboneConfig, NeckConfig
+from maskwright.models.backbones import pvanet
+from maskwright.models.backbones.backbone import require_known
+from maskwright.models.backbones.pretrained import input_statistics
+from maskwright.models.model_file import ModelCard
+from maskwright.planning.budget import budget_seconds, plan_budget
+from maskwright.planning.choices import Choices
+from maskwright.planning.geometry import (
+    Geometry,
+    Resolution,
+    at_one_pixel_size,
+    kept_scale,
+    multiple_of_32,
+    plan_scale,
+    rounded,
+)
+from maskwright.planning.plan import Hardware, Plan, Recipe
+from maskwright.planning.presets import PRESETS
+from maskwright.planning.statistics.profile import Profile
+
+_MOST_EMPTY = 0.25
+_OWN_NETWORK = (
+    "model",
+    "backbone",
+    "backbone_weights",
+    "neck",
+    "deformable",
+    "max_stride",
+    "freeze",
+)
+"""Whoever sets one of these gets no other pretrained model without asking."""
+_FAMILY_OPTIONS = (
+    *("pooler", "ohem", "anchor_sizes", "anchor_ratios"),
+    *("detections", "image_levels", "class_balance"),
+)
+
+
+def make_plan(
+    profile: Profile, hardware: Hardware, given: TrainOptions, source: ModelCard | None = None
+) -> tuple[Plan, list[str]]:
+    """The plan, and a line for each choice with its reason. `source` is the model of `--init`."""
+    planner = planner_for(profile, hardware, given, source)
+    return planner.plan(), planner.choices.explanation()
+
+
+def planner_for(
+    profile: Profile, hardware: Hardware, given: TrainOptions, source: ModelCard | None = None
+) -> "Planner":
+    """Choose the model, and return its family's planner."""
+    choices, task = Choices(given), TASKS[profile.task]
+    if source:
+        model = choices.adopt("model", source.architecture.model)
+    else:
+        model = choices.pick("model", default_model(task.name), f"the labels are {task.noun}")
+    fitting = [name for name, spec in MODELS.items() if spec.task in task.trains]
+    if model not in fitting:
+        raise MaskwrightError(
+            f"{model} can't learn from these labels, which are {task.noun}. Choose "
+            f"--model {' or '.join(fitting)}; or, if the labels are mask images "
+            "that were taken the wrong way, set --masks-as."
+        )
+    return MODELS[model].part("planner:Planner")(profile, hardware, choices, source)
+
+
+class Planner(ABC):
+    """Decides every setting of one run.
+
+    Each task extends it with what its labels decide, and each family extends that with its
+    `architecture`. `plan` sets `preset`, `geometry` and `tile` before it asks for the architecture.
+    """
+
+    options: ClassVar[tuple[str, ...]] = ()
+    """Those of `_FAMILY_OPTIONS` that the family reads. The others are refused."""
+    cpu_batch: ClassVar[int]
+
+    def __init__(
+        self, profile: Profile, hardware: Hardware, choices: Choices, source: ModelCard | None
+    ) -> None:
+        self.profile, self.hardware, self.choices, self.source = profile, hardware, choices, source
+        self.given, self.model = choices.given, choices.decided["model"]
+        self.task = TASKS[MODELS[self.model].task]
+        self.budget_seconds = budget_seconds(len(profile.image_sizes), self.given)
+
+    def plan(self) -> Plan:
+        """Make the plan."""
+        profile, choices, source = self.profile, self.choices, self.source
+        self.refuse(*(option for option in _FAMILY_OPTIONS if option not in self.options))
+        self.use_preset(self._pick_preset())
+        crop = self._crop()
+        self.tile = max(self.preset.tile, crop or math.ceil(self.geometry.image_sizes.max()))
+        if self.geometry.levels > 2:  # the coarser levels are of no use on a part of a photograph
+            self.tile = max(self.tile, self.geometry.scaling.image_size or 0)
+        if source:
+            architecture = self.adopted(source.architecture.for_fine_tuning())
+            mean, std = source.preprocessing.mean, source.preprocessing.std
+        else:
+            architecture = self.architecture()
+            mean, std = input_statistics(architecture.backbone.name, profile.channels)
+        recipe = self.recipe(architecture, crop)
+        plan_budget(len(profile.image_sizes), recipe.batch_size, self.hardware.accelerated, choices)
+        steps = replace(self.geometry.scaling, typical_side=profile.typical_side)
+        card = ModelCard(
+            architecture=architecture,
+            preset=self.preset_name,
+            classes=profile.classes,
+            class_ids=profile.class_ids,
+            preprocessing=replace(steps, ranges=profile.ranges, mean=mean, std=std),
+            tile=self.tile,
+            tile_overlap=min(max(multiple_of_32(self.seam_width(crop)), 96), self.tile // 3),
+        )
+        return Plan(choices.settings(), self.completed(card), recipe, self.given.given())
+
+    def use_preset(self, name: str) -> None:
+        """Take a preset's numbers, and plan the `geometry` with them."""
+        self.preset_name, self.preset = name, PRESETS[name]
+        self.adapt_preset()
+        kept = self.source and kept_scale(self.source.preprocessing, self.profile, self.choices)
+        scaling = kept or plan_scale(self.profile, self.preset, self.resolution(), self.choices)
+        scaling, levels = self.image_levels(scaling)
+        scaling = at_one_pixel_size(scaling, self.profile, self.choices)
+        self.geometry = Geometry.of(self.profile, scaling, levels)
+
+    def laptop_preset(self) -> tuple[str, str]:
+        """`accurate` where it suits this data and budget, else `fast`; and why."""
+        trial = planner_for(self.profile, self.hardware, self.given)
+        trial.use_preset("accurate")
+        return trial.suited_preset()
+
+    @abstractmethod
+    def architecture(self) -> Architecture:
+        """Choose the config of a new network."""
+
+    def adopted(self, source: Any) -> Any:
+        """Take over the config of the model of `--init`, and refuse options that contradict it."""
+        if self.given.backbone_weights not in (None, "none"):
+            raise MaskwrightError(
+                "--init and --backbone-weights both give the first weights; drop one."
+            )
+        self.choices.adopt("backbone", source.backbone.name)
+        if source.neck:
+            self.choices.adopt("neck", "fpn" if source.neck.pyramid else "none")
+            self.choices.adopt("deformable", source.backbone.deformable)
+        self.choices.adopt("max_stride", source.backbone.max_stride)
+        if self.profile.channels != source.backbone.channels:
+            raise MaskwrightError(
+                f"--init {self.given.init} takes {source.backbone.channels} channels, but these "
+                f"images have {self.profile.channels}. Pick as many with --channels."
+            )
+        return source
+
+    @abstractmethod
+    def resolution(self) -> Resolution:
+        """How finely the smallest things must be seen."""
+
+    @abstractmethod
+    def crop_side(self) -> tuple[int, str]:
+        """The side that training crops should have, and why."""
+
+    @abstractmethod
+    def seam_width(self, crop: int) -> float:
+        """How far tiles should overlap, in scaled pixels."""
+
+    @abstractmethod
+    def completed(self, card: ModelCard) -> ModelCard:
+        """The card with the fields that belong to the task."""
+
+    def suited_preset(self) -> tuple[str, str]:
+        """With `accurate` in use, judge whether it suits the data: its name or `fast`, and why."""
+        return "fast", "for a laptop"
+
+    def adapt_preset(self) -> None:  # noqa: B027
+        """Change `preset` to suit the network, before the geometry is planned."""
+
+    def image_levels(self, scaling: Preprocessing) -> tuple[Preprocessing, int]:
+        """The finest scale, and how many sizes of the image the network looks at."""
+        return scaling, 1
+
+    def recipe(self, architecture: Architecture, crop: int) -> Recipe:
+        """Choose the optimiser's settings, the sampling and the augmentation."""
+        choices, preset, devices = self.choices, self.preset, self.hardware.devices
+        each = 4 if self.hardware.accelerated else self.cpu_batch
+        batch = choices.pick("batch_size", each * devices, f"{each} images a device")
+        if batch < devices:
+            raise MaskwrightError(f"--batch-size is over all devices: make it {devices} or more.")
+        lr = choices.pick(
+            "lr", rounded(preset.lr * math.sqrt(batch / 2)), "by the square root of the batch"
+        )
+        from_scratch = choices.decided.get("backbone_weights") == "none"
+        freeze, rot90 = self._freeze(from_scratch), self.has_no_upright()
+        turns = "flips, quarter turns (the objects have no upright)" if rot90 else "mirror images"
+        augment = choices.pick("augment", "full", f"{turns}, zoom and colour")
+        return Recipe(
+            seed=choices.pick("seed", 0, "on a CPU, the same seed gives the same run"),
+            batch_size=batch,
+            lr=lr,
+            backbone_lr_share=1.0 if from_scratch else preset.backbone_lr_share,
+            muon_lr_share=preset.muon_lr_share,
+            muon_backbone=from_scratch,
+            freeze=freeze,
+            crop=crop,
+            centred_share=0.5,
+            empty_share=self._empty_share(),
+            hflip=augment != "none",
+            vflip=rot90 and augment == "full",
+            transpose=rot90 and augment == "full",
+            jitter=augment == "full",
+            class_weights=None,
+        )
+
+    def has_no_upright(self) -> bool:
+        return False
+
+    def refuse(self, *options: str) -> None:
+        """Refuse any of these options that was given, as not applying to the model."""
+        for option in options:
+            if getattr(self.given, option) not in (None, False, "none"):
+                raise MaskwrightError(
+                    f"{flag(option)} doesn't apply to {self.model}. Leave it out."
+                )
+
+    def backbone(self, default: str) -> BackboneConfig:
+        """Choose the backbone and its first weights."""
+        choices, channels = self.choices, self.profile.channels
+        name = choices.pick("backbone", default, "the usual one for this model and preset")
+        require_known(name)
+        if name != pvanet.NAME:
+            weights = choices.pick("backbone_weights", "imagenet", "far fewer labels are needed")
+        elif (
+            weights := choices.pick("backbone_weights", "none", "PVANet learns from scratch")
+        ) != "none":
+            raise MaskwrightError("pvanet has no pretrained weights. Leave out --backbone-weights.")
+        return BackboneConfig(name=name, channels=channels, frozen_norm=weights != "none")
+
+    def backbone_and_neck(
+        self, max_stride: int = 32, reason: str = "every stage of the backbone", neck: str = "fpn"
+    ) -> tuple[BackboneConfig, NeckConfig]:
+        """Choose a backbone, and an FPN up to `max_stride` or else one map at stride 16."""
+        backbone, preset = self.backbone(self.preset.backbone), self.preset
+        is_vgg = backbone.name.startswith("vgg")
+        pyramid = self.choices.pick("neck", neck, "as published") == "fpn"
+        if not pyramid or is_vgg:
+            max_stride, reason = (
+                16,
+                "VGG's last convolutions" if pyramid else "the one map's stride",
+            )
+        stride = self.choices.pick("max_stride", max_stride, reason)
+        if stride not in (16, 32, max_stride):
+            raise MaskwrightError(f"--max-stride must be 16 or 32, not {stride}.")
+        backbone = replace(
+            backbone,
+            max_stride=stride,
+            dilated=not pyramid and preset.as_published and "resne" in backbone.name,
+            deformable=self.given.deformable or "none",
+            hyper_feature=backbone.name == pvanet.NAME and not pyramid and stride == 16,
+        )
+        if pyramid:
+            strides = [s for s in (4, 8, 16, 32) if s <= stride]
+            return backbone, NeckConfig(pyramid=True, strides=strides, width=preset.width)
+        # VGG's fully connected layers expect the map as it is.
+        width = None if is_vgg and preset.as_published else max(preset.width, 128)
+        return backbone, NeckConfig(pyramid=False, strides=[stride], width=width)
+
+    def needs_small_views(self, backbone: str | None) -> bool:
+        """Whether the network is as heavy as a VGG, and has no pretrained weights."""
+        is_untrained_vgg = (backbone or "").startswith(
+            "vgg"
+        ) and self.given.backbone_weights == "none"
+        if self.source or self.preset.as_published or not (is_untrained_vgg or backbone == "none"):
+            return False
+        self.choices.note("views", "small", "a heavy network from scratch needs many steps")
+        return True
+
+    def _pick_preset(self) -> str:
+        choices = self.choices
+        if self.source:
+            return choices.pick("preset", self.source.preset, "from --init")
+        if not self.hardware.reaches_dinov2:
+            choices.decided["preset"] = "fast"
+            return choices.note("preset", "fast", "what accurate stands on is out of reach")
+        if self.hardware.accelerated:
+            return choices.pick("preset", "paper", "for a GPU")
+        if any(getattr(self.given, option) is not None for option in _OWN_NETWORK):
+            return choices.pick("preset", "fast", "for a laptop")
+        return choices.pick("preset", *self.laptop_preset())
+
+    def _crop(self) -> int:
+        if self.given.image_size:
+            return self.choices.pick("crop", 0, "whole images, as --image-size asks")
+        side, reason = self.crop_side()
+        if side * 1.15 >= math.sqrt(self.geometry.image_sizes.prod(1).max()):
+            side, reason = 0, "whole images are small enough"
+        return self.choices.pick("crop", side, reason)
+
+    def _freeze(self, from_scratch: bool) -> Freeze:
+        choices = self.choices
+        if from_scratch:
+            choices.decided["freeze"] = "none"
+            return choices.note(
+                "freeze", "none", "with no pretrained weights, every layer must learn"
+            )
+        if self.profile.channels != 3:
+            return choices.pick("freeze", "none", "the first layer must learn these channels")
+        return choices.pick("freeze", "stage1", "the first layers suit any image as they are")
+
+    def _empty_share(self) -> float:
+        if not (share := self.profile.empty_share):
+            return 0.0
+        reason = f"their share of a batch; {share:.0%} of the images are empty"
+        return self.choices.note("empty images", rounded(min(share, _MOST_EMPTY)), reason)

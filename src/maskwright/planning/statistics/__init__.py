@@ -1,0 +1,1 @@
+"""Measuring a training set, for the plan."""

@@ -1,0 +1,127 @@
+"""The frozen DINOv2's features of the training images, worked out once and cut to each view.
+
+Encoding a view costs several times what learning from it does, and a small view shows too little of
+the scene. So images are encoded whole, or in large blocks. A view's features are then zoomed and
+flipped as its pixels were.
+"""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from maskwright.core.preprocessing import resample
+from maskwright.models.backbones.dinov2 import FrozenDinov2
+from maskwright.models.batch import CANVAS_MULTIPLE, Batch, View
+from maskwright.planning.dinov2 import BLOCK
+from maskwright.training.data.image_cache import ImageCache
+
+logger = logging.getLogger(__name__)
+_DROPOUT = 0.1
+"""Of a view's channels. It stands in for the colour jitter that the features never see."""
+
+_Block = tuple[Tensor, Tensor, Tensor]
+"""(h, w, C) levels in one byte, and by channel the value of level 0 and the step."""
+
+
+class FeatureCache:
+    """Keeps the first blocks that fit. A block gives the same features, kept or not."""
+
+    def __init__(self, encoder: FrozenDinov2, images: ImageCache, room: int) -> None:
+        self.encoder, self.images, self.room = encoder, images, room
+        self.is_full = False
+        self._kept: dict[tuple[int, int, int], _Block] = {}
+
+    def clear(self) -> None:
+        """Give the memory back for good."""
+        self._kept, self.room = {}, 0
+
+    @torch.no_grad()
+    def added_to(self, batch: Batch, views: Sequence[View]) -> Batch:
+        canvas = batch.images.shape[:1:-1]
+        features = torch.stack([self._on_canvas(view, canvas) for view in views])
+        return replace(batch, dinov2=features.permute(0, 3, 1, 2))
+
+    def _on_canvas(self, view: View, canvas: Sequence[int]) -> Tensor:
+        """(rows, columns, C) for a view at the top left of a canvas of this width and height."""
+        assert view.corners is not None
+        origin, edges = view.corners[0, 0], view.corners[[0, 1], [1, 0]] - view.corners[0, 0]
+        is_transposed = bool(edges[0, 0] == 0)
+        blocks, block_size = self._layout(view.image)
+        cells = [side // CANVAS_MULTIPLE * self.encoder.config.patches for side in block_size]
+        weights = []
+        for axis in (0, 1):  # of the image
+            own = axis ^ is_transposed  # of the view
+            count = canvas[own] // CANVAS_MULTIPLE * self.encoder.config.patches
+            centres = (torch.arange(count) + 0.5) / count * canvas[own] / view.pixels.shape[1 - own]
+            places = origin[axis] + edges[own, axis] * centres.clamp(max=1)
+            weights.append(_bilinear(places, blocks[axis], cells[axis]))
+
+        features = torch.zeros(())
+        for row, down in weights[1].items():
+            for column, across in weights[0].items():
+                levels, low, step = self._block(view.image, column, row)
+                rows, columns = (_span(part) for part in (down, across))
+                part = across[:, columns] @ levels[rows, columns].float()
+                part = (down[:, rows] @ part.flatten(1)).unflatten(1, (len(across), -1))
+                shares = torch.outer(down.sum(1), across.sum(1))[..., None]
+                features = features + part.mul_(step).addcmul_(shares, low)
+        if self.images.plan.recipe.jitter:
+            is_kept = np.random.default_rng([view.seed, 1]).random(features.shape[2]) >= _DROPOUT
+            features *= torch.from_numpy(is_kept) / (1 - _DROPOUT)
+        return features.transpose(0, 1) if is_transposed else features
+
+    def _layout(self, index: int) -> tuple[list[int], list[int]]:
+        """The blocks across and down an image, and the width and height that each is shown at."""
+        width, height = self.images.nominal_sizes[index].tolist()
+        scaled = self.images.plan.card.preprocessing.scaled((width, height))
+        blocks = [math.ceil(side / BLOCK) for side in scaled]
+        units = (side / count / CANVAS_MULTIPLE for side, count in zip(scaled, blocks, strict=True))
+        return blocks, [max(round(length), 1) * CANVAS_MULTIPLE for length in units]
+
+    def _block(self, index: int, column: int, row: int) -> _Block:
+        if block := self._kept.get((index, column, row)):
+            return block
+        blocks, (width, height) = self._layout(index)
+        pixels, steps = self.images[index].pixels, self.images.plan.card.preprocessing
+        extent = np.tile(np.divide(pixels.shape[1::-1], blocks), 2)
+        window = tuple(extent * (column, row, column + 1, row + 1))
+        shown = steps.standardised(steps.brightness(resample(pixels, (width, height), window)))
+        device = next(self.encoder.parameters()).device
+        image = torch.from_numpy(shown).to(device).permute(2, 0, 1)
+        features = self.encoder(image[None])[0].permute(1, 2, 0).cpu()
+        low = features.amin((0, 1))
+        step = (features.amax((0, 1)) - low).clamp(min=1e-6) / 255
+        block = ((features - low) / step).round().to(torch.uint8), low, step
+        if (size := sum(part.nbytes for part in block)) <= self.room:
+            self._kept[index, column, row], self.room = block, self.room - size
+        elif not self.is_full:
+            self.is_full = True
+            logger.warning(
+                "There is no memory to keep more of DINOv2's features, so training will be much "
+                "slower. Give it more memory, or train with --preset fast."
+            )
+        return block
+
+
+def _bilinear(places: Tensor, blocks: int, cells: int) -> dict[int, Tensor]:
+    """For places from 0 to 1 along an image, their (places, cells) weights on each block read."""
+    places = (places * blocks * cells - 0.5).clamp(0, blocks * cells - 1)
+    first, last = int(places.min()) // cells, math.ceil(places.max()) // cells
+    return {
+        block: weights
+        for block in range(first, last + 1)
+        if (
+            weights := F.relu(1 - (places[:, None] - block * cells - torch.arange(cells)).abs())
+        ).any()
+    }
+
+
+def _span(weights: Tensor) -> slice:
+    used = weights.any(0).nonzero()
+    return slice(int(used[0]), int(used[-1]) + 1)

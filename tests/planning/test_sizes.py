@@ -1,0 +1,111 @@
+"""How the plan serves objects of many sizes, and when it chooses the accurate preset."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tiny
+
+from maskwright.core.options.train_options import TrainOptions
+from maskwright.planning.plan import Hardware
+from maskwright.planning.planner import make_plan
+from maskwright.planning.statistics.overlaps import LabelOverlaps
+from maskwright.planning.statistics.profile import Profile
+from maskwright.training.data.sampler import BatchSampler
+
+PHOTOS = [(2048, 1536), (1024, 768), (1600, 1200)] * 10
+MICROGRAPHS = [(256, 256), (320, 256), (520, 400)] * 10
+
+
+def profile(image_sizes, shares):
+    """Ten objects an image, whose sides are these shares of its width."""
+    sizes, images = np.array(image_sizes), np.repeat(np.arange(len(image_sizes)), 10)
+    sides = np.resize(np.geomspace(*shares, 10), len(images)) * sizes[images, 0]
+    return Profile(
+        task="masks",
+        classes=["thing"],
+        class_ids=[1],
+        channels=3,
+        ranges={"uint8": [[0], [255]]},
+        image_sizes=sizes,
+        empty_share=0,
+        object_images=images,
+        object_labels=np.zeros(len(images), np.int64),
+        object_sides=np.c_[sides, sides],
+        overlaps=dict.fromkeys(["masks", "boxes"], LabelOverlaps({}, np.zeros((1, 1), np.int64))),
+        is_colour=True,
+    )
+
+
+def plan_of(data, **options):
+    return make_plan(data, Hardware(False, 1), TrainOptions.of(options))[0]
+
+
+def test_photographs_of_near_and_far_things_are_seen_at_two_sizes():
+    plan = plan_of(profile(PHOTOS, (0.05, 0.4)), preset="fast")
+    assert (plan.card.preprocessing.image_size, plan.card.architecture.image_levels) == (512, 2)
+    assert plan.recipe.copy_paste > 0
+    assert not plan.recipe.tries_sam
+
+
+@pytest.mark.parametrize(("levels", "side"), [(1, 320), (2, 640), (3, 1280)])
+def test_fewer_levels_drop_the_finest(levels, side):
+    plan = plan_of(profile(PHOTOS, (0.05, 0.4)), preset="accurate", image_levels=levels)
+    assert plan.card.preprocessing.image_size == side
+
+
+def test_grey_images_get_no_copy_paste():
+    assert not plan_of(replace(profile(PHOTOS, (0.05, 0.4)), is_colour=False)).recipe.copy_paste
+
+
+def test_a_model_with_one_map_is_fine_tuned_at_the_scale_that_it_was_planned_at():
+    data = profile(PHOTOS, (0.05, 0.4))
+    first = plan_of(data, model="rfcn").card
+    again = make_plan(data, Hardware(False, 1), TrainOptions(init="run"), first)[0].card
+    assert (again.preprocessing, again.architecture) == (first.preprocessing, first.architecture)
+
+
+def test_things_of_one_size_are_seen_once():
+    plan = plan_of(profile(PHOTOS, (0.1, 0.15)), preset="fast")
+    assert plan.card.preprocessing.image_size == 320
+    assert not plan.card.architecture.image_pyramid
+
+
+def test_where_objects_need_every_pixel_a_larger_image_is_not_shrunk():
+    plan = plan_of(profile(MICROGRAPHS, (0.03, 0.1)), preset="fast")
+    assert plan.card.preprocessing.factor((1272, 603)) > 1
+    assert not plan.recipe.copy_paste
+
+
+@pytest.mark.parametrize("preset", ["fast", "accurate"])
+def test_the_settings_of_a_plan_give_that_plan_again(preset):
+    data = profile(PHOTOS, (0.05, 0.4))
+    plan = plan_of(data, preset=preset)
+    assert plan_of(data, **plan.settings.given()) == plan
+
+
+@pytest.mark.parametrize(
+    ("sizes", "shares", "options", "preset"),
+    [
+        (PHOTOS, (0.05, 0.4), {"minutes": 5}, "accurate"),
+        (PHOTOS, (0.05, 0.4), {"minutes": 1}, "fast"),
+        (PHOTOS, (0.05, 0.4), {"minutes": 5, "backbone_weights": "none"}, "fast"),
+        ([(4000, 4000)] * 5, (0.002, 0.003), {"minutes": 5}, "fast"),
+    ],
+)
+def test_accurate_is_chosen_where_the_budget_and_the_images_allow(sizes, shares, options, preset):
+    plan = plan_of(profile(sizes, shares), **options)
+    assert plan.card.preset == preset
+    assert plan.recipe.tries_sam == (preset == "accurate")
+
+
+@pytest.mark.parametrize("augment", ["full", "none"])
+def test_training_zooms_over_every_size_that_prediction_looks_at(augment):
+    data = tiny.dataset(size=(256, 256))
+    plan = tiny.plan_for(data, backbone_weights="none", scale=1, image_levels=2, augment=augment)
+    sampler = BatchSampler(data, plan)
+    widths = [sampler.of_step(step)[0].scaled[0] for step in range(200)]
+    reach = 1.25 if augment == "full" else 1
+    assert math.isclose(min(widths), 128 / reach, rel_tol=0.05)
+    assert math.isclose(max(widths), 256 * reach, rel_tol=0.05)
