@@ -25,9 +25,9 @@ _DESCRIPTION = re.compile(
 )
 """The names of files that describe a dataset or list its splits, and that nobody would miss."""
 _OTHER_IMAGE_SUFFIX = re.compile(
-    r"\.(?:hif|avif|jxl|jp2|j2k|jpe|gif|tga|pcx|p[bgnp]m|exr|psd|xcf"  # pictures
+    r"\.(?:hif|jxl|jp2|j2k|jpe|gif|tga|pcx|p[bgnp]m|exr|psd|xcf"  # pictures
     r"|dng|raw|cr[23]|nef|arw|orf|raf|rw2"  # cameras' raw files
-    r"|fits|dcm|ndpi|mrxs|scn|vsi|qptiff|bif|czi|nd2|lif|lsm|oi[bfr]|ims|zvi|stk|dv|dm[34]|mrc)"
+    r"|fits|ndpi|mrxs|scn|vsi|qptiff|bif|lsm|oi[bfr]|ims|zvi|stk|dv|dm[34]|mrc)"
 )
 
 

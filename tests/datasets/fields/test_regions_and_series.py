@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from PIL import Image
 from skimage import draw
 
@@ -109,6 +110,20 @@ def test_labels_that_name_none_of_the_series_are_refused(name, tmp_path):
     save_series(tmp_path / "s.ome.tif", ["A1", "A2"])
     s.write_json(tmp_path / f"{name}.geojson", [feature(square(0, 0))])
     assert "series it is for: A1, A2" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["p.zarr - B_2", "p - B 2_annotations", "p.zarr - p.zarr (series 2)"]
+)
+def test_labels_go_to_their_series_of_an_instruments_file(name, tmp_path):
+    root = zarr.open_group(tmp_path / "p.zarr", mode="w")
+    for well, value in (("A/1", 10), ("B/2", 20)):
+        group = root.require_group(well)
+        group.create_array("0", shape=(48, 64), dtype="u1")[:] = value
+        axes = [{"name": letter, "type": "space"} for letter in "yx"]
+        group.attrs["ome"] = {"multiscales": [{"axes": axes, "datasets": [{"path": "0"}]}]}
+    s.write_json(tmp_path / f"{name}.geojson", [feature(square(0, 0))])
+    assert [sample.read_image().max() for sample in read_dataset(tmp_path)] == [20]
 
 
 def test_labels_of_a_slides_overview_do_not_land_on_the_slide(tmp_path):

@@ -6,15 +6,18 @@ A match is a list of the images that fit best: none if it is missing, several if
 import os
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import product
 from urllib.parse import unquote
 
-from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.core.images import IMAGE_SUFFIXES, images_in, is_instrument_image
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.parsing import read_json
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.roles import holds_labels, mask_words, split_named, without_roles
+from maskwright.datasets.records.fields import plain_key
 
 _UPLOAD_HASH = re.compile(r"^(?!\d{8})[0-9a-f]{8}(?:-|__)")
 
@@ -160,6 +163,8 @@ class ImageFinders(dict[str, ImageFinder]):
         Examples are `a_RoiSet.zip`, and `RoiSet.zip` beside a lone image.
         """
         home, stem = parent_of(label_file), stem_of(label_file)
+        if match := self._series_named(stem, marks):
+            return match
         bare = marks.sub("", stem).strip("-_ .")
         # QuPath and Fiji call a series of a file "slide.svs - Series 1".
         wholes = [stem[: dash.start()] for dash in re.finditer(" - ", stem)][::-1]
@@ -172,6 +177,32 @@ class ImageFinders(dict[str, ImageFinder]):
             if match := self.beside(f"{home}/{name}.txt"):
                 return match
         return [] if bare else self._folder.image_directories.get(home, [])
+
+    def _series_named(self, stem: str, marks: re.Pattern[str]) -> list[str]:
+        """Find the series of an instrument's file that a stem like `plate.lif - Well 2` names."""
+        match = []
+        for dash in re.finditer(" - ", stem):
+            for file in self._files_of_series.get(folded(stem[: dash.start()]), ()):
+                # Bio-Formats may repeat the file's name, and calls a nameless one "(series 1)".
+                own = stem[dash.end() :].removeprefix(name_of(file))
+                series = list(enumerate(images_in(file), 1))
+                for wanted in map(plain_key, (own, marks.sub("", own))):
+                    found = [name for _, name in series if plain_key(stem_of(name)) == wanted]
+                    if number := re.search(r"\(series (\d+)\)", own):
+                        found = [name for at, name in series if at == int(number[1])]
+                    if found:
+                        match += found
+                        break
+        return match
+
+    @cached_property
+    def _files_of_series(self) -> dict[str, list[str]]:
+        """The instruments' files that have several series, by name and by stem."""
+        index = defaultdict(list)
+        for file in filter(is_instrument_image, self._folder.image_directories):
+            for name in {name_of(file), stem_of(file)}:
+                index[folded(name)].append(file)
+        return index
 
 
 def dataset_files(folder: Folder, format: str) -> list[str]:
