@@ -2,12 +2,12 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element, ParseError, fromstring
 
 import jiter
 import yaml
@@ -27,12 +27,13 @@ _COMMENT = re.compile(r"#(?!\d|[0-9a-f]{6})")  # "#8 screw" and "#ff0000" are na
 
 def read_bytes(path: str, limit: int = MAX_TEXT_BYTES) -> bytes:
     try:
-        if (size := Path(path).stat().st_size) > limit:
-            raise MaskwrightError(
-                f"{path}: at {size >> 20:,} MB it is past the limit of {limit >> 20:,} MB for a "
-                "file of its kind. Split it into several."
-            )
-        return Path(path).read_bytes()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs as much as this)
+            if (size := os.fstat(file.fileno()).st_size) > limit:
+                raise MaskwrightError(
+                    f"{path}: at {size >> 20:,} MB it is past the limit of {limit >> 20:,} MB for "
+                    "a file of its kind. Split it into several."
+                )
+            return file.read()
     except OSError as error:
         raise ValueError(f"it can't be opened ({error.strerror})") from None
 
@@ -152,8 +153,11 @@ def parse_json(data: bytes, path: str) -> Any:
 
 def read_xml(path: str) -> Element:
     _check_memory(path, data := read_bytes(path), {b"<": 72, b"=": 96})
+    # Entities are declared in a DOCTYPE, which is ASCII in all but UTF-16. Without one, the parser
+    # that is written in C is as safe, and five times as fast.
+    parse = ElementTree.fromstring if b"<!D" in data or b"\0" in data else fromstring
     try:
-        root: Element = ElementTree.fromstring(data.lstrip())
+        root: Element = parse(data.lstrip())
     except DefusedXmlException:
         raise ValueError("it declares XML entities, which are never expanded") from None
     except ParseError as error:

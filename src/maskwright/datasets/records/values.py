@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
@@ -41,8 +42,13 @@ def is_set(flag: Any) -> bool:
 def class_name(value: Any) -> str:
     if not isinstance(value, str | int | float):
         raise ValueError("its class is not a name")
+    return _tidied(str(value))
+
+
+@lru_cache(4096)
+def _tidied(name: str) -> str:
     # Control characters would garble a terminal, and XML can't hold them.
-    return unicodedata.normalize("NFC", re.sub("[\0-\x1f\x7f-\x9f]+", " ", str(value))).strip()
+    return unicodedata.normalize("NFC", re.sub("[\0-\x1f\x7f-\x9f]+", " ", name)).strip()
 
 
 def classes_in_names(names: Sequence[str]) -> list[str]:

@@ -31,8 +31,10 @@ _DCT = np.cos(np.pi / _SIDE * np.outer(np.arange(_FREQUENCIES), np.arange(_SIDE)
 def perceptual_hash(pixels: NDArray[Any]) -> bytes:
     """Compute the perceptual hash of a picture of height x width x channels."""
     step = max(min(pixels.shape[:2]) // 256, 1)
-    weights = _LUMA if pixels.shape[2] == 3 else np.ones(pixels.shape[2], np.float32)
-    grey = Image.fromarray(np.einsum("yxc,c", pixels[::step, ::step].astype(np.float32), weights))
+    channels = np.moveaxis(pixels[::step, ::step], 2, 0).astype(np.float32, order="C")
+    if len(channels) == 3:
+        channels *= _LUMA[:, None, None]
+    grey = Image.fromarray(channels.sum(0))
     small = np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BOX), np.float64)
     frequencies = _DCT @ (small - small.min()) @ _DCT.T
     # A frequency that a symmetric picture lacks must not get its sign from rounding.
