@@ -71,7 +71,7 @@ def test_the_pinned_revision_is_fetched_once(server):
 
 def test_the_weights_of_every_preset_are_pinned():
     backbones = [timm.get_pretrained_cfg(name).hf_hub_id for name in ("resnet18", "resnet50")]
-    for repository in (dinov2.REPOSITORY, weights.REPOSITORY, *backbones):
+    for repository in (*dinov2.REPOSITORIES.values(), weights.REPOSITORY, *backbones):
         assert re.fullmatch("[0-9a-f]{40}", hub.REVISIONS[repository])
 
 

@@ -19,7 +19,7 @@ from stored.measures import CHECKPOINT, MODEL, STORED
 
 import maskwright
 from maskwright.models.files.tensor_file import FORMAT_VERSION
-from maskwright.training.run import session
+from maskwright.training.run import measuring, session
 from maskwright.training.run.trainer import Trainer
 
 STEPS, IMAGE = 80, "data/unseen.png"
@@ -56,7 +56,7 @@ def changed(plan, changes):
 
 def train(run, data, options, changes):
     """To a validation; then on, with a longer budget, until two steps before its end."""
-    make_plan, is_over = session.make_plan, Trainer._is_over
+    make_plan, is_over = measuring.make_plan, Trainer._is_over
 
     def changed_plan(*arguments):
         plan, reasons = make_plan(*arguments)
@@ -66,8 +66,8 @@ def train(run, data, options, changes):
         return is_over(trainer, trainer.state.step == STEPS + 4)
 
     with (
-        patch.object(session, "make_plan", changed_plan),
-        patch.object(session, "dinov2_file"),
+        patch.object(measuring, "make_plan", changed_plan),
+        patch.object(measuring, "dinov2_file"),
         patch.object(session.FrozenDinov2, "load_published"),
     ):
         maskwright.train(data, out=run, steps=STEPS, device="cpu", **options)

@@ -21,7 +21,7 @@ from maskwright.families.segmentation import planner
 from maskwright.families.segmentation.dinov2_fpn import dice_loss
 from maskwright.inference.predictor import Predictor
 from maskwright.models.architecture import Dinov2Config
-from maskwright.models.backbones.dinov2 import FrozenDinov2
+from maskwright.models.backbones.dinov2 import REPOSITORIES, FrozenDinov2
 from maskwright.models.model_file import load_card
 from maskwright.models.registry import build_network
 from maskwright.planning.dinov2 import BLOCK
@@ -66,13 +66,21 @@ class Averaging(torch.nn.Linear):
     """An encoder whose features are each patch's mean colour."""
 
     config = Dinov2Config(taps=[1], patches=4)
+    grid = FrozenDinov2.grid
 
     def forward(self, images):
         return F.avg_pool2d(images, 8)
 
 
-@pytest.mark.parametrize("block", [512, 64])
-def test_features_follow_the_pixels_through_crops_zoom_and_turns(monkeypatch, block):
+class Slope(Averaging):
+    """An encoder whose features are each patch's slope from left to right, which a flip negates."""
+
+    def forward(self, images):
+        return F.avg_pool2d(torch.gradient(images, dim=3)[0], 8)
+
+
+@pytest.mark.parametrize(("block", "encoder"), [(512, Averaging), (64, Averaging), (512, Slope)])
+def test_features_follow_the_pixels_through_crops_zoom_and_turns(monkeypatch, block, encoder):
     monkeypatch.setattr(feature_cache, "BLOCK", block)
     monkeypatch.setattr(feature_cache, "_DROPOUT", 0)
     monkeypatch.setattr("maskwright.training.data.augmentation._colour_jittered", lambda b, *_: b)
@@ -81,18 +89,19 @@ def test_features_follow_the_pixels_through_crops_zoom_and_turns(monkeypatch, bl
     data = Dataset.from_samples([Sample(ramps, label_map=xs // 125)], ["left", "right"])
     plan = tiny.plan_for(data, **ACCURATE | {"image_size": None, "scale": 1, "crop": 96})
     plan = replace(plan, recipe=replace(plan.recipe, vflip=True, transpose=True, batch_size=12))
-    batches = []
+    recipe = replace(plan.recipe, encodes_reflections=encoder is Slope)
+    plan, batches = replace(plan, card=replace(plan.card, tile=block), recipe=recipe), []
     for room in (10**6, 0):
         loader = Loader(data, plan, DistributedContext(tiny.CPU))
-        loader.features = FeatureCache(Averaging(1, 1), loader.images, room)
+        loader.features = FeatureCache(encoder(1, 1), loader.images, room)
         batches.append(loader.batch_of(0).batch)
         loader.close()
         assert loader.features.is_full == (not room)
     kept, not_kept = batches
     assert torch.equal(kept.dinov2, not_kept.dinov2)
     # One pixel of the ramps is 0.017. The outermost patches may lie beyond the last centre.
-    inner = (kept.dinov2 - F.avg_pool2d(kept.images, 8))[..., 1:-1, 1:-1]
-    assert inner.abs().max() < 0.02
+    inner = (kept.dinov2 - encoder(1, 1)(kept.images))[..., 1:-1, 1:-1]
+    assert inner.abs().max() < (0.008 if encoder is Slope else 0.02)
 
 
 def test_dice_is_the_mean_over_each_images_own_classes():
@@ -104,8 +113,8 @@ def test_dice_is_the_mean_over_each_images_own_classes():
 
 def test_a_run_resumes_exactly_and_its_model_exports(tmp_path, monkeypatch, caplog):
     published = FrozenDinov2(Dinov2Config(taps=[1], patches=3, width=64)).body.state_dict()
-    monkeypatch.setattr("maskwright.training.run.session.dinov2_file", lambda: None)
-    monkeypatch.setattr("maskwright.models.backbones.dinov2.dinov2_state", lambda: published)
+    monkeypatch.setattr("maskwright.training.run.measuring.dinov2_file", lambda _: None)
+    monkeypatch.setattr("maskwright.models.backbones.dinov2.dinov2_state", lambda _: published)
     data, options = scenes(), ACCURATE | {"steps": 4}
     maskwright.train(data, out=tmp_path / "whole", **options)
     cancel = threading.Event()
@@ -133,7 +142,7 @@ def test_a_large_image_is_predicted_in_tiles_no_larger_than_the_blocks_of_traini
 
 
 def test_offline_the_run_says_so_and_goes_on_with_fast(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("maskwright.models.backbones.dinov2.REPOSITORY", "nobody/absent")
+    monkeypatch.setitem(REPOSITORIES, 64, "nobody/absent")
     torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "w.pth")
     options = ACCURATE | {"backbone_weights": str(tmp_path / "w.pth"), "steps": 1}
     maskwright.train(scenes(), out=tmp_path / "run", **options)
@@ -141,3 +150,21 @@ def test_offline_the_run_says_so_and_goes_on_with_fast(tmp_path, monkeypatch, ca
     card = load_card(tmp_path / "run")
     assert (card.preset, card.architecture.dinov2) == ("fast", None)
     maskwright.train(scenes(), out=tmp_path / "run", resume=True, **options | {"steps": 2})
+
+
+def test_dinov2_gets_its_own_statistics_whatever_the_backbone_takes():
+    own, other = (
+        tiny.plan_for(scenes(), **ACCURATE | {"backbone": name}).card
+        for name in ("resnet18", "resnetv2_50")
+    )
+    assert own.preprocessing.mean != other.preprocessing.mean
+    encoders = [FrozenDinov2(card.architecture.dinov2) for card in (own, other)]
+    encoders[1].load_state_dict(encoders[0].state_dict())
+    shown = [
+        card.preprocessing.network_input(tiny.scene(0).image, (64, 64)) for card in (own, other)
+    ]
+    first, second = (
+        encoder(torch.from_numpy(pixels).permute(2, 0, 1)[None])
+        for encoder, pixels in zip(encoders, shown, strict=True)
+    )
+    assert (first - second).abs().mean() < 1e-3

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
-from maskwright.core.preprocessing import Preprocessing
+from maskwright.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,11 +41,18 @@ class Dinov2Config:
     """A frozen DINOv2 beside the backbone, whose features the neck adds to the backbone's."""
 
     width: int = 384
-    """That of DINOv2-small."""
+    """384 is DINOv2-small, and 768 is DINOv2-base."""
     taps: list[int]
     """The blocks, counted from 1, whose outputs are read."""
     patches: int
     """Along every 32 pixels."""
+    input_statistics: list[list[float]] = field(default_factory=list)
+    """The mean and deviation that the images come standardised by, if they aren't DINOv2's own."""
+
+    def fed_with(self, mean: list[float], std: list[float]) -> "Dinov2Config":
+        """The config for images that were standardised by this mean and deviation."""
+        is_own = (mean, std) == (IMAGENET_MEAN, IMAGENET_STD)
+        return replace(self, input_statistics=[] if is_own else [mean, std])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +97,8 @@ class Architecture:
     sam: SamConfig | None = None
     """In prediction, SAM draws the masks of a detector's boxes."""
     toolkit: Toolkit | None = None
+    flipped_classes: list[int] = field(default_factory=list)
+    """The class that each class becomes in a mirror image. Empty if none changes."""
 
     @property
     def image_levels(self) -> int:

@@ -39,6 +39,8 @@ class LabelMapPlanner(Planner):
         power = {"none": 0, "sqrt": 0.5, "median": 1}[
             self.choices.pick("class_balance", "sqrt", reason)
         ]
+        if flipped := architecture.flipped_classes:  # Training shows each as often as its partner.
+            frequencies = (frequencies + frequencies[flipped]) / 2
         present = frequencies > 0
         weights = np.median(frequencies[present]) / np.where(present, frequencies, 1)
         return replace(recipe, class_weights=(present * weights**power).tolist())

@@ -65,14 +65,6 @@ class ObjectPlanner(Planner):
             recipe = replace(recipe, tries_sam=True)
         return recipe
 
-    def has_no_upright(self) -> bool:
-        aspects = self.profile.log_aspects
-        return (
-            len(self.profile.classes) == 1
-            and len(aspects) >= 30
-            and abs(aspects.mean().item()) < 0.05
-        )
-
     def detections(self) -> int:
         """Choose the limit on objects in a tile: twice as many as the most crowded one has."""
         in_view = np.minimum(self.tile**2 / self.geometry.image_sizes.prod(1), 1)

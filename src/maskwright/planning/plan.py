@@ -46,6 +46,8 @@ class Recipe:
     jitter: bool
     """Scale jitter and colour jitter."""
     class_weights: list[float] | None
+    encodes_reflections: bool = False
+    """DINOv2 encodes each reflection of an image. Otherwise one encoding is reflected."""
     copy_paste: float = 0.0
     """The share of the views that get objects from other images."""
     tries_sam: bool = False

@@ -92,6 +92,7 @@ class Planner(ABC):
         self.profile, self.hardware, self.choices, self.source = profile, hardware, choices, source
         self.given, self.model = choices.given, choices.decided["model"]
         self.task = TASKS[MODELS[self.model].task]
+        self.symmetries = profile.symmetries.allowed_by(self.given.augment)
         self.budget_seconds = budget_seconds(len(profile.image_sizes), self.given)
 
     def plan(self) -> Plan:
@@ -109,6 +110,9 @@ class Planner(ABC):
         else:
             architecture = self.architecture()
             mean, std = input_statistics(architecture.backbone.name, profile.channels)
+        architecture = replace(architecture, flipped_classes=self.symmetries.flipped_classes)
+        if architecture.dinov2 and not source:
+            architecture = replace(architecture, dinov2=architecture.dinov2.fed_with(mean, std))
         recipe = self.recipe(architecture, crop)
         plan_budget(len(profile.image_sizes), recipe.batch_size, self.hardware.accelerated, choices)
         steps = replace(self.geometry.scaling, typical_side=profile.typical_side)
@@ -199,9 +203,10 @@ class Planner(ABC):
             "lr", rounded(preset.lr * math.sqrt(batch / 2)), "by the square root of the batch"
         )
         from_scratch = choices.decided.get("backbone_weights") == "none"
-        freeze, rot90 = self._freeze(from_scratch), self.has_no_upright()
-        turns = "flips, quarter turns (the objects have no upright)" if rot90 else "mirror images"
-        augment = choices.pick("augment", "full", f"{turns}, zoom and colour")
+        freeze = self._freeze(from_scratch)
+        augment = choices.pick("augment", "full", "reflections, zoom and colour")
+        if augment != "none":
+            choices.note("reflections", str(self.symmetries), self.symmetries.reason)
         return Recipe(
             seed=choices.pick("seed", 0, "on a CPU, the same seed gives the same run"),
             batch_size=batch,
@@ -213,15 +218,12 @@ class Planner(ABC):
             crop=crop,
             centred_share=0.5,
             empty_share=self._empty_share(),
-            hflip=augment != "none",
-            vflip=rot90 and augment == "full",
-            transpose=rot90 and augment == "full",
+            hflip=self.symmetries.hflip,
+            vflip=self.symmetries.vflip,
+            transpose=self.symmetries.transpose,
             jitter=augment == "full",
             class_weights=None,
         )
-
-    def has_no_upright(self) -> bool:
-        return False
 
     def refuse(self, *options: str) -> None:
         """Refuse any of these options that was given, as not applying to the model."""

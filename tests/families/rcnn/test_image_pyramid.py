@@ -9,6 +9,7 @@ from torchvision.ops import masks_to_boxes
 
 from maskwright.families.rcnn.config import ImagePyramidConfig
 from maskwright.families.rcnn.image_pyramid import Level, averaged, level_weights
+from maskwright.models.architecture import Dinov2Config
 from maskwright.models.batch import Batch
 from maskwright.models.network import Detections
 from maskwright.models.registry import build_network
@@ -17,9 +18,11 @@ ARCHITECTURE = tiny.plan_for(tiny.dataset(), **tiny.QUICK, detections=20).card.a
 IMAGE = torch.randn(1, 3, 128, 128, generator=torch.Generator().manual_seed(0))
 
 
-def network_with(pyramid):
+def network_with(pyramid, **parts):
     box_head = replace(ARCHITECTURE.box_head, limits_grow=False)
-    network = build_network(replace(ARCHITECTURE, box_head=box_head, image_pyramid=pyramid), 2)
+    network = build_network(
+        replace(ARCHITECTURE, box_head=box_head, image_pyramid=pyramid, **parts), 2
+    )
     head = network.roi_heads.head
     with torch.no_grad():  # so that scores aren't tied, and boxes move
         head.scores.weight *= 30
@@ -40,10 +43,18 @@ def test_a_pyramid_of_one_level_finds_what_the_plain_detector_does():
         torch.testing.assert_close(getattr(single, column), getattr(plain, column))
 
 
-@pytest.mark.parametrize("levels", [1, 2])
-def test_with_the_mirror_image_a_mirrored_scene_gives_mirrored_objects(levels):
-    network = network_with(ImagePyramidConfig(levels=levels, hflip=True))
+@pytest.mark.parametrize(
+    ("levels", "parts"),
+    [
+        (1, {}),
+        (2, {}),
+        (2, {"flipped_classes": [1, 0], "dinov2": Dinov2Config(width=64, taps=[1], patches=2)}),
+    ],
+)
+def test_with_the_mirror_image_a_mirrored_scene_gives_mirrored_objects(levels, parts):
+    network = network_with(ImagePyramidConfig(levels=levels, hflip=True), **parts)
     found, other = found_in(network, IMAGE), found_in(network, IMAGE.flip(3))
+    assert other.labels.tolist() == (1 - found.labels if parts else found.labels).tolist()
     x0, y0, x1, y1 = other.boxes.unbind(1)
     assert len(found.boxes) == 20
     torch.testing.assert_close(other.scores, found.scores, atol=1e-4, rtol=0)

@@ -33,7 +33,7 @@ def corners(sam, pixels, boxes, **_):
 
 
 def with_sam(patch, outlines):
-    patch.setattr("maskwright.training.run.session.sam_file", lambda: None)
+    patch.setattr("maskwright.training.run.measuring.sam_file", lambda: None)
     patch.setattr("maskwright.training.run.sam_trial.pretrained_sam", tiny_sam)
     patch.setattr("maskwright.inference.sam_masks.masks_from_boxes", outlines)
 
@@ -97,7 +97,7 @@ def test_offline_the_run_says_so_and_goes_on(monkeypatch, tmp_path, caplog):
     def unreachable():
         raise DownloadError("The SAM weights can't be downloaded.")
 
-    monkeypatch.setattr("maskwright.training.run.session.sam_file", unreachable)
+    monkeypatch.setattr("maskwright.training.run.measuring.sam_file", unreachable)
     run = maskwright.train(SAMPLES, out=tmp_path, steps=1, **OPTIONS)
     assert "can't be downloaded. Training goes on without them" in caplog.text
     assert not load_card(run).architecture.sam

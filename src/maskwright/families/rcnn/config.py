@@ -111,7 +111,9 @@ class Config(Architecture):
     @property
     def prediction_cost(self) -> float:
         views = 2 if self.image_pyramid and self.image_pyramid.hflip else 1
-        return views * super().prediction_cost * sum(0.25**n for n in range(self.image_levels))
+        cost = super().prediction_cost * sum(0.25**n for n in range(self.image_levels))
+        patches = self.dinov2.patches * self.training_zoom[1] if self.dinov2 else 0
+        return views * (cost + self.encoding_cost(patches))
 
     def quick(self) -> Self:
         pyramid = self.image_pyramid and replace(self.image_pyramid, hflip=False)

@@ -9,17 +9,19 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskwright.families.rcnn.config import ImagePyramidConfig
+from maskwright.families.rcnn.config import Config
 from maskwright.families.rcnn.crowding import BoxSearch, Candidates, is_spent
 from maskwright.families.rcnn.heads.roi_heads import RoIHeads
 from maskwright.families.rcnn.proposals.rpn import RegionProposalNetwork
 from maskwright.models import boxes
+from maskwright.models.backbones.backbone_network import BackboneNetwork
 from maskwright.models.batch import SMALLEST_CANVAS
 from maskwright.models.network import Detections
 from maskwright.ops.exporting import remembering
@@ -40,6 +42,8 @@ class Level:
     maps: Sequence[Tensor]
     shrink: int = 1
     mirrored: bool = False
+    classes: Sequence[int] = ()
+    """The class that each class has on this level, if any changes."""
 
     def seen(self, found: Tensor) -> Tensor:
         """(K, 4) boxes of the full-size image, in this level's pixels."""
@@ -49,6 +53,10 @@ class Level:
         """The inverse of `seen`."""
         return self._turned(found) * self.shrink
 
+    def labels(self, labels: Tensor) -> Tensor:
+        """(K,) classes of the real image, as this level shows them."""
+        return labels.new_tensor(self.classes)[labels] if self.classes else labels
+
     def _turned(self, found: Tensor) -> Tensor:
         if not self.mirrored:
             return found
@@ -57,17 +65,30 @@ class Level:
         return torch.stack([width - x1, y0, width - x0, y1], 1)
 
 
-def levels_of(
-    image: Tensor, config: ImagePyramidConfig, features: Callable[[Tensor], Sequence[Tensor]]
-) -> list[Level]:
-    """A (1, C, H, W) canvas at its own size, at half of it, and so on."""
-    levels = []
-    for shrink in (2**halvings for halvings in range(config.levels)):
-        shown = image if shrink == 1 else _padded(F.avg_pool2d(image, shrink))
-        levels.append(Level(shown, features(shown), shrink))
-        if config.hflip:
-            shown = shown.flip(3)
-            levels.append(Level(shown, features(shown), shrink, mirrored=True))
+def levels_of(image: Tensor, config: Config, network: BackboneNetwork) -> list[Level]:
+    """Run the backbone and neck on a (1, C, H, W) canvas at its own size, at half of it, and so on.
+
+    DINOv2 sees the canvas once for all sizes, and once more for all their mirror images.
+    """
+    assert config.image_pyramid
+    encoded: dict[bool, Tensor] = {}
+    levels, flips = [], (False, True)[: 1 + config.image_pyramid.hflip]
+    if network.dinov2:
+        shown = _shrunk(image, round(1 / config.training_zoom[1]))
+        encoded = {flip: _flipped(network.dinov2(_flipped(shown, flip)), flip) for flip in flips}
+    for shrink, flip in product([2**n for n in range(config.image_levels)], flips):
+        small, features = _shrunk(image, shrink), None
+        shown = small if shrink == 1 else _padded(small)
+        if network.dinov2:
+            (rows, columns), whole = (
+                network.dinov2.grid(each.shape[2:]) for each in (small, shown)
+            )
+            features = F.interpolate(encoded[flip], (rows, columns), mode="bilinear")
+            features = _flipped(
+                F.pad(features, (0, whole[1] - columns, 0, whole[0] - rows), "replicate"), flip
+            )
+        shown, classes = _flipped(shown, flip), config.flipped_classes * flip
+        levels.append(Level(shown, network.pyramid(shown, features), shrink, flip, classes))
     return levels
 
 
@@ -139,8 +160,17 @@ class PyramidSearch(BoxSearch):
 
 def _read(roi_heads: RoIHeads, level: Level, bounds: Tensor, regions: Tensor) -> Tensor:
     found, scores = roi_heads.refined(level.maps, regions)
+    scores = scores[:, level.classes] if level.classes else scores
     found = boxes.clip_to(level.restored(found), bounds).nan_to_num()
     return torch.cat([found, scores], 1)
+
+
+def _shrunk(image: Tensor, factor: int) -> Tensor:
+    return image if factor == 1 else F.avg_pool2d(image, factor)
+
+
+def _flipped(maps: Tensor, hflip: bool) -> Tensor:
+    return maps.flip(3) if hflip else maps
 
 
 def _padded(image: Tensor) -> Tensor:

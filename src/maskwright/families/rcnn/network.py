@@ -29,7 +29,7 @@ class GeneralizedRCNN(BackboneNetwork):
         channels, strides = self.neck.channels, self.neck.strides
         self.rpn = RegionProposalNetwork(architecture.rpn, channels, strides)
         self.roi_heads = RoIHeads(architecture.box_head, channels, strides, classes)
-        self.image_pyramid = architecture.image_pyramid
+        self.config = architecture
         # An export puts its own here, which has no loop.
         self.find_boxes: Callable[[BoxSearch, float], Detections] = search_until_complete
         self.mask_head = None
@@ -46,7 +46,7 @@ class GeneralizedRCNN(BackboneNetwork):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.truth
-        maps, generators = self.forward_features(batch.images), batch.generators()
+        maps, generators = self.pyramid(batch.images, batch.dinov2), batch.generators()
         rpn_input = self.rpn.prepare(maps)
         # First, since it never waits for a GPU: it is queued while the backbone is at work.
         losses = self.rpn.losses(*rpn_input, batch, generators)
@@ -62,7 +62,7 @@ class GeneralizedRCNN(BackboneNetwork):
     def predict(self, batch: Batch, min_score: float) -> list[Detections]:
         whole = boxes.bounds_of(batch.sizes, batch.images)[:, None]
         images = [(batch.images[n : n + 1], whole[n]) for n in range(len(batch.sizes))]
-        if self.image_pyramid:
+        if self.config.image_pyramid:
             return [self._detect_at_several_sizes(*image, min_score) for image in images]
         maps = self.forward_features(batch.images)
         return [
@@ -114,8 +114,7 @@ class GeneralizedRCNN(BackboneNetwork):
     def _detect_at_several_sizes(
         self, image: Tensor, bounds: Tensor, min_score: float
     ) -> Detections:
-        assert self.image_pyramid
-        levels = levels_of(image, self.image_pyramid, self.forward_features)
+        levels = levels_of(image, self.config, self)
         found = self.find_boxes(PyramidSearch(self.rpn, self.roi_heads, levels, bounds), min_score)
         return self.mask_head.predict(levels, found, bounds) if self.mask_head else found
 

@@ -222,5 +222,5 @@ class Planner(ObjectPlanner):
         return self.choices.note("proposals", proposals, "at least two for each detection")
 
     def _image_pyramid(self) -> ImagePyramidConfig | None:
-        hflip, levels = self.heads.hflip and self.given.augment != "none", self.geometry.levels
+        hflip, levels = self.heads.hflip and self.symmetries.hflip, self.geometry.levels
         return ImagePyramidConfig(levels=levels, hflip=hflip) if hflip or levels > 1 else None

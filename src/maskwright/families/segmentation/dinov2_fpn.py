@@ -23,7 +23,7 @@ class Dinov2FPN(PixelClassifier, BackboneNetwork):
     def __init__(self, architecture: Config, classes: int, pretrained: State | None) -> None:
         super().__init__(architecture, pretrained)
         assert architecture.decoder_width
-        self.views = architecture.views
+        self.views, self.flipped_classes = architecture.views, architecture.flipped_classes
         self.head = convolutions(self.neck.channels, architecture.decoder_width, 1)
         self.add_classifier(architecture.decoder_width, classes)
 
@@ -48,7 +48,9 @@ class Dinov2FPN(PixelClassifier, BackboneNetwork):
         for number, patches in enumerate(self.views):
             images = batch.images.flip(3) if number % 2 else batch.images
             logits = self.classifier(self.features(images, self.dinov2(images, patches))).float()
-            each.append(logits.flip(3) if number % 2 else logits)
+            each.append(
+                logits.flip(3)[:, self.flipped_classes or slice(None)] if number % 2 else logits
+            )
         return list(torch.stack(each).mean(0))
 
 

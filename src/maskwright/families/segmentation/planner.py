@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from maskwright.families.segmentation.config import Config
-from maskwright.models.architecture import BackboneConfig, Dinov2Config
+from maskwright.models.architecture import Architecture, BackboneConfig, Dinov2Config
 from maskwright.models.model_file import ModelCard
 from maskwright.planning.budget import MOST_SECONDS_AN_IMAGE
 from maskwright.planning.dinov2 import (
@@ -16,6 +16,7 @@ from maskwright.planning.dinov2 import (
     predicting_seconds,
 )
 from maskwright.planning.label_maps import LabelMapPlanner
+from maskwright.planning.plan import Recipe
 
 _ENCODERS = {"segnet": "vgg16_bn", "segnet-basic": "none", "deconvnet": "vgg16_bn"}
 """The default backbones of the models that have no neck."""
@@ -44,7 +45,7 @@ class Planner(LabelMapPlanner):
             return "fast", f"DINOv2 would take {share:.0%} of the budget to see these images once"
         if predicting_seconds(geometry, [_USUAL_PATCHES]) > MOST_SECONDS_AN_IMAGE:
             return "fast", "DINOv2 would take too long on images this large"
-        return "accurate", "broad regions in colour, where DINOv2 gained 12 points on a public set"
+        return "accurate", "the regions are broad and in colour, which suits DINOv2"
 
     def architecture(self) -> Config:
         model, preset = self.model, self.preset
@@ -69,6 +70,11 @@ class Planner(LabelMapPlanner):
             views=views,
         )
 
+    def recipe(self, architecture: Architecture, crop: int) -> Recipe:
+        # Features that were only reflected would still show the side that the class came from.
+        recipe = super().recipe(architecture, crop)
+        return replace(recipe, encodes_reflections=bool(architecture.flipped_classes))
+
     def completed(self, card: ModelCard) -> ModelCard:
         if card.architecture.dinov2:  # Attention is quadratic, and training showed it only blocks.
             card = replace(card, tile=BLOCK, tile_overlap=min(card.tile_overlap, BLOCK // 8))
@@ -92,7 +98,7 @@ class Planner(LabelMapPlanner):
     def _views(self) -> list[int]:
         """Choose DINOv2's patches along 32 pixels: in training and then, if there is time, more."""
         patches = _USUAL_PATCHES - (self._encoding_share() > MOST_ENCODING)
-        views = [patches] if self.given.augment == "none" else [patches, patches + 1]
+        views = [patches, patches + 1] if self.symmetries.hflip else [patches]
         if predicting_seconds(self.geometry, views) > MOST_SECONDS_AN_IMAGE:
             views = views[:1]
         seconds = predicting_seconds(self.geometry, views)

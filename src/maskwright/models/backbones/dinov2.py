@@ -1,6 +1,7 @@
 """DINOv2 (Oquab et al., 2023): its published weights, and a frozen copy that runs quickly."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,16 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from maskwright.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from maskwright.models.architecture import Dinov2Config
 from maskwright.models.batch import CANVAS_MULTIPLE
 from maskwright.models.hub import hub_weights
 from maskwright.models.layers.bfloat16 import attention, lowered
 from maskwright.models.network import State
 
-TIMM_NAME, REPOSITORY = "vit_small_patch14_dinov2", "facebook/dinov2-small"
+TIMM_NAME = "vit_small_patch14_dinov2"
+REPOSITORIES = {384: "facebook/dinov2-small", 768: "facebook/dinov2-base"}
+"""By width."""
 _PATCH, _GRID, _HEAD_WIDTH = 14, 37, 64
 _RENAMED = {
     r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
@@ -30,18 +34,18 @@ _RENAMED = {
 }
 
 
-def dinov2_file(cure: str = "") -> Path:
-    """Raises DownloadError if it is neither cached nor in reach."""
-    return hub_weights(REPOSITORY, "DINOv2 weights", "Apache-2.0", cure)
+def dinov2_file(width: int, cure: str = "") -> Path:
+    """The published weights' file. Raises DownloadError if it is neither cached nor in reach."""
+    return hub_weights(REPOSITORIES[width], "DINOv2 weights", "Apache-2.0", cure)
 
 
-def dinov2_state(cure: str = "") -> State:
-    """DINOv2-small's weights in timm's layout."""
-    return in_timm_layout(load_file(dinov2_file(cure)))
+def dinov2_state(width: int, cure: str = "") -> State:
+    """The published weights, in timm's layout."""
+    return in_timm_layout(load_file(dinov2_file(width, cure)))
 
 
 def in_timm_layout(published: State) -> State:
-    """From a state in the layout of the `transformers` library."""
+    """Convert weights from the layout of the `transformers` library to timm's."""
     state = {}
     for name, tensor in published.items():
         if ".query." in name:
@@ -74,13 +78,19 @@ class FrozenDinov2(nn.Module):
             embedding.zero_()
 
     def load_published(self) -> None:
-        self.body.load_state_dict(dinov2_state())
+        self.body.load_state_dict(dinov2_state(self.config.width))
+
+    def grid(self, sides: Sequence[int], patches: int | None = None) -> list[int]:
+        """The number of patches along each of these sides."""
+        return [side * (patches or self.config.patches) // CANVAS_MULTIPLE for side in sides]
 
     @torch.no_grad()
     def forward(self, images: Tensor, patches: int | None = None) -> Tensor:
-        """With so many patches along every 32 pixels; by default, the config's."""
-        patches = patches or self.config.patches
-        grid = [side // CANVAS_MULTIPLE * patches for side in images.shape[2:]]
+        """Encode images with so many patches along every 32 pixels; by default, the config's."""
+        grid = self.grid(images.shape[2:], patches)
+        if statistics := self.config.input_statistics:
+            rows = images.new_tensor([*statistics, IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
+            images = (images * rows[1] + rows[0] - rows[2]) / rows[3]
         shown = F.interpolate(images, [_PATCH * cells for cells in grid], mode="bilinear")
         body: Any = self.body
         taps = []

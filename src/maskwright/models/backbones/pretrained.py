@@ -22,7 +22,7 @@ def pretrained_state(backbone: str, source: str) -> State:
     """The timm classifier's weights: "imagenet", or a file."""
     require_known(backbone)
     if source == "imagenet" and backbone.partition(".")[0] == dinov2.TIMM_NAME:
-        return dinov2.dinov2_state(_CURE)
+        return dinov2.dinov2_state(384, _CURE)
     if source == "imagenet":
         return read_tensors(imagenet_file(backbone))
     try:

@@ -19,6 +19,8 @@ from maskwright.datasets.records.slide_windows import has_windows
 from maskwright.planning.statistics.intensities import intensity_ranges
 from maskwright.planning.statistics.magnification import reference_pixel_size
 from maskwright.planning.statistics.overlaps import LabelOverlaps, label_overlaps
+from maskwright.planning.statistics.presence import has_objects
+from maskwright.planning.statistics.symmetries import Symmetries
 
 _IMAGES_SAMPLED = 16
 _Measured = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[Any], dict[str, Any]]
@@ -56,6 +58,8 @@ class Profile:
     pixel_metres: list[float] | None = None
     magnifications: int = 0
     """How many different pixel sizes the images state."""
+    symmetries: Symmetries = field(default_factory=Symmetries)
+    """Measured apart from the rest, since that takes the run's backbone."""
 
     @property
     def object_counts(self) -> NDArray[np.int64]:
@@ -85,12 +89,6 @@ class Profile:
         counts = np.bincount(self.object_labels)[self.object_labels]
         weights = 1 / np.maximum(counts, 20)
         return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
-
-
-def has_objects(dataset: Dataset) -> NDArray[np.bool_]:
-    """Whether each image shows anything. A label map that is all one class doesn't."""
-    shown, usual = dataset.class_presence().sum(1), dataset.spec.classes_when_empty
-    return shown > (usual if shown.max() > usual else 0)
 
 
 def profile_of(dataset: Dataset) -> Profile:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances, Kind
+from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.preprocessing import resample
 from maskwright.core.transform import Transform
 from maskwright.models.batch import View
@@ -45,11 +45,13 @@ def view_of(image: DecodedSample, draw: Draw, plan: Plan) -> View:
         moved = image.instances.transformed(Transform(np.divide(draw.scaled, image.size), -corner))
         view = _with_objects(view, moved, image.mini_masks)
 
-    if recipe.hflip and rng.random() < 0.5:
-        view = _hflipped(view)
-    if recipe.vflip and rng.random() < 0.5:
-        view = _transposed(_hflipped(_transposed(view)))
-    return _transposed(view) if draw.transposed else view
+    hflip, vflip = (allowed and rng.random() < 0.5 for allowed in (recipe.hflip, recipe.vflip))
+    view = _hflipped(view) if hflip else view
+    view = _transposed(_hflipped(_transposed(view))) if vflip else view
+    view = _transposed(view) if draw.transposed else view
+    if (hflip ^ vflip ^ draw.transposed) and (flipped := plan.card.architecture.flipped_classes):
+        view = _relabelled(view, np.array([*flipped, NO_CLASS]))  # Two reflections make a turn.
+    return view
 
 
 def _corner(
@@ -147,6 +149,17 @@ def visible_part(
 
 def _sides(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
     return boxes[:, 2:] - boxes[:, :2]
+
+
+def _relabelled(view: View, classes: NDArray[np.int64]) -> View:
+    """Send every label through a table, whose last entry is for NO_CLASS."""
+    if view.instances is not None:
+        view = replace(
+            view, instances=view.instances.with_columns(labels=classes[view.instances.labels])
+        )
+    if view.label_map is not None:
+        view = replace(view, label_map=classes.astype(np.int16)[view.label_map])
+    return view
 
 
 def _hflipped(view: View) -> View:

@@ -2,7 +2,7 @@
 
 Encoding a view costs several times what learning from it does, and a small view shows too little of
 the scene. So images are encoded whole, or in large blocks. A view's features are then zoomed and
-flipped as its pixels were.
+flipped as its pixels were. Where the plan says so, each reflection of an image is encoded too.
 """
 
 import logging
@@ -27,15 +27,20 @@ _DROPOUT = 0.1
 
 _Block = tuple[Tensor, Tensor, Tensor]
 """(h, w, C) levels in one byte, and by channel the value of level 0 and the step."""
+_Reflection = tuple[tuple[int, ...], bool]
+"""The axes of a (C, H, W) image that are flipped, and whether it is then transposed."""
 
 
 class FeatureCache:
-    """Keeps the first blocks that fit. A block gives the same features, kept or not."""
+    """Adds DINOv2's features to batches, and keeps as many encoded blocks as fit in `room` bytes.
+
+    A block gives the same features, kept or not.
+    """
 
     def __init__(self, encoder: FrozenDinov2, images: ImageCache, room: int) -> None:
         self.encoder, self.images, self.room = encoder, images, room
         self.is_full = False
-        self._kept: dict[tuple[int, int, int], _Block] = {}
+        self._kept: dict[tuple[int, int, int, _Reflection], _Block] = {}
 
     def clear(self) -> None:
         """Give the memory back for good."""
@@ -48,16 +53,19 @@ class FeatureCache:
         return replace(batch, dinov2=features.permute(0, 3, 1, 2))
 
     def _on_canvas(self, view: View, canvas: Sequence[int]) -> Tensor:
-        """(rows, columns, C) for a view at the top left of a canvas of this width and height."""
+        """A view's (rows, columns, C) features, at the top left of a canvas of this size."""
         assert view.corners is not None
         origin, edges = view.corners[0, 0], view.corners[[0, 1], [1, 0]] - view.corners[0, 0]
         is_transposed = bool(edges[0, 0] == 0)
         blocks, block_size = self._layout(view.image)
-        cells = [side // CANVAS_MULTIPLE * self.encoder.config.patches for side in block_size]
+        cells = self.encoder.grid(block_size)
+        reflection: _Reflection = (), False
+        if self.images.plan.recipe.encodes_reflections:
+            reflection = tuple(2 - n for n in (0, 1) if edges[:, n].sum() < 0), is_transposed
         weights = []
         for axis in (0, 1):  # of the image
             own = axis ^ is_transposed  # of the view
-            count = canvas[own] // CANVAS_MULTIPLE * self.encoder.config.patches
+            count = self.encoder.grid(canvas)[own]
             centres = (torch.arange(count) + 0.5) / count * canvas[own] / view.pixels.shape[1 - own]
             places = origin[axis] + edges[own, axis] * centres.clamp(max=1)
             weights.append(_bilinear(places, blocks[axis], cells[axis]))
@@ -65,7 +73,7 @@ class FeatureCache:
         features = torch.zeros(())
         for row, down in weights[1].items():
             for column, across in weights[0].items():
-                levels, low, step = self._block(view.image, column, row)
+                levels, low, step = self._block(view.image, column, row, reflection)
                 rows, columns = (_span(part) for part in (down, across))
                 part = across[:, columns] @ levels[rows, columns].float()
                 part = (down[:, rows] @ part.flatten(1)).unflatten(1, (len(across), -1))
@@ -79,13 +87,16 @@ class FeatureCache:
     def _layout(self, index: int) -> tuple[list[int], list[int]]:
         """The blocks across and down an image, and the width and height that each is shown at."""
         width, height = self.images.nominal_sizes[index].tolist()
-        scaled = self.images.plan.card.preprocessing.scaled((width, height))
-        blocks = [math.ceil(side / BLOCK) for side in scaled]
+        card = self.images.plan.card
+        zoom = card.architecture.training_zoom[1]
+        scaled = card.preprocessing.scaled((width, height), zoom)
+        blocks = [math.ceil(side / max(card.tile * zoom, BLOCK)) for side in scaled]
         units = (side / count / CANVAS_MULTIPLE for side, count in zip(scaled, blocks, strict=True))
         return blocks, [max(round(length), 1) * CANVAS_MULTIPLE for length in units]
 
-    def _block(self, index: int, column: int, row: int) -> _Block:
-        if block := self._kept.get((index, column, row)):
+    def _block(self, index: int, column: int, row: int, reflection: _Reflection) -> _Block:
+        """Encode one block, reflected, and return its features the right way round."""
+        if block := self._kept.get(key := (index, column, row, reflection)):
             return block
         blocks, (width, height) = self._layout(index)
         pixels, steps = self.images[index].pixels, self.images.plan.card.preprocessing
@@ -94,12 +105,17 @@ class FeatureCache:
         shown = steps.standardised(steps.brightness(resample(pixels, (width, height), window)))
         device = next(self.encoder.parameters()).device
         image = torch.from_numpy(shown).to(device).permute(2, 0, 1)
-        features = self.encoder(image[None])[0].permute(1, 2, 0).cpu()
+        flips, transpose = reflection
+        image = image.flip(flips)
+        features = self.encoder((image.mT if transpose else image)[None])[0]
+        features = (
+            (features.mT if transpose else features).flip(flips).permute(1, 2, 0).contiguous().cpu()
+        )
         low = features.amin((0, 1))
         step = (features.amax((0, 1)) - low).clamp(min=1e-6) / 255
         block = ((features - low) / step).round().to(torch.uint8), low, step
         if (size := sum(part.nbytes for part in block)) <= self.room:
-            self._kept[index, column, row], self.room = block, self.room - size
+            self._kept[key], self.room = block, self.room - size
         elif not self.is_full:
             self.is_full = True
             logger.warning(

@@ -11,7 +11,7 @@ from maskwright.core.preprocessing import Size
 from maskwright.datasets import Dataset
 from maskwright.models.batch import canvas_for
 from maskwright.planning.plan import Plan
-from maskwright.planning.statistics.profile import has_objects
+from maskwright.planning.statistics.presence import has_objects
 
 LARGEST_ZOOM = 1.25
 _RARE_BELOW = 0.1

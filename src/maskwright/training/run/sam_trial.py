@@ -4,29 +4,35 @@ SAM has not seen the labels, so the training images can judge it too. There the 
 have the advantage, which errs on the side of the quicker model.
 """
 
+import copy
 import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from statistics import median
 from typing import cast
 
 from maskwright.core import events
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
-from maskwright.evaluation.review import Review, review_of
+from maskwright.evaluation.review import review_of
 from maskwright.evaluation.scoring import score_samples, scorer_for
 from maskwright.inference.predictor import Predictor
 from maskwright.models.hub import DownloadError
 from maskwright.models.model_file import load_card, load_model, save_model
 from maskwright.models.prompted import Sam, pretrained_sam
+from maskwright.planning.budget import MOST_SECONDS_AN_IMAGE
 from maskwright.training.engine.windows import portions_of, samples_of
 from maskwright.training.run.finetuning import own_model
 from maskwright.training.run.trainer import Trainer
 
 logger = logging.getLogger(__name__)
-_FEWEST_IMAGES, _MOST_IMAGES = 2, 12
+_FEWEST_IMAGES, _MOST_IMAGES = 5, 12
+"""The fewest are tried even past the end of the budget, unless SAM has clearly lost by then."""
+_CLEAR_LOSS = 3
+"""In points of mask AP, on two images or more."""
 _LEAST_GAIN, _ENOUGH_OBJECTS = 1.0, 10
 """In points of mask AP. On fewer objects, the gain must be greater in proportion."""
 _SAM_BYTES = 700_000_000
@@ -36,22 +42,25 @@ class _Contender:
     """A predictor with its results so far, on the validation images and on the others."""
 
     def __init__(self, predictor: Predictor, dataset: Dataset) -> None:
-        self.predictor, self.seconds = predictor, 0.0
+        self.predictor, self.seconds = predictor, list[float]()
         self.validation, self.training = (
             review_of(scorer_for(predictor.card, dataset), dataset.classes, pictures=pictures)
             for pictures in (True, False)
         )
 
     def add(self, sample: Sample, validates: bool) -> bool:
-        """Whether it could be scored."""
+        """Predict on a sample and score it. Returns whether that could be done."""
         began, review = time.monotonic(), self.validation if validates else self.training
         failures = score_samples(self.predictor, [sample], review, as_trained=True)
-        self.seconds += time.monotonic() - began
+        self.seconds.append(time.monotonic() - began)
         return not failures
 
     def pooled_score(self) -> float:
-        self.training.merge(self.validation)
-        return _headline(self.training)
+        """The headline score on all its images so far."""
+        pooled = copy.deepcopy(self.training.scorer)
+        pooled.merge(self.validation.scorer)
+        scores = pooled.scores()
+        return scores.overall.get(scores.headline, 0.0)
 
 
 def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
@@ -74,10 +83,18 @@ def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
         for each in (card, outlining)
     )
     count = validated = objects = 0
+
+    def is_too_slow() -> bool:
+        """Whether SAM takes longer than the plan allows, unless `accurate` was asked for."""
+        is_asked_for = trainer.plan.asked.get("preset") == "accurate"
+        return not is_asked_for and median(sams.seconds) > MOST_SECONDS_AN_IMAGE
+
     for sample, validates in events.track(_samples(trainer), "Trying SAM's masks", _MOST_IMAGES):
-        each = (own.seconds + sams.seconds) / max(count, 1)
+        each = sum(own.seconds + sams.seconds) / max(count, 1)
         left = trainer.budget.seconds - (time.monotonic() - trainer.started)
         if count >= _FEWEST_IMAGES and left < each:
+            break
+        if count >= 2 and (sams.pooled_score() < own.pooled_score() - _CLEAR_LOSS or is_too_slow()):
             break
         if not own.add(sample, validates):
             continue
@@ -90,9 +107,12 @@ def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
         return ""
 
     before, after = own.pooled_score(), sams.pooled_score()
-    cost = (sams.seconds - own.seconds) / count
+    cost = (sum(sams.seconds) - sum(own.seconds)) / count
     result = f"mask AP {after:.1f} against {before:.1f} with its own, on {count} labelled images"
-    if after < before + _LEAST_GAIN * max(_ENOUGH_OBJECTS / objects, 1):
+    if is_too_slow():
+        slow = f"{median(sams.seconds):.0f} seconds an image"
+        result += f", but took {slow} (--preset accurate allows that)"
+    if is_too_slow() or after < before + _LEAST_GAIN * max(_ENOUGH_OBJECTS / objects, 1):
         trainer.note_sam_trial()
         logger.info("The model does without SAM's masks, which gave %s.", result)
         return ""
@@ -108,7 +128,7 @@ def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
 
 
 def _sam_of(init: Path | None) -> Sam:
-    """The one in the model of `--init`, which needs no download; else the published one."""
+    """The SAM in the model of `--init`, which needs no download; else the published one."""
     if init and init.exists() and load_card(init).architecture.sam:
         return cast(Sam, load_model(init)[1].sam)
     return pretrained_sam()
@@ -122,8 +142,3 @@ def _samples(trainer: Trainer) -> Iterator[tuple[Sample, bool]]:
     yield from ((sample, True) for sample in samples_of(validation.dataset, first))
     for sample in samples_of(training, list(islice(others, _MOST_IMAGES - len(first)))):
         yield sample, False
-
-
-def _headline(review: Review) -> float:
-    scores = review.scores()
-    return scores.overall.get(scores.headline, 0.0)

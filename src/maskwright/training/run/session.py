@@ -17,17 +17,13 @@ from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.datasets.files.class_lists import given_classes
-from maskwright.models.backbones.dinov2 import FrozenDinov2, dinov2_file
+from maskwright.models.backbones.dinov2 import FrozenDinov2
 from maskwright.models.backbones.pretrained import pretrained_state
-from maskwright.models.hub import DownloadError
-from maskwright.models.model_file import ModelCard, load_card, load_model
+from maskwright.models.model_file import load_card, load_model
 from maskwright.models.network import Network
-from maskwright.models.prompted.weights import sam_file
 from maskwright.models.registry import build_network
 from maskwright.ops import using_kernel_choices
 from maskwright.planning.plan import Hardware, Plan
-from maskwright.planning.planner import make_plan
-from maskwright.planning.statistics.profile import Profile, profile_of
 from maskwright.runtime.devices import refusing_when_full, training_precision
 from maskwright.training.data.feature_cache import FeatureCache
 from maskwright.training.data.loader import Loader
@@ -47,6 +43,7 @@ from maskwright.training.run.finetuning import (
     read_like,
     warn_of_forgotten_options,
 )
+from maskwright.training.run.measuring import measured_plan
 from maskwright.training.run.reporting import Reporter
 from maskwright.training.run.resuming import (
     catch_up_with_model,
@@ -191,32 +188,12 @@ def _planned(
     split = new_split(dataset, given, source)
     training, given = split.training, split.options
     hardware = Hardware(dist.device.type == "cuda", dist.world_size)
-    plan, reasons = _plan_within_reach(profile_of(training), hardware, given, source)
+    plan, reasons = measured_plan(training, hardware, given, source)
     if repeated := int((rare_class_repeats(training.class_presence()) > 1).sum()):
         logger.info("The %d images that show rare classes are drawn more often.", repeated)
     logger.info("The plan, on %s:\n%s", dist.device, "\n".join(reasons))
     card = replace(split.recorded_in(plan.card, source), reading=_portable_reading(given, training))
     return _Start(replace(plan, card=card), split, None, reasons)
-
-
-def _plan_within_reach(
-    profile: Profile, hardware: Hardware, given: TrainOptions, source: ModelCard | None
-) -> tuple[Plan, list[str]]:
-    """The plan; or, if a pretrained model that it adds can't be fetched, one without it."""
-    plan, reasons = make_plan(profile, hardware, given, source)
-    try:
-        if plan.card.architecture.dinov2 and not source:
-            dinov2_file()
-    except DownloadError as error:
-        logger.warning("%s Training goes on without them, with --preset fast.", error)
-        return make_plan(profile, replace(hardware, reaches_dinov2=False), given, source)
-    try:
-        if plan.recipe.tries_sam and not (source and source.architecture.sam):
-            sam_file()
-    except DownloadError as error:
-        logger.warning("%s Training goes on without them.", error)
-        return make_plan(profile, replace(hardware, reaches_sam=False), given, source)
-    return plan, reasons
 
 
 def _portable_reading(given: TrainOptions, training: Dataset) -> dict[str, Any]:

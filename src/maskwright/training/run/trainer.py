@@ -41,7 +41,7 @@ _CHANCE, _MOST_CHANCE = 10, 2
 """In points: by how much the scores of equal models differ on one object, and at most. A label
 map counts as 50 objects."""
 _NORM_IMAGES = 32
-_SAM_TRIAL_SECONDS = 20
+_SAM_TRIAL_SECONDS = 25
 _STEPS_BETWEEN_RETRIES = 200
 _STEPS_TO_FORECAST, _WORTH_A_FORECAST_SECONDS = 8, 120
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from maskwright.core import events
 from maskwright.datasets.records.findings import some
 from maskwright.metrics.outcomes import FEW_OBJECTS
-from maskwright.planning.statistics.profile import has_objects
+from maskwright.planning.statistics.presence import has_objects
 from maskwright.training.engine.budget import TrainerState
 from maskwright.training.run.trainer import Trainer
 

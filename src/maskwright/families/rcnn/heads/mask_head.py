@@ -79,7 +79,10 @@ class MaskHead(nn.Module):
         mask_boxes = self.mask_boxes(found.boxes)
 
         def read(level: Level, rows: Tensor | slice) -> Tensor:
-            columns = boxes.as_rois(level.seen(mask_boxes[rows])[None]), found.labels[rows]
+            columns = (
+                boxes.as_rois(level.seen(mask_boxes[rows])[None]),
+                level.labels(found.labels[rows]),
+            )
             maps = self.prepared(level.maps)
             most = _REGIONS_IN_CACHE if mask_boxes.is_cpu else _REGIONS_AT_ONCE
             [logits] = in_pieces(

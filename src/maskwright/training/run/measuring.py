@@ -1,0 +1,72 @@
+"""Making a new run's plan: measuring its data, and fetching the weights that the plan adds."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from maskwright.core.options.train_options import TrainOptions
+from maskwright.datasets import Dataset
+from maskwright.models.backbones.backbone import Backbone
+from maskwright.models.backbones.dinov2 import dinov2_file
+from maskwright.models.backbones.pretrained import pretrained_state
+from maskwright.models.hub import DownloadError
+from maskwright.models.model_file import ModelCard, load_model
+from maskwright.models.prompted.weights import sam_file
+from maskwright.planning.plan import Hardware, Plan
+from maskwright.planning.planner import make_plan
+from maskwright.planning.statistics.patches import sampled_patches
+from maskwright.planning.statistics.profile import profile_of
+from maskwright.planning.statistics.symmetries import symmetries_of
+from maskwright.planning.statistics.upright import has_upright
+from maskwright.training.run.finetuning import first_model
+
+logger = logging.getLogger(__name__)
+
+
+def measured_plan(
+    training: Dataset, hardware: Hardware, given: TrainOptions, source: ModelCard | None
+) -> tuple[Plan, list[str]]:
+    """The plan and its reasons. A pretrained model that can't be fetched is planned without."""
+    profile = profile_of(training)
+    draft, _ = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
+    if given.augment != "none":
+        patches, steps = sampled_patches(training), draft.card.preprocessing
+
+        def is_upright() -> bool:
+            if not (backbone := _pretrained_backbone(draft)):
+                return profile.is_colour  # as most photographs are
+            squares = [steps.fit_channels(each, "An image") for each in patches.thumbnails]
+            return has_upright(squares, steps, backbone)
+
+        profile = replace(profile, symmetries=symmetries_of(patches, profile.classes, is_upright))
+    plan, reasons = make_plan(profile, hardware, given, source)
+    try:
+        if (dinov2 := plan.card.architecture.dinov2) and not source:
+            dinov2_file(dinov2.width)
+    except DownloadError as error:
+        logger.warning("%s Training goes on without them, with --preset fast.", error)
+        return make_plan(profile, replace(hardware, reaches_dinov2=False), given, source)
+    try:
+        if plan.recipe.tries_sam and not (source and source.architecture.sam):
+            sam_file()
+    except DownloadError as error:
+        logger.warning("%s Training goes on without them.", error)
+        return make_plan(profile, replace(hardware, reaches_sam=False), given, source)
+    return plan, reasons
+
+
+def _pretrained_backbone(plan: Plan) -> Callable[[Tensor], Sequence[Tensor]] | None:
+    """The backbone with the weights that the run starts from; None if those are random."""
+    settings, config = plan.settings, plan.card.architecture.backbone
+    if settings.init:
+        return load_model(first_model(settings, plan.card.task), quick=True)[1].backbone_maps
+    if settings.backbone_weights in (None, "none"):
+        return None
+    weights = pretrained_state(config.name, settings.backbone_weights)
+    with torch.random.fork_rng(devices=[]):
+        return Backbone(
+            replace(config, max_stride=16, dilated=False, deformable="none"), weights
+        ).eval()
