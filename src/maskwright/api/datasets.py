@@ -33,7 +33,8 @@ def read_dataset(data: Location | Sequence[Location], **reading: Any) -> Dataset
     Args:
         data: a folder or an annotation file. Several merge by class name.
         reading: `format`, `classes`, `class_map`, `class_attribute`, `ignore_label`,
-            `ignore_fields`, `cells_as`, `unlabelled`, `channels` and `masks_as`, as on the command
+            `ignore_fields`, `cells_as`, `unlabelled`, `channels`, `masks` and `masks_as`,
+            as on the command
             line.
     """
     return read_checked(as_paths(data), ReadOptions.of(reading))

@@ -15,6 +15,7 @@ def label(
     model: Path | None = None,
     classes: str | None = None,
     unlabelled: Unlabelled | None = None,
+    masks: list[Path] | None = None,
     port: int | None = None,
     no_browser: bool = False,
 ) -> None:
@@ -28,6 +29,7 @@ def label(
         classes: Class names, as a,b,c. More can be added in the page.
         unlabelled: A dataset's images with no annotation are still to be labelled (skip, the
             default), or show no objects and so are finished (empty).
+        masks: The folder of the mask images to start from, wherever it lies.
         port: The port on this machine; 0 picks a free one. Default: 8642 if that is free.
         no_browser: Only print the address.
     """
@@ -37,6 +39,7 @@ def label(
         model=model,
         classes=classes,
         unlabelled=unlabelled,
+        masks=masks,
         port=port,
         no_browser=no_browser,
         on_ready=partial(print, flush=True),

@@ -1,12 +1,13 @@
 """Writing a whole dataset in another format, with copies of its images."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.events import track
+from maskwright.core.images import plane_name, split_plane_name
 from maskwright.core.instances import Instances
 from maskwright.core.options.checking import checked
 from maskwright.core.options.dataset_formats import FORMATS, Target
@@ -40,6 +41,26 @@ def labelled_throughout(dataset: D, format: str) -> D:
     return dataset.select(is_whole)
 
 
+def _stems_of(names: Iterable[str], may_nest: bool) -> list[str]:
+    """Name each image's copy. A plane is `cells/000003` if copies may nest, else `cells_000003`."""
+    places = [split_plane_name(name) for name in names]
+    if not may_nest:
+        flat = (
+            f"{file.rpartition('.')[0]}_{plane:06}.tif" if plane is not None else file
+            for file, plane in places
+        )
+        return unique_stems(flat)
+    # Images may repeat, as in two splits, but the planes of a stack share one folder.
+    keys = [file if plane is not None else at for at, (file, plane) in enumerate(places)]
+    files = dict(zip(keys, (file for file, _ in places), strict=True))
+    stems = dict(zip(files, unique_stems(files.values()), strict=True))
+    planes = (plane for _, plane in places)
+    return [
+        stems[k] if p is None else plane_name(stems[k], p)
+        for k, p in zip(keys, planes, strict=True)
+    ]
+
+
 def write_dataset(
     dataset: DatasetColumns,
     to: Target,
@@ -61,7 +82,7 @@ def write_dataset(
     if not layout.holds_ignore_regions:
         whole = labelled_throughout(dataset, to)
         dataset, losses[PARTLY_LABELLED] = whole, len(dataset) - len(whole)
-    stems, listed = unique_stems(dataset.names), {}
+    stems, listed = _stems_of(dataset.names, layout.names_folder), {}
     for split in dataset.splits:
         labels, images = (at.format(split=split) for at in (layout.labels_at, layout.images_at))
         (out / images).mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,8 @@ from maskwright.datasets.files.predicted import dataset_in
 from maskwright.datasets.files.sniffing import peek
 from maskwright.datasets.formats.lines.csv_boxes import tables_of_masks
 from maskwright.datasets.formats.lines.yolo_config import root_of
+from maskwright.datasets.formats.masks.pairing import pairs_in
+from maskwright.datasets.formats.masks.pairing.reporting import why_unpaired
 from maskwright.datasets.formats.registry import module_of, sniffers
 from maskwright.datasets.formats.unsupported import unsupported, unsupported_in
 from maskwright.datasets.leftovers import (
@@ -28,6 +30,8 @@ from maskwright.datasets.leftovers import (
 from maskwright.datasets.records.draft import IGNORE, UNNAMED, Draft
 from maskwright.datasets.records.findings import counted
 
+_PAIRED_FORMATS = ("class-masks", "mask-folders", "instance-png", "label-maps")
+
 
 class NoAnnotationsError(MaskwrightError):
     """Raised when a folder has no labels that are recognised, as against ones that are refused."""
@@ -37,8 +41,17 @@ def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
     """Read the dataset at a path into the draft. Returns its format and the folder searched."""
     path, options = path.expanduser(), draft.options
     is_yaml = path.suffix.lower() in (".yaml", ".yml") and path.is_file()
-    folder = _yolo_folder(path) if is_yaml else Folder(dataset_in(path, options.format), sniffers())
-    if not folder.images and len(configs := folder.files(".yaml", ".yml")) == 1 and not is_yaml:
+    if options.masks:
+        folder = Folder(path, sniffers(), masks=options.masks)
+    elif is_yaml:
+        folder = _yolo_folder(path)
+    else:
+        folder = Folder(dataset_in(path, options.format), sniffers())
+    if (
+        not (folder.images or options.masks)
+        and len(configs := folder.files(".yaml", ".yml")) == 1
+        and not is_yaml
+    ):
         with suppress(MaskwrightError):  # The images may lie where the YAML file says.
             folder = _yolo_folder(Path(configs[0]))
     chosen, files = _recognise(folder, draft)
@@ -68,6 +81,8 @@ def _yolo_folder(config: Path) -> Folder:
 
 def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
     options = draft.options
+    if options.masks:
+        return _recognise_masks(folder, options.format)
     if options.format:
         files = module_of(options.format).find(folder)
         if not files and not folder.is_file:
@@ -105,6 +120,15 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
     return found.popitem()
 
 
+def _recognise_masks(folder: Folder, format: str | None) -> tuple[str, list[str]]:
+    """Find the format of the masks that `--masks` names, and list them."""
+    if format not in (None, *_PAIRED_FORMATS):
+        raise MaskwrightError(f"--masks is for mask images, not --format {format}. Leave one out.")
+    if not (masks := [pair.mask for pair in pairs_in(folder)]):
+        raise MaskwrightError(why_unpaired(folder))
+    return format or next(name for name in _PAIRED_FORMATS if module_of(name).find(folder)), masks
+
+
 def _candidates(folder: Folder, *evidence: str) -> Iterator[tuple[str, list[str]]]:
     for name, entry in FORMATS.items():
         if entry.evidence in evidence and (files := module_of(name).find(folder)):
@@ -123,10 +147,11 @@ def _nothing_found(folder: Folder, what: str) -> MaskwrightError:
         return NoAnnotationsError(f"{archives[0]} is an archive. Unpack it, and give that folder.")
     images = list(filter(folder.was_given, folder.images))
     others = [f", {count_of(files)} (not read)" for files in other_files(folder, ())[:1]]
+    cure = why_unpaired(folder) or (
+        "If their masks lie elsewhere, name that folder with --masks. If their label files do, "
+        "give the folder that holds both; --help lists the formats under --format. To label them, "
+        "run `maskwright label`."
+    )
     return NoAnnotationsError(
-        f"{folder.given} has {counted(len(images), 'image')}{''.join(others)} and no {what}. "
-        "Give the folder that "
-        "holds both the images and their labels: files in a format that --help lists under "
-        "--format, or masks named after their images, as masks/a.png or a_mask.png for a.jpg. "
-        "To label them, run `maskwright label`."
+        f"{folder.given} has {counted(len(images), 'image')}{''.join(others)} and no {what}. {cure}"
     )

@@ -11,6 +11,7 @@ from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.roles import holds_labels, is_preview
 from maskwright.datasets.formats.masks.pairing import look_like_masks
+from maskwright.datasets.formats.masks.pairing.reporting import advice_on
 from maskwright.datasets.formats.registry import module_of
 from maskwright.datasets.formats.unsupported import unsupported
 from maskwright.datasets.records.draft import Draft, ImageRecord
@@ -115,8 +116,7 @@ def settle_other_images(folder: Folder, draft: Draft) -> None:
             if holds_labels(home) or (
                 homes and len(others) <= _MOST_SAMPLED and look_like_masks(images)
             ):
-                detail = f"{counted(len(images), 'mask image')}. To read those, name each "
-                detail += "after its image, and give this folder"
+                detail = f"{counted(len(images), 'mask image')}. {advice_on(folder, images)}"
                 draft.report(Problem.LABELS_NOT_USED, home, detail)
                 continue
         if masks := dict.fromkeys(filter(folder.is_mask_of_another, images)):

@@ -6,14 +6,17 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import split_plane_name
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
 from maskwright.datasets.discovery import read_folder
 from maskwright.datasets.files.class_lists import given_classes
+from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.formats import memory
 from maskwright.datasets.records.dataset import DatasetColumns, merged
 from maskwright.datasets.records.draft import UNNAMED, Draft
@@ -76,8 +79,8 @@ def inspect(
     with _without_garbage_collection():
         try:
             classes = given_classes(list(options.classes)) if options.classes else None
-            for path in dict.fromkeys(map(Path, paths)):
-                drafts.append(Draft(options, classes))
+            for path, own in _with_own_masks(list(dict.fromkeys(map(Path, paths))), options):
+                drafts.append(Draft(own, classes))
                 drafts[-1].keeps_numbered = keep_unused_classes
                 format, root = read_folder(path, drafts[-1])
                 formats.append(format)
@@ -88,6 +91,38 @@ def inspect(
             return Inspection(None, tuple(formats), [*findings, refusal])
         seconds = math.inf if decode_seconds is None else decode_seconds
         return _checked(drafts, roots, formats, time.monotonic() + seconds)
+
+
+def _with_own_masks(paths: list[Path], options: ReadOptions) -> list[tuple[Path, ReadOptions]]:
+    """Give each dataset its options. Of several, each takes one folder of `--masks`, in order."""
+    if not options.masks or len(paths) == 1:
+        return [(path, options) for path in paths]
+    if len(options.masks) != len(paths):
+        raise MaskwrightError(
+            f"With {len(paths)} datasets, give --masks {len(paths)} times: once for each, in order."
+        )
+    pairs = zip(paths, options.masks, strict=True)
+    return [(path, replace(options, masks=[masks])) for path, masks in pairs]
+
+
+def read_validation(
+    path: Path, options: ReadOptions, training: Dataset, decode_seconds: float | None
+) -> Dataset:
+    """Read the data of `--val`: with the labels that it holds, or else with those of `--masks`."""
+    alone = inspect([path], replace(options, masks=None), decode_seconds=decode_seconds)
+    if alone.formats or not options.masks:
+        return _announced(alone)
+    dataset = read_checked([path], options, decode_seconds=decode_seconds)
+    # A mask must not be taken for a training image and for another of the same name.
+    names = {split_plane_name(name)[0] for name in training.names}
+    stems = {stem_of(name): name for name in names}
+    for name in {split_plane_name(name)[0] for name in dataset.names} - names:
+        if twin := stems.get(stem_of(name)):
+            raise MaskwrightError(
+                f"--masks can't tell the mask of {name} from that of {twin}. Give --val a folder "
+                "that holds both its images and their masks."
+            )
+    return dataset
 
 
 def _checked(

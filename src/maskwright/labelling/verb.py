@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from maskwright.core.files import Location
+from maskwright.core.files import Location, as_paths
 from maskwright.core.options.checking import Natural, checked
 from maskwright.core.options.read_options import Unlabelled
 from maskwright.datasets.records.findings import counted
@@ -25,6 +25,7 @@ def label(
     model: Location | None = None,
     classes: str | Sequence[str] | None = None,
     unlabelled: Unlabelled | None = None,
+    masks: Location | Sequence[Location] | None = None,
     port: int | None = None,
     no_browser: bool = False,
     on_ready: Callable[[str], object] | None = None,
@@ -39,6 +40,7 @@ def label(
         classes: the class names. More can be added in the page.
         unlabelled: a dataset's images with no annotation are still to be labelled ("skip", the
             default), or show no objects and so are finished ("empty").
+        masks: the folder of the mask images to start from, or several.
         port: 0 picks a free one. Default: 8642 if that is free.
         no_browser: don't open the page.
         on_ready: is called with the page's whole address, which holds its secret.
@@ -47,7 +49,8 @@ def label(
     with ExitStack() as stack:
         listener = stack.enter_context(listener_on(checked("port", port, Natural | None)))
         start = None if model is None else Path(model)
-        project = stack.enter_context(opened(Path(images), Path(out), classes, start, unlabelled))
+        opening = opened(Path(images), Path(out), classes, start, unlabelled, as_paths(masks or ()))
+        project = stack.enter_context(opening)
         session = stack.enter_context(closing(Session(project)))
         addresses = stack.enter_context(serving(session, listener))
         count = counted(len(session.listing.names), "image")

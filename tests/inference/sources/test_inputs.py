@@ -76,6 +76,7 @@ def test_results_that_were_copied_without_their_hidden_files_are_left_out(tmp_pa
         "nuclei/a.png",
         "images/a_mask.png",
         "images/a_cp_masks.png",
+        "images/a_cells_gt.png",
     ],
 )
 def test_a_dataset_s_masks_are_left_out(mask, tmp_path, caplog):

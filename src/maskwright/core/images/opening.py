@@ -8,7 +8,7 @@ import io
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -28,7 +28,7 @@ from maskwright.core.images.tiff_copies import as_tiff, write_imagej_tiff
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf", ".svs"})
 _PHOTO_SUFFIXES = ".jpg .jpeg .jfif .png .bmp .webp .heic .heif .hif .avif"
 IMAGE_SUFFIXES = TIFF_SUFFIXES | INSTRUMENT_SUFFIXES | set(_PHOTO_SUFFIXES.split())
-_PLANE_NAME = re.compile(r"(.+)[/\\](\d{6})")
+_PLANE_NUMBER = re.compile(r"[/\\]\d{6}")
 _BUFFER_BYTES = 1 << 14
 
 
@@ -43,9 +43,11 @@ def plane_name(stack: str, number: int) -> str:
 
 def split_plane_name(name: str) -> tuple[str, int | None]:
     """Split a plane's name into its stack's name and its number. Any other name gets None."""
-    named = _PLANE_NAME.fullmatch(name)
-    is_plane = named and may_be_stack(named[1]) and container_of(named[1]).exists()
-    return (named[1], int(named[2])) if named and is_plane else (name, None)
+    stack, ending = name[:-7], name[-7:]
+    is_plane = (
+        _PLANE_NUMBER.fullmatch(ending) and may_be_stack(stack) and container_of(stack).exists()
+    )
+    return (stack, int(ending[1:])) if is_plane else (name, None)
 
 
 def stored_at(name: Path | str) -> Path:
@@ -53,27 +55,30 @@ def stored_at(name: Path | str) -> Path:
     return container_of(split_plane_name(str(name))[0])
 
 
-@contextmanager
 def open_image(
     source: Path | str | IO[bytes], channels: Sequence[int] | None = None, one_picture: bool = False
-) -> Iterator[Decoder]:
+) -> AbstractContextManager[Decoder]:
     """Open an image by its name, or from a stream that stays open. Call it inside `naming`.
 
     Args:
         one_picture: no stack is expected, so `channels` may pick from a TIFF's unmarked planes.
     """
-    with ExitStack() as files:
-        if isinstance(source, Path | str):
-            if is_instrument_image(str(source)):
-                yield files.enter_context(open_series(str(source)))
-                return
-            source = files.enter_context(open_file(source))
-        if is_tiff(source):
-            image = TiffImage(source, channels, one_picture)
-            files.callback(image.forget_tiles)
-            yield image
-        else:
-            yield PillowImage(source, channels)
+    if isinstance(source, Path | str):
+        is_instruments = is_instrument_image(str(source))
+        return (
+            open_series(str(source)) if is_instruments else _opened(source, channels, one_picture)
+        )
+    if is_tiff(source):
+        return closing(TiffImage(source, channels, one_picture))
+    return nullcontext(PillowImage(source, channels))
+
+
+@contextmanager
+def _opened(
+    name: Path | str, channels: Sequence[int] | None, one_picture: bool
+) -> Iterator[Decoder]:
+    with open_file(name) as stream, open_image(stream, channels, one_picture) as image:
+        yield image
 
 
 def open_file(path: Path | str) -> IO[bytes]:

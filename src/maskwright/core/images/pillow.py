@@ -4,7 +4,7 @@ import logging
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import IO, Any
@@ -45,7 +45,8 @@ def open_pillow(stream: IO[bytes]) -> ImageFile:
         start += stream.read(48)
     stream.seek(0)
     plugin = _plugin_for(start)
-    with _parsing_metadata():
+    # Opening a PNG parses no EXIF, and the guard would make its threads take turns.
+    with nullcontext() if start.startswith(b"\x89PNG") else _parsing_metadata():
         image = plugin(stream, "")
     check_size(image.height, image.width, 1)
     return image

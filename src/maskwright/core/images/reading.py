@@ -1,7 +1,6 @@
 """Decoding a file that holds one picture, or looking at its header."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -63,7 +62,8 @@ def read_image(path: Path | str, channels: Sequence[int] | None = None) -> Pixel
 
 def decode(source: Source, channels: Sequence[int] | None = None) -> Pixels:
     """Decode an image as `read_image` does, also from an open file. Call it inside `naming`."""
-    with _one_picture(source, channels) as image:
+    with open_image(source, channels, one_picture=True) as image:
+        _require_one_picture(image, channels)
         return _pixels(image, channels)
 
 
@@ -74,7 +74,8 @@ def _pixels(image: Decoder, channels: Sequence[int] | None) -> Pixels:
 
 def glance(source: Source, channels: Sequence[int] | None = None) -> tuple[Header, Pixels]:
     """Read the header and the pixels in one pass; of a slide, the middle of its smallest level."""
-    with _one_picture(source, channels) as image:
+    with open_image(source, channels, one_picture=True) as image:
+        _require_one_picture(image, channels)
         header = _header(image, channels)
         if image.is_slide:
             return header, pick_channels(image.shown(image.glimpse()), channels, "")
@@ -83,7 +84,8 @@ def glance(source: Source, channels: Sequence[int] | None = None) -> tuple[Heade
 
 def read_header(source: Source, channels: Sequence[int] | None = None) -> Header:
     """Read an image's size, channels and origin without decoding it. Call it inside `naming`."""
-    with _one_picture(source, channels) as image:
+    with open_image(source, channels, one_picture=True) as image:
+        _require_one_picture(image, channels)
         return _header(image, channels)
 
 
@@ -99,16 +101,13 @@ def pixel_type_of(path: Path) -> np.dtype[Any]:
         return image.dtype
 
 
-@contextmanager
-def _one_picture(source: Source, channels: Sequence[int] | None) -> Iterator[Decoder]:
-    """Open an image, and refuse it if it is a stack or lacks one of the `channels`."""
-    with open_image(source, channels, one_picture=True) as image:
-        if axes := image.axes:
-            planes = image.plane_count
-            cure = "Give it a stack of masks with as many, or save each plane as a file of its own"
-            if len(axes) == 1 and image.count == 1 and isinstance(image, TiffImage):
-                example = ",".join(map(str, range(min(planes, 8))))
-                cure += f". If they are channels, name them, as in --channels {example}"
-            raise UnusableError(f"it is a stack of {planes} planes ({''.join(axes)}). {cure}")
-        check_channels(channels, image.count)
-        yield image
+def _require_one_picture(image: Decoder, channels: Sequence[int] | None) -> None:
+    """Refuse an image that is a stack, or that lacks one of the `channels`."""
+    if axes := image.axes:
+        planes = image.plane_count
+        cure = "Give it a stack of masks with as many, or save each plane as a file of its own"
+        if len(axes) == 1 and image.count == 1 and isinstance(image, TiffImage):
+            example = ",".join(map(str, range(min(planes, 8))))
+            cure += f". If they are channels, name them, as in --channels {example}"
+        raise UnusableError(f"it is a stack of {planes} planes ({''.join(axes)}). {cure}")
+    check_channels(channels, image.count)

@@ -189,7 +189,8 @@ class TiffImage(Decoder):
             return None
         return ome.pixels_of(self._pictures[series], self._file.series, self._ome_images)
 
-    def forget_tiles(self) -> None:
+    def close(self) -> None:
+        """Free the tiles that were kept. The stream is the caller's to close."""
         self._tiles.clear()
 
     def _tile(self, *key: int) -> Pixels | None:

@@ -45,6 +45,9 @@ class ReadOptions(Options):
     channels: Sequence[int | str] | None = None
     """The image channels to use, counted from 0, as in 0,2. Default: all."""
 
+    masks: Sequence[str] | None = None
+    """The folder of the mask images, wherever it lies. Repeat it for several. Default: found."""
+
     masks_as: MasksAs | None = None
     """Take mask images as instance ids, as classes, or split them into connected components."""
 
@@ -53,6 +56,7 @@ class ReadOptions(Options):
             "classes": _names,
             "class_map": _renamings,
             "channels": _channels,
+            "masks": partial(_words, "masks"),
         }
         tidiers["ignore_fields"] = partial(_names, option="ignore_fields")
         for name, tidy in tidiers.items():

@@ -17,7 +17,7 @@ from maskwright.core.files import replacing
 T = TypeVar("T")
 R = TypeVar("R")
 
-_VERSION = 7
+_VERSION = 8
 """The version of what is cached. Raise it whenever the same file would be read differently."""
 
 

@@ -55,6 +55,7 @@ def copy_upright(sample: Sample, folder: Path, stem: str) -> str:
         if is_recoded or suffix.lower() not in images.IMAGE_SUFFIXES:
             suffix = ".jpg" if is_jpeg else ".png" if pixels is not None else f".{kind.lower()}"
         target = folder / f"{stem}{suffix}"
+        target.parent.mkdir(exist_ok=True)
         if pixels is None:
             stream.seek(0)
             with target.open("xb") as copy:
@@ -65,4 +66,4 @@ def copy_upright(sample: Sample, folder: Path, stem: str) -> str:
             import imagecodecs
 
             target.write_bytes(imagecodecs.png_encode(pixels))
-    return target.name
+    return f"{stem}{suffix}"

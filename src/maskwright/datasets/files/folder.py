@@ -5,14 +5,20 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, wraps
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images import IMAGE_SUFFIXES, images_in, is_instrument_image, is_zarr
-from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
+from maskwright.core.images import (
+    IMAGE_SUFFIXES,
+    images_in,
+    is_instrument_image,
+    is_zarr,
+    stored_at,
+)
+from maskwright.datasets.files.paths import folded, parent_of, stem_of
 from maskwright.datasets.files.predicted import holds_predictions, not_for_training
 from maskwright.datasets.files.roles import (
     holds_labels,
@@ -55,18 +61,29 @@ class Folder:
         given: that path, a folder or an annotation file.
         root: where images are looked for: further up if `given` holds only labels.
         images: every image under `root`, masks too.
+        masks: the images and arrays in the folders that `--masks` names, wherever those lie.
         unopened: broken links, and folders that are closed to the user or too deep to search.
         settings_file: the YOLO file through which the user named this folder.
     """
 
-    def __init__(self, path: Path, sniffers: Sniffers, settings_file: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        sniffers: Sniffers,
+        settings_file: str | None = None,
+        masks: Sequence[str] = (),
+    ) -> None:
         if not path.exists():
             raise MaskwrightError(f"{path} does not exist. Give a dataset's folder.")
         self._sniffers, self.settings_file = sniffers, settings_file
         self.is_file = not path.is_dir() or is_zarr(str(path))
         top = (path.parent if self.is_file else path).resolve()
         self.given = (top / path.name if self.is_file else top).as_posix()
+        self._mask_folders = [Path(each).expanduser().resolve().as_posix() for each in masks]
         self._list(top)
+        self.masks = sorted({file for each in self._mask_folders for file in self._masks_in(each)})
+        if masks:
+            return
         # A folder of labels, or one inside it, has its images further up.
         is_flat = all(parent_of(image) == self.root for image in self.images)
         labels = next((place for place in (top.parent, top) if holds_labels(place.name)), None)
@@ -91,7 +108,18 @@ class Folder:
         files = [file for end in suffixes for file in self._files[end]]
         others = (file for end in self._files.keys() - suffixes for file in self._files[end])
         files += filter(is_instrument_image, others)  # DICOM files often have no suffix.
-        self.images = sorted(image for file in files for image in images_in(file))
+        self.images = sorted(chain.from_iterable(map(images_in, files)))
+
+    def _masks_in(self, place: str) -> list[str]:
+        """List the files at or below a path that can be masks. Refuses a path that has none."""
+        is_folder = Path(place).is_dir() and not is_zarr(place)
+        files = self._walk(place, (os.path.realpath(place),)) if is_folder else [place]
+        suffixes = (*IMAGE_SUFFIXES, ".gif", ".npy")
+        masks = [mask for f in files if f.lower().endswith(suffixes) for mask in images_in(f)]
+        if not (masks and stored_at(place).exists()):
+            cause = "holds no images" if stored_at(place).exists() else "does not exist"
+            raise MaskwrightError(f"--masks {place} {cause}. Give the folder of the mask images.")
+        return masks
 
     def _walk(self, directory: str, above: tuple[str, ...]) -> Iterator[str]:
         try:
@@ -115,7 +143,7 @@ class Folder:
                 is_file, is_directory = entries[name].is_file(), entries[name].is_dir()
             except OSError:
                 is_file = is_directory = False  # A link that leads to itself.
-            if is_file or is_zarr(path):
+            if is_file or (is_directory and is_zarr(path)):
                 yield path
             elif is_directory and len(above) <= MAX_DEPTH:
                 real = os.path.realpath(path)
@@ -142,7 +170,11 @@ class Folder:
         return file == self.given or file.startswith(self.given + "/")
 
     def relative(self, path: str) -> str:
-        return path[len(self.root) + 1 :] if path.startswith(self.root) else name_of(path)
+        if path.startswith(self.root) and path[len(self.root) : len(self.root) + 1] in "/":
+            return path[len(self.root) + 1 :]
+        # The name of a folder of masks that lies elsewhere has a meaning, but not those above it.
+        top = next((top for top in self._mask_folders if path.startswith(f"{top}/")), path)
+        return path[len(parent_of(top)) + 1 :]
 
     def split_of(self, file: str) -> str | None:
         """Return the split that a file's folders name, or None."""

@@ -14,9 +14,11 @@ _MASK_WORD = re.compile(_MASK_WORDS)
 _ROLE_WORD = re.compile(
     rf"{_MASK_WORDS}|(?:jpeg|png)?images?|imgs?|pictures?|photos?|xmls?|jsons?|txts?|[\W_]"
 )
+_INNER_SUFFIX = re.compile(r"\.(?:ome|jpe?g|png|tiff?|bmp|nd2|czi|lif|zarr|dcm)(?![^\W_])")
+_TOKEN = re.compile(r"[^\d ]+|[^\D0]\d*|0(?!\d)")
 _PREVIEW = re.compile(
     r"visuali[sz]ation|(?<![a-z])(?:viz|overlays?|previews?)(?![a-z])|(?:mask|label)s?_vis(?![a-z])"
-    r"|_(?:flows|outlines|cp_output|dp)\.[a-z]+$"
+    r"|_(?:flows|outlines|cp_output|dp|probabilities|uncertainty)\.[a-z]+$"
 )
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(?:(train)(?:ing|val)?|(?:mini)?(val)(?:id|idation)?|(test)(?:ing)?)"
@@ -42,6 +44,16 @@ def without_roles(text: str) -> str:
     """
     parts = re.sub(r"(?<=\d)[-_. ]+(?=\d)", "x", folded(text)).split("/")  # 1_11 is not 11_1.
     return "/".join(filter(None, (_ROLE_WORD.sub("", part) for part in parts)))
+
+
+@lru_cache(4096)
+def tokens_of(name: str) -> tuple[str, ...]:
+    """Split a name into its words and numbers, less those for roles and any leading zeros.
+
+    Both `img_A07.ome` and `a7_mask` give ("a", "7").
+    """
+    plain = _ROLE_WORD.sub(" ", _INNER_SUFFIX.sub(" ", folded(name)))
+    return tuple(_TOKEN.findall(plain))
 
 
 @lru_cache(4096)

@@ -108,6 +108,12 @@ class Problem(Enum):
         "Images have different numbers of channels",
         "Pick channels that all of them have with --channels, or remove the odd ones.",
     )
+    CHANNEL_NAMES = _NOTE, "The images name their channels", "--channels picks some, by number."
+    CHANNEL_ORDER = (
+        _WARNING,
+        "Images have the same channels in different orders",
+        "The model takes channels by number. Save them in one order.",
+    )
     UNLABELLED_SKIPPED = (
         _NOTE,
         "Images with no annotation are skipped",

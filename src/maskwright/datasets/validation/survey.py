@@ -17,6 +17,7 @@ _SPECK_AREA_PX = 6
 
 def survey(dataset: DatasetColumns) -> Iterator[Finding]:
     yield from _mixed_channels(dataset)
+    yield from _channel_names(dataset)
     yield from _doubtful_classes(dataset)
     yield from _classes_missing_from_splits(dataset)
     yield from _leaks(dataset)
@@ -76,6 +77,21 @@ def _mixed_channels(dataset: DatasetColumns) -> Iterator[Finding]:
         for image in np.flatnonzero(dataset.channel_counts != usual):
             detail = f"it has {dataset.channel_counts[image]}, but {example} has {usual}"
             yield Finding(Problem.MIXED_CHANNELS, dataset.names[image], detail)
+
+
+def _channel_names(dataset: DatasetColumns) -> Iterator[Finding]:
+    """List the channels' names, and report files that have the same ones in another order."""
+    files: dict[tuple[str, ...], str] = {}
+    for name, origin in zip(dataset.names, dataset.stated_origins, strict=True):
+        if origin.channel_names:
+            files.setdefault(origin.channel_names, str(origin.file or name))
+    for at, (names, file) in enumerate(files.items()):
+        first = next(iter(files))
+        detail = some(f"{number} is {name}" for number, name in enumerate(names))
+        if not at:
+            yield Finding(Problem.CHANNEL_NAMES, file, detail)
+        elif sorted(names) == sorted(first):
+            yield Finding(Problem.CHANNEL_ORDER, file, f"{detail}, unlike in {files[first]}")
 
 
 def _doubtful_classes(dataset: DatasetColumns) -> Iterator[Finding]:

@@ -65,7 +65,7 @@ def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
             raise MaskwrightError(f"{path} doesn't exist. Give images, videos or folders of them.")
         if any(path.resolve().is_relative_to(folder) for folder in written):
             raise MaskwrightError(f"Results would be written over {path}. Choose another --out.")
-        for file in _files_below(path) if _is_folder(path) else _series_of(path):
+        for file in _inputs_at(path):
             files[Path(os.path.abspath(file))] = file  # noqa: PTH100 (a link keeps its own name)
     files = _one_for_each_set(files)
     if not files:
@@ -81,15 +81,6 @@ def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
         Input(file, name, places[_place(name)] > 1, stem)
         for file, name, stem in zip(files.values(), names, _flat_stems(names), strict=True)
     ]
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not is_zarr(str(path))
-
-
-def _series_of(file: Path) -> list[Path]:
-    """The file itself or, if it holds several series, the name of each."""
-    return [Path(name) for name in images_in(str(file))]
 
 
 def _one_for_each_set(files: dict[Path, Path]) -> dict[Path, Path]:
@@ -128,9 +119,14 @@ def _flat_stems(names: Sequence[Path]) -> list[str]:
     return stems
 
 
-def _files_below(folder: Path) -> list[Path]:
-    """The images and videos, except earlier results and labels, which are named in the log."""
-    files = [series for file in sorted(_walk(folder)) for series in _series_of(file)]
+def _inputs_at(path: Path) -> list[Path]:
+    """List the images, series and videos at or below a path. Results and masks are left out."""
+    is_store = is_zarr(str(path))
+    found = sorted(_walk(path)) if path.is_dir() and not is_store else [path]
+    files = [Path(series) for file in found for series in images_in(str(file))]
+    if not path.is_dir():
+        return files
+    folder = path.parent if is_store else path
     for find, what in ((earlier_results, "earlier results"), (label_images, "masks or labels")):
         if left_out := find(folder, files):
             files = [file for file in files if file not in left_out]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,8 +11,10 @@ import numpy as np
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES, ImageReader
 from maskwright.datasets.files.predicted import result_folders
-from maskwright.datasets.files.roles import holds_labels, is_preview, mask_words, without_roles
+from maskwright.datasets.files.roles import holds_labels, is_preview, mask_words, tokens_of
 from maskwright.datasets.files.sniffing import evenly_sampled
+from maskwright.datasets.formats.masks.pairing.matching import Matcher
+from maskwright.datasets.formats.masks.pairing.sorting import may_belong_together
 
 _FILES_SAMPLED, _SIDE_SAMPLED = 3, 2048
 _JPEG = (".jpg", ".jpeg")
@@ -36,18 +39,27 @@ def label_images(folder: Path, files: Sequence[Path]) -> set[Path]:
     after other pictures.
     """
     groups: dict[_Group, list[Path]] = defaultdict(list)
-    pictures: dict[str, list[Path]] = defaultdict(list)
     for file in files:
         name = file.relative_to(folder).as_posix()
-        group = _Group(file.parent, tuple(mask_words(name)), is_preview(name))
         if file.suffix.lower() in IMAGE_SUFFIXES:
-            groups[group].append(file)
-        if not (group.words or group.are_previews):
-            pictures[_subject(file)].append(file)
+            groups[_Group(file.parent, tuple(mask_words(name)), is_preview(name))].append(file)
+    plain = [f for key, own in groups.items() if not (key.words or key.are_previews) for f in own]
+    matcher = cache(lambda: _matcher(folder, plain))
     found: set[Path] = set()
+    namesakes = defaultdict(list)
+    for file in plain:
+        namesakes[tokens_of(file.stem)].append(file)
     for group, members in groups.items():
-        partners = {file: _another(pictures.get(_subject(file), []), file) for file in members}
-        paired = {file: partner for file, partner in partners.items() if partner}
+        if group.words or group.are_previews:
+            # Nothing in a preview's pixels gives it away, so it must have its picture's very name.
+            paired = {
+                Path(file): Path(match.images[0])
+                for file, match in matcher().match([file.as_posix() for file in members]).items()
+                if group.words or match.way in ("name", "tag")
+            }
+        else:
+            partners = {file: _another(namesakes[tokens_of(file.stem)], file) for file in members}
+            paired = {file: partner for file, partner in partners.items() if partner}
         are_paired = 2 * len(paired) > len(members)
         if group.are_previews:
             found.update(paired)
@@ -87,11 +99,13 @@ def _are_unnamed_masks(partners: dict[Path, Path]) -> bool:
     )
 
 
-def _subject(file: Path) -> str:
-    """What `a.png`, `a_mask.png`, `a.jpg.png` and Cellpose's `a_cp_masks.png` have in common."""
-    stem = Path(file.stem)
-    name = stem.stem if stem.suffix.lower() in IMAGE_SUFFIXES else stem.name
-    return without_roles(name.replace("_cp_masks", "").removesuffix("_flows"))
+def _matcher(folder: Path, pictures: Sequence[Path]) -> Matcher:
+    """The rule that pairs masks with these pictures in a dataset."""
+
+    def relative(path: str) -> str:
+        return path.removeprefix(f"{folder.as_posix()}/")
+
+    return Matcher([picture.as_posix() for picture in pictures], relative, may_belong_together)
 
 
 def _look_of(file: Path) -> Literal["photo", "mask", "blank"]:

@@ -46,7 +46,7 @@ _KEPT_APART: tuple[Split, ...] = ("val", "test")
 def labelled_dataset(path: Path, options: ReadOptions) -> Inspection | None:
     """None for a folder with no annotations. A dataset that is refused raises."""
     inspection = inspect([path], options, decode_seconds=0, keep_unused_classes=True)
-    if not inspection.formats and path.is_dir() and _has_no_annotations(path):
+    if not (inspection.formats or options.masks) and path.is_dir() and _has_no_annotations(path):
         return None
     inspection.usable()
     logger.info("%s", inspection.summary())

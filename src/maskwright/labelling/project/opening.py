@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import writing_to
-from maskwright.core.images import IMAGE_SUFFIXES, is_zarr
+from maskwright.core.images import IMAGE_SUFFIXES, is_zarr, stored_at
 from maskwright.core.options.read_options import ReadOptions, Unlabelled
 from maskwright.core.tasks import MASKS
 from maskwright.datasets.files.class_lists import given_classes
@@ -39,10 +39,13 @@ def opened(
     classes: Sequence[str] | None = None,
     model: Path | None = None,
     unlabelled: Unlabelled | None = None,
+    masks: Sequence[Path] = (),
 ) -> Iterator[Project]:
     """The project in `out`, made if need be, and kept from other servers during the block."""
     images, out = images.expanduser().resolve(), out.expanduser().resolve()
-    reading = ReadOptions(classes=classes, unlabelled=unlabelled or "skip")
+    reading = ReadOptions(
+        classes=classes, unlabelled=unlabelled or "skip", masks=list(map(str, masks))
+    )
     names = given_classes(list(reading.classes)).names if reading.classes else []
     if not images.exists():
         raise MaskwrightError(f"{images} does not exist. Give a folder of images, or a dataset.")
@@ -116,7 +119,8 @@ def _follow_images(project: Project, given: Path) -> None:
         fitting = (
             place
             for place in (given, *given.parents[: len(Path(settings.source).parts)])
-            if place.is_dir() and 2 * sum((place / name).exists() for name in names) >= len(names)
+            if place.is_dir()
+            and 2 * sum(stored_at(place / name).exists() for name in names) >= len(names)
             if has_images(place, digests)
         )
         if not (found := next(fitting, None)):

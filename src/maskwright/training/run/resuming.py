@@ -16,7 +16,7 @@ from maskwright.training.engine.budget import TrainerState
 from maskwright.training.run.run_folder import RunFolder
 
 _MAY_CHANGE = {field.name for group in (BudgetOptions, MachineOptions) for field in fields(group)}
-_MAY_CHANGE |= {"minutes", "val"}  # val may have moved; its content is compared
+_MAY_CHANGE |= {"minutes", "val", "masks"}  # Those two may have moved; their content is compared.
 
 
 def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:

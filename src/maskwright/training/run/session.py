@@ -199,6 +199,7 @@ def _planned(
 def _portable_reading(given: TrainOptions, training: Dataset) -> dict[str, Any]:
     """The reading options, in a form that holds on another machine."""
     options = {option.name: getattr(given, option.name) for option in fields(ReadOptions)}
+    options["masks"] = None  # Other data has other masks.
     options["channels"] = training.channels and list(training.channels)
     if given.classes:  # may be a file
         options["classes"] = given_classes(list(given.classes)).names

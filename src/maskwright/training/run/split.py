@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.train_options import TrainOptions
-from maskwright.datasets import Dataset, in_windows, read_checked
+from maskwright.datasets import Dataset, in_windows
+from maskwright.datasets.reading import read_validation
 from maskwright.datasets.records.dataset import merged
 from maskwright.datasets.records.findings import counted, some
 from maskwright.datasets.splitting.familiar import familiar_in, hashes_in, packed, parts_in
@@ -166,7 +167,7 @@ def _given_validation(dataset: Dataset, options: TrainOptions) -> Dataset | None
     if not options.val:
         has_own = options.val_fraction is None and "val" in dataset.splits[1:]
         return dataset.split("val") if has_own else None
-    other = read_checked([Path(options.val)], options, decode_seconds=decode_seconds(options))
+    other = read_validation(Path(options.val), options, dataset, decode_seconds(options))
     other = in_windows(other, options.unlabelled == "empty")
     if other.spec.targets != dataset.spec.targets:
         raise MaskwrightError(f"--val {options.val} doesn't hold the same kind of labels.")

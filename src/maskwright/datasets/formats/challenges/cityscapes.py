@@ -57,7 +57,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     if as_classes:
         names = [(_STUFF | _THINGS).get(number, IGNORE) for number in range(34)]
         classes = ClassList("Cityscapes", names, list(range(34)))
-        label_maps.read(MaskSet.survey(files, folder.root, classes, draft), images, draft)
+        label_maps.read(MaskSet.survey(files, folder, classes, draft), images, draft)
         return
     for image, cut in zip(images, mask_images.cut(files, folder.root, "ids"), strict=True):
         if not mask_images.accept(draft, image, cut):

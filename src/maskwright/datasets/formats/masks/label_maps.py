@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.datasets.files.paths import parent_of
+from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import Reading
 from maskwright.datasets.formats.masks.mask_set import BACKGROUND, MaskSet
@@ -38,7 +40,8 @@ class _LabelMapFile:
         return np.where(self.values[places] == pixels, self.labels[places], np.int16(-1))
 
 
-def read(masks: MaskSet, images: list[int], draft: Draft) -> None:
+def read(masks: MaskSet, images: list[int], draft: Draft, blanks: Sequence[int] = ()) -> None:
+    """Give each of the draft's `images` its mask as a label map, and the `blanks` one of all 0."""
     labels = dict(sorted(masks.classes(draft).items()))
     values, positions = np.array(list(labels), np.int64), np.array(list(labels.values()), np.int16)
     for image, file in zip(images, masks.files, strict=True):
@@ -48,6 +51,9 @@ def read(masks: MaskSet, images: list[int], draft: Draft) -> None:
             entry.class_pixels = Counter()
             for value, area in file.areas.items():
                 entry.class_pixels[labels[value]] += area
+    for image in blanks:
+        size = image_size(draft.entries[image].name) or (1, 1)
+        paint(draft, image, size, [], background=labels.get(0))
     if assumed := masks.void - {draft.options.ignore_label}:
         detail = f"{some(sorted(assumed))} is void; --ignore-label names the void value"
         draft.report(Problem.INTERPRETATION, parent_of(masks.files[0].path), detail)
@@ -75,15 +81,18 @@ def paint(
     size: tuple[int, int],
     layers: list[tuple[int, PackedBitmap]],
     is_void: bool = False,
+    background: int | None = None,
 ) -> None:
     """Give an image the label map of these (label, mask) layers. The smaller of two lies on top.
 
     Args:
         is_void: what no layer covers is void, and not the class `background`.
+        background: the label of what no layer covers, if the data has its own.
     """
     entry = draft.entries[image]
     layers = sorted(layers, key=lambda layer: -layer[1].bitmap().area)
-    background = draft.label(IGNORE) if is_void else draft.label(BACKGROUND, 0)
+    if background is None:
+        background = draft.label(IGNORE) if is_void else draft.label(BACKGROUND, 0)
     entry.label_map = label_map = _PaintedLabelMap(size, background, layers)
     areas = np.bincount(label_map.read().ravel()).tolist()
     entry.class_pixels = {label: area for label, area in enumerate(areas) if area}

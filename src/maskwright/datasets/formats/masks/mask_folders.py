@@ -1,95 +1,90 @@
 """One mask image for each object.
 
-They lie in `ID/masks/` beside a lone `ID/images/ID.png`, in `masks/ID/`, or are named
-`masks/ID_1.png`. A subfolder of `ID/masks/` names its objects' class.
+They lie in a folder that is named after their image, as `ID/masks/` and `masks/ID/` are, or are
+numbered after it, as `masks/ID_1.png` is. A subfolder of `ID/masks/` names its objects' class.
 """
 
 import re
 from collections import Counter, defaultdict
 
-from maskwright.datasets.files.folder import Folder, once_a_folder
-from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
-from maskwright.datasets.files.roles import holds_labels, without_roles
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.paths import name_of, parent_of, stem_of
+from maskwright.datasets.files.roles import holds_labels, tokens_of
 from maskwright.datasets.formats.masks import mask_images
+from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
+from maskwright.datasets.formats.masks.pairing.reporting import settled
 from maskwright.datasets.records.draft import UNNAMED, Draft
 from maskwright.datasets.records.findings import Problem
 
 
 def find(folder: Folder) -> list[str]:
-    return [mask for masks in masks_by_image(folder).values() for mask in masks]
+    pairs = pairs_in(folder)
+    if not any(map(_is_one_of_many, pairs)):
+        return []
+    images = [own for own in _by_image(pairs).values() if own[0].match]
+    if not images or any(len({pair.family for pair in own}) > 1 for own in images):
+        return []
+    if several := [own for own in images if len(own) > 1]:
+        is_fitting = all(sum(not _is_one_of_many(pair) for pair in own) <= 1 for own in several)
+    else:  # Where every image has one object, only the layout tells.
+        is_fitting = all(_has_own_folder(pair) for (pair,) in images)
+        is_fitting = is_fitting and mask_images.are_binary([p.mask for p in pairs], folder.root)
+    return [pair.mask for pair in pairs] if is_fitting else []
 
 
-@once_a_folder
-def masks_by_image(folder: Folder) -> dict[str, list[str]]:
-    """Under an image's path or, if it is missing, under its sample's folder."""
-    pictures, masks = defaultdict(list), defaultdict(list)
-    for file in folder.images:
-        home = parent_of(file)
-        homes = [place for place in (home, parent_of(home)) if len(place) > len(folder.root)]
-        if top := next(filter(holds_labels, homes), None):
-            masks[parent_of(top)].append(file)
-        else:
-            pictures[home if without_roles(name_of(home)) else parent_of(home)].append(file)
-            if not without_roles(name_of(home)):
-                pictures[home].append(file)
-
-    found: dict[str, list[str]] = defaultdict(list)
-    is_paired, has_sample_folders = True, False
-    for sample, files in masks.items():
-        stems = {folded(stem_of(image)): image for image in pictures[sample]}
-        namesakes = _count_namesakes(files, stems)
-        is_own_folder = list(stems) == [folded(name_of(sample))]
-        # In a split's folder, masks that are named after other images have merely lost them.
-        if is_own_folder or (len(stems) <= 1 and (not namesakes or len(files) == 1)):
-            found[next(iter(stems.values()), sample)] = files
-        elif not namesakes:
-            for file in files:
-                numbered = re.sub(r"[-_ .]+(?:[a-z]+[-_ .]*)?\d+$", "", folded(stem_of(file)))
-                own = name_of(parent_of(file))
-                key = numbered if holds_labels(own) else folded(own)
-                found[stems.get(key, f"{sample}/{key}")].append(file)
-        else:
-            return {}
-        is_paired &= namesakes == len(files) == 1
-        has_sample_folders |= is_own_folder
-    images = set(folder.images)
-    has_several = any(len(files) > 1 for image, files in found.items() if image in images)
-    return dict(found) if not is_paired and (has_several or has_sample_folders) else {}
+def _by_image(pairs: list[Pair]) -> dict[str, list[Pair]]:
+    """Group masks by their image or, if that is missing, by the name that they share."""
+    groups = defaultdict(list)
+    for pair in pairs:
+        is_numbered = pair.way not in ("folder", "sample")
+        shared = re.sub(r"[-_ .]+\w+\.\w+$", "", pair.mask) if is_numbered else parent_of(pair.mask)
+        groups[pair.match[0] if pair.match else shared].append(pair)
+    return groups
 
 
-def _count_namesakes(masks: list[str], stems: dict[str, str]) -> int:
-    """How many masks are named as the one mask of an image would be."""
-    keys = {without_roles(stem) for stem in stems}
-    own = [folded(stem_of(mask)) for mask in masks if holds_labels(parent_of(mask))]
-    return sum(s in stems or (not s.isdecimal() and without_roles(s) in keys) for s in own)
+def _is_one_of_many(pair: Pair) -> bool:
+    """Whether a mask is named as one of an image's many: in that image's folder, or numbered."""
+    return pair.way in ("folder", "sample") or pair.tag[-1:].isdecimal()
+
+
+def _has_own_folder(pair: Pair) -> bool:
+    """Whether a mask lies in a folder for its image's masks, under a number or an id of its own."""
+    is_apart = pair.way == "folder" and parent_of(pair.mask) != parent_of(pair.match[0])
+    name, image = tokens_of(pair.tag), tokens_of(stem_of(pair.match[0]))
+    added = name[len(image) :] if name[: len(image)] == image else name
+    return is_apart and any(token.isdecimal() for token in added)
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
     draft.noun = "mask"
-    images = set(folder.images)
+    pairs = settled(folder, pairs_in(folder), draft)
+    files = [pair.mask for pair in pairs]
     cuts = dict(zip(files, mask_images.cut(files, folder.root, "whole", "colours"), strict=True))
-    draft.accounted.update(files)
     detail = "taken as instances, because there is a mask file for each object"
     draft.report(Problem.INTERPRETATION, folder.given, detail)
-    for name, masks in masks_by_image(folder).items():
-        # A sample's own folder is named after the sample, even if that is "test_3".
-        above = "/".join(part for part in parent_of(name).split("/") if part != stem_of(name))
-        split = folder.split_of(above + "/")
-        image = draft.add_match([name] if name in images else [], name, parent_of(masks[0]), split)
-        sizes = Counter(cuts[mask].size for mask in masks if not cuts[mask].error)
+    for name, own in _by_image(pairs).items():
+        image = draft.add_match(own[0].match, name, parent_of(own[0].mask), own[0].split)
+        sizes = Counter(cuts[pair.mask].size for pair in own if not cuts[pair.mask].error)
         for size, _ in sizes.most_common(1):
             draft.entries[image].declared, draft.entries[image].painted = size, True
-        for mask in masks:
-            _add(draft, image, cuts[mask])
+        for pair in own:
+            _add(draft, image, cuts[pair.mask], _class_of(pair))
 
 
-def _add(draft: Draft, image: int, cut: mask_images.InstanceMasks) -> None:
-    entry = draft.entries[image]
-    item, home = name_of(cut.path), name_of(parent_of(cut.path))
-    if cut.error or cut.size != entry.declared:
+def _class_of(pair: Pair) -> str:
+    """The name of the mask's folder, if that is a subfolder of the one for its image's masks."""
+    home = parent_of(pair.mask)
+    own = {tokens_of(name) for image in pair.match for name in image.rpartition(".")[0].split("/")}
+    is_class = pair.way in ("folder", "sample") and tokens_of(name_of(home)) not in own
+    name = name_of(home).removeprefix(stem_of("".join(pair.match))).strip("-_ ")
+    return name if is_class and not holds_labels(name) else UNNAMED
+
+
+def _add(draft: Draft, image: int, cut: mask_images.InstanceMasks, name: str) -> None:
+    """Add a mask as an object of the class `name`, or report why it can't be one."""
+    if cut.error or cut.size != draft.entries[image].declared:
         cause = cut.error or f"it is {cut.size[0]} x {cut.size[1]}, unlike the other masks"
         draft.unreadable_objects += 1
         draft.report(Problem.DAMAGED_OBJECT, cut.path, cause)
-        return
-    is_class = not holds_labels(home) and folded(home) != folded(stem_of(entry.name))
-    draft.add(image, draft.label(home if is_class else UNNAMED), item, raster=cut.pieces[0].mask)
+    else:
+        draft.add(image, draft.label(name), name_of(cut.path), raster=cut.pieces[0].mask)

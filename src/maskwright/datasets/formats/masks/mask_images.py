@@ -19,6 +19,7 @@ from maskwright.core.masks import Bitmap
 from maskwright.datasets.files.cache import FileCache
 from maskwright.datasets.files.npy import read_labels
 from maskwright.datasets.files.paths import suffix_of
+from maskwright.datasets.files.sniffing import evenly_sampled
 from maskwright.datasets.formats.masks.smoothing import Colour, Smear, flattened, smear_of
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
@@ -26,6 +27,7 @@ from maskwright.datasets.records.mask_store import PackedBitmap
 
 COLOURED = 1 << 32
 MAX_VALUES = 200_000
+_SAMPLED_FILES = 16
 _SMALL_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16))
 """Their values can index a table."""
 Reading = Literal["indices", "colours", "threshold", "nonzero"] | tuple[Colour, ...]
@@ -65,29 +67,39 @@ class Histogram(MaskFile):
     palette: dict[int, int] = field(default_factory=dict)
     smear: Smear = field(default_factory=Smear)
     is_8_bit: bool = True
+    layers: tuple[str, ...] = ()
+    """The class of each value from 1 up, if the file has a channel for each class."""
+
+
+class _Decoded(NamedTuple):
+    """A mask's height x width values; the colour of each, if they index a palette; and the class of
+    each from 1 up, if the file has a channel for each class."""
+
+    values: NDArray[Any]
+    palette: NDArray[np.int64] | None = None
+    layers: tuple[str, ...] = ()
 
 
 def read_values(path: str, reading: Reading) -> NDArray[Any]:
-    """Height x width values."""
-    return _read(path, reading)[0]
+    """Decode a mask image to height x width values."""
+    return _read(path, reading).values
 
 
-def _read(path: str, reading: Reading) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
-    palette = None
+def _read(path: str, reading: Reading) -> _Decoded:
     with images.naming(path), images.open_file(path) as stream:
         if suffix_of(path) == ".npy":
-            values = read_labels(path)
+            values, palette, layers = _Decoded(read_labels(path))
         elif images.is_tiff(stream):
-            values, palette = _read_tiff(stream)
+            values, palette, layers = _read_tiff(stream)
         else:
             with images.open_pillow(stream) as image:
-                values, palette = _read_pillow(image)
+                values, palette, layers = _Decoded(*_read_pillow(image))
         if values.dtype.kind == "f":
             if (values != values.round()).any():
                 raise ValueError("its values are fractions, not labels")
             values = values.astype(np.int64)
     if reading == "nonzero":
-        return (values != 0) * np.uint8(255), None
+        return _Decoded((values != 0) * np.uint8(255))
     if palette is not None and reading != "indices":
         values, palette = palette[values], None
     if reading == "threshold":
@@ -95,7 +107,7 @@ def _read(path: str, reading: Reading) -> tuple[NDArray[Any], NDArray[np.int64] 
     if isinstance(reading, tuple) and (is_jpeg(path) or _smear(values).found):
         with images.naming(path):
             values = colour_values(flattened(rgb_of(values), reading))
-    return values, palette
+    return _Decoded(values, palette, layers)
 
 
 def is_jpeg(path: str) -> bool:
@@ -136,20 +148,38 @@ def _read_pillow(image: Image.Image) -> tuple[NDArray[Any], NDArray[np.int64] | 
     return np.asarray(image), None
 
 
-def _read_tiff(stream: Any) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
-    import tifffile
-
+def _read_tiff(stream: Any) -> _Decoded:
     images.read_header(stream)  # It applies the limits, and refuses stacks.
-    stream.seek(0)
-    with tifffile.TiffFile(stream) as tiff:
-        values, colours = tiff.asarray().squeeze(), tiff.series[0].keyframe.colormap
-    if values.ndim == 3:
-        stream.seek(0)
-        if (pixels := images.decode(stream)).shape[2] != 3 or pixels.dtype != np.uint8:
-            raise ValueError("it has several channels, but a mask has one value a pixel")
-        return colour_values(pixels), None
-    values = values * np.uint8(255) if values.dtype == bool else np.atleast_2d(values)
-    return values, None if colours is None else colour_values((colours.T >> 8).astype(np.uint8))
+    with images.open_image(stream, one_picture=True) as image:
+        values, names = image.values(), image.channel_names(0)
+        if values.shape[2] == 1:
+            values = values[..., 0] * np.uint8(255) if values.dtype == bool else values[..., 0]
+            return _Decoded(values, None if image.palette is None else colour_values(image.palette))
+        pixels = image.shown(values)
+    may_be_colours = pixels.shape[2] == 3 and pixels.dtype == np.uint8
+    is_colour = may_be_colours and (image.is_rgb or not (names or np.ptp(pixels, axis=2).any()))
+    if not is_colour and ((pixels == 0) | (pixels == pixels.max())).all():
+        return _from_layers(pixels > 0, names)
+    if not may_be_colours:
+        raise ValueError(
+            "it has several channels that are not each black and white, but a mask has one value "
+            "a pixel or a channel for each class"
+        )
+    return _Decoded(colour_values(pixels))
+
+
+def _from_layers(layers: NDArray[np.bool_], names: Sequence[str]) -> _Decoded:
+    """Make a label map of (height, width, classes) flags. Of two classes, the smaller lies on top.
+
+    The channels count from 1, but for one that is called background.
+    """
+    count = layers.shape[2]
+    names = names if len(names) == count and all(names) else [str(at + 1) for at in range(count)]
+    kept = [at for at in range(count) if names[at].strip("_ ").lower() != "background"]
+    values = np.zeros(layers.shape[:2], np.min_scalar_type(len(kept)))
+    for number, at in sorted(enumerate(kept, 1), key=lambda each: -layers[..., each[1]].sum()):
+        values[layers[..., at]] = number
+    return _Decoded(values, layers=tuple(names[at] for at in kept))
 
 
 def colour_values(rgb: NDArray[np.uint8]) -> NDArray[Any]:
@@ -178,15 +208,17 @@ def _areas(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
     return found, np.bincount(which, lengths).astype(np.int64)
 
 
-def _histogram(values: NDArray[Any], palette: NDArray[np.int64] | None) -> dict[str, Any]:
+def _histogram(mask: _Decoded) -> dict[str, Any]:
+    values, palette, layers = mask
     found, areas = _areas(values)
     colours = [] if palette is None else palette[found].tolist()
     smear = _smear(values) if len(found) > 4 and palette is None else Smear()
-    facts = {"smear": smear, "is_8_bit": bool(_is_8_bit(values))}
+    facts = {"smear": smear, "is_8_bit": bool(_is_8_bit(values)), "layers": layers}
     return {"values": found.tolist(), "areas": areas.tolist(), "colours": colours} | facts
 
 
-def _cut(cutting: Cutting, values: NDArray[Any], _: object) -> dict[str, Any]:
+def _cut(cutting: Cutting, mask: _Decoded) -> dict[str, Any]:
+    values = mask.values
     bitmaps = [(1, _whole(values))] if cutting == "whole" else by_value(values)
     if cutting == "components":
         bitmaps = [(value, part) for value, bitmap in bitmaps for part in components(bitmap)]
@@ -243,8 +275,8 @@ def _examined(
     def examine(path: str) -> dict[str, Any]:
         try:
             with images.naming(path):
-                values, palette = _read(path, reading)
-                return work(values, palette) | {"size": values.shape[::-1]}
+                mask = _read(path, reading)
+                return work(mask) | {"size": mask.values.shape[::-1]}
         except images.ImageError as error:
             if not error.damaged:
                 raise MaskwrightError(str(error)) from None
@@ -265,9 +297,20 @@ def histograms(paths: Sequence[str], root: str, reading: Reading = "indices") ->
             palette=dict(zip(found.get("values", ()), found.get("colours", ()), strict=False)),
             smear=Smear(*found.get("smear", ())),
             is_8_bit=found.get("is_8_bit", True),
+            layers=tuple(found.get("layers", ())),
         )
         for file, found in _examined(paths, root, "census", reading, _histogram)
     ]
+
+
+def are_binary(paths: Sequence[str], root: str) -> bool:
+    """Whether a sample of these masks is black and white, if smeared, and holds no class ids."""
+    sample = histograms(evenly_sampled(paths, _SAMPLED_FILES), root)
+    grey, white = (sum(file.smear[at] for file in sample) for at in (1, 2))
+    clean = [file for file in sample if not file.smear.found]
+    ids = {value for file in clean if not file.palette for value in file.areas if 0 < value < 64}
+    are_pairs = all(len(file.areas) <= 2 and not file.layers for file in clean)
+    return are_pairs and len(ids) < 2 and grey <= white / 5
 
 
 def cut(

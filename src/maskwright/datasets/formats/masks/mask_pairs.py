@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 
-from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.datasets.files.class_lists import class_list_near
 from maskwright.datasets.files.folder import Folder
@@ -15,10 +14,13 @@ from maskwright.datasets.files.sniffing import evenly_sampled, first_lines
 from maskwright.datasets.formats.image_sets import apply_image_sets, apply_valid_list
 from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
 from maskwright.datasets.formats.masks.mask_set import MaskSet
-from maskwright.datasets.formats.masks.pairing import Pair, pairs_in, previews_in, telling_folders
+from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
+from maskwright.datasets.formats.masks.pairing.reporting import settled, several_masks
+from maskwright.datasets.formats.masks.pairing.sorting import telling_folders
+from maskwright.datasets.formats.masks.sound_parts import pool_if_only_sound, sound_parts_in
 from maskwright.datasets.formats.masks.stacks import by_plane
-from maskwright.datasets.records.draft import Draft
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.draft import Draft, ImageRecord
+from maskwright.datasets.records.findings import Problem
 
 SUFFIXES = (".txt", ".csv")
 _IMAGE = rf".+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))})"
@@ -30,11 +32,13 @@ _SAMPLED_MASKS = 24
 
 
 def sniff(text: str, path: str) -> bool:
-    return any(map(_LISTED_PAIR.fullmatch, first_lines(text)))
+    pairs = filter(None, map(_LISTED_PAIR.fullmatch, first_lines(text)))
+    # With a further comma, it is a table with a column between the two, as VisA's are.
+    return any(pair[1].count(",") == pair[2].count(",") for pair in pairs)
 
 
 def find(folder: Folder) -> list[str]:
-    return _lists(folder) or [pair.mask for pair in pairs_in(folder)]
+    return ([] if folder.masks else _lists(folder)) or [pair.mask for pair in pairs_in(folder)]
 
 
 def _lists(folder: Folder) -> list[str]:
@@ -63,11 +67,15 @@ def _listed_pairs(folder: Folder, files: list[str], draft: Draft) -> list[Pair]:
 def read(folder: Folder, files: list[str], draft: Draft) -> str:
     is_listed = suffix_of(files[0]) in SUFFIXES
     pairs = _listed_pairs(folder, files, draft) if is_listed else pairs_in(folder)
-    draft.accounted.update(pair.mask for pair in pairs)
-    draft.accounted.update(previews_in(folder))
+    families = _one_family(pairs, folder, draft)
+    usable = {pair.mask for pair in settled(folder, pairs, draft)}
+    # A stack is used by way of its planes.
+    draft.accounted.update(image for family in families for pair in family for image in pair.match)
     pairs, class_pairs = (
-        by_plane(family, folder.root, draft.options.channel_numbers)
-        for family in _one_family(pairs, folder, draft)
+        by_plane(
+            [p for p in family if p.mask in usable], folder.root, draft.options.channel_numbers
+        )
+        for family in families
     )
     images = [draft.add_match(p.match, stem_of(p.mask), p.mask, p.split) for p in pairs]
     apply_image_sets(folder, draft, ("Segmentation/", "Main/", ""))
@@ -76,10 +84,16 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
         return "label-maps"
 
     masks = _mask_set(folder, pairs, draft)
+    sound = () if is_listed else sound_parts_in(folder).images
+    blanks = [draft.add_image(ImageRecord(path, path, folder.split_of(path))) for path in sound]
+    if sound:
+        detail = f"sound images with no mask ({len(sound):,}) are all background"
+        draft.report(Problem.INTERPRETATION, parent_of(sound[0]), detail)
+        pool_if_only_sound(folder, draft)
     asked = {"instance-png": "instances", "label-maps": "classes"}.get(draft.options.format or "")
     taken_as = draft.options.masks_as or asked
     if not taken_as:
-        taken_as, reason, is_sure = _judge(masks, pairs[0].family, is_listed, draft)
+        taken_as, reason, is_sure = _judge(masks, pairs[0].family, is_listed, bool(sound), draft)
         other = "components" if masks.is_binary else "instances"
         other = other if taken_as == "classes" else "classes"
         detail = f"taken as {taken_as}, because {reason}. If that is wrong, use --masks-as {other}"
@@ -89,7 +103,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
         problem = Problem.INTERPRETATION if is_sure else Problem.UNSURE_INTERPRETATION
         draft.report(problem, files[0] if is_listed else parent_of(pairs[0].mask), detail)
     if taken_as == "classes":
-        label_maps.read(masks, images, draft)
+        label_maps.read(masks, images, draft, blanks)
         return "label-maps"
     classes = None
     if class_pairs:
@@ -107,16 +121,13 @@ def _one_family(pairs: list[Pair], folder: Folder, draft: Draft) -> tuple[list[P
     by_image: dict[str, dict[str, str]] = defaultdict(dict)
     for pair in pairs:
         by_family[pair.family].append(pair)
-        by_image["".join(pair.match) or pair.mask][pair.mask] = pair.family
+        by_image[pair.match[0] if len(pair.match) == 1 else pair.mask][pair.mask] = pair.family
     if len(most := max(by_image.values(), key=len, default={})) <= 1:
         return pairs, []
     ids = [family for family in by_family if _INSTANCE_WORD.search(name_of(family))]
     others = [family for family in by_family if family not in ids]
     if len(ids) != 1 or len(others) != 1 or len(most) > 2:
-        raise MaskwrightError(
-            f"{folder.given} has several masks for one image: {some(most)}. Give the path of the "
-            "folder of masks to use, or move the others away."
-        )
+        raise several_masks(folder, list(most))
     if draft.options.masks_as in ("classes", "components") or draft.options.format == "label-maps":
         return by_family[others[0]], []
     return by_family[ids[0]], by_family[others[0]]
@@ -124,12 +135,16 @@ def _one_family(pairs: list[Pair], folder: Folder, draft: Draft) -> tuple[list[P
 
 def _mask_set(folder: Folder, pairs: list[Pair], draft: Draft) -> MaskSet:
     names = draft.names_for_numbers(class_list_near(folder, pairs[0].mask))
-    return MaskSet.survey([pair.mask for pair in pairs], folder.root, names, draft)
+    return MaskSet.survey([pair.mask for pair in pairs], folder, names, draft)
 
 
-def _judge(masks: MaskSet, family: str, is_listed: bool, draft: Draft) -> tuple[str, str, bool]:
+def _judge(
+    masks: MaskSet, family: str, is_listed: bool, has_sound: bool, draft: Draft
+) -> tuple[str, str, bool]:
     """Instances or classes, the reason, and whether that settles it."""
     word = name_of(family)
+    if masks.why_classes:
+        return "classes", masks.why_classes, True
     if _INSTANCE_WORD.search(word):
         how = "components" if masks.is_black_and_white else "instances"
         return how, f'the masks are named "{word}"', True
@@ -141,6 +156,8 @@ def _judge(masks: MaskSet, family: str, is_listed: bool, draft: Draft) -> tuple[
         return "classes", f"{masks.names.source} names their values", True
     if masks.is_binary:
         return "classes", "they have only two values", True
+    if has_sound:
+        return "classes", "they mark defects, beside a folder of sound parts", True
     if _CLASS_WORD.search(word):
         return "classes", f'the masks are named "{word}"', True
     in_files = [file.areas.keys() - {0, *masks.void} for file in masks.files if not file.error]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.options.read_options import ReadOptions
+from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import parent_of
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import (
@@ -18,6 +20,7 @@ from maskwright.datasets.formats.masks.mask_images import (
     value_name,
 )
 from maskwright.datasets.formats.masks.smoothing import Colour, merged
+from maskwright.datasets.formats.masks.strokes import are_strokes
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, ClassList, Draft
 from maskwright.datasets.records.findings import Problem, counted, some
 
@@ -35,6 +38,7 @@ class MaskSet:
     Attributes:
         values: the area of each value, over all files, in ascending order of value.
         colours: the colour of each value that is a palette index.
+        why_classes: what shows that the values are classes, if their files do.
     """
 
     files: list[Histogram]
@@ -44,9 +48,14 @@ class MaskSet:
     colours: dict[int, int]
     void: frozenset[int]
     names: ClassList | None
+    why_classes: str = ""
 
     @classmethod
-    def survey(cls, paths: list[str], root: str, names: ClassList | None, draft: Draft) -> MaskSet:
+    def survey(
+        cls, paths: list[str], folder: Folder, names: ClassList | None, draft: Draft
+    ) -> MaskSet:
+        """Read every mask's histogram, and settle how to decode them and which values are void."""
+        root = folder.root
         reading: Reading = "indices"
         files = mask_images.histograms(paths, root)
         colours = {index: colour for file in files for index, colour in file.palette.items()}
@@ -68,7 +77,17 @@ class MaskSet:
         are_small = bool(ids) and 0 < ids[-1] < 254 and (ids[-1] <= 40 or len(ids) > ids[-1] / 2)
         if 255 in values and are_small and not (names and 255 in (names.numbers or ())):
             void.add(255)
-        return cls(files, root, reading, values, colours, frozenset(void), names)
+        why = ""
+        if any(file.layers for file in files):
+            names, why = _names_of_layers(files, names), "they have a channel for each class"
+        elif _may_be_strokes(draft.options) and are_strokes(files, folder):
+            why, void = "they are ilastik's strokes", void | {0}
+            detail = "these look like ilastik's strokes, so 0 is unlabelled and is not learnt. If "
+            detail += "it is the background, use --ignore-label 255"
+            draft.report(Problem.UNSURE_INTERPRETATION, parent_of(paths[0]), detail)
+            if names and not names.numbers and len(names.names) == max(values):
+                names = replace(names, numbers=list(range(1, max(values) + 1)))
+        return cls(files, root, reading, values, colours, frozenset(void), names, why)
 
     @property
     def is_binary(self) -> bool:
@@ -98,8 +117,9 @@ class MaskSet:
                 "classes. If they number objects, use --masks-as instances. If they were smoothed "
                 "or saved as JPEG, save them again as PNG, resized by nearest neighbour."
             )
+        given = draft.given_classes
         named = self._named(values, draft) if self.names else self._unnamed(values)
-        draft.named_by_user |= self.names is not None and self.names is draft.given_classes
+        draft.named_by_user |= bool(self.names and given and self.names.source == given.source)
         labels = {value: draft.label(IGNORE) for value in self.void}
         for position, value in enumerate(values):
             if not (value or has_background):
@@ -152,6 +172,28 @@ class MaskSet:
             "mark one as void with --ignore-label. If they number objects, use --masks-as "
             "instances."
         )
+
+
+def _names_of_layers(files: list[Histogram], given: ClassList | None) -> ClassList:
+    """Name the values of masks that have a channel for each class: as given, or as the files do."""
+    first, *others = (file for file in files if file.layers)
+    if odd := next((file for file in others if file.layers != first.layers), None):
+        raise MaskwrightError(
+            f"{odd.path} has the channels {some(odd.layers)}, but {first.path} has "
+            f"{some(first.layers)}. Export all the masks with the same classes, in one order."
+        )
+    if given and (given.numbers or len(given.names) != len(first.layers)):
+        return given
+    names = given.names if given else first.layers
+    return ClassList(given.source if given else first.path, [BACKGROUND, *names])
+
+
+def _may_be_strokes(options: ReadOptions) -> bool:
+    """Whether the user has left open both what is void and whether the values are classes."""
+    wants_objects = (
+        options.masks_as in ("instances", "components") or options.format == "instance-png"
+    )
+    return options.ignore_label is None and not wants_objects
 
 
 def _mixes_whites(files: list[Histogram]) -> bool:

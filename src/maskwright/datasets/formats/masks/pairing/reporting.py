@@ -1,0 +1,182 @@
+"""Saying what was paired, refusing a pairing that isn't one to one, and advising on the rest.
+
+A command is only advised once the pairing that it asks for has been tried.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from maskwright.core.errors import MaskwrightError
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.paths import name_of, parent_of
+from maskwright.datasets.files.roles import tokens_of
+from maskwright.datasets.formats.masks.pairing.looks import look_like_masks
+from maskwright.datasets.formats.masks.pairing.sorting import (
+    Pair,
+    family_of,
+    is_last_resort,
+    pairs_in,
+    pairs_of,
+    previews_in,
+)
+from maskwright.datasets.records.draft import Draft
+from maskwright.datasets.records.findings import Problem, counted, some
+
+_MOST_FOLDERS_TRIED = 8
+
+
+def settled(folder: Folder, pairs: list[Pair], draft: Draft) -> list[Pair]:
+    """Report a pairing and return the pairs to read. Raises if it is not one to one."""
+    draft.accounted.update(previews_in(folder), (pair.mask for pair in pairs))
+    _refuse_rival_images(folder, pairs)
+    _refuse_shifted_numbers(folder, pairs)
+    if not (matched := [pair for pair in pairs if pair.match]):
+        return pairs
+    shown = matched[0], *matched[1:][-1:]
+    examples = " and ".join(
+        f"{folder.relative(pair.mask)} with {folder.relative(pair.match[0])}" for pair in shown
+    )
+    images = counted(len({pair.match[0] for pair in matched}), "image")
+    detail = f"{counted(len(matched), 'mask')} paired with {images}, as {examples}"
+    draft.report(Problem.INTERPRETATION, folder.given, detail)
+    if unused := [f for f in folder.images if f not in draft.accounted and is_last_resort(f)]:
+        draft.accounted.update(unused)
+        detail = f"{counted(len(unused), 'image')} of a tool's markers or predictions are no masks"
+        draft.report(Problem.INTERPRETATION, unused[0], f"{detail}, and are not used")
+    if not folder.masks:
+        return pairs
+    # A chosen folder may well hold the masks of other images too, such as those of --val.
+    used = {pair.mask for pair in matched}
+    if others := [m for m in folder.masks if m not in used and m not in previews_in(folder)]:
+        draft.accounted.update(others)
+        detail = f"{counted(len(others), 'mask')} with no image in {folder.given}: "
+        draft.report(Problem.LABELS_NOT_USED, others[0], detail + some(map(name_of, others), 3))
+    return matched
+
+
+def _refuse_rival_images(folder: Folder, pairs: list[Pair]) -> None:
+    """Refuse masks that fit images in several folders, or of several stains, equally well."""
+    if not (pair := next((pair for pair in pairs if len(pair.match) > 1), None)):
+        return
+    homes = list(dict.fromkeys(map(parent_of, pair.match)))
+    cure = "Move those that the masks don't label to another folder."
+    if len(homes) == len(pair.match) and not any(pair.mask.startswith(f"{h}/") for h in homes):
+        masks = [os.path.commonpath([p.mask for p in pairs if p.match]).replace("\\", "/")]
+        cure = _choice([_command(home, masks) for home in homes])
+    raise MaskwrightError(f"{pair.mask} fits several images: {some(pair.match, 4)}. {cure}")
+
+
+def _refuse_shifted_numbers(folder: Folder, pairs: list[Pair]) -> None:
+    """Refuse names that were matched loosely, if both a mask and an image are left over.
+
+    That is how it looks when one is numbered from 0 and the other from 1, and every pair is wrong.
+    """
+    if all(pair.match for pair in pairs):
+        return
+    homes, taken = defaultdict(set), {image for pair in pairs for image in pair.match}
+    for pair in pairs:
+        if pair.way == "affixes" and pair.match:
+            homes[parent_of(pair.mask)].add(parent_of(pair.match[0]))
+    taken |= {pair.mask for pair in pairs} | previews_in(folder)
+    for lost in (pair.mask for pair in pairs if not pair.match):
+        beside = (i for home in homes[parent_of(lost)] for i in folder.image_directories[home])
+        if spare := next((image for image in beside if image not in taken), None):
+            raise MaskwrightError(
+                f"The masks and the images don't pair one to one: {lost} has no image, and {spare} "
+                "has no mask. If they are numbered differently, rename them. If that mask's image "
+                "is gone, move the mask away."
+            )
+
+
+def several_masks(folder: Folder, masks: Sequence[str]) -> MaskwrightError:
+    """The refusal of an image with several masks, with a command for each that can be chosen."""
+    pairs = [pair for pair in pairs_in(folder) if pair.match]
+    sources = {pair.mask: _source_of(folder, pair) for pair in pairs}
+    commands = []
+    for source in dict.fromkeys(sources.get(mask) for mask in masks):
+        homes = {parent_of(mask) for mask in sources if sources[mask] == source}
+        others = {parent_of(mask) for mask in sources if sources[mask] != source}
+        others |= {parent_of(pair.match[0]) for pair in pairs}
+        if homes and (chosen := _covering(homes, others)):
+            commands.append(_command(folder.root, chosen))
+    cure = _choice(commands) if len(commands) > 1 else "Move all but one of them away."
+    return MaskwrightError(f"{folder.given} has several masks for one image: {some(masks)}. {cure}")
+
+
+def _source_of(folder: Folder, pair: Pair) -> frozenset[str]:
+    """The words in a mask's folders that its image's lack. One person's masks have the same."""
+    own, theirs = (
+        set(re.split(r"[\W_]", folder.relative(f"{parent_of(file)}/").lower()))
+        for file in (pair.mask, pair.match[0])
+    )
+    name = tokens_of(name_of(pair.match[0]))
+    return frozenset(word for word in own - theirs if word and tokens_of(word) != name)
+
+
+def _covering(homes: set[str], others: set[str]) -> list[str]:
+    """The fewest folders that hold all of `homes` and none of `others`. Empty if there are none."""
+
+    def holds_others(top: str) -> bool:
+        return any(f"{other}/".startswith(f"{top}/") for other in others)
+
+    top = os.path.commonpath(list(homes)).replace("\\", "/")
+    return (
+        [top] if not holds_others(top) else [] if any(map(holds_others, homes)) else sorted(homes)
+    )
+
+
+def advice_on(folder: Folder, masks: Sequence[str]) -> str:
+    """Say how to read some mask images of one folder that were not used."""
+    home = parent_of(masks[0])
+    pictures = [image for image in folder.images if not image.startswith(f"{home}/")]
+    if pairs_of(folder, masks, pictures):
+        return f"To read those instead: {_command(folder.root, [home])}"
+    return "To read those, name each after its image, as a_mask.png for a.jpg"
+
+
+def why_unpaired(folder: Folder) -> str:
+    """Say why a folder's masks pair with no image, and what to do. Empty if it shows no masks."""
+    given = list(filter(folder.was_given, folder.images))
+    if folder.masks:
+        return _unlike_names(folder.masks, [i for i in given if i not in set(folder.masks[:1])])
+    named = [image for image in given if family_of(folder, image)]
+    homes = defaultdict(list)
+    for image in named:
+        homes[parent_of(image)].append(image)
+    for home, masks in list(homes.items())[:_MOST_FOLDERS_TRIED]:
+        if look_like_masks(masks):
+            pictures = [image for image in folder.images if not family_of(folder, image)]
+            if not pictures or look_like_masks(pictures):
+                return _only_masks(home)
+            is_apart = not any(picture.startswith(f"{home}/") for picture in pictures)
+            if is_apart and pairs_of(folder, masks, pictures):
+                return f"If {home} holds their masks, say so: {_command(folder.root, [home])}"
+            return _unlike_names(masks, pictures)
+    is_flat = len({*map(parent_of, given)}) == 1 and look_like_masks(given)
+    return _only_masks(parent_of(given[0])) if is_flat else ""
+
+
+def _only_masks(home: str) -> str:
+    return f"These look like masks. Give their images too: {_command('IMAGES', [home])}"
+
+
+def _unlike_names(masks: Sequence[str], images: Sequence[str]) -> str:
+    if not images:
+        return "Give the folder of the images as the data, and that of their masks with --masks."
+    return (
+        f"No mask is named after an image: the masks are such as {masks[0]}, and the images such "
+        f"as {images[0]}. Give each mask its image's name or number."
+    )
+
+
+def _choice(commands: Iterable[str]) -> str:
+    return "Choose one; the other commands take the same:\n    " + "\n    ".join(commands)
+
+
+def _command(images: str, masks: Iterable[str]) -> str:
+    """The `check` command for these folders, quoted so that any system's shell takes it."""
+    words = [images, *(word for home in masks for word in ("--masks", home))]
+    quoted = (word if re.fullmatch(r"[\w/:.+-]+", word) else f'"{word}"' for word in words)
+    return f"`maskwright check {' '.join(quoted)}`"
