@@ -210,7 +210,7 @@ def test_one_class_is_fine_tuned_to_three_and_keeps_its_weights(tmp_path, caplog
     assert "Classes kept: red. New: blue, green." in caplog.text
     old, new = (load_file(tmp_path / run / "model.safetensors") for run in "ab")
     changed = [name for name in old if old[name].shape != new[name].shape]
-    assert "box_stage.head.scores.weight" in changed
+    assert "roi_heads.head.scores.weight" in changed
     for name in changed:
         leading = int("scores" in name)
         rows = len(old[name]) // (leading + 1)
