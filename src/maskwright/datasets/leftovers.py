@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from maskwright.core.images import first_channel_file
 from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.datasets.files.class_lists import CLASS_LIST_NAMES
 from maskwright.datasets.files.folder import Folder
@@ -102,7 +103,7 @@ def settle_other_images(folder: Folder, draft: Draft) -> None:
     known = draft.accounted | {entry.name for entry in entries}
     others = defaultdict(list)
     for image in folder.images:
-        if image not in known:
+        if image not in known and first_channel_file(image) not in known:
             others[parent_of(image)].append(image)
     if not others:
         return

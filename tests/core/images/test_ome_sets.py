@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from maskwright import MaskwrightError
+from maskwright import MaskwrightError, read_dataset
 from maskwright.core.images import ImageReader, tiff
 from maskwright.inference.sources.inputs import find_inputs
 
@@ -73,3 +73,11 @@ def test_a_slide_takes_its_tiles_from_each_channels_file(tmp_path, monkeypatch):
     with ImageReader(tmp_path / "c0.ome.tif") as slide:
         assert slide.is_slide
         assert np.array_equal(slide.read((5, 3, 40, 30)), np.dstack(PIXELS[0, 0, :, 3:30, 5:40]))
+
+
+def test_a_file_for_each_channel_is_one_image_with_one_mask(tmp_path):
+    write_set(tmp_path, "pos{p}_c{c}", PIXELS[:, :1])
+    for position in range(2):
+        tifffile.imwrite(tmp_path / f"pos{position}_instances.tif", np.eye(32, 48, dtype="u1"))
+    dataset = read_dataset(tmp_path, unlabelled="empty")
+    assert np.array_equal([s.read_image() for s in dataset], np.moveaxis(PIXELS[:, 0], 1, -1))

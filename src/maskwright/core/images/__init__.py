@@ -29,5 +29,6 @@ from maskwright.core.images.reading import glance as glance
 from maskwright.core.images.reading import pixel_type_of as pixel_type_of
 from maskwright.core.images.reading import read_header as read_header
 from maskwright.core.images.reading import read_image as read_image
+from maskwright.core.images.tags.ome_sets import first_channel_file as first_channel_file
 from maskwright.core.images.tiff import is_tiff as is_tiff
 from maskwright.core.images.tiff_copies import as_tiff as as_tiff

@@ -4,7 +4,6 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -12,14 +11,12 @@ from pathlib import Path
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import (
     IMAGE_SUFFIXES,
-    ImageError,
+    first_channel_file,
     images_in,
     is_instrument_image,
     is_zarr,
-    naming,
     stored_at,
 )
-from maskwright.core.images.tags.ome_sets import first_channel_file
 from maskwright.core.result_files import LABELS, OVERLAYS
 from maskwright.datasets.files.copying import unique_stems
 from maskwright.datasets.files.paths import folded
@@ -85,12 +82,8 @@ def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
 
 def _one_for_each_set(files: dict[Path, Path]) -> dict[Path, Path]:
     """Leave out the files of an OME-TIFF set that only add channels to another input."""
-    kept = dict(files)
-    for file in files:
-        if ".ome.tif" in file.name.lower():
-            with suppress(ImageError), naming(str(file)):  # It is named when its turn comes.
-                if (first := first_channel_file(file)) != file and first in files:
-                    del kept[file]
+    firsts = {file: Path(first_channel_file(str(file))) for file in files}
+    kept = {f: given for f, given in files.items() if firsts[f] == f or firsts[f] not in files}
     if len(kept) < len(files):
         others = counted(len(files) - len(kept), "OME-TIFF file")
         logger.info("Read as further channels of other files, and not on their own: %s.", others)

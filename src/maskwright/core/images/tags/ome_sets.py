@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, ParseError, SubElement, tostring
 import numpy as np
 from defusedxml import ElementTree
 
-from maskwright.core.images.errors import UnusableError
+from maskwright.core.images.errors import ImageError, UnusableError, naming
 
 _FILES = "{*}Image/{*}Pixels/{*}TiffData/{*}UUID"
 
@@ -42,13 +42,19 @@ def open_own_part(stream: IO[bytes]) -> tuple[Any, list[Element]]:
     return tiff, root.findall("{*}Image")
 
 
-def first_channel_file(path: Path) -> Path:
-    """The file of a set that holds the first channel of this file's planes. Else `path` itself."""
-    with path.open("rb") as stream:
-        _, images = open_own_part(stream)
-    pages = "Pixels/TiffData[@FirstC='0']/UUID"  # Only XML that was rewritten has bare tags.
-    other = images[0].find(pages) if images else None
-    return path if other is None else path.with_name(other.attrib["FileName"])
+def first_channel_file(name: str) -> str:
+    """Find the file of a set that holds the first channel of this file's planes.
+
+    That is the file itself unless it only adds channels to another's, and so shows the same image.
+    """
+    if name.lower().endswith((".ome.tif", ".ome.tiff", ".ome.btf")):
+        path = Path(name)
+        with suppress(ImageError), naming(name), path.open("rb") as stream:
+            pages = "Pixels/TiffData[@FirstC='0']/UUID"  # Only rewritten XML has bare tags.
+            for image in open_own_part(stream)[1][:1]:
+                if (other := image.find(pages)) is not None:
+                    return name.removesuffix(path.name) + other.attrib["FileName"]
+    return name
 
 
 def _description(tiff: Any) -> Element | None:

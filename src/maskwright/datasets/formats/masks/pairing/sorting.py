@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import filterfalse
 
+from maskwright.core.images import first_channel_file
 from maskwright.datasets.files.folder import Folder, once_a_folder
 from maskwright.datasets.files.paths import folded, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.probing import image_size
@@ -185,9 +186,10 @@ def _paired(
     matcher = Matcher(pictures, folder.relative, check, folder.split_of)
     found = {family: matcher.match(own) for family, own in families.items()}
     rivals = {i for own in found.values() for m in own.values() if m.images[1:] for i in m.images}
-    # Other masks of the same names may lie about, in folders that no word marks.
-    if rivals and (flat := _flat_files(folder, sorted(rivals))) and flat != rivals:
-        return _paired(folder, masks, [file for file in pictures if file not in flat], is_chosen)
+    # Further channels of an OME set are no rivals. Nor are other masks, which no word marks.
+    spare = {file for file in rivals if first_channel_file(file) != file}
+    if rivals and (spare := spare or _flat_files(folder, sorted(rivals))) and spare != rivals:
+        return _paired(folder, masks, [file for file in pictures if file not in spare], is_chosen)
     pairs, split_of = [], cache(partial(_split_of, folder))
     for family, matches in filter(lambda item: item[1], found.items()):
         homes = set() if family else {(parent_of(mask), suffix_of(mask)) for mask in matches}
