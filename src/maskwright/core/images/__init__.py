@@ -10,7 +10,6 @@ from maskwright.core.images.instruments.containers import images_in as images_in
 from maskwright.core.images.instruments.containers import is_instrument_image as is_instrument_image
 from maskwright.core.images.instruments.containers import is_zarr as is_zarr
 from maskwright.core.images.opening import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from maskwright.core.images.opening import TIFF_SUFFIXES as TIFF_SUFFIXES
 from maskwright.core.images.opening import copy_stack as copy_stack
 from maskwright.core.images.opening import may_be_stack as may_be_stack
 from maskwright.core.images.opening import open_file as open_file

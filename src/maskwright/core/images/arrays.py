@@ -19,7 +19,7 @@ _HUGE = 1e30
 
 
 def pixel_type(stored: np.dtype[Any]) -> np.dtype[Any]:
-    """The type that pixels of the `stored` type are given."""
+    """Choose uint8, uint16 or float32 for pixels of the `stored` type."""
     if stored.kind not in "buif":
         raise UnusableError(f"its pixels are {stored.name}. Give whole or real numbers")
     is_short = stored.kind in "bu" and stored.itemsize <= 2
@@ -27,7 +27,7 @@ def pixel_type(stored: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def normalised(pixels: Pixels, no_data: float | None = None) -> Pixels:
-    """In their `pixel_type`. Pixels with no data take the lowest value of the others.
+    """Convert pixels to their `pixel_type`, and fill those with no data with the lowest value.
 
     Args:
         no_data: the value that the file names for them. NaN, and the usual values such as -9999
@@ -55,6 +55,7 @@ def normalised(pixels: Pixels, no_data: float | None = None) -> Pixels:
 
 
 def _extreme(find: Any, pixels: Pixels, valid: NDArray[np.bool_]) -> Any:
+    """Apply `np.min` or `np.max` to the valid pixels. Gives 0 if there are none."""
     return find(pixels if valid.all() else pixels[valid]) if valid.any() else pixels.dtype.type(0)
 
 
@@ -77,19 +78,20 @@ def ends_in_transparency(pixels: Pixels) -> bool:
 
 
 def has_channels_last(shape: Sequence[int]) -> bool:
-    """Whether the last three sides, with no word about their axes, are height, width, channels."""
+    """Guess from the lengths alone whether the last three axes are height, width, channels."""
     side = min(shape[-3:-1])
     return shape[-1] <= 16 < side or 2 * shape[-1] < side
 
 
 def pick_channels(pixels: Pixels, channels: Sequence[int] | None, name: str) -> Pixels:
-    """The chosen `channels` of decoded pixels, or all of them."""
+    """Take the chosen `channels` of decoded pixels, or all of them."""
     with naming(name):
         check_channels(channels, pixels.shape[2])
     return np.ascontiguousarray(pixels[..., list(channels)]) if channels else pixels
 
 
 def check_channels(channels: Sequence[int] | None, count: int) -> None:
+    """Refuse `channels` that an image with `count` of them doesn't have."""
     if channels and max(channels) >= count:
         raise UnusableError(
             f"it has no channel {max(channels)}, only {count} counted from 0. Correct --channels"
@@ -97,7 +99,7 @@ def check_channels(channels: Sequence[int] | None, count: int) -> None:
 
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:
-    """A view of stored pixels as they are displayed under an EXIF orientation."""
+    """Turn and flip stored pixels as an EXIF orientation says, as a view."""
     if orientation > 4:
         pixels = pixels.swapaxes(0, 1)
     down = -1 if orientation in (3, 4, 7, 8) else 1
@@ -106,7 +108,7 @@ def upright(pixels: Pixels, orientation: int) -> Pixels:
 
 
 def from_array(image: Any, takes: int | None = None, name: str = "The image") -> Pixels:
-    """The pixels that `read_image` gives for a file that holds this array.
+    """Check and convert an array to the pixels that `read_image` would give for its file.
 
     Args:
         takes: how many channels the model takes, which may show that they come first.

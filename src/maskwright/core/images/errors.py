@@ -41,6 +41,7 @@ def naming(name: str) -> Iterator[None]:
 
 
 def check_size(height: int, width: int, count: int) -> None:
+    """Refuse an image that has no pixels, or more pixels or channels than the limits."""
     if min(height, width, count) < 1:
         raise ValueError("it has no pixels")
     if height * width > MAX_PIXELS or count > MAX_CHANNELS or height * width * count > _MAX_SAMPLES:

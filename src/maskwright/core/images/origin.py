@@ -40,7 +40,7 @@ class Origin:
     labels: LabelState = "unlabelled"
 
     def cropped(self, window: Corners) -> Self:
-        """The origin of a part of this image. The result's `window` is in the file's pixels."""
+        """Make the origin of a part of this image, with its `window` in the file's pixels."""
         left, top = self.window[:2] if self.window else (0, 0)
         x0, y0, x1, y1 = window
         return replace(self, window=(left + x0, top + y0, left + x1, top + y1))

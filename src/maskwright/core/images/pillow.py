@@ -28,7 +28,7 @@ _WARNINGS_LOCK = threading.Lock()  # `catch_warnings` is not safe on several thr
 
 @contextmanager
 def _parsing_metadata() -> Iterator[None]:
-    """Without Pillow's warnings about damaged EXIF, which name no file and harm no pixel."""
+    """Silence Pillow's warnings about damaged EXIF, which name no file and harm no pixel."""
     with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore", category=UserWarning):
         yield
 
@@ -54,6 +54,7 @@ def open_pillow(stream: IO[bytes]) -> ImageFile:
 
 @lru_cache(64)  # The files of a dataset mostly start alike.
 def _plugin_for(start: bytes) -> Any:
+    """Find the Pillow class that opens a file which starts with these bytes."""
     for plugin in _PLUGINS:
         import_module(f"PIL.{plugin}ImagePlugin")
         factory, accepts = Image.OPEN[plugin.upper()]
@@ -67,7 +68,7 @@ def _plugin_for(start: bytes) -> Any:
 
 
 def from_pil(image: Image.Image) -> Pixels:
-    """The array that `read_image` gives for the same picture."""
+    """Convert a Pillow image to the array that `read_image` gives for the same picture."""
     with naming(getattr(image, "filename", "") or "The image"):
         pixels = _decoded(image)[..., : _colour_count(image)]
         return np.ascontiguousarray(upright(normalised(pixels), _orientation(image)))
@@ -104,6 +105,7 @@ class PillowImage(Decoder):
 
 
 def _holds_a_band(pixels: Pixels) -> bool:
+    """Whether the alpha channel looks like data, such as depth, and not like transparency."""
     alpha = pixels[::4, ::4, -1]
     is_seldom_opaque = alpha.any() and (alpha == alpha.max()).mean() < 0.1
     return bool(is_seldom_opaque) and not ends_in_transparency(pixels)
@@ -123,6 +125,7 @@ def _colour_count(image: Image.Image) -> int:
 
 
 def _orientation(image: Image.Image) -> int:
+    """Read an image's EXIF orientation; 1 if it has none that is valid."""
     if image.format != "TIFF" and _EXIF_KEYS.isdisjoint(image.info):
         return 1
     # PNG's own getexif decodes the whole picture, in case the tag comes after it.
@@ -135,7 +138,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _decoded(image: Image.Image) -> Pixels:
-    """Grey or RGB, and then the alpha of LA and RGBA."""
+    """Decode an image to grey or RGB channels, followed by the alpha of LA and RGBA."""
     if image.mode in ("1", "La"):
         image = image.convert("L")
     elif image.mode in ("P", "PA"):

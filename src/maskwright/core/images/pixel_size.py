@@ -68,22 +68,24 @@ class PixelSize:
 
     @property
     def metres(self) -> tuple[float, float]:
+        """The width and the height in metres."""
         return self.width * METRES[self.unit], self.height * METRES[self.unit]
 
     def in_unit(self, unit: str) -> Self:
+        """Convert to another of `METRES`' units."""
         factor = METRES[self.unit] / METRES[unit]
         width, height, depth = self.width, self.height, self.depth and self.depth * factor
         return replace(self, width=width * factor, height=height * factor, unit=unit, depth=depth)
 
 
 def length_in_words(metres: float) -> str:
-    """As in "0.25 um": in the largest unit of which it is a tenth or more."""
+    """Format a length, as in "0.25 um", in the largest unit of which it is a tenth or more."""
     unit = next((name for name in ("m", "mm", "um") if metres >= 0.1 * METRES[name]), "nm")
     return f"{metres / METRES[unit]:.4g} {unit}"
 
 
 def parse_pixel_size(text: str) -> PixelSize | None:
-    """`0.25um`, `0.25x0.5um` as width by height, or `none`."""
+    """Parse `--pixel-size`: `0.25um`, `0.25x0.5um` as width by height, or `none`."""
     if (plain := "".join(str(text).lower().split())) == "none":
         return None
     if typed := re.fullmatch(rf"{NUMBER}(?:[x\u00d7]{NUMBER})?(\D+)", plain):
@@ -116,6 +118,7 @@ def seconds_in(spelt: str) -> float | None:
 
 
 def _length(amount: Any, spelt: str) -> tuple[float, str]:
+    """Convert a file's length to an amount in one of `METRES`' units. Raises if it can't be."""
     factor, unit = _CONVERTED.get(spelt.lower(), (1, unit_named(spelt)))
     if unit not in METRES or not 0 < float(amount) < math.inf:
         raise UnusableScaleError(f"states a pixel size of {amount} {spelt}")
@@ -123,5 +126,6 @@ def _length(amount: Any, spelt: str) -> tuple[float, str]:
 
 
 def unit_named(spelt: str) -> str:
+    """Shorten a unit of length to its key in `METRES`, as "microns" to "um"."""
     word = spelt.strip().lower().removesuffix("s")
     return _SPELLINGS.get(word, word)

@@ -79,7 +79,7 @@ class ImageReader:
     def read(
         self, window: Window | None = None, size: Size | None = None, plane: int = 0
     ) -> Pixels:
-        """Height x width x channels, with the values of the file. It may be a view: don't write.
+        """Read a window of a plane as height x width x channels. It may be a view: don't write.
 
         Args:
             window: x0, y0, x1, y1 within the image, in its full-size pixels. Default: all of it.
@@ -90,7 +90,7 @@ class ImageReader:
     def read_all(
         self, window: Window | None = None, size: Size | None = None, plane: int = 0
     ) -> Pixels:
-        """As `read`, with every channel."""
+        """Read a window as `read` does, but with every channel."""
         x0, y0, x1, y1 = window = window or (0, 0, *self.size)
         width, height = size = size or (max(round(x1 - x0), 1), max(round(y1 - y0), 1))
         level_width = self._level_for(window, size)[1][0]
@@ -111,7 +111,7 @@ class ImageReader:
         return resample(pixels, size, (left, top, right, bottom))
 
     def around(self, window: Window, size: Size, plane: int = 0) -> tuple[Pixels, Window]:
-        """Enough pixels, of every channel, to resample a window to `size`; and its place in them.
+        """Read the pixels that resampling a window to `size` needs, with the window's place there.
 
         They come from the smallest level of a pyramid that need not be enlarged.
         """
@@ -128,13 +128,14 @@ class ImageReader:
         return pixels, (*(low - first).tolist(), *(high - first).tolist())
 
     def _level_for(self, window: Window, size: Size) -> tuple[int, Size]:
+        """Choose the smallest level of the pyramid that need not be enlarged, and give its size."""
         levels = self._image.levels if self.is_slide else [self.size]
         needed = 0.95 * self.size[0] * size[0] / (window[2] - window[0])
         level = max((at for at, (width, _) in enumerate(levels) if width >= needed), default=0)
         return level, levels[level]
 
     def read_plane(self, plane: int = 0) -> tuple[Pixels, Pixels]:
-        """A whole plane twice: as it is shown, and to measure on, without ImageJ's lookup table."""
+        """Decode a whole plane, and return it both as it is shown and as it is measured."""
         if not 0 <= plane < self.plane_count:
             raise IndexError(f"{self.name} has no plane {plane}")
         with self._lock, naming(self.name):

@@ -55,7 +55,7 @@ class ImageWindow(ImageFile):
 
 
 def read_image(path: Path | str, channels: Sequence[int] | None = None) -> Pixels:
-    """Height x width x channels of uint8, uint16 or float32. Grey has one channel."""
+    """Decode a file to upright height x width x channels of uint8, uint16 or float32."""
     with naming(str(path)):
         return decode(path, channels)
 
@@ -96,7 +96,7 @@ def _header(image: Decoder, channels: Sequence[int] | None) -> Header:
 
 
 def pixel_type_of(path: Path) -> np.dtype[Any]:
-    """The type of what `read_image` would return, from the header."""
+    """Find from a file's header the type of what `read_image` would return."""
     with naming(str(path)), open_image(path) as image:
         return image.dtype
 

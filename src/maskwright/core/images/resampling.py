@@ -14,7 +14,7 @@ Size = tuple[int, int]
 
 
 def around(pixels: Pixels, size: Size, window: Window) -> tuple[Pixels, Window]:
-    """A view of the pixels that resampling a window to `size` reads, and its place in them."""
+    """Cut out the pixels that resampling a window to `size` reads, with its place in them."""
     x0, y0, x1, y1 = window
     x1, y1 = min(x1, pixels.shape[1]), min(y1, pixels.shape[0])
     reach = math.ceil(max((x1 - x0) / size[0], (y1 - y0) / size[1], 1))
@@ -24,7 +24,7 @@ def around(pixels: Pixels, size: Size, window: Window) -> tuple[Pixels, Window]:
 
 
 def resample(pixels: Pixels, size: Size, window: Window | None = None) -> Pixels:
-    """The image, or a window on it, at a new size: bilinear, antialiased, of the same type."""
+    """Resize an image, or a window on it: bilinear, antialiased, and keeping its type."""
     height, width, channels = pixels.shape
     part, box = around(pixels, size, window or (0, 0, width, height))
 

@@ -12,7 +12,7 @@ import numpy as np
 from maskwright.core.images.arrays import Pixels, ends_in_transparency, normalised, pixel_type
 from maskwright.core.images.decoder import Decoder
 from maskwright.core.images.errors import MAX_CHANNELS, check_size
-from maskwright.core.images.origin import Corners as Corners
+from maskwright.core.images.origin import Corners
 from maskwright.core.images.pixel_size import PixelSize
 from maskwright.core.images.resampling import Size
 from maskwright.core.images.tags import imagej, ome
@@ -28,6 +28,7 @@ _GDAL_NO_DATA = 42113
 
 
 def is_tiff(stream: IO[bytes]) -> bool:
+    """Whether a file starts as a TIFF or a BigTIFF does. The stream is left at its start."""
     stream.seek(0)
     start = stream.read(4)
     stream.seek(0)
@@ -126,6 +127,7 @@ class TiffImage(Decoder):
         return self._own_values(self._stored_plane(plane))
 
     def _stored_plane(self, plane: int) -> Pixels:
+        """Decode one plane to height x width x channels, exactly as it is stored."""
         check_size(*self.size[::-1], self.stored_count)
         picture, *place = np.unravel_index(plane, self._lengths)
         series = self._pictures[picture]
@@ -194,7 +196,7 @@ class TiffImage(Decoder):
         self._tiles.clear()
 
     def _tile(self, *key: int) -> Pixels | None:
-        """By level, page and index. The tiles that were used last are kept."""
+        """Get a decoded tile by its level, page and index, from a cache of those used last."""
         tile = self._tiles.pop(key) if key in self._tiles else self._decoded_tile(*key)
         if len(self._tiles) * math.prod(self._page.chunks) * self.dtype.itemsize > _CACHE_BYTES:
             del self._tiles[next(iter(self._tiles))]
@@ -202,12 +204,14 @@ class TiffImage(Decoder):
         return tile
 
     def _channels_last(self, values: Pixels) -> Pixels:
+        """Rearrange a plane from the file's axes to height x width x channels."""
         order = (self._at.y, self._at.x, *self._at.channels)
         return np.moveaxis(values, order, range(len(order))).reshape(
             *self.size[::-1], self.stored_count
         )
 
     def _page_values(self, series: Any, number: int) -> Pixels:
+        """Decode one page of a series."""
         if series.is_multifile:
             with _file_of(series[number]):
                 return series[number].asarray()
@@ -219,7 +223,7 @@ class TiffImage(Decoder):
         return stored.read_array(self._file.byteorder + page.dtype.char, page.size)
 
     def _decoded_tile(self, level: int, number: int, index: int) -> Pixels | None:
-        """None for a tile that the file leaves out."""
+        """Decode one tile or strip of a page. None if the file leaves it out."""
         page = self._levels[level][number]
         if not page.databytecounts[index]:
             return None
@@ -240,7 +244,7 @@ def _file_of(page: Any) -> AbstractContextManager[Any]:
 
 
 def _page_numbers(series: Any) -> Pixels:
-    """The number of each page, over those leading axes of the series that run across pages."""
+    """Number a series' pages, in an array shaped as those of its axes that run across pages."""
     shape, size = series.shape, series.keyframe.size
     across = next(at for at in range(len(shape)) if math.prod(shape[at:]) <= size)
     return np.arange(series.size // size).reshape(shape[:across])

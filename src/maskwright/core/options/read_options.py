@@ -16,7 +16,7 @@ Unlabelled = Literal["skip", "empty"]
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions(Options):
-    """How to read the data. None means that the data decides."""
+    """The options for reading a dataset. For one that is None, the data decides."""
 
     format: Format | None = None
     """The annotation format. Default: recognised from the files."""
@@ -76,11 +76,13 @@ class ReadOptions(Options):
 
 
 def _words(name: str, value: Any) -> list[str]:
+    """Turn an option's value, one item or several, into a list of texts."""
     words = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     return [str(word) for word in checked(name, words, list[str | int | float])]
 
 
 def _names(value: Any, option: str = "classes") -> list[str]:
+    """Turn an option's value into a list of names, splitting a single text at its commas."""
     words = _words(option, value)
     # In a list of several, a comma belongs to a name.
     names = words[0].split(",") if len(words) == 1 else words
@@ -88,6 +90,7 @@ def _names(value: Any, option: str = "classes") -> list[str]:
 
 
 def _renamings(value: Any) -> list[str]:
+    """Turn `--class-map`, as text or a dictionary, into a list of old=new rules."""
     if isinstance(value, Mapping):
         return [f"{old}={'' if new is None else new}" for old, new in value.items()]
     rules: list[str] = []
@@ -103,6 +106,7 @@ def _renamings(value: Any) -> list[str]:
 
 
 def _channels(value: Any) -> list[int]:
+    """Turn `--channels` into a list of numbers."""
     numbers = ",".join(_words("channels", value)).replace(",", " ").split()
     if not all(number.isdecimal() for number in numbers):
         raise MaskwrightError(

@@ -79,7 +79,7 @@ class EmbeddedImage(ABC):
 def probe(
     entries: Sequence[ImageRecord], root: str, channels: Sequence[int] | None, deadline: float
 ) -> list[ImageInfo | images.ImageError]:
-    """Look at every image, and decode those reached before `deadline` (a monotonic time)."""
+    """Read every image's header and hash, and decode those reached before the `deadline`."""
 
     of_stack = cache(partial(_of_stack, channels=channels))
 
@@ -132,6 +132,7 @@ def probe(
 
 
 def _of_file(stream: IO[bytes], channels: Sequence[int] | None, decodes: bool) -> ImageInfo:
+    """Probe an open image file, decoding it for its perceptual hash if `decodes`."""
     if decodes:
         header, pixels = images.glance(stream, channels)
         looks = perceptual_hash(pixels).hex()
@@ -160,6 +161,7 @@ def _of_stack(name: str, channels: Sequence[int] | None) -> tuple[list[Origin], 
 
 
 def _fingerprint(stream: IO[bytes]) -> int:
+    """Hash a file's length and its bytes, or a sample of them if it is large."""
     stream.seek(0)
     start, length = stream.read(_CHUNK_BYTES), stream.seek(0, io.SEEK_END)
     # Any change to a compressed picture shows in its length or at its ends. Other files are
@@ -175,6 +177,7 @@ def _fingerprint(stream: IO[bytes]) -> int:
 
 
 def _of_array(source: Any) -> ImageInfo:
+    """Probe an image that is held in memory, or that reads itself."""
     pixels = np.atleast_3d(source if isinstance(source, np.ndarray) else source.read())
     if pixels.ndim != 3 or not pixels.size or pixels.dtype.kind not in "buif":
         raise ValueError(f"it is {pixels.dtype} {pixels.shape}, not height x width x channels")
@@ -187,7 +190,7 @@ def _of_array(source: Any) -> ImageInfo:
 
 
 def image_size(path: str) -> tuple[int, int] | None:
-    """Upright (width, height), or None for a damaged image, which validation will report."""
+    """Read an image's upright (width, height). None if it is damaged, which validation reports."""
     with suppress(images.ImageError), images.ImageReader(path) as reader:
         return reader.size
     return None

@@ -10,7 +10,7 @@ from maskwright.core.masks import Bitmap, RunLengths
 
 
 def from_runs(counts: Sequence[int], width: int, height: int, by_rows: bool) -> Bitmap:
-    """Runs of background and object in turn. What they leave of the area is background."""
+    """Decode runs of background and object in turn to a mask. What they leave is background."""
     if not (width > 0 and 0 < width * height <= images.MAX_PIXELS):
         raise ValueError(f"its mask's size, {width} x {height}, is past the limits")
     if min(counts, default=0) < 0 or sum(counts) > width * height:
@@ -23,7 +23,7 @@ def from_runs(counts: Sequence[int], width: int, height: int, by_rows: bool) -> 
 
 
 def from_png(content: bytes) -> Bitmap:
-    """The opaque pixels or, if all are, the bright ones."""
+    """Decode a PNG to a mask of its opaque pixels or, if all are opaque, its bright ones."""
     try:
         with images.naming("its mask"), images.open_pillow(io.BytesIO(content)) as image:
             is_clear = image.has_transparency_data
@@ -36,6 +36,7 @@ def from_png(content: bytes) -> Bitmap:
 
 
 def moved(bitmap: Bitmap, x: float, y: float) -> Bitmap:
+    """Shift a mask by x and y, rounded to whole pixels."""
     if not max(abs(x), abs(y)) < images.MAX_PIXELS:
         raise ValueError(f"its mask's corner, ({x:g}, {y:g}), is past the limits")
     return Bitmap(bitmap.pixels, bitmap.x + round(x), bitmap.y + round(y))

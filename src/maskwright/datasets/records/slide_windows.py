@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import MAX_PIXELS, ImageReader, ImageWindow, may_be_stack, tiff
-from maskwright.core.images.tiff import Corners
+from maskwright.core.images.origin import Corners
 from maskwright.core.instances import Kind
 from maskwright.core.masks import Bitmap, Mask, Polygons
 from maskwright.datasets.records.dataset import DatasetColumns, column, merged

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Frame:
-    """Its number, from 0 in the file's order; and the time since the first, if the file says."""
+    """A frame's number, from 0 in the file's order, and its seconds from the first, if known."""
 
     number: int
     seconds: float | None

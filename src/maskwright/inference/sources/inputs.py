@@ -46,14 +46,14 @@ class Input:
         return _is_video(self.path)
 
     def output(self, folder: Path, suffix: str) -> Path:
-        """Where its result goes; the folders on the way are made."""
+        """Build the path of its result in `folder`, and make the folders on the way."""
         path = folder / self.name
         path.parent.mkdir(parents=True, exist_ok=True)
         return path.with_name((path.name if self.keeps_suffix else path.stem) + suffix)
 
 
 def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:
-    """The named files, and the images and videos in the named folders, less results and masks."""
+    """List the named files and those in the named folders, without results and masks."""
     written = [folder.resolve() for folder in (out / OVERLAYS, out / LABELS, *result_folders(out))]
     written = [folder for folder in written if not folder.name.startswith(SET_ASIDE)]
     files: dict[Path, Path] = {}
@@ -95,11 +95,12 @@ def _is_video(path: Path) -> bool:
 
 
 def _place(name: Path) -> tuple[str, bool]:
+    """The key under which two inputs' results would collide: the path less suffix and case."""
     return name.with_suffix("").as_posix().casefold(), _is_video(name)
 
 
 def _flat_stems(names: Sequence[Path]) -> list[str]:
-    """`a/x.png` is `x`, or `a_x` if there is another x. A video's ends in `_`."""
+    """Give each input a unique stem: `x` for `a/x.png`, or `a_x`. A video's ends in `_`."""
     counts = Counter(folded(name.stem) for name in names)
     spelt = ["_".join(n.parts) if counts[folded(n.stem)] > 1 else n.name for n in names]
     stems = unique_stems(spelt)

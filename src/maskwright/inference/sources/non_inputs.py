@@ -23,7 +23,7 @@ _MOST_EDGES = 0.2
 
 
 def earlier_results(folder: Path, files: Sequence[Path]) -> set[Path]:
-    """Those of the files below `folder` that `predict` wrote, into whichever `--out`."""
+    """Find those of the files below `folder` that `predict` wrote, into whichever `--out`."""
     parents = {file.parent for file in files}
     between = {folder / above for parent in parents for above in parent.relative_to(folder).parents}
     written = {results for place in between for results in result_folders(place)}
@@ -32,7 +32,7 @@ def earlier_results(folder: Path, files: Sequence[Path]) -> set[Path]:
 
 
 def label_images(folder: Path, files: Sequence[Path]) -> set[Path]:
-    """Those of the files below `folder` that are the masks of the others, or previews of masks.
+    """Find those of the files below `folder` that are the others' masks, or previews of masks.
 
     A word such as "mask" in a path is not enough, since there are photos of masks and of labels.
     They must look like masks; and lie in a folder that is named for nothing else, or be named
@@ -85,12 +85,13 @@ def _another(namesakes: Sequence[Path], file: Path) -> Path | None:
 
 
 def _mostly_masks(files: Sequence[Path]) -> bool:
+    """Whether most of a sample of these files look like masks, or are blank."""
     verdicts = [_look_of(file) != "photo" for file in evenly_sampled(files, _FILES_SAMPLED)]
     return 2 * sum(verdicts) > len(verdicts)
 
 
 def _are_unnamed_masks(partners: dict[Path, Path]) -> bool:
-    """With no word to go by, as in `raw/` beside `nuclei/`, each file that is tried must agree."""
+    """Whether every file of a sample looks like a mask, and its namesake like a photo."""
     return all(
         file.suffix.lower() not in _JPEG
         and _look_of(file) == "mask"
@@ -100,7 +101,7 @@ def _are_unnamed_masks(partners: dict[Path, Path]) -> bool:
 
 
 def _matcher(folder: Path, pictures: Sequence[Path]) -> Matcher:
-    """The rule that pairs masks with these pictures in a dataset."""
+    """Make the matcher that pairs masks with these pictures, as in a dataset."""
 
     def relative(path: str) -> str:
         return path.removeprefix(f"{folder.as_posix()}/")
@@ -109,7 +110,7 @@ def _matcher(folder: Path, pictures: Sequence[Path]) -> Matcher:
 
 
 def _look_of(file: Path) -> Literal["photo", "mask", "blank"]:
-    """A mask has flat areas with sharp edges. In a photo, one change is followed by the next."""
+    """Tell a mask, with flat areas and sharp edges, from a photo and from a blank image."""
     try:
         with ImageReader(file) as reader:
             width, height = (min(side, _SIDE_SAMPLED) for side in reader.size)

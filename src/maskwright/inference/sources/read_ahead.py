@@ -16,7 +16,7 @@ Early = tuple[Input, Callable[[], Source | None]]
 
 
 class ReadAhead:
-    """`open_source`, with one image or frame decoded before it is asked for."""
+    """Opens sources as `open_source` does, and decodes one image or frame ahead on a thread."""
 
     def __init__(self, channels: Sequence[int] | None, whole: bool):
         self._channels, self._whole = channels, whole
@@ -26,6 +26,7 @@ class ReadAhead:
         self._pool.shutdown(cancel_futures=True)
 
     def small_images(self, inputs: Sequence[Input]) -> Iterator[Early]:
+        """Yield each input with a call that gives its source, while the next is being decoded."""
         early = ((input, self._pool.submit(self._small_image, input).result) for input in inputs)
         this = next(early)
         for following in early:
@@ -35,6 +36,7 @@ class ReadAhead:
 
     @contextmanager
     def open(self, input: Input) -> Iterator[Source]:
+        """Open an input, so that each of its planes is decoded while the one before is in use."""
         with open_source(input, self._channels, whole=self._whole) as source:
             if not source.axes:
                 yield source
@@ -43,6 +45,7 @@ class ReadAhead:
                 yield replace(source, planes=planes)
 
     def _small_image(self, input: Input) -> Source | None:
+        """Decode an input whole if it is a single small image. Else give None."""
         if input.is_video:
             return None
         with open_source(input, self._channels) as source:
@@ -51,6 +54,7 @@ class ReadAhead:
             return replace(source, planes=iter([*source]))
 
     def _one_ahead(self, planes: Iterator[Plane]) -> Generator[Plane, None, None]:
+        """Yield planes while the next is decoded, until one is too large to keep waiting."""
         plane = next(planes, None)
         while plane and plane.pixels.nbytes <= MOST_BYTES_WAITING:
             coming = self._pool.submit(next, planes, None)

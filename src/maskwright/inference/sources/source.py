@@ -38,11 +38,13 @@ class Slide:
         return self.picked(self.reader.read_all((x0, y0, x1, y1)))
 
     def thumbnail(self, longest_side: int) -> Pixels:
+        """Read the whole slide, shrunk so that no side is longer than this."""
         factor = min(longest_side / max(self.reader.size), 1)
         width, height = (max(round(side * factor), 1) for side in self.reader.size)
         return self.picked(self.reader.read_all(size=(width, height)))
 
     def picked(self, pixels: Pixels) -> Pixels:
+        """Take the chosen channels of pixels that were read from it."""
         return pick_channels(pixels, self.channels, self.reader.name)
 
 
@@ -64,7 +66,7 @@ class Source:
 
     kind: Literal["image", "video", "stack", "slide"]
     axes: dict[str, int]
-    """The length of each axis of frames, outermost first. A video's is an estimate."""
+    """The length of each axis of planes, outermost first. A video's is an estimate."""
     planes: Iterator[Plane]
     plane_bytes: int = 0
     """Of an image, or of one plane of a stack, once it is decoded."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import upright
-from maskwright.inference.sources.frames import Frame as Frame
+from maskwright.inference.sources.frames import Frame
 
 logger = logging.getLogger(__name__)
 VIDEO_SUFFIXES = frozenset(
@@ -33,7 +33,7 @@ class Timing:
 
     @property
     def tick_seconds(self) -> Fraction:
-        """Fine enough for an uneven pace, and a whole number of them to a regular frame."""
+        """The unit of time stamps: about 1/90,000 s, and a whole number of them to a frame."""
         per_second = self.frame_rate.numerator
         return Fraction(1, per_second * max(90_000 // per_second, 1))
 
@@ -113,7 +113,7 @@ class VideoReader:
             yield raw, seconds
 
     def _seconds(self, stamp: int) -> Fraction:
-        """Some containers round to milliseconds, which would make an even pace uneven."""
+        """Convert a time stamp to seconds, undoing the rounding of containers that count in ms."""
         unit = Fraction(self._stream.time_base)
         regular = round(stamp * unit * self._rate) / self._rate
         return regular if abs(regular - stamp * unit) <= unit else stamp * unit
@@ -150,7 +150,7 @@ class VideoReader:
 def _pixels_of(
     frame: Any, size: tuple[int, int], orientation: int
 ) -> tuple[NDArray[Any], NDArray[np.uint16] | None]:
-    """A frame's upright `pixels` and `values`, as `VideoFrame` describes them."""
+    """Convert a decoded frame to its upright `pixels` and `values`, as in `VideoFrame`."""
 
     def converted(layout: str) -> NDArray[Any]:
         pixels = np.atleast_3d(frame.reformat(*size, layout).to_ndarray())
@@ -166,7 +166,7 @@ def _pixels_of(
 
 
 def _orientation(frame: Any) -> int:
-    """The EXIF orientation that equals the display matrix, by which a phone sets frames upright."""
+    """Convert the display matrix that sets a phone's frame upright to an EXIF orientation."""
     if (stored := frame.side_data.get("DISPLAYMATRIX")) is None:
         return 1
     a, b, _, c, d = np.frombuffer(bytes(stored), np.int32)[:5].tolist()
@@ -188,6 +188,7 @@ class VideoWriter:
         self._stream: Any = None
 
     def add(self, frame: VideoFrame) -> None:
+        """Encode one RGB frame at its own time."""
         # That layout has no odd sizes, so the last row or column is repeated.
         height, width, _ = frame.pixels.shape
         pixels = np.pad(frame.pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")

@@ -15,7 +15,7 @@ _EXTRAS = ("label", "macro", "overview", "thumbnail")
 
 
 class Axes(NamedTuple):
-    """Positions in the shape of a tifffile series. Any other axis has length 1."""
+    """The positions of a tifffile series' axes, by their meaning. Any other has length 1."""
 
     y: int
     x: int
@@ -24,7 +24,7 @@ class Axes(NamedTuple):
 
 
 def axes_of(series: Any, channels: Sequence[int] | None, one_picture: bool) -> Axes:
-    """Channels are told from frames by the file's own axes.
+    """Sort a series' axes into rows, columns, channels and planes, by the file's own letters.
 
     Planes that are not marked as channels often are, so `channels` may pick from them: always if
     `one_picture` is expected, and else if it names any but the first and they are not times.
@@ -44,7 +44,7 @@ def axes_of(series: Any, channels: Sequence[int] | None, one_picture: bool) -> A
 
 
 def pictures_in(file: Any) -> list[Any]:
-    """The series that are pictures in their own right, which are all of one shape."""
+    """List a file's series without thumbnails and pyramid levels. Refuses unlike shapes."""
     pages = sum(series.size // series.keyframe.size for series in file.series)
     if file.is_imagej and pages < (stated := (file.imagej_metadata or {}).get("images", 1)):
         raise ValueError(f"it is cut short, with {pages} of its {stated} planes")
@@ -64,7 +64,7 @@ def pictures_in(file: Any) -> list[Any]:
 
 
 def levels_of(picture: Any, file: Any) -> list[Any]:
-    """The picture and its smaller copies, largest first."""
+    """List a picture and its smaller copies, largest first."""
     copies = [*picture.levels[1:], *(s for s in file.series if _is_unmarked_level(s, picture))]
     alike = [s for s in copies if (s.axes, s.dtype) == (picture.axes, picture.dtype)]
     return [picture, *sorted(alike, key=lambda series: -series.size)]
@@ -75,18 +75,20 @@ def _sides(series: Any) -> tuple[int, int]:
 
 
 def _shrinkage(series: Any, picture: Any) -> float:
-    """How many times smaller it is than `picture`, or 0 if it has another shape."""
+    """How many times narrower a series is than `picture`; 0 if its aspect ratio differs."""
     (width, height), (full_width, full_height) = _sides(series), _sides(picture)
     same_shape = abs(width * full_height - height * full_width) <= full_width + full_height
     return full_width / width if same_shape else 0
 
 
 def _is_unmarked_level(series: Any, picture: Any) -> bool:
+    """Whether a series is a smaller tiled copy of `picture` that no tag links to it."""
     tiled = series.keyframe.is_tiled and picture.keyframe.is_tiled
     return tiled and _shrinkage(series, picture) > 1.5
 
 
 def _is_extra(series: Any, picture: Any) -> bool:
+    """Whether a series is only a thumbnail, a label, a mask or a pyramid level of `picture`."""
     page = series.keyframe
     is_marked = (
         page.is_reduced or page.is_subifd or page.is_mask or series.name.lower().startswith(_EXTRAS)

@@ -35,6 +35,7 @@ _SAMPLED_IMAGES = 16
 
 
 def find(folder: Folder) -> list[str]:
+    """List the folder's masks, if they are black and white and their paths name classes."""
     masks = list(_classes(folder))
     return masks if masks and mask_images.are_binary(masks, folder.root) else []
 
@@ -74,13 +75,14 @@ def _own_folder(folder: Folder, pair: Pair) -> str:
 
 @lru_cache(1024)
 def _class_in(text: str) -> str:
-    """`bolt` in `bolt_masks` or `1. bolt`."""
+    """Take the class from a file's or folder's name, as `bolt` from `bolt_masks` or `1. bolt`."""
     words = re.findall(r"([^\W_]+)([\W_]*)", re.sub(r"^\d+\. ", "", text))
     kept = "".join(word + gap for word, gap in words if word.isdecimal() or not is_generic(word))
     return kept.strip("-_ .")
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
+    """Add each image with the label map, or the objects, that its masks make together."""
     draft.noun = "mask"
     classes = _classes(folder, is_asked=draft.options.format == "class-masks")
     pairs, sound = settled(folder, pairs_in(folder), draft), sound_parts_in(folder).images
@@ -127,12 +129,14 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 
 def _is_painted(cut: InstanceMasks) -> bool:
+    """Whether a mask has any white pixel."""
     return bool(cut.pieces) and cut.pieces[0].mask.box[2] > cut.pieces[0].mask.box[0]
 
 
 def _add(
     draft: Draft, image: int, size: tuple[int, int], layers: list[tuple[int, PackedBitmap]]
 ) -> None:
+    """Give an image its (label, mask) layers: as a label map, or split into connected objects."""
     if draft.options.masks_as in (None, "classes"):
         label_maps.paint(draft, image, size, layers)
         return
@@ -142,7 +146,7 @@ def _add(
 
 
 def _refuse_versions(folder: Folder, images: list[list[tuple[str, InstanceMasks]]]) -> None:
-    """Masks that mostly cover the same pixels are two people's or two programs' versions."""
+    """Refuse "classes" that mostly cover the same pixels, as two people's masks do."""
     overlaps = defaultdict(list)
     for own in evenly_sampled(images, _SAMPLED_IMAGES):
         for (a, first), (b, second) in combinations([o for o in own[:20] if _is_painted(o[1])], 2):

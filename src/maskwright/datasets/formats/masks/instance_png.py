@@ -62,7 +62,7 @@ def _cut(masks: MaskSet, cutting: mask_images.Cutting) -> list[InstanceMasks]:
 
 
 def _value_under(mask: PackedBitmap, label_map: list[tuple[int, Bitmap]]) -> int | None:
-    """The value that a label map has at a pixel in the middle of the mask."""
+    """Look up a label map's value at a pixel in the middle of a mask."""
     bitmap = mask.bitmap()
     rows, columns = np.nonzero(bitmap.pixels)
     x, y = bitmap.x + columns[len(rows) // 2], bitmap.y + rows[len(rows) // 2]
@@ -93,7 +93,7 @@ class InstancePngWriter(Writer):
     def label_images(
         self, size: tuple[int, int], instances: Instances, numbers: Sequence[int] | None = None
     ) -> dict[str, NDArray[Any]]:
-        """By folder. `numbers` are the objects' ids; by default, those with pixels count up."""
+        """Paint the images to save, by folder. `numbers` are the ids; by default they count up."""
         highest = max(numbers or [len(instances)])
         ids = np.zeros(size[::-1], "uint16" if highest < 1 << 16 else "int32")
         classes = np.zeros(highest + 1, np.min_scalar_type(len(self.classes)))

@@ -35,7 +35,7 @@ class _LabelMapFile:
         return self._labelled(pixels)
 
     def _labelled(self, pixels: NDArray[np.integer]) -> NDArray[np.int16]:
-        """A value that was not there when the file was checked is void."""
+        """Map pixel values to labels. A value that was not there at the check becomes void."""
         places = np.searchsorted(self.values, pixels).clip(max=len(self.values) - 1)
         return np.where(self.values[places] == pixels, self.labels[places], np.int16(-1))
 

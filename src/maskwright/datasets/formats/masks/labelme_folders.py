@@ -14,12 +14,14 @@ _VOID = (-1, 255)
 
 
 def find(folder: Folder) -> list[str]:
+    """List the `label_names.txt` files that have a `label.png` beside them."""
     images = set(folder.images)
     lists = (file for file in folder.files(".txt") if name_of(file) == "label_names.txt")
     return [file for file in lists if f"{parent_of(file)}/label.png" in images]
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
+    """Add each folder's image, with its `label.png` as a label map or as objects."""
     draft.noun = "value"
     images, taken_as = set(folder.images), draft.options.masks_as or "classes"
     cutting: mask_images.Cutting = "components" if taken_as == "components" else "ids"

@@ -18,6 +18,7 @@ from maskwright.datasets.records.findings import Problem
 
 
 def find(folder: Folder) -> list[str]:
+    """List the folder's masks, if each is one object of its image."""
     pairs = pairs_in(folder)
     if not any(map(_is_one_of_many, pairs)):
         return []
@@ -56,6 +57,7 @@ def _has_own_folder(pair: Pair) -> bool:
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
+    """Add each image, with an object for each of its masks."""
     draft.noun = "mask"
     pairs = settled(folder, pairs_in(folder), draft)
     files = [pair.mask for pair in pairs]

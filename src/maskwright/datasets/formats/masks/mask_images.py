@@ -72,8 +72,7 @@ class Histogram(MaskFile):
 
 
 class _Decoded(NamedTuple):
-    """A mask's height x width values; the colour of each, if they index a palette; and the class of
-    each from 1 up, if the file has a channel for each class."""
+    """A decoded mask: its values, their colours if it has a palette, and its channels' classes."""
 
     values: NDArray[Any]
     palette: NDArray[np.int64] | None = None
@@ -86,6 +85,7 @@ def read_values(path: str, reading: Reading) -> NDArray[Any]:
 
 
 def _read(path: str, reading: Reading) -> _Decoded:
+    """Decode a mask file of any type, and apply the `reading` to its values."""
     with images.naming(path), images.open_file(path) as stream:
         if suffix_of(path) == ".npy":
             values, palette, layers = _Decoded(read_labels(path))
@@ -115,6 +115,7 @@ def is_jpeg(path: str) -> bool:
 
 
 def _is_8_bit(values: NDArray[Any]) -> bool:
+    """Whether a mask's values are 8-bit greys or colours."""
     return values.dtype == np.uint8 or int(values.max()) >> 24 == COLOURED >> 24
 
 
@@ -123,13 +124,14 @@ def _smear(values: NDArray[Any]) -> Smear:
 
 
 def rgb_of(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """(..., 3): the inverse of `colour_values`."""
+    """Unpack values to (..., 3) colours. It is the inverse of `colour_values`."""
     wide = values.astype(np.int64)
     channels = [np.where(wide >= COLOURED, wide >> shift, wide) for shift in (16, 8, 0)]
     return np.stack([channel.astype(np.uint8) for channel in channels], -1)
 
 
 def _read_pillow(image: Image.Image) -> tuple[NDArray[Any], NDArray[np.int64] | None]:
+    """Decode an image to one value a pixel, with the colours of its palette if it has one."""
     if image.mode == "P":
         values, table = np.asarray(image), np.zeros((256, 3), np.uint8)
         colours = image.getpalette() or []
@@ -149,6 +151,7 @@ def _read_pillow(image: Image.Image) -> tuple[NDArray[Any], NDArray[np.int64] | 
 
 
 def _read_tiff(stream: Any) -> _Decoded:
+    """Decode a TIFF of values, of colours, or with a channel for each class."""
     images.read_header(stream)  # It applies the limits, and refuses stacks.
     with images.open_image(stream, one_picture=True) as image:
         values, names = image.values(), image.channel_names(0)
@@ -183,6 +186,7 @@ def _from_layers(layers: NDArray[np.bool_], names: Sequence[str]) -> _Decoded:
 
 
 def colour_values(rgb: NDArray[np.uint8]) -> NDArray[Any]:
+    """Pack (..., 3) colours into one value each. A grey keeps its level."""
     red, green, blue = np.moveaxis(rgb, -1, 0)
     if (is_grey := (red == green) & (green == blue)).all():
         return red
@@ -191,11 +195,12 @@ def colour_values(rgb: NDArray[np.uint8]) -> NDArray[Any]:
 
 
 def value_name(value: int) -> str:
+    """Format a value as its number or, for a colour, as `#rrggbb`."""
     return f"#{value - COLOURED:06x}" if value >= COLOURED else str(value)
 
 
 def _areas(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """Each value and its area. Counting runs is far quicker than sorting pixels."""
+    """Count the pixels of each value. Counting runs is far quicker than sorting pixels."""
     flat = values.ravel()
     starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
     lengths = np.diff(starts, append=flat.size)
@@ -209,6 +214,7 @@ def _areas(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
 
 
 def _histogram(mask: _Decoded) -> dict[str, Any]:
+    """Compute the fields of a mask's `Histogram`, in a form that the cache can store."""
     values, palette, layers = mask
     found, areas = _areas(values)
     colours = [] if palette is None else palette[found].tolist()
@@ -218,6 +224,7 @@ def _histogram(mask: _Decoded) -> dict[str, Any]:
 
 
 def _cut(cutting: Cutting, mask: _Decoded) -> dict[str, Any]:
+    """Split a mask into its objects, in a form that the cache can store."""
     values = mask.values
     bitmaps = [(1, _whole(values))] if cutting == "whole" else by_value(values)
     if cutting == "components":
@@ -227,7 +234,7 @@ def _cut(cutting: Cutting, mask: _Decoded) -> dict[str, Any]:
 
 
 def _whole(values: NDArray[Any]) -> Bitmap:
-    """The brighter half of the values; that also cuts a smoothed edge."""
+    """Take a mask as one object: its pixels above half brightness, inverted if black on white."""
     if (top := values.max()) >= COLOURED:
         values = np.maximum.reduce([values >> shift & 255 for shift in (0, 8, 16)])
         top = values.max()
@@ -250,7 +257,7 @@ def by_value(values: NDArray[Any]) -> list[tuple[int, Bitmap]]:
 
 
 def components(bitmap: Bitmap) -> list[Bitmap]:
-    """The parts that touch neither by a side nor by a corner."""
+    """Split a mask into the parts that touch neither by a side nor by a corner."""
     from scipy import ndimage
 
     numbers, _ = ndimage.label(bitmap.pixels, np.ones((3, 3)))
@@ -258,6 +265,7 @@ def components(bitmap: Bitmap) -> list[Bitmap]:
 
 
 def _numbered_bitmaps(numbers: NDArray[Any], left: int, top: int) -> dict[int, Bitmap]:
+    """Cut out the mask of each number above 0, for an array whose corner is at left, top."""
     from scipy import ndimage
 
     return {
@@ -270,7 +278,7 @@ def _numbered_bitmaps(numbers: NDArray[Any], left: int, top: int) -> dict[int, B
 def _examined(
     paths: Sequence[str], root: str, question: str, reading: Reading, work: Callable[..., Any]
 ) -> list[tuple[tuple[str, tuple[int, int], str], dict[str, Any]]]:
-    """For each file, the fields of a MaskFile, and what `work` makes of its values."""
+    """Decode each file and apply `work`, with a cache. Returns MaskFile fields and results."""
 
     def examine(path: str) -> dict[str, Any]:
         try:
@@ -290,6 +298,7 @@ def _examined(
 
 
 def histograms(paths: Sequence[str], root: str, reading: Reading = "indices") -> list[Histogram]:
+    """Measure the area of each value in each of these mask files."""
     return [
         Histogram(
             *file,
@@ -316,7 +325,7 @@ def are_binary(paths: Sequence[str], root: str) -> bool:
 def cut(
     paths: Sequence[str], root: str, cutting: Cutting, reading: Reading = "indices"
 ) -> list[InstanceMasks]:
-    """The objects of each file: one for each value but 0, for each part of one, or one in all."""
+    """Split each file into objects: one for each value but 0, each part of one, or one in all."""
     return [
         InstanceMasks(
             *file,
@@ -330,7 +339,7 @@ def cut(
 
 
 def accept(draft: Draft, image: int, mask: MaskFile) -> bool:
-    """Hold an image to its mask's size or, if the mask is unreadable, leave the image out."""
+    """Require an image to have its mask's size. If the mask is damaged, drop it and give False."""
     entry = draft.entries[image]
     draft.accounted.add(mask.path)
     if mask.error:

@@ -32,12 +32,14 @@ _SAMPLED_MASKS = 24
 
 
 def sniff(text: str, path: str) -> bool:
+    """Whether a text file lists pairs of an image and its mask."""
     pairs = filter(None, map(_LISTED_PAIR.fullmatch, first_lines(text)))
     # With a further comma, it is a table with a column between the two, as VisA's are.
     return any(pair[1].count(",") == pair[2].count(",") for pair in pairs)
 
 
 def find(folder: Folder) -> list[str]:
+    """List the folder's files of pairs or, if it has none, its masks."""
     return ([] if folder.masks else _lists(folder)) or [pair.mask for pair in pairs_in(folder)]
 
 
@@ -47,7 +49,7 @@ def _lists(folder: Folder) -> list[str]:
 
 
 def _listed_pairs(folder: Folder, files: list[str], draft: Draft) -> list[Pair]:
-    """From SegNet's lists, whose lines are `image label`."""
+    """Read the pairs in lists such as SegNet's, whose lines are `image label`."""
     pairs = []
     for file in files:
         split, finder = split_named(stem_of(file)), ImageFinder(folder, file)
@@ -65,6 +67,7 @@ def _listed_pairs(folder: Folder, files: list[str], draft: Draft) -> list[Pair]:
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> str:
+    """Add each image with its mask, as objects or as a label map. Returns the format's name."""
     is_listed = suffix_of(files[0]) in SUFFIXES
     pairs = _listed_pairs(folder, files, draft) if is_listed else pairs_in(folder)
     families = _one_family(pairs, folder, draft)
@@ -116,7 +119,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
 
 
 def _one_family(pairs: list[Pair], folder: Folder, draft: Draft) -> tuple[list[Pair], list[Pair]]:
-    """The masks to read and, where instance ids have label maps beside them, those too."""
+    """Choose the masks to read, and any label maps that give their classes. Refuses rivals."""
     by_family = defaultdict(list)
     by_image: dict[str, dict[str, str]] = defaultdict(dict)
     for pair in pairs:
@@ -141,7 +144,7 @@ def _mask_set(folder: Folder, pairs: list[Pair], draft: Draft) -> MaskSet:
 def _judge(
     masks: MaskSet, family: str, is_listed: bool, has_sound: bool, draft: Draft
 ) -> tuple[str, str, bool]:
-    """Instances or classes, the reason, and whether that settles it."""
+    """Decide whether masks hold instances or classes. Returns that, why, and whether it is sure."""
     word = name_of(family)
     if masks.why_classes:
         return "classes", masks.why_classes, True

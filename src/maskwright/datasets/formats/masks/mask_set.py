@@ -91,6 +91,7 @@ class MaskSet:
 
     @property
     def is_binary(self) -> bool:
+        """Whether the masks have only one value besides 0, and are not all void."""
         return bool(self.values.keys() - self.void) and len(self.values.keys() - {0}) <= 1
 
     @property
@@ -104,10 +105,11 @@ class MaskSet:
         return names[0] if len(names) == 1 else UNNAMED
 
     def first_with(self, value: int) -> str:
+        """Find the first file that has this value."""
         return next(file.path for file in self.files if value in file.areas)
 
     def classes(self, draft: Draft, has_background: bool = True) -> dict[int, int]:
-        """The draft's label for each value; for 0, only if the background is a class."""
+        """Add the classes to the draft, and return each value's label. 0 needs `has_background`."""
         values = [value for value in self.values if value not in self.void]
         coloured = any(value >= COLOURED for value in values)
         if len(values) > (_MAX_COLOURS if coloured else MAX_CLASSES):
@@ -134,11 +136,13 @@ class MaskSet:
         return labels
 
     def _unnamed(self, values: list[int]) -> dict[int, tuple[str, int | None]]:
+        """Give each value a class name where no list does: its number or its colour."""
         if self.is_black_and_white:
             return {value: (UNNAMED if value else BACKGROUND, None) for value in values}
         return {value: (value_name(value), None) for value in values}
 
     def _named(self, values: list[int], draft: Draft) -> dict[int, tuple[str, int | None]]:
+        """Give each value its name and id from the list of classes. Refuses a value with none."""
         assert self.names
         names, by_number = self.names.names, self.names.by_number
         known: dict[int, tuple[str, int | None]] = {k: (n, k) for k, n in by_number.items()}
@@ -197,17 +201,19 @@ def _may_be_strokes(options: ReadOptions) -> bool:
 
 
 def _mixes_whites(files: list[Histogram]) -> bool:
-    """Some masks are 0/1 and others 0/255: a void 255 would lie beside a 1 somewhere."""
+    """Whether some masks are 0/1 and the others 0/255, so that 255 can't be void."""
     return {tuple(sorted(file.areas.keys() - {0})) for file in files} - {()} == {(1,), (255,)}
 
 
 def _disagrees(file: Histogram, colours: dict[int, int]) -> bool:
+    """Whether a file gives its values other colours than the rest of the masks do."""
     if file.palette:
         return any(colours[index] != colour for index, colour in file.palette.items())
     return bool(colours) and not file.areas.keys() <= colours.keys()
 
 
 def _totals(files: list[Histogram]) -> dict[int, int]:
+    """Add up the area of each value over these files, in ascending order of value."""
     totals: Counter[int] = Counter()
     for file in files:
         totals.update(file.areas)
@@ -221,7 +227,7 @@ def _restoring(
     names: ClassList | None,
     draft: Draft,
 ) -> Reading | None:
-    """How to read masks that JPEG or anti-aliasing has smeared; None if they are clean."""
+    """Choose how to read masks that JPEG or anti-aliasing has smeared; None if they are clean."""
     painted = [file for file in files if len(file.areas) > 1]
     smeared = [f for f in painted if f.smear.found or (is_jpeg(f.path) and len(f.areas) > 2)]
     totals, top = _totals(files), max(_totals(smeared), default=255)
@@ -259,7 +265,7 @@ def _rgb(values: list[int]) -> list[Colour]:
 
 
 def _is_smoothed(areas: dict[int, int], colours: dict[int, int]) -> bool:
-    """Black and white, with a thin fringe of many greys."""
+    """Whether masks are black and white, with a thin fringe of many greys."""
     if len(areas) < 12 or any(colours.get(value, value) > 255 for value in areas):
         return False
     greys = [(colours.get(value, value), area) for value, area in areas.items()]

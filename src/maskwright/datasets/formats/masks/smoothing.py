@@ -27,7 +27,7 @@ class Smear(NamedTuple):
 
 
 def smear_of(values: NDArray[Any]) -> Smear:
-    """Works on the runs along the rows of (height, width) grey levels or packed colours."""
+    """Measure how smeared a mask of (height, width) greys or packed colours is, from its runs."""
     flat, width = values.ravel(), values.shape[1]
     starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
     lengths, runs = np.diff(starts, append=flat.size), flat[starts]
@@ -49,7 +49,7 @@ def smear_of(values: NDArray[Any]) -> Smear:
 
 
 def merged(colours: Iterable[Colour], known: Sequence[Colour] = ()) -> list[Colour]:
-    """The known colours, and then each of the others that is no shade of one before it."""
+    """Add to the known colours each of the others that is no shade of one before it."""
     kept = list(known)
     for colour in colours:
         if _distance(colour, kept) > 2 * _SAME:
@@ -58,7 +58,7 @@ def merged(colours: Iterable[Colour], known: Sequence[Colour] = ()) -> list[Colo
 
 
 def flattened(rgb: NDArray[np.uint8], palette: Sequence[Colour]) -> NDArray[np.uint8]:
-    """(height, width, 3) with each pixel in its region's colour, or the palette's nearest to it."""
+    """Give each pixel of an RGB mask its region's colour, or the palette's nearest to that."""
     from scipy import ndimage
 
     colours = _flat_colours(rgb)
@@ -80,11 +80,12 @@ def flattened(rgb: NDArray[np.uint8], palette: Sequence[Colour]) -> NDArray[np.u
 
 
 def _distance(colour: Colour, others: Sequence[Colour]) -> int:
+    """The largest difference in any channel between a colour and the nearest of the others."""
     return int(np.abs(np.reshape(others, (-1, 3)) - colour).max(1).min(initial=255))
 
 
 def _typical(pixels: NDArray[np.uint8]) -> Colour:
-    """The median, less JPEG's rounding of greys to tints, and of 0, 128 and 255."""
+    """Find the median colour of some pixels, and undo JPEG's drift from greys, 0, 128 and 255."""
     colour = np.median(pixels, 0)
     colour = np.full(3, colour.mean()) if np.ptp(colour) <= 6 else colour
     for level in (0, 128, 255):
@@ -93,7 +94,7 @@ def _typical(pixels: NDArray[np.uint8]) -> Colour:
 
 
 def _flat_colours(rgb: NDArray[np.uint8]) -> list[Colour]:
-    """The colours of the flat parts, the commonest first."""
+    """List the colours of an image's flat parts, the commonest first."""
     from scipy import ndimage
 
     def spread(side: int) -> NDArray[np.uint8]:
@@ -115,7 +116,7 @@ def _flat_colours(rgb: NDArray[np.uint8]) -> list[Colour]:
 
 
 def _assign(rgb: NDArray[np.uint8], colours: list[Colour]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Each pixel's index in `colours`, and how far it is from that colour.
+    """Assign each pixel to one of `colours`. Returns the indices, and the distances to them.
 
     A fringe between red and black is nearest to dark red, so it may only take a colour that has a
     solid part close by.
