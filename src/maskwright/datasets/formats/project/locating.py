@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images import stored_at
 from maskwright.datasets.formats.project.stored import (
     ImageLabels,
     ProjectSettings,
@@ -41,7 +42,7 @@ def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
     """A hash of each of these files that can be read. A slide is sampled, and so is quick too."""
     digests = {}
     for name in names:
-        with suppress(OSError), (folder / name).open("rb") as file:
+        with suppress(OSError), stored_at(folder / name).open("rb") as file:
             length = file.seek(0, io.SEEK_END)
             digest = hashlib.blake2b(b"%d" % length, digest_size=8)
             for place in range(0, length, max(length // _CHUNKS, _CHUNK_BYTES)):
