@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from inspect import signature
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
@@ -77,17 +79,24 @@ def _result_file(project: Path, name: str) -> Response:
 def _endpoint(
     handler: Handler, session: Session, needs_thread: bool
 ) -> Callable[[Request], Awaitable[Response]]:
-    request_type = get_type_hints(handler).get("request")
+    fields = [
+        (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default)
+        for p in signature(handler).parameters.values()
+        if p.name not in ("session", "key")
+    ]
+    whole_body, fields_type = handler.__annotations__.get("request"), msgspec.defstruct("", fields)
 
     def answer(request: Request, body: bytes) -> Response:
-        arguments: dict[str, Any] = dict(request.path_params)
+        arguments: dict[str, Any] = {}
         try:
-            if request_type and request.method in ("GET", "HEAD"):
+            if whole_body:
+                arguments = {"request": msgspec.json.decode(body, type=whole_body)}
+            elif request.method in ("GET", "HEAD"):
                 query = dict(request.query_params)
-                arguments["request"] = msgspec.convert(query, request_type, strict=False)
-            elif request_type:
-                arguments["request"] = msgspec.json.decode(body, type=request_type)
-            result = handler(session, **arguments)
+                arguments = asdict(msgspec.convert(query, fields_type, strict=False))
+            elif fields:
+                arguments = asdict(msgspec.json.decode(body, type=fields_type))
+            result = handler(session, **request.path_params, **arguments)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return PlainTextResponse(f"The request can't be used: {error}.", 400)
         except OSError as error:

@@ -1,11 +1,15 @@
-"""What the page may ask. A route is a plain function of the session and a typed request."""
+"""The API that the page calls.
+
+A handler takes the session, any `key` in its path, and typed fields of the query of a GET or else
+of the JSON body. A parameter called `request` takes the whole body.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
 from msgspec.structs import replace
 from starlette.responses import Response
 
@@ -13,7 +17,13 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.images.pixel_size import parse_pixel_size
 from maskwright.core.options.checking import Natural, Share
 from maskwright.core.tasks import Task
-from maskwright.datasets.formats.project.stored import BoxMask, ClassName, ImageLabels, LabelClass
+from maskwright.datasets.formats.project.stored import (
+    BoxMask,
+    ClassName,
+    Colour,
+    ImageLabels,
+    LabelClass,
+)
 from maskwright.labelling.jobs.exporting.archive import Export, discard_unfinished, list_exports
 from maskwright.labelling.jobs.exporting.labels import export_labels, label_formats
 from maskwright.labelling.jobs.exporting.predictions import export_predictions
@@ -22,17 +32,17 @@ from maskwright.labelling.jobs.proposing import core_around
 from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.training import run_round
 from maskwright.labelling.jobs.worker import Worker
-from maskwright.labelling.project import classes
+from maskwright.labelling.project import classes as class_list
 from maskwright.labelling.project.changes import Change
 from maskwright.labelling.project.pictures import Look
 from maskwright.labelling.server.session import Session
 
+_Level = Annotated[int, Meta(ge=0, le=20)]
+_Minutes = Annotated[float, Meta(gt=0, le=1440)]
+_FewKeys = Annotated[tuple[str, ...], Meta(max_length=4)]
 Handler = Callable[..., object]
 ROUTES: list[tuple[str, str, Handler, bool]] = []
-"""Method, path below `api/`, handler, and whether it may take long and so needs a thread.
-
-A handler's `request` is the query of a GET, or else the body.
-"""
+"""Method, path below `api/`, handler, and whether it may take long and so needs a thread."""
 
 
 def _route(method: str, path: str, needs_thread: bool = True) -> Callable[[Handler], Handler]:
@@ -45,17 +55,10 @@ def _route(method: str, path: str, needs_thread: bool = True) -> Callable[[Handl
     return listed
 
 
-class _StatusQuery(Struct):
-    """The query of `GET status`."""
-
-    since: int = -1
-    image: str = ""
-
-
 # On a busy machine, waking a thread and hearing back takes twenty times as long as the work.
 @_route("GET", "status", needs_thread=False)
-def status(session: Session, request: _StatusQuery) -> dict[str, Any]:
-    return session.status(request.since, request.image)
+def status(session: Session, since: int = -1, image: str = "") -> dict[str, Any]:
+    return session.status(since, image)
 
 
 @_route("GET", "images")
@@ -78,19 +81,12 @@ def image(session: Session, key: str) -> dict[str, Any]:
     }
 
 
-class _TileQuery(Struct):
-    """The query for one tile of an image."""
-
-    level: Annotated[int, Meta(ge=0, le=20)]
-    column: Natural
-    row: Natural
-    look: str = "null"
-
-
 @_route("GET", "images/{key}/tile")
-def tile(session: Session, key: str, request: _TileQuery) -> Response:
-    look = msgspec.json.decode(request.look, type=Look | None)
-    content, kind = session.pictures[key].tile(request.level, request.column, request.row, look)
+def tile(
+    session: Session, key: str, level: _Level, column: Natural, row: Natural, look: str = "null"
+) -> Response:
+    chosen = msgspec.json.decode(look, type=Look | None)
+    content, kind = session.pictures[key].tile(level, column, row, chosen)
     return Response(content, media_type=kind)
 
 
@@ -106,17 +102,11 @@ def change(session: Session, key: str, request: Change) -> dict[str, int]:
     return {"revision": session.project.change(key, request, partial(session.blank_labels, key))}
 
 
-class _Focus(Struct):
-    """The view on screen and the next images, for SAM to encode ahead."""
-
-    view: AnyBox
-    look: Look | None = None
-    ahead: Annotated[tuple[str, ...], Meta(max_length=4)] = ()
-
-
 @_route("POST", "images/{key}/focus")
-def focus(session: Session, key: str, request: _Focus) -> None:
-    session.outliner.focus(key, request.view, request.look, request.ahead)
+def focus(
+    session: Session, key: str, view: AnyBox, look: Look | None = None, ahead: _FewKeys = ()
+) -> None:
+    session.outliner.focus(key, view, look, ahead)
 
 
 @_route("POST", "images/{key}/outline")
@@ -125,16 +115,9 @@ def outline(session: Session, key: str, request: Prompt) -> dict[str, Any]:
     return {"ready": bool(bitmap), "mask": BoxMask.of(bitmap) if bitmap and bitmap.area else None}
 
 
-class _Point(Struct):
-    """The place in an image that proposals are wanted around."""
-
-    x: int = 0
-    y: int = 0
-
-
 @_route("GET", "images/{key}/proposals")
-def proposals(session: Session, key: str, request: _Point) -> dict[str, Any] | None:
-    if not (answer := session.adviser.opinion(key, max(request.x, 0), max(request.y, 0))):
+def proposals(session: Session, key: str, x: int = 0, y: int = 0) -> dict[str, Any] | None:
+    if not (answer := session.adviser.opinion(key, max(x, 0), max(y, 0))):
         return None
     trained, proposer, found = answer
     return {
@@ -147,75 +130,43 @@ def proposals(session: Session, key: str, request: _Point) -> dict[str, Any] | N
     }
 
 
-class _NewClass(Struct):
-    """The body of `POST classes`."""
-
-    name: ClassName
-
-
 @_route("POST", "classes")
-def add_class(session: Session, request: _NewClass) -> LabelClass:
+def add_class(session: Session, name: ClassName) -> LabelClass:
     known = session.project.settings.classes
-    if (entry := classes.add_classes(session.project, [request.name])[0]) in known:
+    if (entry := class_list.add_classes(session.project, [name])[0]) in known:
         raise MaskwrightError(f"There is a class called {entry.name} already.")
     return entry
 
 
-class _PlacedClass(LabelClass, frozen=True):
-    """The body of `PUT classes`. `place` is where one that was removed goes in the list."""
-
-    place: Natural | None = None
-
-
 @_route("PUT", "classes")
-def put_class(session: Session, request: _PlacedClass) -> None:
-    entry = LabelClass(request.id, request.name, request.colour)
-    classes.put_class(session.project, entry, request.place)
+def put_class(
+    session: Session, id: int, name: ClassName, colour: Colour, place: Natural | None = None
+) -> None:
+    class_list.put_class(session.project, LabelClass(id, name, colour), place)
 
 
 @_route("DELETE", "classes")
-def remove_class(session: Session, request: LabelClass) -> None:
-    classes.remove_class(session.project, request.id)
-
-
-class _TaskChoice(Struct):
-    """The body of `PUT task`."""
-
-    task: Task
-    classes: tuple[ClassName, ...] = ()
+def remove_class(session: Session, id: int) -> None:
+    class_list.remove_class(session.project, id)
 
 
 @_route("PUT", "task")
-def set_task(session: Session, request: _TaskChoice) -> None:
-    if session.rounds.all and (request.classes or request.task != session.project.settings.task):
+def set_task(session: Session, task: Task, classes: tuple[ClassName, ...] = ()) -> None:
+    if session.rounds.all and (classes or task != session.project.settings.task):
         raise MaskwrightError("The task can't change once there is a model.")
-    classes.set_up(session.project, request.task, list(request.classes))
-
-
-class _Verdict(Struct):
-    """The body of `POST presumed-empty`."""
-
-    are_empty: bool
+    class_list.set_up(session.project, task, list(classes))
 
 
 @_route("POST", "presumed-empty")
-def settle_presumed_empty(session: Session, request: _Verdict) -> None:
-    """Confirm or reopen the images that version 0.2 imported as finished with no labels."""
-    session.project.settle_presumed_empty(request.are_empty)
-
-
-class _Training(Struct):
-    """The body of `POST train`."""
-
-    minutes: Annotated[float, Meta(gt=0, le=1440)] = 1
-    widen_validation: bool = False
+def settle_presumed_empty(session: Session, are_empty: bool) -> None:
+    session.project.settle_presumed_empty(are_empty)
 
 
 @_route("POST", "train")
-def train(session: Session, request: _Training) -> None:
+def train(session: Session, minutes: _Minutes = 1, widen_validation: bool = False) -> None:
     if not any(each.is_used and each.counts for each in session.project.summaries.values()):
         raise MaskwrightError("There is nothing to learn from yet. Label an image, and finish it.")
-    arguments = session.rounds, session.listing.names, request.minutes, request.widen_validation
+    arguments = session.rounds, session.listing.names, minutes, widen_validation
     session.runner.start("train", partial(run_round, *arguments))
 
 
@@ -224,25 +175,22 @@ def stop(session: Session) -> None:
     session.runner.stop()
 
 
-class _Settings(Struct):
-    """The body of `PUT settings`. What it leaves out stays as it is."""
-
-    pixel_size: Annotated[str, Meta(max_length=100)] | None = None
-    min_scores: dict[int, Share] = msgspec.field(default_factory=dict)
-    quick: bool | None = None
-
-
 @_route("PUT", "settings")
-def put_settings(session: Session, request: _Settings) -> None:
+def put_settings(
+    session: Session,
+    pixel_size: Annotated[str, Meta(max_length=100)] | None = None,
+    min_scores: dict[int, Share] | None = None,
+    quick: bool | None = None,
+) -> None:
     with session.project.lock:
         settings = session.project.settings
-        settings = replace(settings, min_scores=settings.min_scores | request.min_scores)
-        if request.pixel_size is not None:
-            if text := request.pixel_size.strip():
+        settings = replace(settings, min_scores=settings.min_scores | (min_scores or {}))
+        if pixel_size is not None:
+            if text := pixel_size.strip():
                 parse_pixel_size(text)  # which refuses what is no size
             settings = replace(settings, pixel_size=text or None)
-        if request.quick is not None:
-            settings = replace(settings, quick=request.quick)
+        if quick is not None:
+            settings = replace(settings, quick=quick)
         session.project.save_settings(settings)
 
 
@@ -258,17 +206,11 @@ def predict(session: Session) -> None:
     _export(session, partial(export_predictions, session.snapshot, trained))
 
 
-class _Converting(Struct):
-    """The body of `POST export/labels`."""
-
-    format: str
-
-
 @_route("POST", "export/labels")
-def convert(session: Session, request: _Converting) -> None:
-    if request.format not in (formats := label_formats(session.project.settings.spec)):
+def convert(session: Session, format: str) -> None:
+    if format not in (formats := label_formats(session.project.settings.spec)):
         raise MaskwrightError(f"The format must be one of {', '.join(formats)}.")
-    _export(session, partial(export_labels, session.snapshot, request.format))
+    _export(session, partial(export_labels, session.snapshot, format))
 
 
 def _export(session: Session, write: Callable[[], Result]) -> None:
