@@ -9,7 +9,7 @@ from maskwright.core.masks import Bitmap
 from maskwright.datasets.formats.project.stored import BoxMask, LabelledObject
 from maskwright.labelling.jobs import adviser
 from maskwright.labelling.jobs.outlining.outliner import Outliner
-from maskwright.labelling.jobs.proposing import Opinion
+from maskwright.labelling.jobs.proposing import Proposals
 from maskwright.labelling.project.classes import set_task
 from maskwright.labelling.project.opening import opened
 
@@ -55,7 +55,7 @@ class StandIns:
 
     Attributes:
         proposals: (box, class id, score) of each, the same on every image.
-        facts: further fields of each `Opinion`.
+        facts: further fields of each `Proposals`.
     """
 
     def __init__(self, monkeypatch):
@@ -84,7 +84,7 @@ class StandIns:
             shape = {} if project.settings.task == "boxes" else {"mask": mask}
             facts = {"round": trained.number, "score": score}
             objects.append(LabelledObject(f"p{at}", box, "model", number, **shape, **facts))
-        return Opinion(
+        return Proposals(
             objects, (0, 0, SIDE, SIDE), 0.5, self.suspects if labels else [], **self.facts
         )
 

@@ -14,10 +14,10 @@ from maskwright.core.masks import Bitmap
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.datasets.formats.project.stored import key_of
-from maskwright.labelling.jobs.outlining.embeddings import EmbeddingCache, Sight
-from maskwright.labelling.jobs.outlining.prompt import Prompt, tidied
+from maskwright.labelling.jobs.outlining.embeddings import EmbeddingCache, EmbeddingKey
+from maskwright.labelling.jobs.outlining.prompt import Prompt, postprocess
 from maskwright.labelling.jobs.outlining.windows import side_of, window_for
-from maskwright.labelling.jobs.suggesting import most_telling
+from maskwright.labelling.jobs.suggesting import most_informative
 from maskwright.labelling.jobs.training import _is_no_worse, _preset_after_fast
 from maskwright.models.prompted import Outlines, Sam
 
@@ -37,9 +37,9 @@ def test_embeddings_outlast_the_server_within_their_bound(tmp_path):
     embedding = tiny_sam().encode(np.zeros((8, 8, 3), np.uint8), 64)
     cache = EmbeddingCache(tmp_path, 3 * len(embedding.to_bytes()))
     for number in range(5):
-        cache.put(Sight("s", (number, 0, 8, 8)), embedding)
+        cache.put(EmbeddingKey("s", (number, 0, 8, 8)), embedding)
     again = EmbeddingCache(tmp_path)
-    sound, damaged, _ = (Sight("s", window) for window in again.windows("s"))
+    sound, damaged, _ = (EmbeddingKey("s", window) for window in again.windows("s"))
     next(tmp_path.glob(f"s_{damaged.window[0]}_*")).write_bytes(b"cut short")
     assert again.get(sound).cells.shape == embedding.cells.shape
     assert again.get(damaged) is None and len(again.windows("s")) == 2
@@ -51,13 +51,13 @@ def test_an_outline_loses_specks_and_pinholes(box, area):
     pixels[:, :20] = pixels[:, 30:40] = pixels[0, 59] = True
     pixels[5, 5] = False
     prompt = Prompt((0, 0, 60, 20), None, ((110.5, 10.5),), (1,), box)
-    assert tidied(Bitmap(pixels, 100, 0), prompt).area == area
+    assert postprocess(Bitmap(pixels, 100, 0), prompt).area == area
 
 
 def test_the_suggestion_is_both_doubtful_and_new():
     seen, unlike = np.zeros(2), np.ones(2)
     candidates = {"sure": (0.1, unlike), "known": (0.9, seen), "both": (0.9, unlike)}
-    assert most_telling(candidates, [seen]) == "both"
+    assert most_informative(candidates, [seen]) == "both"
 
 
 @pytest.mark.parametrize(
@@ -71,12 +71,12 @@ def test_a_long_round_makes_a_detector_accurate(minutes, label_map, preset):
 
 
 @pytest.mark.parametrize(
-    ("ap", "ap50", "is_flattered", "kept"),
+    ("ap", "ap50", "drew_the_labels", "kept"),
     [(61, 70, False, True), (59, 90, False, False), (59, 90, True, True), (59, 70, True, False)],
 )
-def test_a_model_cannot_stay_in_use_by_matching_its_own_outlines(ap, ap50, is_flattered, kept):
+def test_a_model_cannot_stay_in_use_by_matching_its_own_outlines(ap, ap50, drew_the_labels, kept):
     new, old = {"mask_ap": ap, "mask_ap50": ap50}, {"mask_ap": 60, "mask_ap50": 80}
-    assert _is_no_worse(new, old, "mask_ap", is_flattered) == kept
+    assert _is_no_worse(new, old, "mask_ap", drew_the_labels) == kept
 
 
 def test_on_a_slide_the_zoomed_view_is_encoded_and_masks_are_in_its_pixels(tmp_path, monkeypatch):

@@ -60,9 +60,9 @@ def test_every_area_is_proposed_and_regions_are_counted_as_in_counts_csv(tmp_pat
     label_map = np.zeros((64, 64), np.int16)
     label_map[10:30, 10:30], label_map[15:20, 15:20], label_map[50, 50] = 1, 2, 1
     monkeypatch.setattr(Predictor, "run", lambda *_, **__: label_map)
-    opinion = proposed(monkeypatch, card, torch.nn.Identity(), file)
-    assert [each.mask.bitmap().area for each in opinion.objects] == [375, 1, 25]
-    assert opinion.regions == 2  # The inner area is a part of the outer one's region.
+    found = proposed(monkeypatch, card, torch.nn.Identity(), file)
+    assert [each.mask.bitmap().area for each in found.objects] == [375, 1, 25]
+    assert found.regions == 2  # The inner area is a part of the outer one's region.
 
 
 def test_a_part_of_a_slide_is_seen_at_the_scale_of_training(tmp_path, monkeypatch):
@@ -77,8 +77,8 @@ def test_a_part_of_a_slide_is_seen_at_the_scale_of_training(tmp_path, monkeypatc
         return Instances(np.zeros((0, 4)), scores=np.zeros(0))
 
     monkeypatch.setattr(Predictor, "run", run)
-    opinion = proposed(monkeypatch, replace(card, preprocessing=steps), torch.nn.Identity(), file)
-    assert (opinion.core, seen) == ((2048, 0, 3072, 512), [(4096, 1024)])
+    found = proposed(monkeypatch, replace(card, preprocessing=steps), torch.nn.Identity(), file)
+    assert (found.core, seen) == ((2048, 0, 3072, 512), [(4096, 1024)])
 
 
 @pytest.fixture

@@ -52,16 +52,16 @@ def label(
         opening = opened(Path(images), Path(out), classes, start, unlabelled, as_paths(masks or ()))
         project = stack.enter_context(opening)
         session = stack.enter_context(closing(Session(project)))
-        addresses = stack.enter_context(serving(session, listener))
+        address, single_use = stack.enter_context(serving(session, listener))
         count = counted(len(session.listing.names), "image")
         logger.info("Labelling %s. Changes are saved in %s at once; Ctrl-C stops.", count, out)
         with suppress(KeyboardInterrupt):
             if on_ready:
-                on_ready(addresses.whole)
+                on_ready(address)
             else:
-                logger.info("%s", addresses.whole)
+                logger.info("%s", address)
             if not no_browser:
-                threading.Thread(target=webbrowser.open, args=[addresses.once], daemon=True).start()
+                threading.Thread(target=webbrowser.open, args=[single_use], daemon=True).start()
             # In short waits, since on Windows an endless one is deaf to Ctrl-C.
             while not (cancel or threading.Event()).wait(0.25):
                 pass

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,9 +16,9 @@ from msgspec import json, structs
 from maskwright.core.errors import CancelledError, MaskwrightError
 from maskwright.datasets.formats.project.stored import LabelledObject, Round
 from maskwright.labelling.jobs.mistakes import Suspect
-from maskwright.labelling.jobs.proposing import Opinion, core_around, propose
+from maskwright.labelling.jobs.proposing import Proposals, core_around, propose
 from maskwright.labelling.jobs.snapshot import Snapshot
-from maskwright.labelling.jobs.suggesting import Descriptor, descriptor_of, most_telling
+from maskwright.labelling.jobs.suggesting import Descriptor, descriptor_of, most_informative
 from maskwright.labelling.jobs.worker import Worker
 from maskwright.labelling.project.listing import file_key
 from maskwright.labelling.project.pictures import Picture, Pictures, PixelBox
@@ -27,7 +27,7 @@ from maskwright.labelling.project.rounds import Rounds
 
 logger = logging.getLogger(__name__)
 _NICENESS, _MOST_MISTAKES = 10, 500
-_CANDIDATES, _FINISHED_COMPARED, _OPINIONS_KEPT = 24, 48, 64
+_CANDIDATES, _FINISHED_COMPARED, _PROPOSALS_KEPT = 24, 48, 64
 _Task = Callable[[], None]
 
 
@@ -44,17 +44,17 @@ class _Model(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Note:
-    """What is kept of an opinion: by which model, on which revision of the labels."""
+class _Record:
+    """What is kept of an proposals: by which model, on which revision of the labels."""
 
-    model: _Model | None = None
+    model_key: str = ""
     revision: int = 0
-    doubt: float = 0.0
-    suspects: tuple[Suspect, ...] = ()
+    uncertainty: float = 0.0
+    suspects: Sequence[Suspect] = ()
 
 
 class Adviser:
-    """Runs the current model on the project's images, and keeps its `Opinion` of each.
+    """Runs the current model on the project's images, and keeps its `Proposals` of each.
 
     One thread serves the image on screen first, and surveys others while no job is running.
     """
@@ -67,16 +67,15 @@ class Adviser:
         self._worker, self._wake, self._is_closed = Worker(_NICENESS), threading.Event(), False
         self._lock = threading.Lock()
         self._wanted: tuple[str, PixelBox] | None = None
-        self._opinions: OrderedDict[tuple[object, ...], Opinion | str] = OrderedDict()
-        self._notes: dict[str, _Note] = {}
-        self._suspicious: dict[str, _Note] = {}
-        self._suspicious_version = 0
-        self._ranked: tuple[object, list[tuple[str, Suspect]]] = None, []
+        self._proposals: OrderedDict[tuple[object, ...], Proposals | str] = OrderedDict()
+        self._records: dict[str, _Record] = {}
+        self._suspicious: dict[str, _Record] = {}
+        self._ranked: dict[str | None, list[tuple[str, Suspect]]] = {}
         self._descriptors: dict[str, Descriptor | None] = {}
         self._visited: set[str] = set()
         self._on_screen = ""
         # Replaced only when a survey ends, or SAM would encode ahead for each passing favourite.
-        self._doubts: dict[str, float] = {}
+        self._uncertainties: dict[str, float] = {}
         self._surveyed: tuple[object, ...] = ()
         self._imported = [key for key, each in self._project.summaries.items() if each.is_imported]
         self._unchecked: tuple[_Model | None, int] = None, 0
@@ -103,15 +102,15 @@ class Adviser:
         (model, unchecked), total = self._unchecked, len(self._imported)
         return {"done": total - unchecked if model and model == self._model else 0, "total": total}
 
-    def opinion(self, key: str, x: int, y: int) -> tuple[Round, str, Opinion] | None:
+    def proposals(self, key: str, x: int, y: int) -> tuple[Round, str, Proposals] | None:
         """With its round and its `proposer`. None while it is being worked out."""
         if not (model := self._model):
             raise MaskwrightError("There is no model yet.")
         core = core_around(self._pictures[key].reader, x, y)
         with self._lock:
-            known = self._opinions.get((model.key, key, core))
+            known = self._proposals.get((model.key, key, core))
             if isinstance(known, str):  # a failure, which is told once and then tried again
-                del self._opinions[model.key, key, core]
+                del self._proposals[model.key, key, core]
                 raise MaskwrightError(known)
             if not known:
                 self._wanted = key, core
@@ -128,26 +127,24 @@ class Adviser:
             self._wake.set()
         known = {key: each for key, each in self._descriptors.copy().items() if each is not None}
         fresh = {
-            key: (doubt, known[key])
-            for key, doubt in self._doubts.items()
+            key: (uncertainty, known[key])
+            for key, uncertainty in self._uncertainties.items()
             if key in names and key in known and not is_used(key) and key not in self._visited
         }
         if not fresh:
             return self._progress.next_unfinished(here)
-        return most_telling(fresh, [d for key, d in known.items() if key == here or is_used(key)])
+        return most_informative(
+            fresh, [d for key, d in known.items() if key == here or is_used(key)]
+        )
 
     def suspects(self) -> list[tuple[str, Suspect]]:
         """Return the model's likeliest label mistakes, the surest first, each with its image."""
         with self._lock:
-            if self._ranked[0] != (state := (self.proposer, self._suspicious_version)):
-                found = (
-                    (key, suspect)
-                    for key, note in self._suspicious.items()
-                    if note.model and note.model.key == state[0]
-                    for suspect in note.suspects
-                )
-                self._ranked = state, nlargest(_MOST_MISTAKES, found, lambda s: s[1].score or 0)
-            return self._ranked[1]
+            if (model_key := self.proposer) not in self._ranked:
+                own = [pair for pair in self._suspicious.items() if pair[1].model_key == model_key]
+                found = ((key, suspect) for key, record in own for suspect in record.suspects)
+                self._ranked[model_key] = nlargest(_MOST_MISTAKES, found, lambda s: s[1].score or 0)
+            return self._ranked[model_key]
 
     @property
     def _model(self) -> _Model | None:
@@ -181,9 +178,9 @@ class Adviser:
     def _serve(self) -> None:
         with self._lock:
             wanted, self._wanted, model = self._wanted, None, self._model
-            if not (wanted and model) or (model.key, *wanted) in self._opinions:
+            if not (wanted and model) or (model.key, *wanted) in self._proposals:
                 return
-        self._consult(model, *wanted)
+        self._predict(model, *wanted)
 
     def _survey(self, model: _Model | None, on_screen: str) -> Iterator[_Task]:
         """What is still to do, the most urgent first."""
@@ -197,8 +194,8 @@ class Adviser:
         mended = [key for key in (on_screen, *self._suspicious.copy()) if self._is_imported(key)]
         for key in (*mended, *candidates):
             if model and self._is_due(model, key):
-                yield partial(self._consult, model, key, None)
-        self._doubts = {key: self._notes.get(key, _Note()).doubt for key in candidates}
+                yield partial(self._predict, model, key, None)
+        self._uncertainties = {k: self._records.get(k, _Record()).uncertainty for k in candidates}
         if model:
             # Once all have been checked, only those whose labels changed since can be due.
             (checked_by, since), version = self._checked, self._project.version
@@ -207,27 +204,26 @@ class Adviser:
             due = [key for key in imported if self._is_due(model, key)]
             for done, key in enumerate(due):
                 self._unchecked = model, len(due) - done
-                yield partial(self._consult, model, key, None)
+                yield partial(self._predict, model, key, None)
             self._unchecked, self._checked = (model, 0), (model, version)
 
     def _is_imported(self, key: str) -> bool:
         return (summary := self._project.summaries.get(key)) is not None and summary.is_imported
 
     def _is_due(self, model: _Model, key: str) -> bool:
-        note = self._notes.get(key, _Note())
-        if not note.model or note.model.key != model.key:
+        if (record := self._records.get(key, _Record())).model_key != model.key:
             return True
-        return self._is_imported(key) and note.revision < self._project.summaries[key].revision
+        return self._is_imported(key) and record.revision < self._project.summaries[key].revision
 
     def _describe(self, key: str) -> None:
         self._descriptors[key] = None
         with suppress(MaskwrightError):
             self._descriptors[key] = descriptor_of(Picture(*self._listing.place(key)))
 
-    def _consult(self, model: _Model, key: str, core: PixelBox | None) -> None:
+    def _predict(self, model: _Model, key: str, core: PixelBox | None) -> None:
         project, summary = self._project, self._project.summaries.get(key)
-        note = _Note(model, summary.revision if summary else 0)
-        answer: Opinion | str
+        record = _Record(model.key, summary.revision if summary else 0)
+        answer: Proposals | str
         try:
             labels = project.labels(key) if self._is_imported(key) else None
             settings = structs.replace(
@@ -238,27 +234,26 @@ class Adviser:
             answer = self._worker.run(
                 propose, Snapshot(project.folder, settings), model.trained, *image
             )
-            answer = replace(answer, objects=[_named(each) for each in answer.objects])
-            note = replace(note, doubt=answer.doubt, suspects=tuple(answer.suspects))
+            answer = replace(answer, objects=[_with_stable_id(each) for each in answer.objects])
+            record = replace(record, uncertainty=answer.uncertainty, suspects=answer.suspects)
             core = answer.core
         except CancelledError:
             raise
         except MaskwrightError as error:
             logger.warning("%s", answer := str(error))
         with self._lock:
-            self._notes[key] = note
-            self._suspicious_version += bool(note.suspects or key in self._suspicious)
-            if note.suspects:
-                self._suspicious[key] = note
-            else:
-                self._suspicious.pop(key, None)
+            self._records[key] = record
+            if self._suspicious.pop(key, None) or record.suspects:
+                self._ranked = {}
+            if record.suspects:
+                self._suspicious[key] = record
             if core:
-                self._opinions[model.key, key, core] = answer
-            while len(self._opinions) > _OPINIONS_KEPT:
-                self._opinions.popitem(last=False)
+                self._proposals[model.key, key, core] = answer
+            while len(self._proposals) > _PROPOSALS_KEPT:
+                self._proposals.popitem(last=False)
 
 
-def _named(proposal: LabelledObject) -> LabelledObject:
+def _with_stable_id(proposal: LabelledObject) -> LabelledObject:
     """With an id that is the same in every tab and after a restart, for decisions to refer to."""
     facts = json.encode([proposal.round, proposal.class_id, proposal.box, proposal.mask])
     return structs.replace(proposal, id=f"p{hashlib.sha256(facts).hexdigest()[:15]}")

@@ -1,19 +1,17 @@
 """What a round's model makes of one image. This runs in a worker."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from maskwright.core.images import ImageReader
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap, without_overlaps
-from maskwright.core.preprocessing import Pixels, Size
+from maskwright.core.preprocessing import Size
 from maskwright.core.tasks import TASKS, background_of
 from maskwright.datasets.formats.project.stored import BoxMask, ImageLabels, LabelledObject, Round
 from maskwright.labelling.jobs.mistakes import Suspect, suspects_in
@@ -32,15 +30,15 @@ _loaded: dict[object, "Adapter"] = {}
 
 
 @dataclass(frozen=True)
-class Opinion:
-    """A model's proposals for one image, with its doubt and the labels that it suspects.
+class Proposals:
+    """A model's proposals for one image, with its uncertainty and the labels that it suspects.
 
-    `doubt` is from 0 to 1. The proposals serve while the middle of the view is in `core`.
+    `uncertainty` is from 0 to 1. The proposals serve while the middle of the view is in `core`.
     """
 
     objects: list[LabelledObject]
     core: PixelBox
-    doubt: float
+    uncertainty: float
     suspects: list[Suspect]
     warning: str = ""
     """Why these proposals should not be trusted, as in counts.csv."""
@@ -63,7 +61,7 @@ def propose(
     image: tuple[Path, int],
     point: tuple[int, int] | None,
     to_check: ImageLabels | None,
-) -> Opinion:
+) -> Proposals:
     """For a file and plane, around a point or else the middle."""
     settings = project.settings
     adapter = _adapter(project, trained)
@@ -83,18 +81,21 @@ def propose(
     result = adapted.answer[0]
     ids, background, regions = trained.class_ids, settings.background, None
     if isinstance(result, Instances):
-        found, doubt = _objects(result, window, size), _doubt_of_scores(result)
+        found, uncertainty = _objects(result, window, size), _score_uncertainty(result)
     else:
-        found = _areas(result, ids.index(background) if background in ids else None)
-        regions = _count_regions(result, predictor.card.classes)
-        doubt = _doubt_of_mirror(
-            partial(predictor.run, adjustment=adapted.adjustment), pixels, result
-        )
+        from maskwright.measurement.regions import regions_of
+
+        areas = areas_of(result, ids.index(background) if background in ids else None)
+        found = ((label, list(bitmap.box), bitmap, None) for label, bitmap in areas)
+        regions = len(regions_of(result, len(ids), background_of(predictor.card.classes))[0])
+        # The share of the pixels that get another class in the flipped image.
+        flipped = predictor.run(pixels[:, ::-1].copy(), adjustment=adapted.adjustment)
+        uncertainty = float((np.asarray(flipped)[:, ::-1] != result).mean())
     objects = [_proposal(at, each, window[:2], trained) for at, each in enumerate(found)]
     suspects = []
     if to_check and window == (0, 0, *to_check.size):
         suspects = suspects_in(predictor, pixels, result, to_check, ids, background)
-    return Opinion(objects, core, doubt, suspects, adapted.warning, regions)
+    return Proposals(objects, core, uncertainty, suspects, adapted.warning, regions)
 
 
 def _adapter(project: Snapshot, trained: Round) -> "Adapter":
@@ -146,26 +147,7 @@ def _objects(found: Instances, window: tuple[int, ...], size: Size) -> Iterator[
         yield int(found.labels[at]), box, own, float(found.scores[at])
 
 
-def _areas(label_map: NDArray[Any], unpainted: int | None) -> Iterator[_Found]:
-    for label, bitmap in areas_of(label_map, unpainted):
-        yield label, list(bitmap.box), bitmap, None
-
-
-def _count_regions(label_map: NDArray[Any], classes: list[str]) -> int:
-    from maskwright.measurement.regions import regions_of
-
-    return len(regions_of(label_map, len(classes), background_of(classes))[0])
-
-
-def _doubt_of_scores(found: Instances) -> float:
-    """The share of the expected objects that are in doubt. Finding nothing is middling."""
+def _score_uncertainty(found: Instances) -> float:
+    """The share of the expected objects that are in uncertainty. Finding nothing is middling."""
     assert found.scores is not None
     return float((found.scores @ (1 - found.scores) + 0.25) / (found.scores.sum() + 0.5))
-
-
-def _doubt_of_mirror(
-    run: Callable[[Pixels], Any], pixels: Pixels, label_map: NDArray[Any]
-) -> float:
-    """The share of the pixels that get another class in the mirror image."""
-    mirrored = np.asarray(run(np.ascontiguousarray(pixels[:, ::-1])))
-    return float((mirrored[:, ::-1] != label_map).mean())

@@ -115,9 +115,8 @@ class Runner:
             result = str(error), []
         finally:
             with self._lock:
-                self.outcome = Outcome(
-                    self._count, kind, in_page_words(result[0]), failed, result[1]
-                )
-                if not (self._is_closed and result[0] == _STOPPED[kind]):
+                message, links = result
+                self.outcome = Outcome(self._count, kind, in_page_words(message), failed, links)
+                if not (self._is_closed and message == _STOPPED[kind]):
                     self.outcomes = self._store(self.outcome)
                 self.job = None

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -33,12 +34,9 @@ class Snapshot:
         self, channels: Sequence[int | str] | None = None, *, keep_unused_classes: bool = False
     ) -> tuple[Dataset, str]:
         """Read the finished images, and describe in sentences the labels that were left out."""
-        inspection = inspect(
-            [self.folder],
-            ReadOptions(channels=channels),
-            decode_seconds=_DECODING_SECONDS,
-            keep_unused_classes=keep_unused_classes,
-        )
+        options = ReadOptions(channels=channels)
+        read = partial(inspect, [self.folder], options, decode_seconds=_DECODING_SECONDS)
+        inspection = read(keep_unused_classes=keep_unused_classes)
         lost = [g for g in grouped(inspection.findings) if g.problem.outcome is Outcome.DROPPED]
         losses = "".join(f" {group.headline} First: {group.findings[0]}." for group in lost)
         return cast(Dataset, inspection.usable()), losses

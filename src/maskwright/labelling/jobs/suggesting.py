@@ -1,4 +1,4 @@
-"""Choosing the image to label next: the one most in doubt, and least like those seen."""
+"""Choosing the image to label next: by uncertainty sampling, and by diversity."""
 
 from collections.abc import Mapping, Sequence
 
@@ -24,14 +24,14 @@ def descriptor_of(picture: Picture) -> Descriptor:
     return np.sqrt(np.concatenate([each / max(each.sum(), 1) for each in counts]))
 
 
-def most_telling(
+def most_informative(
     candidates: Mapping[str, tuple[float, Descriptor]], seen: Sequence[Descriptor]
 ) -> str:
-    """Of images with their doubt and descriptor, that with the highest sum of its two ranks."""
-    doubts = np.array([doubt for doubt, _ in candidates.values()])
+    """Return the image with the highest sum of its ranks in uncertainty and in novelty."""
+    uncertainties = np.array([uncertainty for uncertainty, _ in candidates.values()])
     descriptors = np.array([descriptor for _, descriptor in candidates.values()])
-    novelty = np.zeros(len(doubts))
+    novelty = np.zeros(len(uncertainties))
     if seen:
         novelty = np.linalg.norm(descriptors[:, None] - np.array(seen), axis=2).min(1)
-    ranks = sum((values[:, None] > values).sum(1) for values in (doubts, novelty))
+    ranks = sum((values[:, None] > values).sum(1) for values in (uncertainties, novelty))
     return list(candidates)[int(np.argmax(ranks))]

@@ -39,8 +39,8 @@ def run_round(
         project, files, widen, lambda *asked: worker.run(_choose, snapshot, latest, *asked)
     )
     validation = validation_keys(project, files)
-    rivalry = in_use, bool(in_use and has_outlines_of(project, validation, in_use.number))
-    new, left_out = worker.run(_train, snapshot, rounds.begin(), minutes, latest, *rivalry)
+    baseline = in_use, bool(in_use and has_outlines_of(project, validation, in_use.number))
+    new, left_out = worker.run(_train, snapshot, rounds.begin(), minutes, latest, *baseline)
     rounds.add(replace(new, validation=tuple(validation)))
     verdict = "is trained" if new.score is None else f"scores {new.score:.1f} {new.metric}"
     ending = ". Open an unfinished image to see what it proposes."
@@ -83,7 +83,7 @@ def _train(
     minutes: float,
     latest: Round | None,
     in_use: Round | None,
-    is_flattered: bool,
+    drew_the_labels: bool,
 ) -> tuple[Round, str]:
     """Goes on from the latest model, kept or not, so that no round's learning is thrown away.
 
@@ -112,8 +112,8 @@ def _train(
         options |= {"val": None, "val_fraction": None if validates else 0}
         train(dataset, out=out, **options)
         RunFolder(out).checkpoint.unlink(missing_ok=True)
-        rivals = [stack.enter_context(project.model_of(in_use))] if in_use else []
-        metric, scores = _scores([out, *rivals], dataset) if validates else ("", [])
+        baselines = [stack.enter_context(project.model_of(in_use))] if in_use else []
+        metric, scores = _scores([out, *baselines], dataset) if validates else ("", [])
 
     unscored: dict[str, float] = {}
     card, (new, old, *_) = load_card(out), [*scores, unscored, unscored]
@@ -124,7 +124,7 @@ def _train(
         left_out += f" Training left out {unlearnt} that would give validation images away."
     record = Round(
         number=number,
-        kept=_is_no_worse(new, old, metric, is_flattered),
+        kept=_is_no_worse(new, old, metric, drew_the_labels),
         class_ids=[ids[name] for name in card.classes],
         min_score=float(card.min_score),
         metric=_METRICS.get(metric, metric),
@@ -136,12 +136,12 @@ def _train(
 
 
 def _is_no_worse(
-    new: dict[str, float], old: dict[str, float], metric: str, is_flattered: bool
+    new: dict[str, float], old: dict[str, float], metric: str, drew_the_labels: bool
 ) -> bool:
     """A model matches its own accepted outlines perfectly. AP50 gives it no credit for that."""
     if metric not in new or metric not in old:
         return True
-    names = [metric, f"{metric}50"] if is_flattered else [metric]
+    names = [metric, f"{metric}50"] if drew_the_labels else [metric]
     return any(new[name] >= old[name] for name in names if name in new)
 
 

@@ -51,7 +51,7 @@ def remove_class(project: Project, number: int) -> None:
     with project.lock:
         settings = project.settings
         others = [each for each in settings.classes if each.id != number]
-        if project.class_counts()[number] or number == settings.background:
+        if project.class_counts[number] or number == settings.background:
             raise MaskwrightError("That class is in use. Give its objects another class first.")
         if all(each.id == settings.background for each in others):
             raise MaskwrightError("A project needs one class at least. Rename this one instead.")
@@ -64,7 +64,7 @@ def set_task(project: Project, task: Task) -> None:
         settings = project.settings
         if task == settings.task:
             return
-        if project.class_counts():
+        if project.class_counts:
             raise MaskwrightError("The task can't change once objects are labelled.")
         classes = [each for each in settings.classes if each.id != settings.background]
         background = None
@@ -81,7 +81,7 @@ def set_up(project: Project, task: Task, names: list[str]) -> None:
         names = [name for name in map(_usable, names) if not _is_background(name)]
         set_task(project, task)
         if names:
-            if project.class_counts():
+            if project.class_counts:
                 raise MaskwrightError("Objects are labelled already. Add classes in the list.")
             ground = [c for c in project.settings.classes if c.id == project.settings.background]
             first = max([0, *(each.id for each in ground)]) + 1
@@ -98,10 +98,8 @@ def _is_background(name: str) -> bool:
 
 def _new_colour(classes: Iterable[LabelClass]) -> str:
     taken = {each.colour for each in classes}
-    free = (
-        colour for at in range(len(taken) + 1) if (colour := css(class_colour(at))) not in taken
-    )
-    return next(free, css(class_colour(len(taken))))
+    colours = [css(class_colour(at)) for at in range(len(taken) + 1)]
+    return next((colour for colour in colours if colour not in taken), colours[-1])
 
 
 def _usable(name: str) -> str:

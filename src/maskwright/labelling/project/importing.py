@@ -111,10 +111,8 @@ def _splits(dataset: DatasetColumns, model: Path | None) -> dict[int, Split]:
         from maskwright.models.model_file import load_card
 
         card = load_card(model)
-        members += [
-            ("val", dataset.among(card.held_out)),
-            ("train", dataset.among(card.trained_on)),
-        ]
+        members.append(("val", dataset.among(card.held_out)))
+        members.append(("train", dataset.among(card.trained_on)))
     members += [(split, dataset.in_split(split)) for split in _KEPT_APART]
     return {at: split for split, rows in members for at in rows.nonzero()[0].tolist()}
 

@@ -57,7 +57,7 @@ class Listing:
             cost = time.thread_time() - started
             if self._keys.keys() != set(found):
                 keys = {n: self._keys[n] if n in self._keys else self._key(n) for n in found}
-                ordered = sorted(found, key=_counting_order)
+                ordered = sorted(found, key=_natural_order)
                 self.names = {key: name for name in ordered if (key := keys[name])}
                 self._keys, self.version = keys, self.version + 1
             self._due = time.monotonic() + max(cost / _SHARE_OF_TIME, _LEAST_SECONDS_BETWEEN)
@@ -88,7 +88,7 @@ def images_below(root: Path) -> list[str]:
     return [image[len(folder.given) + 1 :] for image in folder.images if folder.was_given(image)]
 
 
-def _counting_order(name: str) -> list[str | int]:
+def _natural_order(name: str) -> list[str | int]:
     """`2.png` comes before `10.png`."""
     parts = re.split(r"(\d+)", name.lower())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]

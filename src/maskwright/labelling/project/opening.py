@@ -49,7 +49,7 @@ def opened(
     names = given_classes(list(reading.classes)).names if reading.classes else []
     if not images.exists():
         raise MaskwrightError(f"{images} does not exist. Give a folder of images, or a dataset.")
-    start = None if (out / PROJECT_FILE).exists() else _surveyed(images, out, reading)
+    start = None if (out / PROJECT_FILE).exists() else _inspected(images, out, reading)
     with ExitStack() as stack:
         with writing_to(out):
             stack.callback(_locked(out).release)
@@ -80,7 +80,7 @@ def _locked(out: Path) -> BaseFileLock:
     return lock
 
 
-def _surveyed(images: Path, out: Path, reading: ReadOptions) -> Inspection | None:
+def _inspected(images: Path, out: Path, reading: ReadOptions) -> Inspection | None:
     """Refuse what can't become a project, before anything is written. Returns its labels."""
     if out.is_file() or images.is_relative_to(out):
         raise MaskwrightError(f"The project needs a folder of its own, not {out}. Change --out.")
@@ -106,7 +106,7 @@ def _create(images: Path, out: Path, start: Inspection | None, model: Path | Non
     root = images
     if start:
         settings, root = import_dataset(start, images, out, settings, model)
-    write_record(out / PROJECT_FILE, _pointing(settings, out, root, images))
+    write_record(out / PROJECT_FILE, _with_image_folder(settings, out, root, images))
     (out / _UNFINISHED).unlink()
 
 
@@ -137,17 +137,19 @@ def _follow_images(project: Project, given: Path) -> None:
             root,
         )
     now = digests_of(project.images, settings.digests)
-    moved = _pointing(settings, folder, project.images, given)
+    moved = _with_image_folder(settings, folder, project.images, given)
     if (moved := replace(moved, digests=settings.digests | now)) != settings:
         project.save_settings(moved)
     project.note_images(names)
 
 
-def _pointing(settings: ProjectSettings, out: Path, root: Path, given: Path) -> ProjectSettings:
-    places = [_way(out, root), root.as_posix()]
-    return replace(settings, image_folder=places, source=_way(root, given))
+def _with_image_folder(
+    settings: ProjectSettings, out: Path, root: Path, given: Path
+) -> ProjectSettings:
+    places = [_relative_path(out, root), root.as_posix()]
+    return replace(settings, image_folder=places, source=_relative_path(root, given))
 
 
-def _way(start: Path, end: Path) -> str:
+def _relative_path(start: Path, end: Path) -> str:
     """No relative path leads from one drive of Windows to another."""
     return Path(os.path.relpath(end, start) if start.drive == end.drive else end).as_posix()

@@ -69,13 +69,13 @@ def adopt_model(project: Project, model: Path) -> None:
         if copy.exists() and filecmp.cmp(copy, file, shallow=False):
             _copy_report(file.parent, copy.parent)
             return
-    if project.class_counts() and card.task not in project.settings.spec.trains:
+    if project.class_counts and card.task not in project.settings.spec.trains:
         raise MaskwrightError(
             f"{model} predicts {TASKS[card.task].noun}, but the labels are "
             f"{project.settings.spec.noun}. Give another --model, or none."
         )
     class_ids = [each.id for each in add_classes(project, card.classes)]
-    if not project.class_counts():
+    if not project.class_counts:
         set_task(project, card.task)
     folder = round_folder(project.folder, number := rounds.begin())
     folder.mkdir(parents=True)

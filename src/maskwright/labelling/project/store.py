@@ -60,6 +60,7 @@ class Project:
 
     Attributes:
         images: the folder that the images are in.
+        class_counts: the number of objects of each class id, in all images.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -74,9 +75,9 @@ class Project:
                     self.summaries[file.stem] = _summary(labels)
             except MaskwrightError:
                 self.summaries[file.stem] = Summary()
-        self._counts: Counter[int | None] = Counter()
+        self.class_counts: Counter[int | None] = Counter()
         for summary in self.summaries.values():
-            self._counts.update(summary.counts)
+            self.class_counts.update(summary.counts)
 
     @property
     def version(self) -> int:
@@ -134,9 +135,6 @@ class Project:
             self.save(self.folder / PROJECT_FILE, settings)
             self.settings = settings
 
-    def class_counts(self) -> Counter[int | None]:
-        return self._counts
-
     def save(self, path: Path, record: Record) -> None:
         """Raises OSError, and leaves the old file, if the disk won't take it."""
         try:
@@ -151,7 +149,7 @@ class Project:
         self.save(label_file(self.folder, labels.key), labels)
         old, new = self.summaries.get(labels.key, Summary()), _summary(labels)
         self.summaries = self.summaries | {labels.key: new}
-        self._counts = self._counts - old.counts + new.counts
+        self.class_counts = self.class_counts - old.counts + new.counts
         self._changed.append(labels.key)
         return labels.revision
 

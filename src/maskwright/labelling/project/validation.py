@@ -38,9 +38,8 @@ def settle_splits(project: Project, files: Container[str], widen: bool, choose: 
 
 def shares_a_stack(project: Project, files: Container[str]) -> bool:
     """Whether some file has planes both in training and in validation."""
-    training = {
-        file_key(key) for key, each in _used(project, files).items() if each.split == "train"
-    }
+    used = _used(project, files).items()
+    training = {file_key(key) for key, each in used if each.split == "train"}
     return not training.isdisjoint(map(file_key, validation_keys(project, files)))
 
 

@@ -41,10 +41,10 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        answer = self._turned_away(scope) or self._app
+        answer = self._refusal(scope) or self._app
         await answer({**scope, "root_path": f"/{self.secret}"}, receive, send_with_headers)
 
-    def _turned_away(self, scope: Scope) -> Response | None:
+    def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         host, length = headers.get("host", ""), headers.get("content-length", "0")
         if not _OWN_HOST.fullmatch(host):

@@ -117,7 +117,7 @@ def outline(session: Session, key: str, request: Prompt) -> dict[str, Any]:
 
 @_route("GET", "images/{key}/proposals")
 def proposals(session: Session, key: str, x: int = 0, y: int = 0) -> dict[str, Any] | None:
-    if not (answer := session.adviser.opinion(key, max(x, 0), max(y, 0))):
+    if not (answer := session.adviser.proposals(key, max(x, 0), max(y, 0))):
         return None
     trained, proposer, found = answer
     return {

@@ -4,7 +4,6 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 import uvicorn
 
@@ -15,17 +14,6 @@ from maskwright.labelling.server.session import Session
 
 USUAL_PORT = 8642
 _LOOPBACK = "127.0.0.1"
-
-
-@dataclass(frozen=True)
-class Addresses:
-    """The server's URLs.
-
-    `whole` has the secret, and `once` leads there a single time.
-    """
-
-    whole: str
-    once: str
 
 
 def listener_on(port: int | None) -> socket.socket:
@@ -42,7 +30,7 @@ def listener_on(port: int | None) -> socket.socket:
 
 
 @contextmanager
-def serving(session: Session, listener: socket.socket) -> Iterator[Addresses]:
+def serving(session: Session, listener: socket.socket) -> Iterator[tuple[str, str]]:
     guard = Guard(build_app(session))
     config = uvicorn.Config(
         guard,
@@ -61,7 +49,7 @@ def serving(session: Session, listener: socket.socket) -> Iterator[Addresses]:
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
     thread.start()
     try:
-        yield Addresses(f"{site}/{guard.secret}/", f"{site}/{guard.ticket}")
+        yield f"{site}/{guard.secret}/", f"{site}/{guard.ticket}"
     finally:
         server.should_exit = True
         thread.join()

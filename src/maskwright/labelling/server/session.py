@@ -79,7 +79,7 @@ class Session:
             "formats": label_formats(settings.spec),
             "classes": settings.classes,
             "background": settings.background,
-            "class_counts": {str(n): count for n, count in project.class_counts().items()},
+            "class_counts": {str(n): count for n, count in project.class_counts.items()},
             "pixel_size": settings.pixel_size and _pixel_size(settings.pixel_size),
             "quick": settings.quick,
             "min_score": trained and settings.min_score(trained),

@@ -55,10 +55,8 @@ def publish(written: Path, message: str) -> Result:
     for page in written.glob("*.html"):
         page.write_text(in_page_words(page.read_text("utf-8")), "utf-8")
     exports, message = written.parents[1], in_page_words(message)
-    archive, folder = (
-        Path(shutil.make_archive(str(written), "zip", written)),
-        exports / written.name,
-    )
+    archive = Path(shutil.make_archive(str(written), "zip", written))
+    folder = exports / written.name
     write_record(_note_of(folder), _Note(time.time(), message))
     rename(archive, exports / archive.name)
     rename(written, folder)

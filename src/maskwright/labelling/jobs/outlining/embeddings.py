@@ -17,14 +17,14 @@ MOST_BYTES = 1 << 30
 _KEPT_IN_MEMORY = 6
 
 
-class Sight(NamedTuple):
-    """What SAM is shown: a window on a `subject`, which is one version of an image in one look."""
+class EmbeddingKey(NamedTuple):
+    """A window of a `rendering`, which is one version of an image with one set of contrasts."""
 
-    subject: str
+    rendering: str
     window: PixelBox
 
 
-def subject_of(picture: Picture, look: Look | None) -> str:
+def rendering_of(picture: Picture, look: Look | None) -> str:
     return hashlib.sha256(f"{picture.stamp} {look}".encode()).hexdigest()[:24]
 
 
@@ -36,59 +36,59 @@ class EmbeddingCache:
 
     def __init__(self, folder: Path, most_bytes: int = MOST_BYTES) -> None:
         self._folder, self._most_bytes, self._lock = folder, most_bytes, threading.Lock()
-        self._recent: OrderedDict[Sight, Embedding] = OrderedDict()
-        self._stored: set[Sight] = set()
+        self._recent: OrderedDict[EmbeddingKey, Embedding] = OrderedDict()
+        self._stored: set[EmbeddingKey] = set()
         for file in folder.glob("*_*"):
             with suppress(ValueError):
-                subject, x0, y0, x1, y1 = file.name.split("_")
-                self._stored.add(Sight(subject, (int(x0), int(y0), int(x1), int(y1))))
+                rendering, x0, y0, x1, y1 = file.name.split("_")
+                self._stored.add(EmbeddingKey(rendering, (int(x0), int(y0), int(x1), int(y1))))
 
-    def windows(self, subject: str) -> list[PixelBox]:
+    def windows(self, rendering: str) -> list[PixelBox]:
         with self._lock:
-            sights = {*self._stored, *self._recent}
-        return sorted(each.window for each in sights if each.subject == subject)
+            entries = {*self._stored, *self._recent}
+        return sorted(each.window for each in entries if each.rendering == rendering)
 
-    def get(self, sight: Sight) -> "Embedding | None":
+    def get(self, entry: EmbeddingKey) -> "Embedding | None":
         from maskwright.models.prompted import Embedding
 
         with self._lock:
-            if sight not in self._recent:
+            if entry not in self._recent:
                 try:
-                    self._remember(sight, Embedding.from_bytes(self._path(sight).read_bytes()))
-                    os.utime(self._path(sight))
+                    self._remember(entry, Embedding.from_bytes(self._path(entry).read_bytes()))
+                    os.utime(self._path(entry))
                 except (OSError, ValueError):
-                    self._stored.discard(sight)
+                    self._stored.discard(entry)
                     return None
-            self._recent.move_to_end(sight)
-            return self._recent[sight]
+            self._recent.move_to_end(entry)
+            return self._recent[entry]
 
-    def put(self, sight: Sight, embedding: "Embedding") -> None:
+    def put(self, entry: EmbeddingKey, embedding: "Embedding") -> None:
         with self._lock:
-            self._remember(sight, embedding)
+            self._remember(entry, embedding)
         try:
             self._folder.mkdir(exist_ok=True)
-            self._path(sight).write_bytes(embedding.to_bytes())
+            self._path(entry).write_bytes(embedding.to_bytes())
             with self._lock:
-                self._stored.add(sight)
+                self._stored.add(entry)
                 self._trim()
         except OSError:
             with suppress(OSError):
-                self._path(sight).unlink()
+                self._path(entry).unlink()
 
-    def _remember(self, sight: Sight, embedding: "Embedding") -> None:
-        self._recent[sight] = embedding
+    def _remember(self, entry: EmbeddingKey, embedding: "Embedding") -> None:
+        self._recent[entry] = embedding
         if len(self._recent) > _KEPT_IN_MEMORY:
             self._recent.popitem(last=False)
 
     def _trim(self) -> None:
         """The least recently used go first."""
-        self._stored = {sight for sight in self._stored if self._path(sight).exists()}
-        files = {sight: self._path(sight).stat() for sight in self._stored}
+        self._stored = {entry for entry in self._stored if self._path(entry).exists()}
+        files = {entry: self._path(entry).stat() for entry in self._stored}
         total = 0
-        for sight in sorted(files, key=lambda sight: -files[sight].st_mtime_ns):
-            if (total := total + files[sight].st_size) > self._most_bytes:
-                self._stored.discard(sight)
-                self._path(sight).unlink()
+        for entry in sorted(files, key=lambda entry: -files[entry].st_mtime_ns):
+            if (total := total + files[entry].st_size) > self._most_bytes:
+                self._stored.discard(entry)
+                self._path(entry).unlink()
 
-    def _path(self, sight: Sight) -> Path:
-        return self._folder / "_".join([sight.subject, *map(str, sight.window)])
+    def _path(self, entry: EmbeddingKey) -> Path:
+        return self._folder / "_".join([entry.rendering, *map(str, entry.window)])

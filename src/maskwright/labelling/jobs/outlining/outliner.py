@@ -15,8 +15,12 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.masks import Bitmap
-from maskwright.labelling.jobs.outlining.embeddings import EmbeddingCache, Sight, subject_of
-from maskwright.labelling.jobs.outlining.prompt import AnyBox, Prompt, tidied
+from maskwright.labelling.jobs.outlining.embeddings import (
+    EmbeddingCache,
+    EmbeddingKey,
+    rendering_of,
+)
+from maskwright.labelling.jobs.outlining.prompt import AnyBox, Prompt, postprocess
 from maskwright.labelling.jobs.outlining.windows import around, best_encoded, side_of, window_for
 from maskwright.labelling.project.pictures import Look, Pictures, PixelBox
 
@@ -29,7 +33,7 @@ _FINE_ENOUGH, _BETTER_THAN_WAITING = 1.5, 3
 """How much larger than the ideal a window may be, to need no other; and to answer a click."""
 
 
-class _Order(NamedTuple):
+class _Task(NamedTuple):
     """A view to encode. None is all of the image."""
 
     key: str
@@ -59,8 +63,8 @@ class Outliner:
         self._pictures, self._cache = pictures, EmbeddingCache(cache)
         self._sam: Sam | None = None
         self._failure, self._is_closed, self._changed = "", False, threading.Condition()
-        self._orders: list[_Order] = []
-        self._on_screen: _Order | None = None
+        self._queue: list[_Task] = []
+        self._on_screen: _Task | None = None
         self._answers: OrderedDict[Any, Any] = OrderedDict()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
@@ -74,21 +78,21 @@ class Outliner:
 
     @property
     def is_idle(self) -> bool:
-        return bool(self._failure or (self._sam and not self._orders))
+        return bool(self._failure or (self._sam and not self._queue))
 
     @property
     def status(self) -> dict[str, str]:
-        state = "encoding" if self._on_screen in self._orders else "ready"
+        state = "encoding" if self._on_screen in self._queue else "ready"
         state = "unavailable" if self._failure else state if self._sam else "loading"
         return {"state": state, "message": self._failure}
 
     def focus(self, key: str, view: AnyBox, look: Look | None, ahead: Sequence[str]) -> None:
         """Encode this view, then the images that may come next. Earlier orders lapse."""
-        order = _Order(key, look, view)
-        own = [order] if self._missing(order) else []
+        task = _Task(key, look, view)
+        own = [task] if self._missing(task) else []
         with self._changed:
-            self._on_screen = order
-            self._orders = own + [_Order(other, look, None) for other in ahead]
+            self._on_screen = task
+            self._queue = own + [_Task(other, look, None) for other in ahead]
             self._changed.notify_all()
 
     def outline(self, key: str, prompt: Prompt) -> Bitmap | None:
@@ -98,26 +102,26 @@ class Outliner:
         corners = [*prompt.points, *np.reshape(prompt.box or [], (-1, 2))]
         inner = around(corners, picture.size)
         view = around([*corners, prompt.view[:2], prompt.view[2:]], picture.size)
-        subject, ideal = subject_of(picture, prompt.look), window_for(view, picture.size)
+        rendering, ideal = rendering_of(picture, prompt.look), window_for(view, picture.size)
 
         def encoded() -> PixelBox | None:
-            return best_encoded(self._cache.windows(subject), inner, ideal, _BETTER_THAN_WAITING)
+            return best_encoded(self._cache.windows(rendering), inner, ideal, _BETTER_THAN_WAITING)
 
         with self._changed:
             if self._failure:
                 raise MaskwrightError(self._failure)
-            if not encoded() and (order := _Order(key, prompt.look, view)) not in self._orders:
-                self._orders, self._on_screen = [order, *self._orders], order
+            if not encoded() and (task := _Task(key, prompt.look, view)) not in self._queue:
+                self._queue, self._on_screen = [task, *self._queue], task
                 self._changed.notify_all()
             self._changed.wait_for(lambda: self._sam and encoded(), _PATIENCE_SECONDS)
         window = encoded()
-        if self._sam and window and (embedding := self._cache.get(Sight(subject, window))):
-            return self._answer(self._sam, embedding, subject, prompt)
+        if self._sam and window and (embedding := self._cache.get(EmbeddingKey(rendering, window))):
+            return self._answer(self._sam, embedding, rendering, prompt)
         return None
 
-    def _answer(self, sam: "Sam", embedding: "Embedding", subject: str, prompt: Prompt) -> Bitmap:
+    def _answer(self, sam: "Sam", embedding: "Embedding", rendering: str, prompt: Prompt) -> Bitmap:
         """A further click corrects the answer to the clicks before it."""
-        asked = subject, embedding.window, prompt.box
+        asked = rendering, embedding.window, prompt.box
         outlines = sam.prompt(
             embedding,
             boxes=[prompt.box] if prompt.box else None,
@@ -129,39 +133,39 @@ class Outliner:
             self._answers[*asked, prompt.points] = outlines.logits
             if len(self._answers) > _ANSWERS_KEPT:
                 self._answers.popitem(last=False)
-        return tidied(outlines.bitmap(0), prompt)
+        return postprocess(outlines.bitmap(0), prompt)
 
-    def _missing(self, order: _Order) -> Sight | None:
-        picture = self._pictures[order.key]
-        view = around(np.reshape(order.view or (0, 0, *picture.size), (2, 2)), picture.size)
-        subject, ideal = subject_of(picture, order.look), window_for(view, picture.size)
-        is_there = best_encoded(self._cache.windows(subject), view, ideal, _FINE_ENOUGH)
-        return None if is_there else Sight(subject, ideal)
+    def _missing(self, task: _Task) -> EmbeddingKey | None:
+        picture = self._pictures[task.key]
+        view = around(np.reshape(task.view or (0, 0, *picture.size), (2, 2)), picture.size)
+        rendering, ideal = rendering_of(picture, task.look), window_for(view, picture.size)
+        is_there = best_encoded(self._cache.windows(rendering), view, ideal, _FINE_ENOUGH)
+        return None if is_there else EmbeddingKey(rendering, ideal)
 
     def _work(self) -> None:
         try:
             self._sam = sam = load_sam()
             if sys.platform == "linux":  # where a thread has a priority of its own
                 os.nice(_NICENESS)
-            while order := self._next():
+            while task := self._next():
                 with suppress(MaskwrightError):  # told when that image is opened or clicked
-                    self._encode(sam, order)
+                    self._encode(sam, task)
                 with self._changed:
-                    self._orders = [other for other in self._orders if other != order]
+                    self._queue = [other for other in self._queue if other != task]
         except Exception as error:
             self._failure = f"SAM isn't available: {error}"
             logger.warning("%s", self._failure, exc_info=not isinstance(error, MaskwrightError))
 
-    def _next(self) -> _Order | None:
+    def _next(self) -> _Task | None:
         with self._changed:
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._orders or self._is_closed)
-            return None if self._is_closed else self._orders[0]
+            self._changed.wait_for(lambda: self._queue or self._is_closed)
+            return None if self._is_closed else self._queue[0]
 
-    def _encode(self, sam: "Sam", order: _Order) -> None:
-        if sight := self._missing(order):
-            x0, y0, x1, y1 = window = sight.window
+    def _encode(self, sam: "Sam", task: _Task) -> None:
+        if entry := self._missing(task):
+            x0, y0, x1, y1 = window = entry.window
             side = input_side(window)
             size = min(x1 - x0, side), min(y1 - y0, side)
-            shown = self._pictures[order.key].render(window, size, order.look)
-            self._cache.put(sight, replace(sam.encode(shown, side), window=window))
+            shown = self._pictures[task.key].render(window, size, task.look)
+            self._cache.put(entry, replace(sam.encode(shown, side), window=window))

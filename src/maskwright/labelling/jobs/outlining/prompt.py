@@ -28,7 +28,7 @@ class Prompt(Struct, frozen=True):
             raise ValueError("a prompt needs a box, or points with a label each")
 
 
-def tidied(bitmap: Bitmap, prompt: Prompt) -> Bitmap:
+def postprocess(bitmap: Bitmap, prompt: Prompt) -> Bitmap:
     """Without specks and pinholes. Clicks alone get only the parts that were clicked."""
     from scipy import ndimage
 
