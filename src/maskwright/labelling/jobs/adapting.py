@@ -1,4 +1,4 @@
-"""A round's model as both the proposals and the exported counts use it. This runs in a worker.
+"""Loading a round's model for both the proposals and the exported counts. This runs in a worker.
 
 An `Adapter` chooses an image's scale and exposure with the help of the images that it saw before.
 The page and an export meet the images in different orders, so the first choice for each is stored.
@@ -76,6 +76,7 @@ class CachingAdapter(Adapter):
         return finish_and_store
 
     def _load(self, origin: Origin) -> Adapted[None] | None:
+        """Return the stored choice for an image, or None if there is none that can be read."""
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(self._path(origin).read_bytes(), type=Adapted[None])
         return None

@@ -1,4 +1,4 @@
-"""The model's advice, gathered in the background: proposals, the next image, likely mistakes."""
+"""Running the model in the background, for proposals, the next image and likely label mistakes."""
 
 import hashlib
 import logging
@@ -40,12 +40,13 @@ class _Model(NamedTuple):
 
     @property
     def key(self) -> str:
+        """A string that is the same for two models only if they predict the same."""
         return f"{self.trained.number} {self.quick} {self.pixel_size}"
 
 
 @dataclass(frozen=True)
 class _Record:
-    """What is kept of an proposals: by which model, on which revision of the labels."""
+    """What is kept of one prediction, with the model and the labels' revision that it used."""
 
     model_key: str = ""
     revision: int = 0
@@ -54,7 +55,7 @@ class _Record:
 
 
 class Adviser:
-    """Runs the current model on the project's images, and keeps its `Proposals` of each.
+    """Runs the current model on the project's images, and caches its `Proposals` for each.
 
     One thread serves the image on screen first, and surveys others while no job is running.
     """
@@ -83,27 +84,29 @@ class Adviser:
         threading.Thread(target=self._work, daemon=True).start()
 
     def close(self) -> None:
+        """Stop the background thread and its worker."""
         self._is_closed = True
         self._worker.close()
         self._wake.set()
 
     @property
     def is_idle(self) -> bool:
+        """Whether the background survey is up to date."""
         return self._surveyed == self._state()
 
     @property
     def proposer(self) -> str | None:
-        """A name that changes whenever the proposals would."""
+        """The current model's key, which changes whenever the proposals would."""
         return model.key if (model := self._model) else None
 
     @property
     def checking(self) -> dict[str, int]:
-        """Of the images that came with labels, how many the model has searched for mistakes."""
+        """How many of the imported images the model has searched for mistakes, and their total."""
         (model, unchecked), total = self._unchecked, len(self._imported)
         return {"done": total - unchecked if model and model == self._model else 0, "total": total}
 
     def proposals(self, key: str, x: int, y: int) -> tuple[Round, str, Proposals] | None:
-        """With its round and its `proposer`. None while it is being worked out."""
+        """Return the round, its key and its proposals, or else queue them and return None."""
         if not (model := self._model):
             raise MaskwrightError("There is no model yet.")
         core = core_around(self._pictures[key].reader, x, y)
@@ -118,7 +121,7 @@ class Adviser:
         return (model.trained, model.key, known) if known else None
 
     def suggestion(self, on_screen: str) -> str | None:
-        """The image to label after this one. Those that were looked at and left come last."""
+        """Return the key of the image to label next. Those that were seen and left come last."""
         names, here, is_used = self._listing.names, file_key(on_screen), self._progress.is_used
         if here in names:
             self._visited.add(here)
@@ -148,14 +151,16 @@ class Adviser:
 
     @property
     def _model(self) -> _Model | None:
+        """The model in use with today's settings, if there is one."""
         trained, settings = self._rounds.current, self._project.settings
         return _Model(trained, settings.quick, settings.pixel_size) if trained else None
 
     def _state(self) -> tuple[object, ...]:
-        """All that a survey depends on."""
+        """Return the values whose change makes the survey run again."""
         return self._model, self._on_screen, self._project.version, self._listing.version
 
     def _work(self) -> None:
+        """Run the thread's loop: serve the image on screen first, and survey others in between."""
         while self._wake.wait() and not self._is_closed:
             self._wake.clear()
             state, model = self._state(), self._model
@@ -176,6 +181,7 @@ class Adviser:
                     self._surveyed = state
 
     def _serve(self) -> None:
+        """Predict on the image that the page last asked for, unless that is cached."""
         with self._lock:
             wanted, self._wanted, model = self._wanted, None, self._model
             if not (wanted and model) or (model.key, *wanted) in self._proposals:
@@ -183,7 +189,7 @@ class Adviser:
         self._predict(model, *wanted)
 
     def _survey(self, model: _Model | None, on_screen: str) -> Iterator[_Task]:
-        """What is still to do, the most urgent first."""
+        """Yield the background tasks that are still to do, the most urgent first."""
         unused = self._progress.unused()
         # Keys are hashes, so their order is a fair draw from the folder.
         candidates = nsmallest(_CANDIDATES, unused - self._visited)
@@ -208,19 +214,23 @@ class Adviser:
             self._unchecked, self._checked = (model, 0), (model, version)
 
     def _is_imported(self, key: str) -> bool:
+        """Whether an image's labels came with a dataset."""
         return (summary := self._project.summaries.get(key)) is not None and summary.is_imported
 
     def _is_due(self, model: _Model, key: str) -> bool:
+        """Whether this model has not seen the image, or its imported labels have changed since."""
         if (record := self._records.get(key, _Record())).model_key != model.key:
             return True
         return self._is_imported(key) and record.revision < self._project.summaries[key].revision
 
     def _describe(self, key: str) -> None:
+        """Compute and keep an image's descriptor, or None if it can't be read."""
         self._descriptors[key] = None
         with suppress(MaskwrightError):
             self._descriptors[key] = descriptor_of(Picture(*self._listing.place(key)))
 
     def _predict(self, model: _Model, key: str, core: PixelBox | None) -> None:
+        """Run the model on an image in the worker, and cache its proposals or its failure."""
         project, summary = self._project, self._project.summaries.get(key)
         record = _Record(model.key, summary.revision if summary else 0)
         answer: Proposals | str
@@ -254,6 +264,6 @@ class Adviser:
 
 
 def _with_stable_id(proposal: LabelledObject) -> LabelledObject:
-    """With an id that is the same in every tab and after a restart, for decisions to refer to."""
+    """Give a proposal an id hashed from its round and shape, the same in every tab and restart."""
     facts = json.encode([proposal.round, proposal.class_id, proposal.box, proposal.mask])
     return structs.replace(proposal, id=f"p{hashlib.sha256(facts).hexdigest()[:15]}")

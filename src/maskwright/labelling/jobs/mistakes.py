@@ -1,4 +1,4 @@
-"""Likely mistakes in one image's imported labels. This runs in a worker."""
+"""Finding likely mistakes in one image's imported labels. This runs in a worker."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -37,7 +37,7 @@ def suspects_in(
     class_ids: list[int],
     background: int | None,
 ) -> list[Suspect]:
-    """As the report finds them, less any that a person has turned down."""
+    """Return the places where a prediction contradicts the labels, less any that were dismissed."""
     from maskwright.evaluation.review import ObjectReview, review_of
     from maskwright.metrics import make_scorer
 
@@ -68,7 +68,7 @@ def suspects_in(
 
 
 def _box_around(at: list[int], result: Instances | NDArray[Any], size: Size) -> list[float]:
-    """That of the detection whose middle this is. In a label map, a square inside the image."""
+    """Return the box of the detection centred nearest a point, or in a label map a square."""
     if isinstance(result, Instances):
         middles = result.boxes.reshape(-1, 2, 2).mean(1)
         return result.boxes[abs(middles - at).sum(1).argmin()].tolist()

@@ -1,4 +1,4 @@
-"""What a round's model makes of one image. This runs in a worker."""
+"""Running a round's model on one image, for its proposals. This runs in a worker."""
 
 import math
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ class Proposals:
 
 
 def core_around(reader: ImageReader, x: int, y: int) -> PixelBox:
-    """All of an ordinary image; of a slide, the square of a fixed grid that holds the point."""
+    """Return the part of an image to propose on: all of it, or a slide's square at the point."""
     size = reader.size
     if not reader.is_slide and size[0] * size[1] <= _WHOLE_UP_TO_PIXELS:
         return 0, 0, *size
@@ -62,7 +62,7 @@ def propose(
     point: tuple[int, int] | None,
     to_check: ImageLabels | None,
 ) -> Proposals:
-    """For a file and plane, around a point or else the middle."""
+    """Predict on a file's plane, around a point or else the middle, and check any given labels."""
     settings = project.settings
     adapter = _adapter(project, trained)
     predictor, name = adapter.predictor, str(image[0])
@@ -112,6 +112,7 @@ def _adapter(project: Snapshot, trained: Round) -> "Adapter":
 
 
 def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -> LabelledObject:
+    """Convert one detection or area in a window to a proposal in the image's coordinates."""
     (label, box, bitmap, score), (x, y) = found, corner
     mask = BoxMask.of(Bitmap(bitmap.pixels, bitmap.x + x, bitmap.y + y)) if bitmap else None
     return LabelledObject(
@@ -126,7 +127,7 @@ def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -
 
 
 def _objects(found: Instances, window: tuple[int, ...], size: Size) -> Iterator[_Found]:
-    """All that `predict` would count, but for one that a window cuts.
+    """Yield the detections that `predict` would count, less those that the window's edge cuts.
 
     The surer of two keeps the pixels that they share, unless that is most of the other.
     """
@@ -148,6 +149,6 @@ def _objects(found: Instances, window: tuple[int, ...], size: Size) -> Iterator[
 
 
 def _score_uncertainty(found: Instances) -> float:
-    """The share of the expected objects that are in uncertainty. Finding nothing is middling."""
+    """Return the share of the expected objects that are uncertain; 0.5 if nothing was found."""
     assert found.scores is not None
     return float((found.scores @ (1 - found.scores) + 0.25) / (found.scores.sum() + 0.5))

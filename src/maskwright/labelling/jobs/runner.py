@@ -1,4 +1,4 @@
-"""The one long job that may run at a time, its progress, and how the last one ended."""
+"""Running one training or export job at a time, with its progress and its outcome."""
 
 import threading
 from collections.abc import Callable
@@ -74,6 +74,7 @@ class Runner:
         self.worker, self._lock, self._count = Worker(_NICENESS), threading.Lock(), 0
 
     def start(self, kind: str, work: Callable[[Worker], Result]) -> None:
+        """Start a job on a thread, or refuse if one is running."""
         with self._lock:
             if self.job:
                 raise MaskwrightError("Another job is running. Wait for it, or stop it.")
@@ -84,21 +85,26 @@ class Runner:
         threading.Thread(target=self._run, args=(kind, work), daemon=True).start()
 
     def stop(self) -> None:
+        """Stop the running job, if there is one."""
         with self._lock:
             if self.job:
                 self.worker.stop()
 
     def close(self) -> None:
+        """End the worker for good. A job that this cuts off is reported at the next start."""
         self._is_closed = True
         self.worker.close()
 
     def _store(self, outcome: Outcome) -> dict[str, Outcome]:
+        """Write the outcomes to disk with this one added, and return them."""
         outcomes = self.outcomes | {outcome.kind: outcome}
         with suppress(OSError):  # The job itself will tell of a full disk.
             write_record(self._file, outcomes)
         return outcomes
 
     def _run(self, kind: str, work: Callable[[Worker], Result]) -> None:
+        """Do a job's work, follow its progress, and record how it ended."""
+
         def follow(event: events.Event) -> None:
             if isinstance(event, events.Progress) and event.done < event.total:
                 share, left = float(event.done / event.total), event.seconds_left

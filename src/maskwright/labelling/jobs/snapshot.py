@@ -44,7 +44,7 @@ class Snapshot:
     def choose_validation(
         self, splits: dict[str, Split | None], wanted: int, channels: Sequence[int | str] | None
     ) -> list[str]:
-        """The keys of about so many images, picked as `train` would. `splits` are those so far."""
+        """Choose about `wanted` validation images as `train` would, keeping earlier `splits`."""
         dataset, root = self.read(channels)[0], image_folder(self.folder, self.settings)
         places = ((o.file or root, o.plane or 0) for o in map(dataset.origin, range(len(dataset))))
         keys = np.array(

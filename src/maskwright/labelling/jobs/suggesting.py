@@ -15,6 +15,7 @@ _STEPS_PX, _CONTRAST_EDGES = (1, 4, 16), (0, 2, 4, 8, 16, 32, 64, 256)
 
 
 def descriptor_of(picture: Picture) -> Descriptor:
+    """Describe an image by the square roots of its colour and texture histograms."""
     rgb = picture.shown(picture.sample, None)
     grey = rgb.mean(2)
     counts = [np.histogram(rgb[..., at], _COLOUR_BINS, (0, 256))[0] for at in range(3)]

@@ -33,6 +33,7 @@ _METRICS = {"mask_ap": "mask AP", "box_ap": "box AP", "mean_iou": "mean IoU"}
 def run_round(
     rounds: Rounds, files: Container[str], minutes: float, widen: bool, worker: Worker
 ) -> Result:
+    """Settle the splits, train in the worker, store the round, and return its message."""
     project, in_use = rounds.project, rounds.current
     snapshot, latest = Snapshot(project.folder, project.settings), rounds.latest
     settle_splits(
@@ -59,16 +60,18 @@ def run_round(
 def _choose(
     project: Snapshot, latest: Round | None, splits: dict[str, Split | None], wanted: int
 ) -> list[str]:
+    """Choose the validation images, reading the channels that training will."""
     return project.choose_validation(splits, wanted, _channels(project, latest))
 
 
 def _own_options(project: Snapshot) -> TrainOptions:
+    """Read the project's `train.toml`, or return the defaults if it has none."""
     file = project.folder / OPTIONS_FILE
     return TrainOptions.from_file(file) if file.exists() else TrainOptions()
 
 
 def _channels(project: Snapshot, latest: Round | None) -> Sequence[int | str] | None:
-    """Those that the project's options name, else those that the latest round read."""
+    """Return the channels that `train.toml` names, or else those that the latest round read."""
     if (own := _own_options(project).channels) or not latest:
         return own
     from maskwright.models.model_file import load_card
@@ -85,9 +88,9 @@ def _train(
     in_use: Round | None,
     drew_the_labels: bool,
 ) -> tuple[Round, str]:
-    """Goes on from the latest model, kept or not, so that no round's learning is thrown away.
+    """Train and score one round. Return its record, and sentences on what was left out.
 
-    Also returns what `Snapshot.read` left out.
+    It starts from the latest model, kept or not, so that no round's learning is thrown away.
     """
     events.send(events.Progress("Loading PyTorch", 0, 1))
     from maskwright.api.train import train
@@ -138,7 +141,10 @@ def _train(
 def _is_no_worse(
     new: dict[str, float], old: dict[str, float], metric: str, drew_the_labels: bool
 ) -> bool:
-    """A model matches its own accepted outlines perfectly. AP50 gives it no credit for that."""
+    """Whether the new model scores at least as well as the old one.
+
+    If the old one drew the labels, it matches their outlines perfectly, so AP50 may decide.
+    """
     if metric not in new or metric not in old:
         return True
     names = [metric, f"{metric}50"] if drew_the_labels else [metric]
@@ -146,7 +152,7 @@ def _is_no_worse(
 
 
 def _preset_after_fast(dataset: Dataset, options: TrainOptions) -> str:
-    """A detector becomes `accurate` in the first round that is long enough: its network stays."""
+    """Choose the preset that follows `fast`: `accurate` for a detector in a long round."""
     from maskwright.planning.plan import Hardware
     from maskwright.planning.planner import planner_for
     from maskwright.planning.statistics.profile import profile_of
@@ -158,7 +164,7 @@ def _preset_after_fast(dataset: Dataset, options: TrainOptions) -> str:
 
 
 def _scores(models: list[Path], dataset: Dataset) -> tuple[str, list[dict[str, float]]]:
-    """The headline metric, and each model's scores on the validation images new to all."""
+    """Score each model on the validation images new to all. Also return the main metric."""
     from maskwright.evaluation.review import review_of
     from maskwright.evaluation.scoring import score_samples, scorer_for
     from maskwright.inference.predictor import Predictor

@@ -1,4 +1,4 @@
-"""The library's messages name flags, which someone at the page has never met."""
+"""Rewording the library's messages for the page, whose user has never met their flags."""
 
 import re
 
@@ -14,6 +14,7 @@ _WORDS = {
 
 
 def in_page_words(text: str) -> str:
+    """Replace each command-line flag in a message by what the page calls it."""
     for flag, words in _WORDS.items():
         text = re.sub(flag, words, text)
     return text

@@ -44,7 +44,7 @@ class Worker:
         self.process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        """Make sure that there is a child."""
+        """Start the child process at low priority, unless it is running."""
         if self.process and self.process.poll() is not None:
             self.stop()
         with self._lock:
@@ -57,7 +57,7 @@ class Worker:
                     child.nice(windows or min(child.nice() + self._niceness, 19))
 
     def run(self, function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:
-        """Call it after `start`. The child's events and warnings are sent again on this thread."""
+        """Call a function in the child and return its result. Events and warnings pass on."""
         if not (process := self.process):
             raise CancelledError("Stopped.")
         assert process.stdin and process.stdout
@@ -82,7 +82,7 @@ class Worker:
         return message.value
 
     def stop(self) -> None:
-        """End the child at once. The call under way raises CancelledError."""
+        """Kill the child. A call that is under way raises CancelledError."""
         with self._lock:
             process, self.process = self.process, None
         if process:
@@ -90,12 +90,13 @@ class Worker:
                 process.kill()
 
     def close(self) -> None:
+        """Kill the child, and never start another."""
         self._is_closed = True
         self.stop()
 
 
 def serve() -> None:
-    """The child's side. It ends with the server, however that ends, since its input closes."""
+    """Run the child's loop: answer each pickled call, and exit when the server closes the input."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Libraries may read and print as they like, on other descriptors than these.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")

@@ -10,7 +10,7 @@ from maskwright.core.masks import Bitmap
 
 
 def areas_of(label_map: NDArray[Any], unpainted: int | None) -> Iterator[tuple[int, Bitmap]]:
-    """Each area's value and pixels, but for those of the value `unpainted`."""
+    """Yield the value and pixels of each 8-connected area, unless its value is `unpainted`."""
     from scipy import ndimage
 
     for value in np.unique(label_map).tolist():

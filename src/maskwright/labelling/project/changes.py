@@ -1,6 +1,6 @@
 """A change to one image's labels, and the rule that keeps two tabs from spoiling each other's.
 
-The page's `state/changes.js` follows the same rule, to show a change before it is saved.
+The page's `sync/changes.js` follows the same rule, to show a change before it is saved.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from maskwright.datasets.formats.project.stored import Id, ImageLabels, Labelled
 
 
 class ConflictError(MaskwrightError):
-    """A change was made to labels that have since been changed elsewhere."""
+    """A change was made to labels that another tab has changed since."""
 
     def __init__(self) -> None:
         super().__init__("Another tab has changed the same labels. This one now shows them.")
@@ -40,7 +40,7 @@ _LISTS = Additions.__struct_fields__
 
 
 def applied(change: Change, labels: ImageLabels) -> ImageLabels:
-    """The labels after a change. One that has been made already leaves them as they are.
+    """Return the labels after a change. A change that was applied already leaves them as they are.
 
     Changes to different marks both take effect. One whose marks another has replaced is refused
     whole, and the first decision on a proposal stands.
@@ -57,11 +57,12 @@ def applied(change: Change, labels: ImageLabels) -> ImageLabels:
 
 
 def _ids(marks: ImageLabels | Additions) -> Iterator[str]:
+    """Yield the ids of the marks in all four lists."""
     return (mark.id for name in _LISTS for mark in getattr(marks, name))
 
 
 def _undecided(add: Additions, decided: set[str]) -> Additions:
-    """Without the decisions that come too late, and the objects that they would have made."""
+    """Drop decisions on proposals that are decided already, and the objects made from them."""
     late = {mark.id for mark in add.accepted} & decided
     if any(item.edited for item in add.objects if item.proposal in late):
         raise ConflictError
@@ -74,7 +75,7 @@ def _undecided(add: Additions, decided: set[str]) -> Additions:
 
 
 def _refuse_doubles(added: tuple[LabelledObject, ...], kept: list[LabelledObject]) -> None:
-    """Every reader drops the second of two equal objects, so the page must not count it."""
+    """Raise if an added object equals another. Readers would drop it, but the page would not."""
     masks: dict[object, list[object]] = {}
     for at, item in enumerate([*kept, *added]):
         alike = masks.setdefault((*map(round, item.box), item.class_id, item.kind), [])

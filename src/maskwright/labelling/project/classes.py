@@ -17,11 +17,12 @@ _BACKGROUND, _BACKGROUND_COLOUR = "background", "#808080"
 
 
 def background_among(classes: list[LabelClass]) -> int | None:
+    """Return the id of the class that is called background, if there is one."""
     return next((each.id for each in classes if _is_background(each.name)), None)
 
 
 def add_classes(project: Project, names: Iterable[str]) -> list[LabelClass]:
-    """The class of each name. Those that the project lacks are added."""
+    """Add the classes that the project lacks, and return the class of each name."""
     with project.lock:
         classes = {each.name: each for each in project.settings.classes}
         names = [_usable(name) for name in names]
@@ -48,6 +49,7 @@ def put_class(project: Project, entry: LabelClass, place: int | None = None) -> 
 
 
 def remove_class(project: Project, number: int) -> None:
+    """Remove a class, unless it is in use or is the last one."""
     with project.lock:
         settings = project.settings
         others = [each for each in settings.classes if each.id != number]
@@ -59,7 +61,7 @@ def remove_class(project: Project, number: int) -> None:
 
 
 def set_task(project: Project, task: Task) -> None:
-    """Label maps get a class for what is left unpainted."""
+    """Change the task of a project with no objects. Label maps get a background class."""
     with project.lock:
         settings = project.settings
         if task == settings.task:
@@ -75,7 +77,7 @@ def set_task(project: Project, task: Task) -> None:
 
 
 def set_up(project: Project, task: Task, names: list[str]) -> None:
-    """The choices of the first screen. Any names take the place of the classes so far."""
+    """Set the task, and replace the classes by any names given, as the first screen does."""
     with project.lock:
         # The background is whatever has no label, so it is never a class to draw.
         names = [name for name in map(_usable, names) if not _is_background(name)]
@@ -93,23 +95,26 @@ def set_up(project: Project, task: Task, names: list[str]) -> None:
 
 
 def _is_background(name: str) -> bool:
+    """Whether a class name means the background."""
     return name.strip("_").lower() == _BACKGROUND
 
 
 def _new_colour(classes: Iterable[LabelClass]) -> str:
+    """Return the first colour of the palette that no class has."""
     taken = {each.colour for each in classes}
     colours = [css(class_colour(at)) for at in range(len(taken) + 1)]
     return next((colour for colour in colours if colour not in taken), colours[-1])
 
 
 def _usable(name: str) -> str:
-    """As every reader would spell it."""
+    """Return a class name as the readers spell it, or raise if it is empty or reserved."""
     if (spelt := class_name(name)) in ("", IGNORE):
         raise MaskwrightError(f"A class can't be called {name!r}. Choose another name.")
     return spelt
 
 
 def _save(project: Project, classes: list[LabelClass]) -> None:
+    """Store a new list of classes, and the highest id that was ever used."""
     if len(classes) > MAX_CLASSES:
         raise MaskwrightError(f"A project can have at most {MAX_CLASSES:,} classes.")
     old = project.settings

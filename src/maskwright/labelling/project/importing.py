@@ -44,7 +44,7 @@ _KEPT_APART: tuple[Split, ...] = ("val", "test")
 
 
 def labelled_dataset(path: Path, options: ReadOptions) -> Inspection | None:
-    """None for a folder with no annotations. A dataset that is refused raises."""
+    """Read a dataset and log its problems. Return None for a folder with no annotations."""
     inspection = inspect([path], options, decode_seconds=0, keep_unused_classes=True)
     if not (inspection.formats or options.masks) and path.is_dir() and _has_no_annotations(path):
         return None
@@ -63,6 +63,7 @@ def labelled_dataset(path: Path, options: ReadOptions) -> Inspection | None:
 
 
 def _has_no_annotations(folder: Path) -> bool:
+    """Whether no reader finds annotations in a folder."""
     try:
         read_folder(folder, Draft(ReadOptions()))
     except MaskwrightError as error:
@@ -73,7 +74,7 @@ def _has_no_annotations(folder: Path) -> bool:
 def import_dataset(
     inspection: Inspection, given: Path, out: Path, settings: ProjectSettings, model: Path | None
 ) -> tuple[ProjectSettings, Path]:
-    """Write each image's labels, as finished. Returns the settings, and the images' folder."""
+    """Write each image's labels as finished, and return the settings and the image folder."""
     dataset = inspection.usable()
     files, planes = zip(*(_place(dataset, at, given) for at in range(len(dataset))), strict=True)
     root = given if given.is_dir() else given.parent
@@ -105,7 +106,7 @@ def import_dataset(
 
 
 def _splits(dataset: DatasetColumns, model: Path | None) -> dict[int, Split]:
-    """By position: the dataset's own; else the model's, whose training images can't judge it."""
+    """Map image positions to splits: the dataset's own, or else those that the model had."""
     members: list[tuple[Split, NDArray[np.bool_]]] = []
     if model:
         from maskwright.models.model_file import load_card
@@ -128,6 +129,7 @@ def _place(dataset: DatasetColumns, at: int, given: Path) -> tuple[Path, int | N
 
 
 def _objects(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, Any]]:
+    """Yield the fields of a `LabelledObject` for each of a sample's objects."""
     objects = sample.instances or Instances()
     for at, mask in enumerate(masks_of(objects)):
         if mask and np.prod(objects.boxes[at, 2:] - objects.boxes[at, :2]) > MAX_MASK_PIXELS:
@@ -147,7 +149,10 @@ def _objects(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, An
 
 
 def _areas(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, Any]]:
-    """With a background class, void pixels need an object; without one, the unpainted are void."""
+    """Yield the fields of a `LabelledObject` for each connected area of a sample's label map.
+
+    With a background class, void pixels need an object. Without one, unpainted pixels are void.
+    """
     ids = [*(each.id for each in settings.classes), None]
     unpainted = NO_CLASS if settings.background is None else ids.index(settings.background)
     for label, bitmap in areas_of(sample.read_label_map(), unpainted):
@@ -159,7 +164,7 @@ _READ = {"instances": _objects, "label_map": _areas}
 
 
 def _excluded(inspection: Inspection, root: Path, names: list[str]) -> list[str]:
-    """The pictures that are part of the labels: each by its folder, if that has no others."""
+    """List the pictures that are labels and not images, by their folder if it holds only those."""
     left_out = (Problem.UNLABELLED_SKIPPED, Problem.DAMAGED_LABEL_FILE, Problem.WRONG_MASK_SIZE)
     paths = {Path(f.image or f.file) for f in inspection.findings if f.problem in left_out}
     wanted = {*names, *(p.relative_to(root).as_posix() for p in paths if p.is_relative_to(root))}

@@ -20,7 +20,7 @@ class UnknownImageError(MaskwrightError):
 
 
 def file_key(key: str) -> str:
-    """That of the file, which all planes of a stack share."""
+    """Return the key of an image's file, which all planes of a stack share."""
     return key.partition("-")[0]
 
 
@@ -39,7 +39,7 @@ class Listing:
         self.scan()
 
     def place(self, key: str) -> tuple[Path, int]:
-        """An image's file and plane."""
+        """Return the file and plane of the image with this key."""
         parts = re.fullmatch(r"(\w+)(?:-([1-9][0-9]{0,5}))?", key)
         # Checked each time, since a file may have been replaced by a link.
         if parts and (name := self.names.get(parts[1])) and self._is_inside(name):
@@ -52,6 +52,7 @@ class Listing:
             threading.Thread(target=self.scan, daemon=True).start()
 
     def scan(self) -> None:
+        """Read the folder again, and raise `version` if its images have changed."""
         with self._scanning:
             started, found = time.thread_time(), images_below(self.root)
             cost = time.thread_time() - started
@@ -63,7 +64,7 @@ class Listing:
             self._due = time.monotonic() + max(cost / _SHARE_OF_TIME, _LEAST_SECONDS_BETWEEN)
 
     def _key(self, name: str) -> str | None:
-        """None for a file that is not to be labelled."""
+        """Return a file's key, or None if it is not to be labelled."""
         if self._excluded & {name, *map(str, PurePosixPath(name).parents)}:
             return None
         if not self._is_inside(name):
@@ -76,11 +77,12 @@ class Listing:
             return None
 
     def _is_inside(self, name: str) -> bool:
+        """Whether a file, with links followed, lies in the folder."""
         return Path(os.path.realpath(self.root / name)).is_relative_to(self.root)
 
 
 def images_below(root: Path) -> list[str]:
-    """Their paths from `root`; none if it can't be opened, as when a drive is unplugged."""
+    """List the images below a folder by relative path; none if the folder can't be opened."""
     try:
         folder = Folder(root, {})
     except MaskwrightError:
@@ -89,6 +91,6 @@ def images_below(root: Path) -> list[str]:
 
 
 def _natural_order(name: str) -> list[str | int]:
-    """`2.png` comes before `10.png`."""
+    """Return a sort key that puts `2.png` before `10.png`."""
     parts = re.split(r"(\d+)", name.lower())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]

@@ -1,4 +1,4 @@
-"""Making a project, or finding that an existing one belongs to these images."""
+"""Creating a project, or opening one and checking that it belongs to these images."""
 
 import logging
 import os
@@ -41,7 +41,7 @@ def opened(
     unlabelled: Unlabelled | None = None,
     masks: Sequence[Path] = (),
 ) -> Iterator[Project]:
-    """The project in `out`, made if need be, and kept from other servers during the block."""
+    """Open or create the project in `out`, and lock it against other servers during the block."""
     images, out = images.expanduser().resolve(), out.expanduser().resolve()
     reading = ReadOptions(
         classes=classes, unlabelled=unlabelled or "skip", masks=list(map(str, masks))
@@ -70,6 +70,7 @@ def opened(
 
 
 def _locked(out: Path) -> BaseFileLock:
+    """Take the project's lock, or refuse if another server has it."""
     out.mkdir(parents=True, exist_ok=True)
     try:
         (lock := FileLock(out / _LOCK)).acquire(blocking=False)
@@ -81,7 +82,7 @@ def _locked(out: Path) -> BaseFileLock:
 
 
 def _inspected(images: Path, out: Path, reading: ReadOptions) -> Inspection | None:
-    """Refuse what can't become a project, before anything is written. Returns its labels."""
+    """Check that a project can be made of these images, and return any labels that they have."""
     if out.is_file() or images.is_relative_to(out):
         raise MaskwrightError(f"The project needs a folder of its own, not {out}. Change --out.")
     if not (out / _UNFINISHED).exists() and (other := next(out.glob("[!.]*"), None)):
@@ -99,7 +100,7 @@ def _inspected(images: Path, out: Path, reading: ReadOptions) -> Inspection | No
 
 
 def _create(images: Path, out: Path, start: Inspection | None, model: Path | None) -> None:
-    """The settings are written last, so that an import that is cut short begins again."""
+    """Write a new project. The settings come last, so an import that is cut short begins again."""
     settings = ProjectSettings(FORMAT_VERSION, secrets.token_hex(8), MASKS.name, [], [])
     (out / _UNFINISHED).touch()
     shutil.rmtree(out / LABELS, ignore_errors=True)
@@ -111,7 +112,7 @@ def _create(images: Path, out: Path, start: Inspection | None, model: Path | Non
 
 
 def _follow_images(project: Project, given: Path) -> None:
-    """Take note if the images or the project have moved, and refuse other images."""
+    """Update the image folder if it or the project has moved, and refuse other images."""
     settings, folder, root = project.settings, project.folder, project.images
     names = labelled_names(folder)
     if (root / settings.source).resolve() != given:
@@ -146,10 +147,11 @@ def _follow_images(project: Project, given: Path) -> None:
 def _with_image_folder(
     settings: ProjectSettings, out: Path, root: Path, given: Path
 ) -> ProjectSettings:
+    """Return the settings with the paths of the image folder and of the source that was given."""
     places = [_relative_path(out, root), root.as_posix()]
     return replace(settings, image_folder=places, source=_relative_path(root, given))
 
 
 def _relative_path(start: Path, end: Path) -> str:
-    """No relative path leads from one drive of Windows to another."""
+    """Return the path from one folder to another, or the absolute one across Windows drives."""
     return Path(os.path.relpath(end, start) if start.drive == end.drive else end).as_posix()

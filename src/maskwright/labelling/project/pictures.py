@@ -57,7 +57,7 @@ class Channel(Struct):
 
 
 class Picture:
-    """One image, or one plane of a stack. `stamp` changes when its file does.
+    """One open image, or one plane of a stack. `stamp` changes when its file does.
 
     Attributes:
         sample: a small view of all of it, from which the usual contrast comes.
@@ -81,10 +81,11 @@ class Picture:
         self.usual_look = Look(tuple(Layer(at, colour) for at, colour in enumerate(colours)))
 
     def render(self, window: PixelBox, size: Size, look: Look | None) -> NDArray[np.uint8]:
-        """(height, width, 3) RGB."""
+        """Read a window at the given size, and return it as (height, width, 3) RGB."""
         return self.shown(self.reader.read(window, size, self.plane), look)
 
     def shown(self, pixels: Pixels, look: Look | None) -> NDArray[np.uint8]:
+        """Map raw pixels to 8-bit RGB with the given channels, levels and gamma."""
         if look is None and pixels.dtype == np.uint8 and pixels.shape[2] == 3:
             return pixels
         look = look or self.usual_look
@@ -103,7 +104,7 @@ class Picture:
         return (light + 0.5).clip(0, 255).astype(np.uint8)
 
     def tile(self, level: int, column: int, row: int, look: Look | None) -> tuple[bytes, str]:
-        """An image file and its media type. Level n has one pixel for 2^n, and level 0 is exact."""
+        """Return a tile's bytes and media type. Level n is shrunk by 2^n; 0 is lossless."""
         span = TILE_SIDE << level
         x0, y0 = column * span, row * span
         x1, y1 = min(x0 + span, self.size[0]), min(y0 + span, self.size[1])
@@ -137,7 +138,7 @@ class Pictures:
 
 
 def _channel(values: Pixels) -> Channel:
-    """Eight bits are shown as they are, and deeper images are stretched."""
+    """Compute a channel's histogram and default levels. 8-bit images are not stretched."""
     least, most = low, high = 0.0, 255.0
     if values.dtype != np.uint8:
         least, low, high, most = np.percentile(values, (0, 0.1, 99.9, 100)).tolist()

@@ -12,7 +12,10 @@ _UNFINISHED, _PARTLY, _FINISHED = range(3)
 
 
 class Progress:
-    """A file is finished when all of every plane is, and used when any part of it is finished."""
+    """Tracks which files are finished.
+
+    A file is finished when all of every plane is, and used when any part of it is finished.
+    """
 
     def __init__(self, project: Project, listing: Listing) -> None:
         self._project, self._listing, self._lock = project, listing, threading.RLock()
@@ -24,7 +27,7 @@ class Progress:
         self._versions = -1, -1
 
     def planes(self, key: str) -> int:
-        """How many the file has. Only a stack is opened, and only once."""
+        """Return the number of planes in an image's file. Only a stack is opened, and only once."""
         file, summary = file_key(key), self._project.summaries.get(key)
         if summary and summary.is_plane and file not in self._planes:
             self._planes[file] = 1
@@ -33,12 +36,13 @@ class Progress:
         return self._planes.get(file, 1)
 
     def is_used(self, file: str) -> bool:
+        """Whether any part of a file is finished."""
         with self._lock:
             self._catch_up()
             return file in self._places and self._states[self._places[file]] != _UNFINISHED
 
     def unused(self) -> set[str]:
-        """The files of which no part is finished."""
+        """Return the files of which no part is finished."""
         with self._lock:
             self._catch_up()
             if _UNFINISHED not in self._states:
@@ -46,7 +50,7 @@ class Progress:
             return {f for f, state in zip(self._files, self._states, strict=True) if not state}
 
     def next_unfinished(self, here: str) -> str | None:
-        """The next other file that is unused, or else not finished: its first unfinished plane."""
+        """Return an unfinished plane's key: of the next unused file, or else of a used one."""
         with self._lock:
             self._catch_up()
             at = self._places.get(here, -1)
@@ -57,6 +61,7 @@ class Progress:
             return None
 
     def _catch_up(self) -> None:
+        """Update the states of the files whose labels changed, or of all if the listing did."""
         (seen, listed), versions = self._versions, (self._project.version, self._listing.version)
         if listed == versions[1]:
             keys = self._project.changed_since(seen)
@@ -71,11 +76,13 @@ class Progress:
         self._versions = versions
 
     def _state(self, file: str) -> int:
+        """Work out whether a file is unfinished, partly finished or finished."""
         if not any(self._project.summaries[key].is_used for key in self._labelled[file]):
             return _UNFINISHED
         return _PARTLY if self._unfinished_plane(file) else _FINISHED
 
     def _unfinished_plane(self, file: str) -> str | None:
+        """Return the key of a file's first plane that is not finished, if any."""
         summaries = self._project.summaries
         for plane in range(max(map(self.planes, self._labelled.get(file, [file])))):
             key = f"{file}-{plane}" if plane else file

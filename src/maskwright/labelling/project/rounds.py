@@ -17,6 +17,7 @@ _RECORD = "round.json"
 
 
 def round_folder(project: Path, number: int) -> Path:
+    """Return a round's run folder."""
     return project / ROUNDS / str(number)
 
 
@@ -35,15 +36,16 @@ class Rounds:
 
     @property
     def latest(self) -> Round | None:
+        """The last round that still has its model, kept or not."""
         return next(filter(self._has_model, reversed(self.all)), None)
 
     @property
     def current(self) -> Round | None:
-        """The one whose model is in use."""
+        """The round whose model is in use: the last that was kept and still has it."""
         return next((r for r in reversed(self.all) if r.kept and self._has_model(r)), None)
 
     def begin(self) -> int:
-        """The next number, with whatever a stopped round left under it cleared away."""
+        """Return the next round's number, after deleting whatever a stopped round left there."""
         number = self.all[-1].number + 1 if self.all else 1
         while (round_folder(self.project.folder, number) / _RECORD).exists():  # a damaged one
             number += 1
@@ -51,15 +53,17 @@ class Rounds:
         return number
 
     def add(self, record: Round) -> None:
+        """Store a finished round."""
         self.project.save(round_folder(self.project.folder, record.number) / _RECORD, record)
         self.all = [*self.all, record]
 
     def _has_model(self, record: Round) -> bool:
+        """Whether a round's model file exists."""
         return (round_folder(self.project.folder, record.number) / MODEL_FILE).exists()
 
 
 def adopt_model(project: Project, model: Path) -> None:
-    """Copy a model and its report in as the one in use, unless an earlier start has done so."""
+    """Copy a model and its report in as the round in use, unless it is a round already."""
     from maskwright.models.model_file import load_card
 
     card, rounds = load_card(model), Rounds(project)
@@ -85,5 +89,6 @@ def adopt_model(project: Project, model: Path) -> None:
 
 
 def _copy_report(run: Path, folder: Path) -> None:
+    """Copy a run's report into a round's folder, unless that has one."""
     if (run / REPORT_FILE).is_file() and not (folder / REPORT_FILE).exists():
         shutil.copyfile(run / REPORT_FILE, folder / REPORT_FILE)

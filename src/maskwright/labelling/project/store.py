@@ -81,17 +81,18 @@ class Project:
 
     @property
     def version(self) -> int:
-        """Counts the changes to labels since the project was opened."""
+        """The number of changes to labels since the project was opened."""
         return len(self._changed)
 
     def labels(self, key: str) -> ImageLabels | None:
+        """Read an image's labels, or return None if it has none."""
         # Under the lock, since Windows can't replace a file that is being read.
         with self.lock:
             path = label_file(self.folder, key)
             return read_record(path, ImageLabels) if path.exists() else None
 
     def change(self, key: str, change: Change, blank: Callable[[], ImageLabels]) -> int:
-        """Returns the image's revision after it. `blank` gives its labels if it has none yet."""
+        """Apply and save a change, and return the revision. `blank` makes the first labels."""
         with self.lock:
             old = self.labels(key) or blank()
             # A copy that was held up on its way must not undo what has been done since.
@@ -106,7 +107,7 @@ class Project:
             return revision
 
     def changed_since(self, version: int) -> list[str]:
-        """The keys of the images whose labels were saved after that; all, if it is below 0."""
+        """Return the keys of the images saved after a version, or of all if it is below 0."""
         return list(self.summaries) if version < 0 else self._changed[version:]
 
     def note_images(self, names: list[str]) -> None:
@@ -118,6 +119,7 @@ class Project:
                 self.save_settings(replace(self.settings, digests=known | new))
 
     def set_split(self, key: str, split: Split) -> None:
+        """Store which split an image belongs to."""
         with self.lock:
             if labels := self.labels(key):
                 self._save_labels(replace(labels, split=split))
@@ -131,12 +133,13 @@ class Project:
                     self._save_labels(replace(old, regions=regions))
 
     def save_settings(self, settings: ProjectSettings) -> None:
+        """Write new settings to disk, and start using them."""
         with self.lock:
             self.save(self.folder / PROJECT_FILE, settings)
             self.settings = settings
 
     def save(self, path: Path, record: Record) -> None:
-        """Raises OSError, and leaves the old file, if the disk won't take it."""
+        """Write a record atomically. If that fails, delete the cache for room and try again."""
         try:
             write_record(path, record)
         except OSError:
@@ -145,6 +148,7 @@ class Project:
             write_record(path, record)
 
     def _save_labels(self, labels: ImageLabels) -> int:
+        """Write an image's labels under the next revision, update the summaries, and return it."""
         labels = replace(labels, revision=labels.revision + 1)
         self.save(label_file(self.folder, labels.key), labels)
         old, new = self.summaries.get(labels.key, Summary()), _summary(labels)
@@ -154,6 +158,7 @@ class Project:
         return labels.revision
 
     def _check(self, add: Additions, size: Size) -> None:
+        """Raise if new marks have an unknown class, lack a needed mask, or reach past the image."""
         if size[0] * size[1] > MAX_PIXELS and not self.settings.spec.has_instances:
             raise MaskwrightError(
                 f"A label map may have at most {MAX_PIXELS:,} pixels. Export parts of this slide "
@@ -172,6 +177,7 @@ class Project:
 
 
 def _summary(labels: ImageLabels) -> Summary:
+    """Summarise an image's labels."""
     state: State = "started" if labels.objects else "untouched"
     if labels.regions:
         state = "partly" if unfinished_boxes(labels) else "finished"
@@ -182,10 +188,12 @@ def _summary(labels: ImageLabels) -> Summary:
 
 
 def label_file(project: Path, key: str) -> Path:
+    """Return the path of an image's label file."""
     return project / LABELS / f"{key}.json"
 
 
 def write_record(path: Path, record: object) -> None:
+    """Write a record as JSON, atomically."""
     path.parent.mkdir(exist_ok=True)
     with replacing(path) as scratch:
         scratch.write_bytes(msgspec.json.encode(record) + b"\n")

@@ -15,11 +15,12 @@ Chooser = Callable[[dict[str, Split | None], int], list[str]]
 
 
 def validation_keys(project: Project, files: Container[str]) -> list[str]:
+    """Return the sorted keys of the validation images."""
     return sorted(key for key, each in _used(project, files).items() if each.split == "val")
 
 
 def room_for_validation(project: Project, files: Container[str]) -> int:
-    """How many images it takes to bring validation to its share, of those never trained on."""
+    """Return how many never-trained images should be added to bring validation to its share."""
     used = _used(project, files)
     wanted = min(max(round(_SHARE * len(used)), 1), _MOST) - len(validation_keys(project, files))
     fresh = sum(each.split is None and bool(each.counts) for each in used.values())
@@ -27,7 +28,7 @@ def room_for_validation(project: Project, files: Container[str]) -> int:
 
 
 def settle_splits(project: Project, files: Container[str], widen: bool, choose: Chooser) -> None:
-    """Give each finished image its split, for good. Validation is chosen once, unless widened."""
+    """Give each finished image a permanent split. Validation is chosen once, unless widened."""
     splits = {key: each.split for key, each in _used(project, files).items()}
     so_far, room = len(validation_keys(project, files)), room_for_validation(project, files)
     held_out = choose(splits, so_far + room) if room and (widen or not so_far) else []
@@ -50,5 +51,6 @@ def has_outlines_of(project: Project, keys: list[str], round: int) -> bool:
 
 
 def _used(project: Project, files: Container[str]) -> dict[str, Summary]:
+    """Return the summaries of the wholly or partly finished images that are in the folder."""
     summaries = project.summaries.items()
     return {key: each for key, each in summaries if each.is_used and file_key(key) in files}

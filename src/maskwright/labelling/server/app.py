@@ -41,6 +41,7 @@ _REPORT_POLICY = (
 
 
 def build_app(session: Session) -> Starlette:
+    """Build the web application that serves a session."""
     project = session.project.folder
 
     page = {f.relative_to(_STATIC).as_posix(): f.read_bytes() for f in _STATIC.rglob("*.*")}
@@ -79,6 +80,7 @@ def _result_file(project: Path, name: str) -> Response:
 def _endpoint(
     handler: Handler, session: Session, needs_thread: bool
 ) -> Callable[[Request], Awaitable[Response]]:
+    """Wrap a handler: decode its arguments, encode its result, and map errors to statuses."""
     fields = [
         (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default)
         for p in signature(handler).parameters.values()

@@ -1,4 +1,4 @@
-"""Who gets in: only a request to this machine's own name, from our own page, with the secret.
+"""Access control: only a request to this machine's own name, from our own page, with the secret.
 
 The secret is the first part of every path. A cookie would go to all other ports of the machine.
 """
@@ -45,6 +45,7 @@ class Guard:
         await answer({**scope, "root_path": f"/{self.secret}"}, receive, send_with_headers)
 
     def _refusal(self, scope: Scope) -> Response | None:
+        """Return the refusal or redirect that a request gets, or None if it may pass."""
         headers = Headers(scope=scope)
         host, length = headers.get("host", ""), headers.get("content-length", "0")
         if not _OWN_HOST.fullmatch(host):
@@ -72,4 +73,5 @@ class Guard:
 
 
 def _is_same(given: str, secret: str) -> bool:
+    """Compare a given string with a secret in constant time."""
     return given.isascii() and secrets.compare_digest(given, secret)

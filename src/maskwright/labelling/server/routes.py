@@ -58,16 +58,19 @@ def _route(method: str, path: str, needs_thread: bool = True) -> Callable[[Handl
 # On a busy machine, waking a thread and hearing back takes twenty times as long as the work.
 @_route("GET", "status", needs_thread=False)
 def status(session: Session, since: int = -1, image: str = "") -> dict[str, Any]:
+    """Return the state that the page polls for."""
     return session.status(since, image)
 
 
 @_route("GET", "images")
 def images(session: Session) -> list[dict[str, str]]:
+    """List the key and name of every image file."""
     return [{"key": key, "name": name} for key, name in session.listing.names.items()]
 
 
 @_route("GET", "images/{key}")
 def image(session: Session, key: str) -> dict[str, Any]:
+    """Describe an image: its size, planes, channels and default display settings."""
     picture = session.pictures[key]
     return {
         "key": key,
@@ -85,6 +88,7 @@ def image(session: Session, key: str) -> dict[str, Any]:
 def tile(
     session: Session, key: str, level: _Level, column: Natural, row: Natural, look: str = "null"
 ) -> Response:
+    """Return one tile of an image, with the display settings that `look` gives as JSON."""
     chosen = msgspec.json.decode(look, type=Look | None)
     content, kind = session.pictures[key].tile(level, column, row, chosen)
     return Response(content, media_type=kind)
@@ -92,11 +96,13 @@ def tile(
 
 @_route("GET", "images/{key}/labels")
 def labels(session: Session, key: str) -> ImageLabels:
+    """Return an image's labels."""
     return session.labels(key)
 
 
 @_route("POST", "images/{key}/changes")
 def change(session: Session, key: str, request: Change) -> dict[str, int]:
+    """Save a change to an image's labels, and return its new revision."""
     if key not in session.project.summaries:  # Labels are saved even if their image has just gone.
         session.listing.place(key)
     return {"revision": session.project.change(key, request, partial(session.blank_labels, key))}
@@ -106,17 +112,20 @@ def change(session: Session, key: str, request: Change) -> dict[str, int]:
 def focus(
     session: Session, key: str, view: AnyBox, look: Look | None = None, ahead: _FewKeys = ()
 ) -> None:
+    """Have SAM encode the view on screen, and then the images that may come next."""
     session.outliner.focus(key, view, look, ahead)
 
 
 @_route("POST", "images/{key}/outline")
 def outline(session: Session, key: str, request: Prompt) -> dict[str, Any]:
+    """Return SAM's mask for a prompt, or say that it isn't ready."""
     bitmap = session.outliner.outline(key, request)
     return {"ready": bool(bitmap), "mask": BoxMask.of(bitmap) if bitmap and bitmap.area else None}
 
 
 @_route("GET", "images/{key}/proposals")
 def proposals(session: Session, key: str, x: int = 0, y: int = 0) -> dict[str, Any] | None:
+    """Return the model's proposals around a point, or None while they are being worked out."""
     if not (answer := session.adviser.proposals(key, max(x, 0), max(y, 0))):
         return None
     trained, proposer, found = answer
@@ -132,6 +141,7 @@ def proposals(session: Session, key: str, x: int = 0, y: int = 0) -> dict[str, A
 
 @_route("POST", "classes")
 def add_class(session: Session, name: ClassName) -> LabelClass:
+    """Add a class with a new name."""
     known = session.project.settings.classes
     if (entry := class_list.add_classes(session.project, [name])[0]) in known:
         raise MaskwrightError(f"There is a class called {entry.name} already.")
@@ -142,16 +152,19 @@ def add_class(session: Session, name: ClassName) -> LabelClass:
 def put_class(
     session: Session, id: int, name: ClassName, colour: Colour, place: Natural | None = None
 ) -> None:
+    """Rename or recolour a class, or put a removed one back at its `place` in the list."""
     class_list.put_class(session.project, LabelClass(id, name, colour), place)
 
 
 @_route("DELETE", "classes")
 def remove_class(session: Session, id: int) -> None:
+    """Remove a class that no object has."""
     class_list.remove_class(session.project, id)
 
 
 @_route("PUT", "task")
 def set_task(session: Session, task: Task, classes: tuple[ClassName, ...] = ()) -> None:
+    """Set the task, and replace the classes by any that are given."""
     if session.rounds.all and (classes or task != session.project.settings.task):
         raise MaskwrightError("The task can't change once there is a model.")
     class_list.set_up(session.project, task, list(classes))
@@ -159,11 +172,13 @@ def set_task(session: Session, task: Task, classes: tuple[ClassName, ...] = ()) 
 
 @_route("POST", "presumed-empty")
 def settle_presumed_empty(session: Session, are_empty: bool) -> None:
+    """Confirm or reopen the images that version 0.2 imported as finished with no labels."""
     session.project.settle_presumed_empty(are_empty)
 
 
 @_route("POST", "train")
 def train(session: Session, minutes: _Minutes = 1, widen_validation: bool = False) -> None:
+    """Start a round of training."""
     if not any(each.is_used and each.counts for each in session.project.summaries.values()):
         raise MaskwrightError("There is nothing to learn from yet. Label an image, and finish it.")
     arguments = session.rounds, session.listing.names, minutes, widen_validation
@@ -172,6 +187,7 @@ def train(session: Session, minutes: _Minutes = 1, widen_validation: bool = Fals
 
 @_route("POST", "stop")
 def stop(session: Session) -> None:
+    """Stop the running job."""
     session.runner.stop()
 
 
@@ -182,6 +198,7 @@ def put_settings(
     min_scores: dict[int, Share] | None = None,
     quick: bool | None = None,
 ) -> None:
+    """Change the settings that are given, and leave the others as they are."""
     with session.project.lock:
         settings = session.project.settings
         settings = replace(settings, min_scores=settings.min_scores | (min_scores or {}))
@@ -196,11 +213,13 @@ def put_settings(
 
 @_route("GET", "exports")
 def exports(session: Session) -> list[Export]:
+    """List the exports, the latest first."""
     return list_exports(session.project.folder)
 
 
 @_route("POST", "export/predictions")
 def predict(session: Session) -> None:
+    """Start exporting the model's results on all images."""
     if not (trained := session.rounds.current):
         raise MaskwrightError("There is no model yet. Train one first.")
     _export(session, partial(export_predictions, session.snapshot, trained))
@@ -208,12 +227,15 @@ def predict(session: Session) -> None:
 
 @_route("POST", "export/labels")
 def convert(session: Session, format: str) -> None:
+    """Start exporting the labels in a format."""
     if format not in (formats := label_formats(session.project.settings.spec)):
         raise MaskwrightError(f"The format must be one of {', '.join(formats)}.")
     _export(session, partial(export_labels, session.snapshot, format))
 
 
 def _export(session: Session, write: Callable[[], Result]) -> None:
+    """Start an export job in the worker, and clear away its files if it doesn't finish."""
+
     def work(worker: Worker) -> Result:
         try:
             return worker.run(write)

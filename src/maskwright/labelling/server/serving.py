@@ -1,4 +1,4 @@
-"""Listening on this machine alone, on a thread, so that a notebook's event loop is no matter."""
+"""Running the server on loopback, on a thread so that it works beside a notebook's event loop."""
 
 import socket
 import threading
@@ -17,7 +17,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 def listener_on(port: int | None) -> socket.socket:
-    """By default the usual port, where the browser's storage from last time is; else a free one."""
+    """Open a listening socket on a port; by default on the usual one, or else on any free one."""
     if port is None:
         with suppress(OSError):
             return socket.create_server((_LOOPBACK, USUAL_PORT))
@@ -31,6 +31,7 @@ def listener_on(port: int | None) -> socket.socket:
 
 @contextmanager
 def serving(session: Session, listener: socket.socket) -> Iterator[tuple[str, str]]:
+    """Serve a session during the block. Yield its address, and a single-use one."""
     guard = Guard(build_app(session))
     config = uvicorn.Config(
         guard,

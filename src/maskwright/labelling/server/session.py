@@ -1,4 +1,4 @@
-"""All that one running server holds, and the status that the page keeps asking for."""
+"""The state of one running server, and the status that the page polls for."""
 
 import time
 from typing import Any
@@ -37,21 +37,25 @@ class Session:
         self._widening: tuple[bool, object, float] = False, None, 0.0
 
     def close(self) -> None:
+        """Stop the session's threads and workers."""
         self.runner.close()
         self.adviser.close()
         self.outliner.close()
 
     @property
     def snapshot(self) -> Snapshot:
+        """The project's folder and present settings, to hand to a worker."""
         return Snapshot(self.project.folder, self.project.settings)
 
     def blank_labels(self, key: str) -> ImageLabels:
+        """Return empty labels for an image, with its name, size and plane."""
         picture, path = self.pictures[key], self.listing.place(key)[0]
         plane = picture.plane if picture.reader.plane_count > 1 else None
         name = path.relative_to(self.listing.root).as_posix()
         return ImageLabels(name, picture.size, 0, [], [], [], plane)
 
     def labels(self, key: str) -> ImageLabels:
+        """Return an image's stored or empty labels, refusing if its size has changed since."""
         blank, stored = self.blank_labels(key), self.project.labels(key)
         if stored and stored.size != blank.size:
             sizes = ["{} x {}".format(*each.size) for each in (stored, blank)]
@@ -62,7 +66,7 @@ class Session:
         return stored or blank
 
     def status(self, since: int, on_screen: str) -> dict[str, Any]:
-        """Of the images' summaries, only those that changed after the version `since`.
+        """Return the project's state, with the summaries that changed after version `since`.
 
         The page asks twice a second, so nothing here goes through all the images.
         """
@@ -104,6 +108,7 @@ class Session:
         }
 
     def _brief(self, key: str, summary: Summary) -> dict[str, Any]:
+        """Return the part of an image's summary that the page needs."""
         return {
             "state": summary.state,
             "size": summary.size,
@@ -115,7 +120,10 @@ class Session:
         }
 
     def _can_widen_validation(self) -> bool:
-        """This reads every summary, so in a large project the answer may be some seconds old."""
+        """Whether the validation set could be at least doubled.
+
+        This reads every summary, so in a large project the answer may be some seconds old.
+        """
         project, files = self.project, self.listing.names
         state, (answer, seen, due) = (project.version, self.listing.version), self._widening
         if state != seen and time.monotonic() >= due:
@@ -128,11 +136,13 @@ class Session:
 
 
 def _pixel_size(text: str) -> dict[str, Any]:
+    """Describe a pixel size for the page: its text, one pixel's area, and the unit."""
     size = parse_pixel_size(text)
     return {"text": text, "area": size and size.area, "unit": size and size.unit}
 
 
 def _mistake(key: str, suspect: Suspect, names: dict[int, str]) -> dict[str, Any]:
+    """Describe a likely label mistake for the page, with a short question as its text."""
     predicted = names.get(suspect.predicted, "object")
     text = f"Unlabelled {predicted}?"
     if suspect.labelled is not None:

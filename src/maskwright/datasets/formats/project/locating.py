@@ -20,7 +20,7 @@ _CHUNKS, _CHUNK_BYTES = 16, 4096
 
 
 def image_folder(project: Path, settings: ProjectSettings) -> Path:
-    """The folder beside the project if it has the labelled images; else where they last were."""
+    """Return the image folder: by its relative path if the images match, else the absolute one."""
     beside, last = ((project / settings.image_folder[at]).resolve() for at in (0, -1))
     if beside == last or not beside.is_dir():
         return last
@@ -30,7 +30,7 @@ def image_folder(project: Path, settings: ProjectSettings) -> Path:
 
 
 def labelled_names(project: Path) -> list[str]:
-    """The paths of a few labelled images, from the image folder."""
+    """Return the paths of up to `MOST_DIGESTS` labelled images, relative to the image folder."""
     names = []
     for file in label_files(project)[:MOST_DIGESTS]:
         with suppress(MaskwrightError):
@@ -39,7 +39,7 @@ def labelled_names(project: Path) -> list[str]:
 
 
 def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """A hash of each of these files that can be read. A slide is sampled, and so is quick too."""
+    """Hash each of these files that can be read. A large file is only sampled, for speed."""
     digests = {}
     for name in names:
         with suppress(OSError), stored_at(folder / name).open("rb") as file:
@@ -53,5 +53,5 @@ def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
 
 
 def has_images(folder: Path, digests: Mapping[str, str]) -> bool:
-    """Whether at least half of them are there unchanged. A few may have been saved again."""
+    """Whether at least half of the hashed images are in this folder, unchanged."""
     return 2 * len(digests_of(folder, digests).items() & digests.items()) >= len(digests)

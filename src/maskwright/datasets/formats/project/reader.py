@@ -28,11 +28,13 @@ from maskwright.datasets.records.mask_store import PackedBitmap
 
 
 def find(folder: Folder) -> list[str]:
+    """Return the project's settings file in a list, if the folder is a project."""
     file = f"{folder.root}/{PROJECT_FILE}"
     return [file] if folder.was_given(file) and Path(file).is_file() else []
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
+    """Add the project's finished images and their labels to the draft."""
     project = Path(files[0]).parent
     settings = read_settings(project)
     if not (images := image_folder(project, settings)).is_dir():
@@ -75,6 +77,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 def _add_objects(
     draft: Draft, image: int, labels: ImageLabels, positions: Positions, _: ProjectSettings
 ) -> None:
+    """Add an image's objects to the draft, and an ignore region for each unfinished part."""
     for item in labels.objects:
         kind = kind_of(item)
         if kind != Kind.DONT_CARE and item.class_id not in positions:
@@ -92,6 +95,7 @@ def _add_objects(
 def _add_label_map(
     draft: Draft, image: int, labels: ImageLabels, positions: Positions, settings: ProjectSettings
 ) -> None:
+    """Give an image in the draft its label map, and count the pixels of each class."""
     record = draft.entries[image]
     record.label_map = painted = PaintedLabelMap(labels, positions, settings.background)
     areas = np.bincount(painted.read().ravel() + 1)[1:].tolist()

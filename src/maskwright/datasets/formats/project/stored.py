@@ -35,11 +35,11 @@ T = TypeVar("T")
 
 
 class Record(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Base of all that is stored."""
+    """The base of all stored records, which are immutable and refuse unknown fields."""
 
 
 class BoxMask(Record, frozen=True):
-    """The pixels of `box` as run lengths along its rows: background first, then alternating."""
+    """A mask as run lengths along the rows of its `box`: background first, then alternating."""
 
     box: tuple[Natural, Natural, Count, Count]
     runs: list[Natural]
@@ -53,18 +53,20 @@ class BoxMask(Record, frozen=True):
 
     @classmethod
     def of(cls, bitmap: Bitmap) -> Self:
+        """Run-length encode a bitmap."""
         flat = bitmap.pixels.ravel()
         edges = np.flatnonzero(np.diff(flat, prepend=False))
         return cls(bitmap.box, np.diff(edges, prepend=0, append=len(flat)).tolist())
 
     def bitmap(self) -> Bitmap:
+        """Decode the runs into a bitmap."""
         x0, y0, x1, y1 = self.box
         pixels = np.repeat(np.arange(len(self.runs)) % 2 == 1, self.runs)
         return Bitmap(pixels.reshape(y1 - y0, x1 - x0), x0, y0)
 
 
 class Mark(Record, frozen=True):
-    """Something placed on an image. It never changes: an edit replaces it, under a new id."""
+    """An object, region or decision placed on an image. An edit replaces it under a new id."""
 
     id: Id
     box: Box
@@ -100,7 +102,7 @@ class LabelledObject(Mark, frozen=True):
 
 
 class ImageLabels(Record, frozen=True):
-    """The file `labels/<key>.json`.
+    """One image's labels, as stored in `labels/<key>.json`.
 
     Attributes:
         image: its path below the project's image folder, with forward slashes.
@@ -129,6 +131,7 @@ class ImageLabels(Record, frozen=True):
 
     @property
     def key(self) -> str:
+        """The image's key, which also names its label file."""
         return key_of(self.image, self.plane or 0)
 
     @property
@@ -150,7 +153,7 @@ class LabelClass(Record, frozen=True):
 
 
 class ProjectSettings(Record, frozen=True):
-    """The file `maskwright-project.json`.
+    """A project's task, classes and settings, as stored in `maskwright-project.json`.
 
     Attributes:
         id: tells this project from others in a browser's storage.
@@ -183,15 +186,16 @@ class ProjectSettings(Record, frozen=True):
 
     @property
     def spec(self) -> TaskSpec:
+        """The record of the project's task."""
         return TASKS[self.task]
 
     def min_score(self, trained: "Round") -> float:
-        """The threshold of both the page and the spreadsheets, in hundredths as it is shown."""
+        """Return a round's score threshold for the page and the exports, to two decimals."""
         return max(round(self.min_scores.get(trained.number, trained.min_score), 2), 0.05)
 
 
 class Round(Record, frozen=True, omit_defaults=False):
-    """The file `rounds/<number>/round.json`.
+    """The outcome of a round of training, as stored in `rounds/<number>/round.json`.
 
     Attributes:
         kept: it was no worse than the model in use, and took its place.
@@ -220,16 +224,18 @@ class _Versioned(Struct):
 
 
 def key_of(image: str, plane: int = 0) -> str:
-    """What an image goes by in file names and addresses: short, and safe on every system."""
+    """Return an image's key: a short hash of its path, and its plane. It is safe in URLs."""
     digest = hashlib.sha256(unicodedata.normalize("NFC", image).encode()).hexdigest()[:16]
     return f"{digest}-{plane}" if plane else digest
 
 
 def label_files(project: Path) -> list[Path]:
+    """List the project's label files, sorted by name."""
     return sorted((project / LABELS).glob("[!.]*.json"))
 
 
 def read_settings(project: Path) -> ProjectSettings:
+    """Read a project's settings, refusing those of a later format."""
     path = project / PROJECT_FILE
     if read_record(path, _Versioned).format_version > FORMAT_VERSION:
         raise MaskwrightError(f"{path} was written by a later maskwright. Upgrade to open it.")
@@ -237,6 +243,7 @@ def read_settings(project: Path) -> ProjectSettings:
 
 
 def read_record(path: Path, kind: type[T]) -> T:
+    """Read a JSON file as a record of this type, or raise an error that names the file."""
     try:
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind)
     except (OSError, ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""What an image's stored labels teach: its objects or its label map, void where unfinished."""
+"""Turning an image's stored labels into training targets, with unfinished parts ignored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,15 +15,17 @@ Positions = Mapping[int | None, int]
 
 
 def unfinished_boxes(labels: ImageLabels) -> list[Box]:
-    """What lies in no finished region."""
+    """Return boxes that together cover all of the image outside its finished regions."""
     return boxes_outside([region.box for region in labels.regions], labels.size)
 
 
 def kind_of(item: LabelledObject) -> Kind:
+    """Return an object's `Kind`."""
     return Kind[item.kind.upper()]
 
 
 def instances_of(labels: ImageLabels, positions: Positions) -> Instances:
+    """Convert an image's labels to `Instances`, with an ignore region for each unfinished part."""
     objects, rest = labels.objects, unfinished_boxes(labels)
     return Instances(
         [item.box for item in objects] + rest,
@@ -42,6 +44,7 @@ class PaintedLabelMap:
     background: int | None
 
     def read(self) -> NDArray[np.int16]:
+        """Paint the areas over the background, and make the unfinished parts void."""
         ground = self.positions.get(self.background, NO_CLASS)
         pixels = np.full(self.labels.size[::-1], ground, np.int16)
         for item in self.labels.objects:

@@ -1,4 +1,4 @@
-"""The folder `exports`. Each export is a folder and a zip of it, there whole or not at all."""
+"""The project's `exports` folder. Each export is a folder and a zip, there only when whole."""
 
 import shutil
 import time
@@ -38,11 +38,12 @@ class Export(Struct, frozen=True):
 
 
 def link_to(project: Path, file: Path) -> Link:
+    """Return the page's link to a file in the project."""
     return Link(file.name, f"files/{quote(file.relative_to(project).as_posix())}")
 
 
 def begin(project: Path, kind: str) -> Path:
-    """A folder to write in, out of sight. Earlier exports stay, since people work in them."""
+    """Return a hidden folder to write the next export in. Earlier exports are never replaced."""
     discard_unfinished(project)
     folders = (project / EXPORTS / f"{kind}-{number}" for number in count(1))
     free = next(f for f in folders if not (f.exists() or f.with_suffix(".zip").exists()))
@@ -50,7 +51,7 @@ def begin(project: Path, kind: str) -> Path:
 
 
 def publish(written: Path, message: str) -> Result:
-    """Zip the folder that `begin` gave, and put both where they are listed."""
+    """Zip the folder that `begin` gave, move both into `exports`, and return the job's result."""
     events.send(events.Progress("Making the zip", 0, 1))
     for page in written.glob("*.html"):
         page.write_text(in_page_words(page.read_text("utf-8")), "utf-8")
@@ -64,11 +65,12 @@ def publish(written: Path, message: str) -> Result:
 
 
 def discard_unfinished(project: Path) -> None:
+    """Delete whatever an export that was stopped left behind."""
     shutil.rmtree(project / EXPORTS / _UNFINISHED, ignore_errors=True)
 
 
 def list_exports(project: Path) -> list[Export]:
-    """The latest first. One whose folder or zip was deleted is listed with what is left."""
+    """List the exports, the latest first, even if only the folder or only the zip is left."""
     paths = [p for p in (project / EXPORTS).glob("[!.]*") if p.is_dir() or p.suffix == ".zip"]
     exports = {}
     for path in paths:
@@ -81,10 +83,12 @@ def list_exports(project: Path) -> list[Export]:
 
 
 def _note_of(folder: Path) -> Path:
+    """Return the path of the hidden file that describes an export."""
     return folder.with_name(f".{folder.name}.json")
 
 
 def _links(folder: Path) -> list[Link]:
+    """Return links to an export's zip, spreadsheets and pages."""
     tables = [file for end in ("csv", "html") for file in sorted(folder.glob(f"*.{end}"))]
     files = [folder.with_name(f"{folder.name}.zip"), *tables]
     return [link_to(folder.parents[1], file) for file in files if file.is_file()]

@@ -1,4 +1,4 @@
-"""The labels that a person confirmed: as a dataset, measured, or for Fiji and QuPath."""
+"""Exporting the confirmed labels: as a dataset, measured, or for Fiji and QuPath."""
 
 from collections import Counter
 from pathlib import Path
@@ -27,18 +27,20 @@ _LABEL_MAPS = "label-maps"
 
 
 def label_formats(task: TaskSpec) -> list[str]:
+    """List the formats in which a task's labels can be exported."""
     datasets = [name for name, entry in FORMATS.items() if entry.writer]
     own = datasets + ["instance-png"] * task.has_masks if task.has_instances else [_LABEL_MAPS]
     return list(dict.fromkeys(own + MEASURED))
 
 
 def image_files(project: Snapshot) -> list[Path]:
-    """All that the page lists."""
+    """Return the paths of all the images that the page lists."""
     root = image_folder(project.folder, project.settings)
     return [root / name for name in Listing(root, project.settings.excluded).names.values()]
 
 
 def export_labels(project: Snapshot, format: str) -> Result:
+    """Export the finished images' labels in one format, and say what was left out."""
     # A class with no object yet keeps its place, or the numbers of the later ones would change.
     dataset, left_out = project.read(keep_unused_classes=True)
     out = archive.begin(project.folder, format)
@@ -57,7 +59,7 @@ def export_labels(project: Snapshot, format: str) -> Result:
 
 
 def _write_label_maps(dataset: Dataset, out: Path) -> None:
-    """Void is the highest value of the pixels' type."""
+    """Write the images, label PNGs and `classes.txt`. Void is the pixel type's highest value."""
     kind, stems = np.min_scalar_type(len(dataset.classes)), unique_stems(dataset.names)
     for split in dataset.splits:
         for part in ("images", "labels"):

@@ -1,4 +1,4 @@
-"""The model's results on all images, by the threshold and the prediction that the page shows."""
+"""Exporting the model's results on all images, with the page's threshold and prediction."""
 
 import csv
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ _LEFT_OUT = "left out: it can't be read, or doesn't suit the model"
 
 
 def export_predictions(project: Snapshot, trained: Round) -> Result:
+    """Predict on every image with a round's model, and export the spreadsheets and outlines."""
     events.send(events.Progress("Loading PyTorch", 0, 1))
     from maskwright.inference.batch_run import BatchRun
     from maskwright.inference.options import PredictOptions
@@ -50,7 +51,7 @@ def export_predictions(project: Snapshot, trained: Round) -> Result:
 
 
 def _complete_counts(file: Path, names: Mapping[str, str], basis: Mapping[str, str]) -> list[str]:
-    """Add columns that say how it was counted, and a row for each image that was left out.
+    """Add the `basis` columns to counts.csv, and a row for each image that was left out.
 
     `names` maps each image's cell to its name. Returns the names of those that were left out.
     """

@@ -1,4 +1,4 @@
-"""Confirmed labels through the writers of `predict`, as if a model had found them.
+"""Passing confirmed labels through the writers of `predict`, as if a model had found them.
 
 So they are measured, and written for Fiji and QuPath, exactly as predictions are.
 """
@@ -66,6 +66,7 @@ def replay(
 
 
 def _has_void(sample: Sample) -> bool:
+    """Whether the sample is a label map with pixels of no class."""
     return sample.instances is None and bool((sample.read_label_map() == NO_CLASS).any())
 
 

@@ -1,4 +1,4 @@
-"""SAM's embeddings of windows on images: the last few in memory, and more on disk."""
+"""A cache of SAM's image embeddings: the last few in memory, and more on disk."""
 
 import hashlib
 import os
@@ -25,6 +25,7 @@ class EmbeddingKey(NamedTuple):
 
 
 def rendering_of(picture: Picture, look: Look | None) -> str:
+    """Return a hash of an image's file version and display settings."""
     return hashlib.sha256(f"{picture.stamp} {look}".encode()).hexdigest()[:24]
 
 
@@ -44,11 +45,13 @@ class EmbeddingCache:
                 self._stored.add(EmbeddingKey(rendering, (int(x0), int(y0), int(x1), int(y1))))
 
     def windows(self, rendering: str) -> list[PixelBox]:
+        """List the windows of a rendering that have an embedding."""
         with self._lock:
             entries = {*self._stored, *self._recent}
         return sorted(each.window for each in entries if each.rendering == rendering)
 
     def get(self, entry: EmbeddingKey) -> "Embedding | None":
+        """Return an embedding from memory or disk, or None if it is gone or damaged."""
         from maskwright.models.prompted import Embedding
 
         with self._lock:
@@ -63,6 +66,7 @@ class EmbeddingCache:
             return self._recent[entry]
 
     def put(self, entry: EmbeddingKey, embedding: "Embedding") -> None:
+        """Keep an embedding in memory, and on disk if that can be written."""
         with self._lock:
             self._remember(entry, embedding)
         try:
@@ -76,12 +80,13 @@ class EmbeddingCache:
                 self._path(entry).unlink()
 
     def _remember(self, entry: EmbeddingKey, embedding: "Embedding") -> None:
+        """Keep an embedding in memory, dropping the oldest if there are too many."""
         self._recent[entry] = embedding
         if len(self._recent) > _KEPT_IN_MEMORY:
             self._recent.popitem(last=False)
 
     def _trim(self) -> None:
-        """The least recently used go first."""
+        """Delete the least recently used files until the rest fit the size limit."""
         self._stored = {entry for entry in self._stored if self._path(entry).exists()}
         files = {entry: self._path(entry).stat() for entry in self._stored}
         total = 0
@@ -91,4 +96,5 @@ class EmbeddingCache:
                 self._path(entry).unlink()
 
     def _path(self, entry: EmbeddingKey) -> Path:
+        """Return the file of an embedding."""
         return self._folder / "_".join([entry.rendering, *map(str, entry.window)])

@@ -34,7 +34,7 @@ _FINE_ENOUGH, _BETTER_THAN_WAITING = 1.5, 3
 
 
 class _Task(NamedTuple):
-    """A view to encode. None is all of the image."""
+    """A view of an image to encode. A `view` of None is all of the image."""
 
     key: str
     look: Look | None
@@ -42,6 +42,7 @@ class _Task(NamedTuple):
 
 
 def load_sam() -> "Sam":
+    """Load the pretrained SAM onto the best device."""
     from maskwright.models.prompted import pretrained_sam
     from maskwright.runtime.devices import choose_device
 
@@ -49,7 +50,7 @@ def load_sam() -> "Sam":
 
 
 def input_side(window: PixelBox) -> int:
-    """Enlarging a small window further gains nothing, and takes twice as long."""
+    """Return the side at which SAM sees a window. For a small one, 1024 would only be slower."""
     return 768 if side_of(window) <= 384 else 1024
 
 
@@ -70,6 +71,7 @@ class Outliner:
         self._thread.start()
 
     def close(self) -> None:
+        """Stop the encoding thread, and wait for it."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
@@ -78,16 +80,18 @@ class Outliner:
 
     @property
     def is_idle(self) -> bool:
+        """Whether SAM has failed, or is loaded and has nothing left to encode."""
         return bool(self._failure or (self._sam and not self._queue))
 
     @property
     def status(self) -> dict[str, str]:
+        """SAM's state for the page: loading, encoding, ready, or unavailable with the reason."""
         state = "encoding" if self._on_screen in self._queue else "ready"
         state = "unavailable" if self._failure else state if self._sam else "loading"
         return {"state": state, "message": self._failure}
 
     def focus(self, key: str, view: AnyBox, look: Look | None, ahead: Sequence[str]) -> None:
-        """Encode this view, then the images that may come next. Earlier orders lapse."""
+        """Replace the encoding queue by this view and then the images that may come next."""
         task = _Task(key, look, view)
         own = [task] if self._missing(task) else []
         with self._changed:
@@ -96,7 +100,7 @@ class Outliner:
             self._changed.notify_all()
 
     def outline(self, key: str, prompt: Prompt) -> Bitmap | None:
-        """The object's pixels, which may be none; or None if SAM isn't ready. Ask again then."""
+        """Return SAM's mask for a prompt, which may be empty; or None if it isn't ready yet."""
         picture = self._pictures[key]
         picture.shown(picture.sample[:1, :1], prompt.look)  # refuses a look that can't be encoded
         corners = [*prompt.points, *np.reshape(prompt.box or [], (-1, 2))]
@@ -120,7 +124,7 @@ class Outliner:
         return None
 
     def _answer(self, sam: "Sam", embedding: "Embedding", rendering: str, prompt: Prompt) -> Bitmap:
-        """A further click corrects the answer to the clicks before it."""
+        """Run SAM's decoder on a prompt, starting from its logits for the earlier clicks."""
         asked = rendering, embedding.window, prompt.box
         outlines = sam.prompt(
             embedding,
@@ -136,6 +140,7 @@ class Outliner:
         return postprocess(outlines.bitmap(0), prompt)
 
     def _missing(self, task: _Task) -> EmbeddingKey | None:
+        """Return the embedding that a task needs, or None if one that is fine enough is cached."""
         picture = self._pictures[task.key]
         view = around(np.reshape(task.view or (0, 0, *picture.size), (2, 2)), picture.size)
         rendering, ideal = rendering_of(picture, task.look), window_for(view, picture.size)
@@ -143,6 +148,7 @@ class Outliner:
         return None if is_there else EmbeddingKey(rendering, ideal)
 
     def _work(self) -> None:
+        """Run the thread's loop: load SAM, then encode the queue until closed."""
         try:
             self._sam = sam = load_sam()
             if sys.platform == "linux":  # where a thread has a priority of its own
@@ -157,12 +163,14 @@ class Outliner:
             logger.warning("%s", self._failure, exc_info=not isinstance(error, MaskwrightError))
 
     def _next(self) -> _Task | None:
+        """Wait for the next task and return it, or None once closed."""
         with self._changed:
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._queue or self._is_closed)
             return None if self._is_closed else self._queue[0]
 
     def _encode(self, sam: "Sam", task: _Task) -> None:
+        """Render a task's window and cache its embedding, unless one is cached already."""
         if entry := self._missing(task):
             x0, y0, x1, y1 = window = entry.window
             side = input_side(window)

@@ -1,4 +1,4 @@
-"""What a person's clicks ask of SAM, and tidying its answer to fit them."""
+"""A person's clicks as a prompt for SAM, and the clean-up of its mask."""
 
 from typing import Annotated, Literal
 
@@ -29,7 +29,7 @@ class Prompt(Struct, frozen=True):
 
 
 def postprocess(bitmap: Bitmap, prompt: Prompt) -> Bitmap:
-    """Without specks and pinholes. Clicks alone get only the parts that were clicked."""
+    """Remove a mask's specks and fill its pinholes. With no box, keep only the clicked parts."""
     from scipy import ndimage
 
     if not bitmap.area:
