@@ -13,9 +13,11 @@ import tiny
 import torch
 from msgspec import structs
 from PIL import Image
+from tiny_sam import tiny_sam
 
 from maskwright.core.images import Origin
 from maskwright.core.instances import Instances
+from maskwright.core.masks import Bitmap
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.adaptation.adjustment import Adjustment
 from maskwright.inference.adaptation.groups import Group
@@ -90,6 +92,20 @@ def pinned(tmp_path):
         return Snapshot(project.folder, project.settings), Rounds(project).current
 
 
+def on_page(project, trained):
+    file = project.folder.parent / "images" / "day 2" / "5.png"
+    objects = proposing.propose(project, trained, (file, 0), None, None).objects
+    return [each for each in objects if each.score >= project.settings.min_score(trained)]
+
+
+def exported(project, trained, table):
+    """The rows of the image that `on_page` shows."""
+    export_predictions(project, trained)
+    file = max(project.folder.glob(f"exports/predictions-*/{table}.csv"))
+    rows = csv.DictReader(file.read_text("utf-8-sig").splitlines())
+    return [row for row in rows if row["image"] == "day 2/5.png"]
+
+
 @pytest.mark.parametrize(("is_given", "zoom"), [(False, 1), (True, 0.5)])
 def test_a_corrected_pixel_size_rescales_only_a_model_from_elsewhere(pinned, is_given, zoom):
     project, trained = pinned
@@ -102,23 +118,30 @@ def test_a_corrected_pixel_size_rescales_only_a_model_from_elsewhere(pinned, is_
     assert adapter.run(tiny.scene(0).image, origin, "image").adjustment.zoom == (zoom, zoom)
 
 
+def test_the_full_prediction_of_an_accurate_model_reaches_both_page_and_export(pinned, monkeypatch):
+    def filled_boxes(sam, pixels, boxes, **_):
+        corners = boxes.round().astype(int).tolist()
+        masks = [Bitmap(np.ones((y1 - y0, x1 - x0), bool), x0, y0) for x0, y0, x1, y1 in corners]
+        return masks, np.ones(len(masks))
+
+    monkeypatch.setattr("maskwright.inference.sam_masks.masks_from_boxes", filled_boxes)
+    (project, trained), areas = pinned, []
+    card, network = load_model(model := project.folder / "rounds" / "2" / "model.safetensors")
+    network.sam = tiny_sam()
+    architecture = replace(card.architecture, sam=network.sam.config)
+    save_model(model, replace(card, architecture=architecture), network)
+    for quick in (True, False):
+        project = replace(project, settings=structs.replace(project.settings, quick=quick))
+        areas.append([each.mask.bitmap().area for each in on_page(project, trained)])
+        assert [int(row["area"]) for row in exported(project, trained, "objects")] == areas[-1]
+    assert sum(areas[1]) > 1.1 * sum(areas[0]) > 0
+
+
 @pytest.mark.parametrize("first", ["page", "export"])
 def test_the_page_and_the_export_see_an_image_at_one_scale(pinned, monkeypatch, first):
     """Left to itself, whichever comes second would choose a scale at which it finds nothing."""
-    project, trained = pinned
-    file = project.folder.parent / "images" / "day 2" / "5.png"
-
-    def page():
-        objects = proposing.propose(project, trained, (file, 0), None, None).objects
-        return sum(each.score >= project.settings.min_score(trained) for each in objects)
-
-    def export():
-        export_predictions(project, trained)
-        text = (project.folder / "exports/predictions-1/counts.csv").read_text("utf-8-sig")
-        rows = csv.DictReader(text.splitlines())
-        return next(int(row["total"]) for row in rows if row["image"] == "day 2/5.png")
-
-    count = (page if first == "page" else export)()
+    ways = [lambda: len(on_page(*pinned)), lambda: int(exported(*pinned, "counts")[0]["total"])]
+    count = ways[first == "export"]()
     monkeypatch.setattr(Group, "guess", lambda *_: Adjustment((0.1, 0.1)))
     monkeypatch.setattr(Group, "doubts", lambda *_: False)
-    assert (export if first == "page" else page)() == count > 0
+    assert ways[first == "page"]() == count > 0
