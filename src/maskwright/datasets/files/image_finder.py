@@ -34,6 +34,10 @@ class ImageFinder:
 
     def named(self, name: str) -> list[str]:
         """Find the images that best fit a file name, which may be a path on another machine."""
+        # Most names are those of files, and no other image has the stem.
+        only = self._folder.images_by_stem.get(name.rpartition(".")[0].lower(), ())
+        if len(only) == 1 and name_of(only[0]) == name and self._plausible(only, ""):
+            return list(only)
         name = name.strip().replace("\\", "/")
         directory, _, file = name.rpartition("/")
         is_image = suffix_of(file) in IMAGE_SUFFIXES

@@ -154,7 +154,7 @@ def parse_json(data: bytes, path: str) -> Any:
 def read_xml(path: str) -> Element:
     _check_memory(path, data := read_bytes(path), {b"<": 72, b"=": 96})
     # Entities are declared in a DOCTYPE, which is ASCII in all but UTF-16. Without one, the parser
-    # that is written in C is as safe, and five times as fast.
+    # that is written in C is as safe, and far faster.
     parse = ElementTree.fromstring if b"<!D" in data or b"\0" in data else fromstring
     try:
         root: Element = parse(data.lstrip())

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -115,6 +115,10 @@ class FieldLedger:
             for each in record:
                 if isinstance(each, dict):
                     self.check(fields, each, file)
+
+    def settled_keys(self, fields: Fields) -> Set[str]:
+        """The keys that `check` would pass, as a live set, for a hot loop to test by itself."""
+        return self._settled[fields]
 
     def check_xml(self, fields: Fields, element: Element, file: str) -> None:
         """Note the undeclared attributes and children of an XML element, and of its parts."""

@@ -189,7 +189,8 @@ def _read_annotations(
 ) -> set[int]:
     """Add the annotations to the draft, and return the images that have any."""
     annotated, has_categories = set(), None not in labels
-    fields, has_class_attribute = draft.fields, bool(draft.options.class_attribute)
+    settled = draft.fields.settled_keys(_ANNOTATION)
+    has_class_attribute = bool(draft.options.class_attribute)
     for position, ann in enumerate(anns, 1):
         image, item = None, position
         try:
@@ -200,7 +201,8 @@ def _read_annotations(
                 raise ValueError(f"no image has its image_id, {ann['image_id']!r:.40}")
             annotated.add(image)
             category = ann["category_id"] if has_categories else ann.get("category_id")
-            fields.check(_ANNOTATION, ann, file)
+            if not ann.keys() <= settled:
+                draft.fields.check(_ANNOTATION, ann, file)
             name, kind = None, 0
             if has_class_attribute or ann.get("iscrowd") or not _KIND_KEYS.isdisjoint(ann):
                 name, kind = _class_and_kind(ann, file, draft, is_cvat)
