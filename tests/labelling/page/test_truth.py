@@ -94,6 +94,19 @@ def test_a_likely_mistake_is_shown_whole_and_can_be_mended(tmp_path, visit, stan
         assert server.ask("status")["class_counts"] == {"20": 2}
 
 
+def test_an_image_that_the_model_fails_on_does_not_count_as_searched(tmp_path, visit, stand_ins):
+    def failing(*_):
+        raise MaskwrightError("It doesn't suit the model.")
+
+    data, project = tiny.write_coco(tmp_path / "data", 1), tmp_path / "project"
+    stand_ins.propose = failing
+    stand_ins.prepare(data, project, proposals=ONE)
+    with running(data, project) as server:
+        hands = visit(server)
+        hands.page.get_by_label("Images to list").select_option("mistakes")
+        hands.reads("#images", "None found in 0 images. 1 image could not be searched")
+
+
 def test_a_warning_is_shown_with_that_images_proposals(bench, stand_ins):
     stand_ins.facts = {"warning": "blurred, unlike the training images"}
     hands = bench.open(proposals=ONE)

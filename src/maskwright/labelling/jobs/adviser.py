@@ -74,6 +74,7 @@ class Adviser:
         self._ranked: dict[str | None, list[tuple[str, Suspect]]] = {}
         self._descriptors: dict[str, Descriptor | None] = {}
         self._visited: set[str] = set()
+        self._failed: set[str] = set()
         self._on_screen = ""
         # Replaced only when a survey ends, or SAM would encode ahead for each passing favourite.
         self._uncertainties: dict[str, float] = {}
@@ -101,9 +102,10 @@ class Adviser:
 
     @property
     def checking(self) -> dict[str, int]:
-        """How many of the imported images the model has searched for mistakes, and their total."""
+        """How many of the imported images the model has tried, how many failed, and the total."""
         (model, unchecked), total = self._unchecked, len(self._imported)
-        return {"done": total - unchecked if model and model == self._model else 0, "total": total}
+        done = total - unchecked if model and model == self._model else 0
+        return {"done": done, "total": total, "failed": len(self._failed)}
 
     def proposals(self, key: str, x: int, y: int) -> tuple[Round, str, Proposals] | None:
         """Return the round, its key and its proposals, or else queue them and return None."""
@@ -253,6 +255,9 @@ class Adviser:
             logger.warning("%s", answer := str(error))
         with self._lock:
             self._records[key] = record
+            self._failed.discard(key)
+            if isinstance(answer, str) and self._is_imported(key):
+                self._failed.add(key)
             if self._suspicious.pop(key, None) or record.suspects:
                 self._ranked = {}
             if record.suspects:

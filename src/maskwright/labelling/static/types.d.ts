@@ -98,7 +98,7 @@ type Status = {
   can_widen_validation: boolean;
   suggestion: string | null;
   mistakes: Mistake[];
-  checking: { done: number; total: number };
+  checking: { done: number; total: number; failed: number };
   formats: string[];
 };
 type Mistake = {

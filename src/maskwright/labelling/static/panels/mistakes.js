@@ -15,8 +15,9 @@ const LEAST_MARGIN = 40;
 
 /** How far the search has come. */
 export function searchReport() {
-  const { done, total } = checking.value;
-  let text = `${mistakes.value.length || "None"} found in ${counted(total, "image")}.`;
+  const { done, total, failed } = checking.value;
+  let text = `${mistakes.value.length || "None"} found in ${counted(total - failed, "image")}.`;
+  if (failed) text += ` ${counted(failed, "image")} could not be searched; the terminal says why.`;
   if (done < total) text = `Searching: ${done.toLocaleString("en")} of ${counted(total, "image")}.`;
   if (!model.value) text = "A model searches the imported labels, once there is one.";
   if (!total) text = "Only labels that came with a dataset are searched.";
