@@ -35,6 +35,7 @@ NAMES = {
     "parts": ["PARTS"],
     "run": ["RUN", "MODEL", "my_run"],
     "pictures": ["IMAGES", "photos", "new_photos", "new_pictures"],
+    "masks": ["MASKS"],
     "picture.png": ["one_of_mine.png"],
     "picture.jpg": ["new.jpg", "one_more.jpg", "photo.jpg"],
     "video.mp4": ["party.mp4"],
@@ -75,6 +76,8 @@ def originals(tmp_path_factory):
     (folder / "pictures").mkdir()
     for name in ("picture.png", "picture.jpg", "pictures/a.png"):
         picture.save(folder / name)
+    (folder / "masks").mkdir()
+    picture.convert("L").point(lambda grey: 255 * (grey > 80)).save(folder / "masks/a.png")
     with av.open(folder / "video.mp4", "w") as video:
         stream = video.add_stream("mpeg4", width=picture.width, height=picture.height)
         for frame in (av.VideoFrame.from_image(picture), None):
