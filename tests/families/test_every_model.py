@@ -4,6 +4,7 @@ import copy
 from contextlib import nullcontext
 from dataclasses import replace
 
+import centernet
 import numpy as np
 import pytest
 import tiny
@@ -15,29 +16,26 @@ from maskwright.core.options.model_table import MODELS
 from maskwright.inference.predictor import Predictor
 from maskwright.models.batch import Batch
 from maskwright.models.model_file import load_model, save_model
+from maskwright.models.observation import observing
 from maskwright.models.registry import build_network
 from maskwright.training.data.loader import LocalBatch
 from maskwright.training.engine.train_step import TrainStep
 
 SMALL = {"backbone": "test_resnet"}
 VGG = {"backbone": "vgg11"}
-VARIANTS = {
-    "mask-rcnn": SMALL,
+VARIANTS = dict.fromkeys([*MODELS, "centernet"], SMALL) | {
     "mask-rcnn paper": SMALL | {"preset": "paper"},
     "mask-rcnn at several sizes": SMALL | {"preset": "accurate", "image_levels": 2},
     "mask-rcnn without a pyramid": SMALL | {"neck": "none"},
     "mask-rcnn deformable v2": SMALL | {"deformable": "v2", "pooler": "deformable"},
     "mask-rcnn on an efficientnet": {"backbone": "test_efficientnet"},
     "mask-rcnn on a transformer": {"backbone": "test_vit"},
-    "faster-rcnn": SMALL,
     "faster-rcnn with roi pool and ohem": SMALL | {"pooler": "pool", "ohem": True},
     "faster-rcnn classic": SMALL | {"neck": "none", "preset": "paper", "deformable": "v1"},
     "faster-rcnn on vgg": VGG | {"neck": "none", "deformable": "v1"},
     "faster-rcnn on pvanet": {"backbone": "pvanet", "neck": "none"},
     "mask-rcnn on pvanet": {"backbone": "pvanet"},
-    "rfcn": SMALL,
     "rfcn deformable": SMALL | {"deformable": "v2", "pooler": "deformable", "ohem": True},
-    "semantic-fpn": SMALL,
     "segnet": {"backbone": "vgg11_bn"},
     "segnet-basic": {},
     "deconvnet": VGG,
@@ -54,8 +52,7 @@ class Case:
             self.plan = tiny.plan_for(data, backbone_weights="none", augment="none", **options)
         self.card = self.plan.card
         self.network = build_network(self.card.architecture, len(data.classes))
-        if not self.dense:  # the published counts only make the tests slow
-            stage = self.network.roi_heads
+        if stage := getattr(self.network, "roi_heads", None):  # The published count is slow.
             stage.config = replace(stage.config, regions_sampled=16)
         self.views = tiny.share_for(data, self.plan).views
 
@@ -69,11 +66,8 @@ class Case:
 
 @pytest.fixture(scope="module", params=VARIANTS)
 def case(request):
-    return Case(request.param)
-
-
-def test_every_model_is_covered():
-    assert {variant.split()[0] for variant in VARIANTS} == set(MODELS)
+    with centernet.registered():
+        yield Case(request.param)
 
 
 def test_every_parameter_gets_a_finite_gradient(case):
@@ -114,6 +108,21 @@ def test_saved_and_loaded_it_predicts_the_same(case, tmp_path):
         assert np.array_equal(first.bitmap().pixels, second.bitmap().pixels)
 
 
+def test_a_pass_reports_what_the_predictor_chooses_a_scale_by(case):
+    with torch.no_grad(), observing() as seen:
+        case.network.eval().predict(Batch.of(case.views[:1], tiny.CPU), 1.0)
+    assert seen.maps and (case.dense or seen.guesses is not None)
+
+
+def test_every_live_batch_norm_is_part_of_forward_features(case):
+    """Any other would never get its statistics, and would predict nonsense."""
+    unused = {part for part in case.network.modules() if isinstance(part, torch.nn.BatchNorm2d)}
+    hook = torch.nn.modules.module.register_module_forward_pre_hook
+    with torch.no_grad(), hook(lambda part, _: unused.discard(part)):
+        case.network.eval().forward_features(Batch.of(case.views[:1], tiny.CPU).images)
+    assert not unused
+
+
 def test_no_tensor_is_made_on_the_default_device(case):
     with torch.device("meta"):
         gradients = case.gradients(case.views[:1])
@@ -150,8 +159,8 @@ def test_a_step_is_taken_with(case, way):
     assert all(p.grad.isfinite().all() for p in train_step.trainable.values())
     with torch.no_grad():
         plain = train_step.network.losses(share.batch)
-    # Other proposals win in another precision, so only the dense losses stay close.
-    steady = "pixels" if case.dense else "proposal_score"
+    # Later losses may depend on the network's own choices, which another precision changes.
+    steady = next(iter(plain))
     assert losses[steady] == pytest.approx(plain[steady].item() / 2, rel=0.05)
     train_step.update(1e-3, train_step.gradient_norm(), 1)
     weights, before = (next(n.parameters()) for n in (train_step.network, case.network))

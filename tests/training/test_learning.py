@@ -14,18 +14,12 @@ from maskwright.core.options.model_table import MODELS
 pytestmark = pytest.mark.usefixtures("narrow")
 BRIEF = tiny.QUICK | {"steps": 50, "augment": "none", "val_fraction": 0, "lr": 0.003}
 UNPOOLING = {"image_size": 32, "batch_size": 2, "lr": 0.01}
-FAMILIES = {
-    "faster-rcnn": {},
-    "rfcn": {},
+FAMILIES = {name: {} for name in MODELS if name != "mask-rcnn"} | {
     "semantic-fpn": {"batch_size": 2},
     "segnet": UNPOOLING | {"backbone": "vgg_stored_64"},
     "segnet-basic": UNPOOLING | {"backbone": None},
     "deconvnet": UNPOOLING | {"backbone": "vgg_stored_512"},
 }
-
-
-def test_every_model_is_covered():
-    assert {*FAMILIES, "mask-rcnn"} == set(MODELS)
 
 
 @pytest.mark.parametrize("model", FAMILIES)

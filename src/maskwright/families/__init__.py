@@ -8,5 +8,10 @@
     export:limits_of   gives the `GraphLimits` of an ONNX graph, or refuses. A family without this
                        file can't be exported.
 
+A network with a backbone and a neck extends `BackboneNetwork`, and then needs only `losses`,
+`predict`, `class_layers` and `output_layers`. One for label maps extends `PixelClassifier`. A
+planner needs only `architecture`, and `options` for the flags that it reads. `tests/centernet` is a
+whole family in about a hundred lines.
+
 `core/options/model_table.py` says which family each model belongs to. No general code imports one.
 """

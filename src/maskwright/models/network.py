@@ -71,15 +71,25 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Named losses, each normalised within its image and then summed over the batch."""
+        """Compute the named losses, each normalised within its image and summed over the batch.
+
+        Every parameter must get a gradient, from an image without objects too.
+        """
 
     @abstractmethod
     def predict(self, batch: Batch, min_score: float) -> Sequence[Detections | Tensor]:
-        """For each image, its objects or its (classes, h, w) logits over the whole canvas."""
+        """Predict each image's objects, or its (classes, h, w) logits over the whole canvas.
+
+        A detector also gives its scores to `observation.note_guesses`, whatever `min_score` is.
+        The predictor chooses an image's scale by them.
+        """
 
     @abstractmethod
     def forward_features(self, images: Tensor) -> list[Tensor]:
-        """Run the part of the network whose cost grows with the image, and return its maps."""
+        """Run the part of the network whose cost grows with the image, and return its maps.
+
+        It must run every live batch norm, since their statistics are measured through it.
+        """
 
     @abstractmethod
     def backbone_maps(self, images: Tensor) -> list[Tensor]:

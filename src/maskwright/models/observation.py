@@ -37,8 +37,15 @@ def observing() -> Iterator[Observation]:
         _CURRENT.reset(token)
 
 
-def current_observation() -> Observation | None:
-    return _CURRENT.get()
+def is_observed() -> bool:
+    """Whether this pass runs inside `observing`."""
+    return _CURRENT.get() is not None
+
+
+def note_guesses(scores: Tensor) -> None:
+    """Record a detector's scores, before its threshold is applied, if the pass is observed."""
+    if observation := _CURRENT.get():
+        observation.guesses = scores[scores >= FAINTEST_GUESS]
 
 
 def observed(maps: list[Tensor]) -> list[Tensor]:

@@ -13,7 +13,7 @@ from maskwright.families.rcnn.config import LIMIT_GROWTH
 from maskwright.families.rcnn.heads.roi_heads import RoIHeads
 from maskwright.families.rcnn.proposals.rpn import Proposals, RegionProposalNetwork
 from maskwright.models.network import Detections
-from maskwright.models.observation import FAINTEST_GUESS, current_observation
+from maskwright.models.observation import FAINTEST_GUESS, is_observed, note_guesses
 
 _RANKING_SCORE, _USUAL_SCORE = 0.05, 0.5
 """A threshold down to the first asks for a ranking, as for AP, whose tail of guesses is endless.
@@ -94,10 +94,9 @@ def search_until_complete(search: BoxSearch, min_score: float) -> Detections:
     """Raise both limits for as long as that finds more. If one still binds, the result says so."""
     proposals, config = search.rpn.config.proposals, search.roi_heads.config
     counted = min_score if min_score > _RANKING_SCORE else _USUAL_SCORE
-    if observation := current_observation():
+    if is_observed():
         best = search.attempt(proposals, config.detections, min(min_score, FAINTEST_GUESS), counted)
-        scores = best.found.scores
-        observation.guesses = scores[scores >= FAINTEST_GUESS]
+        note_guesses(scores := best.found.scores)
         best = best._replace(found=best.found.picked((scores >= min_score).nonzero()[:, 0]))
     else:
         best = search.attempt(proposals, config.detections, min_score, counted)
