@@ -101,6 +101,11 @@ def test_names_are_a_hint_that_the_objects_can_overrule(shapes, images, classes,
     assert measured(scenes(shapes, images), classes)[::3] == (hflip, flipped)
 
 
+def test_a_sided_class_without_a_partner_is_never_reflected_at_any_angle():
+    data = scenes(["hook", "disc"], images=30, spin=np.pi)
+    assert measured(data, ["left glove", "button"]) == (False, False, False, [])
+
+
 @pytest.mark.parametrize(
     ("reflection", "move"),
     [("hflip", np.fliplr), ("vflip", np.flipud), ("transpose", lambda a: a.swapaxes(0, 1))],

@@ -67,8 +67,8 @@ def symmetries_of(
     pairs = _swapping_pairs(patches, "hflip", named)
     swapped = sorted(label for pair in pairs for label in pair)
     lone |= {label for pair in named for label in pair} - {*swapped}
-    lone = (lone | _one_sided(patches, "hflip", swapped)) - {*swapped}
-    lone &= {*patches.labels.tolist()}
+    by_name = (lone - {*swapped}) & {*patches.labels.tolist()}
+    lone = by_name | (_one_sided(patches, "hflip", swapped) - {*swapped})
 
     def keeps(reflection: Reflection) -> bool:
         return (
@@ -81,6 +81,8 @@ def symmetries_of(
         vflip, reasons = False, ["the objects are too few to tell whether they have an upright"]
     elif not keeps("vflip"):
         vflip, reasons = False, ["upside down, the objects are unlike those that were labelled"]
+    elif by_name:  # A vertical flip is a turned mirror image.
+        vflip, reasons = False, []
     elif has_upright():
         vflip, reasons = False, ["the images have an upright"]
     else:
