@@ -21,6 +21,7 @@ from maskwright.core.options.train_options import TrainOptions
         ("classes = [['a'], ['b']]", "--classes must be a list of names"),
         ("channels = 1.5", "--channels can't be 1.5"),
         ("masks-as = 'clases'", "--masks-as must be one of .* did you mean classes"),
+        ("image-levels = 5", "--image-levels must be one of 1, 2, 3, 4, not 5"),
         ("ohem = 'no'", "--ohem must be true or false"),
         ("steps = 2.5", "--steps must be a whole number above 0"),
         ("minutes = inf", "--minutes must be a number above 0"),

@@ -59,7 +59,8 @@ def checked(name: str, value: Any, hint: Any) -> Any:
     if get_origin(hint) is Annotated:
         wanted = hint.__metadata__[0].description
     elif get_origin(hint) is Literal:
-        wanted, ending = f"one of {', '.join(get_args(hint))}", suggestion(value, get_args(hint))
+        known = [*map(str, get_args(hint))]
+        wanted, ending = f"one of {', '.join(known)}", suggestion(value, known)
     raise MaskwrightError(f"{flag(name)} must be {wanted}, not {reprlib.repr(value)}{ending}")
 
 
