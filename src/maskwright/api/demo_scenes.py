@@ -1,7 +1,6 @@
 """The demo's pictures: shaded shapes on a soft background, with their masks."""
 
 import colorsys
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap
+from maskwright.datasets.formats.challenges.coco import CocoWriter
 
 Field = NDArray[np.floating[Any]]
 
@@ -56,31 +57,15 @@ def write_scenes(folder: Path, count: int, seed: int) -> None:
     """Write `images/` and a COCO `annotations.json` into `folder`."""
     pictures = folder / "images"
     pictures.mkdir(parents=True, exist_ok=True)
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for number in range(1, count + 1):
-        picture, objects = _scene(np.random.default_rng([seed, number]))
-        name = f"scene_{number:03}.jpg"
-        picture.save(pictures / name, quality=95, subsampling=0)
-        images.append({"id": number, "file_name": name, "width": _WIDTH, "height": _HEIGHT})
-        for label, mask in objects:
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": number,
-                    "category_id": label + 1,
-                    "bbox": [mask.x, mask.y, *mask.pixels.shape[::-1]],
-                    "area": mask.area,
-                    "segmentation": mask.run_lengths(_HEIGHT, _WIDTH).to_coco(),
-                    "iscrowd": 0,
-                }
-            )
-    categories = [{"id": n, "name": name} for n, name in enumerate(_SHAPES_AND_HUES, 1)]
-    coco = {"images": images, "categories": categories, "annotations": annotations}
-    (folder / "annotations.json").write_text(json.dumps(coco), encoding="utf-8")
+    classes = list(_SHAPES_AND_HUES)
+    with CocoWriter(folder / "annotations.json", classes, range(1, len(classes) + 1)) as writer:
+        for number in range(1, count + 1):
+            picture, objects = _scene(np.random.default_rng([seed, number]))
+            picture.save(pictures / (name := f"scene_{number:03}.jpg"), quality=95, subsampling=0)
+            writer.add(name, picture.size, objects)
 
 
-def _scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[int, Bitmap]]]:
+def _scene(random: np.random.Generator) -> tuple[Image.Image, Instances]:
     canvas = _background(random)
     owners = np.zeros((_HEIGHT, _WIDTH), np.uint8)  # objects count from 1
     labels: list[int] = []
@@ -90,8 +75,8 @@ def _scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[int, Bi
         radius = random.uniform(15, 32)
         reach = int(radius) + _MARGIN_PX
         y, x = np.ogrid[-reach : reach + 1, -reach : reach + 1]
-        turn = random.uniform(0, 2 * np.pi)
-        cos, sin = np.cos(turn) / radius, np.sin(turn) / radius
+        angle = random.uniform(0, 2 * np.pi)
+        cos, sin = np.cos(angle) / radius, np.sin(angle) / radius
         depth_px = radius * shape(x * cos + y * sin, y * cos - x * sin)
         inside = depth_px > 0
         if not (window := _free_window(random, owners, inside, whole_areas)):
@@ -103,8 +88,8 @@ def _scene(random: np.random.Generator) -> tuple[Image.Image, list[tuple[int, Bi
         labels.append(label)
         whole_areas.append(int(inside.sum()))
         owners[window][inside] = len(labels)
-    objects = [(label, Bitmap(owners == n).trimmed()) for n, label in enumerate(labels, 1)]
-    return Image.fromarray(canvas), objects
+    masks = [Bitmap(owners == number).trimmed() for number in range(1, len(labels) + 1)]
+    return Image.fromarray(canvas), Instances(labels=labels, masks=masks)
 
 
 def _background(random: np.random.Generator) -> NDArray[np.uint8]:

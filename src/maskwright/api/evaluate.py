@@ -73,7 +73,7 @@ def evaluate(
     if max_miss_rate is not None and paths_in(source):
         given["unlabelled"] = unlabelled  # sound parts seldom have a label file
     whole = dataset_from(source, ReadOptions.of(_as_in_training(card, source) | given))
-    whole = in_windows(whole, unlabelled == "empty" or card.preprocessing.typical_side is None)
+    whole = in_windows(whole, unlabelled == "empty" or card.reads_slides_whole)
     keep_seen = split in ("train", "all") and max_miss_rate is None
     split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
     if split != "all":

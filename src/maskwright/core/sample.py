@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from maskwright.core.images import ImageFile, Origin
 from maskwright.core.images.arrays import normalised
 from maskwright.core.instances import Instances
-from maskwright.core.tasks import Task as Task
 
 
 class Stored(Protocol):

@@ -1,5 +1,6 @@
 """`Transform`: the changes of coordinates that cropping, scaling and flipping make."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,3 +36,16 @@ class Transform:
             raise ValueError("A mask can only be shifted by whole pixels.")
         bitmap, (x, y) = mask.bitmap(), np.asarray(self.shift, int).tolist()
         return Bitmap(bitmap.pixels, bitmap.x + x, bitmap.y + y)
+
+
+def stretched_mask(
+    mask: NDArray[Any], box: Iterable[float], xs: NDArray[Any], ys: NDArray[Any]
+) -> NDArray[np.float32]:
+    """Stretch a square mask over a box, and sample it bilinearly, as (len(ys), len(xs))."""
+
+    def weights(places: NDArray[Any], low: float, high: float) -> NDArray[np.float32]:
+        cells = (places - low) / (high - low) * len(mask) - 0.5
+        return (1 - abs(cells[:, None] - np.arange(len(mask)))).clip(0).astype(np.float32)
+
+    x0, y0, x1, y1 = box
+    return weights(ys, y0, y1) @ mask @ weights(xs, x0, x1).T

@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from maskwright.core import events
 from maskwright.inference.adaptation.adapter import Adapter
@@ -100,22 +99,26 @@ class BatchRun:
         streams = self._streams if all(map(self._suits_a_stream, first)) else ONE_STREAM
         planes = chain((first.pop() for _ in range(len(first))), source)  # A plane may be huge.
         answers = streams.ahead(partial(self._begin, input, source), planes, expected)
-        for answer in (
-            _with_progress(answers, expected, input.path.name) if source.axes else answers
-        ):
+        if source.axes:
+            answers = _with_progress(answers, expected, input.path.name)
+        for answer in answers:
             yield answer()()
 
     def _begin(self, input: Input, source: Source, plane: Plane) -> Callable[[], Result]:
         """Predict, on any thread. Make the call that this returns in the order of the inputs."""
         name, options = str(input.path), self.options
+        min_score = self.card.min_score if options.min_score is None else options.min_score
 
         def work(adjustment: Adjustment, response: Response) -> Result:
             size = plane.seen.shape[1::-1]
-            evidence = PixelEvidence(
-                self.card, options.min_score, size, uncertainty=options.uncertainty
-            )
+            evidence = PixelEvidence(self.card, min_score, size, uncertainty=options.uncertainty)
             run = partial(self.predictor.run, plane.seen, name=name, streams=self._streams)
-            found, highest = self._found_by(partial(run, adjustment=adjustment), evidence, response)
+            run, highest = partial(run, adjustment=adjustment), None
+            if self.is_counted or options.uncertainty:  # counts.csv has the highest score.
+                handling = self.predictor.handling
+                found, highest = handling.with_highest_score(run, min_score, evidence, response)
+            else:
+                found = run(min_score, response=response)
             return Result(
                 *(input, source.kind, plane.pixels, plane.seen, found),
                 frame=plane.frame,
@@ -151,17 +154,6 @@ class BatchRun:
         size = plane.pixels.shape[1::-1]
         for found, is_last, highest in self.predictor.handling.slide_results(parts, size):
             yield result(found, is_last=is_last, facts={"highest_score": highest})
-
-    def _found_by(
-        self, run: Callable[..., Any], evidence: PixelEvidence, response: Response
-    ) -> tuple[Any, float | None]:
-        """The prediction and, for counts.csv, the highest score, even below the threshold."""
-        min_score = (
-            self.card.min_score if self.options.min_score is None else self.options.min_score
-        )
-        if self.is_counted or self.options.uncertainty:
-            return self.predictor.handling.with_highest_score(run, min_score, evidence, response)
-        return run(min_score, response=response), None
 
 
 def _with_progress(frames: Iterable[Item], expected: int, name: str) -> Iterator[Item]:

@@ -106,10 +106,7 @@ def _is_duplicate(
         overlap = shapes.overlap(row, rival)
         if overlap.exceeds(limits.of(labels[overlap.inner], labels[overlap.outer])):
             return True
-        if (
-            has_masks
-            and not overlap.is_nested
-            and limits.of(labels[row], labels[rival]) == NO_NESTING
-        ):
+        may_nest = limits.of(labels[row], labels[rival]) != NO_NESTING
+        if has_masks and not (overlap.is_nested or may_nest):
             hidden_area += overlap.area
     return hidden_area > 0 and hidden_area > NESTED_COVER * shapes.area(row)

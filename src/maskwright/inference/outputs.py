@@ -35,7 +35,7 @@ class Outputs:
         if options.track or selects or options.pixel_size not in (None, "none"):
             formats = [*formats, "csv"]
         self.formats = choose_formats(formats, task) + [TRACKS] * options.track
-        if options.uncertainty and task.has_instances:
+        if options.uncertainty and task not in UNCERTAINTY.tasks:
             raise MaskwrightError(
                 f"--uncertainty is for label maps, and this model predicts {task.noun}. "
                 "Each of those has its score in predictions.json."

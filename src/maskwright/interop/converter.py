@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -60,9 +61,16 @@ class Converter:
         for position, convolution in enumerate(convolutions):
             self.put(f"{holder}.{2 * position}", *convolution)  # each has a ReLU behind it
 
-    def put_upsampling(self, weight: Tensor, bias: Tensor) -> None:
-        """The mask head's (in, out, 2, 2) transposed convolution."""
+    def put_mask_head(
+        self, convolutions: Sequence[Layer], upsampling: str, logits: str, rows: Any = slice(None)
+    ) -> None:
+        """Store the mask head. Their 2x2 transposed convolution and their last layer are taken by
+        name, and `rows` are that layer's outputs that stand for classes."""
+        self.put_run("mask_head.hidden", convolutions)
+        weight, bias = self.take(upsampling)
         self.put("mask_head.enlarge", weight.permute(2, 3, 1, 0).flatten(0, 2), bias.repeat(4))
+        weight, bias = self.take(logits)
+        self.put("mask_head.logits", weight[rows].flatten(1), bias[rows])
 
     def put_backbone_layer(self, ours: str, our_norm: str, layer: str, norm: str) -> None:
         """A convolution and its batch norm, whose mean takes in the convolution's bias."""
@@ -112,6 +120,7 @@ def imported_card(
         tile=min(steps.image_size or _LARGEST_WHOLE, _LARGEST_WHOLE),
         tile_overlap=0 if whole else _TILE_OVERLAP,
         min_score=min_score,
+        reads_slides_whole=True,
     )
 
 

@@ -1,16 +1,28 @@
 """Base class of the R-CNNs that follow another toolkit's conventions."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any
 
 from timm.models.resnet import Bottleneck
 from torch import Tensor, nn
 
-from maskwright.families.rcnn.config import Config
+from maskwright.families.rcnn.config import BoxHeadConfig, Config
 from maskwright.families.rcnn.heads.poolers import AlignPooler
 from maskwright.families.rcnn.network import GeneralizedRCNN
 from maskwright.models.batch import Batch
 from maskwright.models.network import Detections, State
+
+fast_rcnn_head = partial(
+    BoxHeadConfig,
+    position_sensitive=False,
+    pooler="align",
+    jittered_copies=0,
+    score_by_overlap=False,
+    ohem=False,
+    limits_grow=False,
+)
+"""Makes the config of the published box head, which all the toolkits have."""
 
 
 class ImportedRCNN(GeneralizedRCNN):

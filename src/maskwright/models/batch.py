@@ -76,10 +76,10 @@ class Batch:
 
     @classmethod
     def of(cls, views: Sequence[View], device: torch.device, canvas: Size | None = None) -> "Batch":
-        return cls.bound_for(views, device, canvas).to(device)
+        return cls.collated(views, device, canvas).to(device)
 
     @classmethod
-    def bound_for(
+    def collated(
         cls, views: Sequence[View], device: torch.device, canvas: Size | None = None
     ) -> "Batch":
         """Still on the host; for a GPU, in pinned memory, from which it can fetch by itself."""

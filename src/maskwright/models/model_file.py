@@ -37,6 +37,8 @@ class ModelCard:
     """A scaled image with more pixels than this square is predicted in tiles of this side."""
     tile_overlap: int
     min_score: float = 0.5
+    reads_slides_whole: bool = False
+    """A slide is scored and trained on as one image, and not in windows around its objects."""
     has_background: bool = False
     """One class of this label map is the ground for the others, so `min_score` applies."""
     overlaps: list[list[float]] = field(default_factory=list)

@@ -8,8 +8,8 @@ import tiny
 from inference.adaptation.discs import field
 from scipy import ndimage
 
-from maskwright.inference.adaptation.exposure import ExposureMeter
 from maskwright.inference.adaptation.levels import Levels, levels_of
+from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.models.appearance import Appearance
 
 EIGHT_BITS = {"uint8": [[0], [255]]}
@@ -97,7 +97,7 @@ def test_noise_limits_the_gain():
     pixels = (np.random.default_rng(0).normal(0, 6, ids.shape) + 20 * (ids > 0)).clip(0)
     meter = ExposureMeter(card, pixels.astype(np.uint8)[..., None])
     assert meter.correction.is_held_back
-    assert meter.corrected_levels(meter.correction).noise == pytest.approx(0.04, abs=0.002)
+    assert meter.levels.noise * meter.correction.gain == pytest.approx(0.04, abs=0.002)
 
 
 def test_a_negative_is_told_from_a_dim_image():

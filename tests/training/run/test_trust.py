@@ -13,7 +13,7 @@ from maskwright.models.model_file import load_card
 from maskwright.training.engine.budget import TrainerState
 from maskwright.training.engine.validation import Validation
 from maskwright.training.run.trainer import Trainer
-from maskwright.training.run.verdict import Exposure, shortfall
+from maskwright.training.run.verdict import EpochSteps, shortfall
 
 pytestmark = pytest.mark.usefixtures("narrow")
 OPTIONS = tiny.QUICK | {"batch_size": 1}
@@ -103,4 +103,4 @@ def test_the_best_model_outlives_validation_images(data, tmp_path, monkeypatch, 
 )
 def test_a_shortfall_comes_with_the_minutes_that_would_mend_it(state, exposure, expected):
     state = TrainerState(seconds=state["step"] / 2, step_seconds=0.5, **state)
-    assert re.search(expected, shortfall(state, Exposure(*exposure)))
+    assert re.search(expected, shortfall(state, EpochSteps(*exposure)))

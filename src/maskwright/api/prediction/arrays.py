@@ -26,10 +26,7 @@ def as_files(items: list[Any], takes: int | None) -> Iterator[list[Path]]:
     with TemporaryDirectory(prefix="maskwright-") as folder:
         paths = [Path(folder, f"image_{number:04}.tif") for number in range(len(items))]
         for path, item in zip(paths, items, strict=True):
-            pixels = (
-                from_pil(item)
-                if isinstance(item, Image.Image)
-                else from_array(item, takes, path.stem)
-            )
+            is_pil = isinstance(item, Image.Image)
+            pixels = from_pil(item) if is_pil else from_array(item, takes, path.stem)
             path.write_bytes(as_tiff(pixels))
         yield paths

@@ -26,7 +26,6 @@ from maskwright.core.instances import Instances
 from maskwright.core.options.checking import Positive, Share, checked
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.adaptation.adapter import Adapted, Adapter
-from maskwright.inference.adaptation.adjustment import Adjustment
 from maskwright.inference.adaptation.wording import WarningLog
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
@@ -145,22 +144,16 @@ class Model:
                     "arrays, or give the file to maskwright.predict."
                 )
             if reader.is_slide:
-                adapted = adapter.by_views(
-                    Slide(reader, self._channels), reader.origin(), str(path)
-                )
-                found = self._on_slide(reader, min_score, adapted.adjustment)
+                plane = Plane(Slide(reader), Slide(reader, self._channels), reader.origin())
+                adapted = adapter.by_views(plane.seen, plane.origin, str(path))
+                predictor = self._predictor
+                parts = predict_slide(predictor, plane, min_score, adjustment=adapted.adjustment)
+                found = predictor.handling.whole_slide(parts, reader.size, reader.name)
             else:
                 adapted = adapter.run(reader.read(), reader.origin(), str(path), min_score)
                 found = adapted.answer[0]
         subject = Subject(reader.size, self.classes, ImageFile(path, self._channels).read)
         return self._result(found, adapted, subject, str(path))
-
-    def _on_slide(
-        self, reader: ImageReader, min_score: float | None, adjustment: Adjustment
-    ) -> Any:
-        plane = Plane(Slide(reader), Slide(reader, self._channels), reader.origin())
-        parts = predict_slide(self._predictor, plane, min_score, adjustment=adjustment)
-        return self._predictor.handling.whole_slide(parts, reader.size, reader.name)
 
 
 def is_several(images: Any) -> bool:

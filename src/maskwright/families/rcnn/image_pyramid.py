@@ -41,24 +41,24 @@ class Level:
     image: Tensor
     maps: Sequence[Tensor]
     shrink: int = 1
-    mirrored: bool = False
+    hflip: bool = False
     classes: Sequence[int] = ()
     """The class that each class has on this level, if any changes."""
 
     def seen(self, found: Tensor) -> Tensor:
         """(K, 4) boxes of the full-size image, in this level's pixels."""
-        return self._turned(found / self.shrink)
+        return self._hflipped(found / self.shrink)
 
     def restored(self, found: Tensor) -> Tensor:
         """The inverse of `seen`."""
-        return self._turned(found) * self.shrink
+        return self._hflipped(found) * self.shrink
 
     def labels(self, labels: Tensor) -> Tensor:
         """(K,) classes of the real image, as this level shows them."""
         return labels.new_tensor(self.classes)[labels] if self.classes else labels
 
-    def _turned(self, found: Tensor) -> Tensor:
-        if not self.mirrored:
+    def _hflipped(self, found: Tensor) -> Tensor:
+        if not self.hflip:
             return found
         x0, y0, x1, y1 = found.unbind(1)
         width = self.image.shape[3]
@@ -80,13 +80,11 @@ def levels_of(image: Tensor, config: Config, network: BackboneNetwork) -> list[L
         small, features = _shrunk(image, shrink), None
         shown = small if shrink == 1 else _padded(small)
         if network.dinov2:
-            (rows, columns), whole = (
-                network.dinov2.grid(each.shape[2:]) for each in (small, shown)
-            )
+            rows, columns = network.dinov2.grid(small.shape[2:])
+            whole = network.dinov2.grid(shown.shape[2:])
             features = F.interpolate(encoded[flip], (rows, columns), mode="bilinear")
-            features = _flipped(
-                F.pad(features, (0, whole[1] - columns, 0, whole[0] - rows), "replicate"), flip
-            )
+            features = F.pad(features, (0, whole[1] - columns, 0, whole[0] - rows), "replicate")
+            features = _flipped(features, flip)
         shown, classes = _flipped(shown, flip), config.flipped_classes * flip
         levels.append(Level(shown, network.pyramid(shown, features), shrink, flip, classes))
     return levels

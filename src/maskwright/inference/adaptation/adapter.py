@@ -4,21 +4,18 @@ import logging
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from maskwright.core.images import ImageReader, Origin
 from maskwright.core.images.pixel_size import parse_pixel_size
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.adaptation.adjustment import Adjustment, Response
-from maskwright.inference.adaptation.exposure import ExposureMeter
 from maskwright.inference.adaptation.groups import Case, Group
+from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import scale_options
-from maskwright.inference.adaptation.search import (
-    Outcome,
-    Search,
-)
+from maskwright.inference.adaptation.search import Outcome, Search
 from maskwright.inference.adaptation.wording import exposure_note, scale_note, warning_of
 from maskwright.inference.evidence import PixelEvidence
 from maskwright.inference.predictor import Predictor
@@ -158,13 +155,13 @@ class Adapter:
                 done[adjustment] = work(adjustment, response), response
             return done[adjustment]
 
+        departure_of = cache(lambda tried: result_with(tried)[1].departure(self._card.appearance))
         group = self._groups.setdefault(case.group, Group())
         adjustment, outcome, fault = group.guess(case), None, None
         if not (must_search := self._must_search_first(case, group)) and self._searches:
-            response = result_with(adjustment)[1]
-            must_search = group.doubts(case, response, self._card)
-            if must_search and (departure := response.departure(self._card.appearance)):
-                fault = departure.likeliest
+            departure = departure_of(adjustment)
+            must_search = group.doubts(case, result_with(adjustment)[1], departure, self._card)
+            fault = departure.likeliest if departure else None
         if must_search:
             search = Search(self.predictor, case.picture, case.scales)
             is_exposed_oddly = case.meter.is_in_doubt or adjustment.exposure
@@ -179,9 +176,8 @@ class Adapter:
         if not self._is_quiet:
             self._tell(case, adjustment, outcome)
         is_settled = group.is_settled or not group.last_zoom
-        warning = warning_of(
-            self._card, case.picture, case.scales, case.meter, adjustment, response, is_settled
-        )
+        departure = departure_of(adjustment)
+        warning = warning_of(self._card, case, adjustment, response, departure, is_settled)
         return Adapted(answer, adjustment, scale, warning)
 
     def _tell(self, case: Case, adjustment: Adjustment, outcome: Outcome | None) -> None:

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from maskwright.core.tasks import TASKS
 from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoom
-from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
+from maskwright.inference.adaptation.exposure import Exposure
+from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import ScaleOptions
 from maskwright.inference.adaptation.search import CREDIBLE, FAMILIAR, SURE, Outcome, is_same_zoom
-from maskwright.models.appearance import Fault
+from maskwright.models.appearance import Departure, Fault
 from maskwright.models.model_file import ModelCard
 
 _SEARCHES, _IMAGES_FOR_A_SEARCH = 3, 50
@@ -85,13 +86,15 @@ class Group:
     def may_search(self, fault: Fault | None = None) -> bool:
         return self.fruitless_searches[fault] < _SEARCHES + self.images // _IMAGES_FOR_A_SEARCH
 
-    def doubts(self, case: Case, response: Response, card: ModelCard) -> bool:
+    def doubts(
+        self, case: Case, response: Response, departure: Departure | None, card: ModelCard
+    ) -> bool:
         """Whether the response to the guess is poor, and a search might find a better one."""
         if case.meter.levels.is_blank:
             return False
         zoom = self.guess(case).zoom
         has_rivals = case.is_open or zoom not in case.scales.likely
-        if departure := response.departure(card.appearance):
+        if departure:
             is_hopeful = departure.may_be_rescaled or case.meter.correction is not None
             is_hopeful &= self.may_search(departure.likeliest)
             return departure.worst > FAMILIAR and (has_rivals or is_hopeful)

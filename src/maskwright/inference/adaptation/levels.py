@@ -88,11 +88,8 @@ def levels_of(pixels: Pixels, value_range: NDArray[np.floating]) -> Levels:
             ring = (rows + _RING[0]).clip(0, height - 1), (columns + _RING[1]).clip(0, width - 1)
             shares = (brightness(pixels[ring]) - shading.ravel()[tail]) / own
             # The likest half of the ring, since an object may be thin or end beside the pixel.
-            likest, by_chance = (
-                np.sort(shares, 0)[len(shares) // 2 :].mean(),
-                0.75 * noise / abs(own),
-            )
-            structure = max(structure, float(likest - by_chance))
+            likest = np.sort(shares, 0)[len(shares) // 2 :].mean()
+            structure = max(structure, float(likest - 0.75 * noise / abs(own)))  # less chance
     return Levels(dark, median, bright, peak, noise, structure)
 
 

@@ -4,11 +4,12 @@ import logging
 
 from maskwright.core.tasks import TASKS
 from maskwright.inference.adaptation.adjustment import Adjustment, Response
-from maskwright.inference.adaptation.exposure import Exposure, ExposureMeter
-from maskwright.inference.adaptation.picture import Picture
+from maskwright.inference.adaptation.exposure import Exposure
+from maskwright.inference.adaptation.groups import Case
+from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.scale import ScaleOptions
 from maskwright.inference.adaptation.search import CREDIBLE, SURE, Outcome, is_same_zoom
-from maskwright.models.appearance import Fault
+from maskwright.models.appearance import Departure, Fault
 from maskwright.models.model_file import ModelCard
 
 logger = logging.getLogger(__name__)
@@ -62,15 +63,14 @@ def _level(value: float) -> str:
 
 def warning_of(
     card: ModelCard,
-    picture: Picture,
-    scales: ScaleOptions,
-    meter: ExposureMeter,
+    case: Case,
     chosen: Adjustment,
     response: Response,
+    departure: Departure | None,
     is_settled: bool,
 ) -> str:
     """Why an image's answer should not be trusted, in a few words; or nothing."""
-    departure = response.departure(card.appearance)
+    picture, scales, meter = case
     reasons = [scales.problem, "so crowded that the count may be too low" * response.is_limited]
     # Of a slide only some patches are known, and most of it may well be glass.
     if meter.levels.is_blank and not picture.is_slide:

@@ -17,6 +17,7 @@ from torch import Tensor
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap, RunLengths
 from maskwright.core.preprocessing import Size
+from maskwright.core.transform import stretched_mask
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.models import boxes as box_math
 from maskwright.models.network import Detections
@@ -165,13 +166,6 @@ def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
 
 
 def _pasted(mask: NDArray[np.uint8 | np.float32], box: Sequence[float]) -> Bitmap:
-    """Stretch a mask over its box: bilinear, as one small matrix product for each axis."""
-
-    def weights(low: float, high: float) -> NDArray[np.float32]:
-        centres = np.arange(np.floor(low), np.ceil(high)) + 0.5
-        places = (centres - low) / (high - low) * len(mask) - 0.5
-        return (1 - abs(places[:, None] - np.arange(len(mask)))).clip(0).astype(np.float32)
-
-    x0, y0, x1, y1 = box
-    pixels = weights(y0, y1) @ mask @ weights(x0, x1).T > 127.5
-    return Bitmap(pixels, math.floor(x0), math.floor(y0))
+    """Paste a mask over its box, in the pixels where its probability is above one half."""
+    xs, ys = (np.arange(np.floor(box[axis]), np.ceil(box[axis + 2])) + 0.5 for axis in (0, 1))
+    return Bitmap(stretched_mask(mask, box, xs, ys) > 127.5, math.floor(box[0]), math.floor(box[1]))

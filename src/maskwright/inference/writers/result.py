@@ -11,7 +11,7 @@ import numpy as np
 from maskwright.core.files import uninterrupted
 from maskwright.core.images import Origin
 from maskwright.core.preprocessing import Size
-from maskwright.core.sample import Task
+from maskwright.core.tasks import Task
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -55,16 +56,10 @@ def label_images(job: Job) -> AbstractContextManager[Write]:
 
     def write(result: Result) -> None:
         width, height = result.size
-        suffix = (
-            ".png" if ids.dtype in ("uint8", "uint16") and width * height <= MAX_PIXELS else ".tif"
-        )
-        if result.frame:
-            file = job.out / LABELS / f"{result.name}{suffix}"
-            file.parent.mkdir(parents=True, exist_ok=True)
-        else:
-            file = result.source.output(job.out / LABELS, suffix)
+        fits_png = ids.dtype in ("uint8", "uint16") and width * height <= MAX_PIXELS
+        file = _file_for(result, job.out / LABELS, ".png" if fits_png else ".tif")
         with writing_to(file):
-            if suffix == ".png":
+            if fits_png:
                 Image.fromarray(ids[result.found[:]]).save(file)
             else:
                 write_tiled(file, result.found, ids)
@@ -83,12 +78,14 @@ def label_images(job: Job) -> AbstractContextManager[Write]:
 @contextmanager
 def uncertainty_images(job: Job) -> Iterator[Write]:
     """`--uncertainty`: a grey PNG for each image or frame."""
+    folder = job.out / UNCERTAINTY_IMAGES
+    yield lambda result: Image.fromarray(result.uncertainty).save(_file_for(result, folder, ".png"))
 
-    def write(result: Result) -> None:
-        file = result.source.output(folder := job.out / UNCERTAINTY_IMAGES, ".png")
-        if result.frame:
-            file = folder / f"{result.name}.png"
-            file.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(result.uncertainty).save(file)
 
-    yield write
+def _file_for(result: Result, folder: Path, suffix: str) -> Path:
+    """The path in `folder` for an image's or a frame's file, whose subfolder is made."""
+    if not result.frame:
+        return result.source.output(folder, suffix)
+    file = folder / f"{result.name}{suffix}"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file

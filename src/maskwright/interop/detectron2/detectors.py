@@ -22,6 +22,7 @@ from maskwright.interop.converter import (
 from maskwright.interop.detectron2.config import read_config
 from maskwright.interop.detectron2.conventions import Conventions, Resizing
 from maskwright.interop.detectron2.layers import BODY, RPN, Layers
+from maskwright.interop.imported_rcnn import fast_rcnn_head
 from maskwright.interop.settings import Amounts, FourAmounts, Length, Limit, Number, Settings
 from maskwright.models.architecture import BackboneConfig, NeckConfig
 from maskwright.models.model_file import ModelCard
@@ -191,23 +192,17 @@ def _pooling(settings: Settings, head: str) -> tuple[bool, int]:
 
 def _box_head(layers: Layers, settings: Settings, classes: int) -> BoxHeadConfig:
     weights = settings.get("MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS", [10, 10, 5, 5], FourAmounts)
-    return BoxHeadConfig(
-        position_sensitive=False,
+    return fast_rcnn_head(
         width=len(layers.ours["roi_heads.head.first.bias"]),
         convolutions=layers.box_convolutions,
         second_layer="roi_heads.head.second.bias" in layers.ours,
-        pooler="align",
         pooled_size=layers.pooled_size,
         level_size=224 / 16,
         box_weights=weights,
         boxes_by_class=len(layers.ours["roi_heads.head.deltas.bias"]) == 4 * classes,
         regions_sampled=512,
-        jittered_copies=0,
-        score_by_overlap=False,
-        ohem=False,
         nms_iou=settings.get("MODEL.ROI_HEADS.NMS_THRESH_TEST", 0.5, Share),
         detections=settings.get("TEST.DETECTIONS_PER_IMAGE", 100, Limit),
-        limits_grow=False,
     )
 
 

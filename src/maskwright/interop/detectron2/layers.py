@@ -43,7 +43,10 @@ class Layers(Converter):
             self.put(f"neck.smooth.{level}", *self._layer(f"backbone.fpn_output{level + 2}"))
         self.rpn_convolutions = self._rpn(ratios, torch.tensor(rpn_weights))
         self.box_convolutions = self._box_head()
-        self.mask_convolutions = self._mask_head()
+        masks = "roi_heads.mask_head"
+        if convolutions := self._run(f"{masks}.mask_fcn", 1):
+            self.put_mask_head(convolutions, f"{masks}.deconv", f"{masks}.predictor")
+        self.mask_convolutions = len(convolutions)
 
     def _backbone(self) -> None:
         self._resnet_layer("conv1", "bn1", f"{BODY}.stem.conv1")
@@ -100,15 +103,6 @@ class Layers(Converter):
         scores = self.take("roi_heads.box_predictor.cls_score")
         self.put(f"{ours}.scores", *(part.roll(1, 0) for part in scores))
         self.put(f"{ours}.deltas", *self.take("roi_heads.box_predictor.bbox_pred"))
-        return len(convolutions)
-
-    def _mask_head(self) -> int:
-        convolutions = self._run("roi_heads.mask_head.mask_fcn", 1)
-        if convolutions:
-            self.put_run("mask_head.hidden", convolutions)
-            self.put_upsampling(*self.take("roi_heads.mask_head.deconv"))
-            weight, bias = self.take("roi_heads.mask_head.predictor")
-            self.put("mask_head.logits", weight.flatten(1), bias)
         return len(convolutions)
 
     def _run(self, stem: str, first: int) -> list[Layer]:

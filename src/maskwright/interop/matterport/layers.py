@@ -26,9 +26,8 @@ class Layers(Converter):
     def __init__(self, state: State, pixel_std: float, rpn_std: Sequence[float]) -> None:
         super().__init__(state)
         self._backbone()
-        self.ours["backbone.body.conv1.weight"] = (
-            self.ours["backbone.body.conv1.weight"] * pixel_std
-        )
+        stem = "backbone.body.conv1.weight"
+        self.ours[stem] = self.ours[stem] * pixel_std
         for level in range(4):
             self.put(f"neck.lateral.{level}", *self.take(f"fpn_c{level + 2}p{level + 2}"))
             self.put(f"neck.smooth.{level}", *self.take(f"fpn_p{level + 2}"))
@@ -68,10 +67,8 @@ class Layers(Converter):
 
     def _mask_head(self) -> None:
         names = [(f"mrcnn_mask_conv{n}", f"mrcnn_mask_bn{n}") for n in range(1, 5)]
-        self.put_run("mask_head.hidden", [self.folded(*pair, _NORM_EPS) for pair in names])
-        self.put_upsampling(*self.take("mrcnn_mask_deconv"))
-        weight, bias = self.take("mrcnn_mask")
-        self.put("mask_head.logits", weight[1:].flatten(1), bias[1:])
+        convolutions = [self.folded(*pair, _NORM_EPS) for pair in names]
+        self.put_mask_head(convolutions, "mrcnn_mask_deconv", "mrcnn_mask", slice(1, None))
 
 
 def _x_first(deltas: Tensor) -> Tensor:

@@ -10,9 +10,10 @@ from msgspec import Meta
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import Share
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.families.rcnn.config import BoxHeadConfig, Config, MaskHeadConfig, RPNConfig
+from maskwright.families.rcnn.config import Config, MaskHeadConfig, RPNConfig
 from maskwright.interop.class_names import class_names
 from maskwright.interop.converter import PIXEL_STD, READS, imported_card, refusing_changes
+from maskwright.interop.imported_rcnn import fast_rcnn_head
 from maskwright.interop.matterport.conventions import Conventions
 from maskwright.interop.matterport.files import read_config, read_weights
 from maskwright.interop.matterport.layers import X_FIRST, Layers
@@ -102,21 +103,15 @@ def _architecture(state: State, settings: Settings, steps: Preprocessing) -> Con
         ),
         neck=NeckConfig(pyramid=True, strides=[4, 8, 16, 32], width=width),
         rpn=_rpn(state, settings),
-        box_head=BoxHeadConfig(
-            position_sensitive=False,
+        box_head=fast_rcnn_head(
             width=head_width,
-            pooler="align",
             pooled_size=pooled_size,
             level_size=224 / 16 / 2**0.5,  # they round a region's level, where we round it down
             box_weights=[1 / std[axis] for axis in X_FIRST],
             boxes_by_class=True,
             regions_sampled=200,
-            jittered_copies=0,
-            score_by_overlap=False,
-            ohem=False,
             nms_iou=settings.get("DETECTION_NMS_THRESHOLD", 0.3, Share),
             detections=settings.get("DETECTION_MAX_INSTANCES", 100, Limit),
-            limits_grow=False,
         ),
         mask_head=MaskHeadConfig(
             width=len(state["mrcnn_mask_conv1.weight"]),

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from maskwright.families.rcnn.config import BoxHeadConfig, Config, MaskHeadConfig, RPNConfig
+from maskwright.families.rcnn.config import Config, MaskHeadConfig, RPNConfig
 from maskwright.interop.class_names import COCO_SLOTS, class_names
 from maskwright.interop.converter import NORM_EPS, imported_card, refusing_changes, without_prefix
+from maskwright.interop.imported_rcnn import fast_rcnn_head
 from maskwright.interop.resizing import ShorterSideResizing
 from maskwright.interop.torchvision.conventions import Conventions
 from maskwright.interop.torchvision.layers import POOLED_SIZE, Layers
@@ -79,23 +80,17 @@ def _architecture(layers: Layers, backbone: str, backgrounds: int) -> Config:
             training_proposals=2000,
             proposals=1000,
         ),
-        box_head=BoxHeadConfig(
-            position_sensitive=False,
+        box_head=fast_rcnn_head(
             width=len(layers.ours["roi_heads.head.first.weight"]),
             convolutions=layers.box_convolutions,
             second_layer=not layers.box_convolutions,
             backgrounds=backgrounds,
-            pooler="align",
             pooled_size=POOLED_SIZE,
             level_size=224 / 16,
             box_weights=[10, 10, 5, 5],
             boxes_by_class=True,
             regions_sampled=512,
-            jittered_copies=0,
-            score_by_overlap=False,
-            ohem=False,
             detections=100,
-            limits_grow=False,
         ),
         mask_head=mask_head if layers.mask_convolutions else None,
         toolkit=Conventions(),

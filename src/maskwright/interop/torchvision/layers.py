@@ -33,7 +33,12 @@ class Layers(Converter):
             self.put(f"neck.smooth.{level}", *self._folded(f"backbone.fpn.layer_blocks.{level}"))
         self.rpn_convolutions = self._rpn()
         self.box_convolutions = self._box_head()
-        self.mask_convolutions = self._mask_head()
+        if convolutions := self._convolutions("roi_heads.mask_head"):
+            last = "roi_heads.mask_predictor"
+            self.put_mask_head(
+                convolutions, f"{last}.conv5_mask", f"{last}.mask_fcn_logits", self.class_rows
+            )
+        self.mask_convolutions = len(convolutions)
 
     def _backbone(self, eps: float) -> None:
         for name in [name for name in self.theirs if name.startswith("backbone.body.")]:
@@ -63,15 +68,6 @@ class Layers(Converter):
         self.put(f"{ours}.scores", *(part[backgrounds + self.class_rows] for part in scores))
         deltas = (p.unflatten(0, (-1, 4)) for p in self.take("roi_heads.box_predictor.bbox_pred"))
         self.put(f"{ours}.deltas", *(part[self.class_rows].flatten(0, 1) for part in deltas))
-        return len(convolutions)
-
-    def _mask_head(self) -> int:
-        convolutions = self._convolutions("roi_heads.mask_head")
-        if convolutions:
-            self.put_run("mask_head.hidden", convolutions)
-            self.put_upsampling(*self.take("roi_heads.mask_predictor.conv5_mask"))
-            weight, bias = self.take("roi_heads.mask_predictor.mask_fcn_logits")
-            self.put("mask_head.logits", weight[self.class_rows].flatten(1), bias[self.class_rows])
         return len(convolutions)
 
     def _convolutions(self, holder: str) -> list[Layer]:

@@ -54,31 +54,32 @@ def _migrate_card(card: Facts) -> None:
         shape["decoder_width"] = decoder["width"]
     if "dinov2" in shape:
         shape["views"] = shape["dinov2"].pop("views")
-    habits = {
+    flags = {
         name: shape[part].pop(name)
         for part, names in _CONVENTIONS.items()
         for name in names.split()
         if name in shape.get(part, {})
     }
     steps = card["preprocessing"]
+    card["reads_slides_whole"] = steps.get("typical_side") is None
     steps.pop("antialias", None)
     is_imported = steps.pop("toolkit", None) or steps.get("shorter_side")
     if not is_imported:
         steps.pop("shorter_side", None)
-    if toolkit := _toolkit(shape, habits):
+    if toolkit := _toolkit(shape, flags):
         shape["toolkit"] = toolkit | {"is_fine_tuned": not is_imported}
 
 
-def _toolkit(shape: Facts, habits: Facts) -> Facts | None:
+def _toolkit(shape: Facts, flags: Facts) -> Facts | None:
     """The toolkit that these conventions are of, with its settings."""
-    if habits.get("whole_anchors"):
-        return {"name": "torchvision", "sampling_ratio": habits["sampling_ratio"]}
-    if habits.get("inset_anchors"):
+    if flags.get("whole_anchors"):
+        return {"name": "torchvision", "sampling_ratio": flags["sampling_ratio"]}
+    if flags.get("inset_anchors"):
         # Fine-tuning took the stride off the anchors, and moved them by it.
-        stride = habits["anchor_stride"] - round(habits["anchor_offset"])
+        stride = flags["anchor_stride"] - round(flags["anchor_offset"])
         side = shape.pop("letterbox", {})
         return {"name": "matterport", "anchor_stride": stride, **side}
     if shape.get("rpn", {}).get("width"):
         names = "stride_in_1x1", "anchor_offset", "aligned", "sampling_ratio"
-        return {"name": "detectron2"} | {name: habits[name] for name in names}
+        return {"name": "detectron2"} | {name: flags[name] for name in names}
     return None

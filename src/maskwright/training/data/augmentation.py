@@ -154,9 +154,8 @@ def _sides(boxes: NDArray[np.float32]) -> NDArray[np.float32]:
 def _relabelled(view: View, classes: NDArray[np.int64]) -> View:
     """Send every label through a table, whose last entry is for NO_CLASS."""
     if view.instances is not None:
-        view = replace(
-            view, instances=view.instances.with_columns(labels=classes[view.instances.labels])
-        )
+        objects = view.instances.with_columns(labels=classes[view.instances.labels])
+        view = replace(view, instances=objects)
     if view.label_map is not None:
         view = replace(view, label_map=classes.astype(np.int16)[view.label_map])
     return view

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Kind, concatenated
-from maskwright.core.transform import Transform
+from maskwright.core.transform import Transform, stretched_mask
 from maskwright.models.batch import View
 from maskwright.training.data.augmentation import visible_part
 
@@ -22,14 +22,10 @@ _LEAST_LEFT = 0.6
 
 def with_objects_of(view: View, donor: View, rng: np.random.Generator) -> View:
     """The view with a few of the donor's whole objects on it. Hidden parts leave their masks."""
-    assert (
-        donor.instances is not None
-        and donor.mini_masks is not None
-        and donor.mask_boxes is not None
-    )
-    sides = donor.mask_boxes[:, 2:] - donor.mask_boxes[:, :2]
-    usable = (donor.instances.kinds == Kind.NORMAL) & donor.mini_masks.any((1, 2))
-    usable &= (abs(donor.instances.boxes - donor.mask_boxes) < 0.5).all(1)
+    objects, mask_boxes, masks = _labels(donor)
+    sides = mask_boxes[:, 2:] - mask_boxes[:, :2]
+    usable = (objects.kinds == Kind.NORMAL) & masks.any((1, 2))
+    usable &= (abs(objects.boxes - mask_boxes) < 0.5).all(1)
     usable &= ((sides >= _SMALLEST_SIDE) & (sides <= _LARGEST_SHARE * _size(view))).all(1)
     view = replace(view, pixels=view.pixels.copy())
     for row in rng.permutation(np.flatnonzero(usable))[:_MOST_OBJECTS]:
@@ -39,14 +35,8 @@ def with_objects_of(view: View, donor: View, rng: np.random.Generator) -> View:
 
 def _pasted(view: View, donor: View, row: int, rng: np.random.Generator) -> View:
     """Paste one of the donor's objects into the view's pixels, unless it would hide too much."""
-    objects, mask_boxes, masks = view.instances, view.mask_boxes, view.mini_masks
-    assert objects is not None and mask_boxes is not None and masks is not None
-    assert (
-        donor.instances is not None
-        and donor.mini_masks is not None
-        and donor.mask_boxes is not None
-    )
-    mask, source = donor.mini_masks[row], donor.mask_boxes[row]
+    objects, mask_boxes, masks = _labels(view)
+    donated, source, mask = (column[row] for column in _labels(donor))
     low = np.floor(source[:2]).clip(0).astype(int)
     high = np.minimum(np.ceil(source[2:]), _size(donor)).astype(int)
     corner = _place(objects.boxes, high - low, _size(view), rng)
@@ -56,10 +46,9 @@ def _pasted(view: View, donor: View, row: int, rng: np.random.Generator) -> View
     steps = (np.arange(len(mask)) + 0.5) / len(mask)
     under = (boxes[:, :2] < mask_box[2:]).all(1) & (boxes[:, 2:] > mask_box[:2]).all(1)
     for other in np.flatnonzero(under):
-        xs, ys = mask_boxes[other, :2, None] + np.outer(
-            mask_boxes[other, 2:] - mask_boxes[other, :2], steps
-        )
-        left = (masks[other] * (1 - _opacity(mask, mask_box, xs, ys))).astype(np.uint8)
+        start, end = mask_boxes[other].reshape(2, 2)
+        hidden = stretched_mask(mask, mask_box, *start[:, None] + np.outer(end - start, steps))
+        left = (masks[other] * (1 - hidden / 255)).astype(np.uint8)
         boxes[other] = visible_part(left, mask_boxes[other], boxes[other])
         too_thin = (boxes[other, 2:] - boxes[other, :2]).min() < 2
         if too_thin or left.sum() <= _LEAST_LEFT * masks[other].sum():
@@ -67,10 +56,11 @@ def _pasted(view: View, donor: View, row: int, rng: np.random.Generator) -> View
         masks[other] = left
 
     (x, y), (width, height) = corner, high - low
-    opacity = _opacity(mask, mask_box, x + np.arange(width) + 0.5, y + np.arange(height) + 0.5)
+    xs, ys = x + np.arange(width) + 0.5, y + np.arange(height) + 0.5
+    opacity = stretched_mask(mask, mask_box, xs, ys) / 255
     ground = view.pixels[y : y + height, x : x + width]
     ground += opacity[..., None] * (donor.pixels[low[1] : high[1], low[0] : high[0]] - ground)
-    pasted = donor.instances[int(row)].transformed(Transform(shift=corner - low))
+    pasted = donated.transformed(Transform(shift=corner - low))
     pasted = pasted.with_columns(boxes=mask_box.clip(0, np.tile(_size(view), 2)))
     return replace(
         view,
@@ -92,17 +82,10 @@ def _place(
     return np.clip(centre - size / 2, 0, canvas - size).astype(np.int64)
 
 
-def _opacity(
-    mask: NDArray[np.uint8], mask_box: NDArray[Any], xs: NDArray[Any], ys: NDArray[Any]
-) -> NDArray[np.float32]:
-    """(len(ys), len(xs)): a mini-mask over its box, from 0 to 1, at these places."""
-
-    def weights(places: NDArray[Any], low: float, high: float) -> NDArray[np.float32]:
-        cells = (places - low) / (high - low) * len(mask) - 0.5
-        return (1 - abs(cells[:, None] - np.arange(len(mask)))).clip(0).astype(np.float32)
-
-    down, across = weights(ys, mask_box[1], mask_box[3]), weights(xs, mask_box[0], mask_box[2])
-    return (down @ mask @ across.T / 255).astype(np.float32, copy=False)
+def _labels(view: View) -> tuple[Any, NDArray[np.float32], NDArray[np.uint8]]:
+    """A view's objects, mask boxes and mini-masks, which copy-paste can't do without."""
+    assert view.mask_boxes is not None and view.mini_masks is not None
+    return view.instances, view.mask_boxes, view.mini_masks
 
 
 def _size(view: View) -> NDArray[np.int64]:

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskwright.core.preprocessing import resample
 from maskwright.models.backbones.dinov2 import FrozenDinov2
 from maskwright.models.batch import CANVAS_MULTIPLE, Batch, View
 from maskwright.planning.dinov2 import BLOCK
@@ -102,15 +101,14 @@ class FeatureCache:
         pixels, steps = self.images[index].pixels, self.images.plan.card.preprocessing
         extent = np.tile(np.divide(pixels.shape[1::-1], blocks), 2)
         window = tuple(extent * (column, row, column + 1, row + 1))
-        shown = steps.standardised(steps.brightness(resample(pixels, (width, height), window)))
+        shown = steps.network_input(pixels, (width, height), window)
         device = next(self.encoder.parameters()).device
         image = torch.from_numpy(shown).to(device).permute(2, 0, 1)
         flips, transpose = reflection
         image = image.flip(flips)
         features = self.encoder((image.mT if transpose else image)[None])[0]
-        features = (
-            (features.mT if transpose else features).flip(flips).permute(1, 2, 0).contiguous().cpu()
-        )
+        features = (features.mT if transpose else features).flip(flips)
+        features = features.permute(1, 2, 0).contiguous().cpu()
         low = features.amin((0, 1))
         step = (features.amax((0, 1)) - low).clamp(min=1e-6) / 255
         block = ((features - low) / step).round().to(torch.uint8), low, step
@@ -129,13 +127,11 @@ def _bilinear(places: Tensor, blocks: int, cells: int) -> dict[int, Tensor]:
     """For places from 0 to 1 along an image, their (places, cells) weights on each block read."""
     places = (places * blocks * cells - 0.5).clamp(0, blocks * cells - 1)
     first, last = int(places.min()) // cells, math.ceil(places.max()) // cells
-    return {
-        block: weights
+    weights = {
+        block: F.relu(1 - (places[:, None] - block * cells - torch.arange(cells)).abs())
         for block in range(first, last + 1)
-        if (
-            weights := F.relu(1 - (places[:, None] - block * cells - torch.arange(cells)).abs())
-        ).any()
     }
+    return {block: own for block, own in weights.items() if own.any()}
 
 
 def _span(weights: Tensor) -> slice:

@@ -87,12 +87,8 @@ def prepare(sample: Sample, plan: Plan, nominal_size: Size) -> DecodedSample:
         for row, mask in enumerate(objects.masks):
             if mask is not None and objects.kinds[row] == Kind.NORMAL:
                 mini_masks[row] = mini_mask(mask, objects.boxes[row])
-    return DecodedSample(
-        pixels,
-        sample.size,
-        objects.with_columns(masks=None, areas=None, truncated=None),
-        mini_masks,
-    )
+    objects = objects.with_columns(masks=None, areas=None, truncated=None)
+    return DecodedSample(pixels, sample.size, objects, mini_masks)
 
 
 def mini_mask(mask: Mask, box: NDArray[np.float32]) -> NDArray[np.uint8]:

@@ -64,15 +64,15 @@ class Loader:
     def batch_of(self, step: int) -> LocalBatch:
         wanted = range(step, step + 1 + self._steps_ahead)
         self._pending = {s: self._pending.get(s) or self._start(s) for s in wanted}
-        share = self._pending.pop(step).result()
+        local = self._pending.pop(step).result()
         if len(self._unreadable) > len(self.dataset) / 2:
             raise MaskwrightError(
                 f"Most of the images, such as {self.dataset.names[min(self._unreadable)]}, can no "
                 "longer be read. Put them back, and go on with --resume."
             )
-        if self.features and share.batch:  # in this thread, whose cores the encoder needs
-            return replace(share, batch=self.features.added_to(share.batch, share.views))
-        return share
+        if self.features and local.batch:  # in this thread, whose cores the encoder needs
+            return replace(local, batch=self.features.added_to(local.batch, local.views))
+        return local
 
     def encode_ahead(self, step: int, last_step: float, go_on: Callable[[], bool]) -> None:
         """Fill the cache of features for one epoch, so that all steps take about as long."""
@@ -105,7 +105,7 @@ class Loader:
     def _collect(self, draws: list[Draw], futures: list[Future[View | None]]) -> LocalBatch:
         views = [view for future in futures if (view := future.result())]
         canvas = canvas_for([draw.shown for draw in draws])
-        batch = Batch.bound_for(views, self.dist.device, canvas) if views else None
+        batch = Batch.collated(views, self.dist.device, canvas) if views else None
         return LocalBatch(views, batch, [self.dataset.names[draw.index] for draw in draws])
 
     def _view(self, draw: Draw) -> View | None:

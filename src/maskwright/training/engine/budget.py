@@ -7,8 +7,8 @@ from maskwright.core.options.train_options import TrainOptions
 
 STARTED_VARIABLE = "MASKWRIGHT_STARTED"
 """Tells the processes of `--devices` when, in seconds since 1970, their command began."""
-_HIGHEST_SANE_RATE = 0.01
-_WARM_UP, _DECAY_FROM, _LAST_RATE = 0.05, 0.3, 0.02
+_HIGHEST_SANE_LR = 0.01
+_WARM_UP, _DECAY_FROM, _LAST_LR_SHARE = 0.05, 0.3, 0.02
 
 
 @dataclass
@@ -18,7 +18,7 @@ class TrainerState:
 
     step: int = 0
     seconds: float = 0.0
-    """Since the command began, over all sittings."""
+    """Since the command began, and over all resumptions."""
     first_step_began: float = 0.0
     step_seconds: float = 0.0
     loss: float | None = None
@@ -84,13 +84,13 @@ class Budget:
 
 def peak_lr(planned: float, state: TrainerState) -> float:
     """The peak learning rate: as planned, or min(planned, 0.01) / 10**n after n rollbacks."""
-    return min(planned, _HIGHEST_SANE_RATE) / 10**state.rollbacks if state.rollbacks else planned
+    return min(planned, _HIGHEST_SANE_LR) / 10**state.rollbacks if state.rollbacks else planned
 
 
 def lr_schedule(progress: float) -> float:
     """The share of the peak learning rate: linear warm-up, constant, then linear decay."""
-    rising = max(progress / _WARM_UP, _LAST_RATE)
-    return min(rising, 1.0, max((1 - progress) / (1 - _DECAY_FROM), _LAST_RATE))
+    rising = max(progress / _WARM_UP, _LAST_LR_SHARE)
+    return min(rising, 1.0, max((1 - progress) / (1 - _DECAY_FROM), _LAST_LR_SHARE))
 
 
 def in_words(seconds: float) -> str:

@@ -17,14 +17,14 @@ from maskwright.planning.plan import Recipe
 
 _WEIGHT_DECAY = 0.05
 _OFFSET_LR_SHARE = 0.1
-_MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
+_MOMENTUM, _BETA2 = 0.9, 0.99
 _ADAM_STEP_SIZE = 0.2
 """The root mean square of a usual AdamW update, as a share of the rate."""
-_NARROWEST_ORTHOGONAL, _WIDEST_ORTHOGONAL = 32, 256
+_NARROWEST_MUON_LAYER, _WIDEST_MUON_LAYER = 32, 256
 """In outputs. With more, the update costs more than it saves."""
 _WIDE_LR_SHARE = 0.15
 """AdamW moves every weight alike, so a layer's output moves in proportion to its width."""
-_ROUNDS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
+_ITERATIONS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 
 
 class MuonAdamW(torch.optim.Optimizer):
@@ -46,9 +46,9 @@ class MuonAdamW(torch.optim.Optimizer):
             if parameter in offsets:
                 share *= _OFFSET_LR_SHARE
             elif recipe.muon_lr_share and is_matrix and is_new and parameter not in outputs:
-                if _NARROWEST_ORTHOGONAL <= len(parameter) <= _WIDEST_ORTHOGONAL:
+                if _NARROWEST_MUON_LAYER <= len(parameter) <= _WIDEST_MUON_LAYER:
                     orthogonal, share = True, recipe.muon_lr_share
-                elif recipe.muon_backbone and len(parameter) > _WIDEST_ORTHOGONAL:
+                elif recipe.muon_backbone and len(parameter) > _WIDEST_MUON_LAYER:
                     share = _WIDE_LR_SHARE
             groups.setdefault((share, _WEIGHT_DECAY * is_matrix, orthogonal), []).append(parameter)
         settings = [
@@ -60,7 +60,7 @@ class MuonAdamW(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, lr: float) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            update = self._update_orthogonally if group["orthogonal"] else self._update_by_adamw
+            update = self._update_by_muon if group["orthogonal"] else self._update_by_adamw
             if reached := [p for p in group["params"] if p.grad is not None]:
                 update(reached, lr * group["share"], group["weight_decay"])
 
@@ -89,20 +89,20 @@ class MuonAdamW(torch.optim.Optimizer):
             fused=True,
             amsgrad=False,
             beta1=_MOMENTUM,
-            beta2=_SQUARES_MOMENTUM,
+            beta2=_BETA2,
             lr=lr,
             weight_decay=decay,
             eps=1e-8,
             maximize=False,
         )
 
-    def _update_orthogonally(self, parameters: list[Any], lr: float, decay: float) -> None:
-        aheads = []
+    def _update_by_muon(self, parameters: list[Any], lr: float, decay: float) -> None:
+        updates = []
         for parameter in parameters:
             gradient, momentum = parameter.grad, self._state_of(parameter, "exp_avg")["exp_avg"]
-            ahead = gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-            aheads.append(_widthwise(_as_stored(ahead).flatten(1)))
-        for parameter, (left, right) in zip(parameters, orthogonal_factors(aheads), strict=True):
+            nesterov = gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+            updates.append(_widthwise(_as_stored(nesterov).flatten(1)))
+        for parameter, (left, right) in zip(parameters, orthogonal_factors(updates), strict=True):
             # Momentum alone, however faint, would give a step of full size.
             left = left * torch.stack(_as_stored(parameter.grad).aminmax()).any()
             size = lr * _ADAM_STEP_SIZE * right.shape[1] ** 0.5
@@ -129,19 +129,19 @@ def orthogonal_factors(matrices: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]
     product has the same singular vectors, and all but the tiniest singular values near 1."""
     # Newton-Schulz rounds on the small Gram matrix alone are far cheaper, but need all of
     # float32's digits, which a GPU may have been told to drop.
-    at_once = _ROUNDS if matrices[0].is_cpu else 1
+    at_once = _ITERATIONS if matrices[0].is_cpu else 1
     factors: dict[int, tuple[Tensor, Tensor]] = {}
     for height in {len(matrix) for matrix in matrices}:
         alike = {n: matrix for n, matrix in enumerate(matrices) if len(matrix) == height}
         rights = [*alike.values()]
-        for done in range(0, _ROUNDS, at_once):
+        for done in range(0, _ITERATIONS, at_once):
             grams = torch.stack([right @ right.T for right in rights])
             if done:
                 lefts = _newton_schulz(grams, at_once)
             else:
                 squared_norms = grams.diagonal(0, 1, 2).sum(1).clamp(min=1e-24)[:, None, None]
                 lefts = _newton_schulz(grams / squared_norms, at_once) * squared_norms.rsqrt()
-            if done + at_once < _ROUNDS:
+            if done + at_once < _ITERATIONS:
                 rights = [*map(torch.mm, lefts, rights)]
         factors |= dict(zip(alike, zip(lefts, rights, strict=True), strict=True))
     return [factors[n] for n in range(len(matrices))]

@@ -65,11 +65,11 @@ class TrainStep:
         # Its cache would hand a copy of the weights made without gradients to a pass with them.
         return torch.autocast(self.device.type, self.precision, cache_enabled=False)
 
-    def gradients(self, share: LocalBatch, micro_batch: int) -> dict[str, float]:
+    def gradients(self, local: LocalBatch, micro_batch: int) -> dict[str, float]:
         """Accumulate this rank's gradient over micro-batches, and return its part of the losses."""
         first_scale = self._scaler.get_scale() if self._scaler else None
         while True:
-            losses = self._backward(share, micro_batch)
+            losses = self._backward(local, micro_batch)
             if not self._scaler or not losses:
                 return losses
             scale = self._scaler.get_scale()
@@ -83,11 +83,11 @@ class TrainStep:
                 self._scaler.update(first_scale)
                 return losses
 
-    def _backward(self, share: LocalBatch, micro_batch: int) -> dict[str, float]:
+    def _backward(self, local: LocalBatch, micro_batch: int) -> dict[str, float]:
         self.optimizer.zero_grad()
         names: list[str] = []
         parts = []
-        for batch in share.micro_batches(micro_batch, self.device):
+        for batch in local.micro_batches(micro_batch, self.device):
             with self.autocast():
                 losses = self.network.losses(batch)
             names, values = [*losses], torch.stack([*losses.values()]) / self.recipe.batch_size
@@ -112,9 +112,9 @@ class TrainStep:
         torch._foreach_lerp_(self._ema_parameters, [*self.trainable.values()], weight)
 
     @torch.no_grad()
-    def update_ema_batch_norm(self, shares: Iterable[LocalBatch], micro_batch: int) -> None:
+    def update_ema_batch_norm(self, parts: Iterable[LocalBatch], micro_batch: int) -> None:
         """Give the EMA's batch norm the statistics of its own weights."""
-        batches = (b for share in shares for b in share.micro_batches(micro_batch, self.device))
+        batches = (b for local in parts for b in local.micro_batches(micro_batch, self.device))
         update_bn((batch.images for batch in batches), _Features(self.ema))
         self.ema.eval()
 

@@ -17,8 +17,8 @@ from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.preprocessing import Pixels, Preprocessing, Size, resample
 from maskwright.datasets import Dataset
-from maskwright.inference.adaptation.exposure import ExposureMeter
 from maskwright.inference.adaptation.levels import levels_of
+from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.models.appearance import (
     STORED_UNIT,
     VIEW_SIDE,
@@ -55,20 +55,20 @@ class _Image(NamedTuple):
 
 
 def store_appearance(
-    model: Path, datasets: list[Dataset], draws: int, mirrored: bool, device: torch.device
+    model: Path, datasets: list[Dataset], draws: int, hflip: bool, device: torch.device
 ) -> None:
     """Add an `Appearance` to a model file that has none.
 
     Args:
         datasets: the training and validation images.
         draws: how many views the run has trained on, which sets how long this may take.
-        mirrored: whether it trained on mirror images.
+        hflip: whether it trained on mirror images.
     """
     card, network = load_model(model)
     if not card.appearance:
         count = min(max(draws // _DRAWS_FOR_A_VIEW, _FEWEST_VIEWS), _MOST_VIEWS)
         card = replace(card, preprocessing=_with_pixel_size(card.preprocessing, datasets[0]))
-        appearance = measure_appearance(card, network.to(device), datasets, count, mirrored)
+        appearance = measure_appearance(card, network.to(device), datasets, count, hflip)
         save_model(model, replace(card, appearance=appearance), network)
 
 
@@ -82,20 +82,20 @@ def _with_pixel_size(steps: Preprocessing, training: Dataset) -> Preprocessing:
 
 
 def measure_appearance(
-    card: ModelCard, network: Network, datasets: list[Dataset], count: int, mirrored: bool
+    card: ModelCard, network: Network, datasets: list[Dataset], count: int, hflip: bool
 ) -> Appearance | None:
     """From `count` random views of evenly spread images. None if none can be read any more."""
     steps, rng = card.preprocessing, np.random.default_rng(0)
     sizes = [steps.nominal_sizes(each.sizes, each.pixel_metres) for each in datasets]
-    levels, swatches, sound, quarters, varied = [], [], list[Descriptors](), [], []
+    levels, swatches, sound, quarters, samples = [], [], list[Descriptors](), [], []
     for image, share in _spread_images(steps, datasets, sizes, count):
         levels.append(levels_of(image.pixels, steps.range_of(image.pixels.dtype)))
         for _ in range(share):
-            cut = partial(_view, steps, image, rng.random(3), mirrored and rng.random() < 0.5)
+            cut = partial(_view, steps, image, rng.random(3), hflip and rng.random() < 0.5)
             whole, parts = _described(steps, network, view := cut())
             if len(sound) % math.ceil(count / _FAULTY_VIEWS) == 0 and not levels[-1].is_blank:
                 zoomed = {fault: cut(zoom) for fault, zoom in _ZOOMS.items()}
-                varied.append((view, image.pixels.dtype, zoomed, whole))
+                samples.append((view, image.pixels.dtype, zoomed, whole))
             swatches.append(view[::8, ::8].reshape(-1, view.shape[2]))
             sound.append(whole)
             quarters.append(parts)
@@ -103,7 +103,7 @@ def measure_appearance(
         return None
     views, longer = np.concatenate(sound), np.concatenate(sizes).max(1)
     # Some quarters are barer, and some more crowded, than any whole view: new images may be too.
-    exemplars = [_most_varied(each) for each in (views, np.concatenate(quarters))]
+    exemplars = [_k_centres(each) for each in (views, np.concatenate(quarters))]
     appearance = Appearance(
         levels=np.round(levels, 5).tolist(),
         colours=_colours_by_grey(swatches),
@@ -113,7 +113,7 @@ def measure_appearance(
         faults={},
     )
     changes: dict[Fault, list[Descriptors]] = {}
-    for view, kind, faulty, whole in varied:
+    for view, kind, faulty, whole in samples:
         faulty["blurred"] = ndimage.gaussian_filter(view, (_BLUR, _BLUR, 0))
         faulty["inverted"] = _as_predicted(replace(card, appearance=appearance), 1 - view, kind)
         for fault, each in faulty.items():
@@ -192,7 +192,7 @@ def _colours_by_grey(swatches: list[NDArray[np.float32]]) -> list[list[float]]:
     return (steps[:, None] + tints).round(4).tolist()
 
 
-def _most_varied(views: Descriptors) -> Descriptors:
+def _k_centres(views: Descriptors) -> Descriptors:
     """A greedy k-centre subset, so that a rare kind of image keeps an exemplar."""
     between, chosen = distances(views, views), [0]
     while len(chosen) < min(len(views), _MOST_EXEMPLARS):

@@ -42,15 +42,8 @@ def launch(
     with tempfile.TemporaryDirectory() as folder, stop_requests() as stop, ExitStack() as stack:
         settings = Path(folder, "settings.toml")
         settings.write_text(tomli_w.dumps(options.given()), encoding="utf-8")
-        words = [
-            sys.executable,
-            "-m",
-            "maskwright",
-            "train",
-            f"--out={out}",
-            f"--config={settings}",
-        ]
-        words += ["--resume"] * resume + [str(path.absolute()) for path in data]
+        words = [sys.executable, "-m", "maskwright", "train", *["--resume"] * resume]
+        words += [f"--out={out}", f"--config={settings}", *(str(path.absolute()) for path in data)]
         shared = {"OMP_NUM_THREADS": str(max(torch.get_num_threads() // count, 1)), **os.environ}
         shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
         shared[STORE_VARIABLE] = "file:///" + Path(folder, "store").as_posix().lstrip("/")

@@ -38,7 +38,7 @@ _LEAST_GAIN, _ENOUGH_OBJECTS = 1.0, 10
 _SAM_BYTES = 700_000_000
 
 
-class _Contender:
+class _Candidate:
     """A predictor with its results so far, on the validation images and on the others."""
 
     def __init__(self, predictor: Predictor, dataset: Dataset) -> None:
@@ -79,7 +79,7 @@ def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
         return ""
     outlining = replace(card, architecture=replace(card.architecture, sam=sam.config))
     own, sams = (
-        _Contender(Predictor(each, network, trainer.dist.device), trainer.loader.dataset)
+        _Candidate(Predictor(each, network, trainer.dist.device), trainer.loader.dataset)
         for each in (card, outlining)
     )
     count = validated = objects = 0

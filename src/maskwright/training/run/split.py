@@ -112,10 +112,8 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
 
 def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) -> Split:
     """The split that a run began with, whatever rule made it."""
-    card = saved.plan.card  # One with no `typical_side` began when slides were read whole.
-    dataset = in_windows(
-        dataset, options.unlabelled == "empty" or card.preprocessing.typical_side is None
-    )
+    card = saved.plan.card
+    dataset = in_windows(dataset, options.unlabelled == "empty" or card.reads_slides_whole)
     pool = dataset.split(dataset.splits[0])
     if parts := parts_in(card):
         return Split(*split_by_parts(pool, parts), options, parts)
@@ -131,7 +129,7 @@ def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) ->
     left_out = _matching(known, ~training & ~held, stored.get("left_out", []))
     # Any other image joins a side, where `require_same_data` finds it and refuses it.
     strangers = ~(training | held | left_out)
-    if own is not None:  # release 0.2 kept no list of those that it left out
+    if own is not None:  # A checkpoint of format 1 lists none as left out.
         strangers[len(pool) :] &= ~own.among(card.trained_on)
     sides = Sides(training | (strangers & in_pool), held | (strangers & ~in_pool))
     return _split_of(pool, own, sides, options, left_out)

@@ -140,9 +140,9 @@ class Trainer:
             state.first_step_began = began
         lr = peak_lr(self.plan.recipe.lr, state) * lr_schedule(self._progress(ahead=0.5))
         asked_at = time.perf_counter()
-        share = self.loader.batch_of(state.step)
+        local = self.loader.batch_of(state.step)
         waited = time.perf_counter() - asked_at
-        parts = self.dist.all_gather(self._gradients(share))
+        parts = self.dist.all_gather(self._gradients(local))
         losses = {name: sum(p.get(name, 0) for p in parts) for name in max(parts, key=len)}
         norm = self._reduced_gradient_norm(sum(losses.values())) if losses else None
         seconds = self._clock() - began
@@ -158,11 +158,11 @@ class Trainer:
         if norm is not None:
             self._log_step(losses, lr, weight, waited)
         elif losses:
-            self._skip(share, sum(losses.values()))
+            self._skip(local, sum(losses.values()))
         else:  # none of its images could be read, as the loader has said
-            self._log(skipped=share.names)
+            self._log(skipped=local.names)
         if self.reporter:
-            self.reporter.after_step(share.views, self.state)
+            self.reporter.after_step(local.views, self.state)
         self._steps_taken += 1
         if self._steps_taken == _STEPS_TO_FORECAST and self.budget.steps < math.inf:
             self._forecast()
@@ -193,10 +193,10 @@ class Trainer:
         done, left = min(self._progress(), 0.999), self.budget.seconds_left(state)
         events.send(events.StepTaken("Training", done, 1, note, left, step=step, loss=state.loss))
 
-    def _gradients(self, share: LocalBatch) -> dict[str, float]:
+    def _gradients(self, local: LocalBatch) -> dict[str, float]:
         while True:
             try:
-                return self.train_step.gradients(share, self.memory.batching.micro_batch)
+                return self.train_step.gradients(local, self.memory.batching.micro_batch)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -207,13 +207,13 @@ class Trainer:
                         "again with a smaller --crop."
                     ) from None
 
-    def _skip(self, share: LocalBatch, loss: float) -> None:
+    def _skip(self, local: LocalBatch, loss: float) -> None:
         logger.warning(
             "Step %d is skipped, as its loss (%.3g) or its gradient is out of all bounds. "
             "Its images: %s",
-            *(self.state.step, loss, ", ".join(share.names)),
+            *(self.state.step, loss, ", ".join(local.names)),
         )
-        self._log(skipped=share.names)
+        self._log(skipped=local.names)
         self.state.recent_skips += 1
         # At the very end there are no more steps to tell bad luck from broken weights.
         suspect = self.state.loss is None or self.state.recent_skips > 1.5
@@ -267,8 +267,8 @@ class Trainer:
         # Weights that were validated give way only to others that were, and did as well.
         keep_model = not state.best_step and state.step > state.validated_step
         if self.train_step.has_batch_norm and (validate or keep_model):
-            shares = map(self.loader.batch_of, range(state.step, state.step + self._norm_steps()))
-            self.train_step.update_ema_batch_norm(shares, self.memory.batching.micro_batch)
+            parts = map(self.loader.batch_of, range(state.step, state.step + self._norm_steps()))
+            self.train_step.update_ema_batch_norm(parts, self.memory.batching.micro_batch)
         judged = self._validate() if validate else None
         if judged:
             keep_model = self._note_if_best(*judged)

@@ -17,7 +17,7 @@ _GOOD_SCORE, _USELESS_SCORE, _LOW_RECALL = 60, 5, 0.1
 
 
 @dataclass(frozen=True)
-class Exposure:
+class EpochSteps:
     """How many steps one pass over the training set takes: over its images, and their area."""
 
     steps_for_images: float
@@ -35,7 +35,7 @@ def sum_up(trainer: Trainer, addition: str = "") -> None:
             state.threshold_objects,
         )
     summary = f"Done at step {state.step}. The model is {folder.model}{_score(trainer)}."
-    doubts = [_lost_images(trainer), shortfall(state, _exposure(trainer))]
+    doubts = [_lost_images(trainer), shortfall(state, _epoch(trainer))]
     summary = " ".join(filter(None, [summary, addition, *doubts]))
     logger.log(logging.WARNING if any(doubts) else logging.INFO, "%s", summary)
     events.send(events.RunEnded(state.step, state.best_score, summary))
@@ -67,20 +67,20 @@ def _lost_images(trainer: Trainer) -> str:
     return f"{lost} could no longer be read. To score the last weights, restore them and --resume."
 
 
-def _exposure(trainer: Trainer) -> Exposure:
+def _epoch(trainer: Trainer) -> EpochSteps:
     dataset, plan = trainer.loader.dataset, trainer.plan
     # Empty images are drawn less often on purpose, so a pass is over those with something in them.
     sizes = trainer.loader.images.nominal_sizes[has_objects(dataset)].tolist()
     zoom = plan.card.architecture.training_zoom[1]
     area = sum(math.prod(plan.card.preprocessing.scaled(size, zoom)) for size in sizes)
     views = plan.recipe.batch_size * (1 - plan.recipe.empty_share)
-    return Exposure(len(sizes) / views, area / trainer.loader.sampler.typical_pixels() / views)
+    return EpochSteps(len(sizes) / views, area / trainer.loader.sampler.typical_pixels() / views)
 
 
-def shortfall(state: TrainerState, exposure: Exposure) -> str:
+def shortfall(state: TrainerState, epoch: EpochSteps) -> str:
     """Why the model isn't to be trusted yet, with the cure; empty if nothing says so."""
-    fault = _fault(state, exposure)
-    wanted = max(_ENOUGH_STEPS, _ENOUGH_PASSES * exposure.steps_for_images, exposure.steps_for_area)
+    fault = _fault(state, epoch)
+    wanted = max(_ENOUGH_STEPS, _ENOUGH_PASSES * epoch.steps_for_images, epoch.steps_for_area)
     seconds = state.seconds + 1.15 * max(wanted - state.step, state.step) * state.step_seconds
     minutes = math.ceil(seconds / 60)
     longer = f"run it again, and replace any budget with --resume --minutes {minutes}"
@@ -91,21 +91,21 @@ def shortfall(state: TrainerState, exposure: Exposure) -> str:
     return fault and f"{fault}. Give it more time: {longer}."
 
 
-def _fault(state: TrainerState, exposure: Exposure) -> str:
+def _fault(state: TrainerState, epoch: EpochSteps) -> str:
     if state.best_recall == 0:
         return "It finds nothing in the validation images"
     if state.best_recall is not None and state.best_recall < _LOW_RECALL:
         return f"It finds only {state.best_recall:.1%} of what the validation images hold"
     if state.best_score is not None and state.best_score < _USELESS_SCORE:
         return "It gets next to nothing right"
-    if state.step < exposure.steps_for_images - 1:
-        return f"It saw only {_share(state.step, exposure.steps_for_images)} of the training images"
+    if state.step < epoch.steps_for_images - 1:
+        return f"It saw only {_share(state.step, epoch.steps_for_images)} of the training images"
     if (state.best_score or 0) >= _GOOD_SCORE:
         return ""
     if state.step < _FEWEST_STEPS:
         return f"It saw too little: a model needs {_FEWEST_STEPS} steps or more"
-    if state.step < exposure.steps_for_area:
-        return f"It saw only {_share(state.step, exposure.steps_for_area)} of the images' area"
+    if state.step < epoch.steps_for_area:
+        return f"It saw only {_share(state.step, epoch.steps_for_area)} of the images' area"
     return ""
 
 

@@ -64,10 +64,8 @@ class MaskHead(nn.Module):
         # A GPU is waited for here, which costs less than a head run on the background too.
         images, rows = usable.nonzero().unbind(1)
         chosen = self.mask_boxes(regions.boxes[images, rows])
-        rois, objects = (
-            torch.column_stack([images, chosen]),
-            (images, regions.objects[images, rows]),
-        )
+        rois = torch.column_stack([images, chosen])
+        objects = images, regions.objects[images, rows]
         logits = self(batch.images, maps, rois, regions.labels[images, rows])
         size = logits.shape[-1]
         targets = mask_targets(truth.mini_masks[objects], truth.mask_boxes[objects], chosen, size)
@@ -79,16 +77,14 @@ class MaskHead(nn.Module):
         mask_boxes = self.mask_boxes(found.boxes)
 
         def read(level: Level, rows: Tensor | slice) -> Tensor:
-            columns = (
-                boxes.as_rois(level.seen(mask_boxes[rows])[None]),
-                level.labels(found.labels[rows]),
-            )
+            rois = boxes.as_rois(level.seen(mask_boxes[rows])[None])
+            labels = level.labels(found.labels[rows])
             maps = self.prepared(level.maps)
             most = _REGIONS_IN_CACHE if mask_boxes.is_cpu else _REGIONS_AT_ONCE
             [logits] = in_pieces(
-                lambda *piece: [self.read(level.image, maps, *piece)], most, *columns
+                lambda *piece: [self.read(level.image, maps, *piece)], most, rois, labels
             )
-            return (logits.flip(2) if level.mirrored else logits).sigmoid()
+            return (logits.flip(2) if level.hflip else logits).sigmoid()
 
         masks = averaged(levels, found.boxes, read) if levels[1:] else read(levels[0], slice(None))
         return self.attached(found, masks, bounds)
@@ -112,8 +108,7 @@ def resampled(masks: Tensor, mask_boxes: Tensor, regions: Tensor, size: int) -> 
     """(K, S, S) masks over (K, 4) mask_boxes, as (K, size, size) over (K, 4) regions."""
     steps = (torch.arange(size, device=regions.device) + 0.5) / size
     points = regions[:, :2, None] + (regions[:, 2:] - regions[:, :2])[..., None] * steps
-    points = (points - mask_boxes[:, :2, None]) / (mask_boxes[:, 2:] - mask_boxes[:, :2])[
-        ..., None
-    ] * 2 - 1
+    low, high = mask_boxes[:, :2, None], mask_boxes[:, 2:, None]
+    points = (points - low) / (high - low) * 2 - 1
     grid = torch.stack(torch.broadcast_tensors(points[:, 0, None], points[:, 1, :, None]), -1)
     return F.grid_sample(masks[:, None], grid, align_corners=False)[:, 0]

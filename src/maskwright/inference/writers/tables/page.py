@@ -9,8 +9,8 @@ from PIL import Image
 
 from maskwright.core.files import writing_to
 from maskwright.core.instances import Instances, masks_of
-from maskwright.core.masks import Bitmap
 from maskwright.core.preprocessing import for_display
+from maskwright.core.transform import Transform
 from maskwright.inference.writers.pictures import picture_of
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.report.drawing.overlay import draw_instances
@@ -57,12 +57,7 @@ def _close_up(result: Result, row: int) -> Image.Image | None:
     extent = np.minimum(result.size, span).astype(int)
     corner = ((box[:2] + box[2:] - extent) / 2).clip(0, result.size - extent).astype(int)
     x0, y0, x1, y1 = np.r_[corner, corner + extent].tolist()
-    if mask is not None:
-        whole = mask.bitmap()
-        mask = Bitmap(whole.pixels, whole.x - x0, whole.y - y0)
+    one = Instances(box, masks=[mask]).transformed(Transform(shift=-corner))
     width, height = np.ceil(extent * _CLOSE_UP_SIDE / extent.max()).astype(int).tolist()
-    image, one = (
-        for_display(result.seen[y0:y1, x0:x1]),
-        Instances(box - np.tile(corner, 2), masks=[mask]),
-    )
+    image = for_display(result.seen[y0:y1, x0:x1])
     return draw_instances(image, one, [""], frame_size=(width, height))
