@@ -119,7 +119,8 @@ def _write_report(inspection: Inspection, title: str, path: Path) -> None:
 
 
 def _telling_images(inspection: Inspection, data: DatasetColumns) -> list[int]:
-    """One with each problem, then one with each class from the rarest up, then a spread."""
+    """Pick the images for the dataset report: one with each problem, one with each class, then an
+    even spread."""
     positions = {name: at for at, name in enumerate(data.names)}
     picked = []
     for group in reversed(grouped(inspection.findings)):

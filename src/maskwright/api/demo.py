@@ -1,4 +1,4 @@
-"""`demo`: the whole path, on scenes that it draws itself."""
+"""`demo`: training, predicting and scoring on a dataset that it draws itself."""
 
 import logging
 import shutil

@@ -40,7 +40,7 @@ def _nut(x: Field, y: Field) -> Field:
 
 
 def _folded_angle(x: Field, y: Field, arms: int) -> Field:
-    """The angle to the nearest of evenly spread arms."""
+    """The angle from each point to the nearest of so many evenly spread arms."""
     half = np.pi / arms
     return np.abs(np.arctan2(y, x) % (2 * half) - half)
 
@@ -105,7 +105,8 @@ def _free_window(
     inside: NDArray[np.bool_],
     whole_areas: list[int],
 ) -> tuple[slice, slice] | None:
-    """A place where a new shape leaves most of every earlier one in sight, if one turns up."""
+    """Find a place where a new shape leaves most of every earlier one visible. None if 100 tries
+    fail."""
     side, bins = len(inside), len(whole_areas) + 1
     visible = np.bincount(owners[owners > 0], minlength=bins)
     for _ in range(100):

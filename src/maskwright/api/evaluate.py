@@ -115,7 +115,10 @@ def evaluate(
 
 
 def _require_fit_for_a_threshold(selection: Selection, card: ModelCard) -> None:
-    """Training images are not, since their defects score higher than new ones will."""
+    """Refuse `--max-miss-rate` unless there are unseen images both with and without defects.
+
+    Training images won't do, since their defects score higher than new ones will.
+    """
     new = selection.dataset[:0] if selection.seen else selection.dataset
     shown = new.class_presence()
     if not new.spec.has_instances:
@@ -131,14 +134,16 @@ def _require_fit_for_a_threshold(selection: Selection, card: ModelCard) -> None:
 
 
 def _as_in_training(card: ModelCard, data: Gathered) -> dict[str, Any]:
-    """The defaults for reading: whatever gave the training set its classes and channels."""
+    """Return the reading options that the model was trained with, as the defaults for reading this
+    data."""
     if not paths_in(data):
         return {} if isinstance(data, Dataset) else {"classes": card.classes}
     return {name: v for name, v in card.reading.items() if name not in ("format", "unlabelled")}
 
 
 def _matched(dataset: Dataset, card: ModelCard) -> Dataset:
-    """The dataset with its labels numbered as the model's."""
+    """Renumber the dataset's labels as the model's classes, or refuse data that doesn't fit the
+    model."""
     predicted, held = TASKS[card.task], dataset.spec
     if predicted.targets != held.targets:
         raise MaskwrightError(

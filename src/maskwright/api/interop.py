@@ -1,4 +1,4 @@
-"""`import` and `export`."""
+"""The `import` and `export` verbs: other toolkits' weights in, and ONNX out."""
 
 import errno
 import logging
@@ -120,7 +120,7 @@ def _output(out: Location, suffix: str) -> Path:
 
 
 def _require_writable(out: Path, size: int) -> None:
-    """Before the work: make the folder, and see that it takes a file of so many bytes."""
+    """Make the output's folder, and refuse at once if it can't take a file of so many bytes."""
     with writing_to(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out.parent).close()

@@ -26,7 +26,7 @@ def lacks_masks(dataset: Dataset) -> bool:
 
 
 class BoxOutliner:
-    """Called on each sample, it returns the objects with a mask for those that had only a box.
+    """Gives a sample's box-only objects masks from SAM, and counts them for a note.
 
     Crowds and regions to ignore stay boxes, since they aren't one object.
     """
@@ -63,7 +63,8 @@ class BoxOutliner:
         return objects.with_columns(masks=masks, areas=None)
 
     def write_note(self, out: Path) -> None:
-        """Not every format has a place for the mark, so the folder carries it too."""
+        """Write a note into the output folder that says which masks a model made, and which are
+        doubtful."""
         summary = f"{self._made:,} masks are model-labelled: {_MODEL} made them from boxes."
         if self._kept:
             summary += f" The other {self._kept:,} came with the data."

@@ -19,7 +19,8 @@ Gathered = list[Path] | Sequence[Sample]
 
 
 def gathered(data: Source) -> Gathered:
-    """All paths or all samples, in a form that can be gone through twice."""
+    """Turn the `data` argument into a list of paths or a sequence of samples, and refuse a
+    mixture."""
     if isinstance(data, Dataset):
         return data
     items: list[Any] = [data] if isinstance(data, str | os.PathLike | Sample) else list(data)
@@ -42,12 +43,12 @@ def gathered(data: Source) -> Gathered:
 
 
 def paths_in(data: Gathered) -> list[Path]:
-    """Empty for data that is held in memory."""
+    """List the data's paths. Empty for data that is held in memory."""
     return [] if isinstance(data, Dataset) else [item for item in data if isinstance(item, Path)]
 
 
 def reading_options_for(data: Gathered) -> tuple[str, ...]:
-    """The names of those that this form of data can take."""
+    """List the names of the reading options that apply to this form of data."""
     if paths_in(data):
         return tuple(option.name for option in fields(ReadOptions))
     return () if isinstance(data, Dataset) else ("classes",)

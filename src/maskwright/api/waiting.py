@@ -14,7 +14,8 @@ a core that the thread it waits for needs as soon as another program is busy."""
 
 @contextmanager
 def loading_torch() -> Iterator[None]:
-    """For the block that first imports torch and timm, which takes seconds."""
+    """Wrap the first import of torch: send progress events, and make OpenMP's idle threads spin
+    less."""
     activity = "Loading PyTorch"
     events.send(events.Progress(activity, 0, 1))
     try:

@@ -29,7 +29,8 @@ class Kind(IntEnum):
 
 
 class LabelImage(np.ndarray[Any, np.dtype[np.int32]]):
-    """An array that is known to hold object numbers, and not classes.
+    """An array with a number for each object, marked by its type so that it isn't taken for a map
+    of classes.
 
     Attributes:
         objects: those that it was made from. A copy or a part of the array doesn't have them.
@@ -38,7 +39,7 @@ class LabelImage(np.ndarray[Any, np.dtype[np.int32]]):
     objects: Instances | None = None
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """What is computed from it is a plain array or number."""
+        """Make the result of any arithmetic on it a plain array or number."""
         return array[()] if return_scalar else np.asarray(array)
 
 
@@ -94,7 +95,8 @@ class Instances:
 
     @staticmethod
     def from_label_image(ids: ArrayLike, labels: Mapping[int, int] | None = None) -> Instances:
-        """The objects of a height x width array in which each has a number, and background is 0.
+        """Make `Instances` from a height x width array that has a number for each object, and 0 for
+        the background.
 
         If it holds only one number, it is a binary mask, and each connected region is an object.
 
@@ -122,7 +124,8 @@ class Instances:
         return Instances((), classes, masks=masks)
 
     def to_label_image(self, shape: tuple[int, int] | None = None) -> NDArray[np.int32]:
-        """Height x width: 0 for the background, and for the object in row i, i + 1.
+        """Paint the masks into a height x width array: i + 1 for the object in row i, and 0 for the
+        background.
 
         Where masks overlap, the earlier row has the pixel, as in the files that `predict` writes;
         but an object that lies in one of another class keeps its own.
@@ -187,18 +190,19 @@ def concatenated(parts: Sequence[Instances]) -> Instances:
 
 
 def joined(parts: Sequence[Instances]) -> Instances:
-    """The predictions of several parts of one image as one, best first."""
+    """Concatenate the predictions for several parts of one image, and sort them by score."""
     whole = concatenated(parts)
     assert whole.scores is not None
     return whole[np.argsort(-whole.scores, kind="stable")]
 
 
 def masks_of(instances: Instances) -> Sequence[Mask | None]:
-    """A mask or None for each object, also where the column is missing."""
+    """List each object's mask, or None for one that has none."""
     return instances.masks or [None] * len(instances)
 
 
 def _compact(mask: Mask | NDArray[Any] | None) -> Mask | None:
+    """Turn an image-sized array into a mask that stores only its box."""
     if mask is None or isinstance(mask, Mask):
         return mask
     pixels = np.asarray(mask) != 0

@@ -55,7 +55,7 @@ class Preprocessing:
     def nominal_sizes(
         self, sizes: NDArray[np.int64], pixel_metres: NDArray[np.float64]
     ) -> NDArray[np.int64]:
-        """(N, 2) image sizes, counted in pixels as large as the training images' own.
+        """Convert (N, 2) image sizes to what they would be at the training images' pixel size.
 
         Args:
             pixel_metres: (N, 2) the images' pixel sizes, or NaN where they are unknown.
@@ -68,7 +68,7 @@ class Preprocessing:
     def network_input(
         self, pixels: Pixels, size: Size, window: Window | None = None
     ) -> NDArray[np.float32]:
-        """The image, or a window on it, as the network is shown it in prediction."""
+        """Resize and normalise an image, or a window on it, for the network."""
         return self.standardised(self.brightness(resample(pixels, size, window)))
 
     def require_channels(self, pixels: Pixels, name: str) -> None:
@@ -81,7 +81,8 @@ class Preprocessing:
             )
 
     def fit_channels(self, pixels: Pixels, name: str) -> Pixels:
-        """The channels that the model takes: all of them, but for the alpha of eight-bit RGBA."""
+        """Drop the alpha of eight-bit RGBA, and refuse an image with the wrong number of
+        channels."""
         if pixels.dtype == np.uint8 and (pixels.shape[2], len(self.mean)) == (4, 3):
             return np.ascontiguousarray(pixels[..., :3])
         self.require_channels(pixels, name)
@@ -97,7 +98,7 @@ class Preprocessing:
         return self.ranges.get(kind.name) or next(alike, None)
 
     def range_of(self, kind: np.dtype[Any]) -> NDArray[np.float32]:
-        """The values by channel that become 0, and those that become 1."""
+        """For a pixel type, the values by channel that are mapped to 0, and those mapped to 1."""
         full = np.iinfo(kind).max if kind.kind in "iu" else 1
         return np.array(self._stored_range(kind) or [[0], [full]], np.float32)
 
@@ -127,7 +128,7 @@ def _rescaled(pixels: Pixels, zero: Pixels, unit: Pixels) -> Pixels:
 
 
 def for_display(pixels: Pixels) -> NDArray[np.uint8]:
-    """Eight-bit RGB to look at. Deeper images are stretched, which no model ever sees."""
+    """Convert any image to eight-bit RGB for viewing. Deeper images are contrast-stretched."""
     pixels = np.atleast_3d(pixels)[..., :3]
     if pixels.dtype != np.uint8:
         low, high = extremes(pixels, (0.1, 99.9)).astype(np.float32)
@@ -140,7 +141,8 @@ def for_display(pixels: Pixels) -> NDArray[np.uint8]:
 
 
 def extremes(pixels: Pixels, percentiles: Sequence[float]) -> Pixels:
-    """Each channel's percentiles, as (percentiles, channels), from about a million pixels."""
+    """Estimate each channel's percentiles from about a million pixels, as (percentiles,
+    channels)."""
     step = max(math.isqrt(pixels.shape[0] * pixels.shape[1]) // 1000, 1)
     finite = np.nan_to_num(pixels[::step, ::step], posinf=0, neginf=0)
     return np.percentile(finite, percentiles, axis=(0, 1))

@@ -45,12 +45,14 @@ class Sample:
             object.__setattr__(self, "size", (self.image.shape[1], self.image.shape[0]))
 
     def read_image(self) -> NDArray[Any]:
-        """Height x width x channels, with the values of the file, as uint8, uint16 or float32."""
+        """Decode the image as height x width x channels, in the file's own values: uint8, uint16 or
+        float32."""
         if isinstance(self.image, ImageFile):
             return self.image.read()
         return normalised(np.atleast_3d(_array(self.image)))
 
     def read_label_map(self) -> NDArray[np.int16]:
+        """Decode the label map as height x width class positions, with -1 for void."""
         if self.label_map is None:
             raise ValueError(f"{self.name} has no label map")
         return _array(self.label_map).astype(np.int16, copy=False)

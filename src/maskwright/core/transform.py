@@ -12,7 +12,7 @@ from maskwright.core.masks import Bitmap, Mask
 
 @dataclass(frozen=True)
 class Transform:
-    """Multiplies x and y by `scale`, adds `shift`, and then perhaps swaps the two.
+    """A change of coordinates: multiply x and y by `scale`, add `shift`, and perhaps swap the two.
 
     A negative scale is a flip.
     """

@@ -52,7 +52,8 @@ class Review(ABC):
     def add(
         self, sample: Sample, prediction: Instances | NDArray[Any], score: float | None = None
     ) -> None:
-        """`score` is the image's highest, where the prediction doesn't hold it."""
+        """Score one sample's prediction. `score` is the image's highest, if the prediction doesn't
+        hold it."""
 
     def merge(self, other: Self) -> None:
         self.scorer.merge(other.scorer)
@@ -63,7 +64,8 @@ class Review(ABC):
         return self.scorer.scores()
 
     def with_interval(self, scores: Scores, groups: Mapping[str, int]) -> Scores:
-        """The scores with their confidence interval. Related images share a number in `groups`."""
+        """Add a bootstrap confidence interval to the scores. Related images share a number in
+        `groups`."""
         if (score := scores.overall.get(scores.headline)) is None:
             return scores
         numbers = [groups[name] for name in self.names]
@@ -72,7 +74,8 @@ class Review(ABC):
     def at_threshold(
         self, scores: Scores, threshold: float, max_miss_rate: float | None = None
     ) -> Scores:
-        """The metric's scores, with the figures that depend on a threshold."""
+        """Add to the scores the figures that depend on a threshold: measurement errors, and pass or
+        fail."""
         errors, by_class = self.errors_at(threshold)
         pass_fail = self.image_scores.pass_fail(threshold, max_miss_rate)
         return replace(
@@ -84,7 +87,8 @@ class Review(ABC):
         )
 
     def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
-        """What the page shows of the model, as plain lists and dicts."""
+        """Gather the scores, curves and pictures that the report shows, as plain lists and
+        dicts."""
         if scores.threshold is None:
             scores = self.at_threshold(scores, threshold)
         return self.exhibits(threshold) | {"scores": asdict(scores)}
@@ -94,12 +98,13 @@ class Review(ABC):
         return None
 
     def objects(self) -> int:
-        """How many true objects that threshold rests on."""
+        """How many true objects `best_threshold` was chosen from."""
         return 0
 
     @abstractmethod
     def lowest_score(self) -> float | None:
-        """The threshold to predict with; None is the model's own."""
+        """The score threshold that predictions must be made with for this review; None is the
+        model's own."""
 
     @abstractmethod
     def recall(self, threshold: float) -> float | None:
@@ -110,11 +115,11 @@ class Review(ABC):
 
     @abstractmethod
     def exhibits(self, threshold: float) -> dict[str, Any]:
-        """The task's own counts, curves and pictures."""
+        """Gather the task's own counts, curves and pictures for the report."""
 
 
 class ObjectReview(Review):
-    """The review of a detector."""
+    """Scores a detector, and gathers its hits, misses, measurement errors and pictures."""
 
     def __init__(
         self, scorer: Scorer, classes: Sequence[str], threshold: float | None, pictures: bool
@@ -182,7 +187,11 @@ class ObjectReview(Review):
         }
 
     def _verdicts(self, truth: Instances, found: Instances, matching: Matching) -> Verdicts:
-        """A second box on an object, or one that is only badly placed, contradicts no label."""
+        """Mark each object as found or missed, and each detection as a hit, a false alarm or a sign
+        of a wrong label.
+
+        A second box on an object, or one that is only badly placed, contradicts no label.
+        """
         scores = confidences(found)
         suspects: dict[int, str | None] = dict.fromkeys(np.flatnonzero(matching.astray).tolist())
         for row in np.flatnonzero(matching.mistaken_for != NOBODY).tolist():
@@ -193,7 +202,7 @@ class ObjectReview(Review):
 
 
 class LabelMapReview(Review):
-    """The review of a label-map model."""
+    """Scores a label-map model, and gathers its area errors and pictures."""
 
     scorer: LabelMapScorer
 
@@ -226,7 +235,7 @@ class LabelMapReview(Review):
         return self.threshold
 
     def recall(self, threshold: float) -> float | None:
-        """Of the pixels outside the commonest class, which a model gets right by guessing it."""
+        """The share of the pixels outside the commonest class that the model labels rightly."""
         pixels, right = self.scorer.confusion[1:].sum(1), self.scorer.confusion.diagonal()[1:]
         others = pixels.sum() - pixels.max()
         return float((right.sum() - right[pixels.argmax()]) / others) if others else None
@@ -245,7 +254,7 @@ class LabelMapReview(Review):
 def review_of(
     scorer: Scorer, classes: Sequence[str], threshold: float | None = None, *, pictures: bool = True
 ) -> Review:
-    """Wrap an empty scorer."""
+    """Make the review that suits a new scorer's task."""
     if isinstance(scorer, LabelMapScorer):
         return LabelMapReview(scorer, threshold, pictures)
     return ObjectReview(scorer, classes, threshold, pictures)
@@ -253,7 +262,8 @@ def review_of(
 
 @contextmanager
 def tolerating(failure: str) -> Iterator[None]:
-    """Warn and go on, whatever goes wrong: no picture or page is worth a run."""
+    """Turn any exception in the block into a warning, so that a failed picture or page can't end a
+    run."""
     try:
         yield
     except Exception as error:

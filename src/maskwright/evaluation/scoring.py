@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def scorer_for(card: ModelCard, dataset: Dataset, metric: str | None = None) -> Scorer:
-    """Masks are scored only if the model and the data both have them."""
+    """Make the scorer for a model on a dataset. Masks are scored only if both have them."""
     task = card.task if card.task in dataset.spec.trains else dataset.task
     return make_scorer(task, dataset.classes, metric)
 

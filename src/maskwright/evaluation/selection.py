@@ -16,7 +16,7 @@ from maskwright.models.model_file import ModelCard
 
 @dataclass(frozen=True)
 class Selection:
-    """The images to score.
+    """The images chosen for scoring, with what was left out and why.
 
     Attributes:
         groups: by image name, a number that related images share.
@@ -35,7 +35,8 @@ class Selection:
 
 
 def select_images(whole: Dataset, wanted: Flags, card: ModelCard, *, keep_seen: bool) -> Selection:
-    """The wanted images, less those that the model was trained on and their relatives.
+    """Select the wanted images for scoring, less those that the model was trained on and their
+    relatives.
 
     If that leaves nothing, it is the fairest that there is, with a caution: the strips that
     training held out, else the relatives, else the training images themselves.
@@ -56,7 +57,8 @@ def select_images(whole: Dataset, wanted: Flags, card: ModelCard, *, keep_seen: 
     has_labels = np.asarray(whole.class_presence().any(1))
 
     def can_judge(flags: Flags) -> bool:
-        """Empty images alone give no score, unless they are all that was asked for."""
+        """Whether the flagged images can give a score: one has labels, or only empty ones were
+        asked for."""
         return bool((flags & has_labels).any() if has_labels[wanted].any() else flags.any())
 
     def selection(flags: Flags, dataset: Dataset | None = None, caution: str = "") -> Selection:

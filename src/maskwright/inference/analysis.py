@@ -35,7 +35,8 @@ class Analysis:
         self.notes: list[str] = []
 
     def of(self, source: Input) -> Callable[[Result], Result]:
-        """The step for one input, to be given its results in order."""
+        """Make the function that measures and tracks one input's results, which it must be given in
+        order."""
         ids, measurer = count(1), None
         trackers: dict[int, Tracker] = defaultdict(lambda: Tracker(ids))
 
@@ -62,7 +63,8 @@ class Analysis:
         return Measurer(result.pixels, self._card.classes, *rules)
 
     def _pixel_size(self, result: Result) -> PixelSize | None:
-        """In the unit of the first that was met, so that one column holds all images."""
+        """Find a result's pixel size, in the unit of the first one met, so that one column holds
+        all images."""
         if self._options.pixel_size is not None:
             size, where = self._given, ""
         else:
@@ -94,7 +96,8 @@ class Analysis:
             )
 
     def _say(self, topic: str, text: str, level: int = logging.WARNING) -> None:
-        """Once for each topic. Where each image has its own scale, only the first few show."""
+        """Log a note once for each topic, and keep it for the page. Only the first few pixel sizes
+        are told."""
         if topic in self._said or (level < logging.WARNING and len(self._said) > _MOST_NOTES):
             return
         if level < logging.WARNING and len(self._said) == _MOST_NOTES:

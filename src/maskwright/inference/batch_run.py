@@ -64,7 +64,11 @@ class BatchRun:
             return self.outputs.write(inputs, partial(self._opened, reader, early))
 
     def _if_small(self, early: Early) -> Iterable[Result] | None:
-        """The results of an image that was read ahead. A large one's are made when asked for."""
+        """Predict on an image that was read ahead: at once if it is small, else when its results
+        are asked for.
+
+        None if the input was not read ahead.
+        """
         input, read = early
         if (source := read()) is None:
             return None
@@ -73,7 +77,11 @@ class BatchRun:
         return (finish() for finish in ([*begun] if self._suits_a_stream(plane) else begun))
 
     def _suits_a_stream(self, plane: Plane) -> bool:
-        """A larger one shares out its tiles, so that Ctrl-C waits for one pass at most."""
+        """Whether an image is small enough to be predicted on one stream: a single tile, and few
+        bytes.
+
+        A larger one shares out its tiles, so that Ctrl-C waits for one pass at most.
+        """
         is_one_tile = len(self.predictor.tiles(plane.seen.shape[1::-1])) == 1
         return is_one_tile and plane.pixels.nbytes <= MOST_BYTES_WAITING
 
@@ -105,7 +113,11 @@ class BatchRun:
             yield answer()()
 
     def _begin(self, input: Input, source: Source, plane: Plane) -> Callable[[], Result]:
-        """Predict, on any thread. Make the call that this returns in the order of the inputs."""
+        """Start predicting on a plane, on any thread, and return the call that finishes its
+        `Result`.
+
+        Make those calls in the order of the inputs.
+        """
         name, options = str(input.path), self.options
         min_score = self.card.min_score if options.min_score is None else options.min_score
 
@@ -157,7 +169,8 @@ class BatchRun:
 
 
 def _with_progress(frames: Iterable[Item], expected: int, name: str) -> Iterator[Item]:
-    """As `events.track`, but a video's length is only an estimate."""
+    """Yield frames with a progress event for each. `expected` may be too low, as a video's length
+    can be."""
     start = time.monotonic()
     try:
         for done, frame in enumerate(frames):

@@ -11,13 +11,16 @@ logger = logging.getLogger(__name__)
 
 
 class ChannelCheck:
-    """Refuses the wrong channels, and drops a fourth. If that is no alpha, it says so once."""
+    """Fits images to a model's channels: it drops a fourth channel, and refuses a wrong number.
+
+    If a dropped channel is no alpha, it warns once.
+    """
 
     def __init__(self, steps: Preprocessing) -> None:
         self._steps, self._has_warned = steps, False
 
     def __call__(self, pixels: Pixels, name: str) -> Pixels:
-        """The pixels to give the model."""
+        """Return the channels of an image that the model takes."""
         given = np.atleast_3d(pixels)
         pixels = self._steps.fit_channels(given, name)
         is_dropped = given.shape[2] > pixels.shape[2]

@@ -32,12 +32,12 @@ _LOWEST_RANKED, _SECOND_GUESS_SPAN = 0.05, 0.001
 def without_duplicates(
     found: Instances, card: ModelCard, size: Size, min_score: float = 1
 ) -> Instances:
-    """The objects of a whole image of this (width, height), best first, each once."""
+    """Remove the duplicates among the objects of a whole image of this (width, height)."""
     return DuplicateFilter(card, size, min_score).passed(found)
 
 
 class DuplicateFilter:
-    """Filters the objects of one image, which may come in parts from the top down.
+    """Removes the duplicates among one image's objects, which may come in parts from the top down.
 
     The parts that it returns add up to what it would return for the whole image at once.
 
@@ -52,7 +52,8 @@ class DuplicateFilter:
         self._is_returned = np.zeros(0, bool)
 
     def passed(self, found: Instances, complete_above: float = math.inf) -> Instances:
-        """The objects that are now sure to stay, best first. Those in doubt wait for a later call.
+        """Add objects, and return those that are now sure to stay, best first. The rest wait for a
+        later call.
 
         Args:
             complete_above: no object of a later call reaches above this y.
@@ -100,7 +101,8 @@ def _is_duplicate(
     limits: OverlapLimits,
     has_masks: bool,
 ) -> bool:
-    """Whether an object must give way to the surer ones that it touches."""
+    """Whether an object duplicates the higher-scoring ones that it touches, or lies mostly under
+    them."""
     hidden_area = 0.0
     for rival in rivals:
         overlap = shapes.overlap(row, rival)

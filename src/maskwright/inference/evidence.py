@@ -28,12 +28,14 @@ _SUREST = 1 - 1e-12
 
 
 def thresholded(logits: Tensor, card: ModelCard, min_score: float) -> Tensor:
-    """(classes, h, w) logits whose argmax applies the threshold."""
+    """Shift the background's logit in (classes, h, w) logits, so that their argmax applies
+    `min_score`."""
     return _with_background_raised(logits, card, _shift(card, min_score))
 
 
 class PixelEvidence:
-    """Gathers, from the `thresholded` logits of an image's tiles, what its label map can't say.
+    """Gathers a label-map prediction's highest score and uncertainty, from its tiles' `thresholded`
+    logits.
 
     Attributes:
         highest_score: of any pixel. None until it has seen logits, as with a detector.
@@ -57,7 +59,10 @@ class PixelEvidence:
         return torch.tensor(self._margin, dtype=torch.float64).sigmoid().item()
 
     def add(self, tile: Tile, logits: Tensor, sampled: Tensor | None = None) -> None:
-        """The uncertainty is that of the `sampled` logits, if the network has such."""
+        """Update the highest score and the uncertainty from one tile's logits.
+
+        The uncertainty is that of the `sampled` logits, if the network has such.
+        """
         logits = _with_background_raised(logits, self._card, -self._shift)
         background = background_of(self._card.classes)
         margins = logits - logits[background]
@@ -75,7 +80,8 @@ class PixelEvidence:
 
 
 def _shift(card: ModelCard, score: float) -> float:
-    """The threshold's log odds."""
+    """The log odds of a threshold, which is added to the background's logit; 0 without a
+    background."""
     if not card.has_background:
         return 0
     score = min(max(score, 1 - _SUREST), _SUREST)

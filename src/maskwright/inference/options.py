@@ -10,7 +10,7 @@ Style = Literal["overlay", "splash"]
 
 @dataclass(frozen=True, kw_only=True)
 class PredictOptions(Options):
-    """How to predict, measure and draw."""
+    """The options of `predict`: how to predict, measure and draw."""
 
     min_score: Share | None = None
     """Leave out objects, or a label map's pixels, that score lower. Default: the model's own."""

@@ -1,4 +1,4 @@
-"""What becomes of results, wherever they come from: they are measured, and fed to the writers."""
+"""Measuring results and feeding them to the writers, wherever they come from."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +25,7 @@ ResultsOf = Callable[[Input], AbstractContextManager[Iterable[Result]]]
 
 
 class Outputs:
-    """The standard files, and those of the named `formats`, in the folder `out`."""
+    """Writes results to the folder `out`: the standard files, and those of the named `formats`."""
 
     def __init__(
         self, card: ClassCard, out: Path, formats: Sequence[str], options: PredictOptions
@@ -54,7 +54,10 @@ class Outputs:
         return not all(format.measured for format in self.formats)
 
     def write(self, inputs: Sequence[Input], results_of: ResultsOf) -> int:
-        """Returns how many could be used. The others are warned of, and refused if they are all."""
+        """Write the results of every input, and return how many inputs could be used.
+
+        Each of the others gets a warning. If none could be used, it raises.
+        """
         with self._writing() as write:
             each = events.track(inputs, "Predicting", len(inputs))
             if not (done := sum(self._write_one(input, results_of, write) for input in each)):

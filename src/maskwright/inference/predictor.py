@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 class Predictor:
-    """A model on a device: the one way from pixels to results, for validation and `predict`."""
+    """Runs a model on images of any size. Validation, `eval` and `predict` all go through it."""
 
     def __init__(self, card: ModelCard, network: Network, device: torch.device) -> None:
         self.card, self.network, self.device = card, network.to(device).eval(), device
@@ -50,7 +50,7 @@ class Predictor:
         adjustment: Adjustment = UNADJUSTED,
         response: Response | None = None,
     ) -> Instances | NDArray[np.int16]:
-        """The objects or the label map of a decoded image, in its own pixels.
+        """Predict a decoded image's objects or its label map, in the image's own pixels.
 
         It is an `Adapter` that chooses the adjustment and reads the response. A label-map model
         also fills in `evidence`.
@@ -65,7 +65,7 @@ class Predictor:
             return self.handling.joined(found, size, threshold)
 
     def tiles(self, size: Size, adjustment: Adjustment = UNADJUSTED) -> list[Tile]:
-        """The tiles that an image of this size is predicted in."""
+        """Cut an image of this size into the tiles that it is predicted in."""
         scaled = adjustment.scaled(self.card.preprocessing, size)
         return cut_into_tiles(size, scaled, self.card.tile, self.card.tile_overlap)
 
@@ -109,7 +109,8 @@ class Predictor:
         exposure: Exposure | None = None,
         response: Response | None = None,
     ) -> Any:
-        """The network's `Detections` or logits for a window on checked pixels, scaled to `size`."""
+        """Run the network on one window of an image, scaled to `size`, and return its `Detections`
+        or logits."""
         shown = Shown(pixels, window, size, exposure)
         with observing() if response else nullcontext() as seen:
             [found] = self.network.predict(self._batch(shown), min_score)

@@ -21,7 +21,10 @@ _SIDE, _PASSES, _SLACK = 768, 2, 0.15
 def with_sam_masks(
     sam: Sam, found: Detections, pixels: Pixels, window: Window, size: Size
 ) -> Detections:
-    """The detections of a `window` on the pixels, which the network was shown at `size`."""
+    """Replace the detections' masks and boxes by SAM's, prompted with their boxes.
+
+    They were found in a `window` on the pixels, which the network was shown at `size`.
+    """
     assert found.masks is not None
     left, top = math.floor(window[0]), math.floor(window[1])
     part = pixels[top : math.ceil(window[3]), left : math.ceil(window[2])]

@@ -42,8 +42,10 @@ class Streams:
     def ahead(
         self, work: Callable[[Item], Answer], items: Iterable[Item], length: int
     ) -> Iterator[Callable[[], Answer]]:
-        """For each of about `length` items in order, a call that gives `work(item)` or its error.
-        Make each call once, before asking for the next.
+        """Run `work` on the items ahead of time, and yield for each, in order, a call that gives
+        its result or raises its error.
+
+        `length` is about how many there are.
 
         The first item runs alone, since it may compile kernels and time them. So do all of a few,
         which are done sooner with every thread each.
@@ -81,7 +83,7 @@ def is_on_stream() -> bool:
 
 @contextmanager
 def streams_for(card: ModelCard, network: nn.Module, device: torch.device) -> Iterator[Streams]:
-    """As many as leave few of PyTorch's threads over, and fit in half of the free memory."""
+    """Start as many inference streams as suit the CPU's threads and half of the free memory."""
     threads = torch.get_num_threads()
     each = _BYTES_PER_PIXEL * card.tile**2 + _SAM_BYTES * bool(card.architecture.sam)
     most = min(_MOST_STREAMS, threads, 1 + max(available_bytes(), 0) // (2 * each))

@@ -21,7 +21,10 @@ COCO_CLASSES = [name for name in COCO_SLOTS if name != UNUSED]
 def class_names(
     slots: int, given: Sequence[str] | None, path: Path, coco: Sequence[str] = COCO_CLASSES
 ) -> dict[int, str]:
-    """The names by their labels, from 1, for a head with so many outputs besides the background.
+    """Name an imported head's classes by their labels from 1, from `--classes`, COCO's names or
+    numbers.
+
+    `slots` is how many outputs it has besides the background.
 
     `coco` has the names of those outputs in the toolkit's COCO models.
     """

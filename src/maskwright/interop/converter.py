@@ -46,7 +46,8 @@ class Converter:
         return self.theirs.pop(f"{layer}.weight"), self.theirs.pop(f"{layer}.bias")
 
     def folded(self, layer: str, norm: str, eps: float = NORM_EPS) -> Layer:
-        """A convolution, with the batch norm that follows it, if there is one, worked into it."""
+        """Take a convolution's weight and bias, with the batch norm that follows it, if any, folded
+        in."""
         if f"{norm}.weight" not in self.theirs:
             return self.take(layer)
         gain, shift, mean, variance = (self.theirs.pop(f"{norm}.{part}") for part in NORM_PARTS)
@@ -73,21 +74,24 @@ class Converter:
         self.put("mask_head.logits", weight[rows].flatten(1), bias[rows])
 
     def put_backbone_layer(self, ours: str, our_norm: str, layer: str, norm: str) -> None:
-        """A convolution and its batch norm, whose mean takes in the convolution's bias."""
+        """Move a backbone's convolution and batch norm to our names. The norm's mean absorbs any
+        bias."""
         self.ours[f"backbone.body.{ours}.weight"] = self.theirs.pop(f"{layer}.weight")
         parts = {part: self.theirs.pop(f"{norm}.{part}") for part in NORM_PARTS}
         parts["running_mean"] = parts["running_mean"] - self.theirs.pop(f"{layer}.bias", 0)
         self.ours |= {f"backbone.body.{our_norm}.{part}": t for part, t in parts.items()}
 
     def adapt_norm_eps(self, eps: float) -> None:
-        """For a backbone that ran with another epsilon, which is only another gain."""
+        """Rescale the batch norms' gains, so that with our epsilon they compute what they did with
+        `eps`."""
         for name in [name for name in self.ours if name.endswith(".running_var")]:
             variance, gain = self.ours[name].double(), name.replace("running_var", "weight")
             change = ((variance + NORM_EPS) / (variance + eps)).sqrt()
             self.ours[gain] = (self.ours[gain] * change).float()
 
     def network(self, architecture: Architecture, classes: int, path: Path) -> Network:
-        """The network with `ours` in it. Raises ValueError with the way in which they don't fit."""
+        """Build our network and load the converted tensors. Raises ValueError that says how they
+        don't fit."""
         network = build_network(architecture, classes)
         wanted = network.state_dict()
         if extra := [*self.theirs, *(name for name in self.ours if name not in wanted)]:
@@ -109,7 +113,8 @@ class Converter:
 def imported_card(
     architecture: Architecture, names: dict[int, str], steps: Preprocessing, min_score: float = 0.5
 ) -> ModelCard:
-    """The card of a model that sees each image whole, as its original does, if memory allows."""
+    """Make an imported model's card. It sees each image whole, as its original does, if memory
+    allows."""
     whole = steps.image_size and steps.image_size <= _LARGEST_WHOLE
     return ModelCard(
         architecture=architecture,
@@ -125,7 +130,8 @@ def imported_card(
 
 
 def without_prefix(tensors: State, landmark: str, parts: Sequence[str], path: Path) -> State:
-    """The detector's `parts`, without what a checkpoint or a wrapper put before their names.
+    """Pick the tensors of a detector's `parts` out of a checkpoint, and strip any prefix from their
+    names.
 
     `landmark` is the name of a tensor that the detector has once.
     """

@@ -26,7 +26,8 @@ fast_rcnn_head = partial(
 
 
 class ImportedRCNN(GeneralizedRCNN):
-    """One of our R-CNNs, whose parts are changed once it is built. Its tensors keep our names."""
+    """One of our R-CNNs, with parts changed to compute as another toolkit does. Its tensors keep
+    our names."""
 
     detections: type[Detections]
     """Pastes masks as the toolkit does, until the model is fine-tuned."""

@@ -36,7 +36,11 @@ def imported(
     sizes: tuple[int, int],
     norm_eps: float | None,
 ) -> tuple[ModelCard, Network]:
-    """The model that predicts what the original does. The last two arguments are torchvision's."""
+    """Recognise which toolkit saved a file of weights, and convert it into a model that predicts
+    the same.
+
+    `sizes` and `norm_eps` are only for torchvision's.
+    """
     if file.suffix.lower() in KERAS_SUFFIXES:
         _refuse_torchvisions_options(sizes, norm_eps)
         return matterport.convert(file, config, classes)
@@ -57,7 +61,7 @@ def imported(
 
 
 def with_growing_limits(card: ModelCard) -> ModelCard:
-    """The same model, but it may find more objects in a crowded image than the original could."""
+    """Return the card with the original's limits on objects lifted, for `--lift-limits`."""
     assert isinstance(card.architecture, Config)
     return replace(card, architecture=card.architecture.with_growing_limits())
 

@@ -16,8 +16,11 @@ from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window
 
 @dataclass(frozen=True, kw_only=True)
 class ShorterSideResizing(Preprocessing):
-    """torchvision's rule: the shorter side is brought to `shorter_side`, unless the longer would
-    then exceed `image_size`. The `traced_` methods are the same rules for an ONNX graph."""
+    """Resizes an image's shorter side to `shorter_side`, unless the longer would then exceed
+    `image_size`.
+
+    That is torchvision's rule. The `traced_` methods are the same rules for an ONNX graph.
+    """
 
     shorter_side: int | None = None
     rounding: ClassVar[float] = 0
@@ -46,17 +49,22 @@ class ShorterSideResizing(Preprocessing):
         return self.standardised(self.finished(reduce(np.add, parts), pixels, window))
 
     def finished(self, values: Pixels, pixels: Pixels, window: Window) -> Pixels:
-        """Apply what else the toolkit does to the resized brightness of a window on the pixels."""
+        """Post-process the resized brightness of a window on the pixels, as the toolkit does. By
+        default, not at all."""
         return values
 
     def traced_size(self, size: Tensor, factor: Tensor, shorter: Tensor, longer: Tensor) -> Tensor:
-        """`scaled`, from the image's size, our own factor for it, and its two sides."""
+        """Compute the scaled size inside an ONNX graph, from the image's size, our own factor, and
+        its two sides."""
         if self.shorter_side:
             factor = torch.minimum(factor, size.new_tensor([self.shorter_side]) / shorter)
         return size * factor + size.new_tensor([self.rounding])
 
     def traced_finished(self, values: Tensor, brightness: Tensor, full: float | None) -> Tensor:
-        """`finished`, from the whole image's brightness and its pixel type's highest value."""
+        """Post-process resized values inside an ONNX graph, as `finished` does.
+
+        `brightness` is the whole image's, and `full` its pixel type's highest value.
+        """
         return values
 
 

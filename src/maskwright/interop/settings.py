@@ -24,14 +24,16 @@ FourAmounts = Annotated[list[Amount], Meta(min_length=4, max_length=4)]
 
 
 class Settings:
-    """The values of `--config` by key, each as text or as nested lists of text."""
+    """Another toolkit's settings by key, with typed look-ups and a record of the defaults
+    assumed."""
 
     def __init__(self, values: Mapping[str, Any], file: Path | None) -> None:
         self.values, self.file = values, file
         self.assumed: dict[str, Any] = {}
 
     def get(self, key: str, default: Any, hint: Any) -> Any:
-        """The value as the type `hint`, or else the toolkit's default."""
+        """Return a setting as the type `hint`; or, if it is missing, note and return the toolkit's
+        default."""
         if key not in self.values:
             self.assumed[key] = default
             return default
@@ -75,7 +77,8 @@ class Settings:
 
 
 def _literal(value: Any) -> Any:
-    """Text as the number, list, truth value or None that it spells, if any."""
+    """Parse text as the number, list, truth value or None that it spells. Other text stays as it
+    is."""
     if isinstance(value, str):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             value = ast.literal_eval(value.title() if value.lower() in ("true", "false") else value)

@@ -42,7 +42,8 @@ class Departure(NamedTuple):
 
     @property
     def in_scale(self) -> float:
-        """From 0 for objects of the usual size, to about 1.5 for twice or half of that."""
+        """How unusual the objects' size looks: 0 for the usual size, and about 1.5 for twice or
+        half of that."""
         return min(max(self.faults.get("magnified", 0), self.faults.get("shrunk", 0), 0), 2)
 
     @property
@@ -57,7 +58,7 @@ class Departure(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Appearance:
-    """The look of the training images, as a model file stores it."""
+    """Statistics of the training images, which the model stores to recognise images unlike them."""
 
     levels: list[list[float]]
     """The `Levels` of each sampled image, in brightness from 0 to 1."""
@@ -77,6 +78,9 @@ class Appearance:
         return np.array(self.exemplars, np.float32) / np.float32(STORED_UNIT)
 
     def departure(self, views: Descriptors) -> Departure:
+        """Measure how far an image's views lie from the training images, and which fault they
+        suggest."""
+
         def usual(values: NDArray[np.floating]) -> float:
             return float(np.quantile(values, _FAMILIAR_SHARE))
 
@@ -97,7 +101,7 @@ class Appearance:
 
 
 def distances(some: Descriptors, others: Descriptors) -> NDArray[np.float32]:
-    """(some, others): the root of the mean squared difference."""
+    """The root-mean-square distance between every pair of descriptors, as (some, others)."""
     squares = (some**2).sum(1)[:, None] + (others**2).sum(1) - 2 * some @ others.T
     return np.sqrt(squares.clip(0) / some.shape[1])
 
@@ -105,7 +109,10 @@ def distances(some: Descriptors, others: Descriptors) -> NDArray[np.float32]:
 def descriptors_of(
     maps: Sequence[Tensor], size: Size, grid: tuple[int, int] | None = None
 ) -> Descriptors:
-    """Those of an image's views, from its backbone's maps. `grid` is their rows and columns."""
+    """Pool the backbone's maps into one descriptor for each view of an image.
+
+    `grid` is the rows and columns of views; by default, they are about `VIEW_SIDE` across.
+    """
     canvas, parts = canvas_for([size]), []
     grid = grid or (max(round(size[1] / VIEW_SIDE), 1), max(round(size[0] / VIEW_SIDE), 1))
     for stride in _STRIDES:

@@ -9,7 +9,7 @@ from maskwright.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preproces
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneConfig:
-    """Which backbone, and how it is cut, frozen and deformed."""
+    """The config of the backbone: which model it is, and how it is cut, frozen and deformed."""
 
     name: str
     """A timm model, or pvanet."""
@@ -28,7 +28,7 @@ class BackboneConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class NeckConfig:
-    """The FPN, or the single map that stands in its place."""
+    """The config of the neck: an FPN, or a single map in its place."""
 
     pyramid: bool
     strides: list[int]
@@ -38,7 +38,7 @@ class NeckConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Dinov2Config:
-    """A frozen DINOv2 beside the backbone, whose features the neck adds to the backbone's."""
+    """The config of a frozen DINOv2, whose features the neck adds to the backbone's."""
 
     width: int = 384
     """384 is DINOv2-small, and 768 is DINOv2-base."""
@@ -50,14 +50,14 @@ class Dinov2Config:
     """The mean and deviation that the images come standardised by, if they aren't DINOv2's own."""
 
     def fed_with(self, mean: list[float], std: list[float]) -> "Dinov2Config":
-        """The config for images that were standardised by this mean and deviation."""
+        """Return the config for input images that were standardised by this mean and deviation."""
         is_own = (mean, std) == (IMAGENET_MEAN, IMAGENET_STD)
         return replace(self, input_statistics=[] if is_own else [mean, std])
 
 
 @dataclass(frozen=True, kw_only=True)
 class SamConfig:
-    """Segment Anything 2.1. The defaults are SAM 2.1-tiny."""
+    """The sizes of a Segment Anything 2.1 model. The defaults are SAM 2.1-tiny's."""
 
     trunk_width: int = 96
     stages: list[int] = field(default_factory=lambda: [1, 2, 7, 2])
@@ -107,9 +107,11 @@ class Architecture:
 
     @property
     def training_zoom(self) -> tuple[float, float]:
-        """The sizes of the coarsest and the finest level that training shows, as shares of the
-        scaled image. Of three levels or more, the finest is only there for objects smaller than
-        any that were labelled: time spent on it would be lost to the others."""
+        """The smallest and the largest zoom that training shows the scaled image at.
+
+        Of three levels or more, the finest is left out: it is only there for objects smaller than
+        any that were labelled.
+        """
         return 0.5 ** (self.image_levels - 1), 0.5 if self.image_levels > 2 else 1.0
 
     @property
@@ -119,18 +121,19 @@ class Architecture:
 
     @staticmethod
     def encoding_cost(patches: float) -> float:
-        """What DINOv2 adds to `prediction_cost`, with so many patches along 32 pixels."""
+        """The share that DINOv2 adds to `prediction_cost`, with so many patches along 32 pixels."""
         return 0.65 * patches**2
 
     def quick(self) -> Self:
-        """The config without what only makes prediction finer and slower: SAM, and extra views."""
+        """Return the config for `--quick`: without SAM and test-time augmentation."""
         return replace(self, sam=None)
 
     def for_fine_tuning(self) -> Self:
-        """The config without SAM, or the imported conventions that the weights don't depend on."""
+        """Return the config to fine-tune with: without SAM, and without those imported conventions
+        that the weights don't depend on."""
         toolkit = self.toolkit and replace(self.toolkit, is_fine_tuned=True)
         return replace(self, sam=None, toolkit=toolkit)
 
     def limit_warning(self) -> str:
-        """What to say, after an image's name, when its `Detections` are `limited`."""
+        """The warning, to follow an image's name, that a limit may have cut its count short."""
         return "is too crowded for this model, so its count may be too low."

@@ -76,13 +76,14 @@ class Batch:
 
     @classmethod
     def of(cls, views: Sequence[View], device: torch.device, canvas: Size | None = None) -> "Batch":
+        """Collate views into a batch on the device."""
         return cls.collated(views, device, canvas).to(device)
 
     @classmethod
     def collated(
         cls, views: Sequence[View], device: torch.device, canvas: Size | None = None
     ) -> "Batch":
-        """Still on the host; for a GPU, in pinned memory, from which it can fetch by itself."""
+        """Pad views to one canvas and stack them on the host. For a GPU, the memory is pinned."""
         sizes = [(view.pixels.shape[1], view.pixels.shape[0]) for view in views]
         width, height = canvas or canvas_for(sizes)
         maps = [view.label_map for view in views if view.label_map is not None]
@@ -108,7 +109,7 @@ class Batch:
         )
 
     def split(self, most: int) -> Iterator["Batch"]:
-        """Of a batch on the host: parts of up to so many images, which share its memory."""
+        """Split a batch on the host into micro-batches of up to so many images, without copying."""
         for first in range(0, len(self.sizes), most):
             part = itemgetter(slice(first, first + most))
             truth = self.truth and self.truth.mapped(part)
@@ -118,12 +119,13 @@ class Batch:
             yield Batch(*shown, maps, truth, truth, dinov2)
 
     def generators(self) -> list[torch.Generator]:
-        """One for each image, so that its random draws don't depend on the images beside it."""
+        """Make a seeded random generator for each image, so that its draws don't depend on the
+        batch."""
         return [torch.Generator(self.images.device).manual_seed(seed) for seed in self.seeds]
 
 
 def canvas_for(sizes: Sequence[Size]) -> Size:
-    """The smallest size that holds them all and suits every backbone."""
+    """The smallest padded size that holds images of all these sizes and suits every backbone."""
     width, height = (
         max(-(-max(sides) // CANVAS_MULTIPLE) * CANVAS_MULTIPLE, SMALLEST_CANVAS)
         for sides in zip(*sizes, strict=True)
@@ -134,7 +136,7 @@ def canvas_for(sizes: Sequence[Size]) -> Size:
 def _stacked(
     arrays: Sequence[NDArray[Any]], room: Sequence[int], fill: int = 0, *, pinned: bool
 ) -> Tensor:
-    """One after another, with their first axes padded to `room`."""
+    """Stack arrays into one tensor, with their leading axes padded to the lengths in `room`."""
     shape = len(arrays), *room, *arrays[0].shape[len(room) :]
     dtype = getattr(torch, arrays[0].dtype.name)
     stack = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned)
@@ -151,6 +153,7 @@ def _stacked(
 
 
 def _truth(views: Sequence[View], stack: Callable[..., Tensor]) -> GroundTruth:
+    """Collate the views' objects into padded tensors, apart from their ignore regions."""
     objects = [view.instances for view in views if view.instances is not None]
 
     def column(arrays: Sequence[Any], *kinds: Kind) -> Any:

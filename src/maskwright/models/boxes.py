@@ -20,20 +20,21 @@ def areas(boxes: Tensor) -> Tensor:
 
 
 def intersections(a: Tensor, b: Tensor) -> Tensor:
-    """Pair by pair, with broadcasting."""
+    """The area that each box of `a` shares with its partner in `b`, with broadcasting."""
     width = torch.minimum(a[..., 2], b[..., 2]) - torch.maximum(a[..., 0], b[..., 0])
     height = torch.minimum(a[..., 3], b[..., 3]) - torch.maximum(a[..., 1], b[..., 1])
     return width.clamp(min=0) * height.clamp(min=0)
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
-    """Pair by pair, with broadcasting."""
+    """The intersection over union of each box of `a` with its partner in `b`, with broadcasting."""
     shared = intersections(a, b)
     return shared / (areas(a) + areas(b) - shared).clamp(min=1e-9)
 
 
 def best_matches(boxes: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
-    """For (B, K) boxes, the highest IoU with any of their image's (B, N) objects, and which."""
+    """For (B, K) boxes, find the highest IoU with their image's (B, N) objects, and that object's
+    row."""
     parts = [iou(part[:, :, None], objects[:, None]).max(2) for part in _chunks(boxes, objects)]
     return torch.cat([p.values for p in parts], 1), torch.cat([p.indices for p in parts], 1)
 
@@ -45,7 +46,7 @@ def cover(boxes: Tensor, regions: Tensor) -> Tensor:
 
 
 def bounds_of(sizes: Sequence[Size], like: Tensor) -> Tensor:
-    """(B, 4): the boxes of whole images, on the device of `like`, in at least single precision."""
+    """Make the (B, 4) boxes that cover whole images of these sizes, on the device of `like`."""
     corners = lengths([side for size in sizes for side in size], torch.device("cpu")).view(-1, 2)
     return upload(torch.cat([0 * corners, corners], 1).to(precision(like)), like.device)
 
@@ -61,18 +62,20 @@ def clip(boxes: Tensor, size: Size) -> Tensor:
 
 
 def has_area(boxes: Tensor) -> Tensor:
-    """False for boxes that aren't finite, too."""
+    """Whether each box has a positive width and height. A box with NaN in it has not."""
     return (boxes[..., 2:] - boxes[..., :2] > 1e-2).all(-1)
 
 
 def encode(targets: Tensor, references: Tensor, weights: Sequence[float] = UNWEIGHTED) -> Tensor:
-    """The deltas that `decode` turns `references` into `targets` with."""
+    """Compute the regression deltas that take `references` to `targets`. `decode` is the
+    inverse."""
     (centres, sides), (origins, units) = _centres_and_sides(targets), _centres_and_sides(references)
     deltas = torch.cat([(centres - origins) / units, (sides / units).log()], -1)
     return deltas * constant(weights, deltas)
 
 
 def decode(deltas: Tensor, references: Tensor, weights: Sequence[float] = UNWEIGHTED) -> Tensor:
+    """Apply regression deltas to reference boxes."""
     origins, units = _centres_and_sides(references)
     deltas = deltas.float() / constant(weights, references)
     centres = origins + deltas[..., :2] * units
@@ -81,7 +84,7 @@ def decode(deltas: Tensor, references: Tensor, weights: Sequence[float] = UNWEIG
 
 
 def as_rois(boxes: Tensor) -> Tensor:
-    """(B, K, 4) boxes as (B * K, 5): each behind the number of its image."""
+    """Flatten (B, K, 4) boxes to (B * K, 5) RoIs, each with its image's index first."""
     images = torch.arange(len(boxes), dtype=boxes.dtype, device=boxes.device)
     return torch.cat([images[:, None, None].expand_as(boxes[..., :1]), boxes], 2).flatten(0, 1)
 

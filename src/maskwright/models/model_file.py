@@ -77,8 +77,10 @@ class ModelCard:
         return bool((toolkit := self.architecture.toolkit) and not toolkit.is_fine_tuned)
 
     def overlap_limits(self) -> OverlapLimits | None:
-        """How far predicted objects may overlap. None for an imported model, which gives just the
-        objects that its toolkit gives."""
+        """The limits on how far predicted objects may overlap, beyond which they are duplicates.
+
+        None for an imported model, which gives just the objects that its toolkit gives.
+        """
         has_masks = TASKS[self.task].has_masks
         return None if self.is_imported else OverlapLimits(self.overlaps, has_masks)
 

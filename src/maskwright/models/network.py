@@ -30,16 +30,18 @@ class Detections:
     """By how many pixels `boxes_in` may round a corner either way."""
 
     def picked(self, rows: Tensor) -> "Detections":
-        """These rows, without masks."""
+        """Select these rows of the boxes, scores and labels. Masks are dropped."""
         return Detections(self.boxes[rows], self.scores[rows], self.labels[rows], None)
 
     def boxes_in(self, shown: Tensor, original: Tensor) -> Tensor:
-        """The boxes in an image of the `original` (width, height) that was `shown` at another."""
+        """Rescale the boxes from the (width, height) that was `shown` to the `original` one."""
         return self.boxes * (original / shown).repeat(2)
 
     def masks_to_paste(self, boxes: Tensor) -> tuple[Tensor | None, Tensor]:
-        """The masks as levels from 0 to 255, and the box that each is stretched over, given the
-        objects' boxes in the original image's pixels."""
+        """Return the masks as levels from 0 to 255, and the box to stretch each over.
+
+        `boxes` are the objects' boxes in the original image's pixels.
+        """
         return None if self.masks is None else (self.masks * 255).round().byte(), boxes
 
 
@@ -57,7 +59,10 @@ class GraphLimits:
 
 @dataclass(frozen=True)
 class ClassLayer:
-    """A layer whose outputs come in equal runs: `leading` runs, then one for each class."""
+    """A layer with outputs for each class, which fine-tuning rearranges when the classes change.
+
+    The outputs come in equal runs: `leading` runs, and then one for each class.
+    """
 
     layer: nn.Module
     leading: int = 0
@@ -93,26 +98,28 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def backbone_maps(self, images: Tensor) -> list[Tensor]:
-        """The maps that `predict` reports to an `Observation`, without the rest of the pass."""
+        """Run only the backbone, and return the maps that `predict` reports to an `Observation`."""
 
     @abstractmethod
     def class_layers(self) -> list[ClassLayer]:
-        """The layers to be rearranged when the classes change."""
+        """List the layers with outputs for each class, to be rearranged when the classes change."""
 
     @abstractmethod
     def recomputable(self) -> list[nn.Module]:
-        """The parts whose activations are worth recomputing when memory is short."""
+        """List the modules that activation checkpointing may recompute when memory is short."""
 
     @abstractmethod
     def output_layers(self) -> list[nn.Module]:
-        """The layers that give scores, box deltas or logits. Muon leaves them to AdamW."""
+        """List the layers that give scores, box deltas or logits. AdamW updates them, not Muon."""
 
     def offset_layers(self) -> list[nn.Module]:
-        """The layers that predict deformable offsets, which learn at a tenth of the rate."""
+        """List the layers that predict deformable offsets, which get a tenth of the learning
+        rate."""
         return []
 
     def sampled_logits(self, image: Tensor) -> Tensor | None:
-        """Logits that show the network's uncertainty better than `predict` does, if it has any."""
+        """Compute logits averaged over random passes, for uncertainty. None if the network
+        can't."""
         return None
 
     def parameters_up_to(self, part: Freeze) -> Iterator[nn.Parameter]:
@@ -120,7 +127,8 @@ class Network(nn.Module, ABC):
         return iter(())
 
     def region_bytes(self) -> int:
-        """The most memory that one image needs in training beyond `forward_features`."""
+        """Estimate the memory that the heads need for one training image, beyond
+        `forward_features`."""
         return 0
 
 

@@ -1,4 +1,4 @@
-"""What a network notices on its way to a prediction: its backbone's maps and its faint guesses.
+"""Collecting the by-products of a forward pass: the backbone's maps, and a detector's low scores.
 
 They are by-products of a pass, from which the predictor judges whether an image suits the model.
 They are kept by context, not in the network, so that passes on several threads don't mix.
@@ -49,7 +49,7 @@ def note_guesses(scores: Tensor) -> None:
 
 
 def observed(maps: list[Tensor]) -> list[Tensor]:
-    """Note a backbone's maps if someone is observing, and hand them on."""
+    """Record a backbone's maps if the pass is observed, and return them unchanged."""
     if (observation := _CURRENT.get()) and not observation.maps:
         observation.maps = list(maps)
     return maps

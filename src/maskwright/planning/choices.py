@@ -10,7 +10,8 @@ T = TypeVar("T")
 
 
 class Choices:
-    """The plan's decisions so far, each with its reason. An option that was given always wins."""
+    """Records the plan's decisions, each with its reason. An option that the user gave always
+    wins."""
 
     def __init__(self, given: TrainOptions) -> None:
         self.given = given

@@ -90,7 +90,8 @@ def plan_scale(
 
 
 def kept_scale(source: Preprocessing, profile: Profile, choices: Choices) -> Preprocessing | None:
-    """The scale at which the model of `--init` sees these images, if fine-tuning must keep it."""
+    """Return the scaling that the model of `--init` applies to these images, if fine-tuning must
+    keep it."""
     if not source.is_kept_in_fine_tuning or choices.given.scale or choices.given.image_size:
         return None
     sizes, reason = profile.image_sizes.tolist(), "as the model of --init sees these images"
@@ -101,7 +102,10 @@ def kept_scale(source: Preprocessing, profile: Profile, choices: Choices) -> Pre
 
 
 def at_one_pixel_size(scaling: Preprocessing, profile: Profile, choices: Choices) -> Preprocessing:
-    """Add the images' pixel size, unless fields of different widths are brought to one size."""
+    """Add to the scaling the pixel size that images are resampled to.
+
+    None is added if they state none, or if fields of different widths are brought to one size.
+    """
     if not profile.pixel_metres or (scaling.image_size and not _has_one_size(profile)):
         return scaling
     reason = "as the images state it; new images are matched to it"
@@ -122,7 +126,7 @@ def rounded(value: float) -> float:
 
 
 def multiple_of_32(length: float) -> int:
-    """The nearest multiple of 32, and at least 64."""
+    """Round a length to the nearest multiple of 32, and to at least 64."""
     return max(round(length / 32), 2) * 32
 
 

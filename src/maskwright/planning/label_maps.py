@@ -27,7 +27,8 @@ class LabelMapPlanner(Planner):
         return crop / 2
 
     def completed(self, card: ModelCard) -> ModelCard:
-        """A label map has a background if it shows things on a ground, and not a whole scene."""
+        """Record in the card whether the label maps have a background class, or show whole
+        scenes."""
         ground = background_of(card.classes)
         is_named = "background" in card.classes[ground].lower()
         is_most = bool(self.profile.class_frequencies[ground] > 0.5)

@@ -20,7 +20,8 @@ def as_list(inputs: Any) -> list[Any]:
 
 @contextmanager
 def as_files(items: list[Any], takes: int | None) -> Iterator[list[Path]]:
-    """Each array or PIL image as a temporary TIFF. `takes` is as for `from_array`."""
+    """Write arrays and PIL images to temporary TIFFs, and yield their paths. `takes` is as for
+    `from_array`."""
     if any(isinstance(item, str | os.PathLike) for item in items):
         raise MaskwrightError("The inputs must be all paths or all images held in memory.")
     with TemporaryDirectory(prefix="maskwright-") as folder:

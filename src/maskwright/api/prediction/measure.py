@@ -40,7 +40,8 @@ def measure(
     min_area: float | str | None = None,
     exclude_edges: bool = False,
 ) -> dict[str, NDArray[Any]]:
-    """The columns of objects.csv, or of regions.csv for a label map, as arrays by name.
+    """Measure a prediction's objects or regions, and return the columns of objects.csv or
+    regions.csv as arrays.
 
     `pandas.DataFrame` takes them as they are. NaN stands for an empty cell.
 
@@ -98,7 +99,7 @@ def _holds_objects(array: NDArray[Any], classes: Sequence[str] | None) -> bool:
 
 
 def _numbered_objects(ids: NDArray[Any]) -> tuple[Instances, dict[Mask | None, int]]:
-    """A label image's objects, and the number of each one's mask."""
+    """Split a label image into objects, and return them with each mask's number in that image."""
     numbers, masks = [], []
     source, values = getattr(ids, "objects", None), np.union1d(ids, 0)
     ranks = np.searchsorted(values, np.asarray(ids))
@@ -138,7 +139,8 @@ def _stated(reader: ImageReader) -> PixelSize | None:
 
 
 def _require_fit(found: Any, subject: Subject | None, pixels: Raster, name: str) -> None:
-    """Results of another image would be measured on the wrong pixels, and nothing would show."""
+    """Refuse results that are for an image of another size, which would be measured on the wrong
+    pixels."""
     if isinstance(found, Instances):
         shapes = {(m.height, m.width) for m in masks_of(found) if isinstance(m, RunLengths)}
     elif found.dtype.kind in "iu":

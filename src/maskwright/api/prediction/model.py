@@ -92,7 +92,7 @@ class Model:
         scale: float | None = None,
         pixel_size: str | None = None,
     ) -> Any:
-        """The image's objects, best first, or its label map; in the image's own pixels.
+        """Predict an image's objects, best first, or its label map, in the image's own pixels.
 
         The result's `warning` says why it should not be trusted, and is otherwise empty.
 
@@ -125,7 +125,8 @@ class Model:
         return self._result(adapted.answer[0], adapted, subject, "the image")
 
     def _adapter_for(self, scale: float | None, pixel_size: str | None) -> Adapter:
-        """The same one for the same options, so that a group of like images is searched once."""
+        """Return the adapter for these options, made once, so that a group of like images is
+        searched once."""
         if (key := (scale, pixel_size)) not in self._adapters:
             self._adapters[key] = Adapter(self._predictor, scale, pixel_size)
         return self._adapters[key]
@@ -157,12 +158,12 @@ class Model:
 
 
 def is_several(images: Any) -> bool:
-    """Whether these are images, and not the rows of one image as nested lists."""
+    """Whether this is a list of images, and not one image's rows as nested lists."""
     return isinstance(images, list | tuple) and not (images and isinstance(images[0], list | tuple))
 
 
 def pixels_of(image: Any, card: ModelCard) -> Pixels:
-    """What the model reads of an array or a PIL image."""
+    """Convert an array or a PIL image to pixels, with the channels that the model reads."""
     channels = card.reading.get("channels")
     if isinstance(image, Image.Image):
         pixels = from_pil(image)
@@ -179,7 +180,7 @@ def load(model: Location, *, device: str | None = None, quick: bool = False) -> 
 
 
 def predictor_of(model: Location | Model, device: str | None, quick: bool) -> Predictor:
-    """That of a loaded model, or of one that is opened now."""
+    """Return a loaded model's predictor on the wanted device, or open the model at a path."""
     if not isinstance(model, Model):
         return load(model, device=device, quick=quick)._predictor
     if quick:

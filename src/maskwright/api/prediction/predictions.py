@@ -48,7 +48,7 @@ def _png(picture: Image.Image) -> bytes:
 
 
 class _Judged:
-    """What a prediction says of how it was made."""
+    """Gives a prediction its `warning` and its `scale`."""
 
     __slots__ = ()
     _subject: Subject | None
@@ -83,7 +83,7 @@ class PredictedInstances(Instances, _Judged):
         return super().to_label_image(shape or self._subject.size[::-1])
 
     def draw(self) -> Image.Image:
-        """The objects on their image, as in `overlays/`."""
+        """Draw the objects on their image, as in `overlays/`."""
         return self._subject.drawn(overlay.draw_instances, self)
 
     def _repr_png_(self) -> bytes | None:
@@ -91,7 +91,8 @@ class PredictedInstances(Instances, _Judged):
 
 
 class PredictedLabelMap(np.ndarray[Any, np.dtype[np.int16]], _Judged):
-    """Height x width positions in the list of classes. A notebook shows it on its image."""
+    """A predicted label map: height x width positions in the list of classes. A notebook shows it
+    on its image."""
 
     _subject: Subject | None = None
 
@@ -102,11 +103,11 @@ class PredictedLabelMap(np.ndarray[Any, np.dtype[np.int16]], _Judged):
         return found
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """What is computed from it is a plain array or number."""
+        """Make the result of any arithmetic on it a plain array or number."""
         return array[()] if return_scalar else np.asarray(array)
 
     def draw(self) -> Image.Image:
-        """The classes on their image, as in `overlays/`."""
+        """Draw the classes on their image, as in `overlays/`."""
         if self._subject is None:
             raise MaskwrightError("Only the whole label map that `predict` gave can be drawn.")
         return self._subject.drawn(overlay.draw_label_map, np.asarray(self))

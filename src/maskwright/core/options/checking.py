@@ -32,7 +32,8 @@ class Options:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """Options by name, spelt with dashes or underscores."""
+        """Make options from a mapping of names, with dashes or underscores. Unknown names are
+        refused."""
         values = {name.replace("-", "_"): value for name, value in values.items()}
         known = [field.name for field in fields(cls)]
         for name in values:
@@ -45,7 +46,7 @@ class Options:
 
 
 def checked(name: str, value: Any, hint: Any) -> Any:
-    """`value` as a plain instance of the type `hint`, or a refusal that names the flag."""
+    """Convert `value` to the type `hint`, or raise an error that names the flag."""
     value = _plain(value)
     if value is False and bool not in (hint, *get_args(hint)):
         value = 0  # as in `crop = false`
@@ -74,13 +75,13 @@ def flag(name: str) -> str:
 
 
 def suggestion(word: object, known: Sequence[str]) -> str:
-    """The end of a sentence that refuses `word`: the known word that is close, or a full stop."""
+    """Suggest the known word nearest to `word`, as "; did you mean X?", or else return "."."""
     close = difflib.get_close_matches(str(word), known, 1)
     return f"; did you mean {close[0]}?" if close else "."
 
 
 def _plain(value: Any) -> Any:
-    """Paths as text, and NumPy's numbers and arrays as Python's."""
+    """Convert paths to text, and NumPy's numbers and arrays to Python's."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, os.PathLike):

@@ -70,7 +70,7 @@ class ReadOptions(Options):
 
     @property
     def renamings(self) -> dict[str, str]:
-        """`class_map` as old name to new name; a dropped class has an empty one."""
+        """`class_map` as a dict from old name to new name. A dropped class's new name is empty."""
         pairs = (rule.rpartition("=") for rule in self.class_map or ())
         return {old.strip(): new.strip() for old, _, new in pairs}
 

@@ -37,7 +37,7 @@ class MainOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """The network's architecture and first weights."""
+    """The options for the network's architecture and first weights."""
 
     model: ModelName | None = None
     """The kind of network. The default follows the labels."""
@@ -63,7 +63,7 @@ class ModelOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class BudgetOptions:
-    """How long to train, if not by `minutes`."""
+    """The options that set how long to train, besides `minutes`."""
 
     steps: Count | None = None
     """Train for this many steps."""
@@ -73,7 +73,7 @@ class BudgetOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class LearningOptions:
-    """Scaling, augmentation, optimisation and validation."""
+    """The options for scaling, augmentation, optimisation and validation."""
 
     image_size: Count | None = None
     """Bring the longer side of every image to this many pixels."""
@@ -110,7 +110,7 @@ class LearningOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class MachineOptions:
-    """Devices, memory, precision and logging."""
+    """The options for devices, memory, precision and logging."""
 
     device: str | None = None
     """cpu, cuda, cuda:1 or mps. Default: the fastest here."""
@@ -172,7 +172,7 @@ class TrainOptions(
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     def over(self, defaults: Self) -> Self:
-        """These options, and for those that aren't given, the `defaults`."""
+        """Merge two sets of options: these win, and `defaults` fills in those that aren't given."""
         given = self.given()
         replaced = {name for group in _ALTERNATIVES if group & given.keys() for name in group}
         return self.of({k: v for k, v in defaults.given().items() if k not in replaced} | given)

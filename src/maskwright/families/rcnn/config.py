@@ -12,7 +12,7 @@ LIMIT_GROWTH = (4, 16, 64)
 
 @dataclass(frozen=True, kw_only=True)
 class RPNConfig:
-    """The anchors, the RPN's head, and its sampling and NMS. Sizes are in scaled pixels."""
+    """The config of the RPN: its anchors, head, sampling and NMS. Sizes are in scaled pixels."""
 
     anchor_sizes: list[list[float]]
     """For each level. A list more than the neck has levels adds a subsampled, coarser one."""
@@ -33,7 +33,7 @@ class RPNConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class BoxHeadConfig:
-    """The RoI pooler and box head, their training samples, and the NMS of detections."""
+    """The config of the RoI pooler and box head, their training samples, and the final NMS."""
 
     position_sensitive: bool
     width: int
@@ -69,7 +69,7 @@ class BoxHeadConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class MaskHeadConfig:
-    """The mask head."""
+    """The config of the mask head."""
 
     width: int
     convolutions: int
@@ -87,7 +87,8 @@ class MaskHeadConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class ImagePyramidConfig:
-    """Multi-scale testing for a detector."""
+    """The config of multi-scale testing: how many sizes a detector looks at, and whether flipped
+    too."""
 
     levels: int
     """The scaled image, and each further one at half the size of the last."""
@@ -97,7 +98,7 @@ class ImagePyramidConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Architecture):
-    """A two-stage detector."""
+    """The config of a two-stage detector."""
 
     rpn: RPNConfig
     box_head: BoxHeadConfig
@@ -124,7 +125,8 @@ class Config(Architecture):
         return replace(super().for_fine_tuning(), rpn=rpn).with_growing_limits()
 
     def with_growing_limits(self) -> Self:
-        """The same detector, but a crowded image may have more objects than were planned for."""
+        """Return the config with limits on proposals and detections that grow on a crowded
+        image."""
         return replace(self, box_head=replace(self.box_head, limits_grow=True))
 
     def limit_warning(self) -> str:

@@ -23,7 +23,7 @@ _STRAY_SHARE, _SPENT_SHARE = 1 / 800, 0.85
 
 
 class Candidates(NamedTuple):
-    """Boxes before NMS."""
+    """A detector's boxes before NMS, with the signs that it had too few proposals."""
 
     found: Detections
     late: Tensor
@@ -43,7 +43,9 @@ class Attempt(NamedTuple):
 
 
 class BoxSearch:
-    """Both stages of a detector on one image, for any limits. The RPN's head runs only once.
+    """Runs both stages of a detector on one image, with any limits on proposals and detections.
+
+    The RPN's head runs only once.
 
     Args:
         maps: the image's (1, C, h, w) pyramid.
@@ -73,7 +75,11 @@ class BoxSearch:
         return Candidates(found, late[rows], is_spent((found.scores >= counted) & late[rows], late))
 
     def attempt(self, proposals: int, detections: int, min_score: float, counted: float) -> Attempt:
-        """The boxes down to `min_score`, and whether those down to `counted` press on a limit."""
+        """Detect the boxes down to `min_score` within these limits, and judge whether the limits
+        bind.
+
+        Only the boxes that score `counted` or more are judged.
+        """
         candidates, late, spent = self.candidates(proposals, min_score, counted)
         found = self.roi_heads.suppressed(candidates, min_score, detections)
         count = (found.scores >= counted).sum()
@@ -91,7 +97,11 @@ def is_spent(late_hits: Tensor, late: Tensor) -> Tensor:
 
 
 def search_until_complete(search: BoxSearch, min_score: float) -> Detections:
-    """Raise both limits for as long as that finds more. If one still binds, the result says so."""
+    """Detect an image's boxes, raising the limits on proposals and detections while that finds
+    more.
+
+    If a limit still binds, the result is marked `limited`.
+    """
     proposals, config = search.rpn.config.proposals, search.roi_heads.config
     counted = min_score if min_score > _RANKING_SCORE else _USUAL_SCORE
     if is_observed():

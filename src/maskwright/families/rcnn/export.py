@@ -24,7 +24,8 @@ _TILES_PROVIDED_FOR, _PROPOSALS_A_ROW = 4, 16
 
 
 def limits_of(card: ModelCard, rows: int | None = None) -> "DetectionLimits":
-    """The limits of a graph with so many rows; by default, as many as the model planned for."""
+    """Choose the limits of an exported graph with so many rows, or refuse a model that ONNX can't
+    hold."""
     config = card.architecture
     assert isinstance(config, Config)
     if config.box_head.position_sensitive:
@@ -59,7 +60,7 @@ def limits_of(card: ModelCard, rows: int | None = None) -> "DetectionLimits":
 
 @dataclass(frozen=True, kw_only=True)
 class DetectionLimits(GraphLimits):
-    """The rows of a graph's outputs, and the proposals and detections for each tile's pixels."""
+    """An exported detector's limits: its output rows, and its proposals and detections a tile."""
 
     proposals: int
     detections: int

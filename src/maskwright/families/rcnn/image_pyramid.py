@@ -36,7 +36,7 @@ _FAINT_SCORE = 0.025
 
 @dataclass(frozen=True)
 class Level:
-    """One (1, C, H, W) image as the network was shown it, with its feature maps."""
+    """One level of an image pyramid: the (1, C, H, W) image at one size, with its feature maps."""
 
     image: Tensor
     maps: Sequence[Tensor]
@@ -46,15 +46,16 @@ class Level:
     """The class that each class has on this level, if any changes."""
 
     def seen(self, found: Tensor) -> Tensor:
-        """(K, 4) boxes of the full-size image, in this level's pixels."""
+        """Map (K, 4) boxes from the full-size image to this level's pixels."""
         return self._hflipped(found / self.shrink)
 
     def restored(self, found: Tensor) -> Tensor:
-        """The inverse of `seen`."""
+        """Map (K, 4) boxes from this level's pixels back to the full-size image."""
         return self._hflipped(found) * self.shrink
 
     def labels(self, labels: Tensor) -> Tensor:
-        """(K,) classes of the real image, as this level shows them."""
+        """Map (K,) classes of the real image to those that this level shows, which a flip may
+        swap."""
         return labels.new_tensor(self.classes)[labels] if self.classes else labels
 
     def _hflipped(self, found: Tensor) -> Tensor:
@@ -91,7 +92,8 @@ def levels_of(image: Tensor, config: Config, network: BackboneNetwork) -> list[L
 
 
 def level_weights(levels: Sequence[Level], found: Tensor) -> Tensor:
-    """(L, K): each level's say on each of (K, 4) boxes. A box's weights add up to 1."""
+    """Weigh each level by how well it suits the size of each of (K, 4) boxes, as (L, K). A box's
+    weights add up to 1."""
     octaves = boxes.areas(found).clamp(min=1).log2() / 2
     distances = torch.stack([octaves - math.log2(v.shrink * _BEST_SIZE) for v in levels]).square()
     weights = ((distances.amin(0) - distances) / 2).exp()
@@ -102,7 +104,10 @@ def level_weights(levels: Sequence[Level], found: Tensor) -> Tensor:
 def averaged(
     levels: Sequence[Level], found: Tensor, read: Callable[[Level, Tensor], Tensor]
 ) -> Tensor:
-    """The weighted mean of `read(level, rows)`, which answers for those rows of (K, 4) boxes."""
+    """Average the levels' answers for (K, 4) boxes, weighted by how well each level suits each box.
+
+    `read(level, rows)` gives one level's answers for those rows.
+    """
     total: Any = 0
     for level, weights in zip(levels, level_weights(levels, found), strict=True):
         has_say = weights > 0
@@ -115,7 +120,8 @@ def averaged(
 
 
 class PyramidSearch(BoxSearch):
-    """A `BoxSearch` over all the levels of an image whose own box is `bounds`, (1, 4)."""
+    """A `BoxSearch` that pools the boxes of all levels of an image pyramid. `bounds` is the image's
+    (1, 4) box."""
 
     def __init__(
         self,
@@ -152,7 +158,8 @@ class PyramidSearch(BoxSearch):
         return Candidates(detections, late[rows], torch.stack(spent).any())
 
     def _read(self, level: Level, regions: Tensor) -> Tensor:
-        """(K, 4 + classes): a level's regions as refined boxes of the full image, with scores."""
+        """Run the box head on a level's regions. Returns (K, 4 + classes): refined boxes in the
+        full image, and scores."""
         return self._readers[id(level)](regions)
 
 

@@ -9,7 +9,7 @@ Generators = Sequence[torch.Generator]
 
 
 def uniform_draws(generators: Generators, counts: Sequence[int], like: Tensor) -> Tensor:
-    """Numbers from 0 to 1 in the shape of `like`: so many rows for each image, then zeros.
+    """Draw uniform random numbers in the shape of `like`: `counts` rows for each image, then zeros.
 
     An image's numbers don't depend on how far the images beside it make it be padded.
     """
@@ -22,7 +22,8 @@ def uniform_draws(generators: Generators, counts: Sequence[int], like: Tensor) -
 def balanced_sample(
     foreground: Tensor, background: Tensor, keys: Tensor, count: int, share: float
 ) -> tuple[Tensor, Tensor]:
-    """From each row, `count` by their random keys: up to `share` foreground, then background.
+    """Sample `count` candidates for each image by their random keys: up to `share` from the
+    foreground, and the rest from the background.
 
     The result's size doesn't depend on the data, so a GPU is never waited for. Returns the
     positions, and which of them are real picks and not filling.
@@ -36,5 +37,5 @@ def balanced_sample(
 
 
 def picked(column: Tensor, rows: Tensor) -> Tensor:
-    """The (B, K) rows of a (B, N, ...) column."""
+    """Gather the (B, K) rows from a (B, N, ...) column."""
     return column[torch.arange(len(column), device=rows.device)[:, None], rows]

@@ -8,7 +8,7 @@ from maskwright.models.architecture import Architecture
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Architecture):
-    """Semantic FPN, SegNet or DeconvNet."""
+    """The config of a semantic FPN, a SegNet or a DeconvNet."""
 
     decoder_width: int | None = None
     """None where the decoder mirrors the encoder."""

@@ -42,7 +42,7 @@ class Dinov2FPN(PixelClassifier, BackboneNetwork):
         }
 
     def predict(self, batch: Batch, min_score: float) -> list[Tensor]:
-        """The mean of the logits over the config's views."""
+        """Predict each image's logits, averaged over the config's numbers of patches and flips."""
         assert self.dinov2
         each = []
         for number, patches in enumerate(self.views):

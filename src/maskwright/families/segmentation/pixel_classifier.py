@@ -29,7 +29,8 @@ class PixelClassifier(Network):
         return [self.classified(self.features(images), images)]
 
     def classified(self, features: Tensor, images: Tensor) -> Tensor:
-        """(B, classes, H, W) log-probabilities at the images' own size."""
+        """Classify the features, and upsample to (B, classes, H, W) log-probabilities at the
+        images' size."""
         logits = self.classifier(features).float().contiguous()
         return F.interpolate(logits, images.shape[2:], mode="bilinear").log_softmax(1)
 

@@ -52,7 +52,8 @@ class UnpoolingNetwork(PixelClassifier):
     def _encoded(
         self, features: Tensor, dropout: Callable[[Tensor], Tensor] | None
     ) -> tuple[list[Tensor], list[Any]]:
-        """The last three stages' pooled maps; and for every stage, what unpooling needs."""
+        """Run the encoder. Returns its last three pooled maps, and each stage's pooling indices and
+        size."""
         maps, pooled_from = list[Tensor](), list[Any]()
         for stage in self.backbone:
             features = stage(features)
@@ -65,8 +66,12 @@ class UnpoolingNetwork(PixelClassifier):
         return maps, pooled_from
 
     def sampled_logits(self, image: Tensor) -> Tensor:
-        """Monte Carlo dropout, where Bayesian SegNet has it (Kendall et al., 2015): the logarithm
-        of the probabilities summed over several passes. Each image gets the same draws."""
+        """Sum the class probabilities of several passes with Monte Carlo dropout, and return their
+        logarithm.
+
+        The dropout is where Bayesian SegNet has it (Kendall et al., 2015). Each image gets the same
+        draws.
+        """
         generator = torch.Generator(image.device).manual_seed(0)
 
         def dropout(features: Tensor) -> Tensor:
@@ -86,7 +91,7 @@ class UnpoolingNetwork(PixelClassifier):
 
 
 def segnet(architecture: Config, classes: int, pretrained: State | None) -> UnpoolingNetwork:
-    """Badrinarayanan et al., 2017: VGG16's convolutions, and their mirror image."""
+    """Build SegNet (Badrinarayanan et al., 2017): VGG16's convolutions, and their mirror image."""
     encoder = _vgg_stages(architecture.backbone, pretrained)
     decoder = _mirrored(encoder)
     del decoder[-1][-1]  # the classifier mirrors the first layer
@@ -96,7 +101,7 @@ def segnet(architecture: Config, classes: int, pretrained: State | None) -> Unpo
 
 
 def segnet_basic(architecture: Config, classes: int, _: State | None) -> UnpoolingNetwork:
-    """Four 7x7 convolutions down and four up, with no ReLU in the decoder."""
+    """Build SegNet-Basic: four 7x7 convolutions down and four up, with no ReLU in the decoder."""
     assert architecture.decoder_width
     width, channels = architecture.decoder_width, architecture.backbone.channels
     encoder = [normalised_convolution(inputs, width, 7) for inputs in (channels, *[width] * 3)]
@@ -107,7 +112,7 @@ def segnet_basic(architecture: Config, classes: int, _: State | None) -> Unpooli
 
 
 def deconvnet(architecture: Config, classes: int, pretrained: State | None) -> UnpoolingNetwork:
-    """Noh et al., 2015: as SegNet, around VGG16's fully connected layers and their mirror image.
+    """Build DeconvNet (Noh et al., 2015): SegNet with VGG16's fully connected layers in the middle.
 
     Those layers are padded convolutions here, so that an image may have any size; and at stride
     1 a transposed convolution is an ordinary one.
@@ -129,7 +134,7 @@ def deconvnet(architecture: Config, classes: int, pretrained: State | None) -> U
 
 
 def _vgg_stages(config: BackboneConfig, pretrained: State | None) -> list[nn.Sequential]:
-    """VGG's layers, cut apart at its pooling layers."""
+    """Build a VGG, and split its layers into stages at its pooling layers."""
     if not config.name.startswith("vgg"):
         raise MaskwrightError(
             f"SegNet and DeconvNet unpool what VGG pooled, so --backbone {config.name} can't "
@@ -145,7 +150,7 @@ def _vgg_stages(config: BackboneConfig, pretrained: State | None) -> list[nn.Seq
 
 
 def _mirrored(encoder: Sequence[nn.Sequential]) -> list[nn.Sequential]:
-    """The encoder's convolutions backwards, ending 64 wide."""
+    """Build a decoder that has the encoder's convolutions in reverse, and ends 64 channels wide."""
     return [
         nn.Sequential(
             *(

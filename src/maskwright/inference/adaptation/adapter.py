@@ -32,7 +32,7 @@ _MOST_NOTES = 8
 
 @dataclass(frozen=True)
 class Adapted(Generic[Answer]):
-    """A prediction, with how it was made.
+    """A prediction, with the scale and exposure that it was made at, and its warning.
 
     Args:
         scale: how many times as large as in training the objects were taken to be.
@@ -46,7 +46,7 @@ class Adapted(Generic[Answer]):
 
 
 class Adapter:
-    """Adapts a series of images to one predictor.
+    """Predicts on a series of images, each at the scale and exposure that suit the model best.
 
     Args:
         scale: as `--scale`.
@@ -78,13 +78,15 @@ class Adapter:
     def run(
         self, pixels: Pixels, origin: Origin, name: str, min_score: float | None = None
     ) -> Adapted[tuple[Any, PixelEvidence]]:
-        """`Predictor.run` on an image, with the evidence that a label-map model fills in."""
+        """Predict on an image at the best scale and exposure. The answer is the prediction and its
+        `PixelEvidence`."""
         return self.begin(pixels, origin, name, partial(self._run, pixels, name, min_score))()
 
     def run_on_part(
         self, reader: ImageReader, frame: int, part: Pixels, min_score: float | None
     ) -> Adapted[tuple[Any, PixelEvidence]]:
-        """`run` on a part of a slide or of a huge image, adjusted as all of that would be."""
+        """Predict on a part of a slide or of a huge image, at the scale and exposure chosen for the
+        whole."""
         seen = Slide(reader, reader.channels) if reader.is_slide else reader.read(plane=frame)
         whole = self.by_views(seen, reader.origin(frame), reader.name)
         steps = self._card.preprocessing
@@ -95,7 +97,7 @@ class Adapter:
         return Adapted(answer, adjustment, whole.scale, whole.warning)
 
     def by_views(self, seen: Pixels | Slide, origin: Origin, name: str) -> Adapted[None]:
-        """The adjustment for a slide, judged by a few views and with no prediction."""
+        """Choose a slide's scale and exposure from a few views of it, without predicting on it."""
         case = self._case(seen, origin, name)
 
         def work(adjustment: Adjustment, response: Response) -> None:
@@ -107,7 +109,8 @@ class Adapter:
     def begin(
         self, pixels: Pixels, origin: Origin, name: str, work: Work[Answer]
     ) -> Callable[[], Adapted[Answer]]:
-        """Do the work with the best guess so far, on any thread, and return the call that ends it.
+        """Start `work` on an image with the likeliest adjustment, on any thread, and return the
+        call that finishes it.
 
         Make those calls in the images' order, from one thread. Each does the work again if the
         guess proves wrong, so the results don't depend on how far ahead this ran.
@@ -138,7 +141,8 @@ class Adapter:
         return Case(picture, scales, ExposureMeter(self._card, picture.sample))
 
     def _must_search_first(self, case: Case, group: Group) -> bool:
-        """Whether the first guess is too likely to be wrong, or too dear, to be worth a pass."""
+        """Whether to search before predicting, since the first guess is likely to be wrong or is
+        costly to try."""
         if not self._searches or group.is_settled or case.meter.levels.is_blank:
             return False
         is_large = len(self.predictor.tiles(case.picture.size)) > _FEW_TILES
@@ -181,7 +185,7 @@ class Adapter:
         return Adapted(answer, adjustment, scale, warning)
 
     def _tell(self, case: Case, adjustment: Adjustment, outcome: Outcome | None) -> None:
-        """Log each choice once, when it is first made."""
+        """Log the scale and the exposure that were chosen, the first time that each is."""
         name, exposure = case.picture.name, adjustment.exposure
         notes = {
             (case.group, round(4 * math.log2(adjustment.zoom[0]))): scale_note(

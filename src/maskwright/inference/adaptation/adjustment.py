@@ -16,7 +16,7 @@ Zoom = tuple[float, float]
 
 @dataclass(frozen=True)
 class Adjustment:
-    """What is done to an image besides the model's own preprocessing."""
+    """The zoom and the exposure that an image is given, besides the model's own preprocessing."""
 
     zoom: Zoom = (1.0, 1.0)
     exposure: Exposure | None = None
@@ -31,7 +31,8 @@ UNADJUSTED = Adjustment()
 
 @dataclass
 class Response:
-    """What the network noticed in an image's tiles or views. Several threads may add to it."""
+    """The scores and descriptors from an image's passes, by which its adjustment is judged. Several
+    threads may add to it."""
 
     guesses: list[NDArray[np.float32]] = field(default_factory=list)
     """A detector's scores, down to the faint ones; or those of a grid of a label map's pixels."""
@@ -54,12 +55,13 @@ class Response:
 
     @property
     def objects(self) -> float:
-        """About how many objects a detector believes in."""
+        """A soft count of the objects that a detector found: the sum of the squared scores."""
         return float((self._scores**2).sum())
 
     @property
     def confidence(self) -> float:
-        """From 0 to 1: high for many sure objects, and low for a few, for unsure ones or for none.
+        """How sure the network is, from 0 to 1: high for many sure objects, and low for few, unsure
+        ones or none.
 
         It doesn't grow with the count, which a scale that splits objects in two would raise.
         """
@@ -68,6 +70,7 @@ class Response:
         return float((self._scores**3).sum() / (self.objects + 0.5))
 
     def departure(self, appearance: Appearance | None) -> Departure | None:
+        """Measure how unlike the training images the image looked. None if the model can't tell."""
         if not (appearance and self.descriptors):
             return None
         return appearance.departure(np.concatenate(self.descriptors))

@@ -21,7 +21,8 @@ _MOST_SHRUNK_AS_FLOATS = 16
 
 @dataclass(frozen=True)
 class Exposure:
-    """The values, by channel, that count as black and as white.
+    """A correction of brightness, given by the values in each channel that count as black and as
+    white.
 
     Args:
         gain: how many times this raises the image's contrast.
@@ -37,11 +38,14 @@ class Exposure:
 
     @property
     def value_range(self) -> list[list[float]]:
-        """As an entry of `Preprocessing.ranges`."""
+        """The black and white values, in the form of an entry of `Preprocessing.ranges`."""
         return [list(self.black), list(self.white)]
 
     def brightness(self, pixels: Pixels, window: Window, size: Size) -> tuple[Pixels, Window]:
-        """Values of about 0 to 1 around a window that will become `size`, and its place there."""
+        """Apply the exposure to the pixels around a window that will be resized to `size`.
+
+        Returns values of about 0 to 1, and the window's place in them.
+        """
         part, window = around(pixels, size, window)
         if math.prod(part.shape[:2]) > _MOST_SHRUNK_AS_FLOATS * math.prod(size):
             half_way = 2 * size[0], 2 * size[1]
@@ -83,7 +87,8 @@ class Corrections:
         return self.levels.mapped(exposure.gain, float(np.mean((low - exposure.black) / span)))
 
     def filling_the_range(self) -> Iterator[Exposure]:
-        """Those that put the peak into the upper half of the range, or the quarter below that."""
+        """Yield the exposures that put the image's peak in the upper half of the range, or in the
+        quarter below."""
         levels = self.levels
         has_offset = abs(self.zero) > ALIKE
         for pivot in (0.0, self.zero)[: 1 + has_offset]:
@@ -96,7 +101,8 @@ class Corrections:
             yield from (self.stretched(0, peak) for peak in (0.8, 0.4))
 
     def of_bit_depth(self) -> Exposure:
-        """For a pixel type that training never met: the range of values that it seems to use."""
+        """Guess an exposure from the bit depth that the image seems to use, for a pixel type that
+        training never met."""
         peak = (self.levels.peak - self.zero) * float(np.mean(self._range[1] - self._range[0]))
         whites = [1] * (not self._is_whole_numbers) + [255 << (n - 8) for n in _BIT_DEPTHS]
         white = next((each for each in whites if peak < 1.01 * each), peak)

@@ -29,7 +29,7 @@ _OTHER_GRAIN, _NEAR_ZOOM = 1.3, 1.25
 
 
 class Case(NamedTuple):
-    """All that is known of an image before the network has seen it."""
+    """An image to adapt to, with the scales and the exposure that its size and levels suggest."""
 
     picture: Picture
     scales: ScaleOptions
@@ -48,19 +48,19 @@ class Case(NamedTuple):
 
     @property
     def grain(self) -> float:
-        """Its finest detail as a share of its contrast. Resampling an image changes that."""
+        """The image's noise as a share of its contrast, which shows whether it was resampled."""
         levels = self.meter.levels
         return levels.noise / max(levels.bright - levels.dark, 1e-9)
 
     @property
     def is_open(self) -> bool:
-        """Whether its size or its levels leave more than one way to show it."""
+        """Whether the image's size or levels leave more than one plausible scale or exposure."""
         return len(self.scales.likely) > 1 or self.meter.is_in_doubt or self.picture.is_slide
 
 
 @dataclass
 class Group:
-    """What the searches on like images have found."""
+    """The scale and exposure that searches have found for a group of like images."""
 
     zoom: Zoom | None = None
     exposure: Exposure | None = None
@@ -89,7 +89,8 @@ class Group:
     def doubts(
         self, case: Case, response: Response, departure: Departure | None, card: ModelCard
     ) -> bool:
-        """Whether the response to the guess is poor, and a search might find a better one."""
+        """Whether the network's response to the first guess is so poor that a search might do
+        better."""
         if case.meter.levels.is_blank:
             return False
         zoom = self.guess(case).zoom
@@ -114,7 +115,10 @@ class Group:
         return (is_other_kind and len(case.scales.likely) > 1) or (is_less_sure and has_something)
 
     def learn(self, case: Case, outcome: Outcome, fault: Fault | None) -> None:
-        """One odd image must not mislead its group, so a surprising zoom has to win twice."""
+        """Update the group's guess from a search's outcome.
+
+        An unexpected zoom has to win twice, so that one odd image doesn't mislead its group.
+        """
         best, zoom = outcome.best, outcome.best.adjustment.zoom
         self.fruitless_searches[fault] += best is outcome.first
         is_expected = not self.is_settled and zoom in case.scales.likely

@@ -12,7 +12,10 @@ _GAINS = 2 ** np.arange(-20, 20, 1 / 8)
 
 
 def matching_exposure(image: Corrections, known: list[Levels]) -> Exposure | None:
-    """Find the simplest exposure that gives the image a training image's levels."""
+    """Find the simplest exposure that gives the image a training image's levels.
+
+    None if it has them already, or if no exposure does.
+    """
     trained = np.array([each for each in known if not each.is_blank] or known)
     own = np.array(image.levels[:4])
     if (as_it_is := _misfits(own, trained).min()) <= ALIKE:
@@ -64,7 +67,8 @@ def looks_inverted(image: Corrections, known: list[Levels], gain: float) -> bool
 
 
 def _misfits(own: NDArray[np.float64], trained: NDArray[np.float64]) -> NDArray[np.float64]:
-    """(..., trained): how far (..., 4) levels lie from each training image's, as a share of those.
+    """Measure how far (..., 4) levels lie from each training image's, relative to those, as (...,
+    trained).
 
     A speck may be brighter than any object, so the training image's peak may lie anywhere from
     `bright` to `peak`.
@@ -75,7 +79,10 @@ def _misfits(own: NDArray[np.float64], trained: NDArray[np.float64]) -> NDArray[
 
 
 def _ground_misfits(own: NDArray[np.float64], trained: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The same for the background alone. Crowded bright objects may have raised the median."""
+    """Measure how far the background's level lies from each training image's, relative to that.
+
+    Crowded bright objects may have raised the median.
+    """
     dark, median, peak = trained[:, 0], trained[:, 1], trained[:, 3]
     is_dark_field = median - dark < (peak - dark) / 4
     lowest = np.where(is_dark_field, own[..., [0]], own[..., [1]])

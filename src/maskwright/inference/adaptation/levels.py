@@ -51,13 +51,17 @@ class Levels(NamedTuple):
         return self.is_blank and self.noise < _FLAT
 
     def mapped(self, gain: float, offset: float = 0.0) -> "Levels":
-        """Those of the image after a linear change of its brightness."""
+        """Return the levels that the image has after its brightness is multiplied by `gain` and
+        `offset` is added."""
         dark, median, bright, peak = (gain * level + offset for level in self[:4])
         return Levels(dark, median, bright, peak, gain * self.noise, self.structure)
 
 
 def levels_of(pixels: Pixels, value_range: NDArray[np.floating]) -> Levels:
-    """From an even sample of the pixels. `value_range` has the values that count as 0 and as 1."""
+    """Measure an image's grey levels, noise and structure, from an even sample of its pixels.
+
+    `value_range` has the values that count as 0 and as 1.
+    """
     height, width, channels = pixels.shape
     step = math.isqrt(height * width // _SAMPLES) | 1  # odd, so as not to fall in with a pattern
     values = pixels[::step, ::step]
@@ -94,7 +98,7 @@ def levels_of(pixels: Pixels, value_range: NDArray[np.floating]) -> Levels:
 
 
 def _shading(sample: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The polynomial surface that fits best, as uneven lighting does an empty frame."""
+    """Estimate uneven lighting, as the polynomial surface that fits the brightness best."""
     down, across = (
         np.linalg.qr(np.vander(np.linspace(-1, 1, side), min(_SHADING_DEGREE + 1, side)))[0]
         for side in sample.shape

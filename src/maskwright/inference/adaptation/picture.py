@@ -22,7 +22,7 @@ _WHOLE_UP_TO = 1.6
 
 @dataclass(frozen=True)
 class Picture:
-    """An image or a slide, with its origin.
+    """An image or a slide, from which the search takes samples and views.
 
     Args:
         seen: the channels that the model reads, as an array or a `Slide`.
@@ -52,7 +52,7 @@ class Picture:
         return self.checked(np.concatenate(patches), self.name)
 
     def views(self, scaled: Size, side: int) -> Iterator[tuple[Pixels, Window, Size]]:
-        """Squares of the image when it is `scaled`, those with most detail first.
+        """Yield square views of the image at the size `scaled`, those with most detail first.
 
         Each is pixels, a window on them, and the size to bring that to. They hardly overlap.
         """
@@ -81,7 +81,7 @@ class Picture:
 
     @cached_property
     def _centres(self) -> NDArray[np.float64]:
-        """(N, 2) points, by how much the pixels around them vary."""
+        """(N, 2) candidate centres for views, those with the most detail around them first."""
         if self.is_slide:
             centres = np.add(self._patch_corners, _PATCH / 2)
             detail = self.sample.reshape(len(centres), -1, self.sample.shape[2]).std(1).sum(1)

@@ -41,7 +41,11 @@ class ScaleOptions:
 def scale_options(
     card: ModelCard, size: Size, pixel_size: PixelSize | None, given: float | None, is_slide: bool
 ) -> ScaleOptions:
-    """By `--scale`, else by the pixel size, else as a wider field or as the same field."""
+    """List the scales that an image may have.
+
+    `--scale` decides, and then a stated pixel size. Otherwise an image of another size may show a
+    wider field, or the same field at another resolution.
+    """
     steps, problem = card.preprocessing, ""
     # A model that doesn't know the size of its training images is taken to have shrunk none.
     typical = steps.typical_side or steps.image_size
@@ -73,7 +77,7 @@ def scale_options(
 
 
 def _is_among_trained_sizes(card: ModelCard, size: Size) -> bool:
-    """Then the training images have shown what such a size means, and the model's rule holds."""
+    """Whether an image's longer side lies within the range of the training images' sides."""
     if not card.appearance:
         return False
     least, greatest = card.appearance.sides

@@ -38,7 +38,7 @@ class Trial(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """The end of a search.
+    """The result of a search for an image's scale and exposure.
 
     Args:
         best: the winner.
@@ -52,7 +52,8 @@ class Outcome(NamedTuple):
 
 
 class Search:
-    """The trials on one image."""
+    """Tries scales and exposures on a few views of one image, to find those that suit the
+    network."""
 
     def __init__(self, predictor: Predictor, picture: Picture, scales: ScaleOptions) -> None:
         self._predictor, self._picture, self._scales = predictor, picture, scales
@@ -63,7 +64,7 @@ class Search:
     def best(
         self, first: Adjustment, exposures: Sequence[Exposure | None], *, widely: bool
     ) -> Outcome:
-        """Try the first guess, which wins unless another adjustment is clearly better.
+        """Search for the best adjustment. The first guess wins unless another is clearly better.
 
         Args:
             exposures: those to try besides the first.
@@ -98,7 +99,7 @@ class Search:
                 break
 
     def _is_good(self, trial: Trial) -> bool:
-        """Whether no other scale could be much better. Scores alone can't show that."""
+        """Whether a trial is so good that no other scale needs to be tried."""
         if trial.departure:
             return trial.departure < _TYPICAL
         if self._card.architecture.image_levels > 1:  # An image pyramid sees many scales itself.
@@ -106,7 +107,8 @@ class Search:
         return trial.confidence >= SURE and len(self._scales.likely) == 1
 
     def _swept(self, start: Trial) -> Trial:
-        """The best of the octaves on either side, and then of half an octave from that."""
+        """Try zooms up to two octaves either side of a trial, refine by half an octave, and return
+        the best."""
         octaves = self._zoomed(start, 2, 1 / 2)
         # Far from the right scale the network finds nothing, so there is no slope to follow.
         if start.confidence < CREDIBLE or _best_of(octaves, start) is not start:
@@ -117,7 +119,8 @@ class Search:
         return _best_of(self._zoomed(middle, step, 1 / step), middle, _MARGIN / 2)
 
     def _zoomed(self, trial: Trial, *steps: float) -> list[Trial]:
-        """The trials at these factors on a trial's zoom, less any that are out of reach."""
+        """Try a trial's zoom times each of these factors, and return the trials that are within
+        reach."""
         (across, down), trials = trial.adjustment.zoom, []
         for step in steps:
             adjustment = Adjustment((across * step, down * step), trial.adjustment.exposure)
@@ -129,7 +132,10 @@ class Search:
         return trials
 
     def _is_credible(self, found: Trial, likely: Trial) -> bool:
-        """Some scale always flatters a blurred or foreign image, so the best may not do."""
+        """Whether there is enough evidence to prefer an unexpected scale to the likely one.
+
+        Some scale always flatters a blurred or foreign image, so being the best is not enough.
+        """
         looks_right = found.departure < 1 and likely.departure > max(
             FAMILIAR, 1.2 * found.departure
         )
@@ -155,7 +161,8 @@ class Search:
 
 
 def _lead_needed(trial: Trial) -> float:
-    """A few faint guesses say little, and a model that knows no appearance has nothing else."""
+    """The margin in merit by which a trial must beat a likelier one. It is wider when the evidence
+    is weak."""
     return _MARGIN * (1 / 3 if trial.confidence >= CREDIBLE or trial.departure else 5)
 
 

@@ -25,7 +25,7 @@ _MOST_NAMED = 5
 
 
 def scale_note(name: str, scales: ScaleOptions, chosen: Adjustment, outcome: Outcome | None) -> str:
-    """Which scale an image was given, and why. Empty if there was nothing to choose."""
+    """Say which scale an image was given, and why. Empty if there was nothing to choose."""
     scale = scales.scale_at(chosen.zoom)
     size = "as large" if is_same_zoom((scale, scale), (1, 1)) else f"{scale:.2g} times as large"
     start = f"{name}: here and in images like it, objects are taken to be {size} as in training"
@@ -69,7 +69,8 @@ def warning_of(
     departure: Departure | None,
     is_settled: bool,
 ) -> str:
-    """Why an image's answer should not be trusted, in a few words; or nothing."""
+    """Say in a few words why an image's answer should not be trusted. Empty if there is no
+    reason."""
     picture, scales, meter = case
     reasons = [scales.problem, "so crowded that the count may be too low" * response.is_limited]
     # Of a slide only some patches are known, and most of it may well be glass.
@@ -100,7 +101,7 @@ def _is_stretched(meter: ExposureMeter, chosen: Adjustment) -> bool:
 def _is_a_guess(
     card: ModelCard, scales: ScaleOptions, chosen: Adjustment, response: Response, is_settled: bool
 ) -> bool:
-    """Whether the scale rests on one kind of evidence alone, and that is weak."""
+    """Whether the chosen scale is only a guess, since the evidence for it is weak."""
     if scales.reason:
         return False
     if chosen.zoom not in scales.likely:

@@ -33,7 +33,8 @@ class Shown(NamedTuple):
 
 
 class Handling(ABC, Generic[Output, Prediction]):
-    """What is done with one model's outputs. The class attributes need no model.
+    """Turns one model's outputs into results; each task has a subclass. The class attributes need
+    no model.
 
     Attributes:
         overlay: draws a prediction, for `--style overlay`.
@@ -57,11 +58,12 @@ class Handling(ABC, Generic[Output, Prediction]):
 
     @abstractmethod
     def finished(self, output: Output, shown: Shown, min_score: float) -> Output:
-        """Apply to one tile's output what the network leaves to the predictor."""
+        """Post-process one tile's output, as by applying the threshold or adding SAM's masks."""
 
     @abstractmethod
     def respond(self, response: Response, output: Output, size: Size) -> None:
-        """Add to the response what one tile's output says of how well the image suits the model."""
+        """Add one tile's output to the `Response`, by which the image's scale and exposure are
+        judged."""
 
     def gather(
         self, evidence: PixelEvidence, tile: Tile, output: Output, batch: Callable[[], Batch]
@@ -89,7 +91,8 @@ class Handling(ABC, Generic[Output, Prediction]):
         """Predict by `run`, and also find the image's highest score, even below the threshold."""
 
     def faintest_score(self, min_score: float | None) -> float | None:
-        """The threshold at which one prediction holds all that the highest score is taken from."""
+        """The lowest threshold to predict with, so that an image's highest score can be read from
+        the result."""
         return min_score
 
     @abstractmethod

@@ -44,7 +44,8 @@ class LabelMapHandling(Handling[Tensor, Labels]):
         return measurer.regions(found)
 
     def finished(self, output: Tensor, shown: Shown, min_score: float) -> Tensor:
-        """The threshold is worked into the logits."""
+        """Work the threshold into the logits, and warn if the model has no background for it to act
+        on."""
         if not (
             self.card.has_background or min_score in (self.card.min_score, self._ignored_score)
         ):
@@ -92,7 +93,7 @@ class LabelMapHandling(Handling[Tensor, Labels]):
         min_score: float,
         blank: BlankTiles,
     ) -> Iterator[_Block]:
-        """The parts are the x, y and labels of rectangles that cover the slide once."""
+        """Yield a slide's label map in rectangles that cover it once, each as x, y and labels."""
         for tile, look, found in outputs:
             left, top, right, bottom = tile.core
             if isinstance(found, int):
@@ -108,7 +109,8 @@ class LabelMapHandling(Handling[Tensor, Labels]):
     def slide_results(
         self, parts: Iterable[_Block], size: Size
     ) -> Iterator[tuple[Any, bool, None]]:
-        """Yield one array, which is sliced like any other but is held in compressed chunks."""
+        """Yield the slide's whole label map as one zarr array, which is held in compressed
+        chunks."""
         import zarr
 
         empty = zarr.create_array({}, shape=size[::-1], chunks=(512, 512), dtype="int16")

@@ -36,7 +36,7 @@ class ObjectHandling(Handling[Detections, Instances]):
         return measurer.objects(found)
 
     def finished(self, output: Detections, shown: Shown, min_score: float) -> Detections:
-        """SAM draws the masks, if the model has it."""
+        """Replace the masks by SAM's, if the model has SAM."""
         if not (self.card.architecture.sam and len(output.boxes)):
             return output
         pixels, window, size, exposure = shown
@@ -83,7 +83,8 @@ class ObjectHandling(Handling[Detections, Instances]):
         min_score: float,
         blank: BlankTiles,
     ) -> Iterator[Instances]:
-        """The parts are `Instances`, and each object is in only one of them."""
+        """Merge a slide's tiles, and yield `Instances` for each finished row of them, with every
+        object once."""
         merger, duplicates = TileMerger(size), DuplicateFilter(self.card, size, min_score)
         for _, row in groupby(outputs, lambda seen: seen[0].place[1]):
             first = merger.piece_count

@@ -25,7 +25,8 @@ class Look(NamedTuple):
 
     @classmethod
     def of(cls, pixels: Pixels, window: Window, size: Size, steps: Preprocessing) -> "Look":
-        """Of the window on `pixels` that the network would see at `size`."""
+        """Measure the colour and contrast of a window on `pixels`, which the network would see at
+        `size`."""
         width, height = (max(side // _SMOOTHING, 1) for side in size)
         small = resample(pixels, (width, height), window)
         by_channel = np.ascontiguousarray(small.reshape(-1, small.shape[2]).T)
@@ -35,7 +36,8 @@ class Look(NamedTuple):
 
 
 class BlankTiles:
-    """What the network made of the flattest tiles, to be assumed of others like them.
+    """Learns which flat tiles the network finds nothing on, so that others like them can be
+    skipped.
 
     No colour is taken for glass, and no contrast for too faint. A tile is blank only if it varies
     no more than the noise of the flattest tiles of its colour, and the network has found nothing
@@ -47,7 +49,8 @@ class BlankTiles:
         self._labels: dict[tuple[int, ...], int] = {}
 
     def class_of(self, look: Look) -> int | None:
-        """The one class of a blank tile (0 for a detector), or None if the network must look."""
+        """Return the one class of a tile that can be skipped as blank (0 for a detector), or else
+        None."""
         empty = self._contrasts.get(look.colour, [])
         if len(empty) < _WITNESSES:
             return None

@@ -16,7 +16,8 @@ _VALUES_AT_ONCE = 1 << 23
 
 
 def join_label_maps(results: Iterable[tuple[Tile, Tensor]], size: Size) -> NDArray[np.int16]:
-    """Each tile fills its core. Logits are interpolated first, so that borders stay smooth."""
+    """Stitch the tiles' logits into one label map. They are interpolated first, so that borders
+    stay smooth."""
     labels = np.empty(size[::-1], np.int16)
     for tile, logits in results:
         for top, band in core_bands(tile, logits):
@@ -25,13 +26,14 @@ def join_label_maps(results: Iterable[tuple[Tile, Tensor]], size: Size) -> NDArr
 
 
 def core_bands(tile: Tile, logits: Tensor) -> Iterator[tuple[int, NDArray[np.int16]]]:
-    """The labels of a tile's core, in bands as wide as it, each with the number of its top row."""
+    """Yield the labels of a tile's core in horizontal bands, each with the y of its top row."""
     for top, band in interpolated_core(tile, logits):
         yield top, band.max(0).indices.short().cpu().numpy()
 
 
 def interpolated_core(tile: Tile, maps: Tensor) -> Iterator[tuple[int, Tensor]]:
-    """(C, h, w) maps over a tile's canvas, at the pixels of its core; in bands, as above."""
+    """Interpolate (C, h, w) maps to the pixels of a tile's core, and yield them in bands, each with
+    its top y."""
     xs, ys = (_core_on_canvas(tile, axis, maps) for axis in (0, 1))
     top = tile.core[1]
     for rows in ys.split(max(_VALUES_AT_ONCE // (len(xs) * len(maps) + 1), 1)):
@@ -41,7 +43,8 @@ def interpolated_core(tile: Tile, maps: Tensor) -> Iterator[tuple[int, Tensor]]:
 
 
 def _core_on_canvas(tile: Tile, axis: int, maps: Tensor) -> Tensor:
-    """The centres of the core's pixels, with the canvas running from -1 to 1.
+    """Locate the core's pixel centres along one axis for `grid_sample`, with the canvas from -1 to
+    1.
 
     Beyond the centres of the outermost cells they stop, since the maps would fade there.
     """

@@ -44,7 +44,7 @@ class _Piece(NamedTuple):
 
 
 class _TileDetections:
-    """One tile's pieces, also as columns on the CPU. `first` is the number of the first."""
+    """One tile's detections, in the whole image's pixels. They are numbered from `first` on."""
 
     def __init__(self, tile: Tile, found: Detections, size: Size, first: int) -> None:
         self.tile, self.first = tile, first
@@ -119,6 +119,7 @@ class TileMerger:
 
 
 def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Instances:
+    """Merge the detections of all an image's tiles into its objects, best first."""
     merger = TileMerger(size)
     for tile, found in results:
         merger.add(tile, found)
@@ -126,7 +127,8 @@ def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Inst
 
 
 def _agreeing(a: _TileDetections, b: _TileDetections) -> list[tuple[int, int]]:
-    """Pairs of detections, each used once, that are alike within the strip both tiles see."""
+    """Match two tiles' detections one to one, where they agree within the strip that both tiles
+    see."""
     windows = a.boxes.new_tensor([a.tile.window, b.tile.window])
     low, high = windows[:, :2].amax(0).repeat(2), windows[:, 2:].amin(0).repeat(2)
     boxes_a, boxes_b = a.boxes.clamp(low, high), b.boxes.clamp(low, high)
@@ -149,7 +151,8 @@ def _agreeing(a: _TileDetections, b: _TileDetections) -> list[tuple[int, int]]:
 
 
 def _best_views(group: list[_Piece]) -> list[_Piece]:
-    """The clearest view of the whole object, or else all its pieces."""
+    """Choose among an object's detections: the one that saw it whole and clearest, or else all its
+    pieces."""
     sure_enough = max(piece.score for piece in group) / 2
     clearest = max(group, key=lambda piece: (piece.score >= sure_enough, piece.clearance))
     return [clearest] if clearest.clearance > _CUT_WITHIN else group

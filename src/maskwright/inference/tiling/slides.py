@@ -61,7 +61,8 @@ class _SlideRun:
         self._adjustment = adjustment
 
     def tiles(self) -> Iterator[tuple[Tile, Look, Any]]:
-        """Each tile with the network's output or, if it is blank, with the one class on it."""
+        """Yield each tile with the network's output for it or, if it is skipped as blank, with its
+        one class."""
         reader, tiles = self._slide.reader, self._predictor.tiles(self._size, self._adjustment)
         skipped, warn_if_limited = 0, self._predictor.limit_watch(reader.name)
         read = map(self._read, events.track(tiles, "Tiles", len(tiles)))

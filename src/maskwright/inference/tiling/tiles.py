@@ -24,7 +24,8 @@ class Tile:
 
 
 def cut_into_tiles(original: Size, scaled: Size, side: int, overlap: int) -> list[Tile]:
-    """Row by row; one tile if the scaled image has no more pixels than a full tile."""
+    """Cut an image into overlapping tiles, row by row. One that is scaled to no more than a tile's
+    pixels stays whole."""
     if scaled[0] * scaled[1] <= side * side:
         side = max(scaled)
     columns, rows = (
@@ -40,7 +41,7 @@ def cut_into_tiles(original: Size, scaled: Size, side: int, overlap: int) -> lis
 def _spans(
     original: int, scaled: int, side: int, overlap: int
 ) -> list[tuple[int, tuple[float, float], tuple[int, int]]]:
-    """Along one axis: each tile's length, window and core."""
+    """Divide one axis among overlapping tiles, and return each one's length, window and core."""
     count = 1 if scaled <= side else math.ceil((scaled - overlap) / (side - overlap))
     length = math.ceil((scaled + (count - 1) * overlap) / count)
     starts = np.linspace(0, scaled - length, count).round().tolist()

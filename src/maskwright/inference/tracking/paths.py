@@ -50,7 +50,10 @@ class TrackPaths:
             path.classes[name] += 1
 
     def columns(self) -> Columns:
-        """Speeds are the path's length over the time from its first sighting to its last."""
+        """Return the columns of tracks.csv, with a row for each track.
+
+        A speed is the path's length over the time from its first sighting to its last.
+        """
         paths = [self._paths[track] for track in sorted(self._paths)]
         steps = np.array([path.last.step - path.first.step or math.nan for path in paths])
         seconds = np.array([path.last.seconds - path.first.seconds or math.nan for path in paths])

@@ -47,7 +47,10 @@ class Tracker:
         self._errors = np.array([0.3, 1.0])  # the forecasts' errors, and their number
 
     def update(self, centres: Array, boxes: Array, labels: Array) -> NDArray[np.int64]:
-        """(N,) ids for the next frame's (N, 2) centres, (N, 4) boxes and (N,) classes."""
+        """Link the next frame's objects to the tracks, and return each one's track id.
+
+        It takes their (N, 2) centres, (N, 4) boxes and (N,) classes.
+        """
         seen = np.zeros(len(centres), _TRACK)
         seen["position"], seen["label"] = centres, labels
         seen["size"] = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)).clip(2)
@@ -75,7 +78,8 @@ class Tracker:
         return float(self._errors[0] / self._errors[1])
 
     def _forecast(self, tracks: Array) -> tuple[Array, Array]:
-        """Where each track should be now, and the standard deviation of that, in pixels."""
+        """Predict each track's position in this frame, and the standard deviation of that, in
+        pixels."""
         frames, sizes = tracks["missed"], tracks["size"]
         moves = self._persistence * tracks["velocity"] * frames[:, None]
         usual = max(self._usual_error, _LEAST_SPREAD)
@@ -83,7 +87,8 @@ class Tracker:
         return tracks["position"] + moves, np.hypot(spreads, 0.2 * np.hypot(*moves.T))
 
     def _continued(self, tracks: Array, seen: Array, forecasts: Array) -> Array:
-        """The tracks, moved on to the objects that they were linked to."""
+        """Update the tracks' positions, velocities and sizes from the objects that they were linked
+        to."""
         steps = (seen["position"] - tracks["position"]) / tracks["missed"][:, None]
         known, sizes = (tracks["steps"] > 0) & (tracks["missed"] == 1), tracks["size"]
         if known.any():
@@ -107,7 +112,9 @@ class Tracker:
 
 
 def _costs(tracks: Array, forecasts: Array, spreads: Array, seen: Array) -> list[Array]:
-    """Track, object and cost of each link that is cheaper than a break.
+    """List the possible links from tracks to objects, as track rows, object rows and costs.
+
+    Only those that are cheaper than breaking the track are listed.
 
     The cost is a negative log-likelihood. Student's t has the long tail that bounces need.
     """
@@ -127,7 +134,10 @@ def _costs(tracks: Array, forecasts: Array, spreads: Array, seen: Array) -> list
 
 
 def _assign(links: list[Array], tracks: int, objects: int) -> tuple[Array, Array]:
-    """The cheapest links, each track and object in one at most. A spare column means a break."""
+    """Solve the linear assignment of tracks to objects, and return the rows of the linked pairs.
+
+    Each track has a spare column, which means that it is left unlinked.
+    """
     old, new, costs = links
     if not len(costs):
         return old, new

@@ -11,7 +11,10 @@ from maskwright.inference.writers.result import Result, Write
 
 @contextmanager
 def in_background(output: AbstractContextManager[Write]) -> Iterator[Write]:
-    """The same files. A result's error is raised with the next result, or at the end."""
+    """Wrap an output so that it writes on a second thread.
+
+    A result's error is raised with the next result, or at the end.
+    """
     with output as write, ThreadPoolExecutor(1, "maskwright-writer") as pool:
         under_way: list[Future[None]] = []
 

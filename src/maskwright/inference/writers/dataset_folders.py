@@ -55,7 +55,10 @@ class _Folder:
         self.earlier = OutputManifest(job.destination / format, job.destination / marker_of(format))
 
     def name_classes(self, name: str, text: str) -> None:
-        """The numbers in files that are there already must keep their meaning."""
+        """Write the file of class names, and refuse if an earlier run's differs.
+
+        The numbers in files that are there already must keep their meaning.
+        """
         file = self.earlier.folder / name
         if file.exists() and file.read_text(encoding="utf-8", errors="replace") != text:
             raise MaskwrightError(
@@ -76,7 +79,9 @@ class _Folder:
     def filling(
         self, images: str, label: Callable[[str, Result], None], planes: _Planes | None = None
     ) -> Iterator[Write]:
-        """`label` is given the name of the image's copy, and writes its labels under `staging`.
+        """Yield a writer that copies each result's image into the folder `images`, and labels it.
+
+        `label` is given the name of the image's copy, and writes its labels under `staging`.
 
         With `planes`, a stack stays one file, and so do its label images. Else each frame is an
         image of its own.
@@ -197,7 +202,8 @@ def instance_png(job: Job) -> Iterator[Write]:
     folder.name_classes("classes.txt", numbered_list(["_background_", *job.card.classes]))
 
     def numbered(result: Result) -> tuple[Size, Instances, Sequence[int]]:
-        """As the pictures and the spreadsheet number them."""
+        """Return a result's size, its objects, and the numbers that the pictures and tables give
+        them."""
         return result.size, result.found, result.tracks or range(1, len(result.found) + 1)
 
     with (
@@ -233,7 +239,7 @@ def _by(writer: Writer) -> Callable[[str, Result], None]:
 
 
 def _as_labels(found: Instances) -> Instances:
-    """As a person labels: the box fits the mask, and a mask has pixels."""
+    """Tidy predictions into labels: each box is fitted to its mask, and empty masks are dropped."""
     if found.masks is None:
         return found[:]
     bitmaps = {row: mask.bitmap().trimmed() for row, mask in enumerate(found.masks) if mask}

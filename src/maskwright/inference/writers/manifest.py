@@ -14,7 +14,8 @@ Digests = dict[str, str]
 
 
 class OutputManifest:
-    """The files of a folder with their digests as they were written, in groups such as an image's.
+    """Records the digests of the files written in a folder, in groups such as an image's, to detect
+    later edits.
 
     It is kept in `file`, a line an entry. A file that it doesn't vouch for is never replaced.
 
@@ -32,7 +33,8 @@ class OutputManifest:
                     self.entries[key] = {n: d for n, d in digests.items() if _stays_inside(n)}
 
     def changed(self, key: str, names: Iterable[str] = ()) -> Path | None:
-        """A file, of these or of those entered under `key`, that is not as it was written."""
+        """Return a file that was changed since it was written, among `names` and those under `key`;
+        or None."""
         known = self.entries.get(folded(key), {})
         for name in sorted({*names, *known}):
             if (file := self.folder / name).exists() and not self.holds(name, known.get(name, "")):
@@ -52,7 +54,7 @@ class OutputManifest:
         self.enter({key: names})
 
     def enter(self, groups: dict[str, list[str]]) -> None:
-        """Vouch for these files as they are now."""
+        """Record the present digests of these files, by group."""
         entries: dict[str, Digests] = {}
         for key, names in groups.items():
             digests = {name: _digest(self.folder / name) for name in sorted(names)}

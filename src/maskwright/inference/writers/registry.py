@@ -85,7 +85,7 @@ else:
 
 
 def choose_formats(names: Sequence[str], task: TaskSpec) -> list[OutputFormat]:
-    """The formats of these names, in the table's order, or a refusal of one that doesn't fit."""
+    """Look up the named output formats, and refuse one that is unknown or doesn't fit the task."""
     fitting = {format.name: format for format in FORMATS if task in format.tasks}
     for name in names:
         if name not in fitting:

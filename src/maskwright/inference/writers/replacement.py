@@ -50,7 +50,8 @@ def replace_results(out: Path, staging: Path, *, is_complete: bool = True) -> No
 
 
 class _Plan:
-    """What becomes of each earlier file and each new one."""
+    """Decides which earlier result files are deleted, kept or set aside, and moves the new ones
+    in."""
 
     def __init__(self, out: Path, staging: Path) -> None:
         self._out, self._staging = out, staging
@@ -63,7 +64,8 @@ class _Plan:
         self._left: list[Path] = []
 
     def compare(self, marker: str, folder: str) -> None:
-        """Decide on the files of one manifest, which lie below `folder`."""
+        """Compare the old and the new manifest of one folder, and decide what becomes of each
+        file."""
         old = OutputManifest(self._out / folder, self._out / marker)
         new = OutputManifest(self._staging / folder, self._staging / marker)
         set_aside, changes = set(self.set_aside), {}
@@ -93,7 +95,10 @@ class _Plan:
             new.add(staying)
 
     def carry_out(self) -> None:
-        """Manifests move after the old files and before the new, so that no file is unlisted."""
+        """Move the old files out and the new ones in. If a move fails, undo them all.
+
+        Manifests move after the old files and before the new, so that no file is unlisted.
+        """
         out, staging, trash = self._out, self._staging, self._staging / ".replaced"
         markers = [file.name for file in staging.glob(marker_of("*"))]
         moves = [(file, trash / file.relative_to(out)) for file in self.outdated]
@@ -142,7 +147,8 @@ class _Plan:
 
 
 def _unlisted_results(out: Path) -> Iterator[Path]:
-    """Results that no manifest lists: those of release 0.2, or of a first run that was killed."""
+    """Yield the result files in `out` that no manifest lists, as after release 0.2 or a killed
+    first run."""
     if not (out / MARKER).exists() or OutputManifest(out, out / MARKER).entries:
         return
     names = {OVERLAYS, PREDICTIONS if (out / PREDICTIONS).exists() else LABELS}

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class ClassCard(Protocol):
-    """What the writers ask of a model's card. A dataset has it too."""
+    """The task and the classes that writers need, which both a model's card and a dataset have."""
 
     @property
     def task(self) -> Task: ...
@@ -33,7 +33,7 @@ class ClassCard(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """What the writers know before the first result.
+    """The settings of one `predict` run that the writers are opened with.
 
     Args:
         out: the folder to write in. It holds no earlier results.
@@ -88,12 +88,13 @@ class Result:
 
     @property
     def name(self) -> str:
-        """As `day1/x.png`, or `clip.mp4/000012` for a frame."""
+        """The result's name in tables, such as `day1/x.png`, or `clip.mp4/000012` for a frame."""
         return self.source.name.as_posix() + (f"/{self.frame.number:06}" if self.frame else "")
 
     @property
     def stem(self) -> str:
-        """As `x`, or `clip_000012`: its name in a folder that holds all."""
+        """The result's file name in a flat folder, without a suffix: `x`, or `clip_000012` for a
+        frame."""
         joint = "_" if self.kind == "stack" else ""  # A video's stem ends in one.
         return self.source.stem + (f"{joint}{self.frame.number:06}" if self.frame else "")
 
@@ -109,7 +110,10 @@ class Result:
 
     @property
     def time_and_slice(self) -> tuple[int, int]:
-        """From 0. Z is the slice if there are other axes too, and the rest count as time."""
+        """The frame's time point and Z slice, each from 0.
+
+        Z is the slice only if there are other axes too, and all the rest count as time.
+        """
         number = self.frame.number if self.frame else 0
         if len(self.axes) < 2 or "Z" not in self.axes:
             return number, 0
@@ -120,7 +124,8 @@ class Result:
 
     @property
     def moment(self) -> dict[str, float]:
-        """The columns that say which frame this is."""
+        """The table columns that identify this frame, such as its number and seconds. Empty for an
+        image."""
         if not self.frame:
             return {}
         columns = {"frame": self.frame.number, "seconds": self.frame.seconds}
@@ -136,7 +141,8 @@ Output = Callable[[Job], AbstractContextManager[Write]]
 
 @contextmanager
 def per_input(open_for: Callable[[Result], AbstractContextManager[Write]]) -> Iterator[Write]:
-    """For a file that holds one input's results: `open_for` is given the first of them.
+    """Yield a writer that opens a new output for each input, by calling `open_for` on its first
+    result.
 
     Its block always ends as if nothing had gone wrong, so that what was written is kept.
     """

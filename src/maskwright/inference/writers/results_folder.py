@@ -24,7 +24,7 @@ _LOCK, _STAGING = ".maskwright-lock", ".maskwright-partial"
 
 
 class ResultsFolder:
-    """One run's use of the folder `out`, for the standard files and those of `formats`.
+    """Manages the folder `out` for one run: it locks it, and replaces earlier results safely.
 
     Attributes:
         has_results: the run sets it once it has written any. Until then it replaces nothing.
@@ -39,7 +39,7 @@ class ResultsFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[Path]:
-        """Hold `out` against other runs, and yield the folder to write in; or refuse at once."""
+        """Lock `out` against other runs, and yield the folder to write in; or refuse at once."""
         self._acquire()
         try:
             with writing_to(self.out):
@@ -63,7 +63,11 @@ class ResultsFolder:
             )
 
     def _require_replaceable(self) -> None:
-        """A table holds all images, so a person's changes to it can't be kept beside new rows."""
+        """Refuse to start if the run would overwrite a file that isn't ours, was edited, or is
+        open.
+
+        A table holds all images, so a person's changes to it can't be kept beside new rows.
+        """
         for marker, names in self._claims.items():
             require_ours(self.out, marker, names)
         manifest = OutputManifest(self.out, self.out / MARKER)
@@ -119,7 +123,7 @@ class ResultsFolder:
                 (folder / marker).touch()
 
     def _vouch(self, folder: Path) -> None:
-        """Enter the files whose writers keep no manifest of their own."""
+        """Record in the folder's manifest the files whose writers keep none of their own."""
         files = (file for name in self._plain_names for file in files_in(folder / name))
         names = [file.relative_to(folder).as_posix() for file in files]
         OutputManifest(folder, folder / MARKER).enter({name: [name] for name in names})

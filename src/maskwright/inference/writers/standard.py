@@ -22,6 +22,8 @@ _WORK_PER_SAVE = 50
 
 @contextmanager
 def predictions_json(job: Job) -> Iterator[Write]:
+    """Write all objects to `predictions.json` in COCO's format, and save it now and then on the
+    way."""
     file = job.out / PREDICTIONS
     with writing_to(file), CocoWriter(file, job.card.classes, job.card.class_ids) as writer:
         next_save, name = None, None
@@ -50,7 +52,10 @@ def predictions_json(job: Job) -> Iterator[Write]:
 
 
 def label_images(job: Job) -> AbstractContextManager[Write]:
-    """PNGs. A stack, a slide too large to decode and ids of over 16 bits need TIFFs."""
+    """Write each predicted label map to `labels/`, as a PNG of class ids.
+
+    A stack, a slide too large to decode and ids of over 16 bits become TIFFs.
+    """
     ends = min(job.card.class_ids), max(job.card.class_ids)
     ids = np.array(job.card.class_ids, np.result_type(*map(np.min_scalar_type, ends)))
 
@@ -77,7 +82,7 @@ def label_images(job: Job) -> AbstractContextManager[Write]:
 
 @contextmanager
 def uncertainty_images(job: Job) -> Iterator[Write]:
-    """`--uncertainty`: a grey PNG for each image or frame."""
+    """Write each image's or frame's uncertainty as a grey PNG, for `--uncertainty`."""
     folder = job.out / UNCERTAINTY_IMAGES
     yield lambda result: Image.fromarray(result.uncertainty).save(_file_for(result, folder, ".png"))
 

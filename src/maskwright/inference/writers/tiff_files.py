@@ -18,7 +18,8 @@ _TILE = 512
 
 @contextmanager
 def tiff_stack(path: Path, first: Result) -> Iterator[Callable[[NDArray[Any]], None]]:
-    """Takes (height, width) or RGB frames, and writes them with the axes of `first`'s stack.
+    """Yield a function that takes grey or RGB frames, and write them as one TIFF with the axes of
+    `first`'s stack.
 
     Frames wait in a temporary file, since their number and the type that holds them all go first.
     """
@@ -65,7 +66,7 @@ def tiff_stack(path: Path, first: Result) -> Iterator[Callable[[NDArray[Any]], N
 
 
 def write_tiled(path: Path, label_map: Any, ids: NDArray[Any]) -> None:
-    """`ids[label_map]`, which is read and written a tile at a time."""
+    """Write a huge label map as a tiled TIFF of class ids, a tile at a time."""
     height, width = label_map.shape
     bands = (label_map[y : y + _TILE, 0:width] for y in range(0, height, _TILE))
     tiles = (ids[band[:, x : x + _TILE]] for band in bands for x in range(0, width, _TILE))
@@ -82,7 +83,8 @@ def write_tiled(path: Path, label_map: Any, ids: NDArray[Any]) -> None:
 
 
 def write_plane(path: Path, pixels: NDArray[Any]) -> None:
-    """One (height, width, channels) frame of a stack, with its values and all its channels."""
+    """Write one (height, width, channels) plane as a TIFF, with its own values and all its
+    channels."""
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         _write(path, pixels, photometric="rgb")
     else:

@@ -13,7 +13,8 @@ _DUMP = "Give the config.yaml that training wrote beside the weights, or the tex
 
 
 def read_config(path: Path | None) -> Settings:
-    """The settings by their dotted keys, such as MODEL.RPN.NMS_THRESH."""
+    """Read detectron2's config and its bases, as settings with dotted keys such as
+    MODEL.RPN.NMS_THRESH."""
     values: dict[str, Any] = {}
     file = path
     for _ in range(_MOST_BASES):

@@ -9,7 +9,8 @@ from maskwright.models.architecture import Toolkit
 
 
 class Resizing(ShorterSideResizing):
-    """torchvision's rule for the size, but with halves rounded up and Pillow's resampling."""
+    """detectron2's resizing: torchvision's rule for the size, but with halves rounded up and
+    Pillow's filter."""
 
     rounding, antialias, is_kept_in_fine_tuning = 0.5, True, True
 
@@ -25,7 +26,8 @@ class _RCNN(ImportedRCNN):
 
 @dataclass(frozen=True, kw_only=True)
 class Conventions(Toolkit):
-    """detectron2's conventions. The fields are named as in its config."""
+    """The settings in which a detectron2 model differs from ours. The fields are named as in its
+    config."""
 
     name: str = "detectron2"
     stride_in_1x1: bool

@@ -63,7 +63,7 @@ _Sampling = Annotated[int, Meta(ge=0, le=16)]
 def convert(
     tensors: State, path: Path, config: Path | None, classes: Sequence[str] | None
 ) -> tuple[ModelCard, Network]:
-    """The model that predicts what detectron2's `DefaultPredictor` does with these tensors."""
+    """Convert detectron2's tensors into a model that predicts what its `DefaultPredictor` does."""
     state = without_prefix(tensors, _SCORES, ("backbone", "proposal_generator", "roi_heads"), path)
     _require_supported(state, path)
     settings = read_config(config)
@@ -107,7 +107,8 @@ def _require_supported(state: State, path: Path) -> None:
 
 
 def _input(settings: Settings, channels: int) -> tuple[Preprocessing, list[float], bool]:
-    """The preprocessing; and for `Layers`, the gain on each of their channels, and their order."""
+    """Read the input settings. Returns the preprocessing, the gain on each input channel, and
+    whether they are BGR."""
     mean = settings.get("MODEL.PIXEL_MEAN", [103.53, 116.28, 123.675], list[Number])
     std = settings.get("MODEL.PIXEL_STD", [1.0, 1.0, 1.0], Amounts)
     if not len(mean) == len(std) == channels:
@@ -155,7 +156,8 @@ def _conventions(state: State, settings: Settings) -> Conventions:
 
 
 def _anchors(settings: Settings, per_cell: int) -> tuple[list[list[float]], list[float]]:
-    """The sizes for each of the five levels, and the ratios."""
+    """Read the anchor sizes of the five levels and their ratios, and check them against the
+    weights."""
     key = "MODEL.ANCHOR_GENERATOR"
     sizes = settings.get(f"{key}.SIZES", [[32], [64], [128], [256], [512]], list[Amounts])
     ratios = settings.get(f"{key}.ASPECT_RATIOS", [[0.5, 1.0, 2.0]], list[Amounts])

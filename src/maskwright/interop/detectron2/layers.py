@@ -76,7 +76,8 @@ class Layers(Converter):
 
     def _rpn(self, ratios: int, weights: Tensor) -> int:
         def by_ratio(outputs: Tensor, each: int) -> Tensor:
-            """Their anchors go size by size, and ours ratio by ratio."""
+            """Reorder a layer's outputs from their anchors' order, size by size, to ours, ratio by
+            ratio."""
             return outputs.unflatten(0, (-1, ratios, each)).transpose(0, 1).flatten(0, 2)
 
         *earlier, last = self._run(f"{RPN}.conv.conv", 0) or [self.take(f"{RPN}.conv")]

@@ -61,7 +61,8 @@ class _ExactRPN(_RPN):
 
 
 class _CropAndResize(AlignPooler):
-    """TensorFlow's pooling, whose first and last samples lie on a region's edges."""
+    """Pools regions as TensorFlow's `crop_and_resize` does: the first and last samples lie on the
+    edges."""
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
         levels, cells = self.in_cells(maps, rois)
@@ -71,14 +72,17 @@ class _CropAndResize(AlignPooler):
         return ops.pyramid_roi_align(maps, grown, levels, self.size, [1.0] * len(maps), 1, True)
 
     def in_cells(self, maps: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
-        """Each region's level, and its corners in the cells of that level."""
+        """Assign each region to a level, and convert its corners to that level's cells."""
         levels = self.levels(rois)
         return levels, rois[:, 1:] * constant(self.scales, rois)[levels, None]
 
 
 class _ExactCropAndResize(_CropAndResize):
     def in_cells(self, maps: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
-        """A map's outer cells lie on the canvas's outer pixels, whatever its stride."""
+        """Assign each region to a level, and convert its corners to cells as matterport does.
+
+        A map's outer cells lie on the canvas's outer pixels, whatever its stride.
+        """
         grids = boxes.bounds_of([(m.shape[3], m.shape[2]) for m in maps], rois)[:, 2:].repeat(1, 2)
         canvas = grids[0] / self.scales[0]
         shares = (rois[:, 1:] - 0.5) / (canvas - 1)
@@ -90,7 +94,8 @@ class _ExactRoIHeads(RoIHeads):
     def candidates(
         self, maps: Sequence[Tensor], proposals: Tensor, bounds: Tensor, min_score: float
     ) -> tuple[Detections, Tensor]:
-        """A proposal yields only its likeliest class, and nothing if that is the background."""
+        """Score and regress the proposals, keeping only each one's likeliest class unless that is
+        the background."""
         logits, deltas = self.head_outputs(maps, boxes.as_rois(proposals[None]))
         scores = logits.softmax(1)[:, 1:]
         passed = (scores >= min_score) & (logits >= logits.amax(1, keepdim=True))[:, 1:]
@@ -148,7 +153,8 @@ class _RCNN(ImportedRCNN):
 
 @dataclass(frozen=True, kw_only=True)
 class Conventions(Toolkit):
-    """matterport's conventions."""
+    """The settings in which a matterport model differs from ours: its anchor stride and its
+    padding."""
 
     name: str = "matterport"
     anchor_stride: int

@@ -31,7 +31,8 @@ _SETTING = re.compile(r"^[ \t]*([A-Z][A-Z_]+)[ \t=]+((?:[^[\n#]|\[[^]]*\])*)", r
 
 
 def read_weights(path: Path) -> State:
-    """Every tensor as "layer.part", in PyTorch's layout and with its names for the parts.
+    """Read a Keras .h5 file's tensors as "layer.part", in PyTorch's layout and with its names for
+    the parts.
 
     However deep a whole-model save or a wrapper for several GPUs has nested a layer, it is the
     outermost group with one of matterport's names.
@@ -69,7 +70,10 @@ def _key(name: str) -> str:
 
 
 def read_config(path: Path | None) -> Settings:
-    """Lines of a key and a value. Others are skipped, so a whole log serves, or a config class."""
+    """Read matterport's settings from the lines of a file that have a key and a value.
+
+    Other lines are skipped, so a whole log serves, or a config class.
+    """
     if path is None:
         return Settings({}, None)
     try:
@@ -92,7 +96,7 @@ def read_config(path: Path | None) -> Settings:
 
 
 class _Printed(Settings):
-    """Settings from a log, which may print both training's config and detection's."""
+    """Settings read from a log. A key that the log gives two different values is refused."""
 
     def __init__(self, values: dict[str, str], file: Path, every: dict[str, set[str]]) -> None:
         super().__init__(values, file)

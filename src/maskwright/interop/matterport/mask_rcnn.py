@@ -31,7 +31,7 @@ _STD_DEV = [0.1, 0.1, 0.2, 0.2]
 def convert(
     path: Path, config: Path | None, classes: Sequence[str] | None
 ) -> tuple[ModelCard, Network]:
-    """The model that detects what matterport's code does with these weights and this config."""
+    """Convert matterport's weights and config into a model that detects what the original does."""
     settings, state = read_config(config), read_weights(path)
     if "mrcnn_class_logits.weight" not in state:
         raise MaskwrightError(f"{path} holds Keras weights, but no Mask R-CNN's heads. {READS}")

@@ -13,8 +13,11 @@ _TRUNCATION_SLACK = 1e-5
 
 
 class Resizing(ShorterSideResizing):
-    """Enlarges by `scale`, or more to reach `shorter_side`, within `image_size`. It reads black
-    beyond the border, and rounds values down."""
+    """matterport's resizing: it enlarges by `scale`, or more to reach `shorter_side`, within
+    `image_size`.
+
+    It reads black beyond the border, and rounds values down.
+    """
 
     is_kept_in_fine_tuning = True
 

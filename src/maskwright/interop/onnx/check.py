@@ -28,7 +28,8 @@ _SAME_BRIGHTNESS = 2.5 / 255
 
 
 class Comparison:
-    """A graph and its model, side by side. Images have the model's channels already picked."""
+    """Compares an ONNX graph's results with its model's. Images have the model's channels already
+    picked."""
 
     def __init__(
         self, graph: ModelProto, card: ModelCard, network: Network, limits: GraphLimits | None
@@ -37,11 +38,13 @@ class Comparison:
         self.open(lowest_score(card))
 
     def label_maps(self, images: Sequence[Pixels], blank: Pixels) -> list[tuple[int, int]]:
-        """For each image and then the blank one: how many pixels are alike, and of how many."""
+        """Compare the label maps of each image and of the blank one, as counts of equal pixels and
+        of all."""
         return [self.pixels_alike(image) for image in (*images, blank)]
 
     def instances(self, images: Sequence[Pixels], blank: Pixels) -> list[tuple[int, int]]:
-        """The same for objects."""
+        """Compare the objects of each image and of the blank one, as counts of matching objects and
+        of all."""
         on_blank, counts = self.best_scores_alike(blank), [*map(self.objects_alike, images)]
         if min(total for _, total in counts) < _ENOUGH_OBJECTS:
             self.open(0)  # two empty results prove nothing, so the unlikeliest are let in too
@@ -49,7 +52,7 @@ class Comparison:
         return [*counts, on_blank]
 
     def open(self, min_score: float) -> None:
-        """Start both afresh, with another lowest score."""
+        """Start a new ONNX Runtime session, in which objects below this score are left out."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors are raised, and need no second telling
         options.intra_op_num_threads = torch.get_num_threads()
@@ -82,7 +85,10 @@ class Comparison:
         return min(alike, count), max(len(expected.boxes), count)
 
     def best_scores_alike(self, image: Pixels) -> tuple[int, int]:
-        """For a blank image, where all places tie and each runtime may keep others."""
+        """Compare only the two highest scores, as (1, 1) if they agree and else (0, 1).
+
+        That suits a blank image, where all places tie and each runtime may keep others.
+        """
         found = self._exported(image)
         expected = self._detected(image, found[NETWORK_INPUT])[0].scores.numpy()
         gap = found["scores"].max(initial=self.min_score) - expected.max(initial=self.min_score)
@@ -100,7 +106,8 @@ class Comparison:
     def _detected(
         self, image: Pixels, graph_input: NDArray[np.float32]
     ) -> tuple[Detections, NDArray[np.float64]]:
-        """The model's objects in the image's pixels, and how far each coordinate may be off."""
+        """Run the model, and return its objects in the image's pixels and the tolerance for each
+        coordinate."""
         steps, size = self.card.preprocessing, image.shape[1::-1]
         pixels = steps.network_input(image, steps.scaled(size))
         theirs = np.ascontiguousarray(np.moveaxis(graph_input[0], 0, -1))

@@ -9,8 +9,11 @@ _WIDTH, _HEIGHT, _SHAPES = 256, 300, 40
 
 
 def drawn_scene(channels: int) -> NDArray[np.float32]:
-    """Shaded ellipses of many sizes, from 0 to 1, always the same. As in a photograph, there is
-    texture at every scale: on a flat patch, places would tie and rounding would choose."""
+    """Draw a fixed test image of shaded ellipses of many sizes, with values from 0 to 1.
+
+    As in a photograph, there is texture at every scale: on a flat patch, places would tie and
+    rounding would choose.
+    """
     random = np.random.default_rng(0)
 
     def texture(cells: int) -> NDArray[np.float32]:

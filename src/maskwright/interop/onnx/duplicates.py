@@ -21,7 +21,8 @@ _GRID, _ROUNDS = 28, 12
 
 
 def best_without_duplicates(found: Detections, card: ModelCard, most: int) -> Detections:
-    """At most so many of the detections, which are best first, with each object only once."""
+    """Remove duplicates from detections that are sorted by score, and keep the best `most` of the
+    rest."""
     if (limits := card.overlap_limits()) is None:
         return found
     classes = range(len(card.classes))
@@ -67,7 +68,10 @@ def _with_spare_row(column: Tensor) -> Tensor:
 
 
 def _is_surer(scores: Tensor, boxes: Tensor) -> Tensor:
-    """(N, N). Each runtime sorts equal scores in its own way, so their boxes decide among those."""
+    """For every pair of detections, whether the first outranks the second, as (N, N).
+
+    Each runtime sorts equal scores in its own way, so their boxes decide among those.
+    """
     scores, corners = _with_spare_row(scores), boxes.sum(1)
     wins_tie = (scores[:, None] == scores) & (corners[:, None] < corners)
     return (scores[:, None] > scores) | wins_tie

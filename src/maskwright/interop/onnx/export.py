@@ -98,7 +98,10 @@ def _compare(both: Comparison, pixels: Pixels, name: str) -> None:
 
 @contextmanager
 def _blaming_the_backbone(card: ModelCard) -> Iterator[None]:
-    """Our own layers are known to export. Of timm's, some can't, and some freeze the size."""
+    """Turn any failure of an export into a refusal that names the backbone.
+
+    Our own layers are known to export. Of timm's, some can't, and some freeze the size.
+    """
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors share no narrower base
@@ -111,7 +114,8 @@ def _blaming_the_backbone(card: ModelCard) -> Iterator[None]:
 
 
 def _own_image(card: ModelCard, path: Path) -> Pixels:
-    """As much of it as the model is known to have the memory for."""
+    """Read the user's image for the check, cropped to one tile unless the model resizes it
+    whole."""
     pixels, steps = read_image(path, card.reading.get("channels")), card.preprocessing
     steps.require_channels(pixels, str(path))
     side = None if steps.image_size else math.ceil(card.tile / steps.scale)
@@ -119,7 +123,7 @@ def _own_image(card: ModelCard, path: Path) -> Pixels:
 
 
 def _drawn_image(card: ModelCard) -> Pixels:
-    """A run keeps none of its images, so this one takes their pixel type and range."""
+    """Draw a scene for the check, in the pixel type and range of the training images."""
     steps = card.preprocessing
     pixel_type = np.dtype(
         "uint8" if "uint8" in steps.ranges else min(steps.ranges, default="uint8")

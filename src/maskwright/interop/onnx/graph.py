@@ -64,7 +64,8 @@ def lowest_score(card: ModelCard) -> float:
 
 
 def serialised(model: onnx.ModelProto, score: float, *, for_check: bool = False) -> bytes:
-    """The graph's file, in which a detector leaves out the objects below this score."""
+    """Serialise the graph, with `score` as the threshold below which a detector leaves objects
+    out."""
     for constant in model.graph.initializer:
         if constant.name == _LOWEST_SCORE:
             constant.CopyFrom(onnx.numpy_helper.from_array(np.array(score, "f"), _LOWEST_SCORE))
@@ -106,7 +107,8 @@ class _EndToEnd(nn.Module):
         return (_label_map(found, original, scaled / canvas),)
 
     def _network_input(self, pixels: Tensor, size: Tensor) -> Tensor:
-        """`Preprocessing.network_input`, as (1, channels, height, width)."""
+        """Resize and normalise the pixels to (1, channels, height, width), as
+        `Preprocessing.network_input` does."""
         steps, planes = self.steps, pixels.permute(2, 0, 1)[None]
         if picked := self.card.reading.get("channels"):
             planes = planes[:, picked]
@@ -158,7 +160,8 @@ class _EndToEnd(nn.Module):
 
 
 def _scaled(steps: Preprocessing, original: Tensor) -> Tensor:
-    """`Preprocessing.scaled`, which only double precision rounds alike.
+    """Compute the scaled image's size inside the graph, in double precision, as
+    `Preprocessing.scaled` does.
 
     The exporter keeps that precision for vectors, but not for single numbers.
     """
@@ -195,7 +198,7 @@ def _output_shapes(card: ModelCard, limits: GraphLimits | None) -> dict[str, lis
 def _declare(
     graph: onnx.GraphProto, pixel_type: np.dtype[Any], outputs: dict[str, list[int | str]]
 ) -> None:
-    """Leave one input, in a type that the exporter may not know, and state the outputs' shapes."""
+    """Give the graph one input, `image`, of this pixel type, and state its outputs' shapes."""
     describe = onnx.helper.make_tensor_value_info
     if "scores" in outputs:
         graph.initializer.add(name=_LOWEST_SCORE)

@@ -8,7 +8,7 @@ from maskwright.models.model_file import ModelCard
 
 
 def at_scale(card: ModelCard, scale: float) -> ModelCard:
-    """The card of a model that takes all objects to be `scale` times as large as in training."""
+    """Return the card with one fixed scaling, for objects `scale` times as large as in training."""
     steps = card.preprocessing
     factor = steps.scale
     if steps.image_size:
@@ -23,7 +23,8 @@ def at_scale(card: ModelCard, scale: float) -> ModelCard:
 
 
 def assumptions(card: ModelCard) -> dict[str, Any]:
-    """Metadata: `notes` for a person, and `pixel_size_m` if the graph takes one pixel size."""
+    """Describe what the graph assumes of its images: `notes` for a person, and `pixel_size_m` if it
+    takes one pixel size."""
     steps, facts = card.preprocessing, dict[str, Any]()
     if card.is_imported:
         scale = "The graph resizes each image as the original toolkit does."

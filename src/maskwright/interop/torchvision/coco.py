@@ -24,7 +24,7 @@ _WEIGHTS = {
 
 
 def coco_model(model_name: str) -> Path:
-    """The model's file in maskwright's cache. It is downloaded and imported the first time."""
+    """Return the cached file of the COCO model, which is downloaded and imported the first time."""
     if model_name not in _WEIGHTS:
         raise MaskwrightError(
             f"There are no COCO weights for {model_name}, only for {' and '.join(_WEIGHTS)}. "

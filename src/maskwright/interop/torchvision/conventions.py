@@ -15,8 +15,11 @@ from maskwright.models.network import Detections
 
 
 class _Anchors(Anchors):
-    """Anchors of whole half sides, which lie canvas // cells apart: on a map of odd size, that is
-    less than its stride."""
+    """torchvision's anchors: half sides are rounded to whole pixels, and they lie canvas // cells
+    apart.
+
+    On a map of odd size, that is less than its stride.
+    """
 
     def adjust(self) -> None:
         self.sides = (self.sides / 2).round() * 2
@@ -30,7 +33,8 @@ class _RPN(RegionProposalNetwork):
 
 class _Detections(Detections):
     def masks_to_paste(self, boxes: Tensor) -> tuple[Tensor | None, Tensor]:
-        """Each mask gets a border of one cell, whose corners go to whole pixels."""
+        """Return the masks and their boxes as torchvision pastes them: padded by one cell, with
+        corners on whole pixels."""
         masks, _ = super().masks_to_paste(boxes)
         if masks is None:
             return None, boxes
@@ -52,7 +56,7 @@ class _RCNN(ImportedRCNN):
 
 @dataclass(frozen=True, kw_only=True)
 class Conventions(Toolkit):
-    """torchvision's conventions."""
+    """The settings in which a torchvision model differs from ours."""
 
     name: str = "torchvision"
     sampling_ratio: int = 2

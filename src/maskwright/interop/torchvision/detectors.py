@@ -28,7 +28,8 @@ def convert(
     sizes: tuple[int, int] = SIZES,
     norm_eps: float | None = None,
 ) -> tuple[ModelCard, Network]:
-    """The model that predicts what torchvision does with these tensors, read from `path`.
+    """Convert torchvision's tensors, read from `path`, into a model that predicts what torchvision
+    does.
 
     `sizes` are its `min_size` and `max_size`.
     """

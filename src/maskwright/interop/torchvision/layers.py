@@ -77,7 +77,7 @@ class Layers(Converter):
         ]
 
     def _folded(self, block: str) -> Layer:
-        """In v2 a batch norm follows each convolution."""
+        """Take a block's convolution, with the batch norm that follows it in v2 folded in."""
         return self.folded(f"{block}.0", f"{block}.1")
 
 

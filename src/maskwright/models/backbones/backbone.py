@@ -26,7 +26,7 @@ _IDENTITY_NOISE = 0.2
 
 
 class Backbone(nn.Module):
-    """Images to a list of maps, finest first, with `channels` and `strides`.
+    """A feature extractor: it turns images into maps with `channels` and `strides`, finest first.
 
     A transformer whose patches are no power of two, such as DINOv2's 14 pixels, is shown the image
     resized so that a patch covers the nearest one.
@@ -82,8 +82,11 @@ class Backbone(nn.Module):
         return maps
 
     def parameters_up_to(self, part: Freeze) -> Iterator[nn.Parameter]:
-        """The stem is whatever works at stride 2, stage 1 at stride 4, and so on. Of a patch-14
-        transformer, the stem is the embeddings, and a stage a quarter of the blocks."""
+        """Yield the parameters that `--freeze part` keeps fixed.
+
+        The stem is whatever works at stride 2, stage 1 at stride 4, and so on. Of a patch-14
+        transformer, the stem is the embeddings, and a stage a quarter of the blocks.
+        """
         if self._odd_patch:
             stages, blocks = _FROZEN_STAGES.get(part, 5), self.stages()
             later = nn.ModuleList(blocks[len(blocks) * (stages - 1) // 4 :]) if stages else self
@@ -96,14 +99,14 @@ class Backbone(nn.Module):
                 yield from module.parameters(recurse=False)
 
     def stages(self) -> list[nn.Module]:
-        """The parts that are made of several layers."""
+        """List the backbone's stages, or a transformer's blocks."""
         if hasattr(getattr(self.body, "model", None), "blocks"):  # timm wraps a transformer whole
             return list(self.body.model.get_submodule("blocks").children())
         return [part for part in self.body.children() if len(list(part.parameters())) > 2]
 
     def _by_stage(self) -> Iterator[tuple[int, str, nn.Module]]:
-        """Every module, in order, with the position of the first map at stride 2 or more that
-        depends on it."""
+        """Yield every module in order, with its name and the number of the stage that it belongs
+        to."""
         info = self.body.feature_info
         ends = [
             f"{name.replace('.', '_')}_"
@@ -135,6 +138,7 @@ class Backbone(nn.Module):
 
 
 def require_known(name: str) -> None:
+    """Refuse a backbone's name that is neither timm's nor PVANet's, and suggest near ones."""
     known = [*timm.list_models(include_tags="." in name), pvanet.NAME]
     if name not in known:
         close = difflib.get_close_matches(name, known, 3)
@@ -144,8 +148,10 @@ def require_known(name: str) -> None:
 
 @torch.no_grad()
 def _start_near_identity(vgg: nn.Module) -> None:
-    """With no shortcuts, thirteen random layers hardly pass a signal or a gradient. So each but
-    the first hands its input on, and the network learns as a shallow one would."""
+    """Initialise a VGG's convolutions, but for the first, close to the identity.
+
+    With no shortcuts, thirteen random layers hardly pass a signal or a gradient.
+    """
     for layer in [m for m in vgg.modules() if isinstance(m, nn.Conv2d)][1:]:
         passing = layer.weight[: layer.in_channels]
         passing.mul_(_IDENTITY_NOISE).add_(nn.init.dirac_(torch.empty_like(passing)))
@@ -161,6 +167,7 @@ class _SkipInit(torch.overrides.TorchFunctionMode):
 
 
 def _feature_extractor(config: BackboneConfig, pretrained: State | None) -> Any:
+    """Build the timm model or PVANet, cut off at the config's coarsest stride."""
     if config.name == pvanet.NAME:
         return pvanet.PVANet(config.channels, config.max_stride, config.hyper_feature)
     name = timm.models.split_model_name_tag(config.name)[0]

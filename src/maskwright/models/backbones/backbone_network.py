@@ -40,7 +40,10 @@ class BackboneNetwork(Network):
         return self.backbone(images)
 
     def pyramid(self, images: Tensor, encoded: Tensor | None = None) -> list[Tensor]:
-        """The neck's maps, finest first. `encoded` is DINOv2's output, if that is known already."""
+        """Run the backbone and the neck, and return the neck's maps, finest first.
+
+        `encoded` is DINOv2's output, if that is known already.
+        """
         if self.dinov2:
             encoded = self.dinov2_head(self.dinov2(images) if encoded is None else encoded)
         return self.neck(self.backbone(images), *images.shape[2:], encoded)

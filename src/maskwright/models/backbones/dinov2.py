@@ -35,12 +35,13 @@ _RENAMED = {
 
 
 def dinov2_file(width: int, cure: str = "") -> Path:
-    """The published weights' file. Raises DownloadError if it is neither cached nor in reach."""
+    """Return the file of DINOv2's published weights, downloading it if need be, or raise
+    DownloadError."""
     return hub_weights(REPOSITORIES[width], "DINOv2 weights", "Apache-2.0", cure)
 
 
 def dinov2_state(width: int, cure: str = "") -> State:
-    """The published weights, in timm's layout."""
+    """Load DINOv2's published weights, in timm's layout."""
     return in_timm_layout(load_file(dinov2_file(width, cure)))
 
 
@@ -59,7 +60,7 @@ def in_timm_layout(published: State) -> State:
 
 
 class FrozenDinov2(nn.Module):
-    """(B, 3, H, W) images to (B, `channels`, h, w) features, which no gradient passes through."""
+    """A frozen DINOv2 encoder, from (B, 3, H, W) images to (B, `channels`, h, w) features."""
 
     def __init__(self, config: Dinov2Config) -> None:
         super().__init__()
@@ -108,7 +109,7 @@ class FrozenDinov2(nn.Module):
 
 
 def _through(block: Any, tokens: Tensor) -> Tensor:
-    """What timm's block computes, with our attention."""
+    """Run tokens through one of timm's transformer blocks, but with our faster attention."""
     parts = block.attn.qkv(block.norm1(tokens))
     parts = parts.reshape(tokens.shape[0], -1, 3, block.attn.num_heads, _HEAD_WIDTH)
     mixed = attention(*parts.permute(2, 0, 3, 1, 4).unbind()).transpose(1, 2).flatten(2)

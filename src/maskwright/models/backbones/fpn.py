@@ -14,7 +14,8 @@ _EXTRA_STRIDE = 16
 
 
 class Neck(nn.Module):
-    """A feature pyramid; or, with one stride and no pyramid, at most a 1x1 convolution."""
+    """A feature pyramid network; or, without a pyramid, one map through at most a 1x1
+    convolution."""
 
     def __init__(self, config: NeckConfig, backbone: Backbone) -> None:
         super().__init__()
@@ -55,7 +56,7 @@ class Neck(nn.Module):
 
 
 def _nearest(strides: Sequence[int], wanted: int) -> int:
-    """The position of the closest stride; of several, the deepest."""
+    """Find the position of the stride closest to `wanted`. Of equals, the deepest wins."""
     return min(reversed(range(len(strides))), key=lambda i: abs(math.log(strides[i] / wanted)))
 
 

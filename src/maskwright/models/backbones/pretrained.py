@@ -19,7 +19,7 @@ _CURE = (
 
 
 def pretrained_state(backbone: str, source: str) -> State:
-    """The timm classifier's weights: "imagenet", or a file."""
+    """Load a timm classifier's weights from `source`: "imagenet", or a file's path."""
     require_known(backbone)
     if source == "imagenet" and backbone.partition(".")[0] == dinov2.TIMM_NAME:
         return dinov2.dinov2_state(384, _CURE)
@@ -32,7 +32,7 @@ def pretrained_state(backbone: str, source: str) -> State:
 
 
 def imagenet_file(backbone: str) -> Path:
-    """From the local cache, else from the Hugging Face hub."""
+    """Return the file of a backbone's ImageNet weights, downloading it if it isn't cached."""
     published = timm.get_pretrained_cfg(backbone) or timm.models.PretrainedCfg()
     if not (repository := published.hf_hub_id):
         raise MaskwrightError(f"timm has no ImageNet weights for {backbone} on the hub. {_CURE}")
@@ -49,7 +49,10 @@ def input_statistics(backbone: str, channels: int) -> tuple[list[float], list[fl
 
 
 def _weights_of(backbone: str, tensors: State) -> State:
-    """Without the prefix of a checkpoint or wrapper. As in timm, EMA weights are preferred."""
+    """Pick a backbone's tensors out of a checkpoint, strip their prefix, and check their shapes.
+
+    As in timm, EMA weights are preferred.
+    """
     with torch.device("meta"):
         expected = timm.create_model(backbone, num_classes=0).state_dict()
     first = next(iter(expected))

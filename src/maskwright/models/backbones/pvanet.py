@@ -18,7 +18,8 @@ _HYPER_CHANNELS = 512
 
 
 class PVANet(nn.Module):
-    """(B, C, H, W) images to maps at strides 2, 4, 8 and so on, as timm's feature extractors do.
+    """The PVANet backbone. It turns images into maps at strides 2, 4, 8 and so on, as timm's models
+    do.
 
     Args:
         max_stride: the stages that are coarser are left out.
@@ -75,7 +76,7 @@ class PVANet(nn.Module):
 
 
 class _WithNegation(nn.Module):
-    """(B, C, H, W) to (B, 2C, H, W): each channel, and then each one negated."""
+    """Concatenates a map with its own negation, which doubles its channels."""
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([features, -features], 1)
@@ -108,7 +109,7 @@ class _Residual(nn.Module):
 
 
 def _crelu(inputs: int, width: int, size: int, stride: int = 1) -> nn.Sequential:
-    """C.ReLU: a convolution and its negation, each half with a scale and shift of its own."""
+    """Build a C.ReLU layer: a convolution joined with its negation, then batch norm and ReLU."""
     return nn.Sequential(
         _convolution(inputs, width, size, stride), _WithNegation(), *_activation(2 * width)
     )
@@ -125,7 +126,10 @@ def _crelu_block(
 def _inception_block(
     inputs: int, paths: Sequence[Sequence[int]], outputs: int, pooled: int = 0
 ) -> _Residual:
-    """`paths` has the widths along each branch. With a `pooled` branch, the block has stride 2."""
+    """Build a residual inception block.
+
+    `paths` has the widths along each branch. With a `pooled` branch, the block has stride 2.
+    """
     stride = 2 if pooled else 1
     branches = [_layers(inputs, widths, stride) for widths in paths]
     if pooled:
@@ -135,7 +139,7 @@ def _inception_block(
 
 
 def _layers(inputs: int, widths: Sequence[int], stride: int = 1) -> nn.Sequential:
-    """A 1x1 convolution with the stride, and then 3x3 ones, each with batch norm and ReLU."""
+    """Build a strided 1x1 convolution followed by 3x3 ones, each with batch norm and ReLU."""
     layers = nn.Sequential(_convolution(inputs, widths[0], 1, stride), *_activation(widths[0]))
     for before, width in pairwise(widths):
         layers.extend([_convolution(before, width, 3), *_activation(width)])

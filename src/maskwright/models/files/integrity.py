@@ -1,4 +1,4 @@
-"""Telling whether stored tensors are those that were written: a checksum, and tests for old files.
+"""Detecting damage in stored tensors: by a checksum or, in files without one, by their values.
 
 A network with damaged weights raises no error. It only finds nothing.
 """

@@ -31,7 +31,7 @@ _CONVENTIONS = {
 
 
 def from_format_1(tensors: dict[str, Tensor], facts: Facts) -> tuple[dict[str, Tensor], Facts]:
-    """A model's or a checkpoint's tensors and facts, as format 2 holds them."""
+    """Convert the tensors and facts of a model or checkpoint from format 1 to format 2."""
     facts = _renamed(facts)
     if plan := facts.get("plan"):
         plan["recipe"]["transpose"] = plan["recipe"]["vflip"]
@@ -43,12 +43,14 @@ def from_format_1(tensors: dict[str, Tensor], facts: Facts) -> tuple[dict[str, T
 
 
 def _renamed(value: Any) -> Any:
+    """Rename the keys of nested facts, leaving the user's own options as they are."""
     if not isinstance(value, dict):
         return value
     return {_KEYS.get(k, k): part if k in _OPTIONS else _renamed(part) for k, part in value.items()}
 
 
 def _migrate_card(card: Facts) -> None:
+    """Move a card's fields to their places in format 2, in place."""
     shape = card["architecture"] = {k: v for k, v in card["architecture"].items() if v is not None}
     if decoder := shape.pop("decoder", None):
         shape["decoder_width"] = decoder["width"]
@@ -71,7 +73,7 @@ def _migrate_card(card: Facts) -> None:
 
 
 def _toolkit(shape: Facts, flags: Facts) -> Facts | None:
-    """The toolkit that these conventions are of, with its settings."""
+    """Work out from format 1's flags which toolkit a model was imported from, and its settings."""
     if flags.get("whole_anchors"):
         return {"name": "torchvision", "sampling_ratio": flags["sampling_ratio"]}
     if flags.get("inset_anchors"):

@@ -35,7 +35,7 @@ def refuse_tensorflow(path: Path) -> None:
 
 
 def read_tensors(path: Path) -> State:
-    """Every tensor, by its keys in the nested dictionaries, joined with dots."""
+    """Read every tensor in a file of weights. Nested keys are joined with dots."""
     refuse_tensorflow(path)
     if not path.is_file():
         raise MaskwrightError(f"There is no file {path}. Give a .pth, .pt or .safetensors file.")

@@ -24,7 +24,8 @@ _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 
 def unpickled(path: Path) -> Any:
-    """Nested containers of tensors and `Pickled` ones."""
+    """Load a pickle of weights without running its code, as containers of tensors and
+    `Pickled`s."""
     if zipfile.is_zipfile(path):
         stand_ins: list[Any] = [(_Skipped, name) for name in _BYSTANDERS]
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
@@ -50,7 +51,7 @@ class _Skipped:
 
 
 class _Unpickler(pickle.Unpickler):
-    """Unpickler that builds plain containers and the `parts`, no more."""
+    """An unpickler that builds only plain containers and the allowed `parts`."""
 
     def __init__(self, file: IO[bytes], parts: dict[str, Any]) -> None:
         super().__init__(file, encoding="latin1")
@@ -68,7 +69,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Array(Pickled):
-    """A NumPy array."""
+    """Stand-in for a pickled NumPy array, which rebuilds it as a tensor."""
 
     _values: Tensor | None = None
 
@@ -107,7 +108,7 @@ class _Storage:
 
 
 class _View(Pickled):
-    """A tensor of the format before PyTorch 1.6."""
+    """Stand-in for a tensor pickled before PyTorch 1.6: a strided view of a `_Storage`."""
 
     def __init__(self, source: tuple[_Storage, int], offset: int, *layout: Any) -> None:
         self._storage, self._layout = source[0], (*layout[:2], source[1] + offset)
@@ -117,7 +118,7 @@ class _View(Pickled):
 
 
 def _legacy_checkpoint(file: IO[bytes]) -> Any:
-    """The format before PyTorch 1.6, which from 2.16 on it reads only by running the file's code.
+    """Read the rest of a checkpoint in the format before PyTorch 1.6, without running its code.
 
     After the magic number come four pickles: a version, the machine, the content, and its storages'
     keys. Then each storage is its length in eight bytes, and its values.

@@ -15,7 +15,8 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def working_type(device: torch.device) -> torch.dtype:
-    """bfloat16 if it is native, and float32 otherwise. An export stays in float32."""
+    """Choose the type to compute in: bfloat16 if it is native, else float32. An export uses
+    float32."""
     is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined]
     return torch.bfloat16 if has_bfloat16(device) and not is_traced else torch.float32
 

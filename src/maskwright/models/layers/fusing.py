@@ -16,7 +16,7 @@ from maskwright.ops.dense import Geometry, fused_conv2d, grouped_conv2d, linear,
 
 
 class FusedConv2d(nn.Conv2d):
-    """Convolution, then perhaps a neighbour's frozen norm, a shortcut and ReLU."""
+    """A convolution that also applies the frozen batch norm, shortcut and ReLU that follow it."""
 
     norm: "AbsorbedNorm | None" = None
     relu = False
@@ -33,7 +33,7 @@ class FusedConv2d(nn.Conv2d):
 
 
 class GroupedConv2d(nn.Conv2d):
-    """Convolution in groups, which is not fused."""
+    """A grouped convolution that runs through our own routine, with nothing fused into it."""
 
     def forward(self, input: Tensor) -> Tensor:
         geometry = Geometry(self.stride, self.padding, self.dilation)  # type: ignore[arg-type]
@@ -49,7 +49,8 @@ class AbsorbedNorm(FrozenBatchNorm2d):  # type: ignore[misc]
         return features
 
     def gain_and_shift(self) -> tuple[Tensor, Tensor]:
-        """Kept until the statistics change or move: on a GPU, these launches would add up."""
+        """Return the scale and bias that this norm amounts to, cached until its statistics
+        change."""
         versions = [(b.data_ptr(), b.is_inference() or b._version) for b in self.buffers()]
         state = versions, torch.is_inference_mode_enabled()
         if state != self._folded_from:
@@ -135,7 +136,10 @@ def _is_simple(pool: nn.MaxPool2d) -> bool:
 
 
 def _fuse_chain(chain: nn.Module, tapped: Collection[str]) -> None:
-    """Children that run one after another. The outputs of those that are tapped must not change."""
+    """Fuse each convolution of a sequential module with the norm and ReLU after it.
+
+    The outputs of the `tapped` layers must not change, so nothing is fused across them.
+    """
     run: list[nn.Module] = []
     for name, layer in reversed(chain._modules.items()):
         assert layer is not None
@@ -160,7 +164,8 @@ def _fuse_block(block: nn.Module) -> None:
 
 
 def _absorb(layers: Sequence[nn.Module]) -> None:
-    """If the first is a convolution, hand it the work of as many of the rest as it can do."""
+    """Fuse into the first layer, if it is a convolution, the frozen norm and ReLU that follow
+    it."""
     convolution, *rest = layers
     if not isinstance(convolution, FusedConv2d):
         return

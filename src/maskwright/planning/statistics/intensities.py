@@ -24,7 +24,10 @@ _FLAT = 0.01
 
 
 def intensity_ranges(dataset: Dataset, full: NDArray[np.bool_]) -> dict[str, list[list[float]]]:
-    """`Preprocessing.ranges`. Images that are not `full` of objects count only as a last resort."""
+    """Measure the values that count as black and as white, for each pixel type in a dataset.
+
+    Images that are not `full` of objects count only as a last resort.
+    """
     by_type = defaultdict(list)
     for index, name in enumerate(dataset.names):
         with contextlib.suppress(MaskwrightError):  # the loader names it when its turn comes
@@ -56,7 +59,11 @@ def _type_of(dataset: Dataset, index: int, name: str) -> str:
 def _shared_range(
     names: NDArray[np.str_], found: NDArray[np.float64], kind: str
 ) -> list[list[float]]:
-    """From each image's lowest and highest values, as (2, images, channels)."""
+    """Choose one range of values for all images of a pixel type, and warn of those that it doesn't
+    fit.
+
+    `found` has each image's lowest and highest values, as (2, images, channels).
+    """
     lows, highs = found
     spans = (highs - lows).max(1)
     usual = spans <= _OUTLYING * np.quantile(

@@ -15,7 +15,7 @@ def reference_pixel_size(
     object_labels: NDArray[np.int64],
     object_sides: NDArray[Any],
 ) -> list[float] | None:
-    """The width and height, in metres, of the pixel that all images are resampled to.
+    """Choose the pixel size that all images are resampled to, as width and height in metres.
 
     That is the median image's. There is none if most images state no pixel size, or if the objects
     are more alike in pixels than in real units: then the tags are wrong, or each picture was

@@ -51,7 +51,10 @@ def label_overlaps(dataset: Dataset) -> dict[Task, LabelOverlaps]:
 def planned_overlaps(
     labels: LabelOverlaps, classes: Sequence[str], task: Task, source: ModelCard | None
 ) -> list[list[float]]:
-    """Choose `ModelCard.overlaps`. Where the labels say too little, follow `--init`."""
+    """Choose how far predicted objects may overlap, for each pair of classes, from the labels.
+
+    Where the labels say too little, it follows the model of `--init`.
+    """
     has_masks = TASKS[task].has_masks
     defaults = OverlapLimits([], has_masks)
     limits = _inherited(source, classes) if source and source.task == task else {}
@@ -77,7 +80,8 @@ def planned_overlaps(
 
 
 def _inherited(source: ModelCard, classes: Sequence[str]) -> dict[tuple[int, int], Limit]:
-    """The source's limits between the classes that are kept, which are matched by name."""
+    """Take over the source model's overlap limits for the classes that are kept, matched by
+    name."""
     now = {old: classes.index(name) for old, name in enumerate(source.classes) if name in classes}
     return {
         (now[int(inner)], now[int(outer)]): Limit(cover, iou)
@@ -103,8 +107,7 @@ def _measured(dataset: Dataset, by_masks: bool) -> LabelOverlaps:
 
 
 def _sampled(dataset: Dataset, by_masks: bool) -> Iterator[tuple[Instances, tuple[int, int]]]:
-    """The learnt objects and the size of images in a fixed random order, until there are enough
-    of every class."""
+    """Yield images' objects and sizes in a fixed random order, until every class has enough."""
     wanted = max(_OBJECTS_SAMPLED // len(dataset.classes), _LEAST_SAMPLED_OF_A_CLASS)
     seen, presence = np.zeros(len(dataset.classes), np.int64), dataset.class_presence()
     for index in np.random.default_rng(0).permutation(len(dataset)).tolist():

@@ -35,7 +35,7 @@ _THUMBNAILS, _THUMBNAIL_SIDE = 12, 128
 
 @dataclass(frozen=True)
 class Patches:
-    """Sampled objects, a row each."""
+    """A sample of a dataset's objects, with the HOG features and the place of each."""
 
     labels: NDArray[np.int64]
     groups: NDArray[np.int64]
@@ -48,7 +48,8 @@ class Patches:
     """The middle squares of a few of the images, in their own pixel type."""
 
     def reflected(self, reflection: Reflection | None) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The flattened histograms and the places that the reflected images would give."""
+        """Return the flattened HOG features and the places that the objects have in reflected
+        images."""
         cells, places, bins = self.histograms, self.places, np.arange(_BINS)
         if reflection == "hflip":
             cells, places = cells[:, :, ::-1][..., -bins], places * [-1, 1]
@@ -60,7 +61,8 @@ class Patches:
 
 
 def sampled_patches(dataset: Dataset) -> Patches:
-    """Describe up to about 1,200 objects, or regions of label maps, with every class among them."""
+    """Sample up to about 1,200 objects or label-map regions from all classes, and compute their HOG
+    features."""
     rng, indices = np.random.default_rng(0), [*_chosen_images(dataset)]
     rows, thumbnails = list[tuple[Any, ...]](), list[NDArray[Any]]()
     for index in indices:
@@ -83,7 +85,8 @@ def sampled_patches(dataset: Dataset) -> Patches:
 
 
 def _chosen_images(dataset: Dataset) -> Iterator[int]:
-    """Images in a fixed random order, each time one of the class that has been seen least."""
+    """Yield the images to sample from: in a fixed random order, each time one of the least seen
+    class."""
     presence, order = dataset.class_presence(), np.random.default_rng(0).permutation(len(dataset))
     waiting = order[has_objects(dataset)[order]]
     seen, pixels = np.zeros(presence.shape[1], np.int64), 0
@@ -121,7 +124,7 @@ _BOXES = {"instances": _object_boxes, "label_map": _region_boxes}
 
 
 def _by_turns(labels: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.intp]:
-    """The rows in a random order in which the classes take turns."""
+    """Shuffle the rows so that the classes take turns."""
     shuffled = rng.permutation(len(labels))
     rows = shuffled[labels[shuffled].argsort(kind="stable")]
     turns = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
@@ -139,7 +142,7 @@ def _histogram(grey: Image.Image, box: NDArray[Any]) -> NDArray[np.float32]:
     down, across = np.gradient(np.asarray(patch, np.float32))
 
     def is_inside(start: int, end: int, length: int) -> NDArray[np.bool_]:
-        """False near and beyond the image's edge, which is no feature of the object."""
+        """Whether each place along one side of the patch lies well inside the image."""
         places = start + (np.arange(_SIDE) + 0.5) * (end - start) / _SIDE
         return np.minimum(places, length - places) > 2.5 * max((end - start) / _SIDE, 1)
 

@@ -41,7 +41,8 @@ class Symmetries:
     reason: str = "not measured"
 
     def allowed_by(self, augment: str | None) -> "Symmetries":
-        """Those that `--augment` leaves: `flip` only the horizontal flip, and `none` nothing."""
+        """Keep the reflections that `--augment` allows: for `flip` the horizontal flip, and for
+        `none` none."""
         if augment in (None, "full"):
             return self
         hflip = self.hflip and augment == "flip"
@@ -57,7 +58,7 @@ class Symmetries:
 def symmetries_of(
     patches: Patches, classes: Sequence[str], has_upright: Callable[[], bool]
 ) -> Symmetries:
-    """Decide each reflection.
+    """Decide which flips and turns suit a dataset, and which classes a reflection swaps.
 
     Args:
         has_upright: judges the whole images, which show an upright even where the objects vary too
@@ -101,7 +102,8 @@ def symmetries_of(
 
 
 def _named_sides(classes: Sequence[str]) -> tuple[_Pairs, set[int]]:
-    """The pairs of classes whose names differ only in left and right; and those that lack one."""
+    """Find the pairs of classes whose names differ only in left and right, and the sided names with
+    no partner."""
     split = (re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", n)) for n in classes)
     words = [tuple(word.lower() for word in each) for each in split]
     pairs, lone = set(), set()
@@ -115,7 +117,10 @@ def _named_sides(classes: Sequence[str]) -> tuple[_Pairs, set[int]]:
 
 
 def _swapping_pairs(patches: Patches, reflection: Reflection, named: _Pairs) -> _Pairs:
-    """The classes that swap. A pair in `named` does unless the patches clearly say otherwise."""
+    """Find the pairs of classes that a reflection turns into each other.
+
+    A pair in `named` counts unless the patches clearly say otherwise.
+    """
     real, reflected = (
         np.column_stack([histograms, _PLACE_WEIGHT * places])
         for histograms, places in map(patches.reflected, (None, reflection))
@@ -151,7 +156,8 @@ def _swapping_pairs(patches: Patches, reflection: Reflection, named: _Pairs) -> 
 
 
 def _one_sided(patches: Patches, reflection: Reflection, swapped: list[int]) -> set[int]:
-    """The classes whose objects the reflection moves far, and all in one direction."""
+    """Find the classes whose objects, when reflected, no longer look like those that were
+    labelled."""
     return {
         label
         for label in np.unique(patches.labels).tolist()

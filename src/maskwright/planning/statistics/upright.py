@@ -21,7 +21,8 @@ _UPRIGHT_RATIO = 1.9
 def has_upright(
     squares: Sequence[Pixels], steps: Preprocessing, backbone: Callable[[Tensor], Sequence[Tensor]]
 ) -> bool:
-    """Whether square images of one size have an upright, by the backbone's coarsest map."""
+    """Whether square images have a top and a bottom: a vertical flip changes the backbone's
+    features far more than a horizontal one."""
     shown = np.stack([steps.standardised(steps.brightness(pixels)) for pixels in squares])
     images = torch.from_numpy(shown).permute(0, 3, 1, 2)
     real, across, down = (

@@ -78,7 +78,8 @@ def _corner(
 def _some_object(
     image: DecodedSample, longest: float, rng: np.random.Generator
 ) -> NDArray[Any] | None:
-    """The box of an object, or of a pixel; each class in the image is as likely as any other.
+    """Pick a random object's box, or a label map's pixel, with each class in the image equally
+    likely.
 
     An object with a side over `longest` is only taken if there is no other.
     """
@@ -135,7 +136,7 @@ def _with_objects(view: View, objects: Instances, masks: NDArray[np.uint8] | Non
 def visible_part(
     mask: NDArray[np.uint8], mask_box: NDArray[np.float32], inside: NDArray[np.float32]
 ) -> NDArray[Any]:
-    """The box around those pixels of the mask that are `inside`."""
+    """The tight box around those pixels of a mini-mask that lie in the box `inside`."""
     cell = (mask_box[2:] - mask_box[:2]) / MINI_MASK_SIZE
     centres = mask_box[:2, None] + cell[:, None] * (np.arange(MINI_MASK_SIZE) + 0.5)
     shown = (centres >= inside[:2, None]) & (centres <= inside[2:, None])
@@ -170,7 +171,8 @@ def _transposed(view: View) -> View:
 
 
 def _moved(view: View, move_grid: _Move, transform: Transform) -> View:
-    """Apply one motion to everything in a view. `move_grid` acts on rows and columns."""
+    """Apply one flip or transposition to a view's pixels and labels. `move_grid` does it to an
+    array."""
     changes: dict[str, Any] = {"pixels": move_grid(view.pixels)}
     if view.corners is not None:
         changes["corners"] = move_grid(view.corners)

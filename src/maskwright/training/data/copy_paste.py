@@ -21,7 +21,8 @@ _LEAST_LEFT = 0.6
 
 
 def with_objects_of(view: View, donor: View, rng: np.random.Generator) -> View:
-    """The view with a few of the donor's whole objects on it. Hidden parts leave their masks."""
+    """Paste a few of the donor's whole objects onto a view, and cut what they hide out of other
+    masks."""
     objects, mask_boxes, masks = _labels(donor)
     sides = mask_boxes[:, 2:] - mask_boxes[:, :2]
     usable = (objects.kinds == Kind.NORMAL) & masks.any((1, 2))

@@ -42,7 +42,7 @@ class FeatureCache:
         self._kept: dict[tuple[int, int, int, _Reflection], _Block] = {}
 
     def clear(self) -> None:
-        """Give the memory back for good."""
+        """Drop the cached features, and keep no more from now on."""
         self._kept, self.room = {}, 0
 
     @torch.no_grad()
@@ -52,7 +52,8 @@ class FeatureCache:
         return replace(batch, dinov2=features.permute(0, 3, 1, 2))
 
     def _on_canvas(self, view: View, canvas: Sequence[int]) -> Tensor:
-        """A view's (rows, columns, C) features, at the top left of a canvas of this size."""
+        """Resample the cached features to a view, as (rows, columns, C) over a canvas of this
+        size."""
         assert view.corners is not None
         origin, edges = view.corners[0, 0], view.corners[[0, 1], [1, 0]] - view.corners[0, 0]
         is_transposed = bool(edges[0, 0] == 0)
@@ -84,7 +85,8 @@ class FeatureCache:
         return features.transpose(0, 1) if is_transposed else features
 
     def _layout(self, index: int) -> tuple[list[int], list[int]]:
-        """The blocks across and down an image, and the width and height that each is shown at."""
+        """Divide an image into blocks. Returns how many lie across and down, and the size to encode
+        each at."""
         width, height = self.images.nominal_sizes[index].tolist()
         card = self.images.plan.card
         zoom = card.architecture.training_zoom[1]
@@ -124,7 +126,8 @@ class FeatureCache:
 
 
 def _bilinear(places: Tensor, blocks: int, cells: int) -> dict[int, Tensor]:
-    """For places from 0 to 1 along an image, their (places, cells) weights on each block read."""
+    """Compute the bilinear weights, (places, cells) for each block, of places from 0 to 1 along an
+    image."""
     places = (places * blocks * cells - 0.5).clamp(0, blocks * cells - 1)
     first, last = int(places.min()) // cells, math.ceil(places.max()) // cells
     weights = {

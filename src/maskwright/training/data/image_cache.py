@@ -41,7 +41,7 @@ class DecodedSample:
 
 
 class ImageCache:
-    """Decoded training images by index, of which the first that fit are kept in memory.
+    """Decodes training images by index, and keeps the first that fit in memory.
 
     They are drawn in shuffled passes, so evicting old ones for new would only make sure that none
     is still there when its turn comes again.
@@ -92,7 +92,7 @@ def prepare(sample: Sample, plan: Plan, nominal_size: Size) -> DecodedSample:
 
 
 def mini_mask(mask: Mask, box: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """The mask within its box, stretched to a small square of shades from 0 to 255."""
+    """Crop a mask to its box, and resize it to a small square of shades from 0 to 255."""
     left, top = np.floor(box[:2]).astype(int).tolist()
     right, bottom = np.ceil(box[2:]).astype(int).tolist()
     part = mask.bitmap().within(left, top, right, bottom)

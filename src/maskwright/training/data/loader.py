@@ -75,7 +75,8 @@ class Loader:
         return local
 
     def encode_ahead(self, step: int, last_step: float, go_on: Callable[[], bool]) -> None:
-        """Fill the cache of features for one epoch, so that all steps take about as long."""
+        """Fill the cache of DINOv2's features for one epoch in advance, so that all steps take
+        about as long."""
         count = int(min(len(self.dataset) // self.plan.recipe.batch_size + 1, last_step - step))
         if self.features and count > 0:
             for ahead in events.track(range(step, step + count), "Encoding images", count):
@@ -84,7 +85,7 @@ class Loader:
                 self.batch_of(ahead)
 
     def forget(self) -> None:
-        """Give back the memory of the caches."""
+        """Empty the caches of images and features, to free their memory."""
         self.images.reset(0)
         if self.features:
             self.features.clear()

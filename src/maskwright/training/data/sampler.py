@@ -37,7 +37,8 @@ class Draw:
 
 
 class BatchSampler:
-    """The `Draw`s of any step, with repeat factor sampling and a fixed share of empty images."""
+    """Chooses the images of any step, with repeat factor sampling and a fixed share of empty
+    images."""
 
     def __init__(self, dataset: Dataset, plan: Plan) -> None:
         self.recipe, self.scaling = plan.recipe, plan.card.preprocessing
@@ -56,7 +57,7 @@ class BatchSampler:
         )
 
     def of_step(self, step: int) -> list[Draw]:
-        """The whole batch, over all devices. Steps count from 0."""
+        """Draw the whole batch of a step, for all devices. Steps count from 0."""
         first = step * self.recipe.batch_size
         return [self._draw(step, slot) for slot in range(first, first + self.recipe.batch_size)]
 
@@ -84,7 +85,7 @@ class BatchSampler:
         return self._drawn(index, own, shared)
 
     def donor(self, rng: np.random.Generator) -> Draw:
-        """Any image with objects, for copy-paste."""
+        """Draw a random image that has objects, for copy-paste to take them from."""
         return self._drawn(self._full.any(rng), rng, rng)
 
     def _drawn(self, index: int, own: np.random.Generator, shared: np.random.Generator) -> Draw:

@@ -27,7 +27,7 @@ class DistributedError(MaskwrightError):
 
 
 def under_torchrun() -> bool:
-    """Or under `--devices`, which sets the same variables."""
+    """Whether this process is one rank of a job that torchrun or `--devices` started."""
     return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
@@ -78,7 +78,7 @@ class DistributedContext:
 
     @property
     def slots(self) -> slice:
-        """This process's places in a batch, or in any list of work."""
+        """The slice of a batch, or of any list of work, that this process handles."""
         return slice(self.rank, None, self.world_size)
 
     def run_on_main(self, work: Callable[[], T]) -> T:
@@ -98,7 +98,7 @@ class DistributedContext:
         return outcome[0]
 
     def all_gather(self, value: T) -> list[T]:
-        """Every process's value, by rank."""
+        """Collect one value from every process, in the order of their ranks."""
         values = [value] * self.world_size
         if self.world_size > 1:
             with self._collective():

@@ -10,7 +10,8 @@ _PROCESS_VARIABLE, _STOP_VARIABLE = "MASKWRIGHT_LAUNCHER", "MASKWRIGHT_STOP"
 
 
 class LauncherLink(threading.Event):
-    """Counts as set once the launcher has made `stop_file`, or has died.
+    """An event that tells a process of `--devices` to stop: it is set once the launcher has made
+    `stop_file`, or has died.
 
     A signal wouldn't do: on Windows, one sent to a single process kills it before it can save.
     """

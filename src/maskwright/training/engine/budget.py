@@ -13,8 +13,11 @@ _WARM_UP, _DECAY_FROM, _LAST_LR_SHARE = 0.05, 0.3, 0.02
 
 @dataclass
 class TrainerState:
-    """Where a run stands. With the weights and the plan, this is all that resuming needs: the
-    order of the data and every random draw follow from the step."""
+    """A run's progress: its step, its time, its losses and its best score.
+
+    With the weights and the plan, this is all that resuming needs: the order of the data and every
+    random draw follow from the step.
+    """
 
     step: int = 0
     seconds: float = 0.0
@@ -66,7 +69,8 @@ class Budget:
         return cls(min(settings.steps or math.inf, by_epochs), 60 * (settings.minutes or math.inf))
 
     def progress(self, state: TrainerState, reserve: float, ahead: float = 0.0) -> float:
-        """From 0 to 1, `ahead` steps from now, with `reserve` seconds kept back for the end."""
+        """The share of the budget that will be spent `ahead` steps from now, with `reserve` seconds
+        kept back for the end."""
         by_steps = (state.step + ahead) / self.steps
         if not state.step or self.seconds == math.inf:
             return by_steps

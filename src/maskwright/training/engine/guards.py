@@ -32,7 +32,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
 @contextmanager
 def reporting_stalls(what: str, seconds: float) -> Iterator[None]:
-    """If the block takes longer than `seconds`, say where it is waiting."""
+    """Log a warning with the thread's stack if the block takes longer than `seconds`."""
     thread = threading.get_ident()
 
     def report() -> None:

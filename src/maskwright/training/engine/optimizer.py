@@ -28,7 +28,8 @@ _ITERATIONS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 
 
 class MuonAdamW(torch.optim.Optimizer):
-    """Muon for the hidden layers that start from nothing, and AdamW for all other parameters."""
+    """An optimiser that uses Muon for hidden layers without pretrained weights, and AdamW for the
+    rest."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         backbone = set(network.backbone.parameters())
@@ -116,7 +117,8 @@ class MuonAdamW(torch.optim.Optimizer):
 
 
 def _as_stored(tensor: Tensor) -> Tensor:
-    """Channels-last weights as a contiguous view. Otherwise the fused kernel makes a slow copy."""
+    """View a channels-last tensor in its memory order, which spares the fused kernel a slow
+    copy."""
     return tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor
 
 
@@ -148,7 +150,8 @@ def orthogonal_factors(matrices: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]
 
 
 def _newton_schulz(grams: Tensor, rounds: int) -> Tensor:
-    """The factors that so many Newton-Schulz rounds apply to matrices, from their Gram matrices."""
+    """From matrices' Gram matrices, compute the factors that so many Newton-Schulz iterations
+    multiply them by."""
     a, b, c = _POLYNOMIAL
     product = None
     for left in reversed(range(rounds)):

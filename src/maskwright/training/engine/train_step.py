@@ -96,7 +96,7 @@ class TrainStep:
         return dict(zip(names, torch.stack(parts).sum(0).tolist(), strict=True)) if parts else {}
 
     def gradient_norm(self) -> Tensor:
-        """On the host, where it can be looked at again and again without waiting for a GPU."""
+        """Compute the total norm of the gradients, and bring it to the host."""
         found = [p.grad for p in self.trainable.values() if p.grad is not None]
         return nn.utils.get_total_norm(found, foreach=self.device.type != "mps").cpu()
 
@@ -113,7 +113,7 @@ class TrainStep:
 
     @torch.no_grad()
     def update_ema_batch_norm(self, parts: Iterable[LocalBatch], micro_batch: int) -> None:
-        """Give the EMA's batch norm the statistics of its own weights."""
+        """Measure the EMA network's batch norm statistics anew, on these batches."""
         batches = (b for local in parts for b in local.micro_batches(micro_batch, self.device))
         update_bn((batch.images for batch in batches), _Features(self.ema))
         self.ema.eval()
@@ -138,7 +138,7 @@ class TrainStep:
 
 
 class _Features(nn.Module):
-    """All of a network that has batch norm, as a module that takes images."""
+    """Wraps a network's `forward_features` as a module, for `update_bn` to call."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()

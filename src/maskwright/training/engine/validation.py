@@ -28,10 +28,11 @@ _ALWAYS_AFFORDABLE = 25
 
 
 class Validation:
-    """The validation set, and when and how much of it to score.
+    """Scores a model on the validation set, and decides when and on how much of it.
 
     Under a budget of steps that follows from counts alone, so that the same run
-    keeps the same model on a busy machine and on an idle one."""
+    keeps the same model on a busy machine and on an idle one.
+    """
 
     def __init__(
         self,
@@ -64,12 +65,13 @@ class Validation:
         return "images" if len(self.portions) == len(self.dataset) else "windows"
 
     def seconds(self, state: TrainerState) -> float:
-        """How long the next one will take."""
+        """Estimate how many seconds the next validation will take."""
         estimate = self.images(state) * self.steps_an_image * state.step_seconds
         return state.validation_seconds or estimate
 
     def images(self, state: TrainerState) -> int:
-        """How many portions to use: always the same, and none if one would take too long."""
+        """How many images or windows to validate on. It stays the same once chosen, and is 0 if
+        even one would take too long."""
         if state.validation_images or not len(self.dataset):
             return state.validation_images
         # Whatever the budget, it takes as many to beat the saved model as it took to choose it.

@@ -70,7 +70,7 @@ def portions_of(dataset: Dataset, card: ModelCard) -> list[Portion]:
 
 
 def fewest_with_every_class(portions: list[Portion]) -> int:
-    """The length of the shortest beginning that shows all the classes that `portions` do."""
+    """Count how many portions from the start of the list it takes to include every class."""
     firsts = {label: at for at, p in reversed([*enumerate(portions, 1)]) for label in p.classes}
     return max(firsts.values(), default=0)
 
@@ -117,7 +117,8 @@ class _Part:
 
 
 def _cut(width: int, height: int, card: ModelCard) -> list[tuple[Corners | None, int]]:
-    """An image's windows, each with its number of pixels as the network sees it."""
+    """Cut a large image into windows, each with its number of pixels after scaling. A small one
+    stays whole."""
     steps = card.preprocessing
     pixels = math.prod(steps.scaled((width, height)))
     side = max(card.tile // 2, 3 * card.tile_overlap) / steps.factor((width, height))

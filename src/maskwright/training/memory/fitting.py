@@ -60,7 +60,11 @@ class MemoryManager:
             torch.cuda.set_per_process_memory_fraction(self._gpu_cap)
 
     def fit(self, plan: Plan, stored: MicroBatching | None) -> Plan:
-        """Choose the micro-batching, and as a last resort crops. A resumed run has it `stored`."""
+        """Choose the micro-batching that fits in memory, and return the plan, with smaller crops as
+        a last resort.
+
+        A resumed run has its micro-batching `stored`.
+        """
         memory.release_freed_memory()
         # The optimiser's two moments, and the decoding of the largest image, are still to come.
         steps = plan.card.preprocessing
@@ -99,7 +103,8 @@ class MemoryManager:
         )
 
     def is_short(self) -> bool:
-        """Whether the next step might get the process killed. A GPU raises an error instead."""
+        """Whether too little memory is free for the next step. Never on a GPU, which raises an
+        error instead."""
         if self.on_gpu:
             return False
         # The estimate errs high, and a run that just fitted must not stop over a few megabytes.
@@ -112,7 +117,8 @@ class MemoryManager:
         return self._headroom() >= size
 
     def shrink(self) -> bool:
-        """Go on in smaller micro-batches, if there are any."""
+        """Switch to smaller micro-batches or to recomputing. Returns False if nothing smaller is
+        left."""
         if not (smaller := self.batching.smaller()):
             return False
         self.batching = smaller

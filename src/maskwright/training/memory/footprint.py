@@ -70,7 +70,8 @@ class Footprint:
         return cls(trainable, saving, train_step.network.region_bytes(), kept, passing, inputs)
 
     def step(self, batching: MicroBatching, canvas: Size, share: int) -> int:
-        """Beyond the weights and the optimiser's state, for a share of so many images."""
+        """Estimate a training step's bytes for `share` images, beyond the weights and the
+        optimiser's state."""
         pixels = math.prod(canvas)
         # The heads are done with their regions before the backward pass reaches the maps.
         passing = max(self.passing_per_pixel[batching.recompute] * pixels, self.regions)
@@ -87,7 +88,8 @@ class Footprint:
 
 
 def _trace(train_step: TrainStep, images: Tensor) -> tuple[int, int]:
-    """The bytes of activations that the dense part keeps, and of its largest one."""
+    """Run `forward_features`, and measure the bytes of the activations it saves, and of the largest
+    one."""
     weights = {t.untyped_storage().data_ptr() for t in train_step.network.state_dict().values()}
     held: dict[int, Tensor] = {}
     sizes = [0]

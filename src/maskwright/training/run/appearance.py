@@ -73,7 +73,10 @@ def store_appearance(
 
 
 def _with_pixel_size(steps: Preprocessing, training: Dataset) -> Preprocessing:
-    """A run that began under release 0.2 knows no pixel size, though its images may share one."""
+    """Add the pixel size that the training images share, if the model has stored none.
+
+    That is so for a run that began under release 0.2.
+    """
     metres, longer = training.pixel_metres, training.sizes.max(1)
     is_one_scale = not steps.image_size or longer.min() == longer.max()
     if steps.pixel_metres or not (is_one_scale and np.allclose(metres / metres[0], 1)):
@@ -84,7 +87,8 @@ def _with_pixel_size(steps: Preprocessing, training: Dataset) -> Preprocessing:
 def measure_appearance(
     card: ModelCard, network: Network, datasets: list[Dataset], count: int, hflip: bool
 ) -> Appearance | None:
-    """From `count` random views of evenly spread images. None if none can be read any more."""
+    """Measure the training images' `Appearance` from `count` random views. None if no image can be
+    read."""
     steps, rng = card.preprocessing, np.random.default_rng(0)
     sizes = [steps.nominal_sizes(each.sizes, each.pixel_metres) for each in datasets]
     levels, swatches, sound, quarters, samples = [], [], list[Descriptors](), [], []
@@ -126,7 +130,7 @@ def measure_appearance(
 def _as_predicted(
     card: ModelCard, view: NDArray[np.float32], kind: np.dtype[Any]
 ) -> NDArray[np.float32]:
-    """The view after the correction of exposure that it would get in prediction."""
+    """Apply to a view the correction of exposure that it would get in prediction."""
     low, high = card.preprocessing.range_of(kind)
     values = low + view * (high - low)
     if kind.kind != "f":
@@ -139,7 +143,8 @@ def _as_predicted(
 def _spread_images(
     steps: Preprocessing, datasets: list[Dataset], sizes: list[NDArray[np.int64]], count: int
 ) -> Iterator[tuple[_Image, int]]:
-    """Images from all over the datasets, each with its share of `count` views."""
+    """Decode images from evenly spread places in the datasets, and yield each with its share of
+    `count` views."""
     places = [(at, index) for at, each in enumerate(datasets) for index in range(len(each))]
     usual_pixels = np.concatenate([each.sizes for each in datasets]).prod(1).mean()
     number = min(count, len(places), max(int(_MOST_PIXELS / usual_pixels), 2))
@@ -160,7 +165,8 @@ def _view(
     is_flipped: bool,
     zoom: float = 1,
 ) -> NDArray[np.float32]:
-    """The brightness of a view. `place` has its x, its y and its size, each from 0 to 1."""
+    """Cut a view out of an image, as brightness. `place` has its x, its y and its size, each from 0
+    to 1."""
     scaled = np.multiply(image.scaled, zoom)
     size = np.minimum(scaled, np.minimum(image.scaled, VIEW_SIDE) * min(0.7 + 0.6 * place[2], 1))
     width, height = np.maximum(size.round(), 1).astype(int).tolist()
@@ -174,14 +180,15 @@ def _view(
 def _described(
     steps: Preprocessing, network: Network, view: NDArray[np.float32]
 ) -> tuple[Descriptors, Descriptors]:
-    """The descriptor of a view, and those of its quarters."""
+    """Run the backbone on a view, and return its descriptor and those of its four quarters."""
     batch = Batch.of([View(steps.standardised(view))], next(network.parameters()).device)
     maps, size = network.backbone_maps(batch.images), batch.sizes[0]
     return descriptors_of(maps, size), descriptors_of(maps, size, grid=(2, 2))
 
 
 def _colours_by_grey(swatches: list[NDArray[np.float32]]) -> list[list[float]]:
-    """`Appearance.colours`, from some (pixels, channels) of each view."""
+    """Compute the mean colour at each grey level, from samples of the views' pixels. Empty unless
+    all are in colour."""
     if not all(each.shape[1] == 3 and np.ptp(each, axis=1).any() for each in swatches):
         return []
     colours, steps = np.concatenate(swatches), np.linspace(0, 1, _GREY_STEPS)
@@ -193,7 +200,8 @@ def _colours_by_grey(swatches: list[NDArray[np.float32]]) -> list[list[float]]:
 
 
 def _k_centres(views: Descriptors) -> Descriptors:
-    """A greedy k-centre subset, so that a rare kind of image keeps an exemplar."""
+    """Pick a varied subset of the descriptors by greedy k-centres, so that rare kinds of image keep
+    one."""
     between, chosen = distances(views, views), [0]
     while len(chosen) < min(len(views), _MOST_EXEMPLARS):
         gaps = between[chosen].min(0)
@@ -203,7 +211,11 @@ def _k_centres(views: Descriptors) -> Descriptors:
 
 
 def _radii(whole: Descriptors, quarters: Descriptors) -> NDArray[np.float64]:
-    """By how far nine views in ten lie from their nearest other; more around the rarer kinds."""
+    """Choose for each exemplar the distance within which a view counts as like it.
+
+    It follows from how far nine views in ten lie from their nearest other, and is wider around rare
+    kinds.
+    """
     between = np.sort(distances(whole, whole), 1).astype(np.float64)
     nearest, third = (between[:, min(rank, len(whole) - 1)] for rank in (1, 3))
     usual = max(_MARGIN * float(np.quantile(nearest, 0.9)), _LEAST_RADIUS)
@@ -211,7 +223,10 @@ def _radii(whole: Descriptors, quarters: Descriptors) -> NDArray[np.float64]:
 
 
 def _classifier(sound: Descriptors, changes: Descriptors) -> NDArray[np.float64] | None:
-    """Fisher's discriminant for a fault that changes descriptors so, as `Appearance` stores it.
+    """Fit Fisher's linear discriminant that tells views with a fault from sound ones, as weights
+    and a bias.
+
+    `changes` are what the fault does to descriptors.
 
     None if the sound views themselves differ as much in that way, as photographs do in scale; or
     if the network hardly notices the fault.

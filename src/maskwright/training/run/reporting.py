@@ -37,7 +37,7 @@ class Reporter:
     def __init__(
         self, folder: RunFolder, plan: Plan, reasons: Sequence[str], validation: Validation
     ) -> None:
-        """`reasons` is empty when a run is resumed."""
+        """Start a run's report; or, if `reasons` is empty, take up that of a resumed run."""
         self.folder, self.plan, self.validation = folder, plan, validation
         self.kept: dict[str, Any] = {"reasons": reasons, "samples": [], "findings": None, "step": 0}
         if not reasons and folder.report_notes.exists():
@@ -54,7 +54,7 @@ class Reporter:
             self._tensorboard.log(record)
 
     def rewind(self, state: TrainerState) -> None:
-        """Log on from this state, and forget any later steps, since they will be taken again."""
+        """Cut the logs back to this state, since any later steps will be taken again."""
         self.close()
         self.folder.rewind_log(state.metrics_bytes)
         if self.plan.settings.tensorboard:
@@ -78,7 +78,8 @@ class Reporter:
             self.write(state)
 
     def describe(self, step: int, judged: tuple[Review, Scores] | None, threshold: float) -> None:
-        """The model file has new weights, which may have been validated."""
+        """Update the report's findings for the weights that were just saved, from their validation
+        if there was one."""
         if judged or self.kept["findings"]:
             self.kept |= {"findings": None, "step": step}
             self._unsaved, self._written_at = True, -math.inf
@@ -126,7 +127,7 @@ class Reporter:
 
 
 def _objects(view: View) -> Instances:
-    """A view's objects, with the mini-masks that the network is taught as their masks."""
+    """Return a view's objects with their mini-masks pasted as masks, for drawing."""
     objects = view.instances or Instances()
     if view.mini_masks is None or view.mask_boxes is None:
         return objects

@@ -1,4 +1,4 @@
-"""What may differ when a run goes on, and what may not."""
+"""Checking that a resumed run has the same settings and data, and reconciling its state."""
 
 import hashlib
 from dataclasses import fields, replace
@@ -20,7 +20,7 @@ _MAY_CHANGE |= {"minutes", "val", "masks"}  # Those two may have moved; their co
 
 
 def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
-    """The stored settings with a new budget or machine. Any other change is refused."""
+    """Apply a new budget or machine to a run's stored settings, and refuse any other change."""
     before = {"deformable": "none", "ohem": False} | plan.settings.given()
     changed = [
         f"{flag(name)} {value} (the run has {before.get(name, 'none')})"
@@ -37,7 +37,7 @@ def resumed_settings(given: TrainOptions, plan: Plan) -> TrainOptions:
 
 
 def catch_up_with_model(state: TrainerState, folder: RunFolder) -> TrainerState:
-    """A checkpoint's state, told of the model file as it is now.
+    """Update a checkpoint's record of the best model to match the model file as it is now.
 
     The file is the newer if the run was killed between writing the two, or goes on from the
     checkpoint before a damaged one. Its score is then unknown, and is measured again.

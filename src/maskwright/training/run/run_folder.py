@@ -28,7 +28,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that resuming needs. `tensors` are the weights, the EMA and the optimiser's state."""
+    """A saved run: all that resuming needs. `tensors` are the weights, the EMA and the optimiser's
+    state."""
 
     plan: Plan
     state: TrainerState
@@ -57,7 +58,10 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
-        """Hold the folder against other runs. The system frees the lock if this process dies."""
+        """Lock the folder for this run, or refuse one that is in use or would be overwritten.
+
+        The system frees the lock if this process dies.
+        """
         if self.path.exists() and not self.path.is_dir():
             raise MaskwrightError(f"--out {self.path} is a file. Give a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -90,20 +94,20 @@ class RunFolder:
             scratch.write_text(text, encoding="utf-8")
 
     def log(self, record: Mapping[str, Any]) -> int:
-        """Add a line to the metrics, and return their length."""
+        """Append a record to the metrics file, and return the file's new length in bytes."""
         memory = {"memory_mb": resident_bytes() // 10**6, "free_mb": available_bytes() // 10**6}
         with self.metrics.open("ab") as file:
             file.write(json.dumps({**record, **memory}).encode() + b"\n")
             return file.tell()
 
     def records(self, every: int) -> list[dict[str, Any]]:
-        """The validation lines of the metrics, and one in `every` of the others."""
+        """Read the metrics file: all validation records, and one in `every` of the others."""
         with self.metrics.open("rb") as file:
             lines = (line for n, line in enumerate(file) if n % every == 0 or b'"val_' in line)
             return list(map(json.loads, lines))
 
     def rewind_log(self, length: int) -> None:
-        """Forget the steps after a checkpoint, since they will be taken again."""
+        """Truncate the metrics file to `length` bytes, which drops the steps after a checkpoint."""
         with self.metrics.open("ab") as file:
             file.truncate(min(length, file.tell()))
 
@@ -118,7 +122,7 @@ class RunFolder:
         rename(fresh, self.checkpoint)
 
     def load(self) -> Checkpoint | None:
-        """The latest whole checkpoint, if there is any."""
+        """Read the latest checkpoint that is undamaged. None if there is no checkpoint."""
         paths = [path for path in (self.checkpoint, self.previous) if path.exists()]
         for path in paths:
             try:

@@ -39,7 +39,7 @@ _SAM_BYTES = 700_000_000
 
 
 class _Candidate:
-    """A predictor with its results so far, on the validation images and on the others."""
+    """One side of SAM's trial: a predictor, with its scores and times so far."""
 
     def __init__(self, predictor: Predictor, dataset: Dataset) -> None:
         self.predictor, self.seconds = predictor, list[float]()
@@ -85,7 +85,8 @@ def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
     count = validated = objects = 0
 
     def is_too_slow() -> bool:
-        """Whether SAM takes longer than the plan allows, unless `accurate` was asked for."""
+        """Whether SAM takes longer an image than the plan allows. Never, if `accurate` was asked
+        for."""
         is_asked_for = trainer.plan.asked.get("preset") == "accurate"
         return not is_asked_for and median(sams.seconds) > MOST_SECONDS_AN_IMAGE
 
@@ -128,14 +129,15 @@ def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
 
 
 def _sam_of(init: Path | None) -> Sam:
-    """The SAM in the model of `--init`, which needs no download; else the published one."""
+    """Load SAM from the model of `--init` if that has one, or else from the published weights."""
     if init and init.exists() and load_card(init).architecture.sam:
         return cast(Sam, load_model(init)[1].sam)
     return pretrained_sam()
 
 
 def _samples(trainer: Trainer) -> Iterator[tuple[Sample, bool]]:
-    """Validation images and then training images with objects, each with whether it validates."""
+    """Yield the trial's samples, validation ones first, each with whether it is from the validation
+    set."""
     validation, training = trainer.validation, trainer.loader.dataset
     first = validation.portions[: min(trainer.state.validation_images, _MOST_IMAGES)]
     others = (portion for portion in portions_of(training, trainer.plan.card) if portion.classes)

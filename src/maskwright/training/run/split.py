@@ -66,7 +66,8 @@ class Split:
         return roles | {"left_out": self.left_out} if self.left_out else roles
 
     def recorded_in(self, card: ModelCard, source: ModelCard | None) -> ModelCard:
-        """The card, with what its lineage was trained on and what is still fit to judge it."""
+        """Record in the card which images this model and its ancestors trained on, and which were
+        held out."""
         training, before = self.training, [source] if source else []
         seen = {*training.fingerprints.tolist()}.union(*(each.trained_on for each in before))
         files = training.file_fingerprints[training.file_fingerprints != training.fingerprints]
@@ -84,12 +85,15 @@ class Split:
 
 
 def decode_seconds(options: TrainOptions) -> float | None:
-    """A tenth of the budget, for checking that images decode."""
+    """The seconds allowed for checking that images decode: a tenth of `--minutes`."""
     return 6 * options.minutes if options.minutes else None
 
 
 def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None) -> Split:
-    """The split of a new run. `source` is the model of `--init`, whose images never validate."""
+    """Split a new run's data into training and validation images.
+
+    `source` is the model of `--init`, whose images never validate.
+    """
     dataset = in_windows(dataset, options.unlabelled == "empty")
     pool = dataset.split(dataset.splits[0])
     if options.val_fraction == 0:
@@ -111,7 +115,7 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
 
 
 def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) -> Split:
-    """The split that a run began with, whatever rule made it."""
+    """Rebuild the split that a run began with, from the digests in its checkpoint."""
     card = saved.plan.card
     dataset = in_windows(dataset, options.unlabelled == "empty" or card.reads_slides_whole)
     pool = dataset.split(dataset.splits[0])
@@ -136,7 +140,8 @@ def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) ->
 
 
 def _matching(known: list[int], candidates: Flags, wanted: list[int]) -> Flags:
-    """The first candidates that have the wanted digests, each as often as it is wanted."""
+    """Flag the first candidates that have the wanted digests, each digest as often as it is
+    wanted."""
     left, flags = Counter(wanted), np.zeros(len(known), bool)
     for row in np.flatnonzero(candidates).tolist():
         flags[row] = left[known[row]] > 0
@@ -151,7 +156,8 @@ def _joined(pool: Dataset, own: Dataset) -> Dataset:
 def _split_of(
     pool: Dataset, own: Dataset | None, sides: Sides, options: TrainOptions, left_out: Flags
 ) -> Split:
-    """The flags run over the images of `pool`, and then over those of `own`."""
+    """Build a `Split` from flags, which run over the images of `pool` and then over those of
+    `own`."""
     both, count = pool if own is None else _joined(pool, own), len(pool)
     validating = pool.select(sides.validation[:count])
     if own is not None and sides.validation[count:].any():
@@ -161,7 +167,8 @@ def _split_of(
 
 
 def _given_validation(dataset: Dataset, options: TrainOptions) -> Dataset | None:
-    """That of `--val`, or the dataset's own."""
+    """Return the validation set that the user gave: that of `--val`, or the dataset's own val
+    split."""
     if not options.val:
         has_own = options.val_fraction is None and "val" in dataset.splits[1:]
         return dataset.split("val") if has_own else None
@@ -175,7 +182,8 @@ def _given_validation(dataset: Dataset, options: TrainOptions) -> Dataset | None
 def _mended(
     pool: Dataset, own: Dataset, options: TrainOptions, source: ModelCard | None
 ) -> tuple[Split, str]:
-    """The user's own split, less the images that tie its sides together; and how, in words."""
+    """Keep the user's own split, but leave out the images that are related across it. Returns it
+    with a description."""
     both, origin = _joined(pool, own), "from " + (options.val or "the dataset's own split")
     relations = Relations.of(both, _groups(both, options))
     is_own = np.arange(len(both)) >= len(pool)
@@ -203,7 +211,8 @@ def _mended(
 
 
 def _held_out(pool: Dataset, options: TrainOptions, source: ModelCard | None) -> tuple[Split, str]:
-    """Whole images if the fraction comes to one, else parts of images; and how, in words."""
+    """Hold out validation images from the pool or, if they are too few, strips of them. Returns the
+    split with a description."""
     fraction = options.val_fraction or min(_USUAL_FRACTION, _MOST_HELD_OUT / len(pool))
     options = replace(options, val_fraction=fraction)
     groups = _groups(pool, options)
@@ -241,7 +250,7 @@ def _groups(dataset: Dataset, options: TrainOptions) -> NDArray[np.str_] | None:
 def _in_words(
     pool: Dataset, relations: Relations, sides: Sides, groups: NDArray[np.str_] | None
 ) -> str:
-    """How these validation images were chosen."""
+    """Describe how the validation images were chosen, for the log."""
     if len(blocks := pool.names[sides.validation & relations.grouped_with(~sides.validation)]):
         gap = int(np.sum(~sides.training & ~sides.validation))
         beside = f", with {counted(gap, 'image')} left out as a gap" if gap else ""

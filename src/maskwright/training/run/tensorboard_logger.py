@@ -1,4 +1,4 @@
-"""`--tensorboard`: the numbers of the metrics, once more as event files."""
+"""`--tensorboard`: writing the run's metrics as TensorBoard event files too."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -48,8 +48,11 @@ _STEPS_TO_FORECAST, _WORTH_A_FORECAST_SECONDS = 8, 120
 
 @dataclass
 class Trainer:
-    """Takes steps until the budget is spent. It validates, checkpoints, keeps the best model, skips
-    a step with a non-finite loss, and rolls back a run that diverges."""
+    """The training loop: it takes steps until the budget is spent.
+
+    It validates, checkpoints, keeps the best model, skips a step with a non-finite loss, and rolls
+    back a run that diverges.
+    """
 
     plan: Plan
     state: TrainerState
@@ -72,7 +75,7 @@ class Trainer:
         self._saved_step, self._steps_taken = self.state.step, 0
 
     def run(self, is_stopped: Callable[[], bool]) -> None:
-        """Train until the budget is spent; or save and raise, once it is stopped."""
+        """Train until the budget is spent. If it is stopped first, save a checkpoint and raise."""
         try:
             while not self._is_over(is_stopped()):
                 with self._watchdog(f"Step {self.state.step + 1}"):
@@ -87,7 +90,8 @@ class Trainer:
             events.send(events.Progress("Training", 1, 1))
 
     def note_sam_trial(self) -> None:
-        """So that resuming a finished run doesn't try again."""
+        """Record in the checkpoint that SAM lost its trial, so that resuming doesn't try it
+        again."""
         self.state.sam_trial_step = self.state.step
         self._write_checkpoint()
         self.folder.previous.unlink(missing_ok=True)
@@ -110,7 +114,8 @@ class Trainer:
         return self._progress(ahead=0.5) >= 1
 
     def _is_over(self, asked_to_stop: bool) -> bool:
-        """Every process gets the same answer, or the same error."""
+        """Whether the budget is spent. On a request to stop or a lack of memory, every rank saves
+        and raises."""
         if self._is_spent():
             return True
         reason = "on request" if asked_to_stop else ""
@@ -221,7 +226,8 @@ class Trainer:
             self._roll_back()
 
     def _roll_back(self) -> None:
-        """To the last checkpoint, or else to the start, at a lower rate."""
+        """Go back to the last checkpoint, or else to the start, and go on at a lower learning
+        rate."""
         rollbacks = self.state.rollbacks + 1
         if rollbacks > _MOST_ROLLBACKS:
             raise MaskwrightError(
@@ -301,7 +307,8 @@ class Trainer:
         return self.validation.review(Predictor(card, network, self.dist.device), self.state)
 
     def _note_if_best(self, review: Review, scores: Scores) -> bool:
-        """Whether to keep the latest weights: their score is the best, or within chance of it.
+        """Record the latest weights as the best if their score is within chance of the highest, and
+        return whether it is.
 
         On a few images an early model often leads by luck, and then does worse on new ones.
         """
@@ -321,7 +328,8 @@ class Trainer:
         return True
 
     def _saved_models_scores(self) -> Scores:
-        """On the images that validate now, which may not be those that chose it."""
+        """Score the saved model on the images that validate now, which may not be those that chose
+        it."""
         weights = self.dist.run_on_main(
             lambda: load_model(self.folder.model, quick=True)[1].state_dict()
         )
@@ -331,7 +339,8 @@ class Trainer:
         return review.with_interval(review.scores(), self.validation.groups)
 
     def _write_model(self, judged: tuple[Review, Scores] | None) -> None:
-        """A threshold goes only with the weights that it was measured on."""
+        """Save the EMA weights as the model, with the best threshold from their validation if there
+        was one."""
         state = self.state
         card = replace(self.plan.card, validated_step=state.step if judged else 0)
         state.threshold_objects = 0
@@ -360,6 +369,6 @@ class Trainer:
             self.reporter.log(self.state, values)
 
     def _clock(self) -> float:
-        """The time spent, as all processes agree on it."""
+        """Update and return the seconds spent so far, as the highest of all processes' clocks."""
         self.state.seconds = max(self.dist.all_gather(time.monotonic() - self.started))
         return self.state.seconds

@@ -18,14 +18,14 @@ _GOOD_SCORE, _USELESS_SCORE, _LOW_RECALL = 60, 5, 0.1
 
 @dataclass(frozen=True)
 class EpochSteps:
-    """How many steps one pass over the training set takes: over its images, and their area."""
+    """How many steps one epoch takes: to show every training image, and to show all their area."""
 
     steps_for_images: float
     steps_for_area: float
 
 
 def sum_up(trainer: Trainer, addition: str = "") -> None:
-    """Say how the run ended. The last line is a warning if the model isn't to be trusted yet."""
+    """Log the run's last lines: its score, and a warning if the model isn't to be trusted yet."""
     state, folder = trainer.state, trainer.folder
     if trainer.reporter and trainer.reporter.has_written:
         logger.info("Open %s in a browser to see how it does.", folder.report)
@@ -78,7 +78,7 @@ def _epoch(trainer: Trainer) -> EpochSteps:
 
 
 def shortfall(state: TrainerState, epoch: EpochSteps) -> str:
-    """Why the model isn't to be trusted yet, with the cure; empty if nothing says so."""
+    """Say why the model isn't to be trusted yet, and what to do. Empty if there is no reason."""
     fault = _fault(state, epoch)
     wanted = max(_ENOUGH_STEPS, _ENOUGH_PASSES * epoch.steps_for_images, epoch.steps_for_area)
     seconds = state.seconds + 1.15 * max(wanted - state.step, state.step) * state.step_seconds

@@ -34,7 +34,7 @@ class FullyConnectedHead(nn.Module):
         return [*self.pooler.children()]
 
     def start_from_vgg(self, classifier: dict[str, Tensor]) -> None:
-        """Take VGG's own two hidden layers, if these weights have them in this head's size."""
+        """Initialise the two hidden layers from a VGG's classifier, if their sizes match."""
         for layer, name in ((self.first, "pre_logits.fc1"), (self.second, "pre_logits.fc2")):
             weight = classifier.get(f"{name}.weight")
             if layer is None or weight is None or flattened(weight).shape != layer.weight.shape:
@@ -53,7 +53,8 @@ class FullyConnectedHead(nn.Module):
 
 
 class PositionSensitiveHead(nn.Module):
-    """R-FCN: each part of a region votes from a map of its own, and no layer runs per region."""
+    """R-FCN's box head: each part of a region votes from a map of its own, and no layer runs per
+    region."""
 
     def __init__(self, config: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
         super().__init__()

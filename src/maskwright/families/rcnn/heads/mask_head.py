@@ -20,7 +20,8 @@ _REGIONS_AT_ONCE, _REGIONS_IN_CACHE = 128, 32
 
 
 class MaskHead(nn.Module):
-    """RoIAlign, 3x3 convolutions and a 2x upsampling, to mask logits for each region."""
+    """Mask R-CNN's mask head: RoIAlign, 3x3 convolutions and a 2x upsampling give each region's
+    mask logits."""
 
     margin, loss_weight = 0.0, 1.0
     """A mask reaches beyond its box by `margin`, as a share of the box's side."""
@@ -41,11 +42,11 @@ class MaskHead(nn.Module):
         return self.read(images, self.prepared(maps), rois, labels)
 
     def prepared(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
-        """The maps for `read`, with whatever is worked out once for all regions."""
+        """Do the work on the maps that all regions share, and return the maps for `read`."""
         return maps
 
     def read(self, images: Tensor, maps: Sequence[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
-        """(K, S, S) logits. Only each region's own class is computed."""
+        """Compute each region's (K, S, S) mask logits, for its own class only."""
         size, width = self.config.pooled_size, self.config.width
         hidden = self.hidden(self.pooler(maps, rois)).permute(0, 2, 3, 1)
         hidden = self.enlarge(hidden.reshape(-1, width)).relu_().view(-1, 4 * size * size, width)
@@ -73,7 +74,7 @@ class MaskHead(nn.Module):
         return self.loss_weight * (bce / usable.sum(1)[images]).sum()
 
     def predict(self, levels: Sequence[Level], found: Detections, bounds: Tensor) -> Detections:
-        """One image's detections with their masks, averaged over the levels of its pyramid."""
+        """Add masks to one image's detections, averaged over the levels of its image pyramid."""
         mask_boxes = self.mask_boxes(found.boxes)
 
         def read(level: Level, rows: Tensor | slice) -> Tensor:
@@ -90,22 +91,23 @@ class MaskHead(nn.Module):
         return self.attached(found, masks, bounds)
 
     def mask_boxes(self, found: Tensor) -> Tensor:
-        """(K, 4) boxes with the margin around them."""
+        """Grow (K, 4) boxes by the margin that their masks cover."""
         reach = (found[:, 2:] - found[:, :2]) * self.margin
         return torch.cat([found[:, :2] - reach, found[:, 2:] + reach], 1) if self.margin else found
 
     def attached(self, found: Detections, masks: Tensor, bounds: Tensor) -> Detections:
-        """The detections with (K, S, S) probabilities over their `mask_boxes`."""
+        """Attach (K, S, S) mask probabilities, which cover the `mask_boxes`, to the detections."""
         return replace(found, masks=masks)
 
 
 def mask_targets(mini_masks: Tensor, mask_boxes: Tensor, regions: Tensor, size: int) -> Tensor:
-    """(K, size, size): each region's view of the mask in the same row."""
+    """Crop each true mask to its region, as a binary (K, size, size) training target."""
     return (resampled(mini_masks.float(), mask_boxes, regions, size) > 127).float()
 
 
 def resampled(masks: Tensor, mask_boxes: Tensor, regions: Tensor, size: int) -> Tensor:
-    """(K, S, S) masks over (K, 4) mask_boxes, as (K, size, size) over (K, 4) regions."""
+    """Resample (K, S, S) masks that cover `mask_boxes` to (K, size, size) ones that cover
+    `regions`."""
     steps = (torch.arange(size, device=regions.device) + 0.5) / size
     points = regions[:, :2, None] + (regions[:, 2:] - regions[:, :2])[..., None] * steps
     low, high = mask_boxes[:, :2, None], mask_boxes[:, 2:, None]

@@ -13,7 +13,7 @@ from maskwright.models.network import zeroed
 
 
 class AlignPooler(nn.Module):
-    """Maps and (K, 5) regions to (K, C, size, size), by RoIAlign."""
+    """Pools (K, 5) regions from a feature pyramid to (K, C, size, size), by RoIAlign."""
 
     sampling_ratio, aligned = 2, True
 
@@ -23,7 +23,7 @@ class AlignPooler(nn.Module):
         self.scales = [1 / stride for stride in strides]
 
     def levels(self, rois: Tensor) -> Tensor:
-        """(K,) the FPN level of each region, from 0 for the finest."""
+        """Assign each region to an FPN level by its size. Level 0 is the finest."""
         cells = boxes.areas(rois[:, 1:]).sqrt() * self.scales[0] / self.config.level_size
         # A region with no area, or one that isn't finite, still needs some level.
         return (cells.log2() + 1e-6).nan_to_num().floor().clamp(0, len(self.scales) - 1).long()
@@ -37,7 +37,10 @@ class AlignPooler(nn.Module):
     def level_by_level(
         self, pool: Callable[..., Tensor], maps: Sequence[Tensor], rois: Tensor, *columns: Tensor
     ) -> Tensor:
-        """Apply an operator that takes one map; `columns` have a row for each region."""
+        """Pool each region from its own level, by an operator that takes a single map.
+
+        `columns` are further arguments, with a row for each region.
+        """
         levels = self.levels(rois)
         groups = [(levels == level).nonzero()[:, 0] for level in range(len(maps))]
         pooled = [
@@ -50,7 +53,7 @@ class AlignPooler(nn.Module):
 
 
 class MaxPooler(AlignPooler):
-    """Maps and (K, 5) regions to (K, C, size, size), by RoIPool, as in the first Faster R-CNN."""
+    """Pools (K, 5) regions to (K, C, size, size) by RoIPool, as the first Faster R-CNN did."""
 
     def forward(self, maps: Sequence[Tensor], rois: Tensor) -> Tensor:
         return self.level_by_level(ops.roi_pool, maps, rois)
@@ -78,7 +81,8 @@ def make_pooler(config: BoxHeadConfig, strides: Sequence[int], channels: int) ->
 
 
 def inclusive(rois: Tensor) -> Tensor:
-    """The regions with their last pixel in place of their far edge, as some operators take them."""
+    """Make the regions end on their last pixel and not on their far edge, as some operators
+    expect."""
     return torch.cat([rois[:, :3], rois[:, 3:] - 1], 1)
 
 

@@ -18,7 +18,8 @@ _LEAST_CONTRAST = 0.01
 
 
 class RefiningMaskHead(MaskHead):
-    """Mask R-CNN's head, then a second stage on the finest map and on the pixels themselves.
+    """Mask R-CNN's mask head, with a second stage that refines edges from the finest map and the
+    pixels.
 
     It reads a margin around each box, so that a box that is too small doesn't cut its mask off.
     One mask serves all classes.
@@ -45,7 +46,7 @@ class RefiningMaskHead(MaskHead):
         return [*maps, self.fine(maps[0])]
 
     def read(self, images: Tensor, maps: Sequence[Tensor], rois: Tensor, labels: Tensor) -> Tensor:
-        """(K, S, S) logits, of four times the pooled size."""
+        """Compute each region's (K, S, S) mask logits, at four times the pooled size."""
         size, (*maps, finest) = self.config.pooled_size, maps
         pooled = self.pooler(maps, rois) + self.position(self.coordinates).permute(2, 0, 1)
         coarse = self.enlarge(self.hidden(pooled).permute(0, 2, 3, 1))
@@ -56,7 +57,7 @@ class RefiningMaskHead(MaskHead):
         return _shuffled(self.logits(hidden), 2 * size)[..., 0].float()
 
     def attached(self, found: Detections, masks: Tensor, bounds: Tensor) -> Detections:
-        """Each box is drawn tight around its mask, unless that is empty."""
+        """Attach the masks, and draw each box tight around its mask unless that is empty."""
         mask_boxes, side = self.mask_boxes(found.boxes), masks.shape[-1]
         centres = (torch.arange(side, device=masks.device) + 0.5) / side
         filled = torch.stack([masks.amax(1), masks.amax(2)], 1) > 0.5  # (K, x or y, side)
@@ -69,7 +70,8 @@ class RefiningMaskHead(MaskHead):
         return replace(found, boxes=tight, masks=resampled(masks, mask_boxes, tight, side))
 
     def _cells(self, images: Tensor, rois: Tensor) -> Tensor:
-        """(K, S/2, S/2, 4 C): each region's pixels, standardised, in cells of two by two."""
+        """Crop and standardise each region's pixels, and pack them in 2x2 cells, as (K, S/2, S/2, 4
+        C)."""
         side, colours = 2 * self.config.pooled_size, self.pixels.in_features // 4
         pixels = ops.roi_align(images, rois, 2 * side, 1.0, 1, True).permute(0, 2, 3, 1)
         cells = pixels.reshape(-1, side, 2, side, 2, colours).transpose(2, 3)

@@ -27,7 +27,7 @@ _JITTER = 0.12 * 2**0.5
 
 @dataclass(frozen=True)
 class Regions:
-    """(B, K) candidate boxes and what each should become."""
+    """(B, K) training regions, each with its target class and box."""
 
     boxes: Tensor
     objects: Tensor
@@ -58,7 +58,8 @@ class RoIHeads(nn.Module):
     def select_training_samples(
         self, maps: Sequence[Tensor], proposals: Tensor, batch: Batch, generators: Generators
     ) -> Regions:
-        """From (B, P, 4) proposals, the objects themselves, and jittered copies of those."""
+        """Label and sample the regions to train on, from (B, P, 4) proposals, the true boxes, and
+        jittered copies of those."""
         truth, copies = batch.truth, 1 + self.config.jittered_copies
         assert truth and batch.truth_on_host
         counts = (copies * boxes.has_area(batch.truth_on_host.boxes).sum(1)).tolist()
@@ -89,8 +90,10 @@ class RoIHeads(nn.Module):
     def candidates(
         self, maps: Sequence[Tensor], proposals: Tensor, bounds: Tensor, min_score: float
     ) -> tuple[Detections, Tensor]:
-        """The boxes that one image's (P, 4) proposals yield before NMS, clipped to (1, 4) bounds;
-        and the row of each one's proposal."""
+        """Score and regress one image's (P, 4) proposals, and clip the boxes to (1, 4) bounds.
+
+        Returns the boxes before NMS, and the row of each one's proposal.
+        """
         config = self.config
         logits, deltas = self.head_outputs(maps, boxes.as_rois(proposals[None]))
         scores = logits.softmax(1)[:, 1:]
@@ -106,7 +109,8 @@ class RoIHeads(nn.Module):
         return Detections(found, scores[rows, labels], labels, None).picked(usable), rows[usable]
 
     def refined(self, maps: Sequence[Tensor], regions: Tensor) -> tuple[Tensor, Tensor]:
-        """For one image's (K, 4) regions: the likeliest class's box, and (K, classes) scores."""
+        """Run the head on one image's (K, 4) regions. Returns the likeliest class's boxes, and (K,
+        classes) scores."""
         logits, deltas = self.head_outputs(maps, boxes.as_rois(regions[None]))
         scores = logits.softmax(1)[:, 1:]
         rows = torch.arange(scores.shape[0], device=scores.device)
@@ -114,7 +118,7 @@ class RoIHeads(nn.Module):
         return boxes.decode(deltas, regions, self.config.box_weights), scores
 
     def suppressed(self, found: Detections, min_score: float, limit: int) -> Detections:
-        """The best `limit` candidates after NMS, or Soft-NMS, within each class."""
+        """Apply NMS or Soft-NMS within each class, and keep the best `limit` candidates."""
         most = 3 * limit if self.config.soft_nms else limit
         found = found.picked(
             ops.best_boxes(found.boxes, found.scores, found.labels, self.config.nms_iou, most)
@@ -141,7 +145,8 @@ class RoIHeads(nn.Module):
         return Regions(candidates, objects, targets, labels, foreground, counted)
 
     def _hardest(self, maps: Sequence[Tensor], regions: Regions) -> Regions:
-        """Online hard example mining (OHEM): the highest losses, without near duplicates."""
+        """Pick the regions with the highest losses, less near duplicates: online hard example
+        mining."""
         outputs = self.head_outputs(maps, boxes.as_rois(regions.boxes))
         losses = torch.add(*self._region_losses(regions, *outputs)).view_as(regions.counted)
         by_image = zip(regions.boxes, losses, regions.counted.long(), strict=True)
@@ -150,7 +155,7 @@ class RoIHeads(nn.Module):
         return regions.picked(rows, rows >= 0)
 
     def head_outputs(self, maps: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:
-        """The head's outputs, in memory that doesn't grow with the number of regions."""
+        """Run the box head on the regions in chunks, and return its logits and deltas."""
         logits, deltas = in_pieces(partial(self.head, maps), _REGIONS_AT_ONCE, rois)
         return logits, deltas
 

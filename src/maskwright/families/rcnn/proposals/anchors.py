@@ -22,7 +22,7 @@ class Anchors:
     def __init__(
         self, config: RPNConfig, maps: Sequence[Tensor], strides: Sequence[int], offset: float = 0.5
     ):
-        """`offset` is where in its cell an anchor is centred."""
+        """Lay anchors over the maps. `offset` is where in its cell an anchor is centred."""
         self.offset = offset
         self.shapes_per_cell = len(config.anchor_sizes[0]) * len(config.anchor_ratios)
         self._grids = [(level.shape[3], level.shape[2]) for level in maps]
@@ -46,7 +46,7 @@ class Anchors:
         """Change `sides` and `spacings` to another toolkit's, in a subclass."""
 
     def locate(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each anchor's level, its cell as (column, row), and its shape."""
+        """Turn anchor numbers into each one's level, its cell as (column, row), and its shape."""
         levels = torch.bucketize(numbers, self.starts, right=True) - 1
         within = numbers - self.starts[levels]
         cells, columns = within // self.shapes_per_cell, self.grids[levels, 0]
@@ -54,14 +54,14 @@ class Anchors:
         return levels, places, within % self.shapes_per_cell
 
     def boxes(self, numbers: Tensor) -> Tensor:
-        """(..., 4) xyxy boxes, in pixels."""
+        """Compute the (..., 4) xyxy boxes, in pixels, of the anchors with these numbers."""
         levels, cells, shapes = self.locate(numbers)
         centres = (cells + self.offset) * self.spacings[levels]
         halves = self.sides[levels, shapes] / 2
         return torch.cat([centres - halves, centres + halves], -1)
 
     def cover(self, regions: Tensor) -> Tensor:
-        """(B, anchors): the share of each that lies in (B, R) regions, summed over them."""
+        """Compute the share of each anchor's area that (B, R) regions cover, as (B, anchors)."""
         shares, regions = [], regions[:, None, None]
         for level, grid in enumerate(self._grids):
             along = []  # for x and y: (B, shapes, cells, R)

@@ -52,8 +52,12 @@ def match(anchors: Anchors, objects: Tensor) -> Matches:
 
 
 def _windows(anchors: Anchors, objects: Tensor) -> Tensor:
-    """(objects * sheets, 4): first column and row, then how many of each. A window holds the
-    nearest anchor, and all those close enough to reach BACKGROUND_IOU."""
+    """For each object and each sheet of anchors, find the block of cells whose anchors may match
+    it.
+
+    Returns (objects * sheets, 4): first column and row, then how many of each. A window holds the
+    nearest anchor, and all those close enough to reach BACKGROUND_IOU.
+    """
     centres = ((objects[:, :2] + objects[:, 2:]) / 2)[:, None, None]
     sides = (objects[:, 2:] - objects[:, :2])[:, None, None]  # to (objects, levels, shapes, 2)
     both_areas = sides.prod(-1, keepdim=True) + anchors.sides.prod(-1, keepdim=True)
@@ -71,7 +75,7 @@ def _windows(anchors: Anchors, objects: Tensor) -> Tensor:
 
 
 def _pairs(anchors: Anchors, windows: Tensor) -> tuple[Tensor, Tensor]:
-    """On the anchors' device: the object, and the number of the anchor, for all in the windows."""
+    """List every anchor in the windows with its object, as object rows and anchor numbers."""
     total, device = int(windows[:, 2:].prod(1).sum()), anchors.device
     left, top, width, height = upload(windows, device).unbind(1)
     counts = width * height

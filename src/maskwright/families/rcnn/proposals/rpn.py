@@ -53,7 +53,8 @@ class RegionProposalNetwork(nn.Module):
             initialised(layer, std=0.01)
 
     def prepare(self, features: Sequence[Tensor]) -> tuple[list[Tensor], Anchors]:
-        """The (B, C, h, w) maps that the head's last 3x3 convolution reads, and their anchors."""
+        """Run the head's earlier convolutions on each level, and return those maps with their
+        anchors."""
         levels = [*features, F.max_pool2d(features[-1], 1, 2)][: len(self.strides)]
         maps = [self.earlier(level) for level in levels]
         return maps, self.anchors_over(maps)
@@ -65,12 +66,13 @@ class RegionProposalNetwork(nn.Module):
     def propose(
         self, maps: Sequence[Tensor], anchors: Anchors, sizes: Sequence[Size], limit: int
     ) -> list[Tensor]:
-        """(up to `limit`, 4) boxes for each image."""
+        """Propose up to `limit` boxes for each image."""
         bounds = boxes.bounds_of(sizes, maps[0])
         return [own.boxes for own in self.select(self.score(maps), anchors, bounds, limit)]
 
     def score(self, maps: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
-        """For each level, its A anchors' (B, A) objectness logits and (B, A, 4) deltas."""
+        """Run the head on every level. Returns each level's (B, A) objectness logits and (B, A, 4)
+        deltas."""
         scored = []
         shapes, bias = self.scores.out_channels, torch.cat([self.scores.bias, self.deltas.bias])  # type: ignore[list-item]
         weight = torch.cat([self.scores.weight, self.deltas.weight]).flatten(1)
@@ -84,7 +86,7 @@ class RegionProposalNetwork(nn.Module):
         return scored
 
     def at_anchor_cells(self, level: Tensor) -> Tensor:
-        """The cells of a (B, C, h, w) map that have anchors, which is all of them."""
+        """Select the cells of a (B, C, h, w) map that have anchors. By default, all have."""
         return level
 
     def select(
@@ -162,7 +164,8 @@ class RegionProposalNetwork(nn.Module):
     def _at_anchors(
         self, maps: Sequence[Tensor], anchors: Anchors, numbers: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The head's (B, K) scores and (B, K, 4) deltas at (B, K) anchors."""
+        """Run the head, with gradients, only at (B, K) anchors. Returns their scores and (B, K, 4)
+        deltas."""
         levels, cells, shapes = anchors.locate(numbers.flatten())
         # RoIAlign over three whole cells, one sample each, is a gather from all levels at once.
         windows = torch.cat([cells - 1, cells + 2], 1) * anchors.strides[levels, None]
@@ -187,6 +190,6 @@ def _in_later_half(ranked: Tensor, limit: int) -> Tensor:
 
 
 def _at_one_place(convolution: nn.Conv2d, patches: Tensor) -> Tensor:
-    """The convolution of channels-last patches as large as its kernel."""
+    """Apply a convolution to channels-last patches of its kernel's size, for one output each."""
     weight = convolution.weight.permute(0, 2, 3, 1).flatten(1)
     return F.linear(patches.flatten(1), weight, convolution.bias)

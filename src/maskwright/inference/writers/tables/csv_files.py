@@ -30,7 +30,8 @@ _NOT_TAKEN_AS_TYPED = re.compile(
 
 
 def as_text(name: str) -> str:
-    """With an apostrophe before it, if a spreadsheet would make it a formula, number or date."""
+    """Put an apostrophe before a name that a spreadsheet would take for a formula, number or
+    date."""
     return f"'{name}" if _NOT_TAKEN_AS_TYPED.fullmatch(name) else name
 
 
@@ -73,7 +74,8 @@ class Spreadsheet(CsvFile):
         super().__init__(path, self._header(), "utf-8-sig")
 
     def add(self, result: Result, columns: Mapping[str, Any], *, by_frame: bool = True) -> None:
-        """`columns` are of equal length."""
+        """Append a result's rows, given as columns of equal length, after its image's name and
+        frame."""
         rows = len(next(iter(columns.values())))
         start = {"image": as_text(result.source.name.as_posix())} | (
             result.moment if by_frame else {}
@@ -89,7 +91,8 @@ class Spreadsheet(CsvFile):
         return [self._titles.get(name, name) for name in self._names]
 
     def _widen(self, names: Sequence[str]) -> None:
-        """Each new column goes after the one that it follows in `names`."""
+        """Rewrite the file with the new columns in `names`, each after the one that it follows
+        there."""
         old = self._names.copy()
         for at, name in enumerate(names):
             if name not in self._names:

@@ -16,7 +16,10 @@ _FILE = "kaggle.csv"
 
 @contextmanager
 def objects(job: Job) -> Iterator[Write]:
-    """A row an object, as in the 2018 Data Science Bowl. No two share a pixel."""
+    """Write kaggle.csv with a run-length row for each object, as in the 2018 Data Science Bowl.
+
+    No two objects share a pixel.
+    """
     with CsvFile(job.out / _FILE, ("ImageId", "EncodedPixels")) as file:
 
         def write(result: Result) -> None:
@@ -29,7 +32,7 @@ def objects(job: Job) -> Iterator[Write]:
 
 @contextmanager
 def classes(job: Job) -> Iterator[Write]:
-    """A row for each image and class."""
+    """Write kaggle.csv with a run-length row for each image and class."""
     with CsvFile(job.out / _FILE, ("ImageId", "ClassId", "EncodedPixels")) as file:
         yield lambda result: file.add_rows(
             (result.stem, number, _encoded(Bitmap(result.found == label), result.size))

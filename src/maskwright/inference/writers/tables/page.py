@@ -49,7 +49,8 @@ def page(job: Job) -> Iterator[Write]:
 
 
 def _close_up(result: Result, row: int) -> Image.Image | None:
-    """One object, outlined, with its surroundings; None if that is a large part of a slide."""
+    """Draw one object, outlined, with its surroundings. None if that would be a large part of a
+    slide."""
     box, mask = result.table.objects.boxes[row], masks_of(result.table.objects)[row]
     span = max(2 * (box[2:] - box[:2]).max(), 40)
     if span > _WIDEST_CLOSE_UP:
