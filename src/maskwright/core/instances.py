@@ -167,7 +167,7 @@ class Instances:
         return Instances(**vars(self) | changed)
 
     def transformed(self, transform: Transform) -> Instances:
-        """The objects in the coordinates that the transform leads to.
+        """Move the objects by a transform, such as a crop's shift or a flip.
 
         Every column that holds positions is moved here. Masks can only be moved by whole pixels.
         """

@@ -118,7 +118,8 @@ class Preprocessing:
 
 
 def _rescaled(pixels: Pixels, zero: Pixels, unit: Pixels) -> Pixels:
-    """(pixels - zero) / unit, by channel. NumPy is slow along an axis as short as the channels'."""
+    """Compute (pixels - zero) / unit by channel, along whole rows, since NumPy is slow on a short
+    axis."""
     if pixels.ndim != 3 or 1 in (pixels.shape[2], len(zero)):
         return (pixels.astype(np.float32) - zero) / unit
     values, across = pixels.astype(np.float32, order="C"), (pixels.shape[1], 1)

@@ -84,7 +84,8 @@ class Outputs:
 
     @contextmanager
     def _writing(self) -> Iterator[Write]:
-        """Opens the writers of the standard files and of the formats, or refuses at once."""
+        """Open the writers of the standard files and of the formats, and yield one function that
+        feeds them all."""
         folder, writers = ResultsFolder(self.job.out, self.formats), list[Write]()
         with folder.claimed() as out, writing_to(out), ExitStack() as stack:
             job = replace(self.job, out=out)

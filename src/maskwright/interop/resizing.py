@@ -69,7 +69,8 @@ class ShorterSideResizing(Preprocessing):
 
 
 def _neighbours(start: float, end: float, count: int, length: int) -> list[tuple[Pixels, Pixels]]:
-    """Along one axis, the old pixel on either side of each new one, with its weight."""
+    """For bilinear resizing along one axis, find the old pixel on either side of each new one, with
+    its weight."""
     places = (start + (np.arange(count) + 0.5) * (end - start) / count - 0.5).clip(0, length - 1)
     before, share = places.astype(int), (places % 1).astype(np.float32)
     return [(before, 1 - share), (np.minimum(before + 1, length - 1), share)]

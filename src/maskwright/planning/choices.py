@@ -40,7 +40,7 @@ class Choices:
         return value
 
     def settings(self) -> TrainOptions:
-        """The options that were given, with those that were decided."""
+        """Merge the options that were given with those that were decided."""
         return TrainOptions.of(self.given.given() | self.decided)
 
     def explanation(self) -> list[str]:

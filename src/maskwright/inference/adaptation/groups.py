@@ -76,7 +76,7 @@ class Group:
     """By what seemed to be wrong with the image, so that blurred ones don't use up all."""
 
     def guess(self, case: Case) -> Adjustment:
-        """The adjustment to try first on one of its images."""
+        """Choose the zoom and exposure to try first on an image of this group."""
         zoom = self.zoom if self.zoom and not case.scales.reason else case.scales.likely[0]
         # A likely zoom follows from the image's exact size, which varies a little within a group.
         zoom = next((each for each in case.scales.likely if is_same_zoom(each, zoom)), zoom)

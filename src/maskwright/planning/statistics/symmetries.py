@@ -132,7 +132,7 @@ def _swapping_pairs(patches: Patches, reflection: Reflection, named: _Pairs) -> 
     counts = {label: len(np.unique(patches.groups[own])) for label, own in members.items()}
 
     def sureness(a: int, b: int) -> float:
-        """By how many standard errors reflected objects prefer the other class to their own."""
+        """Measure the evidence that two classes swap, in standard errors."""
         if min(counts.get(a, 0), counts.get(b, 0)) < 2:
             return 0
         crossing = sum((nearest[o] < nearest[c])[members[c]].mean() for c, o in ((a, b), (b, a)))

@@ -57,7 +57,7 @@ class ImageCache:
         self._lock = threading.Lock()
 
     def reset(self, room: int) -> None:
-        """Forget everything, and from now on keep up to `room` bytes."""
+        """Empty the cache, and from now on keep up to `room` bytes."""
         with self._lock:
             self._kept, self._room = {}, room
 

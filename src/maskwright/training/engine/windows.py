@@ -76,7 +76,7 @@ def fewest_with_every_class(portions: list[Portion]) -> int:
 
 
 def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
-    """Yield each portion as a sample. An image's windows come together, and it is decoded once."""
+    """Yield each portion as a sample. An image's windows come together, so it is decoded once."""
     pixels = lru_cache(1)(lambda image: dataset[image].read_image())
     label_map = lru_cache(1)(lambda image: dataset[image].read_label_map())
     windows: dict[int, list[Corners | None]] = {}

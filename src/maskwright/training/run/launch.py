@@ -69,7 +69,8 @@ def launch(
 def _first_failure(
     ranks: list[subprocess.Popen[bytes]], stop: Callable[[], bool], link: LauncherLink
 ) -> int | None:
-    """Wait until all have ended or one has failed, and pass on a request to stop."""
+    """Wait for the processes, passing on any request to stop, and return the rank that failed, or
+    None."""
     while None in (statuses := [rank.poll() for rank in ranks]) and not any(statuses):
         if stop():
             link.set()
