@@ -14,7 +14,7 @@ import maskwright
 from maskwright.datasets.formats.project.stored import key_of
 from maskwright.labelling.jobs import worker
 
-NARROW = "; import tiny; tiny.narrow().start(); serve()"
+NARROW = "; import tiny\nwith tiny.narrow(): serve()"
 """Ends a worker's start, so that the networks which it trains are narrow ones."""
 
 
