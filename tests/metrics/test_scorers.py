@@ -10,6 +10,7 @@ from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Bitmap
 from maskwright.core.sample import Sample
 from maskwright.metrics import make_scorer
+from maskwright.metrics.matching import match
 
 BLANK = np.zeros((40, 120))
 A, B, C = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 80, 40]
@@ -192,3 +193,30 @@ def test_a_label_map_of_another_size_is_refused():
 def test_a_metric_that_does_not_fit_is_refused(task, metric, cure):
     with pytest.raises(MaskwrightError, match=f"{metric}.*{cure}"):
         make_scorer(task, ["a"], metric)
+
+
+QUARTERS = [[40, 0, 55, 15], [55, 0, 80, 15], [40, 15, 55, 40], [55, 15, 80, 40]]
+
+
+def with_regions(regions, kind=Kind.DONT_CARE, label=NO_CLASS):
+    count = len(regions)
+    return blocks([A, *regions], [0] + [label] * count, kinds=[Kind.NORMAL] + [kind] * count)
+
+
+@every_metric
+@pytest.mark.parametrize("tiles", [QUARTERS, QUARTERS * 2])
+@pytest.mark.parametrize("box", [IN_C, [37, 10, 47, 20], [33, 10, 43, 20]])
+def test_an_ignored_area_scores_the_same_whole_or_in_tiles(metric, tiles, box):
+    found = blocks([box, A], scores=[0.9, 0.8])
+    whole, tiled = (make_scorer("masks", ["a", "b"], metric) for _ in range(2))
+    whole.add(Sample(BLANK, with_regions([C], Kind.CROWD, 0)), found)
+    tiled.add(Sample(BLANK, with_regions(tiles)), found)
+    assert tiled.scores().overall == pytest.approx(whole.scores().overall)
+    assert tiled.resampled(np.ones((1, 1))) == pytest.approx(whole.resampled(np.ones((1, 1))))
+    assert match(with_regions(tiles), found).false_alarms.tolist() == [box[0] == 33, False]
+
+
+@every_metric
+def test_crowds_are_not_joined(metric):
+    found = blocks([IN_C, A], scores=[0.9, 0.8])
+    assert headline(metric, (with_regions(QUARTERS, Kind.CROWD, 0), found)) == 50

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import compress, count
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from maskwright.core.instances import Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Mask, as_run_lengths
 from maskwright.metrics.bootstrap import Weights, mean_of_defined, resampled_ap
+from maskwright.metrics.ignore_regions import ignored_box_shares, ignored_mask_shares
 from maskwright.metrics.scorer import (
     ObjectScorer,
     Scores,
@@ -44,6 +46,34 @@ class _Image:
     found: dict[str, list[Annotation]]
 
 
+class _Evaluation(COCOeval_faster):  # type: ignore[misc]
+    """COCO's evaluation, in which the ignore regions of an image count as one crowd."""
+
+    def __init__(self, images: list[_Image], shape: str, labels: list[int]) -> None:
+        truth, found = (
+            [each.truth[shape] for each in images],
+            [each.found[shape] for each in images],
+        )
+        super().__init__(
+            _index(images, truth, labels),
+            _index(images, found, labels),
+            "bbox" if shape == "box" else "segm",
+            print_function=lambda *_: None,
+        )
+        self._with_regions = {
+            number: (_by_class(own), _by_class(found[number]))
+            for number, own in enumerate(truth)
+            if any("dont_care" in annotation for annotation in own)
+        }
+
+    def computeIoU(self, imgId: int, catId: int) -> Any:
+        ious = super().computeIoU(imgId, catId)
+        if len(ious) and imgId in self._with_regions:
+            truth, found = self._with_regions[imgId]
+            _join_ignore_regions(ious, truth[catId], found[catId])
+        return ious
+
+
 class CocoScorer(ObjectScorer[_Image]):
     """Computes COCO's AP and AR for boxes and masks, with faster-coco-eval."""
 
@@ -68,6 +98,17 @@ class CocoScorer(ObjectScorer[_Image]):
             ]
             nothing = Bitmap(np.zeros((0, 0), bool))
             found_shapes["mask"] = [_mask(m or nothing, width, height) for m in masks_of(found)]
+        ignored = {"box": ignored_box_shares(found, truth)}
+        if self.with_masks:
+            masks, regions = (
+                found_shapes["mask"],
+                compress(true_shapes["mask"], is_dont_care(truth)),
+            )
+            runs_of = itemgetter("segmentation")
+            ignored["mask"] = ignored_mask_shares([*map(runs_of, masks)], [*map(runs_of, regions)])
+        for name, shares in ignored.items():
+            for row in np.flatnonzero(shares):
+                found_shapes[name][row]["ignored_share"] = float(shares[row])
         return _Image(
             {"width": width, "height": height},
             truth.labels[is_sought(truth)].tolist(),
@@ -135,31 +176,36 @@ class CocoScorer(ObjectScorer[_Image]):
 
         Precision is by (IoU, recall, class, size, cap), and recall by (IoU, class, size, cap).
         """
-        run = COCOeval_faster(
-            self._index([image.truth[shape] for image in self.records], labels),
-            self._index([image.found[shape] for image in self.records], labels),
-            "bbox" if shape == "box" else "segm",
-            print_function=lambda *_: None,
-        )
+        run = _Evaluation(self.records, shape, labels)
         run.params.maxDets = [1, 10, cap]
         run.evaluate()
         run.accumulate()
         return run.eval["precision"], run.eval["recall"]
 
-    def _index(self, by_image: list[list[Annotation]], labels: list[int]) -> COCO:
-        """Build a COCO dataset object from each image's annotations."""
-        ids = count(1)
-        return COCO(
-            {
-                "images": [{"id": n, **image.size} for n, image in enumerate(self.records)],
-                "categories": [{"id": label} for label in labels],
-                "annotations": [
-                    annotation | {"id": next(ids), "image_id": n}
-                    for n, annotations in enumerate(by_image)
-                    for annotation in annotations
-                ],
-            }
-        )
+
+def _index(images: list[_Image], by_image: list[list[Annotation]], labels: list[int]) -> COCO:
+    """Build a COCO dataset object from each image's annotations."""
+    ids = count(1)
+    return COCO(
+        {
+            "images": [{"id": n, **image.size} for n, image in enumerate(images)],
+            "categories": [{"id": label} for label in labels],
+            "annotations": [
+                annotation | {"id": next(ids), "image_id": n}
+                for n, annotations in enumerate(by_image)
+                for annotation in annotations
+            ],
+        }
+    )
+
+
+def _join_ignore_regions(
+    ious: NDArray[np.float64], truth: list[Annotation], found: list[Annotation]
+) -> None:
+    """Set each detection's overlap with the first ignore region to its share in all of them."""
+    column = next((at for at, annotation in enumerate(truth) if "dont_care" in annotation), None)
+    if column is not None:
+        ious[:, column] = [detection.get("ignored_share", 0) for detection in found[: len(ious)]]
 
 
 def _boxes(instances: Instances) -> list[Annotation]:
@@ -184,7 +230,8 @@ def _as_truth(shapes: list[Annotation], truth: Instances, found: Instances) -> I
         if truth.areas is not None and 0 < truth.areas[row] < _LARGEST_AREA:
             annotation["area"] = float(truth.areas[row])
         if dont_care:
-            yield from (annotation | {"category_id": n, "iscrowd": 1} for n in found_labels)
+            annotation |= {"iscrowd": 1, "dont_care": 1}
+            yield from (annotation | {"category_id": n} for n in found_labels)
         elif kind == Kind.CROWD:
             yield annotation | {"iscrowd": 1}
         elif kind == Kind.DIFFICULT:
@@ -223,6 +270,7 @@ def _matched(truth: list[Annotation], found: list[Annotation]) -> NDArray[np.boo
     is_crowd, is_counted = np.array([(a["iscrowd"], _is_counted(a)) for a in truth], bool).T
     shapes = ([annotation[key] for annotation in side] for side in (found, truth))
     ious = coco_mask.iou(*shapes, is_crowd.astype(int).tolist())
+    _join_ignore_regions(ious, truth, found)
     is_free = np.ones((len(_IOU_THRESHOLDS), len(truth)), bool)
     for row in np.flatnonzero(ious.max(1) >= _IOU_THRESHOLDS[0]):
         # Prefer an object that counts to an ignored one, even if that overlaps more.

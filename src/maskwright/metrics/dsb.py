@@ -47,16 +47,26 @@ class DsbScorer(ObjectScorer[dict[int, _Counts]]):
         true_masks = masks_of(truth)
         sought = is_sought(truth) & np.array([mask is not None for mask in true_masks], bool)
         dont_care = is_dont_care(truth)
+        ignored_area = np.zeros(owners.shape, bool)
         best_iou, ignored = np.zeros(len(found)), np.zeros(len(found), bool)
         for row, mask in enumerate(true_masks):
-            window, pixels = _crop_to_mask(owners, mask or filled(truth.boxes[row]))
+            shape = mask or filled(truth.boxes[row])
+            if dont_care[row]:
+                window, pixels = _crop_to_mask(ignored_area, shape)
+                window |= pixels
+                continue
+            window, pixels = _crop_to_mask(owners, shape)
             shared = np.bincount(window[pixels], minlength=unowned + 1)[:unowned]
-            shared *= (found.labels == truth.labels[row]) | dont_care[row]
+            shared *= found.labels == truth.labels[row]
             if sought[row]:
                 union = areas + np.count_nonzero(pixels) - shared
                 best_iou = np.maximum(best_iou, shared / np.maximum(union, 1))
             else:
                 ignored |= 2 * shared > areas
+        if dont_care.any():
+            ignored |= (
+                2 * np.bincount(owners[ignored_area], minlength=unowned + 1)[:unowned] > areas
+            )
 
         # Detections do not overlap, so above IoU 0.5 no two of them can match the same object.
         hits = best_iou[:, None] > _THRESHOLDS

@@ -8,6 +8,7 @@ from faster_coco_eval.core import mask as coco_mask
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, Kind
+from maskwright.metrics.ignore_regions import ignored_box_shares
 from maskwright.metrics.scorer import confidences, is_dont_care, is_sought, xywh
 
 NOBODY = -1
@@ -59,7 +60,7 @@ def match(truth: Instances, found: Instances) -> Matching:
             matched[row], found_at[column] = column, scores[row]
 
     hits = matched != NOBODY
-    false_alarms = ~hits
+    false_alarms = ~hits & (ignored_box_shares(found, truth) < _MATCHING_IOU)
     false_alarms[rows[close & ~sought[columns] & (alike | dont_care[columns])]] = False
     mistaken_for = np.full(len(found), NOBODY)
     rivals = close & ~alike & sought[columns] & false_alarms[rows]
@@ -77,8 +78,6 @@ def _overlapping_pairs(
 
     Returns their detection rows, object rows and overlaps, sorted by detection and then by falling
     overlap. The overlap is the IoU or, for `regions`, the share of the detection that lies inside.
-
-    With a region, the overlap is the share of the detection that lies inside it.
     """
     if not len(found) or not len(truth):
         return np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.metrics.bootstrap import Weights, mean_of_defined, resampled_ap
+from maskwright.metrics.ignore_regions import ignored_box_shares
 from maskwright.metrics.scorer import (
     ObjectScorer,
     Scores,
@@ -49,6 +50,7 @@ class VocScorer(ObjectScorer[_Image]):
             claims = np.flatnonzero(matched & is_sought(truth)[best])
             hits[claims[np.unique(best[claims], return_index=True)[1]]] = True
             in_region = (overlaps[:, regions] > 0.5).any(1)
+            in_region |= ignored_box_shares(found, truth) > 0.5
             ignored = np.where(matched, truth.kinds[best] == Kind.DIFFICULT, in_region)
         return _Image(
             truth.labels[is_sought(truth)],
