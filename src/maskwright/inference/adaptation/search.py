@@ -87,7 +87,8 @@ class Search:
         return Outcome(best, start, leads or (self._is_detector and best.confidence >= CREDIBLE))
 
     def show(self, adjustment: Adjustment, response: Response) -> None:
-        """Run the network on a few views, and add what it notices to the response."""
+        """Run the network on a few tiles at this zoom and exposure, and add its faint scores and
+        feature statistics to `response`."""
         card = self._card
         # No object reaches a score of 1, so no time goes into masks.
         min_score = 1 if self._is_detector else card.min_score

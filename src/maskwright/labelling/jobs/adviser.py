@@ -153,7 +153,7 @@ class Adviser:
 
     @property
     def _model(self) -> _Model | None:
-        """The model in use with today's settings, if there is one."""
+        """The current round, with the settings that affect its predictions, or None."""
         trained, settings = self._rounds.current, self._project.settings
         return _Model(trained, settings.quick, settings.pixel_size) if trained else None
 

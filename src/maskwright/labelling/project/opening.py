@@ -112,7 +112,10 @@ def _create(images: Path, out: Path, start: Inspection | None, model: Path | Non
 
 
 def _follow_images(project: Project, given: Path) -> None:
-    """Update the image folder if it or the project has moved, and refuse other images."""
+    """Point the project at the `given` folder, if its images have moved there.
+
+    Raises if that folder holds other images than those that were labelled.
+    """
     settings, folder, root = project.settings, project.folder, project.images
     names = labelled_names(folder)
     if (root / settings.source).resolve() != given:

@@ -63,7 +63,10 @@ class Rounds:
 
 
 def adopt_model(project: Project, model: Path) -> None:
-    """Copy a model and its report in as the round in use, unless it is a round already."""
+    """Copy a model and its report into the project as a new round, and make that the current one.
+
+    If the project has the same model already, only the report is copied.
+    """
     from maskwright.models.model_file import load_card
 
     card, rounds = load_card(model), Rounds(project)
