@@ -337,3 +337,37 @@ def test_real_sets_as_they_lie(name, count, task, real_data):
     assert np.array_equal(
         painted(dataset[7]), np.array(Image.open(real_data / name / mask[name])) > 0
     )
+
+
+def test_a_field_of_view_is_not_learnt_in_place_of_the_labels(tmp_path):
+    write(tmp_path, "images/{}_training.tif", "1st_manual/{}_manual1.gif")
+    for key in (3, 4, 10, 11):
+        save(tmp_path / f"mask/{key}_training_mask.gif", np.pad(np.full((20, 60), 255, "u1"), 2))
+    labels, views = advised(refusal(tmp_path))
+    assert_paired(labels, 4)
+    assert all(painted(sample).sum() == 20 * 60 for sample in views)
+
+
+def test_healthy_images_beside_numbered_cells_are_not_background(tmp_path):
+    write(tmp_path, "healthy/h{}.png", None)
+    for key in range(3):
+        save(tmp_path / f"tumour/t{key}.png", photo(key))
+        cells = np.max([square(2 * n + key, n + 1) for n in range(6)], 0)
+        save(tmp_path / f"tumour/t{key}_mask.png", cells)
+    dataset = read_dataset(tmp_path)
+    assert [len(sample.instances) for sample in dataset] == [6, 6, 6]
+
+
+@pytest.mark.parametrize(("images", "masks"), [(range(5), range(1, 6)), (range(1, 6), range(5))])
+def test_numbers_from_0_and_from_1_are_refused(images, masks, tmp_path):
+    write(tmp_path, "images/image_{}.png", None, images)
+    write(tmp_path, None, "masks/mask_{}.png", masks)
+    assert "numbered differently" in refusal(tmp_path)
+
+
+def test_the_masks_of_another_plate_are_paired_only_when_asked(tmp_path):
+    write(tmp_path / "other", "images/plate1/A{}.png", "masks/plate2/A{}.png")
+    [dataset] = advised(refusal(tmp_path / "other"))
+    assert_paired(dataset, 4)
+    write(tmp_path / "redrawn", "Task1-2_images/v1/A{}.png", "Task2_masks/v2/A{}.png")
+    assert_paired(read_dataset(tmp_path / "redrawn"), 4)

@@ -15,7 +15,11 @@ from maskwright.datasets.formats.image_sets import apply_image_sets, apply_valid
 from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
 from maskwright.datasets.formats.masks.mask_set import MaskSet
 from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
-from maskwright.datasets.formats.masks.pairing.reporting import settled, several_masks
+from maskwright.datasets.formats.masks.pairing.reporting import (
+    refuse_fields_of_view,
+    settled,
+    several_masks,
+)
 from maskwright.datasets.formats.masks.pairing.sorting import telling_folders
 from maskwright.datasets.formats.masks.sound_parts import pool_if_only_sound, sound_parts_in
 from maskwright.datasets.formats.masks.stacks import by_plane
@@ -87,12 +91,9 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
         return "label-maps"
 
     masks = _mask_set(folder, pairs, draft)
+    if masks.is_binary and not (is_listed or folder.masks):
+        refuse_fields_of_view(folder, pairs)
     sound = () if is_listed else sound_parts_in(folder).images
-    blanks = [draft.add_image(ImageRecord(path, path, folder.split_of(path))) for path in sound]
-    if sound:
-        detail = f"sound images with no mask ({len(sound):,}) are all background"
-        draft.report(Problem.INTERPRETATION, parent_of(sound[0]), detail)
-        pool_if_only_sound(folder, draft)
     asked = {"instance-png": "instances", "label-maps": "classes"}.get(draft.options.format or "")
     taken_as = draft.options.masks_as or asked
     if not taken_as:
@@ -105,6 +106,14 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
             detail += ". If their folders name classes, use --format class-masks"
         problem = Problem.INTERPRETATION if is_sure else Problem.UNSURE_INTERPRETATION
         draft.report(problem, files[0] if is_listed else parent_of(pairs[0].mask), detail)
+    # Numbered objects are cells or the like, which a "healthy" image has too.
+    if taken_as == "instances" and not masks.is_binary:
+        sound = ()
+    blanks = [draft.add_image(ImageRecord(path, path, folder.split_of(path))) for path in sound]
+    if sound:
+        detail = f"sound images with no mask ({len(sound):,}) are all background"
+        draft.report(Problem.INTERPRETATION, parent_of(sound[0]), detail)
+        pool_if_only_sound(folder, draft)
     if taken_as == "classes":
         label_maps.read(masks, images, draft, blanks)
         return "label-maps"
@@ -159,13 +168,13 @@ def _judge(
         return "classes", f"{masks.names.source} names their values", True
     if masks.is_binary:
         return "classes", "they have only two values", True
-    if has_sound:
-        return "classes", "they mark defects, beside a folder of sound parts", True
     if _CLASS_WORD.search(word):
         return "classes", f'the masks are named "{word}"', True
     in_files = [file.areas.keys() - {0, *masks.void} for file in masks.files if not file.error]
     counted_up = all(values == set(range(1, len(values) + 1)) for values in in_files)
     most, varies = max(map(len, in_files), default=0), len(set(map(len, in_files))) > 1
+    if has_sound and not (counted_up and most > 4) and most <= 20:
+        return "classes", "they mark defects, beside a folder of sound parts", not counted_up
     if len(masks.values) > 256 or (counted_up and varies and most > 20):
         return "instances", f"they have {len(masks.values):,} different values", True
 

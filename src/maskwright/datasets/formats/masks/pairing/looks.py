@@ -29,6 +29,18 @@ def look_like_masks(files: Sequence[str], may_be_soft: bool = False) -> bool | N
     return sum(votes) > 0 if votes else None
 
 
+def look_like_fields_of_view(masks: Sequence[str]) -> bool:
+    """Whether a sample of these masks all fill nearly the same area, of over half their image."""
+    try:
+        sample = [read_values(mask, "nonzero") != 0 for mask in evenly_sampled(masks, 4)]
+    except ImageError:
+        return False
+    if len(sample) < 2 or len({each.shape for each in sample}) > 1:
+        return False
+    common, either = np.all(sample, 0), np.any(sample, 0)
+    return bool(common.mean() > max(0.5, 0.9 * either.mean()))
+
+
 def _looks_like_mask(file: str, may_be_soft: bool) -> bool | None:
     """Judge one image, or the middle plane of a stack. None for one of a single value."""
     try:

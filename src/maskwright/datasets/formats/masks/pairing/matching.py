@@ -68,6 +68,7 @@ class Matcher:
         self._folders_of = cache(lambda home: relative(f"{home}/").split("/")[:-1])
         self._place, self._folders_above = cache(self._place_of), cache(self._named_folders)
         self._near, self._image_affixes = cache(self._near_homes), cache(self._affixes_in)
+        self._numbers = cache(self._numbers_in)
         self._by_home: dict[str, list[str]] = defaultdict(list)
         self._by_name: _Index = defaultdict(dict)
         for image in images:
@@ -238,6 +239,8 @@ class Matcher:
             fitting = list(homes)
         if split:
             fitting = [other for other in fitting if self._split_of(other) in (split, None)]
+        if self._is_plausible and (numbers := self._numbers(home)):
+            fitting = [other for other in fitting if _agree(numbers, self._numbers(other))]
         if len(fitting) > 1 or not name:
             place = self._place(home)
             alike = [other for other in fitting if self._place(other) == place]
@@ -261,6 +264,15 @@ class Matcher:
             homes = self._homes_with[feature]
             near = homes if near is None else near & homes or near
         return None if near is None else frozenset(near)
+
+    def _numbers_in(self, home: str) -> dict[str, set[str]]:
+        """The numbers that a folder's path gives each word, as `plate2` does. Versions aside."""
+        numbers = defaultdict(set)
+        for name in self._folders_of(home):
+            for word, own in re.findall(r"([^\W\d_]+)[-_ ]?(\d[-\d]*)", folded(name)):
+                if tokens_of(word) and word not in ("v", "ver", "version"):
+                    numbers[word].update(tokens_of(own))
+        return numbers
 
     def _place_of(self, home: str) -> tuple[Tokens, ...]:
         """What a folder's path says besides roles, so that `a/images` and `a/masks` are equal."""
@@ -294,6 +306,11 @@ def _cuts(name: Tokens) -> Iterator[tuple[_Affixes, Tokens]]:
     for start in range(len(name)):
         for end in range(start + 1, len(name) + 1):
             yield (name[:start], name[end:]), name[start:end]
+
+
+def _agree(first: dict[str, set[str]], second: dict[str, set[str]]) -> bool:
+    """Whether two folders have a number in common for each word that both give one."""
+    return all(first[word] & second[word] for word in first.keys() & second.keys())
 
 
 def _contradict(first: _Affixes, second: _Affixes) -> bool:

@@ -10,9 +10,12 @@ from collections.abc import Iterable, Sequence
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.paths import name_of, parent_of
+from maskwright.datasets.files.paths import name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import tokens_of
-from maskwright.datasets.formats.masks.pairing.looks import look_like_masks
+from maskwright.datasets.formats.masks.pairing.looks import (
+    look_like_fields_of_view,
+    look_like_masks,
+)
 from maskwright.datasets.formats.masks.pairing.sorting import (
     Pair,
     family_of,
@@ -72,21 +75,48 @@ def _refuse_shifted_numbers(folder: Folder, pairs: list[Pair]) -> None:
     """Refuse names that were matched loosely, if both a mask and an image are left over.
 
     That is how it looks when one is numbered from 0 and the other from 1, and every pair is wrong.
+    Names that match exactly are refused only if their numbers are just so.
     """
     if all(pair.match for pair in pairs):
         return
-    homes, taken = defaultdict(set), {image for pair in pairs for image in pair.match}
+    by_home, taken = defaultdict(list), {image for pair in pairs for image in pair.match}
     for pair in pairs:
-        if pair.way == "affixes" and pair.match:
-            homes[parent_of(pair.mask)].add(parent_of(pair.match[0]))
+        by_home[parent_of(pair.mask)].append(pair)
     taken |= {pair.mask for pair in pairs} | previews_in(folder)
-    for lost in (pair.mask for pair in pairs if not pair.match):
-        beside = (i for home in homes[parent_of(lost)] for i in folder.image_directories[home])
-        if spare := next((image for image in beside if image not in taken), None):
+    for own in by_home.values():
+        if not (lost := [pair.mask for pair in own if not pair.match]):
+            continue
+        homes = sorted({parent_of(pair.match[0]) for pair in own if pair.match})
+        beside = (image for home in homes for image in folder.image_directories.get(home, ()))
+        if not (spare := [image for image in beside if image not in taken]):
+            continue
+        ends = {tokens_of(stem_of(file))[-1:] for file in (*lost, *spare)}
+        is_one_off = len(lost) == len(spare) == 1 and ends == {("0",), (str(len(own)),)}
+        if is_one_off or any(pair.way == "affixes" and pair.match for pair in own):
             raise MaskwrightError(
-                f"The masks and the images don't pair one to one: {lost} has no image, and {spare} "
-                "has no mask. If they are numbered differently, rename them. If that mask's image "
-                "is gone, move the mask away."
+                f"The masks and the images don't pair one to one: {lost[0]} has no image, and "
+                f"{spare[0]} has no mask. If they are numbered differently, rename them. If that "
+                "mask's image is gone, move the mask away."
+            )
+
+
+def refuse_fields_of_view(folder: Folder, pairs: list[Pair]) -> None:
+    """Refuse masks that only mark each image's field of view, if another folder has masks too."""
+    own = sorted({parent_of(pair.mask) for pair in pairs})
+    pictures = [image for pair in pairs for image in pair.match]
+    taken = {*own, *map(parent_of, pictures)}
+    others = {h: files for h, files in folder.image_directories.items() if h not in taken}
+    if others and look_like_fields_of_view([pair.mask for pair in pairs]):
+        homes = [
+            home
+            for home, files in list(others.items())[:_MOST_FOLDERS_TRIED]
+            if look_like_masks(files) and pairs_of(folder, files, pictures)
+        ]
+        if homes:
+            commands = [_command(folder.root, masks) for masks in (*([h] for h in homes), own)]
+            raise MaskwrightError(
+                f"The masks in {own[0]} fill the same area of every image, as a field of view "
+                f"does, and {some(homes)} has masks too. {_choice(commands)}"
             )
 
 
