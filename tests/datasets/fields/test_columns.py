@@ -31,6 +31,8 @@ def save(data, text, separator=","):
         "bolt,8E+00,12,16,24,a.png,64,48,,",
         "a.png,64,48,bolt,8,12,24,36",
         "a.png,bolt,8,12,24,36",
+        "patientId,x,y,width,height,finding\na,8,12,16,24,bolt",
+        "Scan name,class,xmin,ymin,xmax,ymax\na.png,bolt,8,12,24,36",
     ],
 )
 @pytest.mark.parametrize(("title", "separator"), [("", ","), ("Parts of May\r\n\r\n", ";")])
@@ -84,3 +86,14 @@ def test_rows_that_name_mask_files(header, tmp_path):
     inspection = check(tmp_path)
     assert_holds(inspection.usable(), s.expect(scenes, masks=True))
     assert inspection.findings == []
+
+
+@pytest.mark.parametrize("column", ["label_id", "LabelID", "categoryId"])
+def test_a_class_number_is_the_class_where_there_is_no_name(column, tmp_path):
+    save(tmp_path, f"image,{column},xmin,ymin,xmax,ymax\na.png,3,8,12,24,36\na.png,5,30,9,44,30")
+    assert read_dataset(tmp_path).classes == ("3", "5")
+
+
+def test_an_objects_number_does_not_name_its_image(tmp_path):
+    save(tmp_path, "object_id,source_file,class,xmin,ymin,xmax,ymax\n1,a.png,bolt,8,12,24,36")
+    assert_holds(read_dataset(tmp_path), [SCENE])

@@ -76,7 +76,10 @@ def test_a_crowd_is_never_learnt_in_silence(format, tmp_path):
     [
         ({"holes": [[9, 13, 11, 13, 11, 15]]}, True),
         ({"offsetX": 100}, True),
-        ({"scale": 0.5}, True),
+        ({"scale_factor": 0.5}, True),
+        ({"spline": True}, True),
+        ({"attributes": {"angle": "30"}}, True),
+        ({"scale": 2, "angle": "frontal", "holes": 4, "bbox_format": "coco"}, False),
         ({"bbox_format": "xyxy"}, True),
         ({"scale": 1.0, "offset": [0, 0], "bbox_format": "xywh"}, False),
         ({"solar_angle": 40, "scale_bar": 5, "category_name": "bolt"}, False),
@@ -86,7 +89,32 @@ def test_which_unknown_fields_are_refused(field, is_refused, tmp_path):
     save("coco", tmp_path, field)
     inspection = check(tmp_path)
     assert inspection.is_refused == is_refused
-    assert all(key in "".join(about_fields(inspection)) for key in field)
+    assert all(key in "".join(about_fields(inspection)) for key in field.get("attributes", field))
+
+
+@pytest.mark.parametrize(
+    ("format", "fields"),
+    [
+        ("labelme", {"flags": {"rotated": True, "has_holes": True, "flipped": True}}),
+        ("coco", {"attributes": {"scale": "small", "angle": "side", "mirrored": "true"}}),
+        ("csv-boxes", {"shift": "night", "scale": 0.65, "rotated": 1}),
+        ("qupath", {"classification": None, "annotation_type": "manual", "class_score": 0.8}),
+    ],
+)
+def test_attributes_that_describe_an_object_are_only_named(format, fields, tmp_path):
+    save(format, tmp_path, fields)
+    inspection = check(tmp_path)
+    assert inspection.usable().boxes.tolist() == [[8, 12, 24, 36]]
+    assert found(inspection, "unread_field")
+
+
+@pytest.mark.parametrize("format", ["coco", "voc"])
+@pytest.mark.parametrize("is_group", [True, False])
+def test_open_images_flags_are_read_as_keys_of_the_object(format, is_group, tmp_path):
+    save(format, tmp_path, {"IsGroupOf": is_group, "IsOccluded": True, "IsInside": False})
+    inspection = check(tmp_path)
+    assert inspection.dataset.kinds.tolist() == [Kind.CROWD if is_group else Kind.NORMAL]
+    assert not about_fields(inspection)
 
 
 def test_a_late_angle_is_refused_after_many_of_zero(tmp_path):

@@ -27,20 +27,29 @@ _KIND_FLAGS = {
     **dict.fromkeys(("crowd", "iscrowd", "groupof", "isgroupof"), Kind.CROWD),
     "dontcare": Kind.DONT_CARE,
 }
+FLAG_KEYS = ("difficult", "ignore", "dont_care", "iscrowd", "is_crowd", "IsGroupOf", "is_group_of")
+"""How tools spell those flags where they are keys of the object itself."""
 _HARMLESS_ATTRIBUTES = frozenset(
-    {"occluded", "isoccluded", "truncated", "istruncated", "trackid", "keyframe"}
+    {"occluded", "isoccluded", "truncated", "istruncated", "isdepiction", "isinside"}
+    | {"trackid", "keyframe"}
 )
 _CLASS_WORD = re.compile(
     r"\b(?:class(?:es|name|ification)?|cls|labels?|categor(?:y|ies)|species|genus|taxon(?:omy)?"
     r"|(?:cell|pheno)?type|kind)\b"
 )
-# A whole name must match, since a "solar_angle" or a "scale_bar" moves nothing.
+_NO_CLASS_NAME = re.compile(
+    r"true|false|\d*\.\d*[1-9]\d*|(?:bounding.?|b)?box|rect(?:angle)?|poly(?:gon)?|mask|rle|manual|auto"
+)
+"""Values that say how an object was drawn or how surely, under a key such as `type`."""
+# A whole name must match, since a "solar_angle" or a "scale_bar" moves nothing. Nor does a bare
+# "scale", which is an object's size or a pixel's.
 _QUALIFIER = "(?:is|has|b?box|image|[xy]|deg(?:rees)?|rad(?:ians)?|factor|fit|matrix)"
 _CHANGES_OBJECT = re.compile(
     rf"{_QUALIFIER}*(?:angle|rot(?:ation|ated?)?|theta|transform(?:ation)?|affine|offset|shift"
-    rf"|scale|[hv]?flip(?:ped)?|mirror(?:ed)?|holes?|interiors?|spline|bezier|inverted|deleted"
+    rf"|scale(?=.)|(?<=.)scale|[hv]?flip(?:ped)?|mirror(?:ed)?|holes?|interiors?|spline|bezier|inverted|deleted"
     rf"|{'|'.join(_KIND_FLAGS)}){_QUALIFIER}*"
 )
+_QUANTITY = re.compile("angle|rotation|theta|transform|affine|offset|shift|scale|hole|interior")
 _CHANGES_COORDINATES = re.compile(
     r"(?:b?box|coord(?:inate)?s?)(?:format|mode|units?|system|origin)|(?:is)?normali[sz]ed"
 )
@@ -188,15 +197,21 @@ class FieldLedger:
         if key in (settled := self._settled[fields]) or _is_blank(value):
             return
         plain = plain_key(key)
+        if plain in _HARMLESS_ATTRIBUTES:
+            settled.add(key)
+            return
         could_change = bool(
             _CHANGES_COORDINATES.fullmatch(plain)
             or (fields.is_object and _CHANGES_OBJECT.fullmatch(plain))
         )
         changes = could_change and not _is_neutral(plain, value)
+        if changes and _only_describes(plain, value, is_attribute=fields is _ATTRIBUTES):
+            changes = False
         if changes or not could_change:  # After an angle of 0, the next may be 30.
             settled.add(key)
         if not plain or plain != self._class_key:
             may_be_class = fields.is_object and names_a_class(key)
+            may_be_class = may_be_class and not _NO_CLASS_NAME.fullmatch(f"{value!s:.30}".lower())
             reason = fields.unread.get(key, "")
             seen = _UnreadField(file, f"{value!r:.30}", reason, changes, may_be_class)
             self._note(fields.record, key, seen)
@@ -228,10 +243,26 @@ def _is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str | list | dict) and not value)
 
 
+def _only_describes(key: str, value: Any, is_attribute: bool) -> bool:
+    """Whether a field tells what an object looks like, as `angle: frontal` does, and moves nothing.
+
+    Moving a shape takes a number. A flag such as `spline` does without, but only as the tool's
+    own key: a box that the author ticks, such as `flipped`, never changes what the tool drew.
+    """
+    if key == "deleted" or _CHANGES_COORDINATES.fullmatch(key):
+        return False
+    text = str(value)
+    if not _QUANTITY.search(key):
+        return is_attribute and not (key.startswith("rot") and re.search(r"[02-9]", text))
+    is_count = ("hole" in key or "interior" in key) and text.isdecimal()
+    return is_count or not re.search(r"\d", text)
+
+
 def _is_neutral(key: str, value: Any) -> bool:
     """Whether a value changes nothing, as an angle of 0 or a scale of 1 does."""
     if isinstance(value, list | dict):
         values = value.values() if isinstance(value, dict) else value
         return all(_is_neutral(key, each) for each in values)
     identity = r"1(?:[.,]0*)?" if "scale" in key else r"-?0*[.,]?0*"
-    return bool(re.fullmatch(rf"{identity}|false|no|none|nan?|xywh|pixels?|px", str(value).lower()))
+    usual = "xywh(?:_abs)?|coco|pixels?|px|abs(?:olute)?|image|top.?left"
+    return bool(re.fullmatch(rf"{identity}|false|no|none|nan?|{usual}", str(value).lower()))

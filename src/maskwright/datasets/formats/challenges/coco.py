@@ -26,7 +26,7 @@ from maskwright.datasets.formats.challenges.coco_panoptic import MASK_KEY, annot
 from maskwright.datasets.formats.challenges.coco_streaming import Annotations, read_document
 from maskwright.datasets.formats.writer import ModelMask, Writer, short, short_points
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft
-from maskwright.datasets.records.fields import KEYPOINTS, Fields
+from maskwright.datasets.records.fields import FLAG_KEYS, KEYPOINTS, Fields
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.geometry import enclosing_box, outlines, rectangle, rotated
 from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
@@ -36,7 +36,7 @@ SUFFIXES = (".json",)
 _KEY = re.compile(r'"(images|annotations|categories|file_name|image_id|category_id)"\s*:')
 _OTHER_TASKS = re.compile("captions|person_keypoints|stuff|panoptic|image_info")
 _CVAT_LICENSES = [{"name": "", "id": 0, "url": ""}]
-_KIND_KEYS = frozenset({"difficult", "ignore", "dont_care", "attributes"})
+_KIND_KEYS = frozenset({*FLAG_KEYS, "attributes"} - {"iscrowd"})
 _XYXY_ABS, _XYWH_ABS = 0, 1
 """The values of detectron2's `bbox_mode` for boxes in pixels."""
 
@@ -46,7 +46,7 @@ _ANNOTATION = Fields(
     used="id image_id category_id bbox bbox_mode segmentation area iscrowd rotation "
     + " ".join([*_KIND_KEYS, MASK_KEY]),
     harmless="score track_id num_keypoints isbbox color creator width height model_labelled "
-    "predicted_iou",
+    "predicted_iou supercategory tags",
     unread={"keypoints": KEYPOINTS},
     is_object=True,
 )
@@ -228,7 +228,7 @@ def _class_and_kind(ann: Json, file: str, draft: Draft, is_cvat: bool) -> tuple[
     """An annotation's class by `--class-attribute`, or else None; and its kind."""
     attributes, name = _attributes(ann), draft.fields.class_in(ann, None)
     name, kind = draft.fields.read_attributes(attributes, file, name, ["rotation"])
-    flags = {key: ann[key] for key in ("difficult", "ignore", "dont_care", "iscrowd") if key in ann}
+    flags = {key: ann[key] for key in FLAG_KEYS if key in ann}
     # CVAT sets `iscrowd` on whatever it writes as run lengths. It gives all shapes `occluded`.
     is_painted = isinstance(ann.get("segmentation"), dict) and (is_cvat or "occluded" in attributes)
     if is_painted and kind != Kind.CROWD and is_set(flags.pop("iscrowd", False)):

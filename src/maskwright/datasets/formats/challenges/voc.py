@@ -25,7 +25,7 @@ from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import COLOURED, value_name
 from maskwright.datasets.formats.writer import Writer, short
 from maskwright.datasets.records.draft import Draft
-from maskwright.datasets.records.fields import KEYPOINTS, Fields
+from maskwright.datasets.records.fields import FLAG_KEYS, KEYPOINTS, Fields
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import enclosing_box, rectangle, rotated
 from maskwright.datasets.records.mask_store import PackedBitmap
@@ -38,7 +38,7 @@ _LAST_ID = 65_535
 # Besides the challenge's own: labelImg, roLabelImg, Roboflow, CVAT, ImageNet and MIT's LabelMe.
 _OBJECT = Fields(
     "an object",
-    used="name difficult truncated polygon attributes deleted",
+    used="name truncated polygon attributes deleted " + " ".join(FLAG_KEYS),
     harmless="pose occluded type id trackid generated score confidence verified date",
     unread={
         "part": "Parts of objects, such as hands, are passed over",
@@ -208,7 +208,8 @@ def _add(draft: Draft, image: int, position: int, node: Element, mask: PackedBit
     name = node.findtext("name") or ""
     if draft.options.class_attribute:
         name = draft.fields.class_in({child.tag: child.text for child in node}, name)
-    if attributes := _attributes(node):
+    flags = {c.tag: c.text for c in node if c.tag in FLAG_KEYS and c.tag != "difficult"}
+    if attributes := flags | _attributes(node):
         file = draft.entries[image].source
         name, flagged = draft.fields.read_attributes(attributes, file, name, ["rotation"])
         kind = max(kind, flagged)

@@ -12,7 +12,7 @@ from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.core.instances import Kind
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
-from maskwright.datasets.files.parsing import Header, table_rows
+from maskwright.datasets.files.parsing import Header, find_header, table_rows
 from maskwright.datasets.files.paths import suffix_of
 from maskwright.datasets.files.sniffing import first_lines, peek
 from maskwright.datasets.formats.lines import tables
@@ -99,6 +99,10 @@ def _header_in(text: str) -> Header | None:
     """Find the header of a table of boxes, or make one on line 0 that fits a table with none."""
     if _layout((header := tables.header_in(text)).columns):
         return header
+    with suppress(ValueError):
+        other = find_header(text, {keys.split()[0] for keys in _LAYOUTS})
+        if other and _layout(other.columns) and tables.image_column(other.columns):
+            return other
     for line in first_lines(text):
         for separator in ",;\t|" if any(map(line.lower().__contains__, IMAGE_SUFFIXES)) else "":
             row = next(csv.reader([line], delimiter=separator))

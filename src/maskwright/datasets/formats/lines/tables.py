@@ -29,11 +29,16 @@ _CLASS_COLUMNS = (
     *("category", "category_name", "cell_type", "classid", "class_id", "category_id", "name"),
     "type",
 )
+_CLASS_NUMBERS = ("classid", "categoryid", "labelid")
+_NAMES_AN_IMAGE = re.compile(
+    r"(?:patient|case|sample|scan|slide|tile|source|image|img|photo|picture|frame|sopinstance)"
+    r"(?:u?id|(?:file)?(?:name|path)|file)"
+)
 _SPLIT_COLUMNS = ("split", "subset", "set")
 # Those of Open Images, of Kaggle's competitions and of pandas, and what people usually add.
 _HARMLESS_COLUMNS = (
-    *("", "id", "index", "unnamed0", "boxid", "objectid", "annotationid", "classid", "categoryid"),
-    *("labelid", "area", "score", "confidence", "conf", "source", "isdepiction", "isinside"),
+    *("", "id", "index", "unnamed0", "boxid", "objectid", "annotationid", *_CLASS_NUMBERS),
+    *("area", "score", "confidence", "conf", "source", "isdepiction", "isinside"),
     *("usage", "depth", "pose", "annotator", "user", "author", "date"),
     *("comment", "comments", "note", "notes"),
 )
@@ -57,7 +62,7 @@ class Table:
         has_own_classes: bool = False,
     ) -> None:
         self.file, self.header, self._draft, self._text = file, header, draft, read_text(file)
-        self.image_key = first_of(IMAGE_COLUMNS, header.columns)
+        self.image_key = image_column(header.columns)
         self._settled = {self.image_key, *used, *_SPLIT_COLUMNS}
         self._class_key = None if has_own_classes else self._class_column()
         self._settled |= {key for key in header.columns if plain_key(key) in _HARMLESS_COLUMNS}
@@ -94,7 +99,7 @@ class Table:
         worded = [key for key in cells if _are_class_names(cells[key])]
         named = [key for key in cells if cells[key] and names_a_class(columns[key])]
         if not (likely := [key for key in named if key in worded] or named or worded):
-            return None
+            return next((key for key in spare if plain_key(key) in _CLASS_NUMBERS), None)
         if len(likely) > 1:
             examples = some(f"{columns[key]} (such as {cells[key][0]:.30})" for key in likely)
             raise MaskwrightError(
@@ -125,6 +130,12 @@ def header_in(text: str) -> Header:
         return find_header(text, IMAGE_COLUMNS) or Header(",", 0, {})
     except ValueError:
         return Header(",", 0, {})
+
+
+def image_column(columns: Collection[str]) -> str:
+    """Choose the column of images: by a usual name, or else by one such as `patientId`."""
+    usual = first_of(IMAGE_COLUMNS, columns)
+    return usual or next((key for key in columns if _NAMES_AN_IMAGE.fullmatch(plain_key(key))), "")
 
 
 def first_of(names: Iterable[str], columns: Collection[str]) -> str:
