@@ -267,7 +267,7 @@ class Matcher:
 
     def _numbers_in(self, home: str) -> dict[str, set[str]]:
         """The numbers that a folder's path gives each word, as `plate2` does. Versions aside."""
-        numbers = defaultdict(set)
+        numbers: dict[str, set[str]] = defaultdict(set)
         for name in self._folders_of(home):
             for word, own in re.findall(r"([^\W\d_]+)[-_ ]?(\d[-\d]*)", folded(name)):
                 if tokens_of(word) and word not in ("v", "ver", "version"):
