@@ -109,7 +109,9 @@ class Matcher:
         ways = [by_folder, by_name] if _reach(by_folder) >= _reach(by_name) else [by_name]
         if len(ways[0]) < len(masks) or 2 * _reach(ways[0]) <= len(masks):
             ways.append(_each(self._by_tag, masks))
-            ways.append(self._checked(_each(self._by_sample_folder, masks)))
+            by_sample = _each(self._by_sample_folder, masks)
+            if _reach(by_sample) > max(map(_reach, ways)):  # Checking it decodes images.
+                ways.append(self._checked(by_sample))
         if 2 * max(map(len, ways)) <= len(masks):
             ways.append(self._checked(self._by_affixes(masks)))
         most = max(map(_reach, ways))

@@ -199,8 +199,19 @@ def _paired(
                 images, way, tag = matches.get(mask, lost)
                 own = stem_of(images[0]) if way == "folder" and images else ""
                 split = split_of(parent_of(mask), parent_of(images[0] if images else mask), own)
-                pairs.append(Pair(images, mask, split, family, way, tag))
+                pairs.append(
+                    Pair(images, mask, split, _without_names_words(family, images), way, tag)
+                )
     return sorted(pairs, key=lambda pair: pair.mask)
+
+
+def _without_names_words(family: str, images: list[str]) -> str:
+    """Take from a mask's family the words that only repeat its image's name, as in `face_mask`."""
+    words = family.split("/")
+    for word in mask_words(stem_of(images[0]).lower()) if images else ():
+        if word in words[1:]:
+            del words[len(words) - 1 - words[::-1].index(word)]
+    return "/".join(words)
 
 
 def _split_of(folder: Folder, mask_home: str, image_home: str, image_stem: str) -> str | None:
