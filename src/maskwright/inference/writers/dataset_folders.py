@@ -22,6 +22,7 @@ from maskwright.core.preprocessing import Size, for_display
 from maskwright.core.sample import Sample
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright
+from maskwright.datasets.files.label_map_files import as_stored, write_label_map
 from maskwright.datasets.files.predicted import marker_of
 from maskwright.datasets.formats.challenges.coco import CocoWriter
 from maskwright.datasets.formats.challenges.voc import VocWriter
@@ -223,12 +224,11 @@ def label_maps(job: Job) -> Iterator[Write]:
     folder.name_classes("classes.txt", numbered_list(job.card.classes))
 
     def planes(result: Result) -> dict[str, Any]:
-        return {"semantic": result.found.astype(np.min_scalar_type(len(job.card.classes)))}
+        return {"semantic": as_stored(result.found, len(job.card.classes))}
 
     def label(_: str, result: Result) -> None:
-        positions = planes(result)["semantic"]
-        (folder.staging / "semantic").mkdir(exist_ok=True)
-        Image.fromarray(positions).save(folder.staging / "semantic" / f"{result.stem}.png")
+        file = folder.staging / "semantic" / f"{result.stem}.png"
+        write_label_map(file, result.found, len(job.card.classes))
 
     with folder.filling("images", label, planes) as write:
         yield write

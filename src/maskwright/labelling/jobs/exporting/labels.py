@@ -3,17 +3,14 @@
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
 from maskwright.core import events
-from maskwright.core.instances import NO_CLASS
 from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.core.tasks import TaskSpec
 from maskwright.datasets import Dataset
 from maskwright.datasets.converting import PARTLY_LABELLED, write_dataset
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright, unique_stems
+from maskwright.datasets.files.label_map_files import write_label_map
 from maskwright.datasets.formats.project.locating import image_folder
 from maskwright.datasets.records.findings import counted
 from maskwright.labelling.jobs.exporting import archive
@@ -60,14 +57,12 @@ def export_labels(project: Snapshot, format: str) -> Result:
 
 def _write_label_maps(dataset: Dataset, out: Path) -> None:
     """Write the images, label PNGs and `classes.txt`. Void is the pixel type's highest value."""
-    kind, stems = np.min_scalar_type(len(dataset.classes)), unique_stems(dataset.names)
+    stems = unique_stems(dataset.names)
     for split in dataset.splits:
-        for part in ("images", "labels"):
-            (out / part / split).mkdir(parents=True)
+        (out / "images" / split).mkdir(parents=True)
         members = dataset.in_split(split).nonzero()[0].tolist()
         for at in events.track(members, f"Writing {split}", len(members)):
-            values = dataset[at].read_label_map()
-            values = np.where(values == NO_CLASS, np.iinfo(kind).max, values.astype(kind))
             copy_upright(dataset[at], out / "images" / split, stems[at])
-            Image.fromarray(values).save(out / "labels" / split / f"{stems[at]}.png")
+            file = out / "labels" / split / f"{stems[at]}.png"
+            write_label_map(file, dataset[at].read_label_map(), len(dataset.classes))
     (out / "classes.txt").write_text(numbered_list(dataset.classes), encoding="utf-8")
