@@ -126,6 +126,12 @@ def test_a_stored_model_adapts_by_its_own_evidence(stored, change, zoom, copies)
     assert (changed[0], changed[1]) == (count, pytest.approx(area, rel=0.1))
 
 
+def test_a_stored_model_never_counts_faint_marks_on_black_in_silence(stored):
+    bleed_through = (field(1000)[1] > 0) * np.uint8(14)
+    found = maskwright.load(stored).predict(bleed_through)
+    assert not len(found) or "brightened by a guess" in found.warning
+
+
 @pytest.mark.parametrize("which", ["run", "stored"])
 def test_one_folder_may_mix_wider_fields_with_finer_pixels(which, request, tmp_path, caplog):
     wide, fine = mosaic([field(n)[0] for n in range(1000, 1009)], 3), resized(field(1000)[0], 3)

@@ -20,7 +20,7 @@ _FAULTS: dict[Fault, str] = {
     "magnified": "seems more magnified or blurred than the training images",
     "shrunk": "seems less magnified or noisier than the training images",
 }
-_GREAT_GAIN = 6
+_GREAT_GAIN, _BLACK_GROUND = 4, 0.1
 _MOST_NAMED = 5
 
 
@@ -86,16 +86,22 @@ def warning_of(
         reasons.append("grey, where the training images were in colour")
     elif departure and departure.worst > 1 and not meter.levels.is_blank:
         reasons.append(_FAULTS[departure.likeliest] if departure.likeliest else _UNLIKE)
-    elif meter.is_in_doubt and _is_stretched(meter, chosen) and response.confidence < SURE:
+    elif meter.is_in_doubt and _is_stretched(meter, chosen, response):
         reasons.append("very dim, and brightened by a guess")
     elif _is_a_guess(card, scales, chosen, response, is_settled):
         reasons.append(f"its scale of {scales.scale_at(chosen.zoom):.2g} is a guess")
     return "; ".join(filter(None, reasons))
 
 
-def _is_stretched(meter: ExposureMeter, chosen: Adjustment) -> bool:
+def _is_stretched(meter: ExposureMeter, chosen: Adjustment, response: Response) -> bool:
+    """Whether the image was brightened far, and the scores can't show that to be right.
+
+    On a black ground they never can, since brightened bleed-through looks like the real signal.
+    """
     usual = meter.correction.gain if meter.correction else 1
-    return bool(chosen.exposure and chosen.exposure.gain >= _GREAT_GAIN * usual)
+    is_on_black = meter.levels.median < _BLACK_GROUND * meter.levels.peak
+    is_far = bool(chosen.exposure and chosen.exposure.gain >= _GREAT_GAIN * usual)
+    return is_far and (is_on_black or response.confidence < SURE)
 
 
 def _is_a_guess(
