@@ -215,7 +215,7 @@ def test_one_class_is_fine_tuned_to_three_and_keeps_its_weights(tmp_path, caplog
         leading = int("scores" in name)
         rows = len(old[name]) // (leading + 1)
         torch.testing.assert_close(new[name][(leading + 1) * rows :][:rows], old[name][-rows:])
-    torch.testing.assert_close(new["proposer.hidden.weight"], old["proposer.hidden.weight"])
+    torch.testing.assert_close(new["rpn.hidden.weight"], old["rpn.hidden.weight"])
     for option, value in (("backbone", "resnet18"), ("anchor_ratios", [1])):
         with pytest.raises(MaskwrightError, match=f"Leave out --{option[:6]}"):
             maskwright.train(three, out=tmp_path / "c", init=tmp_path / "a", **{option: value})
