@@ -27,7 +27,7 @@ def test_the_model_follows_the_labels_and_the_preset_the_hardware():
     models = [tiny.plan_for(data).settings.model for data in sets]
     assert models == ["mask-rcnn", "faster-rcnn", "semantic-fpn"]
     on_gpu = tiny.plan_for(sets[0], accelerated=True).settings
-    assert (on_gpu.preset, on_gpu.backbone) == ("paper", "resnet50")
+    assert on_gpu.preset == "accurate"
 
 
 def test_photographs_are_scaled_by_their_size_and_micrographs_by_one_factor():

@@ -8,6 +8,7 @@ import pytest
 import tiny
 
 from maskwright.core.options.train_options import TrainOptions
+from maskwright.families.rcnn.ladder import LADDER
 from maskwright.planning.plan import Hardware
 from maskwright.planning.planner import make_plan
 from maskwright.planning.statistics.overlaps import LabelOverlaps
@@ -16,6 +17,7 @@ from maskwright.training.data.sampler import BatchSampler
 
 PHOTOS = [(2048, 1536), (1024, 768), (1600, 1200)] * 10
 MICROGRAPHS = [(256, 256), (320, 256), (520, 400)] * 10
+LAPTOP = Hardware(False, 1)
 
 
 def profile(image_sizes, shares):
@@ -109,3 +111,37 @@ def test_training_zooms_over_every_size_that_prediction_looks_at(augment):
     reach = 1.25 if augment == "full" else 1
     assert math.isclose(min(widths), 128 / reach, rel_tol=0.05)
     assert math.isclose(max(widths), 256 * reach, rel_tol=0.05)
+
+
+def size_of(data, hardware=LAPTOP, **options):
+    config = make_plan(data, hardware, TrainOptions.of(options))[0].card.architecture
+    return config.neck.width, config.dinov2 and config.dinov2.width
+
+
+def test_the_model_grows_with_the_budget_and_the_machine_and_a_gpu_gets_the_largest():
+    photos = profile(PHOTOS, (0.05, 0.4))
+    sizes = [size_of(photos, minutes=minutes) for minutes in (1, 5, 10, 120)]
+    assert sizes == [(64, None), *((rung.width, rung.dinov2_width) for rung in LADDER)]
+    assert size_of(photos, replace(LAPTOP, speed=2), minutes=5) == sizes[2]
+    assert size_of(replace(photos, classes=[*"abcdefgh"]), minutes=5) == sizes[2]
+    assert size_of(photos, Hardware(True, 1), steps=500) == sizes[-1]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "width"),
+    [
+        (profile(MICROGRAPHS, (0.02, 0.06)), {"minutes": 20}, None),
+        (profile(PHOTOS * 8, (0.05, 0.4)), {"minutes": 3}, None),
+        (profile(PHOTOS * 16, (0.05, 0.4)), {"minutes": 20}, 384),
+        (replace(profile(PHOTOS, (0.05, 0.4)), channels=5), {"minutes": 5}, None),
+    ],
+    ids=["small objects", "no time", "no time for base", "five channels"],
+)
+def test_dinov2_is_added_only_as_far_as_it_can_help(data, options, width):
+    assert size_of(data, **options)[1] == width
+
+
+def test_on_a_gpu_a_network_of_ones_own_gets_no_other_weights():
+    options = TrainOptions(backbone="resnet34")
+    plan, _ = make_plan(profile(PHOTOS, (0.05, 0.4)), Hardware(True, 1), options)
+    assert not plan.card.architecture.dinov2 and not plan.recipe.tries_sam

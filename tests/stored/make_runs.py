@@ -18,6 +18,7 @@ from stored import make_data, measures
 from stored.measures import CHECKPOINT, MODEL, STORED
 
 import maskwright
+from maskwright.models.architecture import Dinov2Config
 from maskwright.models.files.tensor_file import FORMAT_VERSION
 from maskwright.training.run import measuring, session
 from maskwright.training.run.trainer import Trainer
@@ -25,7 +26,7 @@ from maskwright.training.run.trainer import Trainer
 STEPS, IMAGE = 80, "data/unseen.png"
 ACCURATE = {"preset": "accurate", "backbone": "resnet_stored", "backbone_weights": "none"}
 ACCURATE |= {"lr": 0.005}
-FAST = ACCURATE | {"preset": "fast", "batch_size": 2}
+NARROW_DINOV2 = Dinov2Config(width=64, taps=[1], patches=2)
 
 # By name: the data, the options, and the changes to the plan that no option makes.
 RUNS = {
@@ -39,6 +40,21 @@ RUNS = {
         ACCURATE | {"format": "label-maps", "masks_as": "classes", "ignore_label": 9, "scale": 1.0},
         {"dinov2": {"width": 64, "taps": [1]}},
     ),
+    "faster-rcnn-dinov2": (
+        "data/objects",
+        ACCURATE
+        | {
+            "model": "faster-rcnn",
+            "image_size": 128,
+            "image_levels": 2,
+            "detections": 12,
+            "unlabelled": "empty",
+        },
+        {
+            "architecture": {"dinov2": NARROW_DINOV2, "flipped_classes": [1, 0]},
+            "recipe": {"hflip": True, "vflip": True, "encodes_reflections": True},
+        },
+    ),
 }
 
 
@@ -46,7 +62,7 @@ def changed(plan, changes):
     def part(owner, name):
         return replace(getattr(owner, name), **changes.get(name, {}))
 
-    shape = plan.card.architecture
+    shape = part(plan.card, "architecture")
     shape = replace(shape, **{name: part(shape, name) for name in changes if hasattr(shape, name)})
     card = replace(
         part(plan, "card"), architecture=shape, preprocessing=part(plan.card, "preprocessing")

@@ -17,12 +17,13 @@ from torch.testing import assert_close
 import maskwright
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
+from maskwright.families.rcnn import planner as detectors
 from maskwright.families.segmentation import planner
 from maskwright.families.segmentation.dinov2_fpn import dice_loss
 from maskwright.inference.predictor import Predictor
 from maskwright.models.architecture import Dinov2Config
 from maskwright.models.backbones.dinov2 import REPOSITORIES, FrozenDinov2
-from maskwright.models.model_file import load_card
+from maskwright.models.model_file import load_card, load_model, save_model
 from maskwright.models.registry import build_network
 from maskwright.planning.dinov2 import BLOCK
 from maskwright.training.data import feature_cache
@@ -168,3 +169,37 @@ def test_dinov2_gets_its_own_statistics_whatever_the_backbone_takes():
         for encoder, pixels in zip(encoders, shown, strict=True)
     )
     assert (first - second).abs().mean() < 1e-3
+
+
+def test_a_detector_gains_dinov2_without_losing_what_it_learnt_and_exports(tmp_path, monkeypatch):
+    published = FrozenDinov2(Dinov2Config(taps=[1], patches=2, width=64)).body.state_dict()
+    monkeypatch.setattr("maskwright.training.run.measuring.dinov2_file", lambda _: None)
+    monkeypatch.setattr("maskwright.models.backbones.dinov2.dinov2_state", lambda _: published)
+    monkeypatch.setattr(
+        detectors, "Dinov2Config", lambda **_: Dinov2Config(width=64, taps=[1], patches=2)
+    )
+    data = tiny.dataset(size=(128, 128), side=(44, 56))
+    options = {"image_size": 128, "val_fraction": 0, "model": "faster-rcnn"}
+    with tiny.narrow():
+        first = maskwright.train(data, out=tmp_path / "fast", steps=1, **tiny.QUICK | options)
+        options |= {
+            "preset": "accurate",
+            "image_levels": 2,
+            "minutes": 5,
+            "steps": 900,
+            "lr": 1e-12,
+        }
+        cancel = threading.Event()
+        with pytest.raises(maskwright.MaskwrightError), tiny.after_step(2, cancel.set):
+            maskwright.train(data, out=tmp_path / "up", init=first, cancel=cancel, **options)
+    before, after = (load_model(tmp_path / run)[1] for run in ("fast", "up"))
+    assert_close(after.dinov2.body.state_dict(), published)
+    assert not after.dinov2_head(after.dinov2(torch.randn(1, 3, 64, 64))).abs().max() > 1e-6
+    assert_close(after.neck.state_dict(), before.neck.state_dict())
+
+    pytest.importorskip("onnxruntime")
+    card, network = load_model(tmp_path / "up")
+    torch.nn.init.normal_(network.dinov2_head[2].weight, std=0.02)
+    card = replace(card, architecture=replace(card.architecture, flipped_classes=[1, 0]))
+    save_model(tmp_path / "up" / "model.safetensors", card, network)
+    assert maskwright.export(tmp_path / "up", out=tmp_path / "m.onnx").stat().st_size > 300_000

@@ -6,8 +6,7 @@ from maskwright.core.options.train_options import TrainOptions
 from maskwright.planning.choices import Choices
 
 MOST_SECONDS_AN_IMAGE = 8
-"""For prediction. Like every time in the plan, it is for two cores of a laptop, so that the plan is
-the same on every machine."""
+"""For prediction. Like every time in the plan, it is for two cores of a laptop."""
 _SECONDS_A_STEP = 0.2
 
 
@@ -26,11 +25,13 @@ def plan_budget(images: int, batch: int, accelerated: bool, choices: Choices) ->
         choices.pick("minutes", _usual_minutes(images), reason)
 
 
-def budget_seconds(images: int, given: TrainOptions) -> float:
-    """About how long a run on so many images will take on a laptop."""
+def budget_seconds(images: int, given: TrainOptions, speed: float = 1) -> float:
+    """About how long a laptop would take for a run that a machine of this `speed` makes."""
     steps = given.steps or (given.epochs or 0) * images / 4
-    limits = [limit for limit in (60 * (given.minutes or 0), steps * _SECONDS_A_STEP) if limit]
-    return min(limits, default=60 * _usual_minutes(images))
+    limits = [
+        limit for limit in (60 * speed * (given.minutes or 0), steps * _SECONDS_A_STEP) if limit
+    ]
+    return min(limits, default=60 * speed * _usual_minutes(images))
 
 
 def _usual_minutes(images: int) -> float:

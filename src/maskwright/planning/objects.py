@@ -50,6 +50,7 @@ class ObjectPlanner(Planner):
             return recipe
         # Under an instrument, a patch from another image would stand out by its lighting alone.
         are_photos = self.profile.has_mixed_sizes and self.profile.is_colour
+        are_photos &= not architecture.dinov2  # Its cached features would not show what was pasted.
         if (
             recipe.jitter
             and are_photos
@@ -58,7 +59,7 @@ class ObjectPlanner(Planner):
         ):
             reason = "photographs: objects are moved between scenes"
             recipe = replace(recipe, copy_paste=choices.note("copy-paste", 0.7, reason))
-        if self.preset_name == "accurate" and self.hardware.reaches_sam:
+        if self.preset_name == "accurate" and self.may_add_weights and self.hardware.reaches_sam:
             choices.note(
                 "SAM", "on trial", "kept at the end if its masks are better on your labels"
             )

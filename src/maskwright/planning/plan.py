@@ -9,10 +9,12 @@ from maskwright.models.model_file import ModelCard
 
 @dataclass(frozen=True)
 class Hardware:
-    """What the plan needs to know of the machine: whether it has a GPU, and how many devices."""
+    """What the plan needs to know of the machine: whether it has a GPU, and how fast it is."""
 
     accelerated: bool
     devices: int
+    speed: float = 1.0
+    """Of all the CPU's cores that train, as a multiple of two cores of a laptop."""
     reaches_dinov2: bool = True
     reaches_sam: bool = True
     """Whether their weights can be fetched."""

@@ -32,6 +32,8 @@ from maskwright.planning.presets import PRESETS
 from maskwright.planning.statistics.profile import Profile
 
 _MOST_EMPTY = 0.25
+_GPU_SPEED = 20
+"""In laptops. It is a cautious guess, and only decides whether there is time for DINOv2."""
 _OWN_NETWORK = (
     "model",
     "backbone",
@@ -93,7 +95,10 @@ class Planner(ABC):
         self.given, self.model = choices.given, choices.decided["model"]
         self.task = TASKS[MODELS[self.model].task]
         self.symmetries = profile.symmetries.allowed_by(self.given.augment)
-        self.budget_seconds = budget_seconds(len(profile.image_sizes), self.given)
+        speed = _GPU_SPEED * hardware.devices if hardware.accelerated else hardware.speed
+        self.budget_seconds = budget_seconds(len(profile.image_sizes), self.given, speed)
+        is_own = any(getattr(self.given, option) is not None for option in _OWN_NETWORK)
+        self.may_add_weights = self.given.preset == "accurate" or not is_own
 
     def plan(self) -> Plan:
         """Make the plan."""
@@ -111,7 +116,7 @@ class Planner(ABC):
             architecture = self.architecture()
             mean, std = input_statistics(architecture.backbone.name, profile.channels)
         architecture = replace(architecture, flipped_classes=self.symmetries.flipped_classes)
-        if architecture.dinov2 and not source:
+        if architecture.dinov2:
             architecture = replace(architecture, dinov2=architecture.dinov2.fed_with(mean, std))
         recipe = self.recipe(architecture, crop)
         plan_budget(len(profile.image_sizes), recipe.batch_size, self.hardware.accelerated, choices)
@@ -293,8 +298,8 @@ class Planner(ABC):
             choices.decided["preset"] = "fast"
             return choices.note("preset", "fast", "what accurate stands on is out of reach")
         if self.hardware.accelerated:
-            return choices.pick("preset", "paper", "for a GPU")
-        if any(getattr(self.given, option) is not None for option in _OWN_NETWORK):
+            return choices.pick("preset", "accurate", "for a GPU")
+        if not self.may_add_weights:
             return choices.pick("preset", "fast", "for a laptop")
         return choices.pick("preset", *self.laptop_preset())
 

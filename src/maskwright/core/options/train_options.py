@@ -29,8 +29,8 @@ class MainOptions:
     minutes: Positive | None = None
     """End the whole command in this time."""
     preset: Literal["fast", "accurate", "paper"] | None = None
-    """fast: quick to train and to predict. accurate: adds large pretrained models, for the best
-    that a laptop can train. paper: as published, the default on a GPU."""
+    """fast: quick to train and to predict. accurate: adds large pretrained models, and grows
+    with the budget; the default on a GPU. paper: the network as published."""
     init: str | None = None
     """Fine-tune this run folder or model file; or coco, for everyday objects."""
 
@@ -89,7 +89,7 @@ class LearningOptions:
     lr: Positive | None = None
     """The highest learning rate."""
     augment: Literal["none", "flip", "full"] | None = None
-    """How to vary the training images. full: flips, zoom and colour, and copy-paste on photos."""
+    """How to vary the training images. full: zoom, colour, and the flips that suit them."""
     freeze: Freeze | None = None
     """Keep the network fixed up to and including this part; neck trains the heads alone."""
     ohem: bool | None = None

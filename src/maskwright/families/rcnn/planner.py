@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,11 +16,20 @@ from maskwright.families.rcnn.config import (
     Pooler,
     RPNConfig,
 )
+from maskwright.families.rcnn.ladder import rungs_within
 from maskwright.families.rcnn.presets import RCNN_PRESETS
-from maskwright.models.architecture import BackboneConfig, NeckConfig
-from maskwright.planning.budget import MOST_SECONDS_AN_IMAGE
+from maskwright.models.architecture import Architecture, BackboneConfig, Dinov2Config, NeckConfig
+from maskwright.planning.budget import MOST_SECONDS_AN_IMAGE, budget_seconds
+from maskwright.planning.dinov2 import (
+    MOST_ENCODING,
+    NAMES,
+    TAPS,
+    encoding_seconds,
+    predicting_seconds,
+)
 from maskwright.planning.geometry import Resolution, multiple_of_32, rounded, scale_factors
 from maskwright.planning.objects import ObjectPlanner
+from maskwright.planning.plan import Recipe
 
 _SEEN_WHOLE_AT_STRIDE_16 = 128
 """With some context: the third stage of a ResNet-18 sees 211 pixels."""
@@ -27,6 +37,10 @@ _VARIED = 0.4
 """The deviation of the log of a class's sizes above which unseen ones, too, will be of any size."""
 _COMFORTABLE_OBJECT = 64
 """Where no object is larger than this, a coarser level of the image has nothing to add."""
+_PATCHES, _SMALLEST_FOR_DINOV2 = 2, 40
+"""DINOv2's patches along 32 pixels; and the median object, in scaled pixels, that it helps from."""
+_CHEAP_ENCODING = 0.25
+"""Within this share of the budget, every reflection of the images is encoded."""
 _LEAST_FOR_ACCURATE = 180
 """Seconds of budget."""
 _SECONDS_A_PIXEL, _SAM_SECONDS = 1.5e-6, 3
@@ -40,6 +54,19 @@ class Planner(ObjectPlanner):
 
     def adapt_preset(self) -> None:
         self.heads = RCNN_PRESETS[self.preset_name]
+        # A GPU's steps are so quick that any number of them is worth the largest model.
+        seconds = math.inf if self.hardware.accelerated else self.budget_seconds
+        self.rungs = rungs_within(seconds, len(self.profile.classes))
+        if self.preset_name == "accurate" and not self.source:
+            rung = self.rungs[0]
+            self.preset = replace(self.preset, width=rung.width)
+            self.heads = replace(self.heads, box_head_width=4 * rung.width)
+            reason = (
+                "for a GPU"
+                if self.hardware.accelerated
+                else "by the classes, the budget and this machine's speed"
+            )
+            self.choices.note("size", rung.name, reason)
         neck = self.source.architecture.neck if self.source else None
         self.has_one_map = (
             not neck.pyramid if neck else self.given.neck == "none" or self.model == "rfcn"
@@ -57,18 +84,14 @@ class Planner(ObjectPlanner):
         )
 
     def suited_preset(self) -> tuple[str, str]:
-        if self.budget_seconds < _LEAST_FOR_ACCURATE:
+        if budget_seconds(len(self.profile.image_sizes), self.given) < _LEAST_FOR_ACCURATE:
             return "fast", "for a short run"
-        pixels = self.geometry.typical_pixels
-        tile = max(self.preset.tile, self.geometry.scaling.image_size or 0)
-        sam = _SAM_SECONDS * math.ceil(pixels / tile**2) * self.task.has_masks
-        if (seconds := _SECONDS_A_PIXEL * pixels + sam) > MOST_SECONDS_AN_IMAGE:
+        if (seconds := self._seconds_an_image()) > MOST_SECONDS_AN_IMAGE:
             return (
                 "fast",
                 f"accurate would take about {seconds:.0f} seconds for each of these images",
             )
-        cost = f"up to about {rounded(seconds):g} seconds an image"
-        return "accurate", f"it gained 1 to 18 points on public sets, and takes {cost}"
+        return "accurate", "there is time for it, in training and in prediction"
 
     def image_levels(self, scaling: Preprocessing) -> tuple[Preprocessing, int]:
         profile, choices, heads = self.profile, self.choices, self.heads
@@ -134,7 +157,7 @@ class Planner(ObjectPlanner):
             regions_sampled=heads.regions_sampled // (8 if heads.refining_width else 4),
             refining_width=heads.refining_width,
         )
-        return Config(
+        config = Config(
             model=self.model,
             backbone=backbone,
             neck=neck,
@@ -143,9 +166,10 @@ class Planner(ObjectPlanner):
             mask_head=mask_head if self.task.has_masks else None,
             image_pyramid=self._image_pyramid(),
         )
+        return self._with_dinov2(config)
 
     def adopted(self, source: Config) -> Config:
-        """The config is kept, but for its limits and image pyramid, which follow the new data."""
+        """Keep the config, but for its limits and image pyramid, which follow the new data."""
         super().adopted(source)
         rpn, box_head = source.rpn, source.box_head
         self.choices.adopt("pooler", box_head.pooler)
@@ -153,12 +177,78 @@ class Planner(ObjectPlanner):
         self.choices.adopt("anchor_ratios", rpn.anchor_ratios)
         detections = self.detections()
         ohem = box_head.ohem if self.given.ohem is None else self.given.ohem
-        return replace(
+        config = replace(
             source,
             rpn=replace(rpn, proposals=self._proposals(detections)),
             box_head=replace(box_head, detections=detections, ohem=ohem),
             image_pyramid=self._image_pyramid(),
         )
+        # Whoever moves a model up to `accurate` gets DINOv2, which at first adds nothing to it.
+        is_moved_up = self.source and self.source.preset != "accurate" and not source.toolkit
+        return self._with_dinov2(config) if is_moved_up and not source.dinov2 else config
+
+    def recipe(self, architecture: Architecture, crop: int) -> Recipe:
+        recipe = super().recipe(architecture, crop)
+        if not (dinov2 := architecture.dinov2):
+            return recipe
+        reflections = 2 ** (recipe.hflip + recipe.vflip + recipe.transpose)
+        share = reflections * self._encoding_share(architecture, dinov2.width)
+        # Features that were only reflected would still show the side that the class came from.
+        is_needed = bool(architecture.flipped_classes)
+        return replace(recipe, encodes_reflections=is_needed or share <= _CHEAP_ENCODING)
+
+    def _with_dinov2(self, config: Config) -> Config:
+        """Add the largest DINOv2 that there is time for, if the objects are large enough for it."""
+        if not (
+            self.preset_name == "accurate" and self.may_add_weights and self.hardware.reaches_dinov2
+        ):
+            return config
+        zoom, note = config.training_zoom[1], partial(self.choices.note, "DINOv2")
+        size = (
+            zoom
+            * 2 ** (self.geometry.levels - 1)
+            * self.profile.quantile(self.geometry.object_sizes, 0.5)
+        )
+        reason = f"objects of {size:.0f} pixels are too small for its patches"
+        if self.profile.channels != 3:
+            reason = "it takes one or three channels"
+        elif size >= _SMALLEST_FOR_DINOV2:
+            for width in dict.fromkeys(rung.dinov2_width for rung in self.rungs):
+                views = [_PATCHES * zoom] * (1 + self.symmetries.hflip)
+                seconds = predicting_seconds(self.geometry, views, width, self.tile)
+                share = self._encoding_share(config, width) * (
+                    2 if self.symmetries.flipped_classes else 1
+                )
+                if share > MOST_ENCODING:
+                    reason = f"it would take {share:.0%} of the budget to see these images"
+                elif (
+                    self._seconds_an_image() + seconds > MOST_SECONDS_AN_IMAGE
+                    and not self.hardware.accelerated
+                ):
+                    reason = "it would take too long on images this large"
+                else:
+                    note(
+                        NAMES[width],
+                        f"frozen; objects of {size:.0f} pixels span several of its patches",
+                    )
+                    return replace(
+                        config, dinov2=Dinov2Config(width=width, taps=TAPS, patches=_PATCHES)
+                    )
+        note("none", reason)
+        return config
+
+    def _encoding_share(self, config: Architecture, width: int) -> float:
+        """The share of the budget that DINOv2 takes to encode every training image once."""
+        patches = _PATCHES * config.training_zoom[1]
+        return encoding_seconds(self.geometry, patches, width) / self.budget_seconds
+
+    def _seconds_an_image(self) -> float:
+        """About how long `accurate` takes to predict on a typical image, with SAM but no DINOv2."""
+        pixels = self.geometry.typical_pixels
+        tiles = math.ceil(
+            pixels / max(self.preset.tile, self.geometry.scaling.image_size or 0) ** 2
+        )
+        return _SECONDS_A_PIXEL * pixels + _SAM_SECONDS * tiles * self.task.has_masks
 
     def _backbone_and_neck(self) -> tuple[BackboneConfig, NeckConfig]:
         if self.model == "rfcn":  # It narrows the map in its own head.

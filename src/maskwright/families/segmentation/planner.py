@@ -49,7 +49,12 @@ class Planner(LabelMapPlanner):
 
     def architecture(self) -> Config:
         model, preset = self.model, self.preset
-        with_dinov2 = self.preset_name == "accurate"
+        with_dinov2 = self.preset_name == "accurate" and self.may_add_weights
+        if with_dinov2 and not self.given.preset and (suited := self.suited_preset())[0] == "fast":
+            self.choices.note(
+                "DINOv2", "none", suited[1]
+            )  # On a GPU, the rest of it still applies.
+            with_dinov2 = False
         if with_dinov2 and (model in _ENCODERS or self.profile.channels != 3):
             self.choices.note("DINOv2", "none", "it serves semantic-fpn, on one or three channels")
             with_dinov2 = False
@@ -69,6 +74,11 @@ class Planner(LabelMapPlanner):
             dinov2=Dinov2Config(taps=TAPS, patches=views[0]),
             views=views,
         )
+
+    def adopted(self, source: Config) -> Config:
+        """Keep the config, but for its mirrored view if the new data can't be flipped."""
+        views = source.views if self.symmetries.hflip else source.views[:1]
+        return replace(super().adopted(source), views=views)
 
     def recipe(self, architecture: Architecture, crop: int) -> Recipe:
         # Features that were only reflected would still show the side that the class came from.

@@ -132,7 +132,8 @@ def _swapping_pairs(patches: Patches, reflection: Reflection, named: _Pairs) -> 
     counts = {label: len(np.unique(patches.groups[own])) for label, own in members.items()}
 
     def sureness(a: int, b: int) -> float:
-        """Measure the evidence that two classes swap, in standard errors."""
+        """Measure, in standard errors, how much more often the reflected patches of two classes
+        resemble the other class than their own."""
         if min(counts.get(a, 0), counts.get(b, 0)) < 2:
             return 0
         crossing = sum((nearest[o] < nearest[c])[members[c]].mean() for c, o in ((a, b), (b, a)))

@@ -85,7 +85,10 @@ def _may_inherit(
 
 def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequence[str]) -> None:
     """Copy the source's weights into the target. A class that both have keeps its own rows."""
-    weights = source.state_dict()
+    weights = target.state_dict() | source.state_dict()
+    if getattr(target, "dinov2", None) and not getattr(source, "dinov2", None):
+        for name in ("weight", "bias"):  # so that the network starts as it was
+            weights[f"dinov2_head.2.{name}"] = 0 * weights[f"dinov2_head.2.{name}"]
     names = {module: name for name, module in target.named_modules()}
     kept = [name for name in new if name in old]
     for part in target.class_layers():

@@ -1,6 +1,8 @@
 """Making a new run's plan: measuring its data, and fetching the weights that the plan adds."""
 
 import logging
+import math
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -24,6 +26,9 @@ from maskwright.planning.statistics.upright import has_upright
 from maskwright.training.run.finetuning import first_model
 
 logger = logging.getLogger(__name__)
+_LAPTOP_FLOPS = 200e9
+_SPEEDS = 0.5, 4.0
+"""A slower reading is likelier a busy moment, and a small batch can't keep more cores at work."""
 
 
 def measured_plan(
@@ -31,6 +36,8 @@ def measured_plan(
 ) -> tuple[Plan, list[str]]:
     """The plan and its reasons. A pretrained model that can't be fetched is planned without."""
     profile = profile_of(training)
+    if not hardware.accelerated:
+        hardware = replace(hardware, speed=_cpu_speed(hardware.devices))
     draft, _ = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
     if given.augment != "none":
         patches, steps = sampled_patches(training), draft.card.preprocessing
@@ -44,7 +51,9 @@ def measured_plan(
         profile = replace(profile, symmetries=symmetries_of(patches, profile.classes, is_upright))
     plan, reasons = make_plan(profile, hardware, given, source)
     try:
-        if (dinov2 := plan.card.architecture.dinov2) and not source:
+        if (dinov2 := plan.card.architecture.dinov2) and not (
+            source and source.architecture.dinov2
+        ):
             dinov2_file(dinov2.width)
     except DownloadError as error:
         logger.warning("%s Training goes on without them, with --preset fast.", error)
@@ -56,6 +65,18 @@ def measured_plan(
         logger.warning("%s Training goes on without them.", error)
         return make_plan(profile, replace(hardware, reaches_sam=False), given, source)
     return plan, reasons
+
+
+def _cpu_speed(processes: int) -> float:
+    """Time a convolution, and return the speed in laptops, to the nearest power of two."""
+    maps, weights = (
+        torch.ones(shape, device="cpu").contiguous(memory_format=torch.channels_last)
+        for shape in ((1, 128, 34, 34), (128, 128, 3, 3))
+    )
+    # Many short runs, so that one of them is not interrupted by other programs.
+    seconds = min(timeit.repeat(lambda: torch.conv2d(maps, weights), number=1, repeat=20))
+    speed = processes * 2 * 32**2 * weights.numel() / seconds / _LAPTOP_FLOPS
+    return min(max(2.0 ** round(math.log2(speed)), _SPEEDS[0]), _SPEEDS[1])
 
 
 def _pretrained_backbone(plan: Plan) -> Callable[[Tensor], Sequence[Tensor]] | None:

@@ -212,10 +212,12 @@ def _first_network(plan: Plan) -> Network:
     if settings.backbone_weights not in (None, "none"):
         pretrained = pretrained_state(card.architecture.backbone.name, settings.backbone_weights)
     network = build_network(card.architecture, len(card.classes), pretrained, plan.recipe.seed)
+    has_dinov2 = False
     if settings.init:
         source_card, source = load_model(first_model(settings, card.task), quick=True)
         carry_over(source, source_card.classes, network, card.classes)
-    elif card.architecture.dinov2:
+        has_dinov2 = bool(source_card.architecture.dinov2)
+    if card.architecture.dinov2 and not has_dinov2:
         cast(FrozenDinov2, network.dinov2).load_published()
     return network
 
