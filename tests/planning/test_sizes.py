@@ -141,6 +141,12 @@ def test_dinov2_is_added_only_as_far_as_it_can_help(data, options, width):
     assert size_of(data, **options)[1] == width
 
 
+def test_without_dinov2_in_reach_a_detector_keeps_the_rest_of_accurate():
+    offline = replace(LAPTOP, reaches_dinov2=False)
+    card = make_plan(profile(PHOTOS, (0.05, 0.4)), offline, TrainOptions(minutes=5))[0].card
+    assert (card.preset, card.architecture.dinov2) == ("accurate", None)
+
+
 def test_on_a_gpu_a_network_of_ones_own_gets_no_other_weights():
     options = TrainOptions(backbone="resnet34")
     plan, _ = make_plan(profile(PHOTOS, (0.05, 0.4)), Hardware(True, 1), options)

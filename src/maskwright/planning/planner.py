@@ -104,7 +104,7 @@ class Planner(ABC):
         """Make the plan."""
         profile, choices, source = self.profile, self.choices, self.source
         self.refuse(*(option for option in _FAMILY_OPTIONS if option not in self.options))
-        self.use_preset(self._pick_preset())
+        self.use_preset(self.pick_preset())
         crop = self._crop()
         self.tile = max(self.preset.tile, crop or math.ceil(self.geometry.image_sizes.max()))
         if self.geometry.levels > 2:  # the coarser levels are of no use on a part of a photograph
@@ -290,13 +290,11 @@ class Planner(ABC):
         self.choices.note("views", "small", "a heavy network from scratch needs many steps")
         return True
 
-    def _pick_preset(self) -> str:
+    def pick_preset(self) -> str:
+        """Choose the preset: that of `--init`, else by the hardware, the budget and the data."""
         choices = self.choices
         if self.source:
             return choices.pick("preset", self.source.preset, "from --init")
-        if not self.hardware.reaches_dinov2:
-            choices.decided["preset"] = "fast"
-            return choices.note("preset", "fast", "what accurate stands on is out of reach")
         if self.hardware.accelerated:
             return choices.pick("preset", "accurate", "for a GPU")
         if not self.may_add_weights:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -61,11 +60,7 @@ class Planner(ObjectPlanner):
             rung = self.rungs[0]
             self.preset = replace(self.preset, width=rung.width)
             self.heads = replace(self.heads, box_head_width=4 * rung.width)
-            reason = (
-                "for a GPU"
-                if self.hardware.accelerated
-                else "by the classes, the budget and this machine's speed"
-            )
+            reason = "by the classes, the budget and this machine's speed"
             self.choices.note("size", rung.name, reason)
         neck = self.source.architecture.neck if self.source else None
         self.has_one_map = (
@@ -198,44 +193,34 @@ class Planner(ObjectPlanner):
         return replace(recipe, encodes_reflections=is_needed or share <= _CHEAP_ENCODING)
 
     def _with_dinov2(self, config: Config) -> Config:
-        """Add the largest DINOv2 that there is time for, if the objects are large enough for it."""
-        if not (
-            self.preset_name == "accurate" and self.may_add_weights and self.hardware.reaches_dinov2
-        ):
+        """Add the largest DINOv2 that nothing speaks against, and record the choice."""
+        is_allowed = self.may_add_weights and self.hardware.reaches_dinov2
+        if self.preset_name != "accurate" or not is_allowed:
             return config
-        zoom, note = config.training_zoom[1], partial(self.choices.note, "DINOv2")
-        size = (
-            zoom
-            * 2 ** (self.geometry.levels - 1)
-            * self.profile.quantile(self.geometry.object_sizes, 0.5)
-        )
-        reason = f"objects of {size:.0f} pixels are too small for its patches"
-        if self.profile.channels != 3:
-            reason = "it takes one or three channels"
-        elif size >= _SMALLEST_FOR_DINOV2:
-            for width in dict.fromkeys(rung.dinov2_width for rung in self.rungs):
-                views = [_PATCHES * zoom] * (1 + self.symmetries.hflip)
-                seconds = predicting_seconds(self.geometry, views, width, self.tile)
-                share = self._encoding_share(config, width) * (
-                    2 if self.symmetries.flipped_classes else 1
-                )
-                if share > MOST_ENCODING:
-                    reason = f"it would take {share:.0%} of the budget to see these images"
-                elif (
-                    self._seconds_an_image() + seconds > MOST_SECONDS_AN_IMAGE
-                    and not self.hardware.accelerated
-                ):
-                    reason = "it would take too long on images this large"
-                else:
-                    note(
-                        NAMES[width],
-                        f"frozen; objects of {size:.0f} pixels span several of its patches",
-                    )
-                    return replace(
-                        config, dinov2=Dinov2Config(width=width, taps=TAPS, patches=_PATCHES)
-                    )
-        note("none", reason)
+        for width in dict.fromkeys(rung.dinov2_width for rung in self.rungs):
+            if not (objection := self._objection_to_dinov2(config, width)):
+                reason = "frozen; the objects span several of its patches"
+                self.choices.note("DINOv2", NAMES[width], reason)
+                dinov2 = Dinov2Config(width=width, taps=TAPS, patches=_PATCHES)
+                return replace(config, dinov2=dinov2)
+        self.choices.note("DINOv2", "none", objection)
         return config
+
+    def _objection_to_dinov2(self, config: Config, width: int) -> str:
+        """Say why a DINOv2 of this width would not help, or would take too long. Empty if none."""
+        geometry, zoom = self.geometry, config.training_zoom[1]
+        if self.profile.channels != 3:
+            return "it takes one or three channels"
+        coarsest = self.profile.quantile(geometry.object_sizes, 0.5)
+        if (size := coarsest * 2 ** (geometry.levels - 1) * zoom) < _SMALLEST_FOR_DINOV2:
+            return f"objects of {size:.0f} pixels are too small for its patches"
+        encodings = 2 if self.symmetries.flipped_classes else 1
+        if (share := encodings * self._encoding_share(config, width)) > MOST_ENCODING:
+            return f"it would take {share:.0%} of the budget to see these images"
+        views = [_PATCHES * zoom] * (1 + self.symmetries.hflip)
+        seconds = self._seconds_an_image() + predicting_seconds(geometry, views, width, self.tile)
+        is_slow = seconds > MOST_SECONDS_AN_IMAGE and not self.hardware.accelerated
+        return "it would take too long on images this large" if is_slow else ""
 
     def _encoding_share(self, config: Architecture, width: int) -> float:
         """The share of the budget that DINOv2 takes to encode every training image once."""

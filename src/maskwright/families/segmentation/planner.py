@@ -29,6 +29,12 @@ _THINNEST = 16
 class Planner(LabelMapPlanner):
     """Chooses the encoder and the decoder's width, and whether and how finely DINOv2 is used."""
 
+    def pick_preset(self) -> str:
+        if self.source or self.hardware.reaches_dinov2:
+            return super().pick_preset()
+        self.choices.decided["preset"] = "fast"
+        return self.choices.note("preset", "fast", "accurate needs DINOv2, which is out of reach")
+
     def adapt_preset(self) -> None:
         if self.needs_small_views(self.given.backbone or _ENCODERS.get(self.model)):
             self.preset = replace(self.preset, crop=128, small_object=5, shortest_image=256)

@@ -56,8 +56,9 @@ def measured_plan(
         ):
             dinov2_file(dinov2.width)
     except DownloadError as error:
-        logger.warning("%s Training goes on without them, with --preset fast.", error)
-        return make_plan(profile, replace(hardware, reaches_dinov2=False), given, source)
+        logger.warning("%s Training goes on without them.", error)
+        hardware = replace(hardware, reaches_dinov2=False)
+        plan, reasons = make_plan(profile, hardware, given, source)
     try:
         if plan.recipe.tries_sam and not (source and source.architecture.sam):
             sam_file()
