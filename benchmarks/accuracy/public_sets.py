@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 
 YARDSTICK = Path(__file__).parents[1] / "yardstick"
+SETS = ["car_parts", "touching_cells", "balloon", "nuclei", "bccd", "camvid"]
 OUR_FLAGS = {"camvid": ["--ignore-label", "11"]}
 PEER_FLAGS = {"nuclei": ["--crop", "256"]}
 
@@ -75,7 +76,7 @@ def show(**facts: object) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--sets", nargs="+", default=["nuclei", "balloon", "bccd", "camvid"])
+    parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--images", type=int, help="train on so many, which the seed draws")
