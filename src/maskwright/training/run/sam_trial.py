@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 _FEWEST_IMAGES, _MOST_IMAGES = 5, 12
 """The fewest are tried even past the end of the budget, unless SAM has clearly lost by then."""
 _CLEAR_LOSS = 3
-"""In points of mask AP, on two images or more."""
+"""In points of mask AP, on three images or more."""
 _LEAST_GAIN, _ENOUGH_OBJECTS = 1.0, 10
 """In points of mask AP. On fewer objects, the gain must be greater in proportion."""
 _SAM_BYTES = 700_000_000
@@ -95,7 +95,7 @@ def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
         left = trainer.budget.seconds - (time.monotonic() - trainer.started)
         if count >= _FEWEST_IMAGES and left < each:
             break
-        if count >= 2 and (sams.pooled_score() < own.pooled_score() - _CLEAR_LOSS or is_too_slow()):
+        if count >= 3 and (sams.pooled_score() < own.pooled_score() - _CLEAR_LOSS or is_too_slow()):
             break
         if not own.add(sample, validates):
             continue
