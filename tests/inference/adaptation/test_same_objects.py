@@ -265,4 +265,6 @@ def test_resuming_a_finished_run_gives_a_stored_model_its_appearance(run, stored
     maskwright.train(run.parent / "data", out=copy, resume=True)
     assert tiny.steps_logged(copy) == tiny.steps_logged(run)
     assert maskwright.load(copy).predict(field(0)[0], pixel_size="0.25um").scale == pytest.approx(2)
-    assert "blurred" in maskwright.load(copy).predict(blurred).warning
+    assert "training images" in maskwright.load(copy).predict(blurred).warning
+    # With no pixel size the scale is searched, and what the blur is then called varies by run.
+    assert "blurred" in maskwright.load(copy).predict(blurred, pixel_size="0.5um").warning
