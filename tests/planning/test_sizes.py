@@ -147,6 +147,12 @@ def test_without_dinov2_in_reach_a_detector_keeps_the_rest_of_accurate():
     assert (card.preset, card.architecture.dinov2) == ("accurate", None)
 
 
+def test_dinov2_is_never_shown_a_much_wider_field_than_in_training():
+    card = plan_of(profile([(512, 512)] * 20, (0.22, 0.28)), minutes=5).card
+    assert card.architecture.dinov2
+    assert (card.preprocessing.image_size, card.tile) == (320, 512)
+
+
 def test_on_a_gpu_a_network_of_ones_own_gets_no_other_weights():
     options = TrainOptions(backbone="resnet34")
     plan, _ = make_plan(profile(PHOTOS, (0.05, 0.4)), Hardware(True, 1), options)

@@ -18,8 +18,10 @@ from maskwright.families.rcnn.config import (
 from maskwright.families.rcnn.ladder import rungs_within
 from maskwright.families.rcnn.presets import RCNN_PRESETS
 from maskwright.models.architecture import Architecture, BackboneConfig, Dinov2Config, NeckConfig
+from maskwright.models.model_file import ModelCard
 from maskwright.planning.budget import MOST_SECONDS_AN_IMAGE, budget_seconds
 from maskwright.planning.dinov2 import (
+    BLOCK,
     MOST_ENCODING,
     NAMES,
     TAPS,
@@ -191,6 +193,13 @@ class Planner(ObjectPlanner):
         # Features that were only reflected would still show the side that the class came from.
         is_needed = bool(architecture.flipped_classes)
         return replace(recipe, encodes_reflections=is_needed or share <= _CHEAP_ENCODING)
+
+    def completed(self, card: ModelCard) -> ModelCard:
+        if card.architecture.dinov2:
+            # Its features change with the field of view, so a mosaic is cut to about the usual one.
+            tile = min(card.tile, max(multiple_of_32(1.5 * self.geometry.image_sizes.max()), BLOCK))
+            card = replace(card, tile=tile, tile_overlap=min(card.tile_overlap, tile // 3))
+        return super().completed(card)
 
     def _with_dinov2(self, config: Config) -> Config:
         """Add the largest DINOv2 that nothing speaks against, and record the choice."""
