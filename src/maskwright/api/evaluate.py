@@ -121,7 +121,7 @@ def _require_fit_for_a_threshold(selection: Selection, card: ModelCard) -> None:
     """
     new = selection.dataset[:0] if selection.seen else selection.dataset
     shown = new.class_presence()
-    if not new.spec.has_instances:
+    if new.spec.has_background:
         if not card.has_background:
             raise MaskwrightError(f"--max-miss-rate can't be met, since {NO_BACKGROUND}.")
         shown = np.delete(shown, background_of(new.classes), 1)

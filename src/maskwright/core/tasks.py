@@ -7,7 +7,7 @@ what it decides of a plan is in `planning/`, how its predictions are merged, dra
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Task = Literal["boxes", "masks", "label_maps"]
@@ -26,7 +26,11 @@ class TaskSpec:
         metrics: the values of `--metric` that fit, the default first.
         trains: the tasks of the models that can learn from these labels, the default first.
         has_masks: whether instances come with masks.
+        has_scores: whether each prediction has a score, by which a person can filter it later.
+        has_background: whether one of the classes stands for everything that has no label.
         classes_when_empty: how many classes an image shows that has nothing in it.
+        nothing_to_learn: the message for data that shows no more classes than that.
+        mask_formats: the formats that hold its labels as one mask image for each image.
     """
 
     name: Task
@@ -36,7 +40,14 @@ class TaskSpec:
     metrics: tuple[str, ...]
     trains: tuple[Task, ...]
     has_masks: bool = False
+    has_scores: bool = True
+    has_background: bool = False
     classes_when_empty: int = 0
+    nothing_to_learn: str = (
+        "there is no object {where}, but for crowds, difficult ones and ignore regions. "
+        "Label some, or unmark those"
+    )
+    mask_formats: tuple[str, ...] = ()
 
     @property
     def has_instances(self) -> bool:
@@ -46,11 +57,23 @@ class TaskSpec:
 
 _AP = ("coco", "voc07", "voc12")
 BOXES = TaskSpec("boxes", "boxes", "instances", "objects", _AP, ("boxes",))
-MASKS = TaskSpec(
-    "masks", "instance masks", "instances", "objects", (*_AP, "dsb"), ("masks", "boxes"), True
+MASKS = replace(
+    BOXES,
+    name="masks",
+    noun="instance masks",
+    metrics=(*_AP, "dsb"),
+    trains=("masks", "boxes"),
+    has_masks=True,
+    mask_formats=("instance-png",),
 )
 LABEL_MAPS = TaskSpec(
-    "label_maps", "label maps", "label_map", "pixels", ("iou",), ("label_maps",), False, 1
+    *("label_maps", "label maps", "label_map", "pixels", ("iou",), ("label_maps",)),
+    has_scores=False,
+    has_background=True,
+    classes_when_empty=1,
+    nothing_to_learn="every pixel {where} is {name} or void. Label a second class, or the "
+    "background",
+    mask_formats=("label-maps",),
 )
 
 TASKS = {task.name: task for task in (BOXES, MASKS, LABEL_MAPS)}

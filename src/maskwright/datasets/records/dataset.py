@@ -106,8 +106,8 @@ class DatasetColumns(Sequence[Sample]):
         if image is None:
             image = ImageFile(Path(name), self._channels)
         (width, height), origin = self.sizes[index].tolist(), self.origin(index)
-        if not self.spec.has_instances:
-            return Sample(image, None, self._label_maps[index], name, (width, height), origin)
+        if (label_map := self._label_maps[index]) is not None:
+            return Sample(image, None, label_map, name, (width, height), origin)
         rows = slice(*self.offsets[index : index + 2])
         masks = None
         if self.spec.has_masks:
@@ -129,11 +129,8 @@ class DatasetColumns(Sequence[Sample]):
             origin = replace(origin, file=Path(self.names[index]))
         if origin.labels == "partly":
             return origin
-        if self.spec.has_instances:
-            kinds = self.kinds[self.offsets[:-1][index] : self.offsets[1:][index]]
-            is_labelled = (kinds != Kind.DONT_CARE).any()
-        else:
-            is_labelled = self._class_pixels[index].any()
+        kinds = self.kinds[self.offsets[:-1][index] : self.offsets[1:][index]]
+        is_labelled = (kinds != Kind.DONT_CARE).any() or self._class_pixels[index].any()
         return replace(origin, labels="labelled" if is_labelled else "empty")
 
     @property
@@ -180,9 +177,7 @@ class DatasetColumns(Sequence[Sample]):
         return is_plane & ~self.perceptual_hashes.any(1) & (np.diff(self.offsets) == 0)
 
     def class_pixels(self) -> NDArray[np.int64]:
-        """(images, classes) the area of each class in each label map."""
-        if self.spec.has_instances:
-            raise ValueError("Only label maps have pixel counts")
+        """(images, classes) the area of each class in each label map; (images, 0) for objects."""
         return self._class_pixels
 
     def mask_areas(self) -> NDArray[np.float64]:
@@ -200,8 +195,10 @@ class DatasetColumns(Sequence[Sample]):
 
     def class_counts(self) -> NDArray[np.int64]:
         """(classes,) the number of objects of each class or, in label maps, of pixels."""
-        if not self.spec.has_instances:
-            return self._class_pixels.sum(0)
+        return self.object_counts() if self.spec.has_instances else self._class_pixels.sum(0)
+
+    def object_counts(self) -> NDArray[np.int64]:
+        """(classes,) the number of objects of each class; all 0 for label maps."""
         return np.bincount(self.labels[self.labels != NO_CLASS], minlength=len(self.classes))
 
     def has_masks(self) -> NDArray[np.bool_]:

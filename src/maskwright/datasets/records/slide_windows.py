@@ -39,7 +39,7 @@ def in_windows(dataset: AnyDataset, prefer_whole: bool = False) -> AnyDataset:
     large = np.flatnonzero(
         dataset.sizes.prod(1) > (MAX_PIXELS if prefer_whole else tiff.SLIDE_PIXELS)
     ).tolist()
-    slides = [at for at in large if dataset.spec.has_instances and _is_slide(dataset, at)]
+    slides = [at for at in large if dataset._label_maps[at] is None and _is_slide(dataset, at)]
     if not slides:
         return dataset
     others = dataset.select(np.setdiff1d(range(len(dataset)), slides))

@@ -68,7 +68,7 @@ def choose_parts(
 def split_by_parts(dataset: D, parts: Parts) -> tuple[D, D]:
     """Return a training set with these strips hidden, and a validation set with all else hidden."""
     held = dataset.select([int(fingerprint) in parts for fingerprint in dataset.fingerprints])
-    hide = _hide_objects if dataset.spec.has_instances else _hide_pixels
+    hide = {"instances": _hide_objects, "label_map": _hide_pixels}[dataset.spec.targets]
     strips = [parts.get(fingerprint) for fingerprint in dataset.fingerprints.tolist()]
     rests = [
         _rest(parts[int(f)], size)

@@ -22,8 +22,7 @@ def survey(dataset: DatasetColumns) -> Iterator[Finding]:
     yield from _classes_missing_from_splits(dataset)
     yield from _leaks(dataset)
     yield from _nothing_to_learn(dataset)
-    if dataset.spec.has_instances:
-        yield from _implausible_objects(dataset)
+    yield from _implausible_objects(dataset)
     if dataset.spec.has_masks:
         bare = np.flatnonzero(~dataset.has_masks() & (dataset.kinds == Kind.NORMAL))
         images = np.searchsorted(dataset.offsets, bare, side="right") - 1
@@ -36,18 +35,15 @@ def _nothing_to_learn(dataset: DatasetColumns) -> Iterator[Finding]:
     split = dataset.splits[0]  # The one that is trained on.
     present = dataset.class_presence()[dataset.in_split(split)].any(0)
     where = f"in {split}" if len(dataset.splits) > 1 else "in the data"
-    if dataset.spec.has_instances and not present.any():
-        detail = f"there is no object {where}, but for crowds, difficult ones and ignore regions. "
-        yield Finding(Problem.NOTHING_TO_LEARN, detail=detail + "Label some, or unmark those")
-    elif not dataset.spec.has_instances and present.sum() < 2:
+    if present.sum() <= dataset.spec.classes_when_empty:
         name = dataset.classes[present.argmax()] if present.any() else "void"
-        detail = f"every pixel {where} is {name} or void. Label a second class, or the background"
+        detail = dataset.spec.nothing_to_learn.format(where=where, name=name)
         yield Finding(Problem.NOTHING_TO_LEARN, detail=detail)
 
 
 def _implausible_objects(dataset: DatasetColumns) -> Iterator[Finding]:
     """Warn of signs of a misread file: many crowds, specks, one-off classes or huge objects."""
-    is_normal, totals = dataset.kinds == Kind.NORMAL, dataset.class_counts()
+    is_normal, totals = dataset.kinds == Kind.NORMAL, dataset.object_counts()
     learnt = np.bincount(dataset.labels[is_normal], minlength=len(totals))
     for label in np.flatnonzero((learnt < 0.6 * totals) & ((learnt == 0) | (totals >= 10))):
         name, marked = dataset.classes[label], totals[label] - learnt[label]
@@ -95,13 +91,12 @@ def _channel_names(dataset: DatasetColumns) -> Iterator[Finding]:
 
 
 def _doubtful_classes(dataset: DatasetColumns) -> Iterator[Finding]:
-    presence = dataset.class_presence()
-    by_pixels = not dataset.spec.has_instances
-    counts = presence.sum(0) if by_pixels else dataset.class_counts()
+    presence, objects = dataset.class_presence(), dataset.object_counts()
+    counts, noun = (objects, "object") if objects.any() else (presence.sum(0), "image")
     rare = np.flatnonzero((counts > 0) & (counts < 10) & (counts * 10 <= counts.max()))
     for label in sorted(rare, key=lambda label: counts[label]):
         name = dataset.classes[label]
-        detail = f"{name} has {counted(counts[label], 'image' if by_pixels else 'object')} in all"
+        detail = f"{name} has {counted(counts[label], noun)} in all"
         example = "".join(dataset.names[presence[:, label]][:1])
         yield Finding(Problem.RARE_CLASS, example, detail, brief=f"{name} ({counts[label]})")
     spellings = defaultdict(list)

@@ -67,7 +67,7 @@ def propose(
     adapter = _adapter(project, trained)
     predictor, name = adapter.predictor, str(image[0])
     # The page filters objects by score. Areas have none, so they take the model's own threshold.
-    least = _LEAST_SCORE if TASKS[predictor.card.task].has_instances else None
+    least = _LEAST_SCORE if TASKS[predictor.card.task].has_scores else None
     with ImageReader(image[0], predictor.card.reading.get("channels")) as reader:
         size = width, height = reader.size
         core = core_around(reader, *point or (width // 2, height // 2))

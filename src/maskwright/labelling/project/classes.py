@@ -70,7 +70,7 @@ def set_task(project: Project, task: Task) -> None:
             raise MaskwrightError("The task can't change once objects are labelled.")
         classes = [each for each in settings.classes if each.id != settings.background]
         background = None
-        if not TASKS[task].has_instances and (background := background_among(classes)) is None:
+        if TASKS[task].has_background and (background := background_among(classes)) is None:
             background = min([1, *(each.id for each in classes)]) - 1
             classes.insert(0, LabelClass(background, _BACKGROUND, _BACKGROUND_COLOUR))
         project.save_settings(replace(settings, task=task, classes=classes, background=background))

@@ -89,7 +89,7 @@ def import_dataset(
         settings,
         task=dataset.task,
         classes=classes,
-        background=None if dataset.spec.has_instances else background_among(classes),
+        background=background_among(classes) if dataset.spec.has_background else None,
         excluded=_excluded(inspection, root, names),
     )
     splits = _splits(dataset, model)

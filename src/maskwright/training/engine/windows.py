@@ -53,7 +53,7 @@ def portions_of(dataset: Dataset, card: ModelCard) -> list[Portion]:
         rows = rows[dataset.kinds[rows] == Kind.NORMAL]
         for window, pixels in _cut(width, height, card):
             shown = np.flatnonzero(presence[image])
-            if window and dataset.spec.has_instances:
+            if window and len(rows):
                 shown = dataset.labels[
                     rows[_visible(dataset.boxes[rows], window) >= _LEAST_VISIBLE]
                 ]

@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import fields, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -51,15 +50,10 @@ def catch_up_with_model(state: TrainerState, folder: RunFolder) -> TrainerState:
 
 def digests(dataset: Dataset) -> list[int]:
     """For each image, a hash of its content and its labels. Masks count by their areas."""
-    if dataset.spec.has_instances:
-        columns = dataset.boxes, dataset.labels, dataset.kinds, dataset.mask_areas()
-        rows, offsets = np.column_stack(columns).round().astype(np.int64), dataset.offsets
-    else:
-        rows, offsets = dataset.class_pixels(), np.arange(len(dataset) + 1)
-    contents = (
-        fingerprint.tobytes() + rows[start:end].tobytes()
-        for fingerprint, (start, end) in zip(dataset.fingerprints, pairwise(offsets), strict=True)
-    )
+    columns = dataset.boxes, dataset.labels, dataset.kinds, dataset.mask_areas()
+    objects = np.split(np.column_stack(columns).round().astype(np.int64), dataset.offsets[1:])
+    parts = zip(dataset.fingerprints, objects[:-1], dataset.class_pixels(), strict=True)
+    contents = (b"".join(part.tobytes() for part in own) for own in parts)
     return [int.from_bytes(hashlib.blake2b(c, digest_size=6).digest()) for c in contents]
 
 

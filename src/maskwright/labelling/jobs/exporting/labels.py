@@ -25,9 +25,8 @@ _LABEL_MAPS = "label-maps"
 
 def label_formats(task: TaskSpec) -> list[str]:
     """List the formats in which a task's labels can be exported."""
-    datasets = [name for name, entry in FORMATS.items() if entry.writer]
-    own = datasets + ["instance-png"] * task.has_masks if task.has_instances else [_LABEL_MAPS]
-    return list(dict.fromkeys(own + MEASURED))
+    datasets = [name for name, entry in FORMATS.items() if entry.writer and task.has_instances]
+    return list(dict.fromkeys([*datasets, *task.mask_formats, *MEASURED]))
 
 
 def image_files(project: Snapshot) -> list[Path]:

@@ -27,7 +27,7 @@ def export_predictions(project: Snapshot, trained: Round) -> Result:
     settings, out = project.settings, archive.begin(project.folder, "predictions")
     files, prediction = image_files(project), "quick" if settings.quick else "full"
     # The page has no threshold for label maps, whose areas have no score.
-    min_score = settings.min_score(trained) if settings.spec.has_instances else trained.min_score
+    min_score = settings.min_score(trained) if settings.spec.has_scores else trained.min_score
     inputs, adapter = find_inputs(files, out), load_adapter(project, trained)
     options = PredictOptions(min_score=min_score, pixel_size=settings.pixel_size)
     channels = adapter.predictor.card.reading.get("channels")
