@@ -29,12 +29,14 @@ if TYPE_CHECKING:
     from maskwright.core.errors import MaskwrightError as MaskwrightError
     from maskwright.core.instances import Instances as Instances
     from maskwright.core.instances import Kind as Kind
+    from maskwright.core.keypoints import Skeleton as Skeleton
     from maskwright.core.sample import Sample as Sample
     from maskwright.labelling.verb import label as label
 
 # Imported on first use, so that `--help` and `check` never wait for torch.
 _HOMES = {
     "Instances": "core.instances",
+    "Skeleton": "core.keypoints",
     "Kind": "core.instances",
     "MaskwrightError": "core.errors",
     "Sample": "core.sample",

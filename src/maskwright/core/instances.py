@@ -1,4 +1,4 @@
-"""`Instances`: the boxes, labels, masks and scores of one image's objects."""
+"""`Instances`: the boxes, labels, masks, keypoints and scores of one image's objects."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.keypoints import as_keypoints, boxes_around
 from maskwright.core.masks import ArrayMask, Bitmap, Mask, image_shape_of
 from maskwright.core.overlaps import flattened
 from maskwright.core.transform import Transform
@@ -48,7 +49,8 @@ class Instances:
     """The objects of one image: columns of equal length, a row each, indexed together.
 
     Args:
-        boxes: (N, 4) x0, y0, x1, y1 in continuous pixels, from 0. Default: those of the masks.
+        boxes: (N, 4) x0, y0, x1, y1 in continuous pixels, from 0. Default: those of the masks, or
+            else around the keypoints.
         labels: (N,) positions in the list of class names. Default: all the first class.
         masks: one for each object: a mask, an array as large as the image, or None for an
             object that has only a box.
@@ -57,6 +59,9 @@ class Instances:
         areas: (N,) in pixels as the annotations state them, NaN where they don't. They only
             sort true objects into COCO's sizes. Default: those of the masks, or of the boxes.
         truncated: (N,) VOC's flag for an object that reaches beyond its box. Only writers read it.
+        keypoints: (N, K, 3) x and y in continuous pixels, and a third value. In labels that is
+            COCO's visibility: 0 unlabelled, 1 hidden, 2 visible. In predictions it is the point's
+            score. (N, K, 2) is taken as visible points, with NaN for unlabelled ones.
     """
 
     boxes: NDArray[np.float32]
@@ -66,6 +71,7 @@ class Instances:
     kinds: NDArray[np.uint8]
     areas: NDArray[np.float32] | None
     truncated: NDArray[np.bool_] | None
+    keypoints: NDArray[np.float32] | None
 
     def __init__(
         self,
@@ -77,10 +83,14 @@ class Instances:
         kinds: ArrayLike | None = None,
         areas: ArrayLike | None = None,
         truncated: ArrayLike | None = None,
+        keypoints: ArrayLike | None = None,
     ) -> None:
         compact = None if masks is None else [_compact(mask) for mask in masks]
         if compact and not np.size(boxes):
             boxes = [mask.bitmap().box for mask in compact if mask is not None]
+        points = None if keypoints is None else as_keypoints(keypoints)
+        if points is not None and not np.size(boxes):
+            boxes = boxes_around(points)
         self.boxes = np.asarray(boxes, np.float32).reshape(-1, 4)
         zeros = np.zeros(len(self.boxes))
         self.labels = np.asarray(zeros if labels is None else labels, np.int64)
@@ -89,6 +99,7 @@ class Instances:
         self.kinds = np.asarray(zeros if kinds is None else kinds, np.uint8)
         self.areas = None if areas is None else np.asarray(areas, np.float32)
         self.truncated = None if truncated is None else np.asarray(truncated, bool)
+        self.keypoints = points
         for name, column in vars(self).items():
             if column is not None and len(column) != len(self):
                 raise ValueError(f"{len(self)} boxes, but {len(column)} {name}")
@@ -170,16 +181,21 @@ class Instances:
         """Move the objects by a transform, such as a crop's shift or a flip.
 
         Every column that holds positions is moved here. Masks can only be moved by whole pixels.
+        Keypoints keep their order, so after a flip the caller swaps them by `Skeleton.flipped`.
         """
         masks = self.masks and [
             None if mask is None else transform.mask(mask) for mask in self.masks
         ]
         areas = None if self.areas is None else self.areas * abs(np.asarray(transform.scale).prod())
-        return self.with_columns(boxes=transform.boxes(self.boxes), masks=masks, areas=areas)
+        if (points := self.keypoints) is not None:
+            points = np.dstack([transform.points(points[..., :2]), points[..., 2:]])
+        boxes = transform.boxes(self.boxes)
+        return self.with_columns(boxes=boxes, masks=masks, areas=areas, keypoints=points)
 
 
 def concatenated(parts: Sequence[Instances]) -> Instances:
     """The rows of all parts, in their order, with the columns that the last part has."""
+    parts = [*filter(len, parts[:-1]), parts[-1]]
     columns: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name, column in vars(parts[-1]).items()

@@ -12,6 +12,7 @@ from typing import cast
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import split_plane_name
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
 from maskwright.datasets.discovery import read_folder
@@ -33,10 +34,18 @@ class Dataset(DatasetColumns):
     """A validated dataset: a sequence of `Sample`s. Its attributes are `DatasetColumns`'."""
 
     @staticmethod
-    def from_samples(samples: Iterable[Sample], classes: Sequence[str] | None = None) -> "Dataset":
-        """Build a dataset from samples in memory, checked and repaired as files are."""
+    def from_samples(
+        samples: Iterable[Sample],
+        classes: Sequence[str] | None = None,
+        skeleton: Skeleton | None = None,
+    ) -> "Dataset":
+        """Build a dataset from samples in memory, checked and repaired as files are.
+
+        Args:
+            skeleton: names the objects' keypoints. Default: they are numbered from 0.
+        """
         draft = Draft(ReadOptions())
-        memory.read(list(samples), classes, draft)
+        memory.read(list(samples), classes, skeleton, draft)
         return _announced(_checked([draft], [""], ["samples"], math.inf))
 
 

@@ -10,13 +10,20 @@ from numpy.typing import NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageError, ImageFile, ImageReader, Origin, from_array
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
+from maskwright.core.keypoints import Skeleton, boxes_around
 from maskwright.core.masks import Bitmap, Polygons, image_shape_of
 from maskwright.core.sample import Sample
-from maskwright.datasets.records.draft import IGNORE, UNNAMED, Draft, ImageRecord
+from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft, ImageRecord
 from maskwright.datasets.records.mask_store import PackedBitmap
+from maskwright.datasets.records.poses import Pose, numbered_skeleton
 
 
-def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft) -> None:
+def read(
+    samples: Sequence[Sample],
+    classes: Sequence[str] | None,
+    skeleton: Skeleton | None,
+    draft: Draft,
+) -> None:
     if len({sample.label_map is None for sample in samples}) > 1:
         raise MaskwrightError("Some samples have a label map and some don't. Give all or none one.")
     _require_masks_in_their_boxes(samples)
@@ -57,7 +64,15 @@ def read(samples: Sequence[Sample], classes: Sequence[str] | None, draft: Draft)
     draft.keeps_unused = draft.loose_boxes = True
     for image, sample in enumerate(samples):
         if sample.label_map is None and sample.instances:
-            _add_objects(draft, image, sample.instances)
+            if (points := sample.instances.keypoints) is not None:
+                skeleton = skeleton or numbered_skeleton(points.shape[1])
+                if points.shape[1] != len(skeleton):
+                    raise MaskwrightError(
+                        f"The objects of {draft.entries[image].name} have {points.shape[1]} "
+                        f"keypoints each, and not {len(skeleton)}. Give every object all points, "
+                        "with visibility 0 for those that it lacks."
+                    )
+            _add_objects(draft, image, sample.instances, skeleton)
 
 
 def _pixels_of(sample: Sample, name: str) -> Any:
@@ -107,18 +122,22 @@ def _require_masks_in_their_boxes(samples: Sequence[Sample]) -> None:
         )
 
 
-def _add_objects(draft: Draft, image: int, objects: Instances) -> None:
+def _add_objects(draft: Draft, image: int, objects: Instances, skeleton: Skeleton | None) -> None:
     for at, mask in enumerate(masks_of(objects)):
         label, kind = int(objects.labels[at]), int(objects.kinds[at])
         if label == NO_CLASS or kind == Kind.DONT_CARE:
             label = draft.label(IGNORE)
-        box = objects.boxes[at].tolist()
+        box, pose = objects.boxes[at].tolist(), None
+        if skeleton and objects.keypoints is not None:
+            pose = Pose(skeleton, objects.keypoints[at].ravel().tolist())
+            if mask is None and box == boxes_around(objects.keypoints[[at]])[0].tolist():
+                box = list(NO_BOX)  # Validation makes it again, and clips it without a finding.
         try:
             if isinstance(mask, Polygons):
                 rings = [np.ravel(ring).tolist() for ring in mask.rings]
-                draft.add(image, label, at, box, rings, kind=kind)
+                draft.add(image, label, at, box, rings, kind=kind, pose=pose)
             else:
                 raster = PackedBitmap.of(mask.trimmed()) if isinstance(mask, Bitmap) else mask
-                draft.add(image, label, at, box, raster=raster, kind=kind)
+                draft.add(image, label, at, box, raster=raster, kind=kind, pose=pose)
         except ValueError as error:
             draft.reject(image, at, error)

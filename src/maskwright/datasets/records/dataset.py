@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageFile, Origin
 from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.keypoints import UNLABELLED, Skeleton
 from maskwright.core.sample import Sample, Stored
 from maskwright.core.tasks import TASKS, Task, TaskSpec
 from maskwright.datasets.records.mask_store import MaskStore, offsets_of
@@ -24,7 +25,7 @@ _IMAGE_COLUMNS = (
     *("fingerprints", "file_fingerprints", "perceptual_hashes"),
     *("_split_codes", "_images", "_label_maps", "_class_pixels"),
 )
-_OBJECT_COLUMNS = ("boxes", "labels", "kinds", "_areas", "_truncated", "_mask_rows")
+_OBJECT_COLUMNS = ("boxes", "labels", "kinds", "keypoints", "_areas", "_truncated", "_mask_rows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,9 @@ class DatasetColumns(Sequence[Sample]):
         boxes: (objects, 4) x0, y0, x1, y1.
         labels: (objects,) NO_CLASS for a don't-care region.
         kinds: (objects,) values of `Kind`.
+        skeleton: names the keypoints, or None if there are none. Where classes have different
+            points it holds them all, and an object leaves those of other classes unlabelled.
+        keypoints: (objects, K, 3) x, y and visibility. K is 0 without a skeleton.
     """
 
     classes: tuple[str, ...]
@@ -74,6 +78,8 @@ class DatasetColumns(Sequence[Sample]):
     boxes: NDArray[np.float32]
     labels: NDArray[np.int64]
     kinds: NDArray[np.uint8]
+    skeleton: Skeleton | None
+    keypoints: NDArray[np.float32]
     _areas: NDArray[np.float32]
     _truncated: NDArray[np.bool_]
     _split_codes: NDArray[np.int64]
@@ -119,6 +125,7 @@ class DatasetColumns(Sequence[Sample]):
             kinds=self.kinds[rows].copy(),
             areas=None if np.isnan(self._areas[rows]).all() else self._areas[rows].copy(),
             truncated=self._truncated[rows].copy() if self._truncated[rows].any() else None,
+            keypoints=self.keypoints[rows].copy() if self.skeleton else None,
         )
         return Sample(image, instances, None, name, (width, height), origin)
 
@@ -215,6 +222,20 @@ class DatasetColumns(Sequence[Sample]):
         presence[images[normal], self.labels[normal]] = True
         return presence
 
+    def keypoint_counts(self) -> NDArray[np.int64]:
+        """(classes, K) how often each point is labelled on the normal objects of each class."""
+        counts = np.zeros((len(self.classes), self.keypoints.shape[1]), np.int64)
+        normal = self.kinds == Kind.NORMAL
+        np.add.at(counts, self.labels[normal], self.keypoints[normal, :, 2] != UNLABELLED)
+        return counts
+
+    def with_skeleton(self, skeleton: Skeleton) -> Self:
+        """Arrange the keypoints by name to follow this skeleton, and drop those that it lacks."""
+        if skeleton == self.skeleton:
+            return self
+        names = self.skeleton.names if self.skeleton else ()
+        return replace(self, skeleton=skeleton, keypoints=skeleton.arranged(self.keypoints, names))
+
     def with_classes(self, names: Sequence[str]) -> Self:
         """Renumber the classes to follow this list, with those that it lacks at the end."""
         classes = tuple(dict.fromkeys([*names, *self.classes]))
@@ -236,7 +257,7 @@ class DatasetColumns(Sequence[Sample]):
 
 
 def merged(datasets: Sequence[DatasetColumns]) -> DatasetColumns:
-    """Concatenate datasets into one, with their classes matched by name."""
+    """Concatenate datasets into one, with their classes and keypoints matched by name."""
     if len(datasets) == 1:
         return datasets[0]
     own_ids: dict[str, int] = {}
@@ -244,6 +265,8 @@ def merged(datasets: Sequence[DatasetColumns]) -> DatasetColumns:
         for name, number in zip(dataset.classes, dataset.class_ids, strict=True):
             own_ids.setdefault(name, number)
     parts = [dataset.with_classes(list(own_ids)) for dataset in datasets]
+    if skeletons := [part.skeleton for part in parts if part.skeleton]:
+        parts = [part.with_skeleton(Skeleton.union(skeletons)) for part in parts]
     first_rows = offsets_of(np.array([len(part._masks) for part in parts]))
     parts = [replace(p, _mask_rows=p._mask_rows + first_rows[at]) for at, p in enumerate(parts)]
     columns: dict[str, Any] = {

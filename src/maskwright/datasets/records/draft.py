@@ -17,12 +17,14 @@ from numpy.typing import NDArray
 
 from maskwright.core.images import Origin
 from maskwright.core.instances import Kind
+from maskwright.core.keypoints import Skeleton, extents_of
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Stored
 from maskwright.datasets.records.fields import FieldLedger
 from maskwright.datasets.records.findings import Finding, Problem, some
 from maskwright.datasets.records.geometry import rectangle
 from maskwright.datasets.records.mask_store import MaskStore, StoredMask, offsets_of
+from maskwright.datasets.records.poses import Pose, PoseStore
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, number
 
 IGNORE = "__ignore__"
@@ -109,6 +111,7 @@ class Draft:
         keeps_unused: a class with no objects stays in the list.
         keeps_numbered: so does one that the dataset gives a number, and in its usual place.
         truncated: the rows of the objects that have VOC's flag of that name.
+        poses: the keypoints of the objects that have any.
         fields: the fields of the annotation files that the reader does not use.
         accounted: files that were used or knowingly passed over, such as masks and previews.
     """
@@ -124,6 +127,7 @@ class Draft:
         self.in_fractions = self.loose_boxes = self.named_by_user = self.keeps_unused = False
         self.keeps_numbered = False
         self.truncated: list[int] = []
+        self.poses = PoseStore()
         self.fields = FieldLedger(options)
         self.accounted: set[str] = set()
         self.unreadable_objects = 0
@@ -250,16 +254,17 @@ class Draft:
         kind: int = Kind.NORMAL,
         area: float = nan,
         truncated: bool = False,
+        pose: Pose | None = None,
     ) -> None:
         """Add one object, or raise one of `MALFORMED` and add nothing.
 
         Args:
             item: its number or id in the annotation file.
-            box: x0, y0, x1, y1. Default: that of its mask.
+            box: x0, y0, x1, y1. Default: that of its mask, or else one around its keypoints.
             rings: outlines, each x, y, x, y, ...
             area: as the annotation states it.
         """
-        outlines = []
+        outlines, keypoints = [], pose and pose.packed()
         for ring in rings:
             if (length := len(ring)) & 1:
                 raise ValueError("its outline has an odd count of coordinates")
@@ -280,6 +285,8 @@ class Draft:
             self._rasters[len(self._items)] = raster
         if truncated:
             self.truncated.append(len(self._items))
+        if pose and keypoints:
+            self.poses.add(len(self._items), pose.skeleton, keypoints)
         self._rows += row
         self._items.append(item)
 
@@ -307,14 +314,28 @@ class Draft:
             if not shaped.any():
                 boxes[self._rectangles] = masks.extents()[self._rectangles]
                 masks.others |= dict.fromkeys(self._rectangles)
+        keypoints = self.poses.column(len(rows))
         return ObjectTable(
-            self, images, labels, kinds.astype(np.uint8), boxes, areas, masks, self._items
+            self,
+            images,
+            labels,
+            kinds.astype(np.uint8),
+            boxes,
+            areas,
+            masks,
+            keypoints,
+            self._items,
         )
 
 
 @dataclass(eq=False)
 class ObjectTable:
-    """A draft's objects as columns, a row each. `kept` turns false for those that are dropped."""
+    """A draft's objects as columns, a row each. `kept` turns false for those that are dropped.
+
+    Attributes:
+        keypoints: (rows, K, 3) in the order of `skeleton`.
+        has_only_points: the rows with neither box nor mask, whose box comes from their keypoints.
+    """
 
     draft: Draft
     images: NDArray[np.int64]
@@ -323,11 +344,18 @@ class ObjectTable:
     boxes: NDArray[np.float32]
     areas: NDArray[np.float32]
     masks: MaskStore
+    keypoints: NDArray[np.float32]
     items: list[object]
     kept: NDArray[np.bool_] = field(init=False)
+    skeleton: Skeleton | None = field(init=False)
+    has_only_points: NDArray[np.bool_] = field(init=False)
 
     def __post_init__(self) -> None:
         self.kept = np.ones(len(self.images), bool)
+        self.skeleton = self.draft.poses.skeleton()
+        has_points = (self.keypoints[..., 2] > 0).any(1)
+        bare = has_points & np.isnan(self.boxes).all(1) & ~self.masks.present()
+        self.has_only_points, self.boxes[bare] = bare, extents_of(self.keypoints[bare])
 
     def report(self, problem: Problem, which: NDArray[np.bool_]) -> None:
         """Report a problem, with the object's box, for each flagged row that is still kept."""

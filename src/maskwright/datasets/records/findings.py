@@ -206,6 +206,16 @@ class Problem(Enum):
     SLIVER = _REPAIRED, "A part of an outline has under three corners", "That part is left out."
     UNUSABLE_MASK = _REPAIRED, "An object's mask is unusable", "Only its box is used. Redraw it."
     BOX_OFF_MASK = _REPAIRED, "A box does not fit its mask", "The mask's own box is used."
+    POINT_OFF_IMAGE = (
+        _DROPPED,
+        "A keypoint lies outside its image",
+        "It is taken as unlabelled. Move or delete it.",
+    )
+    MOSTLY_OFF_IMAGE = (
+        _REFUSED,
+        "Many keypoints lie outside their images",
+        "Restore the images that were labelled, at their size then, or correct the coordinates.",
+    )
     MOSTLY_CROWDS = (
         _WARNING,
         "Many objects are marked as crowds or as difficult, and those are not learnt",

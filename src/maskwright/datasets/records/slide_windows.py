@@ -18,6 +18,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import MAX_PIXELS, ImageReader, ImageWindow, may_be_stack, tiff
 from maskwright.core.images.origin import Corners
 from maskwright.core.instances import Kind
+from maskwright.core.keypoints import UNLABELLED
 from maskwright.core.masks import Bitmap, Mask, Polygons
 from maskwright.datasets.records.dataset import DatasetColumns, column, merged
 from maskwright.datasets.records.mask_store import MaskStore, PackedBitmap, StoredMask, offsets_of
@@ -82,6 +83,11 @@ def _cut(slide: DatasetColumns) -> DatasetColumns:
     is_learnt = slide.kinds[rows] == Kind.NORMAL
     mask_rows = zip(slide._mask_rows[rows].tolist(), own.tolist(), strict=True)
     masks = [_mask_in(slide._masks[row], window) for row, window in mask_rows]
+    keypoints = slide.keypoints[rows]
+    places = keypoints[..., :2]
+    is_shown = ((places >= own[:, None, :2]) & (places <= own[:, None, 2:])).all(2)
+    places -= own[:, None, :2]
+    keypoints[~is_shown | (keypoints[..., 2] == UNLABELLED)] = 0
     # Every window is a copy of the slide's row, with objects of its own.
     bare = replace(slide, offsets=np.zeros(2, np.int64)).select([0] * len(windows))
     return replace(
@@ -98,6 +104,7 @@ def _cut(slide: DatasetColumns) -> DatasetColumns:
         boxes=(shown - np.tile(own[:, :2], 2)).astype(np.float32),
         labels=slide.labels[rows],
         kinds=np.where(is_cut & is_learnt, Kind.DIFFICULT, slide.kinds[rows]).astype(np.uint8),
+        keypoints=keypoints,
         _areas=slide._areas[rows],
         _truncated=slide._truncated[rows],
         _mask_rows=np.arange(len(rows)),

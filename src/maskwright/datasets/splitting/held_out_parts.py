@@ -148,6 +148,7 @@ def _hide_objects(dataset: D, regions: list[Box | None] | list[Box]) -> D:
         boxes=np.insert(dataset.boxes, ends, np.reshape([*filter(None, regions)], (-1, 4)), 0),
         labels=np.insert(labels, ends, NO_CLASS),
         kinds=np.insert(kinds, ends, Kind.DONT_CARE),
+        keypoints=np.insert(dataset.keypoints, ends, 0, 0),
         _areas=np.insert(dataset._areas, ends, np.nan),
         _truncated=np.insert(dataset._truncated, ends, False),
         _mask_rows=np.insert(dataset._mask_rows, ends, len(dataset._masks)),

@@ -14,6 +14,7 @@ from maskwright.datasets.records.mask_store import offsets_of
 from maskwright.datasets.splitting.perceptual_hash import HASH_BYTES, hashes_from
 from maskwright.datasets.validation.classes import final_classes, rename_classes
 from maskwright.datasets.validation.images import check_images, sizes_of
+from maskwright.datasets.validation.keypoints import check_keypoints
 from maskwright.datasets.validation.objects import check_objects, drop_duplicates
 
 
@@ -27,6 +28,7 @@ def check_draft(draft: Draft, root: str, deadline: float) -> tuple[DatasetColumn
         table.kept &= ~table.of_images([entry.skipped for entry in draft.entries])
         wanted = np.count_nonzero(table.kept) + draft.unreadable_objects
         table.kept &= table.of_images([entry.used for entry in draft.entries])
+        check_keypoints(table, sizes_of(infos))
         check_objects(table, sizes_of(infos))
         _refuse_large_loss(draft, root, int(wanted), int(np.count_nonzero(table.kept)))
         drop_duplicates(table)
@@ -76,6 +78,10 @@ def _dataset(
         class_pixels = class_pixels[:, :-1]
 
     kinds = table.kinds[rows]
+    posed = table.kept & (table.kinds != Kind.DONT_CARE) & table.keypoints[..., 2].any(1)
+    skeleton, keypoints = draft.poses.skeleton(posed), table.keypoints[rows, :0]
+    if skeleton and table.skeleton:
+        keypoints = skeleton.arranged(table.keypoints[rows], table.skeleton.names)
     files = [image.stack_fingerprint or image.fingerprint for image in infos]
     hashes = "".join(image.perceptual_hash or "00" * HASH_BYTES for image in infos)
     return DatasetColumns(
@@ -92,6 +98,8 @@ def _dataset(
         boxes=table.boxes[rows],
         labels=np.where(kinds == Kind.DONT_CARE, NO_CLASS, classes.positions[table.labels[rows]]),
         kinds=kinds,
+        skeleton=skeleton,
+        keypoints=keypoints,
         _areas=table.areas[rows],
         _truncated=np.isin(rows, draft.truncated),
         _split_codes=np.array([SPLITS.index(e.split or "train") for e in entries], np.int64),

@@ -200,9 +200,12 @@ class _LabelTransforms:
 def _move(
     table: ObjectTable, scales: NDArray[Any], shifts: NDArray[Any], swaps: NDArray[Any]
 ) -> None:
-    """Transform each image's boxes and outlines: swap x and y or not, then scale, then shift."""
+    """Transform each image's boxes, outlines and keypoints: swap x and y or not, scale, shift."""
     masks, images = table.masks, table.images
     table.boxes[:] = _moved(table.boxes, scales[images], shifts[images], swaps[images])
+    places = table.keypoints[..., :2]
+    places[swaps[images]] = places[swaps[images], :, ::-1]
+    places[:] = places * scales[images, None] + shifts[images, None]
     owners = np.repeat(images, np.diff(masks.ring_offsets[masks.row_offsets]))
     masks.points[swaps[owners]] = masks.points[swaps[owners], ::-1]
     masks.points *= scales.astype(np.float32)[owners]

@@ -130,7 +130,8 @@ def drop_duplicates(table: ObjectTable) -> None:
     seen: dict[tuple[object, ...], set[tuple[int, int]]] = {}
     for at, row in zip(suspects.tolist(), rows[suspects].tolist(), strict=True):
         shape = None if (mask := table.masks[row]) is None else PackedBitmap.of(mask.bitmap())
-        classes = seen.setdefault((table.images[row], *corners[at], shape), set())
+        points = table.keypoints[row].round().tobytes()
+        classes = seen.setdefault((table.images[row], *corners[at], shape, points), set())
         own = table.labels[row], table.kinds[row]
         duplicate[row] = own in classes
         rival[row] = any(label != own[0] and kind == own[1] for label, kind in classes)

@@ -1,0 +1,66 @@
+"""The keypoints of a draft's objects, packed as readers add them, each with its own skeleton."""
+
+from array import array
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.core.keypoints import Skeleton
+from maskwright.datasets.records.values import number
+
+
+class Pose(NamedTuple):
+    """One object's keypoints: x, y and visibility for each of its skeleton's points, flat."""
+
+    skeleton: Skeleton
+    values: Sequence[Any]
+
+    def packed(self) -> "array[float]":
+        """Convert the values to floats, or raise ValueError."""
+        if len(self.values) != 3 * len(self.skeleton):
+            raise ValueError(
+                f"it has {len(self.values)} numbers for its keypoints, and not 3 for each of the "
+                f"{len(self.skeleton)} that are named"
+            )
+        try:
+            return array("f", self.values)
+        except TypeError:
+            return array("f", [0 if value is None else number(value) for value in self.values])
+
+
+def numbered_skeleton(count: int) -> Skeleton:
+    """Make a skeleton for points that have no names: `point0`, `point1` and so on."""
+    return Skeleton(tuple(f"point{at}" for at in range(count)))
+
+
+class PoseStore:
+    """Collects the keypoints of a draft's rows, by skeleton."""
+
+    def __init__(self) -> None:
+        self._parts: dict[Skeleton, tuple[array[int], array[float]]] = {}
+
+    def add(self, row: int, skeleton: Skeleton, values: "array[float]") -> None:
+        if (part := self._parts.get(skeleton)) is None:
+            part = self._parts[skeleton] = array("q"), array("f")
+        part[0].append(row)
+        part[1].extend(values)
+
+    def skeleton(self, among: NDArray[np.bool_] | None = None) -> Skeleton | None:
+        """Merge the skeletons of all rows, or of the flagged ones. None if they have none."""
+        used = [
+            skeleton
+            for skeleton, (rows, _) in self._parts.items()
+            if among is None or among[np.asarray(rows)].any()
+        ]
+        return Skeleton.union(used) if used else None
+
+    def column(self, count: int) -> NDArray[np.float32]:
+        """(count, K, 3) the keypoints of all rows, in the order of `skeleton()`."""
+        whole = self.skeleton() or Skeleton(())
+        keypoints = np.zeros((count, len(whole), 3), np.float32)
+        for skeleton, (rows, values) in self._parts.items():
+            own = np.asarray(values).reshape(len(rows), len(skeleton), 3)
+            keypoints[np.asarray(rows)] = whole.arranged(own, skeleton.names)
+        return keypoints
