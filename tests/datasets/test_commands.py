@@ -13,7 +13,7 @@ from maskwright import Instances, MaskwrightError, convert, read_dataset
 from maskwright.cli.app import main
 from maskwright.core.instances import Kind
 from maskwright.core.masks import Bitmap
-from maskwright.datasets.formats.challenges.coco import CocoWriter
+from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
 from maskwright.datasets.formats.lines.yolo import YoloWriter
 
 from . import scenes as s

@@ -14,7 +14,7 @@ from hypothesis.extra.numpy import arrays
 from maskwright import Instances, Sample, check, convert, read_dataset
 from maskwright.core.instances import NO_CLASS, Kind
 from maskwright.core.masks import Bitmap, Polygons, as_run_lengths
-from maskwright.datasets.formats.challenges.coco import CocoWriter
+from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
 from maskwright.datasets.records.findings import Outcome
 from maskwright.datasets.records.geometry import clipped, outlines
 

@@ -18,7 +18,7 @@ from maskwright.datasets.files.folder import PROJECT_FILE
 from maskwright.datasets.reading import inspect
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import EXAMPLES, grouped
-from maskwright.datasets.records.inspection import Inspection
+from maskwright.datasets.records.inspection import Inspection, visibility_counts
 from maskwright.report.pages import dataset_page
 from maskwright.report.pages.page import require_page_name
 
@@ -114,6 +114,8 @@ def _write_report(inspection: Inspection, title: str, path: Path) -> None:
             object_sides=np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)),
             objects_per_image=np.diff(data.offsets),
             samples=[shown[at] for at in _telling_images(inspection, shown)],
+            skeleton=data.skeleton,
+            point_counts=visibility_counts(data).tolist(),
         )
     dataset_page.write(path, title, inspection.summary(), notices, contents)
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap
-from maskwright.datasets.formats.challenges.coco import CocoWriter
+from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
 
 Field = NDArray[np.floating[Any]]
 

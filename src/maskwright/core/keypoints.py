@@ -15,6 +15,9 @@ from maskwright.core.errors import MaskwrightError
 UNLABELLED, HIDDEN, VISIBLE = 0, 1, 2
 """COCO's visibility of a point. A hidden point has a position, and an unlabelled one has none."""
 
+LEAST_SCORE = 0.5
+"""The score from which a predicted point is drawn, and is taken over as a label."""
+
 BOX_MARGIN, LEAST_MARGIN_PX = 0.1, 8
 """The margin of a box around keypoints: a share of their longer extent, and its lower limit."""
 
@@ -116,6 +119,13 @@ def as_keypoints(values: ArrayLike) -> NDArray[np.float32]:
         return points
     is_given = ~np.isnan(points).any(2, keepdims=True)
     return np.dstack([np.where(is_given, points, 0), is_given * np.float32(VISIBLE)])
+
+
+def as_labels(predicted: NDArray[Any]) -> NDArray[np.float32]:
+    """Turn (N, K, 3) scored points into visible ones, or unlabelled ones if their score is low."""
+    is_sure = predicted[..., 2:] >= LEAST_SCORE
+    labels = np.dstack([np.where(is_sure, predicted[..., :2], 0), is_sure * VISIBLE])
+    return labels.astype(np.float32)
 
 
 def extents_of(keypoints: NDArray[Any]) -> NDArray[np.float32]:

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.events import track
 from maskwright.core.images import plane_name, split_plane_name
 from maskwright.core.instances import Instances
 from maskwright.core.options.checking import checked
-from maskwright.core.options.dataset_formats import FORMATS, Target
+from maskwright.core.options.dataset_formats import Target
 from maskwright.core.sample import Sample
 from maskwright.datasets.files.copying import copy_upright, unique_stems
-from maskwright.datasets.formats.registry import module_of
-from maskwright.datasets.formats.writer import Writer
+from maskwright.datasets.formats.registry import writer_of
 from maskwright.datasets.records.dataset import DatasetColumns
 
 PARTLY_LABELLED = "images that are only partly labelled are left out"
@@ -78,7 +79,9 @@ def write_dataset(
             "of each connected region; --masks-as instances makes one of each value."
         )
     losses: Counter[str] = Counter()
-    layout: type[Writer] = getattr(module_of(to), FORMATS[to].writer)
+    layout = writer_of(to)
+    if not layout.holds_keypoints:
+        losses["keypoints are left out"] = int(np.count_nonzero(dataset.keypoints[..., 2]))
     if not layout.holds_ignore_regions:
         whole = labelled_throughout(dataset, to)
         dataset, losses[PARTLY_LABELLED] = whole, len(dataset) - len(whole)
@@ -87,7 +90,7 @@ def write_dataset(
         labels, images = (at.format(split=split) for at in (layout.labels_at, layout.images_at))
         (out / images).mkdir(parents=True, exist_ok=True)
         members = dataset.in_split(split).nonzero()[0].tolist()
-        with layout(out / labels, dataset.classes, dataset.class_ids) as writer:
+        with layout(out / labels, dataset.classes, dataset.class_ids, dataset.skeleton) as writer:
             for at in track(members, f"Writing {split}", len(members)):
                 sample = dataset[at]
                 assert sample.instances is not None

@@ -176,19 +176,6 @@ def test_a_sixth_yolo_number_that_is_no_score_is_refused(angle, tmp_path):
     assert_holds(read_dataset(tmp_path, ignore_fields="column6"), [SCENE])
 
 
-def test_keypoints_are_named_as_passed_over(tmp_path):
-    save("coco", tmp_path / "coco", {"keypoints": [9, 14, 2], "num_keypoints": 1})
-    save_line(tmp_path / "yolo", f"{LINES['yolo']} 0.2 0.4 2")
-    s.write_text(tmp_path / "yolo/data.yaml", "names: [bolt]\nkpt_shape: [1, 3]\n")
-    for name in ("coco", "yolo"):
-        inspection = check(tmp_path / name)
-        assert_holds(inspection.usable(), [SCENE])
-        assert about_fields(inspection)[0].endswith("Keypoints are passed over")
-    s.write_images(tmp_path / "pose", [SCENE])
-    s.write_text(tmp_path / "pose/CollectedData.csv", "scorer,me,me\nbodyparts,nose,nose\n")
-    assert "keypoints" in refusal(tmp_path / "pose")
-
-
 @pytest.mark.parametrize(
     ("format", "fields"),
     [

@@ -17,7 +17,7 @@ class DatasetFormat(NamedTuple):
         evidence: "decisive" beats all others. "files" that name their format beat "masks", which
             are then taken as made from them. "lines" of numbers do so only if they label an image.
             A "fallback" is read when there is nothing else.
-        writer: the name of the module's `Writer` class, if `convert` can write the format.
+        writer: the path of its `Writer` class from there, if `convert` can write the format.
     """
 
     module: str
@@ -28,13 +28,14 @@ class DatasetFormat(NamedTuple):
 # A file that two formats recognise goes to the earlier one.
 FORMATS = {
     "project": DatasetFormat("project.reader", "decisive"),
-    "coco": DatasetFormat("challenges.coco", writer="CocoWriter"),
-    "voc": DatasetFormat("challenges.voc", writer="VocWriter"),
+    "coco": DatasetFormat("challenges.coco", writer="challenges.coco_writer.CocoWriter"),
+    "voc": DatasetFormat("challenges.voc", writer="challenges.voc.VocWriter"),
     "via": DatasetFormat("tools.via"),
-    "labelme": DatasetFormat("tools.labelme", writer="LabelMeWriter"),
+    "labelme": DatasetFormat("tools.labelme", writer="tools.labelme.LabelMeWriter"),
     "supervisely": DatasetFormat("tools.supervisely"),
+    "deeplabcut": DatasetFormat("lines.deeplabcut"),
     "dota": DatasetFormat("lines.dota", "lines"),
-    "yolo": DatasetFormat("lines.yolo", "lines", writer="YoloWriter"),
+    "yolo": DatasetFormat("lines.yolo", "lines", writer="lines.yolo.YoloWriter"),
     "kitti": DatasetFormat("lines.kitti", "lines"),
     "cityscapes": DatasetFormat("challenges.cityscapes", "masks"),
     "labelme-folders": DatasetFormat("masks.labelme_folders", "masks"),

@@ -18,10 +18,17 @@ from types import ModuleType
 
 from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.datasets.files.sniffing import Sniffers
+from maskwright.datasets.formats.writer import Writer
 
 
 def module_of(format: str) -> ModuleType:
     return import_module(f"{__package__}.{FORMATS[format].module}")
+
+
+def writer_of(format: str) -> type[Writer]:
+    module, _, name = FORMATS[format].writer.rpartition(".")
+    writer: type[Writer] = getattr(import_module(f"{__package__}.{module}"), name)
+    return writer
 
 
 def sniffers() -> Sniffers:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.masks import Bitmap
 
 BOXES_AMONG_MASKS = "boxes with no mask will read back as rectangular masks"
@@ -34,13 +35,21 @@ class Writer(ABC):
         labels_at, images_at: where `convert` puts a split's `path`, and its images.
         names_folder: whether the labels give an image's folder with its name.
         holds_ignore_regions: whether it can mark a part as neither object nor background.
+        holds_keypoints: whether it writes them, under the names that `skeleton` gives.
     """
 
     labels_at, images_at, names_folder = "{split}", "{split}", False
-    holds_ignore_regions = True
+    holds_ignore_regions, holds_keypoints = True, False
 
-    def __init__(self, path: Path, classes: Sequence[str], class_ids: Sequence[int]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        classes: Sequence[str],
+        class_ids: Sequence[int],
+        skeleton: Skeleton | None = None,
+    ) -> None:
         self.path, self.classes, self.class_ids = path, classes, class_ids
+        self.skeleton = skeleton
         self.losses: Counter[str] = Counter()
 
     def __enter__(self) -> Self:

@@ -354,7 +354,9 @@ class ObjectTable:
         self.kept = np.ones(len(self.images), bool)
         self.skeleton = self.draft.poses.skeleton()
         has_points = (self.keypoints[..., 2] > 0).any(1)
-        bare = has_points & np.isnan(self.boxes).all(1) & ~self.masks.present()
+        # CVAT's box around one point, or around two that are level, has no area.
+        is_flat = (abs(self.boxes[:, 2:] - self.boxes[:, :2]) <= 1e-6).any(1)
+        bare = has_points & (is_flat | np.isnan(self.boxes).all(1)) & ~self.masks.present()
         self.has_only_points, self.boxes[bare] = bare, extents_of(self.keypoints[bare])
 
     def report(self, problem: Problem, which: NDArray[np.bool_]) -> None:

@@ -40,6 +40,11 @@ class Problem(Enum):
         "An image's annotation file is damaged",
         "The image is left out. Correct the file, or save it again.",
     )
+    DAMAGED_ROW = (
+        _DROPPED,
+        "An image's row in a table can't be read",
+        "The image is left out. Correct the row.",
+    )
     FILE_PASSED_OVER = _WARNING, "A file was not used", "To read it, give its own path."
     LABELS_NOT_USED = _WARNING, "Some label files were not used", ""
     OTHER_FILES = _NOTE, "Some files are neither images nor labels that were read", ""

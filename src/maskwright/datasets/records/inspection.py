@@ -1,9 +1,10 @@
 """The result of `check`: the dataset and its findings, as text, a table or JSON."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
@@ -53,6 +54,10 @@ class Inspection:
             parts.append(objects + (f" ({', '.join(special)})" if special else ""))
             if kinds["dont_care"]:
                 parts.append(counted(kinds["dont_care"], "ignore region"))
+        if data.skeleton:
+            classes += (
+                f", {counted(len(data.skeleton), 'keypoint')} ({some(data.skeleton.names, 4)})"
+            )
         return f"Read {data.spec.noun} ({', '.join(self.formats)}): {', '.join(parts)}, {classes}."
 
     def class_table(self) -> tuple[list[str], list[list[object]]]:
@@ -74,8 +79,18 @@ class Inspection:
         if (data := self.dataset) is not None:
             result |= {"task": data.task, "classes": data.classes, "class_ids": data.class_ids}
             result |= _counts(data)
+            if data.skeleton:
+                _, hidden, visible = visibility_counts(data).T.tolist()
+                result["keypoints"] = asdict(data.skeleton) | {"visible": visible, "hidden": hidden}
             result["splits"] = {name: _counts(data.split(name)) for name in data.splits}
         return result | {"findings": [finding.to_json() for finding in self.findings]}
+
+
+def visibility_counts(data: DatasetColumns) -> NDArray[np.int64]:
+    """(K, 3) how often each point is unlabelled, hidden and visible, in classes that have it."""
+    normal, has_point = data.kinds == Kind.NORMAL, data.keypoint_counts() > 0
+    applies = (has_point | ~has_point.any(0))[data.labels[normal]]
+    return ((data.keypoints[normal, :, 2:] == np.arange(3)) & applies[..., None]).sum(0)
 
 
 def _kind_counts(data: DatasetColumns) -> dict[str, int]:

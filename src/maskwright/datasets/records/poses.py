@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class Pose(NamedTuple):
             return array("f", [0 if value is None else number(value) for value in self.values])
 
 
+@lru_cache(16)
 def numbered_skeleton(count: int) -> Skeleton:
     """Make a skeleton for points that have no names: `point0`, `point1` and so on."""
     return Skeleton(tuple(f"point{at}" for at in range(count)))

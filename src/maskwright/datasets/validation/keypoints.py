@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.keypoints import HIDDEN, UNLABELLED, VISIBLE, boxes_around
+from maskwright.core.keypoints import HIDDEN, UNLABELLED, VISIBLE, as_labels, boxes_around
 from maskwright.datasets.records.draft import ObjectTable
 from maskwright.datasets.records.findings import Problem, some
 
@@ -20,7 +20,8 @@ def check_keypoints(table: ObjectTable, image_sizes: NDArray[np.int64]) -> None:
         return
     limits = image_sizes[table.images].astype(np.float32)
     places, states = table.keypoints[..., :2], table.keypoints[..., 2]
-    # Some tools write a score, or 1 for all that are labelled and 3 for more; only 1 is hidden.
+    are_scored = ((states > 0) & (states < 1)).any(1)  # A model's output, given as labels.
+    table.keypoints[are_scored] = as_labels(table.keypoints[are_scored])
     states[:] = np.where(states == HIDDEN, HIDDEN, np.where(states > 0, VISIBLE, UNLABELLED))
     states[np.isnan(places).any(2)] = UNLABELLED
     labelled = (states != UNLABELLED) & table.kept[:, None]

@@ -12,7 +12,7 @@ from maskwright.core.files import uninterrupted, writing_to
 from maskwright.core.images import MAX_PIXELS
 from maskwright.core.instances import Instances
 from maskwright.core.result_files import LABELS, PREDICTIONS, UNCERTAINTY_IMAGES
-from maskwright.datasets.formats.challenges.coco import CocoWriter
+from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
 from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.inference.writers.tiff_files import tiff_stack, write_tiled
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.masks import Bitmap
 from maskwright.core.preprocessing import Size
 from maskwright.core.tasks import background_of
@@ -21,6 +22,7 @@ from maskwright.report.drawing.colours import (
     label_map_colours,
 )
 from maskwright.report.drawing.lettering import Caption, draw_captions, with_legend
+from maskwright.report.drawing.skeletons import draw_skeletons, point_legend
 
 _LEGIBLE_SIDE, _USUAL_SIDE, _CROWDED_SIDE = 1024, 2048, 4096
 _CROWD, _NUMBERED_SIDE = 50, 40
@@ -46,6 +48,7 @@ def draw_instances(
     longest_side: int | None = None,
     frame_size: Size | None = None,
     numbering: Numbering | None = None,
+    skeleton: Skeleton | None = None,
 ) -> Image.Image:
     """Draw objects on an (H, W, 3) image: masks as outlines, or boxes where there are none.
 
@@ -56,6 +59,7 @@ def draw_instances(
     Args:
         longest_side: bounds the picture; the legend adds to its height.
         frame_size: for a frame of a film, which has exactly this size and no legend.
+        skeleton: joins and names the objects' keypoints, which are bare dots without it.
     """
     size = frame_size or _picture_size(image, instances.boxes, longest_side)
     picture, original_size = _resized(image, size), image.shape[1::-1]
@@ -87,10 +91,12 @@ def draw_instances(
                     f"{numbers[row]}: {full} {instances.scores[row]:.2f}",
                 )
             captions[row] = Caption(brief, full, shape.box, _middle(shape), colours[row])
+    draw_skeletons(picture, instances, skeleton, colours, zoom)
     draw_captions(picture, [captions[row] for row in sorted(captions)])
     if frame_size:
         return picture
-    return with_legend(picture, _count_objects(instances, classes, by_object))
+    counts = _count_objects(instances, classes, by_object)
+    return with_legend(picture, counts + point_legend(instances, skeleton))
 
 
 def draw_label_map(

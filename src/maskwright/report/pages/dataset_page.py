@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.preprocessing import for_display
 from maskwright.core.sample import Sample
 from maskwright.report.drawing.overlay import draw_instances, draw_label_map
@@ -28,7 +29,11 @@ class Notice:
 
 @dataclass(frozen=True)
 class Contents:
-    """What the page shows of a dataset. `counts` is by split, then by class, in `unit`s."""
+    """What the page shows of a dataset. `counts` is by split, then by class, in `unit`s.
+
+    `point_counts` has, for each of the skeleton's points, how often it is unlabelled, hidden and
+    visible.
+    """
 
     classes: Sequence[str]
     unit: str
@@ -36,6 +41,8 @@ class Contents:
     object_sides: NDArray[Any]
     objects_per_image: NDArray[Any]
     samples: Sequence[Sample]
+    skeleton: Skeleton | None = None
+    point_counts: Sequence[Sequence[int]] = ()
 
 
 def write(
@@ -49,7 +56,7 @@ def write(
                 _doubling_bins(contents.object_sides)
             )
             histograms["Objects in an image"] = _doubling_bins(contents.objects_per_image)
-        pictures = [_picture(sample, contents.classes) for sample in contents.samples]
+        pictures = [_picture(sample, contents) for sample in contents.samples]
         by_class = zip(contents.classes, zip(*contents.counts.values(), strict=True), strict=True)
         classes = [(name, counts, sum(counts)) for name, counts in by_class]
     write_page(
@@ -73,10 +80,12 @@ def _doubling_bins(values: NDArray[Any]) -> list[tuple[str, int]]:
     return list(zip(labels, counts, strict=True))[bins.min() :]
 
 
-def _picture(sample: Sample, classes: Sequence[str]) -> dict[str, str]:
-    image = for_display(sample.read_image())
+def _picture(sample: Sample, contents: Contents) -> dict[str, str]:
+    image, classes = for_display(sample.read_image()), contents.classes
     if sample.instances is None:
         drawn = draw_label_map(image, sample.read_label_map(), classes, longest_side=_PICTURE_SIDE)
     else:
-        drawn = draw_instances(image, sample.instances, classes, longest_side=_PICTURE_SIDE)
+        drawn = draw_instances(
+            image, sample.instances, classes, longest_side=_PICTURE_SIDE, skeleton=contents.skeleton
+        )
     return {"source": inline(drawn), "name": PurePath(sample.name).name, "path": sample.name}

@@ -1,34 +1,30 @@
-"""COCO JSON: one file for many images, with polygons or run lengths."""
+"""COCO JSON: one file for many images, with polygons, run lengths or keypoints."""
 
-import io
-import json
 import math
 import re
-import shutil
-import tempfile
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any
 
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.files import replacing
 from maskwright.core.images import MAX_PIXELS
-from maskwright.core.instances import NO_CLASS, Instances, Kind
-from maskwright.core.masks import Polygons, RunLengths, as_run_lengths
+from maskwright.core.instances import Kind
+from maskwright.core.keypoints import Skeleton
+from maskwright.core.masks import RunLengths
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
 from maskwright.datasets.files.paths import name_of
 from maskwright.datasets.files.roles import without_trainval
+from maskwright.datasets.formats.challenges.coco_keypoints import pose_of, skeleton_of
 from maskwright.datasets.formats.challenges.coco_panoptic import MASK_KEY, annotations_of
 from maskwright.datasets.formats.challenges.coco_streaming import Annotations, read_document
-from maskwright.datasets.formats.writer import ModelMask, Writer, short, short_points
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft
-from maskwright.datasets.records.fields import FLAG_KEYS, KEYPOINTS, Fields
+from maskwright.datasets.records.fields import FLAG_KEYS, Fields
 from maskwright.datasets.records.findings import Problem, some
-from maskwright.datasets.records.geometry import enclosing_box, outlines, rectangle, rotated
+from maskwright.datasets.records.geometry import enclosing_box, rectangle, rotated
+from maskwright.datasets.records.poses import Pose
 from maskwright.datasets.records.values import MALFORMED, explain, is_set, number
 
 Json = dict[Any, Any]
@@ -43,11 +39,10 @@ _XYXY_ABS, _XYWH_ABS = 0, 1
 # Besides cocodataset.org's own: CVAT, Roboflow, Label Studio, COCO Annotator, LVIS and `predict`.
 _ANNOTATION = Fields(
     "an annotation",
-    used="id image_id category_id bbox bbox_mode segmentation area iscrowd rotation "
+    used="id image_id category_id bbox bbox_mode segmentation keypoints area iscrowd rotation "
     + " ".join([*_KIND_KEYS, MASK_KEY]),
     harmless="score track_id num_keypoints isbbox color creator width height model_labelled "
     "predicted_iou supercategory tags",
-    unread={"keypoints": KEYPOINTS},
     is_object=True,
 )
 _IMAGE = Fields(
@@ -60,8 +55,8 @@ _IMAGE = Fields(
 )
 _CATEGORY = Fields(
     "a category",
-    used="id name supercategory isthing",
-    harmless="color keypoints keypoint_colors skeleton creator synset synonyms def image_count "
+    used="id name supercategory isthing keypoints skeleton flip_idx",
+    harmless="color keypoint_colors creator synset synonyms def image_count "
     "instance_count frequency",
 )
 _FILE = Fields(
@@ -131,7 +126,8 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> str | None:
         by_id = images | {record["id"]: images[_key(record["id"])] for record in document["images"]}
         anns = list(annotations_of(anns, document["categories"], by_id, folder, file, draft))
     is_cvat = not is_panoptic and document.get("licenses") == _CVAT_LICENSES
-    annotated = _read_annotations(anns, images, labels, file, draft, is_cvat)
+    skeletons = {_key(each["id"]): skeleton_of(each) for each in document.get("categories") or ()}
+    annotated = _read_annotations(anns, images, labels, skeletons, file, draft, is_cvat)
     annotated_paths = {draft.entries[image].name for image in annotated}
     for image in added.values():
         entry = draft.entries[image]
@@ -183,6 +179,7 @@ def _read_annotations(
     anns: Iterable[Any],
     images: dict[Any, int],
     labels: dict[Any, int],
+    skeletons: dict[Any, Skeleton | None],
     file: str,
     draft: Draft,
     is_cvat: bool,
@@ -216,7 +213,9 @@ def _read_annotations(
                 detail = f"category_id {category!r:.40} is not among {some(labels)}"
                 draft.report_on(image, Problem.UNKNOWN_CLASS, detail, item)
                 continue
-            _add(draft, image, label, item, ann, kind)
+            points = ann.get("keypoints")
+            pose = pose_of(points, skeletons.get(_key(category))) if points else None
+            _add(draft, image, label, item, ann, kind, pose)
         except MALFORMED as error:
             draft.unreadable_objects += 1
             name = "" if image is None else draft.entries[image].name
@@ -242,18 +241,23 @@ def _attributes(ann: Json) -> Json:
     return attributes if isinstance(attributes, dict) else {"attributes": attributes}
 
 
-def _add(draft: Draft, image: int, label: int, item: object, ann: Json, kind: int) -> None:
+def _add(
+    draft: Draft, image: int, label: int, item: object, ann: Json, kind: int, pose: Pose | None
+) -> None:
     shape, area = ann.get("segmentation"), ann.get("area")
     area = area if isinstance(area, (float, int)) and 0 < area <= MAX_PIXELS else math.nan
     if not shape or shape == [[]]:
         if MASK_KEY in ann:
             draft.add(image, label, item, raster=ann[MASK_KEY], kind=kind)
             return
+        if pose and not ann.get("bbox"):
+            draft.add(image, label, item, kind=kind, area=area, pose=pose)
+            return
         upright: Sequence[float] = _box(ann["bbox"], ann.get("bbox_mode", _XYWH_ABS))
         # CVAT stores the box as it was before it was turned about its centre.
         if degrees := number(_attributes(ann).get("rotation") or ann.get("rotation") or 0):
             upright = enclosing_box(rotated(rectangle(upright), math.radians(degrees)))
-        draft.add(image, label, item, upright, kind=kind, area=area)
+        draft.add(image, label, item, upright, kind=kind, area=area, pose=pose)
         return
     try:
         box = _box(ann["bbox"], ann.get("bbox_mode", _XYWH_ABS))
@@ -261,14 +265,14 @@ def _add(draft: Draft, image: int, label: int, item: object, ann: Json, kind: in
         box = NO_BOX  # The mask has one.
     try:
         if isinstance(shape, dict):
-            draft.add(image, label, item, box, (), _run_lengths(shape), kind, area)
+            draft.add(image, label, item, box, (), _run_lengths(shape), kind, area, pose=pose)
         else:
-            draft.add(image, label, item, box, _rings(shape), None, kind, area)
+            draft.add(image, label, item, box, _rings(shape), None, kind, area, pose=pose)
     except MALFORMED as error:
         # The box of a sliver is no object.
         if not box[2] - box[0] >= 4 <= box[3] - box[1]:
             raise
-        draft.add(image, label, item, box, kind=kind)
+        draft.add(image, label, item, box, kind=kind, pose=pose)
         draft.report_on(image, Problem.UNUSABLE_MASK, explain(error), item)
 
 
@@ -329,104 +333,3 @@ def _refuse_corner_boxes(anns: Iterable[Any], images: dict[Any, int], draft: Dra
     if len(overflowing) >= max(count / 5, 2):
         for image, ann in overflowing:
             draft.report_on(image, Problem.CORNER_BOXES, f"bbox {ann['bbox']}", ann.get("id"))
-
-
-class _Spool:
-    """Holds the records of a JSON list in a temporary file, and numbers them from 1."""
-
-    def __init__(self, folder: Path) -> None:
-        self.file = tempfile.TemporaryFile("w+", encoding="ascii", dir=folder)  # noqa: SIM115
-        self.count = 0
-
-    def extend(self, records: Sequence[Json]) -> None:
-        lines = (
-            ("," if at > 1 else "") + "\n" + json.dumps({"id": at} | record)
-            for at, record in enumerate(records, self.count + 1)
-        )
-        self.file.seek(0, io.SEEK_END)
-        self.file.write("".join(lines))
-        self.count += len(records)
-
-    def copy_to(self, target: IO[str]) -> None:
-        self.file.seek(0)
-        shutil.copyfileobj(self.file, target)
-
-
-class CocoWriter(Writer):
-    """Writes the COCO file `path` atomically, with memory that does not grow with the images.
-
-    Outlines stay polygons; other masks, and all that have scores, become run lengths.
-    """
-
-    labels_at, images_at, names_folder = "{split}.json", "images/{split}", True
-
-    def __enter__(self) -> Self:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._images, self._annotations = _Spool(self.path.parent), _Spool(self.path.parent)
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
-        with self._images.file, self._annotations.file:
-            if kind is None:
-                self.save()
-
-    def save(self) -> None:
-        """Write the file with the images so far. More can be added afterwards."""
-        categories = [
-            {"id": int(number), "name": name}
-            for number, name in zip(self.class_ids, self.classes, strict=True)
-        ]
-        with replacing(self.path) as scratch, scratch.open("w", encoding="ascii") as file:
-            file.write(f'{{"info": {{}}, "categories": {json.dumps(categories)}, "images": [')
-            self._images.copy_to(file)
-            file.write('\n], "annotations": [')
-            self._annotations.copy_to(file)
-            file.write("\n]}\n")
-
-    def add(
-        self, file_name: str, size: tuple[int, int], instances: Instances, **facts: object
-    ) -> None:
-        """Add an image and its objects. `facts` are further fields of the image's record."""
-        width, height = map(int, size)
-        self._images.extend([{"file_name": file_name, "width": width, "height": height} | facts])
-        self.add_more(size, instances)
-
-    def add_more(
-        self, size: tuple[int, int], instances: Instances, **fields: Sequence[object]
-    ) -> None:
-        """Add further objects to the last image. `fields` have a value for each object."""
-        anns = [
-            {"image_id": self._images.count}
-            | self._annotation(instances, row, int(size[0]), int(size[1]))
-            | {name: values[row] for name, values in fields.items()}
-            for row in range(len(instances))
-        ]
-        self._annotations.extend(anns)
-
-    def _annotation(self, instances: Instances, row: int, width: int, height: int) -> Json:
-        x0, y0, x1, y1 = instances.boxes[row].tolist()
-        label, kind = instances.labels[row], instances.kinds[row]
-        ann: Json = {
-            # A region to ignore borrows a category, so that it adds none.
-            "category_id": int(self.class_ids[0 if label == NO_CLASS else label]),
-            "bbox": [short(value) for value in (x0, y0, x1 - x0, y1 - y0)],
-            "area": short((x1 - x0) * (y1 - y0)),
-            "iscrowd": int(kind in (Kind.CROWD, Kind.DONT_CARE)),
-        }
-        if kind in (Kind.DIFFICULT, Kind.DONT_CARE):
-            ann["difficult" if kind == Kind.DIFFICULT else "dont_care"] = 1
-        if instances.scores is not None:
-            ann["score"] = round(float(instances.scores[row]), 5)
-        if instances.masks is not None and (mask := instances.masks[row]) is not None:
-            runs = as_run_lengths(mask, height, width)
-            ann["area"] = runs.area
-            is_drawn = isinstance(mask, Polygons) and instances.scores is None
-            # COCO's run lengths have 32 bits, which a whole slide can outgrow.
-            if (is_drawn and not ann["iscrowd"]) or width * height >= 1 << 32:
-                rings = outlines(mask)
-                ann["segmentation"] = [short_points(ring).ravel().tolist() for ring in rings]
-            else:
-                ann["segmentation"] = runs.to_coco()
-            if isinstance(mask, ModelMask):
-                ann |= {"model_labelled": mask.model, "predicted_iou": round(mask.predicted_iou, 3)}
-        return ann
