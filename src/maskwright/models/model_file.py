@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.options.model_table import MODELS
+from maskwright.core.options.model_table import MODELS, TOOLKITS
 from maskwright.core.overlaps import OverlapLimits
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.tasks import TASKS, Task
@@ -90,9 +90,7 @@ def card_from(stored: dict[str, Any]) -> ModelCard:
     card, shape = msgspec.convert(stored, ModelCard), stored["architecture"]
     config = msgspec.convert(shape, MODELS[shape["model"]].part("config:Config"))
     if config.toolkit:
-        conventions = resolve_name(
-            f"maskwright.interop.{config.toolkit.name}.conventions:Conventions"
-        )
+        conventions = resolve_name(TOOLKITS[config.toolkit.name])
         config = replace(config, toolkit=msgspec.convert(shape["toolkit"], conventions))
     card = replace(card, architecture=config)
     if card.is_imported:

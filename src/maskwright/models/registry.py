@@ -14,7 +14,7 @@ def build_network(
 ) -> Network:
     """Build a new network on the CPU. The caller's random state is neither used nor changed."""
     toolkit = architecture.toolkit
-    build = type(toolkit).network if toolkit else MODELS[architecture.model].part("network:build")
+    build = toolkit.network if toolkit else MODELS[architecture.model].part("network:build")
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         network = build(architecture, classes, pretrained)

@@ -32,6 +32,11 @@ MODELS = {
     "segnet-basic": ModelSpec("label_maps", _SEGMENTATION),
     "deconvnet": ModelSpec("label_maps", _SEGMENTATION),
 }
+TOOLKITS = {
+    name: f"maskwright.interop.{name}.conventions:Conventions"
+    for name in ("torchvision", "detectron2", "matterport")
+}
+"""For each toolkit whose models can be imported, its subclass of `Toolkit`."""
 
 
 def default_model(task: Task) -> str:

@@ -24,11 +24,13 @@ from maskwright.models.network import ClassLayer, Detections, State
 class GeneralizedRCNN(BackboneNetwork):
     """A two-stage detector: backbone, neck, RPN, RoI heads, and perhaps a mask head."""
 
+    rpn_type, roi_heads_type = RegionProposalNetwork, RoIHeads
+
     def __init__(self, architecture: Config, classes: int, pretrained: State | None) -> None:
         super().__init__(architecture, pretrained)
         channels, strides = self.neck.channels, self.neck.strides
-        self.rpn = RegionProposalNetwork(architecture.rpn, channels, strides)
-        self.roi_heads = RoIHeads(architecture.box_head, channels, strides, classes)
+        self.rpn = self.rpn_type(architecture.rpn, channels, strides)
+        self.roi_heads = self.roi_heads_type(architecture.box_head, channels, strides, classes)
         self.config = architecture
         # An export puts its own here, which has no loop.
         self.find_boxes: Callable[[BoxSearch, float], Detections] = search_until_complete

@@ -6,7 +6,7 @@ sample as TensorFlow's do. A fine-tuned model keeps its backbone, anchors and po
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -36,14 +36,14 @@ class _Anchors(Anchors):
         self.sides = self.sides - 1
 
 
-class _RPN(RegionProposalNetwork):
-    """An RPN with anchors on every `step`-th cell."""
+class _ExactRPN(RegionProposalNetwork):
+    """An RPN with anchors on every `step`-th cell, which ranks all levels together."""
 
     step = 1
 
     def anchors_over(self, maps: Sequence[Tensor]) -> Anchors:
         cells, strides = [*map(self.at_anchor_cells, maps)], [self.step * s for s in self.strides]
-        return _Anchors(self.config, cells, strides, self.anchor_offset)
+        return _Anchors(self.config, cells, strides, 0)
 
     def at_anchor_cells(self, level: Tensor) -> Tensor:
         if self.step == 1:
@@ -52,8 +52,6 @@ class _RPN(RegionProposalNetwork):
         top, left = ((side - 1) % self.step for side in level.shape[2:])
         return level[:, :, top :: self.step, left :: self.step]
 
-
-class _ExactRPN(_RPN):
     def select(self, scored: Sequence[tuple[Tensor, Tensor]], *rest: Any) -> list[Proposals]:
         """Rank and suppress the anchors of all levels together."""
         scores, deltas = (torch.cat(part, 1) for part in zip(*scored, strict=True))
@@ -113,20 +111,28 @@ class _Detections(UnroundedDetections):
 
 
 class _RCNN(ImportedRCNN):
+    """The fine-tuned network, which keeps matterport's anchors and pooler."""
+
+    pooler_type = _CropAndResize
+
     def adapt(self, toolkit: "Conventions") -> None:
-        self.toolkit = toolkit
-        for pooler in self.poolers():
-            pooler.__class__ = _ExactCropAndResize if self.is_exact else _CropAndResize
-        rpn: Any = self.rpn
-        if self.is_exact:
-            self.roi_heads.__class__, rpn.__class__ = _ExactRoIHeads, _ExactRPN
-            rpn.step, rpn.anchor_offset = toolkit.anchor_stride, 0
-        else:  # The cells that a strided head has learnt on keep their anchors; others gain some.
-            rpn.__class__, rpn.anchor_offset = _RPN, 1 - toolkit.anchor_stride
+        for head in [part for part in self.modules() if hasattr(part, "pooler")]:
+            size = cast(AlignPooler, head.pooler).size
+            head.pooler = self.pooler_type(self.config.box_head, self.neck.strides, size)
+        # The cells that a strided head has learnt on keep their anchors; others gain some.
+        self.rpn.anchor_type, self.rpn.anchor_offset = _Anchors, 1 - toolkit.anchor_stride
+
+
+class _ExactRCNN(_RCNN):
+    """The network as imported, which detects just what the original does."""
+
+    rpn_type, roi_heads_type, pooler_type = _ExactRPN, _ExactRoIHeads, _ExactCropAndResize
+
+    def adapt(self, toolkit: "Conventions") -> None:
+        super().adapt(toolkit)
+        self.toolkit, cast(_ExactRPN, self.rpn).step = toolkit, toolkit.anchor_stride
 
     def predict(self, batch: Batch, min_score: float) -> list[Detections]:
-        if not self.is_exact:
-            return super().predict(batch, min_score)
         each = zip(batch.images[:, None], batch.sizes, strict=True)
         return [self._detect_letterboxed(image, size, min_score) for image, size in each]
 
@@ -162,8 +168,10 @@ class Conventions(Toolkit):
     """The least width and height of the canvas."""
     fill: list[float] = field(default_factory=list)
     """The padding's standardised value, by channel."""
-    network = _RCNN
     preprocessing = Resizing
+
+    def network(self, *arguments: Any) -> ImportedRCNN:
+        return (_RCNN if self.is_fine_tuned else _ExactRCNN)(*arguments)
 
     def adapt_backbone(self, body: Any) -> None:
         body.maxpool = nn.MaxPool2d(3, 2, ceil_mode=True)  # pads only below and to the right

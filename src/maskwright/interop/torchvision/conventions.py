@@ -1,13 +1,11 @@
 """Where torchvision's detectors compute otherwise than ours: anchors, RoIAlign and mask pasting."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from maskwright.families.rcnn.proposals.anchors import Anchors
-from maskwright.families.rcnn.proposals.rpn import RegionProposalNetwork
 from maskwright.interop.imported_rcnn import ImportedRCNN
 from maskwright.interop.resizing import ShorterSideResizing
 from maskwright.models.architecture import Toolkit
@@ -24,11 +22,6 @@ class _Anchors(Anchors):
     def adjust(self) -> None:
         self.sides = (self.sides / 2).round() * 2
         self.spacings = self.grids[0] * self.strides[0] // self.grids
-
-
-class _RPN(RegionProposalNetwork):
-    def anchors_over(self, maps: Sequence[Tensor]) -> Anchors:
-        return _Anchors(self.config, maps, self.strides, 0)
 
 
 class _Detections(Detections):
@@ -49,7 +42,7 @@ class _RCNN(ImportedRCNN):
     detections = _Detections
 
     def adapt(self, toolkit: "Conventions") -> None:
-        self.rpn.__class__ = _RPN
+        self.rpn.anchor_type, self.rpn.anchor_offset = _Anchors, 0
         for pooler in self.poolers():
             pooler.aligned, pooler.sampling_ratio = False, toolkit.sampling_ratio
 

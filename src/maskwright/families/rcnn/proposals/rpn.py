@@ -36,7 +36,7 @@ class RegionProposalNetwork(nn.Module):
     a backward pass over the whole pyramid, for almost nothing.
     """
 
-    anchor_offset = 0.5
+    anchor_type, anchor_offset = Anchors, 0.5
 
     def __init__(self, config: RPNConfig, channels: int, strides: Sequence[int]) -> None:
         super().__init__()
@@ -60,7 +60,7 @@ class RegionProposalNetwork(nn.Module):
         return maps, self.anchors_over(maps)
 
     def anchors_over(self, maps: Sequence[Tensor]) -> Anchors:
-        return Anchors(self.config, maps, self.strides, self.anchor_offset)
+        return self.anchor_type(self.config, maps, self.strides, self.anchor_offset)
 
     @torch.no_grad()
     def propose(
