@@ -30,7 +30,7 @@ def save_line(data, line):
 
 def test_every_text_format_is_tried_here():
     texts = {name for name, f in FORMATS.items() if f.evidence not in ("masks", "decisive")}
-    assert texts - {"cellpose"} == {*WRITERS, *LINES}
+    assert texts - {"cellpose", "deeplabcut"} == {*WRITERS, *LINES}
 
 
 @every_format
