@@ -57,10 +57,10 @@ def test_only_a_higher_layer_hides(z_order, tmp_path):
 
 def test_tags_attributes_and_skeletons_are_named(tmp_path):
     shape = polygon("a", OUTER)[:-2] + '><attribute name="grade">worn</attribute></polygon>'
-    others = '<tag label="night"/><skeleton label="a" group_id="1"/>'
+    others = '<tag label="night"/><cuboid label="a" group_id="1"/>'
     save(tmp_path, f'<image name="a.png">{shape}{others}</image>', "a.png")
     text = "".join(map(str, check(tmp_path).findings))
-    assert all(word in text for word in ("grade", "night", "keypoints"))
+    assert all(word in text for word in ("grade", "night", "cuboid"))
     assert read_dataset(tmp_path, class_attribute="grade").classes == ("worn",)
 
 

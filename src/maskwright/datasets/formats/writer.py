@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.keypoints import Skeleton, as_labels
 from maskwright.core.masks import Bitmap
 
 BOXES_AMONG_MASKS = "boxes with no mask will read back as rectangular masks"
@@ -65,6 +65,14 @@ class Writer(ABC):
     @abstractmethod
     def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
         """Write the objects of an image of this (width, height)."""
+
+    def labelled_points(self, instances: Instances) -> NDArray[np.float32] | None:
+        """Return the keypoints to write, with visibilities in place of scores; None if none are."""
+        if self.skeleton is None:
+            return None
+        if instances.keypoints is None:
+            return np.zeros((len(instances), len(self.skeleton), 3), np.float32)
+        return instances.keypoints if instances.scores is None else as_labels(instances.keypoints)
 
     def file_for(self, file_name: str, suffix: str, inside: str = "") -> Path:
         """Return the path of an image's annotation file under `path`, and make its folders."""

@@ -291,10 +291,16 @@ class Draft:
         self._items.append(item)
 
     def add_rectangle(
-        self, image: int, label: int, item: object, box: Sequence[float], kind: int = Kind.NORMAL
+        self,
+        image: int,
+        label: int,
+        item: object,
+        box: Sequence[float],
+        kind: int = Kind.NORMAL,
+        pose: Pose | None = None,
     ) -> None:
         """Add a drawn rectangle: a mask among other shapes, and a box if all are rectangles."""
-        self.add(image, label, item, rings=[rectangle(box)], kind=kind)
+        self.add(image, label, item, rings=[rectangle(box)], kind=kind, pose=pose)
         self._rectangles.append(len(self._items) - 1)
 
     def table(self) -> ObjectTable:

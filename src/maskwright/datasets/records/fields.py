@@ -20,7 +20,7 @@ from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets.records.findings import Finding, Problem, some
 from maskwright.datasets.records.values import is_set
 
-KEYPOINTS = "Keypoints are passed over"
+KEYPOINTS = "Keypoints are read only from COCO, YOLO, DeepLabCut, CVAT and LabelMe"
 
 _KIND_FLAGS = {
     **dict.fromkeys(("difficult", "isdifficult", "ignore", "ignored"), Kind.DIFFICULT),

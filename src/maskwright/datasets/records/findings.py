@@ -205,6 +205,11 @@ class Problem(Enum):
         "Duplicate boxes have different classes",
         "Both are kept. Delete one if it is wrong.",
     )
+    DAMAGED_KEYPOINTS = (
+        _DROPPED,
+        "An object's keypoints can't be read",
+        "They are left out. Correct them, and give each animal a group of its own.",
+    )
     SWAPPED_CORNERS = _REPAIRED, "A box's corners are swapped", "They are put in order."
     HOLE_CUT = _NOTE, "A shape lies on top of an object", "It is cut out of that object."
     PAST_EDGE = _REPAIRED, "An object runs past the image's edge", "It is clipped."
@@ -220,6 +225,16 @@ class Problem(Enum):
         _REFUSED,
         "Many keypoints lie outside their images",
         "Restore the images that were labelled, at their size then, or correct the coordinates.",
+    )
+    SWAPPED_SIDES = (
+        _WARNING,
+        "Left and right keypoints are probably swapped",
+        "They lie the other way round on most objects. Look at them with check --report.",
+    )
+    UNUSED_KEYPOINT = (
+        _WARNING,
+        "A keypoint is never labelled",
+        "It can't be learnt. Label it, or take it off the list of points.",
     )
     MOSTLY_CROWDS = (
         _WARNING,

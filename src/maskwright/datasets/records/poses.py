@@ -37,10 +37,27 @@ def numbered_skeleton(count: int) -> Skeleton:
     return Skeleton(tuple(f"point{at}" for at in range(count)))
 
 
+def edges_from(pairs: list[Any], names: tuple[str, ...]) -> tuple[tuple[int, int], ...]:
+    """Read edges whose ends are names, or numbers from 1 as in COCO, or from 0 if there is a 0."""
+    ends = [end for first, second in pairs for end in (first, second)]
+    if all(end in names for end in ends):
+        places = [names.index(end) for end in ends]
+    else:
+        numbers = [int(number(end)) for end in ends]
+        places = numbers if 0 in numbers else [end - 1 for end in numbers]
+    return tuple(zip(places[::2], places[1::2], strict=True))
+
+
 class PoseStore:
-    """Collects the keypoints of a draft's rows, by skeleton."""
+    """Collects the keypoints of a draft's rows, by skeleton.
+
+    Attributes:
+        has_no_list: the format lists no points, so that a row's skeleton has only those that were
+            placed, and mirror partners can be found only among the names of all.
+    """
 
     def __init__(self) -> None:
+        self.has_no_list = False
         self._parts: dict[Skeleton, tuple[array[int], array[float]]] = {}
 
     def add(self, row: int, skeleton: Skeleton, values: "array[float]") -> None:
@@ -56,7 +73,10 @@ class PoseStore:
             for skeleton, (rows, _) in self._parts.items()
             if among is None or among[np.asarray(rows)].any()
         ]
-        return Skeleton.union(used) if used else None
+        if not used:
+            return None
+        whole = Skeleton.union(used)
+        return Skeleton.from_names(whole.names) if self.has_no_list else whole
 
     def column(self, count: int) -> NDArray[np.float32]:
         """(count, K, 3) the keypoints of all rows, in the order of `skeleton()`."""

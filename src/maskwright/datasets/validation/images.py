@@ -63,6 +63,9 @@ def _use_each_image_once(table: ObjectTable) -> None:
     counts = np.bincount(table.images, minlength=len(draft.entries))
     contents = np.zeros(len(draft.entries), np.uint64)
     np.add.at(contents, table.images, row_hashes(table.labels, _extents(table)))
+    places = np.nan_to_num(table.keypoints[..., :2] * (table.keypoints[..., 2:] > 0))
+    if places.size:  # Two scorers may agree on an animal's extent, and not on the points within.
+        np.add.at(contents, table.images, row_hashes(table.labels, places.reshape(len(places), -1)))
     for ats in repeats:
         first, *others = sorted(ats, key=lambda at: (not counts[at], not draft.entries[at].split))
         kept = draft.entries[first]

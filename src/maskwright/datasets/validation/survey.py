@@ -11,6 +11,7 @@ from maskwright.core.instances import Kind
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import Finding, Problem, counted, some
 from maskwright.datasets.splitting.perceptual_hash import near_copies
+from maskwright.datasets.validation.swapped_sides import swapped_sides
 
 _SPECK_AREA_PX = 6
 
@@ -21,6 +22,8 @@ def survey(dataset: DatasetColumns) -> Iterator[Finding]:
     yield from _doubtful_classes(dataset)
     yield from _classes_missing_from_splits(dataset)
     yield from _leaks(dataset)
+    yield from _unused_keypoints(dataset)
+    yield from swapped_sides(dataset)
     yield from _nothing_to_learn(dataset)
     yield from _implausible_objects(dataset)
     if dataset.spec.has_masks:
@@ -63,6 +66,13 @@ def _implausible_objects(dataset: DatasetColumns) -> Iterator[Finding]:
     if len(spanned) > max(len(dataset) / 2, 1):
         detail = f"with {counted(len(spanned) - 1, 'more image')}"
         yield Finding(Problem.WHOLE_IMAGE_OBJECTS, dataset.names[spanned[0]], detail)
+
+
+def _unused_keypoints(dataset: DatasetColumns) -> Iterator[Finding]:
+    counts = dataset.keypoint_counts().sum(0)
+    for name, count in zip(dataset.skeleton.names if dataset.skeleton else (), counts, strict=True):
+        if not count:
+            yield Finding(Problem.UNUSED_KEYPOINT, detail=name, brief=name)
 
 
 def _mixed_channels(dataset: DatasetColumns) -> Iterator[Finding]:

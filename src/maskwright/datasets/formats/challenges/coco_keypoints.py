@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from maskwright.core.keypoints import UNLABELLED, Skeleton
 from maskwright.datasets.formats.writer import short
-from maskwright.datasets.records.poses import Pose, numbered_skeleton
-from maskwright.datasets.records.values import class_name, number
+from maskwright.datasets.records.poses import Pose, edges_from, numbered_skeleton
+from maskwright.datasets.records.values import class_name
 
 Json = dict[str, Any]
 
@@ -21,23 +21,12 @@ def skeleton_of(category: Json) -> Skeleton | None:
         if not isinstance(listed, list):
             raise ValueError("its keypoints are not a list of names")
         names = tuple(map(class_name, listed))
-        edges = _edges(category.get("skeleton") or [], names)
+        edges = edges_from(category.get("skeleton") or [], names)
         if (flipped := category.get("flip_idx")) is not None:
             return Skeleton(names, edges, flipped)
         return Skeleton.from_names(names, edges)
     except ValueError as error:
         raise ValueError(f"in the category {category['name']!s:.40}, {error}") from None
-
-
-def _edges(pairs: list[Any], names: tuple[str, ...]) -> tuple[tuple[int, int], ...]:
-    """COCO counts the ends of its edges from 1. Some tools count from 0, and some give names."""
-    ends = [end for first, second in pairs for end in (first, second)]
-    if all(end in names for end in ends):
-        places = [names.index(end) for end in ends]
-    else:
-        numbers = [int(number(end)) for end in ends]
-        places = numbers if 0 in numbers else [end - 1 for end in numbers]
-    return tuple(zip(places[::2], places[1::2], strict=True))
 
 
 def pose_of(values: Any, skeleton: Skeleton | None) -> Pose:

@@ -83,7 +83,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     for file in files:
         config = configs[paths[file]]
         chosen = f"{parent_of(file)}/CollectedData_{config.scorer}.csv"
-        if file != chosen and chosen in files and not split_named(stem_of(file)):
+        if file != chosen and chosen in files and "/labeled-data/" in file:
             detail = f"config.yaml names {config.scorer} as the scorer"
             draft.report(Problem.FILE_PASSED_OVER, file, detail)
             continue

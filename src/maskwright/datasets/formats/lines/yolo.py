@@ -17,7 +17,11 @@ from maskwright.datasets.files.sniffing import evenly_sampled, first_lines
 from maskwright.datasets.formats.lines import yolo_config
 from maskwright.datasets.formats.lines.line_files import NUMBERS_LINE, read_line_files
 from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, YoloConfig, settings_text
-from maskwright.datasets.formats.lines.yolo_keypoints import layout_of
+from maskwright.datasets.formats.lines.yolo_keypoints import (
+    KeypointFormat,
+    keypoint_text,
+    layout_of,
+)
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer
 from maskwright.datasets.records.draft import UNNAMED, ClassList, Draft
 from maskwright.datasets.records.findings import Problem, counted, some
@@ -26,7 +30,7 @@ from maskwright.datasets.records.values import MALFORMED, number
 
 SUFFIXES = (".txt",)
 _DOUBTS = {
-    "keypoints": "taken as boxes with keypoints, which are not used, and not as polygons, because "
+    "keypoints": "taken as boxes with keypoints, and not as polygons, because "
     "every line is a box and then points. kpt_shape in the YAML file confirms that",
     "unsure": "taken as polygons, though every line could be a box and keypoints inside it. If "
     "they are, put kpt_shape in the YAML file",
@@ -53,13 +57,16 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     homes = {parent_of(file): file for file in files}
     names = {home: _ClassNames(folder, file, settings, draft) for home, file in homes.items()}
     draft.fields.check(yolo_config.FIELDS, settings.values, settings.file)
-    layout = "keypoints" if "kpt_shape" in settings.values else layout_of(_sample_lines(files))
-    if layout in _DOUBTS and "kpt_shape" not in settings.values:
+    points, layout = None, "keypoints"
+    if "kpt_shape" in settings.values:
+        points = KeypointFormat.stated(settings.values, settings.names, settings.file)
+    elif (layout := layout_of(sample := _sample_lines(files))) in _DOUBTS:
         draft.report(Problem.UNSURE_INTERPRETATION, parent_of(files[0]), _DOUBTS[layout])
+        points = KeypointFormat.guessed(sample) if layout == "keypoints" else None
 
     def add_line(image: int, position: int, line: str) -> None:
         own_names = names[parent_of(draft.entries[image].source)]
-        _add(draft, image, position, line, own_names, layout)
+        _add(draft, image, position, line, own_names, layout, points)
 
     read_line_files(folder, files, draft, add_line)
     if not any(known.source for known in names.values()):
@@ -114,20 +121,31 @@ def _sample_lines(files: list[str]) -> list[list[float]]:
     return [line for line in lines if np.isfinite(line).all()]
 
 
-def _pass_over_after_box(draft: Draft, image: int, values: list[float]) -> None:
+def _pass_over_after_box(draft: Draft, image: int, values: list[float], first: int = 6) -> None:
     """Note the score or the track's number after a box. Any other number may be an angle."""
-    for column, value in enumerate(values, 6):
+    for column, value in enumerate(values, first):
         is_known = 0 <= value <= 1 or (value > 0 and value.is_integer())
         reason = "It is taken for a score or a track's number" if is_known else _ANGLE_CURE
         file = draft.entries[image].source
         draft.fields.pass_over("a line", f"column {column}", value, file, reason, not is_known)
 
 
-def _add(draft: Draft, image: int, at: int, line: str, names: _ClassNames, layout: str) -> None:
+def _add(
+    draft: Draft,
+    image: int,
+    at: int,
+    line: str,
+    names: _ClassNames,
+    layout: str,
+    points: KeypointFormat | None,
+) -> None:
     index, *values = _numbers(line)
     if not index.is_integer():
         raise ValueError(f"its class, {index:g}, is not a whole number")
-    if layout == "keypoints":
+    pose = None
+    if points and len(values) > 5:
+        pose, rest = points.split(int(index), values[4:])
+        _pass_over_after_box(draft, image, rest, len(values) + 2 - len(rest))
         values = values[:4]
     elif len(values) == 5 or layout == "tracked boxes":
         _pass_over_after_box(draft, image, values[4:])
@@ -146,7 +164,8 @@ def _add(draft: Draft, image: int, at: int, line: str, names: _ClassNames, layou
         draft.report_on(image, Problem.PIXEL_COORDINATES, f"{line:.60}", at)
     elif len(values) == 4:
         x, y, width, height = values
-        draft.add(image, label, at, (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+        box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        draft.add(image, label, at, box, pose=pose)
     else:
         draft.add(image, label, at, rings=_parts(values))
 
@@ -182,16 +201,23 @@ def _closed_runs(values: list[float]) -> Iterator[list[float]]:
 class YoloWriter(Writer):
     """Writes a text file an image in the folder `path`. Classes count from 0, in their order.
 
-    Scores are left out, since YOLO's trainers refuse a line that ends in one.
+    Scores are left out, since YOLO's trainers refuse a line that ends in one. With a skeleton, a
+    line is a box and its keypoints.
     """
 
     labels_at, images_at, holds_ignore_regions = "labels/{split}", "images/{split}", False
+    holds_keypoints = True
 
     def index_files(self, stems: dict[str, list[str]]) -> dict[str, str]:
-        return {SETTINGS_FILE: settings_text(self.classes, {s: f"images/{s}" for s in stems})}
+        folders = {split: f"images/{split}" for split in stems}
+        return {SETTINGS_FILE: settings_text(self.classes, folders, self.skeleton)}
 
     def add(self, file_name: str, size: tuple[int, int], instances: Instances) -> None:
-        lines = []
+        lines, keypoints = [], self.labelled_points(instances)
+        if keypoints is not None and instances.masks is not None:
+            masked = sum(mask is not None for mask in instances.masks)
+            self.losses["masks are left out, since a line holds either one or keypoints"] += masked
+            instances = instances.with_columns(masks=None)
         for row, mask in enumerate(masks_of(instances)):
             if instances.kinds[row] in (Kind.CROWD, Kind.DONT_CARE):
                 self.losses["crowds and ignore regions are left out"] += 1
@@ -209,5 +235,7 @@ class YoloWriter(Writer):
                 low, high = instances.boxes[row].reshape(2, 2)
                 points = np.array([(low + high) / 2, high - low])
             values = [f"{value:.7f}" for value in (points / np.array(size)).ravel()]
+            if keypoints is not None:
+                values += keypoint_text(keypoints[row], size)
             lines.append(f"{instances.labels[row]} {' '.join(values)}\n")
         self.file_for(file_name, ".txt").write_text("".join(lines), encoding="ascii")

@@ -13,15 +13,17 @@ from typing import Any
 import yaml
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.keypoints import Skeleton
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import read_lines, read_yaml
 from maskwright.datasets.files.paths import name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.files.sniffing import peek
+from maskwright.datasets.formats.lines.yolo_keypoints import keypoint_settings
 from maskwright.datasets.records.dataset import SPLITS
 from maskwright.datasets.records.draft import Draft, ImageRecord
-from maskwright.datasets.records.fields import KEYPOINTS, Fields
+from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, is_set
 
@@ -31,9 +33,9 @@ _DARKNET_LISTS = ("train.txt", "val.txt", "valid.txt", "test.txt")
 _VAL_KEYS = ("val", "valid", "validation")
 FIELDS = Fields(
     "the YAML file",
-    used="path train val valid validation test names skip_if_label_file_missing",
-    harmless="nc download roboflow format channels minival flip_idx kpt_names",
-    unread={"kpt_shape": KEYPOINTS},
+    used="path train val valid validation test names skip_if_label_file_missing "
+    "kpt_shape kpt_names flip_idx skeleton",
+    harmless="nc download roboflow format channels minival kpt_oks_sigmas",
 )
 
 
@@ -184,7 +186,9 @@ def _listed_splits(folder: Folder, settings: YoloConfig, draft: Draft) -> dict[s
     return listed
 
 
-def settings_text(classes: Sequence[str], image_folders: dict[str, str]) -> str:
+def settings_text(
+    classes: Sequence[str], image_folders: dict[str, str], skeleton: Skeleton | None = None
+) -> str:
     """Format a YOLO dataset's YAML file, given the classes and the folder of each split."""
     if "train" in image_folders and "val" not in image_folders:
         image_folders = image_folders | {"val": image_folders["train"]}
@@ -194,4 +198,8 @@ def settings_text(classes: Sequence[str], image_folders: dict[str, str]) -> str:
             SETTINGS_FILE,
         )
     settings = {**image_folders, "nc": len(classes), "names": list(classes)}
-    return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+    text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+    if skeleton:
+        points = keypoint_settings(skeleton, len(classes))
+        text += yaml.safe_dump(points, allow_unicode=True, sort_keys=False, default_flow_style=None)
+    return text

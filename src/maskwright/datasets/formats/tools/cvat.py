@@ -3,11 +3,14 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.masks import Bitmap
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
@@ -15,6 +18,7 @@ from maskwright.datasets.files.parsing import read_xml
 from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.formats.layers import filled, visible_part
 from maskwright.datasets.formats.rasters import from_runs, moved
+from maskwright.datasets.formats.tools.cvat_skeletons import is_outside, pose_of, skeletons_in
 from maskwright.datasets.formats.tools.cvat_tracks import frames_of
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, Draft
 from maskwright.datasets.records.fields import Fields
@@ -27,10 +31,11 @@ from maskwright.datasets.records.geometry import (
     rotated,
 )
 from maskwright.datasets.records.mask_store import PackedBitmap
+from maskwright.datasets.records.poses import Pose
 from maskwright.datasets.records.values import MALFORMED, class_name, number
 
 SUFFIXES = (".xml",)
-_NO_REGIONS = ("points", "polyline", "skeleton", "cuboid")
+_NO_REGIONS = ("points", "polyline", "cuboid")
 _SHAPE = Fields(
     "a shape",
     used="label group_id z_order frame outside attribute rotation points xtl ytl xbr ybr cx cy rx "
@@ -38,7 +43,7 @@ _SHAPE = Fields(
     harmless="id source occluded keyframe track_id score",
     is_object=True,
 )
-_SHAPES = dict.fromkeys(("box", "ellipse", "polygon", "mask"), _SHAPE)
+_SHAPES = dict.fromkeys(("box", "ellipse", "polygon", "mask", "skeleton"), _SHAPE)
 _IMAGE = Fields(
     "an image",
     used="name subset width height " + " ".join(_NO_REGIONS),
@@ -74,8 +79,10 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 def _read_file(folder: Folder, file: str, draft: Draft) -> None:
     root = read_xml(file)
     draft.fields.check_xml(_FILE, root, file)
-    for position, label in enumerate(root.findall("meta//labels/label/name"), 1):
-        draft.label(label.text or "", position, file)
+    labels = root.findall("meta//labels/label[name]")
+    for position, label in enumerate((each for each in labels if not each.findtext("parent")), 1):
+        draft.label(label.findtext("name"), position, file)
+    skeletons = skeletons_in(labels)
     by_split = defaultdict(list)
     for node in (*root.findall("image"), *frames_of(root, folder, file, draft)):
         by_split[split_named(node.get("subset") or "") or folder.split_of_list(file)].append(node)
@@ -85,26 +92,51 @@ def _read_file(folder: Folder, file: str, draft: Draft) -> None:
         for node, name, match in zip(nodes, names, matches, strict=True):
             image = draft.add_match(match, name, file, split or folder.split_of_match(match))
             draft.declare_size(image, node.get("width"), node.get("height"))
-            _read_image(draft, image, node)
+            _read_image(draft, image, node, skeletons)
 
 
-def _read_image(draft: Draft, image: int, node: Element) -> None:
+def _read_image(draft: Draft, image: int, node: Element, skeletons: dict[str, Skeleton]) -> None:
     shapes = {at: shape for at, shape in enumerate(node, 1) if shape.tag != "tag"}
     if not shapes:
         draft.mark_unlabelled(image, "empty")
     objects: dict[object, dict[int, Element]] = defaultdict(dict)
     for position, shape in shapes.items():
         if shape.tag in _NO_REGIONS:
-            what = "keypoints" if shape.tag == "skeleton" else f"<{shape.tag}>"
-            draft.report_on(image, Problem.NOT_A_REGION, what, position)
+            draft.report_on(image, Problem.NOT_A_REGION, f"<{shape.tag}>", position)
+            continue
+        if shape.tag == "skeleton" and is_outside(shape):
             continue
         # Boxes are grouped to relate objects, and other shapes to join one's parts.
-        is_part = shape.tag != "box" and (group := shape.get("group_id") or "0") != "0"
+        is_part = shape.tag not in ("box", "skeleton") and (group := _group(shape))
         objects[(shape.get("label"), group) if is_part else position][position] = shape
     visible = _visible_parts(shapes, draft)
-    for parts in objects.values():
+    for parts, skeleton in _with_skeletons([*objects.values()]):
         with draft.reading_object(image, min(parts)):
-            _add(draft, image, parts, visible)
+            pose = None if skeleton is None else pose_of(skeleton, skeletons)
+            _add(draft, image, parts, visible, pose)
+
+
+def _group(shape: Element) -> str:
+    """Return a shape's `group_id`, or nothing if it is in no group."""
+    return (shape.get("group_id") or "").lstrip("0")
+
+
+def _with_skeletons(
+    objects: list[dict[int, Element]],
+) -> Iterator[tuple[dict[int, Element], Element | None]]:
+    """Yield each object with its skeleton, if any: its own, or the one that it is grouped with."""
+    groups = defaultdict(list)
+    for parts in objects:
+        first = parts[min(parts)]
+        groups[_group(first) or min(parts)].append((first.tag == "skeleton", first, parts))
+    for members in groups.values():
+        if sorted(is_skeleton for is_skeleton, _, _ in members) == [False, True]:
+            (_, _, parts), (_, skeleton, _) = sorted(members, key=lambda member: member[0])
+            yield parts, skeleton
+        else:
+            yield from (
+                (parts, first if is_skeleton else None) for is_skeleton, first, parts in members
+            )
 
 
 def _is_background(shape: Element, draft: Draft) -> bool:
@@ -125,7 +157,7 @@ def _visible_parts(shapes: dict[int, Element], draft: Draft) -> dict[int, Bitmap
         with suppress(*MALFORMED):  # It is reported when the shape is added.
             if is_hole := _is_background(shape, draft):
                 holes.add(position)
-            if is_hole or shape.tag != "box":
+            if is_hole or shape.tag not in ("box", "skeleton"):
                 layers[position] = number(shape.get("z_order") or 0), is_hole
     if len({*layers.values()}) < 2:
         return {}
@@ -145,21 +177,30 @@ def _visible_parts(shapes: dict[int, Element], draft: Draft) -> dict[int, Bitmap
     return visible
 
 
-def _add(draft: Draft, image: int, parts: dict[int, Element], visible: dict[int, Bitmap]) -> None:
+def _add(
+    draft: Draft,
+    image: int,
+    parts: dict[int, Element],
+    visible: dict[int, Bitmap],
+    pose: Pose | None,
+) -> None:
     """Add one object, given its shapes by position."""
     position, first = next(iter(parts.items()))
     attributes = {node.get("name", ""): node.text for node in first.findall("attribute")}
     name = draft.fields.class_in(first.attrib, first.get("label", ""))
     name, kind = draft.fields.read_attributes(attributes, draft.entries[image].source, name)
     label = draft.label(BACKGROUND_NAMES[0] if _is_background(first, draft) else name)
-    if first.tag == "box":
-        draft.add(image, label, position, enclosing_box(_rings(first)[0]), kind=kind)
+    add = partial(draft.add, image, label, position, kind=kind, pose=pose)
+    if first.tag == "skeleton":
+        add()
+    elif first.tag == "box":
+        add(enclosing_box(_rings(first)[0]))
     elif len(parts) == 1 and (position in visible or first.tag == "mask"):
         mask = PackedBitmap.of(visible.get(position) or _bitmap(first))
-        draft.add(image, label, position, raster=mask, kind=kind)
+        add(raster=mask)
     else:
         own = (flat_outlines(visible[at]) if at in visible else _rings(parts[at]) for at in parts)
-        draft.add(image, label, position, rings=[ring for part in own for ring in part], kind=kind)
+        add(rings=[ring for part in own for ring in part])
     if not visible.keys().isdisjoint(parts):
         draft.report_on(image, Problem.HOLE_CUT, item=position)
 

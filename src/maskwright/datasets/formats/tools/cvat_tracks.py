@@ -9,9 +9,10 @@ from xml.etree.ElementTree import Element
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
+from maskwright.datasets.formats.tools.cvat_skeletons import is_outside
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, counted
-from maskwright.datasets.records.values import is_set, number
+from maskwright.datasets.records.values import number
 
 
 class _Task(NamedTuple):
@@ -35,7 +36,7 @@ def frames_of(root: Element, folder: Folder, file: str, draft: Draft) -> Iterato
     for track in root.findall("track"):
         task = tasks.get(track.get("task_id")) or next(iter(tasks.values()))
         for shape in track:
-            if not is_set(shape.get("outside")):
+            if not is_outside(shape):
                 shape.attrib |= {key: track.get(key, "") for key in ("label", "group_id")}
                 frame = int(number(shape.attrib["frame"]))
                 shapes[track.get("subset", ""), task, frame].append(shape)

@@ -22,11 +22,18 @@ from maskwright.datasets.files.parsing import read_json
 from maskwright.datasets.files.paths import name_of, stem_of
 from maskwright.datasets.files.probing import EmbeddedImage
 from maskwright.datasets.formats.layers import filled, visible_part
+from maskwright.datasets.formats.tools.labelme_points import (
+    Parts,
+    keypoints_by_group,
+    point_shapes,
+    pose_of,
+)
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, ModelMask, Writer, short_points
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, Draft, ImageRecord
 from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import ellipse, flat_outlines, outlines, rectangle
+from maskwright.datasets.records.poses import Pose
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, number
 
 Json = dict[str, Any]
@@ -69,7 +76,7 @@ def find(folder: Folder) -> list[str]:
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
-    draft.noun = "shape"
+    draft.noun, draft.poses.has_no_list = "shape", True
     finders = ImageFinders(folder)
     for file in files:
         try:
@@ -90,18 +97,37 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         draft.fields.check(_FILE, document, file)
         draft.fields.check(_IMAGE_FLAGS, _ticked(document.get("flags")), file)
         holes = _holes(shapes, draft)
-        for parts in _objects(shapes):
+        groups = keypoints_by_group(shapes)
+        for parts in _objects(shapes, {at for points in groups.values() for at, _ in points}):
             try:
-                _add(draft, image, parts, holes)
+                is_region = any(_type(shape) not in _NO_REGIONS for _, shape in parts)
+                points = groups.pop(str(parts[0][1].get("group_id")), None) if is_region else None
+                _add(draft, image, parts, holes, _pose(draft, image, points) if points else None)
             except (*MALFORMED, images.ImageError) as error:
                 cause = getattr(error, "cause", None)
                 draft.reject(image, parts[0][0], ValueError(cause) if cause else error)
+        for points in groups.values():
+            if pose := _pose(draft, image, points):
+                draft.add(image, draft.label(""), points[0][0], pose=pose)
 
 
-def _objects(shapes: list[Any]) -> list[list[tuple[int, Json]]]:
-    """Number the shapes, and group those that share a label and a `group_id` into one object."""
+def _pose(draft: Draft, image: int, points: Parts) -> Pose | None:
+    try:
+        return pose_of(points)
+    except MALFORMED as error:
+        draft.report_on(image, Problem.DAMAGED_KEYPOINTS, explain(error), points[0][0])
+        return None
+
+
+def _objects(shapes: list[Any], keypoints: set[int]) -> list[Parts]:
+    """Number the shapes, and group those that share a label and a `group_id` into one object.
+
+    The shapes at the positions in `keypoints` are left out.
+    """
     groups = defaultdict(list)
     for position, shape in enumerate(shapes, 1):
+        if position in keypoints:
+            continue
         group = shape.get("group_id") if isinstance(shape, dict) else None
         key = position if group is None else (str(shape.get("label")).strip(), str(group))
         groups[key].append((position, shape))
@@ -120,13 +146,17 @@ def _holes(shapes: list[Any], draft: Draft) -> dict[int, Bitmap]:
     return holes if has_outlines else {}  # A box has no holes.
 
 
-def _add(draft: Draft, image: int, parts: list[tuple[int, Json]], holes: dict[int, Bitmap]) -> None:
+def _add(
+    draft: Draft, image: int, parts: Parts, holes: dict[int, Bitmap], pose: Pose | None
+) -> None:
     rings: list[list[float]] = []
     rectangles = []
     for position, shape in parts:
         own = _rings(shape)
         if _type(shape) in _NO_REGIONS:
-            draft.report_on(image, Problem.NOT_A_REGION, f"a {_type(shape)}", position)
+            is_loose = _type(shape) == "point" and shape.get("group_id") is None
+            cure = ", which would be a keypoint if it had its object's group id" * is_loose
+            draft.report_on(image, Problem.NOT_A_REGION, f"a {_type(shape)}{cure}", position)
         elif position not in holes and (cut := _cut(own, position, holes)):
             draft.report_on(image, Problem.HOLE_CUT, item=position)
             own = cut
@@ -145,9 +175,9 @@ def _add(draft: Draft, image: int, parts: list[tuple[int, Json]], holes: dict[in
     label = draft.label(name)
     if rectangles and len(rings) == 1:
         x0, y0, _, _, x1, y1, _, _ = rings[0]
-        draft.add_rectangle(image, label, position, (x0, y0, x1, y1), kind)
+        draft.add_rectangle(image, label, position, (x0, y0, x1, y1), kind, pose)
     else:
-        draft.add(image, label, position, rings=rings, kind=kind)
+        draft.add(image, label, position, rings=rings, kind=kind, pose=pose)
 
 
 def _ticked(flags: Any) -> Json:
@@ -195,11 +225,13 @@ def _bitmap(text: str, points: list[tuple[float, float]]) -> Bitmap:
 class LabelMeWriter(Writer):
     """Writes a JSON file an image in the folder `path`, where the images belong too."""
 
+    holds_keypoints = True
+
     def add(
         self, file_name: str, size: tuple[int, int], instances: Instances, preview: bytes = b""
     ) -> None:
         """Write an image's JSON file. LabelMe shows `preview`, a JPEG or PNG, as the image."""
-        shapes = []
+        shapes, keypoints = [], self.labelled_points(instances)
         for row, mask in enumerate(masks_of(instances)):
             label, kind = instances.labels[row], Kind(instances.kinds[row])
             rings = [] if mask is None else outlines(mask)
@@ -207,11 +239,14 @@ class LabelMeWriter(Writer):
                 self.losses[BOXES_AMONG_MASKS] += 1
             if mask is not None and not isinstance(mask, Polygons):
                 self.losses["pixel masks become outlines of the same pixels"] += 1
+            points = []
+            if self.skeleton and keypoints is not None:
+                points = point_shapes(keypoints[row].tolist(), self.skeleton, row)
             for ring in rings or [instances.boxes[row].reshape(2, 2)]:
                 shape: Json = {
                     "label": IGNORE if label == NO_CLASS else self.classes[label],
                     "points": short_points(ring).tolist(),
-                    "group_id": row if len(rings) > 1 else None,
+                    "group_id": row if len(rings) > 1 or points else None,
                     "shape_type": "polygon" if rings else "rectangle",
                     "flags": {_FLAGS[kind]: True} if kind in _FLAGS else {},
                 }
@@ -220,6 +255,7 @@ class LabelMeWriter(Writer):
                 if instances.scores is not None:
                     shape["score"] = round(float(instances.scores[row]), 5)
                 shapes.append(shape)
+            shapes += points
         document: Json = {
             "version": "5.0.0",
             "flags": {},
