@@ -186,6 +186,16 @@ def test_a_models_unsure_points_are_no_labels(tmp_path):
     assert read_dataset(tmp_path).keypoints[0, :, 2].tolist() == [2, 0, 2]
 
 
+def test_a_coordinate_that_is_null_is_not_zero(tmp_path):
+    coco(tmp_path, keypoints=[None, 30, 2, 40, 20, 2, 40, 40, 2])
+    assert read_dataset(tmp_path).keypoints[0, 0].tolist() == [0, 0, 0]
+
+
+def test_points_that_are_spelt_two_ways_are_named(tmp_path):
+    coco(tmp_path, {"keypoints": ["nose", "left ear", "Left_ear"]})
+    assert problems(tmp_path)["SIMILAR_KEYPOINTS"] == "'left ear' and 'Left_ear'"
+
+
 def test_yolo_points_of_two_values_and_a_flip_that_says_nothing(tmp_path):
     yolo(tmp_path, 2, "flip_idx: [0, 1, 2]")
     data = read_dataset(tmp_path)

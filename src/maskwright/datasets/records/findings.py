@@ -231,6 +231,11 @@ class Problem(Enum):
         "Left and right keypoints are probably swapped",
         "They lie the other way round on most objects. Look at them with check --report.",
     )
+    SIMILAR_KEYPOINTS = (
+        _WARNING,
+        "Keypoints' names differ only in case or spacing",
+        "They stay apart. If they are one point, spell them alike.",
+    )
     UNUSED_KEYPOINT = (
         _WARNING,
         "A keypoint is never labelled",

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache
+from math import nan
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ class Pose(NamedTuple):
         try:
             return array("f", self.values)
         except TypeError:
-            return array("f", [0 if value is None else number(value) for value in self.values])
+            return array("f", [nan if value is None else number(value) for value in self.values])
 
 
 @lru_cache(16)

@@ -22,7 +22,7 @@ def survey(dataset: DatasetColumns) -> Iterator[Finding]:
     yield from _doubtful_classes(dataset)
     yield from _classes_missing_from_splits(dataset)
     yield from _leaks(dataset)
-    yield from _unused_keypoints(dataset)
+    yield from _doubtful_keypoints(dataset)
     yield from swapped_sides(dataset)
     yield from _nothing_to_learn(dataset)
     yield from _implausible_objects(dataset)
@@ -68,9 +68,10 @@ def _implausible_objects(dataset: DatasetColumns) -> Iterator[Finding]:
         yield Finding(Problem.WHOLE_IMAGE_OBJECTS, dataset.names[spanned[0]], detail)
 
 
-def _unused_keypoints(dataset: DatasetColumns) -> Iterator[Finding]:
-    counts = dataset.keypoint_counts().sum(0)
-    for name, count in zip(dataset.skeleton.names if dataset.skeleton else (), counts, strict=True):
+def _doubtful_keypoints(dataset: DatasetColumns) -> Iterator[Finding]:
+    names = dataset.skeleton.names if dataset.skeleton else ()
+    yield from _similar_names(names, Problem.SIMILAR_KEYPOINTS)
+    for name, count in zip(names, dataset.keypoint_counts().sum(0), strict=True):
         if not count:
             yield Finding(Problem.UNUSED_KEYPOINT, detail=name, brief=name)
 
@@ -109,13 +110,17 @@ def _doubtful_classes(dataset: DatasetColumns) -> Iterator[Finding]:
         detail = f"{name} has {counted(counts[label], noun)} in all"
         example = "".join(dataset.names[presence[:, label]][:1])
         yield Finding(Problem.RARE_CLASS, example, detail, brief=f"{name} ({counts[label]})")
+    yield from _similar_names(dataset.classes, Problem.SIMILAR_CLASSES)
+
+
+def _similar_names(all_names: tuple[str, ...], problem: Problem) -> Iterator[Finding]:
     spellings = defaultdict(list)
-    for name in dataset.classes:
+    for name in all_names:
         letters = re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())
         spellings[letters].append(name)
     for names in spellings.values():
         if len(names) > 1:
-            yield Finding(Problem.SIMILAR_CLASSES, detail=" and ".join(map(repr, names)))
+            yield Finding(problem, detail=" and ".join(map(repr, names)))
 
 
 def _classes_missing_from_splits(dataset: DatasetColumns) -> Iterator[Finding]:

@@ -30,7 +30,7 @@ PIXEL_CENTRE = 0.5
 ANIMAL, LANDMARKS = "animal", "landmarks"
 """The class of the individuals, and that of the points which belong to none (`uniquebodyparts`)."""
 
-_HEADER = re.compile(r"""(?im)^[ "]*bodyparts[ "]*([,;\t])""")
+_HEADER = re.compile(r"""(?i)(?:^|[\r\n])[ "]*bodyparts[ "]*([,;\t])""")
 _LEVELS = ("scorer", "individuals", "bodyparts", "coords")
 _NO_INDIVIDUAL = "single"
 _BY_PRODUCT = re.compile(
@@ -106,7 +106,7 @@ def _config(file: str | None, draft: Draft) -> _Config:
 
 def _read_file(folder: Folder, file: str, config: _Config, draft: Draft) -> None:
     text = read_text(file)
-    if not (found := _HEADER.search(text.replace("\r", "\n"))):
+    if not (found := _HEADER.search(text)):
         raise ValueError("it has no row of bodyparts")
     rows = csv_rows(text, separator := found[1])
     layout = _layout(rows, config.scorer, file, draft)

@@ -38,7 +38,9 @@ def pose_of(points: Parts) -> Pose:
         flags = shape | (shape.get("flags") or {}) | (shape.get("attributes") or {})
         is_hidden = any(is_set(flags.get(flag)) for flag in _HIDING_FLAGS)
         values += number(x), number(y), HIDDEN if is_hidden else VISIBLE
-    return Pose(Skeleton(tuple(class_name(shape["label"]) for _, shape in points)), values)
+    if not all(names := tuple(class_name(shape["label"]) for _, shape in points)):
+        raise ValueError("a point has no label")
+    return Pose(Skeleton(names), values)
 
 
 def point_shapes(points: list[list[float]], skeleton: Skeleton, group: int) -> list[Json]:
