@@ -33,6 +33,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES = {
     "data": ["DATA", "NEW_DATA", "my_data"],
     "parts": ["PARTS"],
+    "poses": ["POSES"],
     "run": ["RUN", "MODEL", "my_run"],
     "pictures": ["IMAGES", "photos", "new_photos", "new_pictures"],
     "masks": ["MASKS"],
@@ -68,6 +69,7 @@ def originals(tmp_path_factory):
     labels = tiny.write_coco(folder / "data") / "annotations.json"
     labels.write_text(labels.read_text("utf-8").replace('"red"', '"rbc"'), "utf-8")
     tiny.write_coco(folder / "parts", 4)
+    tiny.write_coco(folder / "poses", 3, keypoints=True)
     for seed in range(10, 14):
         Image.fromarray(tiny.scene(seed, count=0).image).save(folder / f"parts/{seed}.png")
     train_briefly(folder / "data", out=folder / "run")

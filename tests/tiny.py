@@ -44,8 +44,11 @@ def narrow():
         yield
 
 
-def scene(seed, size=(64, 64), count=2, classes=2, side=(14, 24), label_map=False):
-    """L-shapes that don't touch, each in its class's colour, on a dark ground."""
+def scene(seed, size=(64, 64), count=2, classes=2, side=(14, 24), label_map=False, keypoints=False):
+    """L-shapes that don't touch, each in its class's colour, on a dark ground.
+
+    Their keypoints are the top left, the inner and the bottom right corner.
+    """
     rng = np.random.default_rng(seed)
     image = rng.integers(0, 30, (size[1], size[0], 3), dtype=np.uint8)
     labels, cell = np.zeros(size[::-1], np.int16), side[1] + 4
@@ -62,7 +65,10 @@ def scene(seed, size=(64, 64), count=2, classes=2, side=(14, 24), label_map=Fals
         masks.append(Bitmap(pixels, x, y))
     if label_map:
         return Sample(image, label_map=labels)
-    return Sample(image, Instances([mask.box for mask in masks], kinds, masks=masks))
+    boxes = np.reshape([mask.box for mask in masks], (-1, 4))
+    low, high = boxes[:, :2], boxes[:, 2:]
+    points = np.stack([low, (low + high) // 2, high], 1) if keypoints else None
+    return Sample(image, Instances(boxes, kinds, masks=masks, keypoints=points))
 
 
 def dataset(images=4, classes=2, label_map=False, **scene_options):
@@ -98,7 +104,8 @@ def write_coco(folder, images=6, classes=2, first_seed=0, **scene_options):
         width, height = sample.size
         entry = {"id": number, "file_name": f"{number}.png", "width": width, "height": height}
         document["images"].append(entry)
-        for label, mask in zip(sample.instances.labels, sample.instances.masks, strict=True):
+        objects = sample.instances
+        for row, (label, mask) in enumerate(zip(objects.labels, objects.masks, strict=True)):
             document["annotations"].append(
                 {
                     "id": len(document["annotations"]),
@@ -108,6 +115,8 @@ def write_coco(folder, images=6, classes=2, first_seed=0, **scene_options):
                     "segmentation": mask.run_lengths(height, width).to_coco(),
                 }
             )
+            if objects.keypoints is not None:
+                document["annotations"][-1]["keypoints"] = objects.keypoints[row].ravel().tolist()
     (folder / "annotations.json").write_text(json.dumps(document), encoding="utf-8")
     return folder
 

@@ -73,13 +73,19 @@ def models(setup: Setup) -> Findings:
     write_scenes(folder, 8, seed=0)
     pictures = [np.array(Image.open(path)) for path in sorted(folder.glob("images/*"))]
     label_maps = [maskwright.Sample(p, label_map=np.int16(p.max(2) > 100)) for p in pictures]
+    poses = [
+        maskwright.Sample(picture, maskwright.Instances(keypoints=boxes.reshape(-1, 2, 2)))
+        for sample in maskwright.read_dataset(folder)
+        for picture, boxes in [(sample.read_image(), sample.instances.boxes)]
+    ]
     for number, (name, options) in enumerate(VARIANTS.items()):
         if not setup.on_gpu and name != "segnet-basic":
             options = options | {"backbone": "vgg11_bn" if name in UNPOOLING else "test_resnet"}
-        is_dense, run = MODELS[options["model"]].task == "label_maps", f"model-{number}"
+        task, run = MODELS[options["model"]].task, f"model-{number}"
+        is_dense = task == "label_maps"
         try:
             lines = setup.train(
-                label_maps if is_dense else folder,
+                {"label_maps": label_maps, "keypoints": poses}.get(task, folder),
                 run,
                 classes=["ground", "shape"] if is_dense else None,
                 steps=setup.few_steps,

@@ -11,8 +11,8 @@ import tiny
 import torch
 
 from maskwright import ops
-from maskwright.core.instances import Instances
 from maskwright.core.options.model_table import MODELS
+from maskwright.core.tasks import TASKS
 from maskwright.inference.predictor import Predictor
 from maskwright.models.batch import Batch
 from maskwright.models.model_file import load_model, save_model
@@ -24,6 +24,7 @@ from maskwright.training.engine.train_step import TrainStep
 SMALL = {"backbone": "test_resnet"}
 VGG = {"backbone": "vgg11"}
 VARIANTS = dict.fromkeys([*MODELS, "centernet"], SMALL) | {
+    "keypoint-rcnn paper": SMALL | {"preset": "paper"},
     "mask-rcnn paper": SMALL | {"preset": "paper"},
     "mask-rcnn at several sizes": SMALL | {"preset": "accurate", "image_levels": 2},
     "mask-rcnn without a pyramid": SMALL | {"neck": "none"},
@@ -46,7 +47,7 @@ class Case:
     def __init__(self, variant):
         model = variant.split()[0]
         self.dense = MODELS[model].task == "label_maps"
-        data = tiny.dataset(size=(61, 57), label_map=self.dense)
+        data = tiny.dataset(size=(61, 57), label_map=self.dense, keypoints=model == "keypoint-rcnn")
         options = VARIANTS[variant] | {"model": model, "scale": 1.0, "batch_size": 2}
         with nullcontext() if variant == "mask-rcnn" else tiny.narrow():
             self.plan = tiny.plan_for(data, backbone_weights="none", augment="none", **options)
@@ -83,7 +84,7 @@ def test_an_image_with_nothing_in_it_trains(case):
     else:
         masks = None if view.mini_masks is None else view.mini_masks[:0]
         empty = replace(
-            view, instances=Instances(), mask_boxes=view.mask_boxes[:0], mini_masks=masks
+            view, instances=view.instances[:0], mask_boxes=view.mask_boxes[:0], mini_masks=masks
         )
     gradients = case.gradients([empty])
     assert [n for n, g in gradients.items() if g is None or not g.isfinite().all()] == []
@@ -101,9 +102,9 @@ def test_saved_and_loaded_it_predicts_the_same(case, tmp_path):
         assert np.array_equal(before, after)
         return
     assert len(before) > 0
-    for column in ("boxes", "scores", "labels"):
+    for column in ("boxes", "scores", "labels", "keypoints"):
         assert np.array_equal(getattr(before, column), getattr(after, column))
-    assert (before.masks is not None) == (card.task == "masks")
+    assert (before.masks is not None) == TASKS[card.task].has_masks
     for first, second in zip(before.masks or [], after.masks or [], strict=True):
         assert np.array_equal(first.bitmap().pixels, second.bitmap().pixels)
 
@@ -114,12 +115,12 @@ def test_a_pass_reports_what_the_predictor_chooses_a_scale_by(case):
     assert seen.maps and (case.dense or seen.guesses is not None)
 
 
-def test_every_live_batch_norm_is_part_of_forward_features(case):
+def test_every_live_batch_norm_is_run_to_measure_its_statistics(case):
     """Any other would never get its statistics, and would predict nonsense."""
     unused = {part for part in case.network.modules() if isinstance(part, torch.nn.BatchNorm2d)}
     hook = torch.nn.modules.module.register_module_forward_pre_hook
     with torch.no_grad(), hook(lambda part, _: unused.discard(part)):
-        case.network.eval().forward_features(Batch.of(case.views[:1], tiny.CPU).images)
+        case.network.eval().run_batch_norms(Batch.of(case.views[:1], tiny.CPU))
     assert not unused
 
 

@@ -41,13 +41,16 @@ def some_card():
 def stand_in(monkeypatch, some_card):
     """Call it to choose the model that `predict` then finds at any path."""
 
-    def choose(model="mask-rcnn", classes=("even", "odd"), answer=objects_in, class_ids=None):
+    def choose(
+        model="mask-rcnn", classes=("even", "odd"), answer=objects_in, class_ids=None, **more
+    ):
         card = choose.card = replace(
             some_card,
             architecture=replace(some_card.architecture, model=model),
             preprocessing=replace(some_card.preprocessing, typical_side=None),
             classes=list(classes),
             class_ids=list(class_ids or range(10, 10 * len(classes) + 1, 10)),
+            **more,
         )
         loaded = card, torch.nn.Identity()
         monkeypatch.setattr(

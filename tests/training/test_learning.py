@@ -24,11 +24,13 @@ FAMILIES = {name: {} for name in MODELS if name != "mask-rcnn"} | {
 
 @pytest.mark.parametrize("model", FAMILIES)
 def test_it_fits_two_images(model, tmp_path):
-    data = tiny.dataset(2, label_map=MODELS[model].task == "label_maps")
+    task = MODELS[model].task
+    data = tiny.dataset(2, label_map=task == "label_maps", keypoints=task == "keypoints")
     run = maskwright.train(data, out=tmp_path, model=model, **BRIEF | FAMILIES[model])
     scores = maskwright.evaluate(run, data).overall
     # All background would score a mean IoU of 29.
     assert scores.get("box_ap50", scores.get("mean_iou")) > 60
+    assert task != "keypoints" or scores["keypoint_ap50"] > 60
 
 
 def test_mask_rcnn_learns_what_only_16_bits_show_and_measures_it(tmp_path):

@@ -16,6 +16,7 @@ from maskwright.core.options.checking import Share, checked
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.tasks import TASKS, background_of
 from maskwright.datasets import Dataset, in_windows
+from maskwright.datasets.records.findings import some
 from maskwright.evaluation.review import review_of
 from maskwright.evaluation.scoring import score_samples, scorer_for
 from maskwright.evaluation.selection import Selection, select_images
@@ -163,4 +164,21 @@ def _matched(dataset: Dataset, card: ModelCard) -> Dataset:
             "The model doesn't know %s, which score 0. --class-map renames or drops them.",
             ", ".join(unknown),
         )
-    return dataset.with_classes(card.classes)
+    return _with_points_of(dataset.with_classes(card.classes), card)
+
+
+def _with_points_of(dataset: Dataset, card: ModelCard) -> Dataset:
+    """Arrange the dataset's keypoints by name as the model's, or refuse if they share no name."""
+    if not (card.skeleton and dataset.skeleton):
+        return dataset
+    ours, theirs = card.skeleton.names, dataset.skeleton.names
+    if not set(ours) & set(theirs):
+        raise MaskwrightError(
+            f"The model's keypoints ({some(ours)}) and the data's ({some(theirs)}) have no name in "
+            "common. Rename the data's. Or, if the model was imported, import it with --keypoints."
+        )
+    if unknown := [name for name in theirs if name not in ours]:
+        logger.warning(
+            "The model doesn't know the keypoints %s, so they aren't scored.", some(unknown)
+        )
+    return dataset.with_skeleton(card.skeleton)

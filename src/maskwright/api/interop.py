@@ -15,7 +15,7 @@ from maskwright.core.memory import format_size
 from maskwright.core.options.checking import Count, Positive, checked
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets.files.class_lists import given_classes
-from maskwright.interop.importing import imported, with_growing_limits
+from maskwright.interop.importing import imported, with_growing_limits, with_skeleton
 from maskwright.models.model_file import load_card, load_model, save_model
 
 logger = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ def import_weights(
     *,
     out: Location,
     classes: Location | Sequence[str] | None = None,
+    keypoints: Location | Sequence[str] | None = None,
     config: Location | None = None,
     lift_limits: bool = False,
     min_size: int = 800,
@@ -39,6 +40,8 @@ def import_weights(
         out: the .safetensors file to write. Only an earlier import is replaced.
         classes: the names of labels 1, 2 and so on, or a file of them. Default: COCO's if the
             head has COCO's size, else numbers.
+        keypoints: the names of a Keypoint R-CNN's points, or a file of them. Default: those of
+            COCO's person if there are 17, else numbers.
         config: the text of matterport's `config.display()`, or detectron2's config.yaml. What it
             leaves out takes their default, with a warning.
         lift_limits: let a crowded image have more objects than the original's limits allow.
@@ -56,10 +59,9 @@ def import_weights(
     sizes = checked("min_size", min_size, Count), checked("max_size", max_size, Count)
     if norm_eps is not None and not 0 <= norm_eps < math.inf:
         raise MaskwrightError(f"--norm-eps must be 0 or more, not {norm_eps}.")
-    words = ReadOptions(classes=classes).classes  # type: ignore[arg-type]
-    listed = given_classes(list(words)) if words else None
-    names = [name for _, name in sorted(listed.by_number.items())] if listed else None
+    names, points = _names(classes), _names(keypoints)
     card, network = imported(file, Path(config) if config else None, names, sizes, norm_eps)
+    card = with_skeleton(card, points, file)
     with writing_to(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         save_model(out, with_growing_limits(card) if lift_limits else card, network)
@@ -110,6 +112,13 @@ def export(
         scratch.write_bytes(graph)
     logger.info("Wrote %s", out)
     return out
+
+
+def _names(given: Location | Sequence[str] | None) -> list[str] | None:
+    """Read a list of names as `--classes` takes it: typed, or in a file."""
+    if not (words := ReadOptions(classes=given).classes):  # type: ignore[arg-type]
+        return None
+    return [name for _, name in sorted(given_classes(list(words)).by_number.items())]
 
 
 def _output(out: Location, suffix: str) -> Path:

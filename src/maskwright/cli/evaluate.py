@@ -66,6 +66,9 @@ def show_scores(scores: "Scores") -> None:
     if scores.errors:
         display.show(f"\nAt the threshold of {scores.threshold:g}, in percent\n")
         _show_by_class(scores.errors, scores.errors_by_class)
+    if scores.point_errors:
+        display.show("\nKeypoint errors in pixels, on the objects found\n")
+        _show_by_class(scores.point_errors, scores.errors_by_point, "point")
     if scores.pass_fail:
         _show_pass_fail(scores.pass_fail)
 
@@ -78,13 +81,15 @@ def _headline(scores: "Scores") -> str:
     return figure + "; too high for new images, since it has seen these" * bool(scores.seen)
 
 
-def _show_by_class(overall: dict[str, float], by_class: dict[str, dict[str, float]]) -> None:
+def _show_by_class(
+    overall: dict[str, float], by_class: dict[str, dict[str, float]], noun: str = "class"
+) -> None:
     columns = list(dict.fromkeys(name for row in by_class.values() for name in row))
     rows = list(by_class.items())
     if overall.keys() & columns:
         rows.append(("(all)", overall))
     cells = ([name, *(row.get(column, "") for column in columns)] for name, row in rows)
-    display.show(display.table(["class", *columns], cells))
+    display.show(display.table([noun, *columns], cells))
     if rest := [(name, value) for name, value in overall.items() if name not in columns]:
         display.show("")
         display.show(display.table(["overall", ""], rest))

@@ -11,6 +11,7 @@ def import_weights(
     *,
     out: Path,
     classes: list[str] | None = None,
+    keypoints: list[str] | None = None,
     config: Path | None = None,
     lift_limits: bool = False,
     min_size: int = 800,
@@ -23,6 +24,7 @@ def import_weights(
         file: An .h5, .pth, .pkl or .safetensors file. No code in it is run.
         out: The .safetensors file to write.
         classes: The names of labels 1, 2 and so on, as a,b,c or a file of them.
+        keypoints: The names of a Keypoint R-CNN's points, likewise.
         config: The text that matterport's config.display() prints, or detectron2's config.yaml.
         lift_limits: Let a crowded image have more objects than the original's limits allow.
         min_size: The min_size that torchvision's model was built with.
@@ -34,6 +36,7 @@ def import_weights(
         file,
         out=out,
         classes=classes,
+        keypoints=keypoints,
         config=config,
         lift_limits=lift_limits,
         min_size=min_size,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,23 @@ def partners_by_name(names: Sequence[str]) -> list[int | None]:
     places = {name.lower(): at for at, name in enumerate(names)}
     found = [places.get(_WORD.sub(other_side, name).lower()) for name in names]
     return [to if to is not None and found[to] == at else None for at, to in enumerate(found)]
+
+
+_LIMBS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+COCO_PERSON = Skeleton.from_names(
+    ["nose", *(f"{side}_{limb}" for limb in _LIMBS for side in ("left", "right"))],
+    [
+        *((0, 1), (0, 2), (1, 2), (5, 6), (11, 12), (5, 11), (6, 12)),
+        *((at, at + 2) for at in (*range(1, 9), *range(11, 15))),
+    ],
+)
+"""The 17 points of a person in COCO."""
+
+
+@lru_cache(16)
+def numbered_skeleton(count: int) -> Skeleton:
+    """Make a skeleton for points that have no names: `point0`, `point1` and so on."""
+    return Skeleton(tuple(f"point{at}" for at in range(count)))
 
 
 def as_keypoints(values: ArrayLike) -> NDArray[np.float32]:

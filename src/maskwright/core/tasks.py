@@ -1,4 +1,4 @@
-"""The task record: what differs between boxes, instance masks and label maps.
+"""The task record: what differs between boxes, instance masks, keypoints and label maps.
 
 A task's name is what `Dataset.task` and `ModelCard.task` hold, and no code compares it: look up
 `TASKS[name]` and use what it supplies. The layers above hold the rest of each record:
@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Task = Literal["boxes", "masks", "label_maps"]
+Task = Literal["boxes", "masks", "keypoints", "masks_and_keypoints", "label_maps"]
 """What a dataset's labels hold, or what a model predicts."""
 
 
@@ -26,6 +26,7 @@ class TaskSpec:
         metrics: the values of `--metric` that fit, the default first.
         trains: the tasks of the models that can learn from these labels, the default first.
         has_masks: whether instances come with masks.
+        has_keypoints: whether they come with the points of a `Skeleton`.
         has_scores: whether each prediction has a score, by which a person can filter it later.
         has_background: whether one of the classes stands for everything that has no label.
         classes_when_empty: how many classes an image shows that has nothing in it.
@@ -40,6 +41,7 @@ class TaskSpec:
     metrics: tuple[str, ...]
     trains: tuple[Task, ...]
     has_masks: bool = False
+    has_keypoints: bool = False
     has_scores: bool = True
     has_background: bool = False
     classes_when_empty: int = 0
@@ -66,6 +68,16 @@ MASKS = replace(
     has_masks=True,
     mask_formats=("instance-png",),
 )
+KEYPOINTS = replace(
+    BOXES, name="keypoints", noun="keypoints", trains=("keypoints", "boxes"), has_keypoints=True
+)
+MASKS_AND_KEYPOINTS = replace(
+    MASKS,
+    name="masks_and_keypoints",
+    noun="instance masks and keypoints",
+    trains=("masks_and_keypoints", "keypoints", "masks", "boxes"),
+    has_keypoints=True,
+)
 LABEL_MAPS = TaskSpec(
     *("label_maps", "label maps", "label_map", "pixels", ("iou",), ("label_maps",)),
     has_scores=False,
@@ -76,7 +88,23 @@ LABEL_MAPS = TaskSpec(
     mask_formats=("label-maps",),
 )
 
-TASKS = {task.name: task for task in (BOXES, MASKS, LABEL_MAPS)}
+OBJECT_TASKS = (BOXES, MASKS, KEYPOINTS, MASKS_AND_KEYPOINTS)
+TASKS = {task.name: task for task in (*OBJECT_TASKS, LABEL_MAPS)}
+
+
+def task_of_objects(*, masks: bool, keypoints: bool) -> TaskSpec:
+    """Look up the task of objects that have boxes, and perhaps masks and keypoints."""
+    return next(t for t in OBJECT_TASKS if (t.has_masks, t.has_keypoints) == (masks, keypoints))
+
+
+def shared_task(a: TaskSpec, b: TaskSpec) -> TaskSpec:
+    """Find the task of what two tasks with equal targets both have."""
+    return next(TASKS[name] for name in a.trains if name in b.trains)
+
+
+def covering_task(tasks: Sequence[TaskSpec]) -> TaskSpec:
+    """Find the least task that has all that any of these, of equal targets, has."""
+    return next(t for t in TASKS.values() if all(each.name in t.trains for each in tasks))
 
 
 def background_of(classes: Sequence[str]) -> int:

@@ -15,13 +15,16 @@ from maskwright.core.sample import Sample
 from maskwright.core.tasks import background_of
 from maskwright.metrics import Scorer, Scores
 from maskwright.metrics.bootstrap import bootstrap_interval
+from maskwright.metrics.coco import CocoScorer
 from maskwright.metrics.dsb import DsbScorer
+from maskwright.metrics.keypoints import PointErrors
 from maskwright.metrics.label_maps import LabelMapScorer
 from maskwright.metrics.matching import NOBODY, Matching
 from maskwright.metrics.measurement_errors import Errors, LabelMapErrors, ObjectErrors
 from maskwright.metrics.outcomes import Outcomes
 from maskwright.metrics.pass_fail import ImageScores
 from maskwright.metrics.scorer import best_first, confidences, is_sought
+from maskwright.report.pages.keypoint_gallery import KeypointGallery
 from maskwright.report.pages.label_map_gallery import LabelMapGallery
 from maskwright.report.pages.object_gallery import ObjectGallery, Verdicts
 
@@ -144,6 +147,7 @@ class ObjectReview(Review):
         matching = self.outcomes.add(truth, found)
         self.errors.add(truth, found, matching, sample.size)
         self._has_masks |= found.masks is not None
+        self.add_matched(sample, found, matching)
         highest = float(confidences(found)[matching.hits | matching.false_alarms].max(initial=0))
         if is_sought(truth).any():
             self.image_scores.defective.append(highest)
@@ -152,6 +156,9 @@ class ObjectReview(Review):
         if self.pictures:
             with tolerating(f"{sample.name} can't be drawn in the report"):
                 self.gallery.add(sample, found, self._verdicts(truth, found, matching))
+
+    def add_matched(self, sample: Sample, found: Instances, matching: Matching) -> None:
+        """Gather whatever else a task needs from an image's matched detections."""
 
     def merge(self, other: Self) -> None:
         super().merge(other)
@@ -199,6 +206,42 @@ class ObjectReview(Review):
             if scores[row] > matching.found_at[covered]:
                 suspects[row] = self.outcomes.classes[truth.labels[covered]]
         return Verdicts(matching.found_at, scores, matching.hits, matching.false_alarms, suspects)
+
+
+class KeypointReview(ObjectReview):
+    """Also gathers each keypoint's error in pixels, and pictures of the worst."""
+
+    def __init__(
+        self, scorer: CocoScorer, classes: Sequence[str], threshold: float | None, pictures: bool
+    ) -> None:
+        super().__init__(scorer, classes, threshold, pictures)
+        assert scorer.skeleton
+        self.point_errors = PointErrors(scorer.skeleton)
+        self.point_gallery = KeypointGallery(scorer.skeleton, threshold)
+
+    def add_matched(self, sample: Sample, found: Instances, matching: Matching) -> None:
+        if (truth := sample.instances) is None or truth.keypoints is None:
+            return
+        self.point_errors.add(truth, found, matching)
+        if self.pictures:
+            with tolerating(f"{sample.name} can't be drawn in the report"):
+                hits = matching.hits
+                self.point_gallery.add(sample, truth[matching.matched[hits]], found[hits])
+
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self.point_errors.merge(other.point_errors)
+        self.point_gallery.merge(other.point_gallery)
+
+    def at_threshold(
+        self, scores: Scores, threshold: float, max_miss_rate: float | None = None
+    ) -> Scores:
+        errors, by_point = self.point_errors.figures(threshold)
+        scores = super().at_threshold(scores, threshold, max_miss_rate)
+        return replace(scores, point_errors=errors, errors_by_point=by_point)
+
+    def exhibits(self, threshold: float) -> dict[str, Any]:
+        return super().exhibits(threshold) | {"worst_points": self.point_gallery.worst(threshold)}
 
 
 class LabelMapReview(Review):
@@ -257,6 +300,8 @@ def review_of(
     """Make the review that suits a new scorer's task."""
     if isinstance(scorer, LabelMapScorer):
         return LabelMapReview(scorer, threshold, pictures)
+    if isinstance(scorer, CocoScorer) and scorer.skeleton:
+        return KeypointReview(scorer, classes, threshold, pictures)
     return ObjectReview(scorer, classes, threshold, pictures)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.sample import Sample
+from maskwright.core.tasks import TASKS, shared_task
 from maskwright.datasets import Dataset
 from maskwright.evaluation.review import Review
 from maskwright.inference.adaptation.adapter import Adapter
@@ -18,9 +19,10 @@ logger = logging.getLogger(__name__)
 
 
 def scorer_for(card: ModelCard, dataset: Dataset, metric: str | None = None) -> Scorer:
-    """Make the scorer for a model on a dataset. Masks are scored only if both have them."""
-    task = card.task if card.task in dataset.spec.trains else dataset.task
-    return make_scorer(task, dataset.classes, metric)
+    """Make the scorer for a model on a dataset. It scores what both have."""
+    task = shared_task(TASKS[card.task], dataset.spec)
+    skeleton = card.skeleton if task.has_keypoints else None
+    return make_scorer(task.name, dataset.classes, metric, skeleton)
 
 
 def score_samples(

@@ -60,7 +60,7 @@ class Analysis:
         pixel_size = self._pixel_size(result)
         least_area = self._least_area.in_pixels(pixel_size, str(result.source.path))
         rules = pixel_size, least_area, self._options.exclude_edges
-        return Measurer(result.pixels, self._card.classes, *rules)
+        return Measurer(result.pixels, self._card.classes, *rules, self._card.skeleton)
 
     def _pixel_size(self, result: Result) -> PixelSize | None:
         """Find a result's pixel size, in the unit of the first one met, so that one column holds

@@ -14,7 +14,7 @@ from maskwright.core.tasks import TASKS
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.tasks import HANDLING
-from maskwright.inference.writers.registry import TRACKS, UNCERTAINTY, choose_formats
+from maskwright.inference.writers.registry import POSE_TABLES, TRACKS, UNCERTAINTY, choose_formats
 from maskwright.inference.writers.result import ClassCard, Job, Result, Write
 from maskwright.inference.writers.results_folder import ResultsFolder
 
@@ -35,6 +35,7 @@ class Outputs:
         if options.track or selects or options.pixel_size not in (None, "none"):
             formats = [*formats, "csv"]
         self.formats = choose_formats(formats, task) + [TRACKS] * options.track
+        self.formats += [POSE_TABLES] * (options.track and task in POSE_TABLES.tasks)
         if options.uncertainty and task not in UNCERTAINTY.tasks:
             raise MaskwrightError(
                 f"--uncertainty is for label maps, and this model predicts {task.noun}. "

@@ -115,7 +115,7 @@ class Predictor:
         with observing() if response else nullcontext() as seen:
             [found] = self.network.predict(self._batch(shown), min_score)
         if response and seen:
-            response.add(seen, size)
+            response.add(seen, size, self.card.architecture.shrink)
             self.handling.respond(response, found, size)
         return self.handling.finished(found, shown, min_score)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.preprocessing import Preprocessing
+from maskwright.families.rcnn.config import KeypointHeadConfig
 from maskwright.models.architecture import Architecture
 from maskwright.models.files.outside_weights import SAVE_AGAIN
 from maskwright.models.model_file import ModelCard
@@ -19,8 +20,8 @@ from maskwright.models.registry import build_network
 NORM_EPS = 1e-5
 """Of our frozen batch norm."""
 READS = (
-    "`import` reads matterport's Mask R-CNN (.h5), and torchvision's and detectron2's Faster and "
-    "Mask R-CNN on a ResNet with FPN."
+    "`import` reads matterport's Mask R-CNN (.h5), and torchvision's and detectron2's Faster, "
+    "Mask and Keypoint R-CNN on a ResNet with FPN."
 )
 PIXEL_STD = 0.226
 """Of the full range. Inputs of the usual size let the first layer be fine-tuned at a usual rate."""
@@ -41,6 +42,7 @@ class Converter:
             if not name.endswith("num_batches_tracked")
         }
         self.ours: State = {}
+        self.keypoint_head: KeypointHeadConfig | None = None
 
     def take(self, layer: str) -> Layer:
         return self.theirs.pop(f"{layer}.weight"), self.theirs.pop(f"{layer}.bias")
@@ -72,6 +74,18 @@ class Converter:
         self.put("mask_head.enlarge", weight.permute(2, 3, 1, 0).flatten(0, 2), bias.repeat(4))
         weight, bias = self.take(logits)
         self.put("mask_head.logits", weight[rows].flatten(1), bias[rows])
+
+    def put_keypoint_head(self, convolutions: Sequence[Layer], upsampling: str) -> None:
+        """Store the keypoint head. Their 4x4 transposed convolution is taken by name, without its
+        bias, which moves no peak."""
+        self.put_run("keypoint_head.hidden", convolutions)
+        self.ours["keypoint_head.taps.weight"] = self.take(upsampling)[0].flatten(1).T
+        self.keypoint_head = KeypointHeadConfig(
+            keypoints=len(self.ours["keypoint_head.taps.weight"]) // 16,
+            width=len(convolutions[0][1]),
+            convolutions=len(convolutions),
+            regions_sampled=128,
+        )
 
     def put_backbone_layer(self, ours: str, our_norm: str, layer: str, norm: str) -> None:
         """Move a backbone's convolution and batch norm to our names. The norm's mean absorbs any

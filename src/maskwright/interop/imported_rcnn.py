@@ -1,13 +1,15 @@
 """Base class of the R-CNNs that follow another toolkit's conventions."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from timm.models.resnet import Bottleneck
 from torch import Tensor, nn
 
-from maskwright.families.rcnn.config import BoxHeadConfig, Config
+from maskwright.families.keypoints import config as keypoints
+from maskwright.families.rcnn.config import BoxHeadConfig, Config, KeypointHeadConfig
 from maskwright.families.rcnn.heads.poolers import AlignPooler
 from maskwright.families.rcnn.network import GeneralizedRCNN
 from maskwright.models.batch import Batch
@@ -23,6 +25,12 @@ fast_rcnn_head = partial(
     limits_grow=False,
 )
 """Makes the config of the published box head, which all the toolkits have."""
+
+
+def with_keypoint_head(detector: Config, head: KeypointHeadConfig | None) -> Config:
+    """Turn a detector's config into that of a Keypoint R-CNN, if there is a head for it."""
+    config = replace(keypoints.Config(**vars(detector)), model="keypoint-rcnn", keypoint_head=head)
+    return config if head else detector
 
 
 class ImportedRCNN(GeneralizedRCNN):

@@ -1,10 +1,12 @@
 """Recognising which toolkit saved a file of weights, and handing it to that importer."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.keypoints import COCO_PERSON, Skeleton, numbered_skeleton
 from maskwright.families.rcnn.config import Config
 from maskwright.interop.converter import READS
 from maskwright.interop.detectron2 import detectors as detectron2
@@ -14,9 +16,9 @@ from maskwright.models.files.outside_weights import KERAS_SUFFIXES, read_tensors
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network
 
+logger = logging.getLogger(__name__)
 _OTHERS = {
     "roi_heads.head.|neck.lateral.": "a maskwright model, which needs no importing",
-    "roi_heads.keypoint_": "a Keypoint R-CNN",
     "roi_heads.box_predictor.0.": "a Cascade R-CNN",
     "roi_heads.res5.": "a detectron2 C4 model, which has no FPN",
     "roi_heads.mask_head.point_head.": "a PointRend model",
@@ -58,6 +60,33 @@ def imported(
             "--max-size and --norm-eps give its settings."
         )
     return found
+
+
+def with_skeleton(card: ModelCard, names: Sequence[str] | None, file: Path) -> ModelCard:
+    """Name an imported model's keypoints, which no toolkit stores with the weights: by `names`, as
+    those of COCO's person if they are 17, or by number."""
+    assert isinstance(card.architecture, Config)
+    count = head.keypoints if (head := card.architecture.keypoint_head) else 0
+    if names and not len(set(names)) == len(names) == count:
+        raise MaskwrightError(
+            f"--keypoints gives {len(set(names))} different names, but {file} has {count} "
+            "keypoints. Name each once, in the order in which it was trained."
+        )
+    if not count:
+        return card
+    if names:
+        skeleton = Skeleton.from_names(names)
+    elif count == len(COCO_PERSON):
+        skeleton = COCO_PERSON
+        logger.warning(
+            "%s has 17 keypoints, so they get the names of COCO's person. If they are others, "
+            "name them with --keypoints a,b,c.",
+            file,
+        )
+    else:
+        skeleton = numbered_skeleton(count)
+        logger.warning("%s stores no names for its keypoints. Give them with --keypoints.", file)
+    return replace(card, skeleton=skeleton)
 
 
 def with_growing_limits(card: ModelCard) -> ModelCard:

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from maskwright.core.images.pixel_size import PixelSize
 from maskwright.core.instances import Instances, masks_of
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.masks import Bitmap, RunLengths
 from maskwright.core.tasks import background_of
 from maskwright.measurement.blocks import Raster, TakenPixels, blocks_of, fits_whole
+from maskwright.measurement.keypoints import keypoint_columns
 from maskwright.measurement.regions import regions_of
 from maskwright.measurement.shapes import LENGTHS, shape_of
 
@@ -49,6 +51,7 @@ class Measurer:
         pixels: (height, width, channels), with the file's own values.
         least_area: in pixels. Smaller objects are left out.
         exclude_edges: leave out those with a pixel in the first or last row or column.
+        skeleton: names the columns of the objects' keypoints. Default: their numbers.
     """
 
     def __init__(
@@ -58,11 +61,12 @@ class Measurer:
         pixel_size: PixelSize | None = None,
         least_area: float = 0,
         exclude_edges: bool = False,
+        skeleton: Skeleton | None = None,
     ) -> None:
         self.pixels, self.classes, self.pixel_size = pixels, np.array(classes, object), pixel_size
         self.least_area, self.exclude_edges = least_area, exclude_edges
         self.height, self.width = pixels.shape[:2]
-        self._count = 0
+        self.skeleton, self._count = skeleton, 0
         self._taken_by_class: dict[int, TakenPixels] = defaultdict(TakenPixels)
 
     def objects(self, found: Instances) -> tuple[Instances, Measurements]:
@@ -150,6 +154,8 @@ class Measurer:
             columns[f"area_{size.unit}2"] = columns["area"] * size.area
             columns |= gathered(f"{name}_{size.unit}" for name in with_units)
             columns |= {f"{name}_{size.unit}2": area * size.area for name, area in areas.items()}
+        if objects.keypoints is not None:
+            columns |= keypoint_columns(objects, self.skeleton, size)
         return Measurements(objects, numbers, columns, size)
 
     def _measure(self, mask: Any, box: list[float]) -> dict[str, float]:

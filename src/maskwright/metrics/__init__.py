@@ -1,8 +1,9 @@
-"""Scores for boxes, masks and label maps, gathered an image at a time."""
+"""Scores for boxes, masks, keypoints and label maps, gathered an image at a time."""
 
 from collections.abc import Sequence
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.tasks import TASKS, Task
 from maskwright.metrics.coco import CocoScorer
 from maskwright.metrics.dsb import DsbScorer
@@ -13,10 +14,13 @@ from maskwright.metrics.voc import VocScorer
 __all__ = ["Scorer", "Scores", "make_scorer"]
 
 
-def make_scorer(task: Task, classes: Sequence[str], metric: str | None = None) -> Scorer:
+def make_scorer(
+    task: Task, classes: Sequence[str], metric: str | None = None, skeleton: Skeleton | None = None
+) -> Scorer:
     """Create an empty scorer for a task and a metric.
 
-    The default metric is "coco" for objects and "iou" for label maps.
+    The default metric is "coco" for objects and "iou" for label maps. Only "coco" scores
+    keypoints, and it needs their `skeleton`.
     """
     fitting = TASKS[task].metrics
     if metric is None:
@@ -28,7 +32,7 @@ def make_scorer(task: Task, classes: Sequence[str], metric: str | None = None) -
         )
     match metric:
         case "coco":
-            return CocoScorer(classes, with_masks=TASKS[task].has_masks)
+            return CocoScorer(classes, with_masks=TASKS[task].has_masks, skeleton=skeleton)
         case "dsb":
             return DsbScorer(classes)
         case "iou":

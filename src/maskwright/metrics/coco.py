@@ -1,4 +1,4 @@
-"""COCO's average precision (AP, mAP) and average recall (AR), for boxes and masks."""
+"""COCO's average precision (AP, mAP) and average recall (AR), for boxes, masks and keypoints."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,9 +13,11 @@ from faster_coco_eval.core import mask as coco_mask
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, Kind, masks_of
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.masks import Bitmap, Mask, as_run_lengths
 from maskwright.metrics.bootstrap import Weights, mean_of_defined, resampled_ap
 from maskwright.metrics.ignore_regions import ignored_box_shares, ignored_mask_shares
+from maskwright.metrics.keypoints import oks, oks_sigmas
 from maskwright.metrics.scorer import (
     ObjectScorer,
     Scores,
@@ -28,7 +30,7 @@ from maskwright.metrics.scorer import (
 
 Annotation = dict[str, Any]
 
-_USUAL_CAP, _RECALL_POINTS = 100, 101
+_USUAL_CAP, _KEYPOINT_CAP, _RECALL_POINTS = 100, 20, 101
 _IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _SIZES = ("small", "medium", "large")
 # COCO has no flag for a difficult object, but ignores one whose area is in none of its ranges.
@@ -38,7 +40,7 @@ _LARGEST_AREA = 1e10
 
 @dataclass(frozen=True)
 class _Image:
-    """One image's ground truth and detections as COCO annotations, by "box" or "mask"."""
+    """One image's ground truth and detections as COCO annotations, by their shape."""
 
     size: dict[str, int]
     sought_labels: list[int]
@@ -57,29 +59,35 @@ class _Evaluation(COCOeval_faster):  # type: ignore[misc]
         super().__init__(
             _index(images, truth, labels),
             _index(images, found, labels),
-            "bbox" if shape == "box" else "segm",
+            "segm" if shape == "mask" else "bbox",
             print_function=lambda *_: None,
         )
-        self._with_regions = {
+        self._has_keypoints = shape == "keypoint"
+        self._by_own_rule = {
             number: (_by_class(own), _by_class(found[number]))
             for number, own in enumerate(truth)
-            if any("dont_care" in annotation for annotation in own)
+            if self._has_keypoints or any("dont_care" in annotation for annotation in own)
         }
 
     def computeIoU(self, imgId: int, catId: int) -> Any:
         ious = super().computeIoU(imgId, catId)
-        if len(ious) and imgId in self._with_regions:
-            truth, found = self._with_regions[imgId]
+        if len(ious) and imgId in self._by_own_rule:
+            truth, found = self._by_own_rule[imgId]
+            if self._has_keypoints:
+                ious = _similarities(truth[catId], found[catId][: len(ious)])
             _join_ignore_regions(ious, truth[catId], found[catId])
         return ious
 
 
 class CocoScorer(ObjectScorer[_Image]):
-    """Computes COCO's AP and AR for boxes and masks, with faster-coco-eval."""
+    """Computes COCO's AP and AR for boxes, masks and keypoints, with faster-coco-eval."""
 
-    def __init__(self, classes: Sequence[str], *, with_masks: bool) -> None:
+    def __init__(
+        self, classes: Sequence[str], *, with_masks: bool, skeleton: Skeleton | None = None
+    ) -> None:
         super().__init__(classes)
-        self.with_masks = with_masks
+        self.with_masks, self.skeleton = with_masks, skeleton
+        self._shapes = ["box", *["mask"] * with_masks, *["keypoint"] * bool(skeleton)]
 
     def record(self, truth: Instances, found: Instances, width: int, height: int) -> _Image:
         true_runs = [
@@ -109,23 +117,32 @@ class CocoScorer(ObjectScorer[_Image]):
         for name, shares in ignored.items():
             for row in np.flatnonzero(shares):
                 found_shapes[name][row]["ignored_share"] = float(shares[row])
-        return _Image(
+        image = _Image(
             {"width": width, "height": height},
             truth.labels[is_sought(truth)].tolist(),
             {name: list(_as_truth(shapes, truth, found)) for name, shapes in true_shapes.items()},
             {name: list(_as_detections(shapes, found)) for name, shapes in found_shapes.items()},
         )
+        if self.skeleton:
+            sigmas = oks_sigmas(self.skeleton)
+            true_poses = _poses(true_shapes["box"], truth, sigmas)
+            image.truth["keypoint"] = list(_as_truth(true_poses, truth, found))
+            found_poses = _poses(found_shapes["box"], found, sigmas)
+            image.found["keypoint"] = list(_as_detections(found_poses, found))
+            for annotation in image.truth["keypoint"]:
+                if not annotation["points"][:, 2].any():
+                    annotation["area"] = _IGNORED_AREA
+        return image
 
     def scores(self) -> Scores:
-        cap = self._cap()
         objects = Counter(label for image in self.records for label in image.sought_labels)
         labels = sorted(objects)
         overall: dict[str, float] = {}
         by_class: dict[str, dict[str, float]] = {
             self.classes[label]: {"objects": objects[label]} for label in labels
         }
-        for shape in ("box", "mask")[: 1 + self.with_masks] if labels else ():
-            precision, recall = self._evaluate(shape, labels, cap)
+        for shape in self._shapes if labels else ():
+            precision, recall = self._evaluate(shape, labels, self._cap(shape))
             overall |= _means(
                 shape, _main_tables(precision, recall) | _detail_tables(precision, recall)
             )
@@ -133,17 +150,15 @@ class CocoScorer(ObjectScorer[_Image]):
                 figures |= _means(
                     shape, _main_tables(precision[:, :, [column]], recall[:, [column]])
                 )
-        headline = "mask_ap" if "mask_ap" in overall else "box_ap"
-        return Scores("coco", headline, overall, by_class, len(self.records), cap)
+        headline = f"{self._headline_shape()}_ap"
+        return Scores("coco", headline, overall, by_class, len(self.records), self._cap("box"))
 
     def resampled(self, weights: Weights) -> NDArray[np.float64]:
         """Compute the headline AP for each bootstrap resample, given as a row of image weights.
 
         faster-coco-eval keeps no matches by image, so detections are matched again here.
         """
-        shape, cap = "mask" if self.with_masks else "box", self._cap()
-        if not any(_is_counted(a) for image in self.records for a in image.truth[shape]):
-            shape = "box"
+        cap = self._cap(shape := self._headline_shape())
         objects: dict[int, NDArray[Any]] = defaultdict(lambda: np.zeros(len(self.records)))
         matches = defaultdict(list)
         for number, image in enumerate(self.records):
@@ -166,13 +181,24 @@ class CocoScorer(ObjectScorer[_Image]):
                 shares.append(resampled_ap(weights, counts, *ranked, _RECALL_POINTS))
         return mean_of_defined(np.transpose(shares))
 
-    def _cap(self) -> int:
-        return _detection_cap(max((len(image.sought_labels) for image in self.records), default=0))
+    def _headline_shape(self) -> str:
+        """The last of boxes, masks and keypoints that any true object has."""
+        labelled = (
+            shape
+            for shape in reversed(self._shapes)
+            if any(_is_counted(a) for image in self.records for a in image.truth[shape])
+        )
+        return next(labelled, "box")
+
+    def _cap(self, shape: str) -> int:
+        most = max((len(image.sought_labels) for image in self.records), default=0)
+        is_usual_pose = shape == "keypoint" and most <= _KEYPOINT_CAP
+        return _KEYPOINT_CAP if is_usual_pose else _detection_cap(most)
 
     def _evaluate(
         self, shape: str, labels: list[int], cap: int
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Run COCO's evaluation on boxes or masks, and return its precision and recall tables.
+        """Run COCO's evaluation on one shape, and return its precision and recall tables.
 
         Precision is by (IoU, recall, class, size, cap), and recall by (IoU, class, size, cap).
         """
@@ -218,6 +244,25 @@ def _boxes(instances: Instances) -> list[Annotation]:
 def _mask(mask: Mask, width: int, height: int) -> Annotation:
     runs = as_run_lengths(mask, height, width)
     return {"segmentation": runs.to_coco(), "area": runs.area}
+
+
+def _poses(boxes: list[Annotation], objects: Instances, sigmas: NDArray[Any]) -> list[Annotation]:
+    """Add to the annotations of objects' boxes what OKS needs: their points, and their scale."""
+    points = objects.keypoints
+    points = np.zeros((len(objects), len(sigmas), 3), np.float32) if points is None else points
+    stated = np.zeros(len(objects)) if objects.areas is None else objects.areas
+    return [
+        box | {"points": own, "sigmas": sigmas, "scale": area if area > 0 else box["area"]}
+        for box, own, area in zip(boxes, points, stated.tolist(), strict=True)
+    ]
+
+
+def _similarities(truth: list[Annotation], found: list[Annotation]) -> NDArray[np.float64]:
+    """Compute the OKS of each detection with each true object."""
+    points = np.array([detection["points"] for detection in found])
+    return np.column_stack(
+        [oks(points, a["points"], a["bbox"], a["scale"], a["sigmas"]) for a in truth]
+    )
 
 
 def _as_truth(shapes: list[Annotation], truth: Instances, found: Instances) -> Iterator[Annotation]:
@@ -269,7 +314,10 @@ def _matched(truth: list[Annotation], found: list[Annotation]) -> NDArray[np.boo
     key = "bbox" if "bbox" in truth[0] else "segmentation"
     is_crowd, is_counted = np.array([(a["iscrowd"], _is_counted(a)) for a in truth], bool).T
     shapes = ([annotation[key] for annotation in side] for side in (found, truth))
-    ious = coco_mask.iou(*shapes, is_crowd.astype(int).tolist())
+    if "points" in truth[0]:
+        ious = _similarities(truth, found)
+    else:
+        ious = coco_mask.iou(*shapes, is_crowd.astype(int).tolist())
     _join_ignore_regions(ious, truth, found)
     is_free = np.ones((len(_IOU_THRESHOLDS), len(truth)), bool)
     for row in np.flatnonzero(ious.max(1) >= _IOU_THRESHOLDS[0]):

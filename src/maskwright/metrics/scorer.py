@@ -31,6 +31,9 @@ class Scores:
         threshold: the score threshold at which the errors were measured.
         errors: those of counts and areas, and boundary IoU, over all classes.
         errors_by_class: the same for each class that has truth.
+        point_errors: in pixels, the `mean`, `median` and `p90` distance of keypoints from their
+            labels; with the number of labelled `points`, and of those `missed` with their objects.
+        errors_by_point: the same for each labelled point, by name.
         pass_fail: the rates by image, if some images hold something to find and some nothing.
         interval: the 95% confidence interval of the headline figure, from 2 to 1,000 images.
         left_out: how many images were not scored, since the model was trained on them or on
@@ -51,6 +54,8 @@ class Scores:
     interval: Interval | None = None
     left_out: int = 0
     seen: int = 0
+    point_errors: dict[str, float] = field(default_factory=dict)
+    errors_by_point: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 class Scorer(Protocol):

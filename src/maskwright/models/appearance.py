@@ -107,13 +107,16 @@ def distances(some: Descriptors, others: Descriptors) -> NDArray[np.float32]:
 
 
 def descriptors_of(
-    maps: Sequence[Tensor], size: Size, grid: tuple[int, int] | None = None
+    maps: Sequence[Tensor], size: Size, grid: tuple[int, int] | None = None, shrink: int = 1
 ) -> Descriptors:
     """Pool the backbone's maps into one descriptor for each view of an image.
 
     `grid` is the rows and columns of views; by default, they are about `VIEW_SIDE` across.
+    The backbone saw the image's canvas `shrink` times smaller.
     """
-    canvas, parts = canvas_for([size]), []
+    (width, height), parts = canvas_for([size]), []
+    canvas = canvas_for([(width // shrink, height // shrink)])
+    size = math.ceil(size[0] / shrink), math.ceil(size[1] / shrink)
     grid = grid or (max(round(size[1] / VIEW_SIDE), 1), max(round(size[0] / VIEW_SIDE), 1))
     for stride in _STRIDES:
         # Of maps with equal strides, as a transformer's are, the deepest.

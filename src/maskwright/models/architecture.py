@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
+from maskwright.core.options.model_table import MODELS
 from maskwright.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from maskwright.core.tasks import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +101,16 @@ class Architecture:
     toolkit: Toolkit | None = None
     flipped_classes: list[int] = field(default_factory=list)
     """The class that each class becomes in a mirror image. Empty if none changes."""
+
+    @property
+    def task(self) -> Task:
+        """What the network predicts."""
+        return MODELS[self.model].task
+
+    @property
+    def shrink(self) -> int:
+        """How many times smaller than the scaled image the one is that the backbone sees."""
+        return 1
 
     @property
     def image_levels(self) -> int:

@@ -51,6 +51,8 @@ class GroundTruth:
     """(B, H, 4): single objects that are neither foreground nor background."""
     ignored_regions: Tensor
     """(B, R, 4): areas that may hold any number of unlabelled objects."""
+    keypoints: Tensor | None = None
+    """(B, N, K, 3) x, y and visibility, which is 0 for a point that is not to be learnt."""
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "GroundTruth":
         columns: Any = (
@@ -172,4 +174,5 @@ def _truth(views: Sequence[View], stack: Callable[..., Tensor]) -> GroundTruth:
         mask_boxes=column([view.mask_boxes for view in views], Kind.NORMAL),
         hard_boxes=column(boxes, Kind.DIFFICULT),
         ignored_regions=column(boxes, Kind.CROWD, Kind.DONT_CARE),
+        keypoints=column([own.keypoints for own in objects], Kind.NORMAL),
     )

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.options.model_table import MODELS, TOOLKITS
 from maskwright.core.overlaps import OverlapLimits
 from maskwright.core.preprocessing import Preprocessing
@@ -32,6 +33,8 @@ class ModelCard:
     classes: list[str]
     class_ids: list[int]
     """The training set's own numbers for the classes."""
+    skeleton: Skeleton | None = None
+    """Names the keypoints, if the model has any."""
     preprocessing: Preprocessing
     tile: int
     """A scaled image with more pixels than this square is predicted in tiles of this side."""
@@ -69,7 +72,7 @@ class ModelCard:
 
     @property
     def task(self) -> Task:
-        return MODELS[self.architecture.model].task
+        return self.architecture.task
 
     @property
     def is_imported(self) -> bool:

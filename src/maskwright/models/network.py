@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from maskwright.core.options.train_options import Freeze
@@ -26,12 +27,30 @@ class Detections:
     """(N, S, S) probabilities over each box."""
     limited: bool = False
     """The limits on proposals or detections may have kept further objects out."""
+    keypoints: Tensor | None = None
+    """(N, K, 3) x, y and a score from 0 to 1."""
     box_rounding: ClassVar[int] = 0
     """By how many pixels `boxes_in` may round a corner either way."""
 
     def picked(self, rows: Tensor) -> "Detections":
-        """Select these rows of the boxes, scores and labels. Masks are dropped."""
+        """Select these rows of the boxes, scores and labels. Masks and keypoints are dropped."""
         return Detections(self.boxes[rows], self.scores[rows], self.labels[rows], None)
+
+    def where(self, is_kept: Tensor) -> Self:
+        """Keep the objects that (N,) flags mark, with all that they have."""
+        rows = is_kept.nonzero()[:, 0]
+        columns: dict[str, Any] = {
+            name: column[rows] for name, column in vars(self).items() if isinstance(column, Tensor)
+        }
+        return replace(self, **columns)
+
+    def keypoints_in(self, shown: Tensor, original: Tensor) -> Tensor | None:
+        """Rescale the keypoints from the (width, height) that was `shown` to the `original` one,
+        and move those beyond its edges onto them."""
+        if (points := self.keypoints) is None:
+            return None
+        places = torch.minimum((points[..., :2] * (original / shown)).clamp(min=0), original)
+        return torch.cat([places, points[..., 2:]], 2)
 
     def boxes_in(self, shown: Tensor, original: Tensor) -> Tensor:
         """Rescale the boxes from the (width, height) that was `shown` to the `original` one."""
@@ -91,10 +110,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def forward_features(self, images: Tensor) -> list[Tensor]:
-        """Run the part of the network whose cost grows with the image, and return its maps.
-
-        It must run every live batch norm, since their statistics are measured through it.
-        """
+        """Run the part of the network whose cost grows with the image, and return its maps."""
 
     @abstractmethod
     def backbone_maps(self, images: Tensor) -> list[Tensor]:
@@ -111,6 +127,19 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def output_layers(self) -> list[nn.Module]:
         """List the layers that give scores, box deltas or logits. AdamW updates them, not Muon."""
+
+    def backbones(self) -> list[nn.Module]:
+        """List `backbone`, and any other part that starts from the same pretrained weights."""
+        return [self.backbone]
+
+    def run_batch_norms(self, batch: Batch) -> None:
+        """Run every live batch norm on a training batch, so that its statistics are measured."""
+        self.forward_features(batch.images)
+
+    def keypoint_layers(self) -> list[nn.Module]:
+        """List the layers with a run of outputs for each keypoint, to be rearranged when the
+        skeleton changes."""
+        return []
 
     def offset_layers(self) -> list[nn.Module]:
         """List the layers that predict deformable offsets, which get a tenth of the learning

@@ -41,7 +41,9 @@ def noise(*shape):
 
 
 def untrained(model, **options):
-    data = tiny.dataset(label_map=MODELS[model].task == "label_maps")
+    data = tiny.dataset(
+        label_map=MODELS[model].task == "label_maps", keypoints=model == "keypoint-rcnn"
+    )
     quick = tiny.QUICK | ({"backbone": None} if model == "segnet-basic" else {})
     card = tiny.plan_for(data, model=model, **quick | options).card
     # Its boxes are nearly all duplicates, and the tests want to compare many.

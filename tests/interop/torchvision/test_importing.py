@@ -207,7 +207,11 @@ def test_no_code_in_a_file_is_run(is_zip, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "classes", "message"),
     [
-        ({"roi_heads.keypoint_head.0.weight": torch.ones(1)}, None, "Keypoint R-CNN"),
+        (
+            {"roi_heads.keypoint_head.0.weight": torch.ones(1)},
+            None,
+            "also has roi_heads.keypoint_head",
+        ),
         ({"roi_heads.box_predictor.cls_score.weight": None}, None, "no detector"),
         ({"ema.roi_heads.box_predictor.cls_score.weight": torch.ones(3)}, None, "several"),
         ({"roi_heads.box_head.fc7.bias": None}, None, "has no roi_heads.box_head.fc7.bias"),

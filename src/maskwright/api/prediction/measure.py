@@ -78,7 +78,8 @@ def measure(
         if highest >= len(names):
             raise MaskwrightError(f"There is a label {highest}, but only {len(names)} classes.")
         least_area = Area.parse(min_area or 0).in_pixels(size, name)
-        measurer = Measurer(pixels, names, size, least_area, exclude_edges)
+        skeleton = subject.skeleton if subject else None
+        measurer = Measurer(pixels, names, size, least_area, exclude_edges, skeleton)
         if not isinstance(found, Instances):
             return measurer.regions(labels)[1].columns
         kept, table = measurer.objects(found)

@@ -23,6 +23,7 @@ from maskwright.core.images import (
     pick_channels,
 )
 from maskwright.core.instances import Instances
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.options.checking import Positive, Share, checked
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.adaptation.adapter import Adapted, Adapter
@@ -60,6 +61,11 @@ class Model:
     def class_ids(self) -> list[int]:
         """The training set's own number for each class."""
         return list(self._predictor.card.class_ids)
+
+    @property
+    def skeleton(self) -> Skeleton | None:
+        """The names and edges of the keypoints, or None if the model finds none."""
+        return self._predictor.card.skeleton
 
     @property
     def min_score(self) -> float:
@@ -121,7 +127,9 @@ class Model:
             return None if (kept := held()) is None else pixels_of(kept, card)
 
         adapted = adapter.run(pixels := pixels_of(image, card), Origin(), "The image", min_score)
-        subject = Subject((pixels.shape[1], pixels.shape[0]), self.classes, again)
+        subject = Subject(
+            (pixels.shape[1], pixels.shape[0]), self.classes, again, skeleton=self.skeleton
+        )
         return self._result(adapted.answer[0], adapted, subject, "the image")
 
     def _adapter_for(self, scale: float | None, pixel_size: str | None) -> Adapter:
@@ -153,7 +161,9 @@ class Model:
             else:
                 adapted = adapter.run(reader.read(), reader.origin(), str(path), min_score)
                 found = adapted.answer[0]
-        subject = Subject(reader.size, self.classes, ImageFile(path, self._channels).read)
+        subject = Subject(
+            reader.size, self.classes, ImageFile(path, self._channels).read, skeleton=self.skeleton
+        )
         return self._result(found, adapted, subject, str(path))
 
 

@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from PIL import Image
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images.tiff import SLIDE_PIXELS
 from maskwright.core.instances import Instances
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.preprocessing import Pixels, Size, for_display
 from maskwright.report.drawing import overlay
 
@@ -31,9 +33,10 @@ class Subject:
     pixels: Callable[[], Pixels | None] | None = None
     scale: float = 1.0
     warning: str = ""
+    skeleton: Skeleton | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Subject, (self.size, self.classes, None, self.scale, self.warning)
+        return Subject, (self.size, self.classes, None, self.scale, self.warning, self.skeleton)
 
     def drawn(self, draw: Callable[..., Image.Image], found: Any) -> Image.Image:
         pixels = self.pixels() if self.pixels else None
@@ -79,12 +82,17 @@ class PredictedInstances(Instances, _Judged):
     ) -> "PredictedInstances":
         return PredictedInstances(super().__getitem__(which), self._subject)
 
+    @property
+    def skeleton(self) -> Skeleton | None:
+        """Names the `keypoints`, if the model has any."""
+        return self._subject.skeleton
+
     def to_label_image(self, shape: tuple[int, int] | None = None) -> NDArray[np.int32]:
         return super().to_label_image(shape or self._subject.size[::-1])
 
     def draw(self) -> Image.Image:
         """Draw the objects on their image, as in `overlays/`."""
-        return self._subject.drawn(overlay.draw_instances, self)
+        return self._subject.drawn(partial(overlay.draw_instances, skeleton=self.skeleton), self)
 
     def _repr_png_(self) -> bytes | None:
         return None if math.prod(self._subject.size) > 4 * SLIDE_PIXELS else _png(self.draw())

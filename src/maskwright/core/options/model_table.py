@@ -6,7 +6,7 @@ Families are named and not imported, so that `--help` lists the models without t
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from maskwright.core.tasks import Task
+from maskwright.core.tasks import TASKS, Task
 
 
 class ModelSpec(NamedTuple):
@@ -27,6 +27,7 @@ MODELS = {
     "mask-rcnn": ModelSpec("masks", _RCNN),
     "faster-rcnn": ModelSpec("boxes", _RCNN),
     "rfcn": ModelSpec("boxes", _RCNN),
+    "keypoint-rcnn": ModelSpec("keypoints", "maskwright.families.keypoints"),
     "semantic-fpn": ModelSpec("label_maps", _SEGMENTATION),
     "segnet": ModelSpec("label_maps", _SEGMENTATION),
     "segnet-basic": ModelSpec("label_maps", _SEGMENTATION),
@@ -41,4 +42,4 @@ TOOLKITS = {
 
 def default_model(task: Task) -> str:
     """The model that is trained for a task unless `--model` names another."""
-    return next(name for name, spec in MODELS.items() if spec.task == task)
+    return next(name for t in TASKS[task].trains for name, spec in MODELS.items() if spec.task == t)

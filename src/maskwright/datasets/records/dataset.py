@@ -16,7 +16,7 @@ from maskwright.core.images import ImageFile, Origin
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.keypoints import UNLABELLED, Skeleton
 from maskwright.core.sample import Sample, Stored
-from maskwright.core.tasks import TASKS, Task, TaskSpec
+from maskwright.core.tasks import TASKS, Task, TaskSpec, covering_task
 from maskwright.datasets.records.mask_store import MaskStore, offsets_of
 
 SPLITS = ("train", "val", "test")
@@ -276,7 +276,7 @@ def merged(datasets: Sequence[DatasetColumns]) -> DatasetColumns:
     return replace(
         parts[0],
         class_ids=numbered(parts[0].classes, own_ids),
-        task=max(parts, key=lambda part: part.spec.has_masks).task,
+        task=covering_task([part.spec for part in parts]).name,
         offsets=offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
         _masks=MaskStore.joined([part._masks for part in parts]),
         **columns,

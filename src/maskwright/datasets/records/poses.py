@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache
 from math import nan
 from typing import Any, NamedTuple
 
@@ -30,12 +29,6 @@ class Pose(NamedTuple):
             return array("f", self.values)
         except TypeError:
             return array("f", [nan if value is None else number(value) for value in self.values])
-
-
-@lru_cache(16)
-def numbered_skeleton(count: int) -> Skeleton:
-    """Make a skeleton for points that have no names: `point0`, `point1` and so on."""
-    return Skeleton(tuple(f"point{at}" for at in range(count)))
 
 
 def edges_from(pairs: list[Any], names: tuple[str, ...]) -> tuple[tuple[int, int], ...]:

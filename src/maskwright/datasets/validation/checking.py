@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS
+from maskwright.core.tasks import LABEL_MAPS, task_of_objects
 from maskwright.datasets.files.probing import ImageInfo
 from maskwright.datasets.records.dataset import SPLITS, DatasetColumns, Renumbered, column, numbered
 from maskwright.datasets.records.draft import Draft, ObjectTable
@@ -64,7 +64,9 @@ def _dataset(
     painted = {label for entry in entries for label in entry.class_pixels or ()}
     classes = final_classes(draft, new_names, painted | set(np.unique(table.labels[cared_for])))
 
-    task = MASKS if table.masks.present()[cared_for].any() else BOXES
+    posed = table.kept & (table.kinds != Kind.DONT_CARE) & table.keypoints[..., 2].any(1)
+    has_masks = bool(table.masks.present()[cared_for].any())
+    task = task_of_objects(masks=has_masks, keypoints=bool(posed.any()))
     label_maps = column(None for _ in entries)
     class_pixels = np.zeros((len(entries), 0), np.int64)
     if any(entry.label_map is not None for entry in entries):
@@ -78,7 +80,6 @@ def _dataset(
         class_pixels = class_pixels[:, :-1]
 
     kinds = table.kinds[rows]
-    posed = table.kept & (table.kinds != Kind.DONT_CARE) & table.keypoints[..., 2].any(1)
     skeleton, keypoints = draft.poses.skeleton(posed), table.keypoints[rows, :0]
     if skeleton and table.skeleton:
         keypoints = skeleton.arranged(table.keypoints[rows], table.skeleton.names)

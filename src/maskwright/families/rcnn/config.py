@@ -86,6 +86,22 @@ class MaskHeadConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class KeypointHeadConfig:
+    """The config of the published keypoint head."""
+
+    keypoints: int
+    width: int
+    convolutions: int
+    pooled_size: int = 14
+    regions_sampled: int
+
+    @property
+    def heatmap_size(self) -> int:
+        """The side of a heatmap, in cells."""
+        return 4 * self.pooled_size
+
+
+@dataclass(frozen=True, kw_only=True)
 class ImagePyramidConfig:
     """The config of multi-scale testing: how many sizes a detector looks at, and whether flipped
     too."""
@@ -103,6 +119,7 @@ class Config(Architecture):
     rpn: RPNConfig
     box_head: BoxHeadConfig
     mask_head: MaskHeadConfig | None = None
+    keypoint_head: KeypointHeadConfig | None = None
     image_pyramid: ImagePyramidConfig | None = None
 
     @property

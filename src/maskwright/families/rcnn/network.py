@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from maskwright.families.rcnn.config import Config
 from maskwright.families.rcnn.crowding import BoxSearch, search_until_complete
 from maskwright.families.rcnn.heads.box_heads import FullyConnectedHead
+from maskwright.families.rcnn.heads.keypoint_head import KeypointHead
 from maskwright.families.rcnn.heads.mask_head import MaskHead
 from maskwright.families.rcnn.heads.poolers import AlignPooler
 from maskwright.families.rcnn.heads.refining_mask_head import RefiningMaskHead
@@ -22,7 +23,7 @@ from maskwright.models.network import ClassLayer, Detections, State
 
 
 class GeneralizedRCNN(BackboneNetwork):
-    """A two-stage detector: backbone, neck, RPN, RoI heads, and perhaps a mask head."""
+    """A two-stage detector: backbone, neck, RPN, RoI heads, perhaps mask and keypoint heads."""
 
     rpn_type, roi_heads_type = RegionProposalNetwork, RoIHeads
 
@@ -43,6 +44,10 @@ class GeneralizedRCNN(BackboneNetwork):
                 if config.refining_width
                 else MaskHead(config, pooler, channels, classes)
             )
+        self.keypoint_head = None
+        if points := architecture.keypoint_head:
+            pooler = AlignPooler(architecture.box_head, strides, points.pooled_size)
+            self.keypoint_head = KeypointHead(points, pooler, channels)
         if pretrained and isinstance(self.roi_heads.head, FullyConnectedHead):
             self.roi_heads.head.start_from_vgg(pretrained)
 
@@ -59,6 +64,8 @@ class GeneralizedRCNN(BackboneNetwork):
         losses |= self.roi_heads.losses(maps, regions)
         if self.mask_head:
             losses["mask"] = self.mask_head.loss(maps, regions, batch)
+        if self.keypoint_head:
+            losses["keypoint"] = self.keypoint_head.loss(maps, regions, batch)
         return losses
 
     def predict(self, batch: Batch, min_score: float) -> list[Detections]:
@@ -66,7 +73,7 @@ class GeneralizedRCNN(BackboneNetwork):
         images = [(batch.images[n : n + 1], whole[n]) for n in range(len(batch.sizes))]
         if self.config.image_pyramid:
             return [self._detect_at_several_sizes(*image, min_score) for image in images]
-        maps = self.forward_features(batch.images)
+        maps = self.pyramid(batch.images)
         return [
             self.detect(Level(image, [m[n : n + 1] for m in maps]), bounds, bounds, min_score)
             for n, (image, bounds) in enumerate(images)
@@ -84,13 +91,17 @@ class GeneralizedRCNN(BackboneNetwork):
     def output_layers(self) -> list[nn.Module]:
         heads = self.rpn, self.roi_heads.head
         masks = [self.mask_head.logits] if self.mask_head else []
-        return [*(layer for head in heads for layer in (head.scores, head.deltas)), *masks]
+        layers = [layer for head in heads for layer in (head.scores, head.deltas)]
+        return [*layers, *masks, *self.keypoint_layers()]
+
+    def keypoint_layers(self) -> list[nn.Module]:
+        return [self.keypoint_head.taps] if self.keypoint_head else []
 
     def offset_layers(self) -> list[nn.Module]:
         return [*super().offset_layers(), *self.roi_heads.head.offset_layers()]
 
     def recomputable(self) -> list[nn.Module]:
-        return [*super().recomputable(), *([self.mask_head] if self.mask_head else [])]
+        return [*super().recomputable(), *filter(None, (self.mask_head, self.keypoint_head))]
 
     def region_bytes(self) -> int:
         box = self.roi_heads.config
@@ -103,6 +114,11 @@ class GeneralizedRCNN(BackboneNetwork):
             layers = self.neck.channels + mask.width * (mask.convolutions + 3 * 4)
             layers += 4 * 4 * mask.refining_width
             values += mask.regions_sampled * mask.pooled_size**2 * layers
+        if points := self.config.keypoint_head:
+            # Its convolutions' outputs, and four copies of the heatmaps.
+            layers = self.neck.channels + points.width * (points.convolutions + 2)
+            layers += 4 * 16 * points.keypoints
+            values += points.regions_sampled * points.pooled_size**2 * layers
         return 4 * values
 
     def detect(
@@ -110,15 +126,20 @@ class GeneralizedRCNN(BackboneNetwork):
     ) -> Detections:
         """Find the objects of one image. Proposals and detections are clipped to their bounds."""
         search = BoxSearch(self.rpn, self.roi_heads, level.maps, proposal_bounds, bounds)
-        found = self.find_boxes(search, min_score)
-        return self.mask_head.predict([level], found, bounds) if self.mask_head else found
+        return self._completed([level], self.find_boxes(search, min_score), bounds)
 
     def _detect_at_several_sizes(
         self, image: Tensor, bounds: Tensor, min_score: float
     ) -> Detections:
         levels = levels_of(image, self.config, self)
         found = self.find_boxes(PyramidSearch(self.rpn, self.roi_heads, levels, bounds), min_score)
-        return self.mask_head.predict(levels, found, bounds) if self.mask_head else found
+        return self._completed(levels, found, bounds)
+
+    def _completed(self, levels: list[Level], found: Detections, bounds: Tensor) -> Detections:
+        """Add the masks and the keypoints of the boxes, if there are heads for them."""
+        if self.mask_head:
+            found = self.mask_head.predict(levels, found, bounds)
+        return self.keypoint_head.predict(levels[0].maps, found) if self.keypoint_head else found
 
 
 build = GeneralizedRCNN

@@ -42,10 +42,10 @@ class Response:
     is_limited: bool = False
     """A limit on proposals or detections may have kept objects out."""
 
-    def add(self, seen: Observation, size: Size) -> None:
+    def add(self, seen: Observation, size: Size, shrink: int = 1) -> None:
         """Add the by-products of a pass over an image of this size."""
         if seen.maps:
-            self.descriptors.append(descriptors_of(seen.maps, size))
+            self.descriptors.append(descriptors_of(seen.maps, size, shrink=shrink))
         if seen.guesses is not None:
             self.guesses.append(seen.guesses.cpu().numpy())
 

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS, Task
+from maskwright.core.tasks import LABEL_MAPS, OBJECT_TASKS, Task
 from maskwright.inference.tasks.handling import Handling
 from maskwright.inference.tasks.label_maps import LabelMapHandling
 from maskwright.inference.tasks.objects import ObjectHandling
 
 HANDLING: dict[Task, type[Handling[Any, Any]]] = {
-    BOXES.name: ObjectHandling,
-    MASKS.name: ObjectHandling,
+    **{task.name: ObjectHandling for task in OBJECT_TASKS},
     LABEL_MAPS.name: LabelMapHandling,
 }

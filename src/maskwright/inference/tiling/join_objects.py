@@ -41,6 +41,7 @@ class _Piece(NamedTuple):
     """The box that its mask is stretched over."""
     mask: NDArray[np.uint8 | np.float32] | None
     """(side, side) probabilities, from 0 to 255."""
+    keypoints: NDArray[np.float64] | None
 
 
 class _TileDetections:
@@ -53,7 +54,8 @@ class _TileDetections:
             [tile.window, tile.core, (0, 0, *size)], dtype=torch.double
         )
         stretch = ((window[2:] - window[:2]) / window.new_tensor(tile.size)).repeat(2)
-        found = replace(found, boxes=found.boxes.cpu())
+        points = None if found.keypoints is None else found.keypoints.cpu()
+        found = replace(found, boxes=found.boxes.cpu(), keypoints=points)
         within = found.boxes_in(window.new_tensor(tile.size), window[2:] - window[:2])
         self.boxes = box_math.clip(within + window[:2].repeat(2), size)
         gaps = ((self.boxes - window).abs() / stretch).masked_fill(core == image, torch.inf)
@@ -63,7 +65,10 @@ class _TileDetections:
         masks, mask_boxes = found.masks_to_paste(self.boxes)
         columns = self.boxes, self.scores, self.labels, self.clearances, owned, mask_boxes
         small = [None] * len(owned) if masks is None else masks.cpu().numpy()
-        self.pieces = list(map(_Piece, *(column.tolist() for column in columns), small))
+        points = found.keypoints_in(window.new_tensor(tile.size), window[2:] - window[:2])
+        corner = np.r_[tile.window[:2], 0]
+        moved = [None] * len(owned) if points is None else points.numpy() + corner
+        self.pieces = list(map(_Piece, *(column.tolist() for column in columns), small, moved))
 
 
 class TileMerger:
@@ -71,12 +76,14 @@ class TileMerger:
 
     def __init__(self, size: Size) -> None:
         self._size, self._with_masks, self.piece_count = size, False, 0
+        self._points = 0
         self._pieces: dict[int, _Piece] = {}
         self._groups: dict[int, list[int]] = {}  # for each piece, the list that its object shares
         self._seen: dict[tuple[int, int], _TileDetections] = {}
 
     def add(self, tile: Tile, found: Detections) -> None:
         self._with_masks = found.masks is not None
+        self._points = 0 if found.keypoints is None else found.keypoints.shape[1]
         if not len(found.boxes):
             return
         mine = self._seen[tile.place] = _TileDetections(tile, found, self._size, self.piece_count)
@@ -101,11 +108,13 @@ class TileMerger:
         objects = [_best_views(group) for group in objects if len(group) > 1 or group[0].owned]
         objects.sort(key=lambda views: -max(view.score for view in views))
         corners = [np.array([view.box for view in views]) for views in objects]
+        points = np.reshape([*map(_surest_points, objects)], (len(objects), self._points, 3))
         return Instances(
             [[*some[:, :2].min(0), *some[:, 2:].max(0)] for some in corners],
             [views[0].label for views in objects],
             scores=[max(view.score for view in views) for views in objects],
             masks=[_mask(views, self._size) for views in objects] if self._with_masks else None,
+            keypoints=points if self._points else None,
         )
 
     def top(self) -> float:
@@ -156,6 +165,14 @@ def _best_views(group: list[_Piece]) -> list[_Piece]:
     sure_enough = max(piece.score for piece in group) / 2
     clearest = max(group, key=lambda piece: (piece.score >= sure_enough, piece.clearance))
     return [clearest] if clearest.clearance > _CUT_WITHIN else group
+
+
+def _surest_points(views: Sequence[_Piece]) -> NDArray[np.float64]:
+    """Take each of an object's keypoints from the piece that gives it the highest score."""
+    if not (seen := [view.keypoints for view in views if view.keypoints is not None]):
+        return np.zeros((0, 3))
+    points = np.array(seen)
+    return points[points[..., 2].argmax(0), np.arange(points.shape[1])]
 
 
 def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:

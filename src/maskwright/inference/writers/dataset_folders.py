@@ -71,7 +71,8 @@ class _Folder:
 
     @contextmanager
     def writer(self, kind: type[W], inside: str = "") -> Iterator[W]:
-        with kind(self.staging / inside, self.job.card.classes, self.job.card.class_ids) as writer:
+        card = self.job.card
+        with kind(self.staging / inside, card.classes, card.class_ids, card.skeleton) as writer:
             yield writer
         for loss, count in (+writer.losses).items():
             logger.info("In %s, %s (%s).", self.earlier.folder, loss, counted(count, "object"))
@@ -129,7 +130,7 @@ class _Folder:
 
 @contextmanager
 def coco(job: Job) -> Iterator[Write]:
-    folder = _Folder(job, "coco")
+    folder, card = _Folder(job, "coco"), job.card
     if changed := folder.earlier.changed(_WHOLE_DATASET, {_COCO_FILE}):
         raise MaskwrightError(
             f"{changed} was changed after it was written, so it won't be overwritten. Choose "
@@ -144,7 +145,7 @@ def coco(job: Job) -> Iterator[Write]:
 
     with (
         folder.filling("images", label) as write,
-        CocoWriter(folder.path / _COCO_FILE, job.card.classes, job.card.class_ids) as writer,
+        CocoWriter(folder.path / _COCO_FILE, card.classes, card.class_ids, card.skeleton) as writer,
     ):
         try:
             yield write
@@ -172,7 +173,8 @@ def voc(job: Job) -> Iterator[Write]:
 @contextmanager
 def yolo(job: Job) -> Iterator[Write]:
     folder = _Folder(job, "yolo")
-    folder.name_classes(SETTINGS_FILE, settings_text(job.card.classes, {"train": "images"}))
+    settings = settings_text(job.card.classes, {"train": "images"}, job.card.skeleton)
+    folder.name_classes(SETTINGS_FILE, settings)
     with (
         folder.writer(YoloWriter, "labels") as writer,
         folder.filling("images", _by(writer)) as write,

@@ -76,7 +76,8 @@ def _drawn(job: Job, result: Result, pixels: Any, frame_size: Size | None = None
     table, draw = result.measurements, getattr(HANDLING[job.card.task], job.options.style)
     numbering = table and Numbering(table.numbers, table.centroids, result.tracks is not None)
     image, classes = for_display(pixels), job.card.classes
-    return draw(image, result.found, classes, frame_size=frame_size, numbering=numbering)
+    points = {"skeleton": job.card.skeleton} if job.card.skeleton else {}
+    return draw(image, result.found, classes, frame_size=frame_size, numbering=numbering, **points)
 
 
 def _save(picture: Image.Image, file: Path) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import one_of
 from maskwright.core.result_files import LABELS, OVERLAYS, PREDICTIONS, UNCERTAINTY_IMAGES
-from maskwright.core.tasks import BOXES, LABEL_MAPS, MASKS, TaskSpec
+from maskwright.core.tasks import LABEL_MAPS, OBJECT_TASKS, TaskSpec
 
 
 class OutputFormat(NamedTuple):
@@ -39,25 +39,26 @@ class OutputFormat(NamedTuple):
 
 
 STANDARD_FILES = (PREDICTIONS, LABELS, OVERLAYS)
-_ALL = (BOXES, MASKS, LABEL_MAPS)
+_ALL = (*OBJECT_TASKS, LABEL_MAPS)
+_MASKED = [task for task in OBJECT_TASKS if task.has_masks]
 _SUMMARIES, _SUMMARY_FILES = (
     ("tables.spreadsheet:counts", "tables.page:page"),
     ("counts.csv", "measurements.html"),
 )
 FORMATS = (
-    OutputFormat("coco", [BOXES, MASKS], ["dataset_folders:coco"]),
-    OutputFormat("voc", [BOXES, MASKS], ["dataset_folders:voc"]),
-    OutputFormat("yolo", [BOXES, MASKS], ["dataset_folders:yolo"]),
-    OutputFormat("labelme", [BOXES, MASKS], ["dataset_folders:labelme"]),
-    OutputFormat("instance-png", [MASKS], ["dataset_folders:instance_png"]),
+    OutputFormat("coco", OBJECT_TASKS, ["dataset_folders:coco"]),
+    OutputFormat("voc", OBJECT_TASKS, ["dataset_folders:voc"]),
+    OutputFormat("yolo", OBJECT_TASKS, ["dataset_folders:yolo"]),
+    OutputFormat("labelme", OBJECT_TASKS, ["dataset_folders:labelme"]),
+    OutputFormat("instance-png", _MASKED, ["dataset_folders:instance_png"]),
     OutputFormat("label-maps", [LABEL_MAPS], ["dataset_folders:label_maps"]),
-    OutputFormat("kaggle", [MASKS], ["tables.kaggle:objects"], ["kaggle.csv"]),
+    OutputFormat("kaggle", _MASKED, ["tables.kaggle:objects"], ["kaggle.csv"]),
     OutputFormat("kaggle", [LABEL_MAPS], ["tables.kaggle:classes"], ["kaggle.csv"]),
     OutputFormat("imagej", _ALL, ["vectors.imagej:roi_sets"], measured=True),
     OutputFormat("geojson", _ALL, ["vectors.geojson:features"], measured=True),
     OutputFormat(
         "csv",
-        [BOXES, MASKS],
+        OBJECT_TASKS,
         ["tables.spreadsheet:objects", *_SUMMARIES],
         ["objects.csv", *_SUMMARY_FILES],
         measured=True,
@@ -72,11 +73,19 @@ FORMATS = (
 )
 TRACKS = OutputFormat("tracks", _ALL, ["tables.spreadsheet:tracks"], ["tracks.csv"], measured=True)
 """Chosen by `--track`."""
+POSE_TABLES = OutputFormat(
+    "deeplabcut",
+    [task for task in OBJECT_TASKS if task.has_keypoints],
+    ["tables.deeplabcut:pose_tables"],
+    ["deeplabcut"],
+    measured=True,
+)
+"""Chosen by `--track` too."""
 UNCERTAINTY = OutputFormat(
     "uncertainty", [LABEL_MAPS], ["standard:uncertainty_images"], [UNCERTAINTY_IMAGES]
 )
 """Chosen by `--uncertainty`."""
-EVERY_FORMAT = (*FORMATS, TRACKS, UNCERTAINTY)
+EVERY_FORMAT = (*FORMATS, TRACKS, POSE_TABLES, UNCERTAINTY)
 FORMAT_NAMES = tuple(dict.fromkeys(format.name for format in FORMATS))
 if TYPE_CHECKING:
     FormatName = str

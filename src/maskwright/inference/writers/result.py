@@ -10,6 +10,7 @@ import numpy as np
 
 from maskwright.core.files import uninterrupted
 from maskwright.core.images import Origin
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.preprocessing import Size
 from maskwright.core.tasks import Task
 from maskwright.inference.options import PredictOptions
@@ -29,6 +30,8 @@ class ClassCard(Protocol):
     def classes(self) -> Sequence[str]: ...
     @property
     def class_ids(self) -> Sequence[int]: ...
+    @property
+    def skeleton(self) -> Skeleton | None: ...
 
 
 @dataclass(frozen=True)

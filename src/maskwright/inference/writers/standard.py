@@ -24,8 +24,8 @@ _WORK_PER_SAVE = 50
 def predictions_json(job: Job) -> Iterator[Write]:
     """Write all objects to `predictions.json` in COCO's format, and save it now and then on the
     way."""
-    file = job.out / PREDICTIONS
-    with writing_to(file), CocoWriter(file, job.card.classes, job.card.class_ids) as writer:
+    file, card = job.out / PREDICTIONS, job.card
+    with writing_to(file), CocoWriter(file, card.classes, card.class_ids, card.skeleton) as writer:
         next_save, name = None, None
 
         @writing_to(file)

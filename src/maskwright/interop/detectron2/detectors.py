@@ -2,16 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.keypoints import COCO_PERSON
 from maskwright.core.options.checking import Share
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.families.rcnn.config import BoxHeadConfig, Config, MaskHeadConfig, RPNConfig
-from maskwright.interop.class_names import class_names
+from maskwright.families.rcnn.config import (
+    BoxHeadConfig,
+    Config,
+    KeypointHeadConfig,
+    MaskHeadConfig,
+    RPNConfig,
+)
+from maskwright.interop.class_names import COCO_CLASSES, class_names
 from maskwright.interop.converter import (
     PIXEL_STD,
     READS,
@@ -22,7 +30,7 @@ from maskwright.interop.converter import (
 from maskwright.interop.detectron2.config import read_config
 from maskwright.interop.detectron2.conventions import Conventions, Resizing
 from maskwright.interop.detectron2.layers import BODY, RPN, Layers
-from maskwright.interop.imported_rcnn import fast_rcnn_head
+from maskwright.interop.imported_rcnn import fast_rcnn_head, with_keypoint_head
 from maskwright.interop.settings import Amounts, FourAmounts, Length, Limit, Number, Settings
 from maskwright.models.architecture import BackboneConfig, NeckConfig
 from maskwright.models.model_file import ModelCard
@@ -72,7 +80,9 @@ def convert(
     with refusing_changes(path, "one of detectron2's own FPN detectors"):
         slots = len(state[_SCORES]) - 1
         settings.confirm("MODEL.ROI_HEADS.NUM_CLASSES", slots)
-        names = class_names(slots, classes, path)
+        points = len(state.get("roi_heads.keypoint_head.score_lowres.bias", ()))
+        is_person = slots == 1 and points == len(COCO_PERSON)
+        names = class_names(slots, classes, path, ["person"] if is_person else COCO_CLASSES)
         sizes, ratios = _anchors(settings, len(state[f"{RPN}.objectness_logits.bias"]))
         steps, gains, bgr = _input(settings, state[f"{BODY}.stem.conv1.weight"].shape[1])
         rpn_weights = settings.get("MODEL.RPN.BBOX_REG_WEIGHTS", [1, 1, 1, 1], FourAmounts)
@@ -90,6 +100,7 @@ def convert(
             mask_head=mask_head,
             toolkit=_conventions(state, settings),
         )
+        architecture = with_keypoint_head(architecture, _keypoint_head(layers, settings))
         network = layers.network(architecture, slots, path)
     # Their default of 0.05 is for scoring, not for counting.
     threshold = settings.get("MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.05, Share)
@@ -208,19 +219,30 @@ def _box_head(layers: Layers, settings: Settings, classes: int) -> BoxHeadConfig
     )
 
 
+def _pooled_size(settings: Settings, name: str) -> int:
+    """Read the mask or keypoint head's POOLER_RESOLUTION, and refuse a pooler unlike the box
+    head's."""
+    head = f"ROI_{name.upper()}_HEAD"
+    if _pooling(settings, head) != _pooling(settings, "ROI_BOX_HEAD"):
+        raise MaskwrightError(
+            f"{settings.file} gives the box head and the {name} head different POOLER_TYPE or "
+            f"POOLER_SAMPLING_RATIO, which can't be imported. {READS}"
+        )
+    return settings.get(f"MODEL.{head}.POOLER_RESOLUTION", 14, Annotated[int, Meta(gt=0, le=256)])
+
+
+def _keypoint_head(layers: Layers, settings: Settings) -> KeypointHeadConfig | None:
+    head = layers.keypoint_head
+    return head and replace(head, pooled_size=_pooled_size(settings, "keypoint"))
+
+
 def _mask_head(layers: Layers, settings: Settings, classes: int) -> MaskHeadConfig | None:
     if not layers.mask_convolutions:
         return None
-    if _pooling(settings, "ROI_MASK_HEAD") != _pooling(settings, "ROI_BOX_HEAD"):
-        raise MaskwrightError(
-            f"{settings.file} gives the box head and the mask head different POOLER_TYPE or "
-            f"POOLER_SAMPLING_RATIO, which can't be imported. {READS}"
-        )
-    size = Annotated[int, Meta(gt=0, le=256)]
     return MaskHeadConfig(
         width=len(layers.ours["mask_head.hidden.0.bias"]),
         convolutions=layers.mask_convolutions,
-        pooled_size=settings.get("MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION", 14, size),
+        pooled_size=_pooled_size(settings, "mask"),
         masks_by_class=len(layers.ours["mask_head.logits.bias"]) == classes,
         regions_sampled=128,
     )

@@ -1,4 +1,4 @@
-"""The tensors of detectron2's Faster and Mask R-CNN, under our names and in our layout."""
+"""The tensors of detectron2's R-CNNs, under our names and in our layout."""
 
 from collections.abc import Sequence
 from itertools import count, takewhile
@@ -47,6 +47,8 @@ class Layers(Converter):
         if convolutions := self._run(f"{masks}.mask_fcn", 1):
             self.put_mask_head(convolutions, f"{masks}.deconv", f"{masks}.predictor")
         self.mask_convolutions = len(convolutions)
+        if hidden := self._run("roi_heads.keypoint_head.conv_fcn", 1):
+            self.put_keypoint_head(hidden, "roi_heads.keypoint_head.score_lowres")
 
     def _backbone(self) -> None:
         self._resnet_layer("conv1", "bn1", f"{BODY}.stem.conv1")

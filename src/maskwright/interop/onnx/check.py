@@ -23,6 +23,8 @@ from maskwright.ops import reference_only
 _CPU, _ENOUGH_OBJECTS = torch.device("cpu"), 5
 _SAME_PLACE, _SAME_PROBABILITY = 0.5, 0.02
 """In the network's pixels; and for a score or a mask's cell."""
+_POINTS_ALIKE = 0.75
+"""Of an object's points. Rounding decides between two peaks of a heatmap that nearly tie."""
 _SAME_BRIGHTNESS = 2.5 / 255
 """Each of the two passes of resizing may round a half the other way."""
 
@@ -69,7 +71,7 @@ class Comparison:
         return int((found == expected).sum()), found.size
 
     def objects_alike(self, image: Pixels) -> tuple[int, int]:
-        """How many objects have the same class, box, score and mask in both, and of how many."""
+        """How many objects have the same class, box, score, mask and keypoints, and of how many."""
         found = self._exported(image)
         expected, reach = self._detected(image, found[NETWORK_INPUT])
         count, alike = int(found["count"]), 0
@@ -81,6 +83,10 @@ class Comparison:
             if expected.masks is not None:
                 errors = abs(found["masks"][partners] - expected.masks[row].numpy())
                 partners = partners[errors.mean((1, 2)) <= _SAME_PROBABILITY]
+            if expected.keypoints is not None:
+                gaps = abs(found["keypoints"][partners] - expected.keypoints[row].numpy())
+                is_near = (gaps <= [*2 * reach[:2], _SAME_PROBABILITY]).all(2)
+                partners = partners[is_near.mean(1) >= _POINTS_ALIKE]
             alike += len(partners) > 0
         return min(alike, count), max(len(expected.boxes), count)
 
@@ -126,4 +132,5 @@ class Comparison:
         shown, original = torch.tensor([steps.scaled(size), size], dtype=torch.float32)
         reach = np.tile(np.divide(size, steps.scaled(size)), 2) * _SAME_PLACE
         # Boxes that end on whole pixels may round either way.
+        found = replace(found, keypoints=found.keypoints_in(shown, original))
         return replace(found, boxes=found.boxes_in(shown, original)), reach + found.box_rounding

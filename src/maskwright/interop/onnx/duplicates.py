@@ -60,6 +60,7 @@ def best_without_duplicates(found: Detections, card: ModelCard, most: int) -> De
     kept = kept[: at_most(kept.shape[0], most)]
     columns = {"boxes": found.boxes, "scores": found.scores, "labels": found.labels}
     columns |= {} if found.masks is None else {"masks": found.masks}
+    columns |= {} if found.keypoints is None else {"keypoints": found.keypoints}
     return replace(found, **{name: column[kept] for name, column in columns.items()})  # type: ignore[arg-type]
 
 

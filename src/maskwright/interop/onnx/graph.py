@@ -154,7 +154,8 @@ class _EndToEnd(nn.Module):
         size: Any = original.float().unbind()[::-1]
         corners = boxes.clip(found.boxes_in(scaled.flip(0), original.flip(0)), size)
         columns = [corners, found.scores, found.labels]
-        columns += [] if found.masks is None else [found.masks]
+        points = found.keypoints_in(scaled.flip(0).float(), original.flip(0).float())
+        columns += [column for column in (found.masks, points) if column is not None]
         padded = [torch.cat([c, c.new_zeros(spare, *c.shape[1:])]) for c in columns]
         return (*padded[:3], count, *padded[3:])
 
@@ -192,6 +193,8 @@ def _output_shapes(card: ModelCard, limits: GraphLimits | None) -> dict[str, lis
     shapes = {"boxes": [rows, 4], "scores": [rows], "labels": [rows], "count": []}
     if limits.mask_size:
         shapes["masks"] = [rows, limits.mask_size, limits.mask_size]
+    if card.skeleton:
+        shapes["keypoints"] = [rows, len(card.skeleton), 3]
     return shapes | {NETWORK_INPUT: [1, len(card.preprocessing.mean), "rows", "columns"]}
 
 
@@ -218,5 +221,7 @@ def _metadata(card: ModelCard, limits: GraphLimits | None) -> dict[str, str]:
     facts: dict[str, Any] = {"classes": card.classes, "class_ids": card.class_ids}
     if limits:
         facts["min_score"] = card.min_score
+    if card.skeleton:
+        facts |= {"keypoints": card.skeleton.names, "skeleton": card.skeleton.edges}
     facts |= assumptions(card)
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 _WEIGHTS = {
     "mask-rcnn": detection.MaskRCNN_ResNet50_FPN_Weights.COCO_V1,
     "faster-rcnn": detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1,
+    "keypoint-rcnn": detection.KeypointRCNN_ResNet50_FPN_Weights.COCO_V1,
 }
 
 
@@ -27,7 +28,7 @@ def coco_model(model_name: str) -> Path:
     """Return the cached file of the COCO model, which is downloaded and imported the first time."""
     if model_name not in _WEIGHTS:
         raise MaskwrightError(
-            f"There are no COCO weights for {model_name}, only for {' and '.join(_WEIGHTS)}. "
+            f"There are no COCO weights for {model_name}, only for {', '.join(_WEIGHTS)}. "
             "Leave out --init coco."
         )
     # torchvision's name for the file ends in a hash of its contents.

@@ -1,13 +1,14 @@
-"""Import of torchvision's Faster and Mask R-CNN: recognising them, and their conventions."""
+"""Import of torchvision's R-CNNs: recognising them, and their conventions."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from maskwright.core.keypoints import COCO_PERSON
 from maskwright.families.rcnn.config import Config, MaskHeadConfig, RPNConfig
 from maskwright.interop.class_names import COCO_SLOTS, class_names
 from maskwright.interop.converter import NORM_EPS, imported_card, refusing_changes, without_prefix
-from maskwright.interop.imported_rcnn import fast_rcnn_head
+from maskwright.interop.imported_rcnn import fast_rcnn_head, with_keypoint_head
 from maskwright.interop.resizing import ShorterSideResizing
 from maskwright.interop.torchvision.conventions import Conventions
 from maskwright.interop.torchvision.layers import POOLED_SIZE, Layers
@@ -17,6 +18,7 @@ from maskwright.models.network import Network, State
 
 SIZES = (800, 1333)
 _SCORES = "roi_heads.box_predictor.cls_score.weight"
+_POINTS = "roi_heads.keypoint_predictor.kps_score_lowres.bias"
 _RESNETS = {(2, 2): "resnet18", (6, 2): "resnet34", (6, 3): "resnet50", (23, 3): "resnet101"}
 """By the blocks in the third stage, and the convolutions in a block."""
 
@@ -36,17 +38,19 @@ def convert(
     min_size, max_size = sizes
     state = without_prefix(tensors, _SCORES, ("backbone", "rpn", "roi_heads"), path)
     slots = len(state[_SCORES]) - 1
-    names = class_names(slots, classes, path, COCO_SLOTS)
+    is_person = slots == 1 and len(state.get(_POINTS, ())) == len(COCO_PERSON)
+    names = class_names(slots, classes, path, ["person"] if is_person else COCO_SLOTS)
     if norm_eps is None:
         # torchvision runs its own COCO weights of v1, whose norms are frozen, without an epsilon.
         frozen = not any(name.endswith("num_batches_tracked") for name in state)
         varied = all(t.min() > 0 for name, t in state.items() if name.endswith("running_var"))
-        norm_eps = 0 if slots == len(COCO_SLOTS) and frozen and varied else NORM_EPS
+        norm_eps = 0 if (slots == len(COCO_SLOTS) or is_person) and frozen and varied else NORM_EPS
     with refusing_changes(path, "one of torchvision's own detectors"):
         layers = Layers(state, list(names), norm_eps)
         if len(layers.ours["rpn.scores.weight"]) != 3:
             raise ValueError("it has anchors of its own, whose sizes the file doesn't store")
         architecture = _architecture(layers, _resnet(state), slots + 1 - len(names))
+        architecture = with_keypoint_head(architecture, layers.keypoint_head)
         network = layers.network(architecture, len(names), path)
     steps = ShorterSideResizing(
         image_size=max_size, shorter_side=min_size, ranges={"uint8": [[0], [255]]}

@@ -1,4 +1,4 @@
-"""The tensors of torchvision's Faster and Mask R-CNN, under our names and in our layout."""
+"""The tensors of torchvision's R-CNNs, under our names and in our layout."""
 
 import re
 from collections.abc import Sequence
@@ -39,6 +39,9 @@ class Layers(Converter):
                 convolutions, f"{last}.conv5_mask", f"{last}.mask_fcn_logits", self.class_rows
             )
         self.mask_convolutions = len(convolutions)
+        layers = (f"roi_heads.keypoint_head.{position}" for position in count(0, 2))
+        if hidden := [*map(self.take, takewhile(lambda n: f"{n}.bias" in self.theirs, layers))]:
+            self.put_keypoint_head(hidden, "roi_heads.keypoint_predictor.kps_score_lowres")
 
     def _backbone(self, eps: float) -> None:
         for name in [name for name in self.theirs if name.startswith("backbone.body.")]:

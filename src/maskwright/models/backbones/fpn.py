@@ -20,7 +20,7 @@ class Neck(nn.Module):
     def __init__(self, config: NeckConfig, backbone: Backbone) -> None:
         super().__init__()
         self.strides = config.strides
-        self.sources = [_nearest(backbone.strides, stride) for stride in config.strides]
+        self.sources = [nearest_stride(backbone.strides, stride) for stride in config.strides]
         inputs = [backbone.channels[source] for source in self.sources]
         width = self.channels = config.width or inputs[0]
         self.lateral = nn.ModuleList(
@@ -55,7 +55,7 @@ class Neck(nn.Module):
         return levels
 
 
-def _nearest(strides: Sequence[int], wanted: int) -> int:
+def nearest_stride(strides: Sequence[int], wanted: int) -> int:
     """Find the position of the stride closest to `wanted`. Of equals, the deepest wins."""
     return min(reversed(range(len(strides))), key=lambda i: abs(math.log(strides[i] / wanted)))
 

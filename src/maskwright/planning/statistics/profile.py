@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.sample import Sample
 from maskwright.core.tasks import Task
@@ -47,6 +48,9 @@ class Profile:
     object_labels: NDArray[np.int64]
     object_sides: NDArray[Any]
     """(objects, 2) width and height."""
+    skeleton: Skeleton | None = None
+    object_keypoints: NDArray[np.float32] = field(default_factory=lambda: np.zeros((0, 0, 3), "f"))
+    """(objects, K, 3) x and y from the centre of the box, in its widths and heights; visibility."""
     class_frequencies: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
     """For label maps: each class's share of the pixels of the images that have it."""
     overlaps: dict[Task, LabelOverlaps] = field(default_factory=dict)
@@ -126,7 +130,10 @@ def _measure_objects(dataset: Dataset) -> _Measured:
     learnt = dataset.kinds == Kind.NORMAL
     images = np.repeat(np.arange(len(dataset)), np.diff(dataset.offsets))[learnt]
     sides = (dataset.boxes[:, 2:] - dataset.boxes[:, :2])[learnt]
-    return images, dataset.labels[learnt], sides, {"overlaps": label_overlaps(dataset)}
+    points = dataset.keypoints[learnt]
+    points[..., :2] = (points[..., :2] - dataset.boxes[learnt, None, :2]) / sides[:, None] - 0.5
+    poses = {"skeleton": dataset.skeleton, "object_keypoints": points}
+    return images, dataset.labels[learnt], sides, {"overlaps": label_overlaps(dataset), **poses}
 
 
 def _measure_regions(dataset: Dataset) -> _Measured:

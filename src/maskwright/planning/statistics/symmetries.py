@@ -50,7 +50,7 @@ class Symmetries:
 
     def __str__(self) -> str:
         if self.transpose:
-            return "flips and turns"
+            return "flips and turns" if self.hflip else "quarter turns"
         kinds = ["horizontal"] * self.hflip + ["vertical"] * self.vflip
         return "both flips" if kinds[1:] else f"{kinds[0]} flip" if kinds else "none"
 

@@ -17,6 +17,7 @@ Findings = Mapping[str, Any]
 _LOSS_POINTS, _MAX_LINES = 50, 7
 _COLOURS = {"found": FOUND, "missed": MISSED, "false_alarm": FALSE_ALARM, "ignored": IGNORED}
 _SCORES = {
+    "keypoint_ap": ("keypoint AP", "how near the points lie, for the size of their object (OKS)"),
     "mask_ap": ("mask AP", "how well the outlines match, from loosely to almost exactly"),
     "mask_ap50": ("mask AP50", "the same, if an outline need only match by half"),
     "box_ap": ("box AP", "how well the boxes match, from loosely to almost exactly"),

@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from maskwright.core.instances import Instances, Kind
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.preprocessing import Pixels, Size, for_display, resample
 from maskwright.core.tasks import background_of
 from maskwright.report.drawing.colours import IGNORED, Colour, class_colour, css, label_map_colours
 from maskwright.report.drawing.overlay import nearest_indices
+from maskwright.report.drawing.skeletons import point_colour
 from maskwright.report.pages.page import inline
 
 WIDE, CLOSE = 512, 256
@@ -85,6 +87,17 @@ class Viewport:
                 owners[top:bottom, left:right][pixels] = place
                 masked[place] = pixels.any()
         return Shapes(shown, boxes[shown], masked, owners)
+
+    def dots(
+        self, places: NDArray[Any], colours: Sequence[Colour], texts: Sequence[str]
+    ) -> list[dict[str, Any]]:
+        """Project (N, 2) points into the viewport, as a panel's dots."""
+        low, high = np.reshape(self.window, (2, 2))
+        moved = ((places - low) * self.size / (high - low)).round(1).tolist()
+        return [
+            {"place": place, "colour": css(colour), "text": text}
+            for place, colour, text in zip(moved, colours, texts, strict=True)
+        ]
 
     def _sampled(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Return the image's row for each row of the picture, and the same for columns."""
@@ -184,7 +197,11 @@ def ignored_style(label: int, kind: int, classes: Sequence[str]) -> Style:
 
 
 def labelled_picture(
-    pixels: Pixels, labels: Instances | NDArray[Any], name: str, classes: Sequence[str]
+    pixels: Pixels,
+    labels: Instances | NDArray[Any],
+    name: str,
+    classes: Sequence[str],
+    skeleton: Skeleton | None = None,
 ) -> dict[str, Any]:
     """Make a thumbnail of a whole image with its objects or label map, coloured by class."""
     viewport = Viewport.on((pixels.shape[1], pixels.shape[0]), _SAMPLE_SIDE)
@@ -198,6 +215,13 @@ def labelled_picture(
             for label, kind in zip(shown.labels.tolist(), shown.kinds.tolist(), strict=True)
         ]
         panel = shapes.panel("", styles) | {"key": _legend_of(shown.labels, classes)}
+        if skeleton and shown.keypoints is not None:
+            rows, points = np.nonzero(shown.keypoints[..., 2])
+            colours, names = (
+                [*map(point_colour, points.tolist())],
+                [skeleton.names[n] for n in points],
+            )
+            panel["dots"] = viewport.dots(shown.keypoints[rows, points, :2], colours, names)
     else:
         panel = label_map_panel("", viewport.label_map(labels), classes)
     return viewport.picture(pixels, name) | {"panels": [panel]}

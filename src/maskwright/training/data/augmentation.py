@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.keypoints import UNLABELLED
 from maskwright.core.preprocessing import resample
 from maskwright.core.transform import Transform
 from maskwright.models.batch import View
@@ -46,11 +47,18 @@ def view_of(image: DecodedSample, draw: Draw, plan: Plan) -> View:
         view = _with_objects(view, moved, image.mini_masks)
 
     hflip, vflip = (allowed and rng.random() < 0.5 for allowed in (recipe.hflip, recipe.vflip))
+    if (skeleton := plan.card.skeleton) and not recipe.hflip:
+        hflip = vflip ^ draw.transposed  # A turn keeps each point on its side.
     view = _hflipped(view) if hflip else view
     view = _transposed(_hflipped(_transposed(view))) if vflip else view
     view = _transposed(view) if draw.transposed else view
-    if (hflip ^ vflip ^ draw.transposed) and (flipped := plan.card.architecture.flipped_classes):
-        view = _relabelled(view, np.array([*flipped, NO_CLASS]))  # Two reflections make a turn.
+    if not hflip ^ vflip ^ draw.transposed:  # Two reflections make a turn.
+        return view
+    if flipped := plan.card.architecture.flipped_classes:
+        view = _relabelled(view, np.array([*flipped, NO_CLASS]))
+    if skeleton and (objects := view.instances) is not None and objects.keypoints is not None:
+        swapped = objects.keypoints[:, skeleton.flipped]
+        view = replace(view, instances=objects.with_columns(keypoints=swapped))
     return view
 
 
@@ -125,9 +133,12 @@ def _with_objects(view: View, objects: Instances, masks: NDArray[np.uint8] | Non
     sliver = cut & ((sides.prod(1) < _LEAST_VISIBLE * possible) | (sides.min(1) < 2))
     kinds = np.where(sliver & (objects.kinds == Kind.NORMAL), Kind.DIFFICULT, objects.kinds)
     seen = np.flatnonzero(sides.min(1) > 0.01)
+    if (points := objects.keypoints) is not None:
+        is_shown = (abs(points[..., :2] - points[..., :2].clip(0, limits[:2])) < 0.01).all(2)
+        points = np.where(is_shown[..., None], points, UNLABELLED)
     return replace(
         view,
-        instances=objects.with_columns(boxes=boxes, kinds=kinds)[seen],
+        instances=objects.with_columns(boxes=boxes, kinds=kinds, keypoints=points)[seen],
         mask_boxes=mask_boxes[seen],
         mini_masks=None if masks is None else masks[seen],
     )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Kind, concatenated
+from maskwright.core.keypoints import HIDDEN
 from maskwright.core.transform import Transform, stretched_mask
 from maskwright.models.batch import View
 from maskwright.training.data.augmentation import visible_part
@@ -61,6 +62,8 @@ def _pasted(view: View, donor: View, row: int, rng: np.random.Generator) -> View
     opacity = stretched_mask(mask, mask_box, xs, ys) / 255
     ground = view.pixels[y : y + height, x : x + width]
     ground += opacity[..., None] * (donor.pixels[low[1] : high[1], low[0] : high[0]] - ground)
+    if objects.keypoints is not None:
+        objects = objects.with_columns(keypoints=_hidden_by(objects.keypoints, opacity, corner))
     pasted = donated.transformed(Transform(shift=corner - low))
     pasted = pasted.with_columns(boxes=mask_box.clip(0, np.tile(_size(view), 2)))
     return replace(
@@ -69,6 +72,18 @@ def _pasted(view: View, donor: View, row: int, rng: np.random.Generator) -> View
         mask_boxes=np.vstack([mask_boxes, mask_box]),
         mini_masks=np.concatenate([masks, mask[None]]),
     )
+
+
+def _hidden_by(
+    keypoints: NDArray[np.float32], opacity: NDArray[Any], corner: NDArray[np.int64]
+) -> NDArray[np.float32]:
+    """Mark the points as hidden that a patch, with its top left pixel at `corner`, covers."""
+    is_covered = np.pad(opacity > 0.5, 1)
+    places = np.floor(keypoints[..., :2] - corner).astype(int) + 1
+    x, y = places.clip(0, np.add(opacity.shape[::-1], 1)).transpose(2, 0, 1)
+    keypoints = keypoints.copy()
+    keypoints[..., 2] = np.minimum(keypoints[..., 2], np.where(is_covered[y, x], HIDDEN, np.inf))
+    return keypoints
 
 
 def _place(

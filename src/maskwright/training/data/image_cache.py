@@ -87,7 +87,8 @@ def prepare(sample: Sample, plan: Plan, nominal_size: Size) -> DecodedSample:
         for row, mask in enumerate(objects.masks):
             if mask is not None and objects.kinds[row] == Kind.NORMAL:
                 mini_masks[row] = mini_mask(mask, objects.boxes[row])
-    objects = objects.with_columns(masks=None, areas=None, truncated=None)
+    points = objects.keypoints if plan.card.skeleton else None
+    objects = objects.with_columns(masks=None, areas=None, truncated=None, keypoints=points)
     return DecodedSample(pixels, sample.size, objects, mini_masks)
 
 

@@ -32,7 +32,7 @@ class MuonAdamW(torch.optim.Optimizer):
     rest."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
-        backbone = set(network.backbone.parameters())
+        backbone = set(nn.ModuleList(network.backbones()).parameters())
         outputs, offsets = (
             set(nn.ModuleList(layers).parameters())
             for layers in (network.output_layers(), network.offset_layers())

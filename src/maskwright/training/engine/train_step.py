@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 from torch.utils.checkpoint import checkpoint
 
+from maskwright.models.batch import Batch
 from maskwright.models.network import Network
 from maskwright.planning.plan import Recipe
 from maskwright.training.data.loader import LocalBatch
@@ -115,7 +116,7 @@ class TrainStep:
     def update_ema_batch_norm(self, parts: Iterable[LocalBatch], micro_batch: int) -> None:
         """Measure the EMA network's batch norm statistics anew, on these batches."""
         batches = (b for local in parts for b in local.micro_batches(micro_batch, self.device))
-        update_bn((batch.images for batch in batches), _Features(self.ema))
+        update_bn(batches, _BatchNorms(self.ema))
         self.ema.eval()
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -137,12 +138,12 @@ class TrainStep:
             self.optimizer.restore(parameter, {key: tensors[f"{key}/{name}"] for key in keys})
 
 
-class _Features(nn.Module):
-    """Wraps a network's `forward_features` as a module, for `update_bn` to call."""
+class _BatchNorms(nn.Module):
+    """Wraps a network's `run_batch_norms` as a module, for `update_bn` to call."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        return self.network.forward_features(images)
+    def forward(self, batch: Batch) -> None:
+        self.network.run_batch_norms(batch)

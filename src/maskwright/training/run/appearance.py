@@ -91,12 +91,13 @@ def measure_appearance(
     read."""
     steps, rng = card.preprocessing, np.random.default_rng(0)
     sizes = [steps.nominal_sizes(each.sizes, each.pixel_metres) for each in datasets]
+    side, blur = VIEW_SIDE * card.architecture.shrink, _BLUR * card.architecture.shrink
     levels, swatches, sound, quarters, samples = [], [], list[Descriptors](), [], []
     for image, share in _spread_images(steps, datasets, sizes, count):
         levels.append(levels_of(image.pixels, steps.range_of(image.pixels.dtype)))
         for _ in range(share):
-            cut = partial(_view, steps, image, rng.random(3), hflip and rng.random() < 0.5)
-            whole, parts = _described(steps, network, view := cut())
+            cut = partial(_view, steps, image, side, rng.random(3), hflip and rng.random() < 0.5)
+            whole, parts = _described(card, network, view := cut())
             if len(sound) % math.ceil(count / _FAULTY_VIEWS) == 0 and not levels[-1].is_blank:
                 zoomed = {fault: cut(zoom) for fault, zoom in _ZOOMS.items()}
                 samples.append((view, image.pixels.dtype, zoomed, whole))
@@ -118,10 +119,10 @@ def measure_appearance(
     )
     changes: dict[Fault, list[Descriptors]] = {}
     for view, kind, faulty, whole in samples:
-        faulty["blurred"] = ndimage.gaussian_filter(view, (_BLUR, _BLUR, 0))
+        faulty["blurred"] = ndimage.gaussian_filter(view, (blur, blur, 0))
         faulty["inverted"] = _as_predicted(replace(card, appearance=appearance), 1 - view, kind)
         for fault, each in faulty.items():
-            changes.setdefault(fault, []).append(_described(steps, network, each)[0] - whole)
+            changes.setdefault(fault, []).append(_described(card, network, each)[0] - whole)
     classifiers = {fault: _classifier(views, np.concatenate(c)) for fault, c in changes.items()}
     faults = {name: w.round(5).tolist() for name, w in classifiers.items() if w is not None}
     return replace(appearance, faults=faults)
@@ -161,6 +162,7 @@ def _spread_images(
 def _view(
     steps: Preprocessing,
     image: _Image,
+    side: int,
     place: NDArray[np.float64],
     is_flipped: bool,
     zoom: float = 1,
@@ -168,7 +170,7 @@ def _view(
     """Cut a view out of an image, as brightness. `place` has its x, its y and its size, each from 0
     to 1."""
     scaled = np.multiply(image.scaled, zoom)
-    size = np.minimum(scaled, np.minimum(image.scaled, VIEW_SIDE) * min(0.7 + 0.6 * place[2], 1))
+    size = np.minimum(scaled, np.minimum(image.scaled, side) * min(0.7 + 0.6 * place[2], 1))
     width, height = np.maximum(size.round(), 1).astype(int).tolist()
     corner = place[:2] * (scaled - size)
     window = np.r_[corner, corner + size] * np.tile(image.pixels.shape[1::-1] / scaled, 2)
@@ -178,12 +180,14 @@ def _view(
 
 @torch.no_grad()
 def _described(
-    steps: Preprocessing, network: Network, view: NDArray[np.float32]
+    card: ModelCard, network: Network, view: NDArray[np.float32]
 ) -> tuple[Descriptors, Descriptors]:
     """Run the backbone on a view, and return its descriptor and those of its four quarters."""
-    batch = Batch.of([View(steps.standardised(view))], next(network.parameters()).device)
+    device = next(network.parameters()).device
+    batch = Batch.of([View(card.preprocessing.standardised(view))], device)
     maps, size = network.backbone_maps(batch.images), batch.sizes[0]
-    return descriptors_of(maps, size), descriptors_of(maps, size, grid=(2, 2))
+    describe = partial(descriptors_of, maps, size, shrink=card.architecture.shrink)
+    return describe(), describe(grid=(2, 2))
 
 
 def _colours_by_grey(swatches: list[NDArray[np.float32]]) -> list[list[float]]:

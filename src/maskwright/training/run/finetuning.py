@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from maskwright.datasets.reading import inspect
 from maskwright.datasets.records.findings import Problem, grouped, some
 from maskwright.interop.torchvision.coco import coco_model
 from maskwright.models.model_file import MODEL_FILE, ModelCard
-from maskwright.models.network import Network
+from maskwright.models.network import ClassLayer, Network, State
 from maskwright.training.run.split import TrainingData, decode_seconds
 
 logger = logging.getLogger(__name__)
@@ -83,15 +83,34 @@ def _may_inherit(
     return True
 
 
-def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequence[str]) -> None:
-    """Copy the source's weights into the target. A class that both have keeps its own rows."""
-    weights = target.state_dict() | source.state_dict()
+def carry_over(source: Network, old: ModelCard, target: Network, new: ModelCard) -> None:
+    """Copy the source's weights into the target. A class or a keypoint that both have keeps its own
+    rows."""
+    trained = source.state_dict()
+    weights = {name: trained.get(name, fresh) for name, fresh in target.state_dict().items()}
     if getattr(target, "dinov2", None) and not getattr(source, "dinov2", None):
         for name in ("weight", "bias"):  # so that the network starts as it was
             weights[f"dinov2_head.2.{name}"] = 0 * weights[f"dinov2_head.2.{name}"]
+    fates = _rearrange(weights, target, target.class_layers(), old.classes, new.classes)
+    logger.info("Every shared layer is reused. Classes %s", fates)
+    if old.skeleton and new.skeleton:
+        layers, names = map(ClassLayer, target.keypoint_layers()), new.skeleton.names
+        logger.info("Keypoints %s", _rearrange(weights, target, layers, old.skeleton.names, names))
+    target.load_state_dict(weights)
+
+
+def _rearrange(
+    weights: State,
+    target: Network,
+    layers: Iterable[ClassLayer],
+    old: Sequence[str],
+    new: Sequence[str],
+) -> str:
+    """Reorder these layers' trained outputs in `weights` from the old names to the new, with the
+    target's fresh ones for new names. Returns in words which are kept, new and dropped."""
     names = {module: name for name, module in target.named_modules()}
     kept = [name for name in new if name in old]
-    for part in target.class_layers():
+    for part in layers:
         runs = [(n, n) for n in range(part.leading)]
         runs += [(part.leading + new.index(name), part.leading + old.index(name)) for name in kept]
         for key, fresh in part.layer.state_dict(prefix=f"{names[part.layer]}.").items():
@@ -100,10 +119,9 @@ def carry_over(source: Network, old: Sequence[str], target: Network, new: Sequen
             for to, origin in runs:
                 merged[to] = trained[origin]
             weights[key] = merged.flatten(0, 1)
-    target.load_state_dict(weights)
     fates = kept, [c for c in new if c not in old], [c for c in old if c not in new]
     told = [f"({len(f)} of them)" if len(f) > 20 else ", ".join(f) or "(none)" for f in fates]
-    logger.info("Every shared layer is reused. Classes kept: %s. New: %s. Dropped: %s.", *told)
+    return "kept: {}. New: {}. Dropped: {}.".format(*told)
 
 
 def warn_of_forgotten_options(card: ModelCard, options: TrainOptions, new: Sequence[str]) -> None:

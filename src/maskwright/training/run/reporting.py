@@ -123,7 +123,7 @@ class Reporter:
         brightness = view.pixels[..., :3] * std[:3] + mean[:3]
         pixels = (brightness.clip(0, 1) * 255).astype(np.uint8)
         labels = _objects(view) if view.label_map is None else view.label_map
-        return labelled_picture(pixels, labels, "", card.classes)
+        return labelled_picture(pixels, labels, "", card.classes, card.skeleton)
 
 
 def _objects(view: View) -> Instances:

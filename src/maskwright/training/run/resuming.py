@@ -2,8 +2,10 @@
 
 import hashlib
 from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import flag
@@ -48,17 +50,21 @@ def catch_up_with_model(state: TrainerState, folder: RunFolder) -> TrainerState:
     return replace(state, best_step=step, best_score=None) if step > state.best_step else state
 
 
-def digests(dataset: Dataset) -> list[int]:
+def digests(dataset: Dataset, with_keypoints: bool) -> list[int]:
     """For each image, a hash of its content and its labels. Masks count by their areas."""
-    columns = dataset.boxes, dataset.labels, dataset.kinds, dataset.mask_areas()
+    points = dataset.keypoints.transpose(1, 0, 2) if with_keypoints else ()
+    columns: list[NDArray[Any]] = [dataset.boxes, dataset.labels, dataset.kinds]
+    columns += [dataset.mask_areas(), *points]
     objects = np.split(np.column_stack(columns).round().astype(np.int64), dataset.offsets[1:])
     parts = zip(dataset.fingerprints, objects[:-1], dataset.class_pixels(), strict=True)
     contents = (b"".join(part.tobytes() for part in own) for own in parts)
     return [int.from_bytes(hashlib.blake2b(c, digest_size=6).digest()) for c in contents]
 
 
-def require_same_data(parts: dict[str, Dataset], stored: dict[str, list[int]]) -> None:
-    now = {role: digests(dataset) for role, dataset in parts.items()}
+def require_same_data(
+    parts: dict[str, Dataset], stored: dict[str, list[int]], with_keypoints: bool
+) -> None:
+    now = {role: digests(dataset, with_keypoints) for role, dataset in parts.items()}
     if now == stored:
         return
     known = {digest for part in stored.values() for digest in part}

@@ -150,7 +150,13 @@ def _resumed(
 ) -> _Start:
     settings = resumed_settings(given, saved.plan)
     split = resumed_split(data.read(settings, decode_seconds(settings)), settings, saved)
-    require_same_data(split.by_role, saved.data)
+    skeleton, now = saved.plan.card.skeleton, split.training.skeleton
+    if skeleton and (now and now.names) != skeleton.names:
+        raise MaskwrightError(
+            f"The keypoints were {list(skeleton.names)} when this run began, and are now "
+            f"{list(now.names if now else ())}. Start a new run from this one with --init."
+        )
+    require_same_data(split.by_role, saved.data, bool(skeleton))
     if list(split.training.classes) != saved.plan.card.classes:
         raise MaskwrightError(
             f"The classes were {saved.plan.card.classes} when this run began, and are now "
@@ -215,7 +221,7 @@ def _first_network(plan: Plan) -> Network:
     has_dinov2 = False
     if settings.init:
         source_card, source = load_model(first_model(settings, card.task), quick=True)
-        carry_over(source, source_card.classes, network, card.classes)
+        carry_over(source, source_card, network, card)
         has_dinov2 = bool(source_card.architecture.dinov2)
     if card.architecture.dinov2 and not has_dinov2:
         cast(FrozenDinov2, network.dinov2).load_published()
@@ -262,6 +268,7 @@ def _assemble(
     if dist.is_main:
         reporter = stack.enter_context(closing(Reporter(folder, plan, start.reasons, validation)))
         reporter.rewind(state)
-    data = saved.data if saved else {role: digests(d) for role, d in start.split.by_role.items()}
+    roles, has_points = start.split.by_role.items(), bool(plan.card.skeleton)
+    data = saved.data if saved else {role: digests(d, has_points) for role, d in roles}
     parts = train_step, loader, memory, validation, folder, reporter
     return Trainer(plan, state, *parts, data, first_state, started - state.seconds)

@@ -121,12 +121,12 @@ def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) ->
     pool = dataset.split(dataset.splits[0])
     if parts := parts_in(card):
         return Split(*split_by_parts(pool, parts), options, parts)
-    stored, known, own = saved.data, digests(pool), None
+    stored, known, own = saved.data, digests(pool, bool(card.skeleton)), None
     if stored["validation"] and sorted(known) == sorted(chain(*stored.values())):
         if options.val:
             logger.warning("This run holds out images of its own, so --val is not used.")
     elif options.val_fraction != 0 and (own := _given_validation(dataset, options)) is not None:
-        known += digests(own)
+        known += digests(own, bool(card.skeleton))
     in_pool = np.arange(len(known)) < len(pool)
     training = _matching(known, in_pool, stored["training"])
     held = _matching(known, ~training if own is None else ~in_pool, stored["validation"])
@@ -176,6 +176,7 @@ def _given_validation(dataset: Dataset, options: TrainOptions) -> Dataset | None
     other = in_windows(other, options.unlabelled == "empty")
     if other.spec.targets != dataset.spec.targets:
         raise MaskwrightError(f"--val {options.val} doesn't hold the same kind of labels.")
+    other = other.with_skeleton(dataset.skeleton) if dataset.skeleton else other
     return (other.split("val") if "val" in other.splits else other).with_classes(dataset.classes)
 
 

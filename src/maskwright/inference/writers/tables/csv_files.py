@@ -88,7 +88,7 @@ class Spreadsheet(CsvFile):
         self.add_rows(zip(*(cells.get(name, [""] * rows) for name in self._names), strict=True))
 
     def _header(self) -> list[str]:
-        return [self._titles.get(name, name) for name in self._names]
+        return [self._titles.get(name) or as_text(name) for name in self._names]
 
     def _widen(self, names: Sequence[str]) -> None:
         """Rewrite the file with the new columns in `names`, each after the one that it follows

@@ -1,0 +1,166 @@
+"""The planner of Keypoint R-CNN: a small detector, and as many pixels as the points can use."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from maskwright.core.tasks import TASKS, task_of_objects
+from maskwright.families.keypoints.config import Config, TopDownConfig
+from maskwright.families.rcnn import config as rcnn_config
+from maskwright.families.rcnn import planner as rcnn
+from maskwright.families.rcnn.config import KeypointHeadConfig
+from maskwright.families.rcnn.presets import RCNN_PRESETS
+from maskwright.models.architecture import BackboneConfig
+from maskwright.models.model_file import ModelCard
+from maskwright.planning.choices import Choices
+from maskwright.planning.geometry import multiple_of_32, rounded, scale_factors
+from maskwright.planning.plan import Hardware, Plan
+from maskwright.planning.presets import PRESETS
+from maskwright.planning.statistics.poses import face_any_way, pose_symmetries, reach_of
+from maskwright.planning.statistics.profile import Profile
+
+_CROP_SIDES = ((0, 160), (120, 192), (10 * 60, 256))
+"""By the least budget in laptop seconds, the side of a square of as many pixels as a crop."""
+_LEAST_CROP_SIDE, _MOST_ENLARGEMENT = 64, 2
+_MOST_SHRINK, _MOST_CROPS = 6, 4
+_UPRIGHT_ROTATION = 25.0
+
+
+class Planner(rcnn.Planner):
+    """Plans an R-CNN's detector, and then the keypoint head and the finer image that it reads."""
+
+    def __init__(
+        self, profile: Profile, hardware: Hardware, choices: Choices, source: ModelCard | None
+    ) -> None:
+        # DINOv2 and SAM would serve only the detector.
+        hardware = replace(hardware, reaches_dinov2=False, reaches_sam=False)
+        profile = replace(profile, symmetries=pose_symmetries(profile))
+        super().__init__(profile, hardware, choices, source)
+        assert profile.skeleton
+        self.skeleton = profile.skeleton
+        tasks = [profile.task, *([source.task] if source else [])]
+        self.task = task_of_objects(masks=all(TASKS[t].has_masks for t in tasks), keypoints=True)
+
+    def plan(self) -> Plan:
+        """Make the detector's plan, and scale its sizes up to those that the head reads."""
+        plan = super().plan()
+        card = replace(plan.card, skeleton=self.skeleton)
+        factor, steps = card.architecture.shrink, card.preprocessing
+        if steps.image_size:
+            steps = replace(steps, image_size=factor * steps.image_size)
+        else:
+            steps = replace(steps, scale=factor * steps.scale)
+        tile, overlap = factor * card.tile, factor * card.tile_overlap
+        card = replace(card, preprocessing=steps, tile=tile, tile_overlap=overlap)
+        return replace(plan, card=card, recipe=replace(plan.recipe, crop=factor * plan.recipe.crop))
+
+    def adapt_preset(self) -> None:
+        """Without masks, the top-down head needs only rough boxes, so the detector is small."""
+        source = self.source and self.source.architecture
+        self.is_top_down = (
+            bool(source.top_down) if isinstance(source, Config) else not self.preset.as_published
+        )
+        if not self.is_top_down or self.task.has_masks:
+            super().adapt_preset()
+            return
+        name, self.preset_name = self.preset_name, "fast"
+        super().adapt_preset()
+        self.preset_name, heads = name, RCNN_PRESETS["fast"]
+        self.heads = replace(
+            self.heads,
+            regions_sampled=heads.regions_sampled // 2,
+            training_proposals=heads.training_proposals // 3,
+        )
+        self.preset = replace(self.preset, small_object=24, shortest_image=96, crop=160, tile=512)
+        if not self.profile.has_mixed_sizes:
+            self.preset = replace(self.preset, longest_whole_image=224)
+
+    def suited_preset(self) -> tuple[str, str]:
+        if self.budget_seconds < _CROP_SIDES[1][0]:
+            return "fast", "for a short run"
+        return "accurate", "there is time for larger crops of the objects"
+
+    def architecture(self) -> Config:
+        detector = super().architecture()
+        if self.is_top_down:
+            return Config(**vars(detector), top_down=self._new_top_down(detector.backbone))
+        head = KeypointHeadConfig(
+            keypoints=len(self.skeleton),
+            width=2 * self.preset.width,
+            convolutions=8,
+            regions_sampled=self.heads.regions_sampled // 4,
+        )
+        return replace(Config(**vars(detector)), keypoint_head=head)
+
+    def adopted(self, source: rcnn_config.Config) -> Config:
+        """Keep the heads' layers, and fit the rest of them to the new points and objects."""
+        config, count = super().adopted(source), len(self.skeleton)
+        assert isinstance(config, Config)
+        head, top_down = config.keypoint_head, config.top_down
+        return replace(
+            config,
+            mask_head=config.mask_head if self.task.has_masks else None,
+            keypoint_head=head and replace(head, keypoints=count),
+            top_down=top_down
+            and self._top_down(top_down.backbone, top_down.width, top_down.crop_size),
+        )
+
+    def _new_top_down(self, backbone: BackboneConfig) -> TopDownConfig:
+        """Choose the crops' size: what the budget affords, and the objects have pixels for."""
+        profile = self.profile
+        budget = self.budget_seconds
+        if self.preset_name == "fast":
+            budget = 0
+        elif self.hardware.accelerated:
+            budget = math.inf
+        affordable = max(side for seconds, side in _CROP_SIDES if seconds <= budget)
+        flat, tall = (math.exp(profile.quantile(profile.log_aspects, q)) for q in (0.25, 0.75))
+        aspect = 1 if face_any_way(profile) else np.clip(np.clip(1, flat, tall), 0.5, 2)
+        shape = np.array([aspect**-0.5, aspect**0.5])
+        large = profile.quantile((profile.object_sides / shape).max(1), 0.75)
+        side = min(affordable, max(_MOST_ENLARGEMENT * large, _LEAST_CROP_SIDE))
+        size = [multiple_of_32(side * share) for share in shape]
+        stride = 32 if side > _CROP_SIDES[1][1] else 16
+        backbone = replace(
+            backbone, max_stride=stride, dilated=False, deformable="none", hyper_feature=False
+        )
+        return self._top_down(backbone, PRESETS["fast"].width, size)
+
+    def _top_down(self, backbone: BackboneConfig, width: int, size: list[int]) -> TopDownConfig:
+        profile, choices = self.profile, self.choices
+        choices.note("keypoint crops", "{}x{}".format(*size), "each object is read at this size")
+        padding = rounded(min(max(reach_of(profile) + 0.15, 1.1), 2))
+        mirrors = self.preset_name == "accurate" and self.symmetries.hflip
+        in_view = np.median(profile.object_counts[profile.object_counts > 0])
+        return TopDownConfig(
+            keypoints=len(self.skeleton),
+            backbone=backbone,
+            width=width,
+            crop_size=size,
+            padding=padding,
+            detector_shrink=self._shrink(size, padding),
+            crops_sampled=int(np.clip(in_view, 2, _MOST_CROPS)),
+            max_rotation=self._max_rotation(),
+            flipped=list(self.skeleton.flipped or ()) if mirrors else [],
+        )
+
+    def _shrink(self, size: list[int], padding: float) -> int:
+        """Choose how many times larger than the detector's the image must be to fill the crops of
+        small objects, as far as it has the pixels."""
+        profile = self.profile
+        factors = scale_factors(self.geometry.scaling, profile)[profile.object_images]
+        filled = padding * factors * (profile.object_sides / size).max(1)
+        useful = profile.quantile(1 / np.maximum(filled, factors), 0.75)
+        shrink = min(max(math.ceil(useful - 0.1), 1), _MOST_SHRINK)
+        reason = "times the detector's size, for the keypoint crops"
+        return self.choices.note("finer image", shrink, reason)
+
+    def _max_rotation(self) -> float:
+        if self.given.augment not in (None, "full"):
+            return 0.0
+        if face_any_way(self.profile):
+            return self.choices.note("rotation", 180.0, "degrees; the objects face any way")
+        return self.choices.note(
+            "rotation", _UPRIGHT_ROTATION, "degrees; the objects have an upright"
+        )

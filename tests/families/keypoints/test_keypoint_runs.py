@@ -1,0 +1,106 @@
+"""Planning a Keypoint R-CNN, and its runs: resumed, fine-tuned, scored and exported."""
+
+import json
+import threading
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import posed
+import pytest
+import tiny
+import torch
+
+import maskwright
+from maskwright.core.keypoints import Skeleton
+from maskwright.models.model_file import load_model
+
+pytestmark = pytest.mark.usefixtures("narrow")
+SMALL = {"backbone": "test_resnet", "backbone_weights": "none"}
+BRIEF = SMALL | {"image_size": 64, "device": "cpu", "val_fraction": 0, "detections": 5}
+
+
+@pytest.mark.parametrize(
+    ("skeleton", "degrees", "rotation", "mirrors"),
+    [
+        (posed.SIDED, 180, 180, True),
+        (posed.SIDED, 20, 25, True),
+        (posed.UNSIDED, 180, 180, False),
+        (
+            replace(posed.UNSIDED, flipped=(0, 1, 2)),
+            180,
+            180,
+            False,
+        ),  # wrongly said to have no sides
+    ],
+)
+def test_the_poses_decide_rotation_and_mirroring(skeleton, degrees, rotation, mirrors):
+    data = posed.dataset(12, skeleton, degrees=degrees, masks=False)
+    plan = tiny.plan_for(data, preset="accurate", **SMALL)
+    head = plan.card.architecture.top_down
+    assert (plan.card.task, plan.card.skeleton) == ("keypoints", skeleton)
+    assert (head.max_rotation, plan.recipe.transpose) == (rotation, rotation == 180)
+    assert (plan.recipe.hflip, head.flipped) == (mirrors, [0, 2, 1] * mirrors)
+    assert not plan.card.architecture.quick().top_down.flipped
+
+
+def test_a_plans_own_settings_give_the_same_plan():
+    data = posed.dataset(cells=(8, 8), masks=False)
+    plan = tiny.plan_for(data, **SMALL)
+    assert plan.card.architecture.top_down.detector_shrink > 1
+    again = tiny.plan_for(data, **plan.settings.given())
+    assert again.card.preprocessing == plan.card.preprocessing
+
+
+def test_masks_are_learnt_beside_the_points_unless_another_model_is_asked_for():
+    data = posed.dataset()
+    assert tiny.plan_for(data, **SMALL).card.task == data.task == "masks_and_keypoints"
+    plain = tiny.plan_for(data, model="mask-rcnn", **SMALL)
+    assert plain.card.skeleton is None and tiny.batch_for(data, plain).truth.keypoints is None
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return maskwright.train(posed.dataset(), out=tmp_path_factory.mktemp("run"), steps=4, **BRIEF)
+
+
+def test_a_stopped_run_resumes_exactly_and_only_on_the_same_points(run, tmp_path):
+    data, stop = posed.dataset(), threading.Event()
+    with tiny.after_step(2, stop.set), pytest.raises(maskwright.MaskwrightError, match="Stopped"):
+        maskwright.train(data, out=tmp_path, steps=4, cancel=stop, **BRIEF)
+    moved = replace(data, keypoints=data.keypoints + np.float32([2, 0, 0]))
+    with pytest.raises(maskwright.MaskwrightError):
+        maskwright.train(moved, out=tmp_path, resume=True)
+    maskwright.train(data, out=tmp_path, resume=True)
+    weights = (load_model(folder)[1].state_dict() for folder in (run, tmp_path))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_fine_tuning_keeps_each_points_outputs_by_name(run, tmp_path):
+    data = posed.dataset(masks=False).with_skeleton(Skeleton(("right_paw", "tail", "nose", "ear")))
+    maskwright.train(data, out=tmp_path, init=run, steps=1, lr=1e-9, val_fraction=0, image_size=64)
+    (card, new), (_, old) = load_model(tmp_path), load_model(run)
+    assert (card.task, card.skeleton) == ("keypoints", data.skeleton)
+    for ours, theirs in zip(new.keypoint_layers(), old.keypoint_layers(), strict=True):
+        torch.testing.assert_close(ours.weight[[0, 2]], theirs.weight[[2, 0]])
+
+
+def test_eval_matches_points_by_name(run):
+    other = posed.dataset(1).with_skeleton(Skeleton(("right_paw", "nose")))
+    scores = maskwright.evaluate(run, other, split="all")
+    assert scores.headline == "keypoint_ap" and "mask_ap" in scores.overall
+    assert list(scores.errors_by_point) == ["nose", "right_paw"]
+    with pytest.raises(maskwright.MaskwrightError, match="no name in common"):
+        maskwright.evaluate(run, posed.dataset(1, Skeleton(("a", "b", "c"))), split="all")
+
+
+def test_onnx_gives_the_models_points(run, tmp_path):
+    card = load_model(run)[0]
+    assert card.architecture.shrink > 1
+    session = onnxruntime.InferenceSession(maskwright.export(run, out=tmp_path / "m.onnx"))
+    image = posed.creatures(9, cells=(3, 2)).image
+    count, points = session.run(["count", "keypoints"], {"image": image})
+    ours = maskwright.load(run).predict(image, 0.05, scale=2 / 3)
+    assert count and ours.skeleton == card.skeleton and points.shape[1:] == (3, 3)
+    assert not points[count:].any() and (points[:count, :, :2] <= (144, 96)).all()
+    assert json.loads(session.get_modelmeta().custom_metadata_map["keypoints"])[0] == "nose"
