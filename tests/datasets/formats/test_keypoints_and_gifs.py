@@ -27,7 +27,7 @@ def test_keypoints_are_not_taken_for_polygons(count, flagged, tmp_path, caplog):
     points = np.dstack([points, np.full((12, count, int(flagged)), 2)])
     points[::3, 0] = 0
     dataset = yolo_set(tmp_path, np.column_stack([boxes, points.reshape(12, -1)]))
-    assert dataset.task == "boxes"
+    assert dataset.task == "keypoints"
     assert dataset[0].instances.boxes[0, :2] == pytest.approx(
         100 * (boxes[0, :2] - boxes[0, 2:] / 2), abs=0.01
     )

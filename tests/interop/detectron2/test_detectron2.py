@@ -97,7 +97,7 @@ def state():
 @pytest.mark.parametrize(
     ("tensors", "changes", "message"),
     [
-        ({"roi_heads.keypoint_head.conv_fcn1.weight": 1}, {}, "no roi_heads.keypoint_head"),
+        ({"roi_heads.keypoint_head.conv_fcn1.weight": torch.ones(1)}, {}, "no roi_heads.keypoint"),
         ({"roi_heads.box_predictor.0.cls_score.weight": 1}, {}, "Cascade R-CNN"),
         ({"roi_heads.res5.0.conv1.weight": 1}, {}, "C4 model"),
         ({"sem_seg_head.predictor.weight": 1}, {}, "panoptic"),
