@@ -4,6 +4,7 @@ Calls and answers are pickled over the child's standard input and output. `multi
 make every script that calls `label` need a `__main__` guard.
 """
 
+import gc
 import logging
 import os
 import pickle
@@ -98,6 +99,7 @@ class Worker:
 def serve() -> None:
     """Run the child's loop: answer each pickled call, and exit when the server closes the input."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(50_000)  # or sweeping for garbage takes a fifth of the time to load PyTorch
     # Libraries may read and print as they like, on other descriptors than these.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
