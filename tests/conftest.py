@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -8,7 +9,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ["HF_HUB_OFFLINE"] = "1"
-
+# Collecting imports a million objects that live to the end, which no sweep needs to visit.
+gc.disable()
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 # Fewer processes and compilers: a page lives for a second, and starting it is most of a test.
 FRUGAL = [
@@ -22,6 +24,11 @@ BROWSERS = {
     "chromium": (["chromium-headless-shell", "chromium"], {"args": QUIET + FRUGAL}),
     "firefox": (["firefox-esr", "firefox"], {"channel": "moz-firefox"}),
 }
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

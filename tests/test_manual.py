@@ -41,6 +41,8 @@ NAMES = {
     "picture.jpg": ["new.jpg", "one_more.jpg", "photo.jpg"],
     "video.mp4": ["party.mp4"],
 }
+FEW = tiny.QUICK | {"detections": 5}
+"""After two steps a network finds objects everywhere, and each costs a mask."""
 
 
 def examples(page):
@@ -50,7 +52,7 @@ def examples(page):
 def train_briefly(data, *, out, resume=False, **options):
     if not resume:
         shutil.rmtree(out, ignore_errors=True)
-    quick = {"image_size": 64, "device": "cpu"} if options.get("init") else tiny.QUICK
+    quick = {"image_size": 64, "device": "cpu"} if options.get("init") else FEW
     brief = {"steps": 3 if options.get("minutes") else 2, "minutes": None, "devices": None}
     return train(data, out=out, resume=resume, **options | quick | brief)
 

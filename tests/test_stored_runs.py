@@ -103,6 +103,7 @@ def summary(run):
 
 
 @each_run_with("expected.json")
+@pytest.mark.usefixtures("narrow")
 def test_a_run_from_before_the_later_fields_predicts_resumes_and_fine_tunes(run, tmp_path):
     expected = read(run / "expected.json")
     assert expected

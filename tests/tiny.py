@@ -33,14 +33,18 @@ QUICK = {"backbone": "test_resnet", "backbone_weights": "none", "image_size": 64
 
 @contextmanager
 def narrow():
-    """Every preset with the same layers, but narrow ones and few regions: half the time a step."""
+    """Every preset with the same layers, but narrow ones and few regions: half the time a step.
+
+    A short run also notes how its images look from two views, and not from sixteen.
+    """
     shared = {name: replace(p, width=16, vgg_head_width=16) for name, p in PRESETS.items()}
     few = {"box_head_width": 32, "regions_sampled": 32, "training_proposals": 60, "proposals": 40}
     heads = {
         name: replace(preset, **few, refining_width=min(preset.refining_width, 8))
         for name, preset in RCNN_PRESETS.items()
     }
-    with mock.patch.dict(PRESETS, shared), mock.patch.dict(RCNN_PRESETS, heads):
+    two_views = mock.patch("maskwright.training.run.appearance._FEWEST_VIEWS", 2)
+    with mock.patch.dict(PRESETS, shared), mock.patch.dict(RCNN_PRESETS, heads), two_views:
         yield
 
 

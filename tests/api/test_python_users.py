@@ -87,6 +87,7 @@ def test_a_loaded_model_says_what_it_is_and_what_it_takes(work):
         model.predict(np.zeros((2, 64, 64, 3), np.uint8))
 
 
+@pytest.mark.usefixtures("narrow")
 @pytest.mark.parametrize("class_map", [None, "red=ripe"])
 def test_fine_tuning_warns_of_a_forgotten_renaming(work, tmp_path, caplog, class_map):
     options = {"init": work / "run", "class_map": class_map, "image_size": 64, "device": "cpu"}

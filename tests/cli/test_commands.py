@@ -14,6 +14,7 @@ from pycocotools.cocoeval import COCOeval
 import maskwright
 from maskwright.cli import main
 
+pytestmark = pytest.mark.usefixtures("narrow")
 QUICK = tiny.flags(tiny.QUICK)
 
 
@@ -22,12 +23,15 @@ def run(*words):
 
 
 @pytest.fixture(scope="module")
-def work(tmp_path_factory):
+def work(tmp_path_factory, narrow):
     """A trained run, its data, and new images of twice the size."""
     folder = tmp_path_factory.mktemp("work")
     tiny.write_coco(folder / "data", 40)
     tiny.write_coco(folder / "new", 6, first_seed=100, size=(128, 120), side=(30, 48))
-    assert run("train", folder / "data", "--out", folder / "run", "--steps=120", *QUICK) == 0
+    assert (
+        run("train", folder / "data", "--out", folder / "run", "--steps=120", "--lr=0.003", *QUICK)
+        == 0
+    )
     return folder
 
 
@@ -112,7 +116,6 @@ def test_a_runs_settings_are_a_config_and_flags_win(work, tmp_path):
     assert tiny.steps_logged(tmp_path) == [1, 2]
 
 
-@tiny.narrow()
 def test_a_budget_of_minutes_is_spent_and_the_rate_comes_down(work, tmp_path, monkeypatch):
     ticks = iter(range(10**6))
     monkeypatch.setattr(time, "monotonic", lambda: next(ticks) / 4)
@@ -153,7 +156,7 @@ def test_samples_in_memory_train(tmp_path):
 def test_picked_channels_and_class_files_travel_with_the_model(work, tmp_path):
     (tmp_path / "names.txt").write_text("red\n", encoding="utf-8")
     options = {"channels": "2,1,0", "classes": tmp_path / "names.txt", "steps": 1}
-    maskwright.train(work / "data", out=tmp_path / "run", **options, **tiny.QUICK)
+    maskwright.train(work / "data", out=tmp_path / "run", detections=5, **options, **tiny.QUICK)
     (tmp_path / "names.txt").unlink()
     assert list(maskwright.evaluate(tmp_path / "run", work / "new").by_class) == ["red"]
     model, path = maskwright.load(tmp_path / "run"), work / "new/100.png"
@@ -161,7 +164,6 @@ def test_picked_channels_and_class_files_travel_with_the_model(work, tmp_path):
     assert np.array_equal(found[0].scores, found[1].scores)
 
 
-@tiny.narrow()
 def test_images_too_large_to_validate_on_leave_the_time_to_training(tmp_path, monkeypatch):
     data = tiny.dataset(3, size=(1500, 1500), count=1, classes=1, side=(7, 11))
     ticks = iter(range(10**6))
@@ -190,7 +192,6 @@ def test_refusals_have_a_status_and_a_cure(work, tmp_path, capsys, words, status
     assert not [path for path in tmp_path.iterdir() if path.name[0] != "."]
 
 
-@tiny.narrow()
 def test_the_demo_runs_again_and_without_a_network(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("maskwright.models.hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "no cache"))

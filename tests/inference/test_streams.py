@@ -114,7 +114,8 @@ def test_a_backbone_that_is_read_through_hooks_has_one_stream(some_card, threads
 
 @pytest.mark.usefixtures("narrow")
 def test_images_tiles_frames_and_slides_are_predicted_alike(threads, tmp_path, monkeypatch):
-    card = tiny.plan_for(tiny.dataset(), **tiny.QUICK | {"image_size": None, "scale": 1.0}).card
+    options = tiny.QUICK | {"image_size": None, "scale": 1.0, "detections": 2}
+    card = tiny.plan_for(tiny.dataset(), **options).card
     card = replace(card, tile=96, tile_overlap=32)
     torch.manual_seed(0)
     model = Model(Predictor(card, build_network(card.architecture, len(card.classes)), tiny.CPU))

@@ -35,7 +35,7 @@ ACCURATE = tiny.QUICK | {"preset": "accurate", "val_fraction": 0}
 
 
 @pytest.fixture(autouse=True)
-def narrow(monkeypatch):
+def one_narrow_block(monkeypatch, narrow):
     monkeypatch.setattr(planner, "Dinov2Config", partial(Dinov2Config, width=64))
     monkeypatch.setattr(planner, "TAPS", [1])
 
@@ -180,18 +180,17 @@ def test_a_detector_gains_dinov2_without_losing_what_it_learnt_and_exports(tmp_p
     )
     data = tiny.dataset(size=(128, 128), side=(44, 56))
     options = {"image_size": 128, "val_fraction": 0, "model": "faster-rcnn"}
-    with tiny.narrow():
-        first = maskwright.train(data, out=tmp_path / "fast", steps=1, **tiny.QUICK | options)
-        options |= {
-            "preset": "accurate",
-            "image_levels": 2,
-            "minutes": 5,
-            "steps": 900,
-            "lr": 1e-12,
-        }
-        cancel = threading.Event()
-        with pytest.raises(maskwright.MaskwrightError), tiny.after_step(2, cancel.set):
-            maskwright.train(data, out=tmp_path / "up", init=first, cancel=cancel, **options)
+    first = maskwright.train(data, out=tmp_path / "fast", steps=1, **tiny.QUICK | options)
+    options |= {
+        "preset": "accurate",
+        "image_levels": 2,
+        "minutes": 5,
+        "steps": 900,
+        "lr": 1e-12,
+    }
+    cancel = threading.Event()
+    with pytest.raises(maskwright.MaskwrightError), tiny.after_step(2, cancel.set):
+        maskwright.train(data, out=tmp_path / "up", init=first, cancel=cancel, **options)
     before, after = (load_model(tmp_path / run)[1] for run in ("fast", "up"))
     assert_close(after.dinov2.body.state_dict(), published)
     assert not after.dinov2_head(after.dinov2(torch.randn(1, 3, 64, 64))).abs().max() > 1e-6

@@ -91,6 +91,7 @@ def test_other_settings_and_shapes_do_so_too_and_through_onnx(tmp_path):
         detections.assert_found_again(detections.of_graph(graph, image, 0.3), expected, score=2e-3)
 
 
+@pytest.mark.usefixtures("narrow")
 def test_it_fine_tunes_at_its_own_scale_and_resumes(h5, tmp_path):
     file, data = imported(h5, SMALL | {"RPN_ANCHOR_STRIDE": 2}, tmp_path), tiny.dataset(1)
     options = {"out": tmp_path / "run", "batch_size": 1, "augment": "none", "val_fraction": 0}

@@ -247,6 +247,7 @@ def test_tensorflows_weights_are_not_called_damaged(name, tmp_path):
         maskwright.import_weights(weights, out=tmp_path / "a.safetensors")
 
 
+@tiny.narrow()
 def test_coco_weights_come_from_torchvisions_cache_once(tmp_path, monkeypatch):
     def offline(*_, **__):
         raise urllib.error.URLError("no route")

@@ -85,6 +85,7 @@ def test_a_request_to_stop_reaches_every_rank_and_a_killed_one_gets_the_blame(tm
     assert _first_failure(ended, lambda: False, link) == (sys.platform != "win32")
 
 
+@pytest.mark.usefixtures("narrow")
 @pytest.mark.parametrize("is_alive", [True, False], ids=["asked", "orphaned"])
 def test_a_rank_saves_when_its_launcher_asks_or_has_died(data, tmp_path, monkeypatch, is_alive):
     with subprocess.Popen([sys.executable, "-Sc", "pass"]) as gone:

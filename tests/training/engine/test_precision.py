@@ -6,6 +6,8 @@ import maskwright
 from maskwright.models.registry import build_network
 from maskwright.training.engine.train_step import TrainStep
 
+pytestmark = pytest.mark.usefixtures("narrow")
+
 
 def gradient(precision, first_scale=None):
     data = tiny.dataset(label_map=True)

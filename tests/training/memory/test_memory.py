@@ -16,6 +16,7 @@ from maskwright.models.registry import build_network
 from maskwright.runtime import memory
 from maskwright.training.engine.train_step import TrainStep
 
+pytestmark = pytest.mark.usefixtures("narrow")
 LARGE = tiny.QUICK | {"image_size": 1024, "steps": 1, "val_fraction": 0, "batch_size": 4}
 
 

@@ -68,5 +68,5 @@ def test_training_leaves_the_process_as_it_found_it(tmp_path):
     maskwright.train(tiny.dataset(), out=tmp_path / "run", **OPTIONS | {"steps": 1})
     assert process_settings() == before
     resident = resident_bytes()
-    assert np.ones(10**9, np.uint8)[-1]
+    assert np.ones(2 * 10**8, np.uint8)[-1]
     assert resident_bytes() - resident < 10**8
