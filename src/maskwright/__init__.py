@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from maskwright.api.prediction.measure import measure as measure
     from maskwright.api.prediction.model import load as load
     from maskwright.api.prediction.predict import predict as predict
+    from maskwright.api.prediction.track import track as track
     from maskwright.api.train import train as train
     from maskwright.cli.display import show_progress as show_progress
     from maskwright.core.errors import MaskwrightError as MaskwrightError
@@ -53,6 +54,7 @@ _HOMES = {
     "predict": "api.prediction.predict",
     "read_dataset": "api.datasets",
     "show_progress": "cli.display",
+    "track": "api.prediction.track",
     "train": "api.train",
 }
 __all__ = list(_HOMES)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from maskwright.api.evaluate_series import SeriesEvaluation
 from maskwright.api.prediction.model import Model, predictor_of
 from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
 from maskwright.core import events
@@ -21,6 +22,7 @@ from maskwright.evaluation.review import review_of
 from maskwright.evaluation.scoring import score_samples, scorer_for
 from maskwright.evaluation.selection import Selection, select_images
 from maskwright.inference.evidence import NO_BACKGROUND
+from maskwright.inference.options import PredictOptions
 from maskwright.metrics import Scores
 from maskwright.models.model_file import ModelCard
 from maskwright.report.pages import model_page
@@ -40,6 +42,8 @@ def evaluate(
     min_score: float | None = None,
     max_miss_rate: float | None = None,
     quick: bool = False,
+    track: bool = False,
+    volume: bool = False,
     **reading: Any,
 ) -> Scores:
     """Score a model, overall and by class, in percent.
@@ -58,6 +62,9 @@ def evaluate(
         max_miss_rate: find the threshold at which at most this share of the defective images
             pass, as `pass_fail.threshold`.
         quick: score it as it predicts with `quick`. For a loaded model, give that to `load`.
+        track: score the tracks of a film against the Cell Tracking Challenge's truth, which lies
+            beside it or in the folder `masks`.
+        volume: score the bodies of a volume against the label stack `masks`.
         reading: the options of `read_dataset`.
     """
     if report is not None:
@@ -70,6 +77,14 @@ def evaluate(
     card = predictor.card
     given = {name: value for name, value in reading.items() if value is not None}
     source = gathered(data)
+    if track or volume:
+        if (split, metric, report, max_miss_rate) != (None,) * 4 or len(paths_in(source)) != 1:
+            raise MaskwrightError(
+                "--track and --volume score one folder or file as a whole, without --split, "
+                "--metric, --report or --max-miss-rate."
+            )
+        options = PredictOptions(min_score=min_score, track=track, volume=volume)
+        return SeriesEvaluation(predictor, options, ReadOptions.of(given)).scores(*paths_in(source))
     unlabelled = given.get("unlabelled", card.reading.get("unlabelled"))
     if max_miss_rate is not None and paths_in(source):
         given["unlabelled"] = unlabelled  # sound parts seldom have a label file

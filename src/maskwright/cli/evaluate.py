@@ -27,6 +27,8 @@ def evaluate(
     min_score: float | None = None,
     max_miss_rate: float | None = None,
     quick: bool = False,
+    track: bool = False,
+    volume: bool = False,
     reading: Reading = None,
 ) -> None:
     """Score a model, overall and by class, on the images that it was not trained on.
@@ -44,9 +46,12 @@ def evaluate(
         max_miss_rate: Find the threshold that lets at most this share of the defective images
             pass, such as 0.05.
         quick: Score the model as `predict --quick` runs it.
+        track: Score a film's tracks against the Cell Tracking Challenge's truth beside it.
+        volume: Score a volume's bodies against the label stack that --masks names.
     """
     options = asdict(reading or ReadOptions())
     options |= {"min_score": min_score, "max_miss_rate": max_miss_rate, "quick": quick}
+    options |= {"track": track, "volume": volume}
     scores = maskwright.evaluate(
         model, data, split=split, metric=metric, report=report, device=device, **options
     )
@@ -89,9 +94,11 @@ def _show_by_class(
     if overall.keys() & columns:
         rows.append(("(all)", overall))
     cells = ([name, *(row.get(column, "") for column in columns)] for name, row in rows)
-    display.show(display.table([noun, *columns], cells))
+    if rows:
+        display.show(display.table([noun, *columns], cells))
     if rest := [(name, value) for name, value in overall.items() if name not in columns]:
-        display.show("")
+        if rows:
+            display.show("")
         display.show(display.table(["overall", ""], rest))
 
 

@@ -41,8 +41,9 @@ def predict(
         inputs: Images, stacks, slides, videos, and folders of them.
         out: The folder for predictions.json or labels/, and overlays/.
         format: More files to write, such as csv,imagej. csv has counts and measurements, with a
-            page; imagej and geojson have outlines for Fiji and QuPath; kaggle is a submission.
-            The others are datasets to correct and train on.
+            page; imagej and geojson have outlines for Fiji and QuPath; kaggle is a submission;
+            ctc has tracks for the Cell Tracking Challenge. The others are datasets
+            to correct and train on.
         device: cpu, cuda, cuda:1 or mps. Default: the fastest here.
         channels: The channels to read, as for `train`. Default: those it was trained on.
     """

@@ -55,11 +55,15 @@ class Bitmap:
         pixels = self.pixels[top : max(y1 - self.y, 0), left : max(x1 - self.x, 0)]
         return Bitmap(pixels, self.x + left, self.y + top)
 
+    def shared_area(self, other: Bitmap) -> int:
+        """Count the pixels that are set in both bitmaps."""
+        own = self.within(*other.box)
+        return own.pixels.size and int(np.count_nonzero(own.pixels & other.within(*own.box).pixels))
+
     def iou(self, other: Bitmap) -> float:
         """Return the intersection over union with another bitmap; 0 if both are blank."""
-        own = self.within(*other.box)
-        shared = own.pixels.size and np.count_nonzero(own.pixels & other.within(*own.box).pixels)
-        return int(shared) / max(self.area + other.area - int(shared), 1)
+        shared = self.shared_area(other)
+        return shared / max(self.area + other.area - shared, 1)
 
     def run_lengths(self, height: int, width: int) -> RunLengths:
         """Run-length encode the mask for an image of this size, cutting off what lies outside."""

@@ -6,3 +6,4 @@ neither.
 
 PREDICTIONS, LABELS, OVERLAYS = "predictions.json", "labels", "overlays"
 UNCERTAINTY_IMAGES = "uncertainty"
+BODY_STACKS, CTC = "bodies", "ctc"

@@ -1,16 +1,13 @@
-"""The step between a prediction and its writers: selecting, measuring and tracking objects."""
+"""The step between a prediction and its writers: selecting and measuring objects."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
 
 from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.tasks import HANDLING
-from maskwright.inference.tracking.tracker import Tracker
 from maskwright.inference.writers.result import ClassCard, Result
 from maskwright.measurement.area import Area
 from maskwright.measurement.measurer import Measurements, Measurer
@@ -35,10 +32,9 @@ class Analysis:
         self.notes: list[str] = []
 
     def of(self, source: Input) -> Callable[[Result], Result]:
-        """Make the function that measures and tracks one input's results, which it must be given in
+        """Make the function that measures one input's results, which it must be given in
         order."""
-        ids, measurer = count(1), None
-        trackers: dict[int, Tracker] = defaultdict(lambda: Tracker(ids))
+        measurer = None
 
         def analysed(result: Result) -> Result:
             nonlocal measurer
@@ -46,12 +42,7 @@ class Analysis:
             found, table = HANDLING[self._card.task].measure(measurer, result.found)
             if result.is_last:
                 measurer = None
-            self._check(table, source)
-            if self._options.track and result.frame:
-                table = _tracked(table, trackers[result.time_and_slice[1]])
-            elif self._options.track:
-                cause = "--track follows objects through a video or a stack"
-                self._say(cause, f"{cause}, but {source.path} is a single image.")
+            self._check(table, result)
             return replace(result, found=found, measurements=table)
 
         return analysed
@@ -60,13 +51,29 @@ class Analysis:
         pixel_size = self._pixel_size(result)
         least_area = self._least_area.in_pixels(pixel_size, str(result.source.path))
         rules = pixel_size, least_area, self._options.exclude_edges
+        if result.place and result.place.series.slices:
+            rules = pixel_size, 0, False  # Whole bodies are left out, and not their slices.
+            self._say_depth(result.place.series.name, pixel_size)
         return Measurer(result.pixels, self._card.classes, *rules, self._card.skeleton)
+
+    def _say_depth(self, name: str, size: PixelSize | None) -> None:
+        if size and size.depth:
+            text = f"The slices are {size.depth:.6g} {size.unit} apart."
+            self._say(text, text, logging.INFO)
+        else:
+            self._say(
+                "depth",
+                f"No spacing is stated for the slices of {name}, so volumes are in voxels. Give it "
+                "as the third number of --pixel-size, as in 0.2x0.2x1um.",
+            )
 
     def _pixel_size(self, result: Result) -> PixelSize | None:
         """Find a result's pixel size, in the unit of the first one met, so that one column holds
         all images."""
         if self._options.pixel_size is not None:
-            size, where = self._given, ""
+            size, where, stated = self._given, "", result.origin.pixel_size
+            if size and stated and not size.depth:
+                size = replace(size, depth=stated.in_unit(size.unit).depth)
         else:
             path = result.source.path
             size, where = result.origin.pixel_size, f" ({path} is the first such file)"
@@ -85,13 +92,14 @@ class Analysis:
         self._unit = self._unit or size.unit
         return size.in_unit(self._unit)
 
-    def _check(self, table: Measurements, source: Input) -> None:
+    def _check(self, table: Measurements, result: Result) -> None:
         areas, overlaps = table.columns["area"], table.columns.get("overlap_area", 0)
-        for number in table.numbers[overlaps > areas][:1]:
+        is_sure = table.columns.get("score", 1) >= result.sure_score
+        for number in table.numbers[(overlaps > areas) & is_sure][:1]:
             self._say(
                 "overlap",
-                f"Object {number} of {source.path}, and perhaps others, lies mostly under surer "
-                "objects of its class, which own those pixels. Its area leaves them out; "
+                f"Object {number} of {result.source.path}, and perhaps others, lies mostly under "
+                "surer objects of its class, which own those pixels. Its area leaves them out; "
                 "overlap_area has them.",
             )
 
@@ -105,8 +113,3 @@ class Analysis:
         self._said.add(topic)
         self.notes.append(text)
         logger.log(level, "%s", text)
-
-
-def _tracked(table: Measurements, tracker: Tracker) -> Measurements:
-    ids = tracker.update(table.centroids, table.objects.boxes, table.objects.labels)
-    return replace(table, numbers=ids, columns=table.columns | {"track": ids})

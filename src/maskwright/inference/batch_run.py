@@ -10,6 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from maskwright.core import events
+from maskwright.core.tasks import TASKS
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.adaptation.adjustment import Adjustment, Response
 from maskwright.inference.adaptation.wording import WarningLog
@@ -24,6 +25,8 @@ from maskwright.inference.streams import ONE_STREAM, Item, streams_for
 from maskwright.inference.tiling.slides import predict_slide
 from maskwright.inference.writers.result import Result
 from maskwright.runtime.memory import keeping_freed_memory
+
+_FAINTEST_ON_A_TRACK = 0.1
 
 
 class BatchRun:
@@ -53,6 +56,7 @@ class BatchRun:
 
     def over(self, inputs: Sequence[Input]) -> int:
         """Predict on the inputs and write the results. Returns how many could be used."""
+        inputs = self.outputs.arranged(inputs, self.channels)
         streams = streams_for(self.card, self.predictor.network, self.predictor.device)
         with (
             closing(ReadAhead(self.channels, self.outputs.need_whole_images)) as reader,
@@ -120,6 +124,10 @@ class BatchRun:
         """
         name, options = str(input.path), self.options
         min_score = self.card.min_score if options.min_score is None else options.min_score
+        sure_score = 0.0
+        is_film = any(series.time_points and not series.slices for series in input.series)
+        if is_film and options.min_score is None and TASKS[self.card.task].has_scores:
+            sure_score, min_score = min_score, min(min_score, _FAINTEST_ON_A_TRACK)
 
         def work(adjustment: Adjustment, response: Response) -> Result:
             size = plane.seen.shape[1::-1]
@@ -138,6 +146,7 @@ class BatchRun:
                 facts={"highest_score": highest},
                 uncertainty=evidence.uncertainty,
                 origin=plane.origin,
+                sure_score=sure_score,
             )
 
         finish = self._adapter.begin(plane.seen, plane.origin, name, work)

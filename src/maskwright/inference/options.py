@@ -18,14 +18,23 @@ class PredictOptions(Options):
     """The objects are this many times as large, in pixels, as in training. Default: worked out
     from the pixel size, or by trying scales."""
     pixel_size: str | None = None
-    """For the scale, and for real units: 0.25um, or 0.25x0.5um as width by height; also nm, mm,
-    cm and m. Default: what the file states; none turns that off."""
+    """For the scale, and for real units: 0.25um, or 0.25x0.5um as width by height, or 9x9x50nm
+    with the slices' spacing; also mm, cm and m. Default: what the file states; none turns that
+    off."""
     min_area: str | None = None
     """Leave out smaller objects: 50 is in pixels, and 12.5um2 in real units."""
     exclude_edges: bool = False
     """Leave out objects that touch the edge of the image."""
     track: bool = False
-    """Follow each object through a video or a stack, and write tracks.csv."""
+    """Follow each object and its divisions through a video, a stack or a folder of numbered
+    frames, and write tracks.csv."""
+    frame_interval: str | None = None
+    """The time from one frame to the next, as in 30min or 2s. Default: what the file states."""
+    volume: bool = False
+    """Join the slices of a stack or of a folder into bodies, and write volumes.csv."""
+    group_by: str | None = None
+    """Compare groups in groups.csv: folder, prefix (the name up to its last _, -, space or dot) or
+    a regular expression. Default: folder, if there are several."""
     uncertainty: bool = False
     """For label maps, also write uncertainty/: 0 where the model is sure, 255 where it isn't."""
     quick: bool = False

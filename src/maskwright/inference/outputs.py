@@ -12,9 +12,17 @@ from maskwright.core.errors import MaskwrightError, WriteError
 from maskwright.core.files import uninterrupted, writing_to
 from maskwright.core.tasks import TASKS
 from maskwright.inference.options import PredictOptions
+from maskwright.inference.sources.arranging import Arrangement, in_groups
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.tasks import HANDLING
-from maskwright.inference.writers.registry import POSE_TABLES, TRACKS, UNCERTAINTY, choose_formats
+from maskwright.inference.writers.registry import (
+    BODIES,
+    GROUPS,
+    POSE_TABLES,
+    TRACKS,
+    UNCERTAINTY,
+    choose_formats,
+)
 from maskwright.inference.writers.result import ClassCard, Job, Result, Write
 from maskwright.inference.writers.results_folder import ResultsFolder
 
@@ -32,9 +40,12 @@ class Outputs:
     ) -> None:
         task = TASKS[card.task]
         selects = options.min_area is not None or options.exclude_edges
-        if options.track or selects or options.pixel_size not in (None, "none"):
+        sums_up = options.track or options.volume or options.group_by is not None
+        if sums_up or selects or options.pixel_size not in (None, "none"):
             formats = [*formats, "csv"]
-        self.formats = choose_formats(formats, task) + [TRACKS] * options.track
+        self.formats = choose_formats(formats, task)
+        self._chosen = len(self.formats)
+        self.formats += [TRACKS] * options.track
         self.formats += [POSE_TABLES] * (options.track and task in POSE_TABLES.tasks)
         if options.uncertainty and task not in UNCERTAINTY.tasks:
             raise MaskwrightError(
@@ -54,12 +65,27 @@ class Outputs:
         """Whether a slide must be decoded as one image, since a format can't take it in bands."""
         return not all(format.measured for format in self.formats)
 
+    def arranged(self, inputs: Sequence[Input], channels: Sequence[int] | None) -> list[Input]:
+        """Sort the inputs into films, volumes and groups, and add the formats that those need."""
+        if not (self.analysis and any(format.name == "csv" for format in self.formats)):
+            return list(inputs)
+        options = self.job.options
+        if options.track or options.volume:
+            arrangement = Arrangement(inputs, options, channels)
+            inputs = arrangement.inputs
+            self.analysis.notes += arrangement.notes
+        inputs = in_groups(inputs, options.group_by)
+        # Writers close in reverse order, and each of these reports to those before it.
+        self.formats[self._chosen : self._chosen] = [GROUPS] * any(input.group for input in inputs)
+        self.formats += [BODIES] * any(series.slices for input in inputs for series in input.series)
+        return inputs
+
     def write(self, inputs: Sequence[Input], results_of: ResultsOf) -> int:
         """Write the results of every input, and return how many inputs could be used.
 
         Each of the others gets a warning. If none could be used, it raises.
         """
-        with self._writing() as write:
+        with self._writing() as write_now, self._tracking(write_now) as write:
             each = events.track(inputs, "Predicting", len(inputs))
             if not (done := sum(self._write_one(input, results_of, write) for input in each)):
                 noun = "files" if any(input.is_video for input in inputs) else "images"
@@ -84,15 +110,37 @@ class Outputs:
         return True
 
     @contextmanager
+    def _tracking(self, write: Write) -> Iterator[Write]:
+        """Yield a function that writes results with their tracks, a few frames behind."""
+        if not self.job.options.track:
+            yield write
+            return
+        from maskwright.inference.tracking.following import Following  # It imports SciPy.
+
+        def write_all(results: Iterable[Result]) -> None:
+            for result in results:
+                write(result)
+
+        following = Following()
+        try:
+            yield lambda result: write_all(following.add(result))
+        except KeyboardInterrupt:
+            with uninterrupted():
+                write_all(following.finish())
+            raise
+        with uninterrupted():
+            write_all(following.finish())
+
+    @contextmanager
     def _writing(self) -> Iterator[Write]:
         """Open the writers of the standard files and of the formats, and yield one function that
         feeds them all."""
         folder, writers = ResultsFolder(self.job.out, self.formats), list[Write]()
         with folder.claimed() as out, writing_to(out), ExitStack() as stack:
-            job = replace(self.job, out=out)
+            job = replace(self.job, out=out, formats=[format.name for format in self.formats])
             named = [(out / f.names[0], writer) for f in self.formats for writer in f.writers]
             named += [(out, HANDLING[job.card.task].writer), (out, "pictures:overlays")]
-            for place, name in named:
+            for name, place in {name: place for place, name in named}.items():  # each once
                 output = resolve_name(f"{__package__}.writers.{name}")
                 writers.append(writing_to(place)(stack.enter_context(output(job))))
 

@@ -291,11 +291,11 @@ def test_a_video_gets_tracks(stand_in, tmp_path):
     assert (track["frames"], track["mean_speed_per_s"]) == ("5", "50")
 
 
-def test_each_slice_of_a_hyperstack_is_followed_through_time(stand_in, tmp_path):
+def test_a_hyperstack_keeps_its_axes_and_its_bodies_are_followed_through_time(stand_in, tmp_path):
     stand_in("semantic-fpn", "abcd")
     volume = np.stack([film(2), film(2), film(2) * 0], 1)
     out = predict(save(tmp_path / "in/x.tif", volume, "TZYX"), track=True, format="imagej")
-    assert column(out / "tracks.csv", "mean_speed") == [5, 0, 5, 0]
+    assert column(out / "tracks.csv", "mean_speed") == [5, 0]
     assert column(out / "regions.csv", "slice") == [0, 0, 1, 1] * 2
     places = {(roi.t_position, roi.z_position) for roi in roifile.roiread(out / "imagej/x.zip")}
     assert places == {(1, 1), (1, 2), (2, 1), (2, 2)}

@@ -69,8 +69,8 @@ def measure(
             found if isinstance(found, Instances) else np.asarray(found), subject, pixels, name
         )
         numbers = None
-        if not isinstance(found, Instances) and _holds_objects(found, classes):
-            found, numbers = _numbered_objects(found)
+        if not isinstance(found, Instances) and holds_objects(found, classes):
+            found, numbers = numbered_objects(found)
         labels = found.labels if isinstance(found, Instances) else np.asarray(found)
         highest = int(labels.max(initial=0))
         given = ReadOptions(classes=classes).classes
@@ -88,7 +88,7 @@ def measure(
     return table.columns | {"object": np.array([numbers[mask] for mask in masks_of(kept)], int)}
 
 
-def _holds_objects(array: NDArray[Any], classes: Sequence[str] | None) -> bool:
+def holds_objects(array: NDArray[Any], classes: Sequence[str] | None) -> bool:
     """Whether its values are the numbers of objects, and not classes."""
     if isinstance(array, LabelImage):
         return True
@@ -99,7 +99,7 @@ def _holds_objects(array: NDArray[Any], classes: Sequence[str] | None) -> bool:
     return bool(0 < label(np.asarray(array), return_num=True)[1] < _REGIONS_OF_A_CLASS * values)
 
 
-def _numbered_objects(ids: NDArray[Any]) -> tuple[Instances, dict[Mask | None, int]]:
+def numbered_objects(ids: NDArray[Any]) -> tuple[Instances, dict[Mask | None, int]]:
     """Split a label image into objects, and return them with each mask's number in that image."""
     numbers, masks = [], []
     source, values = getattr(ids, "objects", None), np.union1d(ids, 0)

@@ -85,16 +85,30 @@ def length_in_words(metres: float) -> str:
 
 
 def parse_pixel_size(text: str) -> PixelSize | None:
-    """Parse `--pixel-size`: `0.25um`, `0.25x0.5um` as width by height, or `none`."""
+    """Parse `--pixel-size`: `0.25um`, `0.25x0.5um` as width by height, `9x9x50nm` with the
+    slices' spacing, or `none`."""
     if (plain := "".join(str(text).lower().split())) == "none":
         return None
-    if typed := re.fullmatch(rf"{NUMBER}(?:[x\u00d7]{NUMBER})?(\D+)", plain):
-        width, height, unit = float(typed[1]), float(typed[2] or typed[1]), unit_named(typed[3])
-        if unit in METRES and 0 < width * height < math.inf:
-            return PixelSize(width, height, unit, "--pixel-size")
+    further = rf"(?:[x\u00d7]{NUMBER})?"
+    if typed := re.fullmatch(rf"{NUMBER}{further}{further}(\D+)", plain):
+        width, height, unit = float(typed[1]), float(typed[2] or typed[1]), unit_named(typed[4])
+        depth = float(typed[3]) if typed[3] else None
+        if unit in METRES and 0 < width * height * (1 if depth is None else depth) < math.inf:
+            return PixelSize(width, height, unit, "--pixel-size", depth)
     raise MaskwrightError(
-        f"--pixel-size must be a length above 0 with its unit ({', '.join(METRES)}), as in 0.25um "
-        f"or 0.25x0.5um, or none; not {text!r}."
+        f"--pixel-size must be a length above 0 with its unit ({', '.join(METRES)}), as in 0.25um, "
+        f"0.25x0.5um or, with the slices' spacing, 9x9x50nm; or none; not {text!r}."
+    )
+
+
+def parse_interval(text: str) -> float:
+    """Parse `--frame-interval`, such as `30min` or `0.04s`, into seconds."""
+    typed = re.fullmatch(rf"{NUMBER}(\D+)", "".join(str(text).lower().split()))
+    if typed and 0 < (seconds := float(typed[1]) * (seconds_in(typed[2]) or 0)) < math.inf:
+        return seconds
+    raise MaskwrightError(
+        "--frame-interval must be a time above 0 with its unit (ms, s, min, h or d), as in 30min; "
+        f"not {text!r}."
     )
 
 

@@ -43,6 +43,7 @@ class ImageReader:
         orientation: the EXIF orientation that is undone when it is read.
         channel_count: of the file, before any are picked.
         axes: the length of each axis of a stack, outermost first, as {"T": 5, "Z": 3}.
+        time_axis: the axis that may run in time. It is Z for a plain stack of ImageJ's.
         plane_count: the number of planes; 1 unless it is a stack.
     """
 
@@ -56,6 +57,7 @@ class ImageReader:
         self.orientation = image.orientation
         self.channel_count, self.dtype = image.count, image.dtype
         self.axes, self.plane_count, self.is_slide = image.axes, image.plane_count, image.is_slide
+        self.time_axis = image.time_axis
         if image.picks_from_planes:
             _warn_of_picking(tuple(channels or ()))
         self._last: dict[int, tuple[Pixels, Pixels]] = {}

@@ -4,6 +4,7 @@ Paths are absolute strings with forward slashes: Path objects for the 100,000 fi
 set would take longer than reading its annotations.
 """
 
+import re
 import unicodedata
 
 
@@ -27,3 +28,9 @@ def suffix_of(path: str) -> str:
 def folded(text: str) -> str:
     """Normalise a name's case and accents, so that it compares as on Windows and macOS."""
     return text.lower() if text.isascii() else unicodedata.normalize("NFC", text).casefold()
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Return a sort key that puts `2.png` before `10.png`."""
+    parts = re.split(r"([0-9]+)", name.lower())
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]

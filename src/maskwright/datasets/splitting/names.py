@@ -1,6 +1,7 @@
 """What the names of image files say about which belong together."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -40,7 +41,11 @@ def group_names(dataset: DatasetColumns, rule: str) -> NDArray[np.str_]:
     A plane or a window goes by the name of its file.
     """
     origins = zip(dataset.stated_origins, dataset.names, strict=True)
-    paths = [PurePath(origin.file or name) for origin, name in origins]
+    return groups_of([PurePath(origin.file or name) for origin, name in origins], rule)
+
+
+def groups_of(paths: Sequence[PurePath], rule: str) -> NDArray[np.str_]:
+    """(files,) each file's group, by the rule of `--group-by`."""
     if rule == "folder":
         return np.array([path.parent.as_posix() for path in paths], str)
     if rule == "prefix":

@@ -23,6 +23,7 @@ from maskwright.datasets.files.paths import folded
 from maskwright.datasets.files.predicted import SET_ASIDE, result_folders
 from maskwright.datasets.records.findings import counted, some
 from maskwright.inference.sources.non_inputs import earlier_results, label_images
+from maskwright.inference.sources.series import Membership, Series
 from maskwright.inference.sources.video import VIDEO_SUFFIXES
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,14 @@ class Input:
     """Another input differs from it only by suffix or case."""
     stem: str
     """Its name where all lie in one folder. For a video, how the names of its frames begin."""
+    membership: Membership | None = None
+    """Where it lies in a film or a volume, with `--track` or `--volume`."""
+    group: str = ""
+    """Its row in groups.csv."""
+
+    @property
+    def series(self) -> tuple[Series, ...]:
+        return self.membership.series if self.membership else ()
 
     @property
     def is_video(self) -> bool:

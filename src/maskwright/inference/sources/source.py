@@ -110,5 +110,8 @@ def _planes(reader: ImageReader) -> Iterator[Plane]:
 def _frames(video: VideoReader, input: Input, channels: Sequence[int] | None) -> Iterator[Plane]:
     for frame in video:
         seen = pick_channels(frame.pixels, channels, str(input.path))
-        origin = Origin(file=input.path, plane=frame.number, seconds=frame.seconds)
+        step = float(1 / frame.timing.frame_rate)
+        origin = Origin(
+            file=input.path, plane=frame.number, seconds=frame.seconds, frame_seconds=step
+        )
         yield Plane(frame.pixels if frame.values is None else frame.values, seen, origin, frame)

@@ -1,62 +1,99 @@
-"""Track statistics: first and last frame, path length, displacement and mean speed."""
+"""Track statistics: first and last frame, path length, speed, parent, generation and cycle."""
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from maskwright.core.images.pixel_size import PixelSize
-from maskwright.measurement.measurer import Columns, Measurements
+from maskwright.inference.tracking.detections import Array
+from maskwright.measurement.measurer import Columns
+
+_MOST_POINTS = 64
 
 
-class Sighting(NamedTuple):
-    """A track's centroid in one frame. `step` is the time point, which several slices may share."""
+class Moment(NamedTuple):
+    """When a frame was taken: its number in the tables, its time point, and its seconds or NaN."""
 
     frame: int
-    step: int
+    time_point: int
     seconds: float
-    x: float
-    y: float
 
 
-@dataclass
+@dataclass(slots=True)
 class _Path:
-    """One track so far: its ends, its length in pixels and in real units, and its classes."""
+    """One track so far.
 
-    first: Sighting
-    last: Sighting
+    Args:
+        points: every `stride`-th of its positions.
+        divided: the first frame of its daughters.
+    """
+
+    first: Moment
+    last: Moment
+    start: list[float]
+    end: list[float]
+    parent: int | None
+    generation: int
     length: float = 0
     real_length: float = 0
     classes: Counter[str] = field(default_factory=Counter)
+    points: list[list[float]] = field(default_factory=list)
+    stride: int = 1
+    divided: Moment | None = None
 
 
 class TrackPaths:
-    """Sums up the tracks of one video or stack, frame by frame."""
+    """Sums up the tracks of one film, frame by frame, in memory that grows only with the tracks."""
 
     def __init__(self, pixel_size: PixelSize | None) -> None:
         self._pixel_size = pixel_size
         self._paths: dict[int, _Path] = {}
 
-    def add(self, table: Measurements, frame: int, step: int, seconds: float | None) -> None:
-        rows = table.numbers.tolist(), table.columns["class"], table.centroids.tolist()
-        for track, name, (x, y) in zip(*rows, strict=True):
-            now = Sighting(frame, step, math.nan if seconds is None else seconds, x, y)
-            path = self._paths.setdefault(track, _Path(now, now))
-            path.length += _distance(path.last, now)
-            path.real_length += _distance(path.last, now, self._pixel_size)
-            path.last = now
+    def add(
+        self, when: Moment, ids: Array, parents: Mapping[int, int], classes: Array, points: Array
+    ) -> None:
+        """Add a frame's objects. `points` are x and y in pixels, and any z in pixel widths."""
+        for track, name, point in zip(ids.tolist(), classes, points.tolist(), strict=True):
+            if (path := self._paths.get(track)) is None:
+                generation, parent = 0, parents.get(track)
+                if parent:
+                    self._paths[parent].divided = when
+                    generation = self._paths[parent].generation + 1
+                path = self._paths[track] = _Path(when, when, point, point, parent, generation)
+            path.length += _distance(path.end, point)
+            path.real_length += _distance(path.end, point, self._pixel_size)
+            path.last, path.end = when, point
+            if path.classes.total() % path.stride == 0:
+                path.points.append(point[:2])
+            if len(path.points) > _MOST_POINTS:
+                path.points, path.stride = path.points[::2], 2 * path.stride
             path.classes[name] += 1
+
+    def lines(self) -> dict[int, Array]:
+        """Return each track's thinned path in x and y, starting from its mother's end."""
+        return {
+            track: np.array(
+                [*([self._paths[p.parent].end[:2]] if p.parent else []), *p.points, p.end[:2]]
+            )
+            for track, p in self._paths.items()
+        }
 
     def columns(self) -> Columns:
         """Return the columns of tracks.csv, with a row for each track.
 
-        A speed is the path's length over the time from its first sighting to its last.
+        A speed is the path's length over the time from its first sighting to its last. A cycle
+        runs from a daughter's first frame to that of her own daughters.
         """
         paths = [self._paths[track] for track in sorted(self._paths)]
-        steps = np.array([path.last.step - path.first.step or math.nan for path in paths])
-        seconds = np.array([path.last.seconds - path.first.seconds or math.nan for path in paths])
+        first, last = (
+            np.reshape([getattr(p, end) for p in paths], (-1, 3)) for end in ("first", "last")
+        )
+        _, steps, seconds = np.where(last > first, last - first, np.nan).T
+        is_timed = np.isfinite(first[:, 2]).any()
         columns: dict[str, Any] = {
             "track": sorted(self._paths),
             "class": np.array([path.classes.most_common(1)[0][0] for path in paths], object),
@@ -68,13 +105,22 @@ class TrackPaths:
             unit = f"_{size.unit}" if size else ""
             lengths = np.array([path.real_length if size else path.length for path in paths])
             columns[f"path_length{unit}"] = lengths
-            columns[f"displacement{unit}"] = [_distance(p.first, p.last, size) for p in paths]
+            columns[f"displacement{unit}"] = [_distance(p.start, p.end, size) for p in paths]
             columns[f"mean_speed{unit}"] = lengths / steps
-            if np.isfinite(seconds).any():
+            if is_timed:
                 columns[f"mean_speed{unit}_per_s"] = lengths / seconds
+        ends = [path.divided if path.parent and path.divided else [math.nan] * 3 for path in paths]
+        cycles = np.reshape(ends, (-1, 3)) - first
+        columns["parent"] = [path.parent or math.nan for path in paths]
+        columns["generation"] = [path.generation for path in paths]
+        columns["cycle_length"] = cycles[:, 1]
+        if is_timed:
+            columns["cycle_length_h"] = cycles[:, 2] / 3600
         return {name: np.asarray(values) for name, values in columns.items()}
 
 
-def _distance(a: Sighting, b: Sighting, size: PixelSize | None = None) -> float:
-    width, height = (size.width, size.height) if size else (1, 1)
-    return math.hypot((b.x - a.x) * width, (b.y - a.y) * height)
+def _distance(a: list[float], b: list[float], size: PixelSize | None = None) -> float:
+    if size is None:
+        return math.dist(a, b)
+    sides = size.width, size.height, size.width
+    return math.hypot(*((q - p) * side for p, q, side in zip(a, b, sides, strict=False)))

@@ -41,8 +41,10 @@ def picture_of(job: Job, result: Result) -> Path:
 
 
 @contextmanager
-def _image(job: Job, file: Path, _: Result) -> Iterator[Write]:
-    yield lambda result: _save(_drawn(job, result, result.seen), file)
+def _image(job: Job, file: Path, first: Result) -> Iterator[Write]:
+    # The pictures of numbered frames have one size, so that they open as a film.
+    size = _frame_size(first) if first.place else None
+    yield lambda result: _save(_drawn(job, result, result.seen, size), file)
 
 
 @contextmanager
@@ -58,8 +60,7 @@ def _video(job: Job, file: Path, _: Result) -> Iterator[Write]:
 
 @contextmanager
 def _stack(job: Job, file: Path, first: Result) -> Iterator[Write]:
-    zoom = max(_LEGIBLE_FRAME_SIDE // max(first.size), 1)
-    size = first.size[0] * zoom, first.size[1] * zoom
+    size = _frame_size(first)
     with tiff_stack(file, first) as add:
         yield lambda result: add(np.asarray(_drawn(job, result, result.seen, size)))
 
@@ -70,6 +71,11 @@ def _slide(job: Job, file: Path, first: Result) -> Iterator[Write]:
     overview = HANDLING[job.card.task].overview(image, first.size, job.card.classes)
     yield lambda result: overview.add(result.found)
     _save(getattr(overview, job.options.style)(), file)
+
+
+def _frame_size(first: Result) -> Size:
+    zoom = max(_LEGIBLE_FRAME_SIDE // max(first.size), 1)
+    return first.size[0] * zoom, first.size[1] * zoom
 
 
 def _drawn(job: Job, result: Result, pixels: Any, frame_size: Size | None = None) -> Image.Image:

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.checking import one_of
-from maskwright.core.result_files import LABELS, OVERLAYS, PREDICTIONS, UNCERTAINTY_IMAGES
+from maskwright.core.result_files import (
+    BODY_STACKS,
+    CTC,
+    LABELS,
+    OVERLAYS,
+    PREDICTIONS,
+    UNCERTAINTY_IMAGES,
+)
 from maskwright.core.tasks import LABEL_MAPS, OBJECT_TASKS, TaskSpec
 
 
@@ -70,8 +77,12 @@ FORMATS = (
         ["areas.csv", "regions.csv", *_SUMMARY_FILES],
         measured=True,
     ),
+    # The writer of `TRACKS` writes it.
+    OutputFormat(
+        CTC, [*_MASKED, LABEL_MAPS], [], [CTC], measured=True),
 )
-TRACKS = OutputFormat("tracks", _ALL, ["tables.spreadsheet:tracks"], ["tracks.csv"], measured=True)
+_SERIES = ["series.writer:films_and_volumes"]
+TRACKS = OutputFormat("tracks", _ALL, _SERIES, ["tracks.csv", "growth.csv"], measured=True)
 """Chosen by `--track`."""
 POSE_TABLES = OutputFormat(
     "deeplabcut",
@@ -81,11 +92,15 @@ POSE_TABLES = OutputFormat(
     measured=True,
 )
 """Chosen by `--track` too."""
+BODIES = OutputFormat(BODY_STACKS, _ALL, _SERIES, ["volumes.csv", BODY_STACKS], measured=True)
+"""Chosen where an input is taken as a volume."""
+GROUPS = OutputFormat("groups", _ALL, ["tables.groups:groups"], ["groups.csv"], measured=True)
+"""Chosen where the inputs fall into groups."""
 UNCERTAINTY = OutputFormat(
     "uncertainty", [LABEL_MAPS], ["standard:uncertainty_images"], [UNCERTAINTY_IMAGES]
 )
 """Chosen by `--uncertainty`."""
-EVERY_FORMAT = (*FORMATS, TRACKS, POSE_TABLES, UNCERTAINTY)
+EVERY_FORMAT = (*FORMATS, TRACKS, POSE_TABLES, BODIES, GROUPS, UNCERTAINTY)
 FORMAT_NAMES = tuple(dict.fromkeys(format.name for format in FORMATS))
 if TYPE_CHECKING:
     FormatName = str

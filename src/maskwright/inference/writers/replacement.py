@@ -13,7 +13,7 @@ from pathlib import Path
 
 from maskwright.core.errors import WriteError
 from maskwright.core.files import files_in, rename
-from maskwright.core.result_files import LABELS, OVERLAYS, PREDICTIONS
+from maskwright.core.result_files import BODY_STACKS, CTC, LABELS, OVERLAYS, PREDICTIONS
 from maskwright.datasets.files.predicted import (
     DATASET_FORMATS,
     MARKER,
@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 _PICTURE_SUFFIXES = {
     OVERLAYS: (".jpg", ".mp4", ".tif"),
     LABELS: (".png", ".tif"),
+    BODY_STACKS: (".tif",),
+    CTC: (".tif", ".txt"),
     UNCERTAINTY.name: (".png",),
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,6 +17,8 @@ from maskwright.core.tasks import Task
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
+from maskwright.inference.sources.series import Place, Series
+from maskwright.measurement.summaries import Findings
 
 if TYPE_CHECKING:
     from maskwright.measurement.measurer import Measurements
@@ -42,6 +45,8 @@ class Job:
         out: the folder to write in. It holds no earlier results.
         destination: the user's `--out`, where the files end up. It is only to be read.
         notes: grows, and is for the page.
+        formats: the names of all that are written.
+        findings: on whole films, volumes and groups. It grows, and is for the page.
     """
 
     out: Path
@@ -49,6 +54,8 @@ class Job:
     card: ClassCard
     options: PredictOptions
     notes: Sequence[str] = ()
+    formats: Sequence[str] = ()
+    findings: Findings = field(default_factory=Findings)
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,8 @@ class Result:
         origin: the image's, with the pixel size that its file states.
         warning: why this answer should not be trusted, in a few words.
         notes: what has been said so far of the scales and exposures that were chosen.
+        sure_score: objects that score lower are kept only on a track that is sure elsewhere.
+        parents: with `--track`, the mother of each track that begins here by a division.
     """
 
     source: Input
@@ -84,6 +93,8 @@ class Result:
     origin: Origin = field(default_factory=Origin)
     warning: str = ""
     notes: Sequence[str] = ()
+    sure_score: float = 0
+    parents: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def size(self) -> Size:
@@ -111,6 +122,21 @@ class Result:
         is_tracked = self.measurements and "track" in self.measurements.columns
         return self.table.numbers.tolist() if is_tracked else None
 
+    @cached_property
+    def place(self) -> Place | None:
+        """Its film or volume and where it lies there, with `--track` or `--volume`."""
+        if not (membership := self.source.membership):
+            return None
+        number, seconds = (self.frame.number, self.frame.seconds) if self.frame else (0, None)
+        return membership.place_of(number, seconds, self.origin.frame_seconds)
+
+    @property
+    def time_in_steps(self) -> float:
+        """When it was taken, in usual steps from one time point of its film to the next."""
+        assert self.place
+        step, seconds = self.place.series.interval or self.origin.frame_seconds, self.place.seconds
+        return seconds / step if step and seconds is not None else self.place.time_point
+
     @property
     def time_and_slice(self) -> tuple[int, int]:
         """The frame's time point and Z slice, each from 0.
@@ -129,10 +155,15 @@ class Result:
     def moment(self) -> dict[str, float]:
         """The table columns that identify this frame, such as its number and seconds. Empty for an
         image."""
-        if not self.frame:
-            return {}
-        columns = {"frame": self.frame.number, "seconds": self.frame.seconds}
-        if len(self.axes) > 1 and "Z" in self.axes:
+        columns = {"frame": self.frame.number, "seconds": self.frame.seconds} if self.frame else {}
+        if self.place:
+            series, time_point, z, seconds = self.place
+            if series.is_folder:
+                columns["frame"] = time_point * max(series.slices, 1) + z
+            columns["seconds"] = seconds
+            if series.time_points and series.slices:
+                columns["time_point"], columns["slice"] = time_point, z
+        elif len(self.axes) > 1 and "Z" in self.axes:
             columns["time_point"], columns["slice"] = self.time_and_slice
         return {name: value for name, value in columns.items() if value is not None}
 
@@ -159,6 +190,27 @@ def per_input(open_for: Callable[[Result], AbstractContextManager[Write]]) -> It
         writers[result.source](result)
         if result.is_last and not result.frame:
             stack.close()
+
+    try:
+        yield write
+    finally:
+        with uninterrupted():
+            stack.close()
+
+
+@contextmanager
+def per_series(open_for: Callable[[Result], AbstractContextManager[Write]]) -> Iterator[Write]:
+    """Yield a writer that opens a new output for each film or volume, as `per_input` does for each
+    input. Other results are passed over."""
+    stack, writers = ExitStack(), dict[Series, Write]()
+
+    def write(result: Result) -> None:
+        if result.place and result.place.series not in writers:
+            writers.clear()
+            stack.close()
+            writers[result.place.series] = stack.enter_context(open_for(result))
+        if result.place:
+            writers[result.place.series](result)
 
     try:
         yield write

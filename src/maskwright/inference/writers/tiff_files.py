@@ -2,7 +2,7 @@
 
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,11 @@ _TILE = 512
 
 
 @contextmanager
-def tiff_stack(path: Path, first: Result) -> Iterator[Callable[[NDArray[Any]], None]]:
+def tiff_stack(
+    path: Path, first: Result, lengths: Mapping[str, int] | None = None
+) -> Iterator[Callable[[NDArray[Any]], None]]:
     """Yield a function that takes grey or RGB frames, and write them as one TIFF with the axes of
-    `first`'s stack.
+    `first`'s stack, or with these `lengths`.
 
     Frames wait in a temporary file, since their number and the type that holds them all go first.
     """
@@ -42,26 +44,32 @@ def tiff_stack(path: Path, first: Result) -> Iterator[Callable[[NDArray[Any]], N
         if not frames:
             return
         dtype, shape = np.result_type(*{frame[1] for frame in frames}), frames[0][2]
-        axes, is_rgb = dict(first.axes), len(shape) == 3
+        axes, is_rgb = dict(lengths or first.axes), len(shape) == 3
         if np.prod(list(axes.values())) != len(frames):  # It was interrupted.
             axes = {"I": len(frames)}
         if axes.keys().isdisjoint("TZ") and len(axes) == 1:
             axes = {"Z": len(frames)}  # as ImageJ itself takes a plain run of pages
         size = first.measurements and not is_rgb and first.measurements.pixel_size
+        notes: dict[str, Any] = {"unit": size.unit} if size else {}
+        if size and size.depth and "Z" in axes:
+            notes["spacing"] = size.depth
+        step = (first.place and first.place.series.interval) or first.origin.frame_seconds
+        if step and "T" in axes:
+            notes["finterval"] = step
+        fits_imagej = dtype.itemsize <= 2 or dtype == np.float32
         is_small = spool.tell() < 1 << 31
         with replacing(path) as scratch:
-            _write(
+            write_compressed(
                 scratch,
                 stored(dtype),
                 shape=(*axes.values(), *shape),
                 dtype=dtype,
-                imagej="".join(axes) in ("T", "Z", "TZ") and dtype.itemsize <= 2 and is_small,
+                imagej="".join(axes) in ("T", "Z", "TZ") and fits_imagej and is_small,
                 bigtiff=not is_small,
                 photometric="rgb" if is_rgb else "minisblack",
                 resolution=(1 / size.width, 1 / size.height) if size else None,
                 resolutionunit="none",
-                metadata={"axes": "".join(axes) + "YXS"[: len(shape)]}
-                | ({"unit": size.unit} if size else {}),
+                metadata={"axes": "".join(axes) + "YXS"[: len(shape)]} | notes,
             )
 
 
@@ -71,7 +79,7 @@ def write_tiled(path: Path, label_map: Any, ids: NDArray[Any]) -> None:
     bands = (label_map[y : y + _TILE, 0:width] for y in range(0, height, _TILE))
     tiles = (ids[band[:, x : x + _TILE]] for band in bands for x in range(0, width, _TILE))
     with replacing(path) as scratch:
-        _write(
+        write_compressed(
             scratch,
             tiles,
             shape=(height, width),
@@ -86,12 +94,14 @@ def write_plane(path: Path, pixels: NDArray[Any]) -> None:
     """Write one (height, width, channels) plane as a TIFF, with its own values and all its
     channels."""
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        _write(path, pixels, photometric="rgb")
+        write_compressed(path, pixels, photometric="rgb")
     else:
-        _write(path, np.moveaxis(pixels, 2, 0), photometric="minisblack", metadata={"axes": "CYX"})
+        write_compressed(
+            path, np.moveaxis(pixels, 2, 0), photometric="minisblack", metadata={"axes": "CYX"}
+        )
 
 
-def _write(path: Path, pixels: Any, **layout: Any) -> None:
+def write_compressed(path: Path, pixels: Any, **layout: Any) -> None:
     import tifffile
 
     tifffile.imwrite(path, pixels, compression="zlib", compressionargs={"level": 1}, **layout)

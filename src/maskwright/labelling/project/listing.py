@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.paths import natural_key
 from maskwright.datasets.formats.project.stored import key_of
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ class Listing:
             cost = time.thread_time() - started
             if self._keys.keys() != set(found):
                 keys = {n: self._keys[n] if n in self._keys else self._key(n) for n in found}
-                ordered = sorted(found, key=_natural_order)
+                ordered = sorted(found, key=natural_key)
                 self.names = {key: name for name in ordered if (key := keys[name])}
                 self._keys, self.version = keys, self.version + 1
             self._due = time.monotonic() + max(cost / _SHARE_OF_TIME, _LEAST_SECONDS_BETWEEN)
@@ -88,9 +89,3 @@ def images_below(root: Path) -> list[str]:
     except MaskwrightError:
         return []
     return [image[len(folder.given) + 1 :] for image in folder.images if folder.was_given(image)]
-
-
-def _natural_order(name: str) -> list[str | int]:
-    """Return a sort key that puts `2.png` before `10.png`."""
-    parts = re.split(r"(\d+)", name.lower())
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)]

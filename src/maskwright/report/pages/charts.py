@@ -1,4 +1,4 @@
-"""Line charts, as coordinates that a template turns into SVG."""
+"""Line charts and histograms, as coordinates that a template draws."""
 
 import math
 from collections.abc import Sequence
@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 WIDTH, HEIGHT = 440, 220
+_BINS = 24
 Point = tuple[float, float]
 
 
@@ -60,4 +61,22 @@ def chart(
         "y": {"title": y.title, "ticks": y.ticks(HEIGHT)},
         "lines": [{"name": name, "points": placed(points)} for name, points in lines],
         "spot": spot and {"name": spot[0], "point": placed(spot[1])[0]},
+    }
+
+
+def histogram(name: str, values: NDArray[Any]) -> dict[str, Any]:
+    """Compute a histogram with bins of a round width, whose end bins take the far tails."""
+    low, first, median, third, high = np.quantile(values.astype(float), (0, 0.25, 0.5, 0.75, 1))
+    if third > first:
+        low, high = max(low, first - 5 * (third - first)), min(high, third + 5 * (third - first))
+    step = Axis.up_to(name, 5 * (high - low or abs(high) or 1) / _BINS).step
+    start, end = math.floor(low / step), math.floor(high / step)
+    counts = np.bincount(np.floor(values / step).clip(start, end).astype(int) - start)
+    return {
+        "name": name,
+        "counts": counts.tolist(),
+        "ends": (start * step, (start + len(counts)) * step),
+        "step": step,
+        "is_cut": (values.min() < start * step, values.max() > (start + len(counts)) * step),
+        "quartiles": (first, median, third),
     }

@@ -12,15 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.report.pages.charts import Axis
+from maskwright.measurement.summaries import Findings
+from maskwright.report.pages.charts import histogram
 from maskwright.report.pages.page import inline, write_page
+from maskwright.report.pages.series.sections import series_sections
 from maskwright.report.pages.top_k import TopK
 
 _SHAPES = ("eccentricity", "solidity")
 _FENCE = 3
 """An outlier lies this many interquartile ranges beyond the quartiles: Tukey's "far out"."""
 _MIN_FOR_OUTLIERS, _MAX_LISTED, _CLOSE_UPS = 10, 60, 4
-_MAX_CHANNELS, _MAX_PICTURES, _BINS = 8, 500, 24
+_MAX_CHANNELS, _MAX_PICTURES = 8, 500
 CloseUp = Callable[[int], Image.Image | None]
 
 
@@ -96,8 +98,9 @@ class MeasurementPage:
             for name in names:
                 group.add(name, columns[name][rows], first, drawn)
 
-    def write(self, path: Path, notes: Sequence[str]) -> None:
-        """Write the page: counts by image, and each class's histograms and outliers."""
+    def write(self, path: Path, notes: Sequence[str], findings: Findings) -> None:
+        """Write the page: groups, films and volumes; counts by image; and each class's histograms
+        and outliers."""
         shown = self._pictures[:_MAX_PICTURES]
         labels = sorted({label for label, _ in self._groups})
         counts = {label: np.zeros(len(self._pictures), np.int64) for label in labels}
@@ -116,6 +119,7 @@ class MeasurementPage:
             counts=[(self.classes[label], counts[label].tolist()) for label in labels],
             sections=[self._section(key[0], self._groups[key]) for key in sorted(self._groups)],
             fence=_FENCE,
+            **series_sections(findings),
         )
 
     def _section(self, label: int, group: _Group) -> dict[str, Any]:
@@ -125,7 +129,7 @@ class MeasurementPage:
             values = np.asarray(column)
             if not np.isfinite(values).any():
                 continue
-            charts.append(_histogram(name, values[np.isfinite(values)]))
+            charts.append(histogram(name, values[np.isfinite(values)]))
             for distance, at in _outliers(values, np.asarray(group.is_whole, bool)[: len(values)]):
                 reasons[at].append((distance, name, float(values[at])))
         close_ups = dict(item for extremes in group.extremes.values() for item in extremes.items())
@@ -166,21 +170,3 @@ def _outliers(values: NDArray[Any], is_whole: NDArray[np.bool_]) -> list[tuple[f
     spread = max(high - low, 0.02 * abs(high), 1e-30)
     beyond = np.maximum(low - values[rows], values[rows] - high) / spread - _FENCE
     return list(zip(beyond[beyond > 0].tolist(), rows[beyond > 0].tolist(), strict=True))
-
-
-def _histogram(name: str, values: NDArray[Any]) -> dict[str, Any]:
-    """Compute a histogram with bins of a round width, whose end bins take the far tails."""
-    low, first, median, third, high = np.quantile(values.astype(float), (0, 0.25, 0.5, 0.75, 1))
-    if third > first:
-        low, high = max(low, first - 5 * (third - first)), min(high, third + 5 * (third - first))
-    step = Axis.up_to(name, 5 * (high - low or abs(high) or 1) / _BINS).step
-    start, end = math.floor(low / step), math.floor(high / step)
-    counts = np.bincount(np.floor(values / step).clip(start, end).astype(int) - start)
-    return {
-        "name": name,
-        "counts": counts.tolist(),
-        "ends": (start * step, (start + len(counts)) * step),
-        "step": step,
-        "is_cut": (values.min() < start * step, values.max() > (start + len(counts)) * step),
-        "quartiles": (first, median, third),
-    }

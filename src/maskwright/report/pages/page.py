@@ -19,6 +19,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters["thousands"] = "{:,}".format
 _TEMPLATES.filters["figure"] = lambda value: f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+_TEMPLATES.filters["rough"] = lambda value: f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 # A Windows path splits at either kind of slash.
 _TEMPLATES.filters["short_path"] = lambda path: "/".join(PureWindowsPath(path).parts[-2:])
 

@@ -73,13 +73,19 @@ class Spreadsheet(CsvFile):
         # Excel takes a file for UTF-8 only if it starts with a byte order mark.
         super().__init__(path, self._header(), "utf-8-sig")
 
-    def add(self, result: Result, columns: Mapping[str, Any], *, by_frame: bool = True) -> None:
+    def add(self, result: Result, columns: Mapping[str, Any]) -> None:
         """Append a result's rows, given as columns of equal length, after its image's name and
         frame."""
-        rows = len(next(iter(columns.values())))
-        start = {"image": as_text(result.source.name.as_posix())} | (
-            result.moment if by_frame else {}
-        )
+        image = result.source.name.as_posix()
+        if result.place and result.place.series.name != image:
+            columns = {**columns, "series": [result.place.series.name] * _length(columns)}
+        self.add_for(image, columns, result.moment)
+
+    def add_for(
+        self, image: str, columns: Mapping[str, Any], moment: Mapping[str, float] = {}
+    ) -> None:
+        """Append the rows of an image, or of a whole film or volume, after its name."""
+        rows, start = _length(columns), {"image": as_text(image), **moment}
         cells: dict[str, list[Any]] = {name: [value] * rows for name, value in start.items()}
         for name, values in columns.items():
             cells[name] = [_cell(name, value) for value in np.asarray(values, object).tolist()]
@@ -111,6 +117,10 @@ class Spreadsheet(CsvFile):
             wide.seek(0)
             self._file.seek(0)
             shutil.copyfileobj(wide, self._file)
+
+
+def _length(columns: Mapping[str, Any]) -> int:
+    return len(next(iter(columns.values())))
 
 
 def _cell(name: str, value: Any) -> object:

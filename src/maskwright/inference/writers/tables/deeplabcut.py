@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.datasets.formats.lines.deeplabcut import PIXEL_CENTRE
-from maskwright.inference.writers.result import Job, Result, Write, per_input
+from maskwright.inference.writers.result import Job, Result, Write, per_series
 from maskwright.inference.writers.tables.csv_files import CsvFile, as_text
 
 logger = logging.getLogger(__name__)
@@ -29,17 +29,18 @@ def pose_tables(job: Job) -> AbstractContextManager[Write]:
         frames: dict[int, _Poses] = {}
 
         def write(result: Result) -> None:
-            if result.frame:
+            if result.place and not result.place.series.slices:
                 points = result.table.objects.keypoints
                 poses = zip(result.tracks or (), () if points is None else points, strict=True)
-                frames[result.frame.number] = dict(poses)
+                frames[result.place.time_point] = dict(poses)
 
         yield write
-        if frames and job.card.skeleton:
-            file = first.source.output(job.out / "deeplabcut", ".csv")
+        if frames and first.place and job.card.skeleton:
+            file = job.out / "deeplabcut" / f"{first.place.series.stem}.csv"
+            file.parent.mkdir(exist_ok=True)
             _write_table(file, job.card.skeleton.names, frames)
 
-    return per_input(collecting)
+    return per_series(collecting)
 
 
 def _write_table(file: Path, names: Sequence[str], frames: dict[int, _Poses]) -> None:

@@ -45,7 +45,7 @@ def page(job: Job) -> Iterator[Write]:
         yield write
     finally:
         with writing_to(file):
-            summary.write(file, [*choices, *job.notes])
+            summary.write(file, [*choices, *job.notes], job.findings)
 
 
 def _close_up(result: Result, row: int) -> Image.Image | None:

@@ -1,11 +1,10 @@
-"""`--format csv`: tables of objects or regions, of counts, of areas by class, and of tracks."""
+"""`--format csv`: tables of objects or regions, of counts, and of areas by class."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
-from maskwright.inference.tracking.paths import TrackPaths
 from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.inference.writers.tables.csv_files import Spreadsheet, as_text
 
@@ -65,24 +64,4 @@ def areas(job: Job) -> Iterator[Write]:
         table.add(result, columns)
 
     with Spreadsheet(job.out / "areas.csv", ("class", "area", "fraction")) as table:
-        yield write
-
-
-@contextmanager
-def tracks(job: Job) -> Iterator[Write]:
-    @contextmanager
-    def following(first: Result) -> Iterator[Write]:
-        paths = TrackPaths(first.table.pixel_size)
-
-        def write(result: Result) -> None:
-            if frame := result.frame:
-                paths.add(result.table, frame.number, result.time_and_slice[0], frame.seconds)
-
-        yield write
-        table.add(first, paths.columns(), by_frame=False)
-
-    with (
-        Spreadsheet(job.out / "tracks.csv", list(TrackPaths(None).columns())) as table,
-        per_input(following) as write,
-    ):
         yield write

@@ -1,0 +1,1 @@
+"""Joining the outlines of a volume's slices into bodies, and measuring those."""

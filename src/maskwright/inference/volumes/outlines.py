@@ -1,0 +1,120 @@
+"""One slice's outlines, and a temporary file in which those of a whole volume wait."""
+
+import io
+import tempfile
+import zlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from maskwright.core.instances import masks_of
+from maskwright.core.masks import Bitmap
+from maskwright.core.overlaps import intersecting_pairs
+from maskwright.measurement.measurer import Measurements
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Outlines:
+    """The N objects or regions of one slice.
+
+    Args:
+        masks: none is empty.
+        labels: (N,) classes.
+        intensities: (N, channels) means. NaN for an outline that was interpolated.
+    """
+
+    masks: Sequence[Bitmap]
+    labels: Array
+    intensities: Array
+
+    @staticmethod
+    def of_table(table: Measurements, pixels: Array, are_regions: bool) -> "Outlines":
+        """Take a slice's measured objects. An object without a mask fills its box.
+
+        Args:
+            are_regions: they are a label map's, whose parts that meet only at corners are parted.
+        """
+        masks, labels = [], []
+        objects = table.objects
+        for mask, box, label in zip(masks_of(objects), objects.boxes, objects.labels, strict=True):
+            whole = (mask.bitmap() if mask else _filled(box)).within(0, 0, *pixels.shape[1::-1])
+            parts = [*_parts(whole)] if are_regions else [whole] * bool(whole.area)
+            masks += parts
+            labels += [label] * len(parts)
+        means = [pixels[mask.region][mask.pixels].mean(0, np.float64) for mask in masks]
+        return Outlines(masks, np.array(labels, np.int64), np.reshape(means, (-1, pixels.shape[2])))
+
+
+def _filled(box: Array) -> Bitmap:
+    x0, y0, x1, y1 = box.round().astype(int).tolist()
+    return Bitmap(np.ones((max(y1 - y0, 0), max(x1 - x0, 0)), bool), x0, y0)
+
+
+def _parts(mask: Bitmap) -> Iterator[Bitmap]:
+    """Split a mask into its 4-connected parts."""
+    numbers = ndimage.label(mask.pixels)[0]
+    for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1):
+        yield Bitmap(numbers[rows, columns] == number, mask.x + columns.start, mask.y + rows.start)
+
+
+def overlaps(these: Sequence[Bitmap], those: Sequence[Bitmap]) -> list[tuple[int, int, int]]:
+    """List each row of `these` and row of `those` whose masks overlap, with the shared area."""
+    pairs = intersecting_pairs(np.reshape([m.box for m in (*these, *those)], (-1, 4)))
+    pairs = pairs[(pairs[:, 0] < len(these)) & (pairs[:, 1] >= len(these))] - (0, len(these))
+    found = ((a, b, these[a].shared_area(those[b])) for a, b in sorted(pairs.tolist()))
+    return [overlap for overlap in found if overlap[2]]
+
+
+def on_canvas(mask: Bitmap, box: Sequence[int]) -> NDArray[np.bool_]:
+    """Paint the part of a mask that lies in the box x0, y0, x1, y1 on an array of its size."""
+    x0, y0, x1, y1 = box
+    canvas, part = np.zeros((y1 - y0, x1 - x0), bool), mask.within(x0, y0, x1, y1)
+    if part.pixels.size:
+        canvas[Bitmap(part.pixels, part.x - x0, part.y - y0).region] = part.pixels
+    return canvas
+
+
+def box_around(masks: Sequence[Bitmap], margin: int = 0) -> list[int]:
+    boxes = np.array([mask.box for mask in masks])
+    return [*(boxes[:, :2].min(0) - margin).tolist(), *(boxes[:, 2:].max(0) + margin).tolist()]
+
+
+class OutlineSpool:
+    """Keeps slices' outlines in a temporary file in `folder`, each with a number for every row."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._places: dict[Hashable, tuple[int, int]] = {}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def put(self, key: Hashable, outlines: Outlines, numbers: Sequence[int] = ()) -> None:
+        boxes = np.array([mask.box for mask in outlines.masks], np.int64).reshape(-1, 4)
+        bits = np.concatenate([np.zeros(0, bool), *(m.pixels.ravel() for m in outlines.masks)])
+        packed = io.BytesIO()
+        for array in (boxes, np.packbits(bits), outlines.labels, outlines.intensities):
+            np.save(packed, array)
+        np.save(packed, np.array(numbers, np.int64))
+        start = self._file.seek(0, io.SEEK_END)
+        self._places[key] = start, self._file.write(zlib.compress(packed.getbuffer(), 1))
+
+    def get(self, key: Hashable) -> tuple[Outlines, Array]:
+        start, length = self._places[key]
+        self._file.seek(start)
+        packed = io.BytesIO(zlib.decompress(self._file.read(length)))
+        boxes, bits, labels, intensities, numbers = (np.load(packed) for _ in range(5))
+        sides = boxes[:, 2:] - boxes[:, :2]
+        pieces = np.split(np.unpackbits(bits).view(bool), sides.prod(1).cumsum())
+        masks = [
+            Bitmap(piece.reshape(y1 - y0, x1 - x0), x0, y0)
+            for piece, (x0, y0, x1, y1) in zip(pieces, boxes.tolist(), strict=False)
+        ]
+        return Outlines(masks, labels, intensities), numbers

@@ -1,0 +1,1 @@
+"""The writers of whole films and volumes: tracks, growth, bodies and the challenge's format."""

@@ -1,0 +1,38 @@
+"""One writer for `--track`, `--volume` and `--format ctc`, since a film may be one of volumes."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from maskwright.inference.tracking.paths import TrackPaths
+from maskwright.inference.writers.registry import BODIES, TRACKS
+from maskwright.inference.writers.result import Job, Result, Write, per_series
+from maskwright.inference.writers.series.films import FilmWriter, frame_of
+from maskwright.inference.writers.series.volumes import VolumeWriter
+from maskwright.inference.writers.tables.csv_files import Spreadsheet
+
+
+@contextmanager
+def films_and_volumes(job: Job) -> Iterator[Write]:
+    @contextmanager
+    def open_for(first: Result) -> Iterator[Write]:
+        assert first.place
+        series, film = first.place.series, None
+        if series.time_points and TRACKS.name in job.formats:
+            film = FilmWriter(job, first)
+        with ExitStack() as files:
+            if series.slices:
+                yield files.enter_context(VolumeWriter(job, first, film).writing(volumes))
+            else:
+                yield lambda result: film.add(frame_of(result)) if film else None
+        if film:
+            film.finish(tracks, growth)
+
+    with ExitStack() as stack:
+        if TRACKS.name in job.formats:
+            names = list(TrackPaths(None).columns())
+            tracks = stack.enter_context(Spreadsheet(job.out / "tracks.csv", names))
+            growth = stack.enter_context(Spreadsheet(job.out / "growth.csv", ["frames"]))
+        if BODIES.name in job.formats:
+            names = ["body", "class", "volume"]
+            volumes = stack.enter_context(Spreadsheet(job.out / "volumes.csv", names))
+        yield stack.enter_context(per_series(open_for))

@@ -1,0 +1,113 @@
+"""`groups.csv`: a row for each group of images, films or volumes, such as a well or a treatment.
+
+The replicate is the image, the film or the volume, and never the object: the objects of one image
+are not independent. So each measure is taken for each replicate, and then averaged.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from maskwright.datasets.files.paths import natural_key
+from maskwright.inference.tracking.detections import Array
+from maskwright.inference.writers.result import Job, Result, Write
+from maskwright.inference.writers.tables.csv_files import Spreadsheet
+from maskwright.measurement.summaries import FilmSummary, VolumeSummary
+
+_MOST_CLASSES, _MOST_CHANNELS = 20, 8
+_Measures = dict[str, float]
+
+
+@contextmanager
+def groups(job: Job) -> Iterator[Write]:
+    replicates: list[tuple[str, str, _Measures]] = []
+    sums: dict[str, float] = defaultdict(float)
+
+    def write(result: Result) -> None:
+        if result.place:
+            return
+        for name, value in _sums(result, list(job.card.classes)).items():
+            sums[name] += value  # A slide comes in several results.
+        if result.is_last:
+            replicates.append((result.source.group, "images", _of_image(sums)))
+            sums.clear()
+
+    try:
+        yield write
+    finally:
+        replicates += [(film.group, "films", _of_film(film)) for film in job.findings.films]
+        replicates += [(one.group, "volumes", _of_volume(one)) for one in job.findings.volumes]
+        _write_table(job, replicates)
+
+
+def _write_table(job: Job, replicates: list[tuple[str, str, _Measures]]) -> None:
+    names = sorted({group for group, _, _ in replicates}, key=natural_key)
+    columns, values = job.findings.groups, job.findings.replicates
+    columns["group"] = names
+    for group, kind, measures in replicates:
+        columns.setdefault(kind, [0] * len(names))[names.index(group)] += 1
+        for measure, value in measures.items():
+            if math.isfinite(value):
+                values.setdefault(measure, {name: [] for name in names})[group].append(value)
+    for measure, by_group in values.items():
+        columns[measure] = [np.mean(own) if own else math.nan for own in by_group.values()]
+        deviations = (
+            np.std(own, ddof=1) if len(own) > 1 else math.nan for own in by_group.values()
+        )
+        columns[f"{measure}_sd"] = list(deviations)
+    with Spreadsheet(job.out / "groups.csv", [], {"image": "group"}) as table:
+        for at, name in enumerate(names):
+            table.add_for(name, {key: [own[at]] for key, own in columns.items() if key != "group"})
+
+
+def _sums(result: Result, classes: list[str]) -> _Measures:
+    """Count a result's objects, and sum their areas and mean intensities."""
+    table, sums = result.table, {"count": float(len(result.table.objects))}
+    if 1 < len(classes) <= _MOST_CLASSES:
+        counts = np.bincount(table.objects.labels, minlength=len(classes))
+        sums |= {f"count_{name}": count for name, count in zip(classes, counts, strict=True)}
+    names = [f"area_{table.pixel_size.unit}2" if table.pixel_size else "area"]
+    names += [name for name in table.columns if name.startswith("mean_intensity_")][:_MOST_CHANNELS]
+    return sums | {name: float(np.nansum(table.columns[name])) for name in names}
+
+
+def _of_image(sums: _Measures) -> _Measures:
+    measures, count = _Measures(), sums["count"] or math.nan
+    for name, value in sums.items():
+        if name.startswith("area"):
+            measures |= {f"total_{name}": value, f"mean_{name}": value / count}
+        else:
+            measures[name] = value if name.startswith("count") else value / count
+    return measures
+
+
+def _of_film(film: FilmSummary) -> _Measures:
+    unit, per = ("_h", 3600) if film.is_timed else ("", 1)
+    doubling = film.count_growth.doubling_times[0] if film.count_growth else math.nan
+    cycles = film.tracks.get(f"cycle_length{unit}", np.zeros(0))
+    return {
+        "first_count": film.counts[0],
+        "last_count": film.counts[-1],
+        "divisions": film.divisions,
+        f"doubling_time{unit}": doubling / per,
+        f"median_cycle_length{unit}": _median(cycles),
+        film.speed_name.replace("mean", "median"): _median(
+            film.tracks.get(film.speed_name, cycles)
+        ),
+    }
+
+
+def _of_volume(volume: VolumeSummary) -> _Measures:
+    return {
+        "bodies": len(volume.volumes),
+        f"total_{volume.volume_name}": volume.volumes.sum(),
+        f"median_{volume.volume_name}": _median(volume.volumes),
+    }
+
+
+def _median(values: Array) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if len(known) else math.nan

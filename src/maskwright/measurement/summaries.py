@@ -1,0 +1,99 @@
+"""What a run has found out about whole films, volumes and groups, for its tables and its page."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from maskwright.measurement.growth import Growth
+
+MOST_SHOWN = 12
+"""The page shows so many films, and so many volumes. The tables have all."""
+
+
+class Paths(NamedTuple):
+    """A frame as a data URL, its width and height, and each track's (points, 2) path on it."""
+
+    picture: str
+    size: tuple[int, int]
+    lines: dict[int, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class FilmSummary:
+    """A film's objects over time, and its tracks.
+
+    Args:
+        frames: the number of each frame, as `tracks` has them.
+        times: of each frame, in seconds if `is_timed`, and else in frames.
+        amounts: each frame's total of the column `amount_name`, such as area_um2.
+        tracks: the columns of tracks.csv.
+        unit: of length, if the pixel size is known.
+    """
+
+    name: str
+    group: str
+    frames: NDArray[Any]
+    times: NDArray[Any]
+    is_timed: bool
+    counts: NDArray[Any]
+    amounts: NDArray[Any]
+    amount_name: str
+    count_growth: "Growth | None"
+    amount_growth: "Growth | None"
+    tracks: dict[str, NDArray[Any]]
+    unit: str | None
+    paths: Paths | None
+
+    @property
+    def divisions(self) -> int:
+        return int((self.tracks["parent"] > 0).sum()) // 2
+
+    @property
+    def speed_name(self) -> str:
+        """The column of speeds that is in real units, as far as those are known."""
+        return "mean_speed" + (f"_{self.unit}" if self.unit else "") + "_per_s" * self.is_timed
+
+
+class ThreeViews(NamedTuple):
+    """A body's number and volume, why it is shown, and its XY, XZ and ZY cuts as data URLs."""
+
+    body: int
+    volume: float
+    reason: str
+    pictures: list[str]
+
+
+@dataclass(frozen=True)
+class VolumeSummary:
+    """The bodies of a volume, or of the first time point of a film of volumes.
+
+    Args:
+        volumes: the column `volume_name`, such as volume_um3.
+        outlier_count: of which the farthest are among the `views`.
+    """
+
+    name: str
+    group: str
+    volumes: NDArray[Any]
+    volume_name: str
+    on_edge: NDArray[Any]
+    is_film: bool
+    outlier_count: int
+    views: list[ThreeViews]
+
+
+@dataclass
+class Findings:
+    """Filled by the writers of a run as each film or volume ends, and read by its page.
+
+    Args:
+        groups: the columns of groups.csv.
+        replicates: by measure and group, its value in each image, film or volume.
+    """
+
+    films: list[FilmSummary] = field(default_factory=list)
+    volumes: list[VolumeSummary] = field(default_factory=list)
+    groups: dict[str, list[Any]] = field(default_factory=dict)
+    replicates: dict[str, dict[str, list[float]]] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Scores for whole films and volumes: tracks with their divisions, and bodies."""

@@ -1,0 +1,1 @@
+"""The sections of measurements.html for films, volumes and groups."""

@@ -1,0 +1,78 @@
+"""A film's section of the page: growth, paths, lineage trees and speeds."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskwright.measurement.growth import Growth
+from maskwright.measurement.summaries import FilmSummary, Paths
+from maskwright.report.drawing.colours import class_colour, css
+from maskwright.report.pages.charts import Axis, chart, histogram
+from maskwright.report.pages.series.lineages import founders_of, lineage_trees
+
+_MOST_POINTS, _MOST_PATHS = 400, 1500
+_TIME_UNITS = (("h", 3600), ("min", 60), ("s", 1))
+
+
+def film_section(film: FilmSummary) -> dict[str, Any]:
+    """Gather what the template shows of a film."""
+    unit, per = "frames", 1
+    if film.is_timed:
+        unit, per = next((u for u in _TIME_UNITS if film.times[-1] >= 3 * u[1]), _TIME_UNITS[-1])
+    times, tracks = film.times / per, film.tracks
+    clock = Axis.up_to(f"time ({unit})", times[-1], smallest_step=unit == "frames")
+    speeds = tracks.get(film.speed_name, np.zeros(0)) * per
+    speeds = speeds[np.isfinite(speeds)]
+    cycles = (
+        tracks.get("cycle_length_h", np.zeros(0)) * 3600
+        if film.is_timed
+        else tracks["cycle_length"]
+    )
+    cycles = cycles[np.isfinite(cycles)] / per
+    speed_title = f"mean speed ({film.unit or 'pixels'} per {unit.replace('frames', 'frame')})"
+    spreads = {speed_title: speeds, f"cycle length ({unit})": cycles}
+    return {
+        "film": film,
+        "unit": unit,
+        "duration": times[-1] - times[0],
+        "count": _curve(clock, "count", times, film.counts, film.count_growth, per),
+        "amount": _curve(clock, film.amount_name, times, film.amounts, film.amount_growth, per),
+        "speed": np.median(speeds) if len(speeds) else None,
+        "speed_title": speed_title,
+        "cycles": len(cycles),
+        "cycle": np.median(cycles) if len(cycles) else None,
+        "histograms": [histogram(name, values) for name, values in spreads.items() if len(values)],
+        "paths": film.paths and _paths(film.paths, founders_of(tracks)),
+        "trees": lineage_trees(tracks, film.frames, times, clock),
+    }
+
+
+def _curve(
+    clock: Axis, name: str, times: NDArray[Any], values: NDArray[Any], fit: Growth | None, per: int
+) -> dict[str, Any]:
+    """Lay out a quantity over time, with the exponential fit if it grows."""
+    every = math.ceil(len(times) / _MOST_POINTS)
+    points = np.column_stack([times, np.nan_to_num(values)])[::every]
+    lines, doubling = [("measured", points)], None
+    if fit and math.isfinite(fit.doubling_times[0]):
+        doubling = [time / per for time in fit.doubling_times]
+        fitted = fit.start * np.exp(fit.rate * per * points[:, 0])
+        lines.append(("exponential fit", np.column_stack([points[:, 0], fitted])))
+    top = Axis.up_to(name, max(line[:, 1].max() for _, line in lines), name == "count")
+    return {"chart": chart(clock, top, lines), "doubling": doubling, "is_fitted": bool(fit)}
+
+
+def _paths(paths: Paths, founders: dict[int, int]) -> dict[str, Any]:
+    """Lay out the longest-lived paths, each in the colour of its family."""
+    shown = sorted(paths.lines, key=lambda track: -len(paths.lines[track]))[:_MOST_PATHS]
+    lines = [
+        {
+            "track": track,
+            "colour": css(class_colour(founders[track] - 1)),
+            "points": paths.lines[track].round(1).tolist(),
+        }
+        for track in shown
+    ]
+    return {"picture": paths.picture, "size": paths.size, "lines": lines}
