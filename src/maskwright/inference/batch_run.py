@@ -124,14 +124,17 @@ class BatchRun:
         """
         name, options = str(input.path), self.options
         min_score = self.card.min_score if options.min_score is None else options.min_score
-        sure_score = 0.0
-        is_film = any(series.time_points and not series.slices for series in input.series)
-        if is_film and options.min_score is None and TASKS[self.card.task].has_scores:
+        sure_score, has_scores = 0.0, TASKS[self.card.task].has_scores
+        is_volume = any(series.slices for series in input.series)
+        is_judged = options.uncertainty or (is_volume and not has_scores)  # to tell specks by
+        if input.series and not is_volume and has_scores and options.min_score is None:
             sure_score, min_score = min_score, min(min_score, _FAINTEST_ON_A_TRACK)
 
         def work(adjustment: Adjustment, response: Response) -> Result:
             size = plane.seen.shape[1::-1]
-            evidence = PixelEvidence(self.card, min_score, size, uncertainty=options.uncertainty)
+            evidence = PixelEvidence(
+                self.card, min_score, size, uncertainty=is_judged, is_sampled=options.uncertainty
+            )
             run = partial(self.predictor.run, plane.seen, name=name, streams=self._streams)
             run, highest = partial(run, adjustment=adjustment), None
             if self.is_counted or options.uncertainty:  # counts.csv has the highest score.

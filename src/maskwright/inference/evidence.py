@@ -41,12 +41,20 @@ class PixelEvidence:
         highest_score: of any pixel. None until it has seen logits, as with a detector.
         uncertainty: (height, width) if asked for: 0 where one class has all the probability, and
             255 where all classes have the same.
+        is_sampled: the uncertainty comes from random passes, if the network can make such.
     """
 
     def __init__(
-        self, card: ModelCard, min_score: float | None, size: Size, *, uncertainty: bool = False
+        self,
+        card: ModelCard,
+        min_score: float | None,
+        size: Size,
+        *,
+        uncertainty: bool = False,
+        is_sampled: bool = False,
     ) -> None:
         self._card, self._margin = card, -math.inf
+        self.is_sampled = is_sampled
         self._shift = _shift(card, card.min_score if min_score is None else min_score)
         self.uncertainty: NDArray[np.uint8] | None = None
         if uncertainty:

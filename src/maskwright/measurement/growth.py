@@ -1,30 +1,15 @@
 """The doubling time of a growing count or area, with its confidence interval."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from maskwright.core.summaries import Growth
+
 _FEWEST_FRAMES, _STRETCHES = 5, 8
-
-
-class Growth(NamedTuple):
-    """An exponential fit: `start` * exp(`rate` * time), and the 95% interval of the rate."""
-
-    start: float
-    rate: float
-    lowest_rate: float
-    highest_rate: float
-
-    @property
-    def doubling_times(self) -> tuple[float, float, float]:
-        """The doubling time and the ends of its interval; NaN unless growth is beyond doubt."""
-        if self.lowest_rate <= 1e-12 * abs(self.highest_rate) or self.rate <= 0:
-            return math.nan, math.nan, math.nan
-        doubling = math.log(2)
-        return doubling / self.rate, doubling / self.highest_rate, doubling / self.lowest_rate
 
 
 def fit_growth(times: NDArray[Any], amounts: NDArray[Any]) -> Growth | None:

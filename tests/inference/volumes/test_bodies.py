@@ -17,7 +17,9 @@ from maskwright.inference.volumes.outlines import Outlines, OutlineSpool
 def outlines_of(ids, label=0):
     found = [(n, window) for n, window in enumerate(ndimage.find_objects(ids), 1) if window]
     masks = [Bitmap(ids[window] == n, window[1].start, window[0].start) for n, window in found]
-    return Outlines(masks, np.full(len(masks), label), np.ones((len(masks), 1)))
+    return Outlines(
+        masks, np.full(len(masks), label), np.ones((len(masks), 1)), np.full(len(masks), 0.7)
+    )
 
 
 def joined(slices, are_regions=False, pixel_size="1x1x3um", shape=None):
@@ -30,6 +32,7 @@ def joined(slices, are_regions=False, pixel_size="1x1x3um", shape=None):
                 volume.add(z, one if isinstance(one, Outlines) else outlines_of(one))
         bodies = volume.finish(2)
         columns = bodies.sums.columns(["a", "b"], bodies.on_edge, parse_pixel_size(pixel_size))
+        columns["is_speck"] = bodies.sums.specks()
         return columns, np.stack([*bodies.planes(size)])
 
 
@@ -103,9 +106,17 @@ def test_a_nucleus_and_its_cell_are_both_whole_and_a_slip_of_class_parts_nothing
     cell, nucleus, slices = ball(), ball(7), []
     for z, planes in enumerate(zip(cell, nucleus, strict=True)):
         masks = [Bitmap(plane > 0).trimmed() for plane in planes if plane.any()]
+        ones = np.ones(len(masks))
         slices.append(
-            Outlines(masks, np.array([z == 3, 1], int)[: len(masks)], np.ones((len(masks), 1)))
+            Outlines(masks, np.array([z == 3, 1], int)[: len(masks)], ones[:, None], ones)
         )
     columns, stack = joined(slices, shape=(40, 40))
     assert columns["volume"].tolist() == [cell.sum(), nucleus.sum()]
     assert columns["class"].tolist() == ["a", "b"] and np.array_equal(stack, cell + nucleus)
+
+
+def test_a_doubtful_outline_in_one_slice_is_a_speck_unless_such_are_the_rule():
+    ids = ball()
+    ids[0, :3, :3] = ids[12:, :3, :3] = 2
+    assert joined(ids)[0]["is_speck"].tolist() == [True, False, False]
+    assert not joined(ids * (ids == 2))[0]["is_speck"].any()

@@ -67,7 +67,7 @@ class LabelMapHandling(Handling[Tensor, Labels]):
     def gather(
         self, evidence: PixelEvidence, tile: Tile, output: Tensor, batch: Callable[[], Batch]
     ) -> None:
-        is_sampled = evidence.uncertainty is not None
+        is_sampled = evidence.is_sampled
         evidence.add(
             tile, output, self.network.sampled_logits(batch().images) if is_sampled else None
         )

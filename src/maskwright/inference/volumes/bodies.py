@@ -106,7 +106,7 @@ class Volume:
                 labels[body] = label
             masks = {body: mask for body, mask in masks.items() if mask.area}
             sums.add_slice(z, masks, above)
-            final = Outlines(list(masks.values()), np.zeros(0), np.zeros(0))
+            final = Outlines(list(masks.values()), *np.zeros((3, 0)))
             self._spool.put((self._key, z, "bodies"), final, list(masks))
             above = masks
         on_edge = (sums.low[:, :2] == 0).any(1) | (sums.high[:, :2] == self._size[:2]).any(1)

@@ -27,29 +27,38 @@ class Outlines:
     Args:
         masks: none is empty.
         labels: (N,) classes.
-        intensities: (N, channels) means. NaN for an outline that was interpolated.
+        intensities: (N, channels) means.
+        scores: (N,) how sure the model is of each, from 0 to 1.
     """
 
     masks: Sequence[Bitmap]
     labels: Array
     intensities: Array
+    scores: Array
 
     @staticmethod
-    def of_table(table: Measurements, pixels: Array, are_regions: bool) -> "Outlines":
+    def of_table(
+        table: Measurements, pixels: Array, are_regions: bool, uncertainty: Array | None = None
+    ) -> "Outlines":
         """Take a slice's measured objects. An object without a mask fills its box.
 
         Args:
             are_regions: they are a label map's, whose parts that meet only at corners are parted.
+            uncertainty: a label map's, from 0 to 255. A region's score is that of its median pixel.
         """
-        masks, labels = [], []
-        objects = table.objects
-        for mask, box, label in zip(masks_of(objects), objects.boxes, objects.labels, strict=True):
+        masks, rows, objects = [], [], table.objects
+        for row, (mask, box) in enumerate(zip(masks_of(objects), objects.boxes, strict=True)):
             whole = (mask.bitmap() if mask else _filled(box)).within(0, 0, *pixels.shape[1::-1])
             parts = [*_parts(whole)] if are_regions else [whole] * bool(whole.area)
             masks += parts
-            labels += [label] * len(parts)
+            rows += [row] * len(parts)
         means = [pixels[mask.region][mask.pixels].mean(0, np.float64) for mask in masks]
-        return Outlines(masks, np.array(labels, np.int64), np.reshape(means, (-1, pixels.shape[2])))
+        scores = np.ones(len(rows)) if objects.scores is None else objects.scores[rows]
+        if uncertainty is not None:
+            scores -= [np.median(uncertainty[mask.region][mask.pixels]) / 510 for mask in masks]
+        return Outlines(
+            masks, objects.labels[rows], np.reshape(means, (-1, pixels.shape[2])), scores
+        )
 
 
 def _filled(box: Array) -> Bitmap:
@@ -100,9 +109,10 @@ class OutlineSpool:
         boxes = np.array([mask.box for mask in outlines.masks], np.int64).reshape(-1, 4)
         bits = np.concatenate([np.zeros(0, bool), *(m.pixels.ravel() for m in outlines.masks)])
         packed = io.BytesIO()
-        for array in (boxes, np.packbits(bits), outlines.labels, outlines.intensities):
+        for array in (boxes, np.packbits(bits), np.array(numbers, np.int64)):
             np.save(packed, array)
-        np.save(packed, np.array(numbers, np.int64))
+        for array in (outlines.labels, outlines.intensities, outlines.scores):
+            np.save(packed, array)
         start = self._file.seek(0, io.SEEK_END)
         self._places[key] = start, self._file.write(zlib.compress(packed.getbuffer(), 1))
 
@@ -110,11 +120,11 @@ class OutlineSpool:
         start, length = self._places[key]
         self._file.seek(start)
         packed = io.BytesIO(zlib.decompress(self._file.read(length)))
-        boxes, bits, labels, intensities, numbers = (np.load(packed) for _ in range(5))
+        boxes, bits, numbers, *columns = (np.load(packed) for _ in range(6))
         sides = boxes[:, 2:] - boxes[:, :2]
         pieces = np.split(np.unpackbits(bits).view(bool), sides.prod(1).cumsum())
         masks = [
             Bitmap(piece.reshape(y1 - y0, x1 - x0), x0, y0)
             for piece, (x0, y0, x1, y1) in zip(pieces, boxes.tolist(), strict=False)
         ]
-        return Outlines(masks, labels, intensities), numbers
+        return Outlines(masks, *columns), numbers

@@ -11,6 +11,8 @@ from maskwright.inference.volumes.outlines import Array, Outlines
 from maskwright.measurement.measurer import Columns
 from maskwright.measurement.surface import DIRECTIONS, entries, surface_areas
 
+_SURE_SCORE, _MOST_SPECKS = 0.9, 0.1
+
 
 class BodySums:
     """Sums for each of N bodies, gathered a slice at a time. Axes are in the order x, y, z.
@@ -25,14 +27,16 @@ class BodySums:
         self.voxels, self.peak, self.filled = np.zeros((3, count), np.int64)
         self.low, self.high = np.full((count, 3), 1 << 40), np.zeros((count, 3), np.int64)
         self._firsts, self._seconds = np.zeros((count, 3)), np.zeros((count, 3, 3))
+        self._scores = np.zeros(count)
         self._entries = np.zeros((count, DIRECTIONS), np.int64)
         self._by_class = np.zeros((count, classes), np.int64)
         self._intensities = np.zeros((count, channels))
 
     def add_outlines(self, bodies: Array, outlines: Outlines) -> None:
-        """Add the classes and intensities of the outlines that the model found."""
+        """Add the classes, scores and intensities of the outlines that the model found."""
         areas = np.array([mask.area for mask in outlines.masks], np.int64)
         np.add.at(self._by_class, (bodies, outlines.labels), areas)
+        np.maximum.at(self._scores, bodies, outlines.scores)
         np.add.at(self._intensities, bodies, outlines.intensities * areas[:, None])
 
     def add_slice(self, z: int, masks: Mapping[int, Bitmap], above: Mapping[int, Bitmap]) -> None:
@@ -51,6 +55,20 @@ class BodySums:
     @property
     def centroids(self) -> Array:
         return self._firsts / self.voxels.clip(1)[:, None]
+
+    def specks(self) -> Array:
+        """Flag the bodies that the model is unsure of, and that no second slice confirms.
+
+        If such bodies are more than a small share of their class's volume, its objects are thin,
+        and none is flagged.
+        """
+        labels, classes = self._by_class.argmax(1), self._by_class.shape[1]
+        is_speck = (self.high[:, 2] - self.low[:, 2] == 1) & (self._scores < _SURE_SCORE)
+        doubtful = np.bincount(labels, self.voxels * is_speck, classes)
+        return (
+            is_speck
+            & (doubtful <= _MOST_SPECKS * np.bincount(labels, self.voxels, classes))[labels]
+        )
 
     def detections(self, rows: Array, on_edge: Array, size: PixelSize | None) -> Detections:
         """Describe these bodies for the tracker."""

@@ -78,8 +78,7 @@ FORMATS = (
         measured=True,
     ),
     # The writer of `TRACKS` writes it.
-    OutputFormat(
-        CTC, [*_MASKED, LABEL_MAPS], [], [CTC], measured=True),
+    OutputFormat(CTC, [*_MASKED, LABEL_MAPS], [], [CTC], measured=True),
 )
 _SERIES = ["series.writer:films_and_volumes"]
 TRACKS = OutputFormat("tracks", _ALL, _SERIES, ["tracks.csv", "growth.csv"], measured=True)

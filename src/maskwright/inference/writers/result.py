@@ -13,12 +13,12 @@ from maskwright.core.files import uninterrupted
 from maskwright.core.images import Origin
 from maskwright.core.keypoints import Skeleton
 from maskwright.core.preprocessing import Size
+from maskwright.core.summaries import Findings
 from maskwright.core.tasks import Task
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.series import Place, Series
-from maskwright.measurement.summaries import Findings
 
 if TYPE_CHECKING:
     from maskwright.measurement.measurer import Measurements
@@ -71,7 +71,7 @@ class Result:
         is_last: false while more objects of the same slide are to come.
         measurements: there if any chosen format is marked `measured`.
         facts: further columns of the image's row in counts.csv.
-        uncertainty: (height, width) from 0 to 255, with `--uncertainty`.
+        uncertainty: (height, width) from 0 to 255, with `--uncertainty` or in a volume.
         origin: the image's, with the pixel size that its file states.
         warning: why this answer should not be trusted, in a few words.
         notes: what has been said so far of the scales and exposures that were chosen.

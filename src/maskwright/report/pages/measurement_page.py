@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.measurement.summaries import Findings
+from maskwright.core.summaries import Findings
 from maskwright.report.pages.charts import histogram
 from maskwright.report.pages.page import inline, write_page
 from maskwright.report.pages.series.sections import series_sections

@@ -10,6 +10,7 @@ from PIL import Image
 
 from maskwright.core.instances import masks_of
 from maskwright.core.preprocessing import for_display
+from maskwright.core.summaries import MOST_SHOWN, FilmSummary, Paths
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.tracking.paths import Moment, TrackPaths
 from maskwright.inference.volumes.bodies import painted
@@ -18,7 +19,6 @@ from maskwright.inference.writers.result import Job, Result
 from maskwright.inference.writers.series.ctc import CtcWriter
 from maskwright.inference.writers.tables.csv_files import Spreadsheet
 from maskwright.measurement.growth import fit_growth
-from maskwright.measurement.summaries import MOST_SHOWN, FilmSummary, Paths
 from maskwright.report.pages.page import inline
 
 _PICTURE_SIDE = 1200

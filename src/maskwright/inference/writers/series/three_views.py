@@ -12,10 +12,10 @@ from maskwright.core.images import ImageError, ImageReader
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap
 from maskwright.core.preprocessing import for_display
+from maskwright.core.summaries import ThreeViews
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.volumes.bodies import Bodies
 from maskwright.inference.volumes.outlines import on_canvas
-from maskwright.measurement.summaries import ThreeViews
 from maskwright.report.drawing.overlay import draw_instances
 from maskwright.report.pages.page import inline
 

@@ -1,5 +1,6 @@
 """A volume's rows in `volumes.csv`, its label stack in `bodies/`, and its summary for the page."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -11,7 +12,9 @@ import numpy as np
 
 from maskwright.core.files import writing_to
 from maskwright.core.result_files import BODY_STACKS
+from maskwright.core.summaries import MOST_SHOWN, VolumeSummary
 from maskwright.core.tasks import TASKS
+from maskwright.datasets.records.findings import counted
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.tracking.paths import Moment
 from maskwright.inference.tracking.tracker import Tracker
@@ -24,15 +27,18 @@ from maskwright.inference.writers.series.three_views import chosen_bodies, three
 from maskwright.inference.writers.tables.csv_files import Spreadsheet
 from maskwright.inference.writers.tiff_files import tiff_stack
 from maskwright.measurement.area import Area
-from maskwright.measurement.summaries import MOST_SHOWN, VolumeSummary
+
+logger = logging.getLogger(__name__)
 
 
 class _TimePoint(NamedTuple):
-    """A finished volume: when it was taken, its bodies, and the rows of those that are kept."""
+    """A finished volume: when it was taken, its bodies, the rows of those that are kept, and
+    the number of specks among the others."""
 
     when: Moment
     bodies: Bodies
     rows: Array
+    specks: int
 
 
 class VolumeWriter:
@@ -77,7 +83,9 @@ class VolumeWriter:
             when = Moment(time_point, time_point, math.nan if seconds is None else seconds)
             volume = Volume(spool, time_point, size, self._are_regions)
             self._open[time_point] = volume, when, result.time_in_steps
-        outlines = Outlines.of_table(result.table, result.pixels, self._are_regions)
+        outlines = Outlines.of_table(
+            result.table, result.pixels, self._are_regions, result.uncertainty
+        )
         self._open[time_point][0].add(z, outlines)
         if self._first.place and time_point == self._first.place.time_point:
             self._files[z] = result.source.path, result.frame.number if result.frame else 0
@@ -91,9 +99,10 @@ class VolumeWriter:
         """Make a time point's bodies, and number them or hand them to the tracker."""
         volume, when, time = self._open.pop(time_point)
         bodies = volume.finish(len(self._job.card.classes))
-        is_kept = bodies.sums.peak >= max(self._least_area, 1)
+        specks = bodies.sums.specks() & (self._job.options.min_score is None)
+        is_kept = (bodies.sums.peak >= max(self._least_area, 1)) & ~specks
         rows = np.flatnonzero(is_kept & ~(bodies.on_edge & self._job.options.exclude_edges))
-        finished = _TimePoint(when, bodies, rows)
+        finished = _TimePoint(when, bodies, rows, int(specks.sum()))
         if self._film:
             found = bodies.sums.detections(rows, bodies.on_edge, self._pixel_size)
             for frame in self._tracker.add(found, time, finished):
@@ -111,7 +120,7 @@ class VolumeWriter:
         parents: Mapping[int, int],
     ) -> None:
         """Write a time point's rows and slices."""
-        when, bodies, rows = finished
+        when, bodies, rows, _ = finished
         every = bodies.sums.columns(self._job.card.classes, bodies.on_edge, self._pixel_size)
         columns: dict[str, Any] = {"body": numbers} | {n: v[rows] for n, v in every.items()}
         if self._series.time_points:
@@ -150,7 +159,15 @@ class VolumeWriter:
         size = (*self._size, self._series.slices)
         views = three_views(finished.bodies, shown, self._files, size, stretch_of(self._pixel_size))
         about = self._series.name, self._first.source.group
+        if finished.specks and len(findings.volumes) < MOST_SHOWN:
+            logger.info(
+                "Left out of %s: %s that the model is unsure of, each in a single slice. Any "
+                "--min-score keeps them.",
+                *(self._series.name, counted(finished.specks, "speck")),
+            )
         is_film = bool(self._series.time_points)
         findings.volumes.append(
-            VolumeSummary(*about, volumes, name, on_edge, is_film, outlier_count, views)
+            VolumeSummary(
+                *about, volumes, name, on_edge, is_film, finished.specks, outlier_count, views
+            )
         )

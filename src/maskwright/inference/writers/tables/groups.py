@@ -11,11 +11,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from maskwright.core.summaries import FilmSummary, VolumeSummary
 from maskwright.datasets.files.paths import natural_key
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.tables.csv_files import Spreadsheet
-from maskwright.measurement.summaries import FilmSummary, VolumeSummary
 
 _MOST_CLASSES, _MOST_CHANNELS = 20, 8
 _Measures = dict[str, float]

@@ -1,15 +1,30 @@
 """What a run has found out about whole films, volumes and groups, for its tables and its page."""
 
+import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from maskwright.measurement.growth import Growth
-
 MOST_SHOWN = 12
 """The page shows so many films, and so many volumes. The tables have all."""
+
+
+class Growth(NamedTuple):
+    """An exponential fit: `start` * exp(`rate` * time), and the 95% interval of the rate."""
+
+    start: float
+    rate: float
+    lowest_rate: float
+    highest_rate: float
+
+    @property
+    def doubling_times(self) -> tuple[float, float, float]:
+        """The doubling time and the ends of its interval; NaN unless growth is beyond doubt."""
+        if self.lowest_rate <= 1e-12 * abs(self.highest_rate) or self.rate <= 0:
+            return math.nan, math.nan, math.nan
+        doubling = math.log(2)
+        return doubling / self.rate, doubling / self.highest_rate, doubling / self.lowest_rate
 
 
 class Paths(NamedTuple):
@@ -40,8 +55,8 @@ class FilmSummary:
     counts: NDArray[Any]
     amounts: NDArray[Any]
     amount_name: str
-    count_growth: "Growth | None"
-    amount_growth: "Growth | None"
+    count_growth: Growth | None
+    amount_growth: Growth | None
     tracks: dict[str, NDArray[Any]]
     unit: str | None
     paths: Paths | None
@@ -71,6 +86,7 @@ class VolumeSummary:
 
     Args:
         volumes: the column `volume_name`, such as volume_um3.
+        specks: how many doubtful bodies of one slice were left out.
         outlier_count: of which the farthest are among the `views`.
     """
 
@@ -80,6 +96,7 @@ class VolumeSummary:
     volume_name: str
     on_edge: NDArray[Any]
     is_film: bool
+    specks: int
     outlier_count: int
     views: list[ThreeViews]
 
