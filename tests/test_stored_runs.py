@@ -59,6 +59,7 @@ def test_a_stored_run_predicts_the_same(run, tmp_path):
     nearest = np.abs(expected[:, None, :6] - found[:, :6]).sum(2).argmin(1)
     np.testing.assert_allclose(found[nearest, :6], expected[:, :6], atol=0.05)
     np.testing.assert_allclose(found[nearest, 6], expected[:, 6], atol=2)
+    np.testing.assert_allclose(found[nearest, 7:], expected[:, 7:], atol=0.1)
     # Duplicates only sink to the bottom of the ranking, and the best object never does.
     kept = measures.predictions(copy, pins["image"])
     assert kept[0] == found[0].tolist()

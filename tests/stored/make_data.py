@@ -51,7 +51,12 @@ def write_pair(folder):
     tiny.write_coco(folder, 2, first_seed=30, size=(96, 64), count=6)
 
 
+def write_poses(folder):
+    tiny.write_coco(folder, 8, first_seed=40, keypoints=True)
+
+
 def write_missing(data):
-    for name, write in {"stacks": write_stacks, "slide": write_slide, "pair": write_pair}.items():
+    sets = {"stacks": write_stacks, "slide": write_slide, "pair": write_pair, "poses": write_poses}
+    for name, write in sets.items():
         if not (data / name).exists():
             write(data / name)

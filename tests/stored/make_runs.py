@@ -40,6 +40,11 @@ RUNS = {
         ACCURATE | {"format": "label-maps", "masks_as": "classes", "ignore_label": 9, "scale": 1.0},
         {"dinov2": {"width": 64, "taps": [1]}},
     ),
+    "keypoint-rcnn": (
+        "data/poses",
+        ACCURATE | {"scale": 1.0, "detections": 12},
+        {"top_down": {"width": 8, "detector_shrink": 2, "flipped": [2, 1, 0]}},
+    ),
     "faster-rcnn-dinov2": (
         "data/objects",
         ACCURATE

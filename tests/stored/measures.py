@@ -62,14 +62,16 @@ def _pinned_scale(run, image):
 
 @in_float32
 def predictions(run, image):
-    """Box, score in percent, class and mask area by object; or class counts by quarter."""
+    """Box, score in percent, class, mask area and keypoints; or class counts by quarter."""
     model = maskwright.load(run, device="cpu")
     found = model.predict(STORED / image, MIN_SCORE, scale=_pinned_scale(run, image))
     if isinstance(found, np.ndarray):
         quarters = (q for half in np.array_split(found, 2) for q in np.array_split(half, 2, 1))
         return [np.bincount(q.ravel(), minlength=len(model.classes)).tolist() for q in quarters]
     areas = [mask.area for mask in found.masks] if found.masks else np.zeros(len(found))
-    return np.column_stack([found.boxes, 100 * found.scores, found.labels, areas]).round(3).tolist()
+    columns = [found.boxes, 100 * found.scores, found.labels, areas]
+    columns += [] if found.keypoints is None else [*found.keypoints.transpose(1, 0, 2)]
+    return np.column_stack(columns).round(3).tolist()
 
 
 @in_float32

@@ -70,5 +70,5 @@ class Plan:
         """The same plan on smaller views, in training and in prediction."""
         tile = min(self.card.tile, 2 * side)
         card = replace(self.card, tile=tile, tile_overlap=min(self.card.tile_overlap, tile // 3))
-        settings, recipe = replace(self.settings, crop=side), replace(self.recipe, crop=side)
-        return replace(self, settings=settings, card=card, recipe=recipe)
+        settings = replace(self.settings, crop=side // card.architecture.shrink)
+        return replace(self, settings=settings, card=card, recipe=replace(self.recipe, crop=side))

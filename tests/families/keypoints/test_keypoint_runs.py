@@ -98,9 +98,9 @@ def test_onnx_gives_the_models_points(run, tmp_path):
     card = load_model(run)[0]
     assert card.architecture.shrink > 1
     session = onnxruntime.InferenceSession(maskwright.export(run, out=tmp_path / "m.onnx"))
-    image = posed.creatures(9, cells=(3, 2)).image
+    image = posed.creatures(9).image
     count, points = session.run(["count", "keypoints"], {"image": image})
-    ours = maskwright.load(run).predict(image, 0.05, scale=2 / 3)
+    ours = maskwright.load(run).predict(image, 0.05, scale=1)
     assert count and ours.skeleton == card.skeleton and points.shape[1:] == (3, 3)
-    assert not points[count:].any() and (points[:count, :, :2] <= (144, 96)).all()
+    assert not points[count:].any() and abs(points - ours.keypoints[0]).max((1, 2)).min() < 1
     assert json.loads(session.get_modelmeta().custom_metadata_map["keypoints"])[0] == "nose"

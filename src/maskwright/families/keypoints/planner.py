@@ -20,10 +20,16 @@ from maskwright.planning.presets import PRESETS
 from maskwright.planning.statistics.poses import face_any_way, pose_symmetries, reach_of
 from maskwright.planning.statistics.profile import Profile
 
-_CROP_SIDES = ((0, 160), (120, 192), (10 * 60, 256))
+_CROP_SIDES = ((0, 192), (90, 256), (20 * 60, 320))
 """By the least budget in laptop seconds, the side of a square of as many pixels as a crop."""
 _LEAST_CROP_SIDE, _MOST_ENLARGEMENT = 64, 2
-_MOST_SHRINK, _MOST_CROPS = 6, 4
+_SEEN_WHOLE_AT_STRIDE_16 = 192
+_MOST_SHRINK, _SPARE_PIXELS = 6, 1.25
+"""The finer image has some pixels to spare, since training zooms it out and resamples it twice."""
+_MOST_CROPS, _CROP_PIXELS_ON_CPU = 4, 320**2
+"""From each training image. On a CPU, more steps teach more than larger ones."""
+_BACKBONE_LR_SHARE = 0.6
+"""Twice a detector's: pretrained features have learnt to ignore where exactly a part lies."""
 _UPRIGHT_ROTATION = 25.0
 
 
@@ -61,6 +67,8 @@ class Planner(rcnn.Planner):
         self.is_top_down = (
             bool(source.top_down) if isinstance(source, Config) else not self.preset.as_published
         )
+        if self.is_top_down:
+            self.preset = replace(self.preset, backbone_lr_share=_BACKBONE_LR_SHARE)
         if not self.is_top_down or self.task.has_masks:
             super().adapt_preset()
             return
@@ -121,7 +129,7 @@ class Planner(rcnn.Planner):
         large = profile.quantile((profile.object_sides / shape).max(1), 0.75)
         side = min(affordable, max(_MOST_ENLARGEMENT * large, _LEAST_CROP_SIDE))
         size = [multiple_of_32(side * share) for share in shape]
-        stride = 32 if side > _CROP_SIDES[1][1] else 16
+        stride = 32 if side > _SEEN_WHOLE_AT_STRIDE_16 else 16
         backbone = replace(
             backbone, max_stride=stride, dilated=False, deformable="none", hyper_feature=False
         )
@@ -133,6 +141,9 @@ class Planner(rcnn.Planner):
         padding = rounded(min(max(reach_of(profile) + 0.15, 1.1), 2))
         mirrors = self.preset_name == "accurate" and self.symmetries.hflip
         in_view = np.median(profile.object_counts[profile.object_counts > 0])
+        affordable = (
+            math.inf if self.hardware.accelerated else _CROP_PIXELS_ON_CPU / math.prod(size)
+        )
         return TopDownConfig(
             keypoints=len(self.skeleton),
             backbone=backbone,
@@ -140,7 +151,7 @@ class Planner(rcnn.Planner):
             crop_size=size,
             padding=padding,
             detector_shrink=self._shrink(size, padding),
-            crops_sampled=int(np.clip(in_view, 2, _MOST_CROPS)),
+            crops_sampled=max(int(min(in_view, affordable, _MOST_CROPS)), 1),
             max_rotation=self._max_rotation(),
             flipped=list(self.skeleton.flipped or ()) if mirrors else [],
         )
@@ -151,8 +162,8 @@ class Planner(rcnn.Planner):
         profile = self.profile
         factors = scale_factors(self.geometry.scaling, profile)[profile.object_images]
         filled = padding * factors * (profile.object_sides / size).max(1)
-        useful = profile.quantile(1 / np.maximum(filled, factors), 0.75)
-        shrink = min(max(math.ceil(useful - 0.1), 1), _MOST_SHRINK)
+        useful = profile.quantile(1 / np.maximum(filled / _SPARE_PIXELS, factors), 0.75)
+        shrink = min(max(math.ceil(useful - 0.25), 1), _MOST_SHRINK)
         reason = "times the detector's size, for the keypoint crops"
         return self.choices.note("finer image", shrink, reason)
 

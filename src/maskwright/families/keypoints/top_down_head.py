@@ -113,7 +113,7 @@ class TopDownHead(nn.Module):
             if not len(rows := np.flatnonzero(points[..., 2].any(1))):
                 continue
             rng = np.random.default_rng([seed, _CROP_STREAM])
-            rows = np.resize(rng.permutation(rows), config.crops_sampled)
+            rows = rng.permutation(rows)[: config.crops_sampled]
             crops = training_crops(boxes[rows], points[rows], config, rng)
             targets = torch.from_numpy(points[rows])
             targets[..., :2] = crops.on_crops(targets[..., :2])

@@ -49,6 +49,7 @@ def pose_symmetries(profile: Profile) -> Symmetries:
         hflip, reason = True, "a mirror image swaps left and right points"
     else:
         hflip, reason = False, objects.reason
+    turns &= len(profile.classes) == 1 or objects.transpose  # A class may be a direction.
     return Symmetries(hflip, turns, turns, objects.flipped_classes * hflip, reason)
 
 
