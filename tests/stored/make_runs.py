@@ -42,7 +42,7 @@ RUNS = {
     ),
     "keypoint-rcnn": (
         "data/poses",
-        ACCURATE | {"scale": 1.0, "detections": 12},
+        ACCURATE | {"preset": "fast", "scale": 1.0, "detections": 12},
         {"top_down": {"width": 8, "detector_shrink": 2, "flipped": [2, 1, 0]}},
     ),
     "faster-rcnn-dinov2": (

@@ -19,7 +19,7 @@ from maskwright.ops.exporting import in_pieces, lengths
 
 _FAINT_SCORE, _MOST_WITH_FAINT = 0.1, 20
 """Each object costs a pass of the head, so faint guesses only fill up to COCO's 20 an image."""
-_SAME_POSE, _POSE_TOLERANCE = 0.8, 0.05
+_SAME_POSE, _POSE_TOLERANCE = 0.5, 0.05
 """Two detections are one object if their points agree this well, within this share of its size."""
 _POSES_AT_ONCE = 128
 
