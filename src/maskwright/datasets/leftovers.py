@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from maskwright.core.grouping import group_by
 from maskwright.core.images import first_channel_file
 from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.datasets.files.class_lists import CLASS_LIST_NAMES
@@ -50,10 +51,8 @@ def report_unused_labels(folder: Folder, format: str, files: list[str], draft: D
             unused.setdefault(file, "it is named after an image, but its format is not known")
         elif suffix_of(file) != ".txt" and holds_labels(stem_of(file)):
             unused.setdefault(file, "it is empty, or its format is not known")
-    groups = defaultdict(list)
-    for file, reason in unused.items():
-        if file not in used:
-            groups[parent_of(file), suffix_of(file), reason].append(file)
+    left = (file for file in unused if file not in used)
+    groups = group_by(left, lambda file: (parent_of(file), suffix_of(file), unused[file]))
     for (*_, reason), group in groups.items():
         more = f"with {counted(len(group) - 1, 'more such file')}; " * (len(group) > 1)
         draft.report(Problem.LABELS_NOT_USED, group[0], more + reason)
@@ -101,11 +100,8 @@ def settle_other_images(folder: Folder, draft: Draft) -> None:
     """Count the images that no annotation mentions, and add them as empty if that was asked."""
     entries = draft.entries
     known = draft.accounted | {entry.name for entry in entries}
-    others = defaultdict(list)
-    for image in folder.images:
-        if image not in known and first_channel_file(image) not in known:
-            others[parent_of(image)].append(image)
-    if not others:
+    left = (i for i in folder.images if i not in known and first_channel_file(i) not in known)
+    if not (others := group_by(left, parent_of)):
         return
     homes = {parent_of(entry.name): entry.split for entry in entries if entry.used}
     splits = {None, *homes.values()}

@@ -11,6 +11,7 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.grouping import group_by
 from maskwright.core.images import (
     IMAGE_SUFFIXES,
     images_in,
@@ -216,25 +217,16 @@ class Folder:
 
     @cached_property
     def images_by_stem(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for image in self.images:
-            index[folded(stem_of(image))].append(image)
-        return dict(index)
+        return group_by(self.images, lambda image: folded(stem_of(image)))
 
     @cached_property
     def images_by_place(self) -> dict[tuple[str, str], list[str]]:
         """The images, indexed by the `place_of` their folder and by their stem."""
-        index = defaultdict(list)
-        for image in self.images:
-            index[self.place_of(image), folded(stem_of(image))].append(image)
-        return dict(index)
+        return group_by(self.images, lambda image: (self.place_of(image), folded(stem_of(image))))
 
     @cached_property
     def image_directories(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for image in self.images:
-            index[parent_of(image)].append(image)
-        return dict(index)
+        return group_by(self.images, parent_of)
 
     @cached_property
     def formats(self) -> dict[str, str | None]:
@@ -248,10 +240,7 @@ class Folder:
 
     @cached_property
     def _files_by_format(self) -> dict[str | None, list[str]]:
-        index = defaultdict(list)
-        for file, format in self.formats.items():
-            index[format].append(file)
-        return dict(index)
+        return group_by(self.formats, self.formats.get)
 
     def files_in(self, format: str | None, *suffixes: str) -> list[str]:
         """The given files that were sniffed as this format, or as none."""

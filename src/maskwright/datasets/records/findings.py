@@ -1,10 +1,11 @@
 """The problems that validation reports, each with its outcome, cause and cure."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum
 from os.path import commonprefix
+
+from maskwright.core.grouping import group_by
 
 EXAMPLES = 5
 
@@ -411,9 +412,7 @@ class Group:
 
 def grouped(findings: Iterable[Finding]) -> list[Group]:
     """Group findings by problem, with the gravest last, where a terminal leaves it in view."""
-    by_problem = defaultdict(list)
-    for finding in findings:
-        by_problem[finding.problem].append(finding)
+    by_problem = group_by(findings, lambda finding: finding.problem)
     groups = [Group(problem, found) for problem, found in by_problem.items()]
     return sorted(groups, key=lambda group: list(Outcome).index(group.problem.outcome))
 

@@ -14,6 +14,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.grouping import group_by
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.splitting.names import folder_and_stem, without_split_words
 from maskwright.datasets.splitting.perceptual_hash import COPY_DISTANCE, Hashes, distances
@@ -98,10 +99,7 @@ def _by_folder(files: list[_File]) -> Iterator[list[_File]]:
         homes: dict[object, str] = {}
         if all(homes.setdefault((n, names[folder]), folder) == folder for n, folder, _ in files):
             break
-    series = defaultdict(list)
-    for file in files:
-        series[names[file[1]]].append(file)
-    yield from series.values()
+    yield from group_by(files, lambda file: names[file[1]]).values()
 
 
 def _films(

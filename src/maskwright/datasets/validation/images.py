@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from maskwright.core.grouping import group_by
 from maskwright.core.images import ImageError, upright
 from maskwright.core.masks import Bitmap, RunLengths
 from maskwright.core.sample import Stored
@@ -54,10 +55,8 @@ def sizes_of(infos: Sequence[ImageInfo]) -> NDArray[np.int64]:
 
 def _use_each_image_once(table: ObjectTable) -> None:
     draft = table.draft
-    by_name = defaultdict(list)
-    for at, entry in enumerate(draft.entries):
-        if entry.used and entry.pixels is None:
-            by_name[entry.name].append(at)
+    files = (at for at, entry in enumerate(draft.entries) if entry.used and entry.pixels is None)
+    by_name = group_by(files, lambda at: draft.entries[at].name)
     if not (repeats := [ats for ats in by_name.values() if len(ats) > 1]):
         return
     counts = np.bincount(table.images, minlength=len(draft.entries))

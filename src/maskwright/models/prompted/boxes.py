@@ -1,7 +1,6 @@
 """Prompting SAM with many boxes, in an image of any size, for a mask in each."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from torch import Tensor
 
+from maskwright.core.grouping import group_by
 from maskwright.core.masks import Bitmap
 from maskwright.core.preprocessing import Pixels, for_display
 from maskwright.models.layers.bfloat16 import lowered
@@ -112,10 +112,8 @@ def decode_boxes(sam: Sam, embedding: Embedding, boxes: Tensor) -> Iterator[Cand
     firsts = (corners.mean(1) * side - shapes / 2).round().clamp(min=0).minimum(side - shapes)
     low, high = boxes.new_tensor(embedding.window).view(2, 2)
     regions = (low + torch.stack([firsts, firsts + shapes], 1) * (high - low) / side).flatten(1)
-    by_shape = defaultdict(list)
-    for at, (columns, rows) in enumerate(shapes.int().tolist()):
-        by_shape[rows, columns].append(at)
-    for shape, alike in by_shape.items():
+    sides = [(rows, columns) for columns, rows in shapes.int().tolist()]
+    for shape, alike in group_by(range(len(sides)), sides.__getitem__).items():
         count = max(CELLS_AT_ONCE // (math.prod(shape) + _FAR_CELLS**2), 1)
         for members in (alike[start : start + count] for start in range(0, len(alike), count)):
             seen = _cells_around(cells, firsts[members].long(), shape)

@@ -20,6 +20,7 @@ from functools import cache
 from itertools import chain, pairwise, product
 from typing import Literal, NamedTuple
 
+from maskwright.core.grouping import group_by
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.roles import mask_words, tokens_of
 from maskwright.datasets.files.sniffing import evenly_sampled
@@ -169,9 +170,7 @@ class Matcher:
 
     def _by_affixes(self, masks: Sequence[str]) -> Matches:
         """Match each folder of masks by swapping what their names share for what the images' do."""
-        groups = defaultdict(list)
-        for mask in masks:
-            groups[parent_of(mask), suffix_of(mask)].append(mask)
+        groups = group_by(masks, lambda mask: (parent_of(mask), suffix_of(mask)))
         found: Matches = {}
         for (home, _), group in groups.items():
             own: Matches = {}

@@ -5,10 +5,10 @@ A command is only advised once the pairing that it asks for has been tried.
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.grouping import group_by
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import tokens_of
@@ -79,11 +79,9 @@ def _refuse_shifted_numbers(folder: Folder, pairs: list[Pair]) -> None:
     """
     if all(pair.match for pair in pairs):
         return
-    by_home, taken = defaultdict(list), {image for pair in pairs for image in pair.match}
-    for pair in pairs:
-        by_home[parent_of(pair.mask)].append(pair)
+    taken = {image for pair in pairs for image in pair.match}
     taken |= {pair.mask for pair in pairs} | previews_in(folder)
-    for own in by_home.values():
+    for own in group_by(pairs, lambda pair: parent_of(pair.mask)).values():
         if not (lost := [pair.mask for pair in own if not pair.match]):
             continue
         homes = sorted({parent_of(pair.match[0]) for pair in own if pair.match})
@@ -171,10 +169,7 @@ def why_unpaired(folder: Folder) -> str:
     given = list(filter(folder.was_given, folder.images))
     if folder.masks:
         return _unlike_names(folder.masks, [i for i in given if i not in set(folder.masks[:1])])
-    named = [image for image in given if family_of(folder, image)]
-    homes = defaultdict(list)
-    for image in named:
-        homes[parent_of(image)].append(image)
+    homes = group_by((image for image in given if family_of(folder, image)), parent_of)
     for home, masks in list(homes.items())[:_MOST_FOLDERS_TRIED]:
         if look_like_masks(masks):
             pictures = [image for image in folder.images if not family_of(folder, image)]

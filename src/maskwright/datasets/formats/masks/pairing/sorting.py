@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import filterfalse
 
+from maskwright.core.grouping import group_by
 from maskwright.core.images import first_channel_file
 from maskwright.datasets.files.folder import Folder, once_a_folder
 from maskwright.datasets.files.paths import folded, parent_of, stem_of, suffix_of
@@ -176,10 +177,8 @@ def _paired(
 
     A mask with no picture is kept if others of its family have one.
     """
-    families = defaultdict(list)
-    for mask, family in masks.items():
-        if is_chosen or folder.was_given(mask):
-            families[family].append(mask)
+    wanted = (mask for mask in masks if is_chosen or folder.was_given(mask))
+    families = group_by(wanted, masks.__getitem__)
     if not (families and pictures):
         return []
     check = None if is_chosen else may_belong_together
@@ -263,9 +262,7 @@ def _kinds(folder: Folder, files: list[str]) -> list[list[str]]:
             names[:] = [
                 coarser(n) if variants[d] > _MOST_VARIANTS else n for d, n in enumerate(names)
             ]
-    places = defaultdict(list)
-    for file in files:
-        places[*folders[parent_of(file)], suffix_of(file)].append(file)
+    places = group_by(files, lambda file: (*folders[parent_of(file)], suffix_of(file)))
     kinds = defaultdict(list)
     for place, own in places.items():
         words = [re.findall(r"\d+|[^\W\d_]+", folded(stem_of(file))) or [""] for file in own]
