@@ -18,7 +18,7 @@ from maskwright.datasets.formats.lines.csv_boxes import tables_of_masks
 from maskwright.datasets.formats.lines.yolo_config import root_of
 from maskwright.datasets.formats.masks.pairing import pairs_in
 from maskwright.datasets.formats.masks.pairing.reporting import why_unpaired
-from maskwright.datasets.formats.registry import module_of, sniffers
+from maskwright.datasets.formats.registry import files_of, module_of, sniffers
 from maskwright.datasets.formats.unsupported import unsupported, unsupported_in
 from maskwright.datasets.leftovers import (
     count_of,
@@ -84,7 +84,7 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
     if options.masks:
         return _recognise_masks(folder, options.format)
     if options.format:
-        files = module_of(options.format).find(folder)
+        files = files_of(options.format, folder)
         if not files and not folder.is_file:
             raise _nothing_found(folder, f"{options.format} annotations")
         return options.format, files or [folder.given]
@@ -126,12 +126,12 @@ def _recognise_masks(folder: Folder, format: str | None) -> tuple[str, list[str]
         raise MaskwrightError(f"--masks is for mask images, not --format {format}. Leave one out.")
     if not (masks := [pair.mask for pair in pairs_in(folder)]):
         raise MaskwrightError(why_unpaired(folder))
-    return format or next(name for name in _PAIRED_FORMATS if module_of(name).find(folder)), masks
+    return format or next(name for name in _PAIRED_FORMATS if files_of(name, folder)), masks
 
 
 def _candidates(folder: Folder, *evidence: str) -> Iterator[tuple[str, list[str]]]:
     for name, entry in FORMATS.items():
-        if entry.evidence in evidence and (files := module_of(name).find(folder)):
+        if entry.evidence in evidence and (files := files_of(name, folder)):
             yield name, files
 
 

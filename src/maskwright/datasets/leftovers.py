@@ -14,7 +14,7 @@ from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of,
 from maskwright.datasets.files.roles import holds_labels, is_preview
 from maskwright.datasets.formats.masks.pairing import look_like_masks
 from maskwright.datasets.formats.masks.pairing.reporting import advice_on
-from maskwright.datasets.formats.registry import module_of
+from maskwright.datasets.formats.registry import files_of
 from maskwright.datasets.formats.unsupported import unsupported
 from maskwright.datasets.records.draft import Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem, counted, some
@@ -41,7 +41,7 @@ def report_unused_labels(folder: Folder, format: str, files: list[str], draft: D
     finders = ImageFinders(folder)
     for other, entry in FORMATS.items():
         if other != format and entry.evidence in ("files", "lines", "fallback"):
-            found = module_of(other).find(folder)
+            found = files_of(other, folder)
             if entry.evidence != "lines" or any(map(finders.beside, found)):
                 unused |= dict.fromkeys(found, f"--format {other} reads that instead")
     for file in folder.files_in(None, *_LABEL_SUFFIXES):

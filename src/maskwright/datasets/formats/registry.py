@@ -2,7 +2,8 @@
 
 A format's module defines:
 
-- `find(folder: Folder) -> list[str]`: its annotation files there, or none.
+- `find(folder: Folder) -> list[str]`: its annotation files there, or none. A format with a file for
+  each image needs none: it gets those that `sniff` recognises, and the damaged ones beside them.
 - `read(folder: Folder, files: list[str], draft: Draft) -> str | None`: adds their images and
   objects to the draft, which the shared checks then validate. It may return a more exact name.
   It declares its format's keys as `Fields`, and shows every record to `draft.fields`.
@@ -17,12 +18,21 @@ from importlib import import_module
 from types import ModuleType
 
 from maskwright.core.options.dataset_formats import FORMATS
+from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.image_finder import label_files
 from maskwright.datasets.files.sniffing import Sniffers
 from maskwright.datasets.formats.writer import Writer
 
 
 def module_of(format: str) -> ModuleType:
     return import_module(f"{__package__}.{FORMATS[format].module}")
+
+
+def files_of(format: str, folder: Folder) -> list[str]:
+    """List a format's annotation files in a folder."""
+    module = module_of(format)
+    find = getattr(module, "find", None)
+    return find(folder) if find else label_files(folder, format, *module.SUFFIXES)
 
 
 def writer_of(format: str) -> type[Writer]:

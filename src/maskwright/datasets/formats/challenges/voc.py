@@ -17,7 +17,7 @@ from maskwright.core.instances import Instances, Kind
 from maskwright.core.masks import without_overlaps
 from maskwright.datasets.files.class_lists import class_list_near
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.image_finder import ImageFinders, label_files
+from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_xml
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
 from maskwright.datasets.formats.image_sets import apply_image_sets
@@ -61,10 +61,6 @@ _FILE = Fields(
 
 def sniff(text: str, path: str) -> bool:
     return bool(re.search(r"<annotation[\s>]", text))
-
-
-def find(folder: Folder) -> list[str]:
-    return label_files(folder, "voc", ".xml")
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:

@@ -4,7 +4,6 @@ import re
 
 from maskwright.core.instances import Kind
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.image_finder import label_files
 from maskwright.datasets.files.sniffing import first_lines
 from maskwright.datasets.formats.lines.line_files import pass_over_columns, read_line_files
 from maskwright.datasets.records.draft import Draft
@@ -22,10 +21,6 @@ _HEADER = re.compile(r"(?i)(?:imagesource|gsd|acquisition dates?)\s*:.*")
 def sniff(text: str, path: str) -> bool:
     lines = (line for line in first_lines(text) if "#" not in line and "nan" not in line.split())
     return any(_LINE.fullmatch(line) or _HEADER.fullmatch(line) for line in lines)
-
-
-def find(folder: Folder) -> list[str]:
-    return label_files(folder, "dota", ".txt")
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:

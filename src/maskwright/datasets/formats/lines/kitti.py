@@ -3,7 +3,6 @@
 import re
 
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.image_finder import label_files
 from maskwright.datasets.files.sniffing import first_lines
 from maskwright.datasets.formats.image_sets import apply_image_sets
 from maskwright.datasets.formats.lines.line_files import (
@@ -25,10 +24,6 @@ _NUMBERS = 14
 def sniff(text: str, path: str) -> bool:
     """Whether the text has KITTI's lines. One that starts with a number counts if YOLO left it."""
     return any(NUMBERS_LINE.fullmatch(line) or _LINE.fullmatch(line) for line in first_lines(text))
-
-
-def find(folder: Folder) -> list[str]:
-    return label_files(folder, "kitti", ".txt")
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:

@@ -10,7 +10,6 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances, Kind, masks_of
 from maskwright.datasets.files.class_lists import class_list_near, read_class_list
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.image_finder import label_files
 from maskwright.datasets.files.parsing import read_lines
 from maskwright.datasets.files.paths import parent_of
 from maskwright.datasets.files.sniffing import evenly_sampled, first_lines
@@ -45,10 +44,6 @@ def sniff(text: str, path: str) -> bool:
     return not parent_of(path).endswith("/label_2") and any(
         map(NUMBERS_LINE.fullmatch, first_lines(text))
     )
-
-
-def find(folder: Folder) -> list[str]:
-    return label_files(folder, "yolo", ".txt")
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:

@@ -17,7 +17,7 @@ from maskwright.core import images
 from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Polygons
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.image_finder import ImageFinders, label_files
+from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_json
 from maskwright.datasets.files.paths import name_of, stem_of
 from maskwright.datasets.files.probing import EmbeddedImage
@@ -69,10 +69,6 @@ class _ImageData(EmbeddedImage):
 
 def sniff(text: str, path: str) -> bool:
     return bool(re.search(r'"(?:shapes|imagePath|imageData)"\s*:', text))
-
-
-def find(folder: Folder) -> list[str]:
-    return label_files(folder, "labelme", ".json")
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:

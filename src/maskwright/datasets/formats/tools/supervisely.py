@@ -9,7 +9,7 @@ from typing import Any
 
 from maskwright.core.masks import Bitmap
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.image_finder import ImageFinders, label_files
+from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import MAX_TEXT_BYTES, read_json
 from maskwright.datasets.files.paths import name_of, parent_of
 from maskwright.datasets.formats.per_image import each_image
@@ -51,10 +51,6 @@ _IMAGE_TAGS = Fields("the image")
 def sniff(text: str, path: str) -> bool:
     is_empty = name_of(parent_of(path)) == "ann" and re.search(r'"objects"\s*:\s*\[\s*]', text)
     return '"classTitle"' in text or bool(is_empty)
-
-
-def find(folder: Folder) -> list[str]:
-    return label_files(folder, "supervisely", ".json")
 
 
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
