@@ -1,6 +1,7 @@
 """An image with its labels."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +17,12 @@ class Stored(Protocol):
 
     def read(self) -> NDArray[Any]:
         """Decode it, or raise a MaskwrightError that names the file."""
+
+
+class Computed(partial[NDArray[Any]]):
+    """A `Stored` array that a function makes from these arguments, each time that it is read."""
+
+    read = partial.__call__
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageFile, Origin
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.keypoints import UNLABELLED, Skeleton
-from maskwright.core.sample import Sample, Stored
+from maskwright.core.sample import Computed, Sample, Stored
 from maskwright.core.tasks import TASKS, Task, TaskSpec, covering_task
 from maskwright.datasets.records.mask_store import MaskStore, offsets_of
 
@@ -28,16 +28,9 @@ _IMAGE_COLUMNS = (
 _OBJECT_COLUMNS = ("boxes", "labels", "kinds", "keypoints", "_areas", "_truncated", "_mask_rows")
 
 
-@dataclass(frozen=True, eq=False)
-class Renumbered:
-    """A label map whose class indices go through a lookup table; void (-1) takes its last entry."""
-
-    source: NDArray[Any] | Stored
-    table: NDArray[np.int16]
-
-    def read(self) -> NDArray[np.int16]:
-        source = self.source
-        return self.table[source if isinstance(source, np.ndarray) else source.read()]
+def renumbered(source: NDArray[Any] | Stored, table: NDArray[np.int16]) -> NDArray[np.int16]:
+    """Send a label map's class indices through a lookup table; void (-1) takes its last entry."""
+    return table[source if isinstance(source, np.ndarray) else source.read()]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -252,7 +245,9 @@ class DatasetColumns(Sequence[Sample]):
         pixels = np.zeros((len(self), len(classes)), np.int64)
         pixels[:, table[:-1]] = self._class_pixels
         short_table = table.astype(np.int16)
-        label_maps = column(Renumbered(labels, short_table) for labels in self._label_maps)
+        label_maps = column(
+            Computed(renumbered, labels, short_table) for labels in self._label_maps
+        )
         return replace(changed, _class_pixels=pixels, _label_maps=label_maps)
 
 

@@ -5,14 +5,14 @@ other side is a don't-care region, or void in a label map, and is neither learnt
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.core.sample import Sample
+from maskwright.core.sample import Computed, Sample
 from maskwright.datasets.records.dataset import DatasetColumns, column
 from maskwright.datasets.records.mask_store import MaskStore
 
@@ -161,7 +161,7 @@ def _hide_pixels(dataset: D, regions: list[Box | None] | list[Box]) -> D:
     label_maps, pixels = column(dataset._label_maps), dataset.class_pixels().copy()
     for index, region in enumerate(regions):
         if region:
-            label_maps[index] = _Voided(dataset[index], region)
+            label_maps[index] = Computed(_voided, dataset[index], region)
             pixels[index] = _pixels_by_class(label_maps[index].read(), len(dataset.classes))
     return replace(dataset, _label_maps=label_maps, _class_pixels=pixels)
 
@@ -170,14 +170,8 @@ def _pixels_by_class(labels: NDArray[Any], classes: int) -> NDArray[np.int64]:
     return np.bincount(labels[labels >= 0], minlength=classes)
 
 
-@dataclass(frozen=True)
-class _Voided:
-    """A sample's label map with a region made void."""
-
-    sample: Sample
-    region: Box
-
-    def read(self) -> NDArray[np.int16]:
-        labels, (x0, y0, x1, y1) = self.sample.read_label_map().copy(), self.region
-        labels[y0:y1, x0:x1] = NO_CLASS
-        return labels
+def _voided(sample: Sample, region: Box) -> NDArray[np.int16]:
+    """Read a sample's label map, and make a region of it void."""
+    labels, (x0, y0, x1, y1) = sample.read_label_map().copy(), region
+    labels[y0:y1, x0:x1] = NO_CLASS
+    return labels

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from maskwright.core.instances import NO_CLASS, Kind
+from maskwright.core.sample import Computed
 from maskwright.core.tasks import LABEL_MAPS, task_of_objects
 from maskwright.datasets.files.probing import ImageInfo
-from maskwright.datasets.records.dataset import SPLITS, DatasetColumns, Renumbered, column, numbered
+from maskwright.datasets.records.dataset import SPLITS, DatasetColumns, column, numbered, renumbered
 from maskwright.datasets.records.draft import Draft, ObjectTable
 from maskwright.datasets.records.findings import Outcome, Problem
 from maskwright.datasets.records.mask_store import offsets_of
@@ -72,7 +73,7 @@ def _dataset(
     if any(entry.label_map is not None for entry in entries):
         task, short_table = LABEL_MAPS, classes.positions.astype(np.int16)
         sources = (entry.label_map for entry in entries if entry.label_map is not None)
-        label_maps = column(Renumbered(source, short_table) for source in sources)
+        label_maps = column(Computed(renumbered, source, short_table) for source in sources)
         class_pixels = np.zeros((len(entries), len(classes.names) + 1), np.int64)
         for at, entry in enumerate(entries):
             for label, pixels in (entry.class_pixels or {}).items():

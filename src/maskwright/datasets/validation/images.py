@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from PIL import Image
 from maskwright.core.grouping import group_by
 from maskwright.core.images import ImageError, upright
 from maskwright.core.masks import Bitmap, RunLengths
-from maskwright.core.sample import Stored
+from maskwright.core.sample import Computed, Stored
 from maskwright.datasets.files.probing import ImageInfo, probe
 from maskwright.datasets.records.draft import ObjectTable, row_hashes
 from maskwright.datasets.records.findings import Problem
@@ -137,15 +136,9 @@ def _reconcile_sizes(table: ObjectTable, infos: list[ImageInfo]) -> None:
     changes.apply()
 
 
-@dataclass(frozen=True)
-class _RotatedLabelMap:
-    """A label map that is read with its image's EXIF orientation applied."""
-
-    source: Any
-    orientation: int
-
-    def read(self) -> NDArray[Any]:
-        return np.ascontiguousarray(upright(self.source.read(), self.orientation))
+def _turned(label_map: Stored, orientation: int) -> NDArray[Any]:
+    """Read a label map with its image's EXIF orientation applied."""
+    return np.ascontiguousarray(upright(label_map.read(), orientation))
 
 
 class _LabelTransforms:
@@ -175,8 +168,7 @@ class _LabelTransforms:
         self._swaps[at] = True
         self._scales[at], self._shifts[at] = 1 - 2 * mirrored, mirrored * image[:2]
         if entry.label_map is not None:
-            turned: Stored = _RotatedLabelMap(entry.label_map, image.orientation)
-            entry.label_map = turned
+            entry.label_map = Computed(_turned, entry.label_map, image.orientation)
         self.report(at, Problem.TURNED_IMAGE)
 
     def apply(self) -> None:

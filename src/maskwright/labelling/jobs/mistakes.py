@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Pixels, Size
-from maskwright.core.sample import Sample
+from maskwright.core.sample import Computed, Sample
 from maskwright.datasets.formats.project.stored import ImageLabels
-from maskwright.datasets.formats.project.truth import PaintedLabelMap, instances_of
+from maskwright.datasets.formats.project.truth import instances_of, label_map_of
 
 if TYPE_CHECKING:
     from maskwright.inference.predictor import Predictor
@@ -46,7 +46,7 @@ def suspects_in(
     if isinstance(result, Instances):
         sample = Sample(pixels, instances_of(labels, positions))
     else:
-        sample = Sample(pixels, label_map=PaintedLabelMap(labels, positions, background))
+        sample = Sample(pixels, label_map=Computed(label_map_of, labels, positions, background))
     review = review_of(make_scorer(card.task, card.classes), card.classes, card.min_score)
     review.add(sample, result)
     # The report's bar for objects rests on the hits of a whole dataset; one image has too few.

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.grouping import group_by
 from maskwright.core.images.origin import Corners
 from maskwright.core.instances import Instances, Kind
-from maskwright.core.sample import Sample
+from maskwright.core.sample import Computed, Sample
 from maskwright.core.transform import Transform
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.slide_windows import window_name
@@ -79,12 +80,9 @@ def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
     """Yield each portion as a sample. An image's windows come together, so it is decoded once."""
     pixels = lru_cache(1)(lambda image: dataset[image].read_image())
     label_map = lru_cache(1)(lambda image: dataset[image].read_label_map())
-    windows: dict[int, list[Corners | None]] = {}
-    for portion in portions:
-        windows.setdefault(portion.image, []).append(portion.window)
-    for image, own in windows.items():
+    for image, own in group_by(portions, lambda portion: portion.image).items():
         whole = dataset[image]
-        for window in own:
+        for window in (portion.window for portion in own):
             if window is None:
                 yield whole
                 continue
@@ -94,26 +92,19 @@ def samples_of(dataset: Dataset, portions: list[Portion]) -> Iterator[Sample]:
             if objects is not None and (objects.kinds == Kind.DONT_CARE).all():
                 origin = replace(origin, labels="empty")
             yield Sample(
-                _Part(pixels, image, window),
+                Computed(_part, pixels, image, window),
                 objects,
-                _Part(label_map, image, window) if objects is None else None,
+                Computed(_part, label_map, image, window) if objects is None else None,
                 window_name(whole.name, window),
                 (x1 - x0, y1 - y0),
                 origin,
             )
 
 
-@dataclass(frozen=True)
-class _Part:
-    """A window's pixels, read on demand, so that a damaged file is reported like a whole one."""
-
-    read_whole: Callable[[int], NDArray[Any]]
-    image: int
-    window: Corners
-
-    def read(self) -> NDArray[Any]:
-        x0, y0, x1, y1 = self.window
-        return self.read_whole(self.image)[y0:y1, x0:x1].copy()
+def _part(read_whole: Callable[[int], NDArray[Any]], image: int, window: Corners) -> NDArray[Any]:
+    """Read a window's pixels. It is done on demand, so that damage is reported as for any image."""
+    x0, y0, x1, y1 = window
+    return read_whole(image)[y0:y1, x0:x1].copy()
 
 
 def _cut(width: int, height: int, card: ModelCard) -> list[tuple[Corners | None, int]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.sample import Computed
 from maskwright.datasets.files.paths import parent_of
 from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.formats.masks import mask_images
@@ -59,20 +60,15 @@ def read(masks: MaskSet, images: list[int], draft: Draft, blanks: Sequence[int] 
         draft.report(Problem.INTERPRETATION, parent_of(masks.files[0].path), detail)
 
 
-@dataclass(frozen=True, eq=False)
-class _PaintedLabelMap:
-    """A label map of this (width, height), painted when it is read. Later layers lie on top."""
-
-    size: tuple[int, int]
-    background: int
-    layers: list[tuple[int, PackedBitmap]]
-
-    def read(self) -> NDArray[np.int16]:
-        labels = np.full(self.size[::-1], self.background, np.int16)
-        for label, mask in self.layers:
-            bitmap = mask.bitmap()
-            labels[bitmap.region][bitmap.pixels] = label
-        return labels
+def _painted(
+    size: tuple[int, int], background: int, layers: list[tuple[int, PackedBitmap]]
+) -> NDArray[np.int16]:
+    """Paint a label map of this (width, height). Later layers lie on top."""
+    labels = np.full(size[::-1], background, np.int16)
+    for label, mask in layers:
+        bitmap = mask.bitmap()
+        labels[bitmap.region][bitmap.pixels] = label
+    return labels
 
 
 def paint(
@@ -93,7 +89,7 @@ def paint(
     layers = sorted(layers, key=lambda layer: -layer[1].bitmap().area)
     if background is None:
         background = draft.label(IGNORE) if is_void else draft.label(BACKGROUND, 0)
-    entry.label_map = label_map = _PaintedLabelMap(size, background, layers)
+    entry.label_map = label_map = Computed(_painted, size, background, layers)
     areas = np.bincount(label_map.read().ravel()).tolist()
     entry.class_pixels = {label: area for label, area in enumerate(areas) if area}
     entry.declared, entry.painted = size, True

@@ -7,6 +7,7 @@ import numpy as np
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import plane_name, stored_at
 from maskwright.core.instances import Kind
+from maskwright.core.sample import Computed
 from maskwright.datasets.files.folder import PROJECT_FILE, Folder
 from maskwright.datasets.formats.project.locating import image_folder
 from maskwright.datasets.formats.project.stored import (
@@ -17,9 +18,9 @@ from maskwright.datasets.formats.project.stored import (
     read_settings,
 )
 from maskwright.datasets.formats.project.truth import (
-    PaintedLabelMap,
     Positions,
     kind_of,
+    label_map_of,
     unfinished_boxes,
 )
 from maskwright.datasets.records.draft import IGNORE, Draft, ImageRecord
@@ -97,7 +98,7 @@ def _add_label_map(
 ) -> None:
     """Give an image in the draft its label map, and count the pixels of each class."""
     record = draft.entries[image]
-    record.label_map = painted = PaintedLabelMap(labels, positions, settings.background)
+    record.label_map = painted = Computed(label_map_of, labels, positions, settings.background)
     areas = np.bincount(painted.read().ravel() + 1)[1:].tolist()
     record.class_pixels = {label: area for label, area in enumerate(areas) if area}
     record.painted = True

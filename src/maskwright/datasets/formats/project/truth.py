@@ -1,7 +1,6 @@
 """Turning an image's stored labels into training targets, with unfinished parts ignored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,23 +34,16 @@ def instances_of(labels: ImageLabels, positions: Positions) -> Instances:
     )
 
 
-@dataclass(frozen=True)
-class PaintedLabelMap:
-    """A label map that is painted when it is read. Later objects cover earlier ones."""
-
-    labels: ImageLabels
-    positions: Positions
-    background: int | None
-
-    def read(self) -> NDArray[np.int16]:
-        """Paint the areas over the background, and make the unfinished parts void."""
-        ground = self.positions.get(self.background, NO_CLASS)
-        pixels = np.full(self.labels.size[::-1], ground, np.int16)
-        for item in self.labels.objects:
-            if item.mask:
-                part = item.mask.bitmap().within(0, 0, *self.labels.size)
-                pixels[part.region][part.pixels] = self.positions.get(item.class_id, NO_CLASS)
-        for box in unfinished_boxes(self.labels):
-            x0, y0, x1, y1 = map(round, box)
-            pixels[y0:y1, x0:x1] = NO_CLASS
-        return pixels
+def label_map_of(
+    labels: ImageLabels, positions: Positions, ground: int | None
+) -> NDArray[np.int16]:
+    """Paint the areas over the class `ground`, later ones on top. Unfinished parts are void."""
+    pixels = np.full(labels.size[::-1], positions.get(ground, NO_CLASS), np.int16)
+    for item in labels.objects:
+        if item.mask:
+            part = item.mask.bitmap().within(0, 0, *labels.size)
+            pixels[part.region][part.pixels] = positions.get(item.class_id, NO_CLASS)
+    for box in unfinished_boxes(labels):
+        x0, y0, x1, y1 = map(round, box)
+        pixels[y0:y1, x0:x1] = NO_CLASS
+    return pixels
