@@ -7,6 +7,7 @@ Crowds are no part of this: COCO's rule tests each of them alone.
 from typing import Any
 
 import numpy as np
+import shapely
 from faster_coco_eval.core import mask as coco_mask
 from numpy.typing import NDArray
 
@@ -20,7 +21,7 @@ def ignored_box_shares(found: Instances, truth: Instances) -> NDArray[np.float64
     for row, box in enumerate(found.boxes.astype(np.float64) if len(regions) else ()):
         parts = regions.clip(np.tile(box[:2], 2), np.tile(box[2:], 2))
         if len(parts := parts[(parts[:, 2:] > parts[:, :2]).all(1)]):
-            shares[row] = _union_area(parts) / (box[2:] - box[:2]).prod()
+            shares[row] = shapely.union_all(shapely.box(*parts.T)).area / (box[2:] - box[:2]).prod()
     return shares
 
 
@@ -29,14 +30,3 @@ def ignored_mask_shares(found: list[Any], regions: list[Any]) -> NDArray[np.floa
     if not (found and regions):
         return np.zeros(len(found))
     return coco_mask.iou(found, [coco_mask.merge(regions)], [1])[:, 0]
-
-
-def _union_area(boxes: NDArray[np.float64]) -> float:
-    """Measure the area that some boxes cover, counting their overlaps once."""
-    xs, ys = np.unique(boxes[:, ::2]), np.unique(boxes[:, 1::2])
-    covered = np.zeros((len(ys) - 1, len(xs) - 1), bool)
-    for (x0, x1), (y0, y1) in zip(
-        xs.searchsorted(boxes[:, ::2]), ys.searchsorted(boxes[:, 1::2]), strict=True
-    ):
-        covered[y0:y1, x0:x1] = True
-    return float(np.diff(ys) @ covered @ np.diff(xs))

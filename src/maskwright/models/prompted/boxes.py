@@ -20,8 +20,10 @@ from maskwright.models.prompted.crops import plan_crops
 from maskwright.models.prompted.decoder import Cells
 from maskwright.models.prompted.embedding import Embedding, PixelWindow, paint
 from maskwright.models.prompted.prompts import BOTTOM_RIGHT, TOP_LEFT
-from maskwright.models.prompted.sam import CELLS_AT_ONCE, Sam
+from maskwright.models.prompted.sam import Sam
 
+_CELLS_AT_ONCE = 4096
+"""The most cells, over all prompts, in one pass of the decoder, so that they stay in cache."""
 _MARGIN, _MIN_MARGIN = 0.25, 2
 """The margin of cells that is decoded around a box: as a share of its size, and at least."""
 _FAR_CELLS = 8
@@ -114,7 +116,7 @@ def decode_boxes(sam: Sam, embedding: Embedding, boxes: Tensor) -> Iterator[Cand
     regions = (low + torch.stack([firsts, firsts + shapes], 1) * (high - low) / side).flatten(1)
     sides = [(rows, columns) for columns, rows in shapes.int().tolist()]
     for shape, alike in group_by(range(len(sides)), sides.__getitem__).items():
-        count = max(CELLS_AT_ONCE // (math.prod(shape) + _FAR_CELLS**2), 1)
+        count = max(_CELLS_AT_ONCE // (math.prod(shape) + _FAR_CELLS**2), 1)
         for members in (alike[start : start + count] for start in range(0, len(alike), count)):
             seen = _cells_around(cells, firsts[members].long(), shape)
             tokens = sam.prompts.tokens(corners[members], labels)

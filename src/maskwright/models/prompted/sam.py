@@ -13,9 +13,6 @@ from maskwright.models.prompted.embedding import Embedding, Outlines, PixelWindo
 from maskwright.models.prompted.encoder import ImageEncoder
 from maskwright.models.prompted.prompts import BOTTOM_RIGHT, PADDING, TOP_LEFT, PromptEncoder
 
-CELLS_AT_ONCE = 4096
-"""The most cells, over all prompts, in one pass of the decoder, so that they stay in cache."""
-
 
 class Sam(nn.Module):
     """Segment Anything 2.1. Coordinates are in the pixels of the whole image throughout."""
@@ -68,16 +65,11 @@ class Sam(nn.Module):
         places, kinds = self._points(boxes, points, labels)
         tokens = self.prompts.tokens(embedding.unit(places), kinds)
         is_lone = ((kinds != PADDING).sum(1) == 1) & (previous is None)
-        cells, side = self.cells_of(embedding), len(embedding.cells)
-        count = max(CELLS_AT_ONCE // side**2, 1)
-        logits = tokens.new_empty(len(tokens), 4 * side, 4 * side)
-        iou = tokens.new_empty(len(tokens))
-        for start in range(0, len(tokens), count):
-            part = slice(start, start + count)
-            dense = self.prompts.dense(None if previous is None else previous[part].to(self.device))
-            with lowered(self.device):
-                masks, estimates = self.decoder(cells, tokens[part], dense)
-            logits[part], iou[part] = _best_candidate(masks, estimates, is_lone[part])
+        cells = self.cells_of(embedding)
+        dense = self.prompts.dense(None if previous is None else previous.to(self.device))
+        with lowered(self.device):
+            masks, estimates = self.decoder(cells, tokens, dense)
+        logits, iou = (each.to(tokens) for each in _best_candidate(masks, estimates, is_lone))
         return Outlines(logits, iou, embedding.window)
 
     def cells_of(self, embedding: Embedding) -> Cells:
