@@ -53,7 +53,7 @@ _FAMILY_OPTIONS = (
 def make_plan(
     profile: Profile, hardware: Hardware, given: TrainOptions, source: ModelCard | None = None
 ) -> tuple[Plan, list[str]]:
-    """The plan, and a line for each choice with its reason. `source` is the model of `--init`."""
+    """Plan a run, and explain each choice in a line. `source` is the model of `--init`."""
     planner = planner_for(profile, hardware, given, source)
     return planner.plan(), planner.choices.explanation()
 
@@ -143,7 +143,7 @@ class Planner(ABC):
         self.geometry = Geometry.of(self.profile, scaling, levels)
 
     def laptop_preset(self) -> tuple[str, str]:
-        """`accurate` where it suits this data and budget, else `fast`; and why."""
+        """Choose `accurate` if it suits this data and budget, else `fast`; and say why."""
         trial = planner_for(self.profile, self.hardware, self.given)
         trial.use_preset("accurate")
         return trial.suited_preset()
@@ -184,7 +184,7 @@ class Planner(ABC):
 
     @abstractmethod
     def completed(self, card: ModelCard) -> ModelCard:
-        """The card with the fields that belong to the task."""
+        """Fill in those fields of the model's card that belong to the task."""
 
     def suited_preset(self) -> tuple[str, str]:
         """With `accurate` in use, judge whether it suits the data: its name or `fast`, and why."""

@@ -94,7 +94,7 @@ class Decoder(ABC):
         return ()
 
     def evenly_timed(self, interval_seconds: float | None) -> Sequence[float]:
-        """`times` for a file that states only the interval."""
+        """Work out the time of each time point, for a file that states only the interval."""
         if not (interval_seconds and 0 < interval_seconds < math.inf):
             return ()
         return [at * interval_seconds for at in range(max(self.axes.get(self.time_axis, 1), 2))]

@@ -29,7 +29,7 @@ class TrainingRecord(Protocol):
 
 
 class Familiar(NamedTuple):
-    """(images,) flags for what a model knows of a dataset.
+    """Flags for the images of a dataset that a model has met in training, one for each image.
 
     Attributes:
         trained: it was trained on this image, or on a window of the slide that may overlap it.

@@ -92,7 +92,7 @@ class BoxSearch:
 
 
 def is_spent(late_hits: Tensor, late: Tensor) -> Tensor:
-    """Whether nearly all of the later half of the proposals lie on objects."""
+    """Whether the proposals have run out: nearly all of their later half lie on objects."""
     return late_hits.sum() > _SPENT_SHARE * late.sum()
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Rung(NamedTuple):
-    """One size of `accurate`.
+    """One of the network sizes that `accurate` chooses among, by the budget.
 
     Args:
         seconds: the least budget that it pays off in, on two cores of a laptop.

@@ -74,7 +74,7 @@ class Planner(ObjectPlanner):
             self.heads = replace(self.heads, finest_image=0)
 
     def resolution(self) -> Resolution:
-        """On a single map of stride 16, a small object needs about two cells."""
+        """Say how many pixels the smallest objects need: about two cells, on a single map."""
         usual = super().resolution()
         return (
             replace(usual, pixels=20 if self.has_small_views else 32) if self.has_one_map else usual

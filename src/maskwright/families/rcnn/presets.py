@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, kw_only=True)
 class RCNNPreset:
-    """An R-CNN's heads and limits. Most fields are those of its config."""
+    """The sizes of an R-CNN's heads, and its limits, under one preset."""
 
     box_head_width: int
     mask_convolutions: int

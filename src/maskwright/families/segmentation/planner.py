@@ -112,7 +112,11 @@ class Planner(LabelMapPlanner):
         )
 
     def _views(self) -> list[int]:
-        """Choose DINOv2's patches along 32 pixels: in training and then, if there is time, more."""
+        """Choose the patch densities at which DINOv2 sees an image: one for training, and for
+        prediction a finer one too if there is time.
+
+        Each is a number of patches along 32 pixels.
+        """
         patches = _USUAL_PATCHES - (self._encoding_share() > MOST_ENCODING)
         views = [patches, patches + 1] if self.symmetries.hflip else [patches]
         if predicting_seconds(self.geometry, views) > MOST_SECONDS_AN_IMAGE:

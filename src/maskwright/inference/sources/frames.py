@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Frame:
-    """A frame's number, from 0 in the file's order, and its seconds from the first, if known."""
+    """A frame's place in its video or stack: its number from 0, and its seconds if known."""
 
     number: int
     seconds: float | None

@@ -45,7 +45,7 @@ class _ReadTile(NamedTuple):
 
 
 class _SlideRun:
-    """One pass of a model over a slide's tiles."""
+    """Reads a slide's tiles in turn, and runs a model on those that are not blank."""
 
     def __init__(
         self,

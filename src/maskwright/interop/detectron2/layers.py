@@ -15,7 +15,7 @@ _MODULATED_OUTPUTS = 27
 
 
 class Layers(Converter):
-    """Converter of a detectron2 state dict.
+    """Moves the tensors of a detectron2 state dict to our network's names and layouts.
 
     Args:
         ratios: how many aspect ratios each anchor size has.

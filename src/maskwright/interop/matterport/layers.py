@@ -16,7 +16,7 @@ X_FIRST = [1, 0, 3, 2]
 
 
 class Layers(Converter):
-    """Converter of the tensors from `files.read_weights`.
+    """Moves matterport's tensors, as `files.read_weights` gives them, to our network's names.
 
     Args:
         pixel_std: what our input is divided by, in grey levels. Theirs is divided by nothing.

@@ -18,7 +18,7 @@ _BEFORE_0_13 = {
 
 
 class Layers(Converter):
-    """Converter of a torchvision state dict.
+    """Moves the tensors of a torchvision state dict to our network's names and layouts.
 
     Args:
         class_rows: the outputs of their class layers that are classes; the rest are background.

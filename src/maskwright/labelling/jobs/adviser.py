@@ -32,7 +32,7 @@ _Task = Callable[[], None]
 
 
 class _Model(NamedTuple):
-    """A round, with the project's settings that change what it finds."""
+    """The model that proposes: a round, with the project's settings that change what it finds."""
 
     trained: Round
     quick: bool

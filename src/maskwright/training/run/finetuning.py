@@ -25,7 +25,7 @@ _SHAPING_CLASSES = ("classes", "class_map", "class_attribute", "ignore_label")
 
 
 def own_model(options: TrainOptions) -> Path | None:
-    """The model of `--init`, unless that is the published COCO one."""
+    """Return the path that `--init` gives. None without one, or for the published COCO model."""
     path = Path(options.init or "")
     is_published = options.init == "coco" and not (path.is_file() or (path / MODEL_FILE).is_file())
     return None if is_published or not options.init else path
@@ -66,7 +66,10 @@ def read_like(
 def _may_inherit(
     source: ModelCard, data: TrainingData, options: TrainOptions, stored: Mapping[str, Any]
 ) -> bool:
-    """False where the old `--classes` would replace the names that other data has of its own."""
+    """Whether the data may be read with the `--classes` of `--init`.
+
+    It may not where those would replace the names that other data has of its own.
+    """
     if not data.paths:
         return True
     inspection = inspect(data.paths, replace(options, **stored), decode_seconds=0)
@@ -125,7 +128,7 @@ def _rearrange(
 
 
 def warn_of_forgotten_options(card: ModelCard, options: TrainOptions, new: Sequence[str]) -> None:
-    """Where a flag that `--init` was trained with is forgotten, a class splits in two."""
+    """Warn if new classes appear while a flag that `--init` was trained with is left out."""
     forgotten = {
         name: value
         for name, value in card.reading.items()
@@ -140,6 +143,6 @@ def warn_of_forgotten_options(card: ModelCard, options: TrainOptions, new: Seque
 
 
 def _flags(options: Mapping[str, Any]) -> str:
-    """As they would be typed."""
+    """Format options as the flags that a user would type."""
     texts = (",".join(map(str, v)) if isinstance(v, list) else str(v) for v in options.values())
     return " ".join(f"{flag(n)} {shlex.quote(t)}" for n, t in zip(options, texts, strict=True))

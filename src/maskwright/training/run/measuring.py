@@ -34,7 +34,10 @@ _SPEEDS = 0.5, 4.0
 def measured_plan(
     training: Dataset, hardware: Hardware, given: TrainOptions, source: ModelCard | None
 ) -> tuple[Plan, list[str]]:
-    """The plan and its reasons. A pretrained model that can't be fetched is planned without."""
+    """Measure the data and the machine, and return the run's plan with its reasons.
+
+    A pretrained model that can't be fetched is planned without.
+    """
     profile = profile_of(training)
     if not hardware.accelerated:
         hardware = replace(hardware, speed=_cpu_speed(hardware.devices))

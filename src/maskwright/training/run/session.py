@@ -231,7 +231,7 @@ def _first_network(plan: Plan) -> Network:
 def _assemble(
     start: _Start, folder: RunFolder, dist: DistributedContext, started: float, stack: ExitStack
 ) -> Trainer:
-    """The parts of a run, wired together. `stack` closes those that hold on to something."""
+    """Build the trainer from a run's parts. `stack` closes those that hold on to something."""
     plan, training, saved = start.plan, start.split.training, start.saved
     asked = plan.settings.precision
     precision = getattr(torch, asked) if asked else training_precision(dist.device)

@@ -33,7 +33,7 @@ _LEAST_PART = 0.2
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The data of `train`, not yet read.
+    """The data and the validation data that were given to `train`, before they are read.
 
     Args:
         read: reads it with these options, decoding images for at most so many seconds.

@@ -71,7 +71,7 @@ def find(folder: Folder) -> list[str]:
 
 
 def tables_of_masks(folder: Folder) -> list[str]:
-    """The folder's tables, if the rows of one of them each name a mask file of their own."""
+    """List the folder's tables if one of them names a mask file in each row, and else none."""
     files = find(folder)
     return files if any(_mask_column(peek(file)) for file in files) else []
 
@@ -195,7 +195,7 @@ def _box(cells: list[str], meaning: Meaning) -> list[float]:
 
 
 def _bare_rows(table: Table, meaning: Meaning) -> list[tuple[int, tables.Row]]:
-    """The rows of a table with no header. Refuses one whose boxes can't be two corners."""
+    """Read the rows of a table with no header, and refuse boxes that can't be two corners."""
     rows = list(table.rows())
     start = max("".join(_kind_of_cell(row.get("path", "")) for _, row in rows[:4]).find("i"), 0)
     cure = "Give it a first line that names its columns, such as filename,x,y,w,h,class or "

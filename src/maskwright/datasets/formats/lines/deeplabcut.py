@@ -48,7 +48,7 @@ class _Config(NamedTuple):
 
 @dataclass(frozen=True)
 class _Layout:
-    """What a table's header says.
+    """The meaning of a DeepLabCut table's columns, as its header rows give it.
 
     Attributes:
         index_width: how many cells name the image: one path, or its three parts.

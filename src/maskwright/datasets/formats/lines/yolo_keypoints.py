@@ -18,7 +18,7 @@ Layout = Literal["keypoints", "tracked boxes", "polygons", "unsure"]
 
 @dataclass(frozen=True)
 class KeypointFormat:
-    """What follows the box on each line.
+    """How the keypoints are laid out that follow the box on each line.
 
     Attributes:
         width: the values of a point: x and y, or those and its visibility.

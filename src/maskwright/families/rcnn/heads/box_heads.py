@@ -15,7 +15,10 @@ from maskwright.models.network import convolutions, initialised, zeroed
 
 
 class FullyConnectedHead(nn.Module):
-    """Fast R-CNN's head: torchvision's TwoMLPHead and FastRCNNPredictor in one."""
+    """Fast R-CNN's box head: two fully connected layers, then class scores and box deltas.
+
+    It is torchvision's TwoMLPHead and FastRCNNPredictor in one.
+    """
 
     def __init__(self, config: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
         super().__init__()

@@ -23,7 +23,7 @@ def features(job: Job) -> AbstractContextManager[Write]:
         return [series for series in series_in(str(path), dict(axes)) if series.planes]
 
     def within_series(result: Result) -> tuple[str, Result]:
-        """The ending of its file's name, and the result with its frame counted in its series."""
+        """Place a frame in its series: return its file's ending, and the result renumbered."""
         if result.kind != "stack" or not result.frame:
             return "", result
         every = series_of(result.source.path, *result.axes.items())

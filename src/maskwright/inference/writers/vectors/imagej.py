@@ -56,7 +56,7 @@ def _orientation_of(result: Result) -> int:
 
 
 def _is_hyperstack(result: Result) -> bool:
-    """ImageJ counts the planes of a plain stack, and addresses a hyperstack's by C, Z and T."""
+    """Whether ImageJ opens the result's file as a hyperstack, whose planes go by C, Z and T."""
     with open_image(result.source.path) as stack:
         has_channels = stack.count > 1 and not stack.is_rgb and stack.palette is None
     return len(result.axes) > 1 or has_channels
@@ -71,7 +71,7 @@ def _place(roi: ImagejRoi, result: Result, frame: int, is_hyperstack: bool) -> N
 
 
 def _roi(outline: Outline) -> ImagejRoi:
-    """A polygon where one will do, and a composite for holes and several parts."""
+    """Convert an outline to a named ROI: a polygon, or a composite for holes and several parts."""
     rings = [
         np.array(ring.coords)[:-1] for ring in shapely.get_rings(shapely.get_parts(outline.shape))
     ]

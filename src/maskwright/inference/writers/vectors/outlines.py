@@ -30,7 +30,7 @@ class Outline(NamedTuple):
 
 
 def outlines_of(result: Result) -> Iterator[Outline]:
-    """Along the edges of the pixels that each object owns, or else its box."""
+    """Yield each object's outline, along the edges of the pixels that it owns or else its box."""
     objects, columns = result.table.objects, dict(result.table.columns)
     names = columns.pop("class")
     for row, (mask, box) in enumerate(zip(masks_of(objects), objects.boxes.tolist(), strict=True)):
@@ -61,7 +61,9 @@ def file_for_each(
     opening: Callable[[Path, Result], AbstractContextManager[Write]],
     part_of: Callable[[Result], str] = lambda _: "",
 ) -> Iterator[Write]:
-    """Writes `<format>/<stem><part><suffix>` aside, and moves it in once it is whole.
+    """Yield a writer that gives each input a file, `<format>/<stem><part><suffix>`.
+
+    A file is written aside, and moved in once it is whole.
 
     Args:
         part_of: for an input that gets several files, what ends the name of a result's.

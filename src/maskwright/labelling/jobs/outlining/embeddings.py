@@ -18,7 +18,10 @@ _KEPT_IN_MEMORY = 6
 
 
 class EmbeddingKey(NamedTuple):
-    """A window of a `rendering`, which is one version of an image with one set of contrasts."""
+    """Names one embedding: a window of a `rendering`.
+
+    A rendering is one version of an image, with one set of contrasts.
+    """
 
     rendering: str
     window: PixelBox

@@ -119,7 +119,7 @@ class Matcher:
         return next((way for way in ways if 2 * _reach(way) > most), {})
 
     def _checked(self, matches: Matches) -> Matches:
-        """These matches, or none if a few of them are all implausible."""
+        """Spot-check some matches, and return them all; or none, if no sample is plausible."""
         sample = evenly_sampled(list(matches.items()), 3)
         verdicts = (not self._is_plausible or self._is_plausible(m.images[0], k) for k, m in sample)
         return matches if any(verdicts) else {}
@@ -296,7 +296,7 @@ def _shared(homes: dict[str, list[str]], near: frozenset[str]) -> list[str]:
 
 
 def _features(folders: list[str]) -> set[tuple[str, Tokens]]:
-    """The tokens of each folder's whole name and of each word in it: `01_ST` has a word of `01`."""
+    """Collect the names and single words in these folders, as tokens to compare folders by."""
     names = {("name", tokens_of(name)) for name in folders}
     words = {("word", tokens_of(word)) for name in folders for word in re.split(r"[\W_]", name)}
     return {(kind, tokens) for kind, tokens in names | words if tokens}
