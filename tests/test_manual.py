@@ -33,7 +33,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES = {
     "data": ["DATA", "NEW_DATA", "my_data"],
     "parts": ["PARTS"],
-    "poses": ["POSES"],
+    "poses": ["POSES", "FRAMES"],
     "run": ["RUN", "MODEL", "my_run"],
     "pictures": ["IMAGES", "photos", "new_photos", "new_pictures"],
     "masks": ["MASKS"],

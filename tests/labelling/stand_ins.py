@@ -6,14 +6,15 @@ import numpy as np
 from PIL import Image
 
 from maskwright.core.masks import Bitmap
-from maskwright.datasets.formats.project.stored import BoxMask, LabelledObject
+from maskwright.datasets.formats.project.stored import BoxMask, Keypoint, LabelledObject
 from maskwright.labelling.jobs import adviser
 from maskwright.labelling.jobs.outlining.outliner import Outliner
 from maskwright.labelling.jobs.proposing import Proposals
-from maskwright.labelling.project.classes import set_task
+from maskwright.labelling.project.classes import set_up
 from maskwright.labelling.project.opening import opened
 
 SIDE = 64
+POINTS = ("nose", "ear", "tail")
 
 
 def pixels_in(x0, y0, x1, y1):
@@ -25,6 +26,11 @@ def pixels_in(x0, y0, x1, y1):
 def around(point, reach=4):
     x, y = map(int, point)
     return pixels_in(x - reach, y - reach, x + reach, y + reach)
+
+
+def points_in(box):
+    """A proposal's keypoints, by id, as x, y and whether it is hidden. It has no tail."""
+    return {1: (box[0] + 2, box[1] + 2, False), 2: (box[2] - 2, box[1] + 7, False)}
 
 
 def write_blank_images(folder, count=3):
@@ -68,7 +74,7 @@ class StandIns:
         """Make the project and, for any proposals, a round."""
         with opened(images, project, classes) as made:
             if task:
-                set_task(made, task)
+                set_up(made, task, [], POINTS)
             ids = [each.id for each in made.settings.classes]
         if proposals:
             self.proposals = proposals
@@ -82,6 +88,11 @@ class StandIns:
         for at, (box, number, score) in enumerate(self.proposals):
             mask = BoxMask.of(Bitmap(pixels_in(*box)).trimmed())
             shape = {} if project.settings.task == "boxes" else {"mask": mask}
+            if project.settings.task == "keypoints":
+                places = points_in(box).items()
+                shape = {
+                    "points": tuple(Keypoint(n, (x + 0.3, y + 0.3)) for n, (x, y, _) in places)
+                }
             facts = {"round": trained.number, "score": score}
             objects.append(LabelledObject(f"p{at}", box, "model", number, **shape, **facts))
         return Proposals(

@@ -2,8 +2,8 @@
 
     PYTHONPATH=RELEASE/src:tests python tests/stored/make_project.py tests/stored/project-N
 
-It has imported and hand-made objects, accepted and rejected proposals, finished rectangles, a
-given model and a round. `seen.json` is what that server said of it. Never rewrite one.
+It has imported and hand-made objects, accepted and rejected proposals, finished rectangles,
+keypoints, a given model and a round. `seen.json` is what that server said of it. Never rewrite one.
 """
 
 import json
@@ -21,7 +21,7 @@ WHOLE = {"id": "all", "box": [0, 0, 64, 64]}
 
 
 def main(folder: Path) -> None:
-    images, project = tiny.write_coco(folder / "images", 4), folder / "project"
+    images, project = tiny.write_coco(folder / "images", 4, keypoints=True), folder / "project"
     (images / "day 2").mkdir()
     for seed in (4, 5, 6):
         Image.fromarray(tiny.scene(seed).image).save(images / "day 2" / f"{seed}.png")
@@ -31,6 +31,9 @@ def main(folder: Path) -> None:
         paths = {each["name"]: f"images/{each['key']}" for each in server.ask("images")}
         number = server.ask("status")["classes"][0]["id"]
         drawn = square("hand", 50, 2, number=number)
+        drawn["points"] = [{"id": 1, "at": [51.5, 3.25]}, {"id": 3, "at": [56, 8], "hidden": True}]
+        points = [{"id": 3, "name": "heel"}, {"id": 1, "name": "top"}, {"id": 2, "name": "bend"}]
+        server.ask("keypoints", {"points": points, "edges": [[1, 2], [2, 0]]}, "PUT")
         server.ask(f"{paths['1.png']}/changes", {"add": {"objects": [drawn]}, "remove": ["i1"]})
         part = {"objects": [drawn], "regions": [{"id": "part", "box": [32, 0, 64, 32]}]}
         server.ask(f"{paths['day 2/4.png']}/changes", {"add": part})
@@ -46,7 +49,9 @@ def main(folder: Path) -> None:
         server.ask("train", {})
         assert not until(lambda: server.ask("status")["outcome"], 600)["failed"]
         status = server.ask("status")
-        seen = {name: status[name] for name in ("task", "classes", "class_counts", "rounds")}
+        seen = {
+            name: status[name] for name in ("task", "classes", "skeleton", "class_counts", "rounds")
+        }
         seen["labels"] = {name: server.ask(f"{path}/labels") for name, path in paths.items()}
     (folder / "seen.json").write_text(json.dumps(seen) + "\n", encoding="utf-8")
     for scratch in (model, project / "cache"):

@@ -13,7 +13,8 @@ from scipy import ndimage
 
 BRUSH_RADIUS = 1.85
 """No pixel's centre is near the edge of a stroke along the grid, so its pixels are certain."""
-MASKS, OBJECTS = ("masks", "label_maps"), ("masks", "boxes")
+MASKS = ("masks", "label_maps")
+SHAPES = (*MASKS, "boxes")
 GESTURES = []
 
 
@@ -21,7 +22,7 @@ class NotNowError(Exception):
     """There is nothing to make this gesture on."""
 
 
-def gesture(weight=1.0, tasks=(*MASKS, "boxes")):
+def gesture(weight=1.0, tasks=(*SHAPES, "keypoints")):
     def listed(function):
         GESTURES.append((function, weight, tasks))
         return function
@@ -38,10 +39,11 @@ def point_on(walk, marks, among=None):
     """One of the marks, and a point at which it is the only smallest of all."""
     if marks:
         mark = walk.pick(marks)
+        slack = 1.1 if mark.points else 1  # The box round some points is not in whole pixels.
         others = [
             m.pixels
             for m in among or walk.sheet.objects
-            if m.id != mark.id and m.pixels.sum() <= mark.pixels.sum()
+            if m.id != mark.id and m.pixels.sum() <= slack * mark.pixels.sum()
         ]
         if len(free := np.argwhere(mark.pixels & ~np.any([pixels_in(0, 0, 0, 0), *others], 0))):
             y, x = walk.pick(free) + 0.5
@@ -49,11 +51,16 @@ def point_on(walk, marks, among=None):
     return None, None
 
 
+def pointing_key(walk):
+    """The key of a tool under which a click selects, or decides on a proposal."""
+    return "v" if walk.sheet.has_points else walk.pick(["v", "s"])
+
+
 def select(walk):
     mark, at = point_on(walk, walk.sheet.objects)
     if not mark:
         raise NotNowError
-    walk.hands.press(walk.pick(["v", "s"]))
+    walk.hands.press(pointing_key(walk))
     walk.hands.click(at, times=walk.clicks())
     walk.tab.selected = [mark]
     return mark
@@ -119,7 +126,7 @@ def draw_polygon(walk):
     walk.tab.selected = []
 
 
-@gesture(3)
+@gesture(3, SHAPES)
 def click_for_sam(walk):
     at = walk.rng.integers(5, SIDE - 5) + 0.5, walk.rng.integers(19, SIDE - 5) + 0.5
     if any((mark.pixels & around(at)).any() for mark in walk.sheet.objects):
@@ -229,7 +236,7 @@ def only_select(walk):
     select(walk)
 
 
-@gesture(3)
+@gesture(3, SHAPES)
 def move(walk):
     """By dragging its middle, or by a key."""
     large = [m for m in walk.sheet.objects if not (m.pixels & STRIP).any()]
@@ -286,6 +293,10 @@ def merge(walk):
     whole = largest.but(pixels=pixels)
     if walk.task == "boxes":
         whole = largest.but(pixels=pixels_in(*whole.box))
+    elif walk.task == "keypoints":
+        if 0.9 < first.pixels.sum() / second.pixels.sum() < 1.1:
+            raise NotNowError
+        whole = largest.with_points(first.points | second.points | largest.points)
     walk.hands.press("v")
     walk.hands.click(here)
     walk.hands.click(there, shift=True)
@@ -331,7 +342,7 @@ def decide(walk):
     elif way == "Reject all":
         walk.hands.double_click(way)
     else:
-        walk.hands.press(walk.pick(["v", "s"]))
+        walk.hands.press(pointing_key(walk))
         walk.hands.click((chosen.box[0] + 5, 4), button=way, times=walk.clicks())
     chosen = [chosen] if way in ("left", "right") else pending
     replace(walk, chosen, chosen if way in ("left", "y") else [])
@@ -393,9 +404,10 @@ def travel(walk, source, target, keys):
         raise NotNowError
     image, gone, made = source.pop()
     walk.hands.press(keys)
-    walk.sheets[image].swap(made, gone)
     target.append((image, made, gone))
-    walk.arrive(image)
+    if image:  # A keypoint that was skipped is a step that changes no image.
+        walk.sheets[image].swap(made, gone)
+        walk.arrive(image)
 
 
 @gesture(0.5, MASKS)

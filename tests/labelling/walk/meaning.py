@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
-from labelling.stand_ins import SIDE, pixels_in, write_blank_images
+from labelling.stand_ins import POINTS, SIDE, pixels_in, points_in, write_blank_images
 from PIL import Image
 
 from maskwright.core.masks import Bitmap
@@ -20,13 +20,17 @@ _ids = count()
 
 @dataclass(frozen=True, eq=False)
 class Mark:
-    """An object, a finished region, or a decision on a proposal. A box is its pixels."""
+    """An object, a finished region, or a decision on a proposal. A box is its pixels.
+
+    `points` has x, y and whether it is hidden, by each keypoint's id.
+    """
 
     kind: str
     pixels: np.ndarray
     number: int | None = None
     proposal: int | None = None
     id: object = field(default_factory=lambda: next(_ids))
+    points: dict = field(default_factory=dict)
 
     @property
     def box(self):
@@ -35,19 +39,37 @@ class Mark:
     @property
     def look(self):
         """All that matters of it."""
-        return self.number, self.box, np.packbits(self.pixels).tobytes()
+        return (
+            self.number,
+            self.box,
+            tuple(sorted(self.points.items())),
+            np.packbits(self.pixels).tobytes(),
+        )
 
     def but(self, **changes):
         return replace(self, **changes, id=next(_ids))
+
+    def with_points(self, points):
+        """The box follows them, at 8 pixels. A proposal's was not made from them, and stays."""
+        xs, ys, _ = zip(*points.values(), strict=True)
+        around = pixels_in(min(xs) - 8, min(ys) - 8, max(xs) + 8, max(ys) + 8)
+        return self.but(points=points, pixels=around if self.proposal is None else self.pixels)
 
     def holds(self, x, y):
         return bool(self.pixels[int(y), int(x)])
 
 
-def proposed(at):
+def on_screen(point):
+    """Where a keypoint is clicked: on its pixel, and so that it rounds down."""
+    return point[0] + 0.3, point[1] + 0.3
+
+
+def proposed(at, has_points=False):
     """The object that a proposal becomes, which is the same in every tab."""
     box, number, _ = PROPOSALS[at]
-    return Mark("object", pixels_in(*box), number, at, ("object", at))
+    return Mark(
+        "object", pixels_in(*box), number, at, ("object", at), points_in(box) if has_points else {}
+    )
 
 
 def decision(kind, at):
@@ -57,7 +79,8 @@ def decision(kind, at):
 class Sheet:
     """One image's marks."""
 
-    def __init__(self, marks=()):
+    def __init__(self, marks=(), has_points=False):
+        self.has_points = has_points
         self.marks = {mark.id: mark for mark in marks}
 
     def of(self, kind):
@@ -74,7 +97,9 @@ class Sheet:
     @property
     def pending(self):
         waiting = (
-            proposed(at) for at in range(len(PROPOSALS)) if ("decision", at) not in self.marks
+            proposed(at, self.has_points)
+            for at in range(len(PROPOSALS))
+            if ("decision", at) not in self.marks
         )
         return [each for each in waiting if not self.finished[7, each.box[0] + 5]]
 
@@ -103,13 +128,20 @@ def write_dataset(folder, task, rng):
             pixels_in(x, y, x + rng.integers(6, 12), y + rng.integers(6, 12)) for x, y in corners
         ]
         objects = [Mark("object", pixels, 1 + n % 2) for n, pixels in enumerate(shapes)]
-        sheets[name] = Sheet([*objects, Mark("region", pixels_in(*WHOLE))])
+        if has_points := task == "keypoints":
+            poses = ({1: (x, y + 6, False), 3: (x + 5, y + 11, True)} for x, y in corners)
+            objects = [mark.with_points(pose) for mark, pose in zip(objects, poses, strict=True)]
+        sheets[name] = Sheet([*objects, Mark("region", pixels_in(*WHOLE))], has_points)
         for each in objects:
             x0, y0, x1, y1 = map(int, each.box)
             annotation = {"id": len(annotations), "image_id": at, "category_id": each.number}
             annotation["bbox"] = [x0, y0, x1 - x0, y1 - y0]
             if task == "masks":
                 annotation["segmentation"] = Bitmap(each.pixels).run_lengths(SIDE, SIDE).to_coco()
+            if has_points:
+                own = (each.points.get(id) for id in (1, 2, 3))
+                values = [(*on_screen(at), 2 - at[2]) if at else (0, 0, 0) for at in own]
+                annotation |= {"bbox": [], "keypoints": np.ravel(values).tolist()}
             annotations.append(annotation)
     if task == "label_maps":
         (folder / "labels").mkdir()
@@ -119,7 +151,7 @@ def write_dataset(folder, task, rng):
     else:
         document = {
             "images": [{"id": at, "file_name": name} for at, name in enumerate(NAMES)],
-            "categories": [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}],
+            "categories": [{"id": n + 1, "name": "ab"[n], "keypoints": POINTS} for n in range(2)],
             "annotations": annotations,
         }
         (images / "labels.json").write_text(json.dumps(document), encoding="utf-8")

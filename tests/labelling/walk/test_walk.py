@@ -6,9 +6,8 @@ import pytest
 from labelling.walk.walking import Walk
 
 STEPS, SEED = map(int, os.environ.get("MASKWRIGHT_WALK", "45,0").split(","))
-PROJECTS = [
-    (task, start) for task in ("masks", "boxes", "label_maps") for start in ("new", "imported")
-]
+TASKS = ("masks", "boxes", "label_maps", "keypoints")
+PROJECTS = [(task, start) for task in TASKS for start in ("new", "imported")]
 
 
 @pytest.fixture
@@ -21,6 +20,7 @@ def screen():
 @pytest.mark.parametrize(("task", "start"), PROJECTS)
 def test_a_random_walk_saves_what_was_meant(task, start, tmp_path, visit, stand_ins):
     seed = [SEED, PROJECTS.index((task, start))]
+    steps = STEPS // 2 if task == "keypoints" else STEPS  # Its gestures take several clicks each.
     with Walk(tmp_path, task, start == "imported", seed, visit, stand_ins) as walk:
-        walk.take(STEPS)
-    assert len(walk.done) >= STEPS
+        walk.take(steps)
+    assert len(walk.done) >= steps

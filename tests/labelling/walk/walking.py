@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from labelling.driving import SHOWN, running, until
 from labelling.stand_ins import SIDE, pixels_in, write_blank_images
-from labelling.walk import gestures
+from labelling.walk import gestures, pose_gestures  # noqa: F401 (it adds its own to the list)
 from labelling.walk.meaning import NAMES, PROPOSALS, Mark, Sheet, write_dataset
 from PIL import Image
 from pycocotools import mask as rle
@@ -46,12 +46,15 @@ def mark_of(item):
         bitmap, pixels = BoxMask(tuple(mask["box"]), mask["runs"]).bitmap(), pixels_in(0, 0, 0, 0)
         pixels[bitmap.region] = bitmap.pixels
         assert list(item["box"]) == list(bitmap.box)
-    return Mark("", pixels, item.get("class"))
+    points = {
+        p["id"]: (*map(round, p["at"]), p.get("hidden", False)) for p in item.get("points", ())
+    }
+    return Mark("", pixels, item.get("class"), points=points)
 
 
 def assert_same(found, meant, what):
     found, meant = looks(found), looks(meant)
-    extra, missing = ([look[:2] for look in a - b] for a, b in [(found, meant), (meant, found)])
+    extra, missing = ([look[:3] for look in a - b] for a, b in [(found, meant), (meant, found)])
     assert not extra and not missing, f"{what}: not meant {extra}, missing {missing}"
 
 
@@ -64,7 +67,7 @@ class Walk(ExitStack):
             self.sheets = write_dataset(self.data, task, self.rng)
         else:
             write_blank_images(self.data / "images", len(NAMES))
-            self.sheets = {name: Sheet() for name in NAMES}
+            self.sheets = {name: Sheet(has_points=task == "keypoints") for name in NAMES}
         stand_ins.prepare(self.data, self.project, task, None if is_imported else "a,b", PROPOSALS)
         self._serving, self._exported = self.enter_context(ExitStack()), None
         self.server = self._serving.enter_context(running(self.data, self.project))
@@ -214,7 +217,11 @@ class Walk(ExitStack):
             assert_same(map(mark_of, seen[name]), marks, f"The page's {name}")
         lit = np.array([*map(int, seen["lit"])], bool).reshape(SIDE, SIDE)
         covered = np.any([pixels_in(0, 0, 0, 0), *(mark.pixels for mark in sheet.objects)], 0)
-        assert lit[covered].all(), "An object is not drawn"
+        if sheet.has_points:  # Its box is only a faint line, and a hidden point is a ring.
+            points = [at for mark in sheet.objects for at in mark.points.values()]
+            assert all(lit[y, x] or is_hidden for x, y, is_hidden in points), "A point is not drawn"
+        else:
+            assert lit[covered].all(), "An object is not drawn"
         # Handles, the dots of clicks and the tags of regions are lit too.
         if seen["isBare"] and all(mark.pixels.all() for mark in sheet.of("region")):
             # An outline has a width, and so has the frame of a finished image.
@@ -260,8 +267,10 @@ class Walk(ExitStack):
 
 def _exported(annotation):
     x, y, width, height = annotation["bbox"]
-    pixels = pixels_in(x, y, x + width, y + height)
+    pixels = pixels_in(*map(round, (x, y, x + width, y + height)))
     if runs := annotation.get("segmentation"):
         coded = runs if isinstance(runs["counts"], str) else rle.frPyObjects(runs, SIDE, SIDE)
         pixels = rle.decode(coded).astype(bool)
-    return Mark("", pixels, annotation["category_id"])
+    values = enumerate(np.reshape(annotation.get("keypoints", ()), (-1, 3)).round().tolist(), 1)
+    points = {id: (x, y, visibility == 1) for id, (x, y, visibility) in values if visibility}
+    return Mark("", pixels, annotation["category_id"], points=points)

@@ -28,10 +28,10 @@ from maskwright.runtime.devices import choose_device
 
 
 def load_adapter(project: Snapshot, trained: Round) -> "CachingAdapter":
-    """Load a round's model with the project's class names, pixel size and choice of prediction."""
+    """Load a round's model with the project's names, pixel size and choice of prediction."""
     settings, cache = project.settings, project.folder / CACHE / "adjustments"
     card, network = load_model(round_folder(project.folder, trained.number), quick=settings.quick)
-    card = replace(card, classes=project.class_names(trained, card.classes))
+    card = project.renamed(trained, card)
     # It learnt from these very images. A size that corrects their files' doesn't magnify them.
     if settings.pixel_size and not trained.given:
         card = replace(card, preprocessing=replace(card.preprocessing, pixel_metres=None))

@@ -270,5 +270,6 @@ class Adviser:
 
 def _with_stable_id(proposal: LabelledObject) -> LabelledObject:
     """Give a proposal an id hashed from its round and shape, the same in every tab and restart."""
-    facts = json.encode([proposal.round, proposal.class_id, proposal.box, proposal.mask])
+    shape = [proposal.box, proposal.mask, *proposal.points]
+    facts = json.encode([proposal.round, proposal.class_id, *shape])
     return structs.replace(proposal, id=f"p{hashlib.sha256(facts).hexdigest()[:15]}")

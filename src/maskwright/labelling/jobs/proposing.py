@@ -4,19 +4,29 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from maskwright.core.images import ImageReader
 from maskwright.core.instances import Instances
+from maskwright.core.keypoints import as_labels, boxes_around
 from maskwright.core.masks import Bitmap, without_overlaps
 from maskwright.core.preprocessing import Size
 from maskwright.core.tasks import TASKS, background_of
-from maskwright.datasets.formats.project.stored import BoxMask, ImageLabels, LabelledObject, Round
+from maskwright.datasets.formats.project.stored import (
+    BoxMask,
+    ImageLabels,
+    LabelledObject,
+    ProjectSettings,
+    Round,
+)
 from maskwright.labelling.jobs.mistakes import Suspect, suspects_in
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.project.areas import areas_of
+from maskwright.labelling.project.keypoints import stored_points
 from maskwright.labelling.project.pictures import PixelBox
 
 if TYPE_CHECKING:
@@ -24,9 +34,17 @@ if TYPE_CHECKING:
 
 _LEAST_SCORE = 0.05
 _WHOLE_UP_TO_PIXELS, _CORE_SIDE = 64_000_000, 1024
-_Found = tuple[int, list[float], Bitmap | None, float | None]
-"""A position among the model's classes, a box, a mask and a score."""
 _loaded: dict[object, "Adapter"] = {}
+
+
+class _Found(NamedTuple):
+    """A detection or an area in a window. `label` is a position among the model's classes."""
+
+    label: int
+    box: list[float]
+    bitmap: Bitmap | None
+    score: float | None = None
+    keypoints: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True)
@@ -86,12 +104,18 @@ def propose(
         from maskwright.measurement.regions import regions_of
 
         areas = areas_of(result, ids.index(background) if background in ids else None)
-        found = ((label, list(bitmap.box), bitmap, None) for label, bitmap in areas)
+        found = (_Found(label, list(bitmap.box), bitmap) for label, bitmap in areas)
         regions = len(regions_of(result, len(ids), background_of(predictor.card.classes))[0])
         # The share of the pixels that get another class in the flipped image.
         flipped = predictor.run(pixels[:, ::-1].copy(), adjustment=adapted.adjustment)
         uncertainty = float((np.asarray(flipped)[:, ::-1] != result).mean())
-    objects = [_proposal(at, each, window[:2], trained) for at, each in enumerate(found)]
+    objects = []
+    for at, each in enumerate(found):
+        proposal = _proposal(at, each, window[:2], trained)
+        if each.keypoints is not None:
+            points = each.keypoints + np.array([*window[:2], 0], np.float32)
+            proposal = _with_points(proposal, points, trained, settings, size)
+        objects.append(proposal)
     suspects = []
     if to_check and window == (0, 0, *to_check.size):
         suspects = suspects_in(predictor, pixels, result, to_check, ids, background)
@@ -113,7 +137,7 @@ def _adapter(project: Snapshot, trained: Round) -> "Adapter":
 
 def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -> LabelledObject:
     """Convert one detection or area in a window to a proposal in the image's coordinates."""
-    (label, box, bitmap, score), (x, y) = found, corner
+    (label, box, bitmap, score, _), (x, y) = found, corner
     mask = BoxMask.of(Bitmap(bitmap.pixels, bitmap.x + x, bitmap.y + y)) if bitmap else None
     return LabelledObject(
         id=f"p{at}",
@@ -124,6 +148,29 @@ def _proposal(at: int, found: _Found, corner: tuple[int, ...], trained: Round) -
         round=trained.number,
         score=score and math.floor(score * 1000) / 1000,  # never rounded up past a threshold
     )
+
+
+def _with_points(
+    proposal: LabelledObject,
+    points: NDArray[np.float32],
+    trained: Round,
+    settings: ProjectSettings,
+    size: Size,
+) -> LabelledObject:
+    """Give a proposal the sure ones of its (K, 3) scored points, or else the best one."""
+    listed = {each.id for each in settings.keypoints}
+    known = [at for at, id in enumerate(trained.point_ids or ()) if id in listed]
+    if not (trained.point_ids and known):
+        return proposal
+    points = points[known]
+    points[points[:, 2].argmax(), 2] = 1
+    points[:, :2] = points[:, :2].clip(0, size)
+    labels = as_labels(points[None])
+    if settings.boxes_from_points:
+        box = boxes_around(labels)[0].astype(np.float64).clip(0, size * 2).round(2)
+        proposal = replace(proposal, box=tuple(box.tolist()))
+    ids = [trained.point_ids[at] for at in known]
+    return replace(proposal, points=stored_points(labels[0], ids, size))
 
 
 def _objects(found: Instances, window: tuple[int, ...], size: Size) -> Iterator[_Found]:
@@ -145,10 +192,17 @@ def _objects(found: Instances, window: tuple[int, ...], size: Size) -> Iterator[
         low = np.minimum(found.boxes[at, :2].round(), np.subtract(extent, 2)).clip(0)
         high = np.maximum(found.boxes[at, 2:].round(), low + 2).clip(max=extent)
         box = [*low.tolist(), *high.tolist()]
-        yield int(found.labels[at]), box, own, float(found.scores[at])
+        points = None if found.keypoints is None else found.keypoints[at]
+        yield _Found(int(found.labels[at]), box, own, float(found.scores[at]), points)
 
 
 def _score_uncertainty(found: Instances) -> float:
-    """Return the share of the expected objects that are uncertain; 0.5 if nothing was found."""
+    """Return the share of the expected objects that are uncertain; 0.5 if nothing was found.
+
+    Each keypoint counts as an object, since an animal is found long before its points are.
+    """
     assert found.scores is not None
-    return float((found.scores @ (1 - found.scores) + 0.25) / (found.scores.sum() + 0.5))
+    scores = found.scores
+    if found.keypoints is not None:
+        scores = np.append(scores, found.keypoints[..., 2] * scores[:, None])
+    return float((scores @ (1 - scores) + 0.25) / (scores.sum() + 0.5))

@@ -1,4 +1,4 @@
-"""A project as a worker sees it: a dataset, and models with today's class names."""
+"""A project as a worker sees it: a dataset, and models with today's names."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -6,19 +6,29 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets import Dataset
 from maskwright.datasets.formats.project.locating import image_folder
-from maskwright.datasets.formats.project.stored import ProjectSettings, Round, Split, key_of
+from maskwright.datasets.formats.project.stored import (
+    LabelClass,
+    PointDefinition,
+    ProjectSettings,
+    Round,
+    Split,
+    key_of,
+)
 from maskwright.datasets.reading import inspect
 from maskwright.datasets.records.findings import Outcome, grouped
 from maskwright.datasets.splitting.hold_out import choose_sides
 from maskwright.datasets.splitting.relations import Relations
 from maskwright.labelling.project.rounds import MODEL_FILE, round_folder
+
+if TYPE_CHECKING:
+    from maskwright.models.model_file import ModelCard
 
 _DECODING_SECONDS = 5
 
@@ -63,24 +73,35 @@ class Snapshot:
         )
         return keys[sides.validation].tolist()
 
-    def class_names(self, trained: Round, old: list[str]) -> list[str]:
-        """Return today's name for each class of a round's model, given the names that it stores."""
-        now = {each.id: each.name for each in self.settings.classes}
-        # A class that was removed must not share its name with one that took it over.
-        gone = [f"{name} (removed)" if name in now.values() else name for name in old]
-        return [now.get(*pair) for pair in zip(trained.class_ids, gone, strict=True)]
+    def renamed(self, trained: Round, card: "ModelCard") -> "ModelCard":
+        """Return the card of a round's model with today's names for its classes and keypoints."""
+        classes = _names_now(self.settings.classes, trained.class_ids, card.classes)
+        if (skeleton := card.skeleton) and trained.point_ids:
+            names = _names_now(self.settings.keypoints, trained.point_ids, skeleton.names)
+            skeleton = replace(skeleton, names=tuple(names))
+        return replace(card, classes=classes, skeleton=skeleton)
 
     @contextmanager
     def model_of(self, trained: Round) -> Iterator[Path]:
-        """Yield a round's model file or, if classes were renamed, a copy with the new names."""
+        """Yield a round's model file or, if anything was renamed, a copy with the new names."""
         from maskwright.models.model_file import load_card, load_model, save_model
 
         path = round_folder(self.folder, trained.number) / MODEL_FILE
-        names = self.class_names(trained, old := load_card(path).classes)
-        if names == old:
+        new = self.renamed(trained, old := load_card(path))
+        if (new.classes, new.skeleton) == (old.classes, old.skeleton):
             yield path
             return
         with tempfile.TemporaryDirectory() as scratch:
             card, network = load_model(path)
-            save_model(Path(scratch, MODEL_FILE), replace(card, classes=names), network)
+            save_model(Path(scratch, MODEL_FILE), self.renamed(trained, card), network)
             yield Path(scratch, MODEL_FILE)
+
+
+def _names_now(
+    listed: Sequence[LabelClass | PointDefinition], ids: Sequence[int], old: Sequence[str]
+) -> list[str]:
+    """Look up the name that each id has now. One that is no longer listed keeps its old name."""
+    now = {each.id: each.name for each in listed}
+    # One that was removed must not share its name with one that took it over.
+    gone = [f"{name} (removed)" if name in now.values() else name for name in old]
+    return [now.get(*pair) for pair in zip(ids, gone, strict=True)]

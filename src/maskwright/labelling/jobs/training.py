@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from maskwright.core import events
@@ -27,7 +28,12 @@ from maskwright.labelling.project.validation import (
 )
 
 OPTIONS_FILE = "train.toml"
-_METRICS = {"mask_ap": "mask AP", "box_ap": "box AP", "mean_iou": "mean IoU"}
+_METRICS = {
+    "mask_ap": "mask AP",
+    "box_ap": "box AP",
+    "mean_iou": "mean IoU",
+    "keypoint_ap": "OKS AP",
+}
 
 
 def run_round(
@@ -104,11 +110,12 @@ def _train(
     with ExitStack() as stack:
         options = own.given()
         options.pop("channels", None)
-        if latest:
+        dataset, left_out = project.read(_channels(project, latest))
+        # A model from before the project had keypoints has no head for them, and could gain none.
+        if latest and (latest.point_ids or not dataset.skeleton):
             start = stack.enter_context(project.model_of(latest))
             options |= {"init": start, "backbone_weights": None}
             so_far = load_card(start).preset
-        dataset, left_out = project.read(_channels(project, latest))
         if so_far == "fast" and not own.preset:
             options["preset"] = _preset_after_fast(dataset, own)
         validates = "val" in dataset.splits
@@ -122,6 +129,7 @@ def _train(
     card, (new, old, *_) = load_card(out), [*scores, unscored, unscored]
     ids = {each.name: each.id for each in project.settings.classes}
     ids |= zip(dataset.classes, dataset.class_ids, strict=True)
+    point_ids = {each.name: each.id for each in project.settings.keypoints}
     training = in_windows(dataset.split("train"))
     if unlearnt := np.count_nonzero(~training.among(card.trained_on)):
         left_out += f" Training left out {unlearnt} that would give validation images away."
@@ -129,6 +137,7 @@ def _train(
         number=number,
         kept=_is_no_worse(new, old, metric, drew_the_labels),
         class_ids=[ids[name] for name in card.classes],
+        point_ids=[point_ids[name] for name in card.skeleton.names] if card.skeleton else UNSET,
         min_score=float(card.min_score),
         metric=_METRICS.get(metric, metric),
         score=new.get(metric),
@@ -180,6 +189,8 @@ def _scores(models: list[Path], dataset: Dataset) -> tuple[str, list[dict[str, f
     for model in models:
         card, network = load_model(model)
         matched = unseen.with_classes(card.classes)
+        if card.skeleton and matched.skeleton:
+            matched = matched.with_skeleton(card.skeleton)
         scorer, predictor = scorer_for(card, matched), Predictor(card, network, choose_device(None))
         review = review_of(scorer, matched.classes, pictures=False)
         score_samples(predictor, events.track(matched, "Scoring", len(matched)), review)

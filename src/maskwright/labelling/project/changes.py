@@ -78,7 +78,8 @@ def _refuse_doubles(added: tuple[LabelledObject, ...], kept: list[LabelledObject
     """Raise if an added object equals another. Readers would drop it, but the page would not."""
     masks: dict[object, list[object]] = {}
     for at, item in enumerate([*kept, *added]):
-        alike = masks.setdefault((*map(round, item.box), item.class_id, item.kind), [])
+        points = frozenset((each.id, *map(round, each.at), each.hidden) for each in item.points)
+        alike = masks.setdefault((*map(round, item.box), item.class_id, item.kind, points), [])
         if at >= len(kept) and item.mask in alike:
             raise MaskwrightError("The same object is there already.")
         alike.append(item.mask)

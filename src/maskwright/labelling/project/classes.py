@@ -1,6 +1,6 @@
 """Changing a project's classes and its task."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -9,6 +9,7 @@ from maskwright.core.tasks import TASKS, Task
 from maskwright.datasets.formats.project.stored import LabelClass
 from maskwright.datasets.records.draft import IGNORE
 from maskwright.datasets.records.values import class_name
+from maskwright.labelling.project.keypoints import name_keypoints
 from maskwright.labelling.project.store import Project
 from maskwright.report.drawing.colours import class_colour, css
 
@@ -73,15 +74,24 @@ def set_task(project: Project, task: Task) -> None:
         if TASKS[task].has_background and (background := background_among(classes)) is None:
             background = min([1, *(each.id for each in classes)]) - 1
             classes.insert(0, LabelClass(background, _BACKGROUND, _BACKGROUND_COLOUR))
-        project.save_settings(replace(settings, task=task, classes=classes, background=background))
+        spec = TASKS[task]
+        settings = replace(settings, task=task, classes=classes, background=background)
+        if not spec.has_keypoints:
+            settings = replace(settings, keypoints=[], edges=[])
+        is_bare = spec.has_keypoints and not spec.has_masks
+        project.save_settings(replace(settings, boxes_from_points=is_bare))
 
 
-def set_up(project: Project, task: Task, names: list[str]) -> None:
-    """Set the task, and replace the classes by any names given, as the first screen does."""
+def set_up(project: Project, task: Task, names: list[str], points: Sequence[str] = ()) -> None:
+    """Set the task with its keypoints, and any classes given, as the first screen does."""
     with project.lock:
         # The background is whatever has no label, so it is never a class to draw.
         names = [name for name in map(_usable, names) if not _is_background(name)]
+        if TASKS[task].has_keypoints and not (points or project.settings.keypoints):
+            raise MaskwrightError("Name the points, with commas between them.")
         set_task(project, task)
+        if TASKS[task].has_keypoints and points:
+            name_keypoints(project, points)
         if names:
             if project.class_counts:
                 raise MaskwrightError("Objects are labelled already. Add classes in the list.")

@@ -35,6 +35,7 @@ from maskwright.datasets.records.findings import Outcome, Problem, grouped
 from maskwright.datasets.records.inspection import Inspection
 from maskwright.labelling.project.areas import areas_of
 from maskwright.labelling.project.classes import background_among
+from maskwright.labelling.project.keypoints import stored_points, with_keypoints_of
 from maskwright.labelling.project.listing import images_below
 from maskwright.labelling.project.store import label_file
 from maskwright.report.drawing.colours import class_colour, css
@@ -92,6 +93,7 @@ def import_dataset(
         background=background_among(classes) if dataset.spec.has_background else None,
         excluded=_excluded(inspection, root, names),
     )
+    settings = with_keypoints_of(dataset, settings)
     splits = _splits(dataset, model)
     (out / LABELS).mkdir()
     for at in events.track(range(len(dataset)), "Copying the labels", len(dataset)):
@@ -130,7 +132,8 @@ def _place(dataset: DatasetColumns, at: int, given: Path) -> tuple[Path, int | N
 
 def _objects(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, Any]]:
     """Yield the fields of a `LabelledObject` for each of a sample's objects."""
-    objects = sample.instances or Instances()
+    objects, ids = sample.instances or Instances(), [each.id for each in settings.keypoints]
+    points = np.zeros((len(objects), 0, 3)) if objects.keypoints is None else objects.keypoints
     for at, mask in enumerate(masks_of(objects)):
         if mask and np.prod(objects.boxes[at, 2:] - objects.boxes[at, :2]) > MAX_MASK_PIXELS:
             raise MaskwrightError(
@@ -145,6 +148,7 @@ def _objects(sample: Sample, settings: ProjectSettings) -> Iterator[dict[str, An
             "mask": BoxMask.of(bitmap) if bitmap and bitmap.area else None,
             "kind": Kind(objects.kinds[at]).name.lower(),
             "truncated": objects.truncated is not None and bool(objects.truncated[at]),
+            "points": stored_points(points[at], ids, sample.size),
         }
 
 

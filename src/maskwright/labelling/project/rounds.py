@@ -5,10 +5,13 @@ import logging
 import shutil
 from pathlib import Path
 
+from msgspec import UNSET
+
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.tasks import TASKS
 from maskwright.datasets.formats.project.stored import Round, read_record
 from maskwright.labelling.project.classes import add_classes, set_task
+from maskwright.labelling.project.keypoints import add_keypoints
 from maskwright.labelling.project.store import Project
 
 logger = logging.getLogger(__name__)
@@ -84,11 +87,12 @@ def adopt_model(project: Project, model: Path) -> None:
     class_ids = [each.id for each in add_classes(project, card.classes)]
     if not project.class_counts:
         set_task(project, card.task)
+    point_ids = add_keypoints(project, card.skeleton) if card.skeleton else UNSET
     folder = round_folder(project.folder, number := rounds.begin())
     folder.mkdir(parents=True)
     shutil.copyfile(file, folder / MODEL_FILE)
     _copy_report(file.parent, folder)
-    rounds.add(Round(number, True, class_ids, card.min_score, given=True))
+    rounds.add(Round(number, True, class_ids, card.min_score, given=True, point_ids=point_ids))
 
 
 def _copy_report(run: Path, folder: Path) -> None:

@@ -46,6 +46,7 @@ class Summary:
     is_imported: bool = False
     is_plane: bool = False
     is_presumed_empty: bool = False
+    point_ids: frozenset[int] = frozenset()
 
     @property
     def is_used(self) -> bool:
@@ -158,20 +159,24 @@ class Project:
         return labels.revision
 
     def _check(self, add: Additions, size: Size) -> None:
-        """Raise if new marks have an unknown class, lack a needed mask, or reach past the image."""
+        """Raise if new marks have an unknown class or point, lack a mask, or pass the image."""
         if size[0] * size[1] > MAX_PIXELS and not self.settings.spec.has_instances:
             raise MaskwrightError(
                 f"A label map may have at most {MAX_PIXELS:,} pixels. Export parts of this slide "
                 "as images, or label its areas as outlines in another project."
             )
         known = {each.id for each in self.settings.classes}
+        point_ids = {each.id for each in self.settings.keypoints}
         for item in add.objects:
+            if len(point_ids.intersection(each.id for each in item.points)) < len(item.points):
+                raise MaskwrightError("One of its keypoints has been removed from the list.")
             if item.class_id not in known and item.kind != "dont_care":
                 raise MaskwrightError("Its class has been removed. Choose another.")
             if not (item.mask or self.settings.spec.has_instances):
                 raise MaskwrightError("An area of a label map needs a mask.")
         boxes = [mark.box for mark in (*add.objects, *add.regions)]
         boxes += [item.mask.box for item in add.objects if item.mask]
+        boxes += [(*each.at, *each.at) for item in add.objects for each in item.points]
         if any(x1 > size[0] or y1 > size[1] for _, _, x1, y1 in boxes):
             raise MaskwrightError(f"It reaches past the image's {size[0]} x {size[1]} pixels.")
 
@@ -184,7 +189,8 @@ def _summary(labels: ImageLabels) -> Summary:
     counts = Counter(item.class_id for item in labels.objects)
     facts = labels.size, labels.revision, labels.split
     flags = labels.imported, labels.plane is not None, labels.is_presumed_empty
-    return Summary(state, *facts, counts, *flags)
+    point_ids = frozenset(each.id for item in labels.objects for each in item.points)
+    return Summary(state, *facts, counts, *flags, point_ids)
 
 
 def label_file(project: Path, key: str) -> Path:

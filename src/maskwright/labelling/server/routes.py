@@ -34,6 +34,7 @@ from maskwright.labelling.jobs.training import run_round
 from maskwright.labelling.jobs.worker import Worker
 from maskwright.labelling.project import classes as class_list
 from maskwright.labelling.project.changes import Change
+from maskwright.labelling.project.keypoints import PointEntry, put_keypoints
 from maskwright.labelling.project.pictures import Look
 from maskwright.labelling.server.session import Session
 
@@ -163,11 +164,24 @@ def remove_class(session: Session, id: int) -> None:
 
 
 @_route("PUT", "task")
-def set_task(session: Session, task: Task, classes: tuple[ClassName, ...] = ()) -> None:
-    """Set the task, and replace the classes by any that are given."""
+def set_task(
+    session: Session,
+    task: Task,
+    classes: tuple[ClassName, ...] = (),
+    points: tuple[ClassName, ...] = (),
+) -> None:
+    """Set the task, and replace the classes and the keypoints by any that are given."""
     if session.rounds.all and (classes or task != session.project.settings.task):
         raise MaskwrightError("The task can't change once there is a model.")
-    class_list.set_up(session.project, task, list(classes))
+    class_list.set_up(session.project, task, list(classes), points)
+
+
+@_route("PUT", "keypoints")
+def set_keypoints(
+    session: Session, points: list[PointEntry], edges: tuple[tuple[int, int], ...] = ()
+) -> None:
+    """Replace the list of keypoints, and the edges between their positions in it."""
+    put_keypoints(session.project, points, edges)
 
 
 @_route("POST", "presumed-empty")

@@ -5,7 +5,7 @@ from typing import Any
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images.pixel_size import parse_pixel_size
-from maskwright.datasets.formats.project.stored import ImageLabels
+from maskwright.datasets.formats.project.stored import ImageLabels, ProjectSettings
 from maskwright.labelling.jobs.adviser import Adviser
 from maskwright.labelling.jobs.exporting.archive import link_to
 from maskwright.labelling.jobs.exporting.labels import label_formats
@@ -19,6 +19,7 @@ from maskwright.labelling.project.progress import Progress
 from maskwright.labelling.project.rounds import REPORT_FILE, Rounds, round_folder
 from maskwright.labelling.project.store import CACHE, Project, Summary
 from maskwright.labelling.project.validation import room_for_validation, validation_keys
+from maskwright.report.drawing.colours import css, point_colour
 
 _SHARE_OF_TIME = 0.005
 
@@ -82,6 +83,8 @@ class Session:
             "task": settings.task,
             "formats": label_formats(settings.spec),
             "classes": settings.classes,
+            "skeleton": _skeleton(settings),
+            "boxes_from_points": settings.boxes_from_points,
             "background": settings.background,
             "class_counts": {str(n): count for n, count in project.class_counts.items()},
             "pixel_size": settings.pixel_size and _pixel_size(settings.pixel_size),
@@ -133,6 +136,15 @@ class Session:
             rest = (time.thread_time() - started) / _SHARE_OF_TIME
             self._widening = answer, state, time.monotonic() + rest
         return answer
+
+
+def _skeleton(settings: ProjectSettings) -> dict[str, Any]:
+    """Describe the keypoints for the page, in the colours that overlays give them."""
+    points = [
+        {"id": each.id, "name": each.name, "classes": each.classes, "colour": css(point_colour(at))}
+        for at, each in enumerate(settings.keypoints)
+    ]
+    return {"points": points, "edges": settings.edges}
 
 
 def _pixel_size(text: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 
 type Point = [x: number, y: number];
 type Box = [x0: number, y0: number, x1: number, y1: number];
+/** The kind of shape that objects have. Masks and boxes may have keypoints too. */
 type Task = "masks" | "boxes" | "label_maps";
 
 /** Row `top + i` covers [rows[i][0], rows[i][1]), [rows[i][2], rows[i][3]) and so on. */
@@ -10,7 +11,12 @@ type Spans = { top: number; rows: number[][] };
 /** As it is stored: runs along the rows of `box`, background first. */
 type Mask = { box: Box; runs: number[] };
 
-type Shape = { box: Box; mask?: Mask };
+/** A point that is labelled. Its id is that of its definition. */
+type Keypoint = { id: number; at: Point; hidden?: boolean };
+type PointDefinition = { id: number; name: string; colour: string; classes?: number[] };
+type Skeleton = { points: PointDefinition[]; edges: [number, number][] };
+
+type Shape = { box: Box; mask?: Mask; points?: Keypoint[] };
 type Item = Shape & {
   id: string;
   class: number;
@@ -75,7 +81,9 @@ type Export = { name: string; made: number; message: string; links: Link[] };
 type Status = {
   id: string;
   name: string;
-  task: Task;
+  task: Task | "keypoints" | "masks_and_keypoints";
+  skeleton: Skeleton;
+  boxes_from_points: boolean;
   classes: LabelClass[];
   background: number | null;
   class_counts: Record<string, number>;

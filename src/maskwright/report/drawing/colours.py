@@ -19,6 +19,11 @@ def class_colour(number: int) -> Colour:
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
+def point_colour(number: int) -> Colour:
+    """Return the colour of a skeleton's point, which is the same on every object."""
+    return class_colour(number + 1)
+
+
 def label_map_colours(classes: Sequence[str]) -> list[Colour]:
     """Return a colour for each class of a label map, with near-black for the background.
 

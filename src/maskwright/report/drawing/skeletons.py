@@ -9,16 +9,11 @@ from PIL import Image, ImageDraw
 
 from maskwright.core.instances import Instances
 from maskwright.core.keypoints import HIDDEN, UNLABELLED, Skeleton, as_labels
-from maskwright.report.drawing.colours import INK, Colour, class_colour
+from maskwright.report.drawing.colours import INK, Colour, point_colour
 
 _SUPERSAMPLING = 3
 """Pillow draws without antialiasing, so each object is drawn this much larger and then reduced."""
 _MOST_NAMES = 40
-
-
-def point_colour(number: int) -> Colour:
-    """Return the colour of a skeleton's point, which is the same on every object."""
-    return class_colour(number + 1)
 
 
 def draw_skeletons(

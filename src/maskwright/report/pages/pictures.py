@@ -16,9 +16,15 @@ from maskwright.core.instances import Instances, Kind
 from maskwright.core.keypoints import Skeleton
 from maskwright.core.preprocessing import Pixels, Size, for_display, resample
 from maskwright.core.tasks import background_of
-from maskwright.report.drawing.colours import IGNORED, Colour, class_colour, css, label_map_colours
+from maskwright.report.drawing.colours import (
+    IGNORED,
+    Colour,
+    class_colour,
+    css,
+    label_map_colours,
+    point_colour,
+)
 from maskwright.report.drawing.overlay import nearest_indices
-from maskwright.report.drawing.skeletons import point_colour
 from maskwright.report.pages.page import inline
 
 WIDE, CLOSE = 512, 256

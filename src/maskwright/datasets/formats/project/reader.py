@@ -19,6 +19,7 @@ from maskwright.datasets.formats.project.stored import (
 )
 from maskwright.datasets.formats.project.truth import (
     Positions,
+    keypoints_of,
     kind_of,
     label_map_of,
     unfinished_boxes,
@@ -26,6 +27,7 @@ from maskwright.datasets.formats.project.truth import (
 from maskwright.datasets.records.draft import IGNORE, Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem, counted
 from maskwright.datasets.records.mask_store import PackedBitmap
+from maskwright.datasets.records.poses import Pose
 
 
 def find(folder: Folder) -> list[str]:
@@ -76,9 +78,10 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
 
 
 def _add_objects(
-    draft: Draft, image: int, labels: ImageLabels, positions: Positions, _: ProjectSettings
+    draft: Draft, image: int, labels: ImageLabels, positions: Positions, settings: ProjectSettings
 ) -> None:
     """Add an image's objects to the draft, and an ignore region for each unfinished part."""
+    skeleton = settings.skeleton
     for item in labels.objects:
         kind = kind_of(item)
         if kind != Kind.DONT_CARE and item.class_id not in positions:
@@ -86,9 +89,19 @@ def _add_objects(
             continue
         label = draft.label(IGNORE) if kind == Kind.DONT_CARE else positions[item.class_id]
         raster = PackedBitmap.of(item.mask.bitmap().trimmed()) if item.mask else None
-        draft.add(
-            image, label, item.id, item.box, raster=raster, kind=kind, truncated=item.truncated
-        )
+        with draft.reading_object(image, item.id):
+            pose = Pose(skeleton, keypoints_of(item, settings)) if skeleton else None
+            draft.add(
+                image,
+                label,
+                item.id,
+                item.box,
+                (),
+                raster,
+                kind,
+                truncated=item.truncated,
+                pose=pose,
+            )
     for box in unfinished_boxes(labels):
         draft.add(image, draft.label(IGNORE), "unfinished", box, kind=Kind.DONT_CARE)
 

@@ -2,7 +2,7 @@
 
 Every later release must open what this one wrote. Unknown fields are refused, since a release that
 passed over them would drop them when it saves; so a new field raises `FORMAT_VERSION` too.
-Version 2 only added fields with defaults, so the files of version 1 are read as they are.
+Versions 2 and 3 only added fields with defaults, so earlier files are read as they are.
 """
 
 import hashlib
@@ -12,15 +12,16 @@ from typing import Annotated, Literal, Self, TypeVar
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.keypoints import Skeleton
 from maskwright.core.masks import Bitmap
 from maskwright.core.options.checking import Count, Natural, Share
 from maskwright.core.tasks import TASKS, Task, TaskSpec
 from maskwright.datasets.files.folder import PROJECT_FILE
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LABELS = "labels"
 MAX_MASK_PIXELS = 1 << 28
 
@@ -76,6 +77,14 @@ class Mark(Record, frozen=True):
             raise ValueError("a box has no area")
 
 
+class Keypoint(Record, frozen=True):
+    """A point of an object, by the id of its `PointDefinition`. An unlabelled one is not stored."""
+
+    id: int
+    at: tuple[_Place, _Place]
+    hidden: bool = False
+
+
 class LabelledObject(Mark, frozen=True):
     """An object that a person confirmed or, in a label map, an area of one class.
 
@@ -99,6 +108,7 @@ class LabelledObject(Mark, frozen=True):
     kind: Literal["normal", "difficult", "crowd", "dont_care"] = "normal"
     proposal: Id | None = None
     truncated: bool = False
+    points: tuple[Keypoint, ...] = ()
 
 
 class ImageLabels(Record, frozen=True):
@@ -152,6 +162,20 @@ class LabelClass(Record, frozen=True):
     colour: Colour
 
 
+class PointDefinition(Record, frozen=True):
+    """A keypoint of the project. Objects name it by its id, as they do their class.
+
+    Attributes:
+        mirror: the id of its partner in a mirror image, where a dataset or a model has stated it.
+        classes: the ids of the classes whose objects are asked for it. None: all.
+    """
+
+    id: int
+    name: ClassName
+    mirror: int | None = None
+    classes: list[int] | None = None
+
+
 class ProjectSettings(Record, frozen=True):
     """A project's task, classes and settings, as stored in `maskwright-project.json`.
 
@@ -168,6 +192,9 @@ class ProjectSettings(Record, frozen=True):
         pixel_size: as `predict` takes it. None: what the files state.
         min_scores: by round, the threshold that a person chose in place of the model's own.
         quick: proposals and exported predictions leave out the slow parts of an accurate model.
+        keypoints: in the order in which they are clicked. `edges` join them, by their ids.
+        highest_point_id: as `highest_class_id`.
+        boxes_from_points: objects are their keypoints alone, and nobody draws their boxes.
     """
 
     format_version: int
@@ -183,6 +210,27 @@ class ProjectSettings(Record, frozen=True):
     pixel_size: str | None = None
     min_scores: dict[int, Share] = field(default_factory=dict)
     quick: bool = True
+    keypoints: list[PointDefinition] = field(default_factory=list)
+    edges: list[tuple[int, int]] = field(default_factory=list)
+    highest_point_id: int = 0
+    boxes_from_points: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            _ = self.skeleton
+        except KeyError as error:
+            raise ValueError(f"an edge joins {error}, which is no keypoint's id") from None
+
+    @property
+    def skeleton(self) -> Skeleton | None:
+        """The keypoints, if there are any. Names give the mirror partners unless all are stored."""
+        places: dict[int | None, int] = {each.id: at for at, each in enumerate(self.keypoints)}
+        names = tuple(each.name for each in self.keypoints)
+        edges = tuple((places[first], places[second]) for first, second in self.edges)
+        if not all(each.mirror in places for each in self.keypoints):
+            return Skeleton.from_names(names, edges)
+        flipped = tuple(places[each.mirror] for each in self.keypoints)
+        return Skeleton(names, edges, flipped) if names else None
 
     @property
     def spec(self) -> TaskSpec:
@@ -203,6 +251,7 @@ class Round(Record, frozen=True, omit_defaults=False):
         given: it came from `--model`.
         score: on the images whose keys `validation` lists, by `metric`.
         previous_score: that of the model then in use, on the same labels.
+        point_ids: as `class_ids`, for a model with keypoints.
     """
 
     number: int
@@ -215,6 +264,7 @@ class Round(Record, frozen=True, omit_defaults=False):
     previous_score: float | None = None
     training_images: int = 0
     validation: tuple[str, ...] = ()
+    point_ids: list[int] | UnsetType = UNSET
 
 
 class _Versioned(Struct):

@@ -6,7 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
-from maskwright.datasets.formats.project.stored import Box, ImageLabels, LabelledObject
+from maskwright.core.keypoints import HIDDEN, VISIBLE
+from maskwright.datasets.formats.project.stored import (
+    Box,
+    ImageLabels,
+    LabelledObject,
+    ProjectSettings,
+)
 from maskwright.datasets.records.geometry import boxes_outside
 
 Positions = Mapping[int | None, int]
@@ -21,6 +27,15 @@ def unfinished_boxes(labels: ImageLabels) -> list[Box]:
 def kind_of(item: LabelledObject) -> Kind:
     """Return an object's `Kind`."""
     return Kind[item.kind.upper()]
+
+
+def keypoints_of(item: LabelledObject, settings: ProjectSettings) -> list[float]:
+    """List x, y and visibility for each of the project's keypoints, flat."""
+    own = {each.id: (*each.at, HIDDEN if each.hidden else VISIBLE) for each in item.points}
+    values = [value for each in settings.keypoints for value in own.pop(each.id, (0, 0, 0))]
+    if own:
+        raise ValueError(f"the project has no keypoint {min(own)}")
+    return values
 
 
 def instances_of(labels: ImageLabels, positions: Positions) -> Instances:

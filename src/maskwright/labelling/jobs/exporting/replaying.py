@@ -13,6 +13,7 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import NO_CLASS, Kind
+from maskwright.core.keypoints import UNLABELLED
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.datasets.converting import PARTLY_LABELLED, labelled_throughout
@@ -75,4 +76,8 @@ def _as_prediction(sample: Sample) -> Any:
     if (objects := sample.instances) is None:
         return sample.read_label_map()
     objects.scores = np.ones(len(objects), np.float32)
+    if objects.keypoints is not None:  # A point has a score of 1, or no place if it is unlabelled.
+        is_labelled = objects.keypoints[..., 2:] != UNLABELLED
+        places = np.where(is_labelled, objects.keypoints[..., :2], np.nan)
+        objects.keypoints = np.dstack([places, is_labelled]).astype(np.float32)
     return objects[objects.kinds != Kind.DONT_CARE]

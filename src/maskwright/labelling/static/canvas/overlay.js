@@ -3,13 +3,14 @@
  * canvas of their own, which is only moved until the view comes to rest.
  */
 
-import { touch } from "../geometry/boxes.js";
+import { holds, touch } from "../geometry/boxes.js";
 import { pathOf } from "../geometry/shapes.js";
 import { Signal } from "../signal.js";
 import { colourOf } from "../state/classes.js";
-import { classes } from "../state/project.js";
+import { boxesFromPoints, classes, skeleton } from "../state/project.js";
 import { shown } from "../state/proposals.js";
 import { marks } from "../state/sheet.js";
+import { drawPose } from "./skeletons.js";
 import { screenSize, toImage, view } from "./viewport.js";
 
 const QUICK_MS = 8;
@@ -24,7 +25,13 @@ let [timer, isResting] = [0, false];
 
 /** @param {CanvasRenderingContext2D} context in device pixels */
 export function drawOverlay(context) {
-  const contents = [marks.value.objects, shown.value, classes.value, screenSize.value];
+  const contents = [
+    marks.value.objects,
+    shown.value,
+    classes.value,
+    skeleton.value,
+    screenSize.value,
+  ];
   const hasChanged = contents.some((part, i) => part !== drawn.contents[i]);
   const hasMoved = drawn.view !== view.value;
   clearTimeout(timer);
@@ -63,15 +70,19 @@ function redraw() {
   /** @type {Box} */
   const reach = [...toImage([-MARGIN, -MARGIN]), ...toImage([width + MARGIN, height + MARGIN])];
   const [objects, proposals] = [marks.value.objects, shown.value].map((items) =>
-    items.filter((item) => touch(item.box, reach)),
+    items.filter(
+      (item) => touch(item.box, reach) || item.points?.some(({ at }) => holds(reach, at)),
+    ),
   );
   const isCrowded = objects.length + proposals.length > 600;
   context.lineWidth = (isCrowded ? 1 / devicePixelRatio : 1.6) / scale;
   context.lineJoin = "bevel";
   for (const item of objects) {
+    // A box that nobody drew only shows which points belong together.
+    const isFaint = boxesFromPoints.value && !!item.points?.length;
     context.fillStyle = `${colourOf(item)}${item.mask ? "40" : "14"}`;
-    context.strokeStyle = colourOf(item);
-    context.fill(pathOf(item));
+    context.strokeStyle = `${colourOf(item)}${isFaint ? "70" : ""}`;
+    if (!isFaint) context.fill(pathOf(item));
     context.stroke(pathOf(item));
   }
   // White between the dashes tells a proposal from an object at any size, on any ground.
@@ -82,5 +93,12 @@ function redraw() {
     context.strokeStyle = colourOf(item);
     context.stroke(pathOf(item));
   }
-  return objects.length + proposals.length;
+  let count = objects.length + proposals.length;
+  for (const items of [proposals, objects]) {
+    for (const item of items.filter(({ points }) => points)) {
+      drawPose(context, item.points ?? [], 1 / scale, colourOf(item), items === proposals);
+      count += item.points?.length ?? 0;
+    }
+  }
+  return count;
 }

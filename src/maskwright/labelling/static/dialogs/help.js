@@ -1,7 +1,9 @@
 /** How the app works, and the list of keys. */
 
 import { element, ICONS, icon, key, row } from "../panels/dom.js";
+import { hasKeypoints } from "../state/project.js";
 import { outlineTool } from "../tools/outline.js";
+import { pointsTool } from "../tools/points.js";
 import { regionTool } from "../tools/region.js";
 import { section, showDialog } from "./dialog.js";
 
@@ -23,11 +25,17 @@ const STEPS = [
   ],
 ];
 
-export const steps = () =>
+const POINTS_STEP = [
+  pointsTool.icon,
+  "1. Click",
+  "Click an object's keypoints, one after another. Drag a point to mend it.",
+];
+
+export const steps = (ofPoints = hasKeypoints.value) =>
   element(
     "div",
     "columns",
-    ...STEPS.map(([outline, title, text]) => {
+    ...STEPS.with(0, ofPoints ? POINTS_STEP : STEPS[0]).map(([outline, title, text]) => {
       const made = section(title, element("p", "soft", text));
       made.prepend(element("span", "step-icon", icon(outline)));
       return made;

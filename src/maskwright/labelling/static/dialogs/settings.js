@@ -1,9 +1,10 @@
 /** The project's settings: the pixel size, which prediction is used, and the task while it is open. */
 
 import { attempt, button, element, row } from "../panels/dom.js";
-import { isQuick, pixelSize } from "../state/project.js";
+import { hasKeypoints, isQuick, pixelSize, task } from "../state/project.js";
 import { saveSettings } from "../sync/settings.js";
 import { section, showDialog } from "./dialog.js";
+import { showSkeleton } from "./skeleton.js";
 import { isBlank, showWelcome } from "./welcome.js";
 
 /** It saves what is typed. `save` is refused while that is no pixel size. */
@@ -38,13 +39,21 @@ export function showSettings() {
       ),
       element("label", "row", isFull, "Use the full prediction"),
     ),
+    !isBlank() &&
+      !hasKeypoints.value &&
+      task.value !== "label_maps" &&
+      section(
+        "Keypoints",
+        element("p", "soft", "Your objects can have named points too, such as a head and a tail."),
+        row(button("plain", showSkeleton, "Add keypoints")),
+      ),
     isBlank() &&
       section(
         "Task",
         element(
           "p",
           "soft",
-          "Outlines, boxes or label maps. It can change until something is labelled.",
+          "Outlines, boxes, label maps or keypoints. It can change until something is labelled.",
         ),
         row(button("plain", showWelcome, "Choose the task")),
       ),

@@ -2,6 +2,7 @@
 
 import { area, holds, iou, moved, touch, xywh } from "./boxes.js";
 import { outline } from "./outline.js";
+import { rounded } from "./poses.js";
 import {
   covers,
   decode,
@@ -41,8 +42,12 @@ export function shapeOf(spans) {
 }
 
 /** @param {Shape} shape @param {Point} shift in whole pixels @returns {Shape} */
-export const movedShape = ({ box, mask }, shift) => ({
+export const movedShape = ({ box, mask, points }, shift) => ({
   box: moved(box, shift),
+  points: points?.map((each) => ({
+    ...each,
+    at: [rounded(each.at[0] + shift[0]), rounded(each.at[1] + shift[1])],
+  })),
   mask: mask && { ...mask, box: moved(mask.box, shift) },
 });
 

@@ -24,6 +24,7 @@ import {
 import { redo, undo } from "../state/history.js";
 import { step } from "../state/listing.js";
 import { labelsHidden } from "../state/look.js";
+import { boxesFromPoints, hasKeypoints } from "../state/project.js";
 import { rejectedShown, shown } from "../state/proposals.js";
 import { accept } from "../state/replacing.js";
 import { inHand, select, selected } from "../state/selection.js";
@@ -61,6 +62,20 @@ function selectNext(way) {
   bringIntoView(next.box);
 }
 
+/** @type {KeyRow[]} */
+const SHAPE_ROWS = [
+  { does: "Brush size", keys: { "[": () => resizeBrush(0.8), "]": () => resizeBrush(1.25) } },
+  { does: "Add a part, or select more", label: "Shift-click" },
+  { does: "Remove a part, or reject", label: "Right-click" },
+  { does: "Close the polygon", label: "Enter" },
+];
+/** @type {KeyRow[]} */
+const POINT_ROWS = [
+  { does: "A hidden keypoint", label: "Shift-click" },
+  { does: "Skip or remove one", label: "Right-click" },
+  { does: "End the object early", label: "Escape" },
+];
+
 /** @type {{value: Record<string, KeyRow[]>}} */
 const table = computed(() => ({
   Tools: [
@@ -68,10 +83,8 @@ const table = computed(() => ({
       does: tool.title,
       keys: { [tool.key]: () => chooseTool(tool) },
     })),
-    { does: "Brush size", keys: { "[": () => resizeBrush(0.8), "]": () => resizeBrush(1.25) } },
-    { does: "Add a part, or select more", label: "Shift-click" },
-    { does: "Remove a part, or reject", label: "Right-click" },
-    { does: "Close the polygon", label: "Enter" },
+    ...(hasKeypoints.value ? POINT_ROWS : []),
+    ...(boxesFromPoints.value ? [] : SHAPE_ROWS),
     { does: "Train", keys: { T: train, "Ctrl+T": train } },
     { does: "These keys", keys: { "?": showKeys } },
   ],

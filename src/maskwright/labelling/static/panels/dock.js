@@ -10,7 +10,9 @@ import { finishImage, isFinished, reopenImage } from "../state/finishing.js";
 import { progressOf } from "../state/listing.js";
 import { counted, tell } from "../state/notices.js";
 import {
+  boxesFromPoints,
   fileOf,
+  hasKeypoints,
   isQuick,
   minScore,
   pixelSize,
@@ -109,7 +111,8 @@ function factsOf(item) {
   const facts = [ORIGINS[origin] + (round ? ` in round ${round}` : ""), edited && "mended"];
   facts.push(
     kind !== "normal" && "not learnt",
-    unit ? `${size} ${unit.replace("u", "µ")}²` : `${size} px`,
+    !boxesFromPoints.value && (unit ? `${size} ${unit.replace("u", "µ")}²` : `${size} px`),
+    hasKeypoints.value && counted(item.points?.length ?? 0, "point"),
   );
   return facts.filter(Boolean).join(", ");
 }

@@ -5,14 +5,18 @@ import { crosshair } from "../input/pointer.js";
 import { computed, effect } from "../signal.js";
 import { waiting } from "../state/drafts.js";
 import { labelsHidden } from "../state/look.js";
+import { isPlacing, nextPoint } from "../state/posing.js";
 import { sam } from "../state/project.js";
 import { pending, rejectedShown, rejections, shown } from "../state/proposals.js";
 import { inHand, selected } from "../state/selection.js";
 import { marks, picture } from "../state/sheet.js";
+import { pointsTool } from "../tools/points.js";
 import { brushWidth } from "../tools/strokes.js";
 import { chooseTool, tool, tools } from "../tools/toolbox.js";
 import { isContrastOpen } from "./contrast.js";
 import { button, byId, element, ICONS, icon, live, slider, toggle } from "./dom.js";
+
+const TAKING_BACK = "The rejected proposals are dotted in red. Click one to take that back.";
 
 /** @param {string} outline @param {string} title @param {string} key @param {() => void} action */
 function toolButton(outline, title, key, action, isPressed = false) {
@@ -21,19 +25,31 @@ function toolButton(outline, title, key, action, isPressed = false) {
   return Object.assign(made, { ariaLabel: title, ariaPressed: `${isPressed}` });
 }
 
+function pointsHint() {
+  const name = nextPoint.value?.name;
+  if (!name) return "Name the keypoints first: press Edit, in their list.";
+  const choices = "Shift-click if it is hidden, right-click to skip it.";
+  if (isPlacing.value) return `Click ${name}. ${choices} Esc ends this object.`;
+  if (rejectedShown.value && rejections.value.length) return TAKING_BACK;
+  if (shown.value.length)
+    return "Click a point of a dashed proposal to accept it, drag to mend it, right-click to reject it.";
+  return marks.value.objects.length ? pointsTool.hint : `Click ${name}. ${choices}`;
+}
+
 const hint = computed(() => {
   if (crosshair.value) {
     return {
       text: "Arrows move the crosshair. I clicks, O right-clicks, U begins and ends a drag, G ends this.",
     };
   }
+  if (tool.value === pointsTool) return { text: pointsHint() };
   if (tool.value.cursorAt && selected.value.length) {
     return {
       text: "Drag it, or a handle. Esc deselects.",
     };
   }
   if (tool.value.cursorAt && rejectedShown.value && rejections.value.length) {
-    return { text: "The rejected proposals are dotted in red. Click one to take that back." };
+    return { text: TAKING_BACK };
   }
   if (tool.value.name !== "outline") return { text: tool.value.hint };
   const { state, message } = sam.value;

@@ -32,8 +32,9 @@ export async function copyPreviousFrame() {
     if (isLabelled(item, here)) return [];
     const { box, mask } =
       task.value === "label_maps" ? shapeOf(unclaimed(spansOf(item), here)) : item;
+    const { points, kind } = item;
     /** @type {Item} */
-    const copy = { id: newId(), box, mask, class: item.class, kind: item.kind, origin: "copied" };
+    const copy = { id: newId(), box, mask, points, class: item.class, kind, origin: "copied" };
     return [copy];
   });
   replace([], copies);

@@ -1,7 +1,8 @@
 /** What the tools and keys do to objects. */
 
-import { around, touch } from "../geometry/boxes.js";
+import { around, centre, distance, touch } from "../geometry/boxes.js";
 import { components, cut, holesOf } from "../geometry/parts.js";
+import { boxAround, extentOf, isBoxedByPoints } from "../geometry/poses.js";
 import { polygon } from "../geometry/raster.js";
 import {
   areaOf,
@@ -21,7 +22,7 @@ import { tell } from "./notices.js";
 import { task } from "./project.js";
 import { shown } from "./proposals.js";
 import { edited, place, replace, reshaped } from "./replacing.js";
-import { hasChosenClassSince, inHand, noteDrawn, select, selected } from "./selection.js";
+import { askFor, hasChosenClassSince, inHand, noteDrawn, select, selected } from "./selection.js";
 import { beforeLeaving, marks, wholeImage } from "./sheet.js";
 
 /** @param {Spans} spans */
@@ -158,24 +159,45 @@ export const hasParts = (item) => !!item.mask && components(spansOf(item)).lengt
 function divide(items, piecesOf) {
   replace(
     items,
-    items.flatMap((item) => piecesOf(item).flatMap((piece) => reshaped(item, piece))),
+    items.flatMap((item) =>
+      sharingPoints(piecesOf(item).flatMap((piece) => reshaped(item, piece))),
+    ),
   );
   select([]);
 }
 
-/** The whole takes the class of the largest. */
+/** Leave each keypoint of an object on one of its pieces: that under it, or the nearest. @param {Item[]} pieces */
+function sharingPoints(pieces) {
+  /** @param {Point} at */
+  const ownerOf = (at) =>
+    shapeAt(pieces, at) ??
+    pieces.toSorted((a, b) => distance(centre(a.box), at) - distance(centre(b.box), at))[0];
+  for (const piece of pieces)
+    piece.points &&= piece.points.filter(({ at }) => ownerOf(at) === piece);
+  return pieces;
+}
+
+/** The whole takes the class of the largest, and each keypoint from the largest that has it. */
 export function merge() {
   const items = selected.value.toSorted((a, b) => areaOf(b) - areaOf(a));
   if (items.length < 2) return tell("Select two objects or more: press V, and drag round them.");
   const shape = items.every((item) => item.mask)
     ? shapeOf(items.map(spansOf).reduce(union))
     : { box: items.map((item) => item.box).reduce(around), mask: undefined };
-  const whole = edited(items[0], shape);
+  const all = items.flatMap((item) => item.points ?? []);
+  const points = all.filter((each) => each === all.find(({ id }) => id === each.id));
+  if (items.every((item) => isBoxedByPoints(item, wholeImage())))
+    shape.box = boxAround(points, wholeImage());
+  const whole = edited(items[0], { ...shape, points: points.length ? points : undefined });
   replace(items, [whole]);
   select([whole]);
 }
 
-export const remove = () => takeBackDraft() || replace(inHand.value, []);
+export function remove() {
+  if (takeBackDraft()) return;
+  replace(inHand.value, []);
+  askFor([]);
+}
 
 /** Give the selected objects this class. @param {number} id */
 export function reclassify(id) {
@@ -196,8 +218,9 @@ export function reclassify(id) {
 /** Give the selected objects these shapes. @param {Shape[]} shapes */
 export function reshapeSelected(shapes) {
   const items = selected.value;
-  const sketchOf = (/** @type {Shape} */ { box, mask }) => JSON.stringify([box, mask]);
-  if (items.every((item, at) => sketchOf(item) === sketchOf(shapes[at]))) return;
+  const sketchOf = (/** @type {Shape} */ { box, mask, points }) =>
+    JSON.stringify([box, mask, points]);
+  if (items.every((item, at) => sketchOf(item) === sketchOf({ ...item, ...shapes[at] }))) return;
   const made = items.map((item, at) => edited(item, shapes[at]));
   place(items, made);
   select(made);
@@ -207,8 +230,18 @@ export function reshapeSelected(shapes) {
 export function shifted(shift) {
   const items = selected.value;
   if (!items.length) return [];
-  const all = items.flatMap(({ box, mask }) => [box, mask?.box ?? box]).reduce(around);
-  const room = wholeImage().map((edge, i) => Math.trunc(edge - all[i]));
+  const image = wholeImage();
+  /** A box that follows its points may be cut by the image's edge. @param {Item} item */
+  const limitsOf = (item) => [
+    ...(isBoxedByPoints(item, image) ? [] : [item.box, item.mask?.box ?? item.box]),
+    ...(item.points?.length ? [extentOf(item.points)] : []),
+  ];
+  const all = items.flatMap(limitsOf).reduce(around);
+  const room = image.map((edge, i) => Math.trunc(edge - all[i]));
   const [x, y] = shift.map((by, i) => Math.min(Math.max(Math.round(by), room[i]), room[i + 2]));
-  return items.map((item) => movedShape(item, [x, y]));
+  return items.map((item) => {
+    const shape = movedShape(item, [x, y]);
+    const follows = isBoxedByPoints(item, image);
+    return follows && shape.points ? { ...shape, box: boxAround(shape.points, image) } : shape;
+  });
 }

@@ -21,7 +21,7 @@ import { newItem, sparingEnclosed } from "./editing.js";
 import { neighbour } from "./listing.js";
 import { look } from "./look.js";
 import { complain, tell } from "./notices.js";
-import { sam, suggestion, task } from "./project.js";
+import { boxesFromPoints, sam, suggestion, task } from "./project.js";
 import { edited, latestOf, place } from "./replacing.js";
 import { noteDrawn, select, selected } from "./selection.js";
 import { beforeLeaving, marks, picture } from "./sheet.js";
@@ -162,7 +162,7 @@ export function startEncodingAhead() {
     const ahead = [suggestion.value, neighbour(1)].filter(Boolean);
     const focus = { view: visible.value, look: look.value, ahead };
     clearTimeout(timer);
-    if (!key) return;
+    if (!key || boxesFromPoints.value) return;
     const announce = () => ask(`images/${key}/focus`, focus).catch(console.warn);
     timer = setTimeout(announce, key === last ? SETTLING_MS : SETTLING_MS / 3);
     last = key;

@@ -8,6 +8,10 @@ const list = (items = []) => new Signal(items);
 
 export const about = new Signal({ id: "", name: "", formats: /** @type {string[]} */ ([]) });
 export const task = new Signal(/** @type {Task} */ ("masks"));
+export const hasKeypoints = new Signal(false);
+export const skeleton = new Signal(/** @type {Skeleton} */ ({ points: [], edges: [] }));
+/** Objects are their keypoints alone, and nobody draws their boxes. */
+export const boxesFromPoints = new Signal(false);
 export const classes = list(/** @type {LabelClass[]} */ ([]));
 export const background = new Signal(/** @type {number | null} */ (null));
 export const classCounts = new Signal(/** @type {Record<string, number>} */ ({}));
@@ -78,7 +82,12 @@ async function fetchStatus() {
   if (status.version !== version) summaries.value = { ...summaries.value, ...status.summaries };
   ({ version, listing } = status);
   about.update({ id: status.id, name: status.name, formats: status.formats });
-  task.update(status.task);
+  const shapes = /** @type {const} */ ({ keypoints: "boxes", masks_and_keypoints: "masks" });
+  const { task: name } = status;
+  task.update(name === "keypoints" || name === "masks_and_keypoints" ? shapes[name] : name);
+  hasKeypoints.update(name in shapes);
+  skeleton.update(status.skeleton);
+  boxesFromPoints.update(status.boxes_from_points);
   classes.update(status.classes);
   background.update(status.background);
   classCounts.update(status.class_counts);

@@ -8,6 +8,7 @@
 
 import { visible } from "../canvas/viewport.js";
 import { centre, holds, iou, touch } from "../geometry/boxes.js";
+import { isSamePose } from "../geometry/poses.js";
 import { areaOf, overlap, shapeIou } from "../geometry/shapes.js";
 import { computed, effect, Signal } from "../signal.js";
 import { ask, isStale, pause } from "../sync/server.js";
@@ -83,8 +84,11 @@ export const isAboveThreshold = (proposal) => (proposal.score ?? 1) >= minScore.
 export function isLabelled(item, objects) {
   const near = objects.filter((other) => touch(other.box, item.box));
   const alike = near.filter((other) => other.class === item.class);
-  if (near.some((other) => shapeIou(other, item) > (alike.includes(other) ? 0.5 : 0.7)))
-    return true;
+  /** Animals that are close share much of their boxes, so there the points decide. @param {Item} other */
+  const isTwin = (other) =>
+    shapeIou(other, item) > 0.7 ||
+    (alike.includes(other) && (isSamePose(other, item) ?? shapeIou(other, item) > 0.5));
+  if (near.some(isTwin)) return true;
   /** @param {Item[]} some */
   const taken = (some) =>
     some.reduce((sum, other) => sum + (other.mask ? overlap(other, item) : 0), 0);

@@ -7,9 +7,13 @@ import { computed, Signal } from "../signal.js";
 import { current } from "./classes.js";
 import { beforeLeaving, marks } from "./sheet.js";
 
-const NONE = { ids: new Set(), isSelected: false, classThen: -1 };
-const choice = new Signal(NONE);
-beforeLeaving.push(() => choice.set(NONE));
+const choice = new Signal({ ids: new Set(), isSelected: false, classThen: -1 });
+/**
+ * The keypoints that are asked for, in order, and whether they are for an object that `isNew`.
+ * Any other selection ends that, and has another `since`.
+ */
+export const asking = new Signal({ points: /** @type {number[]} */ ([]), isNew: false, since: {} });
+beforeLeaving.push(() => select([]));
 
 export const inHand = computed(() => {
   const { ids } = choice.value;
@@ -23,7 +27,18 @@ export const hasChosenClassSince = () => choice.value.classThen !== current.valu
 /** @param {Item[]} items */
 export function select(items, isSelected = true) {
   const ids = new Set(items.map((item) => item.id));
-  choice.value = { ids, isSelected, classThen: current.value.id };
+  choice.value = { ids, isSelected, classThen: current.value?.id };
+  asking.value = { points: [], isNew: false, since: {} };
+}
+
+/** Add an object's successor. The earlier ones stay in hand, for when Undo brings one back. @param {Item} item */
+export function keepInHand(item) {
+  choice.value = { ...choice.value, ids: new Set([...choice.value.ids, item.id]) };
+}
+
+/** @param {number[]} points */
+export function askFor(points, isNew = asking.value.isNew) {
+  asking.value = { ...asking.value, points, isNew };
 }
 
 /** @param {Item[]} items */

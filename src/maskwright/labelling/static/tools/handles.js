@@ -1,6 +1,7 @@
 /** Moving and resizing what is selected, and dragging an outline's corners, under any pointing tool. */
 
 import { dot, square, trace } from "../canvas/pen.js";
+import { drawPose } from "../canvas/skeletons.js";
 import { view } from "../canvas/viewport.js";
 import { distance } from "../geometry/boxes.js";
 import { cornersOf, withCornerAt } from "../geometry/corners.js";
@@ -8,6 +9,7 @@ import { pathOf, shapeAt, shapeOf, spansOf } from "../geometry/shapes.js";
 import { stretched } from "../geometry/spans.js";
 import { computed, effect, Signal } from "../signal.js";
 import { inImage, reshapeSelected, shifted } from "../state/editing.js";
+import { boxesFromPoints } from "../state/project.js";
 import { selected } from "../state/selection.js";
 import { wholeImage } from "../state/sheet.js";
 
@@ -71,7 +73,7 @@ const shapeOr = ({ box, mask }, spans) => (spans.rows.length ? shapeOf(spans) : 
 /** Those of the one object that is selected. */
 const handles = computed(() => {
   const [item, another] = selected.value;
-  if (!item || another) return { frame: [], corners: [] };
+  if (!item || another || boxesFromPoints.value) return { frame: [], corners: [] };
   const isRoomy =
     Math.min(item.box[2] - item.box[0], item.box[3] - item.box[1]) * scale.value > ROOMY_PX;
   return { frame: frameOf(item, isRoomy), corners: item.mask && isRoomy ? outlineOf(item) : [] };
@@ -118,7 +120,10 @@ export function withHandles(tool, grab) {
     },
     draw(context, pixel, pointer) {
       tool.draw?.(context, pixel, pointer);
-      for (const shape of preview.value) trace(context, pathOf(shape), pixel);
+      for (const shape of preview.value) {
+        trace(context, pathOf(shape), pixel);
+        if (shape.points) drawPose(context, shape.points, pixel, "#ffffff");
+      }
       if (preview.value.length) return;
       for (const { at } of handles.value.frame) square(context, at, pixel);
       for (const { at } of handles.value.corners) dot(context, at, pixel, "#ffffff", 2.5);

@@ -18,6 +18,10 @@ export const thingAt = (at) =>
   );
 
 /** @param {Point} at */
+export const rejectionAt = (at) =>
+  rejectedShown.value ? shapeAt(rejections.value, at) : undefined;
+
+/** @param {Point} at */
 export function objectAt(at) {
   const thing = thingAt(at);
   return marks.value.objects.find((item) => item === thing);
