@@ -290,6 +290,13 @@ def test_a_deeplabcut_project_as_it_lies(index, separator, tmp_path):
     assert [name.split("/")[-2] for name in data.names] == ["day1", "test2"]
     assert problems(tmp_path).keys() == {"UNLABELLED_SKIPPED"}
     assert len(read_dataset(tmp_path, unlabelled="empty")) == 4
+    for given, count in [
+        (tmp_path / "config.yaml", 2),
+        (home, 1),
+        (home / "CollectedData_me.csv", 1),
+    ]:
+        data = read_dataset(given)
+        assert (len(data), data.skeleton, data.splits) == (count, SKELETON, ("train",))
 
 
 def test_several_animals_and_the_points_of_none(tmp_path):

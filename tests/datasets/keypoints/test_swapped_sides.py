@@ -10,8 +10,9 @@ BODY = np.array([30, 18 - 8j, 18 + 8j, -15 - 10j, -15 + 10j, -30])
 
 
 def bodies(rng, count=60):
-    """Turned any way, of any size, a little bent, and with some points unlabelled."""
+    """Turned any way, of any size, a little bent, in mid-stride, and with points unlabelled."""
     points = BODY + rng.normal(0, 1.5, (count, 6, 2)).view(complex)[..., 0]
+    points[:, 3:5] += rng.uniform(-15, 15, (count, 1)) * [1, -1]
     points *= rng.uniform(0.5, 2, (count, 1)) * np.exp(2j * np.pi * rng.random((count, 1)))
     points[20:30, 5] = complex(np.nan, np.nan)
     return points + 100 + 100j

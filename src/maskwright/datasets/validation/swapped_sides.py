@@ -1,8 +1,9 @@
 """Finding keypoints that are probably swapped, left for right.
 
-Points are complex numbers here. The step from a right point to its left partner, divided by
-another step on the same body, is then a ratio that no shift, turn or scaling changes. Where that
-ratio is steady across a class, an object that has about minus the usual one has the two swapped.
+The step from a point to its partner is measured across the body: along another pair's step, or at
+right angles to a step between two points that have no side. How far a paw is ahead of the other
+thus doesn't count, nor does any shift, turn or scaling. Where that width is steady in a class, an
+object on which it is negative has the two swapped. Points are complex numbers, x + iy.
 """
 
 import re
@@ -20,9 +21,9 @@ from maskwright.datasets.records.findings import Finding, Problem, some
 Steps = NDArray[np.complex128]
 _FEWEST_OBJECTS, _MOST_SAMPLED, _MOST_ANCHORS, _MOST_REFERENCES = 10, 1000, 12, 7
 _STEADY_SHARE, _MOST_SPREAD = 0.85, 0.6
-"""A ratio is steady if this share of the objects is this near its median, in relative terms."""
-_FAR_OFF = 3
-"""A swapped pair is this many times as far from the usual ratio as from its negative."""
+"""A width is steady if this share of the objects is this near its median, in relative terms."""
+_REVERSED = -0.4
+"""A pair is swapped if its width, as a share of the usual one, is below this."""
 
 
 def swapped_sides(dataset: DatasetColumns) -> Iterator[Finding]:
@@ -59,7 +60,7 @@ def _swapped_pairs(points: Steps, partners: list[int]) -> NDArray[np.bool_]:
     # The middle of a pair, like a point with no side, stays where it is when two are swapped.
     anchors = [(points[at] + points[other]) / 2 for at, other in enumerate(partners) if at <= other]
     anchors = sorted(anchors, key=lambda each: np.isnan(each).sum())[:_MOST_ANCHORS]
-    along = [first - second for first, second in combinations(anchors, 2)]
+    along = [1j * (first - second) for first, second in combinations(anchors, 2)]
     with np.errstate(all="ignore"):
         return np.array(
             [
@@ -73,14 +74,14 @@ def _is_reversed(step: Steps, references: list[Steps]) -> NDArray[np.bool_]:
     """(N,) whether most of the steadiest references say that a step points the wrong way."""
     sampled, steady = np.s_[:: len(step) // _MOST_SAMPLED + 1], []
     for reference in references:
-        ratios = step[sampled] / reference[sampled]
-        if len(ratios := ratios[np.isfinite(ratios)]) >= _FEWEST_OBJECTS:
-            usual = np.median(ratios.real) + 1j * np.median(ratios.imag)
-            if (spread := np.quantile(abs(ratios / usual - 1), _STEADY_SHARE)) < _MOST_SPREAD:
+        widths = (step[sampled] / reference[sampled]).real
+        if len(widths := widths[np.isfinite(widths)]) >= _FEWEST_OBJECTS:
+            usual = np.median(widths)
+            if (spread := np.quantile(abs(widths / usual - 1), _STEADY_SHARE)) < _MOST_SPREAD:
                 steady.append((spread, usual, reference))
     votes = np.zeros(len(step), int)
     for _, usual, reference in sorted(steady, key=lambda each: each[0])[:_MOST_REFERENCES]:
-        relative = step / (usual * reference)
-        votes += abs(relative - 1) > _FAR_OFF * abs(relative + 1)
-        votes -= relative.real >= 0
+        relative = (step / reference).real / usual
+        votes += relative < _REVERSED
+        votes -= relative >= 0
     return votes > 0
