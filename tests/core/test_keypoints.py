@@ -65,6 +65,11 @@ def test_merged_datasets_match_their_points_by_name():
     assert both.keypoint_counts().tolist() == [[2, 2, 1]]
 
 
+def test_samples_keep_their_points_names():
+    data = dataset_of(["nose", "tail"], [[10, 10], [50, 50]])
+    assert Dataset.from_samples(list(data)).skeleton == Skeleton(["nose", "tail"], [(0, 1)])
+
+
 def test_samples_with_the_wrong_number_of_points_are_refused():
     with pytest.raises(MaskwrightError, match="have 2 keypoints each, and not 3"):
         dataset_of(["a", "b", "c"], [[10, 10], [50, 50]])

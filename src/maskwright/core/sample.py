@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from maskwright.core.images import ImageFile, Origin
 from maskwright.core.images.arrays import normalised
 from maskwright.core.instances import Instances
+from maskwright.core.keypoints import Skeleton
 
 
 class Stored(Protocol):
@@ -36,6 +37,7 @@ class Sample:
         name: what messages call it; for a file, its path.
         size: (width, height). Taken from `image` when that is an array.
         origin: its file, its plane or window there, and its pixel size.
+        skeleton: names the objects' keypoints. Without one, a dataset numbers them.
     """
 
     image: NDArray[Any] | Stored
@@ -44,6 +46,7 @@ class Sample:
     name: str = ""
     size: tuple[int, int] = (0, 0)
     origin: Origin = field(default_factory=Origin)
+    skeleton: Skeleton | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.instances, Instances | None):

@@ -42,7 +42,7 @@ class Dataset(DatasetColumns):
         """Build a dataset from samples in memory, checked and repaired as files are.
 
         Args:
-            skeleton: names the objects' keypoints. Default: they are numbered from 0.
+            skeleton: names the keypoints of the samples that have no skeleton of their own.
         """
         draft = Draft(ReadOptions())
         memory.read(list(samples), classes, skeleton, draft)

@@ -64,15 +64,17 @@ def read(
     draft.keeps_unused = draft.loose_boxes = True
     for image, sample in enumerate(samples):
         if sample.label_map is None and sample.instances:
+            own = sample.skeleton or skeleton
             if (points := sample.instances.keypoints) is not None:
-                skeleton = skeleton or numbered_skeleton(points.shape[1])
-                if points.shape[1] != len(skeleton):
+                if not own:  # The first sample's count holds for all that have no names.
+                    own = skeleton = numbered_skeleton(points.shape[1])
+                if points.shape[1] != len(own):
                     raise MaskwrightError(
                         f"The objects of {draft.entries[image].name} have {points.shape[1]} "
-                        f"keypoints each, and not {len(skeleton)}. Give every object all points, "
+                        f"keypoints each, and not {len(own)}. Give every object all points, "
                         "with visibility 0 for those that it lacks."
                     )
-            _add_objects(draft, image, sample.instances, skeleton)
+            _add_objects(draft, image, sample.instances, own)
 
 
 def _pixels_of(sample: Sample, name: str) -> Any:

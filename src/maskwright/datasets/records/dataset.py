@@ -120,7 +120,7 @@ class DatasetColumns(Sequence[Sample]):
             truncated=self._truncated[rows].copy() if self._truncated[rows].any() else None,
             keypoints=self.keypoints[rows].copy() if self.skeleton else None,
         )
-        return Sample(image, instances, None, name, (width, height), origin)
+        return Sample(image, instances, None, name, (width, height), origin, self.skeleton)
 
     def origin(self, index: int) -> Origin:
         """Return where an image came from, as `self[index].origin` does, but more quickly."""
