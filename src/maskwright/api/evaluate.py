@@ -10,7 +10,6 @@ import numpy as np
 from maskwright.api.evaluate_series import SeriesEvaluation
 from maskwright.api.prediction.model import Model, predictor_of
 from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
-from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.options.checking import Share, checked
@@ -18,13 +17,14 @@ from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.tasks import TASKS, background_of
 from maskwright.datasets import Dataset, in_windows
 from maskwright.datasets.records.findings import some
-from maskwright.evaluation.review import review_of
-from maskwright.evaluation.scoring import score_samples, scorer_for
+from maskwright.datasets.splitting.relations import Flags
 from maskwright.evaluation.selection import Selection, select_images
+from maskwright.evaluation.verdicts import judge, with_verdict
 from maskwright.inference.evidence import NO_BACKGROUND
 from maskwright.inference.options import PredictOptions
 from maskwright.metrics import Scores
-from maskwright.models.model_file import ModelCard
+from maskwright.metrics.pass_fail import defects_for_claim
+from maskwright.models.model_file import ModelCard, update_card
 from maskwright.report.pages import model_page
 from maskwright.report.pages.page import require_page_name
 
@@ -41,6 +41,7 @@ def evaluate(
     device: str | None = None,
     min_score: float | None = None,
     max_miss_rate: float | None = None,
+    save: bool = False,
     quick: bool = False,
     track: bool = False,
     volume: bool = False,
@@ -53,14 +54,15 @@ def evaluate(
     Args:
         model: a run folder, a model file, or what `load` returned.
         data: a dataset's folder or annotation file, or samples. Classes are matched by name.
-        split: train, val, test or all. Default: test, else val, else all. With train or
-            all, the images that it was trained on are scored too.
+        split: train, val, test or all. Default: test, else val, else all; for verdicts, every
+            image that it wasn't trained on. With train or all, those that it was are scored too.
         metric: coco, voc07, voc12 or dsb, for objects.
         report: an HTML file to write, with curves, the worst images and labels to check.
         device: default: the fastest here.
         min_score: the threshold for counts, areas, and pass or fail. Default: the model's own.
         max_miss_rate: find the threshold at which at most this share of the defective images
             pass, as `pass_fail.threshold`.
+        save: store that threshold, or `min_score`, in the model's file. It then gives verdicts.
         quick: score it as it predicts with `quick`. For a loaded model, give that to `load`.
         track: score the tracks of a film against the Cell Tracking Challenge's truth, which lies
             beside it or in the folder `masks`.
@@ -73,8 +75,15 @@ def evaluate(
     max_miss_rate = checked("max_miss_rate", max_miss_rate, Share | None)
     if None not in (min_score, max_miss_rate):
         raise MaskwrightError("--min-score and --max-miss-rate both set the threshold; give one.")
+    if save and min_score is None and max_miss_rate is None:
+        raise MaskwrightError("--save stores a threshold. Add --max-miss-rate or --min-score.")
+    if save and isinstance(model, Model):
+        raise MaskwrightError("save=True changes a model's file. Give its path, not the model.")
     predictor = predictor_of(model, device, quick)
     card = predictor.card
+    gives_verdicts = save or max_miss_rate is not None or bool(card.verdict)
+    if save and TASKS[card.task].has_background and not card.has_background:
+        raise MaskwrightError(f"No threshold can be stored, since {NO_BACKGROUND}.")
     given = {name: value for name, value in reading.items() if value is not None}
     source = gathered(data)
     if track or volume:
@@ -86,15 +95,15 @@ def evaluate(
         options = PredictOptions(min_score=min_score, track=track, volume=volume)
         return SeriesEvaluation(predictor, options, ReadOptions.of(given)).scores(*paths_in(source))
     unlabelled = given.get("unlabelled", card.reading.get("unlabelled"))
-    if max_miss_rate is not None and paths_in(source):
+    if gives_verdicts and paths_in(source):
         given["unlabelled"] = unlabelled  # sound parts seldom have a label file
     whole = dataset_from(source, ReadOptions.of(_as_in_training(card, source) | given))
     whole = in_windows(whole, unlabelled == "empty" or card.reads_slides_whole)
     keep_seen = split in ("train", "all") and max_miss_rate is None
-    split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
-    if split != "all":
-        whole.require_split(split)
-    wanted = np.ones(len(whole), bool) if split == "all" else whole.in_split(split)
+    split, wanted = _wanted(whole, split, gives_verdicts, max_miss_rate is not None)
+    cautions: list[str] = []
+    if card.verdict and max_miss_rate is None and not keep_seen:
+        wanted, cautions = _less_those_that_chose(whole, wanted, card)
     selection = select_images(whole, wanted, card, keep_seen=keep_seen)
     dataset = _matched(selection.dataset, card)
     if selection.note:
@@ -102,32 +111,82 @@ def evaluate(
     if max_miss_rate is not None:
         _require_fit_for_a_threshold(replace(selection, dataset=dataset), card)
     logger.info("Scoring %d images (split: %s).", len(dataset), split)
-    cautions = [selection.caution] if selection.caution else []
+    cautions += [selection.caution] if selection.caution else []
     for caution in cautions:
         logger.warning("%s", caution)
 
     threshold = card.min_score if min_score is None else min_score
-    scorer = scorer_for(card, dataset, metric)
-    review = review_of(scorer, dataset.classes, threshold, pictures=report is not None)
-    samples = events.track(dataset, "Scoring", len(dataset))
-    score_samples(predictor, samples, review, faint=max_miss_rate is not None)
-    scores = review.with_interval(review.scores(), selection.groups)
+    review, scores = judge(
+        *(predictor, dataset, selection.groups),
+        threshold=threshold,
+        max_miss_rate=max_miss_rate,
+        metric=metric,
+        pictures=report is not None,
+    )
+    if cautions and scores.pass_fail and max_miss_rate is None:  # These images bear out no claim.
+        rates = scores.pass_fail
+        needed = defects_for_claim(rates.claim, 0, 0) if rates.claim else None
+        scores = replace(scores, pass_fail=replace(rates, defects_needed=needed))
     scores = replace(scores, left_out=selection.left_out, seen=selection.seen)
-    scores = review.at_threshold(scores, threshold, max_miss_rate)
+    threshold = threshold if scores.threshold is None else scores.threshold
     if not scores.images:
         raise MaskwrightError("None of the images could be scored, for the reasons above.")
     for caution in scores.pass_fail.cautions if scores.pass_fail else ():
         logger.log(logging.INFO if max_miss_rate is None else logging.WARNING, "%s", caution)
+    if save and not isinstance(model, Model):
+        if max_miss_rate is not None and not scores.pass_fail:
+            raise MaskwrightError("Too few images could be scored to choose a threshold.")
+        update_card(Path(model), **with_verdict(card, threshold, max_miss_rate, dataset))
+        logger.info("Stored the threshold of %g in %s, which now gives verdicts.", threshold, model)
     if report is not None:
         images = ", ".join(map(str, paths_in(source))) or "images held in memory"
         name = "in memory" if isinstance(model, Model) else str(model)
         about = f"The model {name}, a {card.architecture.model}, on {images} (split: {split})."
         about = f"{about} {selection.note}".strip()
         title = f"Evaluation report: {Path(name).resolve().name}"
-        findings = review.findings(scores, threshold)
+        findings = review.findings(scores, threshold, gives_verdicts)
         model_page.write(Path(report), title, about, findings, cautions=cautions)
         logger.info("Wrote %s", report)
     return scores
+
+
+def _wanted(
+    whole: Dataset, split: str | None, gives_verdicts: bool, chooses: bool
+) -> tuple[str, Flags]:
+    """Choose the split to score, and return its name and its images.
+
+    Defects are scarce, so verdicts are judged on all splits, of which `select_images` keeps what
+    the model hasn't seen. A test split is left for checking a threshold, and not used to choose it.
+    """
+    if not split and gives_verdicts:
+        is_test = whole.in_split("test")
+        if chooses and is_test.any() and not is_test.all():
+            return "all but test", ~is_test
+        split = "all"
+    split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
+    if split == "all":
+        return split, np.ones(len(whole), bool)
+    whole.require_split(split)
+    return split, whole.in_split(split)
+
+
+def _less_those_that_chose(
+    whole: Dataset, wanted: Flags, card: ModelCard
+) -> tuple[Flags, list[str]]:
+    """Leave out the images that the threshold was chosen on, or caution if there are no others."""
+    assert card.verdict
+    chose = wanted & whole.among(card.verdict.chosen_on)
+    if not chose.any():
+        return wanted, []
+    others, is_defective = wanted & ~chose & ~whole.among(card.trained_on), whole.class_presence()
+    is_defective = np.asarray(is_defective.sum(1) > whole.spec.classes_when_empty)
+    if all((others & kind).any() for kind in (is_defective, ~is_defective) if (chose & kind).any()):
+        logger.info("Leaving out the %d images that the threshold was chosen on.", chose.sum())
+        return wanted & ~chose, []
+    return wanted, [
+        f"The threshold was chosen on {chose.sum()} of these images, so they can't check it. "
+        "Run `eval` on new parts, both sound and defective."
+    ]
 
 
 def _require_fit_for_a_threshold(selection: Selection, card: ModelCard) -> None:

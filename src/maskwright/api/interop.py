@@ -6,15 +6,19 @@ import math
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, replacing, writing_to
 from maskwright.core.memory import format_size
-from maskwright.core.options.checking import Count, Positive, checked
+from maskwright.core.options.checking import Count, Positive, Share, checked
 from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.tasks import TASKS
+from maskwright.core.verdicts import VerdictRule
 from maskwright.datasets.files.class_lists import given_classes
+from maskwright.inference.evidence import NO_BACKGROUND
 from maskwright.interop.importing import imported, with_growing_limits, with_skeleton
 from maskwright.models.model_file import load_card, load_model, save_model
 
@@ -80,6 +84,7 @@ def export(
     image: Location | None = None,
     detections: int | None = None,
     scale: float | None = None,
+    min_score: float | None = None,
 ) -> Path:
     """Write a model as ONNX, if ONNX Runtime then predicts the same, and return `out`.
 
@@ -91,10 +96,13 @@ def export(
         detections: the most objects in one image. Default: the model's own limit.
         scale: the graph's images will have objects this many times as large as in training, in a
             field of any size. Default: they are sized as the training images were.
+        min_score: the threshold of the graph's verdict. Default: the model's own, and a verdict
+            only if the model gives one.
     """
     out = _output(out, ".onnx")
     detections = checked("detections", detections, Count | None)
     scale = checked("scale", scale, Positive | None)
+    min_score = checked("min_score", min_score, Share | None)
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise MaskwrightError("Exporting needs two more packages: pip install onnx onnxruntime")
     from maskwright.interop.onnx.export import checked_graph
@@ -105,6 +113,10 @@ def export(
         raise MaskwrightError(
             "An imported model's graph resizes as its toolkit does. Leave out --scale."
         )
+    if min_score is not None:
+        if TASKS[card.task].has_background and not card.has_background:
+            raise MaskwrightError(f"--min-score has no effect, since {NO_BACKGROUND}.")
+        card = replace(card, min_score=min_score, verdict=VerdictRule())
     card = at_scale(card, scale) if scale else card
     _require_writable(out, sum(tensor.nbytes for tensor in network.state_dict().values()))
     graph = checked_graph(card, network, Path(image) if image else None, detections)

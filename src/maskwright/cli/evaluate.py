@@ -26,6 +26,7 @@ def evaluate(
     device: str | None = None,
     min_score: float | None = None,
     max_miss_rate: float | None = None,
+    save: bool = False,
     quick: bool = False,
     track: bool = False,
     volume: bool = False,
@@ -36,8 +37,8 @@ def evaluate(
     Args:
         model: A run folder or a model file.
         data: A dataset folder or annotation file. Classes are matched by name.
-        split: The images to score. Default: test, else val, else all. With train or all, those
-            that the model was trained on are scored too.
+        split: The images to score. Default: test, else val, else all; for verdicts, every image
+            that the model wasn't trained on. With train or all, those that it was are scored too.
         metric: For objects; the default is coco. Label maps are scored by mean IoU.
         json: Print JSON alone.
         report: Write an HTML page with curves, the worst images and labels to check.
@@ -45,13 +46,15 @@ def evaluate(
         min_score: The threshold for counts, areas, and pass or fail. Default: the model's own.
         max_miss_rate: Find the threshold that lets at most this share of the defective images
             pass, such as 0.05.
+        save: Store that threshold, or --min-score, in the model. `predict` and `export` then give
+            verdicts by it.
         quick: Score the model as `predict --quick` runs it.
         track: Score a film's tracks against the Cell Tracking Challenge's truth beside it.
         volume: Score a volume's bodies against the label stack that --masks names.
     """
     options = asdict(reading or ReadOptions())
     options |= {"min_score": min_score, "max_miss_rate": max_miss_rate, "quick": quick}
-    options |= {"track": track, "volume": volume}
+    options |= {"track": track, "volume": volume, "save": save}
     scores = maskwright.evaluate(
         model, data, split=split, metric=metric, report=report, device=device, **options
     )
@@ -109,8 +112,12 @@ def _show_pass_fail(result: "PassFail") -> None:
         for p in result.curve
     ]
     display.show(display.table(["threshold", "defective ones passed", "sound ones flagged"], rows))
+    display.show(f"\nThe area under the ROC curve is {result.auroc:.1f}.")
     if result.max_miss_rate is not None:
         display.show(
-            f"\nPredict with --min-score {result.threshold}. Here that misses {result.missed} "
-            f"defective images, and flags {result.false_alarms} sound ones."
+            f"Store the threshold with --save, or predict with --min-score {result.threshold}. "
+            f"Here that misses {result.missed} defective images, and flags {result.false_alarms} "
+            "sound ones."
         )
+    if claim := result.claim_in_words():
+        display.show(claim)

@@ -53,6 +53,7 @@ def export(
     image: Path | None = None,
     detections: int | None = None,
     scale: float | None = None,
+    min_score: float | None = None,
 ) -> None:
     """Write a model as ONNX, and check it against the model.
 
@@ -63,5 +64,8 @@ def export(
         detections: The most objects in one image. Default: the model's own limit.
         scale: The graph's images will have objects this many times as large as in training, in a
             field of any size. Default: they are sized as the training images were.
+        min_score: The threshold of the graph's verdict. Default: the model's own.
     """
-    maskwright.export(model, out=out, image=image, detections=detections, scale=scale)
+    maskwright.export(
+        model, out=out, image=image, detections=detections, scale=scale, min_score=min_score
+    )

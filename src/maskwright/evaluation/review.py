@@ -27,6 +27,7 @@ from maskwright.metrics.scorer import best_first, confidences, is_sought
 from maskwright.report.pages.keypoint_gallery import KeypointGallery
 from maskwright.report.pages.label_map_gallery import LabelMapGallery
 from maskwright.report.pages.object_gallery import ObjectGallery, Verdicts
+from maskwright.report.pages.verdict_gallery import VerdictGallery
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +46,13 @@ class Review(ABC):
         pictures: whether to keep the worst images, for a report.
     """
 
-    def __init__(self, scorer: Scorer, threshold: float | None, pictures: bool) -> None:
+    def __init__(
+        self, scorer: Scorer, classes: Sequence[str], threshold: float | None, pictures: bool
+    ) -> None:
         self.scorer, self.threshold, self.pictures = scorer, threshold, pictures
+        self.by_verdict = VerdictGallery(classes, threshold) if pictures and threshold else None
+        self.warned: list[str] = []
+        """The names of the images whose result has a warning."""
         self.image_scores = ImageScores()
         self.names: list[str] = []
         """Those of the images that the scorer holds, in its order."""
@@ -62,6 +68,17 @@ class Review(ABC):
         self.scorer.merge(other.scorer)
         self.image_scores.merge(other.image_scores)
         self.names += other.names
+        self.warned += other.warned
+        if self.by_verdict and other.by_verdict:
+            self.by_verdict.merge(other.by_verdict)
+
+    def _add_image_score(
+        self, sample: Sample, prediction: Instances | NDArray[Any], score: float, is_defective: bool
+    ) -> None:
+        (self.image_scores.defective if is_defective else self.image_scores.sound).append(score)
+        if self.by_verdict:
+            with tolerating(f"{sample.name} can't be drawn in the report"):
+                self.by_verdict.add(sample, prediction, score, is_defective)
 
     def scores(self) -> Scores:
         return self.scorer.scores()
@@ -75,12 +92,16 @@ class Review(ABC):
         return replace(scores, interval=bootstrap_interval(score, self.scorer.resampled, numbers))
 
     def at_threshold(
-        self, scores: Scores, threshold: float, max_miss_rate: float | None = None
+        self,
+        scores: Scores,
+        threshold: float,
+        max_miss_rate: float | None = None,
+        claim: float | None = None,
     ) -> Scores:
         """Add to the scores the figures that depend on a threshold: measurement errors, and pass or
         fail."""
         errors, by_class = self.errors_at(threshold)
-        pass_fail = self.image_scores.pass_fail(threshold, max_miss_rate)
+        pass_fail = self.image_scores.pass_fail(threshold, max_miss_rate, claim)
         return replace(
             scores,
             threshold=threshold,
@@ -89,12 +110,19 @@ class Review(ABC):
             pass_fail=pass_fail,
         )
 
-    def findings(self, scores: Scores, threshold: float) -> dict[str, Any]:
+    def findings(
+        self, scores: Scores, threshold: float, gives_verdicts: bool = False
+    ) -> dict[str, Any]:
         """Gather the scores, curves and pictures that the report shows, as plain lists and
-        dicts."""
+        dicts. With `gives_verdicts`, the page leads with pass or fail."""
         if scores.threshold is None:
             scores = self.at_threshold(scores, threshold)
-        return self.exhibits(threshold) | {"scores": asdict(scores)}
+        findings = self.exhibits(threshold) | {"scores": asdict(scores)}
+        if gives_verdicts:
+            findings["gives_verdicts"] = True
+            findings["claim"] = scores.pass_fail.claim_in_words() if scores.pass_fail else ""
+            findings["by_verdict"] = self.by_verdict.pictures() if self.by_verdict else {}
+        return findings
 
     def best_threshold(self) -> float | None:
         """The score threshold with the best F1, if the images say anything about it."""
@@ -127,7 +155,7 @@ class ObjectReview(Review):
     def __init__(
         self, scorer: Scorer, classes: Sequence[str], threshold: float | None, pictures: bool
     ) -> None:
-        super().__init__(scorer, threshold, pictures)
+        super().__init__(scorer, classes, threshold, pictures)
         self.outcomes, self.errors = Outcomes(classes), ObjectErrors(classes)
         self.gallery = ObjectGallery(
             classes, _LIKELY_THRESHOLDS if threshold is None else [threshold]
@@ -149,10 +177,9 @@ class ObjectReview(Review):
         self._has_masks |= found.masks is not None
         self.add_matched(sample, found, matching)
         highest = float(confidences(found)[matching.hits | matching.false_alarms].max(initial=0))
-        if is_sought(truth).any():
-            self.image_scores.defective.append(highest)
-        elif not len(truth):  # what an ignore region holds is unknown
-            self.image_scores.sound.append(highest)
+        is_defective = bool(is_sought(truth).any())
+        if is_defective or not len(truth):  # what an ignore region holds is unknown
+            self._add_image_score(sample, found, highest, is_defective)
         if self.pictures:
             with tolerating(f"{sample.name} can't be drawn in the report"):
                 self.gallery.add(sample, found, self._verdicts(truth, found, matching))
@@ -250,7 +277,7 @@ class LabelMapReview(Review):
     scorer: LabelMapScorer
 
     def __init__(self, scorer: LabelMapScorer, threshold: float | None, pictures: bool) -> None:
-        super().__init__(scorer, threshold, pictures)
+        super().__init__(scorer, scorer.classes, threshold, pictures)
         self.errors, self.gallery = LabelMapErrors(scorer.classes), LabelMapGallery(scorer.classes)
         self.background = background_of(scorer.classes)
 
@@ -264,7 +291,7 @@ class LabelMapReview(Review):
         self.errors.add(truth, prediction)
         if score is not None and (truth == NO_CLASS).mean() < 0.5:
             is_sound = ((truth == NO_CLASS) | (truth == self.background)).all()
-            (self.image_scores.sound if is_sound else self.image_scores.defective).append(score)
+            self._add_image_score(sample, prediction, score, not is_sound)
         if self.pictures:
             with tolerating(f"{sample.name} can't be drawn in the report"):
                 self.gallery.add(sample, prediction)

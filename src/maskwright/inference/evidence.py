@@ -30,7 +30,7 @@ _SUREST = 1 - 1e-12
 def thresholded(logits: Tensor, card: ModelCard, min_score: float) -> Tensor:
     """Shift the background's logit in (classes, h, w) logits, so that their argmax applies
     `min_score`."""
-    return _with_background_raised(logits, card, _shift(card, min_score))
+    return _with_background_raised(logits, card, threshold_shift(card, min_score))
 
 
 class PixelEvidence:
@@ -55,7 +55,7 @@ class PixelEvidence:
     ) -> None:
         self._card, self._margin = card, -math.inf
         self.is_sampled = is_sampled
-        self._shift = _shift(card, card.min_score if min_score is None else min_score)
+        self._shift = threshold_shift(card, card.min_score if min_score is None else min_score)
         self.uncertainty: NDArray[np.uint8] | None = None
         if uncertainty:
             self.uncertainty = np.zeros(size[::-1], np.uint8)
@@ -87,7 +87,7 @@ class PixelEvidence:
                 self.uncertainty[rows, columns] = (255 * doubt).round().byte().cpu().numpy()
 
 
-def _shift(card: ModelCard, score: float) -> float:
+def threshold_shift(card: ModelCard, score: float) -> float:
     """The log odds of a threshold, which is added to the background's logit; 0 without a
     background."""
     if not card.has_background:

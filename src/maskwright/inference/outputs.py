@@ -14,6 +14,7 @@ from maskwright.core.tasks import TASKS
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.arranging import Arrangement, in_groups
 from maskwright.inference.sources.inputs import Input
+from maskwright.inference.tally import Tally
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.writers.registry import (
     BODIES,
@@ -39,6 +40,8 @@ class Outputs:
         self, card: ClassCard, out: Path, formats: Sequence[str], options: PredictOptions
     ) -> None:
         task = TASKS[card.task]
+        self.tally = Tally() if getattr(card, "verdict", None) else None  # a dataset has none
+        formats = [*formats, "csv"] if self.tally else formats
         selects = options.min_area is not None or options.exclude_edges
         sums_up = options.track or options.volume or options.group_by is not None
         if sums_up or selects or options.pixel_size not in (None, "none"):
@@ -99,6 +102,7 @@ class Outputs:
                 analyse = self.analysis.of(input) if self.analysis else None
                 for result in results:
                     analysed = analyse(result) if analyse else result
+                    analysed = self.tally.judged(analysed) if self.tally else analysed
                     with uninterrupted():
                         write(analysed)
                     fate = "Its results end there, and are not complete."

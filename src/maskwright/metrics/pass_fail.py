@@ -5,6 +5,7 @@ score is the highest in it, and it is *flagged* if that reaches the threshold.
 """
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Self
 
@@ -56,11 +57,45 @@ class PassFail(OperatingPoint):
     Args:
         curve: the rates at this and the usual thresholds, from the lowest up.
         cautions: whatever makes the figures or the threshold doubtful.
+        auroc: the area under the ROC curve, in percent.
+        claim: the miss rate that the threshold was chosen for, now or earlier.
+        defects_needed: how many more defective images must be caught, with none missed, before the
+            miss rate's interval lies below `claim`.
     """
 
     max_miss_rate: float | None
     curve: list[OperatingPoint]
     cautions: list[str]
+    auroc: float | None = None
+    claim: float | None = None
+    defects_needed: int | None = None
+
+    def claim_in_words(self) -> str:
+        """Say whether these images bear out the `claim`, or how many more it takes."""
+        if not self.claim:
+            return ""
+        claim = f"a miss rate of at most {100 * self.claim:g}%, with {CONFIDENCE:.0%} confidence"
+        if not self.defects_needed:
+            return f"These images bear out {claim}."
+        more = "more" if self.max_miss_rate is None else "new"
+        return (
+            f"To claim {claim}, `eval` must see {self.defects_needed:,} {more} defective "
+            f"image{'s' * (self.defects_needed > 1)} and miss none of them."
+        )
+
+
+def defects_to_choose(miss_rate: float) -> int:
+    """The fewest defective images on which a threshold for this miss rate can be chosen."""
+    return math.ceil(1 / miss_rate - 1 - 1e-9)
+
+
+def defects_for_claim(miss_rate: float, missed: int, total: int) -> int:
+    """How many more defective images must be caught to bring the interval below a miss rate."""
+
+    def is_enough(more: int) -> bool:
+        return total + more > 0 and Rate.of(missed, total + more).high <= 100 * miss_rate
+
+    return bisect_left(range(math.ceil(10 * (missed + 1) / miss_rate)), True, key=is_enough)
 
 
 class ImageScores:
@@ -74,10 +109,21 @@ class ImageScores:
         self.defective += other.defective
         self.sound += other.sound
 
-    def pass_fail(self, threshold: float, max_miss_rate: float | None = None) -> PassFail | None:
+    def auroc(self) -> float | None:
+        """The area under the ROC curve, in percent; None without both kinds of image."""
+        if not (self.defective and self.sound):
+            return None
+        sound = np.sort(self.sound)
+        below = sound.searchsorted(self.defective) + sound.searchsorted(self.defective, "right")
+        return float(50 * below.mean() / len(sound))
+
+    def pass_fail(
+        self, threshold: float, max_miss_rate: float | None = None, claim: float | None = None
+    ) -> PassFail | None:
         """Compute the miss and false-alarm rates; None without both defective and sound images.
 
         With `max_miss_rate`, the threshold is chosen to meet it, and `threshold` is not used.
+        `claim` is the miss rate that `threshold` was chosen for, on other images.
         """
         if not (self.defective and self.sound):
             return None
@@ -91,7 +137,14 @@ class ImageScores:
             )
         curve = [self._at(t) for t in sorted({*_USUAL_THRESHOLDS, threshold})]
         here = self._at(threshold)
-        return PassFail(threshold, here.missed, here.false_alarms, max_miss_rate, curve, cautions)
+        claim = claim if max_miss_rate is None else max_miss_rate
+        # Images that chose a threshold can't confirm it, so a claim then starts from none.
+        checked = (here.missed.count, here.missed.total) if max_miss_rate is None else (0, 0)
+        needed = defects_for_claim(claim, *checked) if claim else None
+        rates = here.missed, here.false_alarms
+        return PassFail(
+            *(threshold, *rates, max_miss_rate, curve, cautions, self.auroc(), claim, needed)
+        )
 
     def _at(self, threshold: float) -> OperatingPoint:
         missed, flagged = np.array(self.defective) < threshold, np.array(self.sound) >= threshold
@@ -110,7 +163,7 @@ class ImageScores:
         scores, cautions = sorted(self.defective), []
         allowed = math.floor(share * (len(scores) + 1) + 1e-9) - 1
         if allowed < 0:
-            needed = f"That takes {math.ceil(1 / share - 1 - 1e-9)} or more." if share else ""
+            needed = f"That takes {defects_to_choose(share)} or more." if share else ""
             cautions.append(
                 f"{len(scores)} defective images are too few to vouch for a miss rate of "
                 f"{100 * share:g}%: even with none of them missed, the average to expect is up "

@@ -28,7 +28,7 @@ STORED_UNIT = 100
 """Descriptors are stored as whole hundredths."""
 _STRIDES, _MOST_CHANNELS = (8, 16), 256
 _EXPLAINED = 0.5
-_FAMILIAR_SHARE = 1 / 3
+FAMILIAR_SHARE = 1 / 3
 """An image is as familiar as this share of its views, since a wide field may have bare parts."""
 
 
@@ -82,7 +82,7 @@ class Appearance:
         suggest."""
 
         def usual(values: NDArray[np.floating]) -> float:
-            return float(np.quantile(values, _FAMILIAR_SHARE))
+            return float(np.quantile(values, FAMILIAR_SHARE))
 
         faults = {name: usual(views @ w[:-1] + w[-1]) for name, w in self.faults.items()}
         between = distances(views, self._exemplars)
@@ -106,6 +106,16 @@ def distances(some: Descriptors, others: Descriptors) -> NDArray[np.float32]:
     return np.sqrt(squares.clip(0) / some.shape[1])
 
 
+def described_maps(maps: Sequence[Tensor], canvas_width: int) -> list[Tensor]:
+    """Pick the (C, h, w) maps and the channels that descriptors are made from."""
+    # Of maps with equal strides, as a transformer's are, the deepest.
+    levels = (
+        min(maps[::-1], key=lambda m: abs(math.log(canvas_width / int(m.shape[3]) / stride)))
+        for stride in _STRIDES
+    )
+    return [level[0, :: math.ceil(int(level.shape[1]) / _MOST_CHANNELS)] for level in levels]
+
+
 def descriptors_of(
     maps: Sequence[Tensor], size: Size, grid: tuple[int, int] | None = None, shrink: int = 1
 ) -> Descriptors:
@@ -118,15 +128,13 @@ def descriptors_of(
     canvas = canvas_for([(width // shrink, height // shrink)])
     size = math.ceil(size[0] / shrink), math.ceil(size[1] / shrink)
     grid = grid or (max(round(size[1] / VIEW_SIDE), 1), max(round(size[0] / VIEW_SIDE), 1))
-    for stride in _STRIDES:
-        # Of maps with equal strides, as a transformer's are, the deepest.
-        level = min(maps[::-1], key=lambda m: abs(math.log(canvas[0] / m.shape[3] / stride)))
-        _, channels, height, width = level.shape
+    for level in described_maps(maps, canvas[0]):
+        _, height, width = level.shape
         rows, columns = (
             math.ceil(height * size[1] / canvas[1]),
             math.ceil(width * size[0] / canvas[0]),
         )
-        shown = level[0, :: math.ceil(channels / _MOST_CHANNELS), :rows, :columns]
+        shown = level[:, :rows, :columns]
         means = F.adaptive_avg_pool2d(shown.abs().float().cpu(), grid).flatten(1).T.numpy()
         parts.append(np.sqrt(means / (means.mean(1, keepdims=True) + 1e-12)))
     return np.nan_to_num(np.concatenate(parts, 1))

@@ -8,15 +8,18 @@ from typing import Any
 import msgspec
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.files import writing_to
 from maskwright.core.keypoints import Skeleton
 from maskwright.core.options.model_table import MODELS, TOOLKITS
 from maskwright.core.overlaps import OverlapLimits
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.tasks import TASKS, Task
+from maskwright.core.verdicts import VerdictRule
 from maskwright.models.appearance import Appearance
 from maskwright.models.architecture import Architecture
 from maskwright.models.files import tensor_file
 from maskwright.models.files.outside_weights import refuse_tensorflow
+from maskwright.models.frame_check import FrameLimits
 from maskwright.models.network import Network
 from maskwright.models.registry import build_network
 
@@ -69,6 +72,10 @@ class ModelCard:
     """What the training images looked like to these weights. It is measured when training ends."""
     sam_gain: float = 0.0
     """The points of mask AP that SAM's masks added when they were tried."""
+    verdict: VerdictRule | None = None
+    """If there is one, `min_score` decides whether an image passes or fails."""
+    frame_limits: FrameLimits | None = None
+    """How dark, flat or blurred a frame may be and still get a verdict."""
 
     @property
     def task(self) -> Task:
@@ -121,6 +128,15 @@ def load_model(model: Path, *, quick: bool = False) -> tuple[ModelCard, Network]
         network = build_network(card.architecture, len(card.classes))
         network.load_state_dict(weights)
     return card, network.eval()
+
+
+def update_card(model: Path, **changes: Any) -> None:
+    """Change some fields of a stored model's card, whole or not at all."""
+    path = _model_file(model)
+    with tensor_file.reading(path, "model") as (weights, facts):
+        card = card_from(facts)
+    with writing_to(path):
+        tensor_file.write(path, "model", weights, asdict(replace(card, **changes)))
 
 
 def load_card(model: Path) -> ModelCard:

@@ -26,6 +26,8 @@ from maskwright.core.instances import Instances
 from maskwright.core.keypoints import Skeleton
 from maskwright.core.options.checking import Positive, Share, checked
 from maskwright.core.preprocessing import Pixels
+from maskwright.core.tasks import background_of
+from maskwright.core.verdicts import verdict_of
 from maskwright.inference.adaptation.adapter import Adapted, Adapter
 from maskwright.inference.adaptation.wording import WarningLog
 from maskwright.inference.predictor import Predictor
@@ -142,6 +144,10 @@ class Model:
     def _result(self, found: Any, adapted: Adapted[Any], subject: Subject, name: str) -> Prediction:
         self._warnings.add(name, adapted.warning)
         kind = PredictedInstances if isinstance(found, Instances) else PredictedLabelMap.of
+        if self._predictor.card.verdict:
+            is_map = isinstance(found, np.ndarray)
+            defects = (found != background_of(self.classes)).any() if is_map else len(found)
+            subject = replace(subject, verdict=verdict_of(bool(defects), adapted.warning))
         return kind(found, replace(subject, scale=adapted.scale, warning=adapted.warning))
 
     def _on_file(self, adapter: Adapter, path: Path, min_score: float | None) -> Prediction:

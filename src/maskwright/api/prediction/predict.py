@@ -98,5 +98,7 @@ def predict(
     if warned := run.warnings.count:
         where = "counts.csv says" if run.is_counted else "--format csv lists"
         line += f" {warned:,} of the results should not be trusted; {where} which, and why."
+    if run.outputs.tally:
+        line += f" {run.outputs.tally}"
     logger.log(logging.WARNING if warned else logging.INFO, "%s", line)
     return out

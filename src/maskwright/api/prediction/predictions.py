@@ -16,6 +16,7 @@ from maskwright.core.images.tiff import SLIDE_PIXELS
 from maskwright.core.instances import Instances
 from maskwright.core.keypoints import Skeleton
 from maskwright.core.preprocessing import Pixels, Size, for_display
+from maskwright.core.verdicts import Verdict
 from maskwright.report.drawing import overlay
 
 
@@ -34,9 +35,10 @@ class Subject:
     scale: float = 1.0
     warning: str = ""
     skeleton: Skeleton | None = None
+    verdict: Verdict | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Subject, (self.size, self.classes, None, self.scale, self.warning, self.skeleton)
+        return Subject, tuple((vars(self) | {"pixels": None}).values())
 
     def drawn(self, draw: Callable[..., Image.Image], found: Any) -> Image.Image:
         pixels = self.pixels() if self.pixels else None
@@ -51,7 +53,7 @@ def _png(picture: Image.Image) -> bytes:
 
 
 class _Judged:
-    """Gives a prediction its `warning` and its `scale`."""
+    """Gives a prediction its `warning`, its `verdict` and its `scale`."""
 
     __slots__ = ()
     _subject: Subject | None
@@ -60,6 +62,11 @@ class _Judged:
     def warning(self) -> str:
         """Why this result should not be trusted, in a few words. Empty if nothing says so."""
         return self._subject.warning if self._subject else ""
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The image's "pass", "fail" or "check". None if the model has no threshold for that."""
+        return self._subject.verdict if self._subject else None
 
     @property
     def scale(self) -> float | None:

@@ -102,6 +102,9 @@ class LearningOptions:
     """A dataset to validate on. Default: the dataset's own split, else a seeded one."""
     val_fraction: Share | None = None
     """The share of the images to hold out for validation; 0 turns validation off."""
+    max_miss_rate: Share | None = None
+    """Store the threshold that lets at most this share of the defective images pass, such as 0.05,
+    and hold out enough of them to choose it. The model then gives verdicts."""
     group_by: str | None = None
     """Keep the shots of one specimen on one side of the split: folder, prefix (the file's name up
     to its last _, -, space or dot), or a regular expression for the part of the path that names
@@ -144,6 +147,10 @@ class TrainOptions(
             raise MaskwrightError("--val and --val-fraction both choose images; give only one.")
         if self.val_fraction and self.val_fraction >= 1:
             raise MaskwrightError("--val-fraction must be below 1, such as 0.1.")
+        if self.max_miss_rate is not None and not 0 < self.max_miss_rate < 1:
+            raise MaskwrightError("--max-miss-rate must lie between 0 and 1, such as 0.05.")
+        if self.max_miss_rate and self.val_fraction == 0:
+            raise MaskwrightError("--max-miss-rate needs held-out images; drop --val-fraction 0.")
         if self.memory_limit:
             try:
                 parse_size(self.memory_limit)

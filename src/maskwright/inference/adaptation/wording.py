@@ -10,6 +10,7 @@ from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.scale import ScaleOptions
 from maskwright.inference.adaptation.search import CREDIBLE, SURE, Outcome, is_same_zoom
 from maskwright.models.appearance import Departure, Fault
+from maskwright.models.frame_check import FrameLimits
 from maskwright.models.model_file import ModelCard
 
 logger = logging.getLogger(__name__)
@@ -90,6 +91,9 @@ def warning_of(
         reasons.append("very dim, and brightened by a guess")
     elif _is_a_guess(card, scales, chosen, response, is_settled):
         reasons.append(f"its scale of {scales.scale_at(chosen.zoom):.2g} is a guess")
+    if card.verdict and not (any(reasons) or picture.is_slide):
+        limits = card.frame_limits or FrameLimits()
+        reasons.append(limits.warning(picture.sample, card.preprocessing))
     return "; ".join(filter(None, reasons))
 
 

@@ -15,6 +15,7 @@ from maskwright.core.keypoints import Skeleton
 from maskwright.core.preprocessing import Size
 from maskwright.core.summaries import Findings
 from maskwright.core.tasks import Task
+from maskwright.core.verdicts import Verdict
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
@@ -74,6 +75,7 @@ class Result:
         uncertainty: (height, width) from 0 to 255, with `--uncertainty` or in a volume.
         origin: the image's, with the pixel size that its file states.
         warning: why this answer should not be trusted, in a few words.
+        verdict: on the last result of an image, if the model gives one.
         notes: what has been said so far of the scales and exposures that were chosen.
         sure_score: objects that score lower are kept only on a track that is sure elsewhere.
         parents: with `--track`, the mother of each track that begins here by a division.
@@ -95,6 +97,7 @@ class Result:
     notes: Sequence[str] = ()
     sure_score: float = 0
     parents: Mapping[int, int] = field(default_factory=dict)
+    verdict: Verdict | None = None
 
     @property
     def size(self) -> Size:

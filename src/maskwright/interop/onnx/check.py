@@ -16,6 +16,7 @@ from maskwright.inference.predictor import Predictor
 from maskwright.interop.onnx.duplicates import best_without_duplicates
 from maskwright.interop.onnx.graph import NETWORK_INPUT, lowest_score, serialised
 from maskwright.models.batch import Batch, View
+from maskwright.models.frame_check import FrameLimits
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, GraphLimits, Network
 from maskwright.ops import reference_only
@@ -52,6 +53,12 @@ class Comparison:
             self.open(0)  # two empty results prove nothing, so the unlikeliest are let in too
             counts = [*map(self.objects_alike, images)]
         return [*counts, on_blank]
+
+    def warns_alike(self, image: Pixels) -> bool:
+        """Whether the graph warns of an image that fails the model's frame check."""
+        limits = self.card.frame_limits or FrameLimits()
+        is_bad = limits.warning(image, self.card.preprocessing)
+        return not is_bad or bool(self._exported(image)["warning"])
 
     def open(self, min_score: float) -> None:
         """Start a new ONNX Runtime session, in which objects below this score are left out."""

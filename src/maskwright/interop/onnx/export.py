@@ -87,6 +87,8 @@ def _compare(both: Comparison, pixels: Pixels, name: str) -> None:
     for kind, (same, total) in zip(kinds, counts, strict=True):
         if same < share * total:
             raise ValueError(f"ONNX Runtime and the model disagree on {kind}")
+    if both.card.verdict and not both.warns_alike(np.zeros_like(pixels)):
+        raise ValueError("ONNX Runtime gives no warning on a blank image")
     logger.info(
         "ONNX Runtime agrees with the model on a blank image, and on %s of %s %s in %s and an "
         "image of another size.",

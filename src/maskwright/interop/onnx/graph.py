@@ -7,6 +7,7 @@ sizes that depend on the data.
 import io
 import json
 import warnings
+from contextlib import nullcontext
 from importlib.metadata import version
 from typing import Any
 
@@ -17,14 +18,20 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
+from maskwright.core.tasks import background_of
+from maskwright.core.verdicts import VERDICTS
 from maskwright.evaluation.review import RANKING_MIN_SCORE
+from maskwright.inference.evidence import threshold_shift
+from maskwright.interop.onnx import verdict
 from maskwright.interop.onnx.duplicates import best_without_duplicates
 from maskwright.interop.onnx.notes import assumptions
 from maskwright.interop.resizing import ShorterSideResizing
 from maskwright.models import boxes
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
+from maskwright.models.frame_check import FrameLimits, frame_statistics
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, GraphLimits, Network
+from maskwright.models.observation import observing
 from maskwright.ops import exporting
 
 _LOWEST_SCORE = "lowest_score"
@@ -101,19 +108,38 @@ class _EndToEnd(nn.Module):
         if self.limits:
             area: Any = scaled[0] * scaled[1]
             self.limits.apply(self.network, area)
-        [found] = self.network.predict(Batch(images, [size]), min_score)
+        card = self.card
+        with observing() if card.verdict else nullcontext() as seen:
+            [found] = self.network.predict(Batch(images, [size]), min_score)
         if isinstance(found, Detections):
-            return (*self._objects(found, original, scaled), shown)
-        return (_label_map(found, original, scaled / canvas),)
+            results, hidden = self._objects(found, original, scaled), [shown]
+            highest = results[1].max()
+            has_defects = highest >= card.min_score
+        else:
+            labels, margin = _label_map(found, original, scaled / canvas, card)
+            results, hidden, highest = (labels,), [], margin.sigmoid()
+            has_defects = margin > threshold_shift(card, card.min_score)
+        if not seen:
+            return (*results, *hidden)
+        factor = scaled.max() / original.max()
+        value_range = self.steps.range_of(self.pixel_type)
+        statistics = frame_statistics(self._planes(pixels)[0].permute(1, 2, 0), value_range, factor)
+        warning = (card.frame_limits or FrameLimits()).faults(statistics).float().max() > 0
+        if card.appearance:
+            warning = warning | verdict.departs(card.appearance, seen.maps, scaled, canvas)
+        return (*results, *verdict.verdict_outputs(has_defects, warning, highest), *hidden)
+
+    def _planes(self, pixels: Tensor) -> Tensor:
+        """Pick the channels that the model reads, as (1, channels, height, width)."""
+        planes = pixels.permute(2, 0, 1)[None]
+        if picked := self.card.reading.get("channels"):
+            return planes[:, picked]
+        return planes[:, :3] if len(self.steps.mean) == 3 else planes  # drops alpha
 
     def _network_input(self, pixels: Tensor, size: Tensor) -> Tensor:
         """Resize and normalise the pixels to (1, channels, height, width), as
         `Preprocessing.network_input` does."""
-        steps, planes = self.steps, pixels.permute(2, 0, 1)[None]
-        if picked := self.card.reading.get("channels"):
-            planes = planes[:, picked]
-        elif len(steps.mean) == 3:
-            planes = planes[:, :3]  # drops alpha
+        steps, planes = self.steps, self._planes(pixels)
         if isinstance(steps, ShorterSideResizing) and not steps.antialias:
             brightness = self._brightness(planes)
             values = exporting.resize(brightness, size, antialias=False)
@@ -176,18 +202,27 @@ def _scaled(steps: Preprocessing, original: Tensor) -> Tensor:
     return (size * factor).round().long().clamp(min=1)
 
 
-def _label_map(logits: Tensor, size: Tensor, share_of_canvas: Tensor) -> Tensor:
+def _label_map(
+    logits: Tensor, size: Tensor, share_of_canvas: Tensor, card: ModelCard
+) -> tuple[Tensor, Tensor]:
+    """Return the label map at the model's threshold, and the most that any pixel's logit lies
+    above the background's."""
     ys, xs = (
         (torch.arange(length) + 0.5) / length * share * 2 - 1  # type: ignore[call-overload]
         for length, share in zip(size.unbind(), share_of_canvas.unbind(), strict=True)
     )
     grid = torch.stack(torch.broadcast_tensors(xs[None], ys[:, None]), -1)
-    return F.grid_sample(logits[None], grid[None], align_corners=False)[0].argmax(0)
+    logits = F.grid_sample(logits[None], grid[None], align_corners=False)[0]
+    background = background_of(card.classes)
+    is_ground = (torch.arange(len(card.classes)) == background).float()[:, None, None]
+    labels = (logits + threshold_shift(card, card.min_score) * is_ground).argmax(0)
+    return labels, (logits - logits[background] - 1e9 * is_ground).max()
 
 
 def _output_shapes(card: ModelCard, limits: GraphLimits | None) -> dict[str, list[int | str]]:
+    judged = verdict.OUTPUTS if card.verdict else {}
     if not limits:
-        return {"label_map": ["height", "width"]}
+        return {"label_map": ["height", "width"], **judged}
     rows = limits.rows
     shapes: dict[str, list[int | str]]
     shapes = {"boxes": [rows, 4], "scores": [rows], "labels": [rows], "count": []}
@@ -195,7 +230,7 @@ def _output_shapes(card: ModelCard, limits: GraphLimits | None) -> dict[str, lis
         shapes["masks"] = [rows, limits.mask_size, limits.mask_size]
     if card.skeleton:
         shapes["keypoints"] = [rows, len(card.skeleton), 3]
-    return shapes | {NETWORK_INPUT: [1, len(card.preprocessing.mean), "rows", "columns"]}
+    return shapes | judged | {NETWORK_INPUT: [1, len(card.preprocessing.mean), "rows", "columns"]}
 
 
 def _declare(
@@ -219,9 +254,11 @@ def _declare(
 
 def _metadata(card: ModelCard, limits: GraphLimits | None) -> dict[str, str]:
     facts: dict[str, Any] = {"classes": card.classes, "class_ids": card.class_ids}
-    if limits:
+    if limits or card.has_background:
         facts["min_score"] = card.min_score
     if card.skeleton:
         facts |= {"keypoints": card.skeleton.names, "skeleton": card.skeleton.edges}
+    if card.verdict:
+        facts["verdicts"] = VERDICTS
     facts |= assumptions(card)
     return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}

@@ -49,4 +49,9 @@ def assumptions(card: ModelCard) -> dict[str, Any]:
         "Unlike `predict`, the graph doesn't correct the exposure, or warn of an image that is "
         "unlike the training images."
     )
+    if card.verdict:
+        exposure = (
+            f"Its verdict is fail at a score of {card.min_score:g} or more, and check for a frame "
+            "that is dark, blank, blurred or unlike the training images. It corrects no exposure."
+        )
     return facts | {"notes": f"{scale} {exposure}"}

@@ -46,6 +46,7 @@ class Validation:
         self.card, self.budget, self.dist = card, budget, dist
         self.dataset, self.portions = dataset, portions_of(dataset, card)
         groups = Relations.of(dataset, group_names(dataset, group_by) if group_by else None).groups
+        self.image_groups = dict(zip(dataset.names.tolist(), groups.tolist(), strict=True))
         self.groups = {
             window_name(dataset.names[p.image], p.window): int(groups[p.image])
             for p in self.portions

@@ -17,6 +17,7 @@ from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.preprocessing import Pixels, Preprocessing, Size, resample
 from maskwright.datasets import Dataset
+from maskwright.evaluation.verdicts import frame_limits_of
 from maskwright.inference.adaptation.levels import levels_of
 from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.models.appearance import (
@@ -69,7 +70,8 @@ def store_appearance(
         count = min(max(draws // _DRAWS_FOR_A_VIEW, _FEWEST_VIEWS), _MOST_VIEWS)
         card = replace(card, preprocessing=_with_pixel_size(card.preprocessing, datasets[0]))
         appearance = measure_appearance(card, network.to(device), datasets, count, hflip)
-        save_model(model, replace(card, appearance=appearance), network)
+        limits = frame_limits_of(card, datasets, 4 * count)
+        save_model(model, replace(card, appearance=appearance, frame_limits=limits), network)
 
 
 def _with_pixel_size(steps: Preprocessing, training: Dataset) -> Preprocessing:

@@ -77,7 +77,13 @@ class Reporter:
         if state.seconds - self._written_at > _SECONDS_BETWEEN_PAGES:
             self.write(state)
 
-    def describe(self, step: int, judged: tuple[Review, Scores] | None, threshold: float) -> None:
+    def describe(
+        self,
+        step: int,
+        judged: tuple[Review, Scores] | None,
+        threshold: float,
+        gives_verdicts: bool = False,
+    ) -> None:
         """Update the report's findings for the weights that were just saved, from their validation
         if there was one."""
         if judged or self.kept["findings"]:
@@ -86,7 +92,7 @@ class Reporter:
             with tolerating("The report can't describe the model"):
                 self.folder.report_notes.unlink(missing_ok=True)
                 if judged and judged[1].images:
-                    self.kept["findings"] = judged[0].findings(judged[1], threshold)
+                    self.kept["findings"] = judged[0].findings(judged[1], threshold, gives_verdicts)
                 self._save()
 
     def write(self, state: TrainerState, status: str = "Training is under way") -> None:

@@ -61,6 +61,7 @@ from maskwright.training.run.split import (
     resumed_split,
 )
 from maskwright.training.run.tensorboard_logger import require_tensorboard
+from maskwright.training.run.threshold import store_threshold
 from maskwright.training.run.trainer import Trainer
 from maskwright.training.run.verdict import sum_up
 
@@ -121,6 +122,8 @@ def run_session(
             _note_appearance(trainer)
             tries_sam = trainer.plan.recipe.tries_sam and dist.is_main
             outcome = try_sam(trainer, is_stopped) if tries_sam else ""
+            if dist.is_main and trainer.plan.settings.max_miss_rate:
+                outcome = f"{outcome} {store_threshold(trainer)}".strip()
     if dist.is_main:
         sum_up(trainer, outcome)
 

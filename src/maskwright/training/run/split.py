@@ -1,10 +1,11 @@
 """Which images a run trains on, and which it validates on."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,18 @@ from maskwright.datasets.splitting.familiar import familiar_in, hashes_in, packe
 from maskwright.datasets.splitting.held_out_parts import Parts, choose_parts, split_by_parts
 from maskwright.datasets.splitting.hold_out import Sides, choose_sides, separate
 from maskwright.datasets.splitting.names import group_names
+from maskwright.datasets.splitting.quotas import more_to_hold_out
 from maskwright.datasets.splitting.relations import Flags, Relations
+from maskwright.metrics.pass_fail import defects_to_choose
 from maskwright.models.model_file import ModelCard
+from maskwright.planning.statistics.presence import has_objects
 from maskwright.training.run.resuming import digests
 from maskwright.training.run.run_folder import Checkpoint
 
 logger = logging.getLogger(__name__)
 _USUAL_FRACTION, _MOST_HELD_OUT = 0.1, 500
 _LEAST_PART = 0.2
+_SOUND_FOR_A_THRESHOLD, _SHARE_OF_THE_SOUND = 59, 0.2
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,8 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
         split, origin = _mended(pool, own, options, source)
     else:
         split, origin = _held_out(pool, options, source)
+    if options.max_miss_rate:
+        split, origin = _fit_for_a_threshold(pool, split, origin, source)
     if "val" in dataset.splits[1:] and (options.val or options.val_fraction is not None):
         origin += "; the dataset's own val split is not trained on"
     counts = len(split.training), len(split.validating)
@@ -112,6 +119,48 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
             "are no others, so the score will be too high. Label a few unrelated images."
         )
     return split
+
+
+def _fit_for_a_threshold(
+    pool: Dataset, split: Split, origin: str, source: ModelCard | None
+) -> tuple[Split, str]:
+    """Hold out more images, until a threshold for `--max-miss-rate` can be chosen on them."""
+    options = split.options
+    if split.parts:  # A verdict is on a whole image.
+        split, origin = Split(pool, pool[:0], options), "held out"
+    training, validating = split.training, split.validating
+    both = _joined(training, validating) if len(validating) else training
+    defective, held = np.split(has_objects(both), [len(training)])
+    defects = defects_to_choose(options.max_miss_rate) if options.max_miss_rate else 0
+    sound = min(_SOUND_FOR_A_THRESHOLD, math.ceil(_SHARE_OF_THE_SOUND * (~defective).sum()))
+    kinds = [(defective, defects - held.sum()), (~defective, sound - (~held).sum())]
+    relations = Relations.of(training, _groups(training, options))
+    seen = familiar_in(training, relations, source).related if source else defective & False
+    more = more_to_hold_out(
+        kinds, relations.groups, seen, training.class_presence(), options.seed or 0
+    )
+    count, total = (more & defective).sum() + held.sum(), more.sum() + len(held)
+    if options.max_miss_rate and not 0 < count < total:
+        raise MaskwrightError(
+            "--max-miss-rate needs images to hold out, with defects and without, and these can "
+            f"spare {count} and {total - count}. If the sound ones have no annotation, add "
+            "--unlabelled empty. If no defect is labelled yet, leave --max-miss-rate out."
+        )
+    if count < defects:
+        logger.warning(
+            "Only %d defective images can be held out, and a miss rate of %g%% takes %d. Label "
+            "about %d more.",
+            *(count, 100 * (options.max_miss_rate or 0), defects, 2 * (defects - count)),
+        )
+    if more.any():
+        # Those of the pool keep its order, in which a resumed run finds them.
+        is_own = ~np.isin(validating.names, pool.names)
+        names = [*training.names[more], *validating.names[~is_own]]
+        joined = pool.select(np.isin(pool.names, names))
+        joined = _joined(joined, validating.select(is_own)) if is_own.any() else joined
+        split = replace(split, training=training.select(~more), validating=joined)
+        origin += f", with {more.sum()} more to choose the threshold on"
+    return split, origin
 
 
 def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) -> Split:
@@ -130,6 +179,9 @@ def resumed_split(dataset: Dataset, options: TrainOptions, saved: Checkpoint) ->
     in_pool = np.arange(len(known)) < len(pool)
     training = _matching(known, in_pool, stored["training"])
     held = _matching(known, ~training if own is None else ~in_pool, stored["validation"])
+    if own is not None:  # More may have been held out, to choose a threshold on.
+        rest = Counter(stored["validation"]) - Counter(compress(known, held))
+        held |= _matching(known, ~training & ~held, [*rest.elements()])
     left_out = _matching(known, ~training & ~held, stored.get("left_out", []))
     # Any other image joins a side, where `require_same_data` finds it and refuses it.
     strangers = ~(training | held | left_out)
@@ -161,7 +213,8 @@ def _split_of(
     both, count = pool if own is None else _joined(pool, own), len(pool)
     validating = pool.select(sides.validation[:count])
     if own is not None and sides.validation[count:].any():
-        validating = own.select(sides.validation[count:])
+        given = own.select(sides.validation[count:])
+        validating = _joined(validating, given) if len(validating) else given
     training = pool.select(sides.training[:count])
     return Split(training, validating, options, left_out=both.select(left_out))
 

@@ -102,6 +102,9 @@ class Trainer:
             reserve += self._norm_steps() * self.state.step_seconds / 3
         # The estimates come from the first steps, which may be far slower than the rest.
         reserve = min(reserve, 0.15 * self.budget.seconds)
+        if self.plan.settings.max_miss_rate:  # for which every held-out image is scored
+            steps = len(self.validation.portions) * self.validation.steps_an_image
+            reserve += min(steps * self.state.step_seconds, 0.2 * self.budget.seconds)
         if self.plan.recipe.tries_sam:
             reserve += min(_SAM_TRIAL_SECONDS, 0.1 * self.budget.seconds)
         return self.budget.progress(self.state, reserve, ahead)

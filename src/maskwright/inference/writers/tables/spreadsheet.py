@@ -1,6 +1,6 @@
 """`--format csv`: tables of objects or regions, of counts, and of areas by class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -9,6 +9,10 @@ from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.inference.writers.tables.csv_files import Spreadsheet, as_text
 
 _PLACE = ("x0", "y0", "x1", "y1", "area", "centroid_x", "centroid_y")
+_BESIDE_CLASSES = {
+    *("image", "frame", "seconds", "time_point", "slice"),
+    *("total", "highest_score", "warning", "verdict"),
+}
 
 
 @contextmanager
@@ -26,7 +30,8 @@ def regions(job: Job) -> Iterator[Write]:
 @contextmanager
 def counts(job: Job) -> Iterator[Write]:
     # A class may be called `total` or `image`, so its column goes by its position.
-    titles = {str(label): as_text(name) for label, name in enumerate(job.card.classes)}
+    classes = job.card.classes
+    titles = {str(label): _class_title(name, classes) for label, name in enumerate(classes)}
 
     @contextmanager
     def counting(_: Result) -> Iterator[Write]:
@@ -37,6 +42,7 @@ def counts(job: Job) -> Iterator[Write]:
             if result.is_last:
                 row = dict(zip(titles, sums, strict=True)) | {"total": sums.sum(), **result.facts}
                 row["warning"] = result.warning
+                row |= {"verdict": result.verdict} if result.verdict else {}
                 table.add(result, {name: [value] for name, value in row.items()})
                 sums[:] = 0
 
@@ -47,6 +53,14 @@ def counts(job: Job) -> Iterator[Write]:
         per_input(counting) as write,
     ):
         yield write
+
+
+def _class_title(name: str, classes: Sequence[str]) -> str:
+    """Head a class's column by its name, with "(class)" added if another column has that name."""
+    title = name
+    while title in _BESIDE_CLASSES or (title != name and title in classes):
+        title += " (class)"
+    return as_text(title)
 
 
 @contextmanager

@@ -1,0 +1,91 @@
+"""Judging a model at the threshold in force, and choosing and storing one for its verdicts."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from maskwright.core import events
+from maskwright.core.errors import MaskwrightError
+from maskwright.core.verdicts import VerdictRule
+from maskwright.datasets import Dataset
+from maskwright.datasets.records.findings import counted, some
+from maskwright.evaluation.review import Review, review_of
+from maskwright.evaluation.scoring import Known, score_samples, scorer_for
+from maskwright.inference.predictor import Predictor
+from maskwright.metrics import Scores
+from maskwright.models.frame_check import FrameLimits, statistics_of
+from maskwright.models.model_file import ModelCard
+
+_MOST_FRAMES, _MOST_PIXELS = 200, 200_000_000
+
+
+def judge(
+    predictor: Predictor,
+    dataset: Dataset,
+    groups: Mapping[str, int],
+    *,
+    threshold: float,
+    max_miss_rate: float | None = None,
+    metric: str | None = None,
+    pictures: bool = True,
+    known: Known | None = None,
+) -> tuple[Review, Scores]:
+    """Score a model at `threshold` or, given `max_miss_rate`, at the threshold that meets it.
+
+    Args:
+        groups: by image name, a number that related images share.
+        known: predictions that were made already.
+    """
+    card, chooses = predictor.card, max_miss_rate is not None
+    known = {} if known is None and chooses else known
+
+    def review_at(threshold: float, pictures: bool) -> Review:
+        scorer = scorer_for(card, dataset, metric)
+        review = review_of(scorer, dataset.classes, threshold, pictures=pictures)
+        samples = events.track(dataset, "Scoring", len(dataset))
+        score_samples(predictor, samples, review, faint=chooses or bool(card.verdict), known=known)
+        return review
+
+    # Pictures and errors depend on the threshold, so it takes a pass of its own to choose it.
+    if chooses and (chosen := review_at(threshold, False).image_scores.pass_fail(0, max_miss_rate)):
+        threshold = chosen.threshold
+    review = review_at(threshold, pictures)
+    claim = card.verdict.max_miss_rate if card.verdict and threshold == card.min_score else None
+    scores = review.with_interval(review.scores(), groups)
+    scores = review.at_threshold(scores, threshold, max_miss_rate, claim)
+    if scores.pass_fail and review.warned and (chooses or card.verdict):
+        scores.pass_fail.cautions.append(
+            f"The rates go by scores alone, but the verdict is `check` for "
+            f"{counted(len(review.warned), 'image')} with a warning: {some(review.warned, 3)}."
+        )
+    return review, scores
+
+
+def with_verdict(
+    card: ModelCard, threshold: float, max_miss_rate: float | None, chosen_on: Dataset
+) -> dict[str, Any]:
+    """The fields to change in a card, so that the model gives verdicts at this threshold."""
+    fingerprints = [] if max_miss_rate is None else sorted({*chosen_on.fingerprints.tolist()})
+    return {
+        "min_score": threshold,
+        "verdict": VerdictRule(max_miss_rate=max_miss_rate, chosen_on=fingerprints),
+        "frame_limits": card.frame_limits or frame_limits_of(card, [chosen_on]),
+    }
+
+
+def frame_limits_of(
+    card: ModelCard, datasets: Sequence[Dataset], most: int = _MOST_FRAMES
+) -> FrameLimits:
+    """Measure how dark, flat and blurred up to `most` evenly spread images are, and set limits."""
+    places = [(dataset, at) for dataset in datasets for at in range(len(dataset))]
+    pixels = sum(int(dataset.sizes.prod(1).sum()) for dataset in datasets)
+    count = min(len(places), most, max(_MOST_PIXELS * len(places) // pixels, 2))
+    steps, statistics = card.preprocessing, []
+    for place in np.linspace(0, len(places) - 1, count).round().astype(int).tolist():
+        sample = places[place][0][places[place][1]]
+        with contextlib.suppress(MaskwrightError):  # it was named when it was to be used
+            image = steps.fit_channels(sample.read_image(), sample.name)
+            statistics.append(statistics_of(image, steps))
+    return FrameLimits.around(statistics)
