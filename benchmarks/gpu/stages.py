@@ -29,7 +29,7 @@ from maskwright.runtime.devices import choose_device
 
 TESTS = Path(__file__).resolve().parents[2] / "tests" / "ops"
 UNPOOLING = ("segnet", "deconvnet")
-VARIANTS = {name: {"model": name} for name in MODELS} | {
+VARIANTS = {name: {"model": name} for name in MODELS if not MODELS[name].is_fitted} | {
     "mask-rcnn, fast": {"model": "mask-rcnn", "preset": "fast"},
     "mask-rcnn, deformable": {"model": "mask-rcnn", "deformable": "v2", "pooler": "deformable"},
     "faster-rcnn, classic": {

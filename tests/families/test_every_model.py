@@ -23,7 +23,8 @@ from maskwright.training.engine.train_step import TrainStep
 
 SMALL = {"backbone": "test_resnet"}
 VGG = {"backbone": "vgg11"}
-VARIANTS = dict.fromkeys([*MODELS, "centernet"], SMALL) | {
+LOOPED = [name for name, spec in MODELS.items() if not spec.is_fitted]  # See tests/inspection.
+VARIANTS = dict.fromkeys([*LOOPED, "centernet"], SMALL) | {
     "keypoint-rcnn paper": SMALL | {"preset": "paper"},
     "mask-rcnn paper": SMALL | {"preset": "paper"},
     "mask-rcnn at several sizes": SMALL | {"preset": "accurate", "image_levels": 2},

@@ -14,7 +14,7 @@ from maskwright.core.options.model_table import MODELS
 pytestmark = pytest.mark.usefixtures("narrow")
 BRIEF = tiny.QUICK | {"steps": 50, "augment": "none", "val_fraction": 0, "lr": 0.003}
 UNPOOLING = {"image_size": 32, "batch_size": 2, "lr": 0.01}
-FAMILIES = {name: {} for name in MODELS if name != "mask-rcnn"} | {
+FAMILIES = {name: {} for name in MODELS if name != "mask-rcnn" and not MODELS[name].is_fitted} | {
     "semantic-fpn": {"batch_size": 2},
     "segnet": UNPOOLING | {"backbone": "vgg_stored_64"},
     "segnet-basic": UNPOOLING | {"backbone": None},

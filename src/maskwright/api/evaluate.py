@@ -19,11 +19,11 @@ from maskwright.datasets import Dataset, in_windows
 from maskwright.datasets.records.findings import some
 from maskwright.datasets.splitting.relations import Flags
 from maskwright.evaluation.selection import Selection, select_images
-from maskwright.evaluation.verdicts import judge, with_verdict
+from maskwright.evaluation.verdicts import as_model_classes, judge, with_verdict
 from maskwright.inference.evidence import NO_BACKGROUND
 from maskwright.inference.options import PredictOptions
 from maskwright.metrics import Scores
-from maskwright.metrics.pass_fail import defects_for_claim
+from maskwright.metrics.pass_fail import ImageScores, Rate, defects_for_claim
 from maskwright.models.model_file import ModelCard, update_card
 from maskwright.report.pages import model_page
 from maskwright.report.pages.page import require_page_name
@@ -87,15 +87,19 @@ def evaluate(
     given = {name: value for name, value in reading.items() if value is not None}
     source = gathered(data)
     if track or volume:
-        if (split, metric, report, max_miss_rate) != (None,) * 4 or len(paths_in(source)) != 1:
+        if (
+            save
+            or (split, metric, report, max_miss_rate) != (None,) * 4
+            or len(paths_in(source)) != 1
+        ):
             raise MaskwrightError(
                 "--track and --volume score one folder or file as a whole, without --split, "
-                "--metric, --report or --max-miss-rate."
+                "--metric, --report, --max-miss-rate or --save."
             )
         options = PredictOptions(min_score=min_score, track=track, volume=volume)
         return SeriesEvaluation(predictor, options, ReadOptions.of(given)).scores(*paths_in(source))
     unlabelled = given.get("unlabelled", card.reading.get("unlabelled"))
-    if gives_verdicts and paths_in(source):
+    if gives_verdicts and not isinstance(source, Dataset):
         given["unlabelled"] = unlabelled  # sound parts seldom have a label file
     whole = dataset_from(source, ReadOptions.of(_as_in_training(card, source) | given))
     whole = in_windows(whole, unlabelled == "empty" or card.reads_slides_whole)
@@ -131,6 +135,8 @@ def evaluate(
     threshold = threshold if scores.threshold is None else scores.threshold
     if not scores.images:
         raise MaskwrightError("None of the images could be scored, for the reasons above.")
+    if gives_verdicts and not scores.pass_fail:
+        _log_one_rate(review.image_scores, threshold)
     for caution in scores.pass_fail.cautions if scores.pass_fail else ():
         logger.log(logging.INFO if max_miss_rate is None else logging.WARNING, "%s", caution)
     if save and not isinstance(model, Model):
@@ -148,6 +154,14 @@ def evaluate(
         model_page.write(Path(report), title, about, findings, cautions=cautions)
         logger.info("Wrote %s", report)
     return scores
+
+
+def _log_one_rate(scores: ImageScores, threshold: float) -> None:
+    """Say how many images fail, where all are sound or all are defective."""
+    for kind, own in (("sound", scores.sound), ("defective", scores.defective)):
+        if own:
+            failed = Rate.of(sum(score >= threshold for score in own), len(own))
+            logger.info("At the threshold of %g, %s %s images fail.", threshold, failed, kind)
 
 
 def _wanted(
@@ -225,6 +239,8 @@ def _matched(dataset: Dataset, card: ModelCard) -> Dataset:
             f"The model predicts {predicted.noun}, but the data holds {held.noun}. "
             "If its mask images were misread, set --masks-as."
         )
+    if card.architecture.is_anomaly_model:
+        return as_model_classes(dataset, card)
     present = [name for name, n in zip(dataset.classes, dataset.class_counts(), strict=True) if n]
     unknown = [name for name in present if name not in card.classes]
     if unknown and unknown == present:

@@ -51,7 +51,7 @@ def reading_options_for(data: Gathered) -> tuple[str, ...]:
     """List the names of the reading options that apply to this form of data."""
     if paths_in(data):
         return tuple(option.name for option in fields(ReadOptions))
-    return () if isinstance(data, Dataset) else ("classes",)
+    return () if isinstance(data, Dataset) else ("classes", "unlabelled")
 
 
 def dataset_from(
@@ -68,4 +68,5 @@ def dataset_from(
             )
     if isinstance(data, Dataset):
         return data
-    return Dataset.from_samples([s for s in data if isinstance(s, Sample)], options.classes)
+    samples = [sample for sample in data if isinstance(sample, Sample)]
+    return Dataset.from_samples(samples, options.classes, unlabelled=options.unlabelled)

@@ -5,5 +5,5 @@ neither.
 """
 
 PREDICTIONS, LABELS, OVERLAYS = "predictions.json", "labels", "overlays"
-UNCERTAINTY_IMAGES = "uncertainty"
 BODY_STACKS, CTC = "bodies", "ctc"
+UNCERTAINTY_IMAGES, HEAT_MAPS = "uncertainty", "heatmaps"

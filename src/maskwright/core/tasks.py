@@ -12,6 +12,10 @@ from typing import Literal
 
 Task = Literal["boxes", "masks", "keypoints", "masks_and_keypoints", "label_maps"]
 """What a dataset's labels hold, or what a model predicts."""
+ANOMALY_CLASS = "anomaly"
+"""An anomaly model's class for a defect of no labelled kind."""
+FEWEST_SOUND = 3
+"""The empty images that an anomaly model needs."""
 
 
 @dataclass(frozen=True)

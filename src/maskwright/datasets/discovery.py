@@ -18,6 +18,7 @@ from maskwright.datasets.formats.lines.csv_boxes import tables_of_masks
 from maskwright.datasets.formats.lines.yolo_config import root_of
 from maskwright.datasets.formats.masks.pairing import pairs_in
 from maskwright.datasets.formats.masks.pairing.reporting import why_unpaired
+from maskwright.datasets.formats.masks.sound_parts import read_sound_images
 from maskwright.datasets.formats.registry import files_of, module_of, sniffers
 from maskwright.datasets.formats.unsupported import unsupported, unsupported_in
 from maskwright.datasets.leftovers import (
@@ -37,6 +38,10 @@ class NoAnnotationsError(MaskwrightError):
     """Raised when a folder has no labels that are recognised, as against ones that are refused."""
 
 
+class _OnlyImagesError(NoAnnotationsError):
+    """Raised when a folder has nothing that might be labels which can't be read."""
+
+
 def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
     """Read the dataset at a path into the draft. Returns its format and the folder searched."""
     path, options = path.expanduser(), draft.options
@@ -54,7 +59,14 @@ def read_folder(path: Path, draft: Draft) -> tuple[str, str]:
     ):
         with suppress(MaskwrightError):  # The images may lie where the YAML file says.
             folder = _yolo_folder(Path(configs[0]))
-    chosen, files = _recognise(folder, draft)
+    try:
+        chosen, files = _recognise(folder, draft)
+    except _OnlyImagesError:
+        if options.unlabelled != "empty" or options.format or not folder.images:
+            raise
+        read_sound_images(folder, draft)
+        report_other_files(folder, [], draft)
+        return "images", folder.given
     # Some formats that are not read resemble one that is.
     if not options.format and (lookalike := unsupported(files[:1])):
         raise MaskwrightError(lookalike.message)
@@ -147,11 +159,11 @@ def _nothing_found(folder: Folder, what: str) -> MaskwrightError:
         return NoAnnotationsError(f"{archives[0]} is an archive. Unpack it, and give that folder.")
     images = list(filter(folder.was_given, folder.images))
     others = [f", {count_of(files)} (not read)" for files in other_files(folder, ())[:1]]
-    cure = why_unpaired(folder) or (
+    cure = (unpaired := why_unpaired(folder)) or (
         "If their masks lie elsewhere, name that folder with --masks. If their label files do, "
         "give the folder that holds both; --help lists the formats under --format. To label them, "
-        "run `maskwright label`."
+        "run `maskwright label`. If they show sound parts, add --unlabelled empty."
     )
-    return NoAnnotationsError(
+    return (NoAnnotationsError if unpaired else _OnlyImagesError)(
         f"{folder.given} has {counted(len(images), 'image')}{''.join(others)} and no {what}. {cure}"
     )

@@ -13,8 +13,9 @@ from typing import cast
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import split_plane_name
 from maskwright.core.keypoints import Skeleton
-from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.options.read_options import ReadOptions, Unlabelled
 from maskwright.core.sample import Sample
+from maskwright.core.tasks import ANOMALY_CLASS
 from maskwright.datasets.discovery import read_folder
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.datasets.files.paths import stem_of
@@ -38,13 +39,16 @@ class Dataset(DatasetColumns):
         samples: Iterable[Sample],
         classes: Sequence[str] | None = None,
         skeleton: Skeleton | None = None,
+        *,
+        unlabelled: Unlabelled | None = None,
     ) -> "Dataset":
         """Build a dataset from samples in memory, checked and repaired as files are.
 
         Args:
             skeleton: names the keypoints of the samples that have no skeleton of their own.
+            unlabelled: "empty" takes samples that have no objects at all, as sound parts.
         """
-        draft = Draft(ReadOptions())
+        draft = Draft(ReadOptions(unlabelled=unlabelled))
         memory.read(list(samples), classes, skeleton, draft)
         return _announced(_checked([draft], [""], ["samples"], math.inf))
 
@@ -157,12 +161,18 @@ def _checked(
     dataset = Dataset(**vars(merged(parts)))
     findings += _absent_classes(drafts, dataset)
     findings += _idle_options(drafts, formats)
-    if not dataset.class_counts().any():
-        return refused("nothing is labelled, or --classes and --class-map leave nothing")
+    is_all_sound = not (dataset.class_counts().any() or dataset.spec.has_background)
+    is_all_sound &= all(finding.problem is not Problem.CLASSES_LEFT_OUT for finding in findings)
+    if is_all_sound and drafts[0].options.unlabelled == "empty":
+        dataset = dataset.with_classes([ANOMALY_CLASS])
+    elif not dataset.class_counts().any():
+        cure = ". If the images show sound parts, add --unlabelled empty" * is_all_sound
+        return refused(f"nothing is labelled, or --classes and --class-map leave nothing{cure}")
     if (decoded := sum(count for _, count in checked)) < len(dataset):
         detail = f"{decoded:,} of {len(dataset):,} were decoded"
         findings.append(Finding(Problem.NOT_DECODED, detail=detail))
-    findings += survey(dataset)
+    is_moot = {Problem.NOTHING_TO_LEARN} if is_all_sound else set()
+    findings += [finding for finding in survey(dataset) if finding.problem not in is_moot]
     return Inspection(dataset, result.formats, findings)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,18 @@ def judge(
             f"{counted(len(review.warned), 'image')} with a warning: {some(review.warned, 3)}."
         )
     return review, scores
+
+
+def as_model_classes(dataset: Dataset, card: ModelCard) -> Dataset:
+    """Renumber the labels as the model's classes. To an anomaly model, a defect of any other kind
+    belongs to its last class."""
+    matched, count = dataset.with_classes(card.classes), len(card.classes)
+    if not card.architecture.is_anomaly_model:
+        return matched
+    classes, ids = matched.classes[:count], matched.class_ids[:count]
+    return replace(
+        matched, classes=classes, class_ids=ids, labels=matched.labels.clip(max=count - 1)
+    )
 
 
 def with_verdict(

@@ -13,5 +13,8 @@ A network with a backbone and a neck extends `BackboneNetwork`, and then needs o
 planner needs only `architecture`, and `options` for the flags that it reads. `tests/centernet` is a
 whole family in about a hundred lines.
 
+A family that `is_fitted`, as `anomaly` is, does without the training loop. Its network extends
+`FittedNetwork`, and its part `fitting:fit` takes a `FitJob`.
+
 `core/options/model_table.py` says which family each model belongs to. No general code imports one.
 """

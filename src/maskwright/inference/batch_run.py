@@ -148,6 +148,7 @@ class BatchRun:
                 axes=source.axes,
                 facts={"highest_score": highest},
                 uncertainty=evidence.uncertainty,
+                heat=evidence.heat,
                 origin=plane.origin,
                 sure_score=sure_score,
             )

@@ -10,6 +10,7 @@ import math
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from maskwright.core.preprocessing import Size
@@ -42,6 +43,7 @@ class PixelEvidence:
         uncertainty: (height, width) if asked for: 0 where one class has all the probability, and
             255 where all classes have the same.
         is_sampled: the uncertainty comes from random passes, if the network can make such.
+        heat: an anomaly model's (height, width) scores, from 0 to 255.
     """
 
     def __init__(
@@ -57,6 +59,8 @@ class PixelEvidence:
         self.is_sampled = is_sampled
         self._shift = threshold_shift(card, card.min_score if min_score is None else min_score)
         self.uncertainty: NDArray[np.uint8] | None = None
+        self.heat: NDArray[np.uint8] | None = None
+        self._size = size
         if uncertainty:
             self.uncertainty = np.zeros(size[::-1], np.uint8)
 
@@ -65,6 +69,17 @@ class PixelEvidence:
         if self._margin == -math.inf:
             return None
         return torch.tensor(self._margin, dtype=torch.float64).sigmoid().item()
+
+    def add_heat(self, tile: Tile, scores: Tensor) -> None:
+        """Stretch a tile's (h, w) scores over its window, and keep its core."""
+        if self.heat is None:
+            self.heat = np.zeros(self._size[::-1], np.uint8)
+        (x0, y0, x1, y1), (corner, end) = tile.core, np.reshape(tile.window, (2, 2))
+        cells = np.array(scores.shape[::-1])
+        box = ((np.reshape(tile.core, (2, 2)) - corner) / (end - corner) * cells).clip(0, cells)
+        levels = Image.fromarray((255 * scores).round().byte().cpu().numpy())
+        part = levels.resize((x1 - x0, y1 - y0), Image.Resampling.BILINEAR, tuple(box.ravel()))
+        self.heat[y0:y1, x0:x1] = np.asarray(part)
 
     def add(self, tile: Tile, logits: Tensor, sampled: Tensor | None = None) -> None:
         """Update the highest score and the uncertainty from one tile's logits.

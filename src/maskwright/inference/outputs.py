@@ -19,6 +19,7 @@ from maskwright.inference.tasks import HANDLING
 from maskwright.inference.writers.registry import (
     BODIES,
     GROUPS,
+    HEAT,
     POSE_TABLES,
     TRACKS,
     UNCERTAINTY,
@@ -56,6 +57,8 @@ class Outputs:
                 "Each of those has its score in predictions.json."
             )
         self.formats += [UNCERTAINTY] * options.uncertainty
+        if (architecture := getattr(card, "architecture", None)) and architecture.is_anomaly_model:
+            self.formats += [HEAT]
         self.analysis = None
         if any(format.measured for format in self.formats):
             from maskwright.inference.analysis import Analysis  # It imports SciPy and scikit-image.
@@ -102,7 +105,6 @@ class Outputs:
                 analyse = self.analysis.of(input) if self.analysis else None
                 for result in results:
                     analysed = analyse(result) if analyse else result
-                    analysed = self.tally.judged(analysed) if self.tally else analysed
                     with uninterrupted():
                         write(analysed)
                     fate = "Its results end there, and are not complete."
@@ -149,6 +151,7 @@ class Outputs:
                 writers.append(writing_to(place)(stack.enter_context(output(job))))
 
             def write(result: Result) -> None:
+                result = self.tally.judged(result) if self.tally else result
                 for writer in writers:
                     writer(result)
                 folder.has_results = True

@@ -101,6 +101,9 @@ class Architecture:
     toolkit: Toolkit | None = None
     flipped_classes: list[int] = field(default_factory=list)
     """The class that each class becomes in a mirror image. Empty if none changes."""
+    is_anomaly_model: ClassVar[bool] = False
+    """It scores how unusual each place is, and so has a heat map. Its last class is for defects of
+    no labelled kind. An unusual image is no reason to try another scale or exposure."""
 
     @property
     def task(self) -> Task:

@@ -77,12 +77,17 @@ def highest(scores: Tensor, limit: int) -> tuple[Tensor, Tensor]:
 
 
 def in_pieces(
-    function: Callable[..., Sequence[Tensor]], rows: int, *columns: Tensor
+    function: Callable[..., Sequence[Tensor]],
+    rows: int,
+    *columns: Tensor,
+    may_be_empty: bool = True,
 ) -> list[Tensor]:
     """Apply a row-wise function to `rows` rows at a time, and concatenate its results.
 
     An export applies it to all rows at once.
     """
+    if under_way() and not may_be_empty:
+        return [*function(*columns)]
     if under_way():
         # In one piece, with a spare row, since ONNX can't reshape an empty tensor.
         padded = (torch.cat([c, c.new_zeros(1, *c.shape[1:])]) for c in columns)
@@ -107,6 +112,14 @@ def remembering(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tens
         return torch.cat(answers)[torch.tensor([*map(places.get, keys)], device="cpu")]
 
     return recall
+
+
+def resized(maps: Tensor, size: Tensor) -> Tensor:
+    """Resize (B, C, h, w) maps as Pillow would, to a height and width that stay variable in an
+    exported graph."""
+    if under_way():
+        return resize(maps, size, antialias=True)
+    return F.interpolate(maps, size.tolist(), mode="bilinear", antialias=True)
 
 
 def resize(maps: Tensor, size: Tensor, antialias: bool) -> Tensor:

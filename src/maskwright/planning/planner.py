@@ -10,12 +10,13 @@ from maskwright.core.options.checking import flag
 from maskwright.core.options.model_table import MODELS, default_model
 from maskwright.core.options.train_options import Freeze, TrainOptions
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.core.tasks import TASKS
+from maskwright.core.tasks import BOXES, TASKS
 from maskwright.models.architecture import Architecture, BackboneConfig, NeckConfig
 from maskwright.models.backbones import pvanet
 from maskwright.models.backbones.backbone import require_known
 from maskwright.models.backbones.pretrained import input_statistics
 from maskwright.models.model_file import ModelCard
+from maskwright.planning import anomalies
 from maskwright.planning.budget import budget_seconds, plan_budget
 from maskwright.planning.choices import Choices
 from maskwright.planning.geometry import (
@@ -46,7 +47,7 @@ _OWN_NETWORK = (
 """Whoever sets one of these gets no other pretrained model without asking."""
 _FAMILY_OPTIONS = (
     *("pooler", "ohem", "anchor_sizes", "anchor_ratios"),
-    *("detections", "image_levels", "class_balance"),
+    *("detections", "image_levels", "class_balance", "false_alarm_rate"),
 )
 
 
@@ -65,10 +66,17 @@ def planner_for(
     choices, task = Choices(given), TASKS[profile.task]
     if source:
         model = choices.adopt("model", source.architecture.model)
+    elif reason := anomalies.reason_for_anomaly(profile, given, hardware.reaches_dinov2):
+        model = choices.pick("model", anomalies.MODEL, reason)
     else:
         model = choices.pick("model", default_model(task.name), f"the labels are {task.noun}")
     fitting = [name for name, spec in MODELS.items() if spec.task in task.trains]
-    if model not in fitting:
+    if not (len(profile.object_labels) or model == anomalies.MODEL):
+        raise MaskwrightError(
+            f"The training images hold nothing to learn for {model}. `maskwright check` shows what "
+            "was read. To learn what sound parts look like, choose --model anomaly."
+        )
+    if model not in fitting and not (model == anomalies.MODEL and task == BOXES):
         raise MaskwrightError(
             f"{model} can't learn from these labels, which are {task.noun}. Choose "
             f"--model {' or '.join(fitting)}; or, if the labels are mask images "

@@ -14,6 +14,8 @@ class ModelSpec(NamedTuple):
 
     task: Task
     family: str
+    is_fitted: bool = False
+    """It is fitted in one pass by its family's `fitting:fit`, and not by the training loop."""
 
     def part(self, name: str) -> Any:
         """Import a part of the family, such as "config:Config". `families` lists the parts."""
@@ -28,6 +30,7 @@ MODELS = {
     "faster-rcnn": ModelSpec("boxes", _RCNN),
     "rfcn": ModelSpec("boxes", _RCNN),
     "keypoint-rcnn": ModelSpec("keypoints", "maskwright.families.keypoints"),
+    "anomaly": ModelSpec("masks", "maskwright.families.anomaly", is_fitted=True),
     "semantic-fpn": ModelSpec("label_maps", _SEGMENTATION),
     "segnet": ModelSpec("label_maps", _SEGMENTATION),
     "segnet-basic": ModelSpec("label_maps", _SEGMENTATION),

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.memory import parse_size
-from maskwright.core.options.checking import Count, Natural, Positive, Positives, Share, one_of
+from maskwright.core.options.checking import (
+    Count,
+    Natural,
+    Positive,
+    Positives,
+    Share,
+    flag,
+    one_of,
+)
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.options.read_options import ReadOptions
 
@@ -40,7 +48,7 @@ class ModelOptions:
     """The options for the network's architecture and first weights."""
 
     model: ModelName | None = None
-    """The kind of network. The default follows the labels."""
+    """The kind of network. The default follows the labels; anomaly needs none."""
     backbone: str | None = None
     """Any timm model that yields feature maps, such as resnet50 or convnext_tiny; or pvanet."""
     backbone_weights: str | None = None
@@ -105,6 +113,8 @@ class LearningOptions:
     max_miss_rate: Share | None = None
     """Store the threshold that lets at most this share of the defective images pass, such as 0.05,
     and hold out enough of them to choose it. The model then gives verdicts."""
+    false_alarm_rate: Share | None = None
+    """For an anomaly model: the share of sound images that its threshold fails. Default: 0.05."""
     group_by: str | None = None
     """Keep the shots of one specimen on one side of the split: folder, prefix (the file's name up
     to its last _, -, space or dot), or a regular expression for the part of the path that names
@@ -130,7 +140,12 @@ class MachineOptions:
 
 
 # Giving one option of a group replaces whatever a file said about the others.
-_ALTERNATIVES = ({"minutes", "steps", "epochs"}, {"image_size", "scale"}, {"val", "val_fraction"})
+_ALTERNATIVES = (
+    {"minutes", "steps", "epochs"},
+    {"image_size", "scale"},
+    {"val", "val_fraction"},
+    {"max_miss_rate", "false_alarm_rate"},
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,8 +162,13 @@ class TrainOptions(
             raise MaskwrightError("--val and --val-fraction both choose images; give only one.")
         if self.val_fraction and self.val_fraction >= 1:
             raise MaskwrightError("--val-fraction must be below 1, such as 0.1.")
-        if self.max_miss_rate is not None and not 0 < self.max_miss_rate < 1:
-            raise MaskwrightError("--max-miss-rate must lie between 0 and 1, such as 0.05.")
+        for name in ("max_miss_rate", "false_alarm_rate"):
+            if getattr(self, name) in (0, 1):
+                raise MaskwrightError(f"{flag(name)} must lie between 0 and 1, such as 0.05.")
+        if self.max_miss_rate and self.false_alarm_rate:
+            raise MaskwrightError(
+                "--max-miss-rate and --false-alarm-rate both set the threshold; give only one."
+            )
         if self.max_miss_rate and self.val_fraction == 0:
             raise MaskwrightError("--max-miss-rate needs held-out images; drop --val-fraction 0.")
         if self.memory_limit:

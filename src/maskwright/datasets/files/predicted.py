@@ -8,6 +8,7 @@ from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.core.result_files import (
     BODY_STACKS,
     CTC,
+    HEAT_MAPS,
     LABELS,
     OVERLAYS,
     PREDICTIONS,
@@ -34,7 +35,7 @@ def holds_predictions(names: Collection[str]) -> bool:
 
 def result_folders(folder: Path) -> list[Path]:
     """List the folders of images that `predict` may have made in this folder, if it wrote here."""
-    names = [UNCERTAINTY_IMAGES, BODY_STACKS, CTC, *DATASET_FORMATS]
+    names = [UNCERTAINTY_IMAGES, BODY_STACKS, CTC, HEAT_MAPS, *DATASET_FORMATS]
     if (folder / MARKER).exists():
         names = [name for name in names if (folder / marker_of(name)).exists()]
     elif not ((folder / OVERLAYS).is_dir() and (folder / PREDICTIONS).is_file()):
@@ -50,7 +51,7 @@ def not_for_training(names: Collection[str]) -> set[str]:
     """Name what to skip in `predict`'s folder: overlays, and what a dataset there repeats."""
     has_dataset = any(name in names and marker_of(name) in names for name in DATASET_FORMATS)
     pictures = {OVERLAYS, *(name for name in names if name.startswith(f"{SET_ASIDE}-"))}
-    pictures |= {name for name in (BODY_STACKS, CTC) if marker_of(name) in names}
+    pictures |= {name for name in (BODY_STACKS, CTC, HEAT_MAPS) if marker_of(name) in names}
     return pictures | {PREDICTIONS, LABELS} if has_dataset else pictures
 
 
@@ -60,7 +61,7 @@ def dataset_in(path: Path, format: str | None) -> Path:
         return path
     contents = {entry.name: entry for entry in path.iterdir()}
     others = contents.keys() - {*DATASET_FORMATS, LABELS, OVERLAYS, *_OUTLINE_FOLDERS.values()}
-    others -= {name for name in (BODY_STACKS, CTC) if marker_of(name) in contents}
+    others -= {name for name in (BODY_STACKS, CTC, HEAT_MAPS) if marker_of(name) in contents}
     others -= {folder.name for folder in _set_aside_in(path)}
     if not holds_predictions(contents) or any(
         contents[name].suffix.lower() in IMAGE_SUFFIXES or contents[name].is_dir()

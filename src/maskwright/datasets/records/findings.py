@@ -120,6 +120,11 @@ class Problem(Enum):
         "Images have the same channels in different orders",
         "The model takes channels by number. Save them in one order.",
     )
+    NOT_AMONG_THE_SOUND = (
+        _NOTE,
+        "Images outside the folders of sound parts have no labels, and are skipped",
+        "If they are sound too, give their folder as well.",
+    )
     UNLABELLED_SKIPPED = (
         _NOTE,
         "Images with no annotation are skipped",

@@ -1,8 +1,20 @@
 """Holding out more images, until a threshold for pass or fail can be chosen on them."""
 
+import math
+
 import numpy as np
 
 from maskwright.datasets.splitting.relations import Flags, Numbers
+
+_USUAL_SHARE, _MOST_SHARE, _PLENTY = 0.2, 1 / 3, 59
+
+
+def sound_to_hold_out(sound: int, false_alarm_rate: float | None) -> int:
+    """How many of so many sound images to choose a threshold on: a fifth, up to plenty; or up to a
+    third, if that lets them vouch for the rate."""
+    needed = math.ceil(1 / (false_alarm_rate or 0.05)) + 1
+    usual = min(math.ceil(_USUAL_SHARE * sound), _PLENTY)
+    return max(usual, needed) if needed <= _MOST_SHARE * sound else usual
 
 
 def more_to_hold_out(

@@ -71,6 +71,7 @@ class Adapter:
             self._origin_changes["pixel_size"] = parse_pixel_size(pixel_size)
         self._is_quiet = not searches
         self._searches = searches and not self._card.is_imported
+        self._searches &= not self._card.architecture.is_anomaly_model
         self._groups: dict[Hashable, Group] = {}
         self._said: set[Hashable] = set()
         self.notes: list[str] = []

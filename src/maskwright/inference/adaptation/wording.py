@@ -75,7 +75,9 @@ def warning_of(
     picture, scales, meter = case
     reasons = [scales.problem, "so crowded that the count may be too low" * response.is_limited]
     # Of a slide only some patches are known, and most of it may well be glass.
-    if meter.levels.is_blank and not picture.is_slide:
+    if card.architecture.is_anomaly_model:
+        pass  # To it an unusual image is a defective one, so only the frame check applies.
+    elif meter.levels.is_blank and not picture.is_slide:
         is_odd = bool(card.appearance) or meter.levels.is_flat
         if is_odd and not meter.is_like_a_blank_training_image(chosen.exposure):
             reasons.append("blank")

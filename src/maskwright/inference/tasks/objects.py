@@ -17,6 +17,9 @@ from maskwright.inference.tasks.handling import Handling, Shown
 from maskwright.inference.tiling.blank import BlankTiles, Look
 from maskwright.inference.tiling.join_objects import TileMerger, join_objects
 from maskwright.inference.tiling.tiles import Tile
+from maskwright.metrics.scorer import confidences
+from maskwright.models.batch import Batch
+from maskwright.models.fitted import HeatDetections
 from maskwright.models.network import Detections
 from maskwright.models.prompted import Sam
 from maskwright.report.drawing.overlay import draw_instances
@@ -48,6 +51,12 @@ class ObjectHandling(Handling[Detections, Instances]):
     def respond(self, response: Response, output: Detections, size: Size) -> None:
         response.is_limited |= output.limited
 
+    def gather(
+        self, evidence: PixelEvidence, tile: Tile, output: Detections, batch: Callable[[], Batch]
+    ) -> None:
+        if isinstance(output, HeatDetections):
+            evidence.add_heat(tile, output.heat)
+
     def is_limited(self, output: Detections) -> bool:
         return output.limited
 
@@ -63,6 +72,9 @@ class ObjectHandling(Handling[Detections, Instances]):
         evidence: PixelEvidence,
         response: Response,
     ) -> tuple[Instances, float | None]:
+        if self.card.architecture.is_anomaly_model:  # Its faint objects cost next to nothing.
+            found = run(self.faintest_score(min_score), evidence=evidence, response=response)
+            return found[confidences(found) >= min_score], _highest_score(found)
         # An image with nothing above the threshold needs a look for faint objects, and any other
         # a look without them. The last image's kind tells which to try first.
         responses = iter([response])  # Any threshold gets the same response, so one look gives it.

@@ -11,6 +11,7 @@ from maskwright.core.options.checking import one_of
 from maskwright.core.result_files import (
     BODY_STACKS,
     CTC,
+    HEAT_MAPS,
     LABELS,
     OVERLAYS,
     PREDICTIONS,
@@ -99,7 +100,9 @@ UNCERTAINTY = OutputFormat(
     "uncertainty", [LABEL_MAPS], ["standard:uncertainty_images"], [UNCERTAINTY_IMAGES]
 )
 """Chosen by `--uncertainty`."""
-EVERY_FORMAT = (*FORMATS, TRACKS, POSE_TABLES, BODIES, GROUPS, UNCERTAINTY)
+HEAT = OutputFormat(HEAT_MAPS, _MASKED, ["standard:heat_maps"], [HEAT_MAPS], measured=True)
+"""Written for an anomaly model."""
+EVERY_FORMAT = (*FORMATS, TRACKS, POSE_TABLES, BODIES, GROUPS, UNCERTAINTY, HEAT)
 FORMAT_NAMES = tuple(dict.fromkeys(format.name for format in FORMATS))
 if TYPE_CHECKING:
     FormatName = str

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from maskwright.core.errors import WriteError
 from maskwright.core.files import files_in, rename
-from maskwright.core.result_files import BODY_STACKS, CTC, LABELS, OVERLAYS, PREDICTIONS
+from maskwright.core.result_files import BODY_STACKS, CTC, HEAT_MAPS, LABELS, OVERLAYS, PREDICTIONS
 from maskwright.datasets.files.predicted import (
     DATASET_FORMATS,
     MARKER,
@@ -30,6 +30,7 @@ _PICTURE_SUFFIXES = {
     LABELS: (".png", ".tif"),
     BODY_STACKS: (".tif",),
     CTC: (".tif", ".txt"),
+    HEAT_MAPS: (".png",),
     UNCERTAINTY.name: (".png",),
 }
 

@@ -75,6 +75,7 @@ class Result:
         uncertainty: (height, width) from 0 to 255, with `--uncertainty` or in a volume.
         origin: the image's, with the pixel size that its file states.
         warning: why this answer should not be trusted, in a few words.
+        heat: an anomaly model's (height, width) scores, from 0 to 255. A slide has none.
         verdict: on the last result of an image, if the model gives one.
         notes: what has been said so far of the scales and exposures that were chosen.
         sure_score: objects that score lower are kept only on a track that is sure elsewhere.
@@ -98,6 +99,7 @@ class Result:
     sure_score: float = 0
     parents: Mapping[int, int] = field(default_factory=dict)
     verdict: Verdict | None = None
+    heat: Any = None
 
     @property
     def size(self) -> Size:

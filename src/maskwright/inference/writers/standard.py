@@ -11,11 +11,12 @@ from PIL import Image
 from maskwright.core.files import uninterrupted, writing_to
 from maskwright.core.images import MAX_PIXELS
 from maskwright.core.instances import Instances
-from maskwright.core.result_files import LABELS, PREDICTIONS, UNCERTAINTY_IMAGES
+from maskwright.core.result_files import HEAT_MAPS, LABELS, PREDICTIONS, UNCERTAINTY_IMAGES
 from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
 from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.inference.writers.tiff_files import tiff_stack, write_tiled
 
+_HEAT_COLOURS = (0, 0, 0), (10, 20, 70), (90, 160, 210), (200, 30, 30), (255, 200, 40), (255,) * 3
 _WORK_PER_SAVE = 50
 """The file is saved again once predicting has taken this many times as long as saving it did."""
 
@@ -85,6 +86,23 @@ def uncertainty_images(job: Job) -> Iterator[Write]:
     """Write each image's or frame's uncertainty as a grey PNG, for `--uncertainty`."""
     folder = job.out / UNCERTAINTY_IMAGES
     yield lambda result: Image.fromarray(result.uncertainty).save(_file_for(result, folder, ".png"))
+
+
+@contextmanager
+def heat_maps(job: Job) -> Iterator[Write]:
+    """Write each image's or frame's scores as a PNG, whose palette turns warm at the threshold."""
+    threshold = job.options.min_score or getattr(job.card, "min_score", 0.5)
+    stops = np.interp([0, 0.5, 0.99, 1, 1.4, 2], [0, 1, 2], [0, 255 * threshold, 255])
+    ramps = (np.interp(range(256), stops, each) for each in zip(*_HEAT_COLOURS, strict=True))
+    palette = np.column_stack([*ramps]).astype(np.uint8).tobytes()
+
+    def write(result: Result) -> None:
+        if result.heat is not None:
+            picture = Image.fromarray(result.heat)
+            picture.putpalette(palette)
+            picture.save(_file_for(result, job.out / HEAT_MAPS, ".png"), compress_level=3)
+
+    yield write
 
 
 def _file_for(result: Result, folder: Path, suffix: str) -> Path:

@@ -28,6 +28,7 @@ from maskwright.interop.onnx.notes import assumptions
 from maskwright.interop.resizing import ShorterSideResizing
 from maskwright.models import boxes
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch
+from maskwright.models.fitted import HeatDetections
 from maskwright.models.frame_check import FrameLimits, frame_statistics
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, GraphLimits, Network
@@ -112,22 +113,23 @@ class _EndToEnd(nn.Module):
         with observing() if card.verdict else nullcontext() as seen:
             [found] = self.network.predict(Batch(images, [size]), min_score)
         if isinstance(found, Detections):
-            results, hidden = self._objects(found, original, scaled), [shown]
+            results, last = self._objects(found, original, scaled), [shown]
             highest = results[1].max()
+            last = [found.heat, shown] if isinstance(found, HeatDetections) else last
             has_defects = highest >= card.min_score
         else:
             labels, margin = _label_map(found, original, scaled / canvas, card)
-            results, hidden, highest = (labels,), [], margin.sigmoid()
+            results, last, highest = (labels,), [], margin.sigmoid()
             has_defects = margin > threshold_shift(card, card.min_score)
         if not seen:
-            return (*results, *hidden)
+            return (*results, *last)
         factor = scaled.max() / original.max()
         value_range = self.steps.range_of(self.pixel_type)
         statistics = frame_statistics(self._planes(pixels)[0].permute(1, 2, 0), value_range, factor)
         warning = (card.frame_limits or FrameLimits()).faults(statistics).float().max() > 0
         if card.appearance:
             warning = warning | verdict.departs(card.appearance, seen.maps, scaled, canvas)
-        return (*results, *verdict.verdict_outputs(has_defects, warning, highest), *hidden)
+        return (*results, *verdict.verdict_outputs(has_defects, warning, highest), *last)
 
     def _planes(self, pixels: Tensor) -> Tensor:
         """Pick the channels that the model reads, as (1, channels, height, width)."""
@@ -230,6 +232,8 @@ def _output_shapes(card: ModelCard, limits: GraphLimits | None) -> dict[str, lis
         shapes["masks"] = [rows, limits.mask_size, limits.mask_size]
     if card.skeleton:
         shapes["keypoints"] = [rows, len(card.skeleton), 3]
+    if card.architecture.is_anomaly_model:
+        judged = judged | {"heat_map": ["patch_rows", "patch_columns"]}
     return shapes | judged | {NETWORK_INPUT: [1, len(card.preprocessing.mean), "rows", "columns"]}
 
 

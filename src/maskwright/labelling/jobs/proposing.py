@@ -99,6 +99,8 @@ def propose(
     result = adapted.answer[0]
     ids, background, regions = trained.class_ids, settings.background, None
     if isinstance(result, Instances):
+        if predictor.card.architecture.is_anomaly_model and not settings.spec.has_masks:
+            result = result.with_columns(masks=None)
         found, uncertainty = _objects(result, window, size), _score_uncertainty(result)
     else:
         from maskwright.measurement.regions import regions_of

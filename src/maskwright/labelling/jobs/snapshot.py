@@ -44,7 +44,7 @@ class Snapshot:
         self, channels: Sequence[int | str] | None = None, *, keep_unused_classes: bool = False
     ) -> tuple[Dataset, str]:
         """Read the finished images, and describe in sentences the labels that were left out."""
-        options = ReadOptions(channels=channels)
+        options = ReadOptions(channels=channels, unlabelled="empty")  # All may be sound parts.
         read = partial(inspect, [self.folder], options, decode_seconds=_DECODING_SECONDS)
         inspection = read(keep_unused_classes=keep_unused_classes)
         lost = [g for g in grouped(inspection.findings) if g.problem.outcome is Outcome.DROPPED]

@@ -10,7 +10,9 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from maskwright.core import events
+from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.train_options import TrainOptions
+from maskwright.core.tasks import ANOMALY_CLASS, BOXES, FEWEST_SOUND, MASKS
 from maskwright.datasets import Dataset, in_windows
 from maskwright.datasets.formats.project.stored import Round, Split
 from maskwright.datasets.records.slide_windows import has_windows
@@ -19,7 +21,9 @@ from maskwright.datasets.splitting.relations import Relations
 from maskwright.labelling.jobs.runner import Result
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.jobs.worker import Worker
+from maskwright.labelling.project.classes import add_classes
 from maskwright.labelling.project.rounds import MODEL_FILE, Rounds, round_folder
+from maskwright.labelling.project.store import Project
 from maskwright.labelling.project.validation import (
     has_outlines_of,
     settle_splits,
@@ -34,6 +38,20 @@ _METRICS = {
     "mean_iou": "mean IoU",
     "keypoint_ap": "OKS AP",
 }
+_NO_CLASS_YET = -1
+"""Stands for the id of an anomaly model's own class, until the project has that."""
+
+
+def require_something_to_learn(project: Project) -> None:
+    """Refuse to train unless an object is labelled, or a few images are finished as empty."""
+    used = [each for each in project.summaries.values() if each.is_used]
+    may_be_sound = project.settings.spec in (BOXES, MASKS)
+    if not (any(each.counts for each in used) or (may_be_sound and len(used) >= FEWEST_SOUND)):
+        other = f" Or finish {FEWEST_SOUND} or more as empty, to learn what sound parts look like."
+        raise MaskwrightError(
+            "There is nothing to learn from yet. Label an image, and finish it."
+            + other * may_be_sound
+        )
 
 
 def run_round(
@@ -48,6 +66,13 @@ def run_round(
     validation = validation_keys(project, files)
     baseline = in_use, bool(in_use and has_outlines_of(project, validation, in_use.number))
     new, left_out = worker.run(_train, snapshot, rounds.begin(), minutes, latest, *baseline)
+    if _NO_CLASS_YET in new.class_ids:
+        # The first defects that are found belong to the project's class, if it has only one.
+        own = project.settings.classes
+        [last] = (
+            own if len(own) == len(new.class_ids) == 1 else add_classes(project, [ANOMALY_CLASS])
+        )
+        new = replace(new, class_ids=[*new.class_ids[:-1], last.id])
     rounds.add(replace(new, validation=tuple(validation)))
     verdict = "is trained" if new.score is None else f"scores {new.score:.1f} {new.metric}"
     ending = ". Open an unfinished image to see what it proposes."
@@ -112,8 +137,10 @@ def _train(
         options.pop("channels", None)
         dataset, left_out = project.read(_channels(project, latest))
         # A model from before the project had keypoints has no head for them, and could gain none.
-        if latest and (latest.point_ids or not dataset.skeleton):
-            start = stack.enter_context(project.model_of(latest))
+        fits = latest and (latest.point_ids or not dataset.skeleton)
+        start = stack.enter_context(project.model_of(latest)) if latest and fits else None
+        # An anomaly model is fitted anew from all the images, so the plan is free to choose again.
+        if start and not load_card(start).architecture.is_anomaly_model:
             options |= {"init": start, "backbone_weights": None}
             so_far = load_card(start).preset
         if so_far == "fast" and not own.preset:
@@ -128,16 +155,19 @@ def _train(
     unscored: dict[str, float] = {}
     card, (new, old, *_) = load_card(out), [*scores, unscored, unscored]
     ids = {each.name: each.id for each in project.settings.classes}
-    ids |= zip(dataset.classes, dataset.class_ids, strict=True)
     point_ids = {each.name: each.id for each in project.settings.keypoints}
+    if dataset.class_counts().any():
+        ids |= zip(dataset.classes, dataset.class_ids, strict=True)
     training = in_windows(dataset.split("train"))
-    if unlearnt := np.count_nonzero(~training.among(card.trained_on)):
+    if card.architecture.is_anomaly_model:
+        left_out += " It marks whatever is unlike the images that are finished as empty."
+    elif unlearnt := np.count_nonzero(~training.among(card.trained_on)):
         left_out += f" Training left out {unlearnt} that would give validation images away."
     record = Round(
         number=number,
         kept=_is_no_worse(new, old, metric, drew_the_labels),
-        class_ids=[ids[name] for name in card.classes],
         point_ids=[point_ids[name] for name in card.skeleton.names] if card.skeleton else UNSET,
+        class_ids=[ids.get(name, _NO_CLASS_YET) for name in card.classes],
         min_score=float(card.min_score),
         metric=_METRICS.get(metric, metric),
         score=new.get(metric),

@@ -30,7 +30,7 @@ from maskwright.labelling.jobs.exporting.predictions import export_predictions
 from maskwright.labelling.jobs.outlining.prompt import AnyBox, Prompt
 from maskwright.labelling.jobs.proposing import core_around
 from maskwright.labelling.jobs.runner import Result
-from maskwright.labelling.jobs.training import run_round
+from maskwright.labelling.jobs.training import require_something_to_learn, run_round
 from maskwright.labelling.jobs.worker import Worker
 from maskwright.labelling.project import classes as class_list
 from maskwright.labelling.project.changes import Change
@@ -193,8 +193,7 @@ def settle_presumed_empty(session: Session, are_empty: bool) -> None:
 @_route("POST", "train")
 def train(session: Session, minutes: _Minutes = 1, widen_validation: bool = False) -> None:
     """Start a round of training."""
-    if not any(each.is_used and each.counts for each in session.project.summaries.values()):
-        raise MaskwrightError("There is nothing to learn from yet. Label an image, and finish it.")
+    require_something_to_learn(session.project)
     arguments = session.rounds, session.listing.names, minutes, widen_validation
     session.runner.start("train", partial(run_round, *arguments))
 

@@ -21,7 +21,7 @@ from maskwright.models.network import State
 TIMM_NAME = "vit_small_patch14_dinov2"
 REPOSITORIES = {384: "facebook/dinov2-small", 768: "facebook/dinov2-base"}
 """By width."""
-_PATCH, _GRID, _HEAD_WIDTH = 14, 37, 64
+PATCH, _GRID, _HEAD_WIDTH = 14, 37, 64
 _RENAMED = {
     r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
     r"embeddings\.position_embeddings": "pos_embed",
@@ -66,8 +66,8 @@ class FrozenDinov2(nn.Module):
         super().__init__()
         self.config, self.channels = config, config.width * len(config.taps)
         self.body = VisionTransformer(
-            img_size=_PATCH * _GRID,
-            patch_size=_PATCH,
+            img_size=PATCH * _GRID,
+            patch_size=PATCH,
             embed_dim=config.width,
             depth=max(config.taps),
             num_heads=config.width // _HEAD_WIDTH,
@@ -92,20 +92,25 @@ class FrozenDinov2(nn.Module):
         if statistics := self.config.input_statistics:
             rows = images.new_tensor([*statistics, IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
             images = (images * rows[1] + rows[0] - rows[2]) / rows[3]
-        shown = F.interpolate(images, [_PATCH * cells for cells in grid], mode="bilinear")
+        shown = F.interpolate(images, [PATCH * cells for cells in grid], mode="bilinear")
+        with lowered(images.device):
+            return self.encoded(shown, self.config.taps)
+
+    def encoded(self, shown: Tensor, taps: Sequence[int]) -> Tensor:
+        """Encode images of whole patches as they are, and join the outputs of these blocks."""
         body: Any = self.body
-        taps = []
+        grid, outputs = [side // PATCH for side in shown.shape[2:]], []
         positions = body.pos_embed[:, 1:].reshape(1, _GRID, _GRID, -1).permute(0, 3, 1, 2)
         positions = F.interpolate(positions, grid, mode="bicubic")
-        first = (body.cls_token + body.pos_embed[:, :1]).expand(images.shape[0], -1, -1)
-        with lowered(images.device):
-            tokens = (body.patch_embed.proj(shown) + positions).flatten(2).transpose(1, 2)
-            tokens = torch.cat([first, tokens], 1)
-            for depth, block in enumerate(body.blocks, 1):
-                tokens = _through(block, tokens)
-                if depth in self.config.taps:
-                    taps.append(F.layer_norm(tokens[:, 1:], (self.config.width,)))
-        return torch.cat(taps, 2).float().reshape(-1, *grid, self.channels).permute(0, 3, 1, 2)
+        first = (body.cls_token + body.pos_embed[:, :1]).expand(shown.shape[0], -1, -1)
+        tokens = (body.patch_embed.proj(shown) + positions).flatten(2).transpose(1, 2)
+        tokens = torch.cat([first, tokens], 1)
+        for depth, block in enumerate(body.blocks[: max(taps)], 1):
+            tokens = _through(block, tokens)
+            if depth in taps:
+                outputs.append(F.layer_norm(tokens[:, 1:], (self.config.width,)))
+        channels = self.config.width * len(taps)
+        return torch.cat(outputs, 2).float().reshape(-1, *grid, channels).permute(0, 3, 1, 2)
 
 
 def _through(block: Any, tokens: Tensor) -> Tensor:

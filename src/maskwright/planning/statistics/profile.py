@@ -98,7 +98,7 @@ class Profile:
 def profile_of(dataset: Dataset) -> Profile:
     """Measure a training set."""
     images, labels, sides, own = _MEASURES[dataset.spec.targets](dataset)
-    if not len(labels):
+    if not len(labels) and (dataset.class_counts().any() or dataset.spec.has_background):
         raise MaskwrightError(
             "The training images hold nothing to learn. `maskwright check` shows what was read."
         )

@@ -48,6 +48,7 @@ class Training:
         reasons: the plan, as it was printed.
         samples: pictures of what the network was shown.
         model_step: the step whose weights the findings describe.
+        sound_parts: an anomaly model's false alarms and suspects.
     """
 
     records: Sequence[Mapping[str, Any]]
@@ -56,6 +57,7 @@ class Training:
     samples: Sequence[Mapping[str, Any]]
     validates_on: Literal["images", "windows"] | None
     model_step: int
+    sound_parts: Mapping[str, Any] | None = None
 
 
 def write(

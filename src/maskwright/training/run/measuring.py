@@ -42,6 +42,15 @@ def measured_plan(
     if not hardware.accelerated:
         hardware = replace(hardware, speed=_cpu_speed(hardware.devices))
     draft, _ = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
+    if draft.card.architecture.is_anomaly_model:
+        try:
+            if not (given.model or given.init) and len(profile.object_labels):
+                dinov2_file(384)
+            return make_plan(profile, hardware, given, source)
+        except DownloadError as error:
+            logger.warning("%s A detector is trained in place of an anomaly model.", error)
+            hardware = replace(hardware, reaches_dinov2=False)
+            draft, _ = make_plan(profile, hardware, given, source)
     if given.augment != "none":
         patches, steps = sampled_patches(training), draft.card.preprocessing
 

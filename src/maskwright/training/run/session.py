@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ import torch
 
 from maskwright.core import events
 from maskwright.core.errors import CancelledError, MaskwrightError
+from maskwright.core.options.model_table import MODELS
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset
@@ -44,6 +46,7 @@ from maskwright.training.run.finetuning import (
     warn_of_forgotten_options,
 )
 from maskwright.training.run.measuring import measured_plan
+from maskwright.training.run.one_pass import fit_in_one_pass
 from maskwright.training.run.reporting import Reporter
 from maskwright.training.run.resuming import (
     catch_up_with_model,
@@ -105,6 +108,12 @@ def run_session(
 
         start = dist.run_on_main(begin)
         stack.enter_context(using_kernel_choices(start.saved.kernels if start.saved else {}))
+        if MODELS[start.plan.card.architecture.model].is_fitted:
+            with stop_requests() as asked:
+                parts = start.plan, start.split, start.saved, start.reasons, folder, dist.device
+                fit = partial(fit_in_one_pass, *parts, started)
+                dist.run_on_main(lambda: fit(lambda: asked.is_set() or cancel.is_set()))
+            return
         trainer = _assemble(start, folder, dist, started, stack)
         counts = len(start.split.training), len(start.split.validating)
         events.send(events.Planned(trainer.plan.settings.given(), *counts))
@@ -160,7 +169,8 @@ def _resumed(
             f"{list(now.names if now else ())}. Start a new run from this one with --init."
         )
     require_same_data(split.by_role, saved.data, bool(skeleton))
-    if list(split.training.classes) != saved.plan.card.classes:
+    has_own_classes = saved.plan.card.architecture.is_anomaly_model
+    if list(split.training.classes) != saved.plan.card.classes and not has_own_classes:
         raise MaskwrightError(
             f"The classes were {saved.plan.card.classes} when this run began, and are now "
             f"{list(split.training.classes)}. Start a new run from this one with --init."
@@ -190,6 +200,9 @@ def _planned(
         logger.info("%s has no checkpoint yet, so it starts from the beginning.", folder.path)
         given = given.over(TrainOptions.from_file(folder.settings))
     source = load_card(path) if (path := own_model(given)) else None
+    is_for_anomalies = source.architecture.is_anomaly_model if source else given.model == "anomaly"
+    if is_for_anomalies and not given.unlabelled and "unlabelled" in data.options:
+        given = replace(given, unlabelled="empty")
     dataset, given = read_like(source, data, given)
     if given.init:
         source = source or load_card(first_model(given, dataset.task))
@@ -198,7 +211,10 @@ def _planned(
     training, given = split.training, split.options
     hardware = Hardware(dist.device.type == "cuda", dist.world_size)
     plan, reasons = measured_plan(training, hardware, given, source)
-    if repeated := int((rare_class_repeats(training.class_presence()) > 1).sum()):
+    is_fitted = MODELS[plan.card.architecture.model].is_fitted
+    if not is_fitted and (
+        repeated := int((rare_class_repeats(training.class_presence()) > 1).sum())
+    ):
         logger.info("The %d images that show rare classes are drawn more often.", repeated)
     logger.info("The plan, on %s:\n%s", dist.device, "\n".join(reasons))
     card = replace(split.recorded_in(plan.card, source), reading=_portable_reading(given, training))

@@ -1,7 +1,6 @@
 """Which images a run trains on, and which it validates on."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,10 +21,11 @@ from maskwright.datasets.splitting.familiar import familiar_in, hashes_in, packe
 from maskwright.datasets.splitting.held_out_parts import Parts, choose_parts, split_by_parts
 from maskwright.datasets.splitting.hold_out import Sides, choose_sides, separate
 from maskwright.datasets.splitting.names import group_names
-from maskwright.datasets.splitting.quotas import more_to_hold_out
+from maskwright.datasets.splitting.quotas import more_to_hold_out, sound_to_hold_out
 from maskwright.datasets.splitting.relations import Flags, Relations
 from maskwright.metrics.pass_fail import defects_to_choose
 from maskwright.models.model_file import ModelCard
+from maskwright.planning import anomalies
 from maskwright.planning.statistics.presence import has_objects
 from maskwright.training.run.resuming import digests
 from maskwright.training.run.run_folder import Checkpoint
@@ -33,7 +33,6 @@ from maskwright.training.run.run_folder import Checkpoint
 logger = logging.getLogger(__name__)
 _USUAL_FRACTION, _MOST_HELD_OUT = 0.1, 500
 _LEAST_PART = 0.2
-_SOUND_FOR_A_THRESHOLD, _SHARE_OF_THE_SOUND = 59, 0.2
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,8 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
         split, origin = _mended(pool, own, options, source)
     else:
         split, origin = _held_out(pool, options, source)
-    if options.max_miss_rate:
+    is_open = options.val_fraction is None and not options.val
+    if options.max_miss_rate or (is_open and _may_be_for_anomalies(pool, options, source)):
         split, origin = _fit_for_a_threshold(pool, split, origin, source)
     if "val" in dataset.splits[1:] and (options.val or options.val_fraction is not None):
         origin += "; the dataset's own val split is not trained on"
@@ -121,10 +121,16 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
     return split
 
 
+def _may_be_for_anomalies(pool: Dataset, options: TrainOptions, source: ModelCard | None) -> bool:
+    model = source.architecture.model if source else options.model
+    empty_share = 1 - float(has_objects(pool).mean())
+    return model == anomalies.MODEL or anomalies.may_choose_anomaly(pool.task, empty_share, options)
+
+
 def _fit_for_a_threshold(
     pool: Dataset, split: Split, origin: str, source: ModelCard | None
 ) -> tuple[Split, str]:
-    """Hold out more images, until a threshold for `--max-miss-rate` can be chosen on them."""
+    """Hold out more images, until a threshold for pass or fail can be chosen on them."""
     options = split.options
     if split.parts:  # A verdict is on a whole image.
         split, origin = Split(pool, pool[:0], options), "held out"
@@ -132,7 +138,7 @@ def _fit_for_a_threshold(
     both = _joined(training, validating) if len(validating) else training
     defective, held = np.split(has_objects(both), [len(training)])
     defects = defects_to_choose(options.max_miss_rate) if options.max_miss_rate else 0
-    sound = min(_SOUND_FOR_A_THRESHOLD, math.ceil(_SHARE_OF_THE_SOUND * (~defective).sum()))
+    sound = sound_to_hold_out(int((~defective).sum() + (~held).sum()), options.false_alarm_rate)
     kinds = [(defective, defects - held.sum()), (~defective, sound - (~held).sum())]
     relations = Relations.of(training, _groups(training, options))
     seen = familiar_in(training, relations, source).related if source else defective & False

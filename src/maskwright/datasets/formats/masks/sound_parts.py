@@ -9,7 +9,7 @@ from maskwright.datasets.files.paths import parent_of
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.pairing import Pair, pairs_in, previews_in
 from maskwright.datasets.formats.masks.pairing.sorting import telling_folders
-from maskwright.datasets.records.draft import UNNAMED, Draft
+from maskwright.datasets.records.draft import UNNAMED, Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem
 
 _SOUND = re.compile(
@@ -62,6 +62,25 @@ def pool_if_only_sound(folder: Folder, draft: Draft) -> None:
         draft.report(Problem.UNSURE_INTERPRETATION, folder.given, detail)
         for entry in draft.entries:
             entry.split = None
+
+
+def read_sound_images(folder: Folder, draft: Draft) -> None:
+    """Add the images of a folder with no labels, as empty.
+
+    If some lie in folders that are named for sound parts, the others are skipped: they are the
+    defective ones.
+    """
+    images = [image for image in folder.images if folder.was_given(image)]
+    homes = {
+        home for home in {*map(parent_of, images)} if _is_sound(nearest_name(folder, f"{home}/"))
+    }
+    for image in images:
+        if homes and parent_of(image) not in homes:
+            draft.report(Problem.NOT_AMONG_THE_SOUND, image)
+        else:
+            draft.mark_unlabelled(
+                draft.add_image(ImageRecord(image, image, folder.split_of(image))), "empty"
+            )
 
 
 def _is_sound(name: str) -> bool:

@@ -74,7 +74,10 @@ function trainingControls() {
     const count = whole + parts;
     start.className = `grow ${count ? "primary" : "plain"}`;
     if (!count)
-      return ["Label a few images and finish them. Then train, and the model labels the rest."];
+      return [
+        "Label a few images and finish them. Then train, and the model labels the rest. ",
+        "To find defects, finish sound parts as empty.",
+      ];
     const hasMore = model.value && count < images.value.length;
     const next = hasMore ? " Correct the proposals on a few more, then train." : "";
     const more = count < 3 ? " With three, the model gets a score." : next;
