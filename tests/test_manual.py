@@ -32,8 +32,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES = {
     "data": ["DATA", "NEW_DATA", "my_data"],
-    "parts": ["PARTS"],
     "poses": ["POSES", "FRAMES"],
+    "parts": ["PARTS", "NEW_PARTS"],
+    "good": ["GOOD"],
     "run": ["RUN", "MODEL", "my_run"],
     "pictures": ["IMAGES", "photos", "new_photos", "new_pictures"],
     "masks": ["MASKS"],
@@ -72,7 +73,9 @@ def originals(tmp_path_factory):
     labels.write_text(labels.read_text("utf-8").replace('"red"', '"rbc"'), "utf-8")
     tiny.write_coco(folder / "parts", 4)
     tiny.write_coco(folder / "poses", 3, keypoints=True)
+    (folder / "good").mkdir()
     for seed in range(10, 14):
+        Image.fromarray(tiny.scene(seed, count=0).image).save(folder / f"good/{seed}.png")
         Image.fromarray(tiny.scene(seed, count=0).image).save(folder / f"parts/{seed}.png")
     train_briefly(folder / "data", out=folder / "run")
     # So flat that an imported model, which enlarges it to a width of 1333, is quick.

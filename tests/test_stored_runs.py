@@ -13,6 +13,7 @@ import sys
 import numpy as np
 import pytest
 import tiny
+from inspection import parts
 from safetensors.numpy import load_file
 from stored import measures
 from stored.measures import CHECKPOINT, STORED
@@ -93,6 +94,16 @@ def test_a_stored_run_resumes_to_the_same_weights_and_keeps_its_spelling(run, tm
     if run.parent.name == f"format-{written}":  # Within one format, no name may change.
         assert not spellings - measures.spellings(copy)
     assert (STORED / f"format-{written}").is_dir(), "the current format has no stored run"
+
+
+@each_run_with("scores.json")
+def test_a_stored_anomaly_model_scores_the_same_and_is_fine_tuned(run, tmp_path):
+    images = [parts.part(99, kind).image for kind in (None, *parts.KINDS)]
+    scores = [found.scores[0] for found in maskwright.load(run).predict(images, 0.0)]
+    np.testing.assert_allclose(scores, read(run / "scores.json"), atol=0.01)
+    assert measures.header(run / CHECKPOINT)["facts"]["state"]["step"] == 40
+    tuned = maskwright.train([parts.part(seed) for seed in range(20, 28)], out=tmp_path, init=run)
+    assert maskwright.load(tuned).predict(images[1]).verdict == "fail"
 
 
 def summary(run):

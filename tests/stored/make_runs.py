@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import tiny
+from inspection import parts
 from stored import make_data, measures
 from stored.measures import CHECKPOINT, MODEL, STORED
 
@@ -112,12 +113,27 @@ def store(name, out):
     pin(out, data, changes=measures.resume(measures.unpacked(out, run / "copy"), data))
 
 
+def store_anomaly(out):
+    """A finished run with a head, and the highest scores that it gives."""
+    data = [parts.part(seed, "spot" if seed < 4 else None) for seed in range(14)]
+    options = {"backbone": "resnet_stored", "backbone_weights": "none", "scale": 1.5}
+    run = maskwright.train(data, out="anomaly", model="anomaly", steps=40, **options)
+    out.mkdir()
+    for file in (MODEL, CHECKPOINT, "settings.toml"):
+        shutil.copyfile(run / file, out / file)
+    images = [parts.part(99, kind).image for kind in (None, *parts.KINDS)]
+    scores = [float(found.scores[0]) for found in maskwright.load(run).predict(images, 0.0)]
+    (out / "scores.json").write_text(json.dumps(scores) + "\n", encoding="utf-8")
+
+
 def main():
     folder = STORED / f"format-{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
     make_data.write_missing(STORED / "data")
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch), tiny.narrow():
         shutil.copytree(STORED / "data", "data")  # so that stored paths are relative
+        if not (folder / "anomaly").exists():
+            store_anomaly(folder / "anomaly")
         for name in RUNS:
             if not (folder / name).exists():
                 store(name, folder / name)

@@ -41,7 +41,7 @@ class DefectHead(nn.Module):
         self.mean.copy_(mean)
         self.std.copy_(std + 0.1 * std.mean() + 1e-6)
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def learn(
         self,
         patches: tuple[Tensor, Tensor, Tensor],
@@ -76,6 +76,6 @@ class DefectHead(nn.Module):
             loss = self.loss(*(each.to(device) for each in batch))
             optimiser.param_groups[0]["lr"] = lr * (1 - spent)
             optimiser.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             optimiser.step()
             spent = progress(step := step + 1, loss.item())
