@@ -133,6 +133,23 @@ def test_fine_tuning_adds_labels_to_a_model_of_sound_parts_and_keeps_them(
     assert (found.verdict, load_card(second).classes[found.labels[0]]) == ("fail", "spot")
 
 
+def test_parts_under_a_fixed_camera_are_not_taken_for_copies_of_one(tmp_path):
+    scene = tiny.scene(0, size=(96, 80)).image
+
+    def shot(seed):
+        own = parts.part(seed, "scratch" if seed % 4 == 0 else None)
+        image = scene // 4 * 3 + np.random.default_rng(seed).integers(0, 4, scene.shape, np.uint8)
+        for mask in own.instances.masks or ():
+            image[mask.region] += 12
+        return replace(own, image=image)
+
+    data = [*map(shot, range(24))]
+    run = maskwright.train(data, out=tmp_path, max_miss_rate=0.25, **LABELLED)
+    assert len(load_card(run).held_out) >= 3 + 4
+    scores = maskwright.evaluate(run, [*data, *map(shot, range(24, 32))], max_miss_rate=0.2)
+    assert not scores.seen and scores.images == 32 - len(load_card(run).trained_on)
+
+
 def test_what_it_cannot_do_is_refused(sound, tmp_path):
     def refused(data, words, **options):
         with pytest.raises(maskwright.MaskwrightError, match=words):

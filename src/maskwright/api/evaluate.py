@@ -108,7 +108,7 @@ def evaluate(
     cautions: list[str] = []
     if card.verdict and max_miss_rate is None and not keep_seen:
         wanted, cautions = _less_those_that_chose(whole, wanted, card)
-    selection = select_images(whole, wanted, card, keep_seen=keep_seen)
+    selection = select_images(whole, wanted, card, keep_seen=keep_seen, are_parts=gives_verdicts)
     dataset = _matched(selection.dataset, card)
     if selection.note:
         logger.info("%s", selection.note)

@@ -34,7 +34,9 @@ class Selection:
     caution: str = ""
 
 
-def select_images(whole: Dataset, wanted: Flags, card: ModelCard, *, keep_seen: bool) -> Selection:
+def select_images(
+    whole: Dataset, wanted: Flags, card: ModelCard, *, keep_seen: bool, are_parts: bool = False
+) -> Selection:
     """Select the wanted images for scoring, less those that the model was trained on and their
     relatives.
 
@@ -44,6 +46,8 @@ def select_images(whole: Dataset, wanted: Flags, card: ModelCard, *, keep_seen: 
     Args:
         whole: with all its splits, since a training image shows which frames lie next to it.
         keep_seen: leave nothing out.
+        are_parts: the images are inspected, so that if most look like training images, that is
+            taken to be the doing of a fixed camera.
     """
     specimens = None
     if card.group_by:
@@ -51,6 +55,14 @@ def select_images(whole: Dataset, wanted: Flags, card: ModelCard, *, keep_seen: 
             specimens = group_names(whole, card.group_by)
     relations = Relations.of(whole, specimens)
     trained, related, held_out = familiar_in(whole, relations, card)
+    new = wanted & ~trained & ~held_out
+    if are_parts and 2 * (new & related).sum() > new.sum():
+        files = whole.file_fingerprints
+        in_file = (
+            np.isin(files, np.r_[np.array(card.trained_files, np.uint64), files[trained]])
+            & ~held_out
+        )
+        related = trained | in_file
     if specimens is not None:
         related |= np.isin(specimens, specimens[trained]) & ~held_out
     groups = dict(zip(whole.names.tolist(), relations.groups.tolist(), strict=True))

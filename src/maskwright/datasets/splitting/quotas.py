@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.splitting.relations import Flags, Numbers
 
 _USUAL_SHARE, _MOST_SHARE, _PLENTY = 0.2, 1 / 3, 59
@@ -15,6 +16,16 @@ def sound_to_hold_out(sound: int, false_alarm_rate: float | None) -> int:
     needed = math.ceil(1 / (false_alarm_rate or 0.05)) + 1
     usual = min(math.ceil(_USUAL_SHARE * sound), _PLENTY)
     return max(usual, needed) if needed <= _MOST_SHARE * sound else usual
+
+
+def groups_of_parts(dataset: DatasetColumns, groups: Numbers) -> Numbers:
+    """Group only exact copies and the planes of one file, if most images are in one group.
+
+    Under a fixed camera, different parts look like copies of each other, or like frames of a film.
+    """
+    if 2 * np.bincount(groups).max() <= len(groups):
+        return groups
+    return np.unique(dataset.file_fingerprints, return_inverse=True)[1]
 
 
 def more_to_hold_out(

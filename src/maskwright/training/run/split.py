@@ -21,7 +21,11 @@ from maskwright.datasets.splitting.familiar import familiar_in, hashes_in, packe
 from maskwright.datasets.splitting.held_out_parts import Parts, choose_parts, split_by_parts
 from maskwright.datasets.splitting.hold_out import Sides, choose_sides, separate
 from maskwright.datasets.splitting.names import group_names
-from maskwright.datasets.splitting.quotas import more_to_hold_out, sound_to_hold_out
+from maskwright.datasets.splitting.quotas import (
+    groups_of_parts,
+    more_to_hold_out,
+    sound_to_hold_out,
+)
 from maskwright.datasets.splitting.relations import Flags, Relations
 from maskwright.metrics.pass_fail import defects_to_choose
 from maskwright.models.model_file import ModelCard
@@ -131,8 +135,9 @@ def _fit_for_a_threshold(
     pool: Dataset, split: Split, origin: str, source: ModelCard | None
 ) -> tuple[Split, str]:
     """Hold out more images, until a threshold for pass or fail can be chosen on them."""
-    options = split.options
-    if split.parts:  # A verdict is on a whole image.
+    options, is_own_split = split.options, np.isin(split.validating.names, pool.names).all()
+    # A verdict is on a whole image, and parts that only look alike need no gap between them.
+    if split.parts or (is_own_split and split.left_out and 4 * len(split.left_out) > len(pool)):
         split, origin = Split(pool, pool[:0], options), "held out"
     training, validating = split.training, split.validating
     both = _joined(training, validating) if len(validating) else training
@@ -141,10 +146,9 @@ def _fit_for_a_threshold(
     sound = sound_to_hold_out(int((~defective).sum() + (~held).sum()), options.false_alarm_rate)
     kinds = [(defective, defects - held.sum()), (~defective, sound - (~held).sum())]
     relations = Relations.of(training, _groups(training, options))
-    seen = familiar_in(training, relations, source).related if source else defective & False
-    more = more_to_hold_out(
-        kinds, relations.groups, seen, training.class_presence(), options.seed or 0
-    )
+    groups = relations.groups if options.group_by else groups_of_parts(training, relations.groups)
+    seen = familiar_in(training, relations, source).trained if source else defective & False
+    more = more_to_hold_out(kinds, groups, seen, training.class_presence(), options.seed or 0)
     count, total = (more & defective).sum() + held.sum(), more.sum() + len(held)
     if options.max_miss_rate and not 0 < count < total:
         raise MaskwrightError(
