@@ -261,10 +261,14 @@ class KeypointReview(ObjectReview):
         self.point_gallery.merge(other.point_gallery)
 
     def at_threshold(
-        self, scores: Scores, threshold: float, max_miss_rate: float | None = None
+        self,
+        scores: Scores,
+        threshold: float,
+        max_miss_rate: float | None = None,
+        claim: float | None = None,
     ) -> Scores:
         errors, by_point = self.point_errors.figures(threshold)
-        scores = super().at_threshold(scores, threshold, max_miss_rate)
+        scores = super().at_threshold(scores, threshold, max_miss_rate, claim)
         return replace(scores, point_errors=errors, errors_by_point=by_point)
 
     def exhibits(self, threshold: float) -> dict[str, Any]:

@@ -235,7 +235,7 @@ class _Fitter:
         """Run the network on as many held-out images as there is time for, each kind by turns."""
         order = np.random.default_rng(self.job.plan.recipe.seed).permutation(len(is_sound))
         turns = np.where(is_sound[order], is_sound[order].cumsum(), (~is_sound[order]).cumsum())
-        order, scored = order[np.argsort(turns, kind="stable")].tolist(), {}
+        order, scored = order[np.argsort(turns, kind="stable")].tolist(), dict[int, _Scored]()
         for at in events.track(order, "Choosing the threshold", len(order)):
             is_owed = self.settings.max_miss_rate and not is_sound[at]
             has_some = sum(is_sound[each] for each in scored) >= 3

@@ -57,7 +57,7 @@ def shots_of(dataset: Dataset, recipe: Recipe) -> list[Shot]:
     """Order the images at random, sound and defective by turns, so that time can end anywhere."""
     order = np.random.default_rng(recipe.seed).permutation(len(dataset))
     sound = [Shot(at) for at in order[np.diff(dataset.offsets)[order] == 0].tolist()]
-    defective = order[dataset.class_presence().any(1)[order]].tolist()
+    defective = order[dataset.class_presence()[order].any(1)].tolist()
     flips = [(1,)] * recipe.hflip + [(0,)] * recipe.vflip + [(0, 1)] * (recipe.hflip & recipe.vflip)
     mirrored = [Shot(at, axes) for axes in flips for at in defective]
     shots = [*map(Shot, defective), *mirrored[: max(_ENOUGH_DEFECTIVE - len(defective), 0)]]

@@ -189,8 +189,8 @@ def _judged(
     if fit.false_alarm_rate > (wanted := job.plan.settings.false_alarm_rate or 1):
         stated += f"; {wanted:.1%} takes {math.ceil(1 / wanted) - 1} held-out sound images"
     if not held.class_presence().any():
-        scores = [confidences(fit.known[name][0]).max(initial=0) for name in held.names]
-        failed = Rate.of(sum(score >= card.min_score for score in scores), len(scores))
+        highest = [confidences(fit.known[name][0]).max(initial=0) for name in held.names]
+        failed = Rate.of(sum(score >= card.min_score for score in highest), len(highest))
         beside = ", suspects aside" * bool({*fit.suspects} & {*job.validating.names})
         return card, None, f"{stated}. It fails {failed} held-out ones{beside}."
     groups = dict(zip(held.names.tolist(), Relations.of(held).groups.tolist(), strict=True))
