@@ -89,7 +89,7 @@ def measure(
 
 
 def holds_objects(array: NDArray[Any], classes: Sequence[str] | None) -> bool:
-    """Whether its values are the numbers of objects, and not classes."""
+    """Whether an array's values are the numbers of objects, and not classes."""
     if isinstance(array, LabelImage):
         return True
     if isinstance(array, PredictedLabelMap) or classes is not None or np.min(array, initial=0) < 0:

@@ -45,7 +45,7 @@ def assign(
 
 
 def _matched(links: Choices, tracks: int, objects: int) -> Choices:
-    """Solve the linear assignment. Each track has a spare column, which leaves it unlinked."""
+    """Choose the cheapest links that pair tracks and objects one to one. Any may stay unlinked."""
     if not len(links.costs):
         return links
     rows = np.arange(tracks)
