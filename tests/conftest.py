@@ -9,8 +9,6 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ["HF_HUB_OFFLINE"] = "1"
-# Collecting imports a million objects that live to the end, which no sweep needs to visit.
-gc.disable()
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 # Fewer processes and compilers: a page lives for a second, and starting it is most of a test.
 FRUGAL = [
@@ -26,9 +24,15 @@ BROWSERS = {
 }
 
 
-def pytest_collection_finish():
-    gc.freeze()
-    gc.enable()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from sweeping what the tests import, which lives to the end."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
