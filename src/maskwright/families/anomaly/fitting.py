@@ -37,7 +37,7 @@ _GATHERED_BY, _HEAD_TRAINED_BY, _CALIBRATED_BY = 0.5, 0.68, 0.92
 _MOST_KEPT, _FEWEST_KEPT, _WORKING_BYTES = 120_000, 4096, 350_000_000
 _PATCHES_A_SECOND = 4000
 """A cautious guess at the speed of encoding. It only decides how much of each image is kept."""
-_CANDIDATES, _SCREENING_MEMORY = 24_000, 4096
+_SCREENING_MEMORY = 4096
 _HEAD_STEPS, _MOST_HEAD_STEPS, _STEPS_A_DEFECT = 600, 2000, 6
 _LEAST_DISTANCE_SPREAD, _LEAST_LOGIT_SPREAD = 0.02, 0.7
 _MOST_SUSPECTS_DRAWN = 12
@@ -136,7 +136,7 @@ class _Fitter:
         if len(sound) < 2:
             return np.zeros(len(sound))
         is_sound, device = torch.isin(patches.images, torch.from_numpy(sound)), self.job.device
-        rows = self._sample(is_sound & ~patches.is_odd, _SCREENING_MEMORY)
+        rows = self._sample(is_sound & patches.is_drawn, _SCREENING_MEMORY)
         memory = PatchMemory(self.network.levels[at].memory.widths, len(rows)).to(device)
         usual = patches.features[rows].to(device)
         owners = patches.images[rows].to(device)[memory.fill(usual, usual[:0], self.generator)]
@@ -158,12 +158,11 @@ class _Fitter:
         is_sound, is_trusted = (
             torch.isin(patches.images, torch.from_numpy(n)) for n in (sound, trusted)
         )
-        rows = self._sample(is_sound & ~patches.is_odd, memory.size)
-        others = [
-            self._sample(is_trusted & flags, _CANDIDATES // 2)
-            for flags in (patches.is_odd, ~patches.is_odd)
-        ]
-        usual, varied = (patches.features[each].to(device) for each in (rows, torch.cat(others)))
+        # Not from the unusual patches as such: in the memory, they would excuse faint defects.
+        usual, varied = (
+            patches.features[self._sample(flags & patches.is_drawn, memory.size)].to(device)
+            for flags in (is_sound, is_trusted)
+        )
         if self.source:  # What the earlier model knew as sound stays so.
             earlier = self.source.levels[at].memory.recalled().to(varied.dtype)
             varied = torch.cat([varied, earlier])

@@ -50,7 +50,9 @@ class Patches:
     odds: Tensor
     """How often to draw a defective patch, so that a small defect counts beside a large one."""
     is_odd: Tensor
-    """It was kept as one of its image's most unusual, and not at random."""
+    """It is one of its image's most unusual."""
+    is_drawn: Tensor
+    """It belongs to the random sample of its image's sound patches."""
 
 
 def shots_of(dataset: Dataset, recipe: Recipe) -> list[Shot]:
@@ -120,12 +122,20 @@ class Gatherer:
             is_odd[sound[gaps.topk(min(_ODD_PATCHES, len(sound) // 4 + 1)).indices]] = True
         room = min(self._quota, self._capacity - self._count)
         defective = order[labels[order] >= 0][: room // 2]
-        kept = torch.cat([defective, sound[is_odd[sound]], sound[~is_odd[sound]]])[:room]
+        is_drawn = torch.zeros_like(is_odd)
+        is_drawn[sound[: room - len(defective) - int(is_odd.sum())]] = True
+        kept = torch.cat([defective, sound[(is_odd | is_drawn)[sound]]])
         self._features[self._count : self._count + len(kept)] = features[kept]
         self._count += len(kept)
         odds = odds * (labels >= 0).sum() / max(len(defective), 1)
         self._columns.append(
-            (torch.full_like(kept, shot.image), labels[kept], odds[kept], is_odd[kept])
+            (
+                torch.full_like(kept, shot.image),
+                labels[kept],
+                odds[kept],
+                is_odd[kept],
+                is_drawn[kept],
+            )
         )
 
     def _window(

@@ -10,7 +10,7 @@ from maskwright.ops import exporting
 
 _NEIGHBOURS = 3
 """A distance is the mean of so many, so that one stray patch in the memory excuses nothing."""
-_ROUNDS, _FAR_POINT_POWER = 16, 4
+_ROUNDS, _FAR_POINT_POWER = 8, 4
 _LOCAL_POWER = 0.25
 """How far a distance is discounted where the memory's own patches lie far apart."""
 _PAIRS_AT_ONCE, _UNUSED = 1 << 22, 1e12
@@ -44,13 +44,13 @@ class PatchMemory(nn.Module):
         return torch.stack(distances).mean(0)
 
     def fill(self, usual: Tensor, varied: Tensor, generator: torch.Generator) -> Tensor:
-        """Fill half of the memory at random from `usual`, and the rest so as to cover `varied`.
+        """Fill the memory at random from `usual`, and its last quarter so as to cover `varied`.
 
-        The random half holds each kind of patch as often as it occurs. The other is a coreset,
+        The random part holds each kind of patch as often as it occurs. The other is a coreset,
         which adds the kinds that are sound but rare. Returns each row's position in the two joined,
         as (taps, size).
         """
-        drawn = self.size - min(len(varied), self.size // 2)
+        drawn = self.size - min(len(varied), self.size // 4)
         first = torch.randperm(len(usual), generator=generator)[:drawn].to(usual.device)
         self.centre.copy_(usual[first].float().mean(0))
         self.squares.fill_(_UNUSED)
