@@ -37,6 +37,7 @@ NAMES = {
     "good": ["GOOD"],
     "run": ["RUN", "MODEL", "my_run"],
     "pictures": ["IMAGES", "photos", "new_photos", "new_pictures"],
+    "numbered": ["TIMELAPSE", "SLICES"],
     "masks": ["MASKS"],
     "picture.png": ["one_of_mine.png"],
     "picture.jpg": ["new.jpg", "one_more.jpg", "photo.jpg"],
@@ -83,6 +84,9 @@ def originals(tmp_path_factory):
     (folder / "pictures").mkdir()
     for name in ("picture.png", "picture.jpg", "pictures/a.png"):
         picture.save(folder / name)
+    (folder / "numbered").mkdir()
+    for number in range(2):
+        Image.fromarray(tiny.scene(7).image).save(folder / f"numbered/{number}.png")
     (folder / "masks").mkdir()
     picture.convert("L").point(lambda grey: 255 * (grey > 80)).save(folder / "masks/a.png")
     with av.open(folder / "video.mp4", "w") as video:

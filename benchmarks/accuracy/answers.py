@@ -139,8 +139,10 @@ def track(model, folder, rng):
         out = folder / f"tracked-{name[-3:]}"
         maskwright.predict(model, folder / name, out=out, track=True, channels=[0])
         score, detections, tracks = idf1(out / "objects.csv", truth)
+        divisions = table(out / "growth.csv")["divisions"][0]
         print(
-            f"{name}: IDF1 {score:.3f}; {detections} of {FRAMES * DISCS} found, in {tracks} tracks"
+            f"{name}: IDF1 {score:.3f}; {detections} of {FRAMES * DISCS} found, "
+            f"in {tracks} tracks, with {divisions:.0f} divisions"
         )
 
 

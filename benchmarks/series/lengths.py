@@ -42,7 +42,9 @@ def balls_in(z):
     for at, (x, y) in enumerate(HOMES[::13].tolist()):
         squared = 18**2 - (3 * ((z + at) % 15 - 7)) ** 2
         if squared > 0:
-            masks.append(Bitmap(((np.indices((40, 40)) - 19.5) ** 2).sum(0) < squared, x - 20, y - 20))
+            masks.append(
+                Bitmap(((np.indices((40, 40)) - 19.5) ** 2).sum(0) < squared, x - 20, y - 20)
+            )
     return Instances(masks=[mask.trimmed() for mask in masks], scores=np.full(len(masks), 0.95))
 
 
@@ -53,7 +55,12 @@ def run(kind, length, folder):
     tifffile.imwrite(file, planes, shape=shape, dtype=np.uint8, compression="zlib")
     task, found_in = ("boxes", boxes_in) if is_film else ("masks", balls_in)
     card = SimpleNamespace(task=task, classes=["cell"], class_ids=[1], skeleton=None)
-    options = PredictOptions(track=is_film, volume=not is_film, pixel_size="1um" if is_film else "1x1x3um", style="splash")
+    options = PredictOptions(
+        track=is_film,
+        volume=not is_film,
+        pixel_size="1um" if is_film else "1x1x3um",
+        style="splash",
+    )
     outputs = Outputs(card, folder / "out", [], options)
 
     @contextmanager

@@ -41,7 +41,9 @@ def main(model, film, out, every):
     scorer.add(zip(*images, strict=True), *parents)
     print("ours:", {name: round(value, 2) for name, value in scorer.scores().items()})
     if every == 1:
-        print("traccuracy:", {n: round(100 * v, 2) for n, v in by_traccuracy(truth, result).items()})
+        print(
+            "traccuracy:", {n: round(100 * v, 2) for n, v in by_traccuracy(truth, result).items()}
+        )
 
 
 if __name__ == "__main__":

@@ -65,6 +65,7 @@ class Analysis:
                 "depth",
                 f"No spacing is stated for the slices of {name}, so volumes are in voxels. Give it "
                 "as the third number of --pixel-size, as in 0.2x0.2x1um.",
+                logging.INFO,
             )
 
     def _pixel_size(self, result: Result) -> PixelSize | None:

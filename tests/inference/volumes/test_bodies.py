@@ -52,6 +52,11 @@ def test_ellipsoids_that_touch_stay_apart(depth, seed):
     assert columns["volume_um3"] == pytest.approx(depth * volumes[own], rel=0.03)
 
 
+def test_a_tiny_cap_between_two_ellipsoids_does_not_join_them():
+    ids = ellipsoids(np.random.default_rng(103), 30, (40, 128, 128), 3)[0][:20]
+    assert len(joined(ids)[0]["volume"]) == len(np.unique(ids)) - 1
+
+
 def test_a_label_map_has_the_bodies_of_scikit_image():
     field = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(24, 70, 60)), (1.5, 3, 3))
     mask = field > field.std()

@@ -86,7 +86,7 @@ class _Contact(NamedTuple):
             return _extrapolated(max(upper.upward, lower.downward))
         sides = [upper.upward] * (upper.below in (None, lower.place))
         sides += [lower.downward] * (lower.above in (None, upper.place))
-        return max(map(_extrapolated, sides), default=0)
+        return max((_extrapolated(areas) for areas in sides if len(areas) > 1), default=0)
 
     @property
     def goes_on(self) -> bool:
