@@ -10,7 +10,7 @@ from maskwright.inference.writers.tables.csv_files import Spreadsheet, as_text
 
 _PLACE = ("x0", "y0", "x1", "y1", "area", "centroid_x", "centroid_y")
 _BESIDE_CLASSES = {
-    *("image", "frame", "seconds", "time_point", "slice"),
+    *("image", "frame", "seconds", "time_point", "slice", "series"),
     *("total", "highest_score", "warning", "verdict"),
 }
 
