@@ -9,9 +9,10 @@ import pytest
 import tiny
 from inspection import parts
 from PIL import Image
-from scipy import stats
+from scipy import ndimage, stats
 
 import maskwright
+from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.verdicts import VERDICTS
 from maskwright.metrics.pass_fail import ImageScores, defects_for_claim
 from maskwright.models.frame_check import FrameLimits, statistics_of
@@ -126,6 +127,20 @@ def test_the_area_under_the_curve_is_mann_and_whitneys():
     scores.defective, scores.sound = [*rng.integers(3, 9, 20)], [*rng.integers(0, 6, 30)]
     expected = stats.mannwhitneyu(scores.defective, scores.sound).statistic / 6
     assert scores.auroc() == pytest.approx(expected)
+
+
+def test_blur_is_noticed_on_a_surface_that_is_soft_to_begin_with():
+    def soft(seed, blur=0):
+        noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(160, 160)), 2.5)
+        return (
+            ndimage.gaussian_filter(128 + 15 * noise / noise.std(), blur)
+            .round()
+            .astype("u1")[..., None]
+        )
+
+    steps = Preprocessing()
+    limits = FrameLimits.around([statistics_of(soft(seed), steps) for seed in range(10)])
+    assert [limits.warning(soft(99, blur), steps)[:12] for blur in (0, 2)] == ["", "more blurred"]
 
 
 def test_the_frame_check_names_each_fault_at_any_depth_and_despite_a_bad_training_frame(run):

@@ -20,6 +20,7 @@ _SAMPLES_ACROSS, _COARSE_STEP = 256, 4
 _STRAY_SHARE = 0.02
 """Of the training images, so many at either end may be bad frames themselves."""
 _BRIGHTNESS_MARGIN, _CONTRAST_MARGIN, _SHARPNESS_MARGIN = 2.0, 3.0, 1.4
+_COARSE_SHARPNESS_MARGIN = 1.25
 _BLACK, _WHITE, _FLAT = 0.005, 0.99, 1e-3
 
 
@@ -34,6 +35,7 @@ class FrameLimits:
     brightest: float = BRIGHTNESS_LIMITS[1]
     least_contrast: float = _FLAT
     least_sharpness: float = 0.0
+    least_coarse_sharpness: float = 0.0
 
     @classmethod
     def around(cls, statistics: Sequence[Tensor]) -> Self:
@@ -41,7 +43,8 @@ class FrameLimits:
         if not statistics:
             return cls()
         rows = torch.stack([*statistics]).numpy()
-        dark, contrast, sharpness = np.quantile(rows, _STRAY_SHARE, 0, method="nearest").tolist()
+        lowest = np.quantile(rows, _STRAY_SHARE, 0, method="nearest").tolist()
+        dark, contrast, sharpness, coarse_sharpness = lowest
         bright = float(np.quantile(rows[:, 0], 1 - _STRAY_SHARE, method="nearest"))
         brightest = _BRIGHTNESS_MARGIN * abs(bright) + _BLACK
         return cls(
@@ -49,17 +52,19 @@ class FrameLimits:
             brightest=min(brightest, _WHITE) if bright < _WHITE - _BLACK else brightest,
             least_contrast=contrast / _CONTRAST_MARGIN if contrast > _FLAT else 0.0,
             least_sharpness=sharpness / _SHARPNESS_MARGIN,
+            least_coarse_sharpness=coarse_sharpness / _COARSE_SHARPNESS_MARGIN,
         )
 
     def faults(self, statistics: Tensor) -> Tensor:
         """Flag whether a frame is too dark, too bright, blank or blurred."""
-        brightness, contrast, sharpness = statistics.unbind()
+        brightness, contrast, sharpness, coarse_sharpness = statistics.unbind()
         return torch.stack(
             [
                 brightness < self.darkest,
                 brightness > self.brightest,
                 contrast < self.least_contrast,
-                sharpness < self.least_sharpness,
+                (sharpness < self.least_sharpness)
+                | (coarse_sharpness < self.least_coarse_sharpness),
             ]
         )
 
@@ -79,7 +84,8 @@ def frame_statistics(pixels: Pixels | Tensor, value_range: Pixels, factor: Tenso
     """Measure a frame's mean brightness, its contrast and its sharpness, on a grid of its pixels.
 
     Sharpness is the energy of fine detail as a share of that of coarser detail, in the direction
-    where it is lower, so that motion blur counts too.
+    where it is lower, so that motion blur counts too. Where images are soft to begin with, their
+    finest detail is noise, so it is measured again at twice the size, over both directions.
 
     Args:
         pixels: (height, width, channels), as decoded.
@@ -111,9 +117,10 @@ def frame_statistics(pixels: Pixels | Tensor, value_range: Pixels, factor: Tenso
     def detail(down: Any, across: Any) -> Tensor:
         return (grey(down, across) + grey(-down, -across) - 2 * middle).square().mean().sqrt()
 
-    # Without the constant, the rounding of a frame with no detail left would count as sharp.
-    sharpness = torch.minimum(
-        detail(fine, 0) / (detail(_COARSE_STEP * fine, 0) + 8 * _FLAT),
-        detail(0, fine) / (detail(0, _COARSE_STEP * fine) + 8 * _FLAT),
-    )
-    return torch.stack([middle.mean(), (middle - middle.mean()).square().mean().sqrt(), sharpness])
+    def sharpness(step: Tensor) -> Tensor:
+        # Without the constant, the rounding of a frame with no detail left would count as sharp.
+        down = detail(step, 0) / (detail(_COARSE_STEP * step, 0) + 8 * _FLAT)
+        return torch.stack([down, detail(0, step) / (detail(0, _COARSE_STEP * step) + 8 * _FLAT)])
+
+    contrast = (middle - middle.mean()).square().mean().sqrt()
+    return torch.stack([middle.mean(), contrast, sharpness(fine).min(), sharpness(2 * fine).mean()])
