@@ -127,7 +127,8 @@ class BatchRun:
         sure_score, has_scores = 0.0, TASKS[self.card.task].has_scores
         is_volume = any(series.slices for series in input.series)
         is_judged = options.uncertainty or (is_volume and not has_scores)  # to tell specks by
-        if input.series and not is_volume and has_scores and options.min_score is None:
+        is_firm = options.min_score is not None or self.card.verdict
+        if input.series and not is_volume and has_scores and not is_firm:
             sure_score, min_score = min_score, min(min_score, _FAINTEST_ON_A_TRACK)
 
         def work(adjustment: Adjustment, response: Response) -> Result:
