@@ -36,6 +36,8 @@ class FrameLimits:
     least_contrast: float = _FLAT
     least_sharpness: float = 0.0
     least_coarse_sharpness: float = 0.0
+    ample_detail: float = 1e9
+    """A frame with more is not blurred. A defect can lower the sharpness, but adds detail."""
 
     @classmethod
     def around(cls, statistics: Sequence[Tensor]) -> Self:
@@ -44,7 +46,7 @@ class FrameLimits:
             return cls()
         rows = torch.stack([*statistics]).numpy()
         lowest = np.quantile(rows, _STRAY_SHARE, 0, method="nearest").tolist()
-        dark, contrast, sharpness, coarse_sharpness = lowest
+        dark, contrast, sharpness, coarse_sharpness, _ = lowest
         bright = float(np.quantile(rows[:, 0], 1 - _STRAY_SHARE, method="nearest"))
         brightest = _BRIGHTNESS_MARGIN * abs(bright) + _BLACK
         return cls(
@@ -53,18 +55,19 @@ class FrameLimits:
             least_contrast=contrast / _CONTRAST_MARGIN if contrast > _FLAT else 0.0,
             least_sharpness=sharpness / _SHARPNESS_MARGIN,
             least_coarse_sharpness=coarse_sharpness / _COARSE_SHARPNESS_MARGIN,
+            ample_detail=float(np.quantile(rows[:, 4], 0.25)),
         )
 
     def faults(self, statistics: Tensor) -> Tensor:
         """Flag whether a frame is too dark, too bright, blank or blurred."""
-        brightness, contrast, sharpness, coarse_sharpness = statistics.unbind()
+        brightness, contrast, sharpness, coarse, detail = statistics.unbind()
+        is_soft = (sharpness < self.least_sharpness) | (coarse < self.least_coarse_sharpness)
         return torch.stack(
             [
                 brightness < self.darkest,
                 brightness > self.brightest,
                 contrast < self.least_contrast,
-                (sharpness < self.least_sharpness)
-                | (coarse_sharpness < self.least_coarse_sharpness),
+                is_soft & (detail < self.ample_detail),
             ]
         )
 
@@ -81,7 +84,7 @@ def statistics_of(pixels: Pixels, steps: Preprocessing) -> Tensor:
 
 
 def frame_statistics(pixels: Pixels | Tensor, value_range: Pixels, factor: Tensor) -> Tensor:
-    """Measure a frame's mean brightness, its contrast and its sharpness, on a grid of its pixels.
+    """Measure a frame's mean brightness, contrast, sharpness and detail, on a grid of its pixels.
 
     Sharpness is the energy of fine detail as a share of that of coarser detail, in the direction
     where it is lower, so that motion blur counts too. Where images are soft to begin with, their
@@ -123,4 +126,6 @@ def frame_statistics(pixels: Pixels | Tensor, value_range: Pixels, factor: Tenso
         return torch.stack([down, detail(0, step) / (detail(0, _COARSE_STEP * step) + 8 * _FLAT)])
 
     contrast = (middle - middle.mean()).square().mean().sqrt()
-    return torch.stack([middle.mean(), contrast, sharpness(fine).min(), sharpness(2 * fine).mean()])
+    sharpnesses = sharpness(fine).min(), sharpness(2 * fine).mean()
+    amount = (detail(2 * fine, 0) + detail(0, 2 * fine)) / (middle.mean().abs() + _BLACK)
+    return torch.stack([middle.mean(), contrast, *sharpnesses, amount])

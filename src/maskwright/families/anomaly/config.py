@@ -17,6 +17,8 @@ class LevelConfig:
     """The most patches along a side that are encoded together."""
     memory: int
     """How many patches the memory holds, for each tap."""
+    neighbours: int = 3
+    """A distance is the mean of so many, so that stray patches in the memory excuse nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)

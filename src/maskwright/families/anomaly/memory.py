@@ -8,10 +8,9 @@ from torch import Tensor, nn
 
 from maskwright.ops import exporting
 
-_NEIGHBOURS = 3
-"""A distance is the mean of so many, so that one stray patch in the memory excuses nothing."""
+_RADIUS_NEIGHBOURS = 5
 _ROUNDS, _FAR_POINT_POWER = 8, 4
-_LOCAL_POWER = 0.25
+_LOCAL_POWER = 0.1
 """How far a distance is discounted where the memory's own patches lie far apart."""
 _PAIRS_AT_ONCE, _UNUSED = 1 << 22, 1e12
 
@@ -19,9 +18,9 @@ _PAIRS_AT_ONCE, _UNUSED = 1 << 22, 1e12
 class PatchMemory(nn.Module):
     """Holds up to `size` patches for each tap. Taps are searched apart, and count alike."""
 
-    def __init__(self, widths: Sequence[int], size: int) -> None:
+    def __init__(self, widths: Sequence[int], size: int, neighbours: int = 3) -> None:
         super().__init__()
-        self.widths, self.size = [*widths], size
+        self.widths, self.size, self.neighbours = [*widths], size, min(neighbours, size)
         self.centre = nn.Buffer(torch.zeros(sum(widths)))
         self.patches = nn.Buffer(torch.zeros(size, sum(widths), dtype=torch.float16))
         self.squares = nn.Buffer(torch.zeros(len(widths), size))
@@ -39,7 +38,7 @@ class PatchMemory(nn.Module):
         taps = zip(queries, self.patches.float().split(self.widths, 1), strict=True)
         distances = []
         for tap, (own, patches) in enumerate(taps):
-            nearest, rows = _nearest(own, patches, squares[tap], _NEIGHBOURS)
+            nearest, rows = _nearest(own, patches, squares[tap], self.neighbours)
             distances.append(nearest.mean(1) * self.weights[tap][rows].mean(1))
         return torch.stack(distances).mean(0)
 
@@ -65,7 +64,7 @@ class PatchMemory(nn.Module):
             patches, used = stored.float(), slice(len(stored))
             self.patches[used, columns], self.squares[tap, used] = stored, patches.square().sum(1)
             sources[tap, used] = torch.cat([first, len(usual) + added])
-            count = min(2 * _NEIGHBOURS, len(patches))
+            count = min(1 + _RADIUS_NEIGHBOURS, len(patches))
             radii = _nearest(patches, patches, self.squares[tap, used], count)[0][:, 1:].mean(1)
             # The floor is for flat or drawn images, whose patches repeat exactly.
             unit = radii.median() + 0.02 * usual[first, columns].float().norm(dim=1).mean() + 1e-6

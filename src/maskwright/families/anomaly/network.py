@@ -27,7 +27,7 @@ class Level(nn.Module):
 
     def __init__(self, config: LevelConfig, widths: list[int], head_width: int, classes: int):
         super().__init__()
-        self.config, self.memory = config, PatchMemory(widths, config.memory)
+        self.config, self.memory = config, PatchMemory(widths, config.memory, config.neighbours)
         self.head = DefectHead(sum(widths), head_width, classes) if head_width else None
         cues = 2 if self.head else 1
         self.usual, self.spread = nn.Buffer(torch.zeros(cues)), nn.Buffer(torch.ones(cues))

@@ -18,8 +18,8 @@ from maskwright.planning.geometry import at_one_pixel_size, rounded, scale_facto
 from maskwright.planning.objects import ObjectPlanner
 from maskwright.planning.plan import Plan, Recipe
 
-_WHOLE = LevelConfig(zoom=1, taps=[4, 6, 8, 12], window=64, memory=8192)
-_FINE = LevelConfig(zoom=1, taps=[4, 6], window=32, memory=4096)
+_WHOLE = LevelConfig(zoom=1, taps=[4, 6, 8, 12], window=64, memory=8192, neighbours=8)
+_FINE = LevelConfig(zoom=1, taps=[4, 6], window=32, memory=4096, neighbours=8)
 """For a large image's own pixels. Small defects show in the early blocks, at half the cost."""
 _MOST_FOR_ONE_LEVEL, _PATCHES_OF_AN_OVERVIEW = 2500, 1024
 _HEAD_WIDTH, _TILE, _TILE_OVERLAP = 128, 2560, 112
