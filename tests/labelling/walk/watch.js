@@ -17,7 +17,8 @@ async (brushRadius) => {
 
   window.sight = async (side) => {
     await until(() => !page.unsaved.value.length && !page.waiting.value.length);
-    stage.dispatchEvent(new PointerEvent("pointerleave"));
+    for (const place of [stage, document.querySelector("#keypoints .entries")])
+      place.dispatchEvent(new PointerEvent("pointerleave"));
     await Promise.resolve();
     await frame();
     const [scale, x, y] = ["scale", "x", "y"].map((n) => page.view.value[n] * devicePixelRatio);

@@ -93,7 +93,7 @@ export const pointsTool = {
     }
     for (const item of [...marks.value.objects, ...shown.value]) {
       const point = pointOn(item, pointedAt.value ?? -1);
-      if (point) highlight(context, point, pixel);
+      if (point && !pointer) highlight(context, point, pixel);
     }
     if (!pointer) return;
     const hit = held ?? (isPlacing.value ? undefined : grabbed(pointer));
