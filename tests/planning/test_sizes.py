@@ -13,6 +13,7 @@ from maskwright.planning.plan import Hardware
 from maskwright.planning.planner import make_plan
 from maskwright.planning.statistics.overlaps import LabelOverlaps
 from maskwright.planning.statistics.profile import Profile
+from maskwright.planning.statistics.symmetries import Symmetries
 from maskwright.training.data.sampler import BatchSampler
 
 PHOTOS = [(2048, 1536), (1024, 768), (1600, 1200)] * 10
@@ -74,6 +75,56 @@ def test_things_of_one_size_are_seen_once():
     assert not plan.card.architecture.image_pyramid
 
 
+def by_class(data, sides):
+    """The profile with ten classes, each of one width and height."""
+    labels = np.arange(len(data.object_labels)) % 10
+    overlaps = LabelOverlaps({}, np.zeros((10, 10), np.int64))
+    return replace(
+        data,
+        classes=[*"abcdefghij"],
+        class_ids=[*range(10)],
+        object_labels=labels,
+        object_sides=np.array(sides, float)[labels],
+        overlaps=dict.fromkeys(data.overlaps, overlaps),
+    )
+
+
+@pytest.mark.parametrize(
+    ("side", "largest", "levels"), [(1200, 200, 1), (800, 500, 2), (4000, 1200, 3)]
+)
+def test_classes_of_very_different_sizes_share_a_small_crop(side, largest, levels):
+    sides = np.geomspace(12, largest, 10).repeat(2).reshape(-1, 2)
+    plan = plan_of(by_class(profile([(side, side)] * 9, (1, 1)), sides), preset="fast")
+    config = plan.card.architecture
+    assert (config.image_levels, config.training_zoom) == (levels, (0.5 ** (levels - 1), 1))
+    assert 0 < plan.recipe.crop <= 288
+
+
+def test_every_shape_of_object_is_near_an_anchors():
+    aspects = np.geomspace(1 / 40, 40, 10)
+    sides = 100 * np.c_[aspects**-0.5, aspects**0.5]
+    config = plan_of(by_class(profile(PHOTOS, (1, 1)), sides)).card.architecture
+    assert abs(np.log(aspects[:, None] / config.rpn.anchor_ratios)).min(1).max() < math.log(3) / 2
+
+
+def test_only_photographs_with_depth_are_stretched():
+    photos = profile(PHOTOS, (0.05, 0.4))
+    from_above = replace(photos, symmetries=Symmetries(vflip=True))
+    others = from_above, replace(photos, is_colour=False), profile(PHOTOS, (0.1, 0.15))
+    assert plan_of(photos).recipe.stretch > 1 == plan_of(photos, augment="flip").recipe.stretch
+    assert [plan_of(each).recipe.stretch for each in others] == [1, 1, 1]
+
+
+def test_stretching_keeps_an_images_area_and_stays_within_its_limit():
+    data = tiny.dataset(size=(256, 256))
+    plan = tiny.plan_for(data, backbone_weights="none", scale=1, augment="none")
+    sampler = BatchSampler(data, replace(plan, recipe=replace(plan.recipe, stretch=1.4)))
+    widths, heights = np.array([sampler.of_step(step)[0].scaled for step in range(200)]).T
+    assert widths * heights == pytest.approx(256**2, rel=0.01)
+    ratios = widths / heights
+    assert [ratios.min(), ratios.max()] == pytest.approx([1 / 1.4, 1.4], rel=0.03)
+
+
 def test_where_objects_need_every_pixel_a_larger_image_is_not_shrunk():
     plan = plan_of(profile(MICROGRAPHS, (0.03, 0.1)), preset="fast")
     assert plan.card.preprocessing.factor((1272, 603)) > 1
@@ -115,13 +166,13 @@ def test_training_zooms_over_every_size_that_prediction_looks_at(augment):
 
 def size_of(data, hardware=LAPTOP, **options):
     config = make_plan(data, hardware, TrainOptions.of(options))[0].card.architecture
-    return config.neck.width, config.dinov2 and config.dinov2.width
+    return config.neck.width, config.mask_head.width, config.dinov2 and config.dinov2.width
 
 
 def test_the_model_grows_with_the_budget_and_the_machine_and_a_gpu_gets_the_largest():
     photos = profile(PHOTOS, (0.05, 0.4))
     sizes = [size_of(photos, minutes=minutes) for minutes in (1, 5, 10, 120)]
-    assert sizes == [(64, None), *((rung.width, rung.dinov2_width) for rung in LADDER)]
+    assert sizes == [(64, 64, None), *(rung[2:] for rung in LADDER)]
     assert size_of(photos, replace(LAPTOP, speed=2), minutes=5) == sizes[2]
     assert size_of(replace(photos, classes=[*"abcdefgh"]), minutes=5) == sizes[2]
     assert size_of(photos, Hardware(True, 1), steps=500) == sizes[-1]
@@ -138,7 +189,7 @@ def test_the_model_grows_with_the_budget_and_the_machine_and_a_gpu_gets_the_larg
     ids=["small objects", "no time", "no time for base", "five channels"],
 )
 def test_dinov2_is_added_only_as_far_as_it_can_help(data, options, width):
-    assert size_of(data, **options)[1] == width
+    assert size_of(data, **options)[2] == width
 
 
 def test_without_dinov2_in_reach_a_detector_keeps_the_rest_of_accurate():

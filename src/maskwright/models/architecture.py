@@ -122,12 +122,8 @@ class Architecture:
 
     @property
     def training_zoom(self) -> tuple[float, float]:
-        """The smallest and the largest zoom that training shows the scaled image at.
-
-        Of three levels or more, the finest is left out: it is only there for objects smaller than
-        any that were labelled.
-        """
-        return 0.5 ** (self.image_levels - 1), 0.5 if self.image_levels > 2 else 1.0
+        """The smallest and the largest zoom that training shows the scaled image at."""
+        return 1.0, 1.0
 
     @property
     def prediction_cost(self) -> float:

@@ -11,7 +11,7 @@ from maskwright.planning.choices import Choices
 from maskwright.planning.presets import Preset
 from maskwright.planning.statistics.profile import Profile
 
-_SMALL, _LARGE = 0.15, 0.9
+SMALL, LARGE = 0.15, 0.9
 """The quantiles that stand for a dataset's small and large objects."""
 _MOST_TILES_ACROSS, _TINIEST_OBJECT = 3, 10
 
@@ -36,7 +36,7 @@ class Geometry:
         factors = scale_factors(scaling, profile)
         coarsest = factors[profile.object_images] / 2 ** (levels - 1)
         sizes, lengths = profile.object_sizes * coarsest, profile.object_sides.max(1) * coarsest
-        large, long = (profile.quantile(values, _LARGE) for values in (sizes, lengths))
+        large, long = (profile.quantile(values, LARGE) for values in (sizes, lengths))
         return cls(scaling, profile.image_sizes * factors[:, None], sizes, large, long, levels)
 
     @property
@@ -71,7 +71,7 @@ def plan_scale(
 
     longer, typical = profile.image_sizes.max(1), profile.typical_side
     noun, target, most = needed.noun, needed.pixels, needed.most_enlargement
-    share = profile.quantile(profile.object_sizes / longer[profile.object_images], _SMALL)
+    share = profile.quantile(profile.object_sizes / longer[profile.object_images], SMALL)
     side = multiple_of_32(min(max(target / share, preset.shortest_image), most * typical))
     # Photographs from many cameras show a scene at any resolution; one instrument has one scale.
     mixed = profile.has_mixed_sizes
@@ -81,7 +81,7 @@ def plan_scale(
     if side <= limit and not physical and not (choices.given.crop and not mixed):
         reason = f"the longer side that makes {noun} {share * side:.0f} pixels"
         return Preprocessing(image_size=choices.pick("image_size", side, reason))
-    small = profile.quantile(profile.object_sizes, _SMALL)
+    small = profile.quantile(profile.object_sizes, SMALL)
     # An image that takes many tiles anyway is enlarged only as far as its objects need.
     most = min(most, max(_MOST_TILES_ACROSS * preset.tile / typical, _TINIEST_OBJECT / small, 1))
     scale = rounded(min(max(target / small, min(preset.shortest_image / typical, 1)), most))

@@ -12,6 +12,10 @@ from maskwright.planning.plan import Recipe
 from maskwright.planning.planner import Planner
 from maskwright.planning.statistics.overlaps import planned_overlaps
 
+ROOM_AROUND_OBJECTS = 1.4
+"""The side of a crop, as a multiple of a large object's."""
+_STRETCH = 1.4
+
 
 class ObjectPlanner(Planner):
     """Base class of the detectors' planners. It sizes the scale, crops and tiles by the objects."""
@@ -23,7 +27,7 @@ class ObjectPlanner(Planner):
 
     def crop_side(self) -> tuple[int, str]:
         sizes, large, preset = self.geometry.image_sizes, self.geometry.large_object, self.preset
-        side = min(max(preset.crop, multiple_of_32(1.4 * large)), preset.tile)
+        side = min(max(preset.crop, multiple_of_32(ROOM_AROUND_OBJECTS * large)), preset.tile)
         if sizes.max() <= preset.longest_whole_image:
             side = multiple_of_32(math.sqrt(sizes.prod(1).max())) + 32
         return side, f"room for large objects, of {large:.0f} pixels"
@@ -46,17 +50,17 @@ class ObjectPlanner(Planner):
             reason = f"about {missed:.0%} of random crops would hold no object"
             share = choices.note("crops on objects", rounded(0.5 + 0.4 * missed), reason)
             recipe = replace(recipe, centred_share=share)
+        geometry, profile = self.geometry, self.profile
+        has_depth = recipe.jitter and geometry.scaling.image_size and geometry.levels > 1
+        if has_depth and profile.is_colour and not recipe.vflip:
+            reason = "photographs: another viewpoint makes things wider or narrower"
+            recipe = replace(recipe, stretch=choices.note("aspect jitter", _STRETCH, reason))
         if not self.task.has_masks:
             return recipe
         # Under an instrument, a patch from another image would stand out by its lighting alone.
-        are_photos = self.profile.has_mixed_sizes and self.profile.is_colour
-        are_photos &= not architecture.dinov2  # Its cached features would not show what was pasted.
-        if (
-            recipe.jitter
-            and are_photos
-            and self.geometry.scaling.image_size
-            and self.geometry.levels > 1
-        ):
+        are_photos = profile.has_mixed_sizes and profile.is_colour
+        # DINOv2's cached features would not show what was pasted.
+        if are_photos and has_depth and not architecture.dinov2:
             reason = "photographs: objects are moved between scenes"
             recipe = replace(recipe, copy_paste=choices.note("copy-paste", 0.7, reason))
         if self.preset_name == "accurate" and self.may_add_weights and self.hardware.reaches_sam:

@@ -47,6 +47,8 @@ class Recipe:
     """With both flips, this gives every quarter turn."""
     jitter: bool
     """Scale jitter and colour jitter."""
+    stretch: float = 1.0
+    """Aspect jitter: the largest factor by which an image's width changes against its height."""
     class_weights: list[float] | None
     encodes_reflections: bool = False
     """DINOv2 encodes each reflection of an image. Otherwise one encoding is reflected."""

@@ -29,7 +29,7 @@ from maskwright.planning.geometry import (
     rounded,
 )
 from maskwright.planning.plan import Hardware, Plan, Recipe
-from maskwright.planning.presets import PRESETS
+from maskwright.planning.presets import PRESETS, Preset
 from maskwright.planning.statistics.profile import Profile
 
 _MOST_EMPTY = 0.25
@@ -89,12 +89,18 @@ class Planner(ABC):
     """Decides every setting of one run.
 
     Each task extends it with what its labels decide, and each family extends that with its
-    `architecture`. `plan` sets `preset`, `geometry` and `tile` before it asks for the architecture.
+    `architecture`.
     """
 
     options: ClassVar[tuple[str, ...]] = ()
     """Those of `_FAMILY_OPTIONS` that the family reads. The others are refused."""
     cpu_batch: ClassVar[int]
+    # `use_preset` decides these, before the architecture is asked for.
+    preset_name: str
+    preset: Preset
+    geometry: Geometry
+    crop: int
+    tile: int
 
     def __init__(
         self, profile: Profile, hardware: Hardware, choices: Choices, source: ModelCard | None
@@ -113,10 +119,7 @@ class Planner(ABC):
         profile, choices, source = self.profile, self.choices, self.source
         self.refuse(*(option for option in _FAMILY_OPTIONS if option not in self.options))
         self.use_preset(self.pick_preset())
-        crop = self._crop()
-        self.tile = max(self.preset.tile, crop or math.ceil(self.geometry.image_sizes.max()))
-        if self.geometry.levels > 2:  # the coarser levels are of no use on a part of a photograph
-            self.tile = max(self.tile, self.geometry.scaling.image_size or 0)
+        crop = self.crop
         if source:
             architecture = self.adopted(source.architecture.for_fine_tuning())
             mean, std = source.preprocessing.mean, source.preprocessing.std
@@ -141,7 +144,7 @@ class Planner(ABC):
         return Plan(choices.settings(), self.completed(card), recipe, self.given.given())
 
     def use_preset(self, name: str) -> None:
-        """Take a preset's numbers, and plan the `geometry` with them."""
+        """Take a preset's numbers, and plan the scale, the crops and the tiles with them."""
         self.preset_name, self.preset = name, PRESETS[name]
         self.adapt_preset()
         kept = self.source and kept_scale(self.source.preprocessing, self.profile, self.choices)
@@ -149,6 +152,10 @@ class Planner(ABC):
         scaling, levels = self.image_levels(scaling)
         scaling = at_one_pixel_size(scaling, self.profile, self.choices)
         self.geometry = Geometry.of(self.profile, scaling, levels)
+        self.crop = self._crop()
+        self.tile = max(self.preset.tile, self.crop or math.ceil(self.geometry.image_sizes.max()))
+        if levels > 2:  # the coarser levels are of no use on a part of a photograph
+            self.tile = max(self.tile, scaling.image_size or 0)
 
     def laptop_preset(self) -> tuple[str, str]:
         """Choose `accurate` if it suits this data and budget, else `fast`; and say why."""
@@ -221,7 +228,7 @@ class Planner(ABC):
         if augment != "none":
             choices.note("reflections", str(self.symmetries), self.symmetries.reason)
         return Recipe(
-            seed=choices.pick("seed", 0, "on a CPU, the same seed gives the same run"),
+            seed=choices.pick("seed", 0, "it fixes the first weights and the images' order"),
             batch_size=batch,
             lr=lr,
             backbone_lr_share=1.0 if from_scratch else preset.backbone_lr_share,

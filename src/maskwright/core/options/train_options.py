@@ -89,7 +89,7 @@ class LearningOptions:
     """Scale every image by this factor."""
     image_levels: Literal[1, 2, 3, 4] | None = None
     """Look for objects at so many sizes: the scaled image, half of that, and so on. Of three or
-    more, training leaves out the first."""
+    more, training leaves out the first unless the small objects need it."""
     crop: Natural | None = None
     """Train on square crops of this many pixels after scaling; 0 for whole images."""
     batch_size: Count | None = None

@@ -50,6 +50,10 @@ class BoxHeadConfig:
     """Multiply the x, y, log-width and log-height deltas."""
     boxes_by_class: bool
     regions_sampled: int
+    foreground_share: float = 0.25
+    """The largest share of the sampled regions that lies on objects."""
+    class_balanced: bool = False
+    """Each class in an image gets about as many of those regions, however few objects it has."""
     jittered_copies: int
     """Jittered copies of each true box, added to the proposals in training."""
     score_by_overlap: bool
@@ -110,6 +114,8 @@ class ImagePyramidConfig:
     """The scaled image, and each further one at half the size of the last."""
     hflip: bool = False
     """Every level is also predicted on flipped horizontally."""
+    trains_finest: bool = False
+    """Training shows the finest level even if there are three or more."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +131,14 @@ class Config(Architecture):
     @property
     def image_levels(self) -> int:
         return self.image_pyramid.levels if self.image_pyramid else 1
+
+    @property
+    def training_zoom(self) -> tuple[float, float]:
+        """Of three levels or more, the finest is as a rule left out: it is only there for objects
+        smaller than any that were labelled."""
+        pyramid = self.image_pyramid
+        skips_finest = pyramid and pyramid.levels > 2 and not pyramid.trains_finest
+        return 0.5 ** (self.image_levels - 1), 0.5 if skips_finest else 1.0
 
     @property
     def prediction_cost(self) -> float:

@@ -8,20 +8,22 @@ class Rung(NamedTuple):
 
     Args:
         seconds: the least budget that it pays off in, on two cores of a laptop.
-        width: of the pyramid and the mask head. The box head is four times as wide.
+        width: of the pyramid.
+        head_width: of the mask head. The box head is four times as wide.
         dinov2_width: 384 for DINOv2-small, and 768 for DINOv2-base.
     """
 
     name: str
     seconds: float
     width: int
+    head_width: int
     dinov2_width: int
 
 
 LADDER = (
-    Rung("small", 0, 64, 384),
-    Rung("medium", 8 * 60, 128, 384),
-    Rung("large", 20 * 60, 128, 768),
+    Rung("small", 0, 64, 64, 384),
+    Rung("medium", 8 * 60, 128, 64, 384),
+    Rung("large", 20 * 60, 128, 128, 768),
 )
 _MANY_CLASSES = 8
 """So many classes need the medium width, however short the run."""

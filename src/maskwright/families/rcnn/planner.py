@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.preprocessing import Preprocessing
@@ -28,8 +29,15 @@ from maskwright.planning.dinov2 import (
     encoding_seconds,
     predicting_seconds,
 )
-from maskwright.planning.geometry import Resolution, multiple_of_32, rounded, scale_factors
-from maskwright.planning.objects import ObjectPlanner
+from maskwright.planning.geometry import (
+    LARGE,
+    SMALL,
+    Resolution,
+    multiple_of_32,
+    rounded,
+    scale_factors,
+)
+from maskwright.planning.objects import ROOM_AROUND_OBJECTS, ObjectPlanner
 from maskwright.planning.plan import Recipe
 
 _SEEN_WHOLE_AT_STRIDE_16 = 128
@@ -61,7 +69,8 @@ class Planner(ObjectPlanner):
         if self.preset_name == "accurate" and not self.source:
             rung = self.rungs[0]
             self.preset = replace(self.preset, width=rung.width)
-            self.heads = replace(self.heads, box_head_width=4 * rung.width)
+            width = rung.head_width
+            self.heads = replace(self.heads, box_head_width=4 * width, mask_head_width=width)
             reason = "by the classes, the budget and this machine's speed"
             self.choices.note("size", rung.name, reason)
         neck = self.source.architecture.neck if self.source else None
@@ -99,12 +108,14 @@ class Planner(ObjectPlanner):
         sizes = profile.object_sizes * scale_factors(scaling, profile)[profile.object_images]
         logs, labels = np.log(sizes), profile.object_labels
         means = np.bincount(labels, logs) / np.maximum(np.bincount(labels), 1)
+        needed = self._levels_for_large_objects(scaling, sizes)
         if (logs - means[labels]).std() < _VARIED:
-            return scaling, choices.pick(
-                "image_levels", 1, "the objects of a class are of one size"
-            )
+            reason = "the objects of a class are of one size"
+            if needed > 1:
+                reason = "the classes differ in size, and each level halves the image"
+            return scaling, choices.pick("image_levels", needed, reason)
 
-        levels, zoom, most = 2, 1.0, self.given.image_levels or 3
+        levels, zoom, most = max(needed, 2), 1.0, self.given.image_levels or 3
         if (side := scaling.image_size) and most > 1:
             # Things that come at any distance will also come smaller than those that were labelled.
             finest = max(side, min(heads.finest_image, multiple_of_32(profile.typical_side)))
@@ -118,6 +129,16 @@ class Planner(ObjectPlanner):
         reason = f"objects are {low:.0f} to {high:.0f} pixels, and each level halves the image"
         levels = levels if high > _COMFORTABLE_OBJECT or levels > 2 else 1
         return scaling, choices.pick("image_levels", levels, reason)
+
+    def _levels_for_large_objects(self, scaling: Preprocessing, sizes: NDArray[np.float64]) -> int:
+        """Count the image levels, up to three, that it takes for large objects to fit in the usual
+        crop. A crop that held them at full size would make every step several times as slow."""
+        large = (
+            ROOM_AROUND_OBJECTS * self.profile.quantile(sizes, LARGE) / (1.15 * self.preset.crop)
+        )
+        images = self.profile.image_sizes.max(1) * scale_factors(scaling, self.profile)
+        excess = min(large, float(np.median(images)) / self.preset.longest_whole_image)
+        return min(max(1 + math.ceil(math.log2(excess)), 1), 3)
 
     def architecture(self) -> Config:
         preset, heads, is_rfcn = self.preset, self.heads, self.model == "rfcn"
@@ -139,6 +160,8 @@ class Planner(ObjectPlanner):
             box_weights=[10.0, 10.0, 5.0, 5.0],
             boxes_by_class=heads.outputs_by_class and not is_rfcn,
             regions_sampled=heads.regions_sampled,
+            foreground_share=heads.foreground_share,
+            class_balanced=not preset.as_published and len(self.profile.classes) > 1,
             jittered_copies=heads.jittered_copies,
             score_by_overlap=not preset.as_published,
             ohem=bool(self.given.ohem),
@@ -148,7 +171,7 @@ class Planner(ObjectPlanner):
             detections=detections,
         )
         mask_head = MaskHeadConfig(
-            width=preset.width,
+            width=heads.mask_head_width,
             convolutions=heads.mask_convolutions,
             masks_by_class=heads.outputs_by_class,
             regions_sampled=heads.regions_sampled // (8 if heads.refining_width else 4),
@@ -239,9 +262,7 @@ class Planner(ObjectPlanner):
     def _seconds_an_image(self) -> float:
         """About how long `accurate` takes to predict on a typical image, with SAM but no DINOv2."""
         pixels = self.geometry.typical_pixels
-        tiles = math.ceil(
-            pixels / max(self.preset.tile, self.geometry.scaling.image_size or 0) ** 2
-        )
+        tiles = math.ceil(pixels / self.tile**2)
         return _SECONDS_A_PIXEL * pixels + _SAM_SECONDS * tiles * self.task.has_masks
 
     def _backbone_and_neck(self) -> tuple[BackboneConfig, NeckConfig]:
@@ -296,7 +317,9 @@ class Planner(ObjectPlanner):
 
         flat, tall = (math.exp(profile.quantile(profile.log_aspects, q)) for q in (0.05, 0.95))
         middle, reach = math.sqrt(flat * tall), max(math.sqrt(tall / flat), 1.5)
-        ratios = map(rounded, np.geomspace(middle / reach, middle * reach, 3 if reach < 3 else 5))
+        # Neighbouring ratios are at most threefold apart, or some objects would match no anchor.
+        each_way = min(math.floor(math.log(reach, 3)) + 1, 2 if self.preset.as_published else 4)
+        ratios = map(rounded, np.geomspace(middle / reach, middle * reach, 2 * each_way + 1))
         reason = f"most objects are {flat:.2g} to {tall:.2g} times as tall as wide"
         by_level = np.reshape(sorted(sizes), (counts[0], -1)).tolist()
         return by_level, self.choices.pick("anchor_ratios", [*ratios], reason)
@@ -307,4 +330,8 @@ class Planner(ObjectPlanner):
 
     def _image_pyramid(self) -> ImagePyramidConfig | None:
         hflip, levels = self.heads.hflip and self.symmetries.hflip, self.geometry.levels
-        return ImagePyramidConfig(levels=levels, hflip=hflip) if hflip or levels > 1 else None
+        if not hflip and levels == 1:
+            return None
+        small = self.profile.quantile(self.geometry.object_sizes, SMALL) * 2 ** (levels - 1)
+        is_needed = levels > 2 and small < 1.5 * self.preset.small_object
+        return ImagePyramidConfig(levels=levels, hflip=hflip, trains_finest=is_needed)

@@ -8,6 +8,7 @@ class RCNNPreset:
     """The sizes of an R-CNN's heads, and its limits, under one preset."""
 
     box_head_width: int
+    mask_head_width: int
     mask_convolutions: int
     refining_width: int
     outputs_by_class: bool
@@ -15,6 +16,7 @@ class RCNNPreset:
     training_proposals: int
     proposals: int
     regions_sampled: int
+    foreground_share: float
     jittered_copies: int
     finest_image: int
     """The longer side of photographs whose objects vary in size, if they have the pixels."""
@@ -27,6 +29,7 @@ class RCNNPreset:
 RCNN_PRESETS = {
     "fast": RCNNPreset(
         box_head_width=256,
+        mask_head_width=64,
         mask_convolutions=3,
         refining_width=32,
         outputs_by_class=False,
@@ -34,11 +37,13 @@ RCNN_PRESETS = {
         training_proposals=300,
         proposals=300,
         regions_sampled=128,
+        foreground_share=0.5,
         jittered_copies=2,
         finest_image=512,
     ),
     "paper": RCNNPreset(
         box_head_width=1024,
+        mask_head_width=256,
         mask_convolutions=4,
         refining_width=0,
         outputs_by_class=True,
@@ -46,6 +51,7 @@ RCNN_PRESETS = {
         training_proposals=2000,
         proposals=1000,
         regions_sampled=512,
+        foreground_share=0.25,
         jittered_copies=0,
         finest_image=0,
     ),

@@ -19,6 +19,16 @@ def uniform_draws(generators: Generators, counts: Sequence[int], like: Tensor) -
     return numbers
 
 
+def class_balanced_keys(keys: Tensor, labels: Tensor, foreground: Tensor, classes: int) -> Tensor:
+    """Reweigh (B, K) uniform keys, so that the highest of the foreground come equally from each
+    class of an image (weighted sampling by Efraimidis and Spirakis, 2006)."""
+    labels = labels.clamp(min=0)
+    counts = keys.new_zeros(len(keys), classes).scatter_add_(1, labels, foreground.to(keys.dtype))
+    shares = counts.gather(1, labels) / counts.amax(1, keepdim=True).clamp(min=1)
+    # The logarithm of key ** share, brought back between 0 and 1 without losing the order.
+    return keys.where(~foreground, 1 / (1 - shares * keys.clamp(min=1e-12).log()))
+
+
 def balanced_sample(
     foreground: Tensor, background: Tensor, keys: Tensor, count: int, share: float
 ) -> tuple[Tensor, Tensor]:

@@ -95,6 +95,9 @@ class BatchSampler:
         else:
             zoom = 0.5 ** int(shared.integers(halvings + 1)) if halvings else 1.0
         scaled = self.scaling.scaled(self.sizes[index], self._zoom * zoom)
+        if recipe.stretch > 1:
+            wider = recipe.stretch ** shared.uniform(-0.5, 0.5)
+            scaled = max(round(scaled[0] * wider), 1), max(round(scaled[1] / wider), 1)
         width, height = np.minimum(scaled, self._largest[index]).tolist()
         transposed = recipe.transpose and shared.random() < 0.5
         return Draw(index, int(own.integers(1 << 62)), scaled, (width, height), transposed)

@@ -39,7 +39,8 @@ def measured_plan(
     A pretrained model that can't be fetched is planned without.
     """
     profile = profile_of(training)
-    if not hardware.accelerated:
+    is_timed = given.minutes or not (given.steps or given.epochs)
+    if is_timed and not hardware.accelerated:
         hardware = replace(hardware, speed=_cpu_speed(hardware.devices))
     draft, _ = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
     if draft.card.architecture.is_anomaly_model:
@@ -61,23 +62,27 @@ def measured_plan(
             return has_upright(squares, steps, backbone)
 
         profile = replace(profile, symmetries=symmetries_of(patches, profile.classes, is_upright))
-    plan, reasons = make_plan(profile, hardware, given, source)
-    try:
-        if (dinov2 := plan.card.architecture.dinov2) and not (
-            source and source.architecture.dinov2
-        ):
-            dinov2_file(dinov2.width)
-    except DownloadError as error:
-        logger.warning("%s Training goes on without them.", error)
-        hardware = replace(hardware, reaches_dinov2=False)
+    while True:
         plan, reasons = make_plan(profile, hardware, given, source)
+        if not (missing := _out_of_reach(plan, source)):
+            return plan, reasons
+        hardware = replace(hardware, **missing)
+
+
+def _out_of_reach(plan: Plan, source: ModelCard | None) -> dict[str, bool]:
+    """Fetch the weights that a plan adds. If some can't be had, return the change to `Hardware`
+    that plans without them."""
+    dinov2, field = plan.card.architecture.dinov2, "reaches_dinov2"
     try:
+        if dinov2 and not (source and source.architecture.dinov2):
+            dinov2_file(dinov2.width)
+        field = "reaches_sam"
         if plan.recipe.tries_sam and not (source and source.architecture.sam):
             sam_file()
     except DownloadError as error:
         logger.warning("%s Training goes on without them.", error)
-        return make_plan(profile, replace(hardware, reaches_sam=False), given, source)
-    return plan, reasons
+        return {field: False}
+    return {}
 
 
 def _cpu_speed(processes: int) -> float:

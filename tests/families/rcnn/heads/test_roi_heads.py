@@ -56,6 +56,18 @@ def test_iterative_refinement_moves_a_box_twice_and_averages_its_scores(
     assert_close(found.scores, torch.tensor([score]))
 
 
+@pytest.mark.parametrize(("is_balanced", "share"), [(False, 1 / 40), (True, 0.45)])
+def test_a_lone_object_gets_its_classes_share_of_the_regions(heads_with, is_balanced, share):
+    corners = 20.0 * np.indices((5, 8)).reshape(2, -1).T
+    objects = Instances(np.c_[corners, corners + 16], [1] + [0] * 39)
+    changes = {"jittered_copies": 40, "regions_sampled": 16, "class_balanced": is_balanced}
+    heads = RoIHeads(replace(heads_with().config, **changes), 8, [4], 2)
+    views = [View(np.zeros((160, 128, 3), np.float32), objects, seed=seed) for seed in range(60)]
+    batch = Batch.of(views, tiny.CPU)
+    regions = heads.select_training_samples([], torch.zeros(60, 1, 4), batch, batch.generators())
+    assert regions.labels[regions.foreground].float().mean() == pytest.approx(share, abs=0.07)
+
+
 def test_jittered_copies_scatter_around_the_object_which_is_kept_as_it_is(heads_with):
     heads = heads_with(jittered_copies=400, regions_sampled=2000)
     regions, foreground = sampled(heads, [])

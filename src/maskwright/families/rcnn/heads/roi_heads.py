@@ -11,14 +11,20 @@ from torch.nn import functional as F
 from maskwright import ops
 from maskwright.families.rcnn.config import BoxHeadConfig
 from maskwright.families.rcnn.heads.box_heads import FullyConnectedHead, PositionSensitiveHead
-from maskwright.families.rcnn.sampling import Generators, balanced_sample, picked, uniform_draws
+from maskwright.families.rcnn.sampling import (
+    Generators,
+    balanced_sample,
+    class_balanced_keys,
+    picked,
+    uniform_draws,
+)
 from maskwright.models import boxes
 from maskwright.models.batch import Batch, GroundTruth
 from maskwright.models.network import Detections
 from maskwright.ops.arguments import constant
 from maskwright.ops.exporting import highest, in_pieces
 
-FOREGROUND_IOU, FOREGROUND_SHARE = 0.5, 0.25
+FOREGROUND_IOU = 0.5
 _REGIONS_AT_ONCE, _SOFT_NMS_AT_ONCE = 1024, 256
 _HARMLESS_IOU, _SOFT_NMS_SIGMA = 0.3, 0.1
 _JITTER = 0.12 * 2**0.5
@@ -50,7 +56,7 @@ class RoIHeads(nn.Module):
 
     def __init__(self, config: BoxHeadConfig, channels: int, strides: Sequence[int], classes: int):
         super().__init__()
-        self.config = config
+        self.config, self.classes = config, classes
         head = PositionSensitiveHead if config.position_sensitive else FullyConnectedHead
         self.head = head(config, channels, strides, classes)
 
@@ -75,8 +81,10 @@ class RoIHeads(nn.Module):
             return self._hardest(maps, regions)
         keys = uniform_draws(generators, [proposals.shape[1] + n for n in counts], regions.counted)
         foreground, background = regions.foreground, regions.counted & ~regions.foreground
-        count = self.config.regions_sampled
-        rows, real = balanced_sample(foreground, background, keys, count, FOREGROUND_SHARE)
+        if self.config.class_balanced:
+            keys = class_balanced_keys(keys, regions.labels, foreground, self.classes)
+        count, share = self.config.regions_sampled, self.config.foreground_share
+        rows, real = balanced_sample(foreground, background, keys, count, share)
         return regions.picked(rows, real)
 
     def losses(self, maps: Sequence[Tensor], regions: Regions) -> dict[str, Tensor]:
