@@ -39,6 +39,7 @@ def narrow():
     """
     shared = {name: replace(p, width=16, vgg_head_width=16) for name, p in PRESETS.items()}
     few = {"box_head_width": 32, "regions_sampled": 32, "training_proposals": 60, "proposals": 40}
+    few["mask_head_width"] = 16
     heads = {
         name: replace(preset, **few, refining_width=min(preset.refining_width, 8))
         for name, preset in RCNN_PRESETS.items()
