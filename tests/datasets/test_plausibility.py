@@ -120,7 +120,8 @@ def test_keypoints_of_large_central_objects_are_no_outlines(count, flag, tmp_pat
         points = points if flag is None else np.column_stack([points, [flag] * count])
         Image.new("L", (100, 100), number).save(tmp_path / f"{number}.png")
         s.write_text(tmp_path / f"{number}.txt", " ".join(map(str, [0, *box, *points.ravel()])))
-    assert read_dataset(tmp_path).task == "boxes"
+    dataset = read_dataset(tmp_path)
+    assert (dataset.task, len(dataset.skeleton)) == ("keypoints", count)
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ def test_typed_sizes():
         assert str(parse_pixel_size(text)) == "0.25 um, from --pixel-size"
     assert str(parse_pixel_size("1x2m")) == "1 x 2 m, from --pixel-size"
     assert parse_pixel_size("None") is None
-    for text in ("0.25", "0um", "-1um", "0,25um", "um", "1x2x3um", "1e999um", "3px", ""):
+    for text in ("0.25", "0um", "-1um", "0,25um", "um", "1x2x3x4um", "1e999um", "3px", ""):
         with pytest.raises(MaskwrightError, match=r"as in 0\.25um"):
             parse_pixel_size(text)
 

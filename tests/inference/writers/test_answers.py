@@ -112,7 +112,7 @@ def test_one_table_holds_images_of_any_channels_units_and_frames(stand_in, tmp_p
         ["c.tif", "1", 'a,"b"\nc', "4", "1", ""],
     ]
     text = (out / "counts.csv").read_text("utf-8-sig")
-    assert text.startswith("image,frame,total,") and "\na.png,,0,1,1" in text
+    assert text.startswith("image,frame,total (class),") and "\na.png,,0,1,1" in text
     assert "\ufeff" not in text
 
 
