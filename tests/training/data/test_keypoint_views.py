@@ -50,11 +50,13 @@ def checked(pixels, objects, zoom, may_mirror):
     scale=st.sampled_from([1.0, 1.5]),
     crop=st.sampled_from([0, 96]),
     copy_paste=st.sampled_from([0.0, 1.0]),
+    stretch=st.sampled_from([1.0, 1.4]),
 )
-def test_in_a_view(step, skeleton, scale, crop, copy_paste):
+def test_in_a_view(step, skeleton, scale, crop, copy_paste, stretch):
     data, plan, _ = planned(skeleton, scale)
     assert plan.recipe.transpose and plan.recipe.hflip == (skeleton is posed.SIDED)
-    plan = replace(plan, recipe=replace(plan.recipe, crop=crop, copy_paste=copy_paste))
+    recipe = replace(plan.recipe, crop=crop, copy_paste=copy_paste, stretch=stretch)
+    plan = replace(plan, recipe=recipe)
     looked_at = 0
     for view in tiny.share_for(data, plan, step).views:
         # A pasted creature may cover half of a dot, and so move its centre.
