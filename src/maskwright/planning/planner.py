@@ -64,12 +64,19 @@ def planner_for(
 ) -> "Planner":
     """Choose the model, and return its family's planner."""
     choices, task = Choices(given), TASKS[profile.task]
-    if source:
+    usual = default_model(task.name)
+    if (
+        source
+        and source.architecture.model in MODELS[usual].extends
+        and given.model in (None, usual)
+    ):
+        model = choices.pick("model", usual, f"that of --init, with a new head for the {task.noun}")
+    elif source:
         model = choices.adopt("model", source.architecture.model)
     elif reason := anomalies.reason_for_anomaly(profile, given, hardware.reaches_dinov2):
         model = choices.pick("model", anomalies.MODEL, reason)
     else:
-        model = choices.pick("model", default_model(task.name), f"the labels are {task.noun}")
+        model = choices.pick("model", usual, f"the labels are {task.noun}")
     fitting = [name for name, spec in MODELS.items() if spec.task in task.trains]
     if not (len(profile.object_labels) or model == anomalies.MODEL):
         raise MaskwrightError(

@@ -13,7 +13,13 @@ import torch
 
 import maskwright
 from maskwright.core.keypoints import Skeleton
-from maskwright.models.model_file import load_model
+from maskwright.core.options.train_options import TrainOptions
+from maskwright.models.model_file import load_model, save_model
+from maskwright.models.registry import build_network
+from maskwright.planning.plan import Hardware
+from maskwright.planning.planner import make_plan
+from maskwright.planning.statistics.profile import profile_of
+from maskwright.training.run.finetuning import warn_of_unlearnt_keypoints
 
 pytestmark = pytest.mark.usefixtures("narrow")
 SMALL = {"backbone": "test_resnet", "backbone_weights": "none"}
@@ -83,6 +89,51 @@ def test_fine_tuning_keeps_each_points_outputs_by_name(run, tmp_path):
     assert (card.task, card.skeleton) == ("keypoints", data.skeleton)
     for ours, theirs in zip(new.keypoint_layers(), old.keypoint_layers(), strict=True):
         torch.testing.assert_close(ours.weight[[0, 2]], theirs.weight[[2, 0]])
+
+
+def test_a_mask_rcnn_gains_a_head_that_starts_from_its_backbone(tmp_path):
+    data, brief = posed.dataset(), {"steps": 1, "lr": 1e-9, "val_fraction": 0, "image_size": 64}
+    plain = tiny.plan_for(data, model="mask-rcnn", **SMALL).card
+    old = build_network(plain.architecture, 1, seed=1)
+    save_model(tmp_path / "plain.safetensors", plain, old)
+    run = maskwright.train(data, out=tmp_path / "run", init=tmp_path / "plain.safetensors", **brief)
+    card, new = load_model(run)
+    assert (card.task, card.skeleton) == ("masks_and_keypoints", data.skeleton)
+    for ours, theirs in (
+        *((backbone, old.backbone) for backbone in new.backbones()),
+        (new.mask_head, old.mask_head),
+    ):
+        torch.testing.assert_close([*ours.parameters()], [*theirs.parameters()])
+
+
+@pytest.mark.parametrize(
+    ("source", "masks", "options", "task", "head"),
+    [
+        ({"model": "mask-rcnn"}, False, {}, "keypoints", "top_down"),
+        ({"model": "faster-rcnn"}, True, {"model": "keypoint-rcnn"}, "keypoints", "top_down"),
+        (
+            {"model": "mask-rcnn", "preset": "paper"},
+            True,
+            {},
+            "masks_and_keypoints",
+            "keypoint_head",
+        ),
+        ({"model": "mask-rcnn"}, True, {"model": "mask-rcnn"}, "masks", None),
+        ({"model": "rfcn"}, True, {}, "boxes", None),
+    ],
+)
+def test_init_drops_the_keypoints_only_if_asked_to_or_with_a_warning(
+    source, masks, options, task, head, caplog
+):
+    source, data = (
+        tiny.plan_for(posed.dataset(), **source, **SMALL).card,
+        posed.dataset(masks=masks),
+    )
+    given = TrainOptions.of({"init": "old", **options})
+    card = make_plan(profile_of(data), Hardware(False, 1), given, source)[0].card
+    assert card.task == task and (not head or getattr(card.architecture, head).keypoints == 3)
+    warn_of_unlearnt_keypoints(card, data, given)
+    assert ("keypoints are not learnt" in caplog.text) == (source.architecture.model == "rfcn")
 
 
 def test_eval_matches_points_by_name(run):

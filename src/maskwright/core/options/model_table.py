@@ -16,6 +16,8 @@ class ModelSpec(NamedTuple):
     family: str
     is_fitted: bool = False
     """It is fitted in one pass by its family's `fitting:fit`, and not by the training loop."""
+    extends: tuple[str, ...] = ()
+    """The models that it adds a head to. `--init` makes it from one, if the labels ask for it."""
 
     def part(self, name: str) -> Any:
         """Import a part of the family, such as "config:Config". `families` lists the parts."""
@@ -29,7 +31,9 @@ MODELS = {
     "mask-rcnn": ModelSpec("masks", _RCNN),
     "faster-rcnn": ModelSpec("boxes", _RCNN),
     "rfcn": ModelSpec("boxes", _RCNN),
-    "keypoint-rcnn": ModelSpec("keypoints", "maskwright.families.keypoints"),
+    "keypoint-rcnn": ModelSpec(
+        "keypoints", "maskwright.families.keypoints", extends=("mask-rcnn", "faster-rcnn")
+    ),
     "anomaly": ModelSpec("masks", "maskwright.families.anomaly", is_fitted=True),
     "semantic-fpn": ModelSpec("label_maps", _SEGMENTATION),
     "segnet": ModelSpec("label_maps", _SEGMENTATION),

@@ -63,10 +63,11 @@ class Planner(rcnn.Planner):
 
     def adapt_preset(self) -> None:
         """Without masks, the top-down head needs only rough boxes, so the detector is small."""
-        source = self.source and self.source.architecture
-        self.is_top_down = (
-            bool(source.top_down) if isinstance(source, Config) else not self.preset.as_published
-        )
+        source = self.source.architecture if self.source else None
+        if isinstance(source, Config):
+            self.is_top_down = bool(source.top_down)
+        else:  # An imported detector's network has a place only for the published head.
+            self.is_top_down = not (self.preset.as_published or (source and source.toolkit))
         if self.is_top_down:
             self.preset = replace(self.preset, backbone_lr_share=_BACKBONE_LR_SHARE)
         if not self.is_top_down or self.task.has_masks:
@@ -90,25 +91,32 @@ class Planner(rcnn.Planner):
         return "accurate", "there is time for larger crops of the objects"
 
     def architecture(self) -> Config:
-        detector = super().architecture()
+        return self._with_new_head(super().architecture())
+
+    def _with_new_head(self, detector: rcnn_config.Config) -> Config:
+        config = replace(Config(**vars(detector)), model=self.model)
         if self.is_top_down:
-            return Config(**vars(detector), top_down=self._new_top_down(detector.backbone))
+            if config.dinov2:
+                self.choices.note("DINOv2", "none", "it would serve only the detector of --init")
+            return replace(config, dinov2=None, top_down=self._new_top_down(config.backbone))
         head = KeypointHeadConfig(
             keypoints=len(self.skeleton),
             width=2 * self.preset.width,
             convolutions=8,
             regions_sampled=self.heads.regions_sampled // 4,
         )
-        return replace(Config(**vars(detector)), keypoint_head=head)
+        return replace(config, keypoint_head=head)
 
     def adopted(self, source: rcnn_config.Config) -> Config:
-        """Keep the heads' layers, and fit the rest of them to the new points and objects."""
+        """Keep the keypoint head's layers and fit the rest of it to the new points and objects, or
+        add a head if there is none."""
         config, count = super().adopted(source), len(self.skeleton)
-        assert isinstance(config, Config)
+        config = replace(config, mask_head=config.mask_head if self.task.has_masks else None)
+        if not isinstance(config, Config):
+            return self._with_new_head(config)
         head, top_down = config.keypoint_head, config.top_down
         return replace(
             config,
-            mask_head=config.mask_head if self.task.has_masks else None,
             keypoint_head=head and replace(head, keypoints=count),
             top_down=top_down
             and self._top_down(top_down.backbone, top_down.width, top_down.crop_size),
@@ -129,10 +137,11 @@ class Planner(rcnn.Planner):
         large = profile.quantile((profile.object_sides / shape).max(1), 0.75)
         side = min(affordable, max(_MOST_ENLARGEMENT * large, _LEAST_CROP_SIDE))
         size = [multiple_of_32(side * share) for share in shape]
-        stride = 32 if side > _SEEN_WHOLE_AT_STRIDE_16 else 16
-        backbone = replace(
-            backbone, max_stride=stride, dilated=False, deformable="none", hyper_feature=False
-        )
+        if not self.source:  # else it starts as a copy of the detector's
+            stride = 32 if side > _SEEN_WHOLE_AT_STRIDE_16 else 16
+            backbone = replace(
+                backbone, max_stride=stride, dilated=False, deformable="none", hyper_feature=False
+            )
         return self._top_down(backbone, PRESETS["fast"].width, size)
 
     def _top_down(self, backbone: BackboneConfig, width: int, size: list[int]) -> TopDownConfig:

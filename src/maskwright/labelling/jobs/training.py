@@ -136,9 +136,7 @@ def _train(
         options = own.given()
         options.pop("channels", None)
         dataset, left_out = project.read(_channels(project, latest))
-        # A model from before the project had keypoints has no head for them, and could gain none.
-        fits = latest and (latest.point_ids or not dataset.skeleton)
-        start = stack.enter_context(project.model_of(latest)) if latest and fits else None
+        start = stack.enter_context(project.model_of(latest)) if latest else None
         # An anomaly model is fitted anew from all the images, so the plan is free to choose again.
         if start and not load_card(start).architecture.is_anomaly_model:
             options |= {"init": start, "backbone_weights": None}

@@ -88,7 +88,9 @@ def _may_inherit(
 
 def carry_over(source: Network, old: ModelCard, target: Network, new: ModelCard) -> None:
     """Copy the source's weights into the target. A class or a keypoint that both have keeps its own
-    rows."""
+    rows. The backbone of a new head starts as a copy of the source's."""
+    for added in target.backbones()[len(source.backbones()) :]:
+        added.load_state_dict(source.backbone.state_dict())
     trained = source.state_dict()
     weights = {name: trained.get(name, fresh) for name, fresh in target.state_dict().items()}
     if getattr(target, "dinov2", None) and not getattr(source, "dinov2", None):
@@ -139,6 +141,16 @@ def warn_of_forgotten_options(card: ModelCard, options: TrainOptions, new: Seque
             "%s was trained with %s, which isn't given now. These will be learnt as new classes: "
             "%s. If that is wrong, start again with the same options.",
             *(options.init, _flags(forgotten), some(unknown)),
+        )
+
+
+def warn_of_unlearnt_keypoints(card: ModelCard, data: Dataset, options: TrainOptions) -> None:
+    """Warn if the model of `--init` could gain no head for the labels' keypoints."""
+    if options.init and not options.model and data.skeleton and not card.skeleton:
+        logger.warning(
+            "The labels' keypoints are not learnt, since %s, the model of --init %s, can have no "
+            "head for them. To learn them, leave out --init.",
+            *(card.architecture.model, options.init),
         )
 
 

@@ -44,6 +44,7 @@ from maskwright.training.run.finetuning import (
     own_model,
     read_like,
     warn_of_forgotten_options,
+    warn_of_unlearnt_keypoints,
 )
 from maskwright.training.run.measuring import measured_plan
 from maskwright.training.run.one_pass import fit_in_one_pass
@@ -211,6 +212,7 @@ def _planned(
     training, given = split.training, split.options
     hardware = Hardware(dist.device.type == "cuda", dist.world_size)
     plan, reasons = measured_plan(training, hardware, given, source)
+    warn_of_unlearnt_keypoints(plan.card, training, given)
     is_fitted = MODELS[plan.card.architecture.model].is_fitted
     if not is_fitted and (
         repeated := int((rare_class_repeats(training.class_presence()) > 1).sum())
