@@ -46,9 +46,6 @@ class Review(ABC):
         pictures: whether to keep the worst images, for a report.
     """
 
-    most_chance = 2.0
-    """The most points by which training puts a lower headline score down to chance."""
-
     def __init__(
         self, scorer: Scorer, classes: Sequence[str], threshold: float | None, pictures: bool
     ) -> None:
@@ -240,10 +237,6 @@ class ObjectReview(Review):
 
 class KeypointReview(ObjectReview):
     """Also gathers each keypoint's error in pixels, and pictures of the worst."""
-
-    most_chance = 5.0
-    """One stray point costs its object the strictest thresholds of OKS, while a model that places
-    every point a little better gains next to nothing."""
 
     def __init__(
         self, scorer: CocoScorer, classes: Sequence[str], threshold: float | None, pictures: bool

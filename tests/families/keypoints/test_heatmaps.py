@@ -10,7 +10,6 @@ import torch
 from torch.testing import assert_close
 from torchvision.models.detection.roi_heads import heatmaps_to_keypoints
 
-from maskwright.families.keypoints.crops import occlude
 from maskwright.families.keypoints.network import repeated_poses
 from maskwright.families.keypoints.top_down_head import TopDownHead
 from maskwright.families.rcnn.heads import heatmaps
@@ -62,16 +61,6 @@ def test_an_ideal_head_finds_the_painted_dots(mirrors):
     found = Detections(torch.from_numpy(truth.boxes), torch.ones(2), torch.zeros(2), None)
     points = Ideal(config, None).predict(image, found).keypoints.numpy()
     assert abs(points - truth.keypoints)[..., :2].max() < 0.2 and points[..., 2].min() > 0.8
-
-
-def test_occlusion_covers_some_points_and_copies_others():
-    rng, covered, copied = np.random.default_rng(0), 0, 0
-    for _ in range(50):
-        pixels = torch.zeros(1, 64, 96)
-        pixels[0, 16, 72] = 1
-        occlude(pixels, np.float32([[0.51, -0.49, 2], [-1, 1, 0]]), 2, rng)
-        covered, copied = covered + (pixels[0, 16, 72] == 0), copied + (pixels.sum() > 1)
-    assert 10 < covered < 35 and 5 < copied < 25
 
 
 def detections(boxes, points, scores):

@@ -21,8 +21,7 @@ def planned(skeleton, scale):
     data = posed.dataset(6, skeleton, cells=(3, 2), count=3)
     with tiny.narrow():
         plan = tiny.plan_for(data, backbone="test_resnet", backbone_weights="none", scale=scale)
-    # Occlusion moves no point, but paints over some and copies others.
-    return data, plan, TopDownHead(replace(plan.card.architecture.top_down, occlusions=0), None)
+    return data, plan, TopDownHead(plan.card.architecture.top_down, None)
 
 
 def checked(pixels, objects, zoom, may_mirror):

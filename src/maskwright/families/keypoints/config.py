@@ -26,8 +26,6 @@ class TopDownConfig:
     """From each training image."""
     max_rotation: float
     """Of a training crop, in degrees either way."""
-    occlusions: int = 0
-    """The most patches that are copied within a training crop: see `crops.occlude`."""
     flipped: list[int] = field(default_factory=list)
     """Each point's partner, if prediction also reads each crop's mirror image."""
 

@@ -16,8 +16,6 @@ from maskwright.ops.exporting import lengths
 _BOX_NOISE, _ZOOM, _STRETCH = 0.08, 0.15, 0.1
 """Of a training crop: the deviation of its box's edges as a share of half the side; and the
 largest logarithms of its zoom and of its stretch along one axis."""
-_PATCH_SIDES = 0.08, 0.22
-"""Of an occluding patch, as shares of the crop's side."""
 _UPRIGHT_SHARE = 0.3
 """Of the crops of objects that have an upright, those that aren't rotated at all."""
 
@@ -90,25 +88,6 @@ def training_crops(
     crops = Crops.around(turned, config)
     undo = Crops(0 * crops.centres, back, crops.extents).in_image
     return Crops(undo(crops.centres[:, None])[:, 0], undo(crops.axes), crops.extents)
-
-
-def occlude(
-    pixels: Tensor, points: NDArray[np.float32], most: int, rng: np.random.Generator
-) -> None:
-    """Copy a few random patches of a (C, H, W) crop to other places on it.
-
-    Half are taken from one of its (K, 3) points, and half are put on one. The labels stay, so the
-    head learns to find a hidden point from the rest of the pose, and to pass over a look-alike.
-    """
-    size = np.array(pixels.shape[:0:-1])
-    places = (points[points[:, 2] > 0, :2] + 1) / 2
-    for _ in range(rng.integers(most + 1)):
-        width, height = sides = (rng.uniform(*_PATCH_SIDES, 2) * size.mean()).astype(int)
-        centres = np.where(rng.random((2, 1)) < 0.5, rng.choice(places, 2), rng.random((2, 2)))
-        corners = centres * size - sides * rng.uniform(0.2, 0.8, (2, 2))
-        (x, y), (to_x, to_y) = corners.clip(0, size - sides).astype(int).tolist()
-        patch = pixels[:, y : y + height, x : x + width].clone()
-        pixels[:, to_y : to_y + height, to_x : to_x + width] = patch
 
 
 def _random_turn(max_degrees: float, rng: np.random.Generator) -> NDArray[np.float64]:

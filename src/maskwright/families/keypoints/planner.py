@@ -30,7 +30,7 @@ _MOST_CROPS, _CROP_PIXELS_ON_CPU = 4, 320**2
 """From each training image. On a CPU, more steps teach more than larger ones."""
 _BACKBONE_LR_SHARE = 0.6
 """Twice a detector's: pretrained features have learnt to ignore where exactly a part lies."""
-_UPRIGHT_ROTATION, _OCCLUSIONS = 25.0, 4
+_UPRIGHT_ROTATION = 25.0
 
 
 class Planner(rcnn.Planner):
@@ -162,7 +162,6 @@ class Planner(rcnn.Planner):
             detector_shrink=self._shrink(size, padding),
             crops_sampled=max(int(min(in_view, affordable, _MOST_CROPS)), 1),
             max_rotation=self._max_rotation(),
-            occlusions=_OCCLUSIONS * (self.given.augment in (None, "full")),
             flipped=list(self.skeleton.flipped or ()) if mirrors else [],
         )
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright.families.keypoints.config import TopDownConfig
-from maskwright.families.keypoints.crops import Crops, cell_centres, occlude, training_crops
+from maskwright.families.keypoints.crops import Crops, cell_centres, training_crops
 from maskwright.families.rcnn.heads import heatmaps
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.backbones.fpn import nearest_stride
@@ -119,8 +119,6 @@ class TopDownHead(nn.Module):
             targets[..., :2] = crops.on_crops(targets[..., :2])
             crops = Crops(*(upload(column, device) for column in crops))
             pixels = crops.cut_from(batch.images[image : image + 1], config.crop_size)
-            for crop, own in zip(pixels, targets.numpy(), strict=True):
-                occlude(crop, own, config.occlusions, rng)
             weights = pixels.new_full([len(rows)], 1 / len(rows))
             samples.append((pixels, crops.extents, upload(targets, device), weights))
         if samples:

@@ -37,9 +37,9 @@ _CHECKPOINT_SECONDS = 120
 _EXPLOSION = 100
 """A loss this many times the lowest so far, and above this, is as useless as an infinite one."""
 _MOST_RECENT_SKIPS, _MOST_ROLLBACKS = 3.5, 3
-_CHANCE = 10
-"""In points: by how much the scores of equal models differ on one object. A label map counts as 50
-objects."""
+_CHANCE, _MOST_CHANCE = 10, 2
+"""In points: by how much the scores of equal models differ on one object, and at most. A label
+map counts as 50 objects."""
 _NORM_IMAGES = 32
 _SAM_TRIAL_SECONDS = 25
 _STEPS_BETWEEN_RETRIES = 200
@@ -322,8 +322,7 @@ class Trainer:
             state.best_score = saved.overall.get(saved.headline)
             state.best_interval, state.top_score = str(saved.interval or ""), 0.0
         state.best_images = scores.images if is_partial else 0
-        objects = review.objects() or 50 * scores.images
-        chance = min(_CHANCE / math.sqrt(objects), review.most_chance)
+        chance = min(_CHANCE / math.sqrt(review.objects() or 50 * scores.images), _MOST_CHANCE)
         state.top_score = max(state.top_score, state.best_score or 0, state.score or 0)
         if state.best_step and (state.score or 0) < state.top_score - chance:
             return False
