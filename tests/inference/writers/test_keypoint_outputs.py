@@ -75,5 +75,14 @@ def test_one_animal_has_three_header_rows_and_a_row_for_every_frame(posing, tmp_
 def test_several_animals_keep_their_columns_whichever_is_surer(posing, tmp_path):
     frames = [frame((10, 10), (60, 40)), frame((62, 40), (12, 10)), frame((64, 40))]
     rows = tracked(tmp_path, frames)
-    assert rows[1] == ["individuals", *["track1"] * 6, *["track2"] * 6]
+    assert rows[1] == ["individuals", *["animal_1"] * 6, *["animal_2"] * 6]
     assert [row[1::6] for row in rows[4:]] == [["9.50", "59.50"], ["11.50", "61.50"], ["", "63.50"]]
+
+
+def test_animals_that_were_lost_return_to_their_columns(posing, tmp_path, caplog):
+    # The false one is nearer to where the second animal returns, but was seen only once.
+    before = [frame((4, 4), (80, 50), (80, 4))] + [frame((4, 4), (80, 50))] * 7
+    rows = tracked(tmp_path, [*before, *[frame()] * 14, *[frame((78, 8), (8, 30))] * 2])
+    assert rows[1][1::6] == ["animal_1", "animal_2", "animal_3"]
+    assert [rows[n][1::6] for n in (4, -1)] == [["3.50", "79.50", "79.50"], ["7.50", "77.50", ""]]
+    assert "joins 5 tracks into 3 individuals" in caplog.text
