@@ -61,10 +61,10 @@ def evaluate(
     if json:
         display.show_json(asdict(scores))
     else:
-        show_scores(scores)
+        show_scores(scores, is_saved=save)
 
 
-def show_scores(scores: "Scores") -> None:
+def show_scores(scores: "Scores", is_saved: bool = False) -> None:
     """Print an evaluation's tables: scores, count and area errors, and pass or fail rates."""
     cap = f", up to {scores.max_detections} detections each" if scores.max_detections else ""
     display.show(f"{scores.images} images{cap}; scores in percent\n")
@@ -78,7 +78,7 @@ def show_scores(scores: "Scores") -> None:
         display.show("\nKeypoint errors in pixels, on the objects found\n")
         _show_by_class(scores.point_errors, scores.errors_by_point, "point")
     if scores.pass_fail:
-        _show_pass_fail(scores.pass_fail)
+        _show_pass_fail(scores.pass_fail, is_saved)
 
 
 def _headline(scores: "Scores") -> str:
@@ -105,7 +105,7 @@ def _show_by_class(
         display.show(display.table(["overall", ""], rest))
 
 
-def _show_pass_fail(result: "PassFail") -> None:
+def _show_pass_fail(result: "PassFail", is_saved: bool) -> None:
     display.show("\nPass or fail by image, with 95% confidence intervals\n")
     rows = [
         (f"{p.threshold}" + " <" * (p.threshold == result.threshold), p.missed, p.false_alarms)
@@ -113,7 +113,7 @@ def _show_pass_fail(result: "PassFail") -> None:
     ]
     display.show(display.table(["threshold", "defective ones passed", "sound ones flagged"], rows))
     display.show(f"\nThe area under the ROC curve is {result.auroc:.1f}.")
-    if result.max_miss_rate is not None:
+    if result.max_miss_rate is not None and not is_saved:
         display.show(
             f"Store the threshold with --save, or predict with --min-score {result.threshold}. "
             f"Here that misses {result.missed} defective images, and flags {result.false_alarms} "

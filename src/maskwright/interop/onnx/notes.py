@@ -50,8 +50,10 @@ def assumptions(card: ModelCard) -> dict[str, Any]:
         "unlike the training images."
     )
     if card.verdict:
+        is_anomaly_model = card.architecture.is_anomaly_model
+        faults = " or blurred" if is_anomaly_model else ", blurred or unlike the training images"
         exposure = (
             f"Its verdict is fail at a score of {card.min_score:g} or more, and check for a frame "
-            "that is dark, blank, blurred or unlike the training images. It corrects no exposure."
+            f"that is dark, bright, blank{faults}. It corrects no exposure."
         )
     return facts | {"notes": f"{scale} {exposure}"}
