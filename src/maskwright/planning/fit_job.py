@@ -45,7 +45,8 @@ class Fit:
         judged_on: the held-out images that were scored, less any suspects.
         known: the predictions for those.
         suspects: images with no labels that look defective, the worst first, with their objects.
-        false_alarm_rate: the share of new sound images that a score of 0.5 fails, at most.
+        false_alarm_rate: the share of new sound images that a score of 0.5 fails on average, at
+            most, if they are like the held-out ones.
     """
 
     learnt_from: Dataset

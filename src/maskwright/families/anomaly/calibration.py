@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
 SUSPECT_IN_TRAINING, SUSPECT_IF_HELD_OUT = 4.0, 5.5
-"""Heats. Setting aside a held-out image that is sound would understate the false alarms."""
+"""The heats above which an image with no label is a suspect."""
 _MOST_SUSPECTS = 0.1
 _FEW_IMAGES = 10
 _HEAT_FOR_FEW = 3.0
@@ -26,18 +26,23 @@ def suspects_among(heats: Values, least: float) -> NDArray[np.intp]:
     return worst[heats[worst] > least]
 
 
-def threshold_for(heats: Values, false_alarm_rate: float) -> tuple[float, float]:
+def threshold_for(heats: Values, false_alarm_rate: float, suspects: int) -> tuple[float, float]:
     """Choose a heat that new sound images reach at most this often. Returns it with the rate that
     so many images can vouch for.
 
     A new image is as likely to land in one gap between the n heats as in another, so it lies above
     the k-th highest with a chance of k / (n + 1). This is split conformal prediction.
+
+    The highest few heats are of `suspects`. They never lift the threshold above themselves, in case
+    they are defective, and they count as false alarms, in case they are not.
     """
     ranked = np.sort(heats)[::-1]
     rank = math.floor(false_alarm_rate * (len(ranked) + 1) + 1e-9)
+    rate = max(false_alarm_rate, (suspects + 1) / (len(ranked) + 1))
     if rank < 1:
-        return max(float(ranked[0]) + 0.5, _HEAT_FOR_FEW), 1 / (len(ranked) + 1)
+        return max(float(ranked[suspects]) + 0.5, _HEAT_FOR_FEW), rate
+    rank = max(rank, suspects + 1)
     limit = float(ranked[rank - 1])
     # Clear of that image, so that rounding on another machine doesn't turn its verdict.
     gap = float(ranked[rank - 2]) - limit if rank > 1 else 1.0
-    return limit + min(max(gap / 2, 0.02), 0.25), false_alarm_rate
+    return limit + min(max(gap / 2, 0.02), 0.25), rate

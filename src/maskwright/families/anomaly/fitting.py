@@ -213,7 +213,7 @@ class _Fitter:
         )
         odd = calibration.suspects_among(heats, calibration.SUSPECT_IF_HELD_OUT)
         wanted = self.settings.false_alarm_rate or 0.05
-        threshold, rate = calibration.threshold_for(np.delete(heats, odd), wanted)
+        threshold, rate = calibration.threshold_for(heats, wanted, len(odd))
         network.threshold.fill_(threshold)
 
         found = {at: self._objects(each) for at, each in scored.items()}

@@ -184,15 +184,12 @@ def _judged(
     Returns the final card, the report's findings if any defect was held out, and a sentence or two.
     """
     card, rate = predictor.card, job.plan.settings.max_miss_rate
-    held = as_model_classes(fit.judged_on, card)
-    stated = f"Its threshold should fail at most {fit.false_alarm_rate:.1%} of sound parts"
-    if fit.false_alarm_rate > (wanted := job.plan.settings.false_alarm_rate or 1):
-        stated += f"; {wanted:.1%} takes {math.ceil(1 / wanted) - 1} held-out sound images"
+    held, stated = as_model_classes(fit.judged_on, card), _false_alarms_in_words(fit, job)
     if not held.class_presence().any():
         highest = [confidences(fit.known[name][0]).max(initial=0) for name in held.names]
         failed = Rate.of(sum(score >= card.min_score for score in highest), len(highest))
         beside = ", suspects aside" * bool({*fit.suspects} & {*job.validating.names})
-        return card, None, f"{stated}. It fails {failed} held-out ones{beside}."
+        return card, None, f"It fails {failed} held-out sound images{beside}. {stated}"
     groups = dict(zip(held.names.tolist(), Relations.of(held).groups.tolist(), strict=True))
     review, scores = judge(
         predictor, held, groups, threshold=card.min_score, max_miss_rate=rate, known=fit.known
@@ -200,8 +197,20 @@ def _judged(
     assert scores.pass_fail
     if rate:
         card = replace(card, **with_verdict(card, scores.pass_fail.threshold, rate, held))
-    outcome = f"{stated}. " * (not rate) + rates_in_words(scores.pass_fail)
+    outcome = rates_in_words(scores.pass_fail) + f" {stated}" * (not rate)
     return card, review.findings(scores, card.min_score, gives_verdicts=True), outcome
+
+
+def _false_alarms_in_words(fit: Fit, job: FitJob) -> str:
+    """State the false-alarm rate that the held-out images vouch for, and what it rests on."""
+    settings, suspects = job.plan.settings, len({*fit.suspects} & {*job.validating.names})
+    words = f"On average, up to {fit.false_alarm_rate:.1%} of sound images like these will fail"
+    if fit.false_alarm_rate > (wanted := settings.false_alarm_rate or 1):
+        words += ", if the suspects are sound" * bool(suspects)
+        words += f"; {wanted:.1%} takes {math.ceil((suspects + 1) / wanted) - 1} held-out ones"
+    if settings.group_by:
+        return f"{words}."
+    return f"{words}. If each part has several images, more will: keep them together by --group-by."
 
 
 def _write_report(
