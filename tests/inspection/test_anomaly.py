@@ -61,6 +61,7 @@ def test_sound_parts_alone_teach_it_and_the_faulty_among_them_are_named(day_one,
     page = (day_one / "report.html").read_text("utf-8")
     assert all(file.name in page.partition("<h2>Suspects")[2] for file in sound.glob("spot*"))
     assert load_card(day_one).verdict.false_alarm_rate == pytest.approx(1 / 8, abs=0.02)
+    assert "5.0% takes 19 held-out ones. If each part has several images" in page
 
 
 def test_it_writes_outlines_and_heat_maps_and_again_into_the_same_folder(day_one, tmp_path):
@@ -172,18 +173,9 @@ def test_beside_a_folder_of_good_parts_the_others_are_not_taken_as_sound(tmp_pat
     assert len(dataset.split("test")) == 1
 
 
-@pytest.mark.parametrize(
-    ("sound", "options", "model"),
-    [(9, {}, "anomaly"), (3, {}, "mask-rcnn"), (9, {"backbone": "resnet18"}, "mask-rcnn")],
-)
-def test_the_plan_chooses_it_where_most_images_are_empty(sound, options, model):
-    samples = [parts.part(n, "spot" if n < 4 else None) for n in range(4 + sound)]
-    assert tiny.plan_for(Dataset.from_samples(samples), **options).card.architecture.model == model
-
-
 def test_a_large_image_keeps_its_pixels_and_the_memory_stays_bounded():
     data = Dataset.from_samples([parts.part(0, size=(1400, 1100))] * 9, unlabelled="empty")
-    card = tiny.plan_for(data).card
+    card = tiny.plan_for(data, model="anomaly").card
     assert card.preprocessing.scale == 1
     assert [(n.zoom, n.memory) for n in card.architecture.levels] == [(1, 4096), (0.36, 8192)]
 
@@ -231,8 +223,13 @@ def test_regions_are_the_connected_components():
     np.testing.assert_allclose(boxes.numpy() * [44, 30, 44, 30], expected, atol=0.2)
 
 
-@pytest.mark.parametrize("count", [5, 19, 59])
-def test_the_threshold_keeps_its_stated_rate_whatever_the_scores(count):
+@pytest.mark.parametrize(("count", "suspects"), [(5, 0), (19, 0), (59, 0), (59, 2), (59, 5)])
+def test_the_threshold_keeps_its_stated_rate_even_if_the_suspects_are_sound(count, suspects):
     draws = np.random.default_rng(0).exponential(3, (3000, count + 1))
-    chosen = np.array([calibration.threshold_for(row[1:], 0.05) for row in draws])
+    chosen = np.array([calibration.threshold_for(row[1:], 0.05, suspects) for row in draws])
     assert chosen[0, 1] / 2 < (draws[:, 0] >= chosen[:, 0]).mean() < chosen[0, 1] + 0.01
+
+
+def test_defective_suspects_do_not_lift_the_threshold():
+    heats = np.r_[np.linspace(-2, 2, 56), 30, 40, 50]
+    assert 2 < calibration.threshold_for(heats, 0.05, 3)[0] < 4

@@ -73,10 +73,13 @@ def planner_for(
         model = choices.pick("model", usual, f"that of --init, with a new head for the {task.noun}")
     elif source:
         model = choices.adopt("model", source.architecture.model)
-    elif reason := anomalies.reason_for_anomaly(profile, given, hardware.reaches_dinov2):
-        model = choices.pick("model", anomalies.MODEL, reason)
+    elif profile.for_anomalies.is_suited:
+        model = choices.pick("model", anomalies.MODEL, profile.for_anomalies.reason)
     else:
-        model = choices.pick("model", usual, f"the labels are {task.noun}")
+        reason = f"the labels are {task.noun}"
+        if doubt := profile.for_anomalies.reason:
+            reason = f"most images are empty, but {doubt}; to inspect parts, see --model anomaly"
+        model = choices.pick("model", usual, reason)
     fitting = [name for name, spec in MODELS.items() if spec.task in task.trains]
     if not (len(profile.object_labels) or model == anomalies.MODEL):
         raise MaskwrightError(

@@ -85,7 +85,8 @@ class Planner(ObjectPlanner):
 
     def _scaling(self) -> Preprocessing:
         choices, given = self.choices, self.given
-        size, (scale, reason) = given.image_size, anomaly_scale(self.profile)
+        size = given.image_size
+        scale, reason = anomaly_scale(self.profile.image_sizes, self.profile.object_sides)
         if self.source and not (size or given.scale):  # Its memory holds patches of that scale.
             steps = self.source.preprocessing
             size, scale, reason = steps.image_size, steps.scale, "from --init"

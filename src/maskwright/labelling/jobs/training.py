@@ -190,6 +190,7 @@ def _is_no_worse(
 
 def _preset_after_fast(dataset: Dataset, options: TrainOptions) -> str:
     """Choose the preset that follows `fast`: `accurate` for a detector in a long round."""
+    from maskwright.planning.anomalies import suitability_of
     from maskwright.planning.plan import Hardware
     from maskwright.planning.planner import planner_for
     from maskwright.planning.statistics.profile import profile_of
@@ -197,6 +198,8 @@ def _preset_after_fast(dataset: Dataset, options: TrainOptions) -> str:
     windows = in_windows(dataset)
     if not dataset.spec.has_instances or has_windows(windows):  # Export would take hours a slide.
         return "fast"
+    if suitability_of(windows.split(windows.splits[0]), options).is_suited:
+        return "fast"  # `accurate` would rule out an anomaly model.
     return planner_for(profile_of(windows), Hardware(False, 1), options).laptop_preset()[0]
 
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,14 @@ from maskwright.planning.statistics.symmetries import Symmetries
 _IMAGES_SAMPLED = 16
 _Measured = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[Any], dict[str, Any]]
 """Each object's image, class and sides; and the fields of `Profile` that only its task has."""
+
+
+class Suitability(NamedTuple):
+    """Whether an anomaly model suits the data better than a detector, and why or why not. There is
+    no reason where nothing suggests one."""
+
+    is_suited: bool = False
+    reason: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +72,8 @@ class Profile:
     """How many different pixel sizes the images state."""
     symmetries: Symmetries = field(default_factory=Symmetries)
     """Measured apart from the rest, since that takes the run's backbone."""
+    for_anomalies: Suitability = field(default_factory=Suitability)
+    """Judged before the split, which depends on it."""
 
     @property
     def object_counts(self) -> NDArray[np.int64]:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from maskwright.core.options.train_options import TrainOptions
-from maskwright.datasets import Dataset
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.backbones.dinov2 import dinov2_file
 from maskwright.models.backbones.pretrained import pretrained_state
@@ -24,6 +23,7 @@ from maskwright.planning.statistics.profile import profile_of
 from maskwright.planning.statistics.symmetries import symmetries_of
 from maskwright.planning.statistics.upright import has_upright
 from maskwright.training.run.finetuning import first_model
+from maskwright.training.run.split import Split
 
 logger = logging.getLogger(__name__)
 _LAPTOP_FLOPS = 200e9
@@ -32,26 +32,20 @@ _SPEEDS = 0.5, 4.0
 
 
 def measured_plan(
-    training: Dataset, hardware: Hardware, given: TrainOptions, source: ModelCard | None
+    split: Split, hardware: Hardware, given: TrainOptions, source: ModelCard | None
 ) -> tuple[Plan, list[str]]:
     """Measure the data and the machine, and return the run's plan with its reasons.
 
     A pretrained model that can't be fetched is planned without.
     """
-    profile = profile_of(training)
+    training = split.training
+    profile = replace(profile_of(training), for_anomalies=split.for_anomalies)
     is_timed = given.minutes or not (given.steps or given.epochs)
     if is_timed and not hardware.accelerated:
         hardware = replace(hardware, speed=_cpu_speed(hardware.devices))
-    draft, _ = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
+    draft, reasons = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
     if draft.card.architecture.is_anomaly_model:
-        try:
-            if not (given.model or given.init) and len(profile.object_labels):
-                dinov2_file(384)
-            return make_plan(profile, hardware, given, source)
-        except DownloadError as error:
-            logger.warning("%s A detector is trained in place of an anomaly model.", error)
-            hardware = replace(hardware, reaches_dinov2=False)
-            draft, _ = make_plan(profile, hardware, given, source)
+        return draft, reasons
     if given.augment != "none":
         patches, steps = sampled_patches(training), draft.card.preprocessing
 

@@ -211,7 +211,7 @@ def _planned(
     split = new_split(dataset, given, source)
     training, given = split.training, split.options
     hardware = Hardware(dist.device.type == "cuda", dist.world_size)
-    plan, reasons = measured_plan(training, hardware, given, source)
+    plan, reasons = measured_plan(split, hardware, given, source)
     warn_of_unlearnt_keypoints(plan.card, training, given)
     is_fitted = MODELS[plan.card.architecture.model].is_fitted
     if not is_fitted and (

@@ -31,6 +31,7 @@ from maskwright.metrics.pass_fail import defects_to_choose
 from maskwright.models.model_file import ModelCard
 from maskwright.planning import anomalies
 from maskwright.planning.statistics.presence import has_objects
+from maskwright.planning.statistics.profile import Suitability
 from maskwright.training.run.resuming import digests
 from maskwright.training.run.run_folder import Checkpoint
 
@@ -67,6 +68,7 @@ class Split:
     """The images that are on neither side, since they would give validation images away."""
     is_apart: bool = True
     """False if there was no way to keep the validation images' relatives out of training."""
+    for_anomalies: Suitability = field(default_factory=Suitability)
 
     @property
     def by_role(self) -> dict[str, Dataset]:
@@ -111,7 +113,9 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
     else:
         split, origin = _held_out(pool, options, source)
     is_open = options.val_fraction is None and not options.val
-    if options.max_miss_rate or (is_open and _may_be_for_anomalies(pool, options, source)):
+    suitability = anomalies.suitability_of(pool, options)
+    model = source.architecture.model if source else options.model
+    if options.max_miss_rate or (is_open and (model == anomalies.MODEL or suitability.is_suited)):
         split, origin = _fit_for_a_threshold(pool, split, origin, source)
     if "val" in dataset.splits[1:] and (options.val or options.val_fraction is not None):
         origin += "; the dataset's own val split is not trained on"
@@ -122,13 +126,7 @@ def new_split(dataset: Dataset, options: TrainOptions, source: ModelCard | None)
             "The validation images are copies or close neighbours of training images, and there "
             "are no others, so the score will be too high. Label a few unrelated images."
         )
-    return split
-
-
-def _may_be_for_anomalies(pool: Dataset, options: TrainOptions, source: ModelCard | None) -> bool:
-    model = source.architecture.model if source else options.model
-    empty_share = 1 - float(has_objects(pool).mean())
-    return model == anomalies.MODEL or anomalies.may_choose_anomaly(pool.task, empty_share, options)
+    return replace(split, for_anomalies=suitability)
 
 
 def _fit_for_a_threshold(
