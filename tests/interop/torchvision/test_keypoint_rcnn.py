@@ -12,7 +12,8 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
 import maskwright
 from maskwright.core.keypoints import COCO_PERSON
-from maskwright.models.model_file import load_model
+from maskwright.interop.torchvision import coco
+from maskwright.models.model_file import load_card, load_model
 
 SIZES = {"min_size": 111, "max_size": 173}
 IMAGE = tiny.scene(7, size=(173, 111), count=5).image
@@ -56,6 +57,17 @@ def test_it_finds_its_points_again_also_through_onnx(original, tmp_path):
         assert gaps.min(1).max() < 0.05
         errors = np.hypot(*(points[gaps.argmin(1)] - theirs["keypoints"].numpy())[..., :2].T)
         assert errors.max() < 1
+
+
+def test_init_coco_knows_the_points_of_a_person_by_name(original, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.hub, "get_dir", lambda: tmp_path)
+    monkeypatch.setattr(coco, "user_cache_path", lambda _: tmp_path)
+    person = keypoint_rcnn.KeypointRCNNPredictor(12, 17)
+    state = original.state_dict() | person.state_dict(prefix="roi_heads.keypoint_predictor.")
+    (tmp_path / "checkpoints").mkdir()
+    torch.save(state, tmp_path / "checkpoints/keypointrcnn_resnet50_fpn_coco-fc266e95.pth")
+    card = load_card(coco.coco_model("keypoint-rcnn"))
+    assert (card.classes, card.skeleton) == (["person"], COCO_PERSON)
 
 
 def test_detectron2s_head_has_the_same_layers_under_other_names(original, tmp_path):

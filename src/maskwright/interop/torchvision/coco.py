@@ -3,6 +3,7 @@
 import io
 import logging
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,6 +12,8 @@ from platformdirs import user_cache_path
 from torchvision.models import detection
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.keypoints import COCO_PERSON
+from maskwright.core.tasks import TASKS
 from maskwright.interop.torchvision.detectors import convert
 from maskwright.models.files.outside_weights import read_tensors
 from maskwright.models.model_file import save_model
@@ -39,7 +42,9 @@ def coco_model(model_name: str) -> Path:
         if not model.is_file():
             if not original.is_file():
                 _download(model_name, original)
-            save_model(model, *convert(read_tensors(original), original))
+            card, network = convert(read_tensors(original), original)
+            skeleton = COCO_PERSON if TASKS[card.task].has_keypoints else None
+            save_model(model, replace(card, skeleton=skeleton), network)
     return model
 
 
