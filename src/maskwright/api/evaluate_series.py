@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
+from skimage import measure
 
+from maskwright.api.prediction.measure import holds_objects
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.result_files import BODY_STACKS, CTC
@@ -87,9 +88,14 @@ class SeriesEvaluation:
         if len({plane.shape for plane in planes}) != 1:
             raise MaskwrightError(f"{path} must hold label images of one size, one for each slice.")
         stack = np.stack(planes)
-        is_binary = not ((stack > 0) & (stack < stack.max())).any()
-        kind = self._reading.masks_as or ("components" if is_binary else "instances")
-        return stack if kind == "instances" else ndimage.label(stack)[0]
+        values = np.count_nonzero(np.unique(stack))
+        if self._reading.masks_as:
+            is_numbered = self._reading.masks_as == "instances"
+        elif values > len(self._predictor.card.classes):
+            is_numbered = True
+        else:
+            is_numbered = values > 1 and holds_objects(stack, None)
+        return stack if is_numbered else measure.label(stack, connectivity=1)
 
     def _predicted(self, data: Path, out: Path, folder: str, truth: Path) -> Path:
         """Predict on one film or volume, and return its entry in a folder of the results."""

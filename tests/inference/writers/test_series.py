@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 from skimage import draw
+from skimage.measure import label
 
 import maskwright
 from maskwright import MaskwrightError
@@ -217,6 +218,23 @@ def test_a_stack_gets_its_bodies_and_a_label_stack_with_its_scale(
         assert table(predict(file, volume=True, **choice) / "volumes.csv", "volume") == [["240"]]
     assert tifffile.imread(out / "bodies/x.tif").max() == 1
     assert not (predict(file) / "bodies").exists()
+
+
+def test_a_label_maps_classes_are_bodies_of_their_own(predict, stand_in, tmp_path):
+    stand_in("segnet", ("background", "cytoplasm", "organelle"))
+    classes = np.zeros((7, 20, 30), np.uint8)
+    classes[:, 1:19, 1:29] = 1
+    classes[1:6, 4:10, 4:10] = classes[2:4, 12:16, 20:25] = 2
+    seen = classes.copy()
+    seen[3, 4:10, 4:10] = 1  # The model misses a slice.
+    out = predict(slices := folder_of(tmp_path / "in", seen, "{}.png"), volume=True)
+    assert table(out / "volumes.csv", "class", "volume") == [
+        *(["cytoplasm", "3308"], ["organelle", "180"], ["organelle", "40"])
+    ]
+    assert np.array_equal(tifffile.imread(out / "bodies/in.tif"), label(classes, connectivity=1))
+    truth = folder_of(tmp_path / "truth", classes, "{}.png")
+    scores = maskwright.evaluate("m", slices, volume=True, masks=truth).overall
+    assert (scores["true_bodies"], scores["body_f1"]) == (3, 100)
 
 
 def test_a_folder_of_slices_takes_its_scale_from_the_flag(tmp_path):

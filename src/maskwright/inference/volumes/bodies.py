@@ -69,7 +69,7 @@ class Volume:
         self, spool: OutlineSpool, key: int, size: tuple[int, int, int], are_regions: bool
     ) -> None:
         self._spool, self._key, self._size = spool, key, size
-        self._joiner, self._channels = Joiner(are_regions), 0
+        self._joiner, self._are_regions, self._channels = Joiner(are_regions), are_regions, 0
         self._is_present = np.zeros(size[2] + 1, bool)  # The last stands for beyond either end.
 
     def add(self, z: int, outlines: Outlines) -> None:
@@ -101,7 +101,12 @@ class Volume:
                 share = (z - gap.z_above) / (gap.z_below - gap.z_above)
                 filling = _between(upper.masks[gap.row_above], lower.masks[gap.row_below], share)
                 body, label = int(body_of[runs[gap.row_above]]), upper.labels[gap.row_above]
-                rivals = [other for other in labels if labels[other] == label and other != body]
+                # Objects of two classes may overlap, but a label map's pixel has only one class.
+                rivals = [
+                    other
+                    for other in labels
+                    if other != body and (self._are_regions or labels[other] == label)
+                ]
                 sums.filled[body] += _fill(masks, body, filling, rivals)
                 labels[body] = label
             masks = {body: mask for body, mask in masks.items() if mask.area}

@@ -111,8 +111,8 @@ class Joiner:
     """Joins the outlines of slices, given from the top down, into bodies.
 
     Args:
-        are_regions: the outlines are a label map's. It doesn't tell objects apart, so all that
-            share a face are one body. A model of objects may leave two bodies that touch.
+        are_regions: the outlines are a label map's. It doesn't tell objects apart, so all of a
+            class that share a face are one body. A model of objects may leave two that touch.
     """
 
     def __init__(self, are_regions: bool) -> None:
@@ -178,8 +178,9 @@ class Joiner:
     def _overlaps(self, old: _Slice, now: _Slice) -> Iterator[_Contact]:
         """Yield the overlaps of two slices that may be within a body.
 
-        Outlines of two classes count only if they are alike, and neither has a match in its own.
-        So a nucleus isn't joined to its cell, and a body outlasts a slip of the class.
+        Objects of two classes count only if they are alike, and neither has a match in its own.
+        So a nucleus isn't joined to its cell, and a body outlasts a slip of the class. A label
+        map's classes are always kept apart.
         """
         found = {
             (a, b): _Contact(old.rows[a], now.rows[b], area)
@@ -190,7 +191,7 @@ class Joiner:
         above, below = ({pair[side] for pair in own & alike} for side in (0, 1))
         for (a, b), contact in found.items():
             is_slip = (a, b) in alike and a not in above and b not in below
-            if self._are_regions or (a, b) in own or is_slip:
+            if (a, b) in own or (is_slip and not self._are_regions):
                 yield contact
 
     def _chain(self, contacts: list[_Contact]) -> list[_Contact]:

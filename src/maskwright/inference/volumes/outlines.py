@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
+from skimage import measure
 
 from maskwright.core.instances import masks_of
 from maskwright.core.masks import Bitmap
@@ -38,26 +39,31 @@ class Outlines:
 
     @staticmethod
     def of_table(
-        table: Measurements, pixels: Array, are_regions: bool, uncertainty: Array | None = None
+        table: Measurements, pixels: Array, label_map: Array | None, uncertainty: Array | None = None
     ) -> "Outlines":
         """Take a slice's measured objects. An object without a mask fills its box.
 
         Args:
-            are_regions: they are a label map's, whose parts that meet only at corners are parted.
+            label_map: if they are its regions. Those are split by class, and where their parts meet
+                only at corners.
             uncertainty: a label map's, from 0 to 255. A region's score is that of its median pixel.
         """
-        masks, rows, objects = [], [], table.objects
+        masks, labels, rows, objects = [], [], [], table.objects
         for row, (mask, box) in enumerate(zip(masks_of(objects), objects.boxes, strict=True)):
             whole = (mask.bitmap() if mask else _filled(box)).within(0, 0, *pixels.shape[1::-1])
-            parts = [*_parts(whole)] if are_regions else [whole] * bool(whole.area)
-            masks += parts
-            rows += [row] * len(parts)
+            if not whole.area:
+                continue
+            parts = [(whole, objects.labels[row])] if label_map is None else _parts(whole, label_map)
+            for part, label in parts:
+                masks.append(part)
+                labels.append(label)
+                rows.append(row)
         means = [pixels[mask.region][mask.pixels].mean(0, np.float64) for mask in masks]
         scores = np.ones(len(rows)) if objects.scores is None else objects.scores[rows]
         if uncertainty is not None:
             scores -= [np.median(uncertainty[mask.region][mask.pixels]) / 510 for mask in masks]
         return Outlines(
-            masks, objects.labels[rows], np.reshape(means, (-1, pixels.shape[2])), scores
+            masks, np.array(labels, np.int64), np.reshape(means, (-1, pixels.shape[2])), scores
         )
 
 
@@ -66,11 +72,15 @@ def _filled(box: Array) -> Bitmap:
     return Bitmap(np.ones((max(y1 - y0, 0), max(x1 - x0, 0)), bool), x0, y0)
 
 
-def _parts(mask: Bitmap) -> Iterator[Bitmap]:
-    """Split a mask into its 4-connected parts."""
-    numbers = ndimage.label(mask.pixels)[0]
-    for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1):
-        yield Bitmap(numbers[rows, columns] == number, mask.x + columns.start, mask.y + rows.start)
+def _parts(mask: Bitmap, label_map: Array) -> list[tuple[Bitmap, int]]:
+    """Split a region into its 4-connected parts of one class each, and give their classes."""
+    labels = np.where(mask.pixels, label_map[mask.region], -1)
+    numbers, parts = measure.label(labels, background=-1, connectivity=1), []
+    for number, window in enumerate(ndimage.find_objects(numbers), 1):
+        pixels, (rows, columns) = numbers[window] == number, window
+        part = Bitmap(pixels, mask.x + columns.start, mask.y + rows.start)
+        parts.append((part, int(labels[window][pixels][0])))
+    return parts
 
 
 def overlaps(these: Sequence[Bitmap], those: Sequence[Bitmap]) -> list[tuple[int, int, int]]:

@@ -83,9 +83,8 @@ class VolumeWriter:
             when = Moment(time_point, time_point, math.nan if seconds is None else seconds)
             volume = Volume(spool, time_point, size, self._are_regions)
             self._open[time_point] = volume, when, result.time_in_steps
-        outlines = Outlines.of_table(
-            result.table, result.pixels, self._are_regions, result.uncertainty
-        )
+        label_map = result.found if self._are_regions else None
+        outlines = Outlines.of_table(result.table, result.pixels, label_map, result.uncertainty)
         self._open[time_point][0].add(z, outlines)
         if self._first.place and time_point == self._first.place.time_point:
             self._files[z] = result.source.path, result.frame.number if result.frame else 0
