@@ -62,7 +62,7 @@ def main():
         false, seen = np.sum([[len(p) // 2, sum(map(len, ids))] for ids, p in films], 0)
         print(f"discs, {name}: {false} false divisions in {seen:,} sightings")
     for depth in (2, 3, 4):
-        counts, errors, clumps = [], [], []
+        counts, errors, clumps, misplaced = [], [], [], []
         for seed in SEEDS:
             rng = np.random.default_rng(seed)
             ids, volumes = ellipsoids(rng, 30, (120 // depth, 128, 128), depth)
@@ -72,9 +72,11 @@ def main():
             counts.append(int(stack.max()))
             clumps.append(ndimage.label(ids)[1])
             errors += abs(voxels[own] / volumes - 1).tolist()
+            misplaced += abs(voxels[own] / np.bincount(ids.ravel())[1:] - 1).tolist()
         print(
             f"30 ellipsoids in {clumps} clumps, voxels {depth} deep: {counts} bodies; volumes off "
-            f"the exact ones by {np.mean(errors):.1%}, at most {max(errors):.1%}"
+            f"the exact ones by {np.mean(errors):.1%}, at most {max(errors):.1%}; off the drawn "
+            f"voxels by at most {max(misplaced):.1%}"
         )
 
 

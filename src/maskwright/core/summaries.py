@@ -85,6 +85,7 @@ class VolumeSummary:
     """The bodies of a volume, or of the first time point of a film of volumes.
 
     Args:
+        classes: each body's, by name.
         volumes: the column `volume_name`, such as volume_um3.
         specks: how many doubtful bodies of one slice were left out.
         outlier_count: of which the farthest are among the `views`.
@@ -92,6 +93,7 @@ class VolumeSummary:
 
     name: str
     group: str
+    classes: NDArray[Any]
     volumes: NDArray[Any]
     volume_name: str
     on_edge: NDArray[Any]

@@ -75,7 +75,7 @@ class Outputs:
         """Sort the inputs into films, volumes and groups, and add the formats that those need."""
         if not (self.analysis and any(format.name == "csv" for format in self.formats)):
             return list(inputs)
-        options = self.job.options
+        options, self.job = self.job.options, replace(self.job, channels=channels)
         if options.track or options.volume:
             arrangement = Arrangement(inputs, options, channels)
             inputs = arrangement.inputs

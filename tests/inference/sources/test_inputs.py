@@ -88,6 +88,16 @@ def test_a_dataset_s_masks_are_left_out(mask, tmp_path, caplog):
     assert len(names_in(tmp_path / "images/a.png", tmp_path / mask)) == 2
 
 
+def test_blank_slices_do_not_hide_a_folder_of_masks_with_no_telling_name(tmp_path):
+    mask = np.kron(MASK, np.ones((8, 8), np.uint8))
+    for z, pair in enumerate([(PHOTO, 0 * mask), (0 * PHOTO, mask), (PHOTO, mask)]):
+        for folder, pixels in zip(("raw", "mitochondria"), pair, strict=True):
+            save(tmp_path, pixels, f"{folder}/{z}.png")
+    assert [found.path.parent.name for found in find_inputs([tmp_path], tmp_path / "out")] == [
+        "raw"
+    ] * 3
+
+
 def test_a_folder_of_masks_that_is_given_by_name_is_predicted_on(tmp_path):
     save(tmp_path, PHOTO, "images/a.png")
     save(tmp_path, MASK, "masks/a.png")

@@ -1,7 +1,10 @@
 """Films, volumes and groups from files to answers, around the stand-in model."""
 
+import base64
 import csv
+import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ import maskwright
 from maskwright import MaskwrightError
 from maskwright.cli import main
 from maskwright.inference.writers import pictures
+from maskwright.inference.writers.series.three_views import chosen_bodies
 
 PARENTS = {2: 1, 3: 1, 4: 2, 5: 2}
 
@@ -214,10 +218,31 @@ def test_a_stack_gets_its_bodies_and_a_label_stack_with_its_scale(
         assert (notes["slices"], notes["spacing"], notes["unit"]) == (6, 2, "um")
         assert labels.pages[0].get_resolution() == (2, 2)
     assert (out / "measurements.html").read_text("utf-8").count('alt="Body') == 6
+
+
+def test_whole_bodies_are_left_out_and_a_later_run_leaves_no_stack(predict, tmp_path):
+    file, out = stack_of(tmp_path / "x.tif", blocks(), "ZYX"), tmp_path / "out"
     for choice in ({"exclude_edges": True}, {"min_area": 21}):
         assert table(predict(file, volume=True, **choice) / "volumes.csv", "volume") == [["240"]]
     assert tifffile.imread(out / "bodies/x.tif").max() == 1
     assert not (predict(file) / "bodies").exists()
+
+
+def test_a_body_is_an_outlier_among_its_own_class():
+    volumes = np.array([*range(100, 108), 1000, *range(1000, 1010)])
+    reasons, count = chosen_bodies(volumes, np.repeat(["a", "b"], [9, 10]), np.zeros(19, bool))
+    assert count == 1
+    assert reasons == {8: "a, unusually large", 18: "b, the largest", 0: "a, the smallest"}
+
+
+def test_bodies_are_shown_in_the_channel_that_the_model_read(predict, tmp_path):
+    channels = np.zeros((3, 4, 20, 30), np.uint8)
+    channels[:, 3] = 200 * (blocks()[:3] == 1)
+    out = predict(stack_of(tmp_path / "x.tif", channels, "ZCYX"), volume=True, channels=[3])
+    page = (out / "measurements.html").read_text("utf-8")
+    view = base64.b64decode(re.search(r'base64,([^"]+)" alt="Body 1 in XY', page)[1])
+    picture = np.array(Image.open(io.BytesIO(view)))
+    assert picture[len(picture) // 3, picture.shape[1] // 3].min() > 120  # within the body
 
 
 def test_a_label_maps_classes_are_bodies_of_their_own(predict, stand_in, tmp_path):
@@ -227,7 +252,12 @@ def test_a_label_maps_classes_are_bodies_of_their_own(predict, stand_in, tmp_pat
     classes[1:6, 4:10, 4:10] = classes[2:4, 12:16, 20:25] = 2
     seen = classes.copy()
     seen[3, 4:10, 4:10] = 1  # The model misses a slice.
-    out = predict(slices := folder_of(tmp_path / "in", seen, "{}.png"), volume=True)
+    out = predict(
+        slices := folder_of(tmp_path / "in", seen, "{}.png"), volume=True, group_by="folder"
+    )
+    by_class = "bodies", "bodies_organelle", "total_volume_organelle"
+    assert table(out / "groups.csv", *by_class) == [["3", "2", "220"]]
+    assert "organelle: 2 bodies, of 220 voxels" in (out / "measurements.html").read_text("utf-8")
     assert table(out / "volumes.csv", "class", "volume") == [
         *(["cytoplasm", "3308"], ["organelle", "180"], ["organelle", "40"])
     ]
@@ -285,7 +315,8 @@ def test_folders_are_compared_by_their_images(predict, tmp_path):
         ["control", "3", "1.6666667", "0.57735027", "46.666667", "73.333333"],
         ["drug", "2", "0.5", "0.70710678", "20", "10"],
     ]
-    assert "<td>drug</td>" in (out / "measurements.html").read_text("utf-8")
+    page = (out / "measurements.html").read_text("utf-8")
+    assert "<td>drug</td>" in page and "(1 of 2)" in page  # An empty image has no mean area.
 
 
 def test_eval_scores_tracks(tmp_path, capsys):

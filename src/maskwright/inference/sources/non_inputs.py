@@ -16,7 +16,7 @@ from maskwright.datasets.files.sniffing import evenly_sampled
 from maskwright.datasets.formats.masks.pairing.matching import Matcher
 from maskwright.datasets.formats.masks.pairing.sorting import may_belong_together
 
-_FILES_SAMPLED, _SIDE_SAMPLED = 3, 2048
+_FILES_SAMPLED, _MOST_TRIED, _SIDE_SAMPLED = 3, 12, 2048
 _JPEG = (".jpg", ".jpeg")
 _MOST_EDGES = 0.2
 """Of a mask's pixels. A photo that was enlarged without smoothing has sharp edges too, but more."""
@@ -91,13 +91,20 @@ def _mostly_masks(files: Sequence[Path]) -> bool:
 
 
 def _are_unnamed_masks(partners: dict[Path, Path]) -> bool:
-    """Whether every file of a sample looks like a mask, and its namesake like a photo."""
-    return all(
-        file.suffix.lower() not in _JPEG
-        and _look_of(file) == "mask"
-        and _look_of(partners[file]) == "photo"
-        for file in evenly_sampled(list(partners), _FILES_SAMPLED)
-    )
+    """Whether every file of a sample looks like a mask, and its namesake like a photo.
+
+    Blank ones are passed over, since the first slices of a volume often hold nothing.
+    """
+    masks = 0
+    for file in evenly_sampled(list(partners), _MOST_TRIED):
+        if file.suffix.lower() in _JPEG or (look := _look_of(file)) == "photo":
+            return False
+        if look == "mask" and (beside := _look_of(partners[file])) != "blank":
+            if beside == "mask":
+                return False
+            if (masks := masks + 1) == _FILES_SAMPLED:
+                break
+    return masks > 0
 
 
 def _matcher(folder: Path, pictures: Sequence[Path]) -> Matcher:

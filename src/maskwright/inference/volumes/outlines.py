@@ -3,7 +3,7 @@
 import io
 import tempfile
 import zlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,10 @@ class Outlines:
 
     @staticmethod
     def of_table(
-        table: Measurements, pixels: Array, label_map: Array | None, uncertainty: Array | None = None
+        table: Measurements,
+        pixels: Array,
+        label_map: Array | None,
+        uncertainty: Array | None = None,
     ) -> "Outlines":
         """Take a slice's measured objects. An object without a mask fills its box.
 
@@ -53,7 +56,9 @@ class Outlines:
             whole = (mask.bitmap() if mask else _filled(box)).within(0, 0, *pixels.shape[1::-1])
             if not whole.area:
                 continue
-            parts = [(whole, objects.labels[row])] if label_map is None else _parts(whole, label_map)
+            parts = (
+                [(whole, objects.labels[row])] if label_map is None else _parts(whole, label_map)
+            )
             for part, label in parts:
                 masks.append(part)
                 labels.append(label)

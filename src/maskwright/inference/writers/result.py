@@ -47,6 +47,7 @@ class Job:
         destination: the user's `--out`, where the files end up. It is only to be read.
         notes: grows, and is for the page.
         formats: the names of all that are written.
+        channels: those of the files that the model reads.
         findings: on whole films, volumes and groups. It grows, and is for the page.
     """
 
@@ -56,6 +57,7 @@ class Job:
     options: PredictOptions
     notes: Sequence[str] = ()
     formats: Sequence[str] = ()
+    channels: Sequence[int] | None = None
     findings: Findings = field(default_factory=Findings)
 
 

@@ -186,7 +186,9 @@ def _of_rows(close_up: CloseUp, rows: NDArray[np.intp], at: int) -> Image.Image 
     return close_up(int(rows[at]))
 
 
-def _outliers(values: NDArray[Any], is_whole: NDArray[np.bool_], is_sampled: NDArray[np.bool_]) -> list[tuple[float, int]]:
+def _outliers(
+    values: NDArray[Any], is_whole: NDArray[np.bool_], is_sampled: NDArray[np.bool_]
+) -> list[tuple[float, int]]:
     """Find the values beyond the sample's Tukey fences, ignoring objects that the edge cuts.
 
     Returns each one's distance beyond the fence, in interquartile ranges, and its position.

@@ -1,6 +1,6 @@
 """Choosing a volume's odd bodies, and drawing each in three orthogonal cuts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -23,26 +23,32 @@ _FEWEST_FOR_OUTLIERS, _MOST_DRAWN, _FENCE = 8, 24, 1.5
 _SIDE, _LEAST_MARGIN = 200, 8
 
 
-def chosen_bodies(volumes: Array, on_edge: Array) -> tuple[dict[int, str], int]:
+def chosen_bodies(volumes: Array, classes: Array, on_edge: Array) -> tuple[dict[int, str], int]:
     """Choose the bodies to draw, each with the reason, and count the outliers.
 
-    An outlier's logarithm lies beyond Tukey's fences. A body that the edge cuts can only be too
-    large. The largest and the smallest are always drawn.
+    An outlier's logarithm lies beyond the Tukey fences of its class. A body that the edge cuts can
+    only be too large. The largest and the smallest are always drawn.
     """
     if not len(volumes):
         return {}, 0
-    logs, beyond = np.log(volumes), np.zeros(len(volumes))
-    whole = logs[~on_edge] if np.sum(~on_edge) >= _FEWEST_FOR_OUTLIERS else logs
-    if len(whole) >= _FEWEST_FOR_OUTLIERS:
-        low, high = np.quantile(whole, (0.25, 0.75))
-        beyond = np.maximum((low - logs) * ~on_edge, logs - high) - _FENCE * max(high - low, 0.1)
+    logs, names = np.log(volumes), set(classes)
+    beyond, is_large = np.zeros(len(logs)), np.zeros(len(logs), bool)
+    for own in (classes == name for name in names):
+        whole = logs[own & ~on_edge]
+        usual = whole if len(whole) >= _FEWEST_FOR_OUTLIERS else logs[own]
+        if len(usual) >= _FEWEST_FOR_OUTLIERS:
+            low, high = np.quantile(usual, (0.25, 0.75))
+            distances = np.maximum((low - logs) * ~on_edge, logs - high)
+            beyond[own] = distances[own] - _FENCE * max(high - low, 0.1)
+            is_large[own] = logs[own] > high
     order = [at for at in np.argsort(-beyond, kind="stable").tolist() if beyond[at] > 0]
-    is_large = logs > np.median(whole)
     reasons = {
         at: f"unusually {'large' if is_large[at] else 'small'}" for at in order[:_MOST_DRAWN]
     }
     reasons.setdefault(int(logs.argmax()), "the largest")
     reasons.setdefault(int(logs.argmin()), "the smallest")
+    if len(names) > 1:
+        reasons = {at: f"{classes[at]}, {reason}" for at, reason in reasons.items()}
     return reasons, len(order)
 
 
@@ -50,6 +56,7 @@ def three_views(
     bodies: Bodies,
     shown: Mapping[int, tuple[int, float, str]],
     files: Mapping[int, tuple[Path, int]],
+    channels: Sequence[int] | None,
     size: tuple[int, int, int],
     stretch: Array,
 ) -> list[ThreeViews]:
@@ -58,11 +65,12 @@ def three_views(
     Args:
         shown: by each body's row, its number, its volume and the reason.
         files: each slice's file and plane.
+        channels: those that the model read, of which the first three are shown.
         size, stretch: the volume's sides in voxels, and a voxel's in pixel widths.
     """
     cuts = {row: _Cuts(bodies, row, size, stretch) for row in shown}
     needed = sorted(files.keys() & {z for own in cuts.values() for z in own.slices})
-    for z, pixels in _slices(needed, files):
+    for z, pixels in _slices(needed, files, channels):
         masks = bodies.outlines_in(z)
         for row in (row for row in cuts if z in cuts[row].slices):
             cuts[row].add(z, pixels, masks.get(row))
@@ -70,10 +78,10 @@ def three_views(
 
 
 def _slices(
-    needed: list[int], files: Mapping[int, tuple[Path, int]]
+    needed: list[int], files: Mapping[int, tuple[Path, int]], channels: Sequence[int] | None
 ) -> Iterator[tuple[int, Array]]:
     for path, own in groupby(needed, lambda z: files[z][0]):
-        with suppress(ImageError), ImageReader(path) as reader:  # It may have been moved since.
+        with suppress(ImageError), ImageReader(path, channels) as reader:  # It may be gone by now.
             for z in own:
                 yield z, reader.read(plane=files[z][1])[..., :3]
 

@@ -149,15 +149,16 @@ class VolumeWriter:
 
     def _summarise(self, finished: _TimePoint, columns: Mapping[str, Array]) -> None:
         name, findings = volume_name(self._pixel_size), self._job.findings
-        volumes, on_edge = columns[name], columns["touches_edge"]
-        reasons, outlier_count = chosen_bodies(volumes, on_edge)
+        volumes, classes, on_edge = columns[name], columns["class"], columns["touches_edge"]
+        reasons, outlier_count = chosen_bodies(volumes, classes, on_edge)
         shown = {
             int(finished.rows[at]): (int(columns["body"][at]), float(volumes[at]), reason)
             for at, reason in (reasons.items() if len(findings.volumes) < MOST_SHOWN else ())
         }
         size = (*self._size, self._series.slices)
-        views = three_views(finished.bodies, shown, self._files, size, stretch_of(self._pixel_size))
-        about = self._series.name, self._first.source.group
+        stretch, channels = stretch_of(self._pixel_size), self._job.channels
+        views = three_views(finished.bodies, shown, self._files, channels, size, stretch)
+        about = self._series.name, self._first.source.group, classes
         if finished.specks and len(findings.volumes) < MOST_SHOWN:
             logger.info(
                 "Left out of %s: %s that the model is unsure of, each in a single slice. Any "

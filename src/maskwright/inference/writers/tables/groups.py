@@ -39,7 +39,10 @@ def groups(job: Job) -> Iterator[Write]:
         yield write
     finally:
         replicates += [(film.group, "films", _of_film(film)) for film in job.findings.films]
-        replicates += [(one.group, "volumes", _of_volume(one)) for one in job.findings.volumes]
+        volumes = job.findings.volumes
+        found = {name for one in volumes for name in one.classes}
+        classes = [name for name in job.card.classes if name in found]
+        replicates += [(one.group, "volumes", _of_volume(one, classes)) for one in volumes]
         _write_table(job, replicates)
 
 
@@ -100,12 +103,16 @@ def _of_film(film: FilmSummary) -> _Measures:
     }
 
 
-def _of_volume(volume: VolumeSummary) -> _Measures:
-    return {
-        "bodies": len(volume.volumes),
-        f"total_{volume.volume_name}": volume.volumes.sum(),
-        f"median_{volume.volume_name}": _median(volume.volumes),
-    }
+def _of_volume(volume: VolumeSummary, classes: list[str]) -> _Measures:
+    """Count and sum up a volume's bodies, and those of each class if there are several."""
+    parts, measures = {"": volume.volumes}, _Measures()
+    if 1 < len(classes) <= _MOST_CLASSES:
+        parts |= {f"_{name}": volume.volumes[volume.classes == name] for name in classes}
+    for end, own in parts.items():
+        measures[f"bodies{end}"] = len(own)
+        measures[f"total_{volume.volume_name}{end}"] = own.sum()
+        measures[f"median_{volume.volume_name}{end}"] = _median(own)
+    return measures
 
 
 def _median(values: Array) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.core.summaries import MOST_SHOWN, Findings
+from maskwright.core.summaries import MOST_SHOWN, Findings, VolumeSummary
 from maskwright.report.pages.charts import Axis, histogram
 from maskwright.report.pages.series.films import film_section
 
@@ -13,17 +13,28 @@ _MOST_GROUPS, _MOST_DOTS = 96, 60
 
 
 def series_sections(findings: Findings) -> dict[str, Any]:
-    volumes = [
-        {"volume": one, "histogram": len(one.volumes) and histogram(one.volume_name, one.volumes)}
-        for one in findings.volumes[:MOST_SHOWN]
-    ]
     return {
         "films": [film_section(film) for film in findings.films[:MOST_SHOWN]],
         "film_count": len(findings.films),
-        "volumes": volumes,
+        "volumes": [_volume_section(volume) for volume in findings.volumes[:MOST_SHOWN]],
         "volume_count": len(findings.volumes),
         "groups": _comparison(findings) if findings.groups.get("group") else None,
     }
+
+
+def _volume_section(volume: VolumeSummary) -> dict[str, Any]:
+    """Gather the count, the total and the histogram of each class that has bodies."""
+    by_class = {name: volume.volumes[volume.classes == name] for name in sorted({*volume.classes})}
+    classes = [
+        {
+            "name": name,
+            "count": len(own),
+            "total": own.sum(),
+            "histogram": histogram(f"{name}: " * (len(by_class) > 1) + volume.volume_name, own),
+        }
+        for name, own in by_class.items()
+    ]
+    return {"volume": volume, "classes": classes}
 
 
 def _comparison(findings: Findings) -> dict[str, Any]:
@@ -41,7 +52,8 @@ def _comparison(findings: Findings) -> dict[str, Any]:
         mean, deviation = columns[measure][at], columns[f"{measure}_sd"][at]
         shares = [round(100 * max(value, 0) / tops[measure], 1) for value in (mean, *dots)]
         deviation = None if math.isnan(deviation) else deviation
-        return {"mean": mean, "deviation": deviation, "shares": shares} if own else None
+        figures = {"mean": mean, "deviation": deviation, "shares": shares, "known": len(own)}
+        return figures if own else None
 
     rows = [
         (name, [columns[kind][at] for kind in kinds], [cell(measure, at) for measure in tops])
