@@ -88,7 +88,7 @@ class SeriesEvaluation:
         if len({plane.shape for plane in planes}) != 1:
             raise MaskwrightError(f"{path} must hold label images of one size, one for each slice.")
         stack = np.stack(planes)
-        values = np.count_nonzero(np.unique(stack))
+        values = int(np.count_nonzero(np.unique(stack)))
         if self._reading.masks_as:
             is_numbered = self._reading.masks_as == "instances"
         elif values > len(self._predictor.card.classes):

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 from oracles.drawn_films import colony, discs, division_f1, idf1, tracked, traffic
 
-from maskwright.inference.tracking.divisions import LOOKAHEAD
+from maskwright import Instances
+from maskwright.inference.tracking.detections import Detections
+from maskwright.inference.tracking.divisions import LOOKAHEAD, Split, is_division
 from maskwright.inference.tracking.linker import MOST_MISSED_FRAMES
 from maskwright.inference.tracking.tracker import Tracker
+from maskwright.measurement.measurer import Measurer
 
 
 def last_ids(frames, times=None):
@@ -98,3 +101,25 @@ def test_only_a_few_frames_are_held():
     tracker = Tracker()
     settled = [[frame.item for frame in tracker.add(discs([0, 0]), t, t)] for t in range(9)]
     assert settled == [[]] * (LOOKAHEAD - 1) + [[t] for t in range(10 - LOOKAHEAD)]
+
+
+def test_a_half_hidden_object_keeps_the_size_of_its_box():
+    masks = np.zeros((2, 30, 40), bool)
+    masks[0, 5:21, 5:21], masks[1, 5:21, 21:29] = True, True
+    found = Instances([[5, 5, 21, 21], [13, 5, 29, 21]], masks=masks, scores=[0.9, 0.8])
+    table = Measurer(np.empty((30, 40, 0)), ["disc"], None).objects(found)[1]
+    assert Detections.of_table(table).sizes.tolist() == [16, 16]
+
+
+@pytest.mark.parametrize(("frames_known", "divides"), [(3, False), (20, True)])
+def test_two_that_are_seen_as_one_from_the_start_do_not_divide(frames_known, divides):
+    """They had nearly come apart, so they cover little more than before."""
+    pair = Detections(
+        np.array([[20.0, 20], [36, 20]]),
+        np.full(2, 224.0),
+        np.stack([18 * np.eye(2)] * 2),
+        np.zeros(2, int),
+        *np.zeros((2, 2), bool),
+    )
+    split = Split(1, (2, 3), 398, 30 * np.eye(2), frames_known, np.array([248, 253, 256]), 1)
+    assert is_division(split, [(pair, np.array([2, 3]))] * LOOKAHEAD) == divides

@@ -28,6 +28,7 @@ class Detections:
         on_edge: (N,) whether the edge of the image cuts each.
         is_faint: (N,) whether each scores below the threshold. Such an object counts only as a
             part of a track that is sure elsewhere, as in ByteTrack.
+        box_sizes: (N,) the square root of each box's area, if the objects have boxes.
     """
 
     positions: Array
@@ -36,21 +37,30 @@ class Detections:
     labels: Array
     on_edge: Array
     is_faint: Array
+    box_sizes: Array | None = None
 
     def __len__(self) -> int:
         return len(self.positions)
 
     @cached_property
     def sizes(self) -> Array:
-        """(N,) the diameter of a disc with the same second moments; about that of a ball."""
+        """(N,) the size of each box, or else the diameter of a disc with the same second moments.
+
+        A box is the better guide where objects cross, since it shrinks less than a hidden mask.
+        """
+        if self.box_sizes is not None:
+            return self.box_sizes.clip(2)
         exponent = 1 / (2 * self.positions.shape[1])
         return (4 * np.linalg.det(self.covariances).clip(0) ** exponent).clip(2)
 
     @staticmethod
     def of_table(table: Measurements, min_score: float = 0) -> "Detections":
         """Describe the objects of a frame, by their masks or else by their boxes."""
-        boxes, size = table.objects.boxes, table.pixel_size
-        covariances = np.eye(2) * ((boxes[:, 2:] - boxes[:, :2]).clip(1) ** 2 / 12)[:, None]
+        # The model's own boxes, where those of `table.objects` are drawn tight round the masks.
+        boxes = np.column_stack([table.columns[name] for name in ("x0", "y0", "x1", "y1")])
+        size = table.pixel_size
+        sides = (boxes[:, 2:] - boxes[:, :2]).clip(1)
+        covariances = np.eye(2) * (sides**2 / 12)[:, None]
         for row, mask in enumerate(masks_of(table.objects)):
             if mask is not None and (bitmap := mask.bitmap()).area:
                 covariances[row] = _covariance(bitmap)
@@ -63,6 +73,7 @@ class Detections:
             table.objects.labels,
             table.columns["touches_edge"],
             scores < min_score,
+            np.sqrt(sides.prod(1) * stretch[1]),
         )
 
 

@@ -98,17 +98,19 @@ def is_division(split: Split, frames: Sequence[tuple[Detections, Array]]) -> boo
 def _were_two_already(split: Split, amounts: Array) -> bool:
     """Whether two objects, the smaller first, only hid each other.
 
-    Such objects come out at full size, and cover more than they did. Daughters start small.
+    Such objects come out at full size, where daughters start small. There are three more signs: the
+    mother is new, the film's objects keep their course, and she is larger than peers that are all
+    alike. One is enough if the two cover more than she did.
     """
     low, usual, high = [split.amount] * 3 if split.usual_amounts is None else split.usual_amounts
     is_full_size = amounts[1] > _FULL_SIZE * min(split.amount, usual)
     covers_more = amounts.sum() > _MARKEDLY_LARGER * split.amount
-    is_suspect = (
-        split.frames_known < LOOKAHEAD
-        or split.persistence > _IN_FLIGHT
-        or split.amount / usual > _MARKEDLY_LARGER > high / low
+    signs = (
+        split.frames_known < LOOKAHEAD,
+        split.persistence > _IN_FLIGHT,
+        split.amount / usual > _MARKEDLY_LARGER > high / low,
     )
-    return bool(is_full_size and covers_more and is_suspect)
+    return bool(is_full_size and (any(signs) if covers_more else all(signs)))
 
 
 def _spreading(split: Split, found: Detections, rows: Array) -> float:

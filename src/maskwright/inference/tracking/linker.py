@@ -117,7 +117,9 @@ class Linker:
         skill = self._persistence * max(1 - 3 * self._usual_error, 0)
         doubt = skill * (1 - trust) * (tracks["steps"] > 2)
         seen["position"] += doubt[:, None] * (forecasts - seen["position"])
-        seen["size"] = sizes + np.maximum(0.1, 1 / (seen["steps"] + 1)) * (seen["size"] - sizes)
+        # A young daughter grows fast. Other changes of size are mostly those of being hidden.
+        pace = np.maximum(0.1, (seen["sister"] > 0) / (seen["steps"] + 1))
+        seen["size"] = sizes + pace * (seen["size"] - sizes)
         seen["earlier_amount"] = tracks["amount"]
         for name in ("amount", "covariance"):
             seen[name] = tracks[name] + 0.3 * (seen[name] - tracks[name])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MOST_SAMPLED = 20_000
+MOST_SAMPLED = 10_000
 
 
 class ObjectSample:
