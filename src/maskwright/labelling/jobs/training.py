@@ -81,6 +81,8 @@ def run_round(
         if new.kept and (new.score or 0) < new.previous_score:
             fate = f"But that one drew some of those labels, and by AP50 it is no better. {fate}"
         ending = f", against {new.previous_score:.1f} for the model before it. {fate}"
+    elif in_use and new.point_ids and not in_use.point_ids:
+        ending = ", and is in use, since the model before it has no keypoints."
     elif in_use:
         ending = ", and is in use. There was no unseen image to compare it with the last model on."
     if shares_a_stack(project, files):
@@ -147,6 +149,8 @@ def _train(
         options |= {"val": None, "val_fraction": None if validates else 0}
         train(dataset, out=out, **options)
         RunFolder(out).checkpoint.unlink(missing_ok=True)
+        if in_use and not in_use.point_ids and load_card(out).skeleton:
+            in_use = None  # Better boxes are no reason to stay without keypoints.
         baselines = [stack.enter_context(project.model_of(in_use))] if in_use else []
         metric, scores = _scores([out, *baselines], dataset) if validates else ("", [])
 
