@@ -63,6 +63,11 @@ class SeriesEvaluation:
         scorer = TrackScorer()
         for film in labelled_films(data, self._truth):
             parents, truth = read_parents(film.truth / TRACK_LIST), label_files(film.truth)
+            if not parents:
+                raise MaskwrightError(
+                    f"{film.truth / TRACK_LIST} is empty. Export it again, with a line for each "
+                    "track."
+                )
             with TemporaryDirectory(prefix="maskwright-") as out:
                 result = self._predicted(film.frames, Path(out), CTC, film.truth)
                 # A file holds all the slices of a time point.

@@ -330,6 +330,9 @@ def test_eval_scores_tracks(tmp_path, capsys):
     (truth / "man_track.txt").write_bytes(b"1,0,4,0")
     assert main(["eval", "m", str(tmp_path / "01"), "--track"]) == 1
     assert "line 1" in capsys.readouterr().err
+    (truth / "man_track.txt").write_bytes(b"")
+    with pytest.raises(MaskwrightError, match=r"man_track\.txt is empty"):
+        maskwright.evaluate("m", tmp_path, track=True)
 
 
 def test_eval_scores_bodies(tmp_path, capsys):
