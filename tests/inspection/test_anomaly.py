@@ -61,7 +61,7 @@ def test_sound_parts_alone_teach_it_and_the_faulty_among_them_are_named(day_one,
     page = (day_one / "report.html").read_text("utf-8")
     assert all(file.name in page.partition("<h2>Suspects")[2] for file in sound.glob("spot*"))
     assert load_card(day_one).verdict.false_alarm_rate == pytest.approx(1 / 8, abs=0.02)
-    assert "5.0% takes 19 held-out ones. If each part has several images" in page
+    assert "5.0% takes 19 held-out ones. New parts can fail more often" in page
 
 
 def test_it_writes_outlines_and_heat_maps_and_again_into_the_same_folder(day_one, tmp_path):

@@ -147,7 +147,7 @@ def evaluate(
     if report is not None:
         images = ", ".join(map(str, paths_in(source))) or "images held in memory"
         name = "in memory" if isinstance(model, Model) else str(model)
-        about = f"The model {name}, a {card.architecture.model}, on {images} (split: {split})."
+        about = f"The model {name} ({card.architecture.model}) on {images} (split: {split})."
         about = f"{about} {selection.note}".strip()
         title = f"Evaluation report: {Path(name).resolve().name}"
         findings = review.findings(scores, threshold, gives_verdicts)

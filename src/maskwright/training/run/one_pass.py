@@ -208,9 +208,9 @@ def _false_alarms_in_words(fit: Fit, job: FitJob) -> str:
     if fit.false_alarm_rate > (wanted := settings.false_alarm_rate or 1):
         words += ", if the suspects are sound" * bool(suspects)
         words += f"; {wanted:.1%} takes {math.ceil((suspects + 1) / wanted) - 1} held-out ones"
-    if settings.group_by:
-        return f"{words}."
-    return f"{words}. If each part has several images, more will: keep them together by --group-by."
+    words += ". New parts can fail more often, so check on some with `eval`."
+    advice = " If each part has several images, keep them together with --group-by."
+    return words if settings.group_by else words + advice
 
 
 def _write_report(
@@ -227,7 +227,7 @@ def _write_report(
         raise FileExistsError("another file has that name")
     ranked = sorted(fit.known.items(), key=lambda each: -confidences(each[1][0]).max(initial=0))
     sound_parts = {
-        "outcome": outcome,
+        "outcome": outcome.replace("`", ""),
         "suspect_names": [*fit.suspects],
         "suspects": _pictures(fit.suspects, job, card),
         "highest": [] if findings else _pictures(dict(ranked), job, card),
