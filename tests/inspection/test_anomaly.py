@@ -64,6 +64,14 @@ def test_sound_parts_alone_teach_it_and_the_faulty_among_them_are_named(day_one,
     assert "5.0% takes 19 held-out ones. New parts can fail more often" in page
 
 
+def test_a_fault_that_is_no_suspect_is_named_as_unusual(sound, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(calibration, "_SUSPECT_HEAT", np.inf)
+    with caplog.at_level(logging.INFO, "maskwright"):
+        maskwright.train(sound, out=tmp_path, unlabelled="empty", **QUICK)
+    [line] = [message for message in caplog.messages if "the most unusual" in message]
+    assert "spot" in line.partition("taken as sound")[2]
+
+
 def test_it_writes_outlines_and_heat_maps_and_again_into_the_same_folder(day_one, tmp_path):
     for sample in NEW["spot"][:2]:
         out = maskwright.predict(day_one, sample.image, out=tmp_path, format="coco,imagej")

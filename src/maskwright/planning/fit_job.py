@@ -45,6 +45,7 @@ class Fit:
         judged_on: the held-out images that were scored, less any suspects.
         known: the predictions for those.
         suspects: images with no labels that look defective, the worst first, with their objects.
+        unusual: the names of the training images that stand out most after those, the worst first.
         false_alarm_rate: the share of new sound images that a score of 0.5 fails on average, at
             most, if they are like the held-out ones.
     """
@@ -53,4 +54,5 @@ class Fit:
     judged_on: Dataset
     known: Known
     suspects: Known
+    unusual: list[str]
     false_alarm_rate: float

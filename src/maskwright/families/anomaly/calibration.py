@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
-SUSPECT_IN_TRAINING, SUSPECT_IF_HELD_OUT = 4.0, 5.5
-"""The heats above which an image with no label is a suspect."""
+_SUSPECT_HEAT = 4.0
+"""The heat above which an image with no label is a suspect."""
 _MOST_SUSPECTS = 0.1
 _FEW_IMAGES = 10
 _HEAT_FOR_FEW = 3.0
@@ -20,10 +20,10 @@ def usual_and_spread(highest: Values, least_spread: float) -> tuple[float, float
     return usual, max(spread, least_spread * (2 if len(highest) < _FEW_IMAGES else 1))
 
 
-def suspects_among(heats: Values, least: float) -> NDArray[np.intp]:
+def suspects_among(heats: Values) -> NDArray[np.intp]:
     """Pick the supposedly sound images that stand far out, worst first: a tenth at most."""
     worst = np.argsort(-heats, kind="stable")[: int(_MOST_SUSPECTS * len(heats))]
-    return worst[heats[worst] > least]
+    return worst[heats[worst] > _SUSPECT_HEAT]
 
 
 def threshold_for(heats: Values, false_alarm_rate: float, suspects: int) -> tuple[float, float]:

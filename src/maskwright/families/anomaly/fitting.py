@@ -82,16 +82,19 @@ class _Fitter:
             heats = np.max(
                 [self._screened(patches, at, sound) for at, patches in enumerate(gathered)], 0
             )
-            suspects = sound[calibration.suspects_among(heats, calibration.SUSPECT_IN_TRAINING)]
+            suspects = sound[calibration.suspects_among(heats)]
             # A faint defect may escape suspicion, and the coreset would be sure to pick it.
-            trusted = sound[np.argsort(heats, kind="stable")[: len(sound) - len(sound) // 10]]
+            ranked = sound[np.argsort(heats, kind="stable")]
+            trusted = ranked[: len(sound) - len(sound) // 10]
             for at, patches in enumerate(gathered):
                 self._fill_memory(at, patches, np.setdiff1d(sound, suspects), trusted)
         for at, patches in enumerate(gathered):
             self._train_head(at, patches, suspects)
         del gathered, patches
         release_freed_memory()
-        return self._calibrated(training.select(seen), training.select(suspects))
+        unusual = ranked[::-1][len(suspects) :][: min(len(sound) // 20, _MOST_SUSPECTS_DRAWN)]
+        names = [training.names[at] for at in unusual]
+        return self._calibrated(training.select(seen), training.select(suspects), names)
 
     def _spent(self) -> float:
         """The share of the time that is spent. It raises if the run is to stop."""
@@ -137,16 +140,18 @@ class _Fitter:
             return np.zeros(len(sound))
         is_sound, device = torch.isin(patches.images, torch.from_numpy(sound)), self.job.device
         rows = self._sample(is_sound & patches.is_drawn, _SCREENING_MEMORY)
-        memory = PatchMemory(self.network.levels[at].memory.widths, len(rows)).to(device)
+        final = self.network.levels[at].memory
+        memory = PatchMemory(final.widths, len(rows), final.neighbours).to(device)
         usual = patches.features[rows].to(device)
         owners = patches.images[rows].to(device)[memory.fill(usual, usual[:0], self.generator)]
         highest = []
         for some in np.array_split(sound, math.ceil(len(sound) / max(len(sound) // 32, 1))):
             self.job.check_in()
             images = torch.from_numpy(some)
-            odd = patches.is_odd & torch.isin(patches.images, images)
-            far = memory(patches.features[odd].to(device), torch.isin(owners, images.to(device)))
-            highest += [float(far.cpu()[patches.images[odd] == each].max()) for each in images]
+            # All that were kept: a faint crack is often not among an image's oddest patches.
+            own = torch.isin(patches.images, images)
+            far = memory(patches.features[own].to(device), torch.isin(owners, images.to(device)))
+            highest += [float(far.cpu()[patches.images[own] == each].max()) for each in images]
         least = _LEAST_DISTANCE_SPREAD * float(np.median(highest)) + 1e-3
         middle, spread = calibration.usual_and_spread(np.array(highest), least)
         return (np.array(highest) - middle) / spread
@@ -196,7 +201,7 @@ class _Fitter:
         columns = patches.features, patches.labels.masked_fill(is_suspect, UNKNOWN), patches.odds
         head.learn(columns, self.job.plan.recipe.lr, self.generator, progress)
 
-    def _calibrated(self, learnt_from: Dataset, suspected: Dataset) -> Fit:
+    def _calibrated(self, learnt_from: Dataset, suspected: Dataset, unusual: list[str]) -> Fit:
         """Score the held-out images, and set the scale of the cues and the threshold by them."""
         held, network = self.job.validating, self.network
         is_sound = np.diff(held.offsets) == 0
@@ -211,7 +216,7 @@ class _Fitter:
                 for at in sound
             ]
         )
-        odd = calibration.suspects_among(heats, calibration.SUSPECT_IF_HELD_OUT)
+        odd = calibration.suspects_among(heats)
         wanted = self.settings.false_alarm_rate or 0.05
         threshold, rate = calibration.threshold_for(heats, wanted, len(odd))
         network.threshold.fill_(threshold)
@@ -227,6 +232,7 @@ class _Fitter:
             judged_on=held.select(sorted(found)),
             known={held.names[at]: (objects, "") for at, objects in found.items()},
             suspects=dict(sorted(suspects.items(), key=lambda each: -_highest(each[1][0]))),
+            unusual=unusual,
             false_alarm_rate=rate,
         )
 

@@ -49,8 +49,6 @@ class Patches:
     """A class, `SOUND` or `UNKNOWN`."""
     odds: Tensor
     """How often to draw a defective patch, so that a small defect counts beside a large one."""
-    is_odd: Tensor
-    """It is one of its image's most unusual."""
     is_drawn: Tensor
     """It belongs to the random sample of its image's sound patches."""
 
@@ -129,13 +127,7 @@ class Gatherer:
         self._count += len(kept)
         odds = odds * (labels >= 0).sum() / max(len(defective), 1)
         self._columns.append(
-            (
-                torch.full_like(kept, shot.image),
-                labels[kept],
-                odds[kept],
-                is_odd[kept],
-                is_drawn[kept],
-            )
+            (torch.full_like(kept, shot.image), labels[kept], odds[kept], is_drawn[kept])
         )
 
     def _window(

@@ -118,6 +118,12 @@ def fit_in_one_pass(
             "The report shows them. Label or remove those that are.",
             some(fit.suspects, 12),
         )
+    if fit.unusual:
+        logger.info(
+            "A faint fault can't be told from a harmless blemish, so look at the most unusual of "
+            "the images that were taken as sound: %s.",
+            some(fit.unusual, 12),
+        )
     used = f"{len(fit.learnt_from):,}" + f" of {len(job.training):,}" * (
         len(fit.learnt_from) < len(job.training)
     )
