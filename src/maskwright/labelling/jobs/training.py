@@ -130,11 +130,13 @@ def _train(
     from maskwright.models.model_file import load_card
     from maskwright.training.run.run_folder import RunFolder
 
-    # Its advice is for the command line, and the round's score says the same.
-    logging.getLogger("maskwright.training.run.verdict").disabled = True
     out = round_folder(project.folder, number)
     own, so_far = _own_options(project).over(TrainOptions(minutes=minutes)), "fast"
     with ExitStack() as stack:
+        # Its advice is for the command line, and the round's score says the same.
+        last_lines = logging.getLogger("maskwright.training.run.verdict")
+        stack.callback(last_lines.setLevel, last_lines.level)
+        last_lines.setLevel(logging.ERROR)
         options = own.given()
         options.pop("channels", None)
         dataset, left_out = project.read(_channels(project, latest))
