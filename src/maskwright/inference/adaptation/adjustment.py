@@ -49,6 +49,13 @@ class Response:
         if seen.guesses is not None:
             self.guesses.append(seen.guesses.cpu().numpy())
 
+    def extend(self, other: "Response") -> None:
+        """Add all that another response has gathered."""
+        self.guesses += other.guesses
+        self.certainties += other.certainties
+        self.descriptors += other.descriptors
+        self.is_limited |= other.is_limited
+
     @property
     def _scores(self) -> NDArray[np.float64]:
         return np.sort(np.concatenate([[], *self.guesses]))

@@ -10,7 +10,6 @@ from maskwright.core.preprocessing import Pixels, Size, Window
 from maskwright.inference.adaptation.adjustment import Response
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.evidence import PixelEvidence
-from maskwright.inference.tiling.blank import BlankTiles, Look
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.models.batch import Batch
 from maskwright.models.model_file import ModelCard
@@ -41,12 +40,14 @@ class Handling(ABC, Generic[Output, Prediction]):
         splash: the same, for `--style splash`.
         overview: draws a slide's, in either style.
         writer: of the file that is always written; named as in `writers/registry.py`.
+        tile_record: the type of what `slide_tile` makes, by which the journal decodes it.
     """
 
     overlay: ClassVar[Callable[..., Image.Image]]
     splash: ClassVar[Callable[..., Image.Image]]
     overview: ClassVar[type[LabelMapOverview]]
     writer: ClassVar[str]
+    tile_record: ClassVar[Any]
 
     def __init__(self, card: ModelCard, network: Network) -> None:
         self.card, self.network = card, network
@@ -96,17 +97,20 @@ class Handling(ABC, Generic[Output, Prediction]):
         return min_score
 
     @abstractmethod
+    def slide_tile(self, tile: Tile, output: Output, size: Size) -> tuple[Any, int | None]:
+        """Reduce the output for a slide's tile to the compact `tile_record` that `slide_parts`
+        takes.
+
+        Also returns the one class on the tile if it is empty (0 for a detector), and else None.
+        """
+
+    @abstractmethod
     def slide_parts(
-        self,
-        outputs: Iterable[tuple[Tile, Look, Output | int]],
-        size: Size,
-        min_score: float,
-        blank: BlankTiles,
+        self, records: Iterable[tuple[Tile, Any]], size: Size, min_score: float
     ) -> Iterator[Any]:
         """Merge a slide's tiles, and yield its parts from the top down as they are finished.
 
-        A tile that was skipped has the class on it in place of an output. `blank` is told of the
-        tiles that turn out to be empty.
+        A tile that was skipped has the class on it in place of a record.
         """
 
     @abstractmethod

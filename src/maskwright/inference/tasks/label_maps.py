@@ -15,8 +15,8 @@ from maskwright.core.preprocessing import Size
 from maskwright.core.tasks import background_of
 from maskwright.inference.adaptation.adjustment import Response
 from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, thresholded
+from maskwright.inference.journal.packing import packed, unpacked
 from maskwright.inference.tasks.handling import Handling, Shown
-from maskwright.inference.tiling.blank import BlankTiles, Look
 from maskwright.inference.tiling.join_label_maps import core_bands, join_label_maps
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.models.batch import Batch, canvas_for
@@ -28,6 +28,8 @@ from maskwright.report.drawing.splash import splash_label_map
 logger = logging.getLogger(__name__)
 Labels = NDArray[np.int16]
 _Block = tuple[int, int, Labels]
+_Bands = list[tuple[int, bytes]]
+"""The labels of a tile's core in packed bands, each with the y of its top row."""
 _RESPONSE_GRID = 8
 """In scaled pixels."""
 
@@ -36,7 +38,7 @@ class LabelMapHandling(Handling[Tensor, Labels]):
     """Turns each tile's (classes, h, w) logits into an image's label map."""
 
     overlay, splash, overview = draw_label_map, splash_label_map, LabelMapOverview
-    writer = "standard:label_images"
+    writer, tile_record = "standard:label_images", _Bands
     _ignored_score: float | None = None
 
     @staticmethod
@@ -86,25 +88,23 @@ class LabelMapHandling(Handling[Tensor, Labels]):
     ) -> tuple[Labels, float | None]:
         return run(min_score, evidence=evidence, response=response), evidence.highest_score
 
+    def slide_tile(self, tile: Tile, output: Tensor, size: Size) -> tuple[_Bands, int | None]:
+        bands, shown = [], set[int]()
+        for y, band in core_bands(tile, output):
+            shown |= {int(band.min()), int(band.max())}
+            bands.append((y, packed(band)))
+        return bands, shown.pop() if len(shown) == 1 else None
+
     def slide_parts(
-        self,
-        outputs: Iterable[tuple[Tile, Look, Tensor | int]],
-        size: Size,
-        min_score: float,
-        blank: BlankTiles,
+        self, records: Iterable[tuple[Tile, _Bands | int]], size: Size, min_score: float
     ) -> Iterator[_Block]:
         """Yield a slide's label map in rectangles that cover it once, each as x, y and labels."""
-        for tile, look, found in outputs:
+        for tile, found in records:
             left, top, right, bottom = tile.core
             if isinstance(found, int):
                 yield left, top, np.broadcast_to(np.int16(found), (bottom - top, right - left))
-                continue
-            shown: set[int] = set()
-            for y, band in core_bands(tile, found):
-                shown |= {int(band.min()), int(band.max())}
-                yield left, y, band
-            if len(shown) == 1:
-                blank.note_empty(look, shown.pop())
+            else:
+                yield from ((left, y, unpacked(band)) for y, band in found)
 
     def slide_results(
         self, parts: Iterable[_Block], size: Size

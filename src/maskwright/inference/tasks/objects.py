@@ -1,5 +1,6 @@
 """The handling of boxes and instance masks."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import groupby
@@ -14,8 +15,7 @@ from maskwright.inference.duplicates import DuplicateFilter, without_duplicates
 from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
 from maskwright.inference.sam_masks import with_sam_masks
 from maskwright.inference.tasks.handling import Handling, Shown
-from maskwright.inference.tiling.blank import BlankTiles, Look
-from maskwright.inference.tiling.join_objects import TileMerger, join_objects
+from maskwright.inference.tiling.join_objects import TileMerger, TilePieces, join_objects
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.metrics.scorer import confidences
 from maskwright.models.batch import Batch
@@ -31,7 +31,7 @@ class ObjectHandling(Handling[Detections, Instances]):
     """Turns each tile's `Detections` into an image's `Instances`, with every object once."""
 
     overlay, splash, overview = draw_instances, splash_instances, ObjectOverview
-    writer = "standard:predictions_json"
+    writer, tile_record = "standard:predictions_json", TilePieces
     _was_empty = False
 
     @staticmethod
@@ -77,34 +77,34 @@ class ObjectHandling(Handling[Detections, Instances]):
             return found[confidences(found) >= min_score], _highest_score(found)
         # An image with nothing above the threshold needs a look for faint objects, and any other
         # a look without them. The last image's kind tells which to try first.
-        responses = iter([response])  # Any threshold gets the same response, so one look gives it.
-        look = cache(lambda at: run(at, response=next(responses, None)))
-        faintest = self.faintest_score(min_score)
-        if self._was_empty and _highest_score(faint := look(faintest)) < min_score:
-            return faint[:0], _highest_score(faint)
-        self._was_empty = not len(found := look(min_score))
-        return found, _highest_score(found if len(found) else look(faintest))
+        faintest, responses = self.faintest_score(min_score), defaultdict[float, Response](Response)
+        look = cache(lambda at: run(at, response=responses[at]))
+        is_empty = self._was_empty and _highest_score(look(faintest)) < min_score
+        self._was_empty = is_empty = is_empty or not len(look(min_score))
+        # Whether a limit binds depends on the threshold, so the order must not choose the response.
+        found = look(at := faintest if is_empty else min_score)
+        response.extend(responses[at])
+        return found[:0] if is_empty else found, _highest_score(found)
 
     def faintest_score(self, min_score: float | None) -> float:
         return min(min_score or 0, FAINTEST_SCORE)
 
+    def slide_tile(
+        self, tile: Tile, output: Detections, size: Size
+    ) -> tuple[TilePieces, int | None]:
+        return TilePieces.of(tile, output, size).pasted(), None if len(output.boxes) else 0
+
     def slide_parts(
-        self,
-        outputs: Iterable[tuple[Tile, Look, Detections | int]],
-        size: Size,
-        min_score: float,
-        blank: BlankTiles,
+        self, records: Iterable[tuple[Tile, TilePieces | int]], size: Size, min_score: float
     ) -> Iterator[Instances]:
         """Merge a slide's tiles, and yield `Instances` for each finished row of them, with every
         object once."""
         merger, duplicates = TileMerger(size), DuplicateFilter(self.card, size, min_score)
-        for _, row in groupby(outputs, lambda seen: seen[0].place[1]):
+        for _, row in groupby(records, lambda seen: seen[0].place[1]):
             first = merger.piece_count
-            for tile, look, found in row:
+            for tile, found in row:
                 if not isinstance(found, int):
                     merger.add(tile, found)
-                    if not len(found.boxes):
-                        blank.note_empty(look, 0)
             finished = merger.take(before=first)
             if finished := duplicates.passed(finished, min(merger.top(), tile.window[1])):
                 yield finished

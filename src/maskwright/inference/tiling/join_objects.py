@@ -7,12 +7,11 @@ are one object. If a tile saw all of it, that view is kept; otherwise the pieces
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from maskwright.core.instances import Instances
 from maskwright.core.masks import Bitmap, RunLengths
@@ -39,17 +38,28 @@ class _Piece(NamedTuple):
     """Its centre is in its tile's core."""
     mask_box: list[float]
     """The box that its mask is stretched over."""
-    mask: NDArray[np.uint8 | np.float32] | None
-    """(side, side) probabilities, from 0 to 255."""
-    keypoints: NDArray[np.float64] | None
+    mask: Any
+    """(side, side) probabilities from 0 to 255, or the `Bitmap` once it is pasted; or None."""
+    keypoints: Any
+    """(K, 3), or None."""
+
+    def bitmap(self) -> Bitmap:
+        return self.mask if isinstance(self.mask, Bitmap) else _pasted(self.mask, self.mask_box)
 
 
-class _TileDetections:
-    """One tile's detections, in the whole image's pixels. They are numbered from `first` on."""
+class TilePieces(NamedTuple):
+    """One tile's detections, in the whole image's pixels."""
 
-    def __init__(self, tile: Tile, found: Detections, size: Size, first: int) -> None:
-        self.tile, self.first = tile, first
-        self.scores, self.labels = found.scores.cpu(), found.labels.cpu()
+    pieces: list[_Piece]
+    has_masks: bool
+    keypoint_count: int
+
+    @classmethod
+    def of(cls, tile: Tile, found: Detections, size: Size) -> "TilePieces":
+        """Move a tile's detections into an image of this size."""
+        kinds = found.masks is not None, 0 if found.keypoints is None else found.keypoints.shape[1]
+        if not len(found.boxes):
+            return cls([], *kinds)
         window, core, image = torch.tensor(
             [tile.window, tile.core, (0, 0, *size)], dtype=torch.double
         )
@@ -57,18 +67,36 @@ class _TileDetections:
         points = None if found.keypoints is None else found.keypoints.cpu()
         found = replace(found, boxes=found.boxes.cpu(), keypoints=points)
         within = found.boxes_in(window.new_tensor(tile.size), window[2:] - window[:2])
-        self.boxes = box_math.clip(within + window[:2].repeat(2), size)
-        gaps = ((self.boxes - window).abs() / stretch).masked_fill(core == image, torch.inf)
-        self.clearances: Tensor = gaps.amin(1)
-        centres = (self.boxes[:, :2] + self.boxes[:, 2:]) / 2
+        boxes = box_math.clip(within + window[:2].repeat(2), size)
+        gaps = ((boxes - window).abs() / stretch).masked_fill(core == image, torch.inf)
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         owned = ((centres >= core[:2]) & (centres < core[2:])).all(1)
-        masks, mask_boxes = found.masks_to_paste(self.boxes)
-        columns = self.boxes, self.scores, self.labels, self.clearances, owned, mask_boxes
+        masks, mask_boxes = found.masks_to_paste(boxes)
+        columns = boxes, found.scores, found.labels, gaps.amin(1), owned, mask_boxes
         small = [None] * len(owned) if masks is None else masks.cpu().numpy()
         points = found.keypoints_in(window.new_tensor(tile.size), window[2:] - window[:2])
         corner = np.r_[tile.window[:2], 0]
         moved = [None] * len(owned) if points is None else points.numpy() + corner
-        self.pieces = list(map(_Piece, *(column.tolist() for column in columns), small, moved))
+        return cls([*map(_Piece, *(column.tolist() for column in columns), small, moved)], *kinds)
+
+    def pasted(self) -> "TilePieces":
+        """Paste every mask now, which makes it far smaller to store."""
+        if not self.has_masks:
+            return self
+        return self._replace(pieces=[one._replace(mask=one.bitmap()) for one in self.pieces])
+
+
+class _TileDetections:
+    """One tile's pieces as columns, to match with its neighbours'. They are numbered from `first`
+    on."""
+
+    def __init__(self, tile: Tile, pieces: list[_Piece], first: int) -> None:
+        self.tile, self.first = tile, first
+        boxes, scores, labels, clearances, *_ = zip(*pieces, strict=True)
+        self.boxes, self.scores, self.clearances = (
+            torch.tensor(column, dtype=torch.double) for column in (boxes, scores, clearances)
+        )
+        self.labels = torch.tensor(labels)
 
 
 class TileMerger:
@@ -81,15 +109,14 @@ class TileMerger:
         self._groups: dict[int, list[int]] = {}  # for each piece, the list that its object shares
         self._seen: dict[tuple[int, int], _TileDetections] = {}
 
-    def add(self, tile: Tile, found: Detections) -> None:
-        self._with_masks = found.masks is not None
-        self._points = 0 if found.keypoints is None else found.keypoints.shape[1]
-        if not len(found.boxes):
+    def add(self, tile: Tile, found: TilePieces) -> None:
+        pieces, self._with_masks, self._points = found
+        if not pieces:
             return
-        mine = self._seen[tile.place] = _TileDetections(tile, found, self._size, self.piece_count)
-        for number, piece in enumerate(mine.pieces, mine.first):
+        mine = self._seen[tile.place] = _TileDetections(tile, pieces, self.piece_count)
+        for number, piece in enumerate(pieces, mine.first):
             self._pieces[number], self._groups[number] = piece, [number]
-        self.piece_count += len(mine.pieces)
+        self.piece_count += len(pieces)
         column, row = tile.place
         for place in [(column - 1, row), *((column + d, row - 1) for d in (-1, 0, 1))]:
             if theirs := self._seen.get(place):
@@ -131,7 +158,7 @@ def join_objects(results: Iterable[tuple[Tile, Detections]], size: Size) -> Inst
     """Merge the detections of all an image's tiles into its objects, best first."""
     merger = TileMerger(size)
     for tile, found in results:
-        merger.add(tile, found)
+        merger.add(tile, TilePieces.of(tile, found, size))
     return merger.take()
 
 
@@ -176,7 +203,7 @@ def _surest_points(views: Sequence[_Piece]) -> NDArray[np.float64]:
 
 
 def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
-    parts = [_pasted(view.mask, view.mask_box) for view in views if view.mask is not None]
+    parts = [view.bitmap() for view in views if view.mask is not None]
     corners = np.array([part.box for part in parts])
     (left, top), (right, bottom) = corners[:, :2].min(0), corners[:, 2:].max(0)
     pixels = np.zeros((bottom - top, right - left), bool)
