@@ -38,7 +38,10 @@ class Detections:
 
     def where(self, is_kept: Tensor) -> Self:
         """Keep the objects that (N,) flags mark, with all that they have."""
-        rows = is_kept.nonzero()[:, 0]
+        return self.at(is_kept.nonzero()[:, 0])
+
+    def at(self, rows: Tensor) -> Self:
+        """Select these rows, with all that the objects have."""
         columns: dict[str, Any] = {
             name: column[rows] for name, column in vars(self).items() if isinstance(column, Tensor)
         }

@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 from torchvision.models.detection.roi_heads import heatmaps_to_keypoints
 
-from maskwright.families.keypoints.network import repeated_poses
+from maskwright.families.keypoints.filtering import borrowed_poses, repeated_poses, supported_scores
 from maskwright.families.keypoints.top_down_head import TopDownHead
 from maskwright.families.rcnn.heads import heatmaps
 from maskwright.inference.tiling.join_objects import join_objects
@@ -88,3 +88,28 @@ def test_an_object_across_a_seam_has_each_point_from_the_tile_that_saw_it():
     assert np.allclose(found.keypoints, [[[24, 40, 0.9], [2 * (start + 48), 50, 0.8]]])
     nothing = join_objects([(left, pieces[0][1].where(torch.tensor([False])))], (400, 100))
     assert nothing.keypoints.shape == (0, 2, 3)
+
+
+def test_one_sure_point_keeps_an_objects_score_and_none_makes_it_faint():
+    hidden, blank = [[10, 10, 0.7], [90, 90, 0.01]], [[10, 10, 0.35], [90, 90, 0.2]]
+    found = detections([[0, 0, 100, 100]] * 2, [hidden, blank], [0.8, 1.0])
+    assert supported_scores(found).tolist() == pytest.approx([0.8, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("box", "points", "is_borrowed"),
+    [
+        ([85, 0, 200, 100], [[95, 11, 0.9], [96, 9, 0.8], [90, 12, 0.6]], True),
+        # Its tail shows beyond the other animal, so it is one that lies under it.
+        ([85, 0, 200, 100], [[95, 11, 0.9], [96, 9, 0.8], [180, 50, 0.7]], False),
+        # All that shows of it is in the other's box, but is none of the other's parts.
+        ([85, 0, 200, 100], [[92, 70, 0.9], [96, 80, 0.8], [180, 50, 0.1]], False),
+        # Head to tail with the other one.
+        ([0, 0, 100, 100], [[95, 12, 0.9], [50, 52, 0.9], [5, 92, 0.8]], False),
+    ],
+)
+def test_a_box_beside_an_object_cannot_borrow_its_parts(box, points, is_borrowed):
+    animal = [[5, 90, 0.99], [50, 50, 0.99], [95, 10, 0.99]]
+    for scores in ([0.9, 0.99], [0.99, 0.9]):
+        found = detections([[0, 0, 100, 100], box], [animal, points], scores)
+        assert borrowed_poses(found).tolist() == [False, is_borrowed]

@@ -10,10 +10,13 @@ import posed
 import pytest
 import tiny
 import torch
+from stored.measures import STORED
 
 import maskwright
 from maskwright.core.keypoints import Skeleton
 from maskwright.core.options.train_options import TrainOptions
+from maskwright.families.keypoints.erasing import with_objects_erased
+from maskwright.inference.predictor import Predictor
 from maskwright.models.model_file import load_model, save_model
 from maskwright.models.registry import build_network
 from maskwright.planning.plan import Hardware
@@ -155,3 +158,32 @@ def test_onnx_gives_the_models_points(run, tmp_path):
     assert count and ours.skeleton == card.skeleton and points.shape[1:] == (3, 3)
     assert not points[count:].any() and abs(points - ours.keypoints[0]).max((1, 2)).min() < 1
     assert json.loads(session.get_modelmeta().custom_metadata_map["keypoints"])[0] == "nose"
+
+
+@pytest.mark.parametrize(("presence", "bare"), [(9, []), (-9, []), (-9, [0])])
+def test_a_stored_model_finds_nothing_where_it_sees_no_point(presence, bare):
+    card, network = load_model(STORED / "format-2/keypoint-rcnn/model.safetensors")
+    head = network.top_down
+    head.config = replace(head.config, classes_without_points=bare and [*range(len(card.classes))])
+    torch.nn.init.zeros_(head.presence.weight)
+    torch.nn.init.constant_(head.presence.bias, presence)
+    image = maskwright.read_dataset(STORED / "data/poses")[0].read_image()
+    found = Predictor(card, network, torch.device("cpu")).run(image, 0.3)
+    assert bool(len(found)) == (presence > 0 or bool(bare))
+
+
+def test_only_objects_that_fill_their_images_are_painted_out_for_the_detector():
+    data = posed.dataset(masks=False)
+    assert not tiny.plan_for(data, **SMALL).card.architecture.top_down.erased_share
+    data = posed.dataset(cells=(1, 1), masks=False)
+    data.boxes[:] = [1, 1, *data.sizes[0] - 1]
+    plan = tiny.plan_for(data, **SMALL)
+    assert plan.card.architecture.top_down.erased_share
+    batch = tiny.batch_for(data, plan)
+    before, erased = batch.images.clone(), with_objects_erased(batch, 1)
+    assert torch.equal(batch.images, before) and batch.truth.boxes.any()
+    assert not (erased.truth.boxes.any() or erased.truth_on_host.boxes.any())
+    x0, y0, x1, y1 = batch.truth.boxes[0, 0].round().long().tolist()
+    old, new = (images[0, 0, y0:y1, x0:x1].flatten() for images in (before, erased.images))
+    assert abs(np.corrcoef(old, new)[0, 1]) < 0.1 and new.std() < 0.25
+    assert torch.equal(with_objects_erased([*batch.split(1)][-1], 1).images[0], erased.images[-1])

@@ -28,6 +28,10 @@ class TopDownConfig:
     """Of a training crop, in degrees either way."""
     flipped: list[int] = field(default_factory=list)
     """Each point's partner, if prediction also reads each crop's mirror image."""
+    erased_share: float = 0.0
+    """Of the training views, those that the detector sees with the objects painted out."""
+    classes_without_points: list[int] = field(default_factory=list)
+    """The classes whose objects often have no labelled point, and so need none to be found."""
 
 
 @dataclass(frozen=True, kw_only=True)

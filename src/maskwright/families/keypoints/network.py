@@ -10,18 +10,16 @@ from torch.nn import functional as F
 
 from maskwright.core.options.train_options import Freeze
 from maskwright.families.keypoints.config import Config
+from maskwright.families.keypoints.erasing import with_objects_erased
+from maskwright.families.keypoints.filtering import borrowed_poses, repeated_poses, supported_scores
 from maskwright.families.keypoints.top_down_head import TopDownHead
 from maskwright.families.rcnn.network import GeneralizedRCNN
-from maskwright.models import boxes
 from maskwright.models.batch import CANVAS_MULTIPLE, SMALLEST_CANVAS, Batch, GroundTruth
 from maskwright.models.network import Detections, Network, State
-from maskwright.ops.exporting import in_pieces, lengths
+from maskwright.ops.exporting import lengths
 
 _FAINT_SCORE, _MOST_WITH_FAINT = 0.1, 20
 """Each object costs a pass of the head, so faint guesses only fill up to COCO's 20 an image."""
-_SAME_POSE, _POSE_TOLERANCE = 0.5, 0.05
-"""Two detections are one object if their points agree this well, within this share of its size."""
-_POSES_AT_ONCE = 128
 
 
 class TopDownRCNN(GeneralizedRCNN):
@@ -35,7 +33,8 @@ class TopDownRCNN(GeneralizedRCNN):
         self.shrink = architecture.top_down.detector_shrink
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return super().losses(self._for_detector(batch)) | self.top_down.losses(batch)
+        shown = with_objects_erased(batch, self.top_down.config.erased_share)
+        return super().losses(self._for_detector(shown)) | self.top_down.losses(batch)
 
     def predict(self, batch: Batch, min_score: float) -> list[Detections]:
         results = []
@@ -44,8 +43,17 @@ class TopDownRCNN(GeneralizedRCNN):
             found = found.where((found.scores >= _FAINT_SCORE) | (ranks <= _MOST_WITH_FAINT))
             found = replace(found, boxes=found.boxes * self.shrink)
             found = self.top_down.predict(batch.images[n : n + 1], found)
-            results.append(found.where(~repeated_poses(found)))
+            found = self._rescored(found)
+            found = found.where((found.scores >= min_score) & ~repeated_poses(found))
+            results.append(found.where(~borrowed_poses(found)))
         return results
+
+    def _rescored(self, found: Detections) -> Detections:
+        """Lower the scores of the detections that have no sure point, and rank all afresh."""
+        scores = supported_scores(found)
+        for label in self.top_down.config.classes_without_points:
+            scores = torch.where(found.labels == label, found.scores, scores)
+        return replace(found, scores=scores).at(scores.sort(descending=True).indices)
 
     def forward_features(self, images: Tensor) -> list[Tensor]:
         return super().forward_features(self._shrunk(images))
@@ -93,26 +101,6 @@ class TopDownRCNN(GeneralizedRCNN):
         below, beside = (canvas.clamp(min=SMALLEST_CANVAS) - sides).unbind()
         padding: Any = (0, beside, 0, below)
         return F.pad(images, padding)
-
-
-def repeated_poses(found: Detections) -> Tensor:
-    """Mark each detection whose points are those of a surer one of its class (OKS NMS).
-
-    Only the points that both are sure of count, so a box on half of an object is marked too.
-    """
-    points = found.keypoints
-    assert points is not None
-
-    def is_repeated(own: Tensor, areas: Tensor, scores: Tensor, labels: Tensor) -> list[Tensor]:
-        distances = (own[:, None, :, :2] - points[..., :2]).square().sum(3)
-        close = (-distances / (2 * _POSE_TOLERANCE**2 * areas.clamp(min=1)[:, None, None])).exp()
-        weights = torch.minimum(own[:, None, :, 2], points[..., 2])
-        alike = (close * weights).sum(2) > _SAME_POSE * weights.sum(2)
-        rivals = (found.scores > scores[:, None]) & (found.labels == labels[:, None])
-        return [torch.cat([(alike & rivals).float(), 0 * scores[:, None]], 1).amax(1) > 0]
-
-    columns = points, boxes.areas(found.boxes), found.scores, found.labels
-    return in_pieces(is_repeated, _POSES_AT_ONCE, *columns)[0]
 
 
 def _shrunk_truth(truth: GroundTruth, factor: int) -> GroundTruth:

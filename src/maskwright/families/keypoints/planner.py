@@ -17,7 +17,12 @@ from maskwright.planning.choices import Choices
 from maskwright.planning.geometry import multiple_of_32, rounded, scale_factors
 from maskwright.planning.plan import Hardware, Plan
 from maskwright.planning.presets import PRESETS
-from maskwright.planning.statistics.poses import face_any_way, pose_symmetries, reach_of
+from maskwright.planning.statistics.poses import (
+    classes_without_points,
+    face_any_way,
+    pose_symmetries,
+    reach_of,
+)
 from maskwright.planning.statistics.profile import Profile
 
 _CROP_SIDES = ((0, 192), (90, 256), (20 * 60, 320))
@@ -31,6 +36,8 @@ _MOST_CROPS, _CROP_PIXELS_ON_CPU = 4, 320**2
 _BACKBONE_LR_SHARE = 0.6
 """Twice a detector's: pretrained features have learnt to ignore where exactly a part lies."""
 _UPRIGHT_ROTATION = 25.0
+_FILLS_THE_IMAGE, _ERASED_SHARE = 0.5, 0.125
+"""Where the objects typically cover the first share of an image, the second is shown without."""
 
 
 class Planner(rcnn.Planner):
@@ -163,6 +170,8 @@ class Planner(rcnn.Planner):
             crops_sampled=max(int(min(in_view, affordable, _MOST_CROPS)), 1),
             max_rotation=self._max_rotation(),
             flipped=list(self.skeleton.flipped or ()) if mirrors else [],
+            erased_share=self._erased_share(),
+            classes_without_points=classes_without_points(profile),
         )
 
     def _shrink(self, size: list[int], padding: float) -> int:
@@ -175,6 +184,16 @@ class Planner(rcnn.Planner):
         shrink = min(max(math.ceil(useful - 0.25), 1), _MOST_SHRINK)
         reason = "times the detector's size, for the keypoint crops"
         return self.choices.note("finer image", shrink, reason)
+
+    def _erased_share(self) -> float:
+        """Choose how often to paint the objects out: never, if there is background to learn."""
+        profile = self.profile
+        areas = np.bincount(profile.object_images, profile.object_sides.prod(1))
+        covered = (areas / profile.image_sizes.prod(1)[: len(areas)])[areas > 0]
+        if self.given.augment == "none" or np.median(covered) < _FILLS_THE_IMAGE:
+            return 0.0
+        reason = "of the views have the objects painted out, since they fill most images"
+        return self.choices.note("blank views", _ERASED_SHARE, reason)
 
     def _max_rotation(self) -> float:
         if self.given.augment not in (None, "full"):

@@ -34,6 +34,12 @@ def face_any_way(profile: Profile) -> bool:
     return is_judged and bool(best < _ALIGNED**2)
 
 
+def classes_without_points(profile: Profile) -> list[int]:
+    """List the classes of which over a tenth of the objects have no labelled point."""
+    is_bare, labels = ~profile.object_keypoints[..., 2].any(1), profile.object_labels
+    return np.flatnonzero(10 * np.bincount(labels, is_bare) > np.bincount(labels)).tolist()
+
+
 def pose_symmetries(profile: Profile) -> Symmetries:
     """Narrow the reflections that suit the objects to those that suit their keypoints.
 
