@@ -371,3 +371,33 @@ def test_the_masks_of_another_plate_are_paired_only_when_asked(tmp_path):
     assert_paired(dataset, 4)
     write(tmp_path / "redrawn", "Task1-2_images/v1/A{}.png", "Task2_masks/v2/A{}.png")
     assert_paired(read_dataset(tmp_path / "redrawn"), 4)
+
+
+@pytest.mark.parametrize("value", [255, 2])
+@pytest.mark.parametrize(
+    ("image", "mask", "people"),
+    [
+        ("images/s{}.png", "masks/s{}_WHO.png", ("anna", "joanna")),
+        ("images/s{}.png", "masks/s{}_WHO.png", ("rater1", "rater11")),
+        ("images/s{}.png", "masks/s{}_WHO_mask.png", ("1stHO", "2ndHO")),
+        ("s{}.png", "s{}_mask_WHO.png", ("anna", "ben")),
+        ("images/{}.png", "masks/WHO_{}.png", ("anna", "ben")),
+        ("case{}/image.png", "case{}/mask_WHO.png", ("anna", "ben")),
+    ],
+)
+def test_two_raters_in_one_folder_are_chosen_between(tmp_path, image, mask, people, value):
+    root = tmp_path / "set [1]"
+    write(root, image, None)
+    for shift, person in enumerate(people):
+        for number, key in enumerate((3, 4, 10, 11)):
+            drawn = np.roll(square(number, value), shift, 0)
+            save(root / mask.format(key).replace("WHO", person), drawn)
+    message, tops = refusal(root), []
+    for dataset in advised(message):
+        assert len(dataset) == 4
+        [top] = {int(painted(sample).any(1).argmax()) for sample in dataset}
+        tops.append(top)
+    assert sorted(tops) == [4, 5]
+    pattern = re.findall(r'--masks "([^"]+)"', message)[0]
+    assert len(read_dataset(root, masks=pattern, masks_as="components", unlabelled="empty")) == 4
+    assert "fits no image" in refusal(root, masks=str(root / "*_carl.png"))

@@ -46,7 +46,7 @@ class ReadOptions(Options):
     """The image channels to use, counted from 0, as in 0,2. Default: all."""
 
     masks: Sequence[str] | None = None
-    """The folder of the mask images, wherever it lies. Repeat it for several. Default: found."""
+    """The folder of the mask images, or a pattern such as "masks/*_anna.png". Default: found."""
 
     masks_as: MasksAs | None = None
     """Take mask images as instance ids, as classes, or split them into connected components."""

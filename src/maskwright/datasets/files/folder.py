@@ -19,7 +19,7 @@ from maskwright.core.images import (
     is_zarr,
     stored_at,
 )
-from maskwright.datasets.files.paths import folded, parent_of, stem_of
+from maskwright.datasets.files.paths import fitting, folded, parent_of, stem_of
 from maskwright.datasets.files.predicted import holds_predictions, not_for_training
 from maskwright.datasets.files.roles import (
     holds_labels,
@@ -40,6 +40,13 @@ _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "node_modules")
 
 def _has_images_folder(place: Path) -> bool:
     return any((place / name).is_dir() for name in ("images", "Images", "JPEGImages"))
+
+
+def _place_and_pattern(given: str) -> tuple[str, str]:
+    """Split a value of `--masks` into a full path, and the rest from its first name with a `*`."""
+    path = Path(given).expanduser()
+    plain = [*takewhile(lambda name: "*" not in name, path.parts)]
+    return Path(*plain).resolve().as_posix(), "/".join(path.parts[len(plain) :])
 
 
 def once_a_folder(work: Callable[["Folder"], T]) -> Callable[["Folder"], T]:
@@ -80,9 +87,10 @@ class Folder:
         self.is_file = not path.is_dir() or is_zarr(str(path))
         top = (path.parent if self.is_file else path).resolve()
         self.given = (top / path.name if self.is_file else top).as_posix()
-        self._mask_folders = [Path(each).expanduser().resolve().as_posix() for each in masks]
+        chosen = [*map(_place_and_pattern, masks)]
+        self._mask_folders = [place for place, _ in chosen]
         self._list(top)
-        self.masks = sorted({file for each in self._mask_folders for file in self._masks_in(each)})
+        self.masks = sorted({file for each in chosen for file in self._masks_in(*each)})
         if masks:
             return
         # A folder of labels, or one inside it, has its images further up.
@@ -111,8 +119,9 @@ class Folder:
         files += filter(is_instrument_image, others)  # DICOM files often have no suffix.
         self.images = sorted(chain.from_iterable(map(images_in, files)))
 
-    def _masks_in(self, place: str) -> list[str]:
-        """List the files at or below a path that can be masks. Refuses a path that has none."""
+    def _masks_in(self, place: str, pattern: str) -> list[str]:
+        """List the files at or below a path that can be masks, and that fit any pattern. Refuses a
+        path that has none."""
         is_folder = Path(place).is_dir() and not is_zarr(place)
         files = self._walk(place, (os.path.realpath(place),)) if is_folder else [place]
         suffixes = (*IMAGE_SUFFIXES, ".gif", ".npy")
@@ -120,6 +129,8 @@ class Folder:
         if not (masks and stored_at(place).exists()):
             cause = "holds no images" if stored_at(place).exists() else "does not exist"
             raise MaskwrightError(f"--masks {place} {cause}. Give the folder of the mask images.")
+        if pattern and not (masks := fitting(masks, f"{place}/{pattern}")):
+            raise MaskwrightError(f"--masks {place}/{pattern} fits no image in {place}.")
         return masks
 
     def _walk(self, directory: str, above: tuple[str, ...]) -> Iterator[str]:

@@ -6,6 +6,8 @@ set would take longer than reading its annotations.
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 
 def parent_of(path: str) -> str:
@@ -34,3 +36,9 @@ def natural_key(name: str) -> list[str | int]:
     """Return a sort key that puts `2.png` before `10.png`."""
     parts = re.split(r"([0-9]+)", name.lower())
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
+def fitting(paths: Iterable[str], pattern: str) -> list[str]:
+    """Pick the paths that fit a pattern, in which `*` stands for any text, slashes too."""
+    literal = re.sub(r"[?[]", r"[\g<0>]", pattern)
+    return [path for path in paths if fnmatchcase(path, literal)]

@@ -8,19 +8,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import combinations
-
-import numpy as np
 
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.files.roles import is_generic
-from maskwright.datasets.files.sniffing import evenly_sampled
 from maskwright.datasets.formats.masks import label_maps, mask_images
-from maskwright.datasets.formats.masks.mask_images import InstanceMasks
 from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
-from maskwright.datasets.formats.masks.pairing.reporting import settled, several_masks
+from maskwright.datasets.formats.masks.pairing.reporting import refuse_versions, settled
 from maskwright.datasets.formats.masks.pairing.sorting import telling_folders
 from maskwright.datasets.formats.masks.sound_parts import (
     nearest_name,
@@ -30,8 +25,6 @@ from maskwright.datasets.formats.masks.sound_parts import (
 from maskwright.datasets.records.draft import Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem, some
 from maskwright.datasets.records.mask_store import PackedBitmap
-
-_SAMPLED_IMAGES = 16
 
 
 def find(folder: Folder) -> list[str]:
@@ -90,13 +83,13 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     by_image = defaultdict(list)
     for pair, cut in zip(pairs, cuts, strict=True):
         by_image[tuple(pair.match) or pair.mask].append((pair, classes[pair.mask], cut))
-    _refuse_versions(folder, [[(name, cut) for _, name, cut in own] for own in by_image.values()])
+    refuse_versions(folder, [[(name, cut) for _, name, cut in own] for own in by_image.values()])
     names = sorted(
         {
             name
             for own in by_image.values()
             for pair, name, cut in own
-            if pair.match and _is_painted(cut)
+            if pair.match and cut.is_painted
         }
     )
     labels = {name: draft.label(name, number) for number, name in enumerate(names, 1)}
@@ -113,7 +106,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             painted = [
                 (labels[n], cut.pieces[0].mask)
                 for _, n, cut in own
-                if n in labels and _is_painted(cut)
+                if n in labels and cut.is_painted
             ]
             _add(draft, image, sizes.pop(), painted)
     for path in sound:
@@ -128,11 +121,6 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     pool_if_only_sound(folder, draft)
 
 
-def _is_painted(cut: InstanceMasks) -> bool:
-    """Whether a mask has any white pixel."""
-    return bool(cut.pieces) and cut.pieces[0].mask.box[2] > cut.pieces[0].mask.box[0]
-
-
 def _add(
     draft: Draft, image: int, size: tuple[int, int], layers: list[tuple[int, PackedBitmap]]
 ) -> None:
@@ -143,16 +131,3 @@ def _add(
     for label, mask in layers:
         for part in mask_images.components(mask.bitmap()):
             draft.add(image, label, f"at {part.x}, {part.y}", raster=PackedBitmap.of(part))
-
-
-def _refuse_versions(folder: Folder, images: list[list[tuple[str, InstanceMasks]]]) -> None:
-    """Refuse "classes" that mostly cover the same pixels, as two people's masks do."""
-    overlaps = defaultdict(list)
-    for own in evenly_sampled(images, _SAMPLED_IMAGES):
-        for (a, first), (b, second) in combinations([o for o in own[:20] if _is_painted(o[1])], 2):
-            if a != b:
-                iou = first.pieces[0].mask.bitmap().iou(second.pieces[0].mask.bitmap())
-                overlaps[a, b].append((iou, first, second))
-    for found in overlaps.values():
-        if np.median([iou for iou, *_ in found]) > 0.55:
-            raise several_masks(folder, [cut.path for cut in found[0][1:]])

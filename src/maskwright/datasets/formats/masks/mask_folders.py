@@ -12,7 +12,7 @@ from maskwright.datasets.files.paths import name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import holds_labels, tokens_of
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
-from maskwright.datasets.formats.masks.pairing.reporting import settled
+from maskwright.datasets.formats.masks.pairing.reporting import refuse_versions, settled
 from maskwright.datasets.records.draft import UNNAMED, Draft
 from maskwright.datasets.records.findings import Problem
 
@@ -62,6 +62,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     pairs = settled(folder, pairs_in(folder), draft)
     files = [pair.mask for pair in pairs]
     cuts = dict(zip(files, mask_images.cut(files, folder.root, "whole", "colours"), strict=True))
+    if not draft.options.format:
+        _refuse_raters(folder, pairs, cuts)
     detail = "taken as instances, because there is a mask file for each object"
     draft.report(Problem.INTERPRETATION, folder.given, detail)
     for name, own in _by_image(pairs).items():
@@ -71,6 +73,21 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             draft.entries[image].declared, draft.entries[image].painted = size, True
         for pair in own:
             _add(draft, image, cuts[pair.mask], _class_of(pair))
+
+
+def _refuse_raters(
+    folder: Folder, pairs: list[Pair], cuts: dict[str, mask_images.InstanceMasks]
+) -> None:
+    """Refuse masks such as `a_rater1.png` and `a_rater2.png` that cover the same pixels.
+
+    Only names that most images have count, since two objects may well coincide in one image.
+    """
+    images = _by_image(pairs).values()
+    counts = Counter(pair.tag for pair in pairs)
+    usual = {tag for tag, count in counts.items() if 2 * count > len(images)}
+    refuse_versions(
+        folder, [[(p.tag, cuts[p.mask]) for p in own if p.tag in usual] for own in images]
+    )
 
 
 def _class_of(pair: Pair) -> str:

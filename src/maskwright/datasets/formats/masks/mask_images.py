@@ -58,6 +58,11 @@ class InstanceMasks(MaskFile):
 
     pieces: list[Segment] = field(default_factory=list)
 
+    @property
+    def is_painted(self) -> bool:
+        """Whether its first object has any pixel."""
+        return bool(self.pieces) and self.pieces[0].mask.box[2] > self.pieces[0].mask.box[0]
+
 
 @dataclass(frozen=True)
 class Histogram(MaskFile):

@@ -5,13 +5,18 @@ A command is only advised once the pairing that it asks for has been tried.
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import combinations
+from statistics import median
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.grouping import group_by
 from maskwright.datasets.files.folder import Folder
-from maskwright.datasets.files.paths import name_of, parent_of, stem_of
+from maskwright.datasets.files.paths import fitting, name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import tokens_of
+from maskwright.datasets.files.sniffing import evenly_sampled
+from maskwright.datasets.formats.masks.mask_images import InstanceMasks
 from maskwright.datasets.formats.masks.pairing.looks import (
     look_like_fields_of_view,
     look_like_masks,
@@ -27,7 +32,8 @@ from maskwright.datasets.formats.masks.pairing.sorting import (
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem, counted, some
 
-_MOST_FOLDERS_TRIED = 8
+_MOST_FOLDERS_TRIED, _SAMPLED_IMAGES = 8, 16
+_SAME_REGION = 0.55
 
 
 def settled(folder: Folder, pairs: list[Pair], draft: Draft) -> list[Pair]:
@@ -56,7 +62,22 @@ def settled(folder: Folder, pairs: list[Pair], draft: Draft) -> list[Pair]:
         draft.accounted.update(others)
         detail = f"{counted(len(others), 'mask')} with no image in {folder.given}: "
         draft.report(Problem.LABELS_NOT_USED, others[0], detail + some(map(name_of, others), 3))
+    if passed_over := _passed_over(folder, matched):
+        draft.accounted.update(passed_over)
+        detail = (
+            f"{counted(len(passed_over), 'other mask')} of these images, which --masks leaves out"
+        )
+        draft.report(Problem.INTERPRETATION, passed_over[0], detail)
     return matched
+
+
+def _passed_over(folder: Folder, chosen: list[Pair]) -> list[str]:
+    """Find the masks that lie among the chosen ones, and that a pattern left out."""
+    pictures = [pair.match[0] for pair in chosen]
+    known, homes = {*folder.masks, *pictures}, {parent_of(pair.mask) for pair in chosen}
+    rest = [file for file in folder.images if parent_of(file) in homes and file not in known]
+    masks = [pair.mask for pair in pairs_of(folder, rest, pictures) if pair.match] if rest else []
+    return masks if masks and look_like_masks(masks) else []
 
 
 def _refuse_rival_images(folder: Folder, pairs: list[Pair]) -> None:
@@ -129,8 +150,45 @@ def several_masks(folder: Folder, masks: Sequence[str]) -> MaskwrightError:
         others |= {parent_of(pair.match[0]) for pair in pairs}
         if homes and (chosen := _covering(homes, others)):
             commands.append(_command(folder.root, chosen))
+    if len(commands) < 2:
+        patterns = filter(None, (_pattern_for(mask, masks, pairs) for mask in masks))
+        commands = [_command(folder.root, [pattern]) for pattern in patterns]
     cure = _choice(commands) if len(commands) > 1 else "Move all but one of them away."
     return MaskwrightError(f"{folder.given} has several masks for one image: {some(masks)}. {cure}")
+
+
+def refuse_versions(folder: Folder, images: list[list[tuple[str, InstanceMasks]]]) -> None:
+    """Refuse masks that mostly cover the same pixels, as two people's do, though their names would
+    make classes or objects of them. Each image's masks come with those names."""
+    overlaps = defaultdict(list)
+    for own in evenly_sampled(images, _SAMPLED_IMAGES):
+        painted = [(name, cut) for name, cut in own[:20] if cut.is_painted]
+        for (a, first), (b, second) in combinations(painted, 2):
+            if a != b:
+                iou = first.pieces[0].mask.bitmap().iou(second.pieces[0].mask.bitmap())
+                overlaps[a, b].append((iou, first, second))
+    for found in overlaps.values():
+        if median(iou for iou, *_ in found) > _SAME_REGION:
+            raise several_masks(folder, [cut.path for cut in found[0][1:]])
+
+
+def _pattern_for(mask: str, rivals: Sequence[str], pairs: list[Pair]) -> str:
+    """Find a pattern for `--masks` that takes this one of an image's masks, and its like for the
+    other images. Empty if there is none."""
+    images = {pair.mask: pair.match[0] for pair in pairs}
+    top = os.path.commonpath([*map(parent_of, images)]).replace("\\", "/")
+    shared = os.path.commonprefix([*rivals])  # noqa: RUF071 (cut at a word)
+    start = len(re.sub(r"[^\W_]*$", "", shared))
+    gap, ending = mask[max(start - 1, len(top) + 1) : start], mask[start:]
+    word = re.sub(r"(?<=[\W_]).*", "", ending)
+    patterns = [f"{top}/*{gap}{ending}", f"{top}/{word}*", f"{top}/*{gap}{word}*"]
+
+    def reach(pattern: str) -> int:
+        taken = fitting(images, pattern)
+        is_one_each = len({images[each] for each in taken}) == len(taken)
+        return len(taken) * (is_one_each and mask in taken)
+
+    return best if reach(best := max(patterns, key=reach)) else ""
 
 
 def _source_of(folder: Folder, pair: Pair) -> frozenset[str]:
