@@ -36,13 +36,36 @@ class Paths(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Population:
+    """One class's objects in a film, over time.
+
+    Args:
+        counts: in each frame.
+        amounts: each frame's total of the film's column `amount_name`.
+        tracks: its rows of tracks.csv, as columns.
+    """
+
+    name: str
+    counts: NDArray[Any]
+    amounts: NDArray[Any]
+    count_growth: Growth | None
+    amount_growth: Growth | None
+    tracks: dict[str, NDArray[Any]]
+
+    @property
+    def divisions(self) -> int:
+        return int((self.tracks["parent"] > 0).sum()) // 2
+
+
+@dataclass(frozen=True)
 class FilmSummary:
     """A film's objects over time, and its tracks.
 
     Args:
         frames: the number of each frame, as `tracks` has them.
         times: of each frame, in seconds if `is_timed`, and else in frames.
-        amounts: each frame's total of the column `amount_name`, such as area_um2.
+        populations: one for each class that was found, or a single empty one.
+        amount_name: the column that measures an object's size, such as area_um2.
         tracks: the columns of tracks.csv.
         unit: of length, if the pixel size is known.
     """
@@ -52,18 +75,11 @@ class FilmSummary:
     frames: NDArray[Any]
     times: NDArray[Any]
     is_timed: bool
-    counts: NDArray[Any]
-    amounts: NDArray[Any]
+    populations: list[Population]
     amount_name: str
-    count_growth: Growth | None
-    amount_growth: Growth | None
     tracks: dict[str, NDArray[Any]]
     unit: str | None
     paths: Paths | None
-
-    @property
-    def divisions(self) -> int:
-        return int((self.tracks["parent"] > 0).sum()) // 2
 
     @property
     def speed_name(self) -> str:

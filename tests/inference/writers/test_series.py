@@ -101,6 +101,26 @@ def test_a_folder_of_frames_gets_its_lineage_in_every_file(predict, tmp_path):
     assert "from 1 to 3 in 6.5 h" in page
 
 
+def test_each_class_has_its_own_growth_and_one_that_never_divides_gets_no_word_of_it(
+    predict, tmp_path, stand_in
+):
+    frames = np.zeros((6, 40, 200), np.uint8)
+    for t, plane in enumerate(frames):
+        for n in range(2**t):  # odd numbers
+            plane[2 + 8 * (n // 16) :, 2 + 12 * (n % 16) :][:3, :3] = 2 * n + 1
+        for n in range(1, 4):
+            plane[28:36, 40 * n + t :][:, :8] = 2 * n
+    stand_in(classes=["bead", "cell"])
+    out = predict(folder_of(tmp_path / "film", frames), track=True, group_by="folder")
+    rows = table(out / "growth.csv", "class", "first_count", "last_count", "doubling_time")
+    assert rows == [["bead", "3", "3", ""], ["cell", "1", "32", "1"]]
+    assert table(out / "groups.csv", "last_count_bead", "doubling_time_cell") == [["3", "1"]]
+    page = (out / "measurements.html").read_text("utf-8").partition("<h2>Film")[2]
+    beads = page.partition("<h3>bead</h3>")[2].partition("<h2>")[0]
+    assert "It doubles in 1" in page and "The count stays at 3 for 5 frames" in beads
+    assert not re.search("divi|doubl|grow|family", beads)
+
+
 @pytest.mark.parametrize("form", [np.asarray, list, lambda ids: ids[..., None]])
 def test_arrays_are_a_film(form, predict):
     assert table(predict(form(family()), track=True) / "tracks.csv", *LINEAGE) == ROWS

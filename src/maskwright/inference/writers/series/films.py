@@ -2,7 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 
 from maskwright.core.instances import masks_of
 from maskwright.core.preprocessing import for_display
-from maskwright.core.summaries import MOST_SHOWN, FilmSummary, Paths
+from maskwright.core.summaries import MOST_SHOWN, FilmSummary, Paths, Population
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.tracking.paths import Moment, TrackPaths
 from maskwright.inference.volumes.bodies import painted
@@ -19,6 +20,7 @@ from maskwright.inference.writers.result import Job, Result
 from maskwright.inference.writers.series.ctc import CtcWriter
 from maskwright.inference.writers.tables.csv_files import Spreadsheet
 from maskwright.measurement.growth import fit_growth
+from maskwright.measurement.measurer import Columns
 from maskwright.report.pages.page import inline
 
 _PICTURE_SIDE = 1200
@@ -70,13 +72,19 @@ class FilmWriter:
         else:
             self._amount_name = f"area_{size.unit}2" if size else "area"
         self._unit, self._paths = size.unit if size else None, TrackPaths(size)
-        self._course, self._last_seen = array("d"), first.seen
+        self._moments, self._last_seen = array("d"), first.seen
+        # By class: a frame's position, its count and its amount, for each frame that has any.
+        self._courses: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._ctc = CtcWriter(job.out, self._series, first.size) if "ctc" in job.formats else None
 
     def add(self, frame: FilmFrame) -> None:
         self._paths.add(frame.when, frame.ids, frame.parents, frame.columns["class"], frame.points)
-        amounts = frame.columns.get(self._amount_name, np.array(math.nan))
-        self._course.extend([*frame.when, len(frame.ids), amounts.sum()])
+        classes, position = np.asarray(frame.columns["class"]), len(self._moments) // 3
+        amounts = frame.columns.get(self._amount_name, np.full(len(classes), math.nan))
+        for name in set(classes.tolist()):
+            own = amounts[classes == name]
+            self._courses[name].extend([position, len(own), own.sum()])
+        self._moments.extend(frame.when)
         self._last_seen = frame.seen
         if self._ctc:
             self._ctc.add(frame.when.time_point, frame.ids, frame.parents, frame.planes())
@@ -84,22 +92,27 @@ class FilmWriter:
     def finish(self, tracks: Spreadsheet, growth: Spreadsheet) -> None:
         if self._ctc:
             self._ctc.finish()
-        frames, time_points, seconds, counts, amounts = np.reshape(self._course, (-1, 5)).T
+        frames, time_points, seconds = np.reshape(self._moments, (-1, 3)).T
         is_timed = bool(np.isfinite(seconds).all())
         times = seconds if is_timed else time_points
         is_shown = len(self._job.findings.films) < MOST_SHOWN
+        columns = self._paths.columns()
         film = FilmSummary(
-            *(self._series.name, self._group, frames, times, is_timed, counts, amounts),
+            *(self._series.name, self._group, frames, times, is_timed),
+            populations=[
+                _population(name, times, self._courses[name], columns)
+                for name in sorted(self._courses) or [""]
+            ],
             amount_name=self._amount_name,
-            count_growth=fit_growth(times, counts),
-            amount_growth=fit_growth(times, amounts),
-            tracks=self._paths.columns(),
+            tracks=columns,
             unit=self._unit,
             paths=self._drawn_paths() if is_shown else None,
         )
         self._job.findings.films.append(film)
         tracks.add_for(film.name, film.tracks)
-        growth.add_for(film.name, {name: [value] for name, value in _growth_row(film).items()})
+        for population in film.populations:
+            row = _growth_row(film, population)
+            growth.add_for(film.name, {name: [value] for name, value in row.items()})
 
     def _drawn_paths(self) -> Paths:
         picture = Image.fromarray(for_display(self._last_seen))
@@ -108,18 +121,29 @@ class FilmWriter:
         return Paths(inline(picture), size, self._paths.lines())
 
 
-def _growth_row(film: FilmSummary) -> dict[str, float]:
-    """A film's row in growth.csv. Times are in hours where they are known, and else in frames."""
-    row = {
+def _population(name: str, times: Array, course: Sequence[float], tracks: Columns) -> Population:
+    """Fill in one class's counts and amounts for every frame, and fit its growth."""
+    counts, amounts = np.zeros((2, len(times)))
+    positions, *seen = np.reshape(course, (-1, 3)).T
+    counts[positions.astype(int)], amounts[positions.astype(int)] = seen
+    own = {key: column[tracks["class"] == name] for key, column in tracks.items()}
+    fits = fit_growth(times, counts), fit_growth(times, amounts)
+    return Population(name, counts, amounts, *fits, own)
+
+
+def _growth_row(film: FilmSummary, own: Population) -> dict[str, float | str]:
+    """A class's row in growth.csv. Times are in hours where they are known, and else in frames."""
+    row: dict[str, float | str] = {
+        "class": own.name,
         "frames": len(film.times),
-        "first_count": film.counts[0],
-        "last_count": film.counts[-1],
-        "tracks": len(film.tracks["track"]),
-        "divisions": film.divisions,
+        "first_count": own.counts[0],
+        "last_count": own.counts[-1],
+        "tracks": len(own.tracks["track"]),
+        "divisions": own.divisions,
     }
     unit, per = ("_h", 3600) if film.is_timed else ("", 1)
     amount = film.amount_name.partition("_")[0]
-    for prefix, fit in (("", film.count_growth), (f"{amount}_", film.amount_growth)):
+    for prefix, fit in (("", own.count_growth), (f"{amount}_", own.amount_growth)):
         times = fit.doubling_times if fit else [math.nan] * 3
         for end, time in zip(("", "_low", "_high"), times, strict=True):
             row[f"{prefix}doubling_time{end}{unit}"] = time / per

@@ -31,7 +31,7 @@ def films_and_volumes(job: Job) -> Iterator[Write]:
         if TRACKS.name in job.formats:
             names = list(TrackPaths(None).columns())
             tracks = stack.enter_context(Spreadsheet(job.out / "tracks.csv", names))
-            growth = stack.enter_context(Spreadsheet(job.out / "growth.csv", ["frames"]))
+            growth = stack.enter_context(Spreadsheet(job.out / "growth.csv", ["class", "frames"]))
         if BODIES.name in job.formats:
             names = ["body", "class", "volume"]
             volumes = stack.enter_context(Spreadsheet(job.out / "volumes.csv", names))

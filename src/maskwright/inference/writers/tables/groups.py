@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from maskwright.core.summaries import FilmSummary, VolumeSummary
+from maskwright.core.summaries import FilmSummary, Population, VolumeSummary
 from maskwright.datasets.files.paths import natural_key
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.writers.result import Job, Result, Write
@@ -19,6 +19,7 @@ from maskwright.inference.writers.tables.csv_files import Spreadsheet
 
 _MOST_CLASSES, _MOST_CHANNELS = 20, 8
 _Measures = dict[str, float]
+_ABSENT: _Measures = {"first_count": 0, "last_count": 0, "divisions": 0}
 
 
 @contextmanager
@@ -38,7 +39,9 @@ def groups(job: Job) -> Iterator[Write]:
     try:
         yield write
     finally:
-        replicates += [(film.group, "films", _of_film(film)) for film in job.findings.films]
+        films = job.findings.films
+        tracked = sorted({own.name for film in films for own in film.populations} - {""})
+        replicates += [(film.group, "films", _of_film(film, tracked)) for film in films]
         volumes = job.findings.volumes
         found = {name for one in volumes for name in one.classes}
         classes = [name for name in job.card.classes if name in found]
@@ -87,18 +90,28 @@ def _of_image(sums: _Measures) -> _Measures:
     return measures
 
 
-def _of_film(film: FilmSummary) -> _Measures:
+def _of_film(film: FilmSummary, classes: list[str]) -> _Measures:
+    """Sum up each class of a film. The measures have the class's name if there are several."""
+    found, measures = {own.name: own for own in film.populations}, _Measures()
+    for name in classes or [""]:
+        end = f"_{name}" * (len(classes) > 1)
+        own = _of_population(film, found[name]) if name in found else _ABSENT
+        measures |= {key + end: value for key, value in own.items()}
+    return measures
+
+
+def _of_population(film: FilmSummary, own: Population) -> _Measures:
     unit, per = ("_h", 3600) if film.is_timed else ("", 1)
-    doubling = film.count_growth.doubling_times[0] if film.count_growth else math.nan
-    cycles = film.tracks.get(f"cycle_length{unit}", np.zeros(0))
+    doubling = own.count_growth.doubling_times[0] if own.count_growth else math.nan
+    nothing = np.zeros(0)
     return {
-        "first_count": film.counts[0],
-        "last_count": film.counts[-1],
-        "divisions": film.divisions,
+        "first_count": own.counts[0],
+        "last_count": own.counts[-1],
+        "divisions": own.divisions,
         f"doubling_time{unit}": doubling / per,
-        f"median_cycle_length{unit}": _median(cycles),
+        f"median_cycle_length{unit}": _median(own.tracks.get(f"cycle_length{unit}", nothing)),
         film.speed_name.replace("mean", "median"): _median(
-            film.tracks.get(film.speed_name, cycles)
+            own.tracks.get(film.speed_name, nothing)
         ),
     }
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.summaries import FilmSummary, Growth, Paths
+from maskwright.core.summaries import FilmSummary, Growth, Paths, Population
 from maskwright.report.drawing.colours import class_colour, css
 from maskwright.report.pages.charts import Axis, chart, histogram
 from maskwright.report.pages.series.lineages import founders_of, lineage_trees
 
-_MOST_POINTS, _MOST_PATHS = 400, 1500
+_MOST_POINTS, _MOST_PATHS, _MOST_CLASSES = 400, 1500, 6
 _TIME_UNITS = (("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -22,6 +22,22 @@ def film_section(film: FilmSummary) -> dict[str, Any]:
         unit, per = next((u for u in _TIME_UNITS if film.times[-1] >= 3 * u[1]), _TIME_UNITS[-1])
     times, tracks = film.times / per, film.tracks
     clock = Axis.up_to(f"time ({unit})", times[-1], smallest_step=unit == "frames")
+    shown = sorted(film.populations, key=lambda own: -own.counts.sum())[:_MOST_CLASSES]
+    return {
+        "film": film,
+        "unit": unit,
+        "duration": times[-1] - times[0],
+        "classes": [_class_section(film, own, clock, unit, per) for own in shown],
+        "paths": film.paths and _paths(film.paths, founders_of(tracks)),
+        "trees": lineage_trees(tracks, film.frames, times, clock),
+    }
+
+
+def _class_section(
+    film: FilmSummary, own: Population, clock: Axis, unit: str, per: int
+) -> dict[str, Any]:
+    """Gather one class's curves and histograms."""
+    times, tracks = film.times / per, own.tracks
     speeds = tracks.get(film.speed_name, np.zeros(0)) * per
     speeds = speeds[np.isfinite(speeds)]
     cycles = (
@@ -30,18 +46,15 @@ def film_section(film: FilmSummary) -> dict[str, Any]:
         else tracks["cycle_length"]
     )
     cycles = cycles[np.isfinite(cycles)] / per
-    speed_title = f"mean speed ({film.unit or 'pixels'} per {unit.replace('frames', 'frame')})"
-    spreads = {speed_title: speeds, f"cycle length ({unit})": cycles}
+    speed_unit = f"{film.unit or 'pixels'} per {unit.replace('frames', 'frame')}"
+    spreads = {f"mean speed ({speed_unit})": speeds, f"cycle length ({unit})": cycles}
     return {
-        "film": film,
-        "unit": unit,
-        "duration": times[-1] - times[0],
-        "count": _curve(clock, "count", times, film.counts, film.count_growth, per),
-        "amount": _curve(clock, film.amount_name, times, film.amounts, film.amount_growth, per),
+        "population": own,
+        "count": _curve(clock, "count", times, own.counts, own.count_growth, per),
+        "amount": _curve(clock, film.amount_name, times, own.amounts, own.amount_growth, per),
+        "speed": (float(np.median(speeds)), speed_unit) if len(speeds) else None,
         "cycles": len(cycles),
-        "histograms": [histogram(name, values) for name, values in spreads.items() if len(values)],
-        "paths": film.paths and _paths(film.paths, founders_of(tracks)),
-        "trees": lineage_trees(tracks, film.frames, times, clock),
+        "histograms": [histogram(name, each) for name, each in spreads.items() if len(each) > 1],
     }
 
 
