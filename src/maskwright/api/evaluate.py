@@ -15,8 +15,8 @@ from maskwright.core.files import Location
 from maskwright.core.options.checking import Share, checked
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.tasks import TASKS, background_of
+from maskwright.core.wording import some
 from maskwright.datasets import Dataset, in_windows
-from maskwright.datasets.records.findings import some
 from maskwright.datasets.splitting.relations import Flags
 from maskwright.evaluation.selection import Selection, select_images
 from maskwright.evaluation.verdicts import as_model_classes, judge, with_verdict

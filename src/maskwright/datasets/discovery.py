@@ -8,6 +8,7 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.dataset_formats import FORMATS
+from maskwright.core.wording import counted
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import read_json, read_xml
@@ -29,7 +30,6 @@ from maskwright.datasets.leftovers import (
     settle_other_images,
 )
 from maskwright.datasets.records.draft import IGNORE, UNNAMED, Draft
-from maskwright.datasets.records.findings import counted
 
 _PAIRED_FORMATS = ("class-masks", "mask-folders", "instance-png", "label-maps")
 

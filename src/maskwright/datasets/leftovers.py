@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from maskwright.core.grouping import group_by
 from maskwright.core.images import first_channel_file
 from maskwright.core.options.dataset_formats import FORMATS
+from maskwright.core.wording import counted, some
 from maskwright.datasets.files.class_lists import CLASS_LIST_NAMES
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
@@ -17,7 +18,7 @@ from maskwright.datasets.formats.masks.pairing.reporting import advice_on
 from maskwright.datasets.formats.registry import files_of
 from maskwright.datasets.formats.unsupported import unsupported
 from maskwright.datasets.records.draft import Draft, ImageRecord
-from maskwright.datasets.records.findings import Problem, counted, some
+from maskwright.datasets.records.findings import Problem
 
 _LABEL_SUFFIXES = (".json", ".xml", ".txt", ".csv")
 _MOST_SAMPLED = 20

@@ -16,13 +16,14 @@ from maskwright.core.keypoints import Skeleton
 from maskwright.core.options.read_options import ReadOptions, Unlabelled
 from maskwright.core.sample import Sample
 from maskwright.core.tasks import ANOMALY_CLASS
+from maskwright.core.wording import some
 from maskwright.datasets.discovery import read_folder
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.formats import memory
 from maskwright.datasets.records.dataset import DatasetColumns, merged
 from maskwright.datasets.records.draft import UNNAMED, Draft
-from maskwright.datasets.records.findings import Finding, Outcome, Problem, grouped, some
+from maskwright.datasets.records.findings import Finding, Outcome, Problem, grouped
 from maskwright.datasets.records.inspection import Inspection
 from maskwright.datasets.records.values import class_name
 from maskwright.datasets.validation.checking import check_draft

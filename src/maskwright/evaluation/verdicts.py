@@ -10,8 +10,8 @@ import numpy as np
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.verdicts import VerdictRule
+from maskwright.core.wording import counted, some
 from maskwright.datasets import Dataset
-from maskwright.datasets.records.findings import counted, some
 from maskwright.evaluation.review import Review, review_of
 from maskwright.evaluation.scoring import Known, score_samples, scorer_for
 from maskwright.inference.predictor import Predictor

@@ -10,7 +10,7 @@ from pathlib import Path
 from maskwright.core.files import Location, as_paths
 from maskwright.core.options.checking import Natural, checked
 from maskwright.core.options.read_options import Unlabelled
-from maskwright.datasets.records.findings import counted
+from maskwright.core.wording import counted
 from maskwright.labelling.project.opening import opened
 from maskwright.labelling.server.serving import listener_on, serving
 from maskwright.labelling.server.session import Session

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from maskwright.core.images import ImageError, is_tiff, naming
 from maskwright.core.images.tags.layout import pictures_in
 from maskwright.core.images.tags.ome_sets import open_own_part
+from maskwright.core.wording import some
 from maskwright.datasets.files.paths import folded, stem_of
 from maskwright.datasets.records.fields import plain_key
-from maskwright.datasets.records.findings import some
 
 _PREVIEW = re.compile(r"(?i)(?:label|macro|overview|thumbnail)(?: image)?")
 

@@ -6,12 +6,13 @@ from collections.abc import Container
 from pathlib import Path
 
 from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.core.wording import counted, some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.parsing import read_lines
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.records.draft import Draft
-from maskwright.datasets.records.findings import Problem, counted, some
+from maskwright.datasets.records.findings import Problem
 
 _LIST_NAMES = ("train", "val", "valid", "validation", "test", "trainval")
 _SKIPPED_AS_ACTIONS = (

@@ -20,8 +20,9 @@ from maskwright.core.instances import Kind
 from maskwright.core.keypoints import Skeleton, extents_of
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Stored
+from maskwright.core.wording import some
 from maskwright.datasets.records.fields import FieldLedger
-from maskwright.datasets.records.findings import Finding, Problem, some
+from maskwright.datasets.records.findings import Finding, Problem
 from maskwright.datasets.records.geometry import rectangle
 from maskwright.datasets.records.mask_store import MaskStore, StoredMask, offsets_of
 from maskwright.datasets.records.poses import Pose, PoseStore

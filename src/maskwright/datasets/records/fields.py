@@ -17,7 +17,8 @@ from xml.etree.ElementTree import Element
 
 from maskwright.core.instances import Kind
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.datasets.records.findings import Finding, Problem, some
+from maskwright.core.wording import some
+from maskwright.datasets.records.findings import Finding, Problem
 from maskwright.datasets.records.values import is_set
 
 KEYPOINTS = "Keypoints are read only from COCO, YOLO, DeepLabCut, CVAT and LabelMe"

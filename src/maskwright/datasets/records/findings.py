@@ -6,6 +6,7 @@ from enum import Enum, StrEnum
 from os.path import commonprefix
 
 from maskwright.core.grouping import group_by
+from maskwright.core.wording import some
 
 EXAMPLES = 5
 
@@ -420,14 +421,3 @@ def grouped(findings: Iterable[Finding]) -> list[Group]:
     by_problem = group_by(findings, lambda finding: finding.problem)
     groups = [Group(problem, found) for problem, found in by_problem.items()]
     return sorted(groups, key=lambda group: list(Outcome).index(group.problem.outcome))
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def some(words: Iterable[object], most: int = 12) -> str:
-    """Join words with commas for a message, and only count those past the first `most`."""
-    texts = [str(word) for word in words]
-    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Kind
+from maskwright.core.wording import counted, some
 from maskwright.datasets.records.dataset import DatasetColumns
-from maskwright.datasets.records.findings import Finding, Outcome, Problem, counted, grouped, some
+from maskwright.datasets.records.findings import Finding, Outcome, Problem, grouped
 
 _KINDS = {Kind.DIFFICULT: "difficult", Kind.CROWD: "crowd", Kind.DONT_CARE: "dont_care"}
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.instances import NO_CLASS, Kind
+from maskwright.core.wording import some
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, Draft, ObjectTable
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.values import class_name
 
 

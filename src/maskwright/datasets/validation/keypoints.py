@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.keypoints import HIDDEN, UNLABELLED, VISIBLE, as_labels, boxes_around
+from maskwright.core.wording import some
 from maskwright.datasets.records.draft import ObjectTable
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 
 _EDGE_SLACK_PX = 1.01
 """How far past an edge is no fault, since tools disagree about which pixel is the first."""

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from maskwright.core.instances import Kind
+from maskwright.core.wording import counted, some
 from maskwright.datasets.records.dataset import DatasetColumns
-from maskwright.datasets.records.findings import Finding, Problem, counted, some
+from maskwright.datasets.records.findings import Finding, Problem
 from maskwright.datasets.splitting.perceptual_hash import near_copies
 from maskwright.datasets.validation.swapped_sides import swapped_sides
 

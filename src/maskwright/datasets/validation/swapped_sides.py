@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Kind
 from maskwright.core.keypoints import UNLABELLED, Skeleton, partners_by_name
+from maskwright.core.wording import some
 from maskwright.datasets.records.dataset import DatasetColumns
-from maskwright.datasets.records.findings import Finding, Problem, some
+from maskwright.datasets.records.findings import Finding, Problem
 
 Steps = NDArray[np.complex128]
 _FEWEST_OBJECTS, _MOST_SAMPLED, _MOST_ANCHORS, _MOST_REFERENCES = 10, 1000, 12, 7

@@ -14,8 +14,8 @@ import numpy as np
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageError, ImageReader
 from maskwright.core.images.pixel_size import parse_interval, parse_pixel_size
+from maskwright.core.wording import counted, some
 from maskwright.datasets.files.copying import unique_stems
-from maskwright.datasets.records.findings import counted, some
 from maskwright.datasets.splitting.names import groups_of
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.inputs import Input

@@ -18,10 +18,10 @@ from maskwright.core.images import (
     stored_at,
 )
 from maskwright.core.result_files import LABELS, OVERLAYS
+from maskwright.core.wording import counted, some
 from maskwright.datasets.files.copying import unique_stems
 from maskwright.datasets.files.paths import folded
 from maskwright.datasets.files.predicted import SET_ASIDE, result_folders
-from maskwright.datasets.records.findings import counted, some
 from maskwright.inference.sources.non_inputs import earlier_results, label_images
 from maskwright.inference.sources.series import Membership, Series
 from maskwright.inference.sources.video import VIDEO_SUFFIXES

@@ -20,6 +20,7 @@ from maskwright.core.images import copy_stack
 from maskwright.core.instances import Instances
 from maskwright.core.preprocessing import Size, for_display
 from maskwright.core.sample import Sample
+from maskwright.core.wording import counted
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright
 from maskwright.datasets.files.label_map_files import as_stored, write_label_map
@@ -31,7 +32,6 @@ from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, setting
 from maskwright.datasets.formats.masks.instance_png import InstancePngWriter
 from maskwright.datasets.formats.tools.labelme import LabelMeWriter
 from maskwright.datasets.formats.writer import Writer
-from maskwright.datasets.records.findings import counted
 from maskwright.datasets.records.geometry import editable_outlines
 from maskwright.inference.writers.manifest import OutputManifest
 from maskwright.inference.writers.result import Job, Result, Write, per_input

@@ -14,13 +14,13 @@ from pathlib import Path
 from maskwright.core.errors import WriteError
 from maskwright.core.files import files_in, rename
 from maskwright.core.result_files import BODY_STACKS, CTC, HEAT_MAPS, LABELS, OVERLAYS, PREDICTIONS
+from maskwright.core.wording import counted, some
 from maskwright.datasets.files.predicted import (
     DATASET_FORMATS,
     MARKER,
     SET_ASIDE,
     marker_of,
 )
-from maskwright.datasets.records.findings import counted, some
 from maskwright.inference.writers.manifest import OutputManifest
 from maskwright.inference.writers.registry import EVERY_FORMAT, UNCERTAINTY
 

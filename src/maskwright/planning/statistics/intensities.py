@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageFile, pixel_type_of
 from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, extremes
+from maskwright.core.wording import some
 from maskwright.datasets import Dataset
-from maskwright.datasets.records.findings import some
 
 logger = logging.getLogger(__name__)
 _FEWEST_IMAGES, _MOST_PIXELS = 16, 400_000_000

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.datasets.records.findings import some
+from maskwright.core.wording import some
 from maskwright.planning.statistics.patches import Patches, Reflection
 
 _Pairs = set[tuple[int, int]]

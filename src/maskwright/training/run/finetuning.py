@@ -12,9 +12,10 @@ from maskwright.core.options.checking import flag
 from maskwright.core.options.model_table import default_model
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.core.tasks import Task
+from maskwright.core.wording import some
 from maskwright.datasets import Dataset
 from maskwright.datasets.reading import inspect
-from maskwright.datasets.records.findings import Problem, grouped, some
+from maskwright.datasets.records.findings import Problem, grouped
 from maskwright.interop.torchvision.coco import coco_model
 from maskwright.models.model_file import MODEL_FILE, ModelCard
 from maskwright.models.network import ClassLayer, Network, State

@@ -20,9 +20,9 @@ from maskwright.core.errors import CancelledError
 from maskwright.core.memory import parse_size
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.verdicts import VerdictRule
+from maskwright.core.wording import counted, some
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.dataset import merged
-from maskwright.datasets.records.findings import counted, some
 from maskwright.datasets.splitting.quotas import sound_to_hold_out
 from maskwright.datasets.splitting.relations import Relations
 from maskwright.evaluation.review import tolerating

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.train_options import TrainOptions
+from maskwright.core.wording import counted, some
 from maskwright.datasets import Dataset, in_windows
 from maskwright.datasets.reading import read_validation
 from maskwright.datasets.records.dataset import merged
-from maskwright.datasets.records.findings import counted, some
 from maskwright.datasets.splitting.familiar import familiar_in, hashes_in, packed, parts_in
 from maskwright.datasets.splitting.held_out_parts import Parts, choose_parts, split_by_parts
 from maskwright.datasets.splitting.hold_out import Sides, choose_sides, separate

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from maskwright.core import events
-from maskwright.datasets.records.findings import some
+from maskwright.core.wording import some
 from maskwright.metrics.outcomes import FEW_OBJECTS
 from maskwright.planning.statistics.presence import has_objects
 from maskwright.training.engine.budget import TrainerState

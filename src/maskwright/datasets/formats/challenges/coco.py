@@ -13,6 +13,7 @@ from maskwright.core.images import MAX_PIXELS
 from maskwright.core.instances import Kind
 from maskwright.core.keypoints import Skeleton
 from maskwright.core.masks import RunLengths
+from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
 from maskwright.datasets.files.paths import name_of
@@ -22,7 +23,7 @@ from maskwright.datasets.formats.challenges.coco_panoptic import MASK_KEY, annot
 from maskwright.datasets.formats.challenges.coco_streaming import Annotations, read_document
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft
 from maskwright.datasets.records.fields import FLAG_KEYS, Fields
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import enclosing_box, rectangle, rotated
 from maskwright.datasets.records.poses import Pose
 from maskwright.datasets.records.values import MALFORMED, explain, is_set, number

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import mask_words
@@ -11,7 +12,6 @@ from maskwright.datasets.formats.masks.label_maps import paint
 from maskwright.datasets.formats.masks.mask_images import COLOURED
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.fields import Fields
-from maskwright.datasets.records.findings import some
 from maskwright.datasets.records.values import is_set
 
 MASK_KEY = "\ud800mask"

@@ -10,6 +10,7 @@ from typing import Literal
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.core.instances import Kind
+from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import Header, find_header, table_rows
@@ -19,7 +20,7 @@ from maskwright.datasets.formats.lines import tables
 from maskwright.datasets.formats.lines.tables import BLANKS, Table
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.records.draft import Draft
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import enclosing_box, rectangle, rotated
 from maskwright.datasets.records.values import number
 

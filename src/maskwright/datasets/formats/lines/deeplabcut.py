@@ -12,6 +12,7 @@ from math import isnan, nan
 from typing import NamedTuple
 
 from maskwright.core.keypoints import VISIBLE, Skeleton
+from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import csv_rows, read_text, read_yaml
@@ -20,7 +21,7 @@ from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.files.sniffing import peek
 from maskwright.datasets.formats.lines.tables import BLANKS
 from maskwright.datasets.records.draft import Draft
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.poses import Pose
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, number
 

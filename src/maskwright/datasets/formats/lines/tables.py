@@ -7,6 +7,7 @@ from itertools import islice
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.core.instances import Kind
+from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import Header, find_header, read_text, table_rows
@@ -14,7 +15,7 @@ from maskwright.datasets.files.paths import name_of, suffix_of
 from maskwright.datasets.files.roles import split_named
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.fields import is_kind_flag, names_a_class, plain_key
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 
 Row = dict[str, str]
 IMAGE_COLUMNS = (

@@ -8,6 +8,7 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.instances import Instances, Kind, masks_of
+from maskwright.core.wording import counted, some
 from maskwright.datasets.files.class_lists import class_list_near, read_class_list
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.parsing import read_lines
@@ -23,7 +24,7 @@ from maskwright.datasets.formats.lines.yolo_keypoints import (
 )
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer
 from maskwright.datasets.records.draft import UNNAMED, ClassList, Draft
-from maskwright.datasets.records.findings import Problem, counted, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import bridged, outlines, rectangle
 from maskwright.datasets.records.values import MALFORMED, number
 

@@ -14,6 +14,7 @@ import yaml
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.keypoints import Skeleton
+from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import read_lines, read_yaml
@@ -24,7 +25,7 @@ from maskwright.datasets.formats.lines.yolo_keypoints import keypoint_settings
 from maskwright.datasets.records.dataset import SPLITS
 from maskwright.datasets.records.draft import Draft, ImageRecord
 from maskwright.datasets.records.fields import Fields
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, is_set
 
 logger = logging.getLogger(__name__)

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import lru_cache
 
+from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.files.probing import image_size
@@ -23,7 +24,7 @@ from maskwright.datasets.formats.masks.sound_parts import (
     sound_parts_in,
 )
 from maskwright.datasets.records.draft import Draft, ImageRecord
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.mask_store import PackedBitmap
 
 

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.sample import Computed
+from maskwright.core.wording import some
 from maskwright.datasets.files.paths import parent_of
 from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import Reading
 from maskwright.datasets.formats.masks.mask_set import BACKGROUND, MaskSet
 from maskwright.datasets.records.draft import IGNORE, Draft
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.mask_store import PackedBitmap
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.wording import counted, some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import parent_of
 from maskwright.datasets.formats.masks import mask_images
@@ -22,7 +23,7 @@ from maskwright.datasets.formats.masks.mask_images import (
 from maskwright.datasets.formats.masks.smoothing import Colour, merged
 from maskwright.datasets.formats.masks.strokes import are_strokes
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, ClassList, Draft
-from maskwright.datasets.records.findings import Problem, counted, some
+from maskwright.datasets.records.findings import Problem
 
 MAX_CLASSES = 4096
 _MAX_COLOURS = 256

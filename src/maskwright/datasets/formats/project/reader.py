@@ -8,6 +8,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import plane_name, stored_at
 from maskwright.core.instances import Kind
 from maskwright.core.sample import Computed
+from maskwright.core.wording import counted
 from maskwright.datasets.files.folder import PROJECT_FILE, Folder
 from maskwright.datasets.formats.project.locating import image_folder
 from maskwright.datasets.formats.project.stored import (
@@ -25,7 +26,7 @@ from maskwright.datasets.formats.project.truth import (
     unfinished_boxes,
 )
 from maskwright.datasets.records.draft import IGNORE, Draft, ImageRecord
-from maskwright.datasets.records.findings import Problem, counted
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.mask_store import PackedBitmap
 from maskwright.datasets.records.poses import Pose
 

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.wording import counted
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of
 from maskwright.datasets.formats.tools.cvat_skeletons import is_outside
 from maskwright.datasets.records.draft import Draft
-from maskwright.datasets.records.findings import Problem, counted
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.values import number
 
 

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
+from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
 from maskwright.datasets.files.parsing import read_json
@@ -24,7 +25,7 @@ from maskwright.datasets.formats.tools.label_studio_regions import (
 )
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.fields import Fields, plain_key
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.values import is_set
 
 SUFFIXES = (".json",)

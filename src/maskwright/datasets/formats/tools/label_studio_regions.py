@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from maskwright.core.masks import Bitmap
+from maskwright.core.wording import some
 from maskwright.datasets.formats.rasters import from_png, from_runs
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.fields import Fields, names_a_class
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import ellipse, enclosing_box, rectangle, rotated
 from maskwright.datasets.records.mask_store import PackedBitmap
 from maskwright.datasets.records.values import is_set, number

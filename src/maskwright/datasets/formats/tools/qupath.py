@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from maskwright.core.wording import counted
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders, label_files
 from maskwright.datasets.files.parsing import parse_json, read_json_bytes
@@ -22,7 +23,7 @@ from maskwright.datasets.formats.tools.qupath_regions import (
 )
 from maskwright.datasets.records.draft import IGNORE, Draft
 from maskwright.datasets.records.fields import Fields
-from maskwright.datasets.records.findings import Problem, counted
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import with_holes
 from maskwright.datasets.records.values import MALFORMED, class_name, classes_in_names, explain
 

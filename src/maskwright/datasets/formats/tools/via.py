@@ -6,13 +6,14 @@ from contextlib import suppress
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
 from maskwright.datasets.files.parsing import parse_json, read_json, read_table
 from maskwright.datasets.files.paths import parent_of, suffix_of
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.fields import Fields, is_kind_flag
-from maskwright.datasets.records.findings import Problem, some
+from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import ellipse
 from maskwright.datasets.records.values import MALFORMED, is_set, number
 

@@ -14,7 +14,7 @@ from maskwright.core.files import writing_to
 from maskwright.core.result_files import BODY_STACKS
 from maskwright.core.summaries import MOST_SHOWN, VolumeSummary
 from maskwright.core.tasks import TASKS
-from maskwright.datasets.records.findings import counted
+from maskwright.core.wording import counted
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.tracking.paths import Moment
 from maskwright.inference.tracking.tracker import Tracker

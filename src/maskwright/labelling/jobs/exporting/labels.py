@@ -6,13 +6,13 @@ from pathlib import Path
 from maskwright.core import events
 from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.core.tasks import TaskSpec
+from maskwright.core.wording import counted
 from maskwright.datasets import Dataset
 from maskwright.datasets.converting import PARTLY_LABELLED, write_dataset
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright, unique_stems
 from maskwright.datasets.files.label_map_files import write_label_map
 from maskwright.datasets.formats.project.locating import image_folder
-from maskwright.datasets.records.findings import counted
 from maskwright.labelling.jobs.exporting import archive
 from maskwright.labelling.jobs.exporting.replaying import WITH_VOID, replay
 from maskwright.labelling.jobs.runner import Result

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from maskwright.core import events
+from maskwright.core.wording import counted, some
 from maskwright.datasets.formats.project.stored import Round
-from maskwright.datasets.records.findings import counted, some
 from maskwright.labelling.jobs.exporting import archive
 from maskwright.labelling.jobs.exporting.labels import MEASURED, image_files
 from maskwright.labelling.jobs.runner import Result

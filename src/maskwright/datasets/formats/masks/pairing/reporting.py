@@ -12,6 +12,7 @@ from statistics import median
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.grouping import group_by
+from maskwright.core.wording import counted, some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import fitting, name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import tokens_of
@@ -30,7 +31,7 @@ from maskwright.datasets.formats.masks.pairing.sorting import (
     previews_in,
 )
 from maskwright.datasets.records.draft import Draft
-from maskwright.datasets.records.findings import Problem, counted, some
+from maskwright.datasets.records.findings import Problem
 
 _MOST_FOLDERS_TRIED, _SAMPLED_IMAGES = 8, 16
 _SAME_REGION = 0.55

@@ -1,0 +1,15 @@
+"""Counts and lists, as messages spell them."""
+
+from collections.abc import Iterable
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """Spell a number with its noun, as in "1 image" and "1,200 images"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some(words: Iterable[object], most: int = 12) -> str:
+    """Join words with commas for a message, and only count those past the first `most`."""
+    texts = [str(word) for word in words]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
