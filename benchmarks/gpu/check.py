@@ -28,10 +28,11 @@ SCHEDULE = {
     230: ("doctor", "kernels", "models", "demo", "scenes"),
     280: ("out_of_memory",),
     340: ("torchvision",),
-    405: ("maskwright",),
-    470: ("maskwright_triton",),
+    390: ("maskwright",),
+    430: ("without_graphs",),
+    470: ("without_triton",),
 }
-TARGET_SPEED_UP = 1.5
+TARGET_SPEED_UP = 2
 Record = dict[str, Any]
 
 
@@ -50,7 +51,6 @@ def environment(work: Path, rehearse: bool) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "PYTHONUTF8": "1",
         "HF_HUB_OFFLINE": "1",
-        "MASKWRIGHT_TRITON": "0",
         "TRITON_INTERPRET": str(int(rehearse)),
     }
 
@@ -91,7 +91,7 @@ def speed_ups(stages: dict[str, Record]) -> dict[str, dict[str, float]]:
             for batch, ours in stages[runner].items()
             if batch.startswith("batch_") and batch in peer
         }
-        for runner in ("maskwright", "maskwright_triton")
+        for runner in ("maskwright", "without_graphs", "without_triton")
     }
 
 

@@ -10,8 +10,8 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import race
@@ -26,6 +26,7 @@ from maskwright.api.demo_scenes import write_scenes
 from maskwright.core.options.model_table import MODELS
 from maskwright.ops.backends import TRITON_VARIABLE
 from maskwright.runtime.devices import choose_device
+from maskwright.training.engine.train_step import TrainStep
 
 TESTS = Path(__file__).resolve().parents[2] / "tests" / "ops"
 UNPOOLING = ("segnet", "deconvnet")
@@ -149,10 +150,14 @@ def _pretend_memory_is_out() -> None:
     hook = register_module_forward_pre_hook(fail_once)
 
 
-def with_triton(setup: Setup) -> Findings:
-    os.environ[TRITON_VARIABLE] = "1"
-    yield "triton", version("triton")  # Without it, the default kernels would be timed again.
-    yield from race.time_maskwright(setup, "triton")
+def without_graphs(setup: Setup) -> Findings:
+    with mock.patch.object(TrainStep, "can_capture", return_value=False):
+        yield from race.time_maskwright(setup, "without-graphs")
+
+
+def without_triton(setup: Setup) -> Findings:
+    os.environ[TRITON_VARIABLE] = "0"
+    yield from race.time_maskwright(setup, "without-triton")
 
 
 STAGES: dict[str, Callable[[Setup], Findings]] = {
@@ -164,7 +169,8 @@ STAGES: dict[str, Callable[[Setup], Findings]] = {
     "out_of_memory": out_of_memory,
     "torchvision": race.time_torchvision,
     "maskwright": lambda setup: race.time_maskwright(setup, "default"),
-    "maskwright_triton": with_triton,
+    "without_graphs": without_graphs,
+    "without_triton": without_triton,
 }
 
 

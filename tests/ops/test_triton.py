@@ -1,4 +1,4 @@
-"""The Triton kernels: opt-in, right under the interpreter, and compiled for absent GPUs."""
+"""The Triton kernels: when they are chosen, whether they are right, and that they compile."""
 
 import os
 import subprocess
@@ -20,18 +20,29 @@ needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not
 @pytest.mark.parametrize(
     ("operator", "default"), [("roi_align", "torchvision"), ("deform_roi_pool", "reference")]
 )
-def test_triton_is_used_only_when_asked_for_installed_and_suitable(monkeypatch, operator, default):
-    monkeypatch.setattr(backends, "triton_is_installed", lambda: True)
-    monkeypatch.delenv(backends.TRITON_VARIABLE, raising=False)
+def test_triton_is_used_unless_it_is_unsuitable_or_switched_off(monkeypatch, operator, default):
+    monkeypatch.setattr(backends, "_fault_of_triton", lambda device: "")
+    monkeypatch.setenv(backends.TRITON_VARIABLE, "0")
     assert backends.backend_for(operator, CUDA) == default
-    monkeypatch.setenv(backends.TRITON_VARIABLE, "1")
+    monkeypatch.delenv(backends.TRITON_VARIABLE)
     assert backends.backend_for(operator, CUDA, torch.bfloat16) == "triton"
     assert backends.backend_for(operator, CUDA, torch.float64) == default
     assert backends.backend_for(operator, torch.device("cpu")) == "numba"
     with ops.reference_only():
         assert backends.backend_for(operator, CUDA) == "reference"
-    monkeypatch.setattr(backends, "triton_is_installed", lambda: False)
+    monkeypatch.setattr(backends, "_fault_of_triton", lambda device: "it is broken")
     assert backends.backend_for(operator, CUDA) == default
+
+
+@needs_triton
+@pytest.mark.parametrize(("capability", "cause"), [((7, 5), "8.0"), ((8, 0), "C compiler")])
+def test_an_old_gpu_or_a_missing_compiler_is_an_objection(monkeypatch, capability, cause):
+    def fail(device):
+        raise RuntimeError("Failed to find gcc.")
+
+    monkeypatch.setattr("maskwright.ops.triton.probe.launches_on", fail)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert cause in backends._fault_of_triton.__wrapped__(CUDA)
 
 
 @needs_triton
@@ -68,7 +79,7 @@ def compiled(request, monkeypatch, tmp_path):
         lambda *args, **options: kernels.append(run(*args, **options | {"warmup": True})),
     )
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    monkeypatch.setenv(backends.TRITON_VARIABLE, "1")
+    monkeypatch.setattr(backends, "objection_to_triton", lambda device: "")
     for operator in backends.TRITON_KERNELS:
         monkeypatch.setitem(backends.TRITON_KERNELS, operator, "cpu")
     yield kernels
@@ -102,3 +113,14 @@ def test_deformable_pooling_compiles_once_for_all_sizes(compiled):
     forward, backward, *again = compiled
     assert again == [forward, backward]
     assert "ld.global.v4" in forward.asm["ptx"], "a thread no longer reads 16 bytes at once"
+
+
+@needs_triton
+def test_suppression_and_matching_compile_once_for_all_sizes(compiled):
+    from maskwright.ops.triton.matching import match
+
+    for count in (1, 48):
+        boxes, whole = torch.zeros(2, count, 4), torch.zeros(2 * count, count, 4).long()
+        ops.best_boxes_of_batch(boxes, boxes[..., 0], whole[:2, :, 0], 0.7, count)
+        match(boxes[0], boxes, whole, count)
+    assert len(compiled) == 6 and compiled[:3] == compiled[3:]

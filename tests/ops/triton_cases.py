@@ -7,8 +7,12 @@ import os
 
 import pytest
 import torch
+import torchvision
 
 from maskwright import ops
+from maskwright.families.rcnn.config import RPNConfig
+from maskwright.families.rcnn.proposals import matcher
+from maskwright.families.rcnn.proposals.anchors import Anchors
 from maskwright.ops import backends
 from maskwright.ops.agreement import agreement, trials
 
@@ -23,7 +27,8 @@ on_a_gpu = pytest.mark.skipif(INTERPRETED, reason="too large for the interpreter
 
 @pytest.fixture(autouse=True)
 def triton_chosen(monkeypatch):
-    monkeypatch.setenv(backends.TRITON_VARIABLE, "1")
+    if INTERPRETED:
+        monkeypatch.setattr(backends, "objection_to_triton", lambda device: "")
     for operator in backends.TRITON_KERNELS:
         monkeypatch.setitem(backends.TRITON_KERNELS, operator, DEVICE.type)
         assert backends.backend_for(operator, DEVICE) == "triton"
@@ -153,3 +158,40 @@ def test_offsets_beyond_32_bits(operator):
     (grad,) = torch.autograd.grad(out.sum(), x)
     assert out.eq(2).all()
     assert grad[-1].float().sum().item() == pytest.approx(out.numel(), rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("count", "limit", "group_count"),
+    [(1, 4, 1), (300, 300, 1), (400, 150, 3), pytest.param(10_000, 2_000, 5, marks=on_a_gpu)],
+)
+def test_suppression_of_a_batch_is_torchvisions(count, limit, group_count):
+    corners = torch.rand(2, count, 2) * 4 * count**0.5
+    boxes = torch.cat([corners, corners + 10 + 20 * torch.rand(2, count, 2)], 2)
+    boxes[:, 5::50] = 0
+    scores, groups = torch.randn(2, count), torch.randint(group_count, (2, count))
+    given = (each.to(DEVICE) for each in (boxes, scores, groups))
+    for n, kept in enumerate(ops.best_boxes_of_batch(*given, 0.4, limit).tolist()):
+        image = boxes[n].double(), scores[n].double(), groups[n]
+        expected = torchvision.ops.batched_nms(*image, 0.4)[:limit].tolist()
+        assert kept == expected + [-1] * (limit - len(expected))
+
+
+@pytest.mark.parametrize(("count", "side"), [(3, 128), pytest.param(300, 1024, marks=on_a_gpu)])
+def test_matching_in_a_kernel_is_the_hosts(count, side):
+    sizes = {"anchor_sizes": [[40], [64]], "anchor_ratios": [0.5, 2]}
+    config = RPNConfig(**sizes, training_proposals=1, proposals=1)
+
+    def anchors_on(device):
+        maps = [torch.zeros(1, 1, side // s, side // s + 1, device=device) for s in (4, 8)]
+        return Anchors(config, maps, [4, 8])
+
+    corners = torch.rand(2, count, 2) * side
+    objects = torch.cat([corners, corners + 2 + 80 * torch.rand(2, count, 2)], 2).round()
+    objects[0, 0], objects[1, -1] = torch.tensor([20, 30, 70, 60]), 0
+    found = matcher.match(anchors_on(DEVICE), objects.to(DEVICE))
+    with ops.reference_only():
+        expected = matcher.match(anchors_on("cpu"), objects)
+    assert (expected.overlap > matcher.FOREGROUND_IOU).any()
+    torch.testing.assert_close(found.overlap.cpu(), expected.overlap)
+    assert torch.equal(found.is_best.cpu(), expected.is_best)
+    assert torch.equal(found.objects.cpu(), expected.objects * (expected.overlap > 0))

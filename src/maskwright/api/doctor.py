@@ -8,12 +8,7 @@ import psutil
 import torch
 
 from maskwright.ops.agreement import Trial, agreement, trials
-from maskwright.ops.backends import (
-    TRITON_VARIABLE,
-    backend_for,
-    triton_is_installed,
-    triton_is_wanted,
-)
+from maskwright.ops.backends import backend_for, objection_to_triton
 from maskwright.runtime.devices import training_precision
 from maskwright.runtime.gpus import survey_gpus
 from maskwright.runtime.memory import available_bytes
@@ -75,17 +70,14 @@ def doctor() -> Diagnosis:
         for operator, trial in trials().items()
         for device in devices
     )
-    return Diagnosis(versions, devices, checks, tuple(problems), _triton_status(bool(gpus)))
+    return Diagnosis(versions, devices, checks, tuple(problems), _triton_status(gpus))
 
 
-def _triton_status(has_gpu: bool) -> str:
-    if not triton_is_wanted():
-        return f"off; {TRITON_VARIABLE}=1 turns them on for NVIDIA GPUs"
-    if not triton_is_installed():
-        return f"off; {TRITON_VARIABLE}=1 is set, but Triton is not installed"
-    if not has_gpu:
-        return f"off; {TRITON_VARIABLE}=1 is set, but there is no usable NVIDIA GPU"
-    return f"on, by {TRITON_VARIABLE}=1"
+def _triton_status(gpus: list[int]) -> str:
+    if not gpus:
+        return "off; they are for NVIDIA GPUs"
+    objection = objection_to_triton(torch.device("cuda", gpus[0]))
+    return f"off, so training is slower; {objection}" if objection else "on"
 
 
 def _devices(gpus: list[int]) -> tuple[Device, ...]:

@@ -10,12 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.preprocessing import Size
 from maskwright.ops.arguments import upload
 
 CANVAS_MULTIPLE, SMALLEST_CANVAS = 32, 64
+_FEWEST_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,17 @@ class GroundTruth:
         )
         return GroundTruth(*columns)
 
+    def padded(self, rows: dict[str, int]) -> "GroundTruth":
+        """Pad each column to the number of `rows` under its name. A number that is too low, or
+        missing, is first raised to a power of two."""
+        columns: dict[str, Any] = {}
+        for name, column in vars(self).items():
+            if column is not None and (count := column.shape[1]) > rows.get(name, 0):
+                rows[name] = max(1 << (count - 1).bit_length(), _FEWEST_ROWS)
+            if column is not None and (more := rows.get(name, 0) - count):
+                columns[name] = F.pad(column, (0, 0) * (column.ndim - 2) + (0, more))
+        return replace(self, **columns)
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -75,6 +88,8 @@ class Batch:
     """Sizes that follow from the truth are worked out here, so that a GPU is never asked."""
     dinov2: Tensor | None = None
     """(B, C, h, w): the frozen DINOv2's features over the canvas, if they are known already."""
+    extents: Tensor | None = None
+    """(B, 3): each image's width, height and seed, in a static batch."""
 
     @classmethod
     def of(cls, views: Sequence[View], device: torch.device, canvas: Size | None = None) -> "Batch":
@@ -101,14 +116,32 @@ class Batch:
         )
 
     def to(self, device: torch.device) -> "Batch":
-        send = partial(upload, device=device)
-        return replace(
-            self,
-            images=send(self.images),
-            label_maps=None if self.label_maps is None else send(self.label_maps),
-            truth=self.truth and self.truth.mapped(send),
-            dinov2=None if self.dinov2 is None else send(self.dinov2),
-        )
+        return self.mapped(partial(upload, device=device))
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """Apply a function to every tensor, but for those of `truth_on_host`."""
+        own: dict[str, Any] = {n: change(t) for n, t in vars(self).items() if isinstance(t, Tensor)}
+        return replace(self, **own, truth=self.truth and self.truth.mapped(change))
+
+    def tensors(self) -> list[Tensor]:
+        """List the tensors, in the order in which `mapped` meets them."""
+        columns = *vars(self).values(), *(vars(self.truth).values() if self.truth else ())
+        return [column for column in columns if isinstance(column, Tensor)]
+
+    def static(self, rows: dict[str, int]) -> "Batch":
+        """Make the batch *static*: all that varies is in tensors on the device, of few shapes.
+
+        A step on it launches the same kernels whatever they hold, so it can be captured in a CUDA
+        graph. `rows` is as for `GroundTruth.padded`.
+        """
+        extents = [(*size, seed) for size, seed in zip(self.sizes, self.seeds, strict=True)]
+        on_device = upload(torch.tensor(extents, device="cpu"), self.images.device)
+        truth = self.truth and self.truth.padded(rows)
+        return Batch(self.images, [], (), self.label_maps, truth, None, self.dinov2, on_device)
+
+    @property
+    def is_static(self) -> bool:
+        return self.extents is not None
 
     def split(self, most: int) -> Iterator["Batch"]:
         """Split a batch on the host into micro-batches of up to so many images, without copying."""
@@ -119,11 +152,6 @@ class Batch:
             dinov2 = None if self.dinov2 is None else part(self.dinov2)
             shown = part(self.images), part(self.sizes), part(self.seeds)
             yield Batch(*shown, maps, truth, truth, dinov2)
-
-    def generators(self) -> list[torch.Generator]:
-        """Make a seeded random generator for each image, so that its draws don't depend on the
-        batch."""
-        return [torch.Generator(self.images.device).manual_seed(seed) for seed in self.seeds]
 
 
 def canvas_for(sizes: Sequence[Size]) -> Size:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from maskwright.core.preprocessing import Size
+from maskwright.models.batch import Batch
 from maskwright.ops.arguments import constant, precision, upload
 from maskwright.ops.exporting import lengths
 
@@ -49,6 +51,13 @@ def bounds_of(sizes: Sequence[Size], like: Tensor) -> Tensor:
     """Make the (B, 4) boxes that cover whole images of these sizes, on the device of `like`."""
     corners = lengths([side for size in sizes for side in size], torch.device("cpu")).view(-1, 2)
     return upload(torch.cat([0 * corners, corners], 1).to(precision(like)), like.device)
+
+
+def bounds_in(batch: Batch) -> Tensor:
+    """Make the (B, 4) boxes that a batch's images fill on its canvas."""
+    if batch.extents is None:
+        return bounds_of(batch.sizes, batch.images)
+    return F.pad(batch.extents[:, :2].float(), (2, 0))
 
 
 def clip_to(boxes: Tensor, bounds: Tensor) -> Tensor:

@@ -135,6 +135,10 @@ class Network(nn.Module, ABC):
         """List `backbone`, and any other part that starts from the same pretrained weights."""
         return [self.backbone]
 
+    def takes_static_batches(self) -> bool:
+        """Whether `losses` takes a static batch, and then never asks the device for a value."""
+        return False
+
     def run_batch_norms(self, batch: Batch) -> None:
         """Run every live batch norm on a training batch, so that its statistics are measured."""
         self.forward_features(batch.images)

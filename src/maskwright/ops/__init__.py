@@ -10,6 +10,7 @@ from maskwright.ops.pool import roi_pool
 from maskwright.ops.position_sensitive import deform_roi_pool, position_sensitive_pool
 from maskwright.ops.suppression import batched_nms, nms
 from maskwright.ops.suppression import best_boxes as best_boxes
+from maskwright.ops.suppression import best_boxes_of_batch as best_boxes_of_batch
 from maskwright.ops.unpool import max_pool_with_argmax, max_unpool
 
 __all__ = [

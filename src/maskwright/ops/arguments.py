@@ -1,6 +1,8 @@
 """The conventions that all operators share: box forms, precision and memory layout."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
@@ -10,6 +12,9 @@ Size = int | Sequence[int]
 
 # Beyond this a coordinate is nonsense, and a box's extent no longer fits 32 bits.
 FAR = 1e9
+
+Uploads = dict[tuple[object, ...], Tensor]
+_kept_uploads: ContextVar[Uploads | None] = ContextVar("kept_uploads", default=None)
 
 
 def pair(size: Size, name: str, minimum: int = 1) -> tuple[int, int]:
@@ -21,9 +26,26 @@ def pair(size: Size, name: str, minimum: int = 1) -> tuple[int, int]:
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """Copy a CPU tensor to a device, without waiting for a GPU's queued work."""
+    """Copy a tensor from the CPU to a device, without waiting for a GPU's queued work."""
+    if not tensor.is_cpu:
+        return tensor
+    if (kept := _kept_uploads.get()) is not None:
+        key = tensor.dtype, tensor.shape, tensor.numpy().tobytes()
+        if key not in kept:
+            kept[key] = tensor.to(device)
+        return kept[key]
     is_cuda = device.type == "cuda"
     return (tensor.pin_memory() if is_cuda else tensor).to(device, non_blocking=is_cuda)
+
+
+@contextmanager
+def keeping_uploads(kept: Uploads) -> Iterator[None]:
+    """Make `upload` copy each value once, and keep it. A CUDA graph can then read the copy."""
+    token = _kept_uploads.set(kept)
+    try:
+        yield
+    finally:
+        _kept_uploads.reset(token)
 
 
 def constant(values: Sequence[object], like: Tensor) -> Tensor:

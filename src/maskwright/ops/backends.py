@@ -27,8 +27,10 @@ KERNELS: dict[str, dict[str, Backend]] = {
 }
 
 TRITON_VARIABLE = "MASKWRIGHT_TRITON"
-# Opt-in, until they have passed on a real GPU and been faster there.
-TRITON_KERNELS = {"roi_align": "cuda", "deform_roi_pool": "cuda"}
+TRITON_KERNELS = dict.fromkeys(
+    ("roi_align", "deform_roi_pool", "best_boxes_of_batch", "match_anchors"), "cuda"
+)
+_OLDEST_FOR_TRITON = 8, 0
 
 _reference_only = ContextVar("reference_only", default=False)
 
@@ -53,14 +55,26 @@ def uncompiled(kernel: Callable[..., T]) -> Callable[..., T]:
     return torch.compiler.disable(kernel) if torch.compiler.is_compiling() else kernel
 
 
-def triton_is_wanted() -> bool:
-    """Whether the user has turned the Triton kernels on, with MASKWRIGHT_TRITON=1."""
-    return os.environ.get(TRITON_VARIABLE) == "1"
+def objection_to_triton(device: torch.device) -> str:
+    """Say why the Triton kernels can't be used on an NVIDIA GPU. Empty if they can."""
+    if os.environ.get(TRITON_VARIABLE) == "0":
+        return f"{TRITON_VARIABLE}=0 is set"
+    return _fault_of_triton(device)
 
 
 @cache
-def triton_is_installed() -> bool:
-    return find_spec("triton") is not None
+def _fault_of_triton(device: torch.device) -> str:
+    if not find_spec("triton"):
+        return "Triton is not installed; it comes with PyTorch on Linux"
+    if torch.cuda.get_device_capability(device) < _OLDEST_FOR_TRITON:
+        return "they need a GPU of compute capability 8.0 or more"
+    try:
+        from maskwright.ops.triton.probe import launches_on
+
+        return "" if launches_on(device) else "a trial kernel gave a wrong result"
+    except Exception as error:  # It raises whatever its compiler, linker or cache does.
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        return f"Triton can't build them, and may lack a C compiler or Python's headers ({cause})"
 
 
 def backend_for(operator: str, device: torch.device, dtype: torch.dtype = torch.float32) -> Backend:
@@ -68,6 +82,6 @@ def backend_for(operator: str, device: torch.device, dtype: torch.dtype = torch.
     if not kernels_allowed():
         return "reference"
     suits_triton = TRITON_KERNELS.get(operator) == device.type and dtype != torch.float64
-    if suits_triton and triton_is_wanted() and triton_is_installed():
+    if suits_triton and not objection_to_triton(device):
         return "triton"
-    return KERNELS[operator].get(device.type, "reference")
+    return KERNELS.get(operator, {}).get(device.type, "reference")

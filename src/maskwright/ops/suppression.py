@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from maskwright.ops import exporting
 from maskwright.ops.arguments import FAR, widened
@@ -52,6 +53,20 @@ def best_boxes(
     }
     suppress = implementations[backend_for(operator, boxes.device)]
     return suppress(boxes, scores, groups.long(), float(iou_threshold), int(limit))
+
+
+def best_boxes_of_batch(
+    boxes: Tensor, scores: Tensor, groups: Tensor, iou_threshold: float, limit: int
+) -> Tensor:
+    """Apply `best_boxes` to each image's row of (B, N, 4) boxes. Returns (B, limit) indices, padded
+    with -1. The Triton kernel never waits for the GPU."""
+    if backend_for("best_boxes_of_batch", boxes.device, boxes.dtype) == "triton":
+        from maskwright.ops.triton.suppression import suppress
+
+        return suppress(boxes.detach().float(), scores.detach(), groups, iou_threshold, limit)
+    each = zip(boxes, scores, groups, strict=True)
+    kept = (best_boxes(*image, iou_threshold, limit) for image in each)
+    return torch.stack([F.pad(own, (0, limit - len(own)), value=-1) for own in kept])
 
 
 def _float32_at_most(value: float) -> float:

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from maskwright.core.instances import Instances, Kind
+from maskwright.families.rcnn.sampling import Draws
 from maskwright.models.batch import Batch
 from maskwright.models.registry import build_network
 from maskwright.ops import backends
@@ -69,7 +70,8 @@ def cuda_back_ends(monkeypatch):
     for operator, kernels in backends.KERNELS.items():
         on_gpu = {"meta": kernels["cuda"]} if "cuda" in kernels else {}
         monkeypatch.setitem(backends.KERNELS, operator, kernels | on_gpu)
-    monkeypatch.setattr(Batch, "generators", lambda batch: [None] * len(batch.seeds))
+    monkeypatch.setattr(Draws, "uniform", lambda self, like, counts: torch.rand_like(like.float()))
+    monkeypatch.setattr(Draws, "__init__", lambda self, batch: None)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,9 @@ class TopDownRCNN(GeneralizedRCNN):
         if weights.any():
             self.top_down.backbone(pixels)
 
+    def takes_static_batches(self) -> bool:
+        return False  # The keypoint head chooses its crops on the host.
+
     def backbones(self) -> list[nn.Module]:
         return [self.backbone, self.top_down.backbone]
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from maskwright.families.rcnn.config import Config
 from maskwright.families.rcnn.crowding import BoxSearch, search_until_complete
@@ -16,6 +14,7 @@ from maskwright.families.rcnn.heads.refining_mask_head import RefiningMaskHead
 from maskwright.families.rcnn.heads.roi_heads import RoIHeads
 from maskwright.families.rcnn.image_pyramid import Level, PyramidSearch, levels_of
 from maskwright.families.rcnn.proposals.rpn import RegionProposalNetwork
+from maskwright.families.rcnn.sampling import Draws
 from maskwright.models import boxes
 from maskwright.models.backbones.backbone_network import BackboneNetwork
 from maskwright.models.batch import Batch
@@ -53,14 +52,12 @@ class GeneralizedRCNN(BackboneNetwork):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         assert batch.truth
-        maps, generators = self.pyramid(batch.images, batch.dinov2), batch.generators()
+        maps, draws = self.pyramid(batch.images, batch.dinov2), Draws(batch)
         rpn_input = self.rpn.prepare(maps)
         # First, since it never waits for a GPU: it is queued while the backbone is at work.
-        losses = self.rpn.losses(*rpn_input, batch, generators)
-        limit = self.rpn.config.training_proposals
-        found = self.rpn.propose(*rpn_input, batch.sizes, limit)
-        proposals = torch.stack([F.pad(own, (0, 0, 0, limit - len(own))) for own in found])
-        regions = self.roi_heads.select_training_samples(maps, proposals, batch, generators)
+        losses = self.rpn.losses(*rpn_input, batch, draws)
+        proposals = self.rpn.propose(*rpn_input, batch)
+        regions = self.roi_heads.select_training_samples(maps, proposals, batch, draws)
         losses |= self.roi_heads.losses(maps, regions)
         if self.mask_head:
             losses["mask"] = self.mask_head.loss(maps, regions, batch)
@@ -78,6 +75,11 @@ class GeneralizedRCNN(BackboneNetwork):
             self.detect(Level(image, [m[n : n + 1] for m in maps]), bounds, bounds, min_score)
             for n, (image, bounds) in enumerate(images)
         ]
+
+    def takes_static_batches(self) -> bool:
+        # The other poolers sort their regions by level on the host.
+        is_aligned = self.config.box_head.pooler == "align"
+        return is_aligned and not self.offset_layers() and not self.config.toolkit
 
     def class_layers(self) -> list[ClassLayer]:
         head = self.roi_heads.head

@@ -50,6 +50,9 @@ class PixelClassifier(Network):
     def predict(self, batch: Batch, min_score: float) -> list[Tensor]:
         return list(self.classifier(self.features(batch.images)).float())
 
+    def takes_static_batches(self) -> bool:
+        return not self.offset_layers()
+
     def output_layers(self) -> list[nn.Module]:
         return [self.classifier]
 

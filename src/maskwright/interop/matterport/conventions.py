@@ -18,7 +18,7 @@ from maskwright.families.rcnn.heads.poolers import AlignPooler
 from maskwright.families.rcnn.heads.roi_heads import RoIHeads
 from maskwright.families.rcnn.image_pyramid import Level
 from maskwright.families.rcnn.proposals.anchors import Anchors
-from maskwright.families.rcnn.proposals.rpn import Proposals, RegionProposalNetwork
+from maskwright.families.rcnn.proposals.rpn import RegionProposalNetwork
 from maskwright.interop.imported_rcnn import ImportedRCNN, UnroundedDetections, stride_in_1x1
 from maskwright.interop.matterport.resizing import Resizing
 from maskwright.models import boxes
@@ -52,10 +52,10 @@ class _ExactRPN(RegionProposalNetwork):
         top, left = ((side - 1) % self.step for side in level.shape[2:])
         return level[:, :, top :: self.step, left :: self.step]
 
-    def select(self, scored: Sequence[tuple[Tensor, Tensor]], *rest: Any) -> list[Proposals]:
+    def candidates(self, scored: Sequence[tuple[Tensor, Tensor]], *rest: Any) -> Any:
         """Rank and suppress the anchors of all levels together."""
         scores, deltas = (torch.cat(part, 1) for part in zip(*scored, strict=True))
-        return super().select([(scores, deltas)], *rest)
+        return super().candidates([(scores, deltas)], *rest)
 
 
 class _CropAndResize(AlignPooler):

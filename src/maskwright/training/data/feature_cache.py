@@ -9,6 +9,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from torch.nn import functional as F
 
 from maskwright.models.backbones.dinov2 import FrozenDinov2
 from maskwright.models.batch import CANVAS_MULTIPLE, Batch, View
+from maskwright.ops.arguments import upload
 from maskwright.planning.dinov2 import BLOCK
 from maskwright.training.data.image_cache import ImageCache
 
@@ -31,14 +33,15 @@ _Reflection = tuple[tuple[int, ...], bool]
 
 
 class FeatureCache:
-    """Adds DINOv2's features to batches, and keeps as many encoded blocks as fit in `room` bytes.
+    """Adds DINOv2's features to batches, and keeps as many encoded blocks as fit in `room` bytes
+    of the encoder's device.
 
     A block gives the same features, kept or not.
     """
 
     def __init__(self, encoder: FrozenDinov2, images: ImageCache, room: int) -> None:
         self.encoder, self.images, self.room = encoder, images, room
-        self.is_full = False
+        self.device, self.is_full = next(encoder.parameters()).device, False
         self._kept: dict[tuple[int, int, int, _Reflection], _Block] = {}
 
     def clear(self) -> None:
@@ -70,18 +73,18 @@ class FeatureCache:
             places = origin[axis] + edges[own, axis] * centres.clamp(max=1)
             weights.append(_bilinear(places, blocks[axis], cells[axis]))
 
-        features = torch.zeros(())
+        features, send = torch.zeros(()), partial(upload, device=self.device)
         for row, down in weights[1].items():
             for column, across in weights[0].items():
                 levels, low, step = self._block(view.image, column, row, reflection)
                 rows, columns = (_span(part) for part in (down, across))
-                part = across[:, columns] @ levels[rows, columns].float()
-                part = (down[:, rows] @ part.flatten(1)).unflatten(1, (len(across), -1))
-                shares = torch.outer(down.sum(1), across.sum(1))[..., None]
+                part = send(across[:, columns]) @ levels[rows, columns].float()
+                part = (send(down[:, rows]) @ part.flatten(1)).unflatten(1, (len(across), -1))
+                shares = send(torch.outer(down.sum(1), across.sum(1))[..., None])
                 features = features + part.mul_(step).addcmul_(shares, low)
         if self.images.plan.recipe.jitter:
             is_kept = np.random.default_rng([view.seed, 1]).random(features.shape[2]) >= _DROPOUT
-            features *= torch.from_numpy(is_kept) / (1 - _DROPOUT)
+            features *= send(torch.from_numpy(is_kept) / (1 - _DROPOUT))
         return features.transpose(0, 1) if is_transposed else features
 
     def _layout(self, index: int) -> tuple[list[int], list[int]]:
@@ -104,13 +107,12 @@ class FeatureCache:
         extent = np.tile(np.divide(pixels.shape[1::-1], blocks), 2)
         window = tuple(extent * (column, row, column + 1, row + 1))
         shown = steps.network_input(pixels, (width, height), window)
-        device = next(self.encoder.parameters()).device
-        image = torch.from_numpy(shown).to(device).permute(2, 0, 1)
+        image = torch.from_numpy(shown).to(self.device).permute(2, 0, 1)
         flips, transpose = reflection
         image = image.flip(flips)
         features = self.encoder((image.mT if transpose else image)[None])[0]
         features = (features.mT if transpose else features).flip(flips)
-        features = features.permute(1, 2, 0).contiguous().cpu()
+        features = features.permute(1, 2, 0).contiguous()
         low = features.amin((0, 1))
         step = (features.amax((0, 1)) - low).clamp(min=1e-6) / 255
         block = ((features - low) / step).round().to(torch.uint8), low, step

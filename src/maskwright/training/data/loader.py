@@ -12,7 +12,7 @@ import torch
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets import Dataset
-from maskwright.models.batch import Batch, View, canvas_for
+from maskwright.models.batch import CANVAS_MULTIPLE, Batch, View, canvas_for
 from maskwright.planning.plan import Plan
 from maskwright.training.data.augmentation import view_of
 from maskwright.training.data.copy_paste import with_objects_of
@@ -57,6 +57,8 @@ class Loader:
         spare_cores = (os.cpu_count() or 1) // dist.local_world_size
         threads, self._steps_ahead = (1, 1) if on_cpu else (min(spare_cores + 1, _MOST_THREADS), 3)
         self._pool = ThreadPoolExecutor(threads, "maskwright-loader", self._begin_thread)
+        # For each new shape, cuDNN plans its convolutions and a graph is captured.
+        self._canvas_sides = _few_sides(self.sampler) if dist.device.type == "cuda" else []
         self._pending: dict[int, Future[LocalBatch]] = {}
         self._unreadable: set[int] = set()
         self.features: FeatureCache | None = None
@@ -105,9 +107,13 @@ class Loader:
 
     def _collect(self, draws: list[Draw], futures: list[Future[View | None]]) -> LocalBatch:
         views = [view for future in futures if (view := future.result())]
-        canvas = canvas_for([draw.shown for draw in draws])
+        width, height = canvas_for([draw.shown for draw in draws])
+        canvas = self._padded(width), self._padded(height)
         batch = Batch.collated(views, self.dist.device, canvas) if views else None
         return LocalBatch(views, batch, [self.dataset.names[draw.index] for draw in draws])
+
+    def _padded(self, side: int) -> int:
+        return next((longer for longer in self._canvas_sides if longer >= side), side)
 
     def _view(self, draw: Draw) -> View | None:
         view, rng = self._single_view(draw), np.random.default_rng([draw.seed, _COPY_PASTE])
@@ -126,3 +132,10 @@ class Loader:
             return None
         self._unreadable.discard(draw.index)
         return view_of(image, draw, self.plan)
+
+
+def _few_sides(sampler: BatchSampler) -> list[int]:
+    """Choose up to ten lengths that the sides of a run's canvases can be padded to."""
+    largest = sampler.largest_canvas()
+    step = CANVAS_MULTIPLE * max(-(-max(largest) // (8 * CANVAS_MULTIPLE)), 4)
+    return sorted({*range(step, max(largest), step), *largest})

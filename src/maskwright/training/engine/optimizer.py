@@ -59,7 +59,7 @@ class MuonAdamW(torch.optim.Optimizer):
         super().__init__(settings, {})
 
     @torch.no_grad()
-    def step(self, lr: float) -> None:  # type: ignore[override]
+    def step(self, lr: float | Tensor) -> None:  # type: ignore[override]
         for group in self.param_groups:
             update = self._update_by_muon if group["orthogonal"] else self._update_by_adamw
             if reached := [p for p in group["params"] if p.grad is not None]:
@@ -75,7 +75,7 @@ class MuonAdamW(torch.optim.Optimizer):
             for key, value in stored.items()
         }
 
-    def _update_by_adamw(self, parameters: list[Any], lr: float, decay: float) -> None:
+    def _update_by_adamw(self, parameters: list[Any], lr: float | Tensor, decay: float) -> None:
         states = [self._state_of(p, "exp_avg", "exp_avg_sq") for p in parameters]
         for parameter, state in zip(parameters, states, strict=True):
             if "step" not in state:
@@ -97,18 +97,18 @@ class MuonAdamW(torch.optim.Optimizer):
             maximize=False,
         )
 
-    def _update_by_muon(self, parameters: list[Any], lr: float, decay: float) -> None:
+    def _update_by_muon(self, parameters: list[Any], lr: float | Tensor, decay: float) -> None:
         updates = []
         for parameter in parameters:
             gradient, momentum = parameter.grad, self._state_of(parameter, "exp_avg")["exp_avg"]
             nesterov = gradient.lerp(momentum.lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
             updates.append(_widthwise(_as_stored(nesterov).flatten(1)))
+        torch._foreach_mul_(parameters, 1 - lr * decay)
         for parameter, (left, right) in zip(parameters, orthogonal_factors(updates), strict=True):
             # Momentum alone, however faint, would give a step of full size.
-            left = left * torch.stack(_as_stored(parameter.grad).aminmax()).any()
-            size = lr * _ADAM_STEP_SIZE * right.shape[1] ** 0.5
+            left = left * (lr * torch.stack(_as_stored(parameter.grad).aminmax()).any())
             weights = _widthwise(_as_stored(parameter).view(len(parameter), -1))
-            weights.addmm_(left, right, beta=1 - lr * decay, alpha=-size)
+            weights.addmm_(left, right, alpha=-_ADAM_STEP_SIZE * right.shape[1] ** 0.5)
 
     def _state_of(self, parameter: nn.Parameter, *moments: str) -> dict[str, Tensor]:
         if not (state := self.state[parameter]):
@@ -131,7 +131,8 @@ def orthogonal_factors(matrices: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]
     product has the same singular vectors, and all but the tiniest singular values near 1."""
     # Newton-Schulz rounds on the small Gram matrix alone are far cheaper, but need all of
     # float32's digits, which a GPU may have been told to drop.
-    at_once = _ITERATIONS if matrices[0].is_cpu else 1
+    drops_digits = matrices[0].is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    at_once = 1 if drops_digits else _ITERATIONS
     factors: dict[int, tuple[Tensor, Tensor]] = {}
     for height in {len(matrix) for matrix in matrices}:
         alike = {n: matrix for n, matrix in enumerate(matrices) if len(matrix) == height}

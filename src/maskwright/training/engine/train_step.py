@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
@@ -13,8 +13,11 @@ from torch.utils.checkpoint import checkpoint
 
 from maskwright.models.batch import Batch
 from maskwright.models.network import Network
+from maskwright.ops.arguments import upload
+from maskwright.ops.backends import backend_for
 from maskwright.planning.plan import Recipe
 from maskwright.training.data.loader import LocalBatch
+from maskwright.training.engine.cuda_graphs import CudaGraphs
 from maskwright.training.engine.optimizer import MuonAdamW
 
 _CLIP_GRAD_NORM = 5.0
@@ -52,6 +55,20 @@ class TrainStep:
         for norm in norms:
             norm.track_running_stats = False
         self.has_batch_norm = bool(norms)
+        self.graphs: CudaGraphs | None = None
+        self._padded_rows: dict[str, int] = {}
+        self._loss_names: list[str] = []
+
+    def can_capture(self) -> bool:
+        """Whether the step can run from CUDA graphs."""
+        has_kernels = backend_for("match_anchors", self.device) == "triton"
+        return has_kernels and not self._scaler and self.network.takes_static_batches()
+
+    def capture(self, on: bool) -> None:
+        """Turn CUDA graphs on, afresh, or off. They hold on to a step's memory between steps."""
+        self.graphs = CudaGraphs(self.device) if on else None
+        for parameter in self.trainable.values() if on else ():
+            parameter.grad = torch.zeros_like(parameter)
 
     def recompute(self, on: bool) -> None:
         """Turn activation checkpointing on or off."""
@@ -85,32 +102,62 @@ class TrainStep:
                 return losses
 
     def _backward(self, local: LocalBatch, micro_batch: int) -> dict[str, float]:
-        self.optimizer.zero_grad()
-        names: list[str] = []
-        parts = []
-        for batch in local.micro_batches(micro_batch, self.device):
-            with self.autocast():
-                losses = self.network.losses(batch)
-            names, values = [*losses], torch.stack([*losses.values()]) / self.recipe.batch_size
-            (self._scaler.scale(values.sum()) if self._scaler else values.sum()).backward()
-            parts.append(values.detach())
-        return dict(zip(names, torch.stack(parts).sum(0).tolist(), strict=True)) if parts else {}
+        if self.graphs:  # which add to the same tensors every time
+            torch._foreach_zero_(self._found_gradients())
+        else:
+            self.optimizer.zero_grad()
+        add = self._add_gradient_by_graph if self.graphs else self._add_gradient
+        parts = [*map(add, local.micro_batches(micro_batch, self.device))]
+        values = torch.stack(parts).sum(0).tolist() if parts else []
+        return dict(zip(self._loss_names, values, strict=False))
+
+    def _add_gradient(self, batch: Batch) -> Tensor:
+        """Run a micro-batch forward and backward, and return its part of each loss."""
+        with self.autocast():
+            losses = self.network.losses(batch)
+        self._loss_names = [*losses]
+        values = torch.stack([*losses.values()]) / self.recipe.batch_size
+        (self._scaler.scale(values.sum()) if self._scaler else values.sum()).backward()
+        return values.detach()
+
+    def _add_gradient_by_graph(self, batch: Batch) -> Tensor:
+        assert self.graphs
+        batch = batch.static(self._padded_rows)
+
+        def add(tensors: Sequence[Tensor]) -> Tensor:
+            remaining = iter(tensors)
+            return self._add_gradient(batch.mapped(lambda _: next(remaining)))
+
+        return self.graphs.run("gradient", add, batch.tensors())
+
+    def _found_gradients(self) -> list[Tensor]:
+        return [p.grad for p in self.trainable.values() if p.grad is not None]
 
     def gradient_norm(self) -> Tensor:
         """Compute the total norm of the gradients, and bring it to the host."""
-        found = [p.grad for p in self.trainable.values() if p.grad is not None]
+        found = self._found_gradients()
         return nn.utils.get_total_norm(found, foreach=self.device.type != "mps").cpu()
 
     @torch.no_grad()
     def update(self, lr: float, norm: Tensor, step: int) -> None:
         """Clip the gradient, step the optimiser and update the EMA. `step` counts from 1."""
-        if norm > _CLIP_GRAD_NORM:
-            found = [p.grad for p in self.trainable.values() if p.grad is not None]
-            torch._foreach_mul_(found, _CLIP_GRAD_NORM / float(norm))
-        self.optimizer.step(lr)
-        self.optimizer.zero_grad()
+        clipping = _CLIP_GRAD_NORM / max(float(norm), _CLIP_GRAD_NORM)
+        if self.graphs:
+            numbers = upload(torch.tensor([lr, clipping], device="cpu"), self.device)
+            self.graphs.run("update", self._update_on_device, [numbers])
+        else:
+            if clipping < 1:
+                torch._foreach_mul_(self._found_gradients(), clipping)
+            self.optimizer.step(lr)
+            self.optimizer.zero_grad()
         weight = _EMA_POWER / (step + _EMA_POWER - 1)
         torch._foreach_lerp_(self._ema_parameters, [*self.trainable.values()], weight)
+
+    def _update_on_device(self, inputs: Sequence[Tensor]) -> Tensor:
+        lr, clipping = inputs[0]
+        torch._foreach_mul_(self._found_gradients(), clipping)
+        self.optimizer.step(lr)
+        return lr
 
     @torch.no_grad()
     def update_ema_batch_norm(self, parts: Iterable[LocalBatch], micro_batch: int) -> None:
@@ -133,6 +180,7 @@ class TrainStep:
         self.network.load_state_dict(weights)
         self.ema.load_state_dict(weights | {n: tensors[f"ema/{n}"] for n in self.trainable})
         self.optimizer.state.clear()
+        self.capture(bool(self.graphs))
         for name, parameter in self.trainable.items():
             keys = [key for key in ("step", "exp_avg", "exp_avg_sq") if f"{key}/{name}" in tensors]
             self.optimizer.restore(parameter, {key: tensors[f"{key}/{name}"] for key in keys})

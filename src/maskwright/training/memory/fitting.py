@@ -24,6 +24,8 @@ _LIBRARIES = 150_000_000
 _DECODING_COPIES = 3
 _CROPS = (1536, 1280, 1024, 896, 768, 640, 512, 384, 256, 192, 128)
 _LARGEST_KEPT_STEP = 1.5e9
+_GRAPH_ROOM = 2
+"""In steps' worth of memory."""
 
 
 class MemoryManager:
@@ -51,9 +53,11 @@ class MemoryManager:
         sizes = np.unique(nominal, axis=0).tolist()
         self.largest_image = max(math.prod(plan.card.preprocessing.scaled(s)) for s in sizes)
         self.canvas: Size = (0, 0)
-        self.cache_bytes = 0
+        self.cache_bytes = self.feature_bytes = 0
+        """For decoded images, on the host; and for DINOv2's features, on the device."""
 
     def close(self) -> None:
+        self.train_step.capture(False)
         memory.tune_allocator()
         memory.release_freed_memory()
         if self.on_gpu:
@@ -119,6 +123,10 @@ class MemoryManager:
     def shrink(self) -> bool:
         """Switch to smaller micro-batches or to recomputing. Returns False if nothing smaller is
         left."""
+        if self.train_step.graphs:
+            self.train_step.capture(False)
+            logger.warning("Memory has become short. Training goes on without CUDA graphs.")
+            return True
         if not (smaller := self.batching.smaller()):
             return False
         self.batching = smaller
@@ -139,6 +147,10 @@ class MemoryManager:
         free = memory.available_bytes() / self.dist.local_world_size if self.on_gpu else spare
         self.cache_bytes = int(free / 3)
         step = self.footprint.step(batching, self.canvas, self.share)
+        # Graphs keep their memory, and validation or the next capture needs as much beside it.
+        has_room = spare > _GRAPH_ROOM * step and not batching.recompute
+        self.train_step.capture(has_room and self.train_step.can_capture())
+        self.feature_bytes = int((spare - _GRAPH_ROOM * step * has_room) / 2)
         # Reusing freed blocks saves a page fault for every 4 kB of every step, but leaves gaps
         # that add a tenth to the peak. So it is not for the largest steps, or without room.
         keep = not self.on_gpu and step < min(spare, _LARGEST_KEPT_STEP)

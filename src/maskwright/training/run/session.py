@@ -277,7 +277,7 @@ def _assemble(
     loader.images.reset(memory.cache_bytes)
     if plan.card.architecture.dinov2:
         encoder = cast(FrozenDinov2, train_step.network.dinov2)
-        loader.features = FeatureCache(encoder, loader.images, int(1.5 * memory.cache_bytes))
+        loader.features = FeatureCache(encoder, loader.images, memory.feature_bytes)
     budget = Budget.of(plan.settings, len(training), plan.recipe.batch_size)
     step_pixels = plan.recipe.batch_size * loader.sampler.typical_pixels()
     state = saved.state if saved else TrainerState()

@@ -262,6 +262,7 @@ class Trainer:
             self._save()
 
     def _finish(self) -> None:
+        self.train_step.capture(False)
         if len(self.validation.dataset) and not self.validation.images(self.state):
             logger.info("There is no time to validate on images this large; `eval` can, later.")
         self._save(validate=self.state.validated_step < self.state.step)

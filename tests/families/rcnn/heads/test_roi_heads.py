@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from maskwright.core.instances import Instances
 from maskwright.families.rcnn.heads.roi_heads import RoIHeads, soft_nms
+from maskwright.families.rcnn.sampling import Draws
 from maskwright.models import boxes
 from maskwright.models.batch import Batch, View
 
@@ -34,7 +35,7 @@ def sampled(heads, proposals, seed=0):
     view = View(np.zeros((128, 128, 3), np.float32), Instances([OBJECT]), seed=seed)
     batch = Batch.of([view], tiny.CPU)
     proposals = torch.tensor(proposals).view(1, -1, 4)
-    regions = heads.select_training_samples([], proposals, batch, batch.generators())
+    regions = heads.select_training_samples([], proposals, batch, Draws(batch))
     return regions.boxes[regions.counted], regions.foreground[regions.counted]
 
 
@@ -64,7 +65,7 @@ def test_a_lone_object_gets_its_classes_share_of_the_regions(heads_with, is_bala
     heads = RoIHeads(replace(heads_with().config, **changes), 8, [4], 2)
     views = [View(np.zeros((160, 128, 3), np.float32), objects, seed=seed) for seed in range(60)]
     batch = Batch.of(views, tiny.CPU)
-    regions = heads.select_training_samples([], torch.zeros(60, 1, 4), batch, batch.generators())
+    regions = heads.select_training_samples([], torch.zeros(60, 1, 4), batch, Draws(batch))
     assert regions.labels[regions.foreground].float().mean() == pytest.approx(share, abs=0.07)
 
 

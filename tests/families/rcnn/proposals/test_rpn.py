@@ -10,7 +10,7 @@ from maskwright.families.rcnn.config import RPNConfig
 from maskwright.families.rcnn.proposals.anchors import Anchors
 from maskwright.families.rcnn.proposals.matcher import BACKGROUND_IOU, match
 from maskwright.families.rcnn.proposals.rpn import RegionProposalNetwork
-from maskwright.families.rcnn.sampling import balanced_sample
+from maskwright.families.rcnn.sampling import Draws, balanced_sample
 from maskwright.models import boxes
 from maskwright.models.batch import Batch, GroundTruth
 
@@ -87,7 +87,7 @@ def test_crowds_and_hard_boxes_are_neither_foreground_nor_background():
     crowd, hard = torch.tensor([[0.0, 0, 70, 96]]), torch.tensor([[120.0, 50, 150, 80]])
     scene = one_image([[90, 10, 110, 30]], hard, crowd)
     numbers, real, foreground, _ = RegionProposalNetwork(SHAPE, 1, STRIDES)._sample(
-        ANCHORS, scene, scene.generators()
+        ANCHORS, scene, Draws(scene)
     )
     sampled = EVERY_ANCHOR[numbers[real]]
     assert (len(sampled), bool(foreground.any())) == (256, True)

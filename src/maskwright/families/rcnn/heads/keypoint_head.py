@@ -11,6 +11,7 @@ from maskwright.families.rcnn.config import KeypointHeadConfig
 from maskwright.families.rcnn.heads import heatmaps
 from maskwright.families.rcnn.heads.poolers import AlignPooler
 from maskwright.families.rcnn.heads.roi_heads import Regions
+from maskwright.families.rcnn.sampling import first_marked
 from maskwright.models import boxes
 from maskwright.models.batch import Batch
 from maskwright.models.network import Detections, convolutions
@@ -44,11 +45,10 @@ class KeypointHead(nn.Module):
         assert batch.truth and batch.truth.keypoints is not None
         side, truth = self.config.heatmap_size, batch.truth.keypoints
         usable = regions.foreground & (truth[..., 2] > 0).any(2).gather(1, regions.objects)
-        usable &= usable.cumsum(1) <= self.config.regions_sampled
-        images, rows = usable.nonzero().unbind(1)
+        images, rows, real = first_marked(usable, self.config.regions_sampled, batch.is_static)
         chosen, points = regions.boxes[images, rows], truth[images, regions.objects[images, rows]]
         places = (points[..., :2] - chosen[:, None, :2]) / (chosen[:, 2:] - chosen[:, :2])[:, None]
-        counted = (points[..., 2] > 0) & ((places >= 0) & (places <= 1)).all(2)
+        counted = (points[..., 2] > 0) & ((places >= 0) & (places <= 1)).all(2) & real[:, None]
         x, y = (places * side).long().clamp(0, side - 1).unbind(2)
         logits = self(maps, torch.column_stack([images, chosen])).flatten(2)
         nll = -logits.log_softmax(2).gather(2, (y * side + x)[..., None])[..., 0]

@@ -11,6 +11,7 @@ from maskwright.families.rcnn.config import MaskHeadConfig
 from maskwright.families.rcnn.heads.poolers import AlignPooler
 from maskwright.families.rcnn.heads.roi_heads import Regions
 from maskwright.families.rcnn.image_pyramid import Level, averaged
+from maskwright.families.rcnn.sampling import first_marked
 from maskwright.models import boxes
 from maskwright.models.batch import Batch
 from maskwright.models.network import Detections, convolutions, initialised
@@ -61,9 +62,8 @@ class MaskHead(nn.Module):
         assert truth and truth.mini_masks is not None and truth.mask_boxes is not None
         has_mask = truth.mini_masks.flatten(2).amax(2) > 0
         usable = regions.foreground & has_mask.gather(1, regions.objects)
-        usable &= usable.cumsum(1) <= self.config.regions_sampled
-        # A GPU is waited for here, which costs less than a head run on the background too.
-        images, rows = usable.nonzero().unbind(1)
+        most = self.config.regions_sampled
+        images, rows, real = first_marked(usable, most, batch.is_static)
         chosen = self.mask_boxes(regions.boxes[images, rows])
         rois = torch.column_stack([images, chosen])
         objects = images, regions.objects[images, rows]
@@ -71,7 +71,7 @@ class MaskHead(nn.Module):
         size = logits.shape[-1]
         targets = mask_targets(truth.mini_masks[objects], truth.mask_boxes[objects], chosen, size)
         bce = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean((1, 2))
-        return self.loss_weight * (bce / usable.sum(1)[images]).sum()
+        return self.loss_weight * (bce * real / usable.sum(1).clamp(1, most)[images]).sum()
 
     def predict(self, levels: Sequence[Level], found: Detections, bounds: Tensor) -> Detections:
         """Add masks to one image's detections, averaged over the levels of its image pyramid."""

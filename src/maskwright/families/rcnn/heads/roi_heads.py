@@ -12,11 +12,10 @@ from maskwright import ops
 from maskwright.families.rcnn.config import BoxHeadConfig
 from maskwright.families.rcnn.heads.box_heads import FullyConnectedHead, PositionSensitiveHead
 from maskwright.families.rcnn.sampling import (
-    Generators,
+    Draws,
     balanced_sample,
     class_balanced_keys,
     picked,
-    uniform_draws,
 )
 from maskwright.models import boxes
 from maskwright.models.batch import Batch, GroundTruth
@@ -62,24 +61,23 @@ class RoIHeads(nn.Module):
 
     @torch.no_grad()
     def select_training_samples(
-        self, maps: Sequence[Tensor], proposals: Tensor, batch: Batch, generators: Generators
+        self, maps: Sequence[Tensor], proposals: Tensor, batch: Batch, draws: Draws
     ) -> Regions:
         """Label and sample the regions to train on, from (B, P, 4) proposals, the true boxes, and
         jittered copies of those."""
         truth, copies = batch.truth, 1 + self.config.jittered_copies
-        assert truth and batch.truth_on_host
-        counts = (copies * boxes.has_area(batch.truth_on_host.boxes).sum(1)).tolist()
+        assert truth
+        on_host = batch.truth_on_host
+        counts = (copies * boxes.has_area(on_host.boxes).sum(1)).tolist() if on_host else []
         own = truth.boxes.repeat_interleave(copies, 1)
         if copies > 1:
-            jitter = (
-                _JITTER * (2 * uniform_draws(generators, counts, own) - 1).clamp(-0.999).erfinv()
-            )
+            jitter = _JITTER * (2 * draws.uniform(own, counts) - 1).clamp(-0.999).erfinv()
             jitter[:, ::copies] = 0
             own = boxes.decode(jitter, own)
         regions = self._label(torch.cat([proposals, own], 1), truth)
         if self.config.ohem:
             return self._hardest(maps, regions)
-        keys = uniform_draws(generators, [proposals.shape[1] + n for n in counts], regions.counted)
+        keys = draws.uniform(regions.counted, [proposals.shape[1] + n for n in counts])
         foreground, background = regions.foreground, regions.counted & ~regions.foreground
         if self.config.class_balanced:
             keys = class_balanced_keys(keys, regions.labels, foreground, self.classes)
@@ -157,9 +155,8 @@ class RoIHeads(nn.Module):
         mining."""
         outputs = self.head_outputs(maps, boxes.as_rois(regions.boxes))
         losses = torch.add(*self._region_losses(regions, *outputs)).view_as(regions.counted)
-        by_image = zip(regions.boxes, losses, regions.counted.long(), strict=True)
-        kept = [ops.best_boxes(*each, 0.7, self.config.regions_sampled) for each in by_image]
-        rows = nn.utils.rnn.pad_sequence(kept, batch_first=True, padding_value=-1)
+        most = min(self.config.regions_sampled, losses.shape[1])
+        rows = ops.best_boxes_of_batch(regions.boxes, losses, regions.counted.long(), 0.7, most)
         return regions.picked(rows, rows >= 0)
 
     def head_outputs(self, maps: Sequence[Tensor], rois: Tensor) -> tuple[Tensor, Tensor]:

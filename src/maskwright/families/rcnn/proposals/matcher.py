@@ -2,7 +2,7 @@
 
 A *sheet* is all the anchors of one shape on one level. An object can only match those in a small
 *window* on each sheet. The host works out the windows, and so knows how many pairs there are; the
-device lists the pairs and measures them.
+device lists the pairs and measures them. For a static batch, a Triton kernel walks the windows.
 """
 
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from torch import Tensor
 from maskwright.families.rcnn.proposals.anchors import Anchors
 from maskwright.models import boxes
 from maskwright.ops.arguments import upload
+from maskwright.ops.backends import backend_for
 
 FOREGROUND_IOU, BACKGROUND_IOU = 0.7, 0.3
 _OBJECTS_AT_ONCE = 256
@@ -30,7 +31,9 @@ class Matches(NamedTuple):
 
 
 def match(anchors: Anchors, objects: Tensor) -> Matches:
-    """Match anchors to (B, N, 4) ground-truth boxes, which are on the host."""
+    """Match anchors to (B, N, 4) ground-truth boxes, on the host or in a static batch."""
+    if backend_for("match_anchors", objects.device) == "triton":
+        return _match_by_kernel(anchors, objects)
     device = anchors.device
     overlap = torch.zeros(len(objects) * anchors.count, device=device)
     # Floats, since MPS can't scatter 64-bit integers.
@@ -49,6 +52,20 @@ def match(anchors: Anchors, objects: Tensor) -> Matches:
         is_best.index_add_(0, numbers, ((ious == best[owners]) & (ious > 0)).float())
     columns = overlap, matched.long(), is_best > 0
     return Matches(*(column.view(len(objects), -1) for column in columns))
+
+
+def _match_by_kernel(anchors: Anchors, objects: Tensor) -> Matches:
+    from maskwright.ops.triton import matching
+
+    shapes, device = anchors.shapes_per_cell, anchors.device
+    windows = _windows(anchors, objects.flatten(0, 1)).view(-1, len(anchors.grids), shapes, 4)
+    left, top, columns, rows = windows.unbind(3)
+    row_step = (anchors.grids[:, :1] * shapes).expand_as(left)
+    first = anchors.starts[:, None] + top * row_step + left * shapes
+    first += torch.arange(shapes, device=device)
+    blocks = torch.stack([first, row_step, columns, rows], 3).flatten(1, 2)
+    every = anchors.boxes(torch.arange(anchors.count, device=device))
+    return Matches(*matching.match(every, objects, blocks, shapes))
 
 
 def _windows(anchors: Anchors, objects: Tensor) -> Tensor:

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright import ops
-from maskwright.core.preprocessing import Size
 from maskwright.families.rcnn.config import RPNConfig
 from maskwright.families.rcnn.proposals.anchors import Anchors
 from maskwright.families.rcnn.proposals.matcher import BACKGROUND_IOU, FOREGROUND_IOU, match
-from maskwright.families.rcnn.sampling import Generators, balanced_sample, picked, uniform_draws
+from maskwright.families.rcnn.sampling import Draws, balanced_sample, picked
 from maskwright.models import boxes
 from maskwright.models.batch import Batch
 from maskwright.models.network import convolutions, initialised
@@ -63,12 +62,12 @@ class RegionProposalNetwork(nn.Module):
         return self.anchor_type(self.config, maps, self.strides, self.anchor_offset)
 
     @torch.no_grad()
-    def propose(
-        self, maps: Sequence[Tensor], anchors: Anchors, sizes: Sequence[Size], limit: int
-    ) -> list[Tensor]:
-        """Propose up to `limit` boxes for each image."""
-        bounds = boxes.bounds_of(sizes, maps[0])
-        return [own.boxes for own in self.select(self.score(maps), anchors, bounds, limit)]
+    def propose(self, maps: Sequence[Tensor], anchors: Anchors, batch: Batch) -> Tensor:
+        """Propose (B, P, 4) boxes to train on. An image that has fewer gets zeros."""
+        limit, bounds = self.config.training_proposals, boxes.bounds_in(batch)
+        found, scores, groups, _ = self.candidates(self.score(maps), anchors, bounds, limit)
+        kept = ops.best_boxes_of_batch(found, scores, groups, self.config.nms_iou, limit)
+        return picked(found, kept).where(kept[..., None] >= 0, 0.0)
 
     def score(self, maps: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
         """Run the head on every level. Returns each level's (B, A) objectness logits and (B, A, 4)
@@ -92,7 +91,23 @@ class RegionProposalNetwork(nn.Module):
     def select(
         self, scored: Sequence[tuple[Tensor, Tensor]], anchors: Anchors, bounds: Tensor, limit: int
     ) -> list[Proposals]:
-        """Decode the best anchors, clip them to (B, 4) bounds, and keep up to `limit` by NMS."""
+        """Keep up to `limit` of each image's candidates, by NMS."""
+        found, scores, groups, late = self.candidates(scored, anchors, bounds, limit)
+        proposals = []
+        # Image by image, since a GPU's work for this grows with the square of the boxes.
+        for n in range(len(bounds)):
+            kept = ops.best_boxes(found[n], scores[n], groups[n], self.config.nms_iou, limit)
+            either = late[n][kept] | _in_later_half(kept, limit)
+            proposals.append(Proposals(found[n][kept], either))
+        return proposals
+
+    def candidates(
+        self, scored: Sequence[tuple[Tensor, Tensor]], anchors: Anchors, bounds: Tensor, limit: int
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Decode enough of the best anchors for `limit` proposals, and clip them to (B, 4) bounds.
+
+        (B, K) each: the boxes, their scores, their groups for NMS, and whether they are `late`.
+        """
         config = self.config
         if config.pre_nms:
             pre_nms = limit * config.pre_nms // config.proposals
@@ -108,21 +123,14 @@ class RegionProposalNetwork(nn.Module):
         found = boxes.clip_to(boxes.decode(deltas, anchors.boxes(numbers)), bounds[:, None])
         usable = boxes.has_area(found)
         found, scores = found.where(usable[..., None], 0.0), scores.where(usable, -torch.inf)
-        groups = anchors.locate(numbers)[0] if scored[1:] else 0 * numbers
-        proposals = []
-        # Image by image, since a GPU's work for this grows with the square of the boxes.
-        for n in range(len(bounds)):
-            kept = ops.best_boxes(found[n], scores[n], groups[n], config.nms_iou, limit)
-            either = late[n][kept] | _in_later_half(kept, limit)
-            proposals.append(Proposals(found[n][kept], either))
-        return proposals
+        return found, scores, anchors.locate(numbers)[0] if scored[1:] else 0 * numbers, late
 
     def losses(
-        self, maps: Sequence[Tensor], anchors: Anchors, batch: Batch, generators: Generators
+        self, maps: Sequence[Tensor], anchors: Anchors, batch: Batch, draws: Draws
     ) -> dict[str, Tensor]:
         """The RPN's objectness loss and box regression loss."""
         assert batch.truth
-        numbers, real, foreground, objects = self._sample(anchors, batch, generators)
+        numbers, real, foreground, objects = self._sample(anchors, batch, draws)
         sampled = anchors.boxes(numbers)
         wanted = picked(batch.truth.boxes, objects).where(foreground[..., None], sampled)
         targets = boxes.encode(wanted, sampled)
@@ -137,25 +145,25 @@ class RegionProposalNetwork(nn.Module):
         }
 
     def _sample(
-        self, anchors: Anchors, batch: Batch, generators: Generators
+        self, anchors: Anchors, batch: Batch, draws: Draws
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Assign targets to anchors, and sample them.
 
         (B, K) each: anchor numbers; which are real picks; which are foreground; and of what.
         """
-        truth = batch.truth_on_host
+        truth = batch.truth_on_host or batch.truth
         assert truth and batch.truth
         overlap, objects, is_best = match(anchors, truth.boxes)
         foreground = is_best | (overlap >= FOREGROUND_IOU)
         background = ~is_best & (overlap < BACKGROUND_IOU)
-        if truth.ignored_regions.any():
+        if truth.ignored_regions.numel():
             counted = anchors.cover(batch.truth.ignored_regions) <= 0.5
             foreground, background = foreground & counted, background & counted
-        if truth.hard_boxes.any():
+        if truth.hard_boxes.numel():
             hard = match(anchors, truth.hard_boxes)
             foreground &= ~hard.is_best & (hard.overlap < FOREGROUND_IOU)
             background &= ~hard.is_best & (hard.overlap < BACKGROUND_IOU)
-        keys = uniform_draws(generators, [anchors.count] * len(generators), overlap)
+        keys = draws.uniform(overlap, [anchors.count] * len(overlap))
         numbers, real = balanced_sample(
             foreground, background, keys, self.config.anchors_sampled, 0.5
         )
