@@ -1,11 +1,13 @@
 """Pass or fail by image: the anomaly model beside PatchCore's method, and on drawn defects.
 
     python benchmarks/accuracy/inspection.py cracks SPLIT [--seeds 3]
+    python benchmarks/accuracy/inspection.py rates DATASET
     python benchmarks/accuracy/inspection.py patchcore SPLIT
     python benchmarks/accuracy/inspection.py drawn [--side 256] [--sound 60]
 
-SPLIT is the folder `cracks` of `yardstick/splits.py`. `drawn` labels only scratches on a brushed
-surface, and tests on scratches, pits and stains. Each prints the area under the ROC curve.
+SPLIT is the folder `cracks` of `yardstick/splits.py`, and DATASET the whole set.
+`drawn` labels only scratches on a brushed surface, and tests on scratches, pits and stains.
+Each prints the area under the ROC curve.
 """
 
 import argparse
@@ -60,6 +62,19 @@ def cracks(split: Path, seeds: int, scratch: Path) -> None:
             out = scratch / f"{name} {seed}"
             maskwright.train(data, out=out, unlabelled="empty", minutes=5, seed=seed)
             print(name, seed, judged(out, {"cracked": cracked, "sound": others}), flush=True)
+
+
+def rates(dataset: Path, scratch: Path, folds: int = 5) -> None:
+    """Count the false alarms on each stretch of the photos, with a model trained on the others."""
+    photos = maskwright.read_dataset(dataset)
+    samples = [maskwright.Sample(each.read_image(), each.instances) for each in photos]
+    for fold, rows in enumerate(np.array_split(np.arange(len(samples)), folds)):
+        others = samples[: rows[0]] + samples[rows[-1] + 1 :]
+        run = maskwright.train(others, out=scratch / str(fold), model="anomaly", minutes=20)
+        groups = {"cracked": [], "sound": []}
+        for each in samples[rows[0] : rows[-1] + 1]:
+            groups["cracked" if len(each.instances) else "sound"].append(each.image)
+        print(fold, judged(run, groups), flush=True)
 
 
 @torch.no_grad()
@@ -130,7 +145,7 @@ def drawn(side: int, sound: int, scratch: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["cracks", "patchcore", "drawn"])
+    parser.add_argument("what", choices=["cracks", "rates", "patchcore", "drawn"])
     parser.add_argument("split", nargs="?", type=Path)
     for flag, default in (("--seeds", 3), ("--side", 256), ("--sound", 60)):
         parser.add_argument(flag, type=int, default=default)
@@ -138,6 +153,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         if asked.what == "cracks":
             cracks(asked.split, asked.seeds, Path(folder))
+        elif asked.what == "rates":
+            rates(asked.split, Path(folder))
         elif asked.what == "patchcore":
             patchcore(asked.split)
         else:
