@@ -13,6 +13,7 @@ from inspection import parts
 from PIL import Image
 from scipy import ndimage
 from scipy.spatial.distance import cdist
+from scipy.special import ndtr
 
 import maskwright
 from maskwright.core.verdicts import VERDICTS
@@ -22,6 +23,7 @@ from maskwright.families.anomaly.encoder import PatchEncoder
 from maskwright.families.anomaly.head import SOUND, DefectHead
 from maskwright.families.anomaly.memory import PatchMemory
 from maskwright.families.anomaly.regions import outlined
+from maskwright.metrics.pass_fail import Rate
 from maskwright.models.model_file import load_card, load_model
 
 QUICK = {"backbone": "test_resnet", "backbone_weights": "none", "scale": 1.5, "device": "cpu"}
@@ -61,7 +63,14 @@ def test_sound_parts_alone_teach_it_and_the_faulty_among_them_are_named(day_one,
     page = (day_one / "report.html").read_text("utf-8")
     assert all(file.name in page.partition("<h2>Suspects")[2] for file in sound.glob("spot*"))
     assert load_card(day_one).verdict.false_alarm_rate == pytest.approx(1 / 8, abs=0.02)
-    assert "5.0% takes 19 held-out ones. New parts can fail more often" in page
+    assert "Expect 0% to 41% of new sound parts to fail" in page  # 1 - 0.025 ** (1 / 7)
+    assert "5.0% takes 19 held-out ones" in page
+
+
+def test_eval_says_when_a_new_batch_fails_more_often_than_was_stated(day_one, caplog):
+    for kind, is_said in ((None, False), ("spot", True)):
+        maskwright.evaluate(day_one, [maskwright.Sample(each.image) for each in NEW[kind]])
+        assert ("More of these sound images fail" in caplog.text) == is_said
 
 
 def test_a_fault_that_is_no_suspect_is_named_as_unusual(sound, tmp_path, caplog, monkeypatch):
@@ -236,6 +245,18 @@ def test_the_threshold_keeps_its_stated_rate_even_if_the_suspects_are_sound(coun
     draws = np.random.default_rng(0).exponential(3, (3000, count + 1))
     chosen = np.array([calibration.threshold_for(row[1:], 0.05, suspects) for row in draws])
     assert chosen[0, 1] / 2 < (draws[:, 0] >= chosen[:, 0]).mean() < chosen[0, 1] + 0.01
+
+
+@pytest.mark.parametrize("shots", [1, 8])
+def test_the_stated_interval_holds_one_thresholds_own_rate(shots):
+    """A part's images share most of their heat, which is standard normal."""
+    rng, covered, parts = np.random.default_rng(0), [], 56 // shots
+    for _ in range(400):
+        heats = 0.96 * rng.normal(size=(parts, 1)) + 0.28 * rng.normal(size=(parts, shots))
+        threshold = calibration.threshold_for(heats.ravel(), 0.05, 0)[0]
+        stated = Rate.of(int((heats >= threshold).sum()), heats.size, parts)
+        covered.append(stated.low <= 100 * ndtr(-threshold) <= stated.high)
+    assert np.mean(covered) >= 0.95
 
 
 def test_defective_suspects_do_not_lift_the_threshold():

@@ -19,7 +19,12 @@ from maskwright.core.wording import some
 from maskwright.datasets import Dataset, in_windows
 from maskwright.datasets.splitting.relations import Flags
 from maskwright.evaluation.selection import Selection, select_images
-from maskwright.evaluation.verdicts import as_model_classes, judge, with_verdict
+from maskwright.evaluation.verdicts import (
+    as_model_classes,
+    excess_false_alarms,
+    judge,
+    with_verdict,
+)
 from maskwright.inference.evidence import NO_BACKGROUND
 from maskwright.inference.options import PredictOptions
 from maskwright.metrics import Scores
@@ -137,6 +142,9 @@ def evaluate(
         raise MaskwrightError("None of the images could be scored, for the reasons above.")
     if gives_verdicts and not scores.pass_fail:
         _log_one_rate(review.image_scores, threshold)
+    is_in_force = threshold == card.min_score and max_miss_rate is None
+    if is_in_force and (excess := excess_false_alarms(card, review.image_scores.sound)):
+        logger.warning("%s", excess)
     for caution in scores.pass_fail.cautions if scores.pass_fail else ():
         logger.log(logging.INFO if max_miss_rate is None else logging.WARNING, "%s", caution)
     if save and not isinstance(model, Model):

@@ -10,6 +10,7 @@ import maskwright
 from maskwright.cli import display
 from maskwright.core.options.dataset_formats import Target
 from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.wording import command_line
 
 _MOST_ROWS = 24
 
@@ -53,7 +54,10 @@ def check(
         )
         display.show_error(f"The data can't be trained on until {cause}.")
         return 1
-    display.show("Ready to train.")
+    if report is None:
+        display.show("To see the labels drawn on the images, add --report labels.html.")
+    same = ", with the same options" * (reading not in (None, ReadOptions()))
+    display.show(f"Ready to train: {command_line('train', *data, '--out', 'run')}{same}")
     return 0
 
 

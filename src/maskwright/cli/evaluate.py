@@ -13,6 +13,19 @@ if TYPE_CHECKING:
     from maskwright.metrics import Scores
     from maskwright.metrics.pass_fail import PassFail
 
+_AP = "is 100 if every object is found, with no false one, and"
+_MEANINGS = {
+    "mask_ap": f"mask_ap {_AP} outlined exactly.",
+    "box_ap": f"box_ap {_AP} boxed exactly.",
+    "keypoint_ap": f"keypoint_ap {_AP} its points are exact.",
+    "ap50": "ap50 asks only for a rough match, ap75 for a close one; ar ignores false objects.",
+    "mean_iou": "iou is 100 if a class has exactly its labelled pixels; mean_iou is their mean.",
+    "count_bias": "A count_error is how far the counts are off; a bias below 0 means too few.",
+    "area_bias": "An area_error is how far the areas are off; a bias below 0 means too small.",
+    "boundary_iou": "boundary_iou is 100 if the outlines lie exactly on the labelled ones.",
+    "p90": "Nine in ten points are nearer than p90. The missed are on objects that weren't found.",
+}
+
 
 def evaluate(
     model: Path,
@@ -60,8 +73,10 @@ def evaluate(
     )
     if json:
         display.show_json(asdict(scores))
-    else:
-        show_scores(scores, is_saved=save)
+        return
+    show_scores(scores, is_saved=save)
+    if report is None and not (track or volume):
+        display.show("\nTo see its mistakes as pictures, add --report scores.html.")
 
 
 def show_scores(scores: "Scores", is_saved: bool = False) -> None:
@@ -71,12 +86,15 @@ def show_scores(scores: "Scores", is_saved: bool = False) -> None:
     _show_by_class(scores.overall, scores.by_class)
     if scores.headline in scores.overall:
         display.show(f"\n{_headline(scores)}")
+        _show_legend(scores.headline, "ap50" * any("ap50" in name for name in scores.overall))
     if scores.errors:
         display.show(f"\nAt the threshold of {scores.threshold:g}, in percent\n")
         _show_by_class(scores.errors, scores.errors_by_class)
+        _show_legend(*scores.errors)
     if scores.point_errors:
         display.show("\nKeypoint errors in pixels, on the objects found\n")
         _show_by_class(scores.point_errors, scores.errors_by_point, "point")
+        _show_legend(*scores.point_errors)
     if scores.pass_fail:
         _show_pass_fail(scores.pass_fail, is_saved)
 
@@ -87,6 +105,12 @@ def _headline(scores: "Scores") -> str:
     if scores.interval or scores.images == 1:
         figure += f" ({scores.interval or 'from one image, so only a rough idea'})"
     return figure + "; too high for new images, since it has seen these" * bool(scores.seen)
+
+
+def _show_legend(*names: str) -> None:
+    """Print what these figures mean, for those whose names don't say."""
+    for name in filter(_MEANINGS.__contains__, names):
+        display.show(f"  {_MEANINGS[name]}")
 
 
 def _show_by_class(

@@ -1,5 +1,6 @@
-"""Counts and lists, as messages spell them."""
+"""Counts, lists and commands, as messages spell them."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -13,3 +14,10 @@ def some(words: Iterable[object], most: int = 12) -> str:
     texts = [str(word) for word in words]
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more
+
+
+def command_line(*words: object) -> str:
+    """Spell a `maskwright` command in backticks, quoted so that any system's shell takes it."""
+    texts = map(str, words)
+    quoted = (text if re.fullmatch(r"[\w/:.+-]+", text) else f'"{text}"' for text in texts)
+    return f"`maskwright {' '.join(quoted)}`"

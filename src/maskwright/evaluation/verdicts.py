@@ -16,6 +16,7 @@ from maskwright.evaluation.review import Review, review_of
 from maskwright.evaluation.scoring import Known, score_samples, scorer_for
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scores
+from maskwright.metrics.pass_fail import Rate
 from maskwright.models.frame_check import FrameLimits, statistics_of
 from maskwright.models.model_file import ModelCard
 
@@ -62,6 +63,20 @@ def judge(
             f"{counted(len(review.warned), 'image')} with a warning: {some(review.warned, 3)}."
         )
     return review, scores
+
+
+def excess_false_alarms(card: ModelCard, sound: Sequence[float]) -> str:
+    """Say if sound images with these scores fail clearly more often than the model's threshold was
+    chosen for, and what to do. Empty if they don't."""
+    stated = card.verdict and card.verdict.false_alarm_rate
+    if not (stated and sound):
+        return ""
+    if Rate.of(sum(score >= card.min_score for score in sound), len(sound)).low <= 100 * stated:
+        return ""
+    return (
+        f"More of these sound images fail than the {stated:.1%} that the threshold was chosen for. "
+        "Look at them with --report. If they are sound, add them to the images and train again."
+    )
 
 
 def as_model_classes(dataset: Dataset, card: ModelCard) -> Dataset:

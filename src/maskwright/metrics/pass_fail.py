@@ -27,13 +27,18 @@ class Rate:
     high: float
 
     @classmethod
-    def of(cls, count: int, total: int) -> Self:
-        """Compute a rate with its Clopper-Pearson interval, which holds for few images too."""
+    def of(cls, count: int, total: int, parts: int | None = None) -> Self:
+        """Compute a rate with its Clopper-Pearson interval, which holds for few images too.
+
+        If the images show only so many `parts`, the interval allows for a part's images all
+        having the same verdict.
+        """
         from scipy.special import betaincinv
 
         tail = (1 - CONFIDENCE) / 2
-        low = betaincinv(count, total - count + 1, tail) if count else 0
-        high = betaincinv(count + 1, total - count, 1 - tail) if count < total else 1
+        yes, no = (each * (parts or total) / total for each in (count, total - count))
+        low = betaincinv(yes, no + 1, tail) if yes else 0
+        high = betaincinv(yes + 1, no, 1 - tail) if no else 1
         return cls(count, total, 100 * count / total, 100 * float(low), 100 * float(high))
 
     def __str__(self) -> str:

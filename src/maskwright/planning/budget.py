@@ -25,6 +25,13 @@ def plan_budget(images: int, batch: int, accelerated: bool, choices: Choices) ->
         choices.pick("minutes", _usual_minutes(images), reason)
 
 
+def budget_in_words(settings: TrainOptions) -> str:
+    """Say how long a run trains, as in "10 minutes"."""
+    amounts = {"minute": settings.minutes, "step": settings.steps, "epoch": settings.epochs}
+    spelt = (f"{n:,g} {unit}{'s' * (n != 1)}" for unit, n in amounts.items() if n)
+    return " or ".join(spelt)
+
+
 def budget_seconds(images: int, given: TrainOptions, speed: float = 1) -> float:
     """About how long a laptop would take for a run that a machine of this `speed` makes."""
     steps = given.steps or (given.epochs or 0) * images / 4

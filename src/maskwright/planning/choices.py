@@ -7,6 +7,7 @@ from maskwright.core.options.checking import flag
 from maskwright.core.options.train_options import TrainOptions
 
 T = TypeVar("T")
+_MAIN_TOPICS = ("model", "preset", "minutes", "steps", "epochs", "false-alarm-rate")
 
 
 class Choices:
@@ -44,8 +45,10 @@ class Choices:
         return TrainOptions.of(self.given.given() | self.decided)
 
     def explanation(self) -> list[str]:
-        """A line for each decision: its topic, its value and its reason."""
-        rows = [(topic, _shown(value), why) for topic, (value, why) in self.reasons.items()]
+        """A line for each decision: its topic, its value and its reason. Those that a user is
+        likeliest to change come first."""
+        ranked = sorted(self.reasons.items(), key=lambda each: each[0] not in _MAIN_TOPICS)
+        rows = [(topic, _shown(value), why) for topic, (value, why) in ranked]
         return [f"  {topic:<17} {value:<18} {why}" for topic, value, why in rows]
 
 

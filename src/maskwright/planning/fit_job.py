@@ -48,6 +48,7 @@ class Fit:
         unusual: the names of the training images that stand out most after those, the worst first.
         false_alarm_rate: the share of new sound images that a score of 0.5 fails on average, at
             most, if they are like the held-out ones.
+        failed: by name, whether each held-out sound image fails, suspects included.
     """
 
     learnt_from: Dataset
@@ -56,3 +57,4 @@ class Fit:
     suspects: Known
     unusual: list[str]
     false_alarm_rate: float
+    failed: dict[str, bool]

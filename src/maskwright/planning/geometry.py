@@ -14,6 +14,8 @@ from maskwright.planning.statistics.profile import Profile
 SMALL, LARGE = 0.15, 0.9
 """The quantiles that stand for a dataset's small and large objects."""
 _MOST_TILES_ACROSS, _TINIEST_OBJECT = 3, 10
+CROP_SLACK = 1.15
+"""What is at most this many times as large as a crop counts as fitting in one."""
 
 
 @dataclass(frozen=True)
@@ -79,13 +81,13 @@ def plan_scale(
     # Where the objects need all the pixels there are, a larger image must not be shrunk to fit.
     physical = _size_is_physical(profile) or (mixed and side > 0.75 * typical)
     if side <= limit and not physical and not (choices.given.crop and not mixed):
-        reason = f"the longer side that makes {noun} {share * side:.0f} pixels"
+        reason = f"pixels on the longer side; {noun} then measure {share * side:.0f}"
         return Preprocessing(image_size=choices.pick("image_size", side, reason))
     small = profile.quantile(profile.object_sizes, SMALL)
     # An image that takes many tiles anyway is enlarged only as far as its objects need.
     most = min(most, max(_MOST_TILES_ACROSS * preset.tile / typical, _TINIEST_OBJECT / small, 1))
     scale = rounded(min(max(target / small, min(preset.shortest_image / typical, 1)), most))
-    reason = f"{noun} of {small:.0f} pixels become {small * scale:.0f}, in an image of any size"
+    reason = f"the factor on every image; {noun} then measure {small * scale:.0f} pixels"
     return Preprocessing(scale=choices.pick("scale", scale, reason))
 
 

@@ -21,7 +21,7 @@ class LabelMapPlanner(Planner):
         return Resolution("thin regions", self.preset.small_object / 2, 1.0)
 
     def crop_side(self) -> tuple[int, str]:
-        return self.preset.crop, "many small views a step teach more than one large"
+        return self.preset.crop, "training sees squares this wide; many small ones teach most"
 
     def seam_width(self, crop: int) -> float:
         return crop / 2
@@ -36,7 +36,7 @@ class LabelMapPlanner(Planner):
 
     def recipe(self, architecture: Architecture, crop: int) -> Recipe:
         recipe, frequencies = super().recipe(architecture, crop), self.profile.class_frequencies
-        reason = "rare classes count more, but not overmuch"
+        reason = "rare classes count more, but not too much"
         power = {"none": 0, "sqrt": 0.5, "median": 1}[
             self.choices.pick("class_balance", "sqrt", reason)
         ]

@@ -30,7 +30,7 @@ class ObjectPlanner(Planner):
         side = min(max(preset.crop, multiple_of_32(ROOM_AROUND_OBJECTS * large)), preset.tile)
         if sizes.max() <= preset.longest_whole_image:
             side = multiple_of_32(math.sqrt(sizes.prod(1).max())) + 32
-        return side, f"room for large objects, of {large:.0f} pixels"
+        return side, f"training sees squares this wide, which hold objects of {large:.0f} pixels"
 
     def seam_width(self, crop: int) -> float:
         return 1.5 * self.geometry.large_object * 2 ** (self.geometry.levels - 1)
@@ -47,7 +47,7 @@ class ObjectPlanner(Planner):
             shown = (crop / architecture.training_zoom[1]) ** 2 / self.geometry.image_sizes.prod(1)
             counts = self.profile.object_counts
             missed = float(np.exp(-(counts * shown)[counts > 0]).mean())
-            reason = f"about {missed:.0%} of random crops would hold no object"
+            reason = f"this share is aimed at objects; at random, {missed:.0%} would hold none"
             share = choices.note("crops on objects", rounded(0.5 + 0.4 * missed), reason)
             recipe = replace(recipe, centred_share=share)
         geometry, profile = self.geometry, self.profile
@@ -61,11 +61,11 @@ class ObjectPlanner(Planner):
         are_photos = profile.has_mixed_sizes and profile.is_colour
         # DINOv2's cached features would not show what was pasted.
         if are_photos and has_depth and not architecture.dinov2:
-            reason = "photographs: objects are moved between scenes"
+            reason = "photographs: training pastes objects into other scenes"
             recipe = replace(recipe, copy_paste=choices.note("copy-paste", 0.7, reason))
         if self.preset_name == "accurate" and self.may_add_weights and self.hardware.reaches_sam:
             choices.note(
-                "SAM", "on trial", "kept at the end if its masks are better on your labels"
+                "SAM", "on trial", "a pretrained outliner; kept if it fits your labels better"
             )
             recipe = replace(recipe, tries_sam=True)
         return recipe
@@ -74,5 +74,5 @@ class ObjectPlanner(Planner):
         """Choose the limit on objects in a tile: twice as many as the most crowded one has."""
         in_view = np.minimum(self.tile**2 / self.geometry.image_sizes.prod(1), 1)
         most = (self.profile.object_counts * in_view).max()
-        reason = f"up to {math.ceil(most)} objects are in view at once"
+        reason = f"room for so many objects; the fullest view has {math.ceil(most)}"
         return self.choices.pick("detections", 100 * math.ceil(2 * most / 100), reason)

@@ -14,12 +14,13 @@ from maskwright.core.tasks import BOXES, TASKS
 from maskwright.models.architecture import Architecture, BackboneConfig, NeckConfig
 from maskwright.models.backbones import pvanet
 from maskwright.models.backbones.backbone import require_known
-from maskwright.models.backbones.pretrained import input_statistics
+from maskwright.models.backbones.pretrained import input_statistics, published_weights
 from maskwright.models.model_file import ModelCard
 from maskwright.planning import anomalies
 from maskwright.planning.budget import budget_seconds, plan_budget
 from maskwright.planning.choices import Choices
 from maskwright.planning.geometry import (
+    CROP_SLACK,
     Geometry,
     Resolution,
     at_one_pixel_size,
@@ -179,18 +180,23 @@ class Planner(ABC):
 
     def adopted(self, source: Any) -> Any:
         """Take over the config of the model of `--init`, and refuse options that contradict it."""
-        if self.given.backbone_weights not in (None, "none"):
-            raise MaskwrightError(
-                "--init and --backbone-weights both give the first weights; drop one."
-            )
-        self.choices.adopt("backbone", source.backbone.name)
+        self.adopted_backbone(source.backbone)
         if source.neck:
             self.choices.adopt("neck", "fpn" if source.neck.pyramid else "none")
             self.choices.adopt("deformable", source.backbone.deformable)
         self.choices.adopt("max_stride", source.backbone.max_stride)
-        if self.profile.channels != source.backbone.channels:
+        return source
+
+    def adopted_backbone(self, source: BackboneConfig) -> BackboneConfig:
+        """Take over the backbone of `--init`, and refuse options and images that don't fit it."""
+        if self.given.backbone_weights not in (None, "none"):
             raise MaskwrightError(
-                f"--init {self.given.init} takes {source.backbone.channels} channels, but these "
+                "--init and --backbone-weights both give the first weights; drop one."
+            )
+        self.choices.adopt("backbone", source.name)
+        if self.profile.channels != source.channels:
+            raise MaskwrightError(
+                f"--init {self.given.init} takes {source.channels} channels, but these "
                 f"images have {self.profile.channels}. Pick as many with --channels."
             )
         return source
@@ -226,19 +232,25 @@ class Planner(ABC):
         """Choose the optimiser's settings, the sampling and the augmentation."""
         choices, preset, devices = self.choices, self.preset, self.hardware.devices
         each = 4 if self.hardware.accelerated else self.cpu_batch
-        batch = choices.pick("batch_size", each * devices, f"{each} images a device")
+        batch = choices.pick(
+            "batch_size",
+            each * devices,
+            f"{each} images in each step" + " on each device" * (devices > 1),
+        )
         if batch < devices:
             raise MaskwrightError(f"--batch-size is over all devices: make it {devices} or more.")
         lr = choices.pick(
-            "lr", rounded(preset.lr * math.sqrt(batch / 2)), "by the square root of the batch"
+            "lr", rounded(preset.lr * math.sqrt(batch / 2)), "the learning rate, to suit the batch"
         )
         from_scratch = choices.decided.get("backbone_weights") == "none"
         freeze = self._freeze(from_scratch)
-        augment = choices.pick("augment", "full", "reflections, zoom and colour")
+        augment = choices.pick(
+            "augment", "full", "training varies the images: flips, zoom and colour"
+        )
         if augment != "none":
             choices.note("reflections", str(self.symmetries), self.symmetries.reason)
         return Recipe(
-            seed=choices.pick("seed", 0, "it fixes the first weights and the images' order"),
+            seed=choices.pick("seed", 0, "it fixes the random start and the images' order"),
             batch_size=batch,
             lr=lr,
             backbone_lr_share=1.0 if from_scratch else preset.backbone_lr_share,
@@ -266,10 +278,13 @@ class Planner(ABC):
     def backbone(self, default: str) -> BackboneConfig:
         """Choose the backbone and its first weights."""
         choices, channels = self.choices, self.profile.channels
-        name = choices.pick("backbone", default, "the usual one for this model and preset")
+        name = choices.pick(
+            "backbone", default, "the part that reads the image; the usual one here"
+        )
         require_known(name)
         if name != pvanet.NAME:
-            weights = choices.pick("backbone_weights", "imagenet", "far fewer labels are needed")
+            reason = "it has learnt from photographs already, so it needs few labels"
+            weights = choices.pick("backbone_weights", published_weights(name), reason)
         elif (
             weights := choices.pick("backbone_weights", "none", "PVANet learns from scratch")
         ) != "none":
@@ -277,12 +292,13 @@ class Planner(ABC):
         return BackboneConfig(name=name, channels=channels, frozen_norm=weights != "none")
 
     def backbone_and_neck(
-        self, max_stride: int = 32, reason: str = "every stage of the backbone", neck: str = "fpn"
+        self, max_stride: int = 32, reason: str = "all of the backbone is used", neck: str = "fpn"
     ) -> tuple[BackboneConfig, NeckConfig]:
         """Choose a backbone, and an FPN up to `max_stride` or else one map at stride 16."""
         backbone, preset = self.backbone(self.preset.backbone), self.preset
         is_vgg = backbone.name.startswith("vgg")
-        pyramid = self.choices.pick("neck", neck, "as published") == "fpn"
+        purpose = "it joins fine and coarse features" if neck == "fpn" else "as published"
+        pyramid = self.choices.pick("neck", neck, purpose) == "fpn"
         if not pyramid or is_vgg:
             max_stride, reason = (
                 16,
@@ -330,8 +346,8 @@ class Planner(ABC):
         if self.given.image_size:
             return self.choices.pick("crop", 0, "whole images, as --image-size asks")
         side, reason = self.crop_side()
-        if side * 1.15 >= math.sqrt(self.geometry.image_sizes.prod(1).max()):
-            side, reason = 0, "whole images are small enough"
+        if side * CROP_SLACK >= math.sqrt(self.geometry.image_sizes.prod(1).max()):
+            side, reason = 0, "none: the images are small enough to train on whole"
         return self.choices.pick("crop", side, reason)
 
     def _freeze(self, from_scratch: bool) -> Freeze:
@@ -343,10 +359,12 @@ class Planner(ABC):
             )
         if self.profile.channels != 3:
             return choices.pick("freeze", "none", "the first layer must learn these channels")
-        return choices.pick("freeze", "stage1", "the first layers suit any image as they are")
+        return choices.pick(
+            "freeze", "stage1", "the first layers suit any image, and are not trained"
+        )
 
     def _empty_share(self) -> float:
         if not (share := self.profile.empty_share):
             return 0.0
-        reason = f"their share of a batch; {share:.0%} of the images are empty"
+        reason = f"their share of what training sees; {share:.0%} of the images are empty"
         return self.choices.note("empty images", rounded(min(share, _MOST_EMPTY)), reason)

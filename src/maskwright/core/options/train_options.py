@@ -52,7 +52,7 @@ class ModelOptions:
     backbone: str | None = None
     """Any timm model that yields feature maps, such as resnet50 or convnext_tiny; or pvanet."""
     backbone_weights: str | None = None
-    """imagenet (downloaded once), none, or a file of timm weights."""
+    """imagenet or dinov2 (downloaded once), none, or a file of timm weights."""
     neck: Literal["fpn", "none"] | None = None
     """A feature pyramid, or one map at stride 16."""
     pooler: Literal["align", "pool", "deformable"] | None = None
@@ -114,7 +114,7 @@ class LearningOptions:
     """Store the threshold that lets at most this share of the defective images pass, such as 0.05,
     and hold out enough of them to choose it. The model then gives verdicts."""
     false_alarm_rate: Share | None = None
-    """For an anomaly model: the share of sound images that its threshold fails. Default: 0.05."""
+    """For an anomaly model: the share of sound images that fail, on average. Default: 0.05."""
     group_by: str | None = None
     """Keep the shots of one specimen on one side of the split: folder, prefix (the file's name up
     to its last _, -, space or dot), or a regular expression for the part of the path that names

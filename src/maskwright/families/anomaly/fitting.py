@@ -234,6 +234,9 @@ class _Fitter:
             suspects=dict(sorted(suspects.items(), key=lambda each: -_highest(each[1][0]))),
             unusual=unusual,
             false_alarm_rate=rate,
+            failed=dict(
+                zip(held.names[sound].tolist(), (heats >= threshold).tolist(), strict=True)
+            ),
         )
 
     def _held_out_maps(self, is_sound: np.ndarray) -> dict[int, _Scored]:

@@ -8,6 +8,7 @@ import numpy as np
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.tasks import ANOMALY_CLASS, FEWEST_SOUND
+from maskwright.core.wording import counted
 from maskwright.families.anomaly.config import Config, LevelConfig
 from maskwright.families.anomaly.encoder import patch_side
 from maskwright.models.backbones import dinov2
@@ -65,16 +66,17 @@ class Planner(ObjectPlanner):
     def architecture(self) -> Config:
         choices, source = self.choices, self.source and self.source.architecture
         if isinstance(source, Config):
-            backbone, levels = self.adopted(source).backbone, source.levels
-            del choices.decided["max_stride"], choices.reasons["max-stride"]
+            backbone, levels = self.adopted_backbone(source.backbone), source.levels
         else:
             backbone = replace(self.backbone(dinov2.TIMM_NAME), max_stride=16, frozen_norm=True)
             levels = self._levels(patch_side(backbone.name))
         has_head = len(self.profile.object_labels) or getattr(source, "head_width", 0)
         if len(self.profile.object_labels):
             count = np.count_nonzero(self.profile.object_counts)
-            choices.note("head", "yes", f"it learns the defects in {count:,} labelled images")
-        regions = choices.pick("detections", 32 * len(levels) ** 2, "regions in an image, at most")
+            choices.note("labelled defects", "learnt too", f"from {counted(int(count), 'image')}")
+        regions = choices.pick(
+            "detections", 32 * len(levels) ** 2, "the most defects that are outlined in an image"
+        )
         return Config(
             model=self.model,
             backbone=backbone,
@@ -106,7 +108,9 @@ class Planner(ObjectPlanner):
         sizes = [
             min(each.memory, math.ceil(images * patches * each.zoom**2) + 8) for each in levels
         ]
-        self.choices.note("memory", sizes, "patches of sound parts, however many images there are")
+        self.choices.note(
+            "memory", sizes, "patches of sound parts are kept, to compare new parts with"
+        )
         return [replace(each, memory=size) for each, size in zip(levels, sizes, strict=True)]
 
     def _classes(self) -> dict[str, int]:
@@ -125,10 +129,10 @@ class Planner(ObjectPlanner):
             minutes = 3.0 if len(architecture.levels) == 1 else 5.0
             choices.pick("minutes", minutes, "at most; it ends once it has seen every image")
         if not given.max_miss_rate:
-            choices.pick("false_alarm_rate", 0.05, "the threshold fails this share of sound parts")
+            choices.pick("false_alarm_rate", 0.05, "the share of sound parts that fail, on average")
         flips = given.augment != "none"
         return Recipe(
-            seed=choices.pick("seed", 0, "it draws the memory and the held-out images"),
+            seed=choices.pick("seed", 0, "it fixes which patches and held-out images are picked"),
             batch_size=self.hardware.devices,
             lr=given.lr or 1e-3,
             backbone_lr_share=0,

@@ -182,7 +182,7 @@ class Planner(rcnn.Planner):
         filled = padding * factors * (profile.object_sides / size).max(1)
         useful = profile.quantile(1 / np.maximum(filled / _SPARE_PIXELS, factors), 0.75)
         shrink = min(max(math.ceil(useful - 0.25), 1), _MOST_SHRINK)
-        reason = "times the detector's size, for the keypoint crops"
+        reason = "points are placed on an image this many times as large"
         return self.choices.note("finer image", shrink, reason)
 
     def _erased_share(self) -> float:
@@ -199,7 +199,11 @@ class Planner(rcnn.Planner):
         if self.given.augment not in (None, "full"):
             return 0.0
         if face_any_way(self.profile):
-            return self.choices.note("rotation", 180.0, "degrees; the objects face any way")
+            return self.choices.note(
+                "rotation", 180.0, "degrees of turning in training; the objects face any way"
+            )
         return self.choices.note(
-            "rotation", _UPRIGHT_ROTATION, "degrees; the objects have an upright"
+            "rotation",
+            _UPRIGHT_ROTATION,
+            "degrees of turning in training; the objects have an upright",
         )

@@ -30,6 +30,7 @@ from maskwright.planning.dinov2 import (
     predicting_seconds,
 )
 from maskwright.planning.geometry import (
+    CROP_SLACK,
     LARGE,
     SMALL,
     Resolution,
@@ -110,9 +111,9 @@ class Planner(ObjectPlanner):
         means = np.bincount(labels, logs) / np.maximum(np.bincount(labels), 1)
         needed = self._levels_for_large_objects(scaling, sizes)
         if (logs - means[labels]).std() < _VARIED:
-            reason = "the objects of a class are of one size"
+            reason = "the objects of a class are of one size, so one look is enough"
             if needed > 1:
-                reason = "the classes differ in size, and each level halves the image"
+                reason = "the classes differ in size, so the image is also seen smaller"
             return scaling, choices.pick("image_levels", needed, reason)
 
         levels, zoom, most = max(needed, 2), 1.0, self.given.image_levels or 3
@@ -123,10 +124,10 @@ class Planner(ObjectPlanner):
             if heads.magnified and most > 2 and has_more:
                 levels, finest = 3, 2 * finest
             if (zoom := finest / side) > 1:
-                reason = "the longer side at which small and far objects are looked for"
+                reason = "pixels on the longer side, so that small and far objects show"
                 scaling = Preprocessing(image_size=choices.pick("image_size", finest, reason))
         low, high = (zoom * profile.quantile(sizes, share) for share in (0.02, 0.98))
-        reason = f"objects are {low:.0f} to {high:.0f} pixels, and each level halves the image"
+        reason = f"sizes of the image are searched, for objects of {low:.0f} to {high:.0f} pixels"
         levels = levels if high > _COMFORTABLE_OBJECT or levels > 2 else 1
         return scaling, choices.pick("image_levels", levels, reason)
 
@@ -134,7 +135,9 @@ class Planner(ObjectPlanner):
         """Count the image levels, up to three, that it takes for large objects to fit in the usual
         crop. A crop that held them at full size would make every step several times as slow."""
         large = (
-            ROOM_AROUND_OBJECTS * self.profile.quantile(sizes, LARGE) / (1.15 * self.preset.crop)
+            ROOM_AROUND_OBJECTS
+            * self.profile.quantile(sizes, LARGE)
+            / (CROP_SLACK * self.preset.crop)
         )
         images = self.profile.image_sizes.max(1) * scale_factors(scaling, self.profile)
         excess = min(large, float(np.median(images)) / self.preset.longest_whole_image)
@@ -231,7 +234,7 @@ class Planner(ObjectPlanner):
             return config
         for width in dict.fromkeys(rung.dinov2_width for rung in self.rungs):
             if not (objection := self._objection_to_dinov2(config, width)):
-                reason = "frozen; the objects span several of its patches"
+                reason = "a large pretrained model helps, since the objects are large enough"
                 self.choices.note("DINOv2", NAMES[width], reason)
                 dinov2 = Dinov2Config(width=width, taps=TAPS, patches=_PATCHES)
                 return replace(config, dinov2=dinov2)
@@ -247,8 +250,8 @@ class Planner(ObjectPlanner):
         if (size := coarsest * 2 ** (geometry.levels - 1) * zoom) < _SMALLEST_FOR_DINOV2:
             return f"objects of {size:.0f} pixels are too small for its patches"
         encodings = 2 if self.symmetries.flipped_classes else 1
-        if (share := encodings * self._encoding_share(config, width)) > MOST_ENCODING:
-            return f"it would take {share:.0%} of the budget to see these images"
+        if encodings * self._encoding_share(config, width) > MOST_ENCODING:
+            return "it would take too much of the budget to see these images"
         views = [_PATCHES * zoom] * (1 + self.symmetries.hflip)
         seconds = self._seconds_an_image() + predicting_seconds(geometry, views, width, self.tile)
         is_slow = seconds > MOST_SECONDS_AN_IMAGE and not self.hardware.accelerated
@@ -274,14 +277,14 @@ class Planner(ObjectPlanner):
         longest = _SEEN_WHOLE_AT_STRIDE_16 * (1.25 if self.geometry.levels > 1 else 1)
         if (long := self.geometry.long_object) < longest and not self.preset.as_published:
             return self.backbone_and_neck(
-                16, f"objects of {long:.0f} pixels don't need the last stage"
+                16, f"objects of {long:.0f} pixels don't need the backbone's last layers"
             )
         return self.backbone_and_neck()
 
     def _pooler(self, neck: NeckConfig) -> Pooler:
         is_classic = not neck.pyramid and self.model != "mask-rcnn"
         pooler: Pooler = "pool" if is_classic else "align"
-        reason = "as published"
+        reason = "how an object's features are cut out; as published"
         if is_classic and self.model != "rfcn" and self.resolution().pixels < 2 * neck.strides[0]:
             pooler, reason = "align", "RoIPool's whole cells are too coarse for these small views"
         pooler = self.choices.pick("pooler", pooler, reason)
@@ -307,7 +310,7 @@ class Planner(ObjectPlanner):
             spread = np.geomspace(
                 smallest, largest, math.ceil(1.5 * math.log2(largest / smallest)) + 1
             )
-        reason = f"most objects are {low:.0f} to {high:.0f} pixels after scaling"
+        reason = f"first guesses at a box; most objects are {low:.0f} to {high:.0f} scaled pixels"
         sizes = self.choices.pick("anchor_sizes", spread.round().tolist(), reason)
         if not (counts := [n for n in (fewest, fewest + neck.pyramid) if len(sizes) % n == 0]):
             raise MaskwrightError(
@@ -320,13 +323,15 @@ class Planner(ObjectPlanner):
         # Neighbouring ratios are at most threefold apart, or some objects would match no anchor.
         each_way = min(math.floor(math.log(reach, 3)) + 1, 2 if self.preset.as_published else 4)
         ratios = map(rounded, np.geomspace(middle / reach, middle * reach, 2 * each_way + 1))
-        reason = f"most objects are {flat:.2g} to {tall:.2g} times as tall as wide"
+        reason = f"their shapes; most objects are {flat:.2g} to {tall:.2g} times as tall as wide"
         by_level = np.reshape(sorted(sizes), (counts[0], -1)).tolist()
         return by_level, self.choices.pick("anchor_ratios", [*ratios], reason)
 
     def _proposals(self, detections: int) -> int:
         proposals = max(self.heads.proposals // min(self.geometry.levels, 2), 2 * detections)
-        return self.choices.note("proposals", proposals, "at least two for each detection")
+        return self.choices.note(
+            "proposals", proposals, "likely places get a closer look in each image"
+        )
 
     def _image_pyramid(self) -> ImagePyramidConfig | None:
         hflip, levels = self.heads.hflip and self.symmetries.hflip, self.geometry.levels

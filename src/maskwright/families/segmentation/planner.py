@@ -47,8 +47,8 @@ class Planner(LabelMapPlanner):
         sought = geometry.object_sizes[profile.object_labels != profile.class_frequencies.argmax()]
         if not len(sought) or np.median(sought) < _THINNEST:
             return "fast", "most regions are too thin for DINOv2's patches"
-        if (share := self._encoding_share()) > MOST_ENCODING:
-            return "fast", f"DINOv2 would take {share:.0%} of the budget to see these images once"
+        if self._encoding_share() > MOST_ENCODING:
+            return "fast", "the budget is too short for accurate to see these images"
         if predicting_seconds(geometry, [_USUAL_PATCHES]) > MOST_SECONDS_AN_IMAGE:
             return "fast", "DINOv2 would take too long on images this large"
         return "accurate", "the regions are broad and in colour, which suits DINOv2"

@@ -18,10 +18,16 @@ _CURE = (
 )
 
 
+def published_weights(backbone: str) -> str:
+    """Name the weights that are downloaded for a backbone. DINOv2's are not ImageNet's."""
+    return "dinov2" if backbone.partition(".")[0] == dinov2.TIMM_NAME else "imagenet"
+
+
 def pretrained_state(backbone: str, source: str) -> State:
-    """Load a timm classifier's weights from `source`: "imagenet", or a file's path."""
+    """Load a timm classifier's weights from `source`: "imagenet", "dinov2" or a file's path."""
     require_known(backbone)
-    if source == "imagenet" and backbone.partition(".")[0] == dinov2.TIMM_NAME:
+    # A run's settings may call DINOv2's weights "imagenet", as they do any published ones.
+    if source in ("dinov2", "imagenet") and published_weights(backbone) == "dinov2":
         return dinov2.dinov2_state(384, _CURE)
     if source == "imagenet":
         return read_tensors(imagenet_file(backbone))

@@ -23,6 +23,7 @@ from maskwright.core.verdicts import VerdictRule
 from maskwright.core.wording import counted, some
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.dataset import merged
+from maskwright.datasets.splitting.names import group_names
 from maskwright.datasets.splitting.quotas import sound_to_hold_out
 from maskwright.datasets.splitting.relations import Relations
 from maskwright.evaluation.review import tolerating
@@ -128,7 +129,7 @@ def fit_in_one_pass(
         len(fit.learnt_from) < len(job.training)
     )
     summary = f"Done, from {used} images. The model is {folder.model}. {outcome}"
-    logger.info("%s", summary)
+    logger.info("%s\n%s", summary, folder.how_to_predict())
     events.send(events.RunEnded(state.step, state.best_score, summary))
 
 
@@ -192,10 +193,7 @@ def _judged(
     card, rate = predictor.card, job.plan.settings.max_miss_rate
     held, stated = as_model_classes(fit.judged_on, card), _false_alarms_in_words(fit, job)
     if not held.class_presence().any():
-        highest = [confidences(fit.known[name][0]).max(initial=0) for name in held.names]
-        failed = Rate.of(sum(score >= card.min_score for score in highest), len(highest))
-        beside = ", suspects aside" * bool({*fit.suspects} & {*job.validating.names})
-        return card, None, f"It fails {failed} held-out sound images{beside}. {stated}"
+        return card, None, stated
     groups = dict(zip(held.names.tolist(), Relations.of(held).groups.tolist(), strict=True))
     review, scores = judge(
         predictor, held, groups, threshold=card.min_score, max_miss_rate=rate, known=fit.known
@@ -203,19 +201,31 @@ def _judged(
     assert scores.pass_fail
     if rate:
         card = replace(card, **with_verdict(card, scores.pass_fail.threshold, rate, held))
-    outcome = rates_in_words(scores.pass_fail) + f" {stated}" * (not rate)
+    # The sound images chose the threshold, so how few of them fail says nothing more.
+    missed = f"It misses {scores.pass_fail.missed} held-out defective images. {stated}"
+    outcome = rates_in_words(scores.pass_fail) if rate else missed
     return card, review.findings(scores, card.min_score, gives_verdicts=True), outcome
 
 
 def _false_alarms_in_words(fit: Fit, job: FitJob) -> str:
-    """State the false-alarm rate that the held-out images vouch for, and what it rests on."""
-    settings, suspects = job.plan.settings, len({*fit.suspects} & {*job.validating.names})
-    words = f"On average, up to {fit.false_alarm_rate:.1%} of sound images like these will fail"
+    """State the false-alarm rate that the held-out images vouch for: on average over thresholds
+    that are chosen so, and as an interval for this one."""
+    settings, suspects = job.plan.settings, len({*fit.suspects} & {*fit.failed})
+    basis, parts = counted(len(fit.failed), "held-out sound image"), None
+    if settings.group_by:
+        held = job.validating.select(np.isin(job.validating.names, [*fit.failed]))
+        parts = len({*group_names(held, settings.group_by)})
+        basis += f" of {counted(parts, 'part')}"
+    own = Rate.of(sum(fit.failed.values()), len(fit.failed), parts)
+    words = (
+        f"Expect {own.low:.0f}% to {math.ceil(own.high)}% of new sound parts to fail (the 95% "
+        f"interval from {basis}), and on average up to {fit.false_alarm_rate:.1%}"
+    )
+    words += f", if the {counted(suspects, 'suspect')} among them had no fault" * bool(suspects)
     if fit.false_alarm_rate > (wanted := settings.false_alarm_rate or 1):
-        words += ", if the suspects are sound" * bool(suspects)
         words += f"; {wanted:.1%} takes {math.ceil((suspects + 1) / wanted) - 1} held-out ones"
-    words += ". New parts can fail more often, so check on some with `eval`."
-    advice = " If each part has several images, keep them together with --group-by."
+    words += ". That is for parts like these, so check a new batch with `eval`."
+    advice = " If a part has several images, the interval is wider; --group-by allows for that."
     return words if settings.group_by else words + advice
 
 

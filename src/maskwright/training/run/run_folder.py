@@ -16,6 +16,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import rename, replacing
 from maskwright.core.memory import format_size
 from maskwright.core.options.train_options import SETTINGS_FILE, TrainOptions
+from maskwright.core.wording import command_line
 from maskwright.models.files import tensor_file
 from maskwright.models.model_file import MODEL_FILE, card_from
 from maskwright.planning.plan import Plan, Recipe
@@ -87,6 +88,11 @@ class RunFolder:
                 ) from error
             finally:
                 self._running.unlink(missing_ok=True)
+
+    def how_to_predict(self) -> str:
+        """The sentence that ends a run: the command that uses its model."""
+        command = command_line("predict", self.path, "IMAGES", "--out", "results")
+        return f"To use it on new images: {command}"
 
     def write_settings(self, settings: TrainOptions) -> None:
         text = tomli_w.dumps({name.replace("_", "-"): v for name, v in settings.given().items()})

@@ -25,6 +25,7 @@ from maskwright.models.model_file import load_card, load_model
 from maskwright.models.network import Network
 from maskwright.models.registry import build_network
 from maskwright.ops import using_kernel_choices
+from maskwright.planning.budget import budget_in_words
 from maskwright.planning.plan import Hardware, Plan
 from maskwright.runtime.devices import refusing_when_full, training_precision
 from maskwright.training.data.feature_cache import FeatureCache
@@ -218,7 +219,11 @@ def _planned(
         repeated := int((rare_class_repeats(training.class_presence()) > 1).sum())
     ):
         logger.info("The %d images that show rare classes are drawn more often.", repeated)
-    logger.info("The plan, on %s:\n%s", dist.device, "\n".join(reasons))
+    logger.info(
+        "It will train %s on %s, for up to %s. The plan, with a reason for each choice:\n%s",
+        *(plan.card.architecture.model, dist.device, budget_in_words(plan.settings)),
+        "\n".join(reasons),
+    )
     card = replace(split.recorded_in(plan.card, source), reading=_portable_reading(given, training))
     return _Start(replace(plan, card=card), split, None, reasons)
 

@@ -256,7 +256,7 @@ def _mended(
         for side, lost in (("training", ~is_own), ("validation", is_own & ~seen)):
             if len(names := both.names[lost & ~sides.training & ~sides.validation]):
                 logger.info(
-                    "Leaving out %s related to the other side of the split: %s.",
+                    "Leaving out %s with copies or neighbours on the other side of the split: %s.",
                     *(counted(len(names), f"{side} image"), some(names, 3)),
                 )
         return _split_of(pool, own, sides, options, ~sides.training & ~sides.validation), origin

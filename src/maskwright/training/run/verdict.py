@@ -37,7 +37,8 @@ def sum_up(trainer: Trainer, addition: str = "") -> None:
     summary = f"Done at step {state.step}. The model is {folder.model}{_score(trainer)}."
     doubts = [_lost_images(trainer), shortfall(state, _epoch(trainer))]
     summary = " ".join(filter(None, [summary, addition, *doubts]))
-    logger.log(logging.WARNING if any(doubts) else logging.INFO, "%s", summary)
+    advice = "" if any(doubts) else f"\n{folder.how_to_predict()}"
+    logger.log(logging.WARNING if any(doubts) else logging.INFO, "%s", summary + advice)
     events.send(events.RunEnded(state.step, state.best_score, summary))
 
 
@@ -83,7 +84,7 @@ def shortfall(state: TrainerState, epoch: EpochSteps) -> str:
     wanted = max(_ENOUGH_STEPS, _ENOUGH_PASSES * epoch.steps_for_images, epoch.steps_for_area)
     seconds = state.seconds + 1.15 * max(wanted - state.step, state.step) * state.step_seconds
     minutes = math.ceil(seconds / 60)
-    longer = f"run it again, and replace any budget with --resume --minutes {minutes}"
+    longer = f"repeat the command with any budget replaced by --resume --minutes {minutes}"
     if fault and state.step >= wanted:
         return (
             f"{fault}. Look at the labels and the scale in the report; if they are right, {longer}."

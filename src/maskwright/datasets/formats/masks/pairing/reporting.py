@@ -12,7 +12,7 @@ from statistics import median
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.grouping import group_by
-from maskwright.core.wording import counted, some
+from maskwright.core.wording import command_line, counted, some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import fitting, name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import tokens_of
@@ -260,7 +260,5 @@ def _choice(commands: Iterable[str]) -> str:
 
 
 def _command(images: str, masks: Iterable[str]) -> str:
-    """The `check` command for these folders, quoted so that any system's shell takes it."""
-    words = [images, *(word for home in masks for word in ("--masks", home))]
-    quoted = (word if re.fullmatch(r"[\w/:.+-]+", word) else f'"{word}"' for word in words)
-    return f"`maskwright check {' '.join(quoted)}`"
+    """The `check` command for these folders."""
+    return command_line("check", images, *(word for home in masks for word in ("--masks", home)))
