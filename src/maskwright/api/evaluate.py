@@ -247,7 +247,7 @@ def _matched(dataset: Dataset, card: ModelCard) -> Dataset:
             f"The model predicts {predicted.noun}, but the data holds {held.noun}. "
             "If its mask images were misread, set --masks-as."
         )
-    if card.architecture.is_anomaly_model:
+    if card.architecture.has_catch_all_class:
         return as_model_classes(dataset, card)
     present = [name for name, n in zip(dataset.classes, dataset.class_counts(), strict=True) if n]
     unknown = [name for name in present if name not in card.classes]

@@ -1,26 +1,23 @@
 """Judging a model at the threshold in force, and choosing and storing one for its verdicts."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from maskwright.core import events
-from maskwright.core.errors import MaskwrightError
 from maskwright.core.verdicts import VerdictRule
 from maskwright.core.wording import counted, some
 from maskwright.datasets import Dataset
 from maskwright.evaluation.review import Review, review_of
 from maskwright.evaluation.scoring import Known, score_samples, scorer_for
+from maskwright.evaluation.spread import spread_images
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scores
 from maskwright.metrics.pass_fail import Rate
 from maskwright.models.frame_check import FrameLimits, statistics_of
 from maskwright.models.model_file import ModelCard
 
-_MOST_FRAMES, _MOST_PIXELS = 200, 200_000_000
+_MOST_FRAMES = 200
 
 
 def judge(
@@ -80,10 +77,10 @@ def excess_false_alarms(card: ModelCard, sound: Sequence[float]) -> str:
 
 
 def as_model_classes(dataset: Dataset, card: ModelCard) -> Dataset:
-    """Renumber the labels as the model's classes. To an anomaly model, a defect of any other kind
-    belongs to its last class."""
+    """Renumber the labels as the model's classes. Those of any other kind go to its catch-all
+    class, if it has one."""
     matched, count = dataset.with_classes(card.classes), len(card.classes)
-    if not card.architecture.is_anomaly_model:
+    if not card.architecture.has_catch_all_class:
         return matched
     classes, ids = matched.classes[:count], matched.class_ids[:count]
     return replace(
@@ -103,17 +100,7 @@ def with_verdict(
     }
 
 
-def frame_limits_of(
-    card: ModelCard, datasets: Sequence[Dataset], most: int = _MOST_FRAMES
-) -> FrameLimits:
-    """Measure how dark, flat and blurred up to `most` evenly spread images are, and set limits."""
-    places = [(dataset, at) for dataset in datasets for at in range(len(dataset))]
-    pixels = sum(int(dataset.sizes.prod(1).sum()) for dataset in datasets)
-    count = min(len(places), most, max(_MOST_PIXELS * len(places) // pixels, 2))
-    steps, statistics = card.preprocessing, []
-    for place in np.linspace(0, len(places) - 1, count).round().astype(int).tolist():
-        sample = places[place][0][places[place][1]]
-        with contextlib.suppress(MaskwrightError):  # it was named when it was to be used
-            image = steps.fit_channels(sample.read_image(), sample.name)
-            statistics.append(statistics_of(image, steps))
-    return FrameLimits.around(statistics)
+def frame_limits_of(card: ModelCard, datasets: Sequence[Dataset]) -> FrameLimits:
+    """Measure how dark, flat and blurred an even spread of the images is, and set limits."""
+    images = spread_images(card.preprocessing, datasets, _MOST_FRAMES)
+    return FrameLimits.around([statistics_of(each.pixels, card.preprocessing) for each in images])

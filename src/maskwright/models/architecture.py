@@ -102,8 +102,10 @@ class Architecture:
     flipped_classes: list[int] = field(default_factory=list)
     """The class that each class becomes in a mirror image. Empty if none changes."""
     is_anomaly_model: ClassVar[bool] = False
-    """It scores how unusual each place is, and so has a heat map. Its last class is for defects of
-    no labelled kind. An unusual image is no reason to try another scale or exposure."""
+    """It scores how unusual each place is, as a heat map. So to it an unusual image is a finding,
+    and no reason to try another scale or exposure."""
+    has_catch_all_class: ClassVar[bool] = False
+    """Its last class is for objects of any kind that the others don't name."""
 
     @property
     def task(self) -> Task:

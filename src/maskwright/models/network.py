@@ -74,6 +74,10 @@ class GraphLimits:
     rows: int
     """The most objects in an image."""
     mask_size: int | None = None
+    counts_objects: ClassVar[bool] = True
+    """Its objects are there to be counted, so a user must know that the rows can run out."""
+    own_outputs: ClassVar[dict[str, list[int | str]]] = {}
+    """The shapes of the outputs that only this family has, which come last."""
 
     def apply(self, network: "Network", pixels: int) -> None:
         """Set the network's own limits for an image of so many pixels after scaling."""

@@ -6,6 +6,7 @@ Families are named and not imported, so that `--help` lists the models without t
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from maskwright.core.options.read_options import Unlabelled
 from maskwright.core.tasks import TASKS, Task
 
 
@@ -18,6 +19,8 @@ class ModelSpec(NamedTuple):
     """It is fitted in one pass by its family's `fitting:fit`, and not by the training loop."""
     extends: tuple[str, ...] = ()
     """The models that it adds a head to. `--init` makes it from one, if the labels ask for it."""
+    unlabelled: Unlabelled | None = None
+    """Its default for `--unlabelled`."""
 
     def part(self, name: str) -> Any:
         """Import a part of the family, such as "config:Config". `families` lists the parts."""
@@ -34,7 +37,9 @@ MODELS = {
     "keypoint-rcnn": ModelSpec(
         "keypoints", "maskwright.families.keypoints", extends=("mask-rcnn", "faster-rcnn")
     ),
-    "anomaly": ModelSpec("masks", "maskwright.families.anomaly", is_fitted=True),
+    "anomaly": ModelSpec(
+        "masks", "maskwright.families.anomaly", is_fitted=True, unlabelled="empty"
+    ),
     "semantic-fpn": ModelSpec("label_maps", _SEGMENTATION),
     "segnet": ModelSpec("label_maps", _SEGMENTATION),
     "segnet-basic": ModelSpec("label_maps", _SEGMENTATION),

@@ -32,4 +32,4 @@ class Config(Architecture):
     regions: int
     """The most regions that are outlined in an image."""
 
-    is_anomaly_model = True
+    is_anomaly_model = has_catch_all_class = True

@@ -1,7 +1,7 @@
 """The sizes of an exported anomaly model's outputs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from maskwright.families.anomaly.config import Config
 from maskwright.families.anomaly.regions import MASK_SIZE
@@ -11,7 +11,12 @@ from maskwright.models.network import GraphLimits
 
 @dataclass(frozen=True, kw_only=True)
 class _Limits(GraphLimits):
-    """A row for each region that is outlined."""
+    """A row for each region that is outlined, and the heat map."""
+
+    counts_objects = False
+    own_outputs: ClassVar[dict[str, list[int | str]]] = {
+        "heat_map": ["patch_rows", "patch_columns"]
+    }
 
     def apply(self, network: Any, pixels: int) -> None:
         network.most_regions = self.rows

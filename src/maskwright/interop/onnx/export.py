@@ -54,7 +54,7 @@ def checked_graph(
             "larger images up: they take far more memory, and differ from what `predict` finds.",
             card.tile,
         )
-    if limits and not card.architecture.is_anomaly_model:
+    if limits and limits.counts_objects:
         logger.info(
             "The graph has rows for %d objects an image; --detections sets that. If its last row "
             "scores %g or more, the image has more objects than rows.",

@@ -232,8 +232,7 @@ def _output_shapes(card: ModelCard, limits: GraphLimits | None) -> dict[str, lis
         shapes["masks"] = [rows, limits.mask_size, limits.mask_size]
     if card.skeleton:
         shapes["keypoints"] = [rows, len(card.skeleton), 3]
-    if card.architecture.is_anomaly_model:
-        judged = judged | {"heat_map": ["patch_rows", "patch_columns"]}
+    judged = judged | limits.own_outputs
     return shapes | judged | {NETWORK_INPUT: [1, len(card.preprocessing.mean), "rows", "columns"]}
 
 

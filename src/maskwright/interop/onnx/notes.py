@@ -50,8 +50,7 @@ def assumptions(card: ModelCard) -> dict[str, Any]:
         "unlike the training images."
     )
     if card.verdict:
-        is_anomaly_model = card.architecture.is_anomaly_model
-        faults = " or blurred" if is_anomaly_model else ", blurred or unlike the training images"
+        faults = ", blurred or unlike the training images" if card.appearance else " or blurred"
         exposure = (
             f"Its verdict is fail at a score of {card.min_score:g} or more, and check for a frame "
             f"that is dark, bright, blank{faults}. It corrects no exposure."

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.options.model_table import MODELS
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.core.tasks import ANOMALY_CLASS, BOXES, FEWEST_SOUND, MASKS
 from maskwright.datasets import Dataset, in_windows
@@ -142,7 +143,7 @@ def _train(
         dataset, left_out = project.read(_channels(project, latest))
         start = stack.enter_context(project.model_of(latest)) if latest else None
         # An anomaly model is fitted anew from all the images, so the plan is free to choose again.
-        if start and not load_card(start).architecture.is_anomaly_model:
+        if start and not MODELS[load_card(start).architecture.model].is_fitted:
             options |= {"init": start, "backbone_weights": None}
             so_far = load_card(start).preset
         if so_far == "fast" and not own.preset:

@@ -1,23 +1,19 @@
 """The end of a run: measuring what its images look like to the model, and storing that in it."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from maskwright.core import events
-from maskwright.core.errors import MaskwrightError
-from maskwright.core.preprocessing import Pixels, Preprocessing, Size, resample
+from maskwright.core.preprocessing import Preprocessing, resample
 from maskwright.datasets import Dataset
-from maskwright.evaluation.verdicts import frame_limits_of
+from maskwright.evaluation.spread import SpreadImage, spread_images
 from maskwright.inference.adaptation.levels import levels_of
 from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.models.appearance import (
@@ -30,13 +26,14 @@ from maskwright.models.appearance import (
     distances,
 )
 from maskwright.models.batch import Batch, View
+from maskwright.models.frame_check import FrameLimits, statistics_of
 from maskwright.models.model_file import ModelCard, load_model, save_model
 from maskwright.models.network import Network
 
 _FEWEST_VIEWS, _MOST_VIEWS, _DRAWS_FOR_A_VIEW = 16, 256, 20
 """One view is described for every so many that training drew, within these bounds."""
-_MOST_PIXELS = 200_000_000
-"""Of the images that are decoded for it."""
+_IMAGES_FOR_A_VIEW = 4
+"""So many are decoded, since the frame check's limits need more of them and cost less."""
 _FAULTY_VIEWS, _MOST_EXEMPLARS = 12, 64
 _GREY_STEPS, _LUMA = 33, (0.299, 0.587, 0.114)
 _BLUR = 2.5
@@ -48,17 +45,10 @@ _DRIFT = 0.06
 """How far such images may lie in any one direction."""
 
 
-class _Image(NamedTuple):
-    """A decoded training image, and the size at which the network sees it."""
-
-    pixels: Pixels
-    scaled: Size
-
-
 def store_appearance(
     model: Path, datasets: list[Dataset], draws: int, hflip: bool, device: torch.device
-) -> None:
-    """Add an `Appearance` to a model file that has none.
+) -> tuple[ModelCard, Network]:
+    """Add an `Appearance` and `FrameLimits` to a model file that has none, and return the model.
 
     Args:
         datasets: the training and validation images.
@@ -69,9 +59,9 @@ def store_appearance(
     if not card.appearance:
         count = min(max(draws // _DRAWS_FOR_A_VIEW, _FEWEST_VIEWS), _MOST_VIEWS)
         card = replace(card, preprocessing=_with_pixel_size(card.preprocessing, datasets[0]))
-        appearance = measure_appearance(card, network.to(device), datasets, count, hflip)
-        limits = frame_limits_of(card, datasets, 4 * count)
-        save_model(model, replace(card, appearance=appearance, frame_limits=limits), network)
+        card = _with_appearance(card, network.to(device), datasets, count, hflip)
+        save_model(model, card, network)
+    return card, network
 
 
 def _with_pixel_size(steps: Preprocessing, training: Dataset) -> Preprocessing:
@@ -86,18 +76,21 @@ def _with_pixel_size(steps: Preprocessing, training: Dataset) -> Preprocessing:
     return replace(steps, pixel_metres=metres[0].tolist())
 
 
-def measure_appearance(
+def _with_appearance(
     card: ModelCard, network: Network, datasets: list[Dataset], count: int, hflip: bool
-) -> Appearance | None:
-    """Measure the training images' `Appearance` from `count` random views. None if no image can be
-    read."""
+) -> ModelCard:
+    """Measure the training images' `Appearance` from `count` random views, and their
+    `FrameLimits`. The card gets neither if no image can be read."""
     steps, rng = card.preprocessing, np.random.default_rng(0)
     sizes = [steps.nominal_sizes(each.sizes, each.pixel_metres) for each in datasets]
     side, blur = VIEW_SIDE * card.architecture.shrink, _BLUR * card.architecture.shrink
     levels, swatches, sound, quarters, samples = [], [], list[Descriptors](), [], []
-    for image, share in _spread_images(steps, datasets, sizes, count):
-        levels.append(levels_of(image.pixels, steps.range_of(image.pixels.dtype)))
-        for _ in range(share):
+    statistics = []
+    for image in spread_images(steps, datasets, _IMAGES_FOR_A_VIEW * count, count):
+        statistics.append(statistics_of(image.pixels, steps))
+        if image.views:
+            levels.append(levels_of(image.pixels, steps.range_of(image.pixels.dtype)))
+        for _ in range(image.views):
             cut = partial(_view, steps, image, side, rng.random(3), hflip and rng.random() < 0.5)
             whole, parts = _described(card, network, view := cut())
             if len(sound) % math.ceil(count / _FAULTY_VIEWS) == 0 and not levels[-1].is_blank:
@@ -107,7 +100,7 @@ def measure_appearance(
             sound.append(whole)
             quarters.append(parts)
     if not sound:
-        return None
+        return card
     views, longer = np.concatenate(sound), np.concatenate(sizes).max(1)
     # Some quarters are barer, and some more crowded, than any whole view: new images may be too.
     exemplars = [_k_centres(each) for each in (views, np.concatenate(quarters))]
@@ -127,7 +120,8 @@ def measure_appearance(
             changes.setdefault(fault, []).append(_described(card, network, each)[0] - whole)
     classifiers = {fault: _classifier(views, np.concatenate(c)) for fault, c in changes.items()}
     faults = {name: w.round(5).tolist() for name, w in classifiers.items() if w is not None}
-    return replace(appearance, faults=faults)
+    limits = FrameLimits.around(statistics)
+    return replace(card, appearance=replace(appearance, faults=faults), frame_limits=limits)
 
 
 def _as_predicted(
@@ -143,27 +137,9 @@ def _as_predicted(
     return exposure.brightness(pixels, (0, 0, *size), size)[0] if exposure else view
 
 
-def _spread_images(
-    steps: Preprocessing, datasets: list[Dataset], sizes: list[NDArray[np.int64]], count: int
-) -> Iterator[tuple[_Image, int]]:
-    """Decode images from evenly spread places in the datasets, and yield each with its share of
-    `count` views."""
-    places = [(at, index) for at, each in enumerate(datasets) for index in range(len(each))]
-    usual_pixels = np.concatenate([each.sizes for each in datasets]).prod(1).mean()
-    number = min(count, len(places), max(int(_MOST_PIXELS / usual_pixels), 2))
-    chosen = np.linspace(0, len(places) - 1, number).round().astype(int).tolist()
-    for turn, place in enumerate(events.track(chosen, "Noting how the images look", number)):
-        at, index = places[place]
-        sample = datasets[at][index]
-        with contextlib.suppress(MaskwrightError):  # training has named it
-            pixels = steps.fit_channels(sample.read_image(), sample.name)
-            views = count * (turn + 1) // number - count * turn // number
-            yield _Image(pixels, steps.scaled(sizes[at][index].tolist())), views
-
-
 def _view(
     steps: Preprocessing,
-    image: _Image,
+    image: SpreadImage,
     side: int,
     place: NDArray[np.float64],
     is_flipped: bool,

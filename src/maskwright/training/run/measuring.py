@@ -9,6 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from maskwright.core.options.model_table import MODELS
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.backbones.dinov2 import dinov2_file
@@ -44,7 +45,7 @@ def measured_plan(
     if is_timed and not hardware.accelerated:
         hardware = replace(hardware, speed=_cpu_speed(hardware.devices))
     draft, reasons = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
-    if draft.card.architecture.is_anomaly_model:
+    if MODELS[draft.card.architecture.model].is_fitted:
         return draft, reasons
     if given.augment != "none":
         patches, steps = sampled_patches(training), draft.card.preprocessing

@@ -21,7 +21,7 @@ from maskwright.datasets import Dataset
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.models.backbones.dinov2 import FrozenDinov2
 from maskwright.models.backbones.pretrained import pretrained_state
-from maskwright.models.model_file import load_card, load_model
+from maskwright.models.model_file import ModelCard, load_card, load_model
 from maskwright.models.network import Network
 from maskwright.models.registry import build_network
 from maskwright.ops import using_kernel_choices
@@ -130,20 +130,25 @@ def run_session(
             except CancelledError:
                 _note_appearance(trainer)
                 raise
-            _note_appearance(trainer)
-            tries_sam = trainer.plan.recipe.tries_sam and dist.is_main
-            outcome = try_sam(trainer, is_stopped) if tries_sam else ""
+            model, outcome = _note_appearance(trainer), ""
+            if trainer.plan.recipe.tries_sam and dist.is_main:
+                model = None  # The trial needs the memory, and may rewrite the file.
+                outcome = try_sam(trainer, is_stopped)
             if dist.is_main and trainer.plan.settings.max_miss_rate:
-                outcome = f"{outcome} {store_threshold(trainer)}".strip()
+                outcome = f"{outcome} {store_threshold(trainer, model)}".strip()
     if dist.is_main:
         sum_up(trainer, outcome)
 
 
-def _note_appearance(trainer: Trainer) -> None:
-    if trainer.dist.is_main and trainer.folder.model.exists():
-        recipe, datasets = trainer.plan.recipe, [trainer.loader.dataset, trainer.validation.dataset]
-        draws = trainer.state.step * recipe.batch_size
-        store_appearance(trainer.folder.model, datasets, draws, recipe.hflip, trainer.dist.device)
+def _note_appearance(trainer: Trainer) -> tuple[ModelCard, Network] | None:
+    """Store how the images look in the run's model, and return that, if there is one here."""
+    if not (trainer.dist.is_main and trainer.folder.model.exists()):
+        return None
+    recipe, datasets = trainer.plan.recipe, [trainer.loader.dataset, trainer.validation.dataset]
+    draws = trainer.state.step * recipe.batch_size
+    return store_appearance(
+        trainer.folder.model, datasets, draws, recipe.hflip, trainer.dist.device
+    )
 
 
 def _encode_ahead(trainer: Trainer, is_stopped: Callable[[], bool]) -> None:
@@ -171,7 +176,7 @@ def _resumed(
             f"{list(now.names if now else ())}. Start a new run from this one with --init."
         )
     require_same_data(split.by_role, saved.data, bool(skeleton))
-    has_own_classes = saved.plan.card.architecture.is_anomaly_model
+    has_own_classes = saved.plan.card.architecture.has_catch_all_class
     if list(split.training.classes) != saved.plan.card.classes and not has_own_classes:
         raise MaskwrightError(
             f"The classes were {saved.plan.card.classes} when this run began, and are now "
@@ -202,9 +207,9 @@ def _planned(
         logger.info("%s has no checkpoint yet, so it starts from the beginning.", folder.path)
         given = given.over(TrainOptions.from_file(folder.settings))
     source = load_card(path) if (path := own_model(given)) else None
-    is_for_anomalies = source.architecture.is_anomaly_model if source else given.model == "anomaly"
-    if is_for_anomalies and not given.unlabelled and "unlabelled" in data.options:
-        given = replace(given, unlabelled="empty")
+    model = source.architecture.model if source else given.model
+    if model and not given.unlabelled and "unlabelled" in data.options:
+        given = replace(given, unlabelled=MODELS[model].unlabelled)
     dataset, given = read_like(source, data, given)
     if given.init:
         source = source or load_card(first_model(given, dataset.task))

@@ -5,17 +5,21 @@ import logging
 from maskwright.evaluation.verdicts import judge, with_verdict
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics.pass_fail import PassFail
-from maskwright.models.model_file import load_model, update_card
+from maskwright.models.model_file import ModelCard, load_model, update_card
+from maskwright.models.network import Network
 from maskwright.training.run.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 
-def store_threshold(trainer: Trainer) -> str:
-    """Give the saved model its threshold, redraw the report at it, and say what it does."""
+def store_threshold(trainer: Trainer, loaded: tuple[ModelCard, Network] | None) -> str:
+    """Give the saved model its threshold, redraw the report at it, and say what it does.
+
+    `loaded` is that model, if it is in memory already.
+    """
     model, dataset = trainer.folder.model, trainer.validation.dataset
     rate = trainer.plan.settings.max_miss_rate
-    predictor = Predictor(*load_model(model), trainer.dist.device)
+    predictor = Predictor(*(loaded or load_model(model)), trainer.dist.device)
     card, groups = predictor.card, trainer.validation.image_groups
     review, scores = judge(predictor, dataset, groups, threshold=card.min_score, max_miss_rate=rate)
     if not (rates := scores.pass_fail):
