@@ -10,8 +10,8 @@ from pycocotools.cocoeval import COCOeval
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.core.sample import Sample
-from maskwright.metrics import matching
 from maskwright.metrics.confusion import condensed
+from maskwright.metrics.detection import matching
 from maskwright.metrics.label_maps import LabelMapScorer
 from maskwright.metrics.outcomes import THRESHOLDS, Outcomes
 from maskwright.metrics.scorer import best_first, xywh

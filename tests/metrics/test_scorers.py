@@ -10,7 +10,7 @@ from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Bitmap
 from maskwright.core.sample import Sample
 from maskwright.metrics import make_scorer
-from maskwright.metrics.matching import match
+from maskwright.metrics.detection.matching import match
 
 BLANK = np.zeros((40, 120))
 A, B, C = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 80, 40]

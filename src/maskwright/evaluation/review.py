@@ -15,11 +15,11 @@ from maskwright.core.sample import Sample
 from maskwright.core.tasks import background_of
 from maskwright.metrics import Scorer, Scores
 from maskwright.metrics.bootstrap import bootstrap_interval
-from maskwright.metrics.coco import CocoScorer
-from maskwright.metrics.dsb import DsbScorer
+from maskwright.metrics.detection.coco import CocoScorer
+from maskwright.metrics.detection.dsb import DsbScorer
+from maskwright.metrics.detection.matching import NOBODY, Matching
 from maskwright.metrics.keypoints import PointErrors
 from maskwright.metrics.label_maps import LabelMapScorer
-from maskwright.metrics.matching import NOBODY, Matching
 from maskwright.metrics.measurement_errors import Errors, LabelMapErrors, ObjectErrors
 from maskwright.metrics.outcomes import Outcomes
 from maskwright.metrics.pass_fail import ImageScores

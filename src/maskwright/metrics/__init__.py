@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.keypoints import Skeleton
 from maskwright.core.tasks import TASKS, Task
-from maskwright.metrics.coco import CocoScorer
-from maskwright.metrics.dsb import DsbScorer
+from maskwright.metrics.detection.coco import CocoScorer
+from maskwright.metrics.detection.dsb import DsbScorer
+from maskwright.metrics.detection.voc import VocScorer
 from maskwright.metrics.label_maps import LabelMapScorer
 from maskwright.metrics.scorer import Scorer, Scores
-from maskwright.metrics.voc import VocScorer
 
 __all__ = ["Scorer", "Scores", "make_scorer"]
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances
 from maskwright.core.keypoints import COCO_PERSON, Skeleton
-from maskwright.metrics.matching import Matching
+from maskwright.metrics.detection.matching import Matching
 from maskwright.metrics.scorer import is_sought
 
 _COCO_SIGMAS = (26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from maskwright.core.instances import NO_CLASS, Instances, masks_of
 from maskwright.core.masks import Mask, RunLengths
 from maskwright.metrics.boundary import band_width, boundary_iou, near_an_edge
-from maskwright.metrics.matching import Matching
+from maskwright.metrics.detection.matching import Matching
 from maskwright.metrics.scorer import confidences, is_sought, percent
 
 Figures = dict[str, float]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances
 from maskwright.metrics.confusion import condensed
-from maskwright.metrics.matching import NOBODY, Matching, match
+from maskwright.metrics.detection.matching import NOBODY, Matching, match
 from maskwright.metrics.scorer import confidences, is_sought
 
 THRESHOLDS = np.arange(5, 100) / 100

@@ -8,7 +8,7 @@ from faster_coco_eval.core import mask as coco_mask
 from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, Kind
-from maskwright.metrics.ignore_regions import ignored_box_shares
+from maskwright.metrics.detection.ignore_regions import ignored_box_shares
 from maskwright.metrics.scorer import confidences, is_dont_care, is_sought, xywh
 
 NOBODY = -1

@@ -16,7 +16,7 @@ from maskwright.core.instances import Instances, Kind, masks_of
 from maskwright.core.keypoints import Skeleton
 from maskwright.core.masks import Bitmap, Mask, as_run_lengths
 from maskwright.metrics.bootstrap import Weights, mean_of_defined, resampled_ap
-from maskwright.metrics.ignore_regions import ignored_box_shares, ignored_mask_shares
+from maskwright.metrics.detection.ignore_regions import ignored_box_shares, ignored_mask_shares
 from maskwright.metrics.keypoints import oks, oks_sigmas
 from maskwright.metrics.scorer import (
     ObjectScorer,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.instances import Instances, Kind
 from maskwright.metrics.bootstrap import Weights, mean_of_defined, resampled_ap
-from maskwright.metrics.ignore_regions import ignored_box_shares
+from maskwright.metrics.detection.ignore_regions import ignored_box_shares
 from maskwright.metrics.scorer import (
     ObjectScorer,
     Scores,

@@ -1,0 +1,1 @@
+"""Matching detections to true objects, and the benchmarks' rules for scoring them."""
