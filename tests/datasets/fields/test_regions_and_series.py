@@ -8,7 +8,7 @@ from PIL import Image
 from skimage import draw
 
 from maskwright import Kind, check, read_dataset
-from maskwright.datasets.formats.tools import qupath
+from maskwright.datasets.formats.microscopy import qupath
 
 from .. import scenes as s
 from ..layouts import found, refusal

@@ -15,7 +15,7 @@ import tifffile
 from PIL import Image
 
 from maskwright import Kind, check, read_dataset
-from maskwright.datasets.formats.tools import qupath
+from maskwright.datasets.formats.microscopy import qupath
 
 from .. import scenes as s
 from ..layouts import found, refusal

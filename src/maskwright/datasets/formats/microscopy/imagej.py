@@ -14,8 +14,8 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.parsing import MAX_TEXT_BYTES, read_bytes
 from maskwright.datasets.files.paths import name_of, parent_of, suffix_of
+from maskwright.datasets.formats.microscopy.imagej_shapes import is_plain_rectangle, rings_of
 from maskwright.datasets.formats.per_image import Position, each_image, each_plane, view_of
-from maskwright.datasets.formats.tools.imagej_shapes import is_plain_rectangle, rings_of
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem

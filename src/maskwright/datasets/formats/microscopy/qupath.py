@@ -14,13 +14,13 @@ from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders, label_files
 from maskwright.datasets.files.parsing import parse_json, read_json_bytes
 from maskwright.datasets.files.probing import image_size
-from maskwright.datasets.formats.per_image import Position, each_image, each_plane
-from maskwright.datasets.formats.tools.qupath_regions import (
+from maskwright.datasets.formats.microscopy.qupath_regions import (
     PathObject,
     boxes_of,
     find_regions,
     outside_of,
 )
+from maskwright.datasets.formats.per_image import Position, each_image, each_plane
 from maskwright.datasets.records.draft import IGNORE, Draft
 from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem

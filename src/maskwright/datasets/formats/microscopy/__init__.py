@@ -1,0 +1,1 @@
+"""The labels of microscopy's own tools: Cellpose, ImageJ and QuPath."""
