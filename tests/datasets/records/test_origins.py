@@ -15,7 +15,7 @@ from maskwright.core.instances import Instances
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset, in_windows, read_checked
-from maskwright.datasets.files import probing
+from maskwright.datasets.files.images import probing
 from maskwright.datasets.records.dataset import merged
 from maskwright.training.engine.windows import Portion, samples_of
 

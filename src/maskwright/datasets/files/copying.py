@@ -9,8 +9,8 @@ from PIL import Image
 
 from maskwright.core import images
 from maskwright.core.sample import Sample
+from maskwright.datasets.files.images.probing import EmbeddedImage
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
-from maskwright.datasets.files.probing import EmbeddedImage
 
 
 def unique_stems(names: Iterable[str]) -> list[str]:

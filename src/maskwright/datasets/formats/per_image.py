@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 
 from maskwright.core.images import ImageError, ImageReader, may_be_stack, plane_name
 from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.images.series import series_for
 from maskwright.datasets.files.paths import stem_of
-from maskwright.datasets.files.series import series_for
 from maskwright.datasets.records.draft import Draft, ImageRecord
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.values import MALFORMED, explain

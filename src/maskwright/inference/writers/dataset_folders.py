@@ -23,7 +23,7 @@ from maskwright.core.sample import Sample
 from maskwright.core.wording import counted
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright
-from maskwright.datasets.files.label_map_files import as_stored, write_label_map
+from maskwright.datasets.files.images.label_map_files import as_stored, write_label_map
 from maskwright.datasets.files.predicted import marker_of
 from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
 from maskwright.datasets.formats.challenges.voc import VocWriter

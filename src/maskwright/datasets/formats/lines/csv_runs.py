@@ -7,8 +7,8 @@ import numpy as np
 from maskwright.core.images import ImageError, read_image
 from maskwright.core.masks import Bitmap
 from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.images.probing import image_size
 from maskwright.datasets.files.parsing import Header
-from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.files.sniffing import evenly_sampled, peek
 from maskwright.datasets.formats.lines import tables
 from maskwright.datasets.formats.lines.tables import IMAGE_COLUMNS, Row

@@ -11,8 +11,8 @@ from functools import lru_cache
 
 from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
+from maskwright.datasets.files.images.probing import image_size
 from maskwright.datasets.files.paths import stem_of
-from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.files.roles import is_generic
 from maskwright.datasets.formats.masks import label_maps, mask_images
 from maskwright.datasets.formats.masks.pairing import Pair, pairs_in

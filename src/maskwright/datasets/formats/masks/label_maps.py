@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from maskwright.core.sample import Computed
 from maskwright.core.wording import some
+from maskwright.datasets.files.images.probing import image_size
 from maskwright.datasets.files.paths import parent_of
-from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import Reading
 from maskwright.datasets.formats.masks.mask_set import BACKGROUND, MaskSet

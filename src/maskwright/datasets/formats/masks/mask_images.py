@@ -17,7 +17,7 @@ from maskwright.core import images
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.masks import Bitmap
 from maskwright.datasets.files.cache import FileCache
-from maskwright.datasets.files.npy import read_labels
+from maskwright.datasets.files.images.npy import read_labels
 from maskwright.datasets.files.paths import suffix_of
 from maskwright.datasets.files.sniffing import evenly_sampled
 from maskwright.datasets.formats.masks.smoothing import Colour, Smear, flattened, smear_of

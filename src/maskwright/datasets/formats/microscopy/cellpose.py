@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from maskwright.core.images import ImageError, naming, plane_name, upright
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
-from maskwright.datasets.files.npy import read_array
+from maskwright.datasets.files.images.npy import read_array
 from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.pairing import previews_in

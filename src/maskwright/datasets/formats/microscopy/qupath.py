@@ -12,8 +12,8 @@ import numpy as np
 from maskwright.core.wording import counted
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders, label_files
+from maskwright.datasets.files.images.probing import image_size
 from maskwright.datasets.files.parsing import parse_json, read_json_bytes
-from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.formats.microscopy.qupath_regions import (
     PathObject,
     boxes_of,

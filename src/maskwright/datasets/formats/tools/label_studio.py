@@ -11,9 +11,9 @@ from maskwright.core.images import IMAGE_SUFFIXES
 from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files
+from maskwright.datasets.files.images.probing import image_size
 from maskwright.datasets.files.parsing import read_json
 from maskwright.datasets.files.paths import name_of, suffix_of
-from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.formats.tools.label_studio_regions import (
     GEOMETRY_KEYS,
     SHAPE_KEYS,

@@ -18,9 +18,9 @@ from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
 from maskwright.core.masks import Bitmap, Polygons
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
+from maskwright.datasets.files.images.probing import EmbeddedImage
 from maskwright.datasets.files.parsing import read_json
 from maskwright.datasets.files.paths import name_of, stem_of
-from maskwright.datasets.files.probing import EmbeddedImage
 from maskwright.datasets.formats.layers import filled, visible_part
 from maskwright.datasets.formats.tools.labelme_points import (
     Parts,

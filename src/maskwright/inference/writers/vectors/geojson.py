@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from maskwright.datasets.files.series import Series, series_in
+from maskwright.datasets.files.images.series import Series, series_in
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.vectors.outlines import Outline, file_for_each, outlines_of
 from maskwright.report.drawing.colours import class_colour

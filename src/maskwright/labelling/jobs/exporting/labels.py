@@ -11,7 +11,7 @@ from maskwright.datasets import Dataset
 from maskwright.datasets.converting import PARTLY_LABELLED, write_dataset
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright, unique_stems
-from maskwright.datasets.files.label_map_files import write_label_map
+from maskwright.datasets.files.images.label_map_files import write_label_map
 from maskwright.datasets.formats.project.locating import image_folder
 from maskwright.labelling.jobs.exporting import archive
 from maskwright.labelling.jobs.exporting.replaying import WITH_VOID, replay

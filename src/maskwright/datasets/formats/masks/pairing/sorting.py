@@ -14,8 +14,8 @@ from itertools import filterfalse
 from maskwright.core.grouping import group_by
 from maskwright.core.images import first_channel_file
 from maskwright.datasets.files.folder import Folder, once_a_folder
+from maskwright.datasets.files.images.probing import image_size
 from maskwright.datasets.files.paths import folded, parent_of, stem_of, suffix_of
-from maskwright.datasets.files.probing import image_size
 from maskwright.datasets.files.roles import is_generic, is_preview, mask_words
 from maskwright.datasets.formats.masks.pairing.looks import look_like_masks
 from maskwright.datasets.formats.masks.pairing.matching import Match, Matcher, Way

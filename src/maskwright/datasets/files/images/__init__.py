@@ -1,0 +1,1 @@
+"""Probing a dataset's images, and reading and writing its label arrays."""
