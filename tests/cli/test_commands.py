@@ -1,6 +1,7 @@
 """The whole path, as a user takes it."""
 
 import json
+import threading
 import time
 from importlib import import_module
 
@@ -13,6 +14,8 @@ from pycocotools.cocoeval import COCOeval
 
 import maskwright
 from maskwright.cli import main
+from maskwright.core.errors import CancelledError
+from maskwright.training.engine.train_step import TrainStep
 
 pytestmark = pytest.mark.usefixtures("narrow")
 QUICK = tiny.flags(tiny.QUICK)
@@ -123,6 +126,23 @@ def test_a_budget_of_minutes_is_spent_and_the_rate_comes_down(work, tmp_path, mo
     assert 25 < time.monotonic() < 33
     rates = [record["lr"] for record in tiny.metrics(tmp_path) if "lr" in record]
     assert rates[-1] < max(rates) / 10
+
+
+def test_a_slow_first_step_leaves_the_warm_up_whole(work, tmp_path, monkeypatch):
+    now, gradients = [0.0], TrainStep.gradients
+
+    def timed(*arguments):
+        now[0] += 1 if now[0] else 500
+        return gradients(*arguments)
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(TrainStep, "gradients", timed)
+    cancel = threading.Event()
+    with tiny.after_step(4, cancel.set), pytest.raises(CancelledError):
+        maskwright.train(
+            work / "data", out=tmp_path, minutes=60, lr=1e-3, cancel=cancel, **tiny.QUICK
+        )
+    assert [record["lr"] for record in tiny.metrics(tmp_path) if "lr" in record] == [2e-5] * 4
 
 
 def test_label_maps_come_back_in_the_datasets_own_ids(tmp_path):

@@ -193,9 +193,13 @@ def test_dinov2_is_added_only_as_far_as_it_can_help(data, options, width):
 
 
 def test_without_dinov2_in_reach_a_detector_keeps_the_rest_of_accurate():
-    offline = replace(LAPTOP, reaches_dinov2=False)
+    offline = replace(LAPTOP, widest_dinov2=0)
     card = make_plan(profile(PHOTOS, (0.05, 0.4)), offline, TrainOptions(minutes=5))[0].card
     assert (card.preset, card.architecture.dinov2) == ("accurate", None)
+
+
+def test_without_dinov2_base_in_reach_a_gpu_takes_the_small_one():
+    assert size_of(profile(PHOTOS, (0.05, 0.4)), Hardware(True, 1, widest_dinov2=384))[2] == 384
 
 
 def test_dinov2_is_never_shown_a_much_wider_field_than_in_training():

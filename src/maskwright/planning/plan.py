@@ -15,9 +15,9 @@ class Hardware:
     devices: int
     speed: float = 1.0
     """Of all the CPU's cores that train, as a multiple of two cores of a laptop."""
-    reaches_dinov2: bool = True
+    widest_dinov2: int = 768
+    """The width of the largest DINOv2 whose weights can be fetched; 0 if none can."""
     reaches_sam: bool = True
-    """Whether their weights can be fetched."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,7 +47,7 @@ class Planner(rcnn.Planner):
         self, profile: Profile, hardware: Hardware, choices: Choices, source: ModelCard | None
     ) -> None:
         # DINOv2 and SAM would serve only the detector.
-        hardware = replace(hardware, reaches_dinov2=False, reaches_sam=False)
+        hardware = replace(hardware, widest_dinov2=0, reaches_sam=False)
         profile = replace(profile, symmetries=pose_symmetries(profile))
         super().__init__(profile, hardware, choices, source)
         assert profile.skeleton

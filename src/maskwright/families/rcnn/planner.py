@@ -229,10 +229,10 @@ class Planner(ObjectPlanner):
 
     def _with_dinov2(self, config: Config) -> Config:
         """Add the largest DINOv2 that nothing speaks against, and record the choice."""
-        is_allowed = self.may_add_weights and self.hardware.reaches_dinov2
-        if self.preset_name != "accurate" or not is_allowed:
+        widest = self.hardware.widest_dinov2
+        if self.preset_name != "accurate" or not (self.may_add_weights and widest):
             return config
-        for width in dict.fromkeys(rung.dinov2_width for rung in self.rungs):
+        for width in dict.fromkeys(min(rung.dinov2_width, widest) for rung in self.rungs):
             if not (objection := self._objection_to_dinov2(config, width)):
                 reason = "a large pretrained model helps, since the objects are large enough"
                 self.choices.note("DINOv2", NAMES[width], reason)

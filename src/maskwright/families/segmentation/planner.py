@@ -30,7 +30,7 @@ class Planner(LabelMapPlanner):
     """Chooses the encoder and the decoder's width, and whether and how finely DINOv2 is used."""
 
     def pick_preset(self) -> str:
-        if self.source or self.hardware.reaches_dinov2:
+        if self.source or self.hardware.widest_dinov2:
             return super().pick_preset()
         self.choices.decided["preset"] = "fast"
         return self.choices.note("preset", "fast", "accurate needs DINOv2, which is out of reach")

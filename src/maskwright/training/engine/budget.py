@@ -23,6 +23,7 @@ class TrainerState:
     seconds: float = 0.0
     """Since the command began, and over all resumptions."""
     first_step_began: float = 0.0
+    """When the schedule began. Once there is a second step, it is counted from that."""
     step_seconds: float = 0.0
     loss: float | None = None
     """A running mean."""

@@ -5,6 +5,7 @@ import math
 import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from maskwright.models.backbones.pretrained import pretrained_state
 from maskwright.models.hub import DownloadError
 from maskwright.models.model_file import ModelCard, load_model
 from maskwright.models.prompted.weights import sam_file
+from maskwright.planning.dinov2 import NAMES
 from maskwright.planning.plan import Hardware, Plan
 from maskwright.planning.planner import make_plan
 from maskwright.planning.statistics.patches import sampled_patches
@@ -64,19 +66,21 @@ def measured_plan(
         hardware = replace(hardware, **missing)
 
 
-def _out_of_reach(plan: Plan, source: ModelCard | None) -> dict[str, bool]:
+def _out_of_reach(plan: Plan, source: ModelCard | None) -> dict[str, Any]:
     """Fetch the weights that a plan adds. If some can't be had, return the change to `Hardware`
     that plans without them."""
-    dinov2, field = plan.card.architecture.dinov2, "reaches_dinov2"
+    dinov2, change = plan.card.architecture.dinov2, {}
     try:
         if dinov2 and not (source and source.architecture.dinov2):
+            # A smaller one may be in the cache.
+            change = {"widest_dinov2": max((w for w in NAMES if w < dinov2.width), default=0)}
             dinov2_file(dinov2.width)
-        field = "reaches_sam"
         if plan.recipe.tries_sam and not (source and source.architecture.sam):
+            change = {"reaches_sam": False}
             sam_file()
     except DownloadError as error:
         logger.warning("%s Training goes on without them.", error)
-        return {field: False}
+        return change
     return {}
 
 

@@ -43,7 +43,9 @@ map counts as 50 objects."""
 _NORM_IMAGES = 32
 _SAM_TRIAL_SECONDS = 25
 _STEPS_BETWEEN_RETRIES = 200
-_STEPS_TO_FORECAST, _WORTH_A_FORECAST_SECONDS = 8, 120
+_STEPS_TO_FORECAST = 8, 150
+"""On a CPU; and on a GPU, whose first step on each shape of canvas is many times slower."""
+_WORTH_A_FORECAST_SECONDS = 120
 
 
 @dataclass
@@ -144,9 +146,11 @@ class Trainer:
 
     def _take_step(self) -> None:
         state, began = self.state, self._clock()
-        if not state.step:
+        # The first step compiles kernels, and its time would use up the warm-up.
+        if is_early := state.step <= 1:
             state.first_step_began = began
-        lr = peak_lr(self.plan.recipe.lr, state) * lr_schedule(self._progress(ahead=0.5))
+        progress = (state.step + 0.5) / self.budget.steps if is_early else self._progress(ahead=0.5)
+        lr = peak_lr(self.plan.recipe.lr, state) * lr_schedule(progress)
         asked_at = time.perf_counter()
         local = self.loader.batch_of(state.step)
         waited = time.perf_counter() - asked_at
@@ -172,7 +176,8 @@ class Trainer:
         if self.reporter:
             self.reporter.after_step(local.views, self.state)
         self._steps_taken += 1
-        if self._steps_taken == _STEPS_TO_FORECAST and self.budget.steps < math.inf:
+        is_due = self._steps_taken == _STEPS_TO_FORECAST[self.dist.device.type == "cuda"]
+        if is_due and self.budget.steps < math.inf:
             self._forecast()
 
     def _forecast(self) -> None:
