@@ -76,13 +76,14 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _import_torch() -> None:
-    """Import torch and timm, keeping the garbage collector from scanning their many objects."""
-    if "timm" in sys.modules:
+    """Import torch and the predictor, keeping the garbage collector from scanning their many
+    objects."""
+    if "torch" in sys.modules:
         return
     gc.disable()
     try:
         with loading_torch():
-            import_module("timm")
+            import_module("maskwright.inference.predictor")
     finally:
         gc.freeze()
         gc.enable()

@@ -1,6 +1,7 @@
 """Running a network on an image of any size, tile by tile."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,10 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn import functional as F
 
 from maskwright.core import events
 from maskwright.core.instances import Instances
-from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window
 from maskwright.inference.adaptation.adjustment import UNADJUSTED, Adjustment, Response
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.channel_check import ChannelCheck
@@ -23,12 +25,27 @@ from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tasks.handling import Shown
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
+from maskwright.models.layers.int8 import QuantizedLayers, in_int8
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network
 from maskwright.models.observation import observing
+from maskwright.ops.dense.quantized import has_int8
 from maskwright.runtime.devices import refusing_when_full
 
 logger = logging.getLogger(__name__)
+_FEWEST_PIXELS_FOR_INT8 = 200**2
+"""A smaller pass takes about as long either way."""
+_LARGE_PHOTO = 500_000
+FLOAT32_VARIABLE = "MASKWRIGHT_FLOAT32"
+
+
+def uses_int8(card: ModelCard, device: torch.device) -> bool:
+    """Whether this model predicts in 8 bits on this device.
+
+    One that gives verdicts doesn't, so that a score at its threshold is the same on any processor.
+    """
+    is_barred = card.needs_float32 or card.verdict or os.environ.get(FLOAT32_VARIABLE) == "1"
+    return has_int8(device) and card.architecture.takes_int8 and not is_barred
 
 
 class Predictor:
@@ -38,6 +55,7 @@ class Predictor:
         self.card, self.network, self.device = card, network.to(device).eval(), device
         self.check = ChannelCheck(card.preprocessing)
         self.handling = HANDLING[card.task](card, self.network)
+        self._quantized: QuantizedLayers | None = {} if uses_int8(card, device) else None
 
     def run(
         self,
@@ -112,12 +130,14 @@ class Predictor:
         """Run the network on one window of an image, scaled to `size`, and return its `Detections`
         or logits."""
         shown = Shown(pixels, window, size, exposure)
-        with observing() if response else nullcontext() as seen:
-            [found] = self.network.predict(self._batch(shown), min_score)
-        if response and seen:
-            response.add(seen, size, self.card.architecture.shrink)
-            self.handling.respond(response, found, size)
-        return self.handling.finished(found, shown, min_score)
+        layers = self._quantized if size[0] * size[1] >= _FEWEST_PIXELS_FOR_INT8 else None
+        with in_int8(layers):
+            with observing() if response else nullcontext() as seen:
+                [found] = self.network.predict(self._batch(shown), min_score)
+            if response and seen:
+                response.add(seen, size, self.card.architecture.shrink)
+                self.handling.respond(response, found, size)
+            return self.handling.finished(found, shown, min_score)
 
     def _batch(self, shown: Shown) -> Batch:
         pixels, window, size, exposure = shown
@@ -126,4 +146,20 @@ class Predictor:
             # Before resampling, which would round a dim image's few levels once more.
             pixels, window = exposure.brightness(pixels, window, size)
             steps = replace(steps, ranges={})
+        elif type(steps) is Preprocessing and _is_large_photo(pixels, window):
+            pixels, window = _resized(pixels, size), (0, 0, *size)
         return Batch.of([View(steps.network_input(pixels, size, window))], self.device)
+
+
+def _is_large_photo(pixels: Pixels, window: Window) -> bool:
+    """Whether the window is the whole of a large eight-bit RGB image that torch can view."""
+    height, width, channels = pixels.shape
+    is_rgb = pixels.dtype == np.uint8 and channels == 3 and pixels.flags.carray
+    return is_rgb and window == (0, 0, width, height) and width * height >= _LARGE_PHOTO
+
+
+def _resized(pixels: Pixels, size: Size) -> Pixels:
+    """Resize eight-bit RGB as `resample` does, within one level, and five times as fast."""
+    image = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
+    resized = F.interpolate(image, size[::-1], mode="bilinear", antialias=True)
+    return resized[0].permute(1, 2, 0).numpy()

@@ -16,6 +16,8 @@ _MASK_SIZE = 112
 _LEAST_SCORE = 0.1
 """A fainter guess keeps the detector's mask: it isn't worth a pass of the encoder."""
 _SIDE, _PASSES, _SLACK = 768, 2, 0.15
+_LESSER_SIDE = 672
+"""A whole number of the encoder's windows, so that none is padded."""
 
 
 def with_sam_masks(
@@ -34,7 +36,9 @@ def with_sam_masks(
     masks = F.interpolate(found.masks[:, None].cpu(), _MASK_SIZE, mode="bilinear")[:, 0].numpy()
     rows = np.flatnonzero(found.scores.cpu().numpy() >= _LEAST_SCORE)
     prompts = boxes[rows] * stretch + offset
-    outlines, ious = masks_from_boxes(sam, part, prompts, passes=_PASSES, side=_SIDE, slack=_SLACK)
+    outlines, ious = masks_from_boxes(
+        sam, part, prompts, passes=_PASSES, side=_SIDE, lesser_side=_LESSER_SIDE, slack=_SLACK
+    )
     for row, outline, iou in zip(rows, outlines, ious, strict=True):
         if iou > 0:  # or else SAM saw nothing there
             shades = Image.fromarray(outline.pixels * np.float32(1))

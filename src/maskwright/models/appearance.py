@@ -134,7 +134,7 @@ def descriptors_of(
             math.ceil(height * size[1] / canvas[1]),
             math.ceil(width * size[0] / canvas[0]),
         )
-        shown = level[:, :rows, :columns]
-        means = F.adaptive_avg_pool2d(shown.abs().float().cpu(), grid).flatten(1).T.numpy()
+        shown = level[None, :, :rows, :columns]
+        means = F.adaptive_avg_pool2d(shown.abs().float().cpu(), grid)[0].flatten(1).T.numpy()
         parts.append(np.sqrt(means / (means.mean(1, keepdims=True) + 1e-12)))
     return np.nan_to_num(np.concatenate(parts, 1))

@@ -132,6 +132,11 @@ class Architecture:
         """The time to predict on a pixel, as a share of the time to train on one."""
         return 0.5
 
+    @property
+    def takes_int8(self) -> bool:
+        """Whether networks of this kind are known to score as well in 8 bits as in float32."""
+        return False
+
     @staticmethod
     def encoding_cost(patches: float) -> float:
         """The share that DINOv2 adds to `prediction_cost`, with so many patches along 32 pixels."""

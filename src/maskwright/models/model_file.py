@@ -20,6 +20,7 @@ from maskwright.models.architecture import Architecture
 from maskwright.models.files import tensor_file
 from maskwright.models.files.outside_weights import refuse_tensorflow
 from maskwright.models.frame_check import FrameLimits
+from maskwright.models.layers.loading import for_loading
 from maskwright.models.network import Network
 from maskwright.models.registry import build_network
 
@@ -76,6 +77,8 @@ class ModelCard:
     """If there is one, `min_score` decides whether an image passes or fails."""
     frame_limits: FrameLimits | None = None
     """How dark, flat or blurred a frame may be and still get a verdict."""
+    needs_float32: bool = False
+    """Its scores changed too much when it was tried in 8 bits."""
 
     @property
     def task(self) -> Task:
@@ -125,7 +128,8 @@ def load_model(model: Path, *, quick: bool = False) -> tuple[ModelCard, Network]
         if quick:
             card = replace(card, architecture=card.architecture.quick())
             weights = {name: t for name, t in weights.items() if not name.startswith("sam.")}
-        network = build_network(card.architecture, len(card.classes))
+        with for_loading():
+            network = build_network(card.architecture, len(card.classes))
         network.load_state_dict(weights)
     return card, network.eval()
 

@@ -13,8 +13,8 @@ from maskwright.core.preprocessing import Preprocessing
 from maskwright.core.tasks import BOXES, TASKS
 from maskwright.models.architecture import Architecture, BackboneConfig, NeckConfig
 from maskwright.models.backbones import pvanet
-from maskwright.models.backbones.backbone import require_known
 from maskwright.models.backbones.pretrained import input_statistics, published_weights
+from maskwright.models.backbones.timm_models import require_known
 from maskwright.models.model_file import ModelCard
 from maskwright.planning import anomalies
 from maskwright.planning.budget import budget_seconds, plan_budget

@@ -25,7 +25,7 @@ def test_every_box_lies_in_exactly_one_of_the_allowed_crops(seed, count, passes,
     crops = plan_crops(boxes, (width, height), 512, passes)
     assert len(crops) <= passes
     assert sorted(np.concatenate([crop.members for crop in crops])) == list(range(count))
-    for (x0, y0, x1, y1), members in crops:
+    for (x0, y0, x1, y1), members, _ in crops:
         assert 0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height
         assert (boxes[members, :2] >= (x0, y0)).all()
         assert (boxes[members, 2:] <= (x1 + 1e-6, y1 + 1e-6)).all()
@@ -36,8 +36,16 @@ def test_small_objects_get_crops_of_their_own_and_large_ones_share():
     small = [[3000, 200, 3020, 220], [3050, 230, 3070, 250]]
     assert len(plan_crops(np.array(large, float), (4000, 3000), 1024, 8)) == 1
     crops = plan_crops(np.array(large + small, float), (4000, 3000), 1024, 8)
-    widths = {tuple(members): window[2] - window[0] for window, members in crops}
+    widths = {tuple(members): window[2] - window[0] for window, members, _ in crops}
     assert widths == {(0, 1): 4000, (2, 3): 512}
+
+
+def test_only_large_objects_are_encoded_at_the_lesser_side():
+    def sides(*boxes):
+        return [crop.side for crop in plan_crops(np.array(boxes, float), (2000, 2000), 768, 1, 672)]
+
+    assert sides([500, 500, 1100, 1200]) == [672]
+    assert sides([100, 100, 200, 200], [1700, 1700, 1800, 1800]) == [768]
 
 
 def test_reading_only_near_a_box_gives_what_reading_all_cells_does(monkeypatch):

@@ -147,6 +147,11 @@ class Config(Architecture):
         patches = self.dinov2.patches * self.training_zoom[1] if self.dinov2 else 0
         return views * (cost + self.encoding_cost(patches))
 
+    @property
+    def takes_int8(self) -> bool:
+        is_measured = self.backbone.name.partition(".")[0] == "resnet18" and not self.toolkit
+        return is_measured and not (self.keypoint_head or self.box_head.position_sensitive)
+
     def quick(self) -> Self:
         pyramid = self.image_pyramid and replace(self.image_pyramid, hflip=False)
         return replace(super().quick(), image_pyramid=pyramid)

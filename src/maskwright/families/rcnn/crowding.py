@@ -53,6 +53,9 @@ class BoxSearch:
         bounds: the same for detections.
     """
 
+    remembers = False
+    """Whether an attempt reuses the work of earlier ones, so that small steps cost nothing."""
+
     def __init__(
         self,
         rpn: RegionProposalNetwork,
@@ -110,6 +113,10 @@ def search_until_complete(search: BoxSearch, min_score: float) -> Detections:
         best = best._replace(found=best.found.picked((scores >= min_score).nonzero()[:, 0]))
     else:
         best = search.attempt(proposals, config.detections, min_score, counted)
+    if best.crowded and search.remembers and config.limits_grow:
+        doubled = search.attempt(2 * proposals, 2 * config.detections, min_score, counted)
+        if not doubled.crowded:
+            return (doubled if doubled.count_above > best.count_above else best).found
     for factor in LIMIT_GROWTH:
         if not best.crowded:
             break

@@ -24,7 +24,7 @@ from maskwright.models import boxes
 from maskwright.models.backbones.backbone_network import BackboneNetwork
 from maskwright.models.batch import SMALLEST_CANVAS
 from maskwright.models.network import Detections
-from maskwright.ops.exporting import remembering
+from maskwright.ops.exporting import remembering, under_way
 
 _BEST_SIZE = 56
 """The square root of the area, in a level's pixels, at which an object is seen best."""
@@ -32,6 +32,8 @@ _LEAST_WEIGHT = 0.2
 """A level has no say on a box that weighs less there than this share of its best level."""
 _FAINT_SCORE = 0.025
 """A box that scores less at first is not read again."""
+_HOPEFUL_SHARE = 0.4
+"""Nor, once the limits have grown, is one that scores less than this share of the threshold."""
 
 
 @dataclass(frozen=True)
@@ -136,17 +138,20 @@ class PyramidSearch(BoxSearch):
             for level in levels
         ]
         # An attempt with wider limits meets most regions of the last one again.
+        self.remembers = bounds.is_cpu and not under_way()
         self._readers = {id(v): remembering(partial(_read, roi_heads, v, bounds)) for v in levels}
 
     def candidates(self, proposals: int, min_score: float, counted: float) -> Candidates:
-        parts, spent = [], []
+        parts, spent, faint = [], [], _FAINT_SCORE
+        if self.remembers and proposals > self.rpn.config.proposals:
+            faint = max(faint, _HOPEFUL_SHARE * min_score)
         for number, (level, search) in enumerate(zip(self.levels, self.searches, strict=True)):
             regions, late = search.proposals(proposals)
             read = self._read(level, regions)
             best = read[:, 4:].amax(1)
             spent.append(is_spent((best >= counted) & late, late))
             suits = level_weights(self.levels, read[:, :4])[number] > 0
-            suits = suits & ((best >= _FAINT_SCORE) | (best >= min_score))
+            suits = suits & ((best >= faint) | (best >= min_score))
             rows = (suits & boxes.has_area(read[:, :4])).nonzero()[:, 0]
             parts.append((read[rows], late[rows]))
         first, late = (torch.cat(column) for column in zip(*parts, strict=True))
@@ -171,7 +176,10 @@ def _read(roi_heads: RoIHeads, level: Level, bounds: Tensor, regions: Tensor) ->
 
 
 def _shrunk(image: Tensor, factor: int) -> Tensor:
-    return image if factor == 1 else F.avg_pool2d(image, factor)
+    """Average squares of 2, 4 or more pixels. On a CPU, `avg_pool2d` takes thrice as long."""
+    for _ in range(factor.bit_length() - 1):
+        image = F.interpolate(image, scale_factor=0.5, mode="bilinear")
+    return image
 
 
 def _flipped(maps: Tensor, hflip: bool) -> Tensor:

@@ -101,6 +101,8 @@ class Group:
             return departure.worst > FAMILIAR and (has_rivals or is_hopeful)
         is_detector = TASKS[card.task].has_instances
         if not has_rivals:
+            if card.architecture.image_levels > 2 and not case.meter.correction:
+                return False  # It has looked at the scales that a search would try.
             # A weak model is unsure of every image, so one search that finds nothing is enough.
             is_untried = not self.last_zoom and (not self.images or response.objects >= 1)
             is_pending = (self.last_zoom or zoom) != zoom and self.may_search()

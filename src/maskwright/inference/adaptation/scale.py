@@ -72,6 +72,9 @@ def scale_options(
         return ScaleOptions(planned, (same_pixels,), problem=problem)
     if abs(math.log(same_field)) < math.log(SAME_SIZE) or _is_among_trained_sizes(card, size):
         return ScaleOptions(planned, (_even(1),), problem=problem)
+    # A pyramid's magnified level already shows a wider field at the scale of training.
+    if steps.image_size and 1 < same_field < SAME_SIZE / card.architecture.training_zoom[1]:
+        return ScaleOptions(planned, (_even(1),), problem=problem)
     other = same_pixels if steps.image_size else same_view
     return ScaleOptions(planned, (_even(1), other), problem=problem)
 

@@ -7,6 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from maskwright.core.preprocessing import Size, Window
+from maskwright.models.batch import CANVAS_MULTIPLE
+
+_LEAST_OVERLAP_SHARE = 7 / 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ def _spans(
     """Divide one axis among overlapping tiles, and return each one's length, window and core."""
     count = 1 if scaled <= side else math.ceil((scaled - overlap) / (side - overlap))
     length = math.ceil((scaled + (count - 1) * overlap) / count)
+    # The network pads a tile to whole cells, so a little of the overlap may save a row of those.
+    unpadded = length - length % CANVAS_MULTIPLE
+    if count > 1 and count * unpadded - scaled >= (count - 1) * _LEAST_OVERLAP_SHARE * overlap:
+        length = unpadded
     starts = np.linspace(0, scaled - length, count).round().tolist()
     windows = [
         (start * original / scaled, (start + length) * original / scaled) for start in starts

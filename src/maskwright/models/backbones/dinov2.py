@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -15,13 +14,14 @@ from maskwright.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from maskwright.models.architecture import Dinov2Config
 from maskwright.models.batch import CANVAS_MULTIPLE
 from maskwright.models.hub import hub_weights
-from maskwright.models.layers.bfloat16 import attention, lowered
+from maskwright.models.layers.bfloat16 import attention, lowered_unless_int8
 from maskwright.models.network import State
 
 TIMM_NAME = "vit_small_patch14_dinov2"
 REPOSITORIES = {384: "facebook/dinov2-small", 768: "facebook/dinov2-base"}
 """By width."""
 PATCH, _GRID, _HEAD_WIDTH = 14, 37, 64
+_EPSILON = 1e-6
 _RENAMED = {
     r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
     r"embeddings\.position_embeddings": "pos_embed",
@@ -59,24 +59,51 @@ def in_timm_layout(published: State) -> State:
     return state
 
 
+class _Weights(nn.Module):
+    """The layers of a vision transformer, under timm's names. `FrozenDinov2` runs them."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.cls_token = nn.Parameter(torch.zeros(1, 1, width))
+        self.pos_embed = nn.Parameter(torch.zeros(1, 1 + _GRID**2, width))
+        self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, width, PATCH, PATCH)})
+        self.blocks = nn.Sequential(*(_Block(width) for _ in range(depth)))
+        self.norm = nn.LayerNorm(width, _EPSILON)
+
+
+class _Block(nn.Module):
+    """A transformer block with layer scale, on (B, tokens, width)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(width, _EPSILON)
+        self.attn = nn.ModuleDict(
+            {"qkv": nn.Linear(width, 3 * width), "proj": nn.Linear(width, width)}
+        )
+        self.ls1 = nn.ParameterDict({"gamma": torch.ones(width)})
+        self.norm2 = nn.LayerNorm(width, _EPSILON)
+        self.mlp = nn.ModuleDict(
+            {"fc1": nn.Linear(width, 4 * width), "fc2": nn.Linear(4 * width, width)}
+        )
+        self.ls2 = nn.ParameterDict({"gamma": torch.ones(width)})
+        self.heads = width // _HEAD_WIDTH
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        parts = self.attn["qkv"](self.norm1(tokens))
+        parts = parts.reshape(tokens.shape[0], -1, 3, self.heads, _HEAD_WIDTH)
+        mixed = attention(*parts.permute(2, 0, 3, 1, 4).unbind()).transpose(1, 2).flatten(2)
+        tokens = torch.addcmul(tokens, self.attn["proj"](mixed), self.ls1["gamma"])
+        hidden = F.gelu(self.mlp["fc1"](self.norm2(tokens)))
+        return torch.addcmul(tokens, self.mlp["fc2"](hidden), self.ls2["gamma"])
+
+
 class FrozenDinov2(nn.Module):
     """A frozen DINOv2 encoder, from (B, 3, H, W) images to (B, `channels`, h, w) features."""
 
     def __init__(self, config: Dinov2Config) -> None:
         super().__init__()
         self.config, self.channels = config, config.width * len(config.taps)
-        self.body = VisionTransformer(
-            img_size=PATCH * _GRID,
-            patch_size=PATCH,
-            embed_dim=config.width,
-            depth=max(config.taps),
-            num_heads=config.width // _HEAD_WIDTH,
-            init_values=1.0,
-            num_classes=0,
-            weight_init="skip",
-        ).requires_grad_(False)
-        for embedding in self.body.parameters(recurse=False):  # which "skip" leaves undefined
-            embedding.zero_()
+        self.body = _Weights(config.width, max(config.taps)).requires_grad_(False)
 
     def load_published(self) -> None:
         self.body.load_state_dict(dinov2_state(self.config.width))
@@ -93,7 +120,7 @@ class FrozenDinov2(nn.Module):
             rows = images.new_tensor([*statistics, IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
             images = (images * rows[1] + rows[0] - rows[2]) / rows[3]
         shown = F.interpolate(images, [PATCH * cells for cells in grid], mode="bilinear")
-        with lowered(images.device):
+        with lowered_unless_int8(images.device):
             return self.encoded(shown, self.config.taps)
 
     def encoded(self, shown: Tensor, taps: Sequence[int]) -> Tensor:
@@ -106,17 +133,8 @@ class FrozenDinov2(nn.Module):
         tokens = (body.patch_embed.proj(shown) + positions).flatten(2).transpose(1, 2)
         tokens = torch.cat([first, tokens], 1)
         for depth, block in enumerate(body.blocks[: max(taps)], 1):
-            tokens = _through(block, tokens)
+            tokens = block(tokens)
             if depth in taps:
                 outputs.append(F.layer_norm(tokens[:, 1:], (self.config.width,)))
         channels = self.config.width * len(taps)
         return torch.cat(outputs, 2).float().reshape(-1, *grid, channels).permute(0, 3, 1, 2)
-
-
-def _through(block: Any, tokens: Tensor) -> Tensor:
-    """Run tokens through one of timm's transformer blocks, but with our faster attention."""
-    parts = block.attn.qkv(block.norm1(tokens))
-    parts = parts.reshape(tokens.shape[0], -1, 3, block.attn.num_heads, _HEAD_WIDTH)
-    mixed = attention(*parts.permute(2, 0, 3, 1, 4).unbind()).transpose(1, 2).flatten(2)
-    tokens = torch.addcmul(tokens, block.attn.proj(mixed), block.ls1.gamma)
-    return torch.addcmul(tokens, block.mlp(block.norm2(tokens)), block.ls2.gamma)

@@ -7,7 +7,7 @@ import torch
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.models.backbones import dinov2
-from maskwright.models.backbones.backbone import require_known
+from maskwright.models.backbones.timm_models import require_known
 from maskwright.models.files.outside_weights import read_tensors
 from maskwright.models.hub import hub_weights
 from maskwright.models.network import State

@@ -1,8 +1,12 @@
 """Running frozen, pretrained transformers in bfloat16 where the hardware has it."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from maskwright.models.layers.int8 import is_int8
 
 _SCORES_AT_ONCE = 1 << 20
 
@@ -26,12 +30,21 @@ def lowered(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, working_type(device) == torch.bfloat16)
 
 
+def lowered_unless_int8(device: torch.device) -> AbstractContextManager[object]:
+    """Autocast to `working_type`, unless this pass runs in 8 bits, which is quicker still."""
+    return nullcontext() if is_int8() else lowered(device)
+
+
 def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Scaled dot-product attention on (batch, heads, length, channels).
 
     On a CPU, PyTorch's fused kernel is no quicker in bfloat16 than in float32. Plain products, of
     as many scores as stay in the cache, are two to three times as quick.
     """
+    if is_int8() and queries.dtype != (dtype := working_type(queries.device)):
+        dense = torch.contiguous_format
+        parts = (part.to(dtype, memory_format=dense) for part in (queries, keys, values))
+        return attention(*parts).float()
     if not queries.is_cpu or queries.dtype != torch.bfloat16 or queries.requires_grad:
         return F.scaled_dot_product_attention(queries, keys, values)
     q, k, v = (part.flatten(0, 1) for part in (queries * queries.shape[3] ** -0.5, keys, values))

@@ -7,12 +7,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 import torch
-from timm.models import FeatureDictNet
-from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
-from torchvision.ops import FrozenBatchNorm2d
 
+from maskwright.models.layers.int8 import quantized
 from maskwright.ops.dense import Geometry, fused_conv2d, grouped_conv2d, linear, max_pool2d
+from maskwright.ops.dense.quantized import QuantizedLayer
 
 
 class FusedConv2d(nn.Conv2d):
@@ -22,14 +21,30 @@ class FusedConv2d(nn.Conv2d):
     relu = False
 
     def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        if layer := self.in_int8():
+            return layer.convolve(features, shortcut, relu=self.relu)
+        gain, bias, geometry = self._folded()
+        return fused_conv2d(
+            features, self.weight, geometry, gain=gain, bias=bias, shortcut=shortcut, relu=self.relu
+        )
+
+    def in_int8(self) -> QuantizedLayer | None:
+        """Return the layer's 8-bit form, with its norm folded in, if this pass runs in 8 bits."""
+
+        def parts() -> tuple[Tensor, Tensor | None, Geometry]:
+            gain, bias, geometry = self._folded()
+            weight = self.weight if gain is None else self.weight * gain[:, None, None, None]
+            return weight, bias, geometry
+
+        return quantized(self, parts)
+
+    def _folded(self) -> tuple[Tensor | None, Tensor | None, Geometry]:
+        """Return the gain and the bias that follow the convolution, and its geometry."""
         gain, bias = None, self.bias
         if norm := self.norm:
             gain, shift = norm.gain_and_shift()
             bias = shift if bias is None else shift + bias * gain
-        geometry = Geometry(self.stride, self.padding, self.dilation)  # type: ignore[arg-type]
-        return fused_conv2d(
-            features, self.weight, geometry, gain=gain, bias=bias, shortcut=shortcut, relu=self.relu
-        )
+        return gain, bias, Geometry(self.stride, self.padding, self.dilation)  # type: ignore[arg-type]
 
 
 class GroupedConv2d(nn.Conv2d):
@@ -40,10 +55,20 @@ class GroupedConv2d(nn.Conv2d):
         return grouped_conv2d(input, self.weight, self.bias, geometry, self.groups)
 
 
-class AbsorbedNorm(FrozenBatchNorm2d):  # type: ignore[misc]
+class AbsorbedNorm(nn.Module):
     """Frozen batch norm that only keeps the statistics, which the convolution before it applies."""
 
+    weight: Tensor
+    bias: Tensor
+    running_mean: Tensor
+    running_var: Tensor
+    eps = 1e-5
     _folded_from: object = None
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        for name, value in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
+            self.register_buffer(name, torch.full([channels], float(value)))
 
     def forward(self, features: Tensor) -> Tensor:
         return features
@@ -70,6 +95,8 @@ class QuickLinear(nn.Linear):
     """A fully connected layer, by our routine where that is quicker than BLAS."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if layer := quantized(self, lambda: (self.weight[..., None, None], self.bias, Geometry())):
+            return layer.multiply(input)
         return linear(input, self.weight, self.bias)
 
 
@@ -78,30 +105,6 @@ class QuickMaxPool2d(nn.MaxPool2d):
 
     def forward(self, input: Tensor) -> Tensor:
         return max_pool2d(input, self.kernel_size, self.stride, self.padding)  # type: ignore[arg-type]
-
-
-class FusedBasicBlock(BasicBlock):
-    """A ResNet basic block whose last convolution adds the shortcut."""
-
-    aa: nn.Module
-
-    def forward(self, x: Tensor) -> Tensor:
-        shortcut = x if self.downsample is None else self.downsample(x)
-        return self.conv2(self.aa(self.act1(self.bn1(self.conv1(x)))), shortcut)
-
-
-class FusedBottleneck(Bottleneck):
-    """A ResNet bottleneck block whose last convolution adds the shortcut."""
-
-    aa: nn.Module
-
-    def forward(self, x: Tensor) -> Tensor:
-        shortcut = x if self.downsample is None else self.downsample(x)
-        x = self.act1(self.bn1(self.conv1(x)))
-        return self.conv3(self.aa(self.act2(self.bn2(self.conv2(x)))), shortcut)
-
-
-_BLOCKS = {BasicBlock: (FusedBasicBlock, 2), Bottleneck: (FusedBottleneck, 3)}
 
 
 def fuse(network: nn.Module) -> None:
@@ -123,11 +126,12 @@ def fuse(network: nn.Module) -> None:
         if any(uses[c] > 1 or c._forward_hooks or c._forward_pre_hooks for c in module.children()):
             continue
         if type(module) is nn.Sequential:
-            _fuse_chain(module, ())
-        elif isinstance(module, FeatureDictNet):
-            _fuse_chain(module, module.return_layers)
-        elif type(module) in _BLOCKS:
-            _fuse_block(module)
+            fuse_chain(module, ())
+        elif type(module).__module__.startswith("timm."):
+            # Only here, since timm takes over a second to import.
+            from maskwright.models.layers.timm_fusing import fuse_timm_module
+
+            fuse_timm_module(module)
 
 
 def _is_simple(pool: nn.MaxPool2d) -> bool:
@@ -135,7 +139,7 @@ def _is_simple(pool: nn.MaxPool2d) -> bool:
     return is_square and pool.dilation == 1 and not (pool.ceil_mode or pool.return_indices)
 
 
-def _fuse_chain(chain: nn.Module, tapped: Collection[str]) -> None:
+def fuse_chain(chain: nn.Module, tapped: Collection[str]) -> None:
     """Fuse each convolution of a sequential module with the norm and ReLU after it.
 
     The outputs of the `tapped` layers must not change, so nothing is fused across them.
@@ -144,32 +148,16 @@ def _fuse_chain(chain: nn.Module, tapped: Collection[str]) -> None:
     for name, layer in reversed(chain._modules.items()):
         assert layer is not None
         run = [layer] if name in tapped else [layer, *run]
-        _absorb(run)
+        absorb(run)
 
 
-def _fuse_block(block: nn.Module) -> None:
-    fused, depth = _BLOCKS[type(block)]
-    *inner, last = (
-        [block.get_submodule(f"{part}{n + 1}") for part in ("conv", "bn", "act")]
-        for n in range(depth)
-    )
-    if type(block.drop_block) is not nn.Identity:
-        return
-    for layers in inner:
-        _absorb(layers)
-    is_plain = [*map(type, last)] == [FusedConv2d, FrozenBatchNorm2d, nn.ReLU]
-    if is_plain and block.se is None and block.drop_path is None:
-        _absorb(last)
-        block.__class__ = fused
-
-
-def _absorb(layers: Sequence[nn.Module]) -> None:
+def absorb(layers: Sequence[nn.Module]) -> None:
     """Fuse into the first layer, if it is a convolution, the frozen norm and ReLU that follow
     it."""
     convolution, *rest = layers
     if not isinstance(convolution, FusedConv2d):
         return
-    if rest and type(rest[0]) is FrozenBatchNorm2d:
+    if rest and type(rest[0]).__name__ == "FrozenBatchNorm2d":  # torchvision's
         rest[0].__class__ = AbsorbedNorm
         vars(convolution)["norm"] = rest.pop(0)  # not as a child, which would give it a second name
     if rest and type(rest[0]) is nn.ReLU:

@@ -52,6 +52,7 @@ def masks_from_boxes(
     *,
     passes: int = 4,
     side: int = 1024,
+    lesser_side: int | None = None,
     slack: float = 0,
 ) -> tuple[list[Bitmap], NDArray[np.float32]]:
     """Segment the object in each box with SAM; return the masks and their estimated IoUs.
@@ -63,6 +64,7 @@ def masks_from_boxes(
         boxes: (N, 4) x0, y0, x1, y1.
         passes: the most crops to encode. Fewer are, if the objects are large enough.
         side: the size that each crop is encoded at.
+        lesser_side: a smaller size, for crops whose objects are large enough for it.
         slack: how far a mask may reach beyond each edge of its box, as a share of the box's size,
             up to a quarter. Give some to boxes that were predicted.
     """
@@ -70,9 +72,9 @@ def masks_from_boxes(
     corners = np.asarray(boxes, np.float32).reshape(-1, 4).clip(0, [width, height] * 2)
     masks: dict[int, Bitmap] = {}
     estimates = np.zeros(len(corners), np.float32)
-    for window, members in plan_crops(corners, (width, height), side, passes):
+    for window, members, shown in plan_crops(corners, (width, height), side, passes, lesser_side):
         own = torch.tensor(corners[members], dtype=torch.float32, device=sam.device)
-        for candidates in decode_boxes(sam, encode_crop(sam, pixels, window, side), own):
+        for candidates in decode_boxes(sam, encode_crop(sam, pixels, window, shown), own):
             chosen = _best_fitting(candidates, own[candidates.members]).tolist()
             for row, at in enumerate(members[candidates.members].tolist()):
                 region = tuple(candidates.regions[row].tolist())

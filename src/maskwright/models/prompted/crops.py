@@ -21,6 +21,8 @@ _MAX_ZOOM = 2
 _MAX_STRETCH = 2
 _MIN_GAIN = 0.03
 """The IoU, summed over objects, that one more pass of the encoder must promise."""
+_HARMLESS_LOSS = 0.0015
+"""Of an object's IoU."""
 
 
 class Crop(NamedTuple):
@@ -29,10 +31,15 @@ class Crop(NamedTuple):
     window: PixelWindow
     members: NDArray[np.intp]
     """The positions of the boxes that it serves."""
+    side: int
+    """The size that it is encoded at."""
 
 
-def plan_crops(boxes: Floats, size: Size, side: int, passes: int) -> list[Crop]:
-    """Group (N, 4) boxes into at most `passes` crops, each to be encoded at `side` pixels."""
+def plan_crops(
+    boxes: Floats, size: Size, side: int, passes: int, lesser_side: int | None = None
+) -> list[Crop]:
+    """Group (N, 4) boxes into at most `passes` crops, each to be encoded at `side` pixels, or at
+    `lesser_side` where its masks lose next to nothing by that."""
     if not len(boxes):
         return []
     planner = _Planner(boxes, size, side)
@@ -45,7 +52,12 @@ def plan_crops(boxes: Floats, size: Size, side: int, passes: int) -> list[Crop]:
             break
         groups[best : best + 1] = parts
         divisions[best : best + 1] = map(planner.best_division, parts)
-    return [Crop(planner.window(group), np.sort(group)) for group in groups]
+    lesser, crops = _Planner(boxes, size, lesser_side or side), []
+    for group in groups:
+        is_enough = lesser.mean_loss(group) - planner.mean_loss(group) <= _HARMLESS_LOSS
+        chosen = lesser if is_enough else planner
+        crops.append(Crop(chosen.window(group), np.sort(group), chosen.side))
+    return crops
 
 
 class _Planner:
@@ -64,6 +76,10 @@ class _Planner:
         low = ((low + high - extent) / 2).clip(0, self.size - extent)
         high = np.minimum(np.ceil(low + extent), self.size)
         return int(low[0]), int(low[1]), int(high[0]), int(high[1])
+
+    def mean_loss(self, group: NDArray[np.intp]) -> float:
+        """Estimate the IoU that a box of this group loses in the group's window."""
+        return float(self._losses(group)[-1]) / len(group)
 
     def best_division(self, group: NDArray[np.intp]) -> tuple[float, list[NDArray[np.intp]]]:
         """Find the best split of a group in two, by x, y or size; return its gain and parts."""

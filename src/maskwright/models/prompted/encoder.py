@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright.models.layers.bfloat16 import attention
+from maskwright.models.layers.fusing import QuickLinear
 
 _WINDOWS = (8, 4, 14, 7)
 _VALUES_AT_ONCE = 1 << 19
@@ -25,10 +26,10 @@ class HieraBlock(nn.Module):
         super().__init__()
         self.heads, self.window = heads, window
         self.norm1, self.norm2 = nn.LayerNorm(inputs, 1e-6), nn.LayerNorm(width, 1e-6)
-        self.qkv, self.out = nn.Linear(inputs, 3 * width), nn.Linear(width, width)
-        self.shortcut = nn.Linear(inputs, width) if inputs != width else None
+        self.qkv, self.out = QuickLinear(inputs, 3 * width), QuickLinear(width, width)
+        self.shortcut = QuickLinear(inputs, width) if inputs != width else None
         self.mlp = nn.Sequential(
-            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+            QuickLinear(width, 4 * width), nn.GELU(), QuickLinear(4 * width, width)
         )
 
     def forward(self, level: Tensor) -> Tensor:
@@ -74,7 +75,7 @@ class ImageEncoder(nn.Module):
                 self.blocks.append(HieraBlock(inputs, outputs, 1 << stage, window))
         self.stage_ends = list(accumulate(stages))
         widths = (width // 8, width // 4, width, width)
-        self.lateral = nn.ModuleList(nn.Linear(trunk_width << n, w) for n, w in enumerate(widths))
+        self.lateral = nn.ModuleList(QuickLinear(trunk_width << n, w) for n, w in enumerate(widths))
 
     def forward(self, image: Tensor) -> Tensor:
         level = self.patches(image[None].permute(0, 3, 1, 2))[0].permute(1, 2, 0)

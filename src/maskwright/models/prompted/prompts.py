@@ -3,11 +3,20 @@
 import math
 
 import torch
-from timm.layers.norm import LayerNorm2d
 from torch import Tensor, nn
 
 PADDING, BACKGROUND, FOREGROUND, TOP_LEFT, BOTTOM_RIGHT = range(-1, 4)
 """The labels of points."""
+
+
+class LayerNorm2d(nn.LayerNorm):
+    """Layer norm over the channels of (N, C, H, W) maps."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, 1e-6)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class PromptEncoder(nn.Module):

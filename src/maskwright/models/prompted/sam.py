@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.models.architecture import SamConfig
-from maskwright.models.layers.bfloat16 import lowered, working_type
+from maskwright.models.layers.bfloat16 import lowered, lowered_unless_int8, working_type
 from maskwright.models.prompted.decoder import Cells, MaskDecoder
 from maskwright.models.prompted.embedding import Embedding, Outlines, PixelWindow
 from maskwright.models.prompted.encoder import ImageEncoder
@@ -42,7 +42,7 @@ class Sam(nn.Module):
             raise ValueError(f"side must be a multiple of 32, not {side}")
         window = window or (0, 0, image.shape[1], image.shape[0])
         shown = torch.from_numpy(Preprocessing().network_input(image, (side, side), window))
-        with lowered(self.device):
+        with lowered_unless_int8(self.device):
             return Embedding(self.encoder(shown.to(self.device)), window)
 
     @torch.no_grad()

@@ -15,7 +15,7 @@ from maskwright.ops.dense.routines import (
     window_maxima,
 )
 
-__all__ = ["Geometry", "fused_conv2d", "grouped_conv2d", "linear", "max_pool2d"]
+__all__ = ["LANES", "Geometry", "fused_conv2d", "grouped_conv2d", "linear", "max_pool2d"]
 
 
 def fused_conv2d(

@@ -112,7 +112,7 @@ def multiply(routine: Routine, features: Tensor, weight: Tensor, bias: Tensor | 
 def window_maxima(features: Tensor, side: int, stride: int, padding: int) -> Tensor:
     """Compute `F.max_pool2d` without a gradient. The channels must be a multiple of 16."""
     size = ((length + 2 * padding - side) // stride + 1 for length in features.shape[2:])
-    features, out = _channels_last(features), _empty(features, *features.shape[:2], *size)
+    features, out = channels_last(features), empty_map(features, *features.shape[:2], *size)
     max_pool.pool(Grid.of(features), Grid.of(out), Window(side, side, stride, 1, padding, padding))
     return out
 
@@ -133,11 +133,11 @@ class _Convolution(torch.autograd.Function):
         routine: Routine,
     ) -> Tensor:
         height, width = geometry.output_size(features, weight)
-        out = _empty(features, len(features), len(weight), height, width)
+        out = empty_map(features, len(features), len(weight), height, width)
         gain, bias = (None if row is None else row.contiguous() for row in (gain, bias))
-        shortcut = None if shortcut is None else _channels_last(shortcut)
+        shortcut = None if shortcut is None else channels_last(shortcut)
         epilogue = Epilogue(_address(gain), _address(bias), _address(shortcut), int(relu))
-        tensors = _channels_last(features), _channels_last(weight), out
+        tensors = channels_last(features), channels_last(weight), out
         source, weights, target = map(Grid.of, tensors)
         if out.numel() and routine == "winograd":
             tiles = grids.list_places(source, winograd.WINDOW, *_in_tiles(target), skip_zeros=False)
@@ -155,10 +155,10 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         features, weight, activated = ctx.saved_tensors
         if activated is not None:
-            masked = _empty(gradient, *gradient.shape)
+            masked = empty_map(gradient, *gradient.shape)
             gradient = torch.ops.aten.threshold_backward(gradient, activated, 0, grad_input=masked)
-        gradient = _channels_last(gradient)
-        layer = features, _channels_last(weight), ctx.gain, gradient, ctx.geometry, ctx.routine
+        gradient = channels_last(gradient)
+        layer = features, channels_last(weight), ctx.gain, gradient, ctx.geometry, ctx.routine
         needed = ctx.needs_input_grad
         return (
             _features_gradient(*layer) if needed[0] else None,
@@ -179,7 +179,7 @@ def _features_gradient(
     routine: Routine,
 ) -> Tensor:
     """Compute a convolution's input gradient, skipping where the incoming one is zero."""
-    out = _empty(features, *features.shape)
+    out = empty_map(features, *features.shape)
     source, weights, target = map(Grid.of, (gradient, weight, out))
     if routine == "winograd":
         rows, columns = _in_tiles(source)
@@ -240,14 +240,14 @@ def _weight_gradient(
         out = conv2d_weight(features, weight.shape, gradient, *geometry)
         return out if gain is None else out * gain[:, None, None, None]
     out = torch.empty_like(weight, memory_format=torch.channels_last)
-    features = _channels_last(features)
+    features = channels_last(features)
     source, incoming = Grid.of(features), Grid.of(gradient)
     window = winograd.WINDOW if routine == "winograd" else geometry.window(weight)
     filled = weight_gradient.correlate(source, incoming, _address(gain), out, window)
     return out if filled else out.zero_()
 
 
-def _empty(like: Tensor, *shape: int) -> Tensor:
+def empty_map(like: Tensor, *shape: int) -> Tensor:
     if math.prod(shape) >= _HUGE_PAGES_FROM:
         return empty_channels_last(like, shape)
     return torch.empty(
@@ -255,7 +255,7 @@ def _empty(like: Tensor, *shape: int) -> Tensor:
     )
 
 
-def _channels_last(tensor: Tensor) -> Tensor:
+def channels_last(tensor: Tensor) -> Tensor:
     return tensor.contiguous(memory_format=torch.channels_last)
 
 

@@ -15,6 +15,7 @@ from maskwright.families.rcnn.sampling import Draws, balanced_sample, picked
 from maskwright.models import boxes
 from maskwright.models.batch import Batch
 from maskwright.models.network import convolutions, initialised
+from maskwright.ops.dense import LANES, linear
 from maskwright.ops.exporting import highest
 
 
@@ -75,12 +76,15 @@ class RegionProposalNetwork(nn.Module):
         scored = []
         shapes, bias = self.scores.out_channels, torch.cat([self.scores.bias, self.deltas.bias])  # type: ignore[list-item]
         weight = torch.cat([self.scores.weight, self.deltas.weight]).flatten(1)
+        if weight.is_cpu:  # Our kernel, which is four times as quick here, takes whole panels.
+            spare = -5 * shapes % LANES
+            weight, bias = F.pad(weight, (0, 0, 0, spare)), F.pad(bias, (0, spare))
         for level in maps:
             hidden = self.at_anchor_cells(self.hidden(level).relu_())
             # So few outputs cost less than reading the map does, so one pass gives them all.
-            both = F.linear(hidden.permute(0, 2, 3, 1), weight, bias)
+            both = linear(hidden.permute(0, 2, 3, 1), weight, bias)
             scores = both[..., :shapes].flatten(1).float()
-            deltas = both[..., shapes:].reshape(len(level), -1, 4)
+            deltas = both[..., shapes : 5 * shapes].reshape(len(level), -1, 4)
             scored.append((scores, deltas))
         return scored
 

@@ -21,10 +21,10 @@ LANES = 16
 PANEL = LANES * FLOAT
 ROWS = 6
 """Rows of a product whose sums fit in AVX2's registers."""
-_FEATURES = getattr(config, "CPU_FEATURES", None)
-ABREAST = (
-    4 if "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES) else 1
-)
+_ASKED_FOR = getattr(config, "CPU_FEATURES", None)
+FEATURES = codegen.get_host_cpu_features() if _ASKED_FOR is None else _ASKED_FOR
+"""The instruction sets that kernels are compiled for, as in "+avx2,-avx512f"."""
+ABREAST = 4 if "+avx512f" in FEATURES else 1
 """How many panels a product computes at once, with all their sums in registers."""
 
 Matrix = tuple[int, int, int, int, int]
@@ -33,7 +33,7 @@ Matrix = tuple[int, int, int, int, int]
 _F32, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 
 
-class _Code:
+class Code:
     """Emits LLVM instructions on vectors of `width` floats."""
 
     def __init__(self, builder: Any, width: int = LANES) -> None:
@@ -106,7 +106,7 @@ def _mirrored(matrix: Array) -> list[tuple[int, int]]:
     ]
 
 
-def _instruction(result: Any = types.void, **kinds: Any) -> Callable[[Callable[..., Any]], Any]:
+def instruction(result: Any = types.void, **kinds: Any) -> Callable[[Callable[..., Any]], Any]:
     """Decorate `emit(code, ...)` as a numba intrinsic, with int64 arguments unless in `kinds`."""
 
     def define(emit: Callable[..., Any]) -> Any:
@@ -114,7 +114,7 @@ def _instruction(result: Any = types.void, **kinds: Any) -> Callable[[Callable[.
         signature = result(*(kinds.get(name, types.int64) for name in [*declared.parameters][1:]))
 
         def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return emit(_Code(builder), *values)
+            return emit(Code(builder), *values)
 
         def typer(*_: Any, **__: Any) -> Any:
             return signature, lower
@@ -125,28 +125,28 @@ def _instruction(result: Any = types.void, **kinds: Any) -> Callable[[Callable[.
     return define
 
 
-@_instruction(types.float32)
-def read(code: _Code, place: Any) -> Any:
+@instruction(types.float32)
+def read(code: Code, place: Any) -> Any:
     """Load the float32 at an address."""
     return code.load(place, _F32)
 
 
-@_instruction(value=types.float32)
-def write(code: _Code, place: Any, value: Any) -> None:
+@instruction(value=types.float32)
+def write(code: Code, place: Any, value: Any) -> None:
     """Store a float32 at an address."""
     code.store(value, place)
 
 
-@_instruction(types.boolean)
-def is_zero(code: _Code, panel: Any) -> Any:
+@instruction(types.boolean)
+def is_zero(code: Code, panel: Any) -> Any:
     """Whether all sixteen floats of a panel are zero."""
     zeros = code.builder.fcmp_ordered("==", code.load(panel), code.kind(None))
     bits = ir.IntType(LANES)
     return code.builder.icmp_signed("==", code.builder.bitcast(zeros, bits), bits(-1))
 
 
-@_instruction()
-def copy(code: _Code, out: Any, source: Any, size: Any) -> None:
+@instruction()
+def copy(code: Code, out: Any, source: Any, size: Any) -> None:
     """Copy `size` bytes from the address `source` to `out`."""
     out, source = (code.builder.inttoptr(place, cgutils.voidptr_t) for place in (out, source))
     cgutils.raw_memcpy(code.builder, out, source, size, 1)
@@ -162,9 +162,9 @@ def copy_short(out: int, source: int, size: int) -> None:
         copy(out + size - PANEL, source + size - PANEL, PANEL)
 
 
-@_instruction()
+@instruction()
 def greatest(
-    code: _Code, out: Any, corner: Any, rows: Any, row_step: Any, columns: Any, column_step: Any
+    code: Code, out: Any, corner: Any, rows: Any, row_step: Any, columns: Any, column_step: Any
 ) -> None:
     """Store in `out` the elementwise maximum of a rectangle of panels. NaN propagates."""
     builder = code.builder
@@ -178,8 +178,8 @@ def greatest(
     code.store(builder.load(best), out)
 
 
-@_instruction(factor=types.float32)
-def scale(code: _Code, out: Any, panel: Any, factor: Any, add: Any) -> None:
+@instruction(factor=types.float32)
+def scale(code: Code, out: Any, panel: Any, factor: Any, add: Any) -> None:
     """Store `factor * panel` in `out` or, with `add`, add it to `out`."""
     product = code.builder.fmul(code.load(panel), code.repeated(factor))
     total = cgutils.alloca_once_value(code.builder, product)
@@ -188,10 +188,10 @@ def scale(code: _Code, out: Any, panel: Any, factor: Any, add: Any) -> None:
     code.store(code.builder.load(total), out)
 
 
-@_instruction()
-def transpose(code: _Code, out: Any, source: Any, source_step: Any) -> None:
+@instruction()
+def transpose(code: Code, out: Any, source: Any, source_step: Any) -> None:
     """Transpose an 8 x 8 block of floats into the first halves of eight panels."""
-    code = _Code(code.builder, 8)
+    code = Code(code.builder, 8)
     rows = [code.load(code.at(source, row, source_step)) for row in range(8)]
     for distance, lower, shift in (
         (1, (0, 8, 1, 9, 4, 12, 5, 13), 2),
@@ -206,9 +206,9 @@ def transpose(code: _Code, out: Any, source: Any, source_step: Any) -> None:
         code.store(vector, code.at(out, column, PANEL))
 
 
-@_instruction(floor=types.float32)
+@instruction(floor=types.float32)
 def finish(
-    code: _Code, out: Any, sums: Any, gain: Any, bias: Any, shortcut: Any, floor: Any, count: Any
+    code: Code, out: Any, sums: Any, gain: Any, bias: Any, shortcut: Any, floor: Any, count: Any
 ) -> None:
     """Store `max(sums * gain + bias + shortcut, floor)` in `out`, for `count` floats.
 
@@ -216,7 +216,7 @@ def finish(
     """
     builder, done = code.builder, _I64(0)
     for width in (LANES, 1):
-        code, end = _Code(builder, width), builder.and_(count, _I64(-width))
+        code, end = Code(builder, width), builder.and_(count, _I64(-width))
         with cgutils.for_range_slice(builder, done, end, _I64(width)) as (first, _):
             total = cgutils.alloca_once_value(builder, code.load(code.at(sums, first, FLOAT)))
             for row, apply in ((gain, "fmul"), (bias, "fadd"), (shortcut, "fadd")):
@@ -232,9 +232,9 @@ def finish(
 def _product(rows: int, count: int) -> Any:
     """Build the GEMM micro-kernel for a block of `rows` rows by `count` panels."""
 
-    @_instruction()
+    @instruction()
     def product(
-        code: _Code,
+        code: Code,
         out: Any,
         out_step: Any,
         left: Any,
@@ -320,8 +320,8 @@ def sandwich(matrix: Sequence[Sequence[float]], *, listed: bool = False) -> Any:
     """
     outputs, inputs = len(matrix), len(matrix[0])
 
-    @_instruction()
-    def transform(code: _Code, out: Any, out_step: Any, source: Any, source_step: Any) -> None:
+    @instruction()
+    def transform(code: Code, out: Any, out_step: Any, source: Any, source_step: Any) -> None:
         builder = code.builder
         between = builder.ptrtoint(cgutils.alloca_once(builder, code.kind, outputs * inputs), _I64)
 
