@@ -33,6 +33,8 @@ def predict(
     options: Annotated[PredictOptions | None, Parameter(name="*")] = None,
     device: str | None = None,
     channels: str | None = None,
+    resume: bool = False,
+    devices: int | None = None,
 ) -> None:
     """Find, measure and follow objects, or label pixels, in new images and videos.
 
@@ -46,8 +48,9 @@ def predict(
             to correct and train on.
         device: cpu, cuda, cuda:1 or mps. Default: the fastest here.
         channels: The channels to read, as for `train`. Default: those it was trained on.
+        resume: Go on in the same --out: skip what is done, and take in new and changed files.
+        devices: How many GPUs, or CPU processes, share the work.
     """
     chosen = asdict(options or PredictOptions())
-    maskwright.predict(
-        model, inputs, out=out, format=format or (), device=device, channels=channels, **chosen
-    )
+    chosen |= {"device": device, "channels": channels, "resume": resume, "devices": devices}
+    maskwright.predict(model, inputs, out=out, format=format or (), **chosen)

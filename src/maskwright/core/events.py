@@ -4,6 +4,8 @@ A training run sends one `Planned`, a `StepTaken` after each step, a `Validated`
 validation, and a `RunEnded` unless it raises. A listener is called on the working thread.
 """
 
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -83,11 +85,40 @@ def send(event: Event) -> None:
         listener(event)
 
 
-def track(items: Iterable[T], activity: str, total: int) -> Iterator[T]:
-    """Yield `items`, sending a progress event for each, and a last one even on an early exit."""
+def track(items: Iterable[T], activity: str, total: int, prefix: str = "") -> Iterator[T]:
+    """Yield `items`, sending a progress event for each, and a last one even on an early exit.
+
+    `total` may be too low, as a video's length can be. `prefix` begins each event's note.
+    """
+    pace = _Pace()
     try:
         for done, item in enumerate(items):
-            send(Progress(activity, done, total, f"{done:,} of {total:,}"))
+            total = max(total, done + 1)
+            left = pace.seconds_for(total - done, done, time.monotonic())
+            send(Progress(activity, done, total, f"{prefix}{done:,} of {total:,}", left))
             yield item
     finally:
         send(Progress(activity, total, total))
+
+
+class _Pace:
+    """Estimates the time left from the later half of the time so far.
+
+    The start misleads: a first item compiles kernels, and a resumed run skips what is done.
+    """
+
+    def __init__(self) -> None:
+        self._start = 0.0
+        self._marks = deque[tuple[float, int]]()
+
+    def seconds_for(self, left: int, done: int, now: float) -> float | None:
+        """Note that so many items are done by now, and estimate the seconds for those left."""
+        marks = self._marks
+        if not marks:
+            self._start = now
+        while len(marks) > 1 and marks[1][0] <= (self._start + now) / 2:
+            marks.popleft()
+        if not marks or now - marks[-1][0] > (now - self._start) / 100:
+            marks.append((now, done))
+        then, done_then = marks[0]
+        return (now - then) / (done - done_then) * left if done > done_then else None

@@ -3,17 +3,31 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
+from maskwright.core.instances import Instances
+from maskwright.inference.journal.memo import NO_MEMO
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.writers.result import ClassCard, Result
 from maskwright.measurement.area import Area
-from maskwright.measurement.measurer import Measurements, Measurer
+from maskwright.measurement.measurer import Columns, Measurements, Measurer
 
 logger = logging.getLogger(__name__)
 _MOST_NOTES = 8
+
+
+class _MemoizedMeasurer(Measurer):
+    """A `Measurer` that looks its measurements up in the `memo` of the result in hand."""
+
+    memo = NO_MEMO
+
+    def measured(self, objects: Instances) -> Columns:
+        key = "measured", objects, self.pixel_size
+        return self.memo.get(key, dict[str, Any], partial(super().measured, objects))
 
 
 class Analysis:
@@ -39,6 +53,7 @@ class Analysis:
         def analysed(result: Result) -> Result:
             nonlocal measurer
             measurer = measurer or self._measurer(result)
+            measurer.memo = result.memo
             found, table = HANDLING[self._card.task].measure(measurer, result.found)
             if result.is_last:
                 measurer = None
@@ -47,14 +62,14 @@ class Analysis:
 
         return analysed
 
-    def _measurer(self, result: Result) -> Measurer:
+    def _measurer(self, result: Result) -> _MemoizedMeasurer:
         pixel_size = self._pixel_size(result)
         least_area = self._least_area.in_pixels(pixel_size, str(result.source.path))
         rules = pixel_size, least_area, self._options.exclude_edges
         if result.place and result.place.series.slices:
             rules = pixel_size, 0, False  # Whole bodies are left out, and not their slices.
             self._say_depth(result.place.series.name, pixel_size)
-        return Measurer(result.pixels, self._card.classes, *rules, self._card.skeleton)
+        return _MemoizedMeasurer(result.pixels, self._card.classes, *rules, self._card.skeleton)
 
     def _say_depth(self, name: str, size: PixelSize | None) -> None:
         if size and size.depth:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from maskwright.core.options.checking import Options, Positive, Share
 
-Style = Literal["overlay", "splash"]
+Style = Literal["overlay", "splash", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,4 +40,5 @@ class PredictOptions(Options):
     quick: bool = False
     """Leave out the slow parts of an accurate model, such as SAM: for videos and slides."""
     style: Style = "overlay"
-    """overlay draws outlines and numbers; splash keeps colour only inside the results."""
+    """overlay draws outlines and numbers; splash keeps colour only inside the results; none
+    writes no pictures."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -11,6 +11,7 @@ from maskwright.core import events
 from maskwright.core.errors import MaskwrightError, WriteError
 from maskwright.core.files import uninterrupted, writing_to
 from maskwright.core.tasks import TASKS
+from maskwright.inference.journal.journal import Journal
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.arranging import Arrangement, in_groups
 from maskwright.inference.sources.inputs import Input
@@ -18,8 +19,8 @@ from maskwright.inference.tally import Tally
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.writers.registry import (
     BODIES,
+    EVERY_FORMAT,
     GROUPS,
-    HEAT,
     POSE_TABLES,
     TRACKS,
     UNCERTAINTY,
@@ -27,6 +28,8 @@ from maskwright.inference.writers.registry import (
 )
 from maskwright.inference.writers.result import ClassCard, Job, Result, Write
 from maskwright.inference.writers.results_folder import ResultsFolder
+from maskwright.models.model_file import ModelCard
+from maskwright.runtime.devices import refusing_when_full
 
 logger = logging.getLogger(__name__)
 
@@ -35,13 +38,24 @@ ResultsOf = Callable[[Input], AbstractContextManager[Iterable[Result]]]
 
 
 class Outputs:
-    """Writes results to the folder `out`: the standard files, and those of the named `formats`."""
+    """Writes results to the folder `out`: the standard files, and those of the named `formats`.
+
+    Args:
+        model: the one that predicts. None where the results are a dataset's own labels.
+        journal: is told of the progress.
+    """
 
     def __init__(
-        self, card: ClassCard, out: Path, formats: Sequence[str], options: PredictOptions
+        self,
+        card: ClassCard,
+        out: Path,
+        formats: Sequence[str],
+        options: PredictOptions,
+        model: ModelCard | None = None,
+        journal: Journal | None = None,
     ) -> None:
-        task = TASKS[card.task]
-        self.tally = Tally() if getattr(card, "verdict", None) else None  # a dataset has none
+        task, self._journal = TASKS[card.task], journal
+        self.tally = Tally() if model and model.verdict else None
         formats = [*formats, "csv"] if self.tally else formats
         selects = options.min_area is not None or options.exclude_edges
         sums_up = options.track or options.volume or options.group_by is not None
@@ -57,14 +71,18 @@ class Outputs:
                 "Each of those has its score in predictions.json."
             )
         self.formats += [UNCERTAINTY] * options.uncertainty
-        if (architecture := getattr(card, "architecture", None)) and architecture.is_anomaly_model:
-            self.formats += [HEAT]
+        own_formats = model.architecture.output_formats if model else ()
+        self.formats += [format for format in EVERY_FORMAT if format.name in own_formats]
         self.analysis = None
         if any(format.measured for format in self.formats):
             from maskwright.inference.analysis import Analysis  # It imports SciPy and scikit-image.
 
             self.analysis = Analysis(card, options)
-        self.job = Job(out, out, card, options, self.analysis.notes if self.analysis else ())
+        self.job = Job(
+            *(out, out, card, options, self.analysis.notes if self.analysis else ()),
+            threshold=options.min_score or (model.min_score if model else 0.5),
+            pictures=journal.pictures if journal else None,
+        )
 
     @property
     def need_whole_images(self) -> bool:
@@ -73,9 +91,9 @@ class Outputs:
 
     def arranged(self, inputs: Sequence[Input], channels: Sequence[int] | None) -> list[Input]:
         """Sort the inputs into films, volumes and groups, and add the formats that those need."""
+        options, self.job = self.job.options, replace(self.job, channels=channels)
         if not (self.analysis and any(format.name == "csv" for format in self.formats)):
             return list(inputs)
-        options, self.job = self.job.options, replace(self.job, channels=channels)
         if options.track or options.volume:
             arrangement = Arrangement(inputs, options, channels)
             inputs = arrangement.inputs
@@ -91,7 +109,19 @@ class Outputs:
 
         Each of the others gets a warning. If none could be used, it raises.
         """
-        with self._writing() as write_now, self._tracking(write_now) as write:
+        return self.write_from(inputs, nullcontext(results_of))
+
+    def write_from(
+        self, inputs: Sequence[Input], answering: AbstractContextManager[ResultsOf]
+    ) -> int:
+        """Write as `write` does. `answering` is entered once the folder is this run's own."""
+        folder = ResultsFolder(self.job.out, self.formats, self._journal)
+        with (
+            folder.claimed(inputs) as out,
+            answering as results_of,
+            self._writing(folder, out) as write_now,
+            self._tracking(write_now) as write,
+        ):
             each = events.track(inputs, "Predicting", len(inputs))
             if not (done := sum(self._write_one(input, results_of, write) for input in each)):
                 noun = "files" if any(input.is_video for input in inputs) else "images"
@@ -100,8 +130,9 @@ class Outputs:
 
     def _write_one(self, input: Input, results_of: ResultsOf, write: Write) -> bool:
         fate = "It is left out."
+        too_large = f"{input.path} doesn't fit in memory. Close other programs, and add --resume."
         try:
-            with results_of(input) as results:
+            with refusing_when_full(too_large), results_of(input) as results:
                 analyse = self.analysis.of(input) if self.analysis else None
                 for result in results:
                     analysed = analyse(result) if analyse else result
@@ -138,11 +169,11 @@ class Outputs:
             write_all(following.finish())
 
     @contextmanager
-    def _writing(self) -> Iterator[Write]:
+    def _writing(self, folder: ResultsFolder, out: Path) -> Iterator[Write]:
         """Open the writers of the standard files and of the formats, and yield one function that
         feeds them all."""
-        folder, writers = ResultsFolder(self.job.out, self.formats), list[Write]()
-        with folder.claimed() as out, writing_to(out), ExitStack() as stack:
+        writers = list[Write]()
+        with writing_to(out), ExitStack() as stack:
             job = replace(self.job, out=out, formats=[format.name for format in self.formats])
             named = [(out / f.names[0], writer) for f in self.formats for writer in f.writers]
             named += [(out, HANDLING[job.card.task].writer), (out, "pictures:overlays")]
@@ -154,6 +185,6 @@ class Outputs:
                 result = self.tally.judged(result) if self.tally else result
                 for writer in writers:
                     writer(result)
-                folder.has_results = True
+                folder.note_written(result.name)
 
             yield write

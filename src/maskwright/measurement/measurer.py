@@ -129,13 +129,10 @@ class Measurer:
 
         `boxes` are those to report, and `areas` are further columns of areas in pixels.
         """
-        rows: list[dict[str, float]] = [{}] * len(objects)
-        # From left to right, so that a slide's tiles are decoded once.
-        for row in np.argsort(objects.boxes[:, 0]).tolist():
-            rows[row] = self._measure(masks_of(objects)[row], objects.boxes[row].tolist())
+        measured = self.measured(objects)
 
         def gathered(names: Iterable[str]) -> Columns:
-            return {name: np.array([row.get(name, np.nan) for row in rows]) for name in names}
+            return {name: measured.get(name, np.full(len(objects), np.nan)) for name in names}
 
         numbers = np.arange(len(objects)) + self._count + 1
         self._count += len(objects)
@@ -157,6 +154,15 @@ class Measurer:
         if objects.keypoints is not None:
             columns |= keypoint_columns(objects, self.skeleton, size)
         return Measurements(objects, numbers, columns, size)
+
+    def measured(self, objects: Instances) -> Columns:
+        """Measure each object on the pixels, and return the columns in which any has a value."""
+        rows: list[dict[str, float]] = [{}] * len(objects)
+        # From left to right, so that a slide's tiles are decoded once.
+        for row in np.argsort(objects.boxes[:, 0]).tolist():
+            rows[row] = self._measure(masks_of(objects)[row], objects.boxes[row].tolist())
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {name: np.array([row.get(name, np.nan) for row in rows]) for name in names}
 
     def _measure(self, mask: Any, box: list[float]) -> dict[str, float]:
         """Measure one object's area, centroid, shape and mean intensities.

@@ -101,6 +101,8 @@ class Architecture:
     toolkit: Toolkit | None = None
     flipped_classes: list[int] = field(default_factory=list)
     """The class that each class becomes in a mirror image. Empty if none changes."""
+    output_formats: ClassVar[tuple[str, ...]] = ()
+    """The names of the formats that `predict` always writes for it, besides its task's."""
     is_anomaly_model: ClassVar[bool] = False
     """It scores how unusual each place is, as a heat map. So to it an unusual image is a finding,
     and no reason to try another scale or exposure."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -66,6 +66,11 @@ def devices_for(name: str | None, processes: int) -> list[torch.device]:
             "can be used. Lower --devices, or torchrun's --nproc-per-node."
         )
     return devices[:processes]
+
+
+def current_device(device: torch.device) -> AbstractContextManager[object]:
+    """Make a GPU the current one for a block, since kernels are launched on that."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
 def is_out_of_memory(error: BaseException) -> bool:

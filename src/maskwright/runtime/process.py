@@ -1,4 +1,4 @@
-"""Process-wide settings, changed for the length of a block and then put back."""
+"""Processes: whether one is alive, and process-wide settings that last for a block."""
 
 import logging
 import os
@@ -6,6 +6,16 @@ import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+
+import psutil
+
+
+def is_running(pid: int) -> bool:
+    """Whether a process on this machine is alive. One that only waits to be reaped is not."""
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
 
 
 @contextmanager

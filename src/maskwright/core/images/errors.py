@@ -35,6 +35,9 @@ def naming(name: str) -> Iterator[None]:
         raise
     except UnusableError as error:
         raise ImageError(name, str(error), damaged=False) from None
+    except MemoryError:
+        cause = "there is not enough free memory to read it. Close other programs, or cut it up"
+        raise ImageError(name, cause, damaged=False) from None
     except Exception as error:  # Decoders raise nearly every type on damaged bytes.
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise ImageError(name, f"it can't be read ({cause})") from error

@@ -30,7 +30,9 @@ def marker_of(format: str) -> str:
 
 def holds_predictions(names: Collection[str]) -> bool:
     """Whether a folder with these contents was written by `predict`, even with its marker lost."""
-    return OVERLAYS in names and (MARKER in names or PREDICTIONS in names)
+    if MARKER in names:
+        return any(name in names for name in (OVERLAYS, PREDICTIONS, LABELS))
+    return OVERLAYS in names and PREDICTIONS in names
 
 
 def result_folders(folder: Path) -> list[Path]:
@@ -57,7 +59,7 @@ def not_for_training(names: Collection[str]) -> set[str]:
 
 def dataset_in(path: Path, format: str | None) -> Path:
     """Return the dataset inside a folder that holds only predictions; for any other, `path`."""
-    if not (path / OVERLAYS).is_dir():
+    if not ((path / OVERLAYS).is_dir() or (path / MARKER).exists()):
         return path
     contents = {entry.name: entry for entry in path.iterdir()}
     others = contents.keys() - {*DATASET_FORMATS, LABELS, OVERLAYS, *_OUTLINE_FOLDERS.values()}

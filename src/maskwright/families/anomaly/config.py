@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from maskwright.core.result_files import HEAT_MAPS
 from maskwright.models.architecture import Architecture
 
 
@@ -33,3 +34,4 @@ class Config(Architecture):
     """The most regions that are outlined in an image."""
 
     is_anomaly_model = has_catch_all_class = True
+    output_formats = (HEAT_MAPS,)

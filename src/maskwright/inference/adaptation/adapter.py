@@ -4,20 +4,22 @@ import logging
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from maskwright.core.images import ImageReader, Origin
 from maskwright.core.images.pixel_size import parse_pixel_size
 from maskwright.core.preprocessing import Pixels
-from maskwright.inference.adaptation.adjustment import Adjustment, Response
-from maskwright.inference.adaptation.groups import Case, Group
+from maskwright.inference.adaptation.adjustment import Adjustment, Response, Summary
+from maskwright.inference.adaptation.exposure import Tones
+from maskwright.inference.adaptation.groups import SLIDE, Case, Group
 from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import scale_options
 from maskwright.inference.adaptation.search import Outcome, Search
 from maskwright.inference.adaptation.wording import exposure_note, scale_note, warning_of
 from maskwright.inference.evidence import PixelEvidence
+from maskwright.inference.journal.memo import NO_MEMO, Memo
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Slide
 
@@ -55,6 +57,8 @@ class Adapter:
 
     Attributes:
         notes: what it has said of its choices.
+        groups: what it has learnt of each group of like images, by `Case.group`.
+        searches: how many it has made.
     """
 
     def __init__(
@@ -72,7 +76,8 @@ class Adapter:
         self._is_quiet = not searches
         self._searches = searches and not self._card.is_imported
         self._searches &= not self._card.architecture.is_anomaly_model
-        self._groups: dict[Hashable, Group] = {}
+        self.groups: dict[str, Group] = {}
+        self.searches = 0
         self._said: set[Hashable] = set()
         self.notes: list[str] = []
 
@@ -97,9 +102,15 @@ class Adapter:
         answer = self._run(part, reader.name, min_score, adjustment, Response())
         return Adapted(answer, adjustment, whole.scale, whole.warning)
 
-    def by_views(self, seen: Pixels | Slide, origin: Origin, name: str) -> Adapted[None]:
+    def groups_of_images(self) -> dict[str, Group]:
+        """Return the groups but for those of slides, which are no guide to any other input."""
+        return {key: group for key, group in self.groups.items() if not key.startswith(SLIDE)}
+
+    def by_views(
+        self, seen: Pixels | Slide, origin: Origin, name: str, memo: Memo = NO_MEMO
+    ) -> Adapted[None]:
         """Choose a slide's scale and exposure from a few views of it, without predicting on it."""
-        case = self._case(seen, origin, name)
+        case = self._case(seen, origin, name, memo)
 
         def work(adjustment: Adjustment, response: Response) -> None:
             if self._card.appearance:
@@ -108,19 +119,20 @@ class Adapter:
         return self._finish(case, work, {})
 
     def begin(
-        self, pixels: Pixels, origin: Origin, name: str, work: Work[Answer]
+        self, pixels: Pixels, origin: Origin, name: str, work: Work[Answer], memo: Memo = NO_MEMO
     ) -> Callable[[], Adapted[Answer]]:
         """Start `work` on an image with the likeliest adjustment, on any thread, and return the
         call that finishes it.
 
         Make those calls in the images' order, from one thread. Each does the work again if the
         guess proves wrong, so the results don't depend on how far ahead this ran.
+        The image's `memo` keeps the answers, and must be one for this `work`.
         """
-        case, done = self._case(pixels, origin, name), {}
-        group = self._groups.get(case.group, Group())
+        case, done = self._case(pixels, origin, name, memo), {}
+        group = self.groups.get(case.group, Group())
         if not self._must_search_first(case, group):
-            guess, response = group.guess(case), Response()
-            done[guess] = work(guess, response), response
+            guess = group.guess(case)
+            done[guess] = self._worked(case, work, guess)
         return partial(self._finish, case, work, done)
 
     def _run(
@@ -135,11 +147,24 @@ class Adapter:
         run = partial(self.predictor.run, adjustment=adjustment, response=response)
         return run(pixels, min_score, name, evidence), evidence
 
-    def _case(self, seen: Pixels | Slide, origin: Origin, name: str) -> Case:
-        picture = Picture(seen, replace(origin, **self._origin_changes), name, self.predictor.check)
+    def _worked(
+        self, case: Case, work: Work[Answer], adjustment: Adjustment
+    ) -> tuple[Answer, Summary]:
+        """Do the work with an adjustment, unless the image's memo has its outcome."""
+
+        def outcome() -> tuple[Answer, Summary]:
+            answer = work(adjustment, response := Response())
+            return answer, response.summary(self._card.appearance)
+
+        return case.picture.memo.get(("answer", adjustment), tuple[Any, Summary], outcome)
+
+    def _case(self, seen: Pixels | Slide, origin: Origin, name: str, memo: Memo) -> Case:
+        origin = replace(origin, **self._origin_changes)
+        picture = Picture(seen, origin, name, self.predictor.check, memo)
+        tones = memo.get("tones", Tones, lambda: Tones.of(self._card.preprocessing, picture.sample))
         stated = picture.origin.pixel_size
         scales = scale_options(self._card, picture.size, stated, self._scale, picture.is_slide)
-        return Case(picture, scales, ExposureMeter(self._card, picture.sample))
+        return Case(picture, scales, ExposureMeter(self._card, tones))
 
     def _must_search_first(self, case: Case, group: Group) -> bool:
         """Whether to search before predicting, since the first guess is likely to be wrong or is
@@ -152,27 +177,26 @@ class Adapter:
         return case.is_open and is_risky and group.may_search()
 
     def _finish(
-        self, case: Case, work: Work[Answer], done: dict[Adjustment, tuple[Answer, Response]]
+        self, case: Case, work: Work[Answer], done: dict[Adjustment, tuple[Answer, Summary]]
     ) -> Adapted[Answer]:
-        def result_with(adjustment: Adjustment) -> tuple[Answer, Response]:
+        def result_with(adjustment: Adjustment) -> tuple[Answer, Summary]:
             if adjustment not in done:
-                response = Response()
-                done[adjustment] = work(adjustment, response), response
+                done[adjustment] = self._worked(case, work, adjustment)
             return done[adjustment]
 
-        departure_of = cache(lambda tried: result_with(tried)[1].departure(self._card.appearance))
-        group = self._groups.setdefault(case.group, Group())
+        group = self.groups.setdefault(case.group, Group())
         adjustment, outcome, fault = group.guess(case), None, None
         if not (must_search := self._must_search_first(case, group)) and self._searches:
-            departure = departure_of(adjustment)
-            must_search = group.doubts(case, result_with(adjustment)[1], departure, self._card)
-            fault = departure.likeliest if departure else None
+            first = result_with(adjustment)[1]
+            must_search = group.doubts(case, first, self._card)
+            fault = first.departure.likeliest if first.departure else None
         if must_search:
             search = Search(self.predictor, case.picture, case.scales)
             is_exposed_oddly = case.meter.is_in_doubt or adjustment.exposure
             exposures = case.meter.alternatives() if is_exposed_oddly else []
             outcome = search.best(adjustment, exposures, widely=group.may_search(fault))
             group.learn(case, outcome, fault)
+            self.searches += 1
             adjustment = outcome.best.adjustment
         answer, response = result_with(adjustment)
         group.images += 1
@@ -181,8 +205,7 @@ class Adapter:
         if not self._is_quiet:
             self._tell(case, adjustment, outcome)
         is_settled = group.is_settled or not group.last_zoom
-        departure = departure_of(adjustment)
-        warning = warning_of(self._card, case, adjustment, response, departure, is_settled)
+        warning = warning_of(self._card, case, adjustment, response, is_settled)
         return Adapted(answer, adjustment, scale, warning)
 
     def _tell(self, case: Case, adjustment: Adjustment, outcome: Outcome | None) -> None:

@@ -1,6 +1,7 @@
 """How an image is shown to the network, and how the network responds to it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,8 +77,19 @@ class Response:
             return float(np.mean(sorted(self.certainties)))
         return float((self._scores**3).sum() / (self.objects + 0.5))
 
-    def departure(self, appearance: Appearance | None) -> Departure | None:
-        """Measure how unlike the training images the image looked. None if the model can't tell."""
-        if not (appearance and self.descriptors):
-            return None
-        return appearance.departure(np.concatenate(self.descriptors))
+    def summary(self, appearance: Appearance | None) -> "Summary":
+        """Reduce the response to the few numbers that choices are made by."""
+        departure = None
+        if appearance and self.descriptors:
+            departure = appearance.departure(np.concatenate(self.descriptors))
+        return Summary(self.objects, self.confidence, self.is_limited, departure)
+
+
+class Summary(NamedTuple):
+    """A `Response`'s figures, and how unlike the training images the image looked, if the model can
+    tell."""
+
+    objects: float
+    confidence: float
+    is_limited: bool
+    departure: Departure | None

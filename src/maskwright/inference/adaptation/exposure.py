@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +60,27 @@ class Exposure:
         return values, window
 
 
+class Tones(NamedTuple):
+    """All that an image's exposure is chosen by: its pixel type, its levels as `Corrections` has
+    them, and whether it is grey."""
+
+    dtype: str
+    levels: Levels
+    is_grey: bool
+
+    @classmethod
+    def of(cls, steps: Preprocessing, pixels: Pixels) -> "Tones":
+        value_range = steps.range_of(_range_type(steps, pixels.dtype)).astype(np.float64)
+        step = max(min(pixels.shape[:2]) // 64, 1)
+        is_grey = not np.ptp(pixels[::step, ::step], axis=2).any()
+        return cls(pixels.dtype.name, levels_of(pixels, value_range), is_grey)
+
+
+def _range_type(steps: Preprocessing, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The pixel type whose range the model applies to pixels of this type."""
+    return dtype if steps.knows(dtype) else np.dtype(min(steps.ranges, default="uint8"))
+
+
 class Corrections:
     """Makes exposures for one image, with no more gain than its noise allows.
 
@@ -67,14 +89,14 @@ class Corrections:
         zero: the brightness that the file's value 0 has in that range.
     """
 
-    def __init__(self, steps: Preprocessing, pixels: Pixels, trained: list[Levels]) -> None:
-        self.is_known_type = steps.knows(pixels.dtype)
-        kind = pixels.dtype if self.is_known_type else np.dtype(min(steps.ranges, default="uint8"))
+    def __init__(self, steps: Preprocessing, tones: Tones, trained: list[Levels]) -> None:
+        dtype = np.dtype(tones.dtype)
+        self.is_known_type, kind = steps.knows(dtype), _range_type(steps, dtype)
         self._range = steps.range_of(kind).astype(np.float64)
         self.zero = float(np.mean(-self._range[0] / (self._range[1] - self._range[0])))
         self._full_range = 1 if kind.kind == "f" else np.iinfo(kind).max
-        self._is_whole_numbers = pixels.dtype.kind != "f"
-        self.levels = levels_of(pixels, self._range)
+        self._is_whole_numbers = dtype.kind != "f"
+        self.levels = tones.levels
         # Enlarged noise passes for objects.
         most_noise = max([_MOST_NOISE, *(2 * each.noise for each in trained)])
         self._most_gain = max(most_noise / max(self.levels.noise, 1e-12), 1)

@@ -6,21 +6,21 @@ it, which costs nothing, and is searched on its own if that response is poor.
 """
 
 import math
-from collections import Counter
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from maskwright.core.tasks import TASKS
-from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoom
+from maskwright.inference.adaptation.adjustment import Adjustment, Summary, Zoom
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import ScaleOptions
 from maskwright.inference.adaptation.search import CREDIBLE, FAMILIAR, SURE, Outcome, is_same_zoom
-from maskwright.models.appearance import Departure, Fault
+from maskwright.models.appearance import Fault
 from maskwright.models.model_file import ModelCard
 
+SLIDE = "slide "
+"""How the key of a slide's group begins."""
 _SEARCHES, _IMAGES_FOR_A_SEARCH = 3, 50
 """A group may have so many searches that change nothing, and one more for every so many images."""
 _USUAL_SHARE = 0.9
@@ -36,15 +36,15 @@ class Case(NamedTuple):
     meter: ExposureMeter
 
     @property
-    def group(self) -> Hashable:
+    def group(self) -> str:
         """The key that like images share. Each slide is a group of its own."""
         picture, stated = self.picture, self.picture.origin.pixel_size
         if picture.is_slide:
-            return picture.name
+            return f"{SLIDE}{picture.name}"
         peak = max(self.meter.levels.peak, 1e-9)
         brightness = round(math.log2(peak)) if self.meter.is_in_doubt else None
         size = round(8 * math.log2(max(picture.size)))
-        return size, picture.sample.dtype, stated and stated.metres, brightness
+        return str((size, self.meter.tones.dtype, stated and stated.metres, brightness))
 
     @property
     def grain(self) -> float:
@@ -72,7 +72,7 @@ class Group:
     last_zoom: Zoom | None = None
     """What the last search that changed anything found, perhaps for its image alone."""
     images: int = 0
-    fruitless_searches: Counter[Fault | None] = field(default_factory=Counter)
+    fruitless_searches: dict[str, int] = field(default_factory=dict)
     """By what seemed to be wrong with the image, so that blurred ones don't use up all."""
 
     def guess(self, case: Case) -> Adjustment:
@@ -84,18 +84,17 @@ class Group:
         return Adjustment(zoom, exposure or case.meter.correction)
 
     def may_search(self, fault: Fault | None = None) -> bool:
-        return self.fruitless_searches[fault] < _SEARCHES + self.images // _IMAGES_FOR_A_SEARCH
+        fruitless = self.fruitless_searches.get(str(fault), 0)
+        return fruitless < _SEARCHES + self.images // _IMAGES_FOR_A_SEARCH
 
-    def doubts(
-        self, case: Case, response: Response, departure: Departure | None, card: ModelCard
-    ) -> bool:
+    def doubts(self, case: Case, response: Summary, card: ModelCard) -> bool:
         """Whether the network's response to the first guess is so poor that a search might do
         better."""
         if case.meter.levels.is_blank:
             return False
         zoom = self.guess(case).zoom
         has_rivals = case.is_open or zoom not in case.scales.likely
-        if departure:
+        if departure := response.departure:
             is_hopeful = departure.may_be_rescaled or case.meter.correction is not None
             is_hopeful &= self.may_search(departure.likeliest)
             return departure.worst > FAMILIAR and (has_rivals or is_hopeful)
@@ -122,7 +121,8 @@ class Group:
         An unexpected zoom has to win twice, so that one odd image doesn't mislead its group.
         """
         best, zoom = outcome.best, outcome.best.adjustment.zoom
-        self.fruitless_searches[fault] += best is outcome.first
+        fruitless = self.fruitless_searches.get(str(fault), 0)
+        self.fruitless_searches[str(fault)] = fruitless + (best is outcome.first)
         is_expected = not self.is_settled and zoom in case.scales.likely
         is_repeated = self.last_zoom and 1 / _NEAR_ZOOM < self.last_zoom[0] / zoom[0] < _NEAR_ZOOM
         if is_expected or is_repeated:

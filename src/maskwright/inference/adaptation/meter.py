@@ -6,10 +6,8 @@ the gain that makes them so, if there is one. A frame that holds only noise is n
 
 from dataclasses import replace
 
-import numpy as np
-
 from maskwright.core.preprocessing import Pixels
-from maskwright.inference.adaptation.exposure import ALIKE, Corrections, Exposure
+from maskwright.inference.adaptation.exposure import ALIKE, Corrections, Exposure, Tones
 from maskwright.inference.adaptation.level_matching import looks_inverted, matching_exposure
 from maskwright.inference.adaptation.levels import Levels
 from maskwright.models.model_file import ModelCard
@@ -26,15 +24,21 @@ class ExposureMeter:
             none to compare them with.
     """
 
-    def __init__(self, card: ModelCard, pixels: Pixels) -> None:
+    def __init__(self, card: ModelCard, pixels: Pixels | Tones) -> None:
+        self.tones = pixels if isinstance(pixels, Tones) else Tones.of(card.preprocessing, pixels)
         self._known = [Levels(*row) for row in card.appearance.levels] if card.appearance else []
-        self._image = image = Corrections(card.preprocessing, pixels, self._known)
+        self._image = image = Corrections(card.preprocessing, self.tones, self._known)
         self.levels = levels = image.levels
         is_comparable = self._known and not levels.is_blank
         self.correction = matching_exposure(image, self._known) if is_comparable else None
         if not image.is_known_type and not self.correction:
             self.correction = image.of_bit_depth()
-        if card.appearance and card.appearance.colours and _is_grey(pixels) and not levels.is_blank:
+        if (
+            card.appearance
+            and card.appearance.colours
+            and self.tones.is_grey
+            and not levels.is_blank
+        ):
             colours = tuple(map(tuple, card.appearance.colours))
             self.correction = replace(self.correction or image.with_gain(1, 0), colours=colours)
         self.is_in_doubt = not (self._known or levels.is_blank or self._is_usual(self.correction))
@@ -72,8 +76,3 @@ class ExposureMeter:
         """Whether the exposed levels fill a good part of the range, as most training images' do."""
         shown = self._image.levels_after(exposure)
         return shown.peak > _DIM and -0.03 < shown.median < 1.25 and shown.bright < 2
-
-
-def _is_grey(pixels: Pixels) -> bool:
-    step = max(min(pixels.shape[:2]) // 64, 1)
-    return not np.ptp(pixels[::step, ::step], axis=2).any()

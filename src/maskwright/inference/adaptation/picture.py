@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.images import Origin
 from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.inference.journal.memo import NO_MEMO, Memo
 from maskwright.inference.sources.source import Slide
 
 _PATCH, _PATCHES_ACROSS = 192, 8
@@ -27,12 +28,14 @@ class Picture:
     Args:
         seen: the channels that the model reads, as an array or a `Slide`.
         checked: gives the pixels that the network takes of a part of a slide.
+        memo: keeps what is measured on it, so that a resumed run needn't decode it.
     """
 
     seen: Pixels | Slide
     origin: Origin
     name: str
     checked: Callable[[Pixels, str], Pixels]
+    memo: Memo = NO_MEMO
 
     @property
     def size(self) -> Size:
@@ -46,7 +49,7 @@ class Picture:
     def sample(self) -> Pixels:
         """The pixels to measure levels on: the image, or a slide's patches one below the other."""
         if not isinstance(self.seen, Slide):
-            return self.checked(self.seen, self.name)
+            return self.checked(np.asarray(self.seen), self.name)
         width, height = np.minimum(self.size, _PATCH).tolist()
         patches = [self.seen[y : y + height, x : x + width] for x, y in self._patch_corners]
         return self.checked(np.concatenate(patches), self.name)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice, product
 from typing import NamedTuple
 
 from maskwright.core.tasks import TASKS
-from maskwright.inference.adaptation.adjustment import Adjustment, Response, Zoom
+from maskwright.inference.adaptation.adjustment import Adjustment, Response, Summary, Zoom
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import SAME_SIZE, ScaleOptions
@@ -151,14 +152,18 @@ class Search:
 
     def _tried(self, adjustment: Adjustment) -> Trial:
         if adjustment not in self._trials:
-            self.show(adjustment, response := Response())
-            departure = response.departure(self._card.appearance)
+            key, shown = ("trial", adjustment), partial(self._summary, adjustment)
+            response = self._picture.memo.get(key, Summary, shown)
             worst, merit = 0.0, response.confidence
-            if departure:
+            if departure := response.departure:
                 worst = departure.worst
                 merit -= _DEPARTURE_WEIGHT * (math.log(max(worst, 0.5)) + departure.in_scale)
             self._trials[adjustment] = Trial(adjustment, response.confidence, worst, merit)
         return self._trials[adjustment]
+
+    def _summary(self, adjustment: Adjustment) -> Summary:
+        self.show(adjustment, response := Response())
+        return response.summary(self._card.appearance)
 
 
 def _lead_needed(trial: Trial) -> float:

@@ -3,13 +3,13 @@
 import logging
 
 from maskwright.core.tasks import TASKS
-from maskwright.inference.adaptation.adjustment import Adjustment, Response
+from maskwright.inference.adaptation.adjustment import Adjustment, Summary
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.groups import Case
 from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.scale import ScaleOptions
 from maskwright.inference.adaptation.search import CREDIBLE, SURE, Outcome, is_same_zoom
-from maskwright.models.appearance import Departure, Fault
+from maskwright.models.appearance import Fault
 from maskwright.models.frame_check import FrameLimits
 from maskwright.models.model_file import ModelCard
 
@@ -66,13 +66,12 @@ def warning_of(
     card: ModelCard,
     case: Case,
     chosen: Adjustment,
-    response: Response,
-    departure: Departure | None,
+    response: Summary,
     is_settled: bool,
 ) -> str:
     """Say in a few words why an image's answer should not be trusted. Empty if there is no
     reason."""
-    picture, scales, meter = case
+    (picture, scales, meter), departure = case, response.departure
     reasons = [scales.problem, "so crowded that the count may be too low" * response.is_limited]
     # Of a slide only some patches are known, and most of it may well be glass.
     if card.architecture.is_anomaly_model:
@@ -95,11 +94,14 @@ def warning_of(
         reasons.append(f"its scale of {scales.scale_at(chosen.zoom):.2g} is a guess")
     if card.verdict and not (any(reasons) or picture.is_slide):
         limits = card.frame_limits or FrameLimits()
-        reasons.append(limits.warning(picture.sample, card.preprocessing))
+        steps = card.preprocessing
+        reasons.append(
+            picture.memo.get("frame", str, lambda: limits.warning(picture.sample, steps))
+        )
     return "; ".join(filter(None, reasons))
 
 
-def _is_stretched(meter: ExposureMeter, chosen: Adjustment, response: Response) -> bool:
+def _is_stretched(meter: ExposureMeter, chosen: Adjustment, response: Summary) -> bool:
     """Whether the image was brightened far, and the scores can't show that to be right.
 
     On a black ground they never can, since brightened bleed-through looks like the real signal.
@@ -111,7 +113,7 @@ def _is_stretched(meter: ExposureMeter, chosen: Adjustment, response: Response) 
 
 
 def _is_a_guess(
-    card: ModelCard, scales: ScaleOptions, chosen: Adjustment, response: Response, is_settled: bool
+    card: ModelCard, scales: ScaleOptions, chosen: Adjustment, response: Summary, is_settled: bool
 ) -> bool:
     """Whether the chosen scale is only a guess, since the evidence for it is weak."""
     if scales.reason:

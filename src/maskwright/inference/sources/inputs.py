@@ -56,9 +56,14 @@ class Input:
 
     def output(self, folder: Path, suffix: str) -> Path:
         """Build the path of its result in `folder`, and make the folders on the way."""
-        path = folder / self.name
+        path = folder / self.output_name(suffix)
         path.parent.mkdir(parents=True, exist_ok=True)
-        return path.with_name((path.name if self.keeps_suffix else path.stem) + suffix)
+        return path
+
+    def output_name(self, suffix: str) -> Path:
+        """The path of its result below any folder of results."""
+        name = self.name
+        return name.with_name((name.name if self.keeps_suffix else name.stem) + suffix)
 
 
 def find_inputs(paths: Sequence[Path], out: Path) -> list[Input]:

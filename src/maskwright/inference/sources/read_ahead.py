@@ -1,10 +1,12 @@
 """Decoding the next image or frame on a second thread, while the network works on this one."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
+from maskwright.inference.journal.memo import Memo
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.source import Plane, Source, open_source
 
@@ -16,28 +18,36 @@ Early = tuple[Input, Callable[[], Source | None]]
 
 
 class ReadAhead:
-    """Opens sources as `open_source` does, and decodes one image or frame ahead on a thread."""
+    """Opens sources as `open_source` does, and decodes one image or frame ahead on a thread.
 
-    def __init__(self, channels: Sequence[int] | None, whole: bool):
-        self._channels, self._whole = channels, whole
+    Args:
+        memo_of: gives the memo of an input that is a single image.
+    """
+
+    def __init__(
+        self, channels: Sequence[int] | None, whole: bool, memo_of: Callable[[Input], Memo]
+    ) -> None:
+        self._open = partial(open_source, channels=channels, whole=whole)
+        self._memo_of = memo_of
         self._pool = ThreadPoolExecutor(1, "maskwright-reader")
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def small_images(self, inputs: Sequence[Input]) -> Iterator[Early]:
+    def small_images(self, inputs: Iterable[Input]) -> Iterator[Early]:
         """Yield each input with a call that gives its source, while the next is being decoded."""
         early = ((input, self._pool.submit(self._small_image, input).result) for input in inputs)
-        this = next(early)
+        if (this := next(early, None)) is None:
+            return
         for following in early:
             yield this
             this = following
         yield this
 
     @contextmanager
-    def open(self, input: Input) -> Iterator[Source]:
+    def open(self, input: Input, wanted: Callable[[int], bool]) -> Iterator[Source]:
         """Open an input, so that each of its planes is decoded while the one before is in use."""
-        with open_source(input, self._channels, whole=self._whole) as source:
+        with self._open(input, memo=self._memo_of(input), wanted=wanted) as source:
             if not source.axes:
                 yield source
                 return
@@ -48,7 +58,7 @@ class ReadAhead:
         """Decode an input whole if it is a single small image. Else give None."""
         if input.is_video:
             return None
-        with open_source(input, self._channels) as source:
+        with self._open(input, memo=self._memo_of(input)) as source:
             if source.kind != "image" or source.plane_bytes > MOST_BYTES_WAITING:
                 return None
             return replace(source, planes=iter([*source]))

@@ -1,18 +1,20 @@
 """An open input of any kind, as a stream of planes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 
 from maskwright.core.images import ImageReader, Origin, pick_channels
 from maskwright.core.preprocessing import Pixels
+from maskwright.inference.journal.memo import NO_MEMO, Memo
 from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
-from maskwright.inference.sources.video import VideoReader
+from maskwright.inference.sources.video import VideoFrame, VideoReader
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,28 @@ class Slide:
 
 
 @dataclass(frozen=True)
+class Undecoded:
+    """Stands in for the array of an image that the journal knows, and decodes it only if its pixels
+    are asked for."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    decoded: Callable[[], Pixels]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __array__(self, *_: object, **__: object) -> Pixels:
+        return self.decoded()
+
+    def __getitem__(self, region: Any) -> Pixels:
+        return self.decoded()[region]
+
+
+@dataclass(frozen=True)
 class Plane:
-    """One picture of a source. Both arrays are height x width x channels, or else `Slide`s."""
+    """One picture of a source. Both arrays are height x width x channels, or else stand-ins."""
 
     pixels: Any
     """Every channel with the file's own values, to measure on."""
@@ -58,6 +80,7 @@ class Plane:
     """What the model reads."""
     origin: Origin
     frame: Frame | None = None
+    memo: Memo = NO_MEMO
 
 
 @dataclass(frozen=True)
@@ -77,17 +100,26 @@ class Source:
 
 @contextmanager
 def open_source(
-    input: Input, channels: Sequence[int] | None, *, whole: bool = False
+    input: Input,
+    channels: Sequence[int] | None,
+    *,
+    whole: bool = False,
+    memo: Memo = NO_MEMO,
+    wanted: Callable[[int], bool] = lambda _: True,
 ) -> Iterator[Source]:
     """Open an image, stack, slide or video.
 
     Args:
         channels: those that the model reads.
         whole: decode a slide as one image, or refuse it if it is past the limit for that.
+            A single image is then never left `Undecoded`.
+        memo: that of a single image.
+        wanted: tells by its number whether to give a frame. It is asked in their order.
     """
     if input.is_video:
         with closing(VideoReader(input.path)) as video:
-            yield Source("video", {"T": video.expected_frames}, _frames(video, input, channels))
+            frames = (frame for frame in video if wanted(frame.number))
+            yield Source("video", {"T": video.expected_frames}, _frames(frames, input, channels))
         return
     with ImageReader(input.path, channels) as reader:
         if reader.is_slide and not whole:
@@ -95,19 +127,48 @@ def open_source(
             yield Source("slide", {}, iter([plane]))
         else:
             size = math.prod(reader.size) * reader.channel_count * reader.dtype.itemsize
-            yield Source("stack" if reader.axes else "image", reader.axes, _planes(reader), size)
+            if reader.axes:
+                yield Source("stack", reader.axes, _planes(reader, wanted), size)
+            else:
+                yield Source("image", {}, _image(reader, memo, is_lazy=not whole), size)
 
 
-def _planes(reader: ImageReader) -> Iterator[Plane]:
-    for number in range(reader.plane_count):
+def _planes(reader: ImageReader, wanted: Callable[[int], bool]) -> Iterator[Plane]:
+    for number in filter(wanted, range(reader.plane_count)):
         origin = reader.origin(number)
-        frame = Frame(number, origin.seconds) if reader.axes else None
-        shown, intensities = reader.read_plane(number)
-        seen = pick_channels(shown, reader.channels, reader.name)
-        yield Plane(intensities, seen, origin, frame)
+        yield Plane(*_arrays(reader, number), origin, Frame(number, origin.seconds))
 
 
-def _frames(video: VideoReader, input: Input, channels: Sequence[int] | None) -> Iterator[Plane]:
+def _image(reader: ImageReader, memo: Memo, *, is_lazy: bool) -> Iterator[Plane]:
+    """Yield a single image, which is left undecoded if its memo has the arrays' layouts."""
+
+    @cache
+    def decoded() -> tuple[Pixels, Pixels]:
+        with ImageReader(reader.name, reader.channels) as again:
+            return _arrays(again, 0)
+
+    arrays: Sequence[Any]
+    layouts = memo.recall("layouts", list[tuple[tuple[int, ...], str]])
+    if layouts and is_lazy:
+        loaders = (lambda: decoded()[0]), (lambda: decoded()[1])
+        pairs = zip(layouts, loaders, strict=True)
+        arrays = [Undecoded(shape, np.dtype(kind), load) for (shape, kind), load in pairs]
+    else:
+        arrays = _arrays(reader, 0)
+    if not layouts:
+        memo.keep("layouts", [(array.shape, array.dtype.str) for array in arrays])
+    yield Plane(arrays[0], arrays[1], reader.origin(), memo=memo)
+
+
+def _arrays(reader: ImageReader, number: int) -> tuple[Pixels, Pixels]:
+    """Decode a plane's `pixels` and `seen`."""
+    shown, intensities = reader.read_plane(number)
+    return intensities, pick_channels(shown, reader.channels, reader.name)
+
+
+def _frames(
+    video: Iterable[VideoFrame], input: Input, channels: Sequence[int] | None
+) -> Iterator[Plane]:
     for frame in video:
         seen = pick_channels(frame.pixels, channels, str(input.path))
         step = float(1 / frame.timing.frame_rate)

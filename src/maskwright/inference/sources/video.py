@@ -71,6 +71,8 @@ class VideoReader:
             self._file: Any = av.open(
                 str(path.absolute()), container_options={"protocol_whitelist": "file"}, **lenient
             )
+        except MemoryError:  # FFmpeg's own is one too, and says nothing of the file.
+            raise
         except av.FFmpegError as error:
             raise self._unreadable(str(error.strerror)) from None
         self._stream: Any = self._file.streams.best("video")
@@ -130,15 +132,20 @@ class VideoReader:
                     packets += packet.size > 0
                     try:
                         yield from packet.decode()
-                    except self._failure:
-                        self._damaged = True
-        except self._failure:
-            self._damaged = True
+                    except self._failure as error:
+                        self._note_damage(error)
+        except self._failure as error:
+            self._note_damage(error)
         # A trimmed file lists frames that are never shown, and the sound may outlast the picture.
         is_early = end_seconds + 1 / self._rate < 0.9 * self._length_seconds
         if (listed := self._stream.frames) and self._file.format.name == "avi":
             is_early = end_seconds * self._rate < 0.9 * listed  # Its length is only an estimate.
         self._damaged |= is_early and packets < (listed or math.inf)
+
+    def _note_damage(self, error: Exception) -> None:
+        if isinstance(error, MemoryError):
+            raise error
+        self._damaged = True
 
     def _unreadable(self, cause: str) -> MaskwrightError:
         return MaskwrightError(

@@ -30,7 +30,7 @@ class OutputManifest:
             # A line that was cut off or damaged vouches for nothing.
             with suppress(ValueError, TypeError, AttributeError):
                 for key, digests in json.loads(line).items():
-                    self.entries[key] = {n: d for n, d in digests.items() if _stays_inside(n)}
+                    self.entries[key] = {n: d for n, d in digests.items() if stays_inside(n)}
 
     def changed(self, key: str, names: Iterable[str] = ()) -> Path | None:
         """Return a file that was changed since it was written, among `names` and those under `key`;
@@ -43,7 +43,7 @@ class OutputManifest:
 
     def holds(self, name: str, digest: str) -> bool:
         file = self.folder / name
-        return file.is_file() and _digest(file) == digest
+        return file.is_file() and file_digest(file) == digest
 
     def take(self, key: str, staging: Path) -> None:
         """Move all files out of `staging` into the folder, and enter them under `key`."""
@@ -57,7 +57,7 @@ class OutputManifest:
         """Record the present digests of these files, by group."""
         entries: dict[str, Digests] = {}
         for key, names in groups.items():
-            digests = {name: _digest(self.folder / name) for name in sorted(names)}
+            digests = {name: file_digest(self.folder / name) for name in sorted(names)}
             entries.setdefault(folded(key), {}).update(digests)
         self.add(entries)
 
@@ -67,11 +67,12 @@ class OutputManifest:
             file.writelines("\n" + json.dumps({key: files}) for key, files in entries.items())
 
 
-def _stays_inside(name: str) -> bool:
+def stays_inside(name: str) -> bool:
+    """Whether a name that was read from a results folder leads to a place within it."""
     path = PureWindowsPath(name)  # which splits at both kinds of slash
     return not path.root and ".." not in path.parts and not Path(name).drive
 
 
-def _digest(file: Path) -> str:
+def file_digest(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -101,7 +101,7 @@ UNCERTAINTY = OutputFormat(
 )
 """Chosen by `--uncertainty`."""
 HEAT = OutputFormat(HEAT_MAPS, _MASKED, ["standard:heat_maps"], [HEAT_MAPS], measured=True)
-"""Written for an anomaly model."""
+"""Chosen by a family's `output_formats`."""
 EVERY_FORMAT = (*FORMATS, TRACKS, POSE_TABLES, BODIES, GROUPS, UNCERTAINTY, HEAT)
 FORMAT_NAMES = tuple(dict.fromkeys(format.name for format in FORMATS))
 if TYPE_CHECKING:

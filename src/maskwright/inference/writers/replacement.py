@@ -22,16 +22,19 @@ from maskwright.datasets.files.predicted import (
     marker_of,
 )
 from maskwright.inference.writers.manifest import OutputManifest
-from maskwright.inference.writers.registry import EVERY_FORMAT, UNCERTAINTY
+from maskwright.inference.writers.registry import EVERY_FORMAT, POSE_TABLES, UNCERTAINTY
 
 logger = logging.getLogger(__name__)
-_PICTURE_SUFFIXES = {
+TRASH = ".replaced"
+"""In the staging folder: the earlier results, until all the new ones are in place."""
+_SUFFIXES = {
     OVERLAYS: (".jpg", ".mp4", ".tif"),
     LABELS: (".png", ".tif"),
     BODY_STACKS: (".tif",),
     CTC: (".tif", ".txt"),
     HEAT_MAPS: (".png",),
     UNCERTAINTY.name: (".png",),
+    POSE_TABLES.name: (".csv",),
 }
 
 
@@ -61,7 +64,7 @@ class _Plan:
         folders = (out / f"{SET_ASIDE}-{number}" for number in count(1))
         self._aside = next(folder for folder in folders if not folder.exists())
         self.outdated: list[Path] = []
-        self.set_aside = [*_unlisted_results(out)]
+        self.set_aside = [*unlisted_results(out)]
         self._new: list[Path] = []
         self._corrected: list[Path] = []
         self._left: list[Path] = []
@@ -102,7 +105,7 @@ class _Plan:
 
         Manifests move after the old files and before the new, so that no file is unlisted.
         """
-        out, staging, trash = self._out, self._staging, self._staging / ".replaced"
+        out, staging, trash = self._out, self._staging, self._staging / TRASH
         markers = [file.name for file in staging.glob(marker_of("*"))]
         moves = [(file, trash / file.relative_to(out)) for file in self.outdated]
         moves += [(file, self._aside / file.relative_to(out)) for file in self.set_aside]
@@ -149,7 +152,7 @@ class _Plan:
             )
 
 
-def _unlisted_results(out: Path) -> Iterator[Path]:
+def unlisted_results(out: Path) -> Iterator[Path]:
     """Yield the result files in `out` that no manifest lists, as after release 0.2 or a killed
     first run."""
     if not (out / MARKER).exists() or OutputManifest(out, out / MARKER).entries:
@@ -159,7 +162,7 @@ def _unlisted_results(out: Path) -> Iterator[Path]:
         if (out / marker_of(format.name)).exists() and not format.has_manifest:
             names.update(format.names)
     for name in sorted(names):
-        suffixes = _PICTURE_SUFFIXES.get(name, (Path(name).suffix,))
+        suffixes = _SUFFIXES.get(name, (Path(name).suffix,))
         yield from (file for file in files_in(out / name) if file.suffix in suffixes)
 
 

@@ -16,6 +16,7 @@ from maskwright.core.preprocessing import Size
 from maskwright.core.summaries import Findings
 from maskwright.core.tasks import Task
 from maskwright.core.verdicts import Verdict
+from maskwright.inference.journal.memo import NO_MEMO, Memo
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
@@ -49,6 +50,8 @@ class Job:
         formats: the names of all that are written.
         channels: those of the files that the model reads.
         findings: on whole films, volumes and groups. It grows, and is for the page.
+        threshold: the score from which an object counts.
+        pictures: the journal's folder of overlays, if the run keeps a journal.
     """
 
     out: Path
@@ -59,6 +62,8 @@ class Job:
     formats: Sequence[str] = ()
     channels: Sequence[int] | None = None
     findings: Findings = field(default_factory=Findings)
+    threshold: float = 0.5
+    pictures: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class Result:
     Args:
         kind: image, video, stack or slide.
         pixels: (height, width, channels), all that the file has. A slide's are read by region.
+            Unless a format needs whole images, they may be `Undecoded`.
         seen: the same, with only the channels that the model read.
         found: `Instances`, best first, or a (height, width) label map.
         axes: the lengths of a stack's axes, outermost first, as in {"T": 5, "Z": 3}.
@@ -82,6 +88,7 @@ class Result:
         notes: what has been said so far of the scales and exposures that were chosen.
         sure_score: objects that score lower are kept only on a track that is sure elsewhere.
         parents: with `--track`, the mother of each track that begins here by a division.
+        memo: keeps its measurements and its picture's record in the journal.
     """
 
     source: Input
@@ -102,6 +109,7 @@ class Result:
     parents: Mapping[int, int] = field(default_factory=dict)
     verdict: Verdict | None = None
     heat: Any = None
+    memo: Memo = NO_MEMO
 
     @property
     def size(self) -> Size:

@@ -91,8 +91,7 @@ def uncertainty_images(job: Job) -> Iterator[Write]:
 @contextmanager
 def heat_maps(job: Job) -> Iterator[Write]:
     """Write each image's or frame's scores as a PNG, whose palette turns warm at the threshold."""
-    threshold = job.options.min_score or getattr(job.card, "min_score", 0.5)
-    stops = np.interp([0, 0.5, 0.99, 1, 1.4, 2], [0, 1, 2], [0, 255 * threshold, 255])
+    stops = np.interp([0, 0.5, 0.99, 1, 1.4, 2], [0, 1, 2], [0, 255 * job.threshold, 255])
     ramps = (np.interp(range(256), stops, each) for each in zip(*_HEAT_COLOURS, strict=True))
     palette = np.column_stack([*ramps]).astype(np.uint8).tobytes()
 

@@ -18,6 +18,7 @@ from maskwright.core.preprocessing import Pixels
 from maskwright.datasets.formats.project.stored import Round
 from maskwright.inference.adaptation.adapter import Adapted, Adapter, Answer, Work
 from maskwright.inference.adaptation.adjustment import Response
+from maskwright.inference.journal.memo import NO_MEMO, Memo
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Slide
 from maskwright.labelling.jobs.snapshot import Snapshot
@@ -50,12 +51,14 @@ class CachingAdapter(Adapter):
         super().__init__(predictor, pixel_size=pixel_size)
         self._folder, self._settings = folder, (pixel_size, quick)
 
-    def by_views(self, seen: Pixels | Slide, origin: Origin, name: str) -> Adapted[None]:
+    def by_views(
+        self, seen: Pixels | Slide, origin: Origin, name: str, memo: Memo = NO_MEMO
+    ) -> Adapted[None]:
         """Return the stored adjustment of a slide, or else choose and store one."""
-        return self._load(origin) or self._store(origin, super().by_views(seen, origin, name))
+        return self._load(origin) or self._store(origin, super().by_views(seen, origin, name, memo))
 
     def begin(
-        self, pixels: Pixels, origin: Origin, name: str, work: Work[Answer]
+        self, pixels: Pixels, origin: Origin, name: str, work: Work[Answer], memo: Memo = NO_MEMO
     ) -> Callable[[], Adapted[Answer]]:
         """Do the work with the image's stored adjustment, or else choose and store one."""
 
@@ -66,7 +69,7 @@ class CachingAdapter(Adapter):
         if stored := self._load(origin):
             result = work_with(stored)
             return lambda: result
-        finish = super().begin(pixels, origin, name, work)
+        finish = super().begin(pixels, origin, name, work, memo)
 
         def finish_and_store() -> Adapted[Answer]:
             own = finish()

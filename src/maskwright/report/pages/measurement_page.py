@@ -27,7 +27,7 @@ CloseUp = Callable[[int], Image.Image | None]
 
 
 class Picture(NamedTuple):
-    """An image or frame as the page lists it, with a link to its overlay and any warning."""
+    """An image or frame as the page lists it, with any warning and any link to its overlay."""
 
     name: str
     link: str

@@ -15,6 +15,7 @@ from defusedxml import ElementTree
 
 from maskwright.core.images.errors import ImageError, UnusableError, naming
 
+_SUFFIXES = (".ome.tif", ".ome.tiff", ".ome.btf")
 _FILES = "{*}Image/{*}Pixels/{*}TiffData/{*}UUID"
 
 
@@ -47,7 +48,7 @@ def first_channel_file(name: str) -> str:
 
     That is the file itself unless it only adds channels to another's, and so shows the same image.
     """
-    if name.lower().endswith((".ome.tif", ".ome.tiff", ".ome.btf")):
+    if name.lower().endswith(_SUFFIXES):
         path = Path(name)
         with suppress(ImageError), naming(name), path.open("rb") as stream:
             pages = "Pixels/TiffData[@FirstC='0']/UUID"  # Only rewritten XML has bare tags.
@@ -55,6 +56,16 @@ def first_channel_file(name: str) -> str:
                 if (other := image.find(pages)) is not None:
                     return name.removesuffix(path.name) + other.attrib["FileName"]
     return name
+
+
+def other_channel_files(name: str) -> list[Path]:
+    """List the other files of a set from which this file's planes take channels."""
+    if name.lower().endswith(_SUFFIXES):
+        with suppress(ImageError), naming(name), Path(name).open("rb") as stream:
+            images = open_own_part(stream)[1]
+            others = (file for image in images for file in image.iterfind("Pixels/TiffData/UUID"))
+            return sorted({Path(name).with_name(file.attrib["FileName"]) for file in others})
+    return []
 
 
 def _description(tiff: Any) -> Element | None:

@@ -115,7 +115,7 @@ class FilmWriter:
             growth.add_for(film.name, {name: [value] for name, value in row.items()})
 
     def _drawn_paths(self) -> Paths:
-        picture = Image.fromarray(for_display(self._last_seen))
+        picture = Image.fromarray(for_display(np.asarray(self._last_seen)))
         size = picture.size
         picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
         return Paths(inline(picture), size, self._paths.lines())

@@ -60,7 +60,7 @@ class VolumeWriter:
         self._count = self._painted = 0
 
     @contextmanager
-    def writing(self, table: Spreadsheet) -> Iterator[Write]:
+    def writing(self, table: Callable[[], Spreadsheet]) -> Iterator[Write]:
         """Yield the function that takes the slices. However many came, they end as bodies."""
         series, file = self._series, self._job.out / BODY_STACKS / f"{self._series.stem}.tif"
         axes = {"T": series.time_points} if series.time_points else {}
@@ -112,7 +112,7 @@ class VolumeWriter:
 
     def _emit(
         self,
-        table: Spreadsheet,
+        table: Callable[[], Spreadsheet],
         add_plane: Callable[[Array], None],
         finished: _TimePoint,
         numbers: Array,
@@ -126,7 +126,7 @@ class VolumeWriter:
             columns["time_point"] = np.full(len(rows), when.time_point)
             if not math.isnan(when.seconds):
                 columns["seconds"] = np.full(len(rows), when.seconds)
-        table.add_for(self._series.name, columns | ({"track": numbers} if self._film else {}))
+        table().add_for(self._series.name, columns | ({"track": numbers} if self._film else {}))
 
         def planes(values: Array) -> Iterator[Array]:
             by_row = np.zeros(len(bodies.on_edge) + 1, values.dtype)

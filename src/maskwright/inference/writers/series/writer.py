@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 
 from maskwright.inference.tracking.paths import TrackPaths
 from maskwright.inference.writers.registry import BODIES, TRACKS
@@ -25,14 +26,20 @@ def films_and_volumes(job: Job) -> Iterator[Write]:
             else:
                 yield lambda result: film.add(frame_of(result)) if film else None
         if film:
-            film.finish(tracks, growth)
+            film.finish(tracks(), growth())
 
+    @cache
+    def table(name: str, *columns: str) -> Spreadsheet:
+        """Open a table at its first use, so that a killed run leaves no empty one behind."""
+        return stack.enter_context(Spreadsheet(job.out / name, columns))
+
+    tracks = partial(table, "tracks.csv", *TrackPaths(None).columns())
+    growth = partial(table, "growth.csv", "class", "frames")
+    volumes = partial(table, "volumes.csv", "body", "class", "volume")
     with ExitStack() as stack:
-        if TRACKS.name in job.formats:
-            names = list(TrackPaths(None).columns())
-            tracks = stack.enter_context(Spreadsheet(job.out / "tracks.csv", names))
-            growth = stack.enter_context(Spreadsheet(job.out / "growth.csv", ["class", "frames"]))
+        with per_series(open_for) as write:
+            yield write
+        for opened in [tracks, growth] * (TRACKS.name in job.formats):
+            opened()
         if BODIES.name in job.formats:
-            names = ["body", "class", "volume"]
-            volumes = stack.enter_context(Spreadsheet(job.out / "volumes.csv", names))
-        yield stack.enter_context(per_series(open_for))
+            volumes()

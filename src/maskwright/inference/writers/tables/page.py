@@ -11,7 +11,7 @@ from maskwright.core.files import writing_to
 from maskwright.core.instances import Instances, masks_of
 from maskwright.core.preprocessing import for_display
 from maskwright.core.transform import Transform
-from maskwright.inference.writers.pictures import picture_of
+from maskwright.inference.writers.pictures import link_to
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.report.drawing.overlay import draw_instances
 from maskwright.report.pages.measurement_page import MeasurementPage, Picture
@@ -28,11 +28,10 @@ def page(job: Job) -> Iterator[Write]:
     def write(result: Result) -> None:
         nonlocal choices
         choices = result.notes
-        link = picture_of(job, result).relative_to(job.out).as_posix()
         moment, table = result.moment, result.table
         picture = Picture(
             result.source.name.as_posix(),
-            link,
+            link_to(job, result),
             moment.get("frame"),
             moment.get("seconds"),
             result.warning,
