@@ -318,11 +318,11 @@ def test_a_slide_that_comes_in_parts_gives_the_files_that_the_whole_image_does(
         parts = [(0, 0, found[:25]), (0, 25, found[25:, :333]), (333, 25, found[25:, 333:])]
     whole = maskwright.predict("m", file, out=tmp_path / "whole", format="csv,geojson")
     monkeypatch.setattr("maskwright.core.images.tiff.SLIDE_PIXELS", 100)
-    monkeypatch.setattr("maskwright.inference.batch_run.predict_slide", lambda *_: parts)
+    monkeypatch.setattr("maskwright.inference.answering.predict_slide", lambda *_: parts)
     monkeypatch.setattr(Predictor, "run", None)
     out = predict(file, format="csv,geojson")
     for name in (path.relative_to(whole) for path in whole.rglob("[!.]*.*")):
-        if name.suffix in (".csv", ".json", ".geojson", ".png"):
+        if name.suffix in (".csv", ".json", ".geojson", ".png") and name.parts[0][0] != ".":
             assert (out / name).read_bytes() == (whole / name).read_bytes(), name
     assert np.ptp(np.array(Image.open(out / "overlays/x.jpg"))[20, 500]) > 10
     table = out / ("regions.csv" if model == "segnet" else "objects.csv")

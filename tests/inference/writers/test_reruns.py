@@ -41,6 +41,7 @@ def contents(folder):
         name: path.read_bytes() if path.is_file() else None
         for name, path in paths.items()
         if not path.name.startswith(".maskwright") or path.is_dir()
+        if not name.startswith(".maskwright-journal")
     }
 
 

@@ -42,6 +42,8 @@ def _help(request: dict[str, Any]) -> None:
     out, options = Path(request["out"]), PredictOptions(**request["options"])
     predictor = predictor_of(request["model"], request["device"], options.quick)
     run = BatchRun(predictor, out, request["formats"], options, request["channels"], resume=True)
+    if not run.journal or run.journal.basis != request["basis"]:
+        raise MaskwrightError(f"{request['model']} has changed since the run began.")
     with current_device(predictor.device):
         run.assist(find_inputs([*map(Path, request["inputs"])], out), Run(*request["run"]))
 

@@ -49,7 +49,8 @@ def started(
             stack.callback(process.kill)
             stack.callback(_report, process, errors, f"Process {number} of {len(devices)}")
             assert process.stdin
-            own = {**request, "device": str(device), "run": journal.run, "launcher": os.getpid()}
+            own = {**request, "device": str(device), "launcher": os.getpid()}
+            own |= {"run": journal.run, "basis": journal.basis}
             process.stdin.write(json.dumps(own).encode() + b"\n")
             process.stdin.flush()
         yield

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from dataclasses import asdict
 from pathlib import Path
 
 from torch import nn
@@ -10,6 +9,7 @@ from torch import nn
 from maskwright.core.files import files_in
 from maskwright.core.images import stored_at
 from maskwright.core.images.tags.ome_sets import other_channel_files
+from maskwright.inference.journal.packing import digest_of
 from maskwright.models.model_file import ModelCard
 
 _HASHED_WHOLE_UP_TO = 1 << 25
@@ -49,7 +49,7 @@ def stamp_of(file: Path) -> tuple[int, int]:
 
 def model_fingerprint(card: ModelCard, network: nn.Module) -> str:
     """Hash a model's card, and an even sample of each of its tensors."""
-    digest = hashlib.sha256(ascii(asdict(card)).encode())
+    digest = hashlib.sha256(digest_of(card))
     for tensor in network.state_dict().values():
         # In the order of memory, which needs no copy of a channels-last tensor.
         axes = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)

@@ -107,6 +107,7 @@ def _picture(job: Job, file: Path, first: Result) -> Iterator[Write]:
     (drawing, earlier), digests, lengths = _earlier(job, first), list[bytes](), list[int]()
     opener = {"image": _image, "video": _video, "stack": _stack}[first.kind]
     draw: _Draw | None = None
+    has_failed = False
 
     def catch_up(draw: _Draw) -> None:
         spool.seek(0)
@@ -115,22 +116,26 @@ def _picture(job: Job, file: Path, first: Result) -> Iterator[Write]:
                 draw(plane, unpacked(spool.read(length), _Marks))
 
     def write(result: Result) -> None:
-        nonlocal draw
+        nonlocal draw, has_failed
         marks, at = _Marks.of(result), len(digests)
         digests.append(digest_of(marks))
         if not draw and earlier and drawing.marks[at : at + 1] == digests[at:]:
             lengths.append(spool.write(packed(marks)) if result.frame else 0)
             return
+        failed_before, has_failed = has_failed, True
         if not draw:
             draw = files.enter_context(opener(job, file, first))
             if lengths:
                 catch_up(draw)
         draw(result, marks)
+        has_failed = failed_before
 
     with ExitStack() as files:
         if earlier and first.frame:
             spool = files.enter_context(tempfile.TemporaryFile(dir=file.parent))
         yield write
+    if has_failed:  # The block still ends well, and half a picture must not be recorded.
+        return
     if earlier and not draw:
         _link(earlier, file)
         if drawing.name != (name := first.source.output_name(file.suffix).as_posix()):
