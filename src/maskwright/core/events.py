@@ -121,4 +121,6 @@ class _Pace:
         if not marks or now - marks[-1][0] > (now - self._start) / 100:
             marks.append((now, done))
         then, done_then = marks[0]
-        return (now - then) / (done - done_then) * left if done > done_then else None
+        if done == done_then or now - self._start < 1:
+            return None
+        return (now - then) / (done - done_then) * left
