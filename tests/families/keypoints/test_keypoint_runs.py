@@ -187,3 +187,7 @@ def test_only_objects_that_fill_their_images_are_painted_out_for_the_detector():
     old, new = (images[0, 0, y0:y1, x0:x1].flatten() for images in (before, erased.images))
     assert abs(np.corrcoef(old, new)[0, 1]) < 0.1 and new.std() < 0.25
     assert torch.equal(with_objects_erased([*batch.split(1)][-1], 1).images[0], erased.images[-1])
+    views = [with_objects_erased(replace(batch, seeds=[n] * len(before)), 0.5) for n in range(12)]
+    kept = [view for view in views if view.truth.boxes.any()]
+    covered = [(view.images != before)[0, 0, y0:y1, x0:x1].float().mean() for view in kept]
+    assert 0 < len(kept) < 12 and 0.45 < min(covered) <= max(covered) < 0.9
