@@ -26,7 +26,11 @@ BROWSERS = {
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Keep the garbage collector from sweeping what the tests import, which lives to the end."""
+    """Keep the garbage collector from sweeping what the tests import, which lives to the end.
+
+    Much is only imported later, so full sweeps are also made rarer.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 50)
     gc.disable()
     try:
         return (yield)

@@ -17,15 +17,11 @@ def of_model(model, image, min_score=None):
     return found.boxes, found.scores, found.labels + 1, masks
 
 
-def of_graph(file, image, min_score):
-    """With masks pasted by the manual's own function."""
-    import onnxruntime
-
+def of_graph(session, image, min_score):
+    """From an ONNX Runtime session, with masks pasted by the manual's own function."""
     names = {"np": np}
     exec(re.search(r"^def paste\(.*?\n\n", MANUAL.read_text("utf-8"), re.M | re.S)[0], names)
-    boxes, scores, labels, _, *masks = onnxruntime.InferenceSession(file).run(
-        None, {"image": image}
-    )
+    boxes, scores, labels, _, *masks = session.run(None, {"image": image})
     rows = np.flatnonzero(scores >= min_score)
     masks = masks and [names["paste"](masks[0][n], boxes[n], *image.shape[:2]) for n in rows]
     return boxes[rows], scores[rows], labels[rows] + 1, masks

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from onnxruntime import InferenceSession
 from oracles import detections, matterport
 from PIL import Image
 from pycocotools import mask as rle
@@ -83,10 +84,11 @@ def test_every_resize_mode_finds_what_the_original_does(mode, sizes, layers, h5,
 def test_other_settings_and_shapes_do_so_too_and_through_onnx(tmp_path):
     layers = matterport.seeded_weights(channels=1, ratios=2, classes=3, width=8, head=24, pool=5)
     file = imported(matterport.write(tmp_path / "a.h5", layers), UNUSUAL, tmp_path)
-    graph = maskwright.export(file, out=tmp_path / "a.onnx")
+    model = maskwright.load(file)
+    graph = InferenceSession(maskwright.export(file, out=tmp_path / "a.onnx"))
     for image in (picture(57, 83, 1), picture(90, 27, 1)):  # P6 has odd sides, and even ones
         expected = matterport.detect(layers, UNUSUAL, image)
-        found = detections.of_model(maskwright.load(file), image)
+        found = detections.of_model(model, image)
         detections.assert_found_again(found, expected, score=2e-3)
         detections.assert_found_again(detections.of_graph(graph, image, 0.3), expected, score=2e-3)
 
@@ -198,7 +200,8 @@ def test_the_originals_own_detections_are_found_again(real_data, tmp_path):
     file = maskwright.import_weights(
         h5, out=tmp_path / "m.safetensors", config=folder / "config.txt"
     )
-    model, graph = maskwright.load(file), maskwright.export(file, out=tmp_path / "m.onnx")
+    model = maskwright.load(file)
+    graph = InferenceSession(maskwright.export(file, out=tmp_path / "m.onnx"))
     with h5py.File(h5) as opened:
         groups = {name: group for outer in opened.values() for name, group in outer.items()}
         layers = {n: {part[:-2]: v[...] for part, v in g.items()} for n, g in groups.items()}
