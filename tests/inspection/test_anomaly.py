@@ -67,10 +67,12 @@ def test_sound_parts_alone_teach_it_and_the_faulty_among_them_are_named(day_one,
     assert "5.0% takes 19 held-out ones" in page
 
 
-def test_eval_says_when_a_new_batch_fails_more_often_than_was_stated(day_one, caplog):
+def test_eval_says_when_a_new_batch_fails_more_often_than_was_stated(day_one, caplog, tmp_path):
     for kind, is_said in ((None, False), ("spot", True)):
-        maskwright.evaluate(day_one, [maskwright.Sample(each.image) for each in NEW[kind]])
+        batch = [maskwright.Sample(each.image) for each in NEW[kind]]
+        maskwright.evaluate(day_one, batch, report=tmp_path / "batch.html")
         assert ("More of these sound images fail" in caplog.text) == is_said
+    assert "data:image" in (tmp_path / "batch.html").read_text("utf-8")
 
 
 def test_a_fault_that_is_no_suspect_is_named_as_unusual(sound, tmp_path, caplog, monkeypatch):

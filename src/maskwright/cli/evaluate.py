@@ -82,7 +82,8 @@ def evaluate(
 def show_scores(scores: "Scores", is_saved: bool = False) -> None:
     """Print an evaluation's tables: scores, count and area errors, and pass or fail rates."""
     cap = f", up to {scores.max_detections} detections each" if scores.max_detections else ""
-    display.show(f"{scores.images} images{cap}; scores in percent\n")
+    if scores.overall or scores.by_class:
+        display.show(f"{scores.images} images{cap}; scores in percent\n")
     _show_by_class(scores.overall, scores.by_class)
     if scores.headline in scores.overall:
         display.show(f"\n{_headline(scores)}")

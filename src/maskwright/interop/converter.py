@@ -13,6 +13,7 @@ from maskwright.core.preprocessing import Preprocessing
 from maskwright.families.rcnn.config import KeypointHeadConfig
 from maskwright.models.architecture import Architecture
 from maskwright.models.files.outside_weights import SAVE_AGAIN
+from maskwright.models.layers.loading import for_loading
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network, State
 from maskwright.models.registry import build_network
@@ -106,7 +107,8 @@ class Converter:
     def network(self, architecture: Architecture, classes: int, path: Path) -> Network:
         """Build our network and load the converted tensors. Raises ValueError that says how they
         don't fit."""
-        network = build_network(architecture, classes)
+        with for_loading():
+            network = build_network(architecture, classes)
         wanted = network.state_dict()
         if extra := [*self.theirs, *(name for name in self.ours if name not in wanted)]:
             raise ValueError(f"it also has {extra[0]}")

@@ -45,6 +45,8 @@ class Inspection:
     def summary(self) -> str:
         if (data := self.dataset) is None:
             return "Nothing could be read."
+        if set(self.formats) == {"images"}:
+            return f"Read {counted(len(data), 'image')} with no labels."
         splits = ", ".join(f"{data.in_split(name).sum():,} {name}" for name in data.splits)
         classes = f"{counted(len(data.classes), 'class', 'classes')} ({some(data.classes, 8)})"
         parts = [counted(len(data), "image") + (f" ({splits})" if splits else "")]

@@ -218,8 +218,8 @@ def _false_alarms_in_words(fit: Fit, job: FitJob) -> str:
         basis += f" of {counted(parts, 'part')}"
     own = Rate.of(sum(fit.failed.values()), len(fit.failed), parts)
     words = (
-        f"Expect {own.low:.0f}% to {math.ceil(own.high)}% of new sound parts to fail (the 95% "
-        f"interval from {basis}), and on average up to {fit.false_alarm_rate:.1%}"
+        f"Expect {math.floor(own.low)}% to {math.ceil(own.high)}% of new sound parts to fail (the "
+        f"95% interval from {basis}), and on average up to {fit.false_alarm_rate:.1%}"
     )
     words += f", if the {counted(suspects, 'suspect')} among them had no fault" * bool(suspects)
     if fit.false_alarm_rate > (wanted := settings.false_alarm_rate or 1):
