@@ -9,6 +9,10 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Most tests pin a CPU's plans and results. devices/test_verbs.py runs the rest with a GPU in view.
+if not os.environ.get("MASKWRIGHT_TEST_GPU"):
+    os.environ.setdefault("MASKWRIGHT_HIDDEN_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 # Fewer processes and compilers: a page lives for a second, and starting it is most of a test.
 FRUGAL = [

@@ -5,7 +5,9 @@ plausible answer. Mixing them with the host's tensors is an error, as it is on a
 """
 
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -15,7 +17,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from maskwright.core.instances import Instances, Kind
-from maskwright.families.rcnn.sampling import Draws
 from maskwright.models.batch import Batch
 from maskwright.models.registry import build_network
 from maskwright.ops import backends
@@ -50,9 +51,9 @@ class NoBlockingUploads(TorchFunctionMode):
         return result
 
 
-def step_on_a_gpu(images, label_map=False, **options):
+def step_on_a_gpu(images, label_map=False, static=False, **options):
     data = tiny.dataset(label_map=label_map, count=4)
-    plan = tiny.plan_for(data, **tiny.QUICK, batch_size=images, **options)
+    plan = tiny.plan_for(data, **tiny.QUICK | options, batch_size=images)
     views = tiny.share_for(data, plan).views
     if not label_map:
         kinds = np.resize([Kind.NORMAL, Kind.CROWD, Kind.DIFFICULT], len(views[0].instances))
@@ -60,18 +61,27 @@ def step_on_a_gpu(images, label_map=False, **options):
         views[0] = replace(views[0], instances=own)
     network = build_network(plan.card.architecture, len(data.classes)).to(GPU)
     batch = Batch.of(views, GPU)
+    batch = batch.static({}) if static else batch
     with Questions() as questions, NoBlockingUploads():
         sum(network.losses(batch).values()).backward()
     return questions
 
 
-@pytest.fixture(autouse=True)
-def cuda_back_ends(monkeypatch):
-    for operator, kernels in backends.KERNELS.items():
-        on_gpu = {"meta": kernels["cuda"]} if "cuda" in kernels else {}
-        monkeypatch.setitem(backends.KERNELS, operator, kernels | on_gpu)
-    monkeypatch.setattr(Draws, "uniform", lambda self, like, counts: torch.rand_like(like.float()))
-    monkeypatch.setattr(Draws, "__init__", lambda self, batch: None)
+@contextmanager
+def as_on_a_gpu(triton=False):
+    """Send the `meta` device down a GPU's routes. A Triton kernel counts as one launch."""
+    with pytest.MonkeyPatch.context() as patch:
+        for operator, kernels in backends.KERNELS.items():
+            on_gpu = {"meta": kernels["cuda"]} if "cuda" in kernels else {}
+            patch.setitem(backends.KERNELS, operator, kernels | on_gpu)
+        patch.setattr(torch, "Generator", lambda device, make=torch.Generator: make())
+        if triton:
+            patch.setattr(
+                backends, "TRITON_KERNELS", dict.fromkeys(backends.TRITON_KERNELS, "meta")
+            )
+            patch.setattr(backends, "objection_to_triton", lambda device: "")
+            patch.setattr("triton.JITFunction.run", lambda _, first, *a, **k: first.clone())
+        yield
 
 
 @pytest.mark.parametrize(
@@ -84,9 +94,19 @@ def cuda_back_ends(monkeypatch):
     ],
 )
 def test_a_step_waits_only_for_suppression_and_the_number_of_masks(options, waits):
-    assert step_on_a_gpu(2, **options).waits == waits
+    with as_on_a_gpu():
+        assert step_on_a_gpu(2, **options).waits == waits
 
 
 def test_another_image_adds_few_launches():
-    two, four = (step_on_a_gpu(images).launches for images in (2, 4))
+    with as_on_a_gpu():
+        two, four = (step_on_a_gpu(images).launches for images in (2, 4))
     assert (four - two) / 2 <= 25
+
+
+@pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
+@pytest.mark.parametrize("options", [{}, {"label_map": True}], ids=str)
+def test_a_static_step_never_waits_and_launches_as_much_for_any_batch(options):
+    with as_on_a_gpu(triton=True):
+        two, four = (step_on_a_gpu(images, static=True, **options) for images in (2, 4))
+    assert not two.waits and two.launches == four.launches

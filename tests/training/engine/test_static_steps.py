@@ -85,7 +85,7 @@ def test_a_static_batchs_draws_are_uniform_and_follow_each_images_seed_alone():
 
 @on_a_gpu
 @pytest.mark.parametrize("options", MODELS, ids=str)
-def test_graphs_take_the_steps_that_launches_take(same_draws, monkeypatch, options):
+def test_the_gpus_graphs_take_the_steps_that_launches_take(same_draws, monkeypatch, options):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     data, plan = planned(**options)
     eager, graphed = (
@@ -115,7 +115,7 @@ def test_graphs_take_the_steps_that_launches_take(same_draws, monkeypatch, optio
 
 
 @on_a_gpu
-def test_a_function_that_cant_be_captured_still_runs(caplog):
+def test_a_function_that_the_gpu_cant_capture_still_runs(caplog):
     graphs, numbers = CudaGraphs(GPU), torch.arange(4.0, device=GPU)
     with caplog.at_level(logging.INFO, "maskwright"):
         for shift, expected in [(0, 3), (1, 4)]:
