@@ -27,6 +27,16 @@ def test_a_box_is_moved_and_resized_under_every_pointing_tool(bench):
     assert bench.objects() == [(1, 0, 9, 28, 33)]
 
 
+def test_pointing_at_an_object_names_its_class(bench):
+    hands = bench.open("boxes")
+    hands.press("2", "b")
+    hands.drag((10, 10), (30, 30))
+    hands.press("v")
+    for place, name in (((20, 20), "cell"), ((50, 50), "")):
+        hands.page.mouse.move(*hands.on_screen(place)[0])
+        hands.page.wait_for_selector(f"#stage[title='{name}']")
+
+
 def test_an_outline_is_moved_and_resized_and_its_corners_are_dragged(bench):
     hands = bench.open()
     hands.rectangle(10, 10, 30, 30)

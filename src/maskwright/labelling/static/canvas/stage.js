@@ -7,7 +7,7 @@ import { computed, effect, Signal, untracked } from "../signal.js";
 import { isFinished, noteSeen } from "../state/finishing.js";
 import { neighbour } from "../state/listing.js";
 import { labelsHidden } from "../state/look.js";
-import { fileOf, mistakes, suggestion } from "../state/project.js";
+import { classById, fileOf, mistakes, suggestion } from "../state/project.js";
 import { rejectedShown, rejections } from "../state/proposals.js";
 import { inHand, selected } from "../state/selection.js";
 import { marks, picture } from "../state/sheet.js";
@@ -37,6 +37,13 @@ export function startStage(canvas) {
     if (view.value.isFitted) fit();
   };
   new ResizeObserver(measure).observe(canvas);
+
+  // Colours alone can't tell many classes apart.
+  effect(() => {
+    const item = /** @type {Partial<Item> | undefined} */ (hovered.value);
+    const names = classById.value;
+    canvas.title = (names.size > 1 && names.get(item?.class ?? -1)?.name) || "";
+  });
 
   // The planes of a stack share one view.
   let file = "";
