@@ -183,6 +183,12 @@ def test_what_it_cannot_do_is_refused(sound, tmp_path):
     refused(sound, "more memory than there is", model="anomaly", memory_limit="200MB")
 
 
+def test_nobody_is_told_to_skip_the_only_images_there_are(tmp_path):
+    for seed in range(2):
+        Image.fromarray(tiny.scene(seed, count=0).image).save(tmp_path / f"{seed}.png")
+    assert "--unlabelled skip" not in str(maskwright.check(tmp_path, unlabelled="empty").findings)
+
+
 def test_beside_a_folder_of_good_parts_the_others_are_not_taken_as_sound(tmp_path):
     for seed, name in enumerate(["train/good/a", "train/good/b", "test/good/c", "test/dent/d"]):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -166,6 +166,8 @@ def _checked(
     is_all_sound &= all(finding.problem is not Problem.CLASSES_LEFT_OUT for finding in findings)
     if is_all_sound and drafts[0].options.unlabelled == "empty":
         dataset = dataset.with_classes([ANOMALY_CLASS])
+        # The note's cure, to skip them, would leave no image.
+        findings[:] = [each for each in findings if each.problem is not Problem.UNLABELLED_EMPTY]
     elif not dataset.class_counts().any():
         cure = ". If the images show sound parts, add --unlabelled empty" * is_all_sound
         return refused(f"nothing is labelled, or --classes and --class-map leave nothing{cure}")
