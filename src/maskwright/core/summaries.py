@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 MOST_SHOWN = 12
 """The page shows so many films, and so many volumes. The tables have all."""
+_TIME_UNITS = (("h", 3600), ("min", 60), ("s", 1))
 
 
 class Growth(NamedTuple):
@@ -80,6 +81,13 @@ class FilmSummary:
     tracks: dict[str, NDArray[Any]]
     unit: str | None
     paths: Paths | None
+
+    @property
+    def time_unit(self) -> tuple[str, int]:
+        """The unit that suits the film's length, and what `times` are divided by to be in it."""
+        if not self.is_timed:
+            return "frames", 1
+        return next((u for u in _TIME_UNITS if self.times[-1] >= 3 * u[1]), _TIME_UNITS[-1])
 
     @property
     def speed_name(self) -> str:

@@ -9,6 +9,11 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def figure(value: float, digits: int = 4) -> str:
+    """Spell a measurement with so many significant digits, or as a whole number if it is large."""
+    return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:.{digits}g}"
+
+
 def some(words: Iterable[object], most: int = 12) -> str:
     """Join words with commas for a message, and only count those past the first `most`."""
     texts = [str(word) for word in words]

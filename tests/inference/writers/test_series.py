@@ -102,8 +102,9 @@ def test_a_folder_of_frames_gets_its_lineage_in_every_file(predict, tmp_path):
 
 
 def test_each_class_has_its_own_growth_and_one_that_never_divides_gets_no_word_of_it(
-    predict, tmp_path, stand_in
+    predict, tmp_path, stand_in, caplog
 ):
+    caplog.set_level("INFO", "maskwright")
     frames = np.zeros((6, 40, 200), np.uint8)
     for t, plane in enumerate(frames):
         for n in range(2**t):  # odd numbers
@@ -119,11 +120,35 @@ def test_each_class_has_its_own_growth_and_one_that_never_divides_gets_no_word_o
     beads = page.partition("<h3>bead</h3>")[2].partition("<h2>")[0]
     assert "It doubles in 1" in page and "The count stays at 3 for 5 frames" in beads
     assert not re.search("divi|doubl|grow|family", beads)
+    assert re.search(r"film, cell: .* 32 at last.* It doubles in 1 frames", caplog.text)
 
 
 @pytest.mark.parametrize("form", [np.asarray, list, lambda ids: ids[..., None]])
 def test_arrays_are_a_film(form, predict):
     assert table(predict(form(family()), track=True) / "tracks.csv", *LINEAGE) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("planes", "options", "line"),
+    [
+        (
+            family(),
+            {"track": True},
+            "Film a: the count is 1 at first and 3 at last, with 5 tracks and 2 divisions.",
+        ),
+        (0 * family(), {"track": True}, "the count is 0 at first and 0 at last, with 0 tracks."),
+        (
+            blocks(),
+            {"volume": True, "pixel_size": "1x1x2um"},
+            "Volume a: 2 bodies, of 640 um3 in all. The edge cuts 1.",
+        ),
+        (0 * blocks(), {"volume": True}, "Volume a: 0 bodies, of 0 voxels in all."),
+    ],
+)
+def test_the_answer_is_printed(planes, options, line, predict, tmp_path, caplog):
+    caplog.set_level("INFO", "maskwright")
+    predict(folder_of(tmp_path / "a", planes, "{}.png"), style="none", **options)
+    assert line in caplog.text
 
 
 def test_results_in_memory_get_the_same_tracks():

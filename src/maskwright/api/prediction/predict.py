@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from maskwright.api.prediction.answers import answers
 from maskwright.api.prediction.arrays import as_files, as_list
 from maskwright.api.prediction.model import Model, Picture, predictor_of
 from maskwright.api.prediction.processes import Torchrun, sharing_threads, started
@@ -141,6 +142,8 @@ def predict(
             if run.has_begun:
                 logger.info(TO_GO_ON)
             raise
+    for line in answers(run.outputs.job.findings):
+        logger.info("%s", line)
     level = logging.WARNING if run.warnings.count else logging.INFO
     logger.log(level, "%s", closing(run, sources, done, out))
     logger.info("%s", next_step(run, out))

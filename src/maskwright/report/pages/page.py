@@ -9,6 +9,7 @@ from PIL import Image
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import replacing
+from maskwright.core.wording import figure
 
 _TEMPLATES = Environment(
     loader=PackageLoader("maskwright.report.pages"),
@@ -18,8 +19,8 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters["thousands"] = "{:,}".format
-_TEMPLATES.filters["figure"] = lambda value: f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-_TEMPLATES.filters["rough"] = lambda value: f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+_TEMPLATES.filters["figure"] = figure
+_TEMPLATES.filters["rough"] = lambda value: figure(value, 3)
 # A Windows path splits at either kind of slash.
 _TEMPLATES.filters["short_path"] = lambda path: "/".join(PureWindowsPath(path).parts[-2:])
 

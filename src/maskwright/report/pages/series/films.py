@@ -12,14 +12,11 @@ from maskwright.report.pages.charts import Axis, chart, histogram
 from maskwright.report.pages.series.lineages import founders_of, lineage_trees
 
 _MOST_POINTS, _MOST_PATHS, _MOST_CLASSES = 400, 1500, 6
-_TIME_UNITS = (("h", 3600), ("min", 60), ("s", 1))
 
 
 def film_section(film: FilmSummary) -> dict[str, Any]:
     """Gather what the template shows of a film."""
-    unit, per = "frames", 1
-    if film.is_timed:
-        unit, per = next((u for u in _TIME_UNITS if film.times[-1] >= 3 * u[1]), _TIME_UNITS[-1])
+    unit, per = film.time_unit
     times, tracks = film.times / per, film.tracks
     clock = Axis.up_to(f"time ({unit})", times[-1], smallest_step=unit == "frames")
     shown = sorted(film.populations, key=lambda own: -own.counts.sum())[:_MOST_CLASSES]
