@@ -13,6 +13,7 @@ import tiny
 import torch
 from PIL import Image
 from torch.nn import Identity
+from torch.nn import functional as F
 
 import maskwright
 from maskwright.api.prediction.model import Model
@@ -21,6 +22,7 @@ from maskwright.core.images import tiff
 from maskwright.inference import streams
 from maskwright.inference.predictor import Predictor
 from maskwright.models.registry import build_network
+from maskwright.ops.dense import Geometry, fused_conv2d, resized_images
 
 
 @pytest.fixture
@@ -110,6 +112,23 @@ def test_a_backbone_that_is_read_through_hooks_has_one_stream(some_card, threads
     hooked = timm.create_model("test_resnet", features_only=True, feature_cls="hook")
     with streams.streams_for(replace(some_card, tile=64), hooked, tiny.CPU) as chosen:
         assert chosen.count == 1
+
+
+def test_the_layers_that_pytorch_rounds_by_the_thread_count_do_not_depend_on_it(threads):
+    torch.manual_seed(0)
+    maps, weight, images = (
+        torch.randn(shape).contiguous(memory_format=torch.channels_last)
+        for shape in ((1, 256, 16, 20), (64, 256, 1, 1), (2, 3, 128, 160))
+    )
+
+    @torch.no_grad()
+    def outputs(count):
+        threads(count)
+        return fused_conv2d(maps, weight, Geometry()), resized_images(images, (90, 70))
+
+    plain = F.conv2d(maps, weight), F.interpolate(images, (90, 70), mode="bilinear")
+    torch.testing.assert_close(outputs(1), plain, atol=1e-4, rtol=0)
+    torch.testing.assert_close(outputs(1), outputs(2), atol=0, rtol=0)
 
 
 @pytest.mark.usefixtures("narrow")

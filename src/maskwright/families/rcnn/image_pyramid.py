@@ -24,6 +24,7 @@ from maskwright.models import boxes
 from maskwright.models.backbones.backbone_network import BackboneNetwork
 from maskwright.models.batch import SMALLEST_CANVAS
 from maskwright.models.network import Detections
+from maskwright.ops.dense import resized_images
 from maskwright.ops.exporting import remembering, under_way
 
 _BEST_SIZE = 56
@@ -178,7 +179,7 @@ def _read(roi_heads: RoIHeads, level: Level, bounds: Tensor, regions: Tensor) ->
 def _shrunk(image: Tensor, factor: int) -> Tensor:
     """Average squares of 2, 4 or more pixels. On a CPU, `avg_pool2d` takes thrice as long."""
     for _ in range(factor.bit_length() - 1):
-        image = F.interpolate(image, scale_factor=0.5, mode="bilinear")
+        image = resized_images(image, factor=0.5)
     return image
 
 

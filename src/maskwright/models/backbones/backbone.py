@@ -16,6 +16,7 @@ from maskwright.models.layers.deformable import DeformableConv2d
 from maskwright.models.layers.loading import is_for_loading
 from maskwright.models.network import State
 from maskwright.models.observation import observed
+from maskwright.ops.dense import resized_images
 
 _FROZEN_STAGES = {"none": 0, "stem": 1, "stage1": 2, "stage2": 3, "stage3": 4}
 _DEFORMED_STAGES = {"v1": 1, "v2": 3}
@@ -78,7 +79,7 @@ class Backbone(nn.Module):
     def _maps(self, images: Tensor) -> list[Tensor]:
         if self._odd_patch:
             size = [side // self.strides[0] * self._odd_patch for side in images.shape[2:]]
-            maps = self.body(F.interpolate(images, size, mode="bilinear"))
+            maps = self.body(resized_images(images, size))
             # A few of a transformer's raw features are a hundred times the rest.
             last = (level.permute(0, 2, 3, 1) for level in maps)
             return [F.layer_norm(level, self.channels[-1:]).permute(0, 3, 1, 2) for level in last]

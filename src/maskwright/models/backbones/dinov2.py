@@ -16,6 +16,7 @@ from maskwright.models.batch import CANVAS_MULTIPLE
 from maskwright.models.hub import hub_weights
 from maskwright.models.layers.bfloat16 import attention, lowered_unless_int8
 from maskwright.models.network import State
+from maskwright.ops.dense import resized_images
 
 TIMM_NAME = "vit_small_patch14_dinov2"
 REPOSITORIES = {384: "facebook/dinov2-small", 768: "facebook/dinov2-base"}
@@ -119,7 +120,7 @@ class FrozenDinov2(nn.Module):
         if statistics := self.config.input_statistics:
             rows = images.new_tensor([*statistics, IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
             images = (images * rows[1] + rows[0] - rows[2]) / rows[3]
-        shown = F.interpolate(images, [PATCH * cells for cells in grid], mode="bilinear")
+        shown = resized_images(images, [PATCH * cells for cells in grid])
         with lowered_unless_int8(images.device):
             return self.encoded(shown, self.config.taps)
 

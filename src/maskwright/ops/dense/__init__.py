@@ -1,5 +1,8 @@
 """Fused convolution, linear and max-pooling layers that use the fastest routine on this CPU."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -15,7 +18,17 @@ from maskwright.ops.dense.routines import (
     window_maxima,
 )
 
-__all__ = ["LANES", "Geometry", "fused_conv2d", "grouped_conv2d", "linear", "max_pool2d"]
+__all__ = [
+    "LANES",
+    "Geometry",
+    "fused_conv2d",
+    "grouped_conv2d",
+    "linear",
+    "max_pool2d",
+    "resized_images",
+]
+_LARGEST_NATIVE_INPUT = 20_480
+"""Up to so many values, PyTorch convolves by itself on any number of threads."""
 
 
 def fused_conv2d(
@@ -35,7 +48,30 @@ def fused_conv2d(
     """
     fits = _suits_kernels(features, weight, gain, bias, shortcut, geometry)
     routine = choose(features, weight, geometry) if fits else "pytorch"
+    if fits and routine == "pytorch" and _depends_on_threads(features, weight):
+        routine = "onednn"
     return convolve(routine, features, weight, gain, bias, shortcut, geometry, relu)
+
+
+def _depends_on_threads(features: Tensor, weight: Tensor) -> bool:
+    """Whether this is a prediction's convolution that PyTorch gives to BLAS on one thread, and to
+    oneDNN on several. The two round differently."""
+    is_pointwise = weight.shape[2:] == (1, 1) and features.numel() > _LARGEST_NATIVE_INPUT
+    return is_pointwise and not torch.is_grad_enabled() and torch.backends.mkldnn.is_available()
+
+
+def resized_images(
+    images: Tensor, size: Sequence[int] | None = None, factor: float | None = None
+) -> Tensor:
+    """Resize (B, C, h, w) images bilinearly, to a size or by a factor.
+
+    PyTorch rounds three channels differently on one thread, so a prediction takes them one by one.
+    """
+    resize = partial(F.interpolate, size=size, scale_factor=factor, mode="bilinear")
+    if torch.is_grad_enabled() or images.shape[1] != 3 or not _are_eager_cpu_float32(images):
+        return resize(images)
+    planes = resize(images.flatten(0, 1)[:, None])
+    return planes[:, 0].unflatten(0, (-1, 3)).contiguous(memory_format=torch.channels_last)
 
 
 def grouped_conv2d(

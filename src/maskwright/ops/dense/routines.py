@@ -16,7 +16,7 @@ from maskwright.ops.cpu.dense import direct, grids, max_pool, weight_gradient, w
 from maskwright.ops.cpu.dense.grids import Epilogue, Grid, Window
 from maskwright.ops.cpu.dense.panels import LANES
 
-Routine = Literal["pytorch", "direct", "pointwise", "winograd"]
+Routine = Literal["pytorch", "onednn", "direct", "pointwise", "winograd"]
 """A way to compute a convolution. For 1x1, "direct" leaves the weights' gradient to BLAS."""
 Pair = tuple[int, int]
 
@@ -67,7 +67,7 @@ def convolve(
     relu: bool,
 ) -> Tensor:
     """Compute a convolution with its gain, bias, shortcut and ReLU, by the given routine."""
-    if routine != "pytorch":
+    if routine not in ("pytorch", "onednn"):
         return _Convolution.apply(features, weight, gain, bias, shortcut, geometry, relu, routine)
     learns = weight.requires_grad and torch.is_grad_enabled()  # so the product would be saved
     if gain is not None and not (
@@ -76,7 +76,11 @@ def convolve(
         # Applied to the output, a float32 gain would undo autocast, and cost a pass of its own.
         weight, gain = weight * gain[:, None, None, None], None
     features, geometry = padded_if_tiny(features, geometry)
-    out = F.conv2d(features, weight, bias if gain is None else None, *geometry)
+    if routine == "onednn":
+        stride, padding, dilation = geometry
+        out = torch.mkldnn_convolution(features, weight, bias, padding, stride, dilation, 1)
+    else:
+        out = F.conv2d(features, weight, bias if gain is None else None, *geometry)
     if gain is not None:
         out = out * gain[:, None, None]
         if bias is not None:
