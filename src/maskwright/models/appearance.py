@@ -77,12 +77,12 @@ class Appearance:
     def _exemplars(self) -> Descriptors:
         return np.array(self.exemplars, np.float32) / np.float32(STORED_UNIT)
 
-    def departure(self, views: Descriptors) -> Departure:
+    def departure(self, views: Descriptors, leniency: float = 1) -> Departure:
         """Measure how far an image's views lie from the training images, and which fault they
-        suggest."""
+        suggest. `leniency` widens every limit by a factor."""
 
         def usual(values: NDArray[np.floating]) -> float:
-            return float(np.quantile(values, FAMILIAR_SHARE))
+            return float(np.quantile(values, FAMILIAR_SHARE)) / leniency
 
         faults = {name: usual(views @ w[:-1] + w[-1]) for name, w in self.faults.items()}
         between = distances(views, self._exemplars)

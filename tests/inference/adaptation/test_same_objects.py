@@ -17,6 +17,9 @@ from inference.adaptation.discs import CELL, MICRONS, field, mosaic, resized, sa
 from scipy import ndimage
 
 import maskwright
+from maskwright.inference.adaptation.adjustment import Adjustment, Response
+from maskwright.inference.adaptation.scale import leniency_for, scale_options
+from maskwright.models.appearance import Appearance
 from maskwright.models.model_file import load_model, save_model
 
 seeds = st.integers(1000, 2000)
@@ -224,6 +227,23 @@ def test_odd_images_are_warned_of_everywhere_and_ordinary_ones_are_not(run, tmp_
         assert f"&#9888; {row['warning']}" in page
         found = maskwright.load(run).predict(image, pixel_size="0.5um")
         assert pickle.loads(pickle.dumps(found[:1])).warning == entry["warning"] == row["warning"]
+
+
+def test_a_small_crop_may_lie_further_off_but_not_an_image_that_a_trial_shrinks(some_card):
+    appearance = Appearance(
+        levels=[], colours=[], sides=[1000, 1000], exemplars=[[100] * 4], radii=[0.2], faults={}
+    )
+    steps = replace(some_card.preprocessing, image_size=None, scale=1.0, typical_side=1000)
+    card = replace(some_card, preprocessing=steps, appearance=appearance)
+
+    def distance(side, zoom=1):
+        scales = scale_options(card, (side, side), None, None, False)
+        leniency = leniency_for(card, (side, side), scales, Adjustment((zoom, zoom)))
+        response = Response(descriptors=[np.full((1, 4), 1.3, np.float32)])
+        return response.summary(appearance, leniency).departure.distance
+
+    found = [distance(1000), distance(160), distance(80), distance(320, 0.25), distance(80, 4)]
+    assert found == pytest.approx([1.5, 1.5, 0.75, 1.5, 1.5], abs=0.001)
 
 
 def test_the_threshold_has_no_say_in_the_scale(run):

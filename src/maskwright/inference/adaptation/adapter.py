@@ -15,7 +15,7 @@ from maskwright.inference.adaptation.exposure import Tones
 from maskwright.inference.adaptation.groups import SLIDE, Case, Group
 from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
-from maskwright.inference.adaptation.scale import scale_options
+from maskwright.inference.adaptation.scale import leniency_for, scale_options
 from maskwright.inference.adaptation.search import Outcome, Search
 from maskwright.inference.adaptation.wording import exposure_note, scale_note, warning_of
 from maskwright.inference.evidence import PixelEvidence
@@ -154,9 +154,11 @@ class Adapter:
 
         def outcome() -> tuple[Answer, Summary]:
             answer = work(adjustment, response := Response())
-            return answer, response.summary(self._card.appearance)
+            leniency = leniency_for(self._card, case.picture.size, case.scales, adjustment)
+            return answer, response.summary(self._card.appearance, leniency)
 
-        return case.picture.memo.get(("answer", adjustment), tuple[Any, Summary], outcome)
+        key = "answer", adjustment, case.scales.likely
+        return case.picture.memo.get(key, tuple[Any, Summary], outcome)
 
     def _case(self, seen: Pixels | Slide, origin: Origin, name: str, memo: Memo) -> Case:
         origin = replace(origin, **self._origin_changes)

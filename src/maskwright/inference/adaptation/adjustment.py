@@ -77,11 +77,11 @@ class Response:
             return float(np.mean(sorted(self.certainties)))
         return float((self._scores**3).sum() / (self.objects + 0.5))
 
-    def summary(self, appearance: Appearance | None) -> "Summary":
+    def summary(self, appearance: Appearance | None, leniency: float) -> "Summary":
         """Reduce the response to the few numbers that choices are made by."""
         departure = None
         if appearance and self.descriptors:
-            departure = appearance.departure(np.concatenate(self.descriptors))
+            departure = appearance.departure(np.concatenate(self.descriptors), leniency)
         return Summary(self.objects, self.confidence, self.is_limited, departure)
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from maskwright.core.images import MAX_PIXELS
 from maskwright.core.images.pixel_size import PixelSize, length_in_words
 from maskwright.core.preprocessing import Size
-from maskwright.inference.adaptation.adjustment import Zoom
+from maskwright.inference.adaptation.adjustment import Adjustment, Zoom
+from maskwright.models.appearance import VIEW_SIDE
 from maskwright.models.model_file import ModelCard
 
 SAME_SIZE = 1.15
@@ -36,6 +37,21 @@ class ScaleOptions:
 
     def scale_at(self, zoom: Zoom) -> float:
         return self.planned / math.sqrt(zoom[0] * zoom[1])
+
+
+def leniency_for(card: ModelCard, size: Size, scales: ScaleOptions, tried: Adjustment) -> float:
+    """The factor by which a small image may lie further from the training images than a large one.
+
+    A descriptor is a mean, so with fewer objects and more border its distance grows as 1 / side.
+    The smallest stored views are quarters. A trial gains nothing by shrinking the image.
+    """
+    steps = card.preprocessing
+    if not card.appearance:
+        return 1.0
+    least = max(round(card.appearance.sides[0]), 1)
+    quarter = min(VIEW_SIDE * card.architecture.shrink, steps.scaled((least, least))[0]) / 2
+    shown = (math.prod(one.scaled(steps, size)) for one in (tried, Adjustment(min(scales.likely))))
+    return max(quarter / math.sqrt(max(shown)), 1.0)
 
 
 def scale_options(

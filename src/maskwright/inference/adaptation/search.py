@@ -10,7 +10,7 @@ from maskwright.core.tasks import TASKS
 from maskwright.inference.adaptation.adjustment import Adjustment, Response, Summary, Zoom
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.picture import Picture
-from maskwright.inference.adaptation.scale import SAME_SIZE, ScaleOptions
+from maskwright.inference.adaptation.scale import SAME_SIZE, ScaleOptions, leniency_for
 from maskwright.inference.predictor import Predictor
 
 _VIEW_SIDE = 448
@@ -152,7 +152,10 @@ class Search:
 
     def _tried(self, adjustment: Adjustment) -> Trial:
         if adjustment not in self._trials:
-            key, shown = ("trial", adjustment), partial(self._summary, adjustment)
+            key, shown = (
+                ("trial", adjustment, self._scales.likely),
+                partial(self._summary, adjustment),
+            )
             response = self._picture.memo.get(key, Summary, shown)
             worst, merit = 0.0, response.confidence
             if departure := response.departure:
@@ -163,7 +166,8 @@ class Search:
 
     def _summary(self, adjustment: Adjustment) -> Summary:
         self.show(adjustment, response := Response())
-        return response.summary(self._card.appearance)
+        leniency = leniency_for(self._card, self._picture.size, self._scales, adjustment)
+        return response.summary(self._card.appearance, leniency)
 
 
 def _lead_needed(trial: Trial) -> float:
