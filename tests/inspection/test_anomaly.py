@@ -4,6 +4,7 @@ import logging
 import shutil
 import threading
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from maskwright.families.anomaly.encoder import PatchEncoder
 from maskwright.families.anomaly.head import SOUND, DefectHead
 from maskwright.families.anomaly.memory import PatchMemory
 from maskwright.families.anomaly.regions import outlined
+from maskwright.inference.predictor import Predictor
 from maskwright.metrics.pass_fail import Rate
 from maskwright.models.model_file import load_card, load_model
 
@@ -92,6 +94,10 @@ def test_it_writes_outlines_and_heat_maps_and_again_into_the_same_folder(day_one
         assert heat.shape == (80, 96) and heat[truth.region].max() == heat.max()
         assert heat.max() / 255 == pytest.approx(float(row["highest_score"]), abs=0.02)
         assert maskwright.read_dataset(out / "coco")[0].instances.masks[0].bitmap().iou(truth) > 0.3
+    before = file.read_bytes(), parts.counts(out)
+    with mock.patch.object(Predictor, "run", None):
+        maskwright.predict(day_one, sample.image, out=out, format="coco,imagej", resume=True)
+    assert (file.read_bytes(), parts.counts(out)) == before
 
 
 def test_with_one_kind_labelled_it_names_that_and_still_flags_another(hybrid):

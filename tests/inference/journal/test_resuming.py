@@ -106,6 +106,16 @@ def test_after_files_were_added_changed_and_removed_only_they_are_worked_on(
     assert len([*(out / ".maskwright-journal/sections").iterdir()]) == 6
 
 
+@pytest.mark.parametrize("flag", ["track", "volume"])
+def test_a_series_of_numbered_files_takes_in_one_more(flag, scene, results):
+    run = scene("folder", **{flag: True})
+    run.predict("out")
+    Image.fromarray(tiny.scene(5).image).save(run.folder / "12.png")
+    out = run.predict("out", resume=True)
+    assert run.network.passes == 1
+    assert results(out) == results(run.predict("fresh"))
+
+
 def test_finished_images_are_not_decoded_again(scene, monkeypatch):
     run = scene("folder", format=())
     run.predict("out")
@@ -172,11 +182,19 @@ def test_ctrl_c_says_how_to_go_on_and_leaves_the_most_results_so_far(scene, resu
     interrupted(run, "out", 4)  # The first image also has a trial of its scale.
     assert rows() == 2 and "run the same command with --resume" in caplog.text
     interrupted(run, "out", 3, resume=True)
-    assert rows() == 4 and "which had come to 02.png" in caplog.text
+    assert rows() == 4 and "which had reached 02.png" in caplog.text
     Image.fromarray(tiny.scene(9).image).save(run.folder / "01.png")
     interrupted(run, "out", 1, resume=True)
     assert rows() == 4
     assert results(run.predict("out", resume=True)) == results(run.predict("fresh"))
+
+
+def test_a_run_without_the_flag_says_that_it_could_go_on(scene, caplog):
+    run = scene("folder", style="none")
+    interrupted(run, "out", 4)
+    for _ in range(2):
+        run.predict("out")
+    assert caplog.text.count("press Ctrl-C and add --resume") == 1
 
 
 def test_a_table_that_was_changed_after_a_kill_is_set_aside(scene):

@@ -57,11 +57,13 @@ class _State:
 
     Args:
         basis: all that every memo depends on, by the words for a change in it.
-        count, reached: how many results it had written, and the last one's name.
+        count, reached: how many results it had written, and the last one's name. A finished run
+            has no count.
         shown_basis, shown_count: the same, of the results that are to be seen in `--out`.
         alive_at: the time of its last heartbeat, while it writes straight into `--out`.
     """
 
+    tag: str = ""
     basis: dict[str, str] = field(default_factory=dict)
     options: dict[str, str] = field(default_factory=dict)
     count: int = 0
@@ -150,15 +152,23 @@ class Journal:
         earlier, stamps = self._read("state.json", _State, _State()), _stamps_of(inputs)
         if self.run.resumes:
             self._compare(earlier, stamps)
+        elif earlier.basis == self.basis and earlier.count and earlier.tag != self.run.tag:
+            logger.warning(
+                "%s holds a run that was not finished, and this one starts afresh. To go on with "
+                "that run, press Ctrl-C and add --resume.",
+                self.out,
+            )
         is_same = self.run.resumes and earlier.basis == self.basis
-        self._state = replace(earlier, basis=self.basis, options=self.options, is_finished=False)
-        self._state = self._state if is_same else replace(self._state, count=0, reached="")
+        earlier = earlier if is_same else replace(earlier, count=0, reached="")
+        self._state = replace(
+            earlier, tag=self.run.tag, basis=self.basis, options=self.options, is_finished=False
+        )
 
         def save(*, is_alive: bool = True) -> None:
             if in_place:
                 self.note_shown()
             state = replace(self._state, alive_at=time.time() if is_alive and in_place else None)
-            if self._count >= state.count:
+            if self._count >= state.count and not state.is_finished:
                 state = replace(state, count=self._count, reached=self._reached)
             rewrite(self.folder / "state.json", json.dumps(asdict(state)).encode())
 
@@ -194,7 +204,7 @@ class Journal:
             "Modified": [name for name, own in stamps.items() if known.get(name, own) != own],
             "No longer among the inputs": [name for name in known if name not in stamps],
         }
-        how_far = f"had come to {earlier.reached}" if earlier.reached else "was stopped"
+        how_far = f"had reached {earlier.reached}" if earlier.reached else "was stopped"
         line = f"Going on with the run in {self.out}, which "
         line += "was finished." if earlier.is_finished else f"{how_far}."
         for what, names in changes.items():

@@ -21,6 +21,7 @@ from maskwright.inference.streams import Streams
 from maskwright.inference.tiling.slides import SlideRun
 from maskwright.inference.writers.pictures import draw_ahead
 from maskwright.inference.writers.result import Result
+from maskwright.runtime.devices import refusing_when_full
 
 logger = logging.getLogger(__name__)
 GROUPS_NOTE = "groups"
@@ -53,7 +54,7 @@ class Helper(Answerer):
         for input, opened in self.each(chosen, len(inputs)):
             self.position = positions[input]
             try:
-                with opened as results:
+                with refusing_when_full(f"{input.path} is too large."), opened as results:
                     for result in results:
                         self._prepare(result)
                         yield
