@@ -57,8 +57,7 @@ class _State:
 
     Args:
         basis: all that every memo depends on, by the words for a change in it.
-        count, reached: how many results it had written, and the last one's name. A finished run
-            has no count.
+        count, reached: how many results it had written, and the last one's name.
         shown_basis, shown_count: the same, of the results that are to be seen in `--out`.
         alive_at: the time of its last heartbeat, while it writes straight into `--out`.
     """
@@ -152,13 +151,15 @@ class Journal:
         earlier, stamps = self._read("state.json", _State, _State()), _stamps_of(inputs)
         if self.run.resumes:
             self._compare(earlier, stamps)
-        elif earlier.basis == self.basis and earlier.count and earlier.tag != self.run.tag:
+        elif (
+            not earlier.is_finished and earlier.basis == self.basis and earlier.tag != self.run.tag
+        ):
             logger.warning(
                 "%s holds a run that was not finished, and this one starts afresh. To go on with "
                 "that run, press Ctrl-C and add --resume.",
                 self.out,
             )
-        is_same = self.run.resumes and earlier.basis == self.basis
+        is_same = self.run.resumes and earlier.basis == self.basis and not earlier.is_finished
         earlier = earlier if is_same else replace(earlier, count=0, reached="")
         self._state = replace(
             earlier, tag=self.run.tag, basis=self.basis, options=self.options, is_finished=False
@@ -168,7 +169,7 @@ class Journal:
             if in_place:
                 self.note_shown()
             state = replace(self._state, alive_at=time.time() if is_alive and in_place else None)
-            if self._count >= state.count and not state.is_finished:
+            if self._count >= state.count:
                 state = replace(state, count=self._count, reached=self._reached)
             rewrite(self.folder / "state.json", json.dumps(asdict(state)).encode())
 
@@ -179,7 +180,7 @@ class Journal:
         try:
             with beating(save):
                 yield
-            self._state = replace(self._state, is_finished=True, count=0)
+            self._state = replace(self._state, is_finished=True)
         finally:
             with uninterrupted(), suppress(OSError):
                 save(is_alive=False)
