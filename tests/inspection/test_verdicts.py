@@ -1,6 +1,7 @@
 """A threshold is stored in any model, and gives the same verdicts in tables, Python and ONNX."""
 
 import logging
+import re
 import shutil
 from dataclasses import replace
 
@@ -39,6 +40,10 @@ def same_everywhere(model, folder):
     images = [*NEW, *parts.bad_frames().values()]
     rows = parts.counts(maskwright.predict(model, images, out=folder / "out"))
     verdicts = [row["verdict"] for row in rows]
+    page = (folder / "out/measurements.html").read_text("utf-8").partition("<h2>Counts")[0]
+    assert ", ".join(f"{verdicts.count(each)} {each}" for each in VERDICTS) in page
+    shown = re.findall(r'alt="The defect">\s*<figcaption><a [^>]*>([^<]*)', page)
+    assert sorted(shown) == [row["image"] for row in rows if row["verdict"] == "fail"]
     assert [found.verdict for found in maskwright.load(model).predict(images)] == verdicts
     answers = parts.onnx_answers(maskwright.export(model, out=folder / "m.onnx"), images)
     assert [VERDICTS[answer["verdict"]] for answer in answers] == verdicts

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from maskwright.core.summaries import Findings
+from maskwright.core.verdicts import VERDICTS, Verdict
 from maskwright.report.pages.charts import histogram
 from maskwright.report.pages.object_sample import ObjectSample
 from maskwright.report.pages.page import inline, write_page
@@ -22,7 +23,7 @@ _SHAPES = ("eccentricity", "solidity")
 _FENCE = 3
 """An outlier lies this many interquartile ranges beyond the quartiles: Tukey's "far out"."""
 _MIN_FOR_OUTLIERS, _MAX_LISTED, _CLOSE_UPS = 10, 60, 4
-_MAX_CHANNELS, _MAX_PICTURES, _MAX_WARNED = 8, 500, 100
+_MAX_CHANNELS, _MAX_PICTURES, _MAX_WARNED, _MAX_FAILED = 8, 500, 100, 30
 CloseUp = Callable[[int], Image.Image | None]
 
 
@@ -79,6 +80,8 @@ class MeasurementPage:
         self._picture_count = self._warned_count = 0
         self._has_frames = self._has_channels = False
         self._groups: dict[tuple[int, str], _Group] = {}
+        self._verdicts = Counter[Verdict]()
+        self._failed = TopK[tuple[Picture, float | None, str | None]](_MAX_FAILED, -math.inf)
 
     def add(
         self,
@@ -113,6 +116,24 @@ class MeasurementPage:
             )
             self._has_channels |= "mean_intensity_2" in own
 
+    def add_verdict(
+        self,
+        picture: Picture,
+        verdict: Verdict,
+        columns: Mapping[str, NDArray[Any]],
+        close_up: CloseUp,
+    ) -> None:
+        """Count an image's verdict. If it fails, keep a close-up of its surest defect, or for a
+        label map of its largest."""
+        self._verdicts[verdict] += 1
+        ranks = columns.get("score", columns.get("area", ()))
+        rank = float(max(ranks, default=0))
+        if verdict == "fail" and self._failed.wants(rank):
+            # The last band of a slide may hold none of its defects.
+            drawn = close_up(int(np.argmax(ranks))) if len(ranks) else None
+            score = rank if len(ranks) and "score" in columns else None
+            self._failed.add(rank, (picture, score, inline(drawn) if drawn else None))
+
     def _add_picture(self, picture: Picture) -> None:
         self._last, self._picture_count = picture, self._picture_count + 1
         self._has_frames |= bool(picture.frame)
@@ -123,8 +144,8 @@ class MeasurementPage:
             self._warned.append(picture)
 
     def write(self, path: Path, notes: Sequence[str], findings: Findings) -> None:
-        """Write the page: groups, films and volumes; counts by image; and each class's histograms
-        and outliers."""
+        """Write the page: verdicts, groups, films and volumes; counts by image; and each class's
+        histograms and outliers."""
         totals = Counter[int]()
         for (label, _), group in self._groups.items():
             totals[label] += group.sample.count
@@ -135,6 +156,8 @@ class MeasurementPage:
             notes=notes,
             pictures=list(self._listed),
             picture_count=self._picture_count,
+            verdicts={each: self._verdicts[each] for each in VERDICTS} if self._verdicts else {},
+            failed=self._failed.items(),
             warned=self._warned,
             warned_count=self._warned_count,
             has_frames=self._has_frames,

@@ -39,6 +39,8 @@ def page(job: Job) -> Iterator[Write]:
         unit = table.pixel_size.unit if table.pixel_size else None
         close_up = partial(_close_up, result)
         summary.add(picture, table.objects.labels, table.numbers, table.columns, unit, close_up)
+        if result.verdict:
+            summary.add_verdict(picture, result.verdict, table.columns, close_up)
 
     try:
         yield write
