@@ -31,7 +31,7 @@ pytestmark = pytest.mark.usefixtures("narrow")
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NAMES = {
-    "data": ["DATA", "NEW_DATA", "my_data"],
+    "data": ["DATA", "NEW_DATA", "my_data", "my_images"],
     "poses": ["POSES", "FRAMES"],
     "parts": ["PARTS", "NEW_PARTS"],
     "good": ["GOOD"],
