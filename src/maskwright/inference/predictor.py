@@ -25,7 +25,7 @@ from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tasks.handling import Shown
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
-from maskwright.models.layers.int8 import QuantizedLayers, in_int8
+from maskwright.models.layers.int8 import FEWEST_PIXELS, QuantizedLayers, in_int8
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Network
 from maskwright.models.observation import observing
@@ -33,8 +33,6 @@ from maskwright.ops.dense.quantized import has_int8
 from maskwright.runtime.devices import refusing_when_full
 
 logger = logging.getLogger(__name__)
-_FEWEST_PIXELS_FOR_INT8 = 200**2
-"""A smaller pass takes about as long either way."""
 _LARGE_PHOTO = 500_000
 FLOAT32_VARIABLE = "MASKWRIGHT_FLOAT32"
 
@@ -130,7 +128,7 @@ class Predictor:
         """Run the network on one window of an image, scaled to `size`, and return its `Detections`
         or logits."""
         shown = Shown(pixels, window, size, exposure)
-        layers = self._quantized if size[0] * size[1] >= _FEWEST_PIXELS_FOR_INT8 else None
+        layers = self._quantized if size[0] * size[1] >= FEWEST_PIXELS else None
         with in_int8(layers):
             with observing() if response else nullcontext() as seen:
                 [found] = self.network.predict(self._batch(shown), min_score)

@@ -148,6 +148,11 @@ class Architecture:
         """Return the config for `--quick`: without SAM and test-time augmentation."""
         return replace(self, sam=None)
 
+    def with_fewer_passes(self, largest_object: float) -> dict[str, Self | None]:
+        """Name each pass over an image that may be needless, with the config that lacks it; or
+        with None if it can't be left out for objects of up to so many scaled pixels."""
+        return {}
+
     def for_fine_tuning(self) -> Self:
         """Return the config to fine-tune with: without SAM, and without those imported conventions
         that the weights don't depend on."""

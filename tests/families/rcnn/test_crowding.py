@@ -12,6 +12,7 @@ import tiny
 import torch
 from scipy.spatial import KDTree
 
+from maskwright.families.rcnn.config import ImagePyramidConfig
 from maskwright.families.rcnn.export import limits_of
 from maskwright.inference.predictor import Predictor
 from maskwright.models import boxes
@@ -21,11 +22,12 @@ PITCH, SIDE, COLUMNS = 20, 16, 32
 BLANK = np.zeros((PITCH * COLUMNS,) * 2 + (3,), np.uint8)
 
 
-def knowing(count, **box_head):
+def knowing(count, image_pyramid=None, **box_head):
     """A detector that was planned for two objects an image, and sees `count` in any image. The
     clearer an object, the better all its anchors score: so a few objects take many proposals."""
     card = tiny.plan_for(tiny.dataset(classes=1), model="faster-rcnn", **tiny.QUICK).card
     built = replace(card.architecture, box_head=replace(card.architecture.box_head, **box_head))
+    built = replace(built, image_pyramid=image_pyramid)
     steps = replace(card.preprocessing, image_size=len(BLANK))
     card, network = replace(card, architecture=built, preprocessing=steps), build_network(built, 1)
     rng = np.random.default_rng(count)
@@ -59,6 +61,13 @@ def knowing(count, **box_head):
 @pytest.mark.parametrize("count", [1, 2, 9, 23, 40, 49, 55, 99, 100, 101, 170, 210, 401, 777, 1000])
 def test_counts_from_1_to_1000_are_never_cut(count, caplog):
     assert len(Predictor(*knowing(count), tiny.CPU).run(BLANK)) == count
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("count", [49, 101, 401, 1000])
+def test_nor_by_an_image_pyramid_that_spares_itself_readings(count, caplog):
+    found = Predictor(*knowing(count, ImagePyramidConfig(levels=1)), tiny.CPU).run(BLANK)
+    assert len(found) == count
     assert not caplog.records
 
 

@@ -7,6 +7,7 @@ import tiny
 import torch
 from torchvision.ops import masks_to_boxes
 
+from maskwright.families.rcnn import image_pyramid
 from maskwright.families.rcnn.config import ImagePyramidConfig
 from maskwright.families.rcnn.image_pyramid import Level, averaged, level_weights
 from maskwright.models.architecture import Dinov2Config
@@ -87,3 +88,17 @@ def test_a_box_is_drawn_around_its_mask_even_where_that_lies_outside_the_first_b
     assert (masks_to_boxes(found.masks[:1] > 0.5) - torch.tensor([0, 0, 55, 55])).abs().max() <= 1
     area = (found.masks[0] > 0.5).float().mean() * (found.boxes[0, 2:] - found.boxes[0, :2]).prod()
     assert area == pytest.approx(torch.pi * 26 * 12, rel=0.02)
+
+
+def test_the_mirror_image_in_one_batch_as_on_a_gpu_gives_the_same_objects(monkeypatch):
+    parts = {"flipped_classes": [1, 0], "dinov2": Dinov2Config(width=64, taps=[1], patches=2)}
+    network, batches = network_with(ImagePyramidConfig(levels=2, hflip=True), **parts), []
+    network.backbone.register_forward_pre_hook(lambda _, given: batches.append(len(given[0])))
+    apart = found_in(network, IMAGE)
+    monkeypatch.setattr(image_pyramid, "_is_launch_bound", lambda _: True)
+    together = found_in(network, IMAGE)
+    assert batches == [1, 1, 1, 1, 2, 2]
+    for column in ("boxes", "scores", "labels", "masks"):
+        torch.testing.assert_close(
+            getattr(together, column), getattr(apart, column), atol=1e-3, rtol=0
+        )

@@ -2,10 +2,11 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from PIL import ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
 from maskwright.core.instances import NO_CLASS, Instances, Kind
 from maskwright.core.masks import Bitmap
+from maskwright.report.drawing import lettering
 from maskwright.report.drawing.overlay import draw_instances, draw_label_map
 
 GREY = 100
@@ -72,21 +73,34 @@ def test_names_in_other_scripts_show():
 
 @pytest.mark.parametrize("across", [1, 6, 32])
 def test_every_object_is_numbered_legibly_and_stays_visible(across, monkeypatch):
-    written, write = {}, ImageDraw.ImageDraw.text
+    written, numbers, write = {}, {}, ImageDraw.ImageDraw.text
 
     def noted(draw, place, text, fill, font, *rest, **more):
         written[text.split(":")[0]] = place, font.size
         write(draw, place, text, fill, font, *rest, **more)
 
+    def noted_number(draw, digits, place, size, *rest, write=lettering._draw_number):
+        write(draw, digits, place, size, *rest)
+        numbers[digits] = place, size
+
     monkeypatch.setattr(ImageDraw.ImageDraw, "text", noted)
+    monkeypatch.setattr(lettering, "_draw_number", noted_number)
     boxes = 8 * np.array([[x, y, x + 1, y + 1] for x, y in np.ndindex(across, across)])
     found = solid(boxes, [0] * len(boxes), scores=np.linspace(1, 0.5, len(boxes)))
     picture = np.asarray(draw_instances(grey(), found, "ab"))
     zoom = picture.shape[1] // 256
     for number, (x0, y0, x1, y1) in enumerate(boxes * zoom, 1):
-        (x, y), size = written[str(number)]
+        (x, y), size = numbers.get(str(number)) or written[str(number)]
         assert size >= 11 and (across == 1 or (x0 < x < x1 and y0 < y < y1))
         assert (abs(picture[y0:y1, x0:x1].astype(int) - GREY).max(2) < 20).mean() > 0.4
+
+
+def test_a_number_from_kept_digits_looks_as_pillow_writes_it():
+    ours, pillows = (Image.new("RGB", (100, 40), "grey") for _ in range(2))
+    lettering._draw_number(ImageDraw.Draw(ours), "1047", (50, 20), 20, 2, (255, 255, 0))
+    font, style = ImageFont.load_default(20), {"stroke_width": 2, "stroke_fill": lettering.INK}
+    ImageDraw.Draw(pillows).text((50, 20), "1047", (255, 255, 0), font, "mm", **style)
+    assert abs(np.asarray(ours, int) - np.asarray(pillows)).mean() < 1
 
 
 def test_a_speck_outlasts_the_reduction():

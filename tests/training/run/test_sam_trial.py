@@ -11,7 +11,7 @@ from tiny_sam import tiny_sam
 import maskwright
 from maskwright.core.masks import Bitmap
 from maskwright.models.hub import DownloadError
-from maskwright.models.model_file import load_card
+from maskwright.models.model_file import ModelCard, load_card
 
 pytestmark = pytest.mark.usefixtures("narrow")
 OPTIONS = tiny.QUICK | {"preset": "accurate", "lr": 0.005, "classes": tiny.CLASSES[:1]}
@@ -34,7 +34,7 @@ def corners(sam, pixels, boxes, **_):
 
 def with_sam(patch, outlines):
     patch.setattr("maskwright.training.run.measuring.sam_file", lambda: None)
-    patch.setattr("maskwright.training.run.sam_trial.pretrained_sam", tiny_sam)
+    patch.setattr("maskwright.training.run.trials.sam.pretrained_sam", tiny_sam)
     patch.setattr("maskwright.inference.sam_masks.masks_from_boxes", outlines)
 
 
@@ -47,6 +47,8 @@ def run(tmp_path_factory):
 
 def test_better_masks_are_kept_and_change_no_score(run, monkeypatch):
     monkeypatch.setattr("maskwright.inference.sam_masks.masks_from_boxes", red_parts)
+    # Which faint guesses are duplicates is judged by their masks, and so may change.
+    monkeypatch.setattr(ModelCard, "overlap_limits", lambda _: None)
     assert load_card(run).sam_gain > 1
     scene, model = tiny.scene(30, size=(90, 70), classes=1, side=(20, 30)), maskwright.load(run)
     found = model.predict(scene.image, 0.1)

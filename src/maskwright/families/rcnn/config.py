@@ -8,6 +8,8 @@ from maskwright.models.architecture import Architecture
 Pooler = Literal["align", "pool", "deformable"]
 LIMIT_GROWTH = (4, 16, 64)
 """The factors on the planned proposals and detections that a crowded image is tried with."""
+_LONGEST_ON_ONE_LEVEL = 192
+"""In pixels. The third stage of a ResNet-18 sees 211."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,12 +151,26 @@ class Config(Architecture):
 
     @property
     def takes_int8(self) -> bool:
-        is_measured = self.backbone.name.partition(".")[0] == "resnet18" and not self.toolkit
-        return is_measured and not (self.keypoint_head or self.box_head.position_sensitive)
+        backbone, is_ours = self.backbone, not self.toolkit
+        is_usual = backbone.name.partition(".")[0] == "resnet18" and backbone.frozen_norm
+        is_rigid = backbone.deformable == "none" and self.box_head.pooler == "align"
+        return self.model in ("mask-rcnn", "faster-rcnn") and is_ours and is_usual and is_rigid
 
     def quick(self) -> Self:
         pyramid = self.image_pyramid and replace(self.image_pyramid, hflip=False)
         return replace(super().quick(), image_pyramid=pyramid)
+
+    def with_fewer_passes(self, largest_object: float) -> dict[str, Self | None]:
+        """The finest level always stays: it is there for objects too small to have been labelled,
+        of which validation can say nothing."""
+        if not (pyramid := self.image_pyramid):
+            return {}
+        single, unflipped = replace(pyramid, levels=1), replace(pyramid, hflip=False)
+        is_one_enough = pyramid.levels == 2 and largest_object <= _LONGEST_ON_ONE_LEVEL
+        return {
+            "the half-size image": replace(self, image_pyramid=single) if is_one_enough else None,
+            "the mirror image": replace(self, image_pyramid=unflipped) if pyramid.hflip else None,
+        }
 
     def for_fine_tuning(self) -> Self:
         rpn = replace(self.rpn, pre_nms=None)

@@ -55,6 +55,8 @@ class BoxSearch:
 
     remembers = False
     """Whether an attempt reuses the work of earlier ones, so that small steps cost nothing."""
+    objects: Tensor
+    """The boxes that the last attempt counted, if it `remembers`."""
 
     def __init__(
         self,
@@ -86,6 +88,8 @@ class BoxSearch:
         candidates, late, spent = self.candidates(proposals, min_score, counted)
         found = self.roi_heads.suppressed(candidates, min_score, detections)
         count = (found.scores >= counted).sum()
+        if self.remembers:
+            self.objects = found.boxes[found.scores >= counted]
         early = candidates.picked(((candidates.scores >= counted) & ~late).nonzero()[:, 0])
         early_count = (self.roi_heads.suppressed(early, counted, detections).scores >= 0).sum()
         # The proposals suffice once they have run out into the background: their later half adds

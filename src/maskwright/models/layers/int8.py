@@ -17,6 +17,8 @@ from maskwright.ops.dense.quantized import QuantizedLayer, suits_int8
 
 QuantizedLayers = dict[nn.Module, tuple[object, QuantizedLayer | None]]
 """For each layer that has run: the version of its weights, and its 8-bit form if it has one."""
+FEWEST_PIXELS = 200**2
+"""A pass over fewer stays in float32, since it takes about as long either way."""
 _FEWEST_OUTPUTS = 32
 """A narrower layer gives scores, deltas or logits, and costs next to nothing."""
 _CURRENT: ContextVar[QuantizedLayers | None] = ContextVar("int8", default=None)

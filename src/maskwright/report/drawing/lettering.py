@@ -61,8 +61,38 @@ def draw_captions(picture: Image.Image, captions: Sequence[Caption]) -> None:
                 pale = tuple((value + 2 * 255) // 3 for value in caption.colour)
                 stroke = max(round(size_px / 10), 1)
                 centre = x + width / 2, y + height / 2
-                draw.text(centre, text, pale, font, "mm", stroke_width=stroke, stroke_fill=INK)
+                if text.isascii() and text.isdigit():
+                    _draw_number(draw, text, centre, size_px, stroke, pale)
+                else:
+                    draw.text(centre, text, pale, font, "mm", stroke_width=stroke, stroke_fill=INK)
                 break
+
+
+def _draw_number(
+    draw: ImageDraw.ImageDraw,
+    digits: str,
+    centre: tuple[float, float],
+    size_px: int,
+    stroke: int,
+    colour: tuple[int, ...],
+) -> None:
+    """Draw a number around a centre. Its digits are rendered only once, since a
+    picture may hold thousands of numbers."""
+    length = sum(_digit(digit, size_px, 0)[1] for digit in digits)
+    for width, ink in ((stroke, INK), (0, colour)):
+        x, y = centre[0] - length / 2 - size_px, round(centre[1]) - size_px
+        for digit in digits:
+            mask, advance = _digit(digit, size_px, width)
+            draw.bitmap((round(x), y), mask, ink)
+            x += advance
+
+
+@lru_cache(maxsize=256)
+def _digit(digit: str, size_px: int, stroke: int) -> tuple[Image.Image, float]:
+    """Render a digit as a mask, from the point (`size_px`, `size_px`), and return its advance."""
+    mask, font = Image.new("L", (2 * size_px, 2 * size_px)), font_for("", size_px)
+    ImageDraw.Draw(mask).text((size_px, size_px), digit, 255, font, "lm", stroke_width=stroke)
+    return mask, font.getlength(digit)
 
 
 def _candidate_positions(

@@ -188,7 +188,7 @@ def _zoomed(mask: Bitmap, zoom_x: float, zoom_y: float) -> Bitmap:
     left, top = math.floor(x0 * zoom_x), math.floor(y0 * zoom_y)
     right, bottom = math.ceil(x1 * zoom_x), math.ceil(y1 * zoom_y)
     margin = math.ceil(1 / min(zoom_x, zoom_y)) + 1
-    padded = Image.fromarray(np.pad(mask.pixels, margin).astype(np.uint8) * 255)
+    padded = Image.fromarray(_padded(mask.pixels, margin) * np.uint8(255))
     x, y = x0 - margin, y0 - margin
     window = left / zoom_x - x, top / zoom_y - y, right / zoom_x - x, bottom / zoom_y - y
     cover = np.asarray(
@@ -196,6 +196,13 @@ def _zoomed(mask: Bitmap, zoom_x: float, zoom_y: float) -> Bitmap:
     )
     # Half of the peak, not of 255, so that a speck or a hairline outlasts the reduction.
     return Bitmap(cover >= cover.max() / 2, left, top)
+
+
+def _padded(pixels: NDArray[np.bool_], margin: int) -> NDArray[np.bool_]:
+    """Add a blank margin. `np.pad` takes ten times as long on a small mask."""
+    wide = np.zeros((pixels.shape[0] + 2 * margin, pixels.shape[1] + 2 * margin), bool)
+    wide[margin:-margin, margin:-margin] = pixels
+    return wide
 
 
 def _rectangle(box: NDArray[Any], width: int, height: int) -> Bitmap:
@@ -211,7 +218,7 @@ def _opacity(shape: NDArray[np.bool_], kind: Kind, fill: int, line_px: int) -> N
     """
     inner = shape
     for _ in range(line_px):
-        wide = np.pad(inner, 1)
+        wide = _padded(inner, 1)
         inner = inner & wide[:-2, 1:-1] & wide[2:, 1:-1] & wide[1:-1, :-2] & wide[1:-1, 2:]
     outline = shape & ~inner
     opacity = shape * np.uint8(fill if kind == Kind.NORMAL else fill // 3)

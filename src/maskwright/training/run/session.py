@@ -36,7 +36,7 @@ from maskwright.training.engine.budget import Budget, TrainerState
 from maskwright.training.engine.guards import stop_requests
 from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.engine.validation import Validation
-from maskwright.training.engine.windows import portions_of
+from maskwright.training.engine.windows import portions_of, samples_of
 from maskwright.training.memory.fitting import MemoryManager
 from maskwright.training.run.appearance import store_appearance
 from maskwright.training.run.finetuning import (
@@ -57,7 +57,6 @@ from maskwright.training.run.resuming import (
     resumed_settings,
 )
 from maskwright.training.run.run_folder import Checkpoint, RunFolder
-from maskwright.training.run.sam_trial import try_sam
 from maskwright.training.run.split import (
     Split,
     TrainingData,
@@ -68,6 +67,9 @@ from maskwright.training.run.split import (
 from maskwright.training.run.tensorboard_logger import require_tensorboard
 from maskwright.training.run.threshold import store_threshold
 from maskwright.training.run.trainer import Trainer
+from maskwright.training.run.trials.int8 import check_int8
+from maskwright.training.run.trials.passes import try_fewer_passes
+from maskwright.training.run.trials.sam import try_sam
 from maskwright.training.run.verdict import sum_up
 
 logger = logging.getLogger(__name__)
@@ -130,6 +132,7 @@ def run_session(
             except CancelledError:
                 _note_appearance(trainer)
                 raise
+            _try_shortcuts(trainer, is_stopped)
             model, outcome = _note_appearance(trainer), ""
             if trainer.plan.recipe.tries_sam and dist.is_main:
                 model = None  # The trial needs the memory, and may rewrite the file.
@@ -138,6 +141,15 @@ def run_session(
                 outcome = f"{outcome} {store_threshold(trainer, model)}".strip()
     if dist.is_main:
         sum_up(trainer, outcome)
+
+
+def _try_shortcuts(trainer: Trainer, is_stopped: Callable[[], bool]) -> None:
+    """Decide how a new model predicts. One that has its appearance has been through this."""
+    model, validation, training = trainer.folder.model, trainer.validation, trainer.loader.dataset
+    if trainer.dist.is_main and model.exists() and not load_card(model).appearance:
+        data = validation.dataset if len(validation.dataset) else training
+        check_int8(model, samples_of(data, portions_of(data, trainer.plan.card)))
+        try_fewer_passes(model, trainer.plan, training, validation, trainer.state, is_stopped)
 
 
 def _note_appearance(trainer: Trainer) -> tuple[ModelCard, Network] | None:

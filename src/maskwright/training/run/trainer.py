@@ -31,6 +31,7 @@ from maskwright.training.memory.fitting import MemoryManager
 from maskwright.training.run.reporting import Reporter
 from maskwright.training.run.resuming import catch_up_with_model
 from maskwright.training.run.run_folder import Checkpoint, RunFolder
+from maskwright.training.run.trials.passes import trial_steps
 
 logger = logging.getLogger(__name__)
 _CHECKPOINT_SECONDS = 120
@@ -107,6 +108,7 @@ class Trainer:
         if self.plan.settings.max_miss_rate:  # for which every held-out image is scored
             steps = len(self.validation.portions) * self.validation.steps_an_image
             reserve += min(steps * self.state.step_seconds, 0.2 * self.budget.seconds)
+        reserve += trial_steps(self.plan, self.validation, self.state) * self.state.step_seconds
         if self.plan.recipe.tries_sam:
             reserve += min(_SAM_TRIAL_SECONDS, 0.1 * self.budget.seconds)
         return self.budget.progress(self.state, reserve, ahead)

@@ -15,9 +15,11 @@ from maskwright.families.rcnn.sampling import first_marked
 from maskwright.models import boxes
 from maskwright.models.batch import Batch
 from maskwright.models.network import Detections, convolutions, initialised
-from maskwright.ops.exporting import in_pieces
+from maskwright.ops.exporting import in_pieces, under_way
 
 _REGIONS_AT_ONCE, _REGIONS_IN_CACHE = 128, 32
+_CROWD, _SURE = 30, 0.5
+"""Among so many objects of this score, a CPU reads each mask at one size of the image only."""
 
 
 class MaskHead(nn.Module):
@@ -87,8 +89,12 @@ class MaskHead(nn.Module):
             )
             return (logits.flip(2) if level.hflip else logits).sigmoid()
 
-        masks = averaged(levels, found.boxes, read) if levels[1:] else read(levels[0], slice(None))
-        return self.attached(found, masks, bounds)
+        if not levels[1:]:
+            return self.attached(found, read(levels[0], slice(None)), bounds)
+        is_crowd = (
+            mask_boxes.is_cpu and not under_way() and int((found.scores >= _SURE).sum()) >= _CROWD
+        )
+        return self.attached(found, averaged(levels, found.boxes, read, best_only=is_crowd), bounds)
 
     def mask_boxes(self, found: Tensor) -> Tensor:
         """Grow (K, 4) boxes by the margin that their masks cover."""
