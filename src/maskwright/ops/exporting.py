@@ -23,6 +23,7 @@ OPSET = 18
 
 _TAKING_AXES = (Tensor.flatten, Tensor.all)
 _under_way = ContextVar("exporting", default=False)
+_as_exported = ContextVar("as_exported", default=False)
 
 
 @contextmanager
@@ -54,6 +55,22 @@ class _AxesFromFront(TorchFunctionMode):
 def under_way() -> bool:
     """Whether this thread is tracing a model for export."""
     return _under_way.get()
+
+
+@contextmanager
+def as_exported() -> Iterator[None]:
+    """Make this thread compute what an exported graph does, so that the two can be compared."""
+    token = _as_exported.set(True)
+    try:
+        yield
+    finally:
+        _as_exported.reset(token)
+
+
+def may_take_shortcuts(tensor: Tensor) -> bool:
+    """Whether work on this tensor may be left out by its values. A graph can't branch on them, and
+    a GPU would have to be waited for."""
+    return tensor.is_cpu and not (under_way() or _as_exported.get())
 
 
 def lengths(values: Sequence[int], device: torch.device) -> Tensor:

@@ -19,6 +19,7 @@ from maskwright import MaskwrightError
 from maskwright.cli import main
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.preprocessing import Preprocessing
+from maskwright.families.rcnn.config import ImagePyramidConfig
 from maskwright.families.rcnn.export import limits_of
 from maskwright.interop.detectron2 import conventions as detectron2
 from maskwright.interop.matterport import resizing as matterport
@@ -227,6 +228,18 @@ def test_the_graph_raises_its_limits_on_a_crowded_image():
     limits = limits_of(card)
     with torch.no_grad():
         network.roi_heads.head.scores.bias[1] = 9
+    both = Comparison(build_graph(card, network, limits, np.dtype("uint8")), card, network, limits)
+    assert both.objects_alike(noise(90, 120, 3)) == (32, 32)
+
+
+def test_the_check_of_a_crowded_pyramid_takes_none_of_the_cpus_shortcuts(monkeypatch):
+    monkeypatch.setattr("maskwright.families.rcnn.image_pyramid._MANY_PROPOSALS", 1)
+    card, network = untrained("faster-rcnn", detections=8, image_size=None, scale=1.0)
+    network.config = replace(card.architecture, image_pyramid=ImagePyramidConfig(levels=2))
+    card = replace(card, architecture=network.config)
+    with torch.no_grad():
+        network.roi_heads.head.scores.bias[1] = 2
+    limits = limits_of(card)
     both = Comparison(build_graph(card, network, limits, np.dtype("uint8")), card, network, limits)
     assert both.objects_alike(noise(90, 120, 3)) == (32, 32)
 

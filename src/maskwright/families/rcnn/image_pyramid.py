@@ -26,7 +26,7 @@ from maskwright.models.batch import SMALLEST_CANVAS
 from maskwright.models.network import Detections
 from maskwright.ops.arguments import constant
 from maskwright.ops.dense import resized_images
-from maskwright.ops.exporting import remembering, under_way
+from maskwright.ops.exporting import may_take_shortcuts, remembering
 
 _BEST_SIZE = 56
 """The square root of the area, in a level's pixels, at which an object is seen best."""
@@ -159,7 +159,7 @@ class PyramidSearch(BoxSearch):
         # An attempt with wider limits meets most regions of the last one again.
         self.objects = bounds[:0]
         self._earlier: Detections | None = None
-        self.remembers = bounds.is_cpu and not under_way()
+        self.remembers = may_take_shortcuts(bounds)
         self._readers = {id(v): remembering(partial(_read, roi_heads, v, bounds)) for v in levels}
 
     def candidates(self, proposals: int, min_score: float, counted: float) -> Candidates:

@@ -20,6 +20,7 @@ from maskwright.models.frame_check import FrameLimits
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections, GraphLimits, Network
 from maskwright.ops import reference_only
+from maskwright.ops.exporting import as_exported
 
 _CPU, _ENOUGH_OBJECTS = torch.device("cpu"), 5
 _SAME_PLACE, _SAME_PROBABILITY = 0.5, 0.02
@@ -132,7 +133,7 @@ class Comparison:
         batch = Batch.of([View(pixels)], _CPU)
         assert self.limits
         self.limits.apply(self.network, math.prod(steps.scaled(size)))
-        with torch.no_grad():
+        with torch.no_grad(), as_exported():
             [found] = self.network.predict(batch, self.min_score)
         assert isinstance(found, Detections)
         found = best_without_duplicates(found, self.card, self.limits.rows)

@@ -15,7 +15,7 @@ from maskwright.families.rcnn.sampling import first_marked
 from maskwright.models import boxes
 from maskwright.models.batch import Batch
 from maskwright.models.network import Detections, convolutions, initialised
-from maskwright.ops.exporting import in_pieces, under_way
+from maskwright.ops.exporting import in_pieces, may_take_shortcuts
 
 _REGIONS_AT_ONCE, _REGIONS_IN_CACHE = 128, 32
 _CROWD, _SURE = 30, 0.5
@@ -91,9 +91,7 @@ class MaskHead(nn.Module):
 
         if not levels[1:]:
             return self.attached(found, read(levels[0], slice(None)), bounds)
-        is_crowd = (
-            mask_boxes.is_cpu and not under_way() and int((found.scores >= _SURE).sum()) >= _CROWD
-        )
+        is_crowd = may_take_shortcuts(mask_boxes) and int((found.scores >= _SURE).sum()) >= _CROWD
         return self.attached(found, averaged(levels, found.boxes, read, best_only=is_crowd), bounds)
 
     def mask_boxes(self, found: Tensor) -> Tensor:
