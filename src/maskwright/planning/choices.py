@@ -49,7 +49,7 @@ class Choices:
         likeliest to change come first."""
         ranked = sorted(self.reasons.items(), key=lambda each: each[0] not in _MAIN_TOPICS)
         rows = [(topic, _shown(value), why) for topic, (value, why) in ranked]
-        return [f"  {topic:<17} {value:<18} {why}" for topic, value, why in rows]
+        return [f"  {topic:<17} {value:<17}  {why}" for topic, value, why in rows]
 
 
 def _shown(value: Any) -> str:

@@ -3,6 +3,7 @@
 import json
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -23,6 +24,7 @@ from maskwright.planning.plan import Hardware
 from maskwright.planning.planner import make_plan
 from maskwright.planning.statistics.profile import profile_of
 from maskwright.training.run.finetuning import warn_of_unlearnt_keypoints
+from maskwright.training.run.verdict import _point_errors
 
 pytestmark = pytest.mark.usefixtures("narrow")
 SMALL = {"backbone": "test_resnet", "backbone_weights": "none"}
@@ -137,6 +139,15 @@ def test_init_drops_the_keypoints_only_if_asked_to_or_with_a_warning(
     assert card.task == task and (not head or getattr(card.architecture, head).keypoints == 3)
     warn_of_unlearnt_keypoints(card, data, given)
     assert ("keypoints are not learnt" in caplog.text) == (source.architecture.model == "rfcn")
+
+
+def test_the_last_line_gives_the_error_in_pixels():
+    def line(findings):
+        return _point_errors(SimpleNamespace(reporter=SimpleNamespace(kept={"findings": findings})))
+
+    told = line({"scores": {"point_errors": {"median": 3.94, "p90": 10.4}}})
+    assert "within 3.9 pixels" in told and "within 10.4" in told
+    assert not line(None) + line({"scores": {}}) + line({"scores": {"point_errors": {"missed": 9}}})
 
 
 def test_eval_matches_points_by_name(run):

@@ -61,7 +61,8 @@ def tracked(folder, frames):
     return rows_of(out / "deeplabcut/film.csv")
 
 
-def test_one_animal_has_three_header_rows_and_a_row_for_every_frame(posing, tmp_path):
+def test_one_animal_has_three_header_rows_and_a_row_for_every_frame(posing, tmp_path, caplog):
+    caplog.set_level("INFO", "maskwright")
     assert tracked(tmp_path, [frame((20, 30)), frame(), frame((70, 5))]) == [
         ["scorer", *["maskwright"] * 6],
         ["bodyparts", *["nose"] * 3, *["centroid"] * 3],
@@ -70,6 +71,7 @@ def test_one_animal_has_three_header_rows_and_a_row_for_every_frame(posing, tmp_
         ["1", *[""] * 6],
         ["2", "69.50", "4.50", "0.9000", "81.50", "14.50", "0.2500"],
     ]
+    assert str(tmp_path / "out/deeplabcut") in caplog.messages[-1]
 
 
 def test_several_animals_keep_their_columns_whichever_is_surer(posing, tmp_path):

@@ -10,6 +10,7 @@ from maskwright.core.wording import counted, some
 from maskwright.inference.batch_run import BatchRun
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import Input
+from maskwright.inference.writers.registry import POSE_TABLES
 
 TO_GO_ON = "What was predicted is kept. To go on, run the same command with --resume."
 
@@ -45,7 +46,10 @@ def next_step(run: BatchRun, out: Path) -> str:
         tables = (name for format in run.outputs.formats for name in format.names)
         listed = ", ".join(name for name in tables if name.endswith(".csv"))
         check = f", and check the pictures in {pictures}" if pictures else ""
-        return f"Open {out / 'measurements.html'} for a summary{check}. The tables are {listed}."
+        line = f"Open {out / 'measurements.html'} for a summary{check}. The tables are {listed}."
+        if POSE_TABLES in run.outputs.formats:
+            line += f" Each film's table of keypoints is in {out / POSE_TABLES.name}."
+        return line
     standard = out / (PREDICTIONS if TASKS[job.card.task].has_instances else LABELS)
     start = f"Check the pictures in {pictures}." if pictures else f"The results are in {standard}."
     return f"{start} For tables of counts and measurements, add --format csv."

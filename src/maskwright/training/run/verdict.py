@@ -36,7 +36,7 @@ def sum_up(trainer: Trainer, addition: str = "") -> None:
         )
     summary = f"Done at step {state.step}. The model is {folder.model}{_score(trainer)}."
     doubts = [_lost_images(trainer), shortfall(state, _epoch(trainer))]
-    summary = " ".join(filter(None, [summary, addition, *doubts]))
+    summary = " ".join(filter(None, [summary, _point_errors(trainer), addition, *doubts]))
     advice = "" if any(doubts) else f"\n{folder.how_to_predict()}"
     logger.log(logging.WARNING if any(doubts) else logging.INFO, "%s", summary + advice)
     events.send(events.RunEnded(state.step, state.best_score, summary))
@@ -56,6 +56,19 @@ def _score(trainer: Trainer) -> str:
     learnt = trainer.loader.dataset.class_presence().sum(0)
     unjudged = [c for n, c in enumerate(trainer.plan.card.classes) if learnt[n] and n not in judged]
     return score + (f", which says nothing of {some(unjudged)}" if unjudged else "")
+
+
+def _point_errors(trainer: Trainer) -> str:
+    """Say how far keypoints lie from their labels. On large objects, the AP is 100 long before
+    they are precise."""
+    findings = trainer.reporter and trainer.reporter.kept["findings"]
+    errors = findings["scores"].get("point_errors") if findings else None
+    if not errors or "median" not in errors:
+        return ""
+    return (
+        f"Half of the points lie within {errors['median']:.1f} pixels of their labels, and nine in "
+        f"ten within {errors['p90']:.1f}."
+    )
 
 
 def _lost_images(trainer: Trainer) -> str:
