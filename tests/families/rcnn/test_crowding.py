@@ -83,6 +83,21 @@ def test_an_imported_models_fixed_limits_warn_exactly_when_they_cut(count, is_cu
     assert ("a.png has more objects than were reported" in caplog.text) == is_cut
 
 
+def test_the_strays_of_a_weak_model_are_no_crowd(caplog):
+    card, network = knowing(1)
+    head, read = network.roi_heads.head.forward, []
+
+    def weak_head(features, rois):
+        logits, deltas = head(features, rois)
+        read.append(len(rois))
+        logits[199::200, 1], deltas[199::200] = 3, 0
+        return logits, deltas
+
+    network.roi_heads.head.forward = weak_head
+    Predictor(card, network, tiny.CPU).run(BLANK)
+    assert not caplog.records and sum(read) <= 5 * network.rpn.config.proposals
+
+
 def test_limits_that_can_grow_no_further_warn(caplog):
     found = Predictor(*knowing(170, detections=2), tiny.CPU).run(BLANK, name="a.png")
     assert len(found) == 128

@@ -20,6 +20,8 @@ _RANKING_SCORE, _USUAL_SCORE = 0.05, 0.5
 Then only the objects above the second are counted."""
 _STRAY_SHARE, _SPENT_SHARE = 1 / 800, 0.85
 """Of the proposals. Even on the background, a few in a thousand pass for objects."""
+_CROWD_SHARE = 1 / 100
+"""Of the proposals. Fewer objects than this are no crowd, however many strays a weak model adds."""
 
 
 class Candidates(NamedTuple):
@@ -95,6 +97,7 @@ class BoxSearch:
         # The proposals suffice once they have run out into the background: their later half adds
         # next to no objects, and is not spent on those that were already found.
         yielding = count - early_count > _STRAY_SHARE * proposals
+        yielding = yielding & (count >= _CROWD_SHARE * proposals)
         return Attempt(found, count, (2 * count >= detections) | yielding | spent)
 
 
