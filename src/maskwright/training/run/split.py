@@ -167,7 +167,7 @@ def _fit_for_a_threshold(
         joined = pool.select(np.isin(pool.names, names))
         joined = _joined(joined, validating.select(is_own)) if is_own.any() else joined
         split = replace(split, training=training.select(~more), validating=joined)
-        origin += f"; and {more.sum()} more, to choose the threshold on"
+        origin += f"; {more.sum()} of these images were added, to choose the threshold on"
     return split, origin
 
 
