@@ -79,12 +79,17 @@ class Appearance:
 
     def departure(self, views: Descriptors, leniency: float = 1) -> Departure:
         """Measure how far an image's views lie from the training images, and which fault they
-        suggest. `leniency` widens every limit by a factor."""
+        suggest. `leniency` widens the limits for a small image."""
 
-        def usual(values: NDArray[np.floating]) -> float:
-            return float(np.quantile(values, FAMILIAR_SHARE)) / leniency
+        def usual(values: NDArray[np.floating], limit: float = leniency) -> float:
+            return float(np.quantile(values, FAMILIAR_SHARE)) / limit
 
-        faults = {name: usual(views @ w[:-1] + w[-1]) for name, w in self.faults.items()}
+        # A small image's border passes for shrinking. The other faults score no higher in it than
+        # in a large one, so their limits only allow for more scatter.
+        faults = {
+            name: usual(views @ w[:-1] + w[-1], leniency if name == "shrunk" else leniency**0.25)
+            for name, w in self.faults.items()
+        }
         between = distances(views, self._exemplars)
         distance = usual(between.min(1))
         # How far the views lie along each fault that they show, in the units of the distance.

@@ -246,6 +246,15 @@ def test_a_small_crop_may_lie_further_off_but_not_an_image_that_a_trial_shrinks(
     assert found == pytest.approx([1.5, 1.5, 0.75, 1.5, 1.5], abs=0.001)
 
 
+def test_a_small_crop_that_is_blurred_is_still_known_for_that():
+    faults = {"blurred": [1.5, 0, 0], "shrunk": [0, 1.5, 0]}
+    appearance = Appearance(
+        levels=[], colours=[], sides=[999, 999], exemplars=[[0, 0]], radii=[0.5], faults=faults
+    )
+    blurred, sound = (appearance.departure(view[None], 2.5) for view in np.eye(2, dtype="f4"))
+    assert blurred.worst > 1 > sound.worst and blurred.likeliest == "blurred"
+
+
 def test_the_threshold_has_no_say_in_the_scale(run):
     pixels = resized(mosaic([field(n)[0] for n in range(1000, 1004)], 2), 2)
     scales = {maskwright.load(run).predict(pixels, least).scale for least in (0.01, 0.5, 0.99)}
