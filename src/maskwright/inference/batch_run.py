@@ -1,5 +1,6 @@
 """The `predict` loop: over images, videos, stacks and slides, writing each result as it comes."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import asdict
@@ -13,7 +14,7 @@ from maskwright.inference.journal.journal import Journal
 from maskwright.inference.journal.sections import Run
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.outputs import Outputs, ResultsOf
-from maskwright.inference.predictor import Predictor
+from maskwright.inference.predictor import FLOAT32_VARIABLE, Predictor
 from maskwright.inference.sharing.crew import Crew
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.streams import ONE_STREAM, Streams, streams_for
@@ -47,9 +48,13 @@ class BatchRun:
     ) -> None:
         card, self._adapter, self.journal = predictor.card, adapter, None
         if resume is not None:
-            model = model_fingerprint(card, predictor.network)
+            basis = {
+                "another model (or --quick)": model_fingerprint(card, predictor.network),
+                "other --channels": str(channels and [*channels]),
+                f"another {FLOAT32_VARIABLE}": str(os.environ.get(FLOAT32_VARIABLE) == "1"),
+            }
             every = asdict(options) | {"format": sorted(formats)}
-            self.journal = Journal(out, model, channels, every, resume=resume)
+            self.journal = Journal(out, basis, every, resume=resume)
         self.outputs = Outputs(card, out, formats, options, card, self.journal)
         self.warnings, self.has_begun = WarningLog(), False
         self.is_counted = any(format.name == "csv" for format in self.outputs.formats)

@@ -5,11 +5,14 @@ A copy of the results folder, made in the middle of a pass, is what a kill then 
 """
 
 import errno
+import json
 import os
 import shutil
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -163,6 +166,37 @@ def test_another_model_s_predictions_are_not_used(scene, caplog):
     assert "was made with another model" in caplog.text
 
 
+def test_asking_for_float32_predicts_again(scene, monkeypatch, caplog):
+    run = scene("folder", style="none", format=())
+    monkeypatch.delenv("MASKWRIGHT_FLOAT32", raising=False)
+    run.predict("out")
+    monkeypatch.setenv("MASKWRIGHT_FLOAT32", "1")
+    run.predict("out", resume=True)
+    assert run.network.passes >= 6 and "with another MASKWRIGHT_FLOAT32" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere every name is Unicode.")
+def test_a_name_that_is_not_unicode_is_predicted_on_and_resumed(scene, results, monkeypatch):
+    run, stem = scene("folder"), os.fsdecode(b"caf\xe9")
+    (run.folder / "00.png").rename(run.folder / f"{stem}.png")
+    assert f"overlays/{stem}.jpg" in (first := results(run.predict("out")))
+    drawn = calls_of(monkeypatch, pictures, "_drawn")
+    assert results(run.predict("out", resume=True)) == first and not drawn
+
+
+def test_fiji_s_outlines_do_not_depend_on_the_time(scene):
+    out = scene("folder", style="none", format="imagej").predict("out")
+    with ZipFile(out / "imagej/00.zip") as archive:
+        assert {entry.date_time for entry in archive.infolist()} == {(1980, 1, 1, 0, 0, 0)}
+
+
+def test_a_run_outlives_its_journal(scene, results, tmp_path):
+    run = scene("folder", format=())
+    whole = results(run.predict("whole"))
+    run.network.on_pass = lambda _: shutil.rmtree(tmp_path / "out/.maskwright-journal", True)
+    assert results(run.predict("out")) == whole
+
+
 def test_verdicts_are_given_and_counted_again(scene, results, caplog):
     run = scene("folder", style="none")
     predictor = run.model._predictor
@@ -204,6 +238,24 @@ def test_a_table_that_was_changed_after_a_kill_is_set_aside(scene):
     os.utime(out / "counts.csv", (time.time() + 99,) * 2)
     run.predict("out", resume=True)
     assert (out / "earlier-results-1/counts.csv").read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize("how", ["moved in", "renamed"])
+def test_a_picture_that_was_put_among_a_killed_run_s_is_not_deleted(how, scene):
+    run = scene("folder", format=())
+    out = killed(run, "whole", 5, "out")
+    mine = (out / "overlays/00.jpg").rename(out / "overlays/mine.jpg")
+    if how == "moved in":
+        os.utime(mine, (1e9, 1e9))
+    elif sys.platform == "win32":
+        pytest.skip("Windows keeps no time of a renaming.")
+    else:  # The run was an hour ago.
+        then, state = time.time() - 3600, out / ".maskwright-journal/state.json"
+        state.write_text(json.dumps(json.loads(state.read_text()) | {"alive_at": then}))
+        for file in out.rglob("*"):
+            os.utime(file, (then, then))
+    run.predict("out", resume=True)
+    assert (out / "earlier-results-1/overlays/mine.jpg").exists()
 
 
 def test_a_kill_while_the_results_are_moved_into_place_is_survived(

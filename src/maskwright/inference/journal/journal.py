@@ -56,7 +56,7 @@ class _State:
     """What the last run was, and how far it came.
 
     Args:
-        basis: all that every memo depends on, by the words for a change in it.
+        basis, options: as for `Journal`.
         count, reached: how many results it had written, and the last one's name.
         shown_basis, shown_count: the same, of the results that are to be seen in `--out`.
         alive_at: the time of its last heartbeat, while it writes straight into `--out`.
@@ -78,7 +78,7 @@ class Journal:
     `running`.
 
     Args:
-        model: its fingerprint.
+        basis: all that every memo depends on, by the words for a change in it.
         options: all of the run's, to tell the user which differ from the earlier run's.
 
     Attributes:
@@ -87,21 +87,11 @@ class Journal:
     """
 
     def __init__(
-        self,
-        out: Path,
-        model: str,
-        channels: Sequence[int] | None,
-        options: Mapping[str, object],
-        *,
-        resume: bool,
+        self, out: Path, basis: Mapping[str, str], options: Mapping[str, object], *, resume: bool
     ) -> None:
         self.out, self.folder, self.run = out, out / JOURNAL, Run(secrets.token_hex(8), resume)
         self.pictures, self._sections = self.folder / "pictures", self.folder / "sections"
-        self.basis = {
-            "another model": model,
-            "other --channels": str(channels and [*channels]),
-            "another version of maskwright": version("maskwright"),
-        }
+        self.basis = {**basis, "another version of maskwright": version("maskwright")}
         self.options = {name: str(value) for name, value in options.items()}
         self._stems: dict[Path, str] = {}
         self._state, self._count, self._reached = _State(), 0, ""

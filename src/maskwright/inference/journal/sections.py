@@ -53,7 +53,8 @@ class Section:
 
     def append(self, key: bytes, value: bytes) -> None:
         body = self._tag + key + value
-        with self._lock, writing_to(self._file):
+        # A run goes on without its journal, if someone deletes that.
+        with self._lock, writing_to(self._file), suppress(FileNotFoundError):
             self._loaded()[key] = value
             with self._file.open("ab") as stream:
                 if self._cut_at is not None:

@@ -17,7 +17,8 @@ _SECONDS_UNSURE = 5
 def adopt_results(out: Path, killed_at: float) -> None:
     """Enter in the manifest what a killed run wrote straight into `out`, and delete its scraps.
 
-    If any file was changed after the run's death, none is entered, so that all get set aside.
+    If any file is older than the run, or was changed, copied in or renamed after its death, none
+    is entered, so that all get set aside.
     """
     if not (out / MARKER).exists():
         return
@@ -33,9 +34,11 @@ def adopt_results(out: Path, killed_at: float) -> None:
         for file in files_in(out / name):
             if file not in listed and abs(file.stat().st_mtime - killed_at) < _SECONDS_UNSURE:
                 file.unlink()
+    first, last = (out / MARKER).stat().st_mtime - _SECONDS_UNSURE, killed_at + _SECONDS_UNSURE
     (out / MARKER).write_bytes(b"")
     files = [*unlisted_results(out)]
-    if all(file.stat().st_mtime < killed_at + _SECONDS_UNSURE for file in files):
+    # Copying or renaming a file keeps its time of change, but not its ctime.
+    if all(first < s.st_mtime < last and s.st_ctime < last for s in map(Path.stat, files)):
         names = (file.relative_to(out).as_posix() for file in files)
         OutputManifest(out, out / MARKER).enter({name: [name] for name in names})
 

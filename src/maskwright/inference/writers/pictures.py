@@ -54,9 +54,9 @@ class _Marks(NamedTuple):
 
 class _Drawing(NamedTuple):
     """The journal's record of a picture: its name in `overlays/`, its file's digest, and that of
-    the marks on each frame."""
+    the marks on each frame. The name is in bytes, since it need not be valid Unicode."""
 
-    name: str
+    name: bytes
     digest: str
     marks: list[bytes]
 
@@ -138,7 +138,7 @@ def _picture(job: Job, file: Path, first: Result) -> Iterator[Write]:
         return
     if earlier and not draw:
         _link(earlier, file)
-        if drawing.name != (name := first.source.output_name(file.suffix).as_posix()):
+        if drawing.name != (name := _name(first)):
             first.memo.keep(_key(job, first), drawing._replace(name=name))
     elif job.pictures:
         _record(job, file, first, digests)
@@ -146,9 +146,9 @@ def _picture(job: Job, file: Path, first: Result) -> Iterator[Write]:
 
 def _earlier(job: Job, first: Result) -> tuple[_Drawing, Path | None]:
     """Look up an input's last picture, and find its file if that is still as it was drawn."""
-    drawing = first.memo.recall(_key(job, first), _Drawing) or _Drawing("", "", [])
-    if drawing.name and stays_inside(drawing.name) and job.pictures:
-        for file in (job.pictures / drawing.name, job.destination / OVERLAYS / drawing.name):
+    drawing = first.memo.recall(_key(job, first), _Drawing) or _Drawing(b"", "", [])
+    if (name := os.fsdecode(drawing.name)) and stays_inside(name) and job.pictures:
+        for file in (job.pictures / name, job.destination / OVERLAYS / name):
             with suppress(OSError):
                 if file_digest(file) == drawing.digest:
                     return drawing, file
@@ -156,8 +156,11 @@ def _earlier(job: Job, first: Result) -> tuple[_Drawing, Path | None]:
 
 
 def _record(job: Job, file: Path, first: Result, marks: list[bytes]) -> None:
-    name = first.source.output_name(file.suffix).as_posix()
-    first.memo.keep(_key(job, first), _Drawing(name, file_digest(file), marks))
+    first.memo.keep(_key(job, first), _Drawing(_name(first), file_digest(file), marks))
+
+
+def _name(result: Result) -> bytes:
+    return os.fsencode(result.source.output_name(_suffix(result)).as_posix())
 
 
 def _key(job: Job, first: Result) -> object:

@@ -2,7 +2,9 @@
 
 import base64
 import io
+import os
 from pathlib import Path, PureWindowsPath
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
@@ -21,6 +23,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters["thousands"] = "{:,}".format
 _TEMPLATES.filters["figure"] = figure
 _TEMPLATES.filters["rough"] = lambda value: figure(value, 3)
+_TEMPLATES.filters["file_url"] = lambda name: quote(os.fsencode(name))
 # A Windows path splits at either kind of slash.
 _TEMPLATES.filters["short_path"] = lambda path: "/".join(PureWindowsPath(path).parts[-2:])
 

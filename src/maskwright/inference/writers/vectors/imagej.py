@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import numpy as np
 import shapely
@@ -41,9 +41,10 @@ def _roi_set(path: Path, first: Result) -> Iterator[Write]:
             if result.frame:
                 roi.name += f" (frame {result.frame.number})"
                 _place(roi, result, result.frame.number, is_hyperstack)
-            archive.writestr(f"{roi.name}.roi", roi.tobytes())
+            # A bare name would be stamped with the time, and equal results would differ.
+            archive.writestr(ZipInfo(f"{roi.name}.roi"), roi.tobytes(), ZIP_DEFLATED)
 
-    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+    with ZipFile(path, "w") as archive:
         yield write
 
 
