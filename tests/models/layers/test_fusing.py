@@ -121,7 +121,7 @@ def test_losses_and_gradients(options, frozen_norm, recompute, monkeypatch, used
     )
     monkeypatch.setattr(catalogue, "fuse", lambda network: None)
     share = tiny.share_for(data, plan)
-    proposals = [torch.tensor([[2.0, 3, 30, 28], [25, 30, 60, 55], [30, 2, 50, 26]])] * 2
+    proposals = torch.tensor([[[2.0, 3, 30, 28], [25, 30, 60, 55], [30, 2, 50, 26]]] * 2)
 
     plain, fused = with_fused_copy(catalogue.build_network(shape, 2))
     recording, losses = RecordingReLUs(monkeypatch), []

@@ -103,7 +103,8 @@ class Search:
     def _is_good(self, trial: Trial) -> bool:
         """Whether a trial is so good that no other scale needs to be tried."""
         if trial.departure:
-            return trial.departure < _TYPICAL
+            # Higher scores alone show nothing then: shrinking an image hides its hardest objects.
+            return trial.departure < (FAMILIAR if trial.confidence >= CREDIBLE else _TYPICAL)
         if self._card.architecture.image_levels > 1:  # An image pyramid sees many scales itself.
             return trial.confidence >= CREDIBLE
         return trial.confidence >= SURE and len(self._scales.likely) == 1
