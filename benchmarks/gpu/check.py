@@ -29,8 +29,8 @@ SCHEDULE = {
     280: ("out_of_memory",),
     340: ("torchvision",),
     390: ("maskwright",),
-    430: ("without_graphs",),
-    470: ("without_triton",),
+    430: ("maskwright_triton",),
+    470: ("maskwright_graphs",),
 }
 TARGET_SPEED_UP = 2
 Record = dict[str, Any]
@@ -51,6 +51,7 @@ def environment(work: Path, rehearse: bool) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "PYTHONUTF8": "1",
         "HF_HUB_OFFLINE": "1",
+        "MASKWRIGHT_TRITON": "0",
         "TRITON_INTERPRET": str(int(rehearse)),
     }
 
@@ -91,7 +92,7 @@ def speed_ups(stages: dict[str, Record]) -> dict[str, dict[str, float]]:
             for batch, ours in stages[runner].items()
             if batch.startswith("batch_") and batch in peer
         }
-        for runner in ("maskwright", "without_graphs", "without_triton")
+        for runner in ("maskwright", "maskwright_triton", "maskwright_graphs")
     }
 
 

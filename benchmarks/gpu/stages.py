@@ -24,11 +24,11 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import maskwright
 from maskwright.api.demo_scenes import write_scenes
 from maskwright.core.options.model_table import MODELS
-from maskwright.ops.backends import TRITON_VARIABLE
+from maskwright.ops.backends import TRITON_VARIABLE, objection_to_triton
 from maskwright.runtime.devices import choose_device
 from maskwright.training.engine.train_step import TrainStep
 
-TESTS = Path(__file__).resolve().parents[2] / "tests" / "ops"
+TESTS = Path(__file__).resolve().parents[2] / "tests"
 UNPOOLING = ("segnet", "deconvnet")
 VARIANTS = {name: {"model": name} for name in MODELS if not MODELS[name].is_fitted} | {
     "mask-rcnn, fast": {"model": "mask-rcnn", "preset": "fast"},
@@ -60,9 +60,11 @@ def kernels(setup: Setup) -> Findings:
             if report.when == "call" or not report.passed:
                 outcomes[report.outcome].append(report.head_line or report.nodeid)
 
-    options = ["-q", "--tb=short", f"--confcutdir={TESTS}", "-p", "no:cacheprovider"]
-    # Of the second file, only what needs a GPU: the rest would compile the CPU's kernels.
-    tests = [str(TESTS / "triton_cases.py"), str(TESTS / "test_mixed_precision.py")]
+    os.environ["MASKWRIGHT_TEST_GPU"] = "1"
+    options = ["-q", "--tb=short", "-p", "no:cacheprovider"]
+    # Of the later files, only what needs a GPU: the rest would compile the CPU's kernels.
+    files = "ops/triton_cases", "ops/test_mixed_precision", "training/engine/test_static_steps"
+    tests = [str(TESTS / f"{file}.py") for file in files]
     status = pytest.main([*options, *tests, "-k", "triton_cases or the_gpu"], [Recorder()])
     yield from (outcomes | {"passed": len(outcomes["passed"])}).items()
     assert status == 0, "a test failed"
@@ -150,14 +152,16 @@ def _pretend_memory_is_out() -> None:
     hook = register_module_forward_pre_hook(fail_once)
 
 
-def without_graphs(setup: Setup) -> Findings:
+def with_triton(setup: Setup) -> Findings:
     with mock.patch.object(TrainStep, "can_capture", return_value=False):
-        yield from race.time_maskwright(setup, "without-graphs")
+        yield from with_graphs(setup, "triton")
 
 
-def without_triton(setup: Setup) -> Findings:
-    os.environ[TRITON_VARIABLE] = "0"
-    yield from race.time_maskwright(setup, "without-triton")
+def with_graphs(setup: Setup, name: str = "graphs") -> Findings:
+    os.environ[TRITON_VARIABLE] = "1"
+    if setup.on_gpu:  # Otherwise the default kernels would be timed again.
+        assert not (objection := objection_to_triton(torch.device("cuda"))), objection
+    yield from race.time_maskwright(setup, name)
 
 
 STAGES: dict[str, Callable[[Setup], Findings]] = {
@@ -169,8 +173,8 @@ STAGES: dict[str, Callable[[Setup], Findings]] = {
     "out_of_memory": out_of_memory,
     "torchvision": race.time_torchvision,
     "maskwright": lambda setup: race.time_maskwright(setup, "default"),
-    "without_graphs": without_graphs,
-    "without_triton": without_triton,
+    "maskwright_triton": with_triton,
+    "maskwright_graphs": with_graphs,
 }
 
 

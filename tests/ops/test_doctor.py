@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import torch
 
 from maskwright import ops
 from maskwright.cli.doctor import doctor
@@ -19,7 +18,7 @@ def test_a_healthy_machine(capsys):
     assert [rows["roi_align"][key] for key in ("backend", "backward")] == ["numba", True]
     assert rows["nms"]["backward"] is None
     assert report["devices"][0]["training_precision"] == "float32"
-    assert torch.cuda.is_available() or report["triton"] == "off; they are for NVIDIA GPUs"
+    assert "MASKWRIGHT_TRITON=1" in report["triton"]
 
 
 @pytest.mark.parametrize("factor", [1.01, float("nan")])

@@ -20,11 +20,11 @@ needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not
 @pytest.mark.parametrize(
     ("operator", "default"), [("roi_align", "torchvision"), ("deform_roi_pool", "reference")]
 )
-def test_triton_is_used_unless_it_is_unsuitable_or_switched_off(monkeypatch, operator, default):
+def test_triton_is_used_only_when_asked_for_and_suitable(monkeypatch, operator, default):
     monkeypatch.setattr(backends, "_fault_of_triton", lambda device: "")
-    monkeypatch.setenv(backends.TRITON_VARIABLE, "0")
+    monkeypatch.delenv(backends.TRITON_VARIABLE, raising=False)
     assert backends.backend_for(operator, CUDA) == default
-    monkeypatch.delenv(backends.TRITON_VARIABLE)
+    monkeypatch.setenv(backends.TRITON_VARIABLE, "1")
     assert backends.backend_for(operator, CUDA, torch.bfloat16) == "triton"
     assert backends.backend_for(operator, CUDA, torch.float64) == default
     assert backends.backend_for(operator, torch.device("cpu")) == "numba"

@@ -27,6 +27,7 @@ on_a_gpu = pytest.mark.skipif(INTERPRETED, reason="too large for the interpreter
 
 @pytest.fixture(autouse=True)
 def triton_chosen(monkeypatch):
+    monkeypatch.setenv(backends.TRITON_VARIABLE, "1")
     if INTERPRETED:
         monkeypatch.setattr(backends, "objection_to_triton", lambda device: "")
     for operator in backends.TRITON_KERNELS:

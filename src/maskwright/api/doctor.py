@@ -8,7 +8,7 @@ import psutil
 import torch
 
 from maskwright.ops.agreement import Trial, agreement, trials
-from maskwright.ops.backends import backend_for, objection_to_triton
+from maskwright.ops.backends import TRITON_VARIABLE, backend_for, objection_to_triton
 from maskwright.runtime.devices import training_precision
 from maskwright.runtime.gpus import survey_gpus
 from maskwright.runtime.memory import available_bytes
@@ -75,9 +75,9 @@ def doctor() -> Diagnosis:
 
 def _triton_status(gpus: list[int]) -> str:
     if not gpus:
-        return "off; they are for NVIDIA GPUs"
+        return f"off; {TRITON_VARIABLE}=1 turns them on for NVIDIA GPUs"
     objection = objection_to_triton(torch.device("cuda", gpus[0]))
-    return f"off, so training is slower; {objection}" if objection else "on"
+    return f"off; {objection}" if objection else f"on, by {TRITON_VARIABLE}=1"
 
 
 def _devices(gpus: list[int]) -> tuple[Device, ...]:

@@ -57,8 +57,9 @@ def uncompiled(kernel: Callable[..., T]) -> Callable[..., T]:
 
 def objection_to_triton(device: torch.device) -> str:
     """Say why the Triton kernels can't be used on an NVIDIA GPU. Empty if they can."""
-    if os.environ.get(TRITON_VARIABLE) == "0":
-        return f"{TRITON_VARIABLE}=0 is set"
+    # Opt-in, until they have passed on a real GPU and been faster there.
+    if os.environ.get(TRITON_VARIABLE) != "1":
+        return f"{TRITON_VARIABLE}=1 turns them on"
     return _fault_of_triton(device)
 
 

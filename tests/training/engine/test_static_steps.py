@@ -86,6 +86,7 @@ def test_a_static_batchs_draws_are_uniform_and_follow_each_images_seed_alone():
 @on_a_gpu
 @pytest.mark.parametrize("options", MODELS, ids=str)
 def test_the_gpus_graphs_take_the_steps_that_launches_take(same_draws, monkeypatch, options):
+    monkeypatch.setenv("MASKWRIGHT_TRITON", "1")
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     data, plan = planned(**options)
     eager, graphed = (
