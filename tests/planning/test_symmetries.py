@@ -4,16 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import tifffile
 import tiny
 import torch
 from PIL import Image, ImageDraw
 
 from maskwright import Instances, Sample
-from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.datasets import Dataset, read_checked
+from maskwright.datasets import Dataset
 from maskwright.planning.plan import Hardware
 from maskwright.planning.planner import make_plan
 from maskwright.planning.statistics.patches import sampled_patches
@@ -153,19 +151,3 @@ def test_an_odd_number_of_reflections_swaps_the_classes(label_map):
         assert label == is_reflected
         seen.add(label)
     assert seen == {0, 1}
-
-
-@pytest.mark.parametrize(("spin", "expected"), [(np.pi, (True, True)), (0.1, (True, False))])
-def test_an_object_that_every_slice_shows_counts_once(spin, expected, tmp_path):
-    """The background is one region, and has a side only by chance."""
-    rng, data = np.random.default_rng(1), scenes(["tee"] * 5, 5, spin, label_map=True)
-    mask = np.vstack([sample.read_label_map() for sample in data]) > 0
-    for name, planes in {
-        "images": 150 * mask + rng.integers(0, 40, (12, *mask.shape)),
-        "masks": np.stack([255 * mask] * 12),
-    }.items():
-        (tmp_path / name).mkdir()
-        tifffile.imwrite(tmp_path / name / "a.tif", planes.astype(np.uint8))
-    slices = read_checked([tmp_path], ReadOptions())
-    assert sampled_patches(slices).object_count == 25 + 1
-    assert measured(slices)[:2] == expected

@@ -19,7 +19,6 @@ from maskwright.core.instances import Kind
 from maskwright.core.preprocessing import for_display, resample
 from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
-from maskwright.datasets.splitting.sequences import find_sequences
 from maskwright.planning.statistics.presence import has_objects
 
 Reflection = Literal["hflip", "vflip", "transpose"]
@@ -41,11 +40,6 @@ class Patches:
     labels: NDArray[np.int64]
     groups: NDArray[np.int64]
     """Each one's image; or, if the images are few, itself. Groups count as independent."""
-    individuals: NDArray[np.int64]
-    """Like `groups`, unless the data is a few stacks or films. Then each is one object, which
-    successive slices or frames show again and again."""
-    object_count: int
-    """How many different objects the patches show."""
     histograms: NDArray[np.float32]
     """(N, rows, columns, bins), each of length 1."""
     places: NDArray[Any]
@@ -83,41 +77,11 @@ def sampled_patches(dataset: Dataset) -> Patches:
             middle = centres.mean(0) if len(boxes) > 1 else np.divide(sample.size, 2)
             places = (centres - middle) / max(sample.size)
             for row in _by_turns(labels, rng)[: _MOST_PATCHES // len(indices)]:
-                histogram = _histogram(grey, boxes[row])
-                rows.append((labels[row], index, histogram, places[row], boxes[row]))
-    labels, images, histograms, places, boxes = (np.array([r[n] for r in rows]) for n in range(5))
+                rows.append((labels[row], index, _histogram(grey, boxes[row]), places[row]))
+    labels, images, histograms, places = (np.array([row[n] for row in rows]) for n in range(4))
     groups = images if len(np.unique(images)) >= _FEWEST_IMAGES else np.arange(len(rows))
     histograms = histograms.reshape(-1, _CELLS, _CELLS, _BINS)
-    scenes, individuals, count = _scene_numbers(dataset), groups, len(rows)
-    if rows and len(np.unique(scenes)) < min(_FEWEST_IMAGES, len(dataset)):
-        individuals = _individuals(scenes[images], labels, boxes)
-        count = len(np.unique(individuals))
-    places = places.reshape(-1, 2)
-    return Patches(labels, groups, individuals, count, histograms, places, thumbnails)
-
-
-def _scene_numbers(dataset: Dataset) -> NDArray[np.int64]:
-    """Number the images so that those of one stack or film share a number."""
-    scenes = np.arange(len(dataset))
-    for sequence in find_sequences(dataset):
-        if not dataset.stated_origins[sequence.rows[0]].window:
-            scenes[sequence.rows] = sequence.rows[0]
-    return scenes
-
-
-def _individuals(
-    scenes: NDArray[np.int64], labels: NDArray[np.int64], boxes: NDArray[Any]
-) -> NDArray[np.int64]:
-    """Number the boxes so that those of one scene and class share a number if they lie in one
-    place: each holds the centre of the first of them, and that holds theirs."""
-    centres = (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
-    holds = ((boxes[:, :2] <= centres) & (centres <= boxes[:, 2:])).all(2)
-    is_same = holds & holds.T & (scenes[:, None] == scenes) & (labels[:, None] == labels)
-    numbers = np.full(len(boxes), -1)
-    for row in range(len(boxes)):
-        if numbers[row] < 0:
-            numbers[is_same[row] & (numbers < 0)] = row
-    return numbers
+    return Patches(labels, groups, histograms, places.reshape(-1, 2), thumbnails)
 
 
 def _chosen_images(dataset: Dataset) -> Iterator[int]:

@@ -78,7 +78,7 @@ def symmetries_of(
             and not _is_shifted(patches, reflection, swapped, _ONE_SIDED_SET)
         )
 
-    if patches.object_count < _FEWEST_FOR_TURNS:
+    if len(patches.labels) < _FEWEST_FOR_TURNS:
         vflip, reasons = False, ["the objects are too few to tell whether they have an upright"]
     elif not keeps("vflip"):
         vflip, reasons = False, ["upside down, the objects are unlike those that were labelled"]
@@ -175,9 +175,9 @@ def _is_shifted(
 ) -> bool:
     """Whether the reflection surely shifts the classes' means by more than the limit.
 
-    The shift is estimated from pairs of independent objects, so chance adds nothing to it.
+    The shift is estimated from pairs of objects in different groups, so chance adds nothing to it.
     """
-    labels, groups = patches.labels[rows], patches.individuals[rows]
+    labels, groups = patches.labels[rows], patches.groups[rows]
     real, mirrored, reflected = (patches.reflected(r)[0][rows] for r in (None, "hflip", reflection))
     # What a swapped class should look like after any reflection is its mirror image.
     changes = reflected - np.where(np.isin(labels, swapped)[:, None], mirrored, real)
