@@ -98,7 +98,8 @@ def test_eval_prints_the_rates_and_the_flag_to_predict_with(tmp_path, monkeypatc
     )
     assert main(["eval", "model", str(tmp_path), "--max-miss-rate", "0.05"]) == 0
     out, err = capsys.readouterr()
-    assert "--min-score 0.5. Here that misses 0 of 2 (0.0%, 0.0 to 84.2) defective" in out
+    assert "threshold of 0.5, it misses 0 of 2 (0.0%, 0.0 to 84.2) defective" in out
+    assert "predict with --min-score 0.5." in out
     assert "count_error" in out
     assert "warning: 2 defective images are too few" in err
 

@@ -138,11 +138,13 @@ def _show_pass_fail(result: "PassFail", is_saved: bool) -> None:
     ]
     display.show(display.table(["threshold", "defective ones passed", "sound ones flagged"], rows))
     display.show(f"\nThe area under the ROC curve is {result.auroc:.1f}.")
+    display.show(
+        f"At the threshold of {result.threshold}, it misses {result.missed} defective images, and "
+        f"flags {result.false_alarms} sound ones."
+    )
     if result.max_miss_rate is not None and not is_saved:
         display.show(
-            f"Store the threshold with --save, or predict with --min-score {result.threshold}. "
-            f"Here that misses {result.missed} defective images, and flags {result.false_alarms} "
-            "sound ones."
+            f"Store the threshold with --save, or predict with --min-score {result.threshold}."
         )
     if claim := result.claim_in_words():
         display.show(claim)
