@@ -8,6 +8,7 @@ import tiny
 from inference.adaptation.discs import field
 from scipy import ndimage
 
+from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.levels import Levels, levels_of
 from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.models.appearance import Appearance
@@ -139,3 +140,14 @@ def test_noise_of_any_kind_is_blank_and_one_small_object_is_not(side):
 def test_an_image_of_any_shape_has_levels(shape, dark_field):
     pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     assert np.isfinite(ExposureMeter(dark_field, pixels).levels).all()
+
+
+def test_a_gain_removes_hot_pixels_and_keeps_a_small_bright_object():
+    clean = np.full((40, 40, 1), 50, np.uint16)
+    clean[20:22, 20] = 65535
+    hot = clean.copy()
+    hot[[0, 7, 39], [0, 30, 12]] = 65535
+    exposure = Exposure((0.0,), (255.0,), 257)
+    found, expected = (exposure.brightness(p, (0, 0, 40, 40), (40, 40))[0] for p in (hot, clean))
+    np.testing.assert_array_equal(found, expected)
+    assert (found > 1).sum() == 2

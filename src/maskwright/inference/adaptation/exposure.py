@@ -16,6 +16,8 @@ ALIKE = 0.2
 _MOST_NOISE, _MOST_NOISE_ALONE = 0.04, 0.02
 """Of the range of brightness: what a gain may make of an image's noise, and of a blank one's."""
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
+_MOST_HOT = 0.01
+"""A larger share of pixels at the limit belongs to something in the scene."""
 _MOST_SHRUNK_AS_FLOATS = 16
 """In area. A huge image that is shrunk whole has no room for a copy in floats."""
 
@@ -53,11 +55,26 @@ class Exposure:
             part, window = resample(part, half_way, window), (0, 0, *half_way)
         black, white = np.array(self.value_range, np.float32)
         values = ((part - black) / (white - black)).clip(*BRIGHTNESS_LIMITS)
+        _remove_hot_pixels(values)
         if self.colours:
             grey, steps = values.mean(2), np.linspace(0, 1, len(self.colours))
             planes = [np.interp(grey, steps, each) for each in zip(*self.colours, strict=True)]
             values = np.dstack(planes).astype(np.float32)
         return values, window
+
+
+def _remove_hot_pixels(values: Pixels) -> None:
+    """Give each lone pixel that a gain has driven to the limit its brightest neighbour's value.
+
+    Otherwise it outshines all that training showed, and is taken for a small object.
+    """
+    ys, xs, channels = np.nonzero(values >= BRIGHTNESS_LIMITS[1])
+    if not 0 < len(ys) <= _MOST_HOT * values.size:
+        return
+    padded = np.pad(values, ((1, 1), (1, 1), (0, 0)), "reflect")
+    ring = [padded[ys + y, xs + x, channels] for y, x in np.ndindex(3, 3) if (y, x) != (1, 1)]
+    is_lone = (brightest := np.max(ring, 0)) <= 1
+    values[ys[is_lone], xs[is_lone], channels[is_lone]] = brightest[is_lone]
 
 
 class Tones(NamedTuple):
