@@ -23,6 +23,7 @@ from maskwright.inference.evidence import PixelEvidence
 from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tasks.handling import Shown
+from maskwright.inference.tiling.blank import unless_blank
 from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
 from maskwright.models.layers.int8 import FEWEST_PIXELS, QuantizedLayers, in_int8
@@ -33,6 +34,7 @@ from maskwright.ops.dense.quantized import has_int8
 from maskwright.runtime.devices import refusing_when_full
 
 logger = logging.getLogger(__name__)
+_FEW_TILES = 9
 _LARGE_PHOTO = 500_000
 FLOAT32_VARIABLE = "MASKWRIGHT_FLOAT32"
 
@@ -97,14 +99,20 @@ class Predictor:
     ) -> Iterator[Any]:
         tiles, exposure = self.tiles(pixels.shape[1::-1], adjustment), adjustment.exposure
 
-        def on(tile: Tile) -> Any:
-            return self.on_tile(pixels, tile.window, tile.size, min_score, exposure, response)
+        def on(tile: Tile, noted: Response | None = response) -> Any:
+            return self.on_tile(pixels, tile.window, tile.size, min_score, exposure, noted)
 
-        answers = streams.ahead(on, tiles, len(tiles))
-        counted = events.track(tiles, "Tiles", len(tiles)) if len(tiles) > 9 else tiles
+        if len(tiles) > _FEW_TILES and self.handling.skips_blank_tiles:
+            steps = self.card.preprocessing
+            if exposure:
+                steps = replace(steps, ranges={pixels.dtype.name: exposure.value_range})
+            answers = unless_blank(on, tiles, pixels, steps, streams, response)
+        else:
+            answers = (answer() for answer in streams.ahead(on, tiles, len(tiles)))
+        counted = events.track(tiles, "Tiles", len(tiles)) if len(tiles) > _FEW_TILES else tiles
         warn_if_limited = self.limit_watch(name)
-        for tile, answer in zip(counted, answers, strict=True):
-            warn_if_limited(found := answer())
+        for tile, found in zip(counted, answers, strict=True):
+            warn_if_limited(found)
             if evidence:
                 shown = Shown(pixels, tile.window, tile.size, exposure)
                 self.handling.gather(evidence, tile, found, partial(self._batch, shown))

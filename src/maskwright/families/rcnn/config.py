@@ -84,6 +84,8 @@ class MaskHeadConfig:
     regions_sampled: int
     refining_width: int = 0
     """Of a second stage that refines the edges; 0 for none."""
+    weighs_scores: bool = False
+    """An object's score is multiplied by its mask's mean probability, as in SOLOv2."""
 
     @property
     def mask_size(self) -> int:

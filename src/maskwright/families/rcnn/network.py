@@ -128,19 +128,21 @@ class GeneralizedRCNN(BackboneNetwork):
     ) -> Detections:
         """Find the objects of one image. Proposals and detections are clipped to their bounds."""
         search = BoxSearch(self.rpn, self.roi_heads, level.maps, proposal_bounds, bounds)
-        return self._completed([level], self.find_boxes(search, min_score), bounds)
+        return self._completed([level], self.find_boxes(search, min_score), bounds, min_score)
 
     def _detect_at_several_sizes(
         self, image: Tensor, bounds: Tensor, min_score: float
     ) -> Detections:
         levels = levels_of(image, self.config, self)
         found = self.find_boxes(PyramidSearch(self.rpn, self.roi_heads, levels, bounds), min_score)
-        return self._completed(levels, found, bounds)
+        return self._completed(levels, found, bounds, min_score)
 
-    def _completed(self, levels: list[Level], found: Detections, bounds: Tensor) -> Detections:
+    def _completed(
+        self, levels: list[Level], found: Detections, bounds: Tensor, min_score: float
+    ) -> Detections:
         """Add the masks and the keypoints of the boxes, if there are heads for them."""
         if self.mask_head:
-            found = self.mask_head.predict(levels, found, bounds)
+            found = self.mask_head.predict(levels, found, bounds, min_score)
         return self.keypoint_head.predict(levels[0].maps, found) if self.keypoint_head else found
 
 

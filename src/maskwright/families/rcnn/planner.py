@@ -179,6 +179,7 @@ class Planner(ObjectPlanner):
             masks_by_class=heads.outputs_by_class,
             regions_sampled=heads.regions_sampled // (8 if heads.refining_width else 4),
             refining_width=heads.refining_width,
+            weighs_scores=not preset.as_published,
         )
         config = Config(
             model=self.model,

@@ -57,6 +57,11 @@ class Handling(ABC, Generic[Output, Prediction]):
     def measure(measurer: Any, found: Prediction) -> Any:
         """Measure a prediction with a `Measurer`, and return what is kept with its columns."""
 
+    @property
+    def skips_blank_tiles(self) -> bool:
+        """Whether a large image's blank tiles may be left out. A slide's always are."""
+        return False
+
     @abstractmethod
     def finished(self, output: Output, shown: Shown, min_score: float) -> Output:
         """Post-process one tile's output, as by applying the threshold or adding SAM's masks."""

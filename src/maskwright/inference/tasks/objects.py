@@ -34,6 +34,11 @@ class ObjectHandling(Handling[Detections, Instances]):
     writer, tile_record = "standard:predictions_json", TilePieces
     _was_empty = False
 
+    @property
+    def skips_blank_tiles(self) -> bool:
+        # An anomaly model's heat map, and a verdict, need every tile.
+        return not (self.card.architecture.is_anomaly_model or self.card.verdict)
+
     @staticmethod
     def measure(measurer: Any, found: Instances) -> Any:
         return measurer.objects(found)

@@ -1,10 +1,16 @@
-"""Telling which tiles of a slide are blank, so that the network need not run on them."""
+"""Telling which tiles of a slide or a large image are blank, and need no network."""
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window, resample
+from maskwright.inference.adaptation.adjustment import Response
+from maskwright.inference.streams import Streams
+from maskwright.inference.tiling.tiles import Tile
+from maskwright.models.network import Detections
 
 _MOST_CONTRAST = 0.06
 """Of the range of brightness: 15 of 255 levels. A tile that varies more is always predicted."""
@@ -61,3 +67,35 @@ class BlankTiles:
         """Record that the network gave all of a tile this one class."""
         if look.contrast <= _MOST_CONTRAST and self._labels.setdefault(look.colour, label) == label:
             self._contrasts.setdefault(look.colour, []).append(look.contrast)
+
+
+def unless_blank(
+    detect: Callable[[Tile, Response | None], Detections],
+    tiles: Sequence[Tile],
+    pixels: Pixels,
+    steps: Preprocessing,
+    streams: Streams,
+    response: Response | None,
+) -> Iterator[Detections]:
+    """Yield the objects of each tile of a decoded image, without running `detect` on blank ones."""
+    blank, nothing = BlankTiles(), None
+
+    def begin(tile: Tile) -> tuple[Look, Callable[[], Detections], Response | None]:
+        look, own = Look.of(pixels, tile.window, tile.size, steps), response and Response()
+        answer = cache(lambda: detect(tile, own))
+        if blank.class_of(look) is None:
+            answer()
+        return look, answer, own
+
+    for begun in streams.ahead(begin, tiles, len(tiles)):
+        look, answer, own = begun()
+        # Decided in turn, so that what is skipped doesn't depend on the number of streams.
+        if nothing and blank.class_of(look) is not None:
+            yield nothing
+            continue
+        if not len((found := answer()).boxes):
+            nothing = found
+            blank.note_empty(look, 0)
+        if response and own:
+            response.extend(own)
+        yield found

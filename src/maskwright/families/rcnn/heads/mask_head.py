@@ -15,7 +15,7 @@ from maskwright.families.rcnn.sampling import first_marked
 from maskwright.models import boxes
 from maskwright.models.batch import Batch
 from maskwright.models.network import Detections, convolutions, initialised
-from maskwright.ops.exporting import in_pieces, may_take_shortcuts
+from maskwright.ops.exporting import highest, in_pieces, may_take_shortcuts
 
 _REGIONS_AT_ONCE, _REGIONS_IN_CACHE = 128, 32
 _CROWD, _SURE = 30, 0.5
@@ -75,7 +75,9 @@ class MaskHead(nn.Module):
         bce = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean((1, 2))
         return self.loss_weight * (bce * real / usable.sum(1).clamp(1, most)[images]).sum()
 
-    def predict(self, levels: Sequence[Level], found: Detections, bounds: Tensor) -> Detections:
+    def predict(
+        self, levels: Sequence[Level], found: Detections, bounds: Tensor, min_score: float
+    ) -> Detections:
         """Add masks to one image's detections, averaged over the levels of its image pyramid."""
         mask_boxes = self.mask_boxes(found.boxes)
 
@@ -89,10 +91,17 @@ class MaskHead(nn.Module):
             )
             return (logits.flip(2) if level.hflip else logits).sigmoid()
 
-        if not levels[1:]:
-            return self.attached(found, read(levels[0], slice(None)), bounds)
-        is_crowd = may_take_shortcuts(mask_boxes) and int((found.scores >= _SURE).sum()) >= _CROWD
-        return self.attached(found, averaged(levels, found.boxes, read, best_only=is_crowd), bounds)
+        if levels[1:]:
+            is_crowd = may_take_shortcuts(mask_boxes) and (found.scores >= _SURE).sum() >= _CROWD
+            masks = averaged(levels, found.boxes, read, best_only=bool(is_crowd))
+        else:
+            masks = read(levels[0], slice(None))
+        found = self.attached(found, masks, bounds)
+        if not self.config.weighs_scores:
+            return found
+        found = replace(found, scores=found.scores * sureness(masks))
+        scores, order = highest(found.scores, found.scores.shape[0])
+        return found.at(order[(scores >= min_score).nonzero()[:, 0]])
 
     def mask_boxes(self, found: Tensor) -> Tensor:
         """Grow (K, 4) boxes by the margin that their masks cover."""
@@ -102,6 +111,12 @@ class MaskHead(nn.Module):
     def attached(self, found: Detections, masks: Tensor, bounds: Tensor) -> Detections:
         """Attach (K, S, S) mask probabilities, which cover the `mask_boxes`, to the detections."""
         return replace(found, masks=masks)
+
+
+def sureness(masks: Tensor) -> Tensor:
+    """The mean probability within each of (K, S, S) masks. An empty one gets a half."""
+    inside = (masks > 0.5).to(masks.dtype)
+    return ((masks * inside).sum((1, 2)) / inside.sum((1, 2)).clamp(min=1)).clamp(min=0.5)
 
 
 def mask_targets(mini_masks: Tensor, mask_boxes: Tensor, regions: Tensor, size: int) -> Tensor:
