@@ -136,7 +136,7 @@ def test_the_examples_run(page, workplace, monkeypatch):
         if language == "python":
             exec(compile(text, page.name, "exec"), names)
         else:
-            for line in text.splitlines():
+            for line in text.replace("\\\n", "").splitlines():
                 run_command(line, monkeypatch)
 
 

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -121,6 +122,8 @@ def test_a_runs_settings_are_a_config_and_flags_win(work, tmp_path):
 
 def test_a_budget_of_minutes_is_spent_and_the_rate_comes_down(work, tmp_path, monkeypatch):
     ticks = iter(range(10**6))
+    # Each look at the clock stands for work, but for a progress bar's.
+    monkeypatch.setattr("maskwright.core.events.time", SimpleNamespace(monotonic=time.monotonic))
     monkeypatch.setattr(time, "monotonic", lambda: next(ticks) / 4)
     maskwright.train(work / "data", out=tmp_path, minutes=0.5, **tiny.QUICK)
     assert 25 < time.monotonic() < 33

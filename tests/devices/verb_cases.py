@@ -75,7 +75,7 @@ def tiny_foundations(monkeypatch):
     monkeypatch.setattr(FrozenDinov2, "load_published", lambda self: None)
     monkeypatch.setattr("maskwright.training.run.measuring.dinov2_file", lambda width: None)
     monkeypatch.setattr("maskwright.training.run.measuring.sam_file", lambda: None)
-    monkeypatch.setattr("maskwright.training.run.sam_trial.pretrained_sam", tiny_sam)
+    monkeypatch.setattr("maskwright.training.run.trials.sam.pretrained_sam", tiny_sam)
     monkeypatch.setattr("maskwright.inference.sam_masks._SIDE", 64)
 
 

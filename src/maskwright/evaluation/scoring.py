@@ -16,6 +16,7 @@ from maskwright.inference.adaptation.wording import WarningLog
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics import Scorer, make_scorer
 from maskwright.models.model_file import ModelCard
+from maskwright.runtime.blas import one_blas_thread
 
 logger = logging.getLogger(__name__)
 Known = dict[str, tuple[Instances, str]]
@@ -29,6 +30,7 @@ def scorer_for(card: ModelCard, dataset: Dataset, metric: str | None = None) -> 
     return make_scorer(task.name, dataset.classes, metric, skeleton)
 
 
+@one_blas_thread()
 def score_samples(
     predictor: Predictor,
     samples: Iterable[Sample],

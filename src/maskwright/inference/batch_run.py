@@ -19,6 +19,7 @@ from maskwright.inference.sharing.crew import Crew
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.streams import ONE_STREAM, Streams, streams_for
 from maskwright.inference.writers.result import Result
+from maskwright.runtime.blas import one_blas_thread
 from maskwright.runtime.memory import keeping_freed_memory
 
 Summon = Callable[[Journal], AbstractContextManager[object]]
@@ -101,7 +102,10 @@ class BatchRun:
             if self._setup.options.uncertainty:
                 yield ONE_STREAM
                 return
-            with streams_for(predictor.card, predictor.network, predictor.device) as streams:
+            with (
+                one_blas_thread(),
+                streams_for(predictor.card, predictor.network, predictor.device) as streams,
+            ):
                 yield streams
 
     @contextmanager

@@ -34,6 +34,7 @@ from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
 from maskwright.inference.tiling.slides import predict_slide
 from maskwright.models.model_file import ModelCard, load_model
+from maskwright.runtime.blas import one_blas_thread
 from maskwright.runtime.devices import choose_device
 
 Picture = Location | Image.Image | Pixels
@@ -92,6 +93,7 @@ class Model:
         scale: float | None = None,
         pixel_size: str | None = None,
     ) -> list[Prediction]: ...
+    @one_blas_thread()
     def predict(
         self,
         image: Any,

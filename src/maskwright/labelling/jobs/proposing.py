@@ -28,6 +28,7 @@ from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.project.areas import areas_of
 from maskwright.labelling.project.keypoints import stored_points
 from maskwright.labelling.project.pictures import PixelBox
+from maskwright.runtime.blas import one_blas_thread
 
 if TYPE_CHECKING:
     from maskwright.inference.adaptation.adapter import Adapter
@@ -73,6 +74,7 @@ def core_around(reader: ImageReader, x: int, y: int) -> PixelBox:
     return x0, y0, min(x0 + _CORE_SIDE, size[0]), min(y0 + _CORE_SIDE, size[1])
 
 
+@one_blas_thread()
 def propose(
     project: Snapshot,
     trained: Round,

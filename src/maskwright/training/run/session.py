@@ -27,6 +27,7 @@ from maskwright.models.registry import build_network
 from maskwright.ops import using_kernel_choices
 from maskwright.planning.budget import budget_in_words
 from maskwright.planning.plan import Hardware, Plan
+from maskwright.runtime.blas import one_blas_thread
 from maskwright.runtime.devices import refusing_when_full, training_precision
 from maskwright.training.data.feature_cache import FeatureCache
 from maskwright.training.data.loader import Loader
@@ -86,6 +87,7 @@ class _Start:
     """Those of a new plan."""
 
 
+@one_blas_thread()
 def run_session(
     data: TrainingData,
     out: Path,

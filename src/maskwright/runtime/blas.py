@@ -1,0 +1,25 @@
+"""Keeping NumPy's own threads off the cores that PyTorch works on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import numpy  # noqa: F401  The controller sees only the libraries that are loaded.
+from threadpoolctl import ThreadpoolController
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Run NumPy's matrix products on the calling thread alone, during a block or a function.
+
+    After any but a tiny product, OpenBLAS's threads spin for about a tenth of a second. On two
+    cores that nearly doubles the time of the network's next pass.
+    """
+    with _numpys_blas().limit(limits=1):
+        yield
+
+
+@cache
+def _numpys_blas() -> ThreadpoolController:
+    """Find the OpenBLAS in NumPy's wheel. Any other BLAS may be PyTorch's too."""
+    return ThreadpoolController().select(prefix="libscipy_openblas")
