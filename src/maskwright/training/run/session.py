@@ -29,6 +29,7 @@ from maskwright.planning.budget import budget_in_words
 from maskwright.planning.plan import Hardware, Plan
 from maskwright.runtime.blas import one_blas_thread
 from maskwright.runtime.devices import refusing_when_full, training_precision
+from maskwright.runtime.memory import release_freed_memory
 from maskwright.training.data.feature_cache import FeatureCache
 from maskwright.training.data.loader import Loader
 from maskwright.training.data.sampler import rare_class_repeats
@@ -134,6 +135,7 @@ def run_session(
             except CancelledError:
                 _note_appearance(trainer)
                 raise
+            release_freed_memory()  # or the model that is loaded next would raise the peak
             _try_shortcuts(trainer, is_stopped)
             model, outcome = _note_appearance(trainer), ""
             if trainer.plan.recipe.tries_sam and dist.is_main:
