@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from maskwright.core.instances import Instances
-from maskwright.core.keypoints import Skeleton
-from maskwright.core.masks import Bitmap
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.sample import Sample
 from maskwright.datasets import Dataset
 
 SIDED = Skeleton.from_names(["nose", "left_paw", "right_paw"], [(0, 1), (0, 2)])

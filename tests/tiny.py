@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 from maskwright.core import events
-from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.sample import Sample
 from maskwright.core.options.train_options import TrainOptions
-from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.families.rcnn.presets import RCNN_PRESETS
 from maskwright.planning.plan import Hardware

@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import maskwright
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
 from maskwright.models.layers import bfloat16
 from maskwright.models.prompted import masks_from_boxes, pretrained_sam
 

@@ -30,7 +30,7 @@ from PIL import Image
 import maskwright
 from maskwright import Instances, Sample
 from maskwright.core.images import IMAGE_SUFFIXES, read_image
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.core.preprocessing import for_display
 
 

@@ -33,7 +33,7 @@ from pycocotools.coco import COCO
 import maskwright
 from maskwright import Instances, Sample
 from maskwright.core.images import read_image
-from maskwright.core.masks import RunLengths
+from maskwright.core.labels.masks import RunLengths
 from maskwright.metrics import make_scorer
 
 SOURCE = Path(maskwright.__file__).parents[1]

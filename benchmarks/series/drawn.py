@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.volumes.bodies import Volume
 from maskwright.inference.volumes.outlines import Outlines, OutlineSpool
 

@@ -20,7 +20,7 @@ import numpy as np
 import tifffile
 
 from maskwright import Instances
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.outputs import Outputs
 from maskwright.inference.sources.inputs import find_inputs

@@ -28,19 +28,19 @@ if TYPE_CHECKING:
     from maskwright.api.train import train as train
     from maskwright.cli.display import show_progress as show_progress
     from maskwright.core.errors import MaskwrightError as MaskwrightError
-    from maskwright.core.instances import Instances as Instances
-    from maskwright.core.instances import Kind as Kind
-    from maskwright.core.keypoints import Skeleton as Skeleton
-    from maskwright.core.sample import Sample as Sample
+    from maskwright.core.labels.instances import Instances as Instances
+    from maskwright.core.labels.instances import Kind as Kind
+    from maskwright.core.labels.keypoints import Skeleton as Skeleton
+    from maskwright.core.labels.sample import Sample as Sample
     from maskwright.labelling.verb import label as label
 
 # Imported on first use, so that `--help` and `check` never wait for torch.
 _HOMES = {
-    "Instances": "core.instances",
-    "Skeleton": "core.keypoints",
-    "Kind": "core.instances",
+    "Instances": "core.labels.instances",
+    "Skeleton": "core.labels.keypoints",
+    "Kind": "core.labels.instances",
     "MaskwrightError": "core.errors",
-    "Sample": "core.sample",
+    "Sample": "core.labels.sample",
     "check": "api.datasets",
     "convert": "api.datasets",
     "demo": "api.demo",

@@ -7,7 +7,7 @@ import tiny
 from tiny_sam import tiny_sam
 
 import maskwright
-from maskwright.core.masks import Bitmap, as_run_lengths
+from maskwright.core.labels.masks import Bitmap, as_run_lengths
 from maskwright.models import prompted
 
 

@@ -11,8 +11,8 @@ from pycocotools.coco import COCO
 
 from maskwright import Instances, MaskwrightError, convert, read_dataset
 from maskwright.cli.app import main
-from maskwright.core.instances import Kind
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.masks import Bitmap
 from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
 from maskwright.datasets.formats.lines.yolo import YoloWriter
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from maskwright import Instances, Sample, check, convert, read_dataset
-from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.core.masks import Bitmap, Polygons, as_run_lengths
+from maskwright.core.labels.instances import NO_CLASS, Kind
+from maskwright.core.labels.masks import Bitmap, Polygons, as_run_lengths
 from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
 from maskwright.datasets.records.findings import Outcome
 from maskwright.datasets.records.geometry import clipped, outlines

@@ -11,8 +11,8 @@ import tiny
 import torch
 
 from maskwright import ops
+from maskwright.core.labels.tasks import TASKS
 from maskwright.core.options.model_table import MODELS
-from maskwright.core.tasks import TASKS
 from maskwright.inference.predictor import Predictor
 from maskwright.models.batch import Batch
 from maskwright.models.model_file import load_model, save_model

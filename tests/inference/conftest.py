@@ -9,7 +9,7 @@ import tiny
 import torch
 
 from maskwright import Instances
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.channel_check import ChannelCheck
 from maskwright.inference.predictor import Predictor
 

@@ -9,9 +9,9 @@ import pytest
 import tiny
 import torch
 
-from maskwright.core.instances import Instances, joined
-from maskwright.core.masks import Bitmap
-from maskwright.core.overlaps import Shapes, intersecting_pairs
+from maskwright.core.labels.instances import Instances, joined
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.overlaps import Shapes, intersecting_pairs
 from maskwright.inference.duplicates import DuplicateFilter, without_duplicates
 from maskwright.inference.predictor import Predictor
 from maskwright.models.architecture import Toolkit

@@ -9,7 +9,7 @@ import pytest
 import tiny
 import torch
 
-from maskwright.core.verdicts import VerdictRule
+from maskwright.core.results.verdicts import VerdictRule
 from maskwright.inference.adaptation.adjustment import Response
 from maskwright.inference.predictor import FLOAT32_VARIABLE, Predictor, uses_int8
 from maskwright.models.layers.int8 import in_int8

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 import maskwright
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 
 KINDS = ["spot", "scratch"]
 

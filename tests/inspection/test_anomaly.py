@@ -17,7 +17,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 import maskwright
-from maskwright.core.verdicts import VERDICTS
+from maskwright.core.results.verdicts import VERDICTS
 from maskwright.datasets import Dataset
 from maskwright.families.anomaly import calibration, planner
 from maskwright.families.anomaly.encoder import PatchEncoder

@@ -14,7 +14,7 @@ from scipy import ndimage, stats
 
 import maskwright
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.core.verdicts import VERDICTS
+from maskwright.core.results.verdicts import VERDICTS
 from maskwright.metrics.pass_fail import ImageScores, defects_for_claim
 from maskwright.models.frame_check import FrameLimits, statistics_of
 from maskwright.models.model_file import load_card, update_card

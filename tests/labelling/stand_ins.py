@@ -5,7 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.datasets.formats.project.stored import BoxMask, Keypoint, LabelledObject
 from maskwright.labelling.jobs import adviser
 from maskwright.labelling.jobs.outlining.outliner import Outliner

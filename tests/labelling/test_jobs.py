@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from labelling.driving import running, until
 from tiny_sam import tiny_sam
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.datasets import Dataset
 from maskwright.datasets.formats.project.stored import key_of

@@ -20,8 +20,8 @@ from PIL import Image
 
 import maskwright
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import Kind
-from maskwright.core.tasks import MASKS
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.tasks import MASKS
 from maskwright.datasets.formats.project.stored import (
     FORMAT_VERSION,
     ImageLabels,

@@ -16,8 +16,8 @@ from PIL import Image
 from tiny_sam import tiny_sam
 
 from maskwright.core.images import Origin
-from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.adaptation.adjustment import Adjustment
 from maskwright.inference.adaptation.groups import Group

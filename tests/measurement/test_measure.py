@@ -8,7 +8,7 @@ from skimage.measure import label, regionprops
 
 import maskwright
 from maskwright import Instances, MaskwrightError
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.measurement import blocks, regions
 from maskwright.measurement.measurer import Measurer
 

@@ -7,7 +7,7 @@ import pytest
 import tiny
 
 from maskwright import Instances, Kind, Sample
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.metrics import make_scorer
 from maskwright.metrics.bootstrap import bootstrap_interval
 

@@ -10,9 +10,9 @@ from pycocotools import mask as oracle_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from maskwright.core.instances import Instances, Kind
-from maskwright.core.masks import Polygons, RunLengths
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances, Kind
+from maskwright.core.labels.masks import Polygons, RunLengths
+from maskwright.core.labels.sample import Sample
 from maskwright.metrics import make_scorer
 
 FIGURES = [

@@ -5,9 +5,9 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from maskwright.core.instances import Instances, Kind
-from maskwright.core.keypoints import COCO_PERSON, Skeleton, numbered_skeleton
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances, Kind
+from maskwright.core.labels.keypoints import COCO_PERSON, Skeleton, numbered_skeleton
+from maskwright.core.labels.sample import Sample
 from maskwright.evaluation.review import review_of
 from maskwright.metrics import make_scorer
 from maskwright.report.pages import model_page

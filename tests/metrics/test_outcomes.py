@@ -8,8 +8,8 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from maskwright.core.instances import Instances, Kind
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances, Kind
+from maskwright.core.labels.sample import Sample
 from maskwright.metrics.confusion import condensed
 from maskwright.metrics.detection import matching
 from maskwright.metrics.label_maps import LabelMapScorer

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import NO_CLASS, Instances, Kind
-from maskwright.core.masks import Bitmap
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.sample import Sample
 from maskwright.metrics import make_scorer
 from maskwright.metrics.detection.matching import match
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage, stats
 
 from maskwright import Instances, Kind, Sample
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.evaluation.review import review_of
 from maskwright.metrics import make_scorer
 from maskwright.metrics.boundary import boundary_iou

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import tiny
 
-from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.overlaps import NO_NESTING
+from maskwright.core.labels.sample import Sample
 from maskwright.core.options.train_options import TrainOptions
-from maskwright.core.overlaps import NO_NESTING
-from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.planning.plan import Hardware
 from maskwright.planning.planner import make_plan

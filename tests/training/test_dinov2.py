@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 import maskwright
-from maskwright.core.sample import Sample
+from maskwright.core.labels.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.families.rcnn import planner as detectors
 from maskwright.families.segmentation import planner

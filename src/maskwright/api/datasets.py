@@ -9,7 +9,7 @@ import numpy as np
 
 from maskwright.api.masks_from_boxes import BoxOutliner, lacks_masks
 from maskwright.core.files import Location, as_paths
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
 from maskwright.core.options.dataset_formats import Target
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets import Dataset, in_windows, read_checked

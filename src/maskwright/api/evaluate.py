@@ -12,9 +12,9 @@ from maskwright.api.prediction.model import Model, predictor_of
 from maskwright.api.sources import Gathered, Source, dataset_from, gathered, paths_in
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
+from maskwright.core.labels.tasks import TASKS, background_of
 from maskwright.core.options.checking import Share, checked
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.core.tasks import TASKS, background_of
 from maskwright.core.wording import some
 from maskwright.datasets import Dataset, in_windows
 from maskwright.datasets.splitting.relations import Flags

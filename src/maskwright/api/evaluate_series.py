@@ -14,7 +14,7 @@ from skimage import measure
 from maskwright.api.prediction.measure import holds_objects
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.core.result_files import BODY_STACKS, CTC
+from maskwright.core.results.file_names import BODY_STACKS, CTC
 from maskwright.datasets.splitting.familiar import hashes_in
 from maskwright.datasets.splitting.perceptual_hash import hashes_from, near_copies, perceptual_hash
 from maskwright.evaluation.series_truth import (

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location, replacing, writing_to
+from maskwright.core.labels.tasks import TASKS
 from maskwright.core.memory import format_size
 from maskwright.core.options.checking import Count, Positive, Share, checked
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.core.tasks import TASKS
-from maskwright.core.verdicts import VerdictRule
+from maskwright.core.results.verdicts import VerdictRule
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.inference.evidence import NO_BACKGROUND
 from maskwright.interop.importing import imported, with_growing_limits, with_skeleton

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from maskwright.core.instances import Instances, Kind, masks_of
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances, Kind, masks_of
+from maskwright.core.labels.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.datasets.formats.writer import ModelMask
 

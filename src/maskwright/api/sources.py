@@ -10,8 +10,8 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
+from maskwright.core.labels.sample import Sample
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset, read_checked
 
 Source = Location | Iterable[Location] | Iterable[Sample]

@@ -10,10 +10,10 @@ import numpy as np
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.events import track
 from maskwright.core.images import plane_name, split_plane_name
-from maskwright.core.instances import Instances
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.sample import Sample
 from maskwright.core.options.checking import checked
 from maskwright.core.options.dataset_formats import Target
-from maskwright.core.sample import Sample
 from maskwright.datasets.files.copying import copy_upright, unique_stems
 from maskwright.datasets.formats.registry import writer_of
 from maskwright.datasets.records.dataset import DatasetColumns

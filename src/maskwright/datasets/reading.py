@@ -12,10 +12,10 @@ from typing import cast
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import split_plane_name
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.sample import Sample
+from maskwright.core.labels.tasks import ANOMALY_CLASS
 from maskwright.core.options.read_options import ReadOptions, Unlabelled
-from maskwright.core.sample import Sample
-from maskwright.core.tasks import ANOMALY_CLASS
 from maskwright.core.wording import some
 from maskwright.datasets.discovery import read_folder
 from maskwright.datasets.files.class_lists import given_classes

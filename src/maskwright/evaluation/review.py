@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import NO_CLASS, Instances
-from maskwright.core.sample import Sample
-from maskwright.core.tasks import background_of
+from maskwright.core.labels.instances import NO_CLASS, Instances
+from maskwright.core.labels.sample import Sample
+from maskwright.core.labels.tasks import background_of
 from maskwright.metrics import Scorer, Scores
 from maskwright.metrics.bootstrap import bootstrap_interval
 from maskwright.metrics.detection.coco import CocoScorer

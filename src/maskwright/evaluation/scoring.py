@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import Instances
-from maskwright.core.sample import Sample
-from maskwright.core.tasks import TASKS, shared_task
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.sample import Sample
+from maskwright.core.labels.tasks import TASKS, shared_task
 from maskwright.datasets import Dataset
 from maskwright.evaluation.review import Review
 from maskwright.inference.adaptation.adapter import Adapter

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from maskwright.core import events
-from maskwright.core.verdicts import VerdictRule
+from maskwright.core.results.verdicts import VerdictRule
 from maskwright.core.wording import counted, some
 from maskwright.datasets import Dataset
 from maskwright.evaluation.review import Review, review_of

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
-from maskwright.core.instances import Instances
+from maskwright.core.labels.instances import Instances
 from maskwright.inference.journal.memo import NO_MEMO
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.inputs import Input

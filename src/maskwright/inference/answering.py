@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from maskwright.core import events
-from maskwright.core.tasks import TASKS
+from maskwright.core.labels.tasks import TASKS
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.adaptation.adjustment import Adjustment, Response
 from maskwright.inference.evidence import PixelEvidence

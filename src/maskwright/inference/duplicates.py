@@ -15,8 +15,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from maskwright.core.instances import Instances, joined
-from maskwright.core.overlaps import (
+from maskwright.core.labels.instances import Instances, joined
+from maskwright.core.labels.overlaps import (
     NESTED_COVER,
     NO_NESTING,
     OverlapLimits,

@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError, WriteError
 from maskwright.core.files import uninterrupted, writing_to
-from maskwright.core.tasks import TASKS
+from maskwright.core.labels.tasks import TASKS
 from maskwright.inference.journal.journal import Journal
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.arranging import Arrangement, in_groups

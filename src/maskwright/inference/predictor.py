@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch.nn import functional as F
 
 from maskwright.core import events
-from maskwright.core.instances import Instances
+from maskwright.core.labels.instances import Instances
 from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window
 from maskwright.inference.adaptation.adjustment import UNADJUSTED, Adjustment, Response
 from maskwright.inference.adaptation.exposure import Exposure

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from maskwright.core.verdicts import VERDICTS, Verdict, verdict_of
+from maskwright.core.results.verdicts import VERDICTS, Verdict, verdict_of
 from maskwright.inference.writers.result import Result
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.keypoints import COCO_PERSON, Skeleton, numbered_skeleton
+from maskwright.core.labels.keypoints import COCO_PERSON, Skeleton, numbered_skeleton
 from maskwright.families.rcnn.config import Config
 from maskwright.interop.converter import READS
 from maskwright.interop.detectron2 import detectors as detectron2

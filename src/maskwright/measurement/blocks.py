@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.masks import Bitmap, RunLengths
+from maskwright.core.labels.masks import Bitmap, RunLengths
 
 LARGEST_WHOLE_MASK = 1 << 25
 """The largest box, in pixels, whose mask is decoded in one piece."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from maskwright.core.summaries import Growth
+from maskwright.core.results.summaries import Growth
 
 _FEWEST_FRAMES, _STRETCHES = 5, 8
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.images.pixel_size import PixelSize
-from maskwright.core.instances import Instances
-from maskwright.core.keypoints import UNLABELLED, Skeleton, numbered_skeleton
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.keypoints import UNLABELLED, Skeleton, numbered_skeleton
 
 
 def keypoint_columns(

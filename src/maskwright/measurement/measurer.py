@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.images.pixel_size import PixelSize
-from maskwright.core.instances import Instances, masks_of
-from maskwright.core.keypoints import Skeleton
-from maskwright.core.masks import Bitmap, RunLengths
-from maskwright.core.tasks import background_of
+from maskwright.core.labels.instances import Instances, masks_of
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.masks import Bitmap, RunLengths
+from maskwright.core.labels.tasks import background_of
 from maskwright.measurement.blocks import Raster, TakenPixels, blocks_of, fits_whole
 from maskwright.measurement.keypoints import keypoint_columns
 from maskwright.measurement.regions import regions_of

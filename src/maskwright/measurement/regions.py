@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from maskwright.core.instances import Instances
-from maskwright.core.masks import RunLengths
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.masks import RunLengths
 from maskwright.measurement.blocks import Raster
 
 _STRIP_WIDTH = 512

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import SphericalVoronoi
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 
 _STEPS = np.array([step for step in product((-1, 0, 1), repeat=3) if step[::-1] > (0, 0, 0)])
 """(13, 3) x, y and z from a voxel to one of each pair of opposite neighbours."""

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.keypoints import Skeleton
-from maskwright.core.tasks import TASKS, Task
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.tasks import TASKS, Task
 from maskwright.metrics.detection.coco import CocoScorer
 from maskwright.metrics.detection.dsb import DsbScorer
 from maskwright.metrics.detection.voc import VocScorer

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 
 _SHARE_OF_DIAGONAL = 0.02
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances
-from maskwright.core.keypoints import COCO_PERSON, Skeleton
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.keypoints import COCO_PERSON, Skeleton
 from maskwright.metrics.detection.matching import Matching
 from maskwright.metrics.scorer import is_sought
 

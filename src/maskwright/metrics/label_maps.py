@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import Instances
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.sample import Sample
 from maskwright.metrics.bootstrap import Weights, mean_of_defined
 from maskwright.metrics.confusion import condensed
 from maskwright.metrics.scorer import Scores, percent

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import NO_CLASS, Instances, masks_of
-from maskwright.core.masks import Mask, RunLengths
+from maskwright.core.labels.instances import NO_CLASS, Instances, masks_of
+from maskwright.core.labels.masks import Mask, RunLengths
 from maskwright.metrics.boundary import band_width, boundary_iou, near_an_edge
 from maskwright.metrics.detection.matching import Matching
 from maskwright.metrics.scorer import confidences, is_sought, percent

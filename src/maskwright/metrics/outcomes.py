@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances
+from maskwright.core.labels.instances import Instances
 from maskwright.metrics.confusion import condensed
 from maskwright.metrics.detection.matching import NOBODY, Matching, match
 from maskwright.metrics.scorer import confidences, is_sought

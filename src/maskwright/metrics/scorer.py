@@ -8,9 +8,9 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import NO_CLASS, Instances, Kind
-from maskwright.core.masks import Bitmap
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.sample import Sample
 from maskwright.metrics.bootstrap import Interval, Weights
 from maskwright.metrics.pass_fail import PassFail
 

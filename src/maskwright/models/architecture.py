@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
+from maskwright.core.labels.tasks import Task
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from maskwright.core.tasks import Task
 
 
 @dataclass(frozen=True, kw_only=True)

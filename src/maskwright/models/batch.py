@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskwright.core.instances import NO_CLASS, Instances, Kind
+from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
 from maskwright.core.preprocessing import Size
 from maskwright.ops.arguments import upload
 

@@ -9,12 +9,12 @@ import msgspec
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import writing_to
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.overlaps import OverlapLimits
+from maskwright.core.labels.tasks import TASKS, Task
 from maskwright.core.options.model_table import MODELS, TOOLKITS
-from maskwright.core.overlaps import OverlapLimits
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.core.tasks import TASKS, Task
-from maskwright.core.verdicts import VerdictRule
+from maskwright.core.results.verdicts import VerdictRule
 from maskwright.models.appearance import Appearance
 from maskwright.models.architecture import Architecture
 from maskwright.models.files import tensor_file

@@ -11,9 +11,9 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.tasks import BOXES, MASKS
 from maskwright.core.options.train_options import TrainOptions
-from maskwright.core.tasks import BOXES, MASKS
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.slide_windows import has_windows
 from maskwright.models.backbones.dinov2 import PATCH

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from maskwright.core.tasks import background_of
+from maskwright.core.labels.tasks import background_of
 from maskwright.models.architecture import Architecture
 from maskwright.models.model_file import ModelCard
 from maskwright.planning.geometry import Resolution

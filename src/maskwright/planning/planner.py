@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.labels.tasks import BOXES, TASKS
 from maskwright.core.options.checking import flag
 from maskwright.core.options.model_table import MODELS, default_model
 from maskwright.core.options.train_options import Freeze, TrainOptions
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.core.tasks import BOXES, TASKS
 from maskwright.models.architecture import Architecture, BackboneConfig, NeckConfig
 from maskwright.models.backbones import pvanet
 from maskwright.models.backbones.pretrained import input_statistics, published_weights

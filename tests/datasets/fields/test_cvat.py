@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from maskwright import check, read_dataset
-from maskwright.core.masks import as_run_lengths
+from maskwright.core.labels.masks import as_run_lengths
 
 from .. import scenes as s
 from ..layouts import found, refusal

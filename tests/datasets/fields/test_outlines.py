@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from skimage import draw
 
 from maskwright import check, read_dataset
-from maskwright.core.masks import as_run_lengths
+from maskwright.core.labels.masks import as_run_lengths
 
 from .. import scenes as s
 from ..layouts import found, id_map, refusal

@@ -6,8 +6,8 @@ import yaml
 from PIL import Image
 
 from maskwright import check, convert, read_dataset
-from maskwright.core.instances import Kind
-from maskwright.core.masks import as_run_lengths
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.masks import as_run_lengths
 
 from .. import scenes as s
 from ..layouts import assert_holds, found, id_map, labelme_document, refusal, save

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from maskwright import check, read_dataset
-from maskwright.core.instances import NO_CLASS, Kind
+from maskwright.core.labels.instances import NO_CLASS, Kind
 from maskwright.datasets.formats.challenges import coco_streaming
 
 from .. import scenes as s

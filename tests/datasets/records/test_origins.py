@@ -11,9 +11,9 @@ from PIL import Image
 
 from maskwright.core.images import ImageFile, Origin, tiff
 from maskwright.core.images.pixel_size import PixelSize
-from maskwright.core.instances import Instances
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.sample import Sample
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset, in_windows, read_checked
 from maskwright.datasets.files.images import probing
 from maskwright.datasets.records.dataset import merged

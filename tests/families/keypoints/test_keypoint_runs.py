@@ -14,7 +14,7 @@ import torch
 from stored.measures import STORED
 
 import maskwright
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.keypoints import Skeleton
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.families.keypoints.erasing import with_objects_erased
 from maskwright.inference.predictor import Predictor

@@ -16,7 +16,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from maskwright.core.instances import Instances, Kind
+from maskwright.core.labels.instances import Instances, Kind
 from maskwright.models.batch import Batch
 from maskwright.models.registry import build_network
 from maskwright.ops import backends

@@ -21,7 +21,7 @@ from PIL import Image
 
 import maskwright
 from maskwright.core.images import ImageReader
-from maskwright.core.verdicts import VerdictRule
+from maskwright.core.results.verdicts import VerdictRule
 from maskwright.inference.writers import pictures
 from maskwright.measurement.measurer import Measurer
 

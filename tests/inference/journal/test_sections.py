@@ -7,7 +7,7 @@ import pytest
 
 from maskwright import Instances
 from maskwright.core import events
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.journal import fingerprints
 from maskwright.inference.journal.packing import digest_of, packed, unpacked
 from maskwright.inference.journal.sections import Run, Section, SectionMemo

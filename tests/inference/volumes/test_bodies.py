@@ -9,7 +9,7 @@ from scipy import ndimage
 from skimage.measure import label, regionprops
 
 from maskwright.core.images.pixel_size import parse_pixel_size
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.volumes.bodies import Volume
 from maskwright.inference.volumes.outlines import Outlines, OutlineSpool
 

@@ -27,7 +27,7 @@ import maskwright
 from maskwright import Instances, MaskwrightError
 from maskwright.api.prediction.model import Model
 from maskwright.cli import main
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.writers.results_folder import ResultsFolder
 

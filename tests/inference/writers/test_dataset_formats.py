@@ -14,7 +14,7 @@ from PIL import Image
 import maskwright
 from maskwright import MaskwrightError
 from maskwright.core.images import read_image
-from maskwright.core.masks import Bitmap, as_run_lengths
+from maskwright.core.labels.masks import Bitmap, as_run_lengths
 from maskwright.datasets.files.predicted import DATASET_FORMATS
 from maskwright.datasets.records.geometry import editable_outlines
 from maskwright.inference.writers import registry as table

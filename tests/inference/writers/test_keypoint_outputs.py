@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 import maskwright
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.keypoints import Skeleton
 
 SKELETON = Skeleton(("nose", "centroid"), [(0, 1)])
 

@@ -11,7 +11,7 @@ from torchvision.models.detection import KeypointRCNN, faster_rcnn, keypoint_rcn
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
 
 import maskwright
-from maskwright.core.keypoints import COCO_PERSON
+from maskwright.core.labels.keypoints import COCO_PERSON
 from maskwright.interop.torchvision import coco
 from maskwright.models.model_file import load_card, load_model
 

@@ -8,7 +8,7 @@ from scipy import ndimage
 from skimage.draw import polygon2mask
 
 import maskwright
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.datasets.formats.project.stored import BoxMask, read_settings
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from labelling.stand_ins import POINTS, SIDE, pixels_in, points_in, write_blank_images
 from PIL import Image
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 
 NAMES = [f"{number}.png" for number in range(3)]
 WHOLE = (0, 0, SIDE, SIDE)

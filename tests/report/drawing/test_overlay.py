@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from maskwright.core.instances import NO_CLASS, Instances, Kind
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
+from maskwright.core.labels.masks import Bitmap
 from maskwright.report.drawing import lettering
 from maskwright.report.drawing.overlay import draw_instances, draw_label_map
 

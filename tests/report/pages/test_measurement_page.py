@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from maskwright.core.summaries import Findings
+from maskwright.core.results.summaries import Findings
 from maskwright.report.pages import object_sample
 from maskwright.report.pages.measurement_page import MeasurementPage, Picture
 

@@ -12,8 +12,8 @@ import pytest
 import tiny
 from PIL import Image
 
-from maskwright.core.instances import Instances, Kind
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances, Kind
+from maskwright.core.labels.sample import Sample
 from maskwright.evaluation.review import review_of
 from maskwright.metrics import make_scorer
 from maskwright.report.pages import model_page

@@ -9,7 +9,7 @@ import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from maskwright.core.keypoints import HIDDEN, VISIBLE
+from maskwright.core.labels.keypoints import HIDDEN, VISIBLE
 from maskwright.families.keypoints.top_down_head import TopDownHead
 from maskwright.training.data.copy_paste import _hidden_by
 

@@ -9,7 +9,7 @@ import tiny
 import torch
 from scipy import stats
 
-from maskwright.core.instances import Instances, Kind
+from maskwright.core.labels.instances import Instances, Kind
 from maskwright.families.rcnn.sampling import Draws
 from maskwright.models.batch import Batch, View
 from maskwright.models.registry import build_network

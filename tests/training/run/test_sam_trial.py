@@ -9,7 +9,7 @@ from scipy import ndimage
 from tiny_sam import tiny_sam
 
 import maskwright
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.models.hub import DownloadError
 from maskwright.models.model_file import ModelCard, load_card
 

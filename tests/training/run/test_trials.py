@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 
-from maskwright.core.instances import Instances
+from maskwright.core.labels.instances import Instances
 from maskwright.evaluation.review import review_of
 from maskwright.families.rcnn.config import ImagePyramidConfig
 from maskwright.inference.predictor import Predictor

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from maskwright.core.summaries import MOST_SHOWN, FilmSummary, Findings, VolumeSummary
+from maskwright.core.results.summaries import MOST_SHOWN, FilmSummary, Findings, VolumeSummary
 from maskwright.core.wording import counted, figure
 
 

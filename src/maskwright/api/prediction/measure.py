@@ -18,8 +18,8 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.images import ImageReader, from_array, from_pil
 from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
-from maskwright.core.instances import Instances, LabelImage, masks_of
-from maskwright.core.masks import Bitmap, Mask, RunLengths
+from maskwright.core.labels.instances import Instances, LabelImage, masks_of
+from maskwright.core.labels.masks import Bitmap, Mask, RunLengths
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.inference.sources.source import Slide
 from maskwright.measurement.area import Area

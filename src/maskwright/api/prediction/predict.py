@@ -18,7 +18,7 @@ from maskwright.core.errors import WriteError
 from maskwright.core.files import Location, as_paths
 from maskwright.core.options.checking import Count, checked
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.core.result_files import CTC
+from maskwright.core.results.file_names import CTC
 from maskwright.inference.batch_run import BatchRun, Summon
 from maskwright.inference.options import PredictOptions, Style
 from maskwright.inference.sources.inputs import Input, find_inputs

@@ -13,10 +13,10 @@ from PIL import Image
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images.tiff import SLIDE_PIXELS
-from maskwright.core.instances import Instances
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.keypoints import Skeleton
 from maskwright.core.preprocessing import Pixels, Size, for_display
-from maskwright.core.verdicts import Verdict
+from maskwright.core.results.verdicts import Verdict
 from maskwright.report.drawing import overlay
 
 

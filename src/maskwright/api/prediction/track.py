@@ -11,8 +11,8 @@ from maskwright.api.prediction.measure import holds_objects, numbered_objects
 from maskwright.api.prediction.predictions import Subject
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images.pixel_size import PixelSize, parse_interval, parse_pixel_size
-from maskwright.core.instances import Instances, LabelImage, masks_of
-from maskwright.core.masks import image_shape_of
+from maskwright.core.labels.instances import Instances, LabelImage, masks_of
+from maskwright.core.labels.masks import image_shape_of
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.inference.tracking.detections import Detections
 from maskwright.inference.tracking.paths import Moment, TrackPaths

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from maskwright.core.result_files import LABELS, OVERLAYS, PREDICTIONS
-from maskwright.core.tasks import TASKS
+from maskwright.core.labels.tasks import TASKS
+from maskwright.core.results.file_names import LABELS, OVERLAYS, PREDICTIONS
 from maskwright.core.wording import counted, some
 from maskwright.inference.batch_run import BatchRun
 from maskwright.inference.predictor import Predictor

@@ -6,8 +6,8 @@ Families are named and not imported, so that `--help` lists the models without t
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from maskwright.core.labels.tasks import TASKS, Task
 from maskwright.core.options.read_options import Unlabelled
-from maskwright.core.tasks import TASKS, Task
 
 
 class ModelSpec(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from maskwright.core import images
-from maskwright.core.sample import Sample
+from maskwright.core.labels.sample import Sample
 from maskwright.datasets.files.images.probing import EmbeddedImage
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 

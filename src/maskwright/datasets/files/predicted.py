@@ -5,7 +5,7 @@ from pathlib import Path
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
-from maskwright.core.result_files import (
+from maskwright.core.results.file_names import (
     BODY_STACKS,
     CTC,
     HEAT_MAPS,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from maskwright.core.images import MAX_PIXELS
-from maskwright.core.masks import Bitmap, Polygons
+from maskwright.core.labels.masks import Bitmap, Polygons
 from maskwright.datasets.records.mask_store import extent
 
 _FARTHEST_PX = 1e6

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageError, ImageFile, ImageReader, Origin, from_array
-from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
-from maskwright.core.keypoints import Skeleton, boxes_around, numbered_skeleton
-from maskwright.core.masks import Bitmap, Polygons, image_shape_of
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import NO_CLASS, Instances, Kind, masks_of
+from maskwright.core.labels.keypoints import Skeleton, boxes_around, numbered_skeleton
+from maskwright.core.labels.masks import Bitmap, Polygons, image_shape_of
+from maskwright.core.labels.sample import Sample
 from maskwright.datasets.records.draft import IGNORE, NO_BOX, UNNAMED, Draft, ImageRecord
 from maskwright.datasets.records.mask_store import PackedBitmap
 from maskwright.datasets.records.poses import Pose

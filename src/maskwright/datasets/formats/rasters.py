@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from maskwright.core import images
-from maskwright.core.masks import Bitmap, RunLengths
+from maskwright.core.labels.masks import Bitmap, RunLengths
 
 
 def from_runs(counts: Sequence[int], width: int, height: int, by_rows: bool) -> Bitmap:

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import Instances
-from maskwright.core.keypoints import Skeleton, as_labels
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.keypoints import Skeleton, as_labels
+from maskwright.core.labels.masks import Bitmap
 
 BOXES_AMONG_MASKS = "boxes with no mask will read back as rectangular masks"
 

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageFile, Origin
-from maskwright.core.instances import NO_CLASS, Instances, Kind
-from maskwright.core.keypoints import UNLABELLED, Skeleton
-from maskwright.core.sample import Computed, Sample, Stored
-from maskwright.core.tasks import TASKS, Task, TaskSpec, covering_task
+from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
+from maskwright.core.labels.keypoints import UNLABELLED, Skeleton
+from maskwright.core.labels.sample import Computed, Sample, Stored
+from maskwright.core.labels.tasks import TASKS, Task, TaskSpec, covering_task
 from maskwright.datasets.records.mask_store import MaskStore, offsets_of
 
 SPLITS = ("train", "val", "test")

@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.images import Origin
-from maskwright.core.instances import Kind
-from maskwright.core.keypoints import Skeleton, extents_of
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.keypoints import Skeleton, extents_of
+from maskwright.core.labels.sample import Stored
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.core.sample import Stored
 from maskwright.core.wording import some
 from maskwright.datasets.records.fields import FieldLedger
 from maskwright.datasets.records.findings import Finding, Problem

@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.wording import some
 from maskwright.datasets.records.findings import Finding, Problem

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from maskwright.core.images import MAX_PIXELS
-from maskwright.core.masks import Bitmap, Mask, Polygons
+from maskwright.core.labels.masks import Bitmap, Mask, Polygons
 
 Ring = NDArray[np.floating[Any]]
 Box = tuple[float, float, float, float]

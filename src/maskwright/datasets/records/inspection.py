@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
 from maskwright.core.wording import counted, some
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import Finding, Outcome, Problem, grouped

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.masks import Bitmap, Mask, Polygons, RunLengths
+from maskwright.core.labels.masks import Bitmap, Mask, Polygons, RunLengths
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.keypoints import Skeleton
 from maskwright.datasets.records.values import number
 
 

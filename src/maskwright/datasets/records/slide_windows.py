@@ -17,9 +17,9 @@ from PIL import Image, ImageDraw
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import MAX_PIXELS, ImageReader, ImageWindow, may_be_stack, tiff
 from maskwright.core.images.origin import Corners
-from maskwright.core.instances import Kind
-from maskwright.core.keypoints import UNLABELLED
-from maskwright.core.masks import Bitmap, Mask, Polygons
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.keypoints import UNLABELLED
+from maskwright.core.labels.masks import Bitmap, Mask, Polygons
 from maskwright.datasets.records.dataset import DatasetColumns, column, merged
 from maskwright.datasets.records.mask_store import MaskStore, PackedBitmap, StoredMask, offsets_of
 

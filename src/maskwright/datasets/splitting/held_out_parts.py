@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.core.sample import Computed, Sample
+from maskwright.core.labels.instances import NO_CLASS, Kind
+from maskwright.core.labels.sample import Computed, Sample
 from maskwright.datasets.records.dataset import DatasetColumns, column
 from maskwright.datasets.records.mask_store import MaskStore
 

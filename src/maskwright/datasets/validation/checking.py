@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.core.sample import Computed
-from maskwright.core.tasks import LABEL_MAPS, task_of_objects
+from maskwright.core.labels.instances import NO_CLASS, Kind
+from maskwright.core.labels.sample import Computed
+from maskwright.core.labels.tasks import LABEL_MAPS, task_of_objects
 from maskwright.datasets.files.images.probing import ImageInfo
 from maskwright.datasets.records.dataset import SPLITS, DatasetColumns, column, numbered, renumbered
 from maskwright.datasets.records.draft import Draft, ObjectTable

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import NO_CLASS, Kind
+from maskwright.core.labels.instances import NO_CLASS, Kind
 from maskwright.core.wording import some
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, Draft, ObjectTable
 from maskwright.datasets.records.findings import Problem

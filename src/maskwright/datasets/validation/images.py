@@ -10,8 +10,8 @@ from PIL import Image
 
 from maskwright.core.grouping import group_by
 from maskwright.core.images import ImageError, upright
-from maskwright.core.masks import Bitmap, RunLengths
-from maskwright.core.sample import Computed, Stored
+from maskwright.core.labels.masks import Bitmap, RunLengths
+from maskwright.core.labels.sample import Computed, Stored
 from maskwright.datasets.files.images.probing import ImageInfo, probe
 from maskwright.datasets.records.draft import ObjectTable, row_hashes
 from maskwright.datasets.records.findings import Problem

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.keypoints import HIDDEN, UNLABELLED, VISIBLE, as_labels, boxes_around
+from maskwright.core.labels.keypoints import HIDDEN, UNLABELLED, VISIBLE, as_labels, boxes_around
 from maskwright.core.wording import some
 from maskwright.datasets.records.draft import ObjectTable
 from maskwright.datasets.records.findings import Problem

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Kind
-from maskwright.core.masks import Mask, Polygons, RunLengths
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.masks import Mask, Polygons, RunLengths
 from maskwright.datasets.records.draft import ObjectTable, row_hashes
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import clipped

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
 from maskwright.core.wording import counted, some
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import Finding, Problem

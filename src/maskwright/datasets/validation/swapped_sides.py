@@ -13,8 +13,8 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Kind
-from maskwright.core.keypoints import UNLABELLED, Skeleton, partners_by_name
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.keypoints import UNLABELLED, Skeleton, partners_by_name
 from maskwright.core.wording import some
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.findings import Finding, Problem

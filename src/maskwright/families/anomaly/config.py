@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from maskwright.core.result_files import HEAT_MAPS
+from maskwright.core.results.file_names import HEAT_MAPS
 from maskwright.models.architecture import Architecture
 
 

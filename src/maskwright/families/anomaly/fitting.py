@@ -13,7 +13,7 @@ from torch import Tensor
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import Instances
+from maskwright.core.labels.instances import Instances
 from maskwright.core.memory import format_size
 from maskwright.core.preprocessing import Size
 from maskwright.datasets import Dataset

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.labels.tasks import ANOMALY_CLASS, FEWEST_SOUND
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.core.tasks import ANOMALY_CLASS, FEWEST_SOUND
 from maskwright.core.wording import counted
 from maskwright.families.anomaly.config import Config, LevelConfig
 from maskwright.families.anomaly.encoder import patch_side

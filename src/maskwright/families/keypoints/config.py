@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from maskwright.core.tasks import Task, task_of_objects
+from maskwright.core.labels.tasks import Task, task_of_objects
 from maskwright.families.rcnn import config as rcnn
 from maskwright.models.architecture import BackboneConfig
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from maskwright.core.tasks import TASKS, task_of_objects
+from maskwright.core.labels.tasks import TASKS, task_of_objects
 from maskwright.families.keypoints.config import Config, TopDownConfig
 from maskwright.families.rcnn import config as rcnn_config
 from maskwright.families.rcnn import planner as rcnn

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskwright.core.instances import NO_CLASS
+from maskwright.core.labels.instances import NO_CLASS
 from maskwright.families.segmentation.config import Config
 from maskwright.families.segmentation.pixel_classifier import PixelClassifier
 from maskwright.models.backbones.backbone_network import BackboneNetwork

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskwright.core.instances import NO_CLASS
+from maskwright.core.labels.instances import NO_CLASS
 from maskwright.models.batch import Batch
 from maskwright.models.network import ClassLayer, Network, initialised
 

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from maskwright.core.tasks import TASKS
+from maskwright.core.labels.tasks import TASKS
 from maskwright.inference.adaptation.adjustment import Adjustment, Summary, Zoom
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.meter import ExposureMeter

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice, product
 from typing import NamedTuple
 
-from maskwright.core.tasks import TASKS
+from maskwright.core.labels.tasks import TASKS
 from maskwright.inference.adaptation.adjustment import Adjustment, Response, Summary, Zoom
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.picture import Picture

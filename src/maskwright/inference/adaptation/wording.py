@@ -2,7 +2,7 @@
 
 import logging
 
-from maskwright.core.tasks import TASKS
+from maskwright.core.labels.tasks import TASKS
 from maskwright.inference.adaptation.adjustment import Adjustment, Summary
 from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.groups import Case

@@ -8,8 +8,8 @@ import imagecodecs
 import numpy as np
 from msgspec import msgpack
 
-from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap, RunLengths
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.masks import Bitmap, RunLengths
 
 _ARRAY, _LARGE_ARRAY, _BITMAP, _RUN_LENGTHS, _INSTANCES = range(5)
 _LARGE_BYTES = 1 << 16

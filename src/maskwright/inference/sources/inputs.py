@@ -17,7 +17,7 @@ from maskwright.core.images import (
     is_zarr,
     stored_at,
 )
-from maskwright.core.result_files import LABELS, OVERLAYS
+from maskwright.core.results.file_names import LABELS, OVERLAYS
 from maskwright.core.wording import counted, some
 from maskwright.datasets.files.copying import unique_stems
 from maskwright.datasets.files.paths import folded

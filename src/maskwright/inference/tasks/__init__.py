@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from maskwright.core.tasks import LABEL_MAPS, OBJECT_TASKS, Task
+from maskwright.core.labels.tasks import LABEL_MAPS, OBJECT_TASKS, Task
 from maskwright.inference.tasks.handling import Handling
 from maskwright.inference.tasks.label_maps import LabelMapHandling
 from maskwright.inference.tasks.objects import ObjectHandling

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import MAX_PIXELS
+from maskwright.core.labels.tasks import background_of
 from maskwright.core.preprocessing import Size
-from maskwright.core.tasks import background_of
 from maskwright.inference.adaptation.adjustment import Response
 from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, thresholded
 from maskwright.inference.journal.packing import packed, unpacked

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from maskwright.core.instances import Instances, joined
+from maskwright.core.labels.instances import Instances, joined
 from maskwright.core.preprocessing import Size
 from maskwright.inference.adaptation.adjustment import Response
 from maskwright.inference.duplicates import DuplicateFilter, without_duplicates

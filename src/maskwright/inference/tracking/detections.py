@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import masks_of
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import masks_of
+from maskwright.core.labels.masks import Bitmap
 from maskwright.measurement.measurer import Measurements
 
 Array = NDArray[Any]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.volumes.outlines import Array, Outlines, overlaps
 
 MOST_ABSENT_SLICES = 3

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage import measure
 
-from maskwright.core.instances import masks_of
-from maskwright.core.masks import Bitmap
-from maskwright.core.overlaps import intersecting_pairs
+from maskwright.core.labels.instances import masks_of
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.overlaps import intersecting_pairs
 from maskwright.measurement.measurer import Measurements
 
 Array = NDArray[Any]

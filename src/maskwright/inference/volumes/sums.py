@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from maskwright.core.images.pixel_size import PixelSize
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.tracking.detections import Detections
 from maskwright.inference.volumes.outlines import Array, Outlines
 from maskwright.measurement.measurer import Columns

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from maskwright.core.files import files_in, rename
-from maskwright.core.result_files import OVERLAYS
+from maskwright.core.results.file_names import OVERLAYS
 from maskwright.datasets.files.predicted import MARKER, marker_of
 from maskwright.inference.writers.manifest import OutputManifest
 from maskwright.inference.writers.registry import EVERY_FORMAT, STANDARD_FILES

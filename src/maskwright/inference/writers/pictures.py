@@ -24,7 +24,7 @@ from PIL import Image
 
 from maskwright.core.files import writing_to
 from maskwright.core.preprocessing import Size, for_display
-from maskwright.core.result_files import OVERLAYS
+from maskwright.core.results.file_names import OVERLAYS
 from maskwright.inference.journal.packing import digest_of, packed, unpacked
 from maskwright.inference.sources.source import Plane, open_source
 from maskwright.inference.sources.video import VideoFrame, VideoWriter

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.labels.tasks import LABEL_MAPS, OBJECT_TASKS, TaskSpec
 from maskwright.core.options.checking import one_of
-from maskwright.core.result_files import (
+from maskwright.core.results.file_names import (
     BODY_STACKS,
     CTC,
     HEAT_MAPS,
@@ -17,7 +18,6 @@ from maskwright.core.result_files import (
     PREDICTIONS,
     UNCERTAINTY_IMAGES,
 )
-from maskwright.core.tasks import LABEL_MAPS, OBJECT_TASKS, TaskSpec
 
 
 class OutputFormat(NamedTuple):

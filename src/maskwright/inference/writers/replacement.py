@@ -13,7 +13,14 @@ from pathlib import Path
 
 from maskwright.core.errors import WriteError
 from maskwright.core.files import files_in, rename
-from maskwright.core.result_files import BODY_STACKS, CTC, HEAT_MAPS, LABELS, OVERLAYS, PREDICTIONS
+from maskwright.core.results.file_names import (
+    BODY_STACKS,
+    CTC,
+    HEAT_MAPS,
+    LABELS,
+    OVERLAYS,
+    PREDICTIONS,
+)
 from maskwright.core.wording import counted, some
 from maskwright.datasets.files.predicted import (
     DATASET_FORMATS,

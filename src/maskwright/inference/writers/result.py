@@ -11,11 +11,11 @@ import numpy as np
 
 from maskwright.core.files import uninterrupted
 from maskwright.core.images import Origin
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.tasks import Task
 from maskwright.core.preprocessing import Size
-from maskwright.core.summaries import Findings
-from maskwright.core.tasks import Task
-from maskwright.core.verdicts import Verdict
+from maskwright.core.results.summaries import Findings
+from maskwright.core.results.verdicts import Verdict
 from maskwright.inference.journal.memo import NO_MEMO, Memo
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.frames import Frame

@@ -10,8 +10,8 @@ from PIL import Image
 
 from maskwright.core.files import uninterrupted, writing_to
 from maskwright.core.images import MAX_PIXELS
-from maskwright.core.instances import Instances
-from maskwright.core.result_files import HEAT_MAPS, LABELS, PREDICTIONS, UNCERTAINTY_IMAGES
+from maskwright.core.labels.instances import Instances
+from maskwright.core.results.file_names import HEAT_MAPS, LABELS, PREDICTIONS, UNCERTAINTY_IMAGES
 from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
 from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.inference.writers.tiff_files import tiff_stack, write_tiled

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.keypoints import COCO_PERSON
+from maskwright.core.labels.keypoints import COCO_PERSON
 from maskwright.core.options.checking import Share
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.families.rcnn.config import (

@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from maskwright.core.overlaps import NESTED_COVER, NO_NESTING
+from maskwright.core.labels.overlaps import NESTED_COVER, NO_NESTING
 from maskwright.models import boxes as box_math
 from maskwright.models.model_file import ModelCard
 from maskwright.models.network import Detections

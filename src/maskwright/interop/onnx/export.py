@@ -13,9 +13,9 @@ import onnx
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import read_image
+from maskwright.core.labels.tasks import TASKS
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.preprocessing import Pixels
-from maskwright.core.tasks import TASKS
 from maskwright.interop.onnx.check import Comparison
 from maskwright.interop.onnx.drawn_scene import drawn_scene
 from maskwright.interop.onnx.graph import build_graph, lowest_score, serialised

@@ -17,9 +17,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from maskwright.core.labels.tasks import background_of
 from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
-from maskwright.core.tasks import background_of
-from maskwright.core.verdicts import VERDICTS
+from maskwright.core.results.verdicts import VERDICTS
 from maskwright.evaluation.review import RANKING_MIN_SCORE
 from maskwright.inference.evidence import threshold_shift
 from maskwright.interop.onnx import verdict

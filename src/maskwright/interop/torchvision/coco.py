@@ -12,8 +12,8 @@ from platformdirs import user_cache_path
 from torchvision.models import detection
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.keypoints import COCO_PERSON
-from maskwright.core.tasks import TASKS
+from maskwright.core.labels.keypoints import COCO_PERSON
+from maskwright.core.labels.tasks import TASKS
 from maskwright.interop.torchvision.detectors import convert
 from maskwright.models.files.outside_weights import read_tensors
 from maskwright.models.model_file import save_model

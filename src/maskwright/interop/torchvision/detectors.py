@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from maskwright.core.keypoints import COCO_PERSON
+from maskwright.core.labels.keypoints import COCO_PERSON
 from maskwright.families.rcnn.config import Config, MaskHeadConfig, RPNConfig
 from maskwright.interop.class_names import COCO_SLOTS, class_names
 from maskwright.interop.converter import NORM_EPS, imported_card, refusing_changes, without_prefix

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.labels.tasks import ANOMALY_CLASS, BOXES, FEWEST_SOUND, MASKS
 from maskwright.core.options.model_table import MODELS
 from maskwright.core.options.train_options import TrainOptions
-from maskwright.core.tasks import ANOMALY_CLASS, BOXES, FEWEST_SOUND, MASKS
 from maskwright.datasets import Dataset, in_windows
 from maskwright.datasets.formats.project.stored import Round, Split
 from maskwright.datasets.records.slide_windows import has_windows

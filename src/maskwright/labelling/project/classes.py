@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.tasks import TASKS, Task
+from maskwright.core.labels.tasks import TASKS, Task
 from maskwright.datasets.formats.project.stored import LabelClass
 from maskwright.datasets.records.draft import IGNORE
 from maskwright.datasets.records.values import class_name

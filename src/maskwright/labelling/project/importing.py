@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
+from maskwright.core.labels.instances import NO_CLASS, Instances, Kind, masks_of
+from maskwright.core.labels.sample import Sample
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.core.sample import Sample
 from maskwright.datasets.discovery import NoAnnotationsError, read_folder
 from maskwright.datasets.formats.project.stored import (
     LABELS,

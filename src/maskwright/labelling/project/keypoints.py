@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.keypoints import HIDDEN, UNLABELLED, Skeleton, boxes_around
+from maskwright.core.labels.keypoints import HIDDEN, UNLABELLED, Skeleton, boxes_around
+from maskwright.core.labels.tasks import task_of_objects
 from maskwright.core.preprocessing import Size
-from maskwright.core.tasks import task_of_objects
 from maskwright.datasets.formats.project.stored import Keypoint, PointDefinition, ProjectSettings
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.values import class_name

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import writing_to
 from maskwright.core.images import IMAGE_SUFFIXES, is_zarr, stored_at
+from maskwright.core.labels.tasks import MASKS
 from maskwright.core.options.read_options import ReadOptions, Unlabelled
-from maskwright.core.tasks import MASKS
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.datasets.files.folder import PROJECT_FILE
 from maskwright.datasets.formats.project.locating import digests_of, has_images, labelled_names

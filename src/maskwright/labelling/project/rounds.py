@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import UNSET
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.tasks import TASKS
+from maskwright.core.labels.tasks import TASKS
 from maskwright.datasets.formats.project.stored import Round, read_record
 from maskwright.labelling.project.classes import add_classes, set_task
 from maskwright.labelling.project.keypoints import add_keypoints

@@ -15,8 +15,8 @@ from starlette.responses import Response
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images.pixel_size import parse_pixel_size
+from maskwright.core.labels.tasks import Task
 from maskwright.core.options.checking import Natural, Share
-from maskwright.core.tasks import Task
 from maskwright.datasets.formats.project.stored import (
     BoxMask,
     ClassName,

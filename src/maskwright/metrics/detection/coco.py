@@ -12,9 +12,9 @@ from faster_coco_eval import COCO, COCOeval_faster
 from faster_coco_eval.core import mask as coco_mask
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances, Kind, masks_of
-from maskwright.core.keypoints import Skeleton
-from maskwright.core.masks import Bitmap, Mask, as_run_lengths
+from maskwright.core.labels.instances import Instances, Kind, masks_of
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.masks import Bitmap, Mask, as_run_lengths
 from maskwright.metrics.bootstrap import Weights, mean_of_defined, resampled_ap
 from maskwright.metrics.detection.ignore_regions import ignored_box_shares, ignored_mask_shares
 from maskwright.metrics.keypoints import oks, oks_sigmas

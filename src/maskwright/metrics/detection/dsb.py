@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances, masks_of
-from maskwright.core.masks import Mask
+from maskwright.core.labels.instances import Instances, masks_of
+from maskwright.core.labels.masks import Mask
 from maskwright.metrics.bootstrap import Weights
 from maskwright.metrics.scorer import (
     ObjectScorer,

@@ -11,7 +11,7 @@ import shapely
 from faster_coco_eval.core import mask as coco_mask
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances
+from maskwright.core.labels.instances import Instances
 from maskwright.metrics.scorer import is_dont_care
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from faster_coco_eval.core import mask as coco_mask
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances, Kind
+from maskwright.core.labels.instances import Instances, Kind
 from maskwright.metrics.detection.ignore_regions import ignored_box_shares
 from maskwright.metrics.scorer import confidences, is_dont_care, is_sought, xywh
 

@@ -13,7 +13,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from maskwright.core.grouping import group_by
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.core.preprocessing import Pixels, for_display
 from maskwright.models.layers.bfloat16 import lowered
 from maskwright.models.prompted.crops import plan_crops

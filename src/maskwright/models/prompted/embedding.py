@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 
 PixelWindow = tuple[int, int, int, int]
 """x0, y0, x1, y1 in whole pixels of the image."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances, Kind, masks_of
-from maskwright.core.overlaps import (
+from maskwright.core.labels.instances import Instances, Kind, masks_of
+from maskwright.core.labels.overlaps import (
     DUPLICATE_IOU,
     NO_NESTING,
     Limit,
@@ -16,7 +16,7 @@ from maskwright.core.overlaps import (
     Shapes,
     intersecting_pairs,
 )
-from maskwright.core.tasks import TASKS, Task
+from maskwright.core.labels.tasks import TASKS, Task
 from maskwright.datasets import Dataset
 from maskwright.models.model_file import ModelCard
 

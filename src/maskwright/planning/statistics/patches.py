@@ -15,9 +15,9 @@ from PIL import Image
 from scipy import ndimage
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.sample import Sample
 from maskwright.core.preprocessing import for_display, resample
-from maskwright.core.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.planning.statistics.presence import has_objects
 

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import Kind
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.sample import Sample
+from maskwright.core.labels.tasks import Task
 from maskwright.core.preprocessing import Preprocessing
-from maskwright.core.sample import Sample
-from maskwright.core.tasks import Task
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.slide_windows import has_windows
 from maskwright.planning.statistics.intensities import intensity_ranges

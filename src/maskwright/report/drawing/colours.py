@@ -3,7 +3,7 @@
 import colorsys
 from collections.abc import Sequence
 
-from maskwright.core.tasks import background_of
+from maskwright.core.labels.tasks import background_of
 
 Colour = tuple[int, int, int]
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from maskwright.core.instances import Instances
-from maskwright.core.keypoints import HIDDEN, UNLABELLED, Skeleton, as_labels
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.keypoints import HIDDEN, UNLABELLED, Skeleton, as_labels
 from maskwright.report.drawing.colours import INK, Colour, point_colour
 
 _SUPERSAMPLING = 3

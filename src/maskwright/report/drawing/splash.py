@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.core.instances import Instances, masks_of
-from maskwright.core.tasks import background_of
+from maskwright.core.labels.instances import Instances, masks_of
+from maskwright.core.labels.tasks import background_of
 
 
 def splash_instances(

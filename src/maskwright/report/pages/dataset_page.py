@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.sample import Sample
 from maskwright.core.preprocessing import for_display
-from maskwright.core.sample import Sample
 from maskwright.report.drawing.overlay import draw_instances, draw_label_map
 from maskwright.report.pages.page import inline, write_page
 

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from maskwright.core.instances import Instances
-from maskwright.core.keypoints import Skeleton
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.sample import Sample
 from maskwright.report.drawing.colours import FALSE_ALARM, FOUND
 from maskwright.report.pages.pictures import CLOSE, Viewport
 from maskwright.report.pages.top_k import TopK

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.sample import Sample
 from maskwright.report.drawing.colours import FALSE_ALARM
 from maskwright.report.pages.pictures import CLOSE, WIDE, Style, Viewport, label_map_panel, tinted
 from maskwright.report.pages.top_k import TopK

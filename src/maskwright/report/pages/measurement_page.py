@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.core.summaries import Findings
-from maskwright.core.verdicts import VERDICTS, Verdict
+from maskwright.core.results.summaries import Findings
+from maskwright.core.results.verdicts import VERDICTS, Verdict
 from maskwright.report.pages.charts import histogram
 from maskwright.report.pages.object_sample import ObjectSample
 from maskwright.report.pages.page import inline, write_page

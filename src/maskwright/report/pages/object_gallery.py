@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances, Kind
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances, Kind
+from maskwright.core.labels.sample import Sample
 from maskwright.report.drawing.colours import FALSE_ALARM, FOUND, IGNORED, MISSED
 from maskwright.report.pages.pictures import CLOSE, WIDE, Shapes, Style, Viewport, ignored_style
 from maskwright.report.pages.top_k import TopK

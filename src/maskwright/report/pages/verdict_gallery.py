@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Instances
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.sample import Sample
 from maskwright.report.pages.pictures import labelled_picture
 from maskwright.report.pages.top_k import TopK
 

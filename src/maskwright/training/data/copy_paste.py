@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import Kind, concatenated
-from maskwright.core.keypoints import HIDDEN
-from maskwright.core.transform import Transform, stretched_mask
+from maskwright.core.labels.instances import Kind, concatenated
+from maskwright.core.labels.keypoints import HIDDEN
+from maskwright.core.labels.transform import Transform, stretched_mask
 from maskwright.models.batch import View
 from maskwright.training.data.augmentation import visible_part
 

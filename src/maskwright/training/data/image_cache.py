@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.core.instances import Instances, Kind
-from maskwright.core.masks import Mask
+from maskwright.core.labels.instances import Instances, Kind
+from maskwright.core.labels.masks import Mask
+from maskwright.core.labels.sample import Sample
+from maskwright.core.labels.tasks import TASKS
 from maskwright.core.preprocessing import Pixels, Size, resample
-from maskwright.core.sample import Sample
-from maskwright.core.tasks import TASKS
 from maskwright.datasets import Dataset
 from maskwright.planning.plan import Plan
 from maskwright.training.data.sampler import LARGEST_ZOOM

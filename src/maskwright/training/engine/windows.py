@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from maskwright.core.grouping import group_by
 from maskwright.core.images.origin import Corners
-from maskwright.core.instances import Instances, Kind
-from maskwright.core.sample import Computed, Sample
-from maskwright.core.transform import Transform
+from maskwright.core.labels.instances import Instances, Kind
+from maskwright.core.labels.sample import Computed, Sample
+from maskwright.core.labels.transform import Transform
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.slide_windows import window_name
 from maskwright.models.model_file import ModelCard

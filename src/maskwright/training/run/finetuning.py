@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.labels.tasks import Task
 from maskwright.core.options.checking import flag
 from maskwright.core.options.model_table import default_model
 from maskwright.core.options.train_options import TrainOptions
-from maskwright.core.tasks import Task
 from maskwright.core.wording import some
 from maskwright.datasets import Dataset
 from maskwright.datasets.reading import inspect

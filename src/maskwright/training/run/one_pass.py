@@ -19,7 +19,7 @@ from maskwright.core import events
 from maskwright.core.errors import CancelledError
 from maskwright.core.memory import parse_size
 from maskwright.core.options.model_table import MODELS
-from maskwright.core.verdicts import VerdictRule
+from maskwright.core.results.verdicts import VerdictRule
 from maskwright.core.wording import counted, some
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.dataset import merged

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from maskwright.core.files import replacing
-from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.masks import Bitmap
 from maskwright.evaluation.review import Review, tolerating
 from maskwright.metrics import Scores
 from maskwright.models.batch import View

@@ -7,7 +7,7 @@ import tiny
 import torch
 from torch.testing import assert_close
 
-from maskwright.core.instances import Instances
+from maskwright.core.labels.instances import Instances
 from maskwright.families.rcnn.heads.roi_heads import RoIHeads, soft_nms
 from maskwright.families.rcnn.sampling import Draws
 from maskwright.models import boxes

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.core.instances import NO_CLASS
+from maskwright.core.labels.instances import NO_CLASS
 
 
 def as_stored(labels: NDArray[Any], classes: int) -> NDArray[Any]:

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from maskwright.core.instances import Kind
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.masks import Bitmap
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.paths import folded, name_of
 from maskwright.datasets.formats.masks import label_maps, mask_images

@@ -10,9 +10,9 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import MAX_PIXELS
-from maskwright.core.instances import Kind
-from maskwright.core.keypoints import Skeleton
-from maskwright.core.masks import RunLengths
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.masks import RunLengths
 from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder, dataset_files

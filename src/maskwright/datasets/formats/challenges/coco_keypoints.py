@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.keypoints import UNLABELLED, Skeleton, numbered_skeleton
+from maskwright.core.labels.keypoints import UNLABELLED, Skeleton, numbered_skeleton
 from maskwright.datasets.formats.writer import short
 from maskwright.datasets.records.poses import Pose, edges_from
 from maskwright.datasets.records.values import class_name

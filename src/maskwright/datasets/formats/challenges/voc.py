@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image
 
 from maskwright.core.images import ImageError
-from maskwright.core.instances import Instances, Kind
-from maskwright.core.masks import without_overlaps
+from maskwright.core.labels.instances import Instances, Kind
+from maskwright.core.labels.masks import without_overlaps
 from maskwright.datasets.files.class_lists import class_list_near
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders

@@ -9,7 +9,7 @@ from typing import Literal
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
 from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from maskwright.core.images import ImageError, read_image
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.images.probing import image_size
 from maskwright.datasets.files.parsing import Header

@@ -11,7 +11,7 @@ from itertools import islice, pairwise
 from math import isnan, nan
 from typing import NamedTuple
 
-from maskwright.core.keypoints import VISIBLE, Skeleton
+from maskwright.core.labels.keypoints import VISIBLE, Skeleton
 from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder

@@ -2,7 +2,7 @@
 
 import re
 
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.sniffing import first_lines
 from maskwright.datasets.formats.lines.line_files import pass_over_columns, read_line_files

@@ -6,7 +6,7 @@ from itertools import islice
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import IMAGE_SUFFIXES
-from maskwright.core.instances import Kind
+from maskwright.core.labels.instances import Kind
 from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder

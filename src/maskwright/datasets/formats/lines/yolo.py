@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import Instances, Kind, masks_of
+from maskwright.core.labels.instances import Instances, Kind, masks_of
 from maskwright.core.wording import counted, some
 from maskwright.datasets.files.class_lists import class_list_near, read_class_list
 from maskwright.datasets.files.folder import Folder

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.keypoints import Skeleton
 from maskwright.core.wording import some
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder

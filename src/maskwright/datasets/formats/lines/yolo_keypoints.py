@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.keypoints import UNLABELLED, VISIBLE, Skeleton, numbered_skeleton
+from maskwright.core.labels.keypoints import UNLABELLED, VISIBLE, Skeleton, numbered_skeleton
 from maskwright.datasets.records.poses import Pose, edges_from
 from maskwright.datasets.records.values import MALFORMED, class_name, explain
 

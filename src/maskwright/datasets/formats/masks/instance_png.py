@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap
-from maskwright.core.overlaps import flattened
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.overlaps import flattened
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.mask_images import InstanceMasks, value_name
 from maskwright.datasets.formats.masks.mask_set import MaskSet

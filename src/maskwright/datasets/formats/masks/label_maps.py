@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.sample import Computed
+from maskwright.core.labels.sample import Computed
 from maskwright.core.wording import some
 from maskwright.datasets.files.images.probing import image_size
 from maskwright.datasets.files.paths import parent_of

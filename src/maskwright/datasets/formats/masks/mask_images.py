@@ -15,7 +15,7 @@ from PIL import Image
 
 from maskwright.core import images
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.datasets.files.cache import FileCache
 from maskwright.datasets.files.images.npy import read_labels
 from maskwright.datasets.files.paths import suffix_of

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.datasets.formats.per_image import Position
 from maskwright.datasets.records.geometry import Box, boxes_outside, in_tight_tiles
 

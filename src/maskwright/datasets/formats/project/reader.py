@@ -6,8 +6,8 @@ import numpy as np
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import plane_name, stored_at
-from maskwright.core.instances import Kind
-from maskwright.core.sample import Computed
+from maskwright.core.labels.instances import Kind
+from maskwright.core.labels.sample import Computed
 from maskwright.core.wording import counted
 from maskwright.datasets.files.folder import PROJECT_FILE, Folder
 from maskwright.datasets.formats.project.locating import image_folder

@@ -15,10 +15,10 @@ import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.keypoints import Skeleton
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.tasks import TASKS, Task, TaskSpec
 from maskwright.core.options.checking import Count, Natural, Share
-from maskwright.core.tasks import TASKS, Task, TaskSpec
 from maskwright.datasets.files.folder import PROJECT_FILE
 
 FORMAT_VERSION = 3

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.instances import NO_CLASS, Instances, Kind
-from maskwright.core.keypoints import HIDDEN, VISIBLE
+from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
+from maskwright.core.labels.keypoints import HIDDEN, VISIBLE
 from maskwright.datasets.formats.project.stored import (
     Box,
     ImageLabels,

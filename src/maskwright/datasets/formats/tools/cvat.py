@@ -10,8 +10,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from maskwright.core.keypoints import Skeleton
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.keypoints import Skeleton
+from maskwright.core.labels.masks import Bitmap
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinder
 from maskwright.datasets.files.parsing import read_xml

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from xml.etree.ElementTree import Element
 
-from maskwright.core.keypoints import HIDDEN, VISIBLE, Skeleton
+from maskwright.core.labels.keypoints import HIDDEN, VISIBLE, Skeleton
 from maskwright.datasets.records.poses import Pose
 from maskwright.datasets.records.values import class_name, is_set, number
 

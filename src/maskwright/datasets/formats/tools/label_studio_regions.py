@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.core.wording import some
 from maskwright.datasets.formats.rasters import from_png, from_runs
 from maskwright.datasets.records.draft import Draft

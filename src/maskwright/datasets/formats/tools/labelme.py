@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from maskwright.core import images
-from maskwright.core.instances import NO_CLASS, Instances, Kind, masks_of
-from maskwright.core.masks import Bitmap, Polygons
+from maskwright.core.labels.instances import NO_CLASS, Instances, Kind, masks_of
+from maskwright.core.labels.masks import Bitmap, Polygons
 from maskwright.datasets.files.folder import Folder
 from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.images.probing import EmbeddedImage

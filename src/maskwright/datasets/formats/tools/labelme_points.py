@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from maskwright.core.keypoints import HIDDEN, UNLABELLED, VISIBLE, Skeleton
+from maskwright.core.labels.keypoints import HIDDEN, UNLABELLED, VISIBLE, Skeleton
 from maskwright.datasets.formats.writer import short
 from maskwright.datasets.records.poses import Pose
 from maskwright.datasets.records.values import class_name, is_set, number

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from maskwright.core.files import writing_to
-from maskwright.core.result_files import CTC
+from maskwright.core.results.file_names import CTC
 from maskwright.inference.sources.series import Series
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.writers.tiff_files import write_compressed

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from maskwright.core.instances import masks_of
+from maskwright.core.labels.instances import masks_of
 from maskwright.core.preprocessing import for_display
-from maskwright.core.summaries import MOST_SHOWN, FilmSummary, Paths, Population
+from maskwright.core.results.summaries import MOST_SHOWN, FilmSummary, Paths, Population
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.tracking.paths import Moment, TrackPaths
 from maskwright.inference.volumes.bodies import painted

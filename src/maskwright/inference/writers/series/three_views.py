@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from maskwright.core.images import ImageError, ImageReader
-from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.masks import Bitmap
 from maskwright.core.preprocessing import for_display
-from maskwright.core.summaries import ThreeViews
+from maskwright.core.results.summaries import ThreeViews
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.volumes.bodies import Bodies
 from maskwright.inference.volumes.outlines import on_canvas

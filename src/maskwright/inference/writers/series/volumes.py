@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maskwright.core.files import writing_to
-from maskwright.core.result_files import BODY_STACKS
-from maskwright.core.summaries import MOST_SHOWN, VolumeSummary
-from maskwright.core.tasks import TASKS
+from maskwright.core.labels.tasks import TASKS
+from maskwright.core.results.file_names import BODY_STACKS
+from maskwright.core.results.summaries import MOST_SHOWN, VolumeSummary
 from maskwright.core.wording import counted
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.tracking.paths import Moment

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from maskwright.core.summaries import FilmSummary, Population, VolumeSummary
+from maskwright.core.results.summaries import FilmSummary, Population, VolumeSummary
 from maskwright.datasets.files.paths import natural_key
 from maskwright.inference.tracking.detections import Array
 from maskwright.inference.writers.result import Job, Result, Write

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from maskwright.core.masks import Bitmap
-from maskwright.core.overlaps import flattened
+from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.overlaps import flattened
 from maskwright.core.preprocessing import Size
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.tables.csv_files import CsvFile

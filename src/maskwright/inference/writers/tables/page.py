@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from maskwright.core.files import writing_to
-from maskwright.core.instances import Instances, masks_of
+from maskwright.core.labels.instances import Instances, masks_of
+from maskwright.core.labels.transform import Transform
 from maskwright.core.preprocessing import for_display
-from maskwright.core.transform import Transform
 from maskwright.inference.writers.pictures import link_to
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.report.drawing.overlay import draw_instances

@@ -11,8 +11,8 @@ import numpy as np
 import shapely
 
 from maskwright.core.files import writing_to
-from maskwright.core.instances import masks_of
-from maskwright.core.masks import RunLengths
+from maskwright.core.labels.instances import masks_of
+from maskwright.core.labels.masks import RunLengths
 from maskwright.datasets.files.predicted import marker_of
 from maskwright.inference.writers.manifest import OutputManifest
 from maskwright.inference.writers.result import Job, Result, Write, per_input

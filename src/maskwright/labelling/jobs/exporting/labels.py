@@ -4,8 +4,8 @@ from collections import Counter
 from pathlib import Path
 
 from maskwright.core import events
+from maskwright.core.labels.tasks import TaskSpec
 from maskwright.core.options.dataset_formats import FORMATS
-from maskwright.core.tasks import TaskSpec
 from maskwright.core.wording import counted
 from maskwright.datasets import Dataset
 from maskwright.datasets.converting import PARTLY_LABELLED, write_dataset

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.instances import NO_CLASS, Kind
-from maskwright.core.keypoints import UNLABELLED
-from maskwright.core.sample import Sample
+from maskwright.core.labels.instances import NO_CLASS, Kind
+from maskwright.core.labels.keypoints import UNLABELLED
+from maskwright.core.labels.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.datasets.converting import PARTLY_LABELLED, labelled_throughout
 from maskwright.inference.options import PredictOptions

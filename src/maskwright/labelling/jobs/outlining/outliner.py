@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.labelling.jobs.outlining.embeddings import (
     EmbeddingCache,
     EmbeddingKey,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
-from maskwright.core.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap
 from maskwright.labelling.project.pictures import Look
 
 _Place = Annotated[float, Meta(ge=-1e9, le=1e9)]

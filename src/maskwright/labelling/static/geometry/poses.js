@@ -2,7 +2,7 @@
 
 import { around, distance, shared } from "./boxes.js";
 
-/** As in `core/keypoints.py`: a share of the points' longer extent, and its lower limit. */
+/** As in `core/labels/keypoints.py`: a share of the points' longer extent, and its lower limit. */
 const [BOX_MARGIN, LEAST_MARGIN] = [0.1, 8];
 /** Two poses are one if most of their points are nearer than this share of the larger's size. */
 const NEAR_SHARE = 0.1;

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.summaries import FilmSummary, Growth, Paths, Population
+from maskwright.core.results.summaries import FilmSummary, Growth, Paths, Population
 from maskwright.report.drawing.colours import class_colour, css
 from maskwright.report.pages.charts import Axis, chart, histogram
 from maskwright.report.pages.series.lineages import founders_of, lineage_trees

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.core.summaries import MOST_SHOWN, Findings, VolumeSummary
+from maskwright.core.results.summaries import MOST_SHOWN, Findings, VolumeSummary
 from maskwright.report.pages.charts import Axis, histogram
 from maskwright.report.pages.series.films import film_section
 

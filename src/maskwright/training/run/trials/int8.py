@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.sample import Sample
+from maskwright.core.labels.sample import Sample
 from maskwright.inference.channel_check import ChannelCheck
 from maskwright.models.batch import Batch, View
 from maskwright.models.layers.int8 import FEWEST_PIXELS, QuantizedLayers, in_int8

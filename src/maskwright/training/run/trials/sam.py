@@ -15,7 +15,7 @@ from statistics import median
 from typing import cast
 
 from maskwright.core import events
-from maskwright.core.sample import Sample
+from maskwright.core.labels.sample import Sample
 from maskwright.datasets import Dataset
 from maskwright.evaluation.review import review_of
 from maskwright.evaluation.scoring import score_samples, scorer_for

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from maskwright import Instances, MaskwrightError, Sample, Skeleton
-from maskwright.core.transform import Transform
+from maskwright.core.labels.transform import Transform
 from maskwright.datasets import Dataset
 from maskwright.datasets.records.dataset import merged
 

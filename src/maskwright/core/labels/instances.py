@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.keypoints import as_keypoints, boxes_around
-from maskwright.core.masks import ArrayMask, Bitmap, Mask, image_shape_of
-from maskwright.core.overlaps import flattened
-from maskwright.core.transform import Transform
+from maskwright.core.labels.keypoints import as_keypoints, boxes_around
+from maskwright.core.labels.masks import ArrayMask, Bitmap, Mask, image_shape_of
+from maskwright.core.labels.overlaps import flattened
+from maskwright.core.labels.transform import Transform
 
 NO_CLASS = -1
 """The label of a don't-care region, and of a void pixel in a label map."""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from maskwright import Instances
-from maskwright.core.transform import Transform
+from maskwright.core.labels.transform import Transform
 
 
 def test_one_object_can_be_picked_and_all_gone_through():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from maskwright.core.masks import Bitmap, Mask
+from maskwright.core.labels.masks import Bitmap, Mask
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ import ast
 from pathlib import Path
 
 import maskwright
-from maskwright.core.tasks import TASKS, background_of
+from maskwright.core.labels.tasks import TASKS, background_of
 
 
 def names_a_task(node):
@@ -12,7 +12,7 @@ def names_a_task(node):
 
 
 def test_no_code_asks_which_task_it_is():
-    """What differs between tasks is in their record: core/tasks.py and inference/tasks.py."""
+    """What differs between tasks is in their record: core/labels/tasks.py and inference/tasks/."""
     asking = []
     for file in Path(maskwright.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_bytes())):

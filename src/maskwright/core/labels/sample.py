@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from maskwright.core.images import ImageFile, Origin
 from maskwright.core.images.arrays import normalised
-from maskwright.core.instances import Instances
-from maskwright.core.keypoints import Skeleton
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.keypoints import Skeleton
 
 
 class Stored(Protocol):

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.masks import Bitmap, as_run_lengths, without_overlaps
+from maskwright.core.labels.masks import Bitmap, as_run_lengths, without_overlaps
 
 if TYPE_CHECKING:
-    from maskwright.core.instances import Instances
+    from maskwright.core.labels.instances import Instances
 
 NESTED_COVER = 0.5
 DUPLICATE_IOU = 0.75

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as oracle
 
-from maskwright.core.instances import Instances
-from maskwright.core.masks import Bitmap, Polygons, RunLengths
+from maskwright.core.labels.instances import Instances
+from maskwright.core.labels.masks import Bitmap, Polygons, RunLengths
 
 images = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=40))
 

@@ -1,0 +1,1 @@
+"""What the writers, the report and the readers of `predict`'s results must agree on."""
