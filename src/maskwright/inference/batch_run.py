@@ -97,15 +97,12 @@ class BatchRun:
     @contextmanager
     def _streams(self) -> Iterator[Streams]:
         predictor = self._setup.predictor
-        with keeping_freed_memory():
+        with keeping_freed_memory(), one_blas_thread():
             # Monte Carlo dropout changes the network's mode, so it needs the network to itself.
             if self._setup.options.uncertainty:
                 yield ONE_STREAM
                 return
-            with (
-                one_blas_thread(),
-                streams_for(predictor.card, predictor.network, predictor.device) as streams,
-            ):
+            with streams_for(predictor.card, predictor.network, predictor.device) as streams:
                 yield streams
 
     @contextmanager
