@@ -47,7 +47,7 @@ def score_samples(
         as_trained: the samples are from the training set, so their scale is not searched for.
         known: predictions that need not be made again. New ones of objects are added to it.
     """
-    adapter, warnings = Adapter(predictor, searches=not as_trained), WarningLog()
+    adapter, warnings = Adapter(predictor, as_trained=as_trained), WarningLog()
     failures, min_score = 0, review.lowest_score()
     if faint:
         min_score = predictor.handling.faintest_score(min_score)

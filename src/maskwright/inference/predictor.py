@@ -2,10 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,8 @@ from maskwright.inference.evidence import PixelEvidence
 from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tasks.handling import Shown
-from maskwright.inference.tiling.blank import unless_blank
-from maskwright.inference.tiling.tiles import Tile, cut_into_tiles
+from maskwright.inference.tiling.blank import Look, unless_blank
+from maskwright.inference.tiling.tiles import FEW_TILES, Tile, cut_into_tiles
 from maskwright.models.batch import Batch, View
 from maskwright.models.layers.int8 import FEWEST_PIXELS, QuantizedLayers, in_int8
 from maskwright.models.model_file import ModelCard
@@ -34,7 +34,6 @@ from maskwright.ops.dense.quantized import has_int8
 from maskwright.runtime.devices import refusing_when_full
 
 logger = logging.getLogger(__name__)
-_FEW_TILES = 9
 _LARGE_PHOTO = 500_000
 FLOAT32_VARIABLE = "MASKWRIGHT_FLOAT32"
 
@@ -96,32 +95,52 @@ class Predictor:
         streams: Streams,
         adjustment: Adjustment,
         response: Response | None,
-    ) -> Iterator[Any]:
+    ) -> Iterator[tuple[Tile, Any]]:
+        """Yield each tile that is not skipped as blank, with the network's output for it."""
         tiles, exposure = self.tiles(pixels.shape[1::-1], adjustment), adjustment.exposure
 
-        def on(tile: Tile, noted: Response | None = response) -> Any:
-            return self.on_tile(pixels, tile.window, tile.size, min_score, exposure, noted)
+        def look_at(tile: Tile) -> Look:
+            return self.look_at(pixels, tile.window, tile.size, exposure)
 
-        if len(tiles) > _FEW_TILES and self.handling.skips_blank_tiles:
-            steps = self.card.preprocessing
-            if exposure:
-                steps = replace(steps, ranges={pixels.dtype.name: exposure.value_range})
-            answers = unless_blank(on, tiles, pixels, steps, streams, response)
+        def predict(tile: Tile) -> tuple[tuple[Any, Response | None], int | None]:
+            # A response of its own, since a tile that was run ahead may yet be skipped.
+            own = response and Response()
+            found = self.on_tile(pixels, tile.window, tile.size, min_score, exposure, own)
+            return (found, own), 0 if may_skip and not len(found.boxes) else None
+
+        is_large, has_warned = len(tiles) > FEW_TILES, False
+        if may_skip := is_large and self.handling.skips_blank_tiles:
+            answers = unless_blank(tiles, len(tiles), streams, look_at, predict)
         else:
-            answers = (answer() for answer in streams.ahead(on, tiles, len(tiles)))
-        counted = events.track(tiles, "Tiles", len(tiles)) if len(tiles) > _FEW_TILES else tiles
-        warn_if_limited = self.limit_watch(name)
-        for tile, found in zip(counted, answers, strict=True):
-            warn_if_limited(found)
+            ahead = streams.ahead(predict, tiles, len(tiles))
+            answers = zip(tiles, (predicted()[0] for predicted in ahead), strict=True)
+        for tile, answer in events.track(answers, "Tiles", len(tiles)) if is_large else answers:
+            if isinstance(answer, int):
+                if response:
+                    response.skipped_tiles += 1
+                continue
+            found, own = answer
+            if response and own:
+                response.extend(own)
+            if not has_warned and (has_warned := self.handling.is_limited(found)):
+                self.warn_of_limit(name)
             if evidence:
                 shown = Shown(pixels, tile.window, tile.size, exposure)
                 self.handling.gather(evidence, tile, found, partial(self._batch, shown))
             yield tile, found
 
-    def limit_watch(self, name: str) -> Callable[[Any], None]:
-        """Make a function that is given each tile's output, and warns once if a limit cut one."""
-        warn = cache(lambda: logger.warning("%s %s", name, self.card.architecture.limit_warning()))
-        return lambda found: warn() if self.handling.is_limited(found) else None
+    def warn_of_limit(self, name: str) -> None:
+        """Warn that a limit on proposals or detections may have kept objects out of an image."""
+        logger.warning("%s %s", name, self.card.architecture.limit_warning())
+
+    def look_at(
+        self, pixels: Pixels, window: Window, size: Size, exposure: Exposure | None
+    ) -> Look:
+        """Measure a tile's colour and contrast as the network sees it, to tell if it is blank."""
+        steps = self.card.preprocessing
+        if exposure:
+            steps = replace(steps, ranges={pixels.dtype.name: exposure.value_range})
+        return Look.of(pixels, window, size, steps)
 
     @torch.no_grad()
     def on_tile(

@@ -22,14 +22,15 @@ from maskwright.inference.evidence import PixelEvidence
 from maskwright.inference.journal.memo import NO_MEMO, Memo
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Slide
+from maskwright.inference.tiling.blank import skipped_note
+from maskwright.inference.tiling.tiles import FEW_TILES
 
 logger = logging.getLogger(__name__)
 Answer = TypeVar("Answer")
 Work = Callable[[Adjustment, Response], Answer]
 """Predicts on an image with an adjustment, and adds what the network noticed to the response."""
 
-_FEW_TILES = 9
-_MOST_NOTES = 8
+_MOST_NOTES, _MOST_SKIP_NOTES = 8, 3
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,12 @@ class Adapter:
     Args:
         scale: as `--scale`.
         pixel_size: as `--pixel-size`, in place of what the images state.
-        searches: false for images of the training set, of which nothing is logged either.
+        as_trained: the images are the training set's, so nothing is searched for or logged.
 
     Attributes:
         notes: what it has said of its choices.
         groups: what it has learnt of each group of like images, by `Case.group`.
-        searches: how many it has made.
+        search_count: how many searches it has made.
     """
 
     def __init__(
@@ -67,17 +68,16 @@ class Adapter:
         scale: float | None = None,
         pixel_size: str | None = None,
         *,
-        searches: bool = True,
+        as_trained: bool = False,
     ) -> None:
         self.predictor, self._card, self._scale = predictor, predictor.card, scale
         self._origin_changes: dict[str, Any] = {}
         if pixel_size is not None:
             self._origin_changes["pixel_size"] = parse_pixel_size(pixel_size)
-        self._is_quiet = not searches
-        self._searches = searches and not self._card.is_imported
-        self._searches &= not self._card.architecture.is_anomaly_model
+        self._is_quiet, is_anomaly_model = as_trained, self._card.architecture.is_anomaly_model
+        self._may_search = not (as_trained or self._card.is_imported or is_anomaly_model)
         self.groups: dict[str, Group] = {}
-        self.searches = 0
+        self.search_count = self._images_with_skips = 0
         self._said: set[Hashable] = set()
         self.notes: list[str] = []
 
@@ -171,9 +171,9 @@ class Adapter:
     def _must_search_first(self, case: Case, group: Group) -> bool:
         """Whether to search before predicting, since the first guess is likely to be wrong or is
         costly to try."""
-        if not self._searches or group.is_settled or case.meter.levels.is_blank:
+        if not self._may_search or group.is_settled or case.meter.levels.is_blank:
             return False
-        is_large = len(self.predictor.tiles(case.picture.size)) > _FEW_TILES
+        is_large = len(self.predictor.tiles(case.picture.size)) > FEW_TILES
         is_resized = len(case.scales.likely) > 1 and bool(self._card.preprocessing.image_size)
         is_risky = case.picture.is_slide or is_resized or is_large
         return case.is_open and is_risky and group.may_search()
@@ -188,7 +188,7 @@ class Adapter:
 
         group = self.groups.setdefault(case.group, Group())
         adjustment, outcome, fault = group.guess(case), None, None
-        if not (must_search := self._must_search_first(case, group)) and self._searches:
+        if not (must_search := self._must_search_first(case, group)) and self._may_search:
             first = result_with(adjustment)[1]
             must_search = group.doubts(case, first, self._card)
             fault = first.departure.likeliest if first.departure else None
@@ -198,7 +198,7 @@ class Adapter:
             exposures = case.meter.alternatives() if is_exposed_oddly else []
             outcome = search.best(adjustment, exposures, widely=group.may_search(fault))
             group.learn(case, outcome, fault)
-            self.searches += 1
+            self.search_count += 1
             adjustment = outcome.best.adjustment
         answer, response = result_with(adjustment)
         group.images += 1
@@ -206,6 +206,7 @@ class Adapter:
         scale = case.scales.scale_at(adjustment.zoom)
         if not self._is_quiet:
             self._tell(case, adjustment, outcome)
+            self._tell_of_skipped(case.picture, adjustment, response.skipped_tiles)
         is_settled = group.is_settled or not group.last_zoom
         warning = warning_of(self._card, case, adjustment, response, is_settled)
         return Adapted(answer, adjustment, scale, warning)
@@ -225,3 +226,12 @@ class Adapter:
                 is_last = len(self.notes) == _MOST_NOTES - 1
                 self.notes.append(note + " Further such choices are not listed." * is_last)
                 logger.info("%s", self.notes[-1])
+
+    def _tell_of_skipped(self, picture: Picture, adjustment: Adjustment, skipped: int) -> None:
+        """Log how many of an image's tiles were blank, for the first few images that have any."""
+        self._images_with_skips += bool(skipped)
+        if skipped and self._images_with_skips <= _MOST_SKIP_NOTES:
+            count = len(self.predictor.tiles(picture.size, adjustment))
+            is_last = self._images_with_skips == _MOST_SKIP_NOTES
+            rest = " Further such images are not named here." if is_last else ""
+            logger.info("%s%s", skipped_note(picture.name, skipped, count), rest)

@@ -32,8 +32,7 @@ UNADJUSTED = Adjustment()
 
 @dataclass
 class Response:
-    """The scores and descriptors from an image's passes, by which its adjustment is judged. Several
-    threads may add to it."""
+    """The scores and descriptors from an image's passes, by which its adjustment is judged."""
 
     guesses: list[NDArray[np.float32]] = field(default_factory=list)
     """A detector's scores, down to the faint ones; or those of a grid of a label map's pixels."""
@@ -42,6 +41,8 @@ class Response:
     descriptors: list[Descriptors] = field(default_factory=list)
     is_limited: bool = False
     """A limit on proposals or detections may have kept objects out."""
+    skipped_tiles: int = 0
+    """How many were left out as blank."""
 
     def add(self, seen: Observation, size: Size, shrink: int = 1) -> None:
         """Add the by-products of a pass over an image of this size."""
@@ -56,6 +57,7 @@ class Response:
         self.certainties += other.certainties
         self.descriptors += other.descriptors
         self.is_limited |= other.is_limited
+        self.skipped_tiles += other.skipped_tiles
 
     @property
     def _scores(self) -> NDArray[np.float64]:
@@ -82,7 +84,9 @@ class Response:
         departure = None
         if appearance and self.descriptors:
             departure = appearance.departure(np.concatenate(self.descriptors), leniency)
-        return Summary(self.objects, self.confidence, self.is_limited, departure)
+        return Summary(
+            self.objects, self.confidence, self.is_limited, departure, self.skipped_tiles
+        )
 
 
 class Summary(NamedTuple):
@@ -93,3 +97,4 @@ class Summary(NamedTuple):
     confidence: float
     is_limited: bool
     departure: Departure | None
+    skipped_tiles: int = 0

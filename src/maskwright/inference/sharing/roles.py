@@ -39,7 +39,7 @@ class Writer(Answerer):
         self._helper, self._crew = Helper(setup, streams, crew, outputs), crew
         self._steps = self._helper.steps(inputs)
         self._positions = {input: at for at, input in enumerate(inputs)}
-        self._dead, self._searches = set[str](), 0
+        self._dead, self._search_count = set[str](), 0
 
     def close(self) -> None:
         self._steps.close()
@@ -58,8 +58,8 @@ class Writer(Answerer):
         """Return when the task that begins with this plane or tile is done, or nobody does it."""
         if number % SECTION_LENGTH:
             return
-        if self._searches != (searches := self.adapter.searches):
-            self._searches = searches
+        if self._search_count != self.adapter.search_count:
+            self._search_count = self.adapter.search_count
             self._crew.post(GROUPS_NOTE, packed(self.adapter.groups_of_images()))
         while (owner := self._crew.owner_of(task_of(input, number))) is not None:
             if owner and not self._crew.is_alive(owner):

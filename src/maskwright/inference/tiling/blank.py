@@ -1,16 +1,16 @@
 """Telling which tiles of a slide or a large image are blank, and need no network."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window, resample
-from maskwright.inference.adaptation.adjustment import Response
 from maskwright.inference.streams import Streams
-from maskwright.inference.tiling.tiles import Tile
-from maskwright.models.network import Detections
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 _MOST_CONTRAST = 0.06
 """Of the range of brightness: 15 of 255 levels. A tile that varies more is always predicted."""
@@ -41,7 +41,7 @@ class Look(NamedTuple):
         return cls(tuple(colour.tolist()), float((high - low).max()))
 
 
-class BlankTiles:
+class _BlankTiles:
     """Learns which flat tiles the network finds nothing on, so that others like them can be
     skipped.
 
@@ -70,32 +70,40 @@ class BlankTiles:
 
 
 def unless_blank(
-    detect: Callable[[Tile, Response | None], Detections],
-    tiles: Sequence[Tile],
-    pixels: Pixels,
-    steps: Preprocessing,
+    tiles: Iterable[Item],
+    count: int,
     streams: Streams,
-    response: Response | None,
-) -> Iterator[Detections]:
-    """Yield the objects of each tile of a decoded image, without running `detect` on blank ones."""
-    blank, nothing = BlankTiles(), None
+    look_at: Callable[[Item], Look],
+    predict: Callable[[Item], tuple[Answer, int | None]],
+) -> Iterator[tuple[Item, Answer | int]]:
+    """Yield each of about `count` tiles with its answer or, if it is skipped, with its one class.
 
-    def begin(tile: Tile) -> tuple[Look, Callable[[], Detections], Response | None]:
-        look, own = Look.of(pixels, tile.window, tile.size, steps), response and Response()
-        answer = cache(lambda: detect(tile, own))
+    Args:
+        predict: gives a tile's answer, and the one class on it if it is empty (0 for a detector).
+    """
+    blank = _BlankTiles()
+
+    def begin(tile: Item) -> tuple[Item, Look, Callable[[], tuple[Answer, int | None]]]:
+        look, predicted = look_at(tile), cache(partial(predict, tile))
         if blank.class_of(look) is None:
-            answer()
-        return look, answer, own
+            predicted()
+        return tile, look, predicted
 
-    for begun in streams.ahead(begin, tiles, len(tiles)):
-        look, answer, own = begun()
+    for begun in streams.ahead(begin, tiles, count):
+        tile, look, predicted = begun()
         # Decided in turn, so that what is skipped doesn't depend on the number of streams.
-        if nothing and blank.class_of(look) is not None:
-            yield nothing
+        if (label := blank.class_of(look)) is not None:
+            yield tile, label
             continue
-        if not len((found := answer()).boxes):
-            nothing = found
-            blank.note_empty(look, 0)
-        if response and own:
-            response.extend(own)
-        yield found
+        answer, label = predicted()
+        if label is not None:
+            blank.note_empty(look, label)
+        yield tile, answer
+
+
+def skipped_note(name: str, skipped: int, count: int) -> str:
+    """Say how many of an image's or a slide's tiles were skipped, and why."""
+    return (
+        f"{name}: {skipped:,} of {count:,} tiles were skipped as blank: they hold only noise, and "
+        "the model found nothing on others like them."
+    )

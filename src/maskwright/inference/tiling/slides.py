@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import cache, partial
 from itertools import starmap
+from operator import attrgetter
 from types import GenericAlias
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from maskwright.inference.journal.memo import NO_MEMO, Memo
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
 from maskwright.inference.streams import ONE_STREAM, Streams
-from maskwright.inference.tiling.blank import BlankTiles, Look
+from maskwright.inference.tiling.blank import Look, skipped_note, unless_blank
 from maskwright.inference.tiling.tiles import Tile
 
 logger = logging.getLogger(__name__)
@@ -42,17 +42,15 @@ _Answer = tuple[Any, int | None, bool]
 
 
 class _ReadTile(NamedTuple):
-    """A tile that has been looked at. `answer` runs the network on it, once."""
+    """A tile that has been looked at. `answer` runs the network on it, or asks the journal."""
 
     tile: Tile
     look: Look
-    seems_blank: bool
     answer: Callable[[], _Answer]
 
-    def started(self) -> "_ReadTile":
-        if not self.seems_blank:
-            self.answer()
-        return self
+    def predicted(self) -> tuple[tuple[Any, bool], int | None]:
+        record, label, is_limited = self.answer()
+        return (record, is_limited), label
 
 
 class SlideRun:
@@ -72,7 +70,7 @@ class SlideRun:
     ) -> None:
         self._predictor, self._slide, self.size = predictor, slide, slide.reader.size
         self.min_score = predictor.card.min_score if min_score is None else min_score
-        self._streams, self._blank, self._adjustment = streams, BlankTiles(), adjustment
+        self._streams, self._adjustment = streams, adjustment
         self.tiles = predictor.tiles(self.size, adjustment)
 
     def every_tile(self, memo_of: Callable[[int], Memo]) -> Iterator[tuple[Tile, Any]]:
@@ -83,28 +81,17 @@ class SlideRun:
         for tile, found, is_limited in events.track(self.answers(chosen), "Tiles", count):
             if is_limited and not has_warned:
                 has_warned = True
-                logger.warning("%s %s", name, self._predictor.card.architecture.limit_warning())
+                self._predictor.warn_of_limit(name)
             skipped += isinstance(found, int)
             yield tile, found
-        logger.info(
-            "%s: %d of %d tiles were skipped as blank: they hold only noise, and the model "
-            "found nothing on others like them.",
-            *(name, skipped, count),
-        )
+        if skipped:
+            logger.info("%s", skipped_note(name, skipped, count))
 
     def answers(self, tiles: Iterable[tuple[Tile, Memo]]) -> Iterator[tuple[Tile, Any, bool]]:
         """Yield these tiles as `every_tile` does, each with whether a limit cut its record."""
-        read = starmap(self._read, tiles)
-        for started in self._streams.ahead(_ReadTile.started, read, len(self.tiles)):
-            tile, look, _, answer = started()
-            # Decided in turn, so that what is skipped doesn't depend on the number of streams.
-            if (label := self._blank.class_of(look)) is not None:
-                yield tile, label, False
-                continue
-            record, label, is_limited = answer()
-            if label is not None:
-                self._blank.note_empty(look, label)
-            yield tile, record, is_limited
+        read, count, look_at = starmap(self._read, tiles), len(self.tiles), attrgetter("look")
+        for one, answer in unless_blank(read, count, self._streams, look_at, _ReadTile.predicted):
+            yield (one.tile, answer, False) if isinstance(answer, int) else (one.tile, *answer)
 
     def _read(self, tile: Tile, memo: Memo) -> _ReadTile:
         """Look at a tile. Its pixels are read only if the memo lacks something."""
@@ -116,19 +103,10 @@ class SlideRun:
             pixels, window = reader.around(tile.window, tile.size)
             return predictor.check(self._slide.picked(pixels), reader.name), window, tile.size
 
-        def looked() -> Look:
-            steps = predictor.card.preprocessing
-            if exposure:
-                steps = replace(steps, ranges={shown()[0].dtype.name: exposure.value_range})
-            return Look.of(*shown(), steps)
-
         def answered() -> _Answer:
             found = predictor.on_tile(*shown(), self.min_score, exposure)
             return *handling.slide_tile(tile, found, self.size), handling.is_limited(found)
 
-        look, kind = (
-            memo.get("look", Look, looked),
-            GenericAlias(tuple, (handling.tile_record, int | None, bool)),
-        )
-        answer = cache(partial(memo.get, ("answer", self.min_score), kind, answered))
-        return _ReadTile(tile, look, self._blank.class_of(look) is not None, answer)
+        look = memo.get("look", Look, lambda: predictor.look_at(*shown(), exposure))
+        kind = GenericAlias(tuple, (handling.tile_record, int | None, bool))
+        return _ReadTile(tile, look, partial(memo.get, ("answer", self.min_score), kind, answered))

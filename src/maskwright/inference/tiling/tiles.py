@@ -9,6 +9,8 @@ import numpy as np
 from maskwright.core.preprocessing import Size, Window
 from maskwright.models.batch import CANVAS_MULTIPLE
 
+FEW_TILES = 9
+"""An image of more tiles counts as large: it takes long, and may have blank tiles to skip."""
 _LEAST_OVERLAP_SHARE = 7 / 8
 
 
