@@ -98,7 +98,12 @@ def test_eval_prints_the_rates_and_the_flag_to_predict_with(tmp_path, monkeypatc
     )
     assert main(["eval", "model", str(tmp_path), "--max-miss-rate", "0.05"]) == 0
     out, err = capsys.readouterr()
-    assert "threshold of 0.5, it misses 0 of 2 (0.0%, 0.0 to 84.2) defective" in out
+    assert out.splitlines()[:4] == [
+        "Pass or fail at the threshold of 0.5, with 95% intervals",
+        "",
+        "  Defective images caught: 2 of 2 (100.0%, 15.8 to 100.0)",
+        "  Defective images missed: 0 of 2 (0.0%, 0.0 to 84.2)",
+    ]
     assert "predict with --min-score 0.5." in out
     assert "count_error" in out
     assert "warning: 2 defective images are too few" in err

@@ -136,7 +136,9 @@ def evaluate(
         rates = scores.pass_fail
         needed = defects_for_claim(rates.claim, 0, 0) if rates.claim else None
         scores = replace(scores, pass_fail=replace(rates, defects_needed=needed))
-    scores = replace(scores, left_out=selection.left_out, seen=selection.seen)
+    scores = replace(
+        scores, left_out=selection.left_out, seen=selection.seen, gives_verdicts=gives_verdicts
+    )
     threshold = threshold if scores.threshold is None else scores.threshold
     if not scores.images:
         raise MaskwrightError("None of the images could be scored, for the reasons above.")

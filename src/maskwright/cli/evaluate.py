@@ -8,6 +8,7 @@ import maskwright
 from maskwright.cli import display
 from maskwright.cli.datasets import Reading
 from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.wording import counted
 
 if TYPE_CHECKING:
     from maskwright.metrics import Scores
@@ -20,6 +21,9 @@ _MEANINGS = {
     "keypoint_ap": f"keypoint_ap {_AP} its points are exact.",
     "ap50": "ap50 asks only for a rough match, ap75 for a close one; ar ignores false objects.",
     "mean_iou": "iou is 100 if a class has exactly its labelled pixels; mean_iou is their mean.",
+    "dsb": "dsb is the hits as a share of all hits, misses and false objects.",
+    "tra": "tra is 100 if the tracks need no correction; det scores only objects, lnk only links.",
+    "body_f1": "body_f1 is 100 if every body is found, with no false one.",
     "count_bias": "A count_error is how far the counts are off; a bias below 0 means too few.",
     "area_bias": "An area_error is how far the areas are off; a bias below 0 means too small.",
     "boundary_iou": "boundary_iou is 100 if the outlines lie exactly on the labelled ones.",
@@ -80,10 +84,21 @@ def evaluate(
 
 
 def show_scores(scores: "Scores", is_saved: bool = False) -> None:
-    """Print an evaluation's tables: scores, count and area errors, and pass or fail rates."""
+    """Print an evaluation. For a model that gives verdicts, pass or fail comes first."""
+    if scores.pass_fail and scores.gives_verdicts:
+        _show_pass_fail(scores.pass_fail, is_saved)
+        display.show("\nThe rest is about how exactly it places the defects.\n")
+    _show_tables(scores)
+    if scores.pass_fail and not scores.gives_verdicts:
+        display.show("")
+        _show_pass_fail(scores.pass_fail, is_saved)
+
+
+def _show_tables(scores: "Scores") -> None:
+    """Print the scores by class, and the errors in counts, areas and keypoints."""
     cap = f", up to {scores.max_detections} detections each" if scores.max_detections else ""
     if scores.overall or scores.by_class:
-        display.show(f"{scores.images} images{cap}; scores in percent\n")
+        display.show(f"{counted(scores.images, 'image')}{cap}; scores in percent\n")
     _show_by_class(scores.overall, scores.by_class)
     if scores.headline in scores.overall:
         display.show(f"\n{_headline(scores)}")
@@ -96,8 +111,6 @@ def show_scores(scores: "Scores", is_saved: bool = False) -> None:
         display.show("\nKeypoint errors in pixels, on the objects found\n")
         _show_by_class(scores.point_errors, scores.errors_by_point, "point")
         _show_legend(*scores.point_errors)
-    if scores.pass_fail:
-        _show_pass_fail(scores.pass_fail, is_saved)
 
 
 def _headline(scores: "Scores") -> str:
@@ -131,20 +144,23 @@ def _show_by_class(
 
 
 def _show_pass_fail(result: "PassFail", is_saved: bool) -> None:
-    display.show("\nPass or fail by image, with 95% confidence intervals\n")
-    rows = [
-        (f"{p.threshold}" + " <" * (p.threshold == result.threshold), p.missed, p.false_alarms)
-        for p in result.curve
-    ]
-    display.show(display.table(["threshold", "defective ones passed", "sound ones flagged"], rows))
-    display.show(f"\nThe area under the ROC curve is {result.auroc:.1f}.")
-    display.show(
-        f"At the threshold of {result.threshold}, it misses {result.missed} defective images, and "
-        f"flags {result.false_alarms} sound ones."
-    )
+    """Print what is caught, missed and wrongly failed: at the threshold, and then at others."""
+    display.show(f"Pass or fail at the threshold of {result.threshold}, with 95% intervals\n")
+    display.show(f"  Defective images caught: {result.caught}")
+    display.show(f"  Defective images missed: {result.missed}")
+    display.show(f"  Sound images that fail:  {result.false_alarms}\n")
     if result.max_miss_rate is not None and not is_saved:
         display.show(
             f"Store the threshold with --save, or predict with --min-score {result.threshold}."
         )
     if claim := result.claim_in_words():
-        display.show(claim)
+        display.show(f"{claim}\n")
+    rows = [
+        (f"{p.threshold}" + " <" * (p.threshold == result.threshold), p.missed, p.false_alarms)
+        for p in result.curve
+    ]
+    display.show(display.table(["threshold", "defective ones missed", "sound ones failed"], rows))
+    display.show(
+        f"\nThe area under the ROC curve is {result.auroc:.1f}. It is 100 if some threshold makes "
+        "no mistake."
+    )

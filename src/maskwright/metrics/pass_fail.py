@@ -75,6 +75,11 @@ class PassFail(OperatingPoint):
     claim: float | None = None
     defects_needed: int | None = None
 
+    @property
+    def caught(self) -> Rate:
+        """The defective images that fail."""
+        return Rate.of(self.missed.total - self.missed.count, self.missed.total)
+
     def claim_in_words(self) -> str:
         """Say whether these images bear out the `claim`, or how many more it takes."""
         if not self.claim:

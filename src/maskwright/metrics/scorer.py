@@ -39,6 +39,7 @@ class Scores:
         left_out: how many images were not scored, since the model was trained on them or on
             their copies, planes or neighbouring frames.
         seen: how many such images were scored all the same. Any makes the scores too high.
+        gives_verdicts: the model has a threshold for pass or fail, or one was asked for.
     """
 
     metric: str
@@ -56,6 +57,7 @@ class Scores:
     seen: int = 0
     point_errors: dict[str, float] = field(default_factory=dict)
     errors_by_point: dict[str, dict[str, float]] = field(default_factory=dict)
+    gives_verdicts: bool = False
 
 
 class Scorer(Protocol):
