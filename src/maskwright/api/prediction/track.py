@@ -60,7 +60,7 @@ def track(
     def record(frames: Iterable[Tracked[Measurements]]) -> None:
         for table, own, parents in frames:
             when = Moment(len(ids), len(ids), len(ids) * step)
-            paths.add(when, own, parents, table.columns["class"], table.centroids)
+            paths.add(when, own, parents, table.columns, table.centroids)
             ids.append(own)
 
     for number, found in enumerate(results):

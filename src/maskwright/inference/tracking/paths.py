@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from maskwright.core.images.pixel_size import PixelSize
 from maskwright.inference.tracking.detections import Array
+from maskwright.inference.tracking.odometer import Odometer
 from maskwright.measurement.measurer import Columns
 
 _MOST_POINTS = 64
@@ -28,47 +29,66 @@ class _Path:
     """One track so far.
 
     Args:
+        odometers: one in pixels, and one in real units if those are known.
         points: every `stride`-th of its positions.
         divided: the first frame of its daughters.
     """
 
     first: Moment
     last: Moment
-    start: list[float]
-    end: list[float]
+    odometers: list[Odometer]
     parent: int | None
     generation: int
-    length: float = 0
-    real_length: float = 0
     classes: Counter[str] = field(default_factory=Counter)
-    points: list[list[float]] = field(default_factory=list)
+    points: list[Sequence[float]] = field(default_factory=list)
     stride: int = 1
     divided: Moment | None = None
+
+    @property
+    def end(self) -> Sequence[float]:
+        """Its last x and y, in pixels."""
+        return self.odometers[0].end[:2]
 
 
 class TrackPaths:
     """Sums up the tracks of one film, frame by frame, in memory that grows only with the tracks."""
 
     def __init__(self, pixel_size: PixelSize | None) -> None:
-        self._pixel_size = pixel_size
+        # For each kind of column, the end of its name and a pixel's sides in its unit.
+        self._units = {"": np.ones(3)}
+        if size := pixel_size:
+            self._units[f"_{size.unit}"] = np.array([size.width, size.height, size.width])
         self._paths: dict[int, _Path] = {}
 
     def add(
-        self, when: Moment, ids: Array, parents: Mapping[int, int], classes: Array, points: Array
+        self,
+        when: Moment,
+        ids: Array,
+        parents: Mapping[int, int],
+        columns: Mapping[str, Array],
+        points: Array,
     ) -> None:
-        """Add a frame's objects. `points` are x and y in pixels, and any z in pixel widths."""
-        for track, name, point in zip(ids.tolist(), classes, points.tolist(), strict=True):
-            if (path := self._paths.get(track)) is None:
+        """Add a frame's objects.
+
+        Args:
+            columns: theirs in objects.csv or volumes.csv.
+            points: x and y in pixels, and any z in pixel widths.
+        """
+        by_unit = (_centres_and_sizes(points, columns, sides) for sides in self._units.values())
+        for track, name, *sightings in zip(ids.tolist(), columns["class"], *by_unit, strict=True):
+            if path := self._paths.get(track):
+                for odometer, sighting in zip(path.odometers, sightings, strict=True):
+                    odometer.add(*sighting)
+            else:
                 generation, parent = 0, parents.get(track)
                 if parent:
                     self._paths[parent].divided = when
                     generation = self._paths[parent].generation + 1
-                path = self._paths[track] = _Path(when, when, point, point, parent, generation)
-            path.length += _distance(path.end, point)
-            path.real_length += _distance(path.end, point, self._pixel_size)
-            path.last, path.end = when, point
+                odometers = [Odometer(*sighting) for sighting in sightings]
+                path = self._paths[track] = _Path(when, when, odometers, parent, generation)
+            path.last = when
             if path.classes.total() % path.stride == 0:
-                path.points.append(point[:2])
+                path.points.append(path.end)
             if len(path.points) > _MOST_POINTS:
                 path.points, path.stride = path.points[::2], 2 * path.stride
             path.classes[name] += 1
@@ -76,9 +96,7 @@ class TrackPaths:
     def lines(self) -> dict[int, Array]:
         """Return each track's thinned path in x and y, starting from its mother's end."""
         return {
-            track: np.array(
-                [*([self._paths[p.parent].end[:2]] if p.parent else []), *p.points, p.end[:2]]
-            )
+            track: np.array([*([self._paths[p.parent].end] if p.parent else []), *p.points, p.end])
             for track, p in self._paths.items()
         }
 
@@ -101,11 +119,10 @@ class TrackPaths:
             "last_frame": [path.last.frame for path in paths],
             "frames": [path.classes.total() for path in paths],
         }
-        for size in dict.fromkeys([None, self._pixel_size]):
-            unit = f"_{size.unit}" if size else ""
-            lengths = np.array([path.real_length if size else path.length for path in paths])
+        for at, unit in enumerate(self._units):
+            lengths = np.array([path.odometers[at].length for path in paths])
             columns[f"path_length{unit}"] = lengths
-            columns[f"displacement{unit}"] = [_distance(p.start, p.end, size) for p in paths]
+            columns[f"displacement{unit}"] = [path.odometers[at].displacement for path in paths]
             columns[f"mean_speed{unit}"] = lengths / steps
             if is_timed:
                 columns[f"mean_speed{unit}_per_s"] = lengths / seconds
@@ -119,8 +136,10 @@ class TrackPaths:
         return {name: np.asarray(values) for name, values in columns.items()}
 
 
-def _distance(a: list[float], b: list[float], size: PixelSize | None = None) -> float:
-    if size is None:
-        return math.dist(a, b)
-    sides = size.width, size.height, size.width
-    return math.hypot(*((q - p) * side for p, q, side in zip(a, b, sides, strict=False)))
+def _centres_and_sizes(
+    points: Array, columns: Mapping[str, Array], sides: Array
+) -> Iterator[tuple[list[float], float]]:
+    """Give each object's centre and the root of its area or volume, for pixels of these sides."""
+    axes = points.shape[1]
+    amounts = columns["area" if axes == 2 else "volume"] * sides[:axes].prod()
+    return zip((points * sides[:axes]).tolist(), (amounts ** (1 / axes)).tolist(), strict=True)

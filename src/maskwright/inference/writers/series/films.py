@@ -78,7 +78,7 @@ class FilmWriter:
         self._ctc = CtcWriter(job.out, self._series, first.size) if "ctc" in job.formats else None
 
     def add(self, frame: FilmFrame) -> None:
-        self._paths.add(frame.when, frame.ids, frame.parents, frame.columns["class"], frame.points)
+        self._paths.add(frame.when, frame.ids, frame.parents, frame.columns, frame.points)
         classes, position = np.asarray(frame.columns["class"]), len(self._moments) // 3
         amounts = frame.columns.get(self._amount_name, np.full(len(classes), math.nan))
         for name in set(classes.tolist()):
