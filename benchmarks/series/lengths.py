@@ -22,7 +22,7 @@ import tifffile
 from maskwright import Instances
 from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.options import PredictOptions
-from maskwright.inference.outputs import Outputs
+from maskwright.inference.pipeline.outputs import Outputs
 from maskwright.inference.sources.inputs import find_inputs
 from maskwright.inference.sources.source import open_source
 from maskwright.inference.writers.result import Result

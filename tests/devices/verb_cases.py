@@ -76,7 +76,7 @@ def tiny_foundations(monkeypatch):
     monkeypatch.setattr("maskwright.training.run.measuring.dinov2_file", lambda width: None)
     monkeypatch.setattr("maskwright.training.run.measuring.sam_file", lambda: None)
     monkeypatch.setattr("maskwright.training.run.trials.sam.pretrained_sam", tiny_sam)
-    monkeypatch.setattr("maskwright.inference.sam_masks._SIDE", 64)
+    monkeypatch.setattr("maskwright.inference.tasks.sam_masks._SIDE", 64)
 
 
 def assert_predicts_as_the_cpu(model, image, min_score=None):

@@ -12,8 +12,8 @@ import torch
 from maskwright.core.labels.instances import Instances, joined
 from maskwright.core.labels.masks import Bitmap
 from maskwright.core.labels.overlaps import Shapes, intersecting_pairs
-from maskwright.inference.duplicates import DuplicateFilter, without_duplicates
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.tasks.duplicates import DuplicateFilter, without_duplicates
 from maskwright.models.architecture import Toolkit
 from maskwright.models.registry import build_network
 

@@ -10,7 +10,7 @@ import tiny
 import torch
 
 from maskwright.core.results.verdicts import VerdictRule
-from maskwright.inference.adaptation.adjustment import Response
+from maskwright.inference.adjustment import Response
 from maskwright.inference.predictor import FLOAT32_VARIABLE, Predictor, uses_int8
 from maskwright.models.layers.int8 import in_int8
 from maskwright.models.model_file import load_model, save_model

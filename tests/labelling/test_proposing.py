@@ -19,8 +19,8 @@ from maskwright.core.images import Origin
 from maskwright.core.labels.instances import Instances
 from maskwright.core.labels.masks import Bitmap
 from maskwright.inference.adaptation.adapter import Adapter
-from maskwright.inference.adaptation.adjustment import Adjustment
 from maskwright.inference.adaptation.groups import Group
+from maskwright.inference.adjustment import Adjustment
 from maskwright.inference.predictor import Predictor
 from maskwright.labelling.jobs import proposing
 from maskwright.labelling.jobs.adapting import load_adapter
@@ -124,7 +124,7 @@ def test_the_full_prediction_of_an_accurate_model_reaches_both_page_and_export(p
         masks = [Bitmap(np.ones((y1 - y0, x1 - x0), bool), x0, y0) for x0, y0, x1, y1 in corners]
         return masks, np.ones(len(masks))
 
-    monkeypatch.setattr("maskwright.inference.sam_masks.masks_from_boxes", filled_boxes)
+    monkeypatch.setattr("maskwright.inference.tasks.sam_masks.masks_from_boxes", filled_boxes)
     (project, trained), areas = pinned, []
     card, network = load_model(model := project.folder / "rounds" / "2" / "model.safetensors")
     network.sam = tiny_sam()

@@ -25,8 +25,8 @@ from maskwright.evaluation.verdicts import (
     judge,
     with_verdict,
 )
-from maskwright.inference.evidence import NO_BACKGROUND
 from maskwright.inference.options import PredictOptions
+from maskwright.inference.pixel_scores import NO_BACKGROUND
 from maskwright.metrics import Scores
 from maskwright.metrics.pass_fail import ImageScores, Rate, defects_for_claim
 from maskwright.models.model_file import ModelCard, update_card

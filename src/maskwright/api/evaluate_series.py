@@ -24,8 +24,8 @@ from maskwright.evaluation.series_truth import (
     labelled_films,
     read_parents,
 )
-from maskwright.inference.batch_run import BatchRun
 from maskwright.inference.options import PredictOptions
+from maskwright.inference.pipeline.batch_run import BatchRun
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import Input, find_inputs
 from maskwright.inference.sources.source import open_source

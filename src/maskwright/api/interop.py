@@ -18,7 +18,7 @@ from maskwright.core.options.checking import Count, Positive, Share, checked
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.results.verdicts import VerdictRule
 from maskwright.datasets.files.class_lists import given_classes
-from maskwright.inference.evidence import NO_BACKGROUND
+from maskwright.inference.pixel_scores import NO_BACKGROUND
 from maskwright.interop.importing import imported, with_growing_limits, with_skeleton
 from maskwright.models.model_file import load_card, load_model, save_model
 

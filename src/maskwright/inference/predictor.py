@@ -16,10 +16,10 @@ from torch.nn import functional as F
 from maskwright.core import events
 from maskwright.core.labels.instances import Instances
 from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window
-from maskwright.inference.adaptation.adjustment import UNADJUSTED, Adjustment, Response
-from maskwright.inference.adaptation.exposure import Exposure
+from maskwright.inference.adjustment import UNADJUSTED, Adjustment, Response
+from maskwright.inference.brightness.exposure import Exposure
 from maskwright.inference.channel_check import ChannelCheck
-from maskwright.inference.evidence import PixelEvidence
+from maskwright.inference.pixel_scores import PixelEvidence
 from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tasks.handling import Shown

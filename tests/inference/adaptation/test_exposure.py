@@ -8,9 +8,9 @@ import tiny
 from inference.adaptation.discs import field
 from scipy import ndimage
 
-from maskwright.inference.adaptation.exposure import Exposure
-from maskwright.inference.adaptation.levels import Levels, levels_of
-from maskwright.inference.adaptation.meter import ExposureMeter
+from maskwright.inference.brightness.exposure import Exposure
+from maskwright.inference.brightness.levels import Levels, levels_of
+from maskwright.inference.brightness.meter import ExposureMeter
 from maskwright.models.appearance import Appearance
 
 EIGHT_BITS = {"uint8": [[0], [255]]}

@@ -17,8 +17,8 @@ from inference.adaptation.discs import CELL, MICRONS, field, mosaic, resized, sa
 from scipy import ndimage
 
 import maskwright
-from maskwright.inference.adaptation.adjustment import Adjustment, Response
 from maskwright.inference.adaptation.scale import leniency_for, scale_options
+from maskwright.inference.adjustment import Adjustment, Response
 from maskwright.models.appearance import Appearance
 from maskwright.models.model_file import load_model, save_model
 

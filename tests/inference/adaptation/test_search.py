@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 import tiny
 
-from maskwright.inference.adaptation.adjustment import UNADJUSTED, Summary
 from maskwright.inference.adaptation.scale import ScaleOptions
 from maskwright.inference.adaptation.search import Search
-from maskwright.inference.journal.memo import NO_MEMO
+from maskwright.inference.adjustment import UNADJUSTED, Summary
+from maskwright.inference.memo import NO_MEMO
 from maskwright.models.appearance import Departure
 
 

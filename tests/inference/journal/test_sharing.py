@@ -14,12 +14,12 @@ import maskwright
 from maskwright.api.prediction import processes
 from maskwright.api.prediction.model import Model
 from maskwright.core.errors import MaskwrightError
-from maskwright.inference.batch_run import BatchRun
 from maskwright.inference.options import PredictOptions
+from maskwright.inference.pipeline.batch_run import BatchRun
+from maskwright.inference.pipeline.sharing import crew as crews
+from maskwright.inference.pipeline.sharing.crew import Crew
+from maskwright.inference.pipeline.sharing.helper import task_of
 from maskwright.inference.predictor import Predictor
-from maskwright.inference.sharing import crew as crews
-from maskwright.inference.sharing.crew import Crew
-from maskwright.inference.sharing.helper import task_of
 from maskwright.inference.sources.inputs import find_inputs
 from maskwright.models.registry import build_network
 
@@ -136,7 +136,7 @@ def test_a_second_process_helps_with_a_loaded_model(results, tmp_path, monkeypat
     alone = maskwright.predict(model, folder, out=tmp_path / "alone", **options)
     monkeypatch.setattr(Predictor, "on_tile", None)  # The other process has to do it all.
     monkeypatch.setattr(
-        "maskwright.inference.sharing.roles.Helper.steps", lambda *_: (_ for _ in ())
+        "maskwright.inference.pipeline.sharing.roles.Helper.steps", lambda *_: (_ for _ in ())
     )
     out = maskwright.predict(model, folder, out=tmp_path / "out", devices=2, **options)
     assert results(out) == results(alone)

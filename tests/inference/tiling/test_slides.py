@@ -13,9 +13,9 @@ from scipy import ndimage
 from maskwright.core.images import ImageReader, tiff
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.slides import predict_slide
 from maskwright.inference.sources.source import Plane, Slide
 from maskwright.inference.streams import Streams
-from maskwright.inference.tiling.slides import predict_slide
 from maskwright.models.network import Detections
 
 GLASS = 235

@@ -318,7 +318,7 @@ def test_a_slide_that_comes_in_parts_gives_the_files_that_the_whole_image_does(
         parts = [(0, 0, found[:25]), (0, 25, found[25:, :333]), (333, 25, found[25:, 333:])]
     whole = maskwright.predict("m", file, out=tmp_path / "whole", format="csv,geojson")
     monkeypatch.setattr("maskwright.core.images.tiff.SLIDE_PIXELS", 100)
-    monkeypatch.setattr("maskwright.inference.answering.predict_slide", lambda *_: parts)
+    monkeypatch.setattr("maskwright.inference.pipeline.answering.predict_slide", lambda *_: parts)
     monkeypatch.setattr(Predictor, "run", None)
     out = predict(file, format="csv,geojson")
     for name in (path.relative_to(whole) for path in whole.rglob("[!.]*.*")):

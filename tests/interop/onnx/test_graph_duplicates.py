@@ -9,7 +9,7 @@ import pytest
 import tiny
 import torch
 
-from maskwright.inference.duplicates import without_duplicates
+from maskwright.inference.tasks.duplicates import without_duplicates
 from maskwright.inference.tiling.join_objects import join_objects
 from maskwright.inference.tiling.tiles import cut_into_tiles
 from maskwright.interop.onnx.duplicates import best_without_duplicates

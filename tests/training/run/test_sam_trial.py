@@ -35,7 +35,7 @@ def corners(sam, pixels, boxes, **_):
 def with_sam(patch, outlines):
     patch.setattr("maskwright.training.run.measuring.sam_file", lambda: None)
     patch.setattr("maskwright.training.run.trials.sam.pretrained_sam", tiny_sam)
-    patch.setattr("maskwright.inference.sam_masks.masks_from_boxes", outlines)
+    patch.setattr("maskwright.inference.tasks.sam_masks.masks_from_boxes", outlines)
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def run(tmp_path_factory):
 
 
 def test_better_masks_are_kept_and_change_no_score(run, monkeypatch):
-    monkeypatch.setattr("maskwright.inference.sam_masks.masks_from_boxes", red_parts)
+    monkeypatch.setattr("maskwright.inference.tasks.sam_masks.masks_from_boxes", red_parts)
     # Which faint guesses are duplicates is judged by their masks, and so may change.
     monkeypatch.setattr(ModelCard, "overlap_limits", lambda _: None)
     assert load_card(run).sam_gain > 1
@@ -62,9 +62,9 @@ def test_better_masks_are_kept_and_change_no_score(run, monkeypatch):
 
 
 def test_the_stored_sam_runs_offline_and_quick_leaves_it_out(run, monkeypatch, tmp_path):
-    monkeypatch.setattr("maskwright.inference.sam_masks._SIDE", 64)
+    monkeypatch.setattr("maskwright.inference.tasks.sam_masks._SIDE", 64)
     assert len(maskwright.load(run).predict(SAMPLES[0].image, 0.2))
-    monkeypatch.delattr("maskwright.inference.sam_masks.masks_from_boxes")
+    monkeypatch.delattr("maskwright.inference.tasks.sam_masks.masks_from_boxes")
     assert len(maskwright.load(run, quick=True).predict(SAMPLES[0].image, 0.2))
     images = tiny.write_coco(tmp_path / "images", 1)
     out = maskwright.predict(run, images, out=tmp_path / "out", min_score=0.2, quick=True)
@@ -81,7 +81,7 @@ def test_an_export_says_what_it_leaves_out(run, tmp_path, caplog):
 def test_worse_masks_are_left_out_of_a_model_that_began_with_sam(
     run, monkeypatch, tmp_path, caplog
 ):
-    monkeypatch.setattr("maskwright.inference.sam_masks.masks_from_boxes", corners)
+    monkeypatch.setattr("maskwright.inference.tasks.sam_masks.masks_from_boxes", corners)
     caplog.set_level(logging.INFO)
     options = {"image_size": 64, "classes": OPTIONS["classes"]}
     tuned = maskwright.train(SAMPLES, out=tmp_path, init=run, steps=2, **options)

@@ -34,8 +34,8 @@ def _end_with_launcher(pid: int) -> None:
 def _help(request: dict[str, Any]) -> None:
     with loading_torch():
         from maskwright.api.prediction.model import predictor_of
-        from maskwright.inference.batch_run import BatchRun
         from maskwright.inference.journal.sections import Run
+        from maskwright.inference.pipeline.batch_run import BatchRun
         from maskwright.inference.sources.inputs import find_inputs
         from maskwright.runtime.devices import current_device
 

@@ -31,8 +31,8 @@ from maskwright.core.results.verdicts import verdict_of
 from maskwright.inference.adaptation.adapter import Adapted, Adapter
 from maskwright.inference.adaptation.wording import WarningLog
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.slides import predict_slide
 from maskwright.inference.sources.source import Plane, Slide
-from maskwright.inference.tiling.slides import predict_slide
 from maskwright.models.model_file import ModelCard, load_model
 from maskwright.runtime.blas import one_blas_thread
 from maskwright.runtime.devices import choose_device

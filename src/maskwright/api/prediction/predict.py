@@ -19,8 +19,8 @@ from maskwright.core.files import Location, as_paths
 from maskwright.core.options.checking import Count, checked
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.results.file_names import CTC
-from maskwright.inference.batch_run import BatchRun, Summon
 from maskwright.inference.options import PredictOptions, Style
+from maskwright.inference.pipeline.batch_run import BatchRun, Summon
 from maskwright.inference.sources.inputs import Input, find_inputs
 from maskwright.models.model_file import MODEL_FILE, save_model
 from maskwright.runtime.devices import current_device, devices_for

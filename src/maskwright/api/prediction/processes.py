@@ -20,7 +20,7 @@ from torch.distributed.rendezvous import rendezvous
 from maskwright.core.errors import MaskwrightError
 from maskwright.inference.journal.journal import Journal
 from maskwright.inference.journal.sections import Run
-from maskwright.inference.sharing.crew import Crew
+from maskwright.inference.pipeline.sharing.crew import Crew
 from maskwright.runtime.devices import devices_for
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from pathlib import Path
 from maskwright.core.labels.tasks import TASKS
 from maskwright.core.results.file_names import LABELS, OVERLAYS, PREDICTIONS
 from maskwright.core.wording import counted, some
-from maskwright.inference.batch_run import BatchRun
+from maskwright.inference.pipeline.batch_run import BatchRun
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.writers.registry import POSE_TABLES

@@ -22,8 +22,8 @@ from maskwright.families.anomaly.gathering import Gatherer, Patches, gather, sho
 from maskwright.families.anomaly.head import UNKNOWN, DefectHead
 from maskwright.families.anomaly.memory import PatchMemory
 from maskwright.families.anomaly.network import AnomalyNetwork, Level
-from maskwright.inference.adaptation.adjustment import Adjustment
-from maskwright.inference.evidence import FAINTEST_SCORE
+from maskwright.inference.adjustment import Adjustment
+from maskwright.inference.pixel_scores import FAINTEST_SCORE
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.metrics.scorer import confidences

@@ -10,16 +10,16 @@ from typing import Any, Generic, TypeVar
 from maskwright.core.images import ImageReader, Origin
 from maskwright.core.images.pixel_size import parse_pixel_size
 from maskwright.core.preprocessing import Pixels
-from maskwright.inference.adaptation.adjustment import Adjustment, Response, Summary
-from maskwright.inference.adaptation.exposure import Tones
 from maskwright.inference.adaptation.groups import SLIDE, Case, Group
-from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import leniency_for, scale_options
 from maskwright.inference.adaptation.search import Outcome, Search
 from maskwright.inference.adaptation.wording import exposure_note, scale_note, warning_of
-from maskwright.inference.evidence import PixelEvidence
-from maskwright.inference.journal.memo import NO_MEMO, Memo
+from maskwright.inference.adjustment import Adjustment, Response, Summary
+from maskwright.inference.brightness.exposure import Tones
+from maskwright.inference.brightness.meter import ExposureMeter
+from maskwright.inference.memo import NO_MEMO, Memo
+from maskwright.inference.pixel_scores import PixelEvidence
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Slide
 from maskwright.inference.tiling.blank import skipped_note

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from maskwright.core.labels.tasks import TASKS
-from maskwright.inference.adaptation.adjustment import Adjustment, Summary, Zoom
-from maskwright.inference.adaptation.exposure import Exposure
-from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import ScaleOptions
 from maskwright.inference.adaptation.search import CREDIBLE, FAMILIAR, SURE, Outcome, is_same_zoom
+from maskwright.inference.adjustment import Adjustment, Summary, Zoom
+from maskwright.inference.brightness.exposure import Exposure
+from maskwright.inference.brightness.meter import ExposureMeter
 from maskwright.models.appearance import Fault
 from maskwright.models.model_file import ModelCard
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.images import Origin
 from maskwright.core.preprocessing import Pixels, Size, Window
-from maskwright.inference.journal.memo import NO_MEMO, Memo
+from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.sources.source import Slide
 
 _PATCH, _PATCHES_ACROSS = 192, 8

@@ -7,10 +7,10 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from maskwright.core.labels.tasks import TASKS
-from maskwright.inference.adaptation.adjustment import Adjustment, Response, Summary, Zoom
-from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import SAME_SIZE, ScaleOptions, leniency_for
+from maskwright.inference.adjustment import Adjustment, Response, Summary, Zoom
+from maskwright.inference.brightness.exposure import Exposure
 from maskwright.inference.predictor import Predictor
 
 _VIEW_SIDE = 448

@@ -3,12 +3,12 @@
 import logging
 
 from maskwright.core.labels.tasks import TASKS
-from maskwright.inference.adaptation.adjustment import Adjustment, Summary
-from maskwright.inference.adaptation.exposure import Exposure
 from maskwright.inference.adaptation.groups import Case
-from maskwright.inference.adaptation.meter import ExposureMeter
 from maskwright.inference.adaptation.scale import ScaleOptions
 from maskwright.inference.adaptation.search import CREDIBLE, SURE, Outcome, is_same_zoom
+from maskwright.inference.adjustment import Adjustment, Summary
+from maskwright.inference.brightness.exposure import Exposure
+from maskwright.inference.brightness.meter import ExposureMeter
 from maskwright.models.appearance import Fault
 from maskwright.models.frame_check import FrameLimits
 from maskwright.models.model_file import ModelCard

@@ -24,9 +24,9 @@ from maskwright.core.images import stored_at
 from maskwright.core.wording import counted, some
 from maskwright.inference.journal.fingerprints import input_fingerprint, stamp_of
 from maskwright.inference.journal.heartbeat import beating, rewrite
-from maskwright.inference.journal.memo import NO_MEMO, Memo
 from maskwright.inference.journal.packing import digest_of
 from maskwright.inference.journal.sections import SECTION_LENGTH, Run, Section, SectionMemo
+from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.sources.inputs import Input
 
 logger = logging.getLogger(__name__)

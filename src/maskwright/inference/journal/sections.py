@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from maskwright.core.files import writing_to
-from maskwright.inference.journal.memo import Memo
 from maskwright.inference.journal.packing import (
     compressed,
     decompressed,
@@ -23,6 +22,7 @@ from maskwright.inference.journal.packing import (
     packed,
     unpacked,
 )
+from maskwright.inference.memo import Memo
 
 SECTION_LENGTH = 4
 """The frames or tiles of a section, which is also what a process takes on at a time."""

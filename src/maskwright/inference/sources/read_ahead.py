@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from maskwright.inference.journal.memo import Memo
+from maskwright.inference.memo import Memo
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.source import Plane, Source, open_source
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from PIL import Image
 
 from maskwright.core.preprocessing import Pixels, Size, Window
-from maskwright.inference.adaptation.adjustment import Response
-from maskwright.inference.adaptation.exposure import Exposure
-from maskwright.inference.evidence import PixelEvidence
+from maskwright.inference.adjustment import Response
+from maskwright.inference.brightness.exposure import Exposure
+from maskwright.inference.pixel_scores import PixelEvidence
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.models.batch import Batch
 from maskwright.models.model_file import ModelCard

@@ -13,9 +13,9 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import MAX_PIXELS
 from maskwright.core.labels.tasks import background_of
 from maskwright.core.preprocessing import Size
-from maskwright.inference.adaptation.adjustment import Response
-from maskwright.inference.evidence import NO_BACKGROUND, PixelEvidence, thresholded
+from maskwright.inference.adjustment import Response
 from maskwright.inference.journal.packing import packed, unpacked
+from maskwright.inference.pixel_scores import NO_BACKGROUND, PixelEvidence, thresholded
 from maskwright.inference.tasks.handling import Handling, Shown
 from maskwright.inference.tiling.join_label_maps import core_bands, join_label_maps
 from maskwright.inference.tiling.tiles import Tile

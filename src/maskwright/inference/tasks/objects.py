@@ -10,11 +10,11 @@ import numpy as np
 
 from maskwright.core.labels.instances import Instances, joined
 from maskwright.core.preprocessing import Size
-from maskwright.inference.adaptation.adjustment import Response
-from maskwright.inference.duplicates import DuplicateFilter, without_duplicates
-from maskwright.inference.evidence import FAINTEST_SCORE, PixelEvidence
-from maskwright.inference.sam_masks import with_sam_masks
+from maskwright.inference.adjustment import Response
+from maskwright.inference.pixel_scores import FAINTEST_SCORE, PixelEvidence
+from maskwright.inference.tasks.duplicates import DuplicateFilter, without_duplicates
 from maskwright.inference.tasks.handling import Handling, Shown
+from maskwright.inference.tasks.sam_masks import with_sam_masks
 from maskwright.inference.tiling.join_objects import TileMerger, TilePieces, join_objects
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.metrics.scorer import confidences

@@ -16,7 +16,7 @@ from maskwright.core.labels.tasks import Task
 from maskwright.core.preprocessing import Size
 from maskwright.core.results.summaries import Findings
 from maskwright.core.results.verdicts import Verdict
-from maskwright.inference.journal.memo import NO_MEMO, Memo
+from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input

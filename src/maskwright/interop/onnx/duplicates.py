@@ -1,4 +1,4 @@
-"""The rule of `inference/duplicates.py`, in tensor operations that a graph can hold.
+"""The rule of `inference/tasks/duplicates.py`, in tensor operations that a graph can hold.
 
 A graph has neither loops nor pasted masks. So the area that two masks share is estimated on a grid
 over the intersection of their boxes, and the greedy choice is reached in a fixed number of rounds,

@@ -21,7 +21,7 @@ from maskwright.core.labels.tasks import background_of
 from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
 from maskwright.core.results.verdicts import VERDICTS
 from maskwright.evaluation.review import RANKING_MIN_SCORE
-from maskwright.inference.evidence import threshold_shift
+from maskwright.inference.pixel_scores import threshold_shift
 from maskwright.interop.onnx import verdict
 from maskwright.interop.onnx.duplicates import best_without_duplicates
 from maskwright.interop.onnx.notes import assumptions

@@ -17,8 +17,8 @@ from maskwright.core.images import Origin, stored_at
 from maskwright.core.preprocessing import Pixels
 from maskwright.datasets.formats.project.stored import Round
 from maskwright.inference.adaptation.adapter import Adapted, Adapter, Answer, Work
-from maskwright.inference.adaptation.adjustment import Response
-from maskwright.inference.journal.memo import NO_MEMO, Memo
+from maskwright.inference.adjustment import Response
+from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Slide
 from maskwright.labelling.jobs.snapshot import Snapshot

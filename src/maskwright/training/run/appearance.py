@@ -14,8 +14,8 @@ from scipy import ndimage
 from maskwright.core.preprocessing import Preprocessing, resample
 from maskwright.datasets import Dataset
 from maskwright.evaluation.spread import SpreadImage, spread_images
-from maskwright.inference.adaptation.levels import levels_of
-from maskwright.inference.adaptation.meter import ExposureMeter
+from maskwright.inference.brightness.levels import levels_of
+from maskwright.inference.brightness.meter import ExposureMeter
 from maskwright.models.appearance import (
     STORED_UNIT,
     VIEW_SIDE,

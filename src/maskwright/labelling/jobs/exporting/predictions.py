@@ -18,8 +18,8 @@ _LEFT_OUT = "left out: it can't be read, or doesn't suit the model"
 def export_predictions(project: Snapshot, trained: Round) -> Result:
     """Predict on every image with a round's model, and export the spreadsheets and outlines."""
     events.send(events.Progress("Loading PyTorch", 0, 1))
-    from maskwright.inference.batch_run import BatchRun
     from maskwright.inference.options import PredictOptions
+    from maskwright.inference.pipeline.batch_run import BatchRun
     from maskwright.inference.sources.inputs import find_inputs
     from maskwright.inference.writers.tables.csv_files import as_text
     from maskwright.labelling.jobs.adapting import load_adapter

@@ -33,7 +33,7 @@ def replay(
     A count of a partly labelled image would pass for that of the whole. Each image is named as it
     is among all the `images`, and so as in the model's spreadsheets.
     """
-    from maskwright.inference.outputs import Outputs
+    from maskwright.inference.pipeline.outputs import Outputs
 
     finished = labelled_throughout(dataset, format)
     whole = [sample for sample in finished if not _has_void(sample)]

@@ -13,9 +13,9 @@ from maskwright.core.files import uninterrupted, writing_to
 from maskwright.core.labels.tasks import TASKS
 from maskwright.inference.journal.journal import Journal
 from maskwright.inference.options import PredictOptions
+from maskwright.inference.pipeline.tally import Tally
 from maskwright.inference.sources.arranging import Arrangement, in_groups
 from maskwright.inference.sources.inputs import Input
-from maskwright.inference.tally import Tally
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.writers.registry import (
     BODIES,
@@ -75,7 +75,9 @@ class Outputs:
         self.formats += [format for format in EVERY_FORMAT if format.name in own_formats]
         self.analysis = None
         if any(format.measured for format in self.formats):
-            from maskwright.inference.analysis import Analysis  # It imports SciPy and scikit-image.
+            from maskwright.inference.pipeline.measuring import (
+                Analysis,  # It imports SciPy and scikit-image.
+            )
 
             self.analysis = Analysis(card, options)
         self.job = Job(
@@ -152,7 +154,7 @@ class Outputs:
         if not self.job.options.track:
             yield write
             return
-        from maskwright.inference.tracking.following import Following  # It imports SciPy.
+        from maskwright.inference.pipeline.following import Following  # It imports SciPy.
 
         def write_all(results: Iterable[Result]) -> None:
             for result in results:
@@ -178,7 +180,7 @@ class Outputs:
             named = [(out / f.names[0], writer) for f in self.formats for writer in f.writers]
             named += [(out, HANDLING[job.card.task].writer), (out, "pictures:overlays")]
             for name, place in {name: place for place, name in named}.items():  # each once
-                output = resolve_name(f"{__package__}.writers.{name}")
+                output = resolve_name(f"maskwright.inference.writers.{name}")
                 writers.append(writing_to(place)(stack.enter_context(output(job))))
 
             def write(result: Result) -> None:

@@ -13,17 +13,17 @@ import numpy as np
 from maskwright.core import events
 from maskwright.core.labels.tasks import TASKS
 from maskwright.inference.adaptation.adapter import Adapter
-from maskwright.inference.adaptation.adjustment import Adjustment, Response
-from maskwright.inference.evidence import PixelEvidence
+from maskwright.inference.adjustment import Adjustment, Response
 from maskwright.inference.journal.journal import Journal, Memos
-from maskwright.inference.journal.memo import Memo
+from maskwright.inference.memo import Memo
 from maskwright.inference.options import PredictOptions
+from maskwright.inference.pixel_scores import PixelEvidence
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.slides import predict_slide
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.read_ahead import MOST_BYTES_WAITING, Early, ReadAhead
 from maskwright.inference.sources.source import Plane, Source
 from maskwright.inference.streams import ONE_STREAM, Streams
-from maskwright.inference.tiling.slides import predict_slide
 from maskwright.inference.writers.result import Result
 
 _FAINTEST_ON_A_TRACK = 0.1

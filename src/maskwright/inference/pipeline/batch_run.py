@@ -8,14 +8,14 @@ from pathlib import Path
 
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.adaptation.wording import WarningLog
-from maskwright.inference.answering import Answerer, Setup
 from maskwright.inference.journal.fingerprints import model_fingerprint
 from maskwright.inference.journal.journal import Journal
 from maskwright.inference.journal.sections import Run
 from maskwright.inference.options import PredictOptions
-from maskwright.inference.outputs import Outputs, ResultsOf
+from maskwright.inference.pipeline.answering import Answerer, Setup
+from maskwright.inference.pipeline.outputs import Outputs, ResultsOf
+from maskwright.inference.pipeline.sharing.crew import Crew
 from maskwright.inference.predictor import FLOAT32_VARIABLE, Predictor
-from maskwright.inference.sharing.crew import Crew
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.streams import ONE_STREAM, Streams, streams_for
 from maskwright.inference.writers.result import Result
@@ -69,7 +69,7 @@ class BatchRun:
 
     def assist(self, inputs: Sequence[Input], run: Run) -> bool:
         """Help the process that writes this run, as `sharing.roles.assist` does."""
-        from maskwright.inference.sharing.roles import assist  # It imports SciPy.
+        from maskwright.inference.pipeline.sharing.roles import assist  # It imports SciPy.
 
         assert self.journal
         self.journal.run = run
@@ -83,7 +83,7 @@ class BatchRun:
             if crew := self.journal and Crew(self.journal):
                 crew.dismiss_earlier()
             if crew and self.journal and summon:
-                from maskwright.inference.sharing.roles import Writer  # It imports SciPy.
+                from maskwright.inference.pipeline.sharing.roles import Writer  # It imports SciPy.
 
                 stack.enter_context(crew.leading())
                 stack.enter_context(summon(self.journal))

@@ -9,7 +9,7 @@ import numpy as np
 
 from maskwright.core.images.resampling import around, resample
 from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Pixels, Preprocessing, Size, Window
-from maskwright.inference.adaptation.levels import Levels, levels_of
+from maskwright.inference.brightness.levels import Levels, levels_of
 
 ALIKE = 0.2
 """The misfit up to which levels are a training image's: about what colour jitter covers."""

@@ -10,7 +10,7 @@ class Memo:
     """Memoizes pure functions of one image, frame or tile. This base class keeps nothing.
 
     A key holds everything else that the value depends on. Keys and values are made of what
-    `packing.py` takes, and `kind` is the value's type.
+    `journal/packing.py` takes, and `kind` is the value's type.
     """
 
     def recall(self, key: object, kind: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
 from maskwright.core.labels.instances import Instances
-from maskwright.inference.journal.memo import NO_MEMO
+from maskwright.inference.memo import NO_MEMO
 from maskwright.inference.options import PredictOptions
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.tasks import HANDLING

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.preprocessing import Preprocessing, Size
-from maskwright.inference.adaptation.exposure import Exposure
+from maskwright.inference.brightness.exposure import Exposure
 from maskwright.models.appearance import Appearance, Departure, Descriptors, descriptors_of
 from maskwright.models.observation import Observation
 

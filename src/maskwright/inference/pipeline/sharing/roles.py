@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager, closing
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.inference import analysis
 from maskwright.inference.adaptation import adapter
-from maskwright.inference.answering import Answerer, Setup
 from maskwright.inference.journal.packing import packed
 from maskwright.inference.journal.sections import SECTION_LENGTH
-from maskwright.inference.outputs import Outputs
-from maskwright.inference.sharing.crew import Crew
-from maskwright.inference.sharing.helper import GROUPS_NOTE, Helper, task_of
+from maskwright.inference.pipeline import measuring
+from maskwright.inference.pipeline.answering import Answerer, Setup
+from maskwright.inference.pipeline.outputs import Outputs
+from maskwright.inference.pipeline.sharing.crew import Crew
+from maskwright.inference.pipeline.sharing.helper import GROUPS_NOTE, Helper, task_of
 from maskwright.inference.sources import video
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.streams import ONE_STREAM, Streams
@@ -23,7 +23,7 @@ from maskwright.runtime.process import borrowing
 
 logger = logging.getLogger(__name__)
 _PAUSE = 0.02
-_SAID_BY_THE_WRITER = dict.fromkeys((m.__name__ for m in (analysis, adapter, video)), logging.ERROR)
+_SAID_BY_THE_WRITER = {module.__name__: logging.ERROR for module in (measuring, adapter, video)}
 
 
 class Writer(Answerer):

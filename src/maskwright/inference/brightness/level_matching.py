@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.inference.adaptation.exposure import ALIKE, Corrections, Exposure
-from maskwright.inference.adaptation.levels import Levels
+from maskwright.inference.brightness.exposure import ALIKE, Corrections, Exposure
+from maskwright.inference.brightness.levels import Levels
 
 _GAINS = 2 ** np.arange(-20, 20, 1 / 8)
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from maskwright.core import events
 from maskwright.core.preprocessing import Pixels, Size, Window
-from maskwright.inference.adaptation.adjustment import UNADJUSTED, Adjustment
-from maskwright.inference.journal.memo import NO_MEMO, Memo
+from maskwright.inference.adjustment import UNADJUSTED, Adjustment
+from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
 from maskwright.inference.streams import ONE_STREAM, Streams

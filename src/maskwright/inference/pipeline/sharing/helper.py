@@ -8,17 +8,17 @@ from contextlib import suppress
 from maskwright.core.errors import MaskwrightError, WriteError
 from maskwright.core.images import ImageError, ImageReader, may_be_stack
 from maskwright.inference.adaptation.groups import Group
-from maskwright.inference.analysis import Analysis
-from maskwright.inference.answering import Answerer, Setup
 from maskwright.inference.journal.journal import Memos
 from maskwright.inference.journal.packing import unpacked
 from maskwright.inference.journal.sections import SECTION_LENGTH
-from maskwright.inference.outputs import Outputs
-from maskwright.inference.sharing.crew import Crew
+from maskwright.inference.pipeline.answering import Answerer, Setup
+from maskwright.inference.pipeline.measuring import Analysis
+from maskwright.inference.pipeline.outputs import Outputs
+from maskwright.inference.pipeline.sharing.crew import Crew
+from maskwright.inference.slides import SlideRun
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.source import Plane
 from maskwright.inference.streams import Streams
-from maskwright.inference.tiling.slides import SlideRun
 from maskwright.inference.writers.pictures import draw_ahead
 from maskwright.inference.writers.result import Result
 from maskwright.runtime.devices import refusing_when_full

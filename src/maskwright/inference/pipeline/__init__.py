@@ -1,0 +1,1 @@
+"""One run of `predict`: from its inputs, through the model and the measurements, to the writers."""
