@@ -23,7 +23,7 @@ from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.formats import memory
 from maskwright.datasets.records.dataset import DatasetColumns, merged
 from maskwright.datasets.records.draft import UNNAMED, Draft
-from maskwright.datasets.records.findings import Finding, Outcome, Problem, grouped
+from maskwright.datasets.records.findings import Finding, Problem, grouped
 from maskwright.datasets.records.inspection import Inspection
 from maskwright.datasets.records.values import class_name
 from maskwright.datasets.validation.checking import check_draft
@@ -208,8 +208,7 @@ def _announced(inspection: Inspection) -> Dataset:
     dataset = cast(Dataset, inspection.usable())
     logger.info("%s", inspection.summary())
     for group in grouped(inspection.findings):
-        is_note = group.problem.outcome is Outcome.NOTE
-        logger.log(logging.INFO if is_note else logging.WARNING, "%s", group)
+        group.log()
     return dataset
 
 

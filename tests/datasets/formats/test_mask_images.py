@@ -44,8 +44,15 @@ def test_instance_ids_wherever_they_lie(name, dtype, tmp_path):
     write(tmp_path, lambda scene: id_map(scene, dtype), name)
     inspection = check(tmp_path)
     assert_holds(inspection.usable(), s.expect(SCENES, masks=True))
-    assert "taken as instances, because" in "".join(map(str, inspection.findings))
+    assert "each value in a mask is one object, since" in "".join(map(str, inspection.findings))
     assert read_dataset(tmp_path, masks_as="classes").task == "label_maps"
+
+
+def test_a_logged_warning_leaves_its_label_to_the_log(tmp_path, caplog):
+    write(tmp_path, lambda scene: 7 * id_map(scene, np.uint16), "masks/{}.png")
+    read_dataset(tmp_path)
+    (said,) = (record.getMessage() for record in caplog.records if record.levelname == "WARNING")
+    assert said.startswith("The labels could be read in more than one way.")
 
 
 @pytest.mark.parametrize("count", [254, 255])

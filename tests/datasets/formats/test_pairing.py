@@ -93,7 +93,7 @@ def test_names_pair_by_what_tells_them_apart(image, mask, keys, tmp_path):
     assert_paired(inspection.usable(), len(keys))
     assert inspection.dataset.classes == ("background", "object") or "gif" in mask
     said = "".join(found(inspection, "interpretation"))
-    assert re.search(rf"{len(keys)} masks paired with {len(keys)} images, as ", said)
+    assert re.search(rf"{len(keys)} masks paired with {len(keys)} images, such as ", said)
     assert any(f"{mask.format(key)} with {image.format(key)}" in said for key in keys)
 
 

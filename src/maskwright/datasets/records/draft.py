@@ -154,7 +154,7 @@ class Draft:
         self.report(problem, entry.source, detail, entry.name, item)
 
     def note_once(self, detail: str, file: str, problem: Problem = Problem.INTERPRETATION) -> None:
-        """Report a note on how the labels were taken, for the first file that it applies to."""
+        """Report a note on how the labels were read, for the first file that it applies to."""
         if detail not in self._noted:
             self._noted.add(detail)
             self.report(problem, file, detail)

@@ -1,5 +1,6 @@
 """The problems that validation reports, each with its outcome, cause and cure."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum
@@ -8,6 +9,7 @@ from os.path import commonprefix
 from maskwright.core.grouping import group_by
 from maskwright.core.wording import some
 
+logger = logging.getLogger(__name__)
 EXAMPLES = 5
 
 
@@ -95,8 +97,12 @@ class Problem(Enum):
     )
     REPEATED_ANNOTATION = _NOTE, "An image is annotated twice", "It is used once."
     REPEATED_ID = _REFUSED, "One id stands for two things", "Give each an id of its own."
-    INTERPRETATION = _NOTE, "How the labels were taken", ""
-    UNSURE_INTERPRETATION = _WARNING, "The labels can be taken in two ways", ""
+    INTERPRETATION = _NOTE, "The labels were read as follows", ""
+    UNSURE_INTERPRETATION = (
+        _WARNING,
+        "The labels could be read in more than one way",
+        "Check that this is the right one.",
+    )
 
     # Images
     MISSING_IMAGE = (
@@ -403,11 +409,23 @@ class Group:
 
     @property
     def headline(self) -> str:
-        count = f" ({len(self.findings):,})" if len(self.findings) > 1 else ""
+        """The problem's cause, how often it was found, and what was or should be done."""
+        is_counted = len(self.findings) > 1 and self.problem is not Problem.INTERPRETATION
+        count = f" ({len(self.findings):,})" if is_counted else ""
         return f"{self.problem.cause}{count}. {self.problem.action}".strip()
 
     def __str__(self) -> str:
-        lines = [f"{self.problem.outcome.capitalize()}: {self.headline}"]
+        return f"{self.problem.outcome.capitalize()}: {self._with_examples()}"
+
+    def log(self) -> None:
+        """Log a note as information, and all else as a warning, which the log itself labels."""
+        if self.problem.outcome is Outcome.NOTE:
+            logger.info("%s", self)
+        else:
+            logger.warning("%s", self._with_examples())
+
+    def _with_examples(self) -> str:
+        lines = [self.headline]
         if len(self.findings) > EXAMPLES and all(finding.brief for finding in self.findings):
             return f"{lines[0]}\n  {some(finding.brief for finding in self.findings)}"
         lines += [f"  {finding}" for finding in self.findings[:EXAMPLES]]

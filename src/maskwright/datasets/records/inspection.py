@@ -43,13 +43,15 @@ class Inspection:
         raise MaskwrightError("\n".join(map(str, groups)))
 
     def summary(self) -> str:
+        """Say in one sentence what was read: its format, and its images, objects and classes."""
         if (data := self.dataset) is None:
             return "Nothing could be read."
         if set(self.formats) == {"images"}:
             return f"Read {counted(len(data), 'image')} with no labels."
         splits = ", ".join(f"{data.in_split(name).sum():,} {name}" for name in data.splits)
         classes = f"{counted(len(data.classes), 'class', 'classes')} ({some(data.classes, 8)})"
-        parts = [counted(len(data), "image") + (f" ({splits})" if splits else "")]
+        is_split = any(name != "train" for name in data.splits)
+        parts = [counted(len(data), "image") + (f" ({splits})" if is_split else "")]
         if data.spec.has_instances:
             kinds = _kind_counts(data)
             objects = counted(int(data.class_counts().sum()), "object")

@@ -53,7 +53,7 @@ def labelled_dataset(path: Path, options: ReadOptions) -> Inspection | None:
     logger.info("%s", inspection.summary())
     for group in grouped(inspection.findings):
         if group.problem.outcome is not Outcome.NOTE:
-            logger.warning("%s", group)
+            group.log()
         elif group.problem is Problem.UNLABELLED_SKIPPED:
             logger.info(
                 "Images with no annotation (%d) are still to be labelled. If they show no "

@@ -55,5 +55,5 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             for position, (label, mask) in enumerate(layers, 1):
                 draft.add(image, label, position, raster=mask)
     if not draft.options.masks_as:
-        detail = "taken as classes; --masks-as instances or components makes objects of them"
+        detail = "each value is a class; --masks-as instances or components makes objects of them"
         draft.report(Problem.INTERPRETATION, folder.given, detail)

@@ -64,7 +64,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     cuts = dict(zip(files, mask_images.cut(files, folder.root, "whole", "colours"), strict=True))
     if not draft.options.format:
         _refuse_raters(folder, pairs, cuts)
-    detail = "taken as instances, because there is a mask file for each object"
+    detail = "each mask file is one object"
     draft.report(Problem.INTERPRETATION, folder.given, detail)
     for name, own in _by_image(pairs).items():
         image = draft.add_match(own[0].match, name, parent_of(own[0].mask), own[0].split)

@@ -33,6 +33,12 @@ _LISTED_PAIR = re.compile(rf'"?({_IMAGE})"?[\s,;]++(?!.*{_BOX})"?({_IMAGE})"?', 
 _INSTANCE_WORD = re.compile(r"inst(?:ance|(?![a-z]))|object(?![a-z])")
 _CLASS_WORD = re.compile("class|semantic|trimap|annot(?!a)")
 _SAMPLED_MASKS = 24
+_MEANINGS = {
+    "instances": "each value in a mask is one object",
+    "classes": "each value in a mask is a class",
+    "components": "each connected region in a mask is one object",
+}
+"""The values of `--masks-as`, in a newcomer's words."""
 
 
 def sniff(text: str, path: str) -> bool:
@@ -100,7 +106,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
         taken_as, reason, is_sure = _judge(masks, pairs[0].family, is_listed, bool(sound), draft)
         other = "components" if masks.is_binary else "instances"
         other = other if taken_as == "classes" else "classes"
-        detail = f"taken as {taken_as}, because {reason}. If that is wrong, use --masks-as {other}"
+        detail = f"{_MEANINGS[taken_as]}, since {reason}. If not, add --masks-as {other}"
         homes = {parent_of(pair.mask) + "/" for pair in pairs}
         if masks.is_binary and len({tuple(telling_folders(folder, home)) for home in homes}) > 1:
             detail += ". If their folders name classes, use --format class-masks"
@@ -163,20 +169,20 @@ def _judge(
     if stem_of(masks.files[0].path).endswith("_cp_masks"):
         return "instances", "Cellpose names its masks so", True
     if is_listed:
-        return "classes", "they come in a list of label maps", True
+        return "classes", "the masks come in a list of label maps", True
     if masks.names and len(masks.names.names) > 1:
-        return "classes", f"{masks.names.source} names their values", True
+        return "classes", f"{masks.names.source} names the values", True
     if masks.is_binary:
-        return "classes", "they have only two values", True
+        return "classes", "the masks have only two values", True
     if _CLASS_WORD.search(word):
         return "classes", f'the masks are named "{word}"', True
     in_files = [file.areas.keys() - {0, *masks.void} for file in masks.files if not file.error]
     counted_up = all(values == set(range(1, len(values) + 1)) for values in in_files)
     most, varies = max(map(len, in_files), default=0), len(set(map(len, in_files))) > 1
     if has_sound and not (counted_up and most > 4) and most <= 20:
-        return "classes", "they mark defects, beside a folder of sound parts", not counted_up
+        return "classes", "the masks mark defects, beside a folder of sound parts", not counted_up
     if len(masks.values) > 256 or (counted_up and varies and most > 20):
-        return "instances", f"they have {len(masks.values):,} different values", True
+        return "instances", f"the masks have {len(masks.values):,} different values", True
 
     sample = [file.path for file in evenly_sampled(masks.files, _SAMPLED_MASKS)]
     parts = [
@@ -193,11 +199,11 @@ def _judge(
     # Erasing a cell leaves a gap among the ids. A few classes would be stored in 8 bits.
     is_deep = not any(file.is_8_bit for file in masks.files)
     if is_deep and stem_of(masks.files[0].path).endswith("_masks"):
-        return "instances", "they are named as Cellpose's, and each value is one region", True
+        return "instances", "the masks are named as Cellpose's, and each value is one region", True
     if is_deep and most > 2 and not (counted_up or masks.void or "label" in word):
-        return "instances", "they have over 8 bits, and each value is one region", False
+        return "instances", "the masks have over 8 bits, and each value is one region", False
     if draft.options.ignore_label is not None or masks.void:
-        return "classes", "they have a void value", False
+        return "classes", "the masks have a void value", False
     if not counted_up:
         return "classes", "the same few values recur, and are not counted up from 1", False
     if "label" in word and (most <= 4 or not varies):

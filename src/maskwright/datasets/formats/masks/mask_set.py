@@ -80,9 +80,9 @@ class MaskSet:
             void.add(255)
         why = ""
         if any(file.layers for file in files):
-            names, why = _names_of_layers(files, names), "they have a channel for each class"
+            names, why = _names_of_layers(files, names), "the masks have a channel for each class"
         elif _may_be_strokes(draft.options) and are_strokes(files, folder):
-            why, void = "they are ilastik's strokes", void | {0}
+            why, void = "the masks are ilastik's strokes", void | {0}
             detail = "these look like ilastik's strokes, so 0 is unlabelled and is not learnt. If "
             detail += "it is the background, use --ignore-label 255"
             draft.report(Problem.UNSURE_INTERPRETATION, parent_of(paths[0]), detail)

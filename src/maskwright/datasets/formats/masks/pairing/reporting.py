@@ -35,6 +35,7 @@ from maskwright.datasets.records.findings import Problem
 
 _MOST_FOLDERS_TRIED, _SAMPLED_IMAGES = 8, 16
 _SAME_REGION = 0.55
+_LONG_EXAMPLE = 100
 
 
 def settled(folder: Folder, pairs: list[Pair], draft: Draft) -> list[Pair]:
@@ -44,12 +45,13 @@ def settled(folder: Folder, pairs: list[Pair], draft: Draft) -> list[Pair]:
     _refuse_shifted_numbers(folder, pairs)
     if not (matched := [pair for pair in pairs if pair.match]):
         return pairs
-    shown = matched[0], *matched[1:][-1:]
-    examples = " and ".join(
-        f"{folder.relative(pair.mask)} with {folder.relative(pair.match[0])}" for pair in shown
+    first, last = (
+        f"{folder.relative(pair.mask)} with {folder.relative(pair.match[0])}"
+        for pair in (matched[0], matched[-1])
     )
+    examples = first if first == last or len(first) > _LONG_EXAMPLE else f"{first} and {last}"
     images = counted(len({pair.match[0] for pair in matched}), "image")
-    detail = f"{counted(len(matched), 'mask')} paired with {images}, as {examples}"
+    detail = f"{counted(len(matched), 'mask')} paired with {images}, such as {examples}"
     draft.report(Problem.INTERPRETATION, folder.given, detail)
     if unused := [f for f in folder.images if f not in draft.accounted and is_last_resort(f)]:
         draft.accounted.update(unused)
