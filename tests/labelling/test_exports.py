@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import msgspec
+import numpy as np
 import pytest
 import tifffile
 import tiny
@@ -19,6 +20,7 @@ from maskwright.labelling.jobs.exporting.archive import list_exports
 from maskwright.labelling.jobs.exporting.labels import export_labels
 from maskwright.labelling.jobs.snapshot import Snapshot
 from maskwright.labelling.project.changes import Change
+from maskwright.labelling.project.classes import set_task
 from maskwright.labelling.project.opening import opened
 
 PINNED = Path(__file__).parents[1] / "stored" / "project-1"
@@ -72,6 +74,20 @@ def test_measured_labels_have_the_files_pixel_size_and_leave_ignore_regions_out(
         project.change(blank.key, msgspec.convert({"add": add}, Change), lambda: blank)
     (row,) = rows_of(exported(project, "csv") / "objects.csv")
     assert (float(row["area"]), float(row["area_um2"])) == (64, 16)
+
+
+def test_the_label_map_of_a_plane_is_named_after_its_stack(tmp_path):
+    (tmp_path / "images").mkdir()
+    planes = np.stack([tiny.scene(seed).image[..., 0] for seed in range(2)])
+    tifffile.imwrite(tmp_path / "images" / "a.tif", planes, imagej=True, metadata={"axes": "ZYX"})
+    add = {"objects": [square("x")], "regions": [{"id": "r", "box": [0, 0, 64, 64]}]}
+    with opened(tmp_path / "images", tmp_path / "project") as project:
+        set_task(project, "label_maps")
+        blank = ImageLabels("a.tif", (64, 64), 0, [], [], [], plane=1)
+        project.change(blank.key, msgspec.convert({"add": add}, Change), lambda: blank)
+        out = exported(project, "label-maps")
+    assert [file.name for file in (out / "labels").rglob("*.png")] == ["a_000001.png"]
+    assert len(maskwright.read_dataset(out)) == 1
 
 
 def test_vocs_truncated_flag_comes_back(tmp_path):

@@ -11,7 +11,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 def figure(value: float, digits: int = 4) -> str:
     """Spell a measurement with so many significant digits, or as a whole number if it is large."""
-    return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:.{digits}g}"
+    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
 
 
 def some(words: Iterable[object], most: int = 12) -> str:

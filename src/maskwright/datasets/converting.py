@@ -42,7 +42,7 @@ def labelled_throughout(dataset: D, format: str) -> D:
     return dataset.select(is_whole)
 
 
-def _stems_of(names: Iterable[str], may_nest: bool) -> list[str]:
+def stems_of(names: Iterable[str], may_nest: bool) -> list[str]:
     """Name each image's copy. A plane is `cells/000003` if copies may nest, else `cells_000003`."""
     places = [split_plane_name(name) for name in names]
     if not may_nest:
@@ -85,7 +85,7 @@ def write_dataset(
     if not layout.holds_ignore_regions:
         whole = labelled_throughout(dataset, to)
         dataset, losses[PARTLY_LABELLED] = whole, len(dataset) - len(whole)
-    stems, listed = _stems_of(dataset.names, layout.names_folder), {}
+    stems, listed = stems_of(dataset.names, layout.names_folder), {}
     for split in dataset.splits:
         labels, images = (at.format(split=split) for at in (layout.labels_at, layout.images_at))
         (out / images).mkdir(parents=True, exist_ok=True)

@@ -169,9 +169,10 @@ def test_a_folder_of_masks_alone_asks_for_the_images(home, tmp_path):
 
 
 def test_names_with_nothing_in_common_are_not_paired_by_their_order(tmp_path):
-    write(tmp_path, "images/{}.png", "", ["ant", "bee"])
+    write(tmp_path, "photos/{}.png", "", ["ant", "bee"])
     write(tmp_path, "", "masks/{}.png", ["cat", "dog"])
-    for message in (refusal(tmp_path), refusal(tmp_path / "images", masks=tmp_path / "masks")):
+    chosen = (refusal(data, masks=tmp_path / "masks") for data in (tmp_path, tmp_path / "photos"))
+    for message in (refusal(tmp_path), *chosen):
         assert re.search(r"No mask is named after an image.*cat\.png.*ant\.png", message)
 
 

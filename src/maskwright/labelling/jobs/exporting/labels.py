@@ -8,9 +8,9 @@ from maskwright.core.labels.tasks import TaskSpec
 from maskwright.core.options.dataset_formats import FORMATS
 from maskwright.core.wording import counted
 from maskwright.datasets import Dataset
-from maskwright.datasets.converting import PARTLY_LABELLED, write_dataset
+from maskwright.datasets.converting import PARTLY_LABELLED, stems_of, write_dataset
 from maskwright.datasets.files.class_lists import numbered_list
-from maskwright.datasets.files.copying import copy_upright, unique_stems
+from maskwright.datasets.files.copying import copy_upright
 from maskwright.datasets.files.images.label_map_files import write_label_map
 from maskwright.datasets.formats.project.locating import image_folder
 from maskwright.labelling.jobs.exporting import archive
@@ -56,7 +56,7 @@ def export_labels(project: Snapshot, format: str) -> Result:
 
 def _write_label_maps(dataset: Dataset, out: Path) -> None:
     """Write the images, label PNGs and `classes.txt`. Void is the pixel type's highest value."""
-    stems = unique_stems(dataset.names)
+    stems = stems_of(dataset.names, may_nest=False)
     for split in dataset.splits:
         (out / "images" / split).mkdir(parents=True)
         members = dataset.in_split(split).nonzero()[0].tolist()

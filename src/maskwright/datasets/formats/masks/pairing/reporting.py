@@ -229,17 +229,18 @@ def why_unpaired(folder: Folder) -> str:
     """Say why a folder's masks pair with no image, and what to do. Empty if it shows no masks."""
     given = list(filter(folder.was_given, folder.images))
     if folder.masks:
-        return _unlike_names(folder.masks, [i for i in given if i not in set(folder.masks[:1])])
+        masks = set(folder.masks)
+        return _unlike_names(folder.masks, [image for image in given if image not in masks])
     homes = group_by((image for image in given if family_of(folder, image)), parent_of)
-    for home, masks in list(homes.items())[:_MOST_FOLDERS_TRIED]:
-        if look_like_masks(masks):
+    for home, files in list(homes.items())[:_MOST_FOLDERS_TRIED]:
+        if look_like_masks(files):
             pictures = [image for image in folder.images if not family_of(folder, image)]
             if not pictures or look_like_masks(pictures):
                 return _only_masks(home)
             is_apart = not any(picture.startswith(f"{home}/") for picture in pictures)
-            if is_apart and pairs_of(folder, masks, pictures):
+            if is_apart and pairs_of(folder, files, pictures):
                 return f"If {home} holds their masks, say so: {_command(folder.root, [home])}"
-            return _unlike_names(masks, pictures)
+            return _unlike_names(files, pictures)
     is_flat = len({*map(parent_of, given)}) == 1 and look_like_masks(given)
     return _only_masks(parent_of(given[0])) if is_flat else ""
 
