@@ -92,6 +92,7 @@ def _yolo_folder(config: Path) -> Folder:
 
 
 def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
+    """Decide which format the folder's labels are in, and list that format's files."""
     options = draft.options
     if options.masks:
         return _recognise_masks(folder, options.format)
@@ -101,7 +102,7 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
             raise _nothing_found(folder, f"{options.format} annotations")
         return options.format, files or [folder.given]
 
-    for decisive in _candidates(folder, "decisive"):
+    if decisive := next(_candidates(folder, "decisive"), None):
         return decisive
     found = dict(_candidates(folder, "files", "lines"))
     lines = (name for name in found if FORMATS[name].evidence == "lines")
@@ -112,14 +113,14 @@ def _recognise(folder: Folder, draft: Draft) -> tuple[str, list[str]]:
     # Mask images beside text annotations are made from them, so the text counts, unless asked.
     wants_masks = options.masks_as and (options.masks_as != "instances" or "voc" not in found)
     is_panoptic = "coco" in found and '"segments_info"' in peek(found["coco"][0])
-    if found.keys() <= strays and not wants_masks and (tables := tables_of_masks(folder)):
+    has_no_text = found.keys() <= strays
+    if has_no_text and not wants_masks and (tables := tables_of_masks(folder)):
         return "csv-boxes", tables  # Only the table has the masks' classes.
-    if found.keys() <= strays or (wants_masks and not is_panoptic):
-        for masks in _candidates(folder, "masks"):
-            return masks
-    if found.keys() <= strays:
-        for fallback in _candidates(folder, "fallback"):
-            return fallback
+    may_be_masks = has_no_text or (wants_masks and not is_panoptic)
+    if may_be_masks and (masks := next(_candidates(folder, "masks"), None)):
+        return masks
+    if has_no_text and (fallback := next(_candidates(folder, "fallback"), None)):
+        return fallback
     if len(found) > 1:
         formats = " and ".join(f"{name} ({files[0]})" for name, files in found.items())
         flags = " or ".join(f"--format {name}" for name in found)
@@ -142,6 +143,7 @@ def _recognise_masks(folder: Folder, format: str | None) -> tuple[str, list[str]
 
 
 def _candidates(folder: Folder, *evidence: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield each format that is known by this kind of evidence and has files here, with those."""
     for name, entry in FORMATS.items():
         if entry.evidence in evidence and (files := files_of(name, folder)):
             yield name, files

@@ -1,7 +1,6 @@
 """Accounting for what a reader left: images with no annotation, unused labels, other files."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 
 from maskwright.core.grouping import group_by
@@ -29,7 +28,7 @@ _DESCRIPTION = re.compile(
 )
 """The names of files that describe a dataset or list its splits, and that nobody would miss."""
 _OTHER_IMAGE_SUFFIX = re.compile(
-    r"\.(?:hif|jxl|jp2|j2k|jpe|gif|tga|pcx|p[bgnp]m|exr|psd|xcf"  # pictures
+    r"\.(?:jxl|jp2|j2k|jpe|gif|tga|pcx|p[bgnp]m|exr|psd|xcf"  # pictures
     r"|dng|raw|cr[23]|nef|arw|orf|raf|rw2"  # cameras' raw files
     r"|fits|ndpi|mrxs|scn|vsi|qptiff|bif|lsm|oi[bfr]|ims|zvi|stk|dv|dm[34]|mrc)"
 )
@@ -62,18 +61,18 @@ def report_unused_labels(folder: Folder, format: str, files: list[str], draft: D
 
 def other_files(folder: Folder, known: Iterable[str]) -> list[list[str]]:
     """The files that are no images, descriptions or `known`, by suffix, the commonest first."""
-    by_suffix = defaultdict(list)
-    for file in sorted(
-        {*folder.all_files()}.difference(folder.images, folder.image_directories, known)
-    ):
-        name = name_of(file).lower()
-        if not (name in CLASS_LIST_NAMES or _DESCRIPTION.fullmatch(name) or "/ImageSets/" in file):
-            by_suffix[suffix_of(file)].append(file)
-    return sorted(by_suffix.values(), key=len, reverse=True)
+    files = {*folder.all_files()}.difference(folder.images, folder.image_directories, known)
+    others = sorted(file for file in files if not _describes_the_dataset(file))
+    return sorted(group_by(others, suffix_of).values(), key=len, reverse=True)
+
+
+def _describes_the_dataset(file: str) -> bool:
+    name = name_of(file).lower()
+    return bool(name in CLASS_LIST_NAMES or _DESCRIPTION.fullmatch(name) or "/ImageSets/" in file)
 
 
 def count_of(files: list[str]) -> str:
-    """The number and the suffix of some files, as "3 .hif files"."""
+    """The number and the suffix of some files, as "3 .psd files"."""
     return counted(len(files), f"{suffix_of(files[0])} file".strip())
 
 

@@ -15,12 +15,20 @@ from PIL import Image
 from maskwright import Instances, MaskwrightError, Sample, check, read_dataset
 from maskwright.core import images
 from maskwright.core.options.read_options import ReadOptions
-from maskwright.datasets import Dataset, hold_out, read_checked
+from maskwright.datasets import Dataset, read_checked
 from maskwright.datasets.files import cache
 from maskwright.datasets.formats.masks import mask_images
+from maskwright.datasets.splitting.hold_out import choose_sides
+from maskwright.datasets.splitting.relations import Relations
 
 from .. import scenes as s
 from ..layouts import every_format, found, save
+
+
+def hold_out(dataset, fraction, seed, groups=None, **earlier):
+    relations = Relations.of(dataset, groups)
+    sides = choose_sides(dataset, relations, fraction, seed, named=groups is not None, **earlier)
+    return dataset.select(sides.training), dataset.select(sides.validation)
 
 
 def dataset_of(labels_by_image, classes="abcd"):

@@ -9,12 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright import Kind, MaskwrightError
-from maskwright.datasets import hold_out
 from maskwright.datasets.splitting.held_out_parts import choose_parts, split_by_parts
 from maskwright.datasets.splitting.names import group_names
 from maskwright.metrics import make_scorer
 
-from .test_dataset import dataset_of
+from .test_dataset import dataset_of, hold_out
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -83,7 +83,12 @@ MASKS_AND_KEYPOINTS = replace(
     has_keypoints=True,
 )
 LABEL_MAPS = TaskSpec(
-    *("label_maps", "label maps", "label_map", "pixels", ("iou",), ("label_maps",)),
+    name="label_maps",
+    noun="label maps",
+    targets="label_map",
+    unit="pixels",
+    metrics=("iou",),
+    trains=("label_maps",),
     has_scores=False,
     has_background=True,
     classes_when_empty=1,

@@ -6,6 +6,8 @@ from typing import Literal
 Verdict = Literal["pass", "fail", "check"]
 VERDICTS: tuple[Verdict, ...] = "pass", "fail", "check"
 """In the order of their numbers in an ONNX graph."""
+FALSE_ALARM_RATE = 0.05
+"""The share of sound images that an anomaly model may fail, unless the user sets it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -51,6 +51,7 @@ def numbered_list(names: Sequence[str]) -> str:
 
 
 def class_list_near(folder: Folder, file: str) -> ClassList | None:
+    """Read the list of class names that lies nearest to a label file, if there is one."""
     # A folder that is one split of a dataset has its names a level up.
     is_part = split_named(name_of(folder.root)) is not None
     found = folder.nearby(file, CLASS_LIST_NAMES, above_root=int(is_part))

@@ -26,6 +26,7 @@ _COMMENT = re.compile(r"#(?!\d|[0-9a-f]{6})")  # "#8 screw" and "#ff0000" are na
 
 
 def read_bytes(path: str, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """Read a file, and refuse one that can't be opened or is over `limit` bytes."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs as much as this)
             if (size := os.fstat(file.fileno()).st_size) > limit:
@@ -142,6 +143,7 @@ def read_json_bytes(path: str) -> bytes:
 
 
 def parse_json(data: bytes, path: str) -> Any:
+    """Parse JSON. Raises ValueError with the cause, in words for the user."""
     _check_memory(path, data, {b"[": 72, b"{": 200, b",": 12, b".": 24, b'"': 16})
     # jiter is several times as fast as json on polygons, and stops at 200 levels of nesting.
     try:
@@ -152,6 +154,7 @@ def parse_json(data: bytes, path: str) -> Any:
 
 
 def read_xml(path: str) -> Element:
+    """Parse an XML file, and never expand entities. Raises ValueError with the cause."""
     _check_memory(path, data := read_bytes(path), {b"<": 72, b"=": 96})
     # Entities are declared in a DOCTYPE, which is ASCII in all but UTF-16. Without one, the parser
     # that is written in C is as safe, and far faster.

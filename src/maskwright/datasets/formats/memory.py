@@ -50,9 +50,10 @@ def read(
         else:
             labels = (sample.instances or Instances()).labels
             _require_fitting_masks(sample, entry.pixels, name)
-        for label in labels[(labels < NO_CLASS) | (labels >= len(classes or range(1 << 15)))][:1]:
+        count = len(classes) if classes else 1 << 15
+        if len(wrong := labels[(labels < NO_CLASS) | (labels >= count)]):
             raise MaskwrightError(
-                f"{name} has label {label}, which is no position in the list of classes. "
+                f"{name} has label {wrong[0]}, which is no position in the list of classes. "
                 "Labels count from 0, and -1 marks what is to be ignored."
             )
         highest = max(highest, int(labels.max(initial=0)))

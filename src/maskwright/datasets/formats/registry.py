@@ -42,6 +42,7 @@ def writer_of(format: str) -> type[Writer]:
 
 
 def sniffers() -> Sniffers:
+    """Return, by suffix and then by format, the functions that recognise a format's files."""
     found: Sniffers = {}
     for format in FORMATS:
         for suffix in getattr(module := module_of(format), "SUFFIXES", ()):

@@ -116,6 +116,7 @@ def unsupported(files: Iterable[str]) -> Unsupported | None:
 
 
 def unsupported_in(folder: Folder) -> Unsupported | None:
+    """Look for files of a format that is known but not read, so that a refusal can name it."""
     suffixes = dict.fromkeys(suffix for format in _FORMATS for suffix in format[1].split())
     if found := unsupported(f for suffix in suffixes for f in folder.files(suffix)[:_PEEKED_FILES]):
         return found

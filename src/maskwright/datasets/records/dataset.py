@@ -201,6 +201,10 @@ class DatasetColumns(Sequence[Sample]):
         """(classes,) the number of objects of each class; all 0 for label maps."""
         return np.bincount(self.labels[self.labels != NO_CLASS], minlength=len(self.classes))
 
+    def object_images(self) -> NDArray[np.intp]:
+        """(objects,) the position of the image that each object is in."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
     def has_masks(self) -> NDArray[np.bool_]:
         """(objects,) whether each object has a mask, and not only a box."""
         return self._masks.present()[self._mask_rows]
@@ -210,9 +214,8 @@ class DatasetColumns(Sequence[Sample]):
         if not self.spec.has_instances:
             return self._class_pixels > 0
         presence = np.zeros((len(self), len(self.classes)), bool)
-        images = np.repeat(np.arange(len(self)), np.diff(self.offsets))
         normal = self.kinds == Kind.NORMAL
-        presence[images[normal], self.labels[normal]] = True
+        presence[self.object_images()[normal], self.labels[normal]] = True
         return presence
 
     def keypoint_counts(self) -> NDArray[np.int64]:

@@ -47,7 +47,8 @@ def in_windows(dataset: AnyDataset, prefer_whole: bool = False) -> AnyDataset:
     windows = [_cut(dataset.select([at])) for at in slides]
     logger.info(
         "Slides (%d) are used as %d windows around their annotations; the rest is left out.",
-        *(len(slides), sum(map(len, windows))),
+        len(slides),
+        sum(map(len, windows)),
     )
     return type(dataset)(**vars(merged([others, *windows])))
 

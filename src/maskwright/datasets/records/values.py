@@ -40,6 +40,7 @@ def is_set(flag: Any) -> bool:
 
 
 def class_name(value: Any) -> str:
+    """Turn a value from a label file into a tidy class name. Raises ValueError if it is none."""
     if not isinstance(value, str | int | float):
         raise ValueError("its class is not a name")
     return _tidied(str(value))

@@ -43,6 +43,7 @@ class Familiar(NamedTuple):
 
 
 def familiar_in(dataset: DatasetColumns, relations: Relations, model: TrainingRecord) -> Familiar:
+    """Find the images that a model was trained on, their relatives, and those it held out."""
     exact, held_out = dataset.among(model.trained_on), dataset.among(model.held_out)
     # A window's fingerprint changes when a label moves its edge, but only in the lower 32 bits.
     slides = np.array(model.trained_on, np.uint64) >> np.uint64(32)

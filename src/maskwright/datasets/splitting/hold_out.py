@@ -1,17 +1,15 @@
 """Choosing validation images: whole groups, stratified by class, or else blocks with a gap."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.splitting.relations import Flags, Numbers, Relations
 from maskwright.datasets.splitting.sequences import ImageSequence
 
-D = TypeVar("D", bound=DatasetColumns)
 _MOST_FOR_RARE_CLASSES, _MOST_OF_THE_NEW = 1 / 4, 1 / 3
 _BLOCK_STARTS = 9
 _FEW_GROUPS, _OTHER_LIGHTING = 6, 1.5
@@ -22,27 +20,6 @@ class Sides(NamedTuple):
 
     training: Flags
     validation: Flags
-
-
-def hold_out(
-    dataset: D,
-    fraction: float,
-    seed: int,
-    *,
-    groups: NDArray[np.str_] | None = None,
-    seen: Flags | None = None,
-    preferred: Flags | None = None,
-) -> tuple[D, D]:
-    """Split a dataset into a training and a validation set, as `choose_sides` picks them.
-
-    Args:
-        groups: (images,) names. Images with the same name stay together too.
-    """
-    relations = Relations.of(dataset, groups)
-    sides = choose_sides(
-        dataset, relations, fraction, seed, seen=seen, preferred=preferred, named=groups is not None
-    )
-    return dataset.select(sides.training), dataset.select(sides.validation)
 
 
 def choose_sides(

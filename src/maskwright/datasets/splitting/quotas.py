@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from maskwright.core.results.verdicts import FALSE_ALARM_RATE
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.splitting.relations import Flags, Numbers
 
@@ -11,9 +12,11 @@ _USUAL_SHARE, _MOST_SHARE, _PLENTY = 0.2, 1 / 3, 59
 
 
 def sound_to_hold_out(sound: int, false_alarm_rate: float | None) -> int:
-    """How many of so many sound images to choose a threshold on: a fifth, up to plenty; or up to a
-    third, if that lets them vouch for the rate."""
-    needed = math.ceil(1 / (false_alarm_rate or 0.05)) + 1
+    """Return how many of the sound images to choose a threshold on.
+
+    That is a fifth, and 59 at most. It is up to a third if the false-alarm rate needs that many.
+    """
+    needed = math.ceil(1 / (false_alarm_rate or FALSE_ALARM_RATE)) + 1
     usual = min(math.ceil(_USUAL_SHARE * sound), _PLENTY)
     return max(usual, needed) if needed <= _MOST_SHARE * sound else usual
 

@@ -7,9 +7,7 @@ from maskwright.core.labels.keypoints import HIDDEN, UNLABELLED, VISIBLE, as_lab
 from maskwright.core.wording import some
 from maskwright.datasets.records.draft import ObjectTable
 from maskwright.datasets.records.findings import Problem
-
-_EDGE_SLACK_PX = 1.01
-"""How far past an edge is no fault, since tools disagree about which pixel is the first."""
+from maskwright.datasets.validation.objects import EDGE_SLACK_PX
 
 
 def check_keypoints(table: ObjectTable, image_sizes: NDArray[np.int64]) -> None:
@@ -28,7 +26,7 @@ def check_keypoints(table: ObjectTable, image_sizes: NDArray[np.int64]) -> None:
     labelled = (states != UNLABELLED) & table.kept[:, None]
     if not table.draft.in_fractions and labelled.sum() > 1 and (abs(places[labelled]) <= 1).all():
         table.report(Problem.FRACTION_COORDINATES, labelled.any(1) & places.any((1, 2)))
-    is_off = labelled & (abs(places - places.clip(0, limits[:, None])) > _EDGE_SLACK_PX).any(2)
+    is_off = labelled & (abs(places - places.clip(0, limits[:, None])) > EDGE_SLACK_PX).any(2)
     _report_off_image(table, is_off, int(labelled.sum()))
     table.keypoints[is_off | ~labelled] = 0
 

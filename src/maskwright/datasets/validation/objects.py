@@ -10,7 +10,7 @@ from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.geometry import clipped
 from maskwright.datasets.records.mask_store import PackedBitmap, extent
 
-_EDGE_SLACK_PX = 1.01
+EDGE_SLACK_PX = 1.01
 """How far past an edge is no fault, since tools disagree about which pixel is the first."""
 
 
@@ -92,7 +92,7 @@ def _clip(table: ObjectTable, extents: NDArray[np.float32], limits: NDArray[np.f
     outside = _is_flat(inside)
     for row in np.flatnonzero((mask_overshoot > 0) & table.kept & ~outside).tolist():
         width, height = limits[row, :2].astype(int).tolist()
-        if mask_overshoot[row] <= _EDGE_SLACK_PX and (rings := masks.rings(row)):
+        if mask_overshoot[row] <= EDGE_SLACK_PX and (rings := masks.rings(row)):
             for ring in rings:
                 ring.clip(0, limits[row, :2], out=ring)
         elif (mask := masks[row]) is not None:
@@ -107,7 +107,7 @@ def _clip(table: ObjectTable, extents: NDArray[np.float32], limits: NDArray[np.f
     if far_out.sum() >= max(table.kept.sum() / 2, 5):
         table.report(Problem.MOSTLY_PAST_EDGE, far_out)
     table.drop(Problem.OUTSIDE_IMAGE, outside)
-    table.report(Problem.PAST_EDGE, overshoot > _EDGE_SLACK_PX)
+    table.report(Problem.PAST_EDGE, overshoot > EDGE_SLACK_PX)
     boxes[:] = inside
 
 

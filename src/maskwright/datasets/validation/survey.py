@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
+from maskwright.core.grouping import group_by
 from maskwright.core.labels.instances import Kind
 from maskwright.core.wording import counted, some
 from maskwright.datasets.records.dataset import DatasetColumns
@@ -18,6 +18,7 @@ _SPECK_AREA_PX = 6
 
 
 def survey(dataset: DatasetColumns) -> Iterator[Finding]:
+    """Find the problems that only show in the dataset as a whole, and in no single file."""
     yield from _mixed_channels(dataset)
     yield from _channel_names(dataset)
     yield from _doubtful_classes(dataset)
@@ -56,7 +57,7 @@ def _implausible_objects(dataset: DatasetColumns) -> Iterator[Finding]:
     if np.count_nonzero(totals) >= 10 and totals.sum() < 1.2 * np.count_nonzero(totals):
         yield Finding(Problem.CLASS_FOR_EACH_OBJECT, detail=some(dataset.classes, 6))
 
-    images = np.repeat(np.arange(len(dataset)), np.diff(dataset.offsets))[is_normal]
+    images = dataset.object_images()[is_normal]
     sides = (dataset.boxes[:, 2:] - dataset.boxes[:, :2])[is_normal]
     counts = np.bincount(images, minlength=len(dataset))
     specks = np.bincount(images[sides.prod(1) <= _SPECK_AREA_PX], minlength=len(dataset))
@@ -115,11 +116,10 @@ def _doubtful_classes(dataset: DatasetColumns) -> Iterator[Finding]:
 
 
 def _similar_names(all_names: tuple[str, ...], problem: Problem) -> Iterator[Finding]:
-    spellings = defaultdict(list)
-    for name in all_names:
-        letters = re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())
-        spellings[letters].append(name)
-    for names in spellings.values():
+    def letters_of(name: str) -> str:
+        return re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+    for names in group_by(all_names, letters_of).values():
         if len(names) > 1:
             yield Finding(problem, detail=" and ".join(map(repr, names)))
 

@@ -33,7 +33,7 @@ def swapped_sides(dataset: DatasetColumns) -> Iterator[Finding]:
         return
     partners = _partners(skeleton)
     pairs = [(at, other) for at, other in enumerate(partners) if at < other]
-    images = np.repeat(np.arange(len(dataset)), np.diff(dataset.offsets))
+    images = dataset.object_images()
     for label in range(len(dataset.classes)) if pairs else ():
         rows = np.flatnonzero((dataset.labels == label) & (dataset.kinds == Kind.NORMAL))
         x, y, visibility = dataset.keypoints[rows].astype(np.float64).T

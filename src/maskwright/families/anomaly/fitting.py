@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from maskwright.core import events
@@ -16,6 +17,7 @@ from maskwright.core.errors import MaskwrightError
 from maskwright.core.labels.instances import Instances
 from maskwright.core.memory import format_size
 from maskwright.core.preprocessing import Size
+from maskwright.core.results.verdicts import FALSE_ALARM_RATE
 from maskwright.datasets import Dataset
 from maskwright.families.anomaly import calibration
 from maskwright.families.anomaly.gathering import Gatherer, Patches, gather, shots_of
@@ -152,7 +154,7 @@ class _Fitter:
             own = torch.isin(patches.images, images)
             far = memory(patches.features[own].to(device), torch.isin(owners, images.to(device)))
             highest += [float(far.cpu()[patches.images[own] == each].max()) for each in images]
-        least = _LEAST_DISTANCE_SPREAD * float(np.median(highest)) + 1e-3
+        least = _least_spread(np.array(highest))
         middle, spread = calibration.usual_and_spread(np.array(highest), least)
         return (np.array(highest) - middle) / spread
 
@@ -217,7 +219,7 @@ class _Fitter:
             ]
         )
         odd = calibration.suspects_among(heats)
-        wanted = self.settings.false_alarm_rate or 0.05
+        wanted = self.settings.false_alarm_rate or FALSE_ALARM_RATE
         threshold, rate = calibration.threshold_for(heats, wanted, len(odd))
         network.threshold.fill_(threshold)
 
@@ -285,12 +287,13 @@ def _standardise(level: Level, images: list[list[Tensor]]) -> None:
     """Set a level's usual cues and their spread, from its maps of each sound image's tiles."""
     for cue in range(len(level.usual)):
         highest = np.array([max(float(maps[cue].max()) for maps in tiles) for tiles in images])
-        least = (
-            _LEAST_LOGIT_SPREAD
-            if cue
-            else _LEAST_DISTANCE_SPREAD * float(np.median(highest)) + 1e-3
-        )
+        least = _LEAST_LOGIT_SPREAD if cue else _least_spread(highest)
         level.usual[cue], level.spread[cue] = calibration.usual_and_spread(highest, least)
+
+
+def _least_spread(distances: NDArray[np.float64]) -> float:
+    """Return a floor for the spread of these distances, which is near 0 for identical images."""
+    return _LEAST_DISTANCE_SPREAD * float(np.median(distances)) + 1e-3
 
 
 def _carry_over(source: DefectHead, old: list[str], head: DefectHead, new: list[str]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.labels.tasks import ANOMALY_CLASS, FEWEST_SOUND
 from maskwright.core.preprocessing import Preprocessing
+from maskwright.core.results.verdicts import FALSE_ALARM_RATE
 from maskwright.core.wording import counted
 from maskwright.families.anomaly.config import Config, LevelConfig
 from maskwright.families.anomaly.encoder import patch_side
@@ -129,7 +130,11 @@ class Planner(ObjectPlanner):
             minutes = 3.0 if len(architecture.levels) == 1 else 5.0
             choices.pick("minutes", minutes, "at most; it ends once it has seen every image")
         if not given.max_miss_rate:
-            choices.pick("false_alarm_rate", 0.05, "the share of sound parts that fail, on average")
+            choices.pick(
+                "false_alarm_rate",
+                FALSE_ALARM_RATE,
+                "the share of sound parts that fail, on average",
+            )
         flips = given.augment != "none"
         return Recipe(
             seed=choices.pick("seed", 0, "it fixes which patches and held-out images are picked"),

@@ -91,7 +91,7 @@ def convert(
         mask_head = _mask_head(layers, settings, slots)
         architecture = Config(
             model="mask-rcnn" if mask_head else "faster-rcnn",
-            backbone=_backbone(state, layers, settings),
+            backbone=_backbone(state, layers),
             neck=NeckConfig(
                 pyramid=True, strides=[4, 8, 16, 32], width=len(layers.ours["neck.smooth.0.bias"])
             ),
@@ -136,7 +136,7 @@ def _input(settings: Settings, channels: int) -> tuple[Preprocessing, list[float
     return steps, [255 * PIXEL_STD / value for value in std], bgr
 
 
-def _backbone(state: State, layers: Layers, settings: Settings) -> BackboneConfig:
+def _backbone(state: State, layers: Layers) -> BackboneConfig:
     blocks = sum(bool(re.fullmatch(r".*\.res4\.\d+\.conv1\.weight", name)) for name in state)
     outputs, inputs = state[f"{BODY}.res2.0.conv2.weight"].shape[:2]
     bottleneck = f"{BODY}.res2.0.conv3.weight" in state

@@ -58,7 +58,8 @@ def checked_graph(
         logger.info(
             "The graph has rows for %d objects an image; --detections sets that. If its last row "
             "scores %g or more, the image has more objects than rows.",
-            *(limits.rows, card.min_score),
+            limits.rows,
+            card.min_score,
         )
     pixels = _drawn_image(card) if image is None else _own_image(card, image)
     if others := sorted(set(card.preprocessing.ranges) - {pixels.dtype.name}):

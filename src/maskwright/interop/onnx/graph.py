@@ -43,6 +43,7 @@ NETWORK_INPUT = "network_input"
 def build_graph(
     card: ModelCard, network: Network, limits: GraphLimits | None, pixel_type: np.dtype[Any]
 ) -> onnx.ModelProto:
+    """Trace a model, with its preprocessing, into an ONNX graph for images of any size."""
     picked = card.reading.get("channels")
     channels = max(picked) + 1 if picked else len(card.preprocessing.mean)
     outputs = _output_shapes(card, limits)

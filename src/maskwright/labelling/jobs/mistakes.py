@@ -59,8 +59,11 @@ def suspects_in(
     middles, reach = (lows + highs) / 2, np.maximum((highs - lows) / 8, 1.5)
     return [
         Suspect(
-            *(tuple(each["at"]), _box_around(each["at"], result, labels.size)),
-            *(ids[each["predicted"]], ids.get(each["labelled"]), each["score"]),
+            at=tuple(each["at"]),
+            box=_box_around(each["at"], result, labels.size),
+            predicted=ids[each["predicted"]],
+            labelled=ids.get(each["labelled"]),
+            score=each["score"],
         )
         for each in found
         if not (abs(middles - each["at"]) <= reach).all(1).any()

@@ -44,8 +44,8 @@ def put_keypoints(
         points = _definitions(settings, entries, edges)
         ids = [each.id for each in points]
         used = frozenset[int]().union(*(each.point_ids for each in project.summaries.values()))
-        for lost in (each for each in settings.keypoints if each.id in used - {*ids}):
-            raise MaskwrightError(f"{lost.name} is labelled, so it can't be removed.")
+        if lost := [each.name for each in settings.keypoints if each.id in used - {*ids}]:
+            raise MaskwrightError(f"{lost[0]} is labelled, so it can't be removed.")
         project.save_settings(
             replace(
                 settings,

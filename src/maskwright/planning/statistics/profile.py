@@ -138,7 +138,7 @@ def profile_of(dataset: Dataset) -> Profile:
 
 def _measure_objects(dataset: Dataset) -> _Measured:
     learnt = dataset.kinds == Kind.NORMAL
-    images = np.repeat(np.arange(len(dataset)), np.diff(dataset.offsets))[learnt]
+    images = dataset.object_images()[learnt]
     sides = (dataset.boxes[:, 2:] - dataset.boxes[:, :2])[learnt]
     points = dataset.keypoints[learnt]
     points[..., :2] = (points[..., :2] - dataset.boxes[learnt, None, :2]) / sides[:, None] - 0.5

@@ -21,6 +21,7 @@ from maskwright.core.images.pixel_size import PixelSize, UnusableScaleError, sta
 
 @contextmanager
 def series_in(path: Path) -> Iterator[list[Series]]:
+    """Open a DICOM file, which is one series, or none if it has no pixels."""
     header = pydicom.dcmread(path, stop_before_pixels=True)
     has_pixels = "Rows" in header and "BitsAllocated" in header
     yield [Series("", partial(DicomImage, path, header))] if has_pixels else []

@@ -28,6 +28,7 @@ _WITHIN_A_SERIES = (*_CHANNELS, *"TZYXS")
 
 @contextmanager
 def series_in(path: Path) -> Iterator[list[Series]]:
+    """Open a LIF file, and list its images as series."""
     with liffile.LifFile(path) as file:
         found = []
         for image in file.images:

@@ -17,6 +17,7 @@ from maskwright.core.images.pixel_size import PixelSize, stated_size
 
 @contextmanager
 def series_in(path: Path) -> Iterator[list[Series]]:
+    """Open an ND2 file, and list its stage positions as series."""
     with nd2.ND2File(path) as file:
         loops: Any = (loop for loop in file.experiment if loop.type == "XYPosLoop")
         names = {

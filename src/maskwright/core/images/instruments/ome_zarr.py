@@ -24,6 +24,7 @@ _LETTERS = {"time": "T", "channel": "C"}
 
 @contextmanager
 def series_in(path: Path) -> Iterator[list[Series]]:
+    """Open an OME-Zarr store, and list its images as series."""
     root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
     if not (found := list(_images_below(root)) if isinstance(root, zarr.Group) else []):
         raise UnusableError(

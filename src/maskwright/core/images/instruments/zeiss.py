@@ -40,6 +40,7 @@ class _Tile(NamedTuple):
 
 @contextmanager
 def series_in(path: Path) -> Iterator[list[Series]]:
+    """Open a CZI file, and list its scenes as series."""
     with czifile.CziFile(str(path)) as file:
         xml = ElementTree.fromstring(file.metadata() or "<none/>")
         groups = _tiles_by_series(file)

@@ -29,6 +29,7 @@ def pixels_of(picture: Any, all_series: Sequence[Any], images: Sequence[Any]) ->
 
 
 def pixel_size(pixels: Any) -> PixelSize | None:
+    """Read the pixel size that an OME `Pixels` element states, if it states one."""
     across, down, deep = (
         (pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "um"))
         for axis in "XYZ"

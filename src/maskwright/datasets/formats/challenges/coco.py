@@ -271,7 +271,7 @@ def _add(
             draft.add(image, label, item, box, _rings(shape), None, kind, area, pose=pose)
     except MALFORMED as error:
         # The box of a sliver is no object.
-        if not box[2] - box[0] >= 4 <= box[3] - box[1]:
+        if not (box[2] - box[0] >= 4 and box[3] - box[1] >= 4):
             raise
         draft.add(image, label, item, box, kind=kind, pose=pose)
         draft.report_on(image, Problem.UNUSABLE_MASK, explain(error), item)

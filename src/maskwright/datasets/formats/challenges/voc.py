@@ -88,7 +88,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
         if {node.findtext("name") for node in nodes} == {"person"} and file not in masks:
             only_people.add(file)
         if pieces and not _is_numbered_as_listed(pieces, nodes):
-            if names := _classes_of(folder, masks[file].path, pieces, draft):
+            if names := _classes_of(folder, masks[file].path, pieces):
                 pieces = _add_unlisted(draft, image, pieces, names, nodes)
             elif extra := sorted(v for v in pieces if v > len(nodes) and v != _VOID):
                 detail = f"{masks[file].path} has an object {value_name(extra[0])}, but it lists "
@@ -147,9 +147,7 @@ def _is_numbered_as_listed(pieces: dict[int, PackedBitmap], nodes: list[Element]
     )
 
 
-def _classes_of(
-    folder: Folder, png: str, pieces: dict[int, PackedBitmap], draft: Draft
-) -> dict[int, str]:
+def _classes_of(folder: Folder, png: str, pieces: dict[int, PackedBitmap]) -> dict[int, str]:
     """Find each mask's class from `SegmentationClass` and a list of names, if both are there."""
     path = f"{parent_of(parent_of(png))}/SegmentationClass/{name_of(png)}"
     classes = class_list_near(folder, path)

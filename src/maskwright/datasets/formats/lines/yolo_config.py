@@ -107,6 +107,7 @@ def _members(place: Path) -> list[Path]:
 
 
 def settings_in(folder: Folder) -> YoloConfig:
+    """Find and read the YAML file that names a YOLO dataset's classes and splits."""
     if folder.settings_file:
         return YoloConfig.read(folder.settings_file)
     files = folder.files(".yaml", ".yml", anywhere=True)

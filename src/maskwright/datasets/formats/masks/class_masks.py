@@ -47,11 +47,13 @@ def _classes(folder: Folder, is_asked: bool = False) -> dict[str, str]:
         # In a folder for each image, the names are classes if the same few words recur.
         names = Counter(_class_in(pair.tag) for pair in matched)
         are_words = all(len(name) > 2 and not re.search(r"\d", name) for name in names)
-        sources += [lambda pair: stem_of(pair.mask)] * (are_words and len(names) < len(matched))
+        if are_words and len(names) < len(matched):
+            sources.append(lambda pair: stem_of(pair.mask))
     else:
         has_several = len({pair.match[0] for pair in matched}) < len(matched)
-        sources += [lambda pair: _own_folder(folder, pair)] * (has_several or is_asked)
-        sources += [lambda pair: pair.tag]
+        if has_several or is_asked:
+            sources.append(lambda pair: _own_folder(folder, pair))
+        sources.append(lambda pair: pair.tag)
     for source in sources:
         names = Counter(_class_in(source(pair)) for pair in matched)
         # `annotator1` and `annotator2` are two versions of one mask.

@@ -69,8 +69,9 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     for name, own in _by_image(pairs).items():
         image = draft.add_match(own[0].match, name, parent_of(own[0].mask), own[0].split)
         sizes = Counter(cuts[pair.mask].size for pair in own if not cuts[pair.mask].error)
-        for size, _ in sizes.most_common(1):
-            draft.entries[image].declared, draft.entries[image].painted = size, True
+        if sizes:
+            draft.entries[image].declared = sizes.most_common(1)[0][0]
+            draft.entries[image].painted = True
         for pair in own:
             _add(draft, image, cuts[pair.mask], _class_of(pair))
 

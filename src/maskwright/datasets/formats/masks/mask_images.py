@@ -20,7 +20,7 @@ from maskwright.datasets.files.cache import FileCache
 from maskwright.datasets.files.images.npy import read_labels
 from maskwright.datasets.files.paths import suffix_of
 from maskwright.datasets.files.sniffing import evenly_sampled
-from maskwright.datasets.formats.masks.smoothing import Colour, Smear, flattened, smear_of
+from maskwright.datasets.formats.masks.smoothing import Colour, Smear, smear_of, snapped_to_palette
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.findings import Problem
 from maskwright.datasets.records.mask_store import PackedBitmap
@@ -111,7 +111,7 @@ def _read(path: str, reading: Reading) -> _Decoded:
         values = (np.where(values >= COLOURED, values >> 8 & 255, values) > 127) * np.uint8(255)
     if isinstance(reading, tuple) and (is_jpeg(path) or _smear(values).found):
         with images.naming(path):
-            values = colour_values(flattened(rgb_of(values), reading))
+            values = colour_values(snapped_to_palette(rgb_of(values), reading))
     return _Decoded(values, palette, layers)
 
 
@@ -320,7 +320,8 @@ def histograms(paths: Sequence[str], root: str, reading: Reading = "indices") ->
 def are_binary(paths: Sequence[str], root: str) -> bool:
     """Whether a sample of these masks is black and white, if smeared, and holds no class ids."""
     sample = histograms(evenly_sampled(paths, _SAMPLED_FILES), root)
-    grey, white = (sum(file.smear[at] for file in sample) for at in (1, 2))
+    grey = sum(file.smear.grey_px for file in sample)
+    white = sum(file.smear.white_px for file in sample)
     clean = [file for file in sample if not file.smear.found]
     ids = {value for file in clean if not file.palette for value in file.areas if 0 < value < 64}
     are_pairs = all(len(file.areas) <= 2 and not file.layers for file in clean)

@@ -128,8 +128,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
         by_image = {tuple(pair.match): at for at, pair in enumerate(class_pairs)}
         positions = [by_image.get(tuple(pair.match)) for pair in pairs]
         classes = _mask_set(folder, class_pairs, draft), positions
-    splits = taken_as == "components" or masks.is_black_and_white
-    instance_png.read(masks, images, draft, splits, classes)
+    by_component = taken_as == "components" or masks.is_black_and_white
+    instance_png.read(masks, images, draft, by_component, classes)
     return "instance-png"
 
 

@@ -20,7 +20,7 @@ from maskwright.datasets.formats.masks.mask_images import (
     is_jpeg,
     value_name,
 )
-from maskwright.datasets.formats.masks.smoothing import Colour, merged
+from maskwright.datasets.formats.masks.smoothing import Colour, distinct_colours
 from maskwright.datasets.formats.masks.strokes import are_strokes
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, UNNAMED, ClassList, Draft
 from maskwright.datasets.records.findings import Problem
@@ -239,7 +239,8 @@ def _restoring(
         )
     is_evident = any(is_jpeg(file.path) or len(file.areas) > 16 for file in smeared)
     is_smeared = is_evident or len(smeared) > len(painted) / 2
-    grey, white = (sum(file.smear[at] for file in files) for at in (1, 2))
+    grey = sum(file.smear.grey_px for file in files)
+    white = sum(file.smear.white_px for file in files)
     is_white = _is_smoothed(totals, colours) or (is_smeared and 224 <= max(totals) <= 255)
     if is_white and grey <= white / 200:
         draft.report(Problem.SMOOTHED_MASK, parent_of(files[0].path))
@@ -256,7 +257,7 @@ def _restoring(
     named = [COLOURED + colour for colour in (names.colours or ())] if names else []
     found = _totals(restored)
     known = _rgb([*named, *exact])
-    palette = merged(_rgb(sorted(found, key=found.__getitem__, reverse=True)), known)
+    palette = distinct_colours(_rgb(sorted(found, key=found.__getitem__, reverse=True)), known)
     # Where objects have colours of their own, two in one image may both be near a third elsewhere.
     return tuple(palette) if len(palette) <= len(known) + _FEW_COLOURS else ()
 

@@ -48,7 +48,7 @@ def smear_of(values: NDArray[Any]) -> Smear:
     )
 
 
-def merged(colours: Iterable[Colour], known: Sequence[Colour] = ()) -> list[Colour]:
+def distinct_colours(colours: Iterable[Colour], known: Sequence[Colour] = ()) -> list[Colour]:
     """Add to the known colours each of the others that is no shade of one before it."""
     kept = list(known)
     for colour in colours:
@@ -57,7 +57,7 @@ def merged(colours: Iterable[Colour], known: Sequence[Colour] = ()) -> list[Colo
     return kept
 
 
-def flattened(rgb: NDArray[np.uint8], palette: Sequence[Colour]) -> NDArray[np.uint8]:
+def snapped_to_palette(rgb: NDArray[np.uint8], palette: Sequence[Colour]) -> NDArray[np.uint8]:
     """Give each pixel of an RGB mask its region's colour, or the palette's nearest to that."""
     from scipy import ndimage
 
@@ -70,7 +70,7 @@ def flattened(rgb: NDArray[np.uint8], palette: Sequence[Colour]) -> NDArray[np.u
         for number, window in enumerate(ndimage.find_objects(blobs)[:_MOST_COLOURS], 1)
         if np.count_nonzero(blobs[window] == number) > 3
     ]
-    if len(more := merged(small, colours)) > len(colours):
+    if len(more := distinct_colours(small, colours)) > len(colours):
         labels, errors = _assign(rgb, colours := more)
     if np.mean(errors <= _SAME / 2) < 0.4:
         raise ValueError("it has no flat colours, like a photograph")

@@ -1,9 +1,9 @@
 """Inspection sets, in which a folder holds the sound parts, and those need no masks."""
 
 import re
-from collections import defaultdict
 from typing import NamedTuple
 
+from maskwright.core.grouping import group_by
 from maskwright.datasets.files.folder import Folder, once_a_folder
 from maskwright.datasets.files.paths import parent_of
 from maskwright.datasets.formats.masks import mask_images
@@ -92,14 +92,13 @@ def _blank_folders(folder: Folder, pairs: list[Pair], names_of: dict[str, str]) 
     names = {*names_of.values()}
     if not 1 < len(names) <= _MOST_FOLDERS or any(re.search(r"\d", name) for name in names):
         return set()
-    masks = defaultdict(list)
-    for pair in pairs:
-        masks[parent_of(pair.match[0])].append(pair.mask)
+    homes = group_by(pairs, lambda pair: parent_of(pair.match[0]))
 
-    def are_blank(files: list[str]) -> bool:
-        return all(file.areas.keys() == {0} for file in mask_images.histograms(files, folder.root))
+    def are_blank(own: list[Pair]) -> bool:
+        files = mask_images.histograms([pair.mask for pair in own], folder.root)
+        return all(file.areas.keys() == {0} for file in files)
 
     blank = {
-        home for home, own in masks.items() if own[1:] and are_blank(own[:4]) and are_blank(own)
+        home for home, own in homes.items() if own[1:] and are_blank(own[:4]) and are_blank(own)
     }
     return blank if len({names_of[home] for home in blank} - {UNNAMED}) == 1 else set()

@@ -82,10 +82,8 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
             if not regions:
                 draft.mark_unlabelled(image, "empty")
             for position, region in enumerate(regions, 1):
-                try:
+                with draft.reading_object(image, position):
                     _add(draft, image, position, region, field)
-                except MALFORMED as error:
-                    draft.reject(image, position, error)
         with suppress(*MALFORMED):  # Only a project has them, and only for some attributes.
             _offer_descriptions(attributes[file]["region"][field]["options"], file, draft)
 

@@ -50,7 +50,11 @@ def replay(
         with open_source(input, None, whole=outputs.need_whole_images) as source:
             yield (
                 Result(
-                    *(input, source.kind, plane.pixels, plane.seen, _as_prediction(sample)),
+                    input,
+                    source.kind,
+                    plane.pixels,
+                    plane.seen,
+                    _as_prediction(sample),
                     frame=plane.frame,
                     axes=source.axes,
                     origin=plane.origin,

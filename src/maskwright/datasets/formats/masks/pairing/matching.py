@@ -64,7 +64,7 @@ class Matcher:
         is_plausible: Callable[[str, str], bool] | None = None,
         split_of: Callable[[str], str | None] = lambda _: None,
     ) -> None:
-        self._relative, self._is_plausible = relative, is_plausible
+        self._is_plausible = is_plausible
         self._split_of = cache(lambda home: split_of(f"{home}/"))
         self._folders_of = cache(lambda home: relative(f"{home}/").split("/")[:-1])
         self._place, self._folders_above = cache(self._place_of), cache(self._named_folders)

@@ -41,7 +41,7 @@ _LONG_EXAMPLE = 100
 def settled(folder: Folder, pairs: list[Pair], draft: Draft) -> list[Pair]:
     """Report a pairing and return the pairs to read. Raises if it is not one to one."""
     draft.accounted.update(previews_in(folder), (pair.mask for pair in pairs))
-    _refuse_rival_images(folder, pairs)
+    _refuse_rival_images(pairs)
     _refuse_shifted_numbers(folder, pairs)
     if not (matched := [pair for pair in pairs if pair.match]):
         return pairs
@@ -83,7 +83,7 @@ def _passed_over(folder: Folder, chosen: list[Pair]) -> list[str]:
     return masks if masks and look_like_masks(masks) else []
 
 
-def _refuse_rival_images(folder: Folder, pairs: list[Pair]) -> None:
+def _refuse_rival_images(pairs: list[Pair]) -> None:
     """Refuse masks that fit images in several folders, or of several stains, equally well."""
     if not (pair := next((pair for pair in pairs if len(pair.match) > 1), None)):
         return
