@@ -15,8 +15,9 @@ from maskwright import Instances, Sample, check, convert, read_dataset
 from maskwright.core.labels.instances import NO_CLASS, Kind
 from maskwright.core.labels.masks import Bitmap, Polygons, as_run_lengths
 from maskwright.datasets.formats.challenges.coco_writer import CocoWriter
+from maskwright.datasets.records.contours import outlines
 from maskwright.datasets.records.findings import Outcome
-from maskwright.datasets.records.geometry import clipped, outlines
+from maskwright.datasets.records.geometry import clipped
 
 from . import scenes as s
 from .layouts import every_format, save

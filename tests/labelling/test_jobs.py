@@ -18,7 +18,7 @@ from maskwright.labelling.jobs.outlining.embeddings import EmbeddingCache, Embed
 from maskwright.labelling.jobs.outlining.prompt import Prompt, postprocess
 from maskwright.labelling.jobs.outlining.windows import side_of, window_for
 from maskwright.labelling.jobs.suggesting import most_informative
-from maskwright.labelling.jobs.training import _is_no_worse, _preset_after_fast
+from maskwright.labelling.jobs.trainer import _is_no_worse, _preset_after_fast
 from maskwright.models.prompted import Outlines, Sam
 
 SPAN = st.lists(st.integers(0, 9000), min_size=2, max_size=2, unique=True).map(sorted)

@@ -33,6 +33,7 @@ from maskwright.datasets.formats.project.stored import (
 from maskwright.datasets.formats.project.truth import unfinished_boxes
 from maskwright.labelling.jobs.exporting.labels import export_labels, label_formats
 from maskwright.labelling.jobs.snapshot import Snapshot
+from maskwright.labelling.jobs.trainer import choose_validation
 from maskwright.labelling.project.changes import Change, ConflictError
 from maskwright.labelling.project.classes import add_classes, put_class, remove_class, set_task
 from maskwright.labelling.project.listing import Listing
@@ -243,7 +244,7 @@ def test_damage_is_named_and_never_written_over(tmp_path):
 
 def settle(project, files, widen=False):
     snapshot = Snapshot(project.folder, project.settings)
-    settle_splits(project, files, widen, lambda *asked: snapshot.choose_validation(*asked, None))
+    settle_splits(project, files, widen, lambda *asked: choose_validation(snapshot, None, *asked))
 
 
 def write_noise(folder, names, planes=None):

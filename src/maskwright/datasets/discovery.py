@@ -18,7 +18,7 @@ from maskwright.datasets.files.sniffing import peek
 from maskwright.datasets.formats.lines.csv_boxes import tables_of_masks
 from maskwright.datasets.formats.lines.yolo_config import root_of
 from maskwright.datasets.formats.masks.pairing import pairs_in
-from maskwright.datasets.formats.masks.pairing.reporting import why_unpaired
+from maskwright.datasets.formats.masks.pairing.advice import why_unpaired
 from maskwright.datasets.formats.masks.sound_parts import read_sound_images
 from maskwright.datasets.formats.registry import files_of, module_of, sniffers
 from maskwright.datasets.formats.unsupported import unsupported, unsupported_in

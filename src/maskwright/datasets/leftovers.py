@@ -13,7 +13,7 @@ from maskwright.datasets.files.image_finder import ImageFinders
 from maskwright.datasets.files.paths import folded, name_of, parent_of, stem_of, suffix_of
 from maskwright.datasets.files.roles import holds_labels, is_preview
 from maskwright.datasets.formats.masks.pairing import look_like_masks
-from maskwright.datasets.formats.masks.pairing.reporting import advice_on
+from maskwright.datasets.formats.masks.pairing.advice import advice_on
 from maskwright.datasets.formats.registry import files_of
 from maskwright.datasets.formats.unsupported import unsupported
 from maskwright.datasets.records.draft import Draft, ImageRecord

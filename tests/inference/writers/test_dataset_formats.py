@@ -16,7 +16,7 @@ from maskwright import MaskwrightError
 from maskwright.core.images import read_image
 from maskwright.core.labels.masks import Bitmap, as_run_lengths
 from maskwright.datasets.files.predicted import DATASET_FORMATS
-from maskwright.datasets.records.geometry import editable_outlines
+from maskwright.datasets.records.contours import editable_outlines
 from maskwright.inference.writers import registry as table
 
 OBJECT_FORMATS = ["coco", "voc", "yolo", "labelme", "instance-png"]

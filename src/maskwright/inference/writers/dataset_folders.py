@@ -32,7 +32,7 @@ from maskwright.datasets.formats.lines.yolo_config import SETTINGS_FILE, setting
 from maskwright.datasets.formats.masks.instance_png import InstancePngWriter
 from maskwright.datasets.formats.tools.labelme import LabelMeWriter
 from maskwright.datasets.formats.writer import Writer
-from maskwright.datasets.records.geometry import editable_outlines
+from maskwright.datasets.records.contours import editable_outlines
 from maskwright.inference.writers.manifest import OutputManifest
 from maskwright.inference.writers.result import Job, Result, Write, per_input
 from maskwright.inference.writers.tiff_files import tiff_stack, write_plane

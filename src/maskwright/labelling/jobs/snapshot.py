@@ -8,23 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
-
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.datasets import Dataset
-from maskwright.datasets.formats.project.locating import image_folder
 from maskwright.datasets.formats.project.stored import (
     LabelClass,
     PointDefinition,
     ProjectSettings,
     Round,
-    Split,
-    key_of,
 )
 from maskwright.datasets.reading import inspect
 from maskwright.datasets.records.findings import Outcome, grouped
-from maskwright.datasets.splitting.hold_out import choose_sides
-from maskwright.datasets.splitting.relations import Relations
 from maskwright.labelling.project.rounds import MODEL_FILE, round_folder
 
 if TYPE_CHECKING:
@@ -50,28 +43,6 @@ class Snapshot:
         lost = [g for g in grouped(inspection.findings) if g.problem.outcome is Outcome.DROPPED]
         losses = "".join(f" {group.headline} First: {group.findings[0]}." for group in lost)
         return cast(Dataset, inspection.usable()), losses
-
-    def choose_validation(
-        self, splits: dict[str, Split | None], wanted: int, channels: Sequence[int | str] | None
-    ) -> list[str]:
-        """Choose about `wanted` validation images as `train` would, keeping earlier `splits`."""
-        dataset, root = self.read(channels)[0], image_folder(self.folder, self.settings)
-        places = ((o.file or root, o.plane or 0) for o in map(dataset.origin, range(len(dataset))))
-        keys = np.array(
-            [key_of(file.relative_to(root).as_posix(), plane) for file, plane in places]
-        )
-        so_far = np.array([splits.get(key, "test") for key in keys])
-        dataset, keys, so_far = dataset.select(used := so_far != "test"), keys[used], so_far[used]
-        sides = choose_sides(
-            dataset,
-            Relations.of(dataset),
-            wanted / max(len(dataset), 1),
-            seed=0,
-            seen=so_far == "train",
-            preferred=so_far == "val",
-            most_of_the_new=1,
-        )
-        return keys[sides.validation].tolist()
 
     def renamed(self, trained: Round, card: "ModelCard") -> "ModelCard":
         """Return the card of a round's model with today's names for its classes and keypoints."""

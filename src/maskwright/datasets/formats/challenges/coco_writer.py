@@ -13,7 +13,7 @@ from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
 from maskwright.core.labels.masks import Polygons, as_run_lengths
 from maskwright.datasets.formats.challenges.coco_keypoints import category_fields, keypoint_fields
 from maskwright.datasets.formats.writer import ModelMask, Writer, short, short_points
-from maskwright.datasets.records.geometry import outlines
+from maskwright.datasets.records.contours import outlines
 
 Json = dict[str, Any]
 

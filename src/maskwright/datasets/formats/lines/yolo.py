@@ -23,9 +23,10 @@ from maskwright.datasets.formats.lines.yolo_keypoints import (
     layout_of,
 )
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, Writer
+from maskwright.datasets.records.contours import outlines
 from maskwright.datasets.records.draft import UNNAMED, ClassList, Draft
 from maskwright.datasets.records.findings import Problem
-from maskwright.datasets.records.geometry import bridged, outlines, rectangle
+from maskwright.datasets.records.geometry import bridged, rectangle
 from maskwright.datasets.records.values import MALFORMED, number
 
 SUFFIXES = (".txt",)

@@ -16,7 +16,8 @@ from maskwright.datasets.files.paths import stem_of
 from maskwright.datasets.files.roles import is_generic
 from maskwright.datasets.formats.masks import label_maps, mask_images
 from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
-from maskwright.datasets.formats.masks.pairing.reporting import refuse_versions, settled
+from maskwright.datasets.formats.masks.pairing.refusals import refuse_versions
+from maskwright.datasets.formats.masks.pairing.reporting import checked_pairs
 from maskwright.datasets.formats.masks.pairing.sorting import telling_folders
 from maskwright.datasets.formats.masks.sound_parts import (
     nearest_name,
@@ -81,7 +82,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> None:
     """Add each image with the label map, or the objects, that its masks make together."""
     draft.noun = "mask"
     classes = _classes(folder, is_asked=draft.options.format == "class-masks")
-    pairs, sound = settled(folder, pairs_in(folder), draft), sound_parts_in(folder).images
+    pairs, sound = checked_pairs(folder, pairs_in(folder), draft), sound_parts_in(folder).images
     cuts = mask_images.cut([pair.mask for pair in pairs], folder.root, "whole", "colours")
     by_image = defaultdict(list)
     for pair, cut in zip(pairs, cuts, strict=True):

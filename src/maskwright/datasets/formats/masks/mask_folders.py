@@ -12,7 +12,8 @@ from maskwright.datasets.files.paths import name_of, parent_of, stem_of
 from maskwright.datasets.files.roles import holds_labels, tokens_of
 from maskwright.datasets.formats.masks import mask_images
 from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
-from maskwright.datasets.formats.masks.pairing.reporting import refuse_versions, settled
+from maskwright.datasets.formats.masks.pairing.refusals import refuse_versions
+from maskwright.datasets.formats.masks.pairing.reporting import checked_pairs
 from maskwright.datasets.records.draft import UNNAMED, Draft
 from maskwright.datasets.records.findings import Problem
 
@@ -59,7 +60,7 @@ def _has_own_folder(pair: Pair) -> bool:
 def read(folder: Folder, files: list[str], draft: Draft) -> None:
     """Add each image, with an object for each of its masks."""
     draft.noun = "mask"
-    pairs = settled(folder, pairs_in(folder), draft)
+    pairs = checked_pairs(folder, pairs_in(folder), draft)
     files = [pair.mask for pair in pairs]
     cuts = dict(zip(files, mask_images.cut(files, folder.root, "whole", "colours"), strict=True))
     if not draft.options.format:

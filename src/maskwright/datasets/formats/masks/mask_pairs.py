@@ -15,11 +15,8 @@ from maskwright.datasets.formats.image_sets import apply_image_sets, apply_valid
 from maskwright.datasets.formats.masks import instance_png, label_maps, mask_images
 from maskwright.datasets.formats.masks.mask_set import MaskSet
 from maskwright.datasets.formats.masks.pairing import Pair, pairs_in
-from maskwright.datasets.formats.masks.pairing.reporting import (
-    refuse_fields_of_view,
-    settled,
-    several_masks,
-)
+from maskwright.datasets.formats.masks.pairing.refusals import refuse_fields_of_view, several_masks
+from maskwright.datasets.formats.masks.pairing.reporting import checked_pairs
 from maskwright.datasets.formats.masks.pairing.sorting import telling_folders
 from maskwright.datasets.formats.masks.sound_parts import pool_if_only_sound, sound_parts_in
 from maskwright.datasets.formats.masks.stacks import by_plane
@@ -81,7 +78,7 @@ def read(folder: Folder, files: list[str], draft: Draft) -> str:
     is_listed = suffix_of(files[0]) in SUFFIXES
     pairs = _listed_pairs(folder, files, draft) if is_listed else pairs_in(folder)
     families = _one_family(pairs, folder, draft)
-    usable = {pair.mask for pair in settled(folder, pairs, draft)}
+    usable = {pair.mask for pair in checked_pairs(folder, pairs, draft)}
     # A stack is used by way of its planes.
     draft.accounted.update(image for family in families for pair in family for image in pair.match)
     pairs, class_pairs = (

@@ -4,14 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from maskwright.datasets.records.geometry import (
-    Ring,
-    bridged,
-    ellipse,
-    outlines,
-    rectangle,
-    through_pixels,
-)
+from maskwright.datasets.records.contours import outlines
+from maskwright.datasets.records.geometry import Ring, bridged, ellipse, rectangle, through_pixels
 
 if TYPE_CHECKING:
     from roifile import ImagejRoi

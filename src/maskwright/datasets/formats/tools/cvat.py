@@ -20,16 +20,11 @@ from maskwright.datasets.formats.layers import filled, visible_part
 from maskwright.datasets.formats.rasters import from_runs, moved
 from maskwright.datasets.formats.tools.cvat_skeletons import is_outside, pose_of, skeletons_in
 from maskwright.datasets.formats.tools.cvat_tracks import frames_of
+from maskwright.datasets.records.contours import flat_outlines
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, Draft
 from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem
-from maskwright.datasets.records.geometry import (
-    ellipse,
-    enclosing_box,
-    flat_outlines,
-    rectangle,
-    rotated,
-)
+from maskwright.datasets.records.geometry import ellipse, enclosing_box, rectangle, rotated
 from maskwright.datasets.records.mask_store import PackedBitmap
 from maskwright.datasets.records.poses import Pose
 from maskwright.datasets.records.values import MALFORMED, class_name, number

@@ -29,10 +29,11 @@ from maskwright.datasets.formats.tools.labelme_points import (
     pose_of,
 )
 from maskwright.datasets.formats.writer import BOXES_AMONG_MASKS, ModelMask, Writer, short_points
+from maskwright.datasets.records.contours import flat_outlines, outlines
 from maskwright.datasets.records.draft import BACKGROUND_NAMES, IGNORE, Draft, ImageRecord
 from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem
-from maskwright.datasets.records.geometry import ellipse, flat_outlines, outlines, rectangle
+from maskwright.datasets.records.geometry import ellipse, rectangle
 from maskwright.datasets.records.poses import Pose
 from maskwright.datasets.records.values import MALFORMED, class_name, explain, number
 

@@ -14,16 +14,11 @@ from maskwright.datasets.files.parsing import MAX_TEXT_BYTES, read_json
 from maskwright.datasets.files.paths import name_of, parent_of
 from maskwright.datasets.formats.per_image import each_image
 from maskwright.datasets.formats.rasters import from_png, moved
+from maskwright.datasets.records.contours import flat_outlines
 from maskwright.datasets.records.draft import Draft
 from maskwright.datasets.records.fields import Fields
 from maskwright.datasets.records.findings import Problem
-from maskwright.datasets.records.geometry import (
-    enclosing_box,
-    flat_outlines,
-    rectangle,
-    rotated,
-    through_pixels,
-)
+from maskwright.datasets.records.geometry import enclosing_box, rectangle, rotated, through_pixels
 from maskwright.datasets.records.mask_store import PackedBitmap
 from maskwright.datasets.records.values import MALFORMED, number
 
