@@ -57,7 +57,7 @@ def test_a_half_clicked_object_is_saved_and_a_copy_keeps_its_points(bench):
     hands.sees("1.png")
     hands.reads("#hint", "Click nose")
     hands.page.wait_for_function(
-        "async () => (await import('./state/copying.js')).previousFrame.value"
+        "async () => (await import('./actions/copying.js')).previousFrame.value"
     )
     hands.press("l")
     hands.reads("#notice", "Copied 1")

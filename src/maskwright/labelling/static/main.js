@@ -1,5 +1,6 @@
 /** Starting the page. */
 
+import { startEncodingAhead } from "./actions/outlining.js";
 import { startStage } from "./canvas/stage.js";
 import { askAboutPresumedEmpty } from "./dialogs/presumed.js";
 import { isWelcomeDue, showWelcome } from "./dialogs/welcome.js";
@@ -16,7 +17,6 @@ import { startKeypoints } from "./panels/keypoints.js";
 import { startMessages } from "./panels/messages.js";
 import { startModel } from "./panels/model.js";
 import { startToolbar } from "./panels/toolbar.js";
-import { startEncodingAhead } from "./state/outlining.js";
 import { about, fileOf, images, keepFresh, positions, refresh } from "./state/project.js";
 import { startProposals } from "./state/proposals.js";
 import { apply, open } from "./state/sheet.js";

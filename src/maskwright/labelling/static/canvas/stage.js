@@ -1,10 +1,10 @@
 /** Drawing the stage: the image, its labels, and what the tool is doing. */
 
+import { isFinished, noteSeen } from "../actions/finishing.js";
 import { xywh } from "../geometry/boxes.js";
 import { pathOf } from "../geometry/shapes.js";
 import { crosshair, pointer } from "../input/pointer.js";
 import { computed, effect, Signal, untracked } from "../signal.js";
-import { isFinished, noteSeen } from "../state/finishing.js";
 import { neighbour } from "../state/listing.js";
 import { labelsHidden } from "../state/look.js";
 import { classById, fileOf, mistakes, suggestion } from "../state/project.js";

@@ -1,9 +1,9 @@
 /** Before training or exporting: the question of images that have labels but aren't finished. */
 
+import { closePolygon } from "../actions/editing.js";
+import { finishImage, finishOthers } from "../actions/finishing.js";
 import { area } from "../geometry/boxes.js";
 import { button, element, fileName } from "../panels/dom.js";
-import { closePolygon } from "../state/editing.js";
-import { finishImage, finishOthers } from "../state/finishing.js";
 import { nameOf } from "../state/listing.js";
 import { counted } from "../state/notices.js";
 import { keysIn, model, refresh, summaries } from "../state/project.js";

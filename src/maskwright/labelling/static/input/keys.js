@@ -1,5 +1,16 @@
 /** The one table of keys. The keyboard follows it, and the help is made from it. */
 
+import { copyPreviousFrame } from "../actions/copying.js";
+import {
+  closePolygon,
+  merge,
+  reclassify,
+  remove,
+  reshapeSelected,
+  separate,
+  shifted,
+} from "../actions/editing.js";
+import { accept } from "../actions/replacing.js";
 import { bringIntoView, fit, pan, zoom } from "../canvas/viewport.js";
 import { dialog } from "../dialogs/dialog.js";
 import { showHelp } from "../dialogs/help.js";
@@ -10,23 +21,12 @@ import { focusSearch } from "../panels/images.js";
 import { train } from "../panels/model.js";
 import { computed } from "../signal.js";
 import { chooseClass, current, drawable } from "../state/classes.js";
-import { copyPreviousFrame } from "../state/copying.js";
 import { corners, dropDrafts } from "../state/drafts.js";
-import {
-  closePolygon,
-  merge,
-  reclassify,
-  remove,
-  reshapeSelected,
-  separate,
-  shifted,
-} from "../state/editing.js";
 import { redo, undo } from "../state/history.js";
 import { step } from "../state/listing.js";
 import { labelsHidden } from "../state/look.js";
 import { boxesFromPoints, hasKeypoints } from "../state/project.js";
 import { rejectedShown, shown } from "../state/proposals.js";
-import { accept } from "../state/replacing.js";
 import { inHand, select, selected } from "../state/selection.js";
 import { marks, openPlane, picture } from "../state/sheet.js";
 import { resizeBrush } from "../tools/strokes.js";

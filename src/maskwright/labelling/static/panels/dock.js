@@ -1,12 +1,13 @@
 /** Round the image: what to do with the selection, with the proposals, and next. */
 
+import { copyPreviousFrame, previousFrame } from "../actions/copying.js";
+import { hasParts, merge, reclassify, remove, separate } from "../actions/editing.js";
+import { finishImage, isFinished, reopenImage } from "../actions/finishing.js";
+import { accept, reject, takeBack } from "../actions/replacing.js";
 import { centre, holds } from "../geometry/boxes.js";
 import { areaOf } from "../geometry/shapes.js";
 import { effect, Signal } from "../signal.js";
 import { drawable } from "../state/classes.js";
-import { copyPreviousFrame, previousFrame } from "../state/copying.js";
-import { hasParts, merge, reclassify, remove, separate } from "../state/editing.js";
-import { finishImage, isFinished, reopenImage } from "../state/finishing.js";
 import { progressOf } from "../state/listing.js";
 import { counted, tell } from "../state/notices.js";
 import {
@@ -32,7 +33,6 @@ import {
   rejections,
   shown,
 } from "../state/proposals.js";
-import { accept, reject, takeBack } from "../state/replacing.js";
 import { selected } from "../state/selection.js";
 import { isOpening, keyOfPlane, marks, open, picture } from "../state/sheet.js";
 import { allSaved } from "../sync/outbox.js";

@@ -1,7 +1,5 @@
 /** The list of keypoints, with how each stands on the object in hand. */
 
-import { showSkeleton } from "../dialogs/skeleton.js";
-import { effect } from "../signal.js";
 import {
   chooseNext,
   isPlacing,
@@ -12,7 +10,9 @@ import {
   removePoint,
   skipNext,
   toggleHidden,
-} from "../state/posing.js";
+} from "../actions/posing.js";
+import { showSkeleton } from "../dialogs/skeleton.js";
+import { effect } from "../signal.js";
 import { hasKeypoints, skeleton } from "../state/project.js";
 import { pointsTool } from "../tools/points.js";
 import { chooseTool, tool } from "../tools/toolbox.js";

@@ -1,11 +1,11 @@
 /** The tools, and the line that says what to do with the one in hand. */
 
+import { isPlacing, nextPoint } from "../actions/posing.js";
 import { fit } from "../canvas/viewport.js";
 import { crosshair } from "../input/pointer.js";
 import { computed, effect } from "../signal.js";
 import { waiting } from "../state/drafts.js";
 import { labelsHidden } from "../state/look.js";
-import { isPlacing, nextPoint } from "../state/posing.js";
 import { sam } from "../state/project.js";
 import { pending, rejectedShown, rejections, shown } from "../state/proposals.js";
 import { inHand, selected } from "../state/selection.js";

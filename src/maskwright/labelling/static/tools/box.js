@@ -1,6 +1,6 @@
 /** Drawing boxes, where boxes are the task. */
 
-import { draw } from "../state/editing.js";
+import { draw } from "../actions/editing.js";
 import { band } from "./band.js";
 import { withHandles } from "./handles.js";
 import { pick } from "./select.js";

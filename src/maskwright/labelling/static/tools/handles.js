@@ -1,5 +1,6 @@
 /** Moving and resizing what is selected, and dragging an outline's corners, under any pointing tool. */
 
+import { inImage, reshapeSelected, shifted } from "../actions/editing.js";
 import { dot, square, trace } from "../canvas/pen.js";
 import { drawPose } from "../canvas/skeletons.js";
 import { view } from "../canvas/viewport.js";
@@ -8,7 +9,6 @@ import { cornersOf, withCornerAt } from "../geometry/corners.js";
 import { pathOf, shapeAt, shapeOf, spansOf } from "../geometry/shapes.js";
 import { stretched } from "../geometry/spans.js";
 import { computed, effect, Signal } from "../signal.js";
-import { inImage, reshapeSelected, shifted } from "../state/editing.js";
 import { boxesFromPoints } from "../state/project.js";
 import { selected } from "../state/selection.js";
 import { wholeImage } from "../state/sheet.js";

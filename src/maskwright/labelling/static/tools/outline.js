@@ -1,10 +1,10 @@
 /** Outlining with SAM: a click or a box makes an object, and further clicks correct it. */
 
+import { promptOf, requestOutline } from "../actions/outlining.js";
 import { boxPath, dot, trace } from "../canvas/pen.js";
 import { holds } from "../geometry/boxes.js";
 import { shapeAt } from "../geometry/shapes.js";
 import { waiting } from "../state/drafts.js";
-import { promptOf, requestOutline } from "../state/outlining.js";
 import { inHand, select } from "../state/selection.js";
 import { wholeImage } from "../state/sheet.js";
 import { band } from "./band.js";

@@ -1,12 +1,5 @@
 /** Clicking an object's keypoints in order, and dragging them. */
 
-import { circlePath, tag, trace } from "../canvas/pen.js";
-import { definitions, drawPose } from "../canvas/skeletons.js";
-import { view } from "../canvas/viewport.js";
-import { holds } from "../geometry/boxes.js";
-import { Signal } from "../signal.js";
-import { labelsHidden } from "../state/look.js";
-import { tell } from "../state/notices.js";
 import {
   changePoint,
   isPlacing,
@@ -19,9 +12,16 @@ import {
   removePoint,
   skipNext,
   toggleHidden,
-} from "../state/posing.js";
+} from "../actions/posing.js";
+import { accept, reject, takeBack } from "../actions/replacing.js";
+import { circlePath, tag, trace } from "../canvas/pen.js";
+import { definitions, drawPose } from "../canvas/skeletons.js";
+import { view } from "../canvas/viewport.js";
+import { holds } from "../geometry/boxes.js";
+import { Signal } from "../signal.js";
+import { labelsHidden } from "../state/look.js";
+import { tell } from "../state/notices.js";
 import { shown } from "../state/proposals.js";
-import { accept, reject, takeBack } from "../state/replacing.js";
 import { select } from "../state/selection.js";
 import { marks, wholeImage } from "../state/sheet.js";
 import { rejectionAt } from "./select.js";

@@ -1,12 +1,12 @@
 /** Drawing an outline corner by corner, or freehand. */
 
+import { closePolygon } from "../actions/editing.js";
 import { dot, linePath, trace } from "../canvas/pen.js";
 import { view } from "../canvas/viewport.js";
 import { distance } from "../geometry/boxes.js";
 import { Signal } from "../signal.js";
 import { current } from "../state/classes.js";
 import { corners } from "../state/drafts.js";
-import { closePolygon } from "../state/editing.js";
 import { select } from "../state/selection.js";
 
 /** The line of a drag, which joins the corners when it is let go. */

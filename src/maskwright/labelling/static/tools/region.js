@@ -1,8 +1,8 @@
 /** Marking a rectangle as finished. */
 
+import { finishRectangle } from "../actions/finishing.js";
 import { FINISHED } from "../canvas/pen.js";
 import { shapeAt } from "../geometry/shapes.js";
-import { finishRectangle } from "../state/finishing.js";
 import { commit } from "../state/history.js";
 import { marks } from "../state/sheet.js";
 import { band } from "./band.js";

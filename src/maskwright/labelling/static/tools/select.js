@@ -1,10 +1,10 @@
 /** Selecting objects, and what a click means under every pointing tool. */
 
+import { accept, reject, takeBack } from "../actions/replacing.js";
 import { centre, holds } from "../geometry/boxes.js";
 import { shapeAt } from "../geometry/shapes.js";
 import { task } from "../state/project.js";
 import { rejectedShown, rejections, shown } from "../state/proposals.js";
-import { accept, reject, takeBack } from "../state/replacing.js";
 import { select, selected } from "../state/selection.js";
 import { marks } from "../state/sheet.js";
 import { band } from "./band.js";

@@ -1,11 +1,11 @@
 /** The tools that follow the pointer: brush, eraser and knife. */
 
+import { erase, paint, split } from "../actions/editing.js";
 import { circlePath, linePath, trace } from "../canvas/pen.js";
 import { view } from "../canvas/viewport.js";
 import { stroke } from "../geometry/raster.js";
 import { remembered, Signal } from "../signal.js";
 import { current } from "../state/classes.js";
-import { erase, paint, split } from "../state/editing.js";
 
 /** On screen, so that zooming in paints finer. */
 export const brushWidth = remembered("brush", 18);

@@ -1,8 +1,8 @@
 /** The tools that suit the task, and the one in hand. */
 
+import { closePolygon } from "../actions/editing.js";
 import { computed, effect, Signal, untracked } from "../signal.js";
 import { isPressing } from "../state/drafts.js";
-import { closePolygon } from "../state/editing.js";
 import { boxesFromPoints, hasKeypoints, task } from "../state/project.js";
 import { askFor } from "../state/selection.js";
 import { beforeLeaving } from "../state/sheet.js";

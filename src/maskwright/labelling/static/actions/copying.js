@@ -2,13 +2,13 @@
 
 import { shapeOf, spansOf, unclaimed } from "../geometry/shapes.js";
 import { computed } from "../signal.js";
+import { counted, tell } from "../state/notices.js";
+import { images, positions, summaries, task } from "../state/project.js";
+import { isLabelled } from "../state/proposals.js";
+import { select } from "../state/selection.js";
+import { isOpening, keyOfPlane, marks, marksOf, picture } from "../state/sheet.js";
 import { newId } from "../sync/changes.js";
-import { counted, tell } from "./notices.js";
-import { images, positions, summaries, task } from "./project.js";
-import { isLabelled } from "./proposals.js";
 import { replace } from "./replacing.js";
-import { select } from "./selection.js";
-import { isOpening, keyOfPlane, marks, marksOf, picture } from "./sheet.js";
 
 /** The key of the plane before, or else of the image before, if it has objects and the same size. */
 export const previousFrame = computed(() => {

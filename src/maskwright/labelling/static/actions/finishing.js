@@ -6,17 +6,17 @@
 import { fit, visible } from "../canvas/viewport.js";
 import { area, centre, holds, shared, snapped } from "../geometry/boxes.js";
 import { computed } from "../signal.js";
+import { corners, waiting } from "../state/drafts.js";
+import { commit, record } from "../state/history.js";
+import { labelsHidden } from "../state/look.js";
+import { counted, tell } from "../state/notices.js";
+import { summaries } from "../state/project.js";
+import { isProposing, shown } from "../state/proposals.js";
+import { select } from "../state/selection.js";
+import { apply, isOpening, marks, picture, wholeImage } from "../state/sheet.js";
 import { newId } from "../sync/changes.js";
-import { corners, waiting } from "./drafts.js";
 import { closePolygon } from "./editing.js";
-import { commit, record } from "./history.js";
-import { labelsHidden } from "./look.js";
-import { counted, tell } from "./notices.js";
-import { summaries } from "./project.js";
-import { isProposing, shown } from "./proposals.js";
 import { confirmed, replace } from "./replacing.js";
-import { select } from "./selection.js";
-import { apply, isOpening, marks, picture, wholeImage } from "./sheet.js";
 
 const wholes = computed(() =>
   marks.value.regions.filter((region) => area(region.box) >= area(wholeImage())),

@@ -15,15 +15,22 @@ import {
   under,
 } from "../geometry/shapes.js";
 import { covers, difference, intersection, NOTHING, ofBox, union } from "../geometry/spans.js";
+import { current } from "../state/classes.js";
+import { corners, takeBackDraft } from "../state/drafts.js";
+import { tell } from "../state/notices.js";
+import { task } from "../state/project.js";
+import { shown } from "../state/proposals.js";
+import {
+  askFor,
+  hasChosenClassSince,
+  inHand,
+  noteDrawn,
+  select,
+  selected,
+} from "../state/selection.js";
+import { beforeLeaving, marks, wholeImage } from "../state/sheet.js";
 import { newId } from "../sync/changes.js";
-import { current } from "./classes.js";
-import { corners, takeBackDraft } from "./drafts.js";
-import { tell } from "./notices.js";
-import { task } from "./project.js";
-import { shown } from "./proposals.js";
 import { edited, place, replace, reshaped } from "./replacing.js";
-import { askFor, hasChosenClassSince, inHand, noteDrawn, select, selected } from "./selection.js";
-import { beforeLeaving, marks, wholeImage } from "./sheet.js";
 
 /** @param {Spans} spans */
 export const inImage = (spans) => intersection(spans, ofBox(wholeImage()));

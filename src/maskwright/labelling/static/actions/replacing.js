@@ -3,12 +3,12 @@
 import { touch } from "../geometry/boxes.js";
 import { shapeOf, spansOf, unclaimed, under } from "../geometry/shapes.js";
 import { difference } from "../geometry/spans.js";
+import { commit } from "../state/history.js";
+import { task } from "../state/project.js";
+import { isAboveThreshold, isLabelled, undecided } from "../state/proposals.js";
+import { noteDrawn } from "../state/selection.js";
+import { marks } from "../state/sheet.js";
 import { newId } from "../sync/changes.js";
-import { commit } from "./history.js";
-import { task } from "./project.js";
-import { isAboveThreshold, isLabelled, undecided } from "./proposals.js";
-import { noteDrawn } from "./selection.js";
-import { marks } from "./sheet.js";
 
 /** @type {WeakMap<Item, Item>} */
 const successors = new WeakMap();

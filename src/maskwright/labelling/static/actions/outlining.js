@@ -14,17 +14,17 @@ import {
 } from "../geometry/shapes.js";
 import { covers, difference, intersection, NOTHING, pixelCount, union } from "../geometry/spans.js";
 import { effect } from "../signal.js";
+import { current } from "../state/classes.js";
+import { waiting } from "../state/drafts.js";
+import { neighbour } from "../state/listing.js";
+import { look } from "../state/look.js";
+import { complain, tell } from "../state/notices.js";
+import { boxesFromPoints, sam, suggestion, task } from "../state/project.js";
+import { noteDrawn, select, selected } from "../state/selection.js";
+import { beforeLeaving, marks, picture } from "../state/sheet.js";
 import { ask } from "../sync/server.js";
-import { current } from "./classes.js";
-import { waiting } from "./drafts.js";
 import { newItem, sparingEnclosed } from "./editing.js";
-import { neighbour } from "./listing.js";
-import { look } from "./look.js";
-import { complain, tell } from "./notices.js";
-import { boxesFromPoints, sam, suggestion, task } from "./project.js";
 import { edited, latestOf, place } from "./replacing.js";
-import { noteDrawn, select, selected } from "./selection.js";
-import { beforeLeaving, marks, picture } from "./sheet.js";
 
 const SETTLING_MS = 350;
 const LEFT_TOO_SOON =

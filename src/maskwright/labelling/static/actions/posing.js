@@ -7,14 +7,14 @@ import { distance } from "../geometry/boxes.js";
 import { boxAround, isBoxedByPoints, rounded, withPoints } from "../geometry/poses.js";
 import { shapeAt } from "../geometry/shapes.js";
 import { computed, Signal } from "../signal.js";
-import { current } from "./classes.js";
+import { current } from "../state/classes.js";
+import { record } from "../state/history.js";
+import { skeleton } from "../state/project.js";
+import { shown } from "../state/proposals.js";
+import { askFor, asking, inHand, keepInHand, noteDrawn, select } from "../state/selection.js";
+import { marks, wholeImage } from "../state/sheet.js";
 import { newItem } from "./editing.js";
-import { record } from "./history.js";
-import { skeleton } from "./project.js";
-import { shown } from "./proposals.js";
 import { edited, replace } from "./replacing.js";
-import { askFor, asking, inHand, keepInHand, noteDrawn, select } from "./selection.js";
-import { marks, wholeImage } from "./sheet.js";
 
 /** The one object in hand, whose points the list shows. */
 export const posed = computed(() => (inHand.value.length === 1 ? inHand.value[0] : undefined));
