@@ -1,17 +1,22 @@
 """Choosing the images of a dataset that can judge a model: those that it has not seen."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.labels.tasks import background_of
 from maskwright.datasets import Dataset
 from maskwright.datasets.splitting.familiar import familiar_in, parts_in
 from maskwright.datasets.splitting.held_out_parts import split_by_parts
 from maskwright.datasets.splitting.names import group_names
 from maskwright.datasets.splitting.relations import Flags, Relations
+from maskwright.inference.pixel_scores import NO_BACKGROUND
 from maskwright.models.model_file import ModelCard
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -108,3 +113,61 @@ def select_images(
         return selection(in_parts, split_by_parts(whole.select(in_parts), parts)[1], caution)
     cure = " There are no others here; label a few new ones for a score that can be believed."
     return flattered(wanted & ~trained if can_judge(wanted & ~trained) else wanted, cure)
+
+
+def choose_split(
+    whole: Dataset, split: str | None, *, gives_verdicts: bool, chooses_threshold: bool
+) -> tuple[str, Flags]:
+    """Choose the split to score, and return its name and its images.
+
+    Defects are scarce, so verdicts are judged on all splits, of which `select_images` keeps what
+    the model hasn't seen. A test split is left for checking a threshold, and not used to choose it.
+    """
+    if not split and gives_verdicts:
+        is_test = whole.in_split("test")
+        if chooses_threshold and is_test.any() and not is_test.all():
+            return "all but test", ~is_test
+        split = "all"
+    split = split or next((name for name in ("test", "val") if name in whole.splits), "all")
+    if split == "all":
+        return split, np.ones(len(whole), bool)
+    whole.require_split(split)
+    return split, whole.in_split(split)
+
+
+def without_threshold_images(
+    whole: Dataset, wanted: Flags, card: ModelCard
+) -> tuple[Flags, list[str]]:
+    """Leave out the images that the threshold was chosen on, or caution if there are no others."""
+    assert card.verdict
+    chose = wanted & whole.among(card.verdict.chosen_on)
+    if not chose.any():
+        return wanted, []
+    others = wanted & ~chose & ~whole.among(card.trained_on)
+    is_defective = np.asarray(whole.class_presence().sum(1) > whole.spec.classes_when_empty)
+    if all((others & kind).any() for kind in (is_defective, ~is_defective) if (chose & kind).any()):
+        logger.info("Leaving out the %d images that the threshold was chosen on.", chose.sum())
+        return wanted & ~chose, []
+    return wanted, [
+        f"The threshold was chosen on {chose.sum()} of these images, so they can't check it. "
+        "Run `eval` on new parts, both sound and defective."
+    ]
+
+
+def require_both_kinds(selection: Selection, card: ModelCard) -> None:
+    """Refuse `--max-miss-rate` unless there are unseen images both with and without defects.
+
+    Training images won't do, since their defects score higher than new ones will.
+    """
+    new = selection.dataset[:0] if selection.seen else selection.dataset
+    shown = new.class_presence()
+    if new.spec.has_background:
+        if not card.has_background:
+            raise MaskwrightError(f"--max-miss-rate can't be met, since {NO_BACKGROUND}.")
+        shown = np.delete(shown, background_of(new.classes), 1)
+    if not 0 < (defective := np.count_nonzero(shown.any(1))) < len(new):
+        raise MaskwrightError(
+            "--max-miss-rate needs labelled images that the model wasn't trained on, with defects "
+            f"and without. These have {defective} and {len(new) - defective}. If the sound ones "
+            "have no annotation, add --unlabelled empty."
+        )

@@ -1,7 +1,6 @@
 """Judging a model at the threshold in force, and choosing and storing one for its verdicts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from maskwright.core import events
@@ -73,18 +72,6 @@ def excess_false_alarms(card: ModelCard, sound: Sequence[float]) -> str:
     return (
         f"More of these sound images fail than the {stated:.1%} that the threshold was chosen for. "
         "Look at them with --report. If they are sound, add them to the images and train again."
-    )
-
-
-def as_model_classes(dataset: Dataset, card: ModelCard) -> Dataset:
-    """Renumber the labels as the model's classes. Those of any other kind go to its catch-all
-    class, if it has one."""
-    matched, count = dataset.with_classes(card.classes), len(card.classes)
-    if not card.architecture.has_catch_all_class:
-        return matched
-    classes, ids = matched.classes[:count], matched.class_ids[:count]
-    return replace(
-        matched, classes=classes, class_ids=ids, labels=matched.labels.clip(max=count - 1)
     )
 
 

@@ -26,9 +26,10 @@ from maskwright.datasets.records.dataset import merged
 from maskwright.datasets.splitting.names import group_names
 from maskwright.datasets.splitting.quotas import sound_to_hold_out
 from maskwright.datasets.splitting.relations import Relations
+from maskwright.evaluation.class_matching import as_model_classes
 from maskwright.evaluation.review import tolerating
 from maskwright.evaluation.scoring import Known
-from maskwright.evaluation.verdicts import as_model_classes, frame_limits_of, judge, with_verdict
+from maskwright.evaluation.verdicts import frame_limits_of, judge, with_verdict
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics.pass_fail import Rate
 from maskwright.metrics.scorer import confidences
