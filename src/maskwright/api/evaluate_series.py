@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage import measure
 
-from maskwright.api.prediction.measure import holds_objects
+from maskwright.api.prediction.given_labels import holds_objects
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.results.file_names import BODY_STACKS, CTC
@@ -121,10 +121,8 @@ class SeriesEvaluation:
             with open_source(input, self._channels, whole=True) as source:
                 hashes += [perceptual_hash(plane.seen) for plane in source]
         copies = near_copies(hashes_from(b"".join(hashes)), hashes_in(self._predictor.card))[0]
-        self._images, self._seen = (
-            self._images + len(hashes),
-            self._seen + len(set(copies.tolist())),
-        )
+        self._images += len(hashes)
+        self._seen += len(set(copies.tolist()))
 
 
 def _paired(

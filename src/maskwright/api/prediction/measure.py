@@ -10,25 +10,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import ndimage
-from skimage.measure import label
 
-from maskwright.api.prediction.predictions import PredictedLabelMap, Subject
+from maskwright.api.prediction.given_labels import (
+    class_names,
+    holds_objects,
+    numbered_objects,
+    subject_of,
+)
+from maskwright.api.prediction.predictions import Subject
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import Location
 from maskwright.core.images import ImageReader, from_array, from_pil
 from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
-from maskwright.core.labels.instances import Instances, LabelImage, masks_of
-from maskwright.core.labels.masks import Bitmap, Mask, RunLengths
-from maskwright.core.options.read_options import ReadOptions
+from maskwright.core.labels.instances import Instances, masks_of
+from maskwright.core.labels.masks import RunLengths
 from maskwright.inference.sources.source import Slide
 from maskwright.measurement.area import Area
 from maskwright.measurement.blocks import Raster
 from maskwright.measurement.measurer import Measurer
 
 logger = logging.getLogger(__name__)
-_REGIONS_OF_A_CLASS = 1.2
-"""An array with so many connected regions for each of its values is taken to hold classes."""
 
 
 def measure(
@@ -56,8 +57,7 @@ def measure(
         exclude_edges: leave out objects that touch the edge of the image.
     """
     size = None if pixel_size is None else parse_pixel_size(pixel_size)
-    origin = found.objects if isinstance(found, LabelImage) else found
-    subject: Subject | None = getattr(origin, "_subject", None)
+    subject = subject_of(found)
     with ExitStack() as stack:
         if isinstance(image, str | os.PathLike):
             reader = stack.enter_context(ImageReader(Path(image)))
@@ -71,47 +71,16 @@ def measure(
         numbers = None
         if not isinstance(found, Instances) and holds_objects(found, classes):
             found, numbers = numbered_objects(found)
-        labels = found.labels if isinstance(found, Instances) else np.asarray(found)
-        highest = int(labels.max(initial=0))
-        given = ReadOptions(classes=classes).classes
-        names = given or (subject.classes if subject else range(highest + 1))
-        if highest >= len(names):
-            raise MaskwrightError(f"There is a label {highest}, but only {len(names)} classes.")
+        names = class_names(found, classes, subject)
         least_area = Area.parse(min_area or 0).in_pixels(size, name)
         skeleton = subject.skeleton if subject else None
         measurer = Measurer(pixels, names, size, least_area, exclude_edges, skeleton)
         if not isinstance(found, Instances):
-            return measurer.regions(labels)[1].columns
+            return measurer.regions(np.asarray(found))[1].columns
         kept, table = measurer.objects(found)
     if numbers is None:
         return table.columns
     return table.columns | {"object": np.array([numbers[mask] for mask in masks_of(kept)], int)}
-
-
-def holds_objects(array: NDArray[Any], classes: Sequence[str] | None) -> bool:
-    """Whether an array's values are the numbers of objects, and not classes."""
-    if isinstance(array, LabelImage):
-        return True
-    if isinstance(array, PredictedLabelMap) or classes is not None or np.min(array, initial=0) < 0:
-        return False
-    # An object may be in a few pieces, but a class turns up again and again.
-    values = np.count_nonzero(np.unique(array))
-    return bool(0 < label(np.asarray(array), return_num=True)[1] < _REGIONS_OF_A_CLASS * values)
-
-
-def numbered_objects(ids: NDArray[Any]) -> tuple[Instances, dict[Mask | None, int]]:
-    """Split a label image into objects, and return them with each mask's number in that image."""
-    numbers, masks = [], []
-    source, values = getattr(ids, "objects", None), np.union1d(ids, 0)
-    ranks = np.searchsorted(values, np.asarray(ids))
-    for rank, (rows, columns) in enumerate(ndimage.find_objects(ranks), 1):
-        numbers.append(int(values[rank]))
-        masks.append(Bitmap(ranks[rows, columns] == rank, columns.start, rows.start))
-    objects = Instances(masks=masks)
-    if source is not None and max(numbers, default=0) <= len(source):
-        known = source[np.array(numbers, int) - 1]
-        objects.labels, objects.scores = known.labels, known.scores
-    return objects, dict(zip(masks, numbers, strict=True))
 
 
 def _raster(reader: ImageReader) -> Raster:

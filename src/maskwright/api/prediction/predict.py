@@ -9,11 +9,10 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from maskwright.api.prediction.answers import answers
 from maskwright.api.prediction.arrays import as_files, as_list
 from maskwright.api.prediction.model import Model, Picture, predictor_of
 from maskwright.api.prediction.processes import Torchrun, sharing_threads, started
-from maskwright.api.prediction.wording import TO_GO_ON, closing, next_step, opening
+from maskwright.api.prediction.wording import TO_GO_ON, closing, next_step, opening, series_lines
 from maskwright.core.errors import WriteError
 from maskwright.core.files import Location, as_paths
 from maskwright.core.options.checking import Count, checked
@@ -142,7 +141,7 @@ def predict(
             if run.has_begun:
                 logger.info(TO_GO_ON)
             raise
-    for line in answers(run.outputs.job.findings):
+    for line in series_lines(run.outputs.job.findings):
         logger.info("%s", line)
     level = logging.WARNING if run.warnings.count else logging.INFO
     logger.log(level, "%s", closing(run, sources, done, out))

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.api.prediction.measure import holds_objects, numbered_objects
-from maskwright.api.prediction.predictions import Subject
+from maskwright.api.prediction.given_labels import (
+    class_names,
+    holds_objects,
+    numbered_objects,
+    subject_of,
+)
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images.pixel_size import PixelSize, parse_interval, parse_pixel_size
-from maskwright.core.labels.instances import Instances, LabelImage, masks_of
+from maskwright.core.labels.instances import Instances, masks_of
 from maskwright.core.labels.masks import image_shape_of
-from maskwright.core.options.read_options import ReadOptions
 from maskwright.inference.tracking.detections import Detections
 from maskwright.inference.tracking.paths import Moment, TrackPaths
 from maskwright.inference.tracking.tracker import Tracked, Tracker
@@ -64,7 +67,7 @@ def track(
             ids.append(own)
 
     for number, found in enumerate(results):
-        table = _measured(found, size, ReadOptions(classes=classes).classes)
+        table = _measured(found, size, classes)
         record(tracker.add(Detections.of_table(table), number, table))
     record(tracker.finish())
     tracks = Tracks(paths.columns())
@@ -74,8 +77,7 @@ def track(
 
 def _measured(found: Any, size: PixelSize | None, classes: Sequence[str] | None) -> Measurements:
     """Measure one frame's objects or regions, without their image."""
-    origin = found.objects if isinstance(found, LabelImage) else found
-    subject: Subject | None = getattr(origin, "_subject", None)
+    subject = subject_of(found)
     if isinstance(found, Instances):
         known = next(filter(None, map(image_shape_of, masks_of(found))), (_NO_EDGE, _NO_EDGE))
         shape = subject.size[::-1] if subject else known
@@ -88,9 +90,5 @@ def _measured(found: Any, size: PixelSize | None, classes: Sequence[str] | None)
             "Each result must be what a model's predict returned, or a height x width array of "
             "whole numbers. To track in images, use maskwright.predict(..., track=True)."
         )
-    highest = int((found.labels if isinstance(found, Instances) else found).max(initial=0))
-    names = classes or (subject.classes if subject else range(highest + 1))
-    if highest >= len(names):
-        raise MaskwrightError(f"There is a label {highest}, but only {len(names)} classes.")
-    measurer = Measurer(np.empty((*shape, 0)), names, size)
+    measurer = Measurer(np.empty((*shape, 0)), class_names(found, classes, subject), size)
     return (measurer.objects(found) if isinstance(found, Instances) else measurer.regions(found))[1]
