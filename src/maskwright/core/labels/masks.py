@@ -5,7 +5,7 @@ Coordinates are continuous: pixel (row y, column x) covers [x, x+1) by [y, y+1).
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -175,6 +175,18 @@ def as_run_lengths(mask: Mask, height: int, width: int) -> RunLengths:
     if isinstance(mask, RunLengths) and (mask.height, mask.width) == (height, width):
         return mask
     return mask.bitmap().run_lengths(height, width)
+
+
+def united(masks: Sequence[Bitmap]) -> Bitmap:
+    """Return the union of one or more bitmaps, in the box around them all."""
+    if len(masks) == 1:
+        return masks[0]
+    boxes = np.array([mask.box for mask in masks])
+    (x0, y0), (x1, y1) = boxes[:, :2].min(0).tolist(), boxes[:, 2:].max(0).tolist()
+    pixels = np.zeros((y1 - y0, x1 - x0), bool)
+    for mask in masks:
+        pixels[Bitmap(mask.pixels, mask.x - x0, mask.y - y0).region] |= mask.pixels
+    return Bitmap(pixels, x0, y0)
 
 
 def without_overlaps(masks: Iterable[Mask], size: tuple[int, int]) -> Iterator[Bitmap]:

@@ -1,4 +1,4 @@
-"""Films and volumes, and an image's place in one.
+"""Films and volumes, and an image's place in one or in its file.
 
 A *series* is one film, one volume, or one film of volumes. It may be a file, a part of a file, or
 many numbered files.
@@ -31,6 +31,14 @@ class Series:
     slices: int
     interval: float | None = None
     is_folder: bool = False
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A frame's place in its video or stack: its number from 0, and its seconds if known."""
+
+    number: int
+    seconds: float | None
 
 
 class Place(NamedTuple):

@@ -12,8 +12,8 @@ import numpy as np
 from maskwright.core.images import ImageReader, Origin, pick_channels
 from maskwright.core.preprocessing import Pixels
 from maskwright.inference.memo import NO_MEMO, Memo
-from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
+from maskwright.inference.sources.series import Frame
 from maskwright.inference.sources.video import VideoFrame, VideoReader
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import upright
-from maskwright.inference.sources.frames import Frame
+from maskwright.inference.sources.series import Frame
 
 logger = logging.getLogger(__name__)
 VIDEO_SUFFIXES = frozenset(

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from maskwright.core.labels.instances import Instances
-from maskwright.core.labels.masks import Bitmap, RunLengths
+from maskwright.core.labels.masks import Bitmap, RunLengths, united
 from maskwright.core.labels.transform import stretched_mask
 from maskwright.core.preprocessing import Size
 from maskwright.inference.tiling.tiles import Tile
@@ -204,12 +204,7 @@ def _surest_points(views: Sequence[_Piece]) -> NDArray[np.float64]:
 
 def _mask(views: Sequence[_Piece], size: Size) -> RunLengths:
     parts = [view.bitmap() for view in views if view.mask is not None]
-    corners = np.array([part.box for part in parts])
-    (left, top), (right, bottom) = corners[:, :2].min(0), corners[:, 2:].max(0)
-    pixels = np.zeros((bottom - top, right - left), bool)
-    for part, (x0, y0, x1, y1) in zip(parts, corners - [left, top, left, top], strict=True):
-        pixels[y0:y1, x0:x1] |= part.pixels
-    return Bitmap(pixels, int(left), int(top)).run_lengths(size[1], size[0])
+    return united(parts).run_lengths(size[1], size[0])
 
 
 def _pasted(mask: NDArray[np.uint8 | np.float32], box: Sequence[float]) -> Bitmap:

@@ -12,7 +12,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage
 
-from maskwright.core.labels.masks import Bitmap
+from maskwright.core.labels.masks import Bitmap, united
 from maskwright.inference.volumes.joining import Gap, Joiner
 from maskwright.inference.volumes.outlines import (
     Array,
@@ -95,7 +95,7 @@ class Volume:
                 for row, body in enumerate(body_of[runs].tolist()):
                     parts[body].append(outlines.masks[row])
                     labels[body] = outlines.labels[row]
-            masks = {body: _united(own) for body, own in parts.items()}
+            masks = {body: united(own) for body, own in parts.items()}
             for gap in crossing[z]:
                 (upper, runs), lower = read(gap.z_above), read(gap.z_below)[0]
                 share = (z - gap.z_above) / (gap.z_below - gap.z_above)
@@ -118,16 +118,6 @@ class Volume:
         beyond = np.stack([sums.low[:, 2] - 1, sums.high[:, 2]]).clip(-1, self._size[2])
         on_edge |= ~self._is_present[beyond].all(0)
         return Bodies(sums, on_edge, self._spool, self._key, self._size[2])
-
-
-def _united(masks: Sequence[Bitmap]) -> Bitmap:
-    if len(masks) == 1:
-        return masks[0]
-    x0, y0, x1, y1 = box_around(masks)
-    pixels = np.zeros((y1 - y0, x1 - x0), bool)
-    for mask in masks:
-        pixels[Bitmap(mask.pixels, mask.x - x0, mask.y - y0).region] |= mask.pixels
-    return Bitmap(pixels, x0, y0)
 
 
 def _between(upper: Bitmap, lower: Bitmap, share: float) -> Bitmap:
@@ -153,5 +143,5 @@ def _fill(masks: dict[int, Bitmap], body: int, filling: Bitmap, rivals: Sequence
         masks[rivals[at]] = Bitmap(
             mask.pixels & ~on_canvas(filling, mask.box), mask.x, mask.y
         ).trimmed()
-    masks[body] = _united([*own, filling])
+    masks[body] = united([*own, filling])
     return True

@@ -2,7 +2,6 @@
 
 import io
 import tempfile
-import zlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,9 @@ from skimage import measure
 from maskwright.core.labels.instances import masks_of
 from maskwright.core.labels.masks import Bitmap
 from maskwright.core.labels.overlaps import intersecting_pairs
+from maskwright.inference.journal.packing import compressed, decompressed, packed, unpacked
 from maskwright.measurement.measurer import Measurements
+from maskwright.metrics.scorer import filled
 
 Array = NDArray[Any]
 
@@ -53,7 +54,7 @@ class Outlines:
         """
         masks, labels, rows, objects = [], [], [], table.objects
         for row, (mask, box) in enumerate(zip(masks_of(objects), objects.boxes, strict=True)):
-            whole = (mask.bitmap() if mask else _filled(box)).within(0, 0, *pixels.shape[1::-1])
+            whole = (mask.bitmap() if mask else filled(box)).within(0, 0, *pixels.shape[1::-1])
             if not whole.area:
                 continue
             parts = (
@@ -70,11 +71,6 @@ class Outlines:
         return Outlines(
             masks, np.array(labels, np.int64), np.reshape(means, (-1, pixels.shape[2])), scores
         )
-
-
-def _filled(box: Array) -> Bitmap:
-    x0, y0, x1, y1 = box.round().astype(int).tolist()
-    return Bitmap(np.ones((max(y1 - y0, 0), max(x1 - x0, 0)), bool), x0, y0)
 
 
 def _parts(mask: Bitmap, label_map: Array) -> list[tuple[Bitmap, int]]:
@@ -120,26 +116,12 @@ class OutlineSpool:
     def close(self) -> None:
         self._file.close()
 
-    def put(self, key: Hashable, outlines: Outlines, numbers: Sequence[int] = ()) -> None:
-        boxes = np.array([mask.box for mask in outlines.masks], np.int64).reshape(-1, 4)
-        bits = np.concatenate([np.zeros(0, bool), *(m.pixels.ravel() for m in outlines.masks)])
-        packed = io.BytesIO()
-        for array in (boxes, np.packbits(bits), np.array(numbers, np.int64)):
-            np.save(packed, array)
-        for array in (outlines.labels, outlines.intensities, outlines.scores):
-            np.save(packed, array)
+    def put(self, key: Hashable, outlines: Outlines, numbers: list[int]) -> None:
         start = self._file.seek(0, io.SEEK_END)
-        self._places[key] = start, self._file.write(zlib.compress(packed.getbuffer(), 1))
+        self._places[key] = start, self._file.write(compressed(packed((outlines, numbers))))
 
     def get(self, key: Hashable) -> tuple[Outlines, Array]:
         start, length = self._places[key]
         self._file.seek(start)
-        packed = io.BytesIO(zlib.decompress(self._file.read(length)))
-        boxes, bits, numbers, *columns = (np.load(packed) for _ in range(6))
-        sides = boxes[:, 2:] - boxes[:, :2]
-        pieces = np.split(np.unpackbits(bits).view(bool), sides.prod(1).cumsum())
-        masks = [
-            Bitmap(piece.reshape(y1 - y0, x1 - x0), x0, y0)
-            for piece, (x0, y0, x1, y1) in zip(pieces, boxes.tolist(), strict=False)
-        ]
-        return Outlines(masks, *columns), numbers
+        fields, numbers = unpacked(memoryview(decompressed(self._file.read(length))))
+        return Outlines(**fields), np.array(numbers, np.int64)

@@ -18,9 +18,8 @@ from maskwright.core.results.summaries import Findings
 from maskwright.core.results.verdicts import Verdict
 from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.options import PredictOptions
-from maskwright.inference.sources.frames import Frame
 from maskwright.inference.sources.inputs import Input
-from maskwright.inference.sources.series import Place, Series
+from maskwright.inference.sources.series import Frame, Place
 
 if TYPE_CHECKING:
     from maskwright.measurement.measurer import Measurements
@@ -154,12 +153,9 @@ class Result:
 
     @property
     def time_and_slice(self) -> tuple[int, int]:
-        """The frame's time point and Z slice, each from 0.
-
-        Z is the slice only if there are other axes too, and all the rest count as time.
-        """
+        """The frame's time point and Z slice, each from 0. Every axis but Z counts as time."""
         number = self.frame.number if self.frame else 0
-        if len(self.axes) < 2 or "Z" not in self.axes:
+        if "Z" not in self.axes:
             return number, 0
         lengths, at = list(self.axes.values()), list(self.axes).index("Z")
         inner = int(np.prod(lengths[at + 1 :]))
@@ -188,44 +184,39 @@ Output = Callable[[Job], AbstractContextManager[Write]]
 """Opens its files. However the block ends, they are valid, and hold all that was written."""
 
 
-@contextmanager
-def per_input(open_for: Callable[[Result], AbstractContextManager[Write]]) -> Iterator[Write]:
-    """Yield a writer that opens a new output for each input, by calling `open_for` on its first
-    result.
+_OpenFor = Callable[[Result], AbstractContextManager[Write]]
 
-    Its block always ends as if nothing had gone wrong, so that what was written is kept.
+
+def per_input(open_for: _OpenFor) -> AbstractContextManager[Write]:
+    """Make a writer that opens a new output for each input, by `open_for` on its first result.
+
+    Each output's block always ends as if nothing had gone wrong, so that what was written is kept.
     """
-    stack, writers = ExitStack(), dict[Input, Write]()
+    return _per_key(open_for, lambda r: r.source, ends=lambda r: r.is_last and not r.frame)
 
-    def write(result: Result) -> None:
-        if result.source not in writers:
-            writers.clear()
-            stack.close()
-            writers[result.source] = stack.enter_context(open_for(result))
-        writers[result.source](result)
-        if result.is_last and not result.frame:
-            stack.close()
 
-    try:
-        yield write
-    finally:
-        with uninterrupted():
-            stack.close()
+def per_series(open_for: _OpenFor) -> AbstractContextManager[Write]:
+    """Do as `per_input` does, for each film or volume. Other results are passed over."""
+    return _per_key(open_for, lambda r: r.place and r.place.series, ends=lambda _: False)
 
 
 @contextmanager
-def per_series(open_for: Callable[[Result], AbstractContextManager[Write]]) -> Iterator[Write]:
-    """Yield a writer that opens a new output for each film or volume, as `per_input` does for each
-    input. Other results are passed over."""
-    stack, writers = ExitStack(), dict[Series, Write]()
+def _per_key(
+    open_for: _OpenFor, key_of: Callable[[Result], object], ends: Callable[[Result], bool]
+) -> Iterator[Write]:
+    """Keep one output open, until the key changes or a result `ends` it. None is no key."""
+    stack, writers = ExitStack(), dict[object, Write]()
 
     def write(result: Result) -> None:
-        if result.place and result.place.series not in writers:
+        if (key := key_of(result)) is None:
+            return
+        if key not in writers:
             writers.clear()
             stack.close()
-            writers[result.place.series] = stack.enter_context(open_for(result))
-        if result.place:
-            writers[result.place.series](result)
+            writers[key] = stack.enter_context(open_for(result))
+        writers[key](result)
+        if ends(result):
+            stack.close()
 
     try:
         yield write

@@ -59,7 +59,7 @@ def _collection(path: Path) -> Iterator[Write]:
 def _feature(outline: Outline, result: Result) -> dict[str, Any]:
     geometry = dict(outline.shape.__geo_interface__)
     if result.frame:
-        t, z = (0, result.frame.number) if list(result.axes) == ["Z"] else result.time_and_slice
+        t, z = result.time_and_slice
         geometry["plane"] = {"c": -1, "z": z, "t": t}
     properties = {
         "objectType": "detection",

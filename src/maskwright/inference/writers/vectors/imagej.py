@@ -67,7 +67,7 @@ def _place(roi: ImagejRoi, result: Result, frame: int, is_hyperstack: bool) -> N
     if not is_hyperstack:
         roi.position = frame + 1
     else:
-        t, z = (0, frame) if list(result.axes) == ["Z"] else result.time_and_slice
+        t, z = result.time_and_slice
         roi.t_position, roi.z_position = t + 1, z + 1
 
 
