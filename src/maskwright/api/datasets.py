@@ -34,8 +34,7 @@ def read_dataset(data: Location | Sequence[Location], **reading: Any) -> Dataset
         data: a folder or an annotation file. Several merge by class name.
         reading: `format`, `classes`, `class_map`, `class_attribute`, `ignore_label`,
             `ignore_fields`, `cells_as`, `unlabelled`, `channels`, `masks` and `masks_as`,
-            as on the command
-            line.
+            as on the command line.
     """
     return read_checked(as_paths(data), ReadOptions.of(reading))
 

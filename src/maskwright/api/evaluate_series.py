@@ -55,7 +55,8 @@ class SeriesEvaluation:
             logger.warning(
                 "The model was trained on %d of these %d images, or on ones much like them, so the "
                 "scores are higher than on new ones.",
-                *(self._seen, self._images),
+                self._seen,
+                self._images,
             )
         return Scores(metric, headline, overall, {}, self._images, seen=self._seen)
 

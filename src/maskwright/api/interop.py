@@ -17,6 +17,7 @@ from maskwright.core.memory import format_size
 from maskwright.core.options.checking import Count, Positive, Share, checked
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.results.verdicts import VerdictRule
+from maskwright.core.wording import counted
 from maskwright.datasets.files.class_lists import given_classes
 from maskwright.inference.pixel_scores import NO_BACKGROUND
 from maskwright.interop.importing import imported, with_growing_limits, with_skeleton
@@ -69,10 +70,13 @@ def import_weights(
     with writing_to(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         save_model(out, with_growing_limits(card) if lift_limits else card, network)
-    built, count = card.architecture, len(card.classes)
+    built, classes_found = card.architecture, counted(len(card.classes), "class", "classes")
     logger.info(
-        "Wrote %s: a %s on %s, with %d %s.",
-        *(out, built.model, built.backbone.name, count, "class" if count == 1 else "classes"),
+        "Wrote %s: a %s on %s, with %s.",
+        out,
+        built.model,
+        built.backbone.name,
+        classes_found,
     )
     return out
 

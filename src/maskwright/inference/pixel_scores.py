@@ -19,8 +19,6 @@ from maskwright.inference.tiling.join_label_maps import interpolated_core
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.models.model_file import ModelCard
 
-FAINTEST_SCORE = 0.01
-"""An image whose detections all score lower has a highest score of 0."""
 NO_BACKGROUND = (
     "this model has no background class for a threshold to act against: its labels have none, or "
     "it is from maskwright 0.1, and one step with `train --init` would give it one"

@@ -153,7 +153,7 @@ class ImageScores:
         needed = defects_for_claim(claim, *checked) if claim else None
         rates = here.missed, here.false_alarms
         return PassFail(
-            *(threshold, *rates, max_miss_rate, curve, cautions, self.auroc(), claim, needed)
+            threshold, *rates, max_miss_rate, curve, cautions, self.auroc(), claim, needed
         )
 
     def _at(self, threshold: float) -> OperatingPoint:

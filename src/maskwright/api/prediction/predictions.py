@@ -52,7 +52,7 @@ def _png(picture: Image.Image) -> bytes:
     return file.getvalue()
 
 
-class _Judged:
+class _AboutTheImage:
     """Gives a prediction its `warning`, its `verdict` and its `scale`."""
 
     __slots__ = ()
@@ -74,7 +74,7 @@ class _Judged:
         return self._subject.scale if self._subject else None
 
 
-class PredictedInstances(Instances, _Judged):
+class PredictedInstances(Instances, _AboutTheImage):
     """A detector's objects, best first. A notebook shows them on their image."""
 
     __slots__ = ("_subject",)  # `vars` holds the columns alone
@@ -105,7 +105,7 @@ class PredictedInstances(Instances, _Judged):
         return None if math.prod(self._subject.size) > 4 * SLIDE_PIXELS else _png(self.draw())
 
 
-class PredictedLabelMap(np.ndarray[Any, np.dtype[np.int16]], _Judged):
+class PredictedLabelMap(np.ndarray[Any, np.dtype[np.int16]], _AboutTheImage):
     """A predicted label map: height x width positions in the list of classes. A notebook shows it
     on its image."""
 

@@ -1,4 +1,4 @@
-"""The first and the last lines of `predict`: what will happen, what it found, and what comes next."""
+"""The first and the last lines of `predict`: what will happen, what did, and what to do next."""
 
 import math
 from collections import Counter

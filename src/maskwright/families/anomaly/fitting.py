@@ -25,8 +25,8 @@ from maskwright.families.anomaly.head import UNKNOWN, DefectHead
 from maskwright.families.anomaly.memory import PatchMemory
 from maskwright.families.anomaly.network import AnomalyNetwork, Level
 from maskwright.inference.adjustment import Adjustment
-from maskwright.inference.pixel_scores import FAINTEST_SCORE
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.tasks.objects import FAINTEST_SCORE
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.metrics.scorer import confidences
 from maskwright.models.layers.bfloat16 import lowered

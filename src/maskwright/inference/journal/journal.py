@@ -186,7 +186,8 @@ class Journal:
         ]:
             logger.warning(
                 "The run in %s was made with %s, so its predictions are not used.",
-                *(self.out, " and ".join(others)),
+                self.out,
+                " and ".join(others),
             )
             return
         known = self._read("inputs.json", _Stamps, {})

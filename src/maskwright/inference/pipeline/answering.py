@@ -177,7 +177,11 @@ class Answerer:
             adapted = finish()
             found, highest, uncertainty, heat = adapted.answer
             return Result(
-                *(input, source.kind, plane.pixels, plane.seen, found),
+                input,
+                source.kind,
+                plane.pixels,
+                plane.seen,
+                found,
                 frame=plane.frame,
                 axes=source.axes,
                 facts={"highest_score": highest},
@@ -205,7 +209,11 @@ class Answerer:
         bands = predictor.handling.slide_results(parts, plane.pixels.shape[1::-1])
         for number, (found, is_last, highest) in enumerate(bands):
             yield Result(
-                *(input, "slide", plane.pixels, plane.seen, found),
+                input,
+                "slide",
+                plane.pixels,
+                plane.seen,
+                found,
                 is_last=is_last,
                 facts={"highest_score": highest},
                 origin=plane.origin,

@@ -10,7 +10,6 @@ from maskwright.core.images.pixel_size import PixelSize, parse_pixel_size
 from maskwright.core.labels.instances import Instances
 from maskwright.inference.memo import NO_MEMO
 from maskwright.inference.options import PredictOptions
-from maskwright.inference.sources.inputs import Input
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.writers.result import ClassCard, Result
 from maskwright.measurement.area import Area
@@ -30,7 +29,7 @@ class _MemoizedMeasurer(Measurer):
         return self.memo.get(key, dict[str, Any], partial(super().measured, objects))
 
 
-class Analysis:
+class RunMeasurer:
     """Adds measurements to the results of a run, and says which pixel sizes it used.
 
     Attributes:
@@ -45,12 +44,11 @@ class Analysis:
         self._said: set[str] = set()
         self.notes: list[str] = []
 
-    def of(self, source: Input) -> Callable[[Result], Result]:
-        """Make the function that measures one input's results, which it must be given in
-        order."""
+    def for_one_input(self) -> Callable[[Result], Result]:
+        """Make a function that measures one input's results, which it must be given in order."""
         measurer = None
 
-        def analysed(result: Result) -> Result:
+        def measured(result: Result) -> Result:
             nonlocal measurer
             measurer = measurer or self._measurer(result)
             measurer.memo = result.memo
@@ -60,7 +58,7 @@ class Analysis:
             self._check(table, result)
             return replace(result, found=found, measurements=table)
 
-        return analysed
+        return measured
 
     def _measurer(self, result: Result) -> _MemoizedMeasurer:
         pixel_size = self._pixel_size(result)

@@ -73,15 +73,18 @@ class Outputs:
         self.formats += [UNCERTAINTY] * options.uncertainty
         own_formats = model.architecture.output_formats if model else ()
         self.formats += [format for format in EVERY_FORMAT if format.name in own_formats]
-        self.analysis = None
+        self.measurer = None
         if any(format.measured for format in self.formats):
-            from maskwright.inference.pipeline.measuring import (
-                Analysis,  # It imports SciPy and scikit-image.
-            )
+            # Imported late, since it imports SciPy and scikit-image.
+            from maskwright.inference.pipeline.measuring import RunMeasurer
 
-            self.analysis = Analysis(card, options)
+            self.measurer = RunMeasurer(card, options)
         self.job = Job(
-            *(out, out, card, options, self.analysis.notes if self.analysis else ()),
+            out=out,
+            destination=out,
+            card=card,
+            options=options,
+            notes=self.measurer.notes if self.measurer else (),
             threshold=options.min_score or (model.min_score if model else 0.5),
             pictures=journal.pictures if journal else None,
         )
@@ -94,12 +97,12 @@ class Outputs:
     def arranged(self, inputs: Sequence[Input], channels: Sequence[int] | None) -> list[Input]:
         """Sort the inputs into films, volumes and groups, and add the formats that those need."""
         options, self.job = self.job.options, replace(self.job, channels=channels)
-        if not (self.analysis and any(format.name == "csv" for format in self.formats)):
+        if not (self.measurer and any(format.name == "csv" for format in self.formats)):
             return list(inputs)
         if options.track or options.volume:
             arrangement = Arrangement(inputs, options, channels)
             inputs = arrangement.inputs
-            self.analysis.notes += arrangement.notes
+            self.measurer.notes += arrangement.notes
         inputs = in_groups(inputs, options.group_by)
         # Writers close in reverse order, and each of these reports to those before it.
         self.formats[self._chosen : self._chosen] = [GROUPS] * any(input.group for input in inputs)
@@ -135,11 +138,11 @@ class Outputs:
         too_large = f"{input.path} doesn't fit in memory. Close other programs, and add --resume."
         try:
             with refusing_when_full(too_large), results_of(input) as results:
-                analyse = self.analysis.of(input) if self.analysis else None
+                measure = self.measurer.for_one_input() if self.measurer else None
                 for result in results:
-                    analysed = analyse(result) if analyse else result
+                    measured = measure(result) if measure else result
                     with uninterrupted():
-                        write(analysed)
+                        write(measured)
                     fate = "Its results end there, and are not complete."
         except WriteError:
             raise

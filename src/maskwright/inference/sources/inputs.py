@@ -140,7 +140,8 @@ def _inputs_at(path: Path) -> list[Path]:
             files = [file for file in files if file not in left_out]
             logger.info(
                 "Left out as %s: %s in %s. To predict on any, give its own folder or its name.",
-                *(what, counted(len(left_out), "file")),
+                what,
+                counted(len(left_out), "file"),
                 some(map(str, sorted({file.parent for file in left_out}))),
             )
     return files

@@ -1,4 +1,4 @@
-"""The upper half of the task record: how predictions are merged, measured, drawn and written."""
+"""What differs between objects and label maps: how they are merged, measured, drawn and written."""
 
 from typing import Any
 

@@ -11,7 +11,7 @@ import numpy as np
 from maskwright.core.labels.instances import Instances, joined
 from maskwright.core.preprocessing import Size
 from maskwright.inference.adjustment import Response
-from maskwright.inference.pixel_scores import FAINTEST_SCORE, PixelEvidence
+from maskwright.inference.pixel_scores import PixelEvidence
 from maskwright.inference.tasks.duplicates import DuplicateFilter, without_duplicates
 from maskwright.inference.tasks.handling import Handling, Shown
 from maskwright.inference.tasks.sam_masks import with_sam_masks
@@ -25,6 +25,9 @@ from maskwright.models.prompted import Sam
 from maskwright.report.drawing.overlay import draw_instances
 from maskwright.report.drawing.overview import ObjectOverview
 from maskwright.report.drawing.splash import splash_instances
+
+FAINTEST_SCORE = 0.01
+"""An image whose detections all score lower has a highest score of 0."""
 
 
 class ObjectHandling(Handling[Detections, Instances]):

@@ -39,7 +39,7 @@ def assign(
     graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(tracks + objects,) * 2)
     groups = connected_components(graph, directed=False)[1]
     competes = np.isin(groups[links.tracks], groups[divisions.tracks])
-    rivals, divisions = _packed(links.where(competes), divisions, tracks, objects)
+    rivals, divisions = _best_disjoint(links.where(competes), divisions, tracks, objects)
     others = _matched(links.where(~competes), tracks, objects)
     return Choices(*map(np.concatenate, zip(rivals, others, strict=True))), divisions
 
@@ -56,10 +56,10 @@ def _matched(links: Choices, tracks: int, objects: int) -> Choices:
     return links.where(chosen[links.tracks] == links.objects[:, 0])
 
 
-def _packed(
+def _best_disjoint(
     links: Choices, divisions: Choices, tracks: int, objects: int
 ) -> tuple[Choices, Choices]:
-    """Solve the set packing of links and divisions exactly."""
+    """Choose the cheapest links and divisions that share no track or object, by set packing."""
     rows, columns, count = [], [], 0
     for choices in (links, divisions):
         members = np.column_stack([choices.tracks, tracks + choices.objects])

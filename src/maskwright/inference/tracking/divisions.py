@@ -41,8 +41,8 @@ class Split(NamedTuple):
     persistence: float
 
 
-def surprise(deviations: Array, scale: Array | float) -> Array:
-    """The negative log-likelihood of deviations under Student's t, but for a factor."""
+def student_nll(deviations: Array, scale: Array | float) -> Array:
+    """The negative log-likelihood of deviations under Student's t, up to a constant factor."""
     return np.log1p((deviations / scale) ** 2)
 
 
@@ -67,11 +67,11 @@ def division_costs(mothers: Array, forecasts: Array, spreads: Array, daughters: 
     elongations = np.log(axes[..., -1] / axes[..., 0]) / 2
     return (
         2 * np.log(spreads / sizes)
-        + 3 * surprise(off_centre, 2 * spreads)
-        + 3 * surprise((apart / sizes - 1.5).clip(0), 1.0)
-        + 2 * surprise(gain, 0.5)
-        + 2 * surprise(np.log(amounts[:, 0] / amounts[:, 1]), 0.5)
-        + surprise(elongations[:, 0] - elongations[:, 1], 0.5)
+        + 3 * student_nll(off_centre, 2 * spreads)
+        + 3 * student_nll((apart / sizes - 1.5).clip(0), 1.0)
+        + 2 * student_nll(gain, 0.5)
+        + 2 * student_nll(np.log(amounts[:, 0] / amounts[:, 1]), 0.5)
+        + student_nll(elongations[:, 0] - elongations[:, 1], 0.5)
         + _EDGE_COST * (mothers["on_edge"] | daughters["on_edge"].any(1))
         + _CLASS_CHANGE_COST * (daughters["label"][:, 0] != daughters["label"][:, 1])
         + _CLASS_CHANGE_COST * (daughters["label"] != mothers["label"][:, None]).all(1)

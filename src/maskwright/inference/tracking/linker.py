@@ -18,7 +18,7 @@ from maskwright.inference.tracking.divisions import (
     LOOKAHEAD,
     Split,
     division_costs,
-    surprise,
+    student_nll,
 )
 
 MOST_MISSED_FRAMES, MOST_HIDDEN_FRAMES = 5, 25
@@ -170,8 +170,8 @@ def _links(tracks: Array, forecasts: Array, spreads: Array, seen: Array, tree: K
     new = np.fromiter(chain.from_iterable(near), np.intp)
     costs = (
         vagueness[old]
-        + 3 * surprise(_lengths(seen["position"][new] - forecasts[old]), 2 * spreads[old])
-        + 2 * surprise(np.log(seen["size"][new] / tracks["size"][old]), 0.25)
+        + 3 * student_nll(_lengths(seen["position"][new] - forecasts[old]), 2 * spreads[old])
+        + 2 * student_nll(np.log(seen["size"][new] / tracks["size"][old]), 0.25)
         + _CLASS_CHANGE_COST * (seen["label"][new] != tracks["label"][old])
         + FAINT_COST * seen["is_faint"][new]
     )

@@ -138,7 +138,8 @@ class _Plan:
             logger.info(
                 "Removed %s that an earlier run wrote for other inputs or formats: %s. To keep "
                 "the results of two runs, give each its own --out.",
-                *(counted(len(stale), "file"), some(map(str, stale), 3)),
+                counted(len(stale), "file"),
+                some(map(str, stale), 3),
             )
         if self._corrected:
             logger.warning(
@@ -155,7 +156,8 @@ class _Plan:
         if self.set_aside:
             logger.warning(
                 "Moved %s of the earlier results to %s. Delete it if you don't need them.",
-                *(counted(len(self.set_aside), "file"), self._aside),
+                counted(len(self.set_aside), "file"),
+                self._aside,
             )
 
 

@@ -12,7 +12,7 @@ from maskwright.inference.journal.journal import Memos
 from maskwright.inference.journal.packing import unpacked
 from maskwright.inference.journal.sections import SECTION_LENGTH
 from maskwright.inference.pipeline.answering import Answerer, Setup
-from maskwright.inference.pipeline.measuring import Analysis
+from maskwright.inference.pipeline.measuring import RunMeasurer
 from maskwright.inference.pipeline.outputs import Outputs
 from maskwright.inference.pipeline.sharing.crew import Crew
 from maskwright.inference.slides import SlideRun
@@ -43,7 +43,7 @@ class Helper(Answerer):
     def __init__(self, setup: Setup, streams: Streams, crew: Crew, outputs: Outputs) -> None:
         super().__init__(setup, streams)
         self._crew, self._job, self.position = crew, outputs.job, 0
-        self._analysis = outputs.analysis and Analysis(self._job.card, self._job.options)
+        self._measurer = outputs.measurer and RunMeasurer(self._job.card, self._job.options)
         self._in_hand: dict[Input, list[int]] = {}
         self._lock, self._groups_note = threading.Lock(), b""
 
@@ -98,7 +98,7 @@ class Helper(Answerer):
         """Measure and draw a result, so that the writer finds that done."""
         if result.kind == "slide":
             return
-        result = self._analysis.of(result.source)(result) if self._analysis else result
+        result = self._measurer.for_one_input()(result) if self._measurer else result
         draw_ahead(self._job, result)
         self._finish(result.source, result.frame.number + 1 if result.frame else None)
         if (note := self._crew.note(GROUPS_NOTE)) and note != self._groups_note:

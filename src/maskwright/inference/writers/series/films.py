@@ -98,7 +98,11 @@ class FilmWriter:
         is_shown = len(self._job.findings.films) < MOST_SHOWN
         columns = self._paths.columns()
         film = FilmSummary(
-            *(self._series.name, self._group, frames, times, is_timed),
+            self._series.name,
+            self._group,
+            frames,
+            times,
+            is_timed,
             populations=[
                 _population(name, times, self._courses[name], columns)
                 for name in sorted(self._courses) or [""]

@@ -163,7 +163,8 @@ class VolumeWriter:
             logger.info(
                 "Left out of %s: %s that the model is unsure of, each in a single slice. Any "
                 "--min-score keeps them.",
-                *(self._series.name, counted(finished.specks, "speck")),
+                self._series.name,
+                counted(finished.specks, "speck"),
             )
         is_film = bool(self._series.time_points)
         findings.volumes.append(

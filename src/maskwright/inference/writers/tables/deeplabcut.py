@@ -80,7 +80,8 @@ def _write_table(
         if crowded:
             logger.info(
                 "%s is for one animal. In %d frames there are more, which only objects.csv holds.",
-                *(file.name, crowded),
+                file.name,
+                crowded,
             )
     else:
         individuals = _individuals(spans)
@@ -89,7 +90,9 @@ def _write_table(
             logger.warning(
                 "%s joins %d tracks into %d individuals by where they end and begin, so animals "
                 "may have changed columns there. tracks.csv has those frames.",
-                *(file.name, len(spans), len(individuals)),
+                file.name,
+                len(spans),
+                len(individuals),
             )
     columns = [
         {"individuals": as_text(individual), "bodyparts": as_text(name), "coords": coord}
