@@ -4,7 +4,7 @@ import inspect
 import io
 import subprocess
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 
@@ -17,6 +17,7 @@ from maskwright.core.options.checking import flag
 from maskwright.core.options.read_options import ReadOptions
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.metrics import Scores
+from maskwright.metrics.pass_fail import ImageScores
 
 
 def test_no_help_waits_for_a_heavy_import():
@@ -101,3 +102,14 @@ def test_scores_of_label_maps_have_no_blank_row(capsys):
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["road", "70.0"] in rows and ["mean_iou", "70.0"] in rows
     assert ["(all)"] not in rows
+
+
+@pytest.mark.parametrize("gives_verdicts", [False, True])
+def test_pass_or_fail_comes_first_only_for_verdicts(gives_verdicts, capsys):
+    images = ImageScores()
+    images.defective, images.sound = [0.9, 0.8, 0.2], [0.1, 0.6]
+    scores = Scores("dsb", "dsb", {"dsb": 70.0}, {}, 5, pass_fail=images.pass_fail(0.5))
+    show_scores(replace(scores, gives_verdicts=gives_verdicts))
+    out = capsys.readouterr().out
+    assert (out.index("caught: 2 of 3") < out.index("dsb is the hits")) == gives_verdicts
+    assert "missed: 1 of 3" in out and "that fail:  1 of 2" in out

@@ -100,11 +100,14 @@ def test_it_writes_outlines_and_heat_maps_and_again_into_the_same_folder(day_one
     assert (file.read_bytes(), parts.counts(out)) == before
 
 
-def test_with_one_kind_labelled_it_names_that_and_still_flags_another(hybrid):
+def test_with_one_kind_labelled_it_names_that_and_still_flags_another(hybrid, caplog):
     model = maskwright.load(hybrid)
     assert model.classes == ["spot", "anomaly"]
     assert [model.predict(sample.image).labels[0] for sample in NEW["spot"]] == [0] * 4
     assert verdicts(hybrid, "scratch") == ["fail"] * 4 and verdicts(hybrid, None) == ["pass"] * 4
+    with caplog.at_level(logging.INFO, "maskwright"):
+        assert maskwright.evaluate(hybrid, NEW["scratch"][:1], classes=parts.KINDS).gives_verdicts
+    assert "wasn't taught scratch, so such defects are scored as its class anomaly" in caplog.text
 
 
 def test_eval_takes_any_kind_of_defect_and_every_image_that_it_did_not_learn(day_one, labelled):

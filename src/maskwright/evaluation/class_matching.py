@@ -21,10 +21,17 @@ def matched_to_model(dataset: Dataset, card: ModelCard) -> Dataset:
             f"The model predicts {predicted.noun}, but the data holds {held.noun}. "
             "If its mask images were misread, set --masks-as."
         )
-    if card.architecture.has_catch_all_class:
-        return as_model_classes(dataset, card)
     present = [name for name, n in zip(dataset.classes, dataset.class_counts(), strict=True) if n]
     unknown = [name for name in present if name not in card.classes]
+    if card.architecture.has_catch_all_class:
+        if unknown and len(card.classes) > 1:
+            logger.info(
+                "The model wasn't taught %s, so such defects are scored as its class %s. If it "
+                "knows them by another name, add --class-map DATA_NAME=MODEL_NAME.",
+                some(unknown),
+                card.classes[-1],
+            )
+        return as_model_classes(dataset, card)
     if unknown and unknown == present:
         raise MaskwrightError(
             f"The model's classes ({', '.join(card.classes)}) and the data's "
