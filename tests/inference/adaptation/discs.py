@@ -1,5 +1,7 @@
 """Drawn fields of round cells, under a microscope whose scale and exposure can be changed."""
 
+import uuid
+
 import numpy as np
 import tifffile
 from PIL import Image
@@ -33,7 +35,9 @@ def save(path, pixels, across=MICRONS, down=None, **more):
     """As a TIFF that states its pixel size, unless that is None."""
     path.parent.mkdir(parents=True, exist_ok=True)
     sizes = {"PhysicalSizeX": across, "PhysicalSizeY": down or across} if across else {}
-    tifffile.imwrite(path, pixels, ome=True, metadata=sizes, **more)
+    # A random UUID would change the file's fingerprint, and with it the split and the model.
+    fixed = {"UUID": str(uuid.uuid5(uuid.NAMESPACE_URL, path.name))}
+    tifffile.imwrite(path, pixels, ome=True, metadata=sizes | fixed, **more)
     return path
 
 
