@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from maskwright.core.options.train_options import Freeze
 from maskwright.models.batch import Batch
+from maskwright.ops.exporting import highest
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 State = dict[str, Tensor]
@@ -46,6 +47,10 @@ class Detections:
             name: column[rows] for name, column in vars(self).items() if isinstance(column, Tensor)
         }
         return replace(self, **columns)
+
+    def rescored(self, scores: Tensor) -> Self:
+        """Give the objects these (N,) scores, and put them best first again."""
+        return replace(self, scores=scores).at(highest(scores, scores.shape[0])[1])
 
     def keypoints_in(self, shown: Tensor, original: Tensor) -> Tensor | None:
         """Rescale the keypoints from the (width, height) that was `shown` to the `original` one,

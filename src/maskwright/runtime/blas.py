@@ -1,11 +1,14 @@
 """Keeping NumPy's own threads off the cores that PyTorch works on."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 import numpy  # noqa: F401  The controller sees only the libraries that are loaded.
 from threadpoolctl import ThreadpoolController
+
+_lock, _limit, _users = threading.Lock(), ExitStack(), 0
 
 
 @contextmanager
@@ -15,8 +18,19 @@ def one_blas_thread() -> Iterator[None]:
     After any but a tiny product, OpenBLAS's threads spin for about a tenth of a second. On two
     cores that nearly doubles the time of the network's next pass.
     """
-    with _numpys_blas().limit(limits=1):
+    # The limit is the whole process's, so it lasts until the last of several threads is done.
+    global _users
+    with _lock:
+        if not _users:
+            _limit.enter_context(_numpys_blas().limit(limits=1))
+        _users += 1
+    try:
         yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _limit.close()
 
 
 @cache

@@ -118,6 +118,7 @@ def test_from_no_labels_to_a_spreadsheet(tmp_path, visit, monkeypatch):
         assert {row["class"] for row in rows} == {"ell"}
         assert {row["image"] for row in rows} == {f"{number}.png" for number in range(6)}
         assert float(rows[0]["area_um2"]) == float(rows[0]["area"]) / 4
+        hands.reads("dialog", '--pixel-size "0.5um"')
 
         hands.page.get_by_label("Format").select_option("labelme")
         hands.button("Export labels")

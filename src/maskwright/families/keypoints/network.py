@@ -53,7 +53,7 @@ class TopDownRCNN(GeneralizedRCNN):
         scores = supported_scores(found)
         for label in self.top_down.config.classes_without_points:
             scores = torch.where(found.labels == label, found.scores, scores)
-        return replace(found, scores=scores).at(scores.sort(descending=True).indices)
+        return found.rescored(scores)
 
     def forward_features(self, images: Tensor) -> list[Tensor]:
         return super().forward_features(self._shrunk(images))

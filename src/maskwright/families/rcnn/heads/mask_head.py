@@ -15,7 +15,7 @@ from maskwright.families.rcnn.sampling import first_marked
 from maskwright.models import boxes
 from maskwright.models.batch import Batch
 from maskwright.models.network import Detections, convolutions, initialised
-from maskwright.ops.exporting import highest, in_pieces, may_take_shortcuts
+from maskwright.ops.exporting import in_pieces, may_take_shortcuts
 
 _REGIONS_AT_ONCE, _REGIONS_IN_CACHE = 128, 32
 _CROWD, _SURE = 30, 0.5
@@ -99,9 +99,8 @@ class MaskHead(nn.Module):
         found = self.attached(found, masks, bounds)
         if not self.config.weighs_scores:
             return found
-        found = replace(found, scores=found.scores * sureness(masks))
-        scores, order = highest(found.scores, found.scores.shape[0])
-        return found.at(order[(scores >= min_score).nonzero()[:, 0]])
+        found = found.rescored(found.scores * sureness(masks))
+        return found.where(found.scores >= min_score)
 
     def mask_boxes(self, found: Tensor) -> Tensor:
         """Grow (K, 4) boxes by the margin that their masks cover."""

@@ -49,7 +49,8 @@ function predictions() {
 
 function command() {
   const threshold = task.value === "label_maps" ? "" : ` --min-score ${minScore.value}`;
-  const flags = `--out results --format csv${threshold}${isQuick.value ? " --quick" : ""}`;
+  const size = pixelSize.value ? ` --pixel-size "${pixelSize.value.text}"` : "";
+  const flags = `--out results --format csv${threshold}${size}${isQuick.value ? " --quick" : ""}`;
   return `maskwright predict "${modelFolder.value}" IMAGES ${flags}`;
 }
 
