@@ -46,8 +46,8 @@ class Planner(rcnn.Planner):
     def __init__(
         self, profile: Profile, hardware: Hardware, choices: Choices, source: ModelCard | None
     ) -> None:
-        # DINOv2 and SAM would serve only the detector.
-        hardware = replace(hardware, widest_dinov2=0, reaches_sam=False)
+        # DINOv2, SAM and a larger batch are only known to serve the detector.
+        hardware = replace(hardware, widest_dinov2=0, reaches_sam=False, streams=1)
         profile = replace(profile, symmetries=pose_symmetries(profile))
         super().__init__(profile, hardware, choices, source)
         assert profile.skeleton
