@@ -9,16 +9,20 @@ import tiny
 
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.families.rcnn.ladder import LADDER
+from maskwright.models.hub import DownloadError
 from maskwright.planning.plan import Hardware
 from maskwright.planning.planner import make_plan
 from maskwright.planning.statistics.overlaps import LabelOverlaps
 from maskwright.planning.statistics.profile import Profile
 from maskwright.planning.statistics.symmetries import Symmetries
 from maskwright.training.data.sampler import BatchSampler
+from maskwright.training.run import measuring
+from maskwright.training.run.split import new_split
 
 PHOTOS = [(2048, 1536), (1024, 768), (1600, 1200)] * 10
 MICROGRAPHS = [(256, 256), (320, 256), (520, 400)] * 10
 LAPTOP = Hardware(False, 1)
+SMALL_PHOTOS = [(512, 384), (384, 512), (500, 333)] * 10
 
 
 def profile(image_sizes, shares):
@@ -171,8 +175,8 @@ def size_of(data, hardware=LAPTOP, **options):
 
 def test_the_model_grows_with_the_budget_and_the_machine_and_a_gpu_gets_the_largest():
     photos = profile(PHOTOS, (0.05, 0.4))
-    sizes = [size_of(photos, minutes=minutes) for minutes in (1, 5, 10, 120)]
-    assert sizes == [(64, 64, None), *(rung[2:] for rung in LADDER)]
+    sizes = [size_of(photos, minutes=minutes) for minutes in (1, 5, 10, 20, 120)]
+    assert sizes == [(64, 64, None), *(rung[2:5] for rung in LADDER)]
     assert size_of(photos, replace(LAPTOP, speed=2), minutes=5) == sizes[2]
     assert size_of(replace(photos, classes=[*"abcdefgh"]), minutes=5) == sizes[2]
     assert size_of(photos, Hardware(True, 1), steps=500) == sizes[-1]
@@ -205,6 +209,42 @@ def test_dinov2_is_added_only_as_far_as_it_can_help(data, options, width):
 def test_two_streams_double_the_batch_only_if_enough_steps_remain(streams, options, batch):
     hardware, given = replace(LAPTOP, streams=streams), TrainOptions.of(options)
     assert make_plan(profile(PHOTOS, (0.05, 0.4)), hardware, given)[0].recipe.batch_size == batch
+
+
+@pytest.mark.parametrize(
+    ("sizes", "hardware", "options", "backbone"),
+    [
+        (SMALL_PHOTOS, LAPTOP, {"minutes": 60}, "resnet50"),
+        (SMALL_PHOTOS, LAPTOP, {"minutes": 59}, "resnet18"),
+        (SMALL_PHOTOS, replace(LAPTOP, reaches_larger_backbone=False), {"minutes": 60}, "resnet18"),
+        (SMALL_PHOTOS, Hardware(True, 1), {"preset": "fast"}, "resnet18"),
+        (
+            SMALL_PHOTOS,
+            LAPTOP,
+            {"minutes": 60, "preset": "accurate", "backbone_weights": "own.pth"},
+            "resnet18",
+        ),
+        (PHOTOS, LAPTOP, {"minutes": 60}, "resnet18"),
+        (PHOTOS, Hardware(True, 1), {}, "resnet50"),
+    ],
+    ids=["an hour", "less", "offline", "fast", "own weights", "slow to predict", "gpu"],
+)
+def test_the_top_of_the_ladder_has_a_larger_backbone(sizes, hardware, options, backbone):
+    plan, reasons = make_plan(profile(sizes, (0.05, 0.4)), hardware, TrainOptions.of(options))
+    assert plan.card.architecture.backbone.name == plan.settings.backbone == backbone
+    assert any("largest" in line for line in reasons) == (backbone == "resnet50")
+
+
+def test_offline_a_long_run_keeps_the_usual_backbone(monkeypatch, caplog):
+    def unreachable(name):
+        raise DownloadError(f"The weights of {name} can't be downloaded.")
+
+    monkeypatch.setattr(measuring, "imagenet_file", unreachable)
+    offline = Hardware(True, 1, widest_dinov2=0, reaches_sam=False)
+    split = new_split(tiny.dataset(), TrainOptions(augment="none", val_fraction=0), None)
+    plan, _ = measuring.measured_plan(split, offline, split.options, None)
+    assert plan.card.architecture.backbone.name == "resnet18"
+    assert "resnet50 can't be downloaded. Training goes on with a smaller" in caplog.text
 
 
 def test_without_dinov2_in_reach_a_detector_keeps_the_rest_of_accurate():

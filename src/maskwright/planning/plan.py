@@ -20,6 +20,7 @@ class Hardware:
     widest_dinov2: int = 768
     """The width of the largest DINOv2 whose weights can be fetched; 0 if none can."""
     reaches_sam: bool = True
+    reaches_larger_backbone: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,8 +46,10 @@ class Planner(rcnn.Planner):
     def __init__(
         self, profile: Profile, hardware: Hardware, choices: Choices, source: ModelCard | None
     ) -> None:
-        # DINOv2, SAM and a larger batch are only known to serve the detector.
-        hardware = replace(hardware, widest_dinov2=0, reaches_sam=False, streams=1)
+        # Larger models and batches are only known to serve the detector.
+        hardware = replace(
+            hardware, streams=1, widest_dinov2=0, reaches_sam=False, reaches_larger_backbone=False
+        )
         profile = replace(profile, symmetries=pose_symmetries(profile))
         super().__init__(profile, hardware, choices, source)
         assert profile.skeleton

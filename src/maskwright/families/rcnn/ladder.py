@@ -11,6 +11,7 @@ class Rung(NamedTuple):
         width: of the pyramid.
         head_width: of the mask head. The box head is four times as wide.
         dinov2_width: 384 for DINOv2-small, and 768 for DINOv2-base.
+        backbone: a larger one than the preset's, if any.
     """
 
     name: str
@@ -18,12 +19,14 @@ class Rung(NamedTuple):
     width: int
     head_width: int
     dinov2_width: int
+    backbone: str = ""
 
 
 LADDER = (
     Rung("small", 0, 64, 64, 384),
     Rung("medium", 8 * 60, 128, 64, 384),
     Rung("large", 20 * 60, 128, 128, 768),
+    Rung("largest", 60 * 60, 128, 128, 768, "resnet50"),
 )
 _MANY_CLASSES = 8
 """So many classes need the medium width, however short the run."""

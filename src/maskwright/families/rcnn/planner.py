@@ -55,6 +55,9 @@ _LEAST_FOR_ACCURATE, _LEAST_FOR_LARGER_BATCH = 180, 240
 """Seconds of budget."""
 _SECONDS_A_PIXEL, _SAM_SECONDS = 1.5e-6, 3
 """Of an accurate detector on two cores of a laptop; and of SAM for each tile."""
+_LARGER_BACKBONE_SECONDS_A_PIXEL = 3e-6
+"""What the ladder's larger backbone adds to that."""
+_SIZE_REASON = "by the classes, the budget and this machine's speed"
 
 
 class Planner(ObjectPlanner):
@@ -68,12 +71,12 @@ class Planner(ObjectPlanner):
         seconds = math.inf if self.hardware.accelerated else self.budget_seconds
         self.rungs = rungs_within(seconds, len(self.profile.classes))
         if self.preset_name == "accurate" and not self.source:
-            rung = self.rungs[0]
+            # Whether there is time for a larger backbone is only known once the images are scaled.
+            rung = next(each for each in self.rungs if not each.backbone)
             self.preset = replace(self.preset, width=rung.width)
             width = rung.head_width
             self.heads = replace(self.heads, box_head_width=4 * width, mask_head_width=width)
-            reason = "by the classes, the budget and this machine's speed"
-            self.choices.note("size", rung.name, reason)
+            self.choices.note("size", rung.name, _SIZE_REASON)
         neck = self.source.architecture.neck if self.source else None
         self.has_one_map = (
             not neck.pyramid if neck else self.given.neck == "none" or self.model == "rfcn"
@@ -200,7 +203,7 @@ class Planner(ObjectPlanner):
             mask_head=mask_head if self.task.has_masks else None,
             image_pyramid=self._image_pyramid(),
         )
-        return self._with_dinov2(config)
+        return self._with_larger_backbone(self._with_dinov2(config))
 
     def adopted(self, source: Config) -> Config:
         """Keep the config, but for its limits and image pyramid, which follow the new data."""
@@ -252,6 +255,22 @@ class Planner(ObjectPlanner):
         self.choices.note("DINOv2", "none", objection)
         return config
 
+    def _with_larger_backbone(self, config: Config) -> Config:
+        """Take the backbone of the highest rung, unless prediction would become too slow."""
+        rung, given, hardware = self.rungs[0], self.given, self.hardware
+        is_open = self.may_add_weights and not (given.backbone or given.backbone_weights)
+        is_wanted = rung.backbone and self.preset_name == "accurate" and is_open
+        if not (is_wanted and hardware.reaches_larger_backbone):
+            return config
+        seconds = self._seconds_with_dinov2(config, config.dinov2.width if config.dinov2 else 0)
+        seconds += _LARGER_BACKBONE_SECONDS_A_PIXEL * self.geometry.typical_pixels
+        if seconds > MOST_SECONDS_AN_IMAGE and not hardware.accelerated:
+            return config
+        self.choices.note("size", rung.name, _SIZE_REASON)
+        reason = "the part that reads the image; there is time for a large one"
+        name = self.choices.pick("backbone", rung.backbone, reason)
+        return replace(config, backbone=replace(config.backbone, name=name))
+
     def _objection_to_dinov2(self, config: Config, width: int) -> str:
         """Say why a DINOv2 of this width would not help, or would take too long. Empty if none."""
         geometry, zoom = self.geometry, config.training_zoom[1]
@@ -263,8 +282,7 @@ class Planner(ObjectPlanner):
         encodings = 2 if self.symmetries.flipped_classes else 1
         if encodings * self._encoding_share(config, width) > MOST_ENCODING:
             return "it would take too much of the budget to see these images"
-        views = [_PATCHES * zoom] * (1 + self.symmetries.hflip)
-        seconds = self._seconds_an_image() + predicting_seconds(geometry, views, width, self.tile)
+        seconds = self._seconds_with_dinov2(config, width)
         is_slow = seconds > MOST_SECONDS_AN_IMAGE and not self.hardware.accelerated
         return "it would take too long on images this large" if is_slow else ""
 
@@ -278,6 +296,11 @@ class Planner(ObjectPlanner):
         pixels = self.geometry.typical_pixels
         tiles = math.ceil(pixels / self.tile**2)
         return _SECONDS_A_PIXEL * pixels + _SAM_SECONDS * tiles * self.task.has_masks
+
+    def _seconds_with_dinov2(self, config: Config, width: int) -> float:
+        """`_seconds_an_image` with a DINOv2 of this width, which is 0 for none."""
+        views = [_PATCHES * config.training_zoom[1]] * (1 + self.symmetries.hflip)
+        return self._seconds_an_image() + predicting_seconds(self.geometry, views, width, self.tile)
 
     def _backbone_and_neck(self) -> tuple[BackboneConfig, NeckConfig]:
         if self.model == "rfcn":  # It narrows the map in its own head.

@@ -14,13 +14,14 @@ from maskwright.core.options.model_table import MODELS
 from maskwright.core.options.train_options import TrainOptions
 from maskwright.models.backbones.backbone import Backbone
 from maskwright.models.backbones.dinov2 import dinov2_file
-from maskwright.models.backbones.pretrained import pretrained_state
+from maskwright.models.backbones.pretrained import imagenet_file, pretrained_state
 from maskwright.models.hub import DownloadError
 from maskwright.models.model_file import ModelCard, load_model
 from maskwright.models.prompted.weights import sam_file
 from maskwright.planning.dinov2 import NAMES
 from maskwright.planning.plan import Hardware, Plan
 from maskwright.planning.planner import make_plan
+from maskwright.planning.presets import PRESETS
 from maskwright.planning.statistics.patches import sampled_patches
 from maskwright.planning.statistics.profile import profile_of
 from maskwright.planning.statistics.symmetries import symmetries_of
@@ -52,6 +53,9 @@ def measured_plan(
     draft, reasons = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
     if MODELS[draft.card.architecture.model].is_fitted:
         return draft, reasons
+    if not _reaches_backbone(draft, given):
+        hardware = replace(hardware, reaches_larger_backbone=False)
+        draft = make_plan(profile, hardware, given, source)[0]
     if given.augment != "none":
         patches, steps = sampled_patches(training), draft.card.preprocessing
 
@@ -67,6 +71,20 @@ def measured_plan(
         if not (missing := _out_of_reach(plan, source)):
             return plan, reasons
         hardware = replace(hardware, **missing)
+
+
+def _reaches_backbone(plan: Plan, given: TrainOptions) -> bool:
+    """Fetch the backbone's weights if the plan chose a larger one than its preset's, and return
+    whether that worked."""
+    name = plan.card.architecture.backbone.name
+    is_chosen = plan.card.architecture.neck and not (given.backbone or given.init)
+    try:
+        if is_chosen and name != PRESETS[plan.card.preset].backbone:
+            imagenet_file(name)
+    except DownloadError as error:
+        logger.warning("%s Training goes on with a smaller backbone.", error)
+        return False
+    return True
 
 
 def _out_of_reach(plan: Plan, source: ModelCard | None) -> dict[str, Any]:
