@@ -51,16 +51,6 @@ def real_data():
     return Path(folder)
 
 
-@pytest.fixture
-def threads():
-    """Sets the number of PyTorch's threads, until the test ends."""
-    import torch
-
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 @pytest.fixture(scope="module")
 def narrow():
     """For a file whose tests are about runs, and not about what a network can learn."""

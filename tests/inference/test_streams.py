@@ -19,17 +19,23 @@ import maskwright
 from maskwright.api.prediction.model import Model
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import tiff
-from maskwright.inference.pipeline import stream_count
+from maskwright.inference import streams
 from maskwright.inference.predictor import Predictor
 from maskwright.models.registry import build_network
 from maskwright.ops.dense import Geometry, fused_conv2d, resized_images
-from maskwright.runtime import streams
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
 
 
 @pytest.fixture
 def two(some_card, threads):
     threads(2)
-    with stream_count.streams_for(replace(some_card, tile=64), Identity(), tiny.CPU) as both:
+    with streams.streams_for(replace(some_card, tile=64), Identity(), tiny.CPU) as both:
         yield both
 
 
@@ -89,8 +95,8 @@ def test_threads_and_memory_set_the_count(
     given, gigabytes, device, count, some_card, threads, monkeypatch
 ):
     threads(given)
-    monkeypatch.setattr(stream_count, "available_bytes", lambda: gigabytes * 10**9)
-    with stream_count.streams_for(
+    monkeypatch.setattr(streams, "available_bytes", lambda: gigabytes * 10**9)
+    with streams.streams_for(
         replace(some_card, tile=1024), Identity(), torch.device(device)
     ) as chosen:
         assert chosen.count == count
@@ -104,7 +110,7 @@ def test_threads_and_memory_set_the_count(
 def test_a_backbone_that_is_read_through_hooks_has_one_stream(some_card, threads):
     threads(2)
     hooked = timm.create_model("test_resnet", features_only=True, feature_cls="hook")
-    with stream_count.streams_for(replace(some_card, tile=64), hooked, tiny.CPU) as chosen:
+    with streams.streams_for(replace(some_card, tile=64), hooked, tiny.CPU) as chosen:
         assert chosen.count == 1
 
 

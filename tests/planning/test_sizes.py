@@ -197,21 +197,6 @@ def test_dinov2_is_added_only_as_far_as_it_can_help(data, options, width):
 
 
 @pytest.mark.parametrize(
-    ("streams", "options", "batch"),
-    [
-        (2, {"minutes": 5}, 4),
-        (1, {"minutes": 5}, 2),
-        (2, {"minutes": 3}, 2),
-        (2, {"minutes": 5, "crop": 640, "scale": 1}, 2),
-        (2, {"minutes": 5, "preset": "fast"}, 2),
-    ],
-)
-def test_two_streams_double_the_batch_only_if_enough_steps_remain(streams, options, batch):
-    hardware, given = replace(LAPTOP, streams=streams), TrainOptions.of(options)
-    assert make_plan(profile(PHOTOS, (0.05, 0.4)), hardware, given)[0].recipe.batch_size == batch
-
-
-@pytest.mark.parametrize(
     ("sizes", "hardware", "options", "backbone"),
     [
         (SMALL_PHOTOS, LAPTOP, {"minutes": 60}, "resnet50"),

@@ -20,6 +20,7 @@ from maskwright.inference.adjustment import UNADJUSTED, Adjustment, Response
 from maskwright.inference.brightness.exposure import Exposure
 from maskwright.inference.channel_check import ChannelCheck
 from maskwright.inference.pixel_scores import PixelEvidence
+from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tasks import HANDLING
 from maskwright.inference.tasks.handling import Shown
 from maskwright.inference.tiling.blank import Look, unless_blank
@@ -31,7 +32,6 @@ from maskwright.models.network import Network
 from maskwright.models.observation import observing
 from maskwright.ops.dense.quantized import has_int8
 from maskwright.runtime.devices import refusing_when_full
-from maskwright.runtime.streams import ONE_STREAM, Streams
 
 logger = logging.getLogger(__name__)
 _LARGE_PHOTO = 500_000

@@ -14,9 +14,9 @@ from maskwright.inference.adjustment import UNADJUSTED, Adjustment
 from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.source import Plane, Slide
+from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.tiling.blank import Look, skipped_note, unless_blank
 from maskwright.inference.tiling.tiles import Tile
-from maskwright.runtime.streams import ONE_STREAM, Streams
 
 logger = logging.getLogger(__name__)
 

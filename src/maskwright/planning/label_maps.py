@@ -15,10 +15,7 @@ from maskwright.planning.planner import Planner
 class LabelMapPlanner(Planner):
     """Base class of the planners of semantic segmentation. It weighs the classes."""
 
-    options = ("class_balance",)
-
-    def cpu_batch(self) -> int:
-        return 4
+    options, cpu_batch = ("class_balance",), 4
 
     def resolution(self) -> Resolution:
         return Resolution("thin regions", self.preset.small_object / 2, 1.0)

@@ -20,8 +20,7 @@ _STRETCH = 1.4
 class ObjectPlanner(Planner):
     """Base class of the detectors' planners. It sizes the scale, crops and tiles by the objects."""
 
-    def cpu_batch(self) -> int:
-        return 2
+    cpu_batch = 2
 
     def resolution(self) -> Resolution:
         return Resolution("small objects", self.preset.small_object, 2.0)

@@ -15,8 +15,6 @@ class Hardware:
     devices: int
     speed: float = 1.0
     """Of all the CPU's cores that train, as a multiple of two cores of a laptop."""
-    streams: int = 1
-    """How many parts of a batch the CPU can work on at once."""
     widest_dinov2: int = 768
     """The width of the largest DINOv2 whose weights can be fetched; 0 if none can."""
     reaches_sam: bool = True

@@ -105,6 +105,7 @@ class Planner(ABC):
 
     options: ClassVar[tuple[str, ...]] = ()
     """Those of `_FAMILY_OPTIONS` that the family reads. The others are refused."""
+    cpu_batch: ClassVar[int]
     # `use_preset` decides these, before the architecture is asked for.
     preset_name: str
     preset: Preset
@@ -205,10 +206,6 @@ class Planner(ABC):
         """How finely the smallest things must be seen."""
 
     @abstractmethod
-    def cpu_batch(self) -> int:
-        """How many images a step takes on a CPU."""
-
-    @abstractmethod
     def crop_side(self) -> tuple[int, str]:
         """The side that training crops should have, and why."""
 
@@ -234,7 +231,7 @@ class Planner(ABC):
     def recipe(self, architecture: Architecture, crop: int) -> Recipe:
         """Choose the optimiser's settings, the sampling and the augmentation."""
         choices, preset, devices = self.choices, self.preset, self.hardware.devices
-        each = 4 if self.hardware.accelerated else self.cpu_batch()
+        each = 4 if self.hardware.accelerated else self.cpu_batch
         batch = choices.pick(
             "batch_size",
             each * devices,

@@ -12,8 +12,8 @@ from maskwright.core.images import Origin
 from maskwright.core.preprocessing import Preprocessing
 from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.predictor import Predictor
+from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.models.network import Detections
-from maskwright.runtime.streams import ONE_STREAM, Streams
 
 SPOTS = [(30, 30), (430, 330), (600, 610)]
 

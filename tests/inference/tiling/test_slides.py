@@ -15,8 +15,8 @@ from maskwright.inference.adaptation.adapter import Adapter
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.slides import predict_slide
 from maskwright.inference.sources.source import Plane, Slide
+from maskwright.inference.streams import Streams
 from maskwright.models.network import Detections
-from maskwright.runtime.streams import Streams
 
 GLASS = 235
 

@@ -13,7 +13,8 @@ from maskwright.training.engine.optimizer import MuonAdamW, orthogonal_factors
 def orthogonalised(matrix):
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
-    return torch.mm(*orthogonal_factors([torch.randn(len(matrix), 300), matrix])[-1])
+    others = torch.randn(len(matrix), 300), torch.randn(5, 7)
+    return torch.mm(*orthogonal_factors([*others, matrix])[-1])
 
 
 @pytest.mark.parametrize("shape", [(32, 200), (90, 40), (64, 64)])
@@ -60,7 +61,7 @@ def test_muon_serves_a_backbone_only_if_it_starts_from_nothing(weights):
     plan = tiny.plan_for(tiny.dataset(), backbone_weights=weights)
     network = build_network(plan.card.architecture, 2)
     groups = MuonAdamW(network, plan.recipe).param_groups
-    by_muon = {weight for group in groups if group["muon_height"] for weight in group["params"]}
+    by_muon = {weight for group in groups if group["orthogonal"] for weight in group["params"]}
     assert network.rpn.hidden.weight in by_muon
     assert (network.backbone.body.layer2[0].conv1.weight in by_muon) == (weights == "none")
 

@@ -46,9 +46,9 @@ class Planner(rcnn.Planner):
     def __init__(
         self, profile: Profile, hardware: Hardware, choices: Choices, source: ModelCard | None
     ) -> None:
-        # Larger models and batches are only known to serve the detector.
+        # DINOv2 and SAM would serve only the detector, and a larger backbone is untried here.
         hardware = replace(
-            hardware, streams=1, widest_dinov2=0, reaches_sam=False, reaches_larger_backbone=False
+            hardware, widest_dinov2=0, reaches_sam=False, reaches_larger_backbone=False
         )
         profile = replace(profile, symmetries=pose_symmetries(profile))
         super().__init__(profile, hardware, choices, source)

@@ -51,7 +51,7 @@ _PATCHES, _SMALLEST_FOR_DINOV2 = 2, 40
 """DINOv2's patches along 32 pixels; and the median object, in scaled pixels, that it helps from."""
 _CHEAP_ENCODING = 0.25
 """Within this share of the budget, every reflection of the images is encoded."""
-_LEAST_FOR_ACCURATE, _LEAST_FOR_LARGER_BATCH = 180, 240
+_LEAST_FOR_ACCURATE = 180
 """Seconds of budget."""
 _SECONDS_A_PIXEL, _SAM_SECONDS = 1.5e-6, 3
 """Of an accurate detector on two cores of a laptop; and of SAM for each tile."""
@@ -92,16 +92,6 @@ class Planner(ObjectPlanner):
         return (
             replace(usual, pixels=20 if self.has_small_views else 32) if self.has_one_map else usual
         )
-
-    def cpu_batch(self) -> int:
-        """Give each stream a batch of its own, if the run still gets some hundreds of steps."""
-        pixels = min(self.crop**2 or math.inf, self.geometry.typical_pixels)
-        has_steps = (
-            pixels <= self.preset.longest_whole_image**2
-            and self.budget_seconds >= _LEAST_FOR_LARGER_BATCH
-        )
-        is_worthwhile = self.preset_name == "accurate" and has_steps
-        return super().cpu_batch() * (self.hardware.streams if is_worthwhile else 1)
 
     def suited_preset(self) -> tuple[str, str]:
         if budget_seconds(len(self.profile.image_sizes), self.given) < _LEAST_FOR_ACCURATE:

@@ -23,8 +23,8 @@ from maskwright.inference.slides import predict_slide
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.read_ahead import MOST_BYTES_WAITING, Early, ReadAhead
 from maskwright.inference.sources.source import Plane, Source
+from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.writers.result import Result
-from maskwright.runtime.streams import ONE_STREAM, Streams
 
 _FAINTEST_ON_A_TRACK = 0.1
 

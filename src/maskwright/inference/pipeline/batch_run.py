@@ -15,13 +15,12 @@ from maskwright.inference.options import PredictOptions
 from maskwright.inference.pipeline.answering import Answerer, Setup
 from maskwright.inference.pipeline.outputs import Outputs, ResultsOf
 from maskwright.inference.pipeline.sharing.crew import Crew
-from maskwright.inference.pipeline.stream_count import streams_for
 from maskwright.inference.predictor import FLOAT32_VARIABLE, Predictor
 from maskwright.inference.sources.inputs import Input
+from maskwright.inference.streams import ONE_STREAM, Streams, streams_for
 from maskwright.inference.writers.result import Result
 from maskwright.runtime.blas import one_blas_thread
 from maskwright.runtime.memory import keeping_freed_memory
-from maskwright.runtime.streams import ONE_STREAM, Streams
 
 Summon = Callable[[Journal], AbstractContextManager[object]]
 """Has other processes help with the journal's run, during the block."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window, resample
-from maskwright.runtime.streams import Streams
+from maskwright.inference.streams import Streams
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")

@@ -7,7 +7,6 @@ flipped as its pixels were. Where the plan says so, each reflection of an image 
 
 import logging
 import math
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,7 +20,6 @@ from maskwright.models.backbones.dinov2 import FrozenDinov2
 from maskwright.models.batch import CANVAS_MULTIPLE, Batch, View
 from maskwright.ops.arguments import upload
 from maskwright.planning.dinov2 import BLOCK
-from maskwright.runtime.streams import ONE_STREAM, Streams
 from maskwright.training.data.image_cache import ImageCache
 
 logger = logging.getLogger(__name__)
@@ -32,8 +30,6 @@ _Block = tuple[Tensor, Tensor, Tensor]
 """(h, w, C) levels in one byte, and by channel the value of level 0 and the step."""
 _Reflection = tuple[tuple[int, ...], bool]
 """The axes of a (C, H, W) image that are flipped, and whether it is then transposed."""
-_Key = tuple[int, int, int, _Reflection]
-"""A block's image, column, row and reflection."""
 
 
 class FeatureCache:
@@ -43,21 +39,19 @@ class FeatureCache:
     A block gives the same features, kept or not.
     """
 
-    def __init__(
-        self, encoder: FrozenDinov2, images: ImageCache, room: int, streams: Streams = ONE_STREAM
-    ) -> None:
-        self.encoder, self.images, self.room, self.streams = encoder, images, room, streams
-        self._lock = threading.Lock()
+    def __init__(self, encoder: FrozenDinov2, images: ImageCache, room: int) -> None:
+        self.encoder, self.images, self.room = encoder, images, room
         self.device, self.is_full = next(encoder.parameters()).device, False
-        self._kept: dict[_Key, _Block] = {}
+        self._kept: dict[tuple[int, int, int, _Reflection], _Block] = {}
 
     def clear(self) -> None:
         """Drop the cached features, and keep no more from now on."""
         self._kept, self.room = {}, 0
 
+    @torch.no_grad()
     def added_to(self, batch: Batch, views: Sequence[View]) -> Batch:
         canvas = batch.images.shape[:1:-1]
-        features = torch.stack(self.streams.map(partial(self._on_canvas, canvas=canvas), views))
+        features = torch.stack([self._on_canvas(view, canvas) for view in views])
         return replace(batch, dinov2=features.permute(0, 3, 1, 2))
 
     def _on_canvas(self, view: View, canvas: Sequence[int]) -> Tensor:
@@ -122,12 +116,6 @@ class FeatureCache:
         low = features.amin((0, 1))
         step = (features.amax((0, 1)) - low).clamp(min=1e-6) / 255
         block = ((features - low) / step).round().to(torch.uint8), low, step
-        with self._lock:
-            if key not in self._kept:  # Another stream may have encoded it meanwhile.
-                self._keep(key, block)
-        return block
-
-    def _keep(self, key: _Key, block: _Block) -> None:
         if (size := sum(part.nbytes for part in block)) <= self.room:
             self._kept[key], self.room = block, self.room - size
         elif not self.is_full:
@@ -136,6 +124,7 @@ class FeatureCache:
                 "There is no memory to keep more of DINOv2's features, so training will be much "
                 "slower. Give it more memory, or train with --preset fast."
             )
+        return block
 
 
 def _bilinear(places: Tensor, blocks: int, cells: int) -> dict[int, Tensor]:

@@ -14,7 +14,6 @@ from torch.optim.adamw import adamw
 
 from maskwright.models.network import Network
 from maskwright.planning.plan import Recipe
-from maskwright.runtime.streams import ONE_STREAM, Streams
 
 _WEIGHT_DECAY = 0.05
 _OFFSET_LR_SHARE = 0.1
@@ -30,7 +29,7 @@ _ITERATIONS, _POLYNOMIAL = 5, (3.4445, -4.775, 2.0315)
 
 class MuonAdamW(torch.optim.Optimizer):
     """An optimiser that uses Muon for hidden layers without pretrained weights, and AdamW for the
-    rest. Muon's layers are grouped by the shorter side of their matrices, their `muon_height`."""
+    rest."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         backbone = set(nn.ModuleList(network.backbones()).parameters())
@@ -38,36 +37,33 @@ class MuonAdamW(torch.optim.Optimizer):
             set(nn.ModuleList(layers).parameters())
             for layers in (network.output_layers(), network.offset_layers())
         )
-        groups: dict[tuple[float, float, int], list[nn.Parameter]] = {}
+        groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
         for parameter in network.parameters():
             if not parameter.requires_grad:
                 continue
-            is_matrix, height = parameter.ndim > 1, 0
+            is_matrix, orthogonal = parameter.ndim > 1, False
             share = recipe.backbone_lr_share if parameter in backbone else 1.0
             is_new = recipe.muon_backbone or parameter not in backbone
             if parameter in offsets:
                 share *= _OFFSET_LR_SHARE
             elif recipe.muon_lr_share and is_matrix and is_new and parameter not in outputs:
                 if _NARROWEST_MUON_LAYER <= len(parameter) <= _WIDEST_MUON_LAYER:
-                    height, share = min(len(parameter), parameter[0].numel()), recipe.muon_lr_share
+                    orthogonal, share = True, recipe.muon_lr_share
                 elif recipe.muon_backbone and len(parameter) > _WIDEST_MUON_LAYER:
                     share = _WIDE_LR_SHARE
-            groups.setdefault((share, _WEIGHT_DECAY * is_matrix, height), []).append(parameter)
+            groups.setdefault((share, _WEIGHT_DECAY * is_matrix, orthogonal), []).append(parameter)
         settings = [
-            {"params": members, "share": share, "weight_decay": decay, "muon_height": height}
-            for (share, decay, height), members in groups.items()
+            {"params": members, "share": share, "weight_decay": decay, "orthogonal": orthogonal}
+            for (share, decay, orthogonal), members in groups.items()
         ]
         super().__init__(settings, {})
 
-    def step(self, lr: float | Tensor, streams: Streams = ONE_STREAM) -> None:  # type: ignore[override]
-        @torch.no_grad()
-        def update(group: dict[str, Any]) -> None:
-            rule = self._update_by_muon if group["muon_height"] else self._update_by_adamw
+    @torch.no_grad()
+    def step(self, lr: float | Tensor) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            update = self._update_by_muon if group["orthogonal"] else self._update_by_adamw
             if reached := [p for p in group["params"] if p.grad is not None]:
-                rule(reached, lr * group["share"], group["weight_decay"])
-
-        # The slowest first, so that the streams end together.
-        streams.map(update, sorted(self.param_groups, key=lambda group: -group["muon_height"]))
+                update(reached, lr * group["share"], group["weight_decay"])
 
     def restore(self, parameter: nn.Parameter, stored: Mapping[str, Tensor]) -> None:
         """Load one parameter's stored moments and step."""
@@ -131,26 +127,27 @@ def _widthwise(matrix: Tensor) -> Tensor:
 
 
 def orthogonal_factors(matrices: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """Orthogonalise matrices of one height, which are no taller than wide.
-
-    Each is returned as two factors, whose product has the same singular vectors, and all but the
-    tiniest singular values near 1.
-    """
+    """Orthogonalise matrices that are no taller than wide. Each is returned as two factors, whose
+    product has the same singular vectors, and all but the tiniest singular values near 1."""
     # Newton-Schulz rounds on the small Gram matrix alone are far cheaper, but need all of
     # float32's digits, which a GPU may have been told to drop.
     drops_digits = matrices[0].is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
     at_once = 1 if drops_digits else _ITERATIONS
-    rights = [*matrices]
-    for done in range(0, _ITERATIONS, at_once):
-        grams = torch.stack([right @ right.T for right in rights])
-        if done:
-            lefts = _newton_schulz(grams, at_once)
-        else:
-            squared_norms = grams.diagonal(0, 1, 2).sum(1).clamp(min=1e-24)[:, None, None]
-            lefts = _newton_schulz(grams / squared_norms, at_once) * squared_norms.rsqrt()
-        if done + at_once < _ITERATIONS:
-            rights = [*map(torch.mm, lefts, rights)]
-    return [*zip(lefts, rights, strict=True)]
+    factors: dict[int, tuple[Tensor, Tensor]] = {}
+    for height in {len(matrix) for matrix in matrices}:
+        alike = {n: matrix for n, matrix in enumerate(matrices) if len(matrix) == height}
+        rights = [*alike.values()]
+        for done in range(0, _ITERATIONS, at_once):
+            grams = torch.stack([right @ right.T for right in rights])
+            if done:
+                lefts = _newton_schulz(grams, at_once)
+            else:
+                squared_norms = grams.diagonal(0, 1, 2).sum(1).clamp(min=1e-24)[:, None, None]
+                lefts = _newton_schulz(grams / squared_norms, at_once) * squared_norms.rsqrt()
+            if done + at_once < _ITERATIONS:
+                rights = [*map(torch.mm, lefts, rights)]
+        factors |= dict(zip(alike, zip(lefts, rights, strict=True), strict=True))
+    return [factors[n] for n in range(len(matrices))]
 
 
 def _newton_schulz(grams: Tensor, rounds: int) -> Tensor:

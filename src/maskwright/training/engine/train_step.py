@@ -16,13 +16,10 @@ from maskwright.models.network import Network
 from maskwright.ops.arguments import upload
 from maskwright.ops.backends import backend_for
 from maskwright.planning.plan import Recipe
-from maskwright.runtime.streams import ONE_STREAM, Streams
 from maskwright.training.data.loader import LocalBatch
 from maskwright.training.engine.cuda_graphs import CudaGraphs
 from maskwright.training.engine.optimizer import MuonAdamW
 
-MOST_STREAMS = 2
-"""The sum of two gradients is the same whichever comes first. That of three is not."""
 _CLIP_GRAD_NORM = 5.0
 _EMA_POWER = 15
 """The EMA leans on about the last 1/15 of the steps, however many there turn out to be."""
@@ -59,8 +56,6 @@ class TrainStep:
             norm.track_running_stats = False
         self.has_batch_norm = bool(norms)
         self.graphs: CudaGraphs | None = None
-        self.streams: Streams = ONE_STREAM
-        """With two, each takes half of a batch that needs no micro-batches."""
         self._padded_rows: dict[str, int] = {}
         self._loss_names: list[str] = []
 
@@ -112,20 +107,9 @@ class TrainStep:
         else:
             self.optimizer.zero_grad()
         add = self._add_gradient_by_graph if self.graphs else self._add_gradient
-        if self.streams.count > 1 and 1 < len(local.views) <= micro_batch:
-            parts = self._add_halves(local)
-        else:
-            parts = [*map(add, local.micro_batches(micro_batch, self.device))]
+        parts = [*map(add, local.micro_batches(micro_batch, self.device))]
         values = torch.stack(parts).sum(0).tolist() if parts else []
         return dict(zip(self._loss_names, values, strict=False))
-
-    def _add_halves(self, local: LocalBatch) -> list[Tensor]:
-        """Run the two halves of a batch forward and backward, on a stream each."""
-        halves = [*local.micro_batches(math.ceil(len(local.views) / 2), self.device)]
-        if self._loss_names:
-            return self.streams.map(self._add_gradient, halves)
-        # The first step compiles kernels and times them, so its halves take turns.
-        return [self.streams.map(self._add_gradient, [half])[0] for half in halves]
 
     def _add_gradient(self, batch: Batch) -> Tensor:
         """Run a micro-batch forward and backward, and return its part of each loss."""
@@ -164,7 +148,7 @@ class TrainStep:
         else:
             if clipping < 1:
                 torch._foreach_mul_(self._found_gradients(), clipping)
-            self.optimizer.step(lr, self.streams)
+            self.optimizer.step(lr)
             self.optimizer.zero_grad()
         weight = _EMA_POWER / (step + _EMA_POWER - 1)
         torch._foreach_lerp_(self._ema_parameters, [*self.trainable.values()], weight)

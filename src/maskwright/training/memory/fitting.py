@@ -12,11 +12,10 @@ from maskwright.core.preprocessing import Size
 from maskwright.datasets import Dataset
 from maskwright.planning.plan import Plan
 from maskwright.runtime import memory, mps
-from maskwright.runtime.streams import stream_count
 from maskwright.training.data.sampler import BatchSampler
 from maskwright.training.distributed.context import DistributedContext
 from maskwright.training.distributed.launcher_link import LauncherLink
-from maskwright.training.engine.train_step import MOST_STREAMS, TrainStep
+from maskwright.training.engine.train_step import TrainStep
 from maskwright.training.memory.footprint import Footprint, MicroBatching
 
 logger = logging.getLogger(__name__)
@@ -56,8 +55,6 @@ class MemoryManager:
         self.canvas: Size = (0, 0)
         self.cache_bytes = self.feature_bytes = 0
         """For decoded images, on the host; and for DINOv2's features, on the device."""
-        self.streams = 1
-        """How many parts of a batch are worked on at once."""
 
     def close(self) -> None:
         self.train_step.capture(False)
@@ -147,23 +144,17 @@ class MemoryManager:
     def _adopt(self, batching: MicroBatching, spare: float, peak: float) -> None:
         self.batching = self.planned = batching
         self.train_step.recompute(batching.recompute)
-        step = self.footprint.step(batching, self.canvas, self.share)
-        # Reusing freed blocks saves a page fault for every 4 kB of every step, but leaves gaps
-        # that add a tenth to the peak. So it is not for the largest steps, or without room.
-        keep = not self.on_gpu and step < min(spare, _LARGEST_KEPT_STEP)
-        memory.tune_allocator(*((None, (1 << 31) - 1) if keep else (1 << 20, 1 << 24)))
-        # A large step keeps all cores busy by itself, and batch norm must see the whole batch.
-        can_split = batching.micro_batch == self.share > 1 and not self.train_step.has_batch_norm
-        if keep and can_split and self.dist.device.type == "cpu":
-            self.streams = stream_count(MOST_STREAMS)
-        if self.streams > 1:  # Each has a heap of its own, which validation can't reuse.
-            spare, peak = spare - step, peak + step
         free = memory.available_bytes() / self.dist.local_world_size if self.on_gpu else spare
         self.cache_bytes = int(free / 3)
+        step = self.footprint.step(batching, self.canvas, self.share)
         # Graphs keep their memory, and validation or the next capture needs as much beside it.
         has_room = spare > _GRAPH_ROOM * step and not batching.recompute
         self.train_step.capture(has_room and self.train_step.can_capture())
         self.feature_bytes = int((spare - _GRAPH_ROOM * step * has_room) / 2)
+        # Reusing freed blocks saves a page fault for every 4 kB of every step, but leaves gaps
+        # that add a tenth to the peak. So it is not for the largest steps, or without room.
+        keep = not self.on_gpu and step < min(spare, _LARGEST_KEPT_STEP)
+        memory.tune_allocator(*((None, (1 << 31) - 1) if keep else (1 << 20, 1 << 24)))
         logger.info("Memory: about %s and a cache of images, with %s.", format_size(peak), batching)
         self._mention_batch_norm()
 

@@ -26,8 +26,6 @@ from maskwright.planning.statistics.patches import sampled_patches
 from maskwright.planning.statistics.profile import profile_of
 from maskwright.planning.statistics.symmetries import symmetries_of
 from maskwright.planning.statistics.upright import has_upright
-from maskwright.runtime.streams import stream_count
-from maskwright.training.engine.train_step import MOST_STREAMS
 from maskwright.training.run.finetuning import first_model
 from maskwright.training.run.split import Split
 
@@ -48,8 +46,7 @@ def measured_plan(
     profile = replace(profile_of(training), for_anomalies=split.for_anomalies)
     is_timed = given.minutes or not (given.steps or given.epochs)
     if is_timed and not hardware.accelerated:
-        speed = _cpu_speed(hardware.devices)
-        hardware = replace(hardware, speed=speed, streams=stream_count(MOST_STREAMS))
+        hardware = replace(hardware, speed=_cpu_speed(hardware.devices))
     draft, reasons = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
     if MODELS[draft.card.architecture.model].is_fitted:
         return draft, reasons

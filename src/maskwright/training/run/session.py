@@ -30,7 +30,6 @@ from maskwright.planning.plan import Hardware, Plan
 from maskwright.runtime.blas import one_blas_thread
 from maskwright.runtime.devices import refusing_when_full, training_precision
 from maskwright.runtime.memory import release_freed_memory
-from maskwright.runtime.streams import started_streams
 from maskwright.training.data.feature_cache import FeatureCache
 from maskwright.training.data.loader import Loader
 from maskwright.training.data.sampler import rare_class_repeats
@@ -300,13 +299,11 @@ def _assemble(
 
     memory = stack.enter_context(closing(MemoryManager(train_step, dist, plan, training)))
     plan = memory.fit(plan, saved.batching if saved else None)
-    streams = stack.enter_context(started_streams(memory.streams, train_step.network, dist.device))
-    train_step.streams = streams
     loader = stack.enter_context(closing(Loader(training, plan, dist)))
     loader.images.reset(memory.cache_bytes)
     if plan.card.architecture.dinov2:
         encoder = cast(FrozenDinov2, train_step.network.dinov2)
-        loader.features = FeatureCache(encoder, loader.images, memory.feature_bytes, streams)
+        loader.features = FeatureCache(encoder, loader.images, memory.feature_bytes)
     budget = Budget.of(plan.settings, len(training), plan.recipe.batch_size)
     step_pixels = plan.recipe.batch_size * loader.sampler.typical_pixels()
     state = saved.state if saved else TrainerState()

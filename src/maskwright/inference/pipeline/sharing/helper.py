@@ -18,10 +18,10 @@ from maskwright.inference.pipeline.sharing.crew import Crew
 from maskwright.inference.slides import SlideRun
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.source import Plane
+from maskwright.inference.streams import Streams
 from maskwright.inference.writers.pictures import draw_ahead
 from maskwright.inference.writers.result import Result
 from maskwright.runtime.devices import refusing_when_full
-from maskwright.runtime.streams import Streams
 
 logger = logging.getLogger(__name__)
 GROUPS_NOTE = "groups"

@@ -17,9 +17,9 @@ from maskwright.inference.pipeline.sharing.crew import Crew
 from maskwright.inference.pipeline.sharing.helper import GROUPS_NOTE, Helper, task_of
 from maskwright.inference.sources import video
 from maskwright.inference.sources.inputs import Input
+from maskwright.inference.streams import ONE_STREAM, Streams
 from maskwright.inference.writers.result import Result
 from maskwright.runtime.process import borrowing
-from maskwright.runtime.streams import ONE_STREAM, Streams
 
 logger = logging.getLogger(__name__)
 _PAUSE = 0.02

@@ -1,4 +1,4 @@
-"""Streams: several passes of a network at once on a CPU, each on its share of the threads.
+"""Inference streams: several images or tiles at once on a CPU, each on its share of the threads.
 
 One pass of a small network is many short operators with Python between them, and keeps few cores
 busy. Passes side by side never wait for each other.
@@ -7,7 +7,7 @@ busy. Passes side by side never wait for each other.
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -19,10 +19,16 @@ import torch
 from torch import nn
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.models.model_file import ModelCard
+from maskwright.runtime.memory import available_bytes
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+_MOST_STREAMS = 4
+"""More would queue for Python's lock."""
+_BYTES_PER_PIXEL, _SAM_BYTES = 1500, 1 << 30
+"""What a pass needs, at most: for each pixel of a tile, and for SAM."""
 _NAME = "maskwright-stream"
 
 
@@ -32,15 +38,6 @@ class Streams:
 
     count: int = 1
     pool: ThreadPoolExecutor | None = None
-
-    def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-        """Run `work` on all the items, and return the results in order. An error is raised only
-        once no item is at work any more."""
-        if self.pool is None:
-            return [*map(work, items)]
-        futures = [self.pool.submit(copy_context().run, work, item) for item in items]
-        wait(futures)
-        return [future.result() for future in futures]
 
     def ahead(
         self, work: Callable[[Item], Answer], items: Iterable[Item], length: int
@@ -84,16 +81,13 @@ def is_on_stream() -> bool:
     return threading.current_thread().name.startswith(_NAME)
 
 
-def stream_count(most: int) -> int:
-    """The largest number of streams, up to `most`, that leaves few of PyTorch's threads unused."""
-    threads = torch.get_num_threads()
-    return max(n for n in range(1, min(most, threads) + 1) if threads % n <= threads / 5)
-
-
 @contextmanager
-def started_streams(most: int, network: nn.Module, device: torch.device) -> Iterator[Streams]:
-    """Start up to `most` streams for a network. Only a CPU gets more than one."""
-    threads, count = torch.get_num_threads(), stream_count(most)
+def streams_for(card: ModelCard, network: nn.Module, device: torch.device) -> Iterator[Streams]:
+    """Start as many inference streams as suit the CPU's threads and half of the free memory."""
+    threads = torch.get_num_threads()
+    each = _BYTES_PER_PIXEL * card.tile**2 + _SAM_BYTES * bool(card.architecture.sam)
+    most = min(_MOST_STREAMS, threads, 1 + max(available_bytes(), 0) // (2 * each))
+    count = max(n for n in range(1, most + 1) if threads % n <= threads / 5)
     # Some of timm's backbones collect their maps through hooks, in one place for all passes.
     has_hooks = any(part._forward_hooks or part._forward_pre_hooks for part in network.modules())
     if count == 1 or device.type != "cpu" or has_hooks:
