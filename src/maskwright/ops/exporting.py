@@ -67,10 +67,15 @@ def as_exported() -> Iterator[None]:
         _as_exported.reset(token)
 
 
+def is_like_a_graph() -> bool:
+    """Whether this thread is being exported, or computes what an exported graph does."""
+    return under_way() or _as_exported.get()
+
+
 def may_take_shortcuts(tensor: Tensor) -> bool:
     """Whether work on this tensor may be left out by its values. A graph can't branch on them, and
     a GPU would have to be waited for."""
-    return tensor.is_cpu and not (under_way() or _as_exported.get())
+    return tensor.is_cpu and not is_like_a_graph()
 
 
 def lengths(values: Sequence[int], device: torch.device) -> Tensor:

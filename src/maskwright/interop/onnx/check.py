@@ -73,7 +73,7 @@ class Comparison:
         """How many pixels have the same label in both, and of how many."""
         whole = replace(self.card, tile=max(self.card.preprocessing.scaled(image.shape[1::-1])))
         # Where the image is flat, our quick kernels' rounding would decide what SegNet unpools.
-        with reference_only():
+        with reference_only(), as_exported():
             expected = Predictor(whole, self.network, _CPU).run(image)
         found = self._exported(image)["label_map"]
         return int((found == expected).sum()), found.size

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from maskwright.models.layers.int8 import is_int8
+from maskwright.ops.exporting import is_like_a_graph
 
 _SCORES_AT_ONCE = 1 << 20
 
@@ -20,9 +21,9 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def working_type(device: torch.device) -> torch.dtype:
     """Choose the type to compute in: bfloat16 if it is native, else float32. An export uses
-    float32."""
-    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined]
-    return torch.bfloat16 if has_bfloat16(device) and not is_traced else torch.float32
+    float32, and so does the model that it is checked against."""
+    is_graph = is_like_a_graph() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+    return torch.bfloat16 if has_bfloat16(device) and not is_graph else torch.float32
 
 
 def lowered(device: torch.device) -> torch.autocast:
