@@ -159,5 +159,5 @@ def _largest_object(plan: Plan, dataset: Dataset) -> float:
     steps, sizes = plan.card.preprocessing, dataset.sizes
     factors = steps.scale * (steps.nominal_sizes(sizes, dataset.pixel_metres) / sizes).max(1)
     sides = (dataset.boxes[:, 2:] - dataset.boxes[:, :2]).max(1, initial=0)
-    sides = sides * np.repeat(factors, np.diff(dataset.offsets))
+    sides = sides * factors[dataset.object_images()]
     return float(np.quantile(sides, _LARGEST_SHARE)) if len(sides) else math.inf
