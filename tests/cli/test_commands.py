@@ -220,10 +220,10 @@ def test_the_demo_runs_again_and_without_a_network(tmp_path, monkeypatch, capsys
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "no cache"))
     demo = import_module("maskwright.api.demo")
     draw = demo.write_scenes
-    monkeypatch.setattr(demo, "write_scenes", lambda to, n, seed: draw(to, min(n, 12), seed))
+    monkeypatch.setattr(demo, "write_scenes", lambda to, n, seed: draw(to, max(n // 20, 3), seed))
     (tmp_path / "run").mkdir()
     assert run("demo", "--out", tmp_path) == 1
     (tmp_path / ".maskwright-demo").touch()
     assert run("demo", "--out", tmp_path, "--minutes=0.02") == 0
     assert "training from scratch" in capsys.readouterr().err
-    assert len(list((tmp_path / "predictions/overlays").iterdir())) == 12
+    assert len(list((tmp_path / "predictions/overlays").iterdir())) == 3

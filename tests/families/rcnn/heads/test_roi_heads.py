@@ -8,10 +8,12 @@ import torch
 from torch.testing import assert_close
 
 from maskwright.core.labels.instances import Instances
-from maskwright.families.rcnn.heads.roi_heads import RoIHeads, soft_nms
+from maskwright.families.rcnn.heads.roi_heads import RoIHeads
+from maskwright.families.rcnn.heads.soft_nms import soft_nms
 from maskwright.families.rcnn.sampling import Draws
 from maskwright.models import boxes
 from maskwright.models.batch import Batch, View
+from maskwright.ops.exporting import as_exported
 
 OBJECT = [40.0, 40, 80, 100]
 
@@ -98,3 +100,15 @@ def test_a_score_fades_only_under_a_better_box_of_its_class():
     expected = torch.tensor([0.9, 0.8 * math.exp(-(0.3**2) / 0.1), 0.7, 0.6])
     assert_close(soft_nms(found, scores, labels), expected)
     assert soft_nms(found[:0], scores[:0], labels[:0]).shape == (0,)
+
+
+@pytest.mark.parametrize(("classes", "longest"), [(1, 40), (5, 40), (3, 400)])
+def test_soft_nms_of_a_crowd_is_that_of_all_its_pairs(classes, longest):
+    torch.manual_seed(0)
+    corners = 400 * torch.rand(1500, 2)
+    found = torch.cat([corners, corners + longest * torch.rand(1500, 2)], 1).round()
+    scores, labels = torch.rand(1500).round(decimals=2), torch.randint(classes, (1500,))
+    with as_exported():
+        expected = soft_nms(found, scores, labels)
+    assert (expected < scores).sum() > 50
+    assert_close(soft_nms(found, scores, labels), expected, rtol=1e-6, atol=0)

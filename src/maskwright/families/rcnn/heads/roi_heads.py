@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from maskwright import ops
 from maskwright.families.rcnn.config import BoxHeadConfig
 from maskwright.families.rcnn.heads.box_heads import FullyConnectedHead, PositionSensitiveHead
+from maskwright.families.rcnn.heads.soft_nms import soft_nms
 from maskwright.families.rcnn.sampling import (
     Draws,
     balanced_sample,
@@ -24,8 +25,7 @@ from maskwright.ops.arguments import constant
 from maskwright.ops.exporting import highest, in_pieces
 
 FOREGROUND_IOU = 0.5
-_REGIONS_AT_ONCE, _SOFT_NMS_AT_ONCE = 1024, 256
-_HARMLESS_IOU, _SOFT_NMS_SIGMA = 0.3, 0.1
+_REGIONS_AT_ONCE = 1024
 _JITTER = 0.12 * 2**0.5
 """Times the inverse error function of a uniform draw, a normal one of deviation 0.12."""
 
@@ -181,19 +181,6 @@ class RoIHeads(nn.Module):
         nll = -logits.log_softmax(1)
         class_loss = soft_label * nll[rows, every.labels + 1] + (1 - soft_label) * nll[:, 0]
         return class_loss * every.counted, box_loss * every.foreground
-
-
-def soft_nms(found: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
-    """Soft-NMS in one pass: each of (K,) scores falls with its box's largest overlap with a better
-    one of its class. So objects that really overlap survive, and duplicates rank low."""
-
-    def decay(own: Tensor, own_scores: Tensor, own_labels: Tensor) -> list[Tensor]:
-        rivals = (scores > own_scores[:, None]) & (labels == own_labels[:, None])
-        excess = boxes.iou(own[:, None], found) * rivals - _HARMLESS_IOU
-        worst = torch.cat([excess, torch.zeros_like(own[:, :1])], 1).amax(1)
-        return [own_scores * torch.exp(-worst.square() / _SOFT_NMS_SIGMA)]
-
-    return in_pieces(decay, _SOFT_NMS_AT_ONCE, found, scores, labels)[0]
 
 
 def _of_class(deltas: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
