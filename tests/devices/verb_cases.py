@@ -22,8 +22,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 import maskwright
 from maskwright.datasets.formats.project.stored import key_of
-from maskwright.families.rcnn import crowding
-from maskwright.families.rcnn import planner as detectors
+from maskwright.families.rcnn import crowding, ladder
 from maskwright.families.segmentation import planner as label_maps
 from maskwright.labelling.jobs.proposing import propose
 from maskwright.labelling.jobs.snapshot import Snapshot
@@ -69,9 +68,9 @@ def tiny_foundations(monkeypatch):
     def one_block(**given):
         return Dinov2Config(**given | {"width": 64, "taps": [1]})
 
-    for planner in (detectors, label_maps):
+    for planner in (ladder, label_maps):
         monkeypatch.setattr(planner, "Dinov2Config", one_block)
-    monkeypatch.setattr(detectors, "_SMALLEST_FOR_DINOV2", 0)
+    monkeypatch.setattr(ladder, "_SMALLEST_FOR_DINOV2", 0)
     monkeypatch.setattr(FrozenDinov2, "load_published", lambda self: None)
     monkeypatch.setattr("maskwright.training.run.measuring.dinov2_file", lambda width: None)
     monkeypatch.setattr("maskwright.training.run.measuring.sam_file", lambda: None)

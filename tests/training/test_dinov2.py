@@ -17,7 +17,7 @@ from torch.testing import assert_close
 import maskwright
 from maskwright.core.labels.sample import Sample
 from maskwright.datasets import Dataset
-from maskwright.families.rcnn import planner as detectors
+from maskwright.families.rcnn import ladder
 from maskwright.families.segmentation import planner
 from maskwright.families.segmentation.dinov2_fpn import dice_loss
 from maskwright.inference.predictor import Predictor
@@ -176,7 +176,7 @@ def test_a_detector_gains_dinov2_without_losing_what_it_learnt_and_exports(tmp_p
     monkeypatch.setattr("maskwright.training.run.measuring.dinov2_file", lambda _: None)
     monkeypatch.setattr("maskwright.models.backbones.dinov2.dinov2_state", lambda _: published)
     monkeypatch.setattr(
-        detectors, "Dinov2Config", lambda **_: Dinov2Config(width=64, taps=[1], patches=2)
+        ladder, "Dinov2Config", lambda **_: Dinov2Config(width=64, taps=[1], patches=2)
     )
     data = tiny.dataset(size=(128, 128), side=(44, 56))
     options = {"image_size": 128, "val_fraction": 0, "model": "faster-rcnn"}
