@@ -3,9 +3,9 @@
 import logging
 import math
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -50,8 +50,9 @@ def measured_plan(
     draft, reasons = make_plan(profile, hardware, given, source)  # It refuses bad options at once.
     if MODELS[draft.card.architecture.model].is_fitted:
         return draft, reasons
-    if not _reaches_backbone(draft, given):
-        hardware = replace(hardware, reaches_larger_backbone=False)
+    # The reflections are measured with the backbone, so it is fetched before the other weights.
+    if missing := _out_of_reach(_backbone_downloads(draft, given)):
+        hardware = replace(hardware, **missing)
         draft = make_plan(profile, hardware, given, source)[0]
     if given.augment != "none":
         patches, steps = sampled_patches(training), draft.card.preprocessing
@@ -65,40 +66,48 @@ def measured_plan(
         profile = replace(profile, symmetries=symmetries_of(patches, profile.classes, is_upright))
     while True:
         plan, reasons = make_plan(profile, hardware, given, source)
-        if not (missing := _out_of_reach(plan, source)):
+        if not (missing := _out_of_reach(_added_downloads(plan, source))):
             return plan, reasons
         hardware = replace(hardware, **missing)
 
 
-def _reaches_backbone(plan: Plan, given: TrainOptions) -> bool:
-    """Fetch the backbone's weights if the plan chose a larger one than its preset's, and return
-    whether that worked."""
+class _Download(NamedTuple):
+    """Pretrained weights that a plan chose by itself, and so can do without."""
+
+    fetch: Callable[[], object]
+    without: dict[str, Any]
+    """The change to `Hardware` that plans without them."""
+    goes_on: str = "without them"
+
+
+def _backbone_downloads(plan: Plan, given: TrainOptions) -> Iterator[_Download]:
+    """The backbone, if the plan chose a larger one than its preset's."""
     name = plan.card.architecture.backbone.name
     is_chosen = plan.card.architecture.neck and not (given.backbone or given.init)
-    try:
-        if is_chosen and name != PRESETS[plan.card.preset].backbone:
-            imagenet_file(name)
-    except DownloadError as error:
-        logger.warning("%s Training goes on with a smaller backbone.", error)
-        return False
-    return True
+    if is_chosen and name != PRESETS[plan.card.preset].backbone:
+        without = {"reaches_larger_backbone": False}
+        yield _Download(lambda: imagenet_file(name), without, "with a smaller backbone")
 
 
-def _out_of_reach(plan: Plan, source: ModelCard | None) -> dict[str, Any]:
-    """Fetch the weights that a plan adds. If some can't be had, return the change to `Hardware`
-    that plans without them."""
-    dinov2, change = plan.card.architecture.dinov2, {}
-    try:
-        if dinov2 and not (source and source.architecture.dinov2):
-            # A smaller one may be in the cache.
-            change = {"widest_dinov2": max((w for w in NAMES if w < dinov2.width), default=0)}
-            dinov2_file(dinov2.width)
-        if plan.recipe.tries_sam and not (source and source.architecture.sam):
-            change = {"reaches_sam": False}
-            sam_file()
-    except DownloadError as error:
-        logger.warning("%s Training goes on without them.", error)
-        return change
+def _added_downloads(plan: Plan, source: ModelCard | None) -> Iterator[_Download]:
+    """DINOv2 and SAM, unless the model of `--init` has them."""
+    dinov2 = plan.card.architecture.dinov2
+    if dinov2 and not (source and source.architecture.dinov2):
+        # A smaller one may be in the cache.
+        smaller = max((width for width in NAMES if width < dinov2.width), default=0)
+        yield _Download(lambda: dinov2_file(dinov2.width), {"widest_dinov2": smaller})
+    if plan.recipe.tries_sam and not (source and source.architecture.sam):
+        yield _Download(sam_file, {"reaches_sam": False})
+
+
+def _out_of_reach(downloads: Iterable[_Download]) -> dict[str, Any]:
+    """Fetch the weights. If some can't be had, return the change that plans without them."""
+    for download in downloads:
+        try:
+            download.fetch()
+        except DownloadError as error:
+            logger.warning("%s Training goes on %s.", error, download.goes_on)
+            return download.without
     return {}
 
 
