@@ -215,6 +215,17 @@ def test_what_cannot_be_exported_is_refused_by_name(model, options, message, tmp
     assert capfd.readouterr().out == ""
 
 
+def test_a_failure_is_not_blamed_on_a_resnet(tmp_path, monkeypatch):
+    def failing(*_):
+        raise RuntimeError("no such operator")
+
+    monkeypatch.setattr("maskwright.interop.onnx.export.build_graph", failing)
+    save_model(tmp_path / "model.safetensors", *untrained("semantic-fpn", backbone="test_resnet"))
+    with pytest.raises(MaskwrightError, match=r"failed \(no such operator\)") as refusal:
+        maskwright.export(tmp_path, out=tmp_path / "model.onnx")
+    assert "backbone" not in str(refusal.value)
+
+
 def test_a_graph_that_predicts_something_else_is_not_written(tmp_path, monkeypatch):
     right = exporting.pyramid_roi_align
     monkeypatch.setattr(exporting, "pyramid_roi_align", lambda *given: right(*given).flip(2))

@@ -13,9 +13,9 @@ import onnx
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import read_image
+from maskwright.core.images.arrays import Pixels
 from maskwright.core.labels.tasks import TASKS
 from maskwright.core.options.model_table import MODELS
-from maskwright.core.preprocessing import Pixels
 from maskwright.interop.onnx.check import Comparison
 from maskwright.interop.onnx.drawn_scene import drawn_scene
 from maskwright.interop.onnx.graph import build_graph, lowest_score, serialised
@@ -70,7 +70,7 @@ def checked_graph(
             " or ".join(others),
         )
     logger.info("%s", assumptions(card)["notes"])
-    with _blaming_the_backbone(card):
+    with _refusing_on_failure(card):
         model = build_graph(card, network, limits, pixels.dtype)
         graph = serialised(model, lowest_score(card))
         onnx.checker.check_model(graph)
@@ -100,17 +100,23 @@ def _compare(both: Comparison, pixels: Pixels, name: str) -> None:
 
 
 @contextmanager
-def _blaming_the_backbone(card: ModelCard) -> Iterator[None]:
-    """Turn any failure of an export into a refusal that names the backbone.
-
-    Our own layers are known to export. Of timm's, some can't, and some freeze the size.
-    """
+def _refusing_on_failure(card: ModelCard) -> Iterator[None]:
+    """Turn any failure of an export into a refusal that names the likeliest cause."""
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors share no narrower base
+        from maskwright.models.backbones.timm_models import may_not_export  # timm is slow to load
+
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+        model, backbone = card.architecture.model, card.architecture.backbone.name
+        if not may_not_export(backbone):
+            raise MaskwrightError(
+                f"The export of this {model} failed ({cause}). Nothing was written. A model that "
+                "is unsure of what it sees can fail the check: give one of your own pictures with "
+                "--image, or train for longer. `maskwright predict` can use the model as it is."
+            ) from error
         raise MaskwrightError(
-            f"This {card.architecture.model} with the backbone {card.architecture.backbone.name} "
+            f"This {model} with the backbone {backbone} "
             f"can't be exported for images of any size ({cause}). Nothing was written. "
             "Train with a convolutional --backbone, such as resnet50."
         ) from error

@@ -13,14 +13,29 @@ from maskwright.models.architecture import BackboneConfig
 from maskwright.models.backbones import pvanet
 from maskwright.models.network import State
 
-__all__ = ["feature_extractor", "freeze_batch_norm_2d", "require_deformable", "require_known"]
-_DEFORMABLE_FAMILIES = ("resnet", "vgg")
+__all__ = [
+    "feature_extractor",
+    "freeze_batch_norm_2d",
+    "may_not_export",
+    "require_deformable",
+    "require_known",
+]
 _IDENTITY_NOISE = 0.2
+
+
+def _is_resnet_or_vgg(name: str) -> bool:
+    return timm.models.is_model_in_modules(name, ["resnet", "vgg"])
+
+
+def may_not_export(name: str) -> bool:
+    """Whether this is one of timm's backbones whose export to ONNX is untested. Some of those
+    can't be exported, and some freeze the image's size."""
+    return timm.is_model(name) and not _is_resnet_or_vgg(name)
 
 
 def require_deformable(name: str) -> None:
     """Refuse a backbone whose convolutions can't be made deformable."""
-    if not any(timm.models.is_model_in_modules(name, [f]) for f in _DEFORMABLE_FAMILIES):
+    if not _is_resnet_or_vgg(name):
         raise MaskwrightError(
             f"--deformable needs a ResNet or VGG backbone, and {name} is neither. "
             "Try --backbone resnet50."
