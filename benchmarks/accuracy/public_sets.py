@@ -3,7 +3,8 @@
 python benchmarks/accuracy/public_sets.py DATA_DIR [--sets nuclei bccd] [--seeds 0 1 2]
     [--minutes 5] [--images 10] [--numbered] [--peer-minutes 15] [--keep DIR] [FLAGS]
 
-DATA_DIR is as for yardstick/splits.py. FLAGS go to `maskwright train`.
+DATA_DIR is as for yardstick/splits.py. FLAGS go to `maskwright train`. `--sets` also takes
+`facades`, which facades.py draws.
 """
 
 import argparse
@@ -107,6 +108,8 @@ def main() -> None:
         python(YARDSTICK / "splits.py", args.data, folder)
         for name in args.sets:
             split = Path(folder, name)
+            if name == "facades":
+                python(Path(__file__).with_name("facades.py"), split)
             scores = []
             names = number_classes(split / "train/annotations.json") if args.numbered else {}
             for seed in args.seeds:
