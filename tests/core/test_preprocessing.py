@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from maskwright.core.images.resampling import resample
 from maskwright.core.memory import parse_size
-from maskwright.core.preprocessing import Preprocessing, resample
+from maskwright.core.preprocessing import Preprocessing
 
 NOISE = np.random.default_rng(0).integers(0, 256, (90, 120, 3), dtype=np.uint8)
 

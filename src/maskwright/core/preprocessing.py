@@ -9,11 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.images.arrays import Pixels as Pixels
-from maskwright.core.images.arrays import pixel_type
-from maskwright.core.images.resampling import Size as Size
-from maskwright.core.images.resampling import Window as Window
-from maskwright.core.images.resampling import resample as resample
+from maskwright.core.images.arrays import Pixels, pixel_type
+from maskwright.core.images.resampling import Size, Window, resample
 
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 BRIGHTNESS_LIMITS = (-1, 4)

@@ -8,7 +8,9 @@ import numpy as np
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
-from maskwright.core.preprocessing import Pixels, Preprocessing, Size
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size
+from maskwright.core.preprocessing import Preprocessing
 from maskwright.datasets import Dataset
 
 _MOST_PIXELS = 200_000_000

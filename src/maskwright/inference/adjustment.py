@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.preprocessing import Preprocessing, Size
+from maskwright.core.images.resampling import Size
+from maskwright.core.preprocessing import Preprocessing
 from maskwright.inference.brightness.exposure import Exposure
 from maskwright.models.appearance import Appearance, Departure, Descriptors, descriptors_of
 from maskwright.models.observation import Observation

@@ -4,8 +4,8 @@ import logging
 
 import numpy as np
 
-from maskwright.core.images.arrays import ends_in_transparency
-from maskwright.core.preprocessing import Pixels, Preprocessing
+from maskwright.core.images.arrays import Pixels, ends_in_transparency
+from maskwright.core.preprocessing import Preprocessing
 
 logger = logging.getLogger(__name__)
 

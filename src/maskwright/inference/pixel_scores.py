@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.tasks import background_of
-from maskwright.core.preprocessing import Size
 from maskwright.inference.tiling.join_label_maps import interpolated_core
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.models.model_file import ModelCard

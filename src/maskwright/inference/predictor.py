@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from torch.nn import functional as F
 
 from maskwright.core import events
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, Window
 from maskwright.core.labels.instances import Instances
-from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window
+from maskwright.core.preprocessing import Preprocessing
 from maskwright.inference.adjustment import UNADJUSTED, Adjustment, Response
 from maskwright.inference.brightness.exposure import Exposure
 from maskwright.inference.channel_check import ChannelCheck

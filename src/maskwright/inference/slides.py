@@ -9,7 +9,8 @@ from types import GenericAlias
 from typing import Any, NamedTuple
 
 from maskwright.core import events
-from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, Window
 from maskwright.inference.adjustment import UNADJUSTED, Adjustment
 from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.predictor import Predictor

@@ -11,7 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, Window
+from maskwright.core.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True, kw_only=True)

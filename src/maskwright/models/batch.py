@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
-from maskwright.core.preprocessing import Size
 from maskwright.ops.arguments import upload
 
 CANVAS_MULTIPLE, SMALLEST_CANVAS = 32, 64

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskwright.core.preprocessing import Size
+from maskwright.core.images.resampling import Size
 from maskwright.models.batch import Batch
 from maskwright.ops.arguments import constant, precision, upload
 from maskwright.ops.exporting import lengths

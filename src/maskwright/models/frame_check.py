@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Pixels, Preprocessing
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
 from maskwright.ops import exporting
 
 _FAULTS = "too dark", "too bright", "blank", "more blurred than the training images"

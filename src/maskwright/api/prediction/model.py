@@ -22,11 +22,11 @@ from maskwright.core.images import (
     from_pil,
     pick_channels,
 )
+from maskwright.core.images.arrays import Pixels
 from maskwright.core.labels.instances import Instances
 from maskwright.core.labels.keypoints import Skeleton
 from maskwright.core.labels.tasks import background_of
 from maskwright.core.options.checking import Positive, Share, checked
-from maskwright.core.preprocessing import Pixels
 from maskwright.core.results.verdicts import verdict_of
 from maskwright.inference.adaptation.adapter import Adapted, Adapter
 from maskwright.inference.adaptation.wording import WarningLog

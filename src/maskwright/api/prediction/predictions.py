@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size
 from maskwright.core.images.tiff import SLIDE_PIXELS
 from maskwright.core.labels.instances import Instances
 from maskwright.core.labels.keypoints import Skeleton
-from maskwright.core.preprocessing import Pixels, Size, for_display
+from maskwright.core.preprocessing import for_display
 from maskwright.core.results.verdicts import Verdict
 from maskwright.report.drawing import overlay
 

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import Instances
 from maskwright.core.memory import format_size
-from maskwright.core.preprocessing import Size
 from maskwright.core.results.verdicts import FALSE_ALARM_RATE
 from maskwright.datasets import Dataset
 from maskwright.families.anomaly import calibration

@@ -14,9 +14,11 @@ from torch.nn import functional as F
 
 from maskwright.core import events
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import Instances, masks_of
 from maskwright.core.labels.tasks import FEWEST_SOUND
-from maskwright.core.preprocessing import Pixels, Preprocessing, Size
+from maskwright.core.preprocessing import Preprocessing
 from maskwright.datasets import Dataset
 from maskwright.families.anomaly.config import LevelConfig
 from maskwright.families.anomaly.encoder import PatchEncoder

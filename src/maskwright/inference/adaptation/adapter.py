@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from maskwright.core.images import ImageReader, Origin
+from maskwright.core.images.arrays import Pixels
 from maskwright.core.images.pixel_size import parse_pixel_size
-from maskwright.core.preprocessing import Pixels
 from maskwright.inference.adaptation.groups import SLIDE, Case, Group
 from maskwright.inference.adaptation.picture import Picture
 from maskwright.inference.adaptation.scale import leniency_for, scale_options

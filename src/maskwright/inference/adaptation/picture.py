@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskwright.core.images import Origin
-from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, Window
 from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.sources.source import Slide
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from maskwright.core.images import MAX_PIXELS
 from maskwright.core.images.pixel_size import PixelSize, length_in_words
-from maskwright.core.preprocessing import Size
+from maskwright.core.images.resampling import Size
 from maskwright.inference.adjustment import Adjustment, Zoom
 from maskwright.models.appearance import VIEW_SIDE
 from maskwright.models.model_file import ModelCard

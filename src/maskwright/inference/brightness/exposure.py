@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maskwright.core.images.resampling import around, resample
-from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Pixels, Preprocessing, Size, Window
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, Window, around, resample
+from maskwright.core.preprocessing import BRIGHTNESS_LIMITS, Preprocessing
 from maskwright.inference.brightness.levels import Levels, levels_of
 
 ALIKE = 0.2

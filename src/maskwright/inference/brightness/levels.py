@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.preprocessing import Pixels
+from maskwright.core.images.arrays import Pixels
 
 _SAMPLES = 1 << 16
 _PERCENTILES = (2, 50, 99.5, 99.98)

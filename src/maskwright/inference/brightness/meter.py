@@ -6,7 +6,7 @@ the gain that makes them so, if there is one. A frame that holds only noise is n
 
 from dataclasses import replace
 
-from maskwright.core.preprocessing import Pixels
+from maskwright.core.images.arrays import Pixels
 from maskwright.inference.brightness.exposure import ALIKE, Corrections, Exposure, Tones
 from maskwright.inference.brightness.level_matching import looks_inverted, matching_exposure
 from maskwright.inference.brightness.levels import Levels

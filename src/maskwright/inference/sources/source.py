@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from maskwright.core.images import ImageReader, Origin, pick_channels
-from maskwright.core.preprocessing import Pixels
+from maskwright.core.images.arrays import Pixels
 from maskwright.inference.memo import NO_MEMO, Memo
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.sources.series import Frame

@@ -15,6 +15,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import Instances, joined
 from maskwright.core.labels.overlaps import (
     NESTED_COVER,
@@ -23,7 +24,6 @@ from maskwright.core.labels.overlaps import (
     Shapes,
     intersecting_pairs,
 )
-from maskwright.core.preprocessing import Size
 from maskwright.models.model_file import ModelCard
 
 _LOWEST_RANKED, _SECOND_GUESS_SPAN = 0.05, 0.001

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from PIL import Image
 
-from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, Window
 from maskwright.inference.adjustment import Response
 from maskwright.inference.brightness.exposure import Exposure
 from maskwright.inference.pixel_scores import PixelEvidence

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import MAX_PIXELS
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.tasks import background_of
-from maskwright.core.preprocessing import Size
 from maskwright.inference.adjustment import Response
 from maskwright.inference.journal.packing import packed, unpacked
 from maskwright.inference.pixel_scores import NO_BACKGROUND, PixelEvidence, thresholded

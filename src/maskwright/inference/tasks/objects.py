@@ -8,8 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import Instances, joined
-from maskwright.core.preprocessing import Size
 from maskwright.inference.adjustment import Response
 from maskwright.inference.pixel_scores import PixelEvidence
 from maskwright.inference.tasks.duplicates import DuplicateFilter, without_duplicates

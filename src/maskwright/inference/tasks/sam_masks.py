@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, Window
 from maskwright.models.network import Detections
 from maskwright.models.prompted import Sam, masks_from_boxes
 

@@ -6,7 +6,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from maskwright.core.preprocessing import Pixels, Preprocessing, Size, Window, resample
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, Window, resample
+from maskwright.core.preprocessing import Preprocessing
 from maskwright.inference.streams import Streams
 
 Item = TypeVar("Item")

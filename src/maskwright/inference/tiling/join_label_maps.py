@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskwright.core.preprocessing import Size
+from maskwright.core.images.resampling import Size
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.models.batch import canvas_for
 

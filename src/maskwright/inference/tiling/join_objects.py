@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import Instances
 from maskwright.core.labels.masks import Bitmap, RunLengths, united
 from maskwright.core.labels.transform import stretched_mask
-from maskwright.core.preprocessing import Size
 from maskwright.inference.tiling.tiles import Tile
 from maskwright.models import boxes as box_math
 from maskwright.models.network import Detections

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from maskwright.core.preprocessing import Size, Window
+from maskwright.core.images.resampling import Size, Window
 from maskwright.models.batch import CANVAS_MULTIPLE
 
 FEW_TILES = 9

@@ -17,9 +17,10 @@ from PIL import Image
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import uninterrupted
 from maskwright.core.images import copy_stack
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import Instances
 from maskwright.core.labels.sample import Sample
-from maskwright.core.preprocessing import Size, for_display
+from maskwright.core.preprocessing import for_display
 from maskwright.core.wording import counted
 from maskwright.datasets.files.class_lists import numbered_list
 from maskwright.datasets.files.copying import copy_upright

@@ -23,7 +23,8 @@ import numpy as np
 from PIL import Image
 
 from maskwright.core.files import writing_to
-from maskwright.core.preprocessing import Size, for_display
+from maskwright.core.images.resampling import Size
+from maskwright.core.preprocessing import for_display
 from maskwright.core.results.file_names import OVERLAYS
 from maskwright.inference.journal.packing import digest_of, packed, unpacked
 from maskwright.inference.sources.source import Plane, open_source

@@ -11,9 +11,9 @@ import numpy as np
 
 from maskwright.core.files import uninterrupted
 from maskwright.core.images import Origin
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.keypoints import Skeleton
 from maskwright.core.labels.tasks import Task
-from maskwright.core.preprocessing import Size
 from maskwright.core.results.summaries import Findings
 from maskwright.core.results.verdicts import Verdict
 from maskwright.inference.memo import NO_MEMO, Memo

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from maskwright import ops
-from maskwright.core.preprocessing import Size
+from maskwright.core.images.resampling import Size
 from maskwright.families.rcnn.heads.poolers import AlignPooler
 from maskwright.families.rcnn.heads.roi_heads import RoIHeads
 from maskwright.families.rcnn.image_pyramid import Level

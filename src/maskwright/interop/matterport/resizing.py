@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskwright.core.preprocessing import Pixels, Size, Window
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, Window
 from maskwright.interop.resizing import ShorterSideResizing
 from maskwright.ops.exporting import lengths
 

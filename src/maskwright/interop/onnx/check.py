@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from onnx import ModelProto
 
-from maskwright.core.preprocessing import Pixels
+from maskwright.core.images.arrays import Pixels
 from maskwright.inference.predictor import Predictor
 from maskwright.interop.onnx.duplicates import best_without_duplicates
 from maskwright.interop.onnx.graph import NETWORK_INPUT, lowest_score, serialised

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.preprocessing import resample
+from maskwright.core.images.resampling import resample
 
 _WIDTH, _HEIGHT, _SHAPES = 256, 300, 40
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from maskwright.core.images import Origin, stored_at
-from maskwright.core.preprocessing import Pixels
+from maskwright.core.images.arrays import Pixels
 from maskwright.datasets.formats.project.stored import Round
 from maskwright.inference.adaptation.adapter import Adapted, Adapter, Answer, Work
 from maskwright.inference.adjustment import Response

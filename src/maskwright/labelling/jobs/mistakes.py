@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import Instances
 from maskwright.core.labels.sample import Computed, Sample
-from maskwright.core.preprocessing import Pixels, Size
 from maskwright.datasets.formats.project.stored import ImageLabels
 from maskwright.datasets.formats.project.truth import instances_of, label_map_of
 

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from maskwright.core.images import ImageReader
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import Instances
 from maskwright.core.labels.keypoints import as_labels, boxes_around
 from maskwright.core.labels.masks import Bitmap, without_overlaps
 from maskwright.core.labels.tasks import TASKS, background_of
-from maskwright.core.preprocessing import Size
 from maskwright.datasets.formats.project.stored import (
     BoxMask,
     ImageLabels,

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.keypoints import HIDDEN, UNLABELLED, Skeleton, boxes_around
 from maskwright.core.labels.tasks import task_of_objects
-from maskwright.core.preprocessing import Size
 from maskwright.datasets.formats.project.stored import Keypoint, PointDefinition, ProjectSettings
 from maskwright.datasets.records.dataset import DatasetColumns
 from maskwright.datasets.records.values import class_name
@@ -113,7 +113,7 @@ def with_keypoints_of(dataset: DatasetColumns, settings: ProjectSettings) -> Pro
         is_shared = has_point[is_posed, at].all() or not has_point[:, at].any()
         owners = np.compress(has_point[:, at], dataset.class_ids).tolist()
         points.append(PointDefinition(at + 1, name, classes=None if is_shared else owners))
-    sizes = np.repeat(dataset.sizes, np.diff(dataset.offsets), axis=0)
+    sizes = dataset.sizes[dataset.object_images()]
     around = boxes_around(dataset.keypoints).clip(0, np.tile(sizes, 2))
     return replace(
         settings,

@@ -15,8 +15,9 @@ from PIL import Image
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.images import ImageReader, stored_at
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size
 from maskwright.core.options.checking import Natural
-from maskwright.core.preprocessing import Pixels, Size
 from maskwright.datasets.formats.project.stored import Colour
 from maskwright.labelling.project.listing import Listing, UnknownImageError
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.files import replacing
 from maskwright.core.images import MAX_PIXELS
-from maskwright.core.preprocessing import Size
+from maskwright.core.images.resampling import Size
 from maskwright.datasets.files.folder import PROJECT_FILE
 from maskwright.datasets.formats.project.locating import MOST_DIGESTS, digests_of, image_folder
 from maskwright.datasets.formats.project.stored import (

@@ -22,8 +22,7 @@ def has_bfloat16(device: torch.device) -> bool:
 def working_type(device: torch.device) -> torch.dtype:
     """Choose the type to compute in: bfloat16 if it is native, else float32. An export uses
     float32, and so does the model that it is checked against."""
-    is_graph = is_like_a_graph() or torch.jit.is_tracing()  # type: ignore[attr-defined]
-    return torch.bfloat16 if has_bfloat16(device) and not is_graph else torch.float32
+    return torch.bfloat16 if has_bfloat16(device) and not is_like_a_graph() else torch.float32
 
 
 def lowered(device: torch.device) -> torch.autocast:

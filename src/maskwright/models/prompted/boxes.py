@@ -13,8 +13,9 @@ from scipy import ndimage
 from torch import Tensor
 
 from maskwright.core.grouping import group_by
+from maskwright.core.images.arrays import Pixels
 from maskwright.core.labels.masks import Bitmap
-from maskwright.core.preprocessing import Pixels, for_display
+from maskwright.core.preprocessing import for_display
 from maskwright.models.layers.bfloat16 import lowered
 from maskwright.models.prompted.crops import plan_crops
 from maskwright.models.prompted.decoder import Cells

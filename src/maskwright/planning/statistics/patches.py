@@ -15,9 +15,10 @@ from PIL import Image
 from scipy import ndimage
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images.resampling import resample
 from maskwright.core.labels.instances import Kind
 from maskwright.core.labels.sample import Sample
-from maskwright.core.preprocessing import for_display, resample
+from maskwright.core.preprocessing import for_display
 from maskwright.datasets import Dataset
 from maskwright.planning.statistics.presence import has_objects
 

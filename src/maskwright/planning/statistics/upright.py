@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from maskwright.core.preprocessing import Pixels, Preprocessing
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.preprocessing import Preprocessing
 
 _UPRIGHT_RATIO = 1.9
 """With ResNet-18, the ratio is 0.9 to 1.5 under a microscope, and 2.4 to 7 in photographs."""

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
 from maskwright.core.labels.keypoints import Skeleton
 from maskwright.core.labels.masks import Bitmap
 from maskwright.core.labels.tasks import background_of
-from maskwright.core.preprocessing import Size
 from maskwright.report.drawing.colours import (
     GREY,
     INK,

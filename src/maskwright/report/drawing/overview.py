@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.instances import Instances, masks_of
 from maskwright.core.labels.masks import Bitmap
-from maskwright.core.preprocessing import Size
 from maskwright.report.drawing.colours import INK, Colour, class_colour
 from maskwright.report.drawing.overlay import draw_label_map, nearest_indices
 from maskwright.report.drawing.splash import splash_label_map

@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, resample
 from maskwright.core.labels.instances import Instances, Kind
 from maskwright.core.labels.keypoints import Skeleton
 from maskwright.core.labels.tasks import background_of
-from maskwright.core.preprocessing import Pixels, Size, for_display, resample
+from maskwright.core.preprocessing import for_display
 from maskwright.report.drawing.colours import (
     IGNORED,
     Colour,

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from maskwright.core.images.resampling import resample
 from maskwright.core.labels.instances import NO_CLASS, Instances, Kind
 from maskwright.core.labels.keypoints import UNLABELLED
 from maskwright.core.labels.transform import Transform
-from maskwright.core.preprocessing import resample
 from maskwright.models.batch import View
 from maskwright.planning.plan import Plan
 from maskwright.training.data.image_cache import MINI_MASK_SIZE, DecodedSample

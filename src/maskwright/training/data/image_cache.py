@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from maskwright.core.images.arrays import Pixels
+from maskwright.core.images.resampling import Size, resample
 from maskwright.core.labels.instances import Instances, Kind
 from maskwright.core.labels.masks import Mask
 from maskwright.core.labels.sample import Sample
 from maskwright.core.labels.tasks import TASKS
-from maskwright.core.preprocessing import Pixels, Size, resample
 from maskwright.datasets import Dataset
 from maskwright.planning.plan import Plan
 from maskwright.training.data.sampler import LARGEST_ZOOM

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwright.core.preprocessing import Size
+from maskwright.core.images.resampling import Size
 from maskwright.datasets import Dataset
 from maskwright.models.batch import canvas_for
 from maskwright.planning.plan import Plan

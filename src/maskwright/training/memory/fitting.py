@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from maskwright.core.errors import MaskwrightError
+from maskwright.core.images.resampling import Size
 from maskwright.core.memory import format_size, parse_size
-from maskwright.core.preprocessing import Size
 from maskwright.datasets import Dataset
 from maskwright.planning.plan import Plan
 from maskwright.runtime import memory, mps

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from maskwright.core.preprocessing import Size
+from maskwright.core.images.resampling import Size
 from maskwright.training.engine.train_step import TrainStep
 
 _PROBE = (128, 128)

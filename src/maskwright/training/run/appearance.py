@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from maskwright.core.preprocessing import Preprocessing, resample
+from maskwright.core.images.resampling import resample
+from maskwright.core.preprocessing import Preprocessing
 from maskwright.datasets import Dataset
 from maskwright.evaluation.spread import SpreadImage, spread_images
 from maskwright.inference.brightness.levels import levels_of

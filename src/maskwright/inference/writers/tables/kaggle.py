@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from maskwright.core.images.resampling import Size
 from maskwright.core.labels.masks import Bitmap
 from maskwright.core.labels.overlaps import flattened
-from maskwright.core.preprocessing import Size
 from maskwright.inference.writers.result import Job, Result, Write
 from maskwright.inference.writers.tables.csv_files import CsvFile
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from maskwright.core.preprocessing import Size
+from maskwright.core.images.resampling import Size
 from maskwright.labelling.project.pictures import PixelBox
 
 _LEAST_SIDE = 256
