@@ -317,7 +317,11 @@ class Problem(Enum):
         "Nearly every object has a class of its own",
         "If the names only number the objects, merge them with --class-map old=new.",
     )
-    UNUSED_CLASSES = _NOTE, "Some declared classes are never used", "They are not learnt."
+    UNUSED_CLASSES = (
+        _NOTE,
+        "Some declared classes are never used",
+        "These labels can neither teach nor score them.",
+    )
     CLASSES_LEFT_OUT = _NOTE, "A class is left out", ""
     ABSENT_CLASS = _WARNING, "An option names a class that is not there", "Check its spelling."
     CLASSES_RENAMED = (
