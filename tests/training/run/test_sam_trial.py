@@ -95,6 +95,19 @@ def test_worse_masks_are_left_out_of_a_model_that_began_with_sam(
     assert (tuned / "model.safetensors").read_bytes() == before
 
 
+def test_masks_that_gain_too_little_are_left_out_with_that_reason(
+    run, monkeypatch, tmp_path, caplog
+):
+    monkeypatch.setattr(
+        "maskwright.inference.tasks.objects.with_sam_masks", lambda _, own, *__: own
+    )
+    caplog.set_level(logging.INFO)
+    options = {"image_size": 64, "classes": OPTIONS["classes"]}
+    tuned = maskwright.train(SAMPLES, out=tmp_path, init=run, steps=2, **options)
+    assert "They are slower, so they must gain at least" in caplog.text
+    assert not load_card(tuned).architecture.sam
+
+
 def test_offline_the_run_says_so_and_goes_on(monkeypatch, tmp_path, caplog):
     def unreachable():
         raise DownloadError("The SAM weights can't be downloaded.")

@@ -110,10 +110,13 @@ def try_sam(trainer: Trainer, is_stopped: Callable[[], bool]) -> str:
     before, after = own.pooled_score(), sams.pooled_score()
     cost = (sum(sams.seconds) - sum(own.seconds)) / count
     result = f"mask AP {after:.1f} against {before:.1f} with its own, on {count} labelled images"
-    if is_too_slow():
-        slow = f"{median(sams.seconds):.0f} seconds an image"
-        result += f", but took {slow} (--preset accurate allows that)"
-    if is_too_slow() or after < before + _LEAST_GAIN * max(_ENOUGH_OBJECTS / objects, 1):
+    needed = _LEAST_GAIN * max(_ENOUGH_OBJECTS / objects, 1)
+    if is_too_slow() or after < before + needed:
+        if is_too_slow():
+            slow = f"{median(sams.seconds):.0f} seconds an image"
+            result += f", but took {slow} (--preset accurate allows that)"
+        elif after >= before:
+            result += f". They are slower, so they must gain at least {needed:.1f} points"
         trainer.note_sam_trial()
         logger.info("The model does without SAM's masks, which gave %s.", result)
         return ""
