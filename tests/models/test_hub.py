@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import timm
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download, hf_hub_url, utils
 
 from maskwright.models import hub
 from maskwright.models.backbones import dinov2
@@ -21,13 +21,19 @@ PINNED = hub.REVISIONS[REPOSITORY]
 def point_at(monkeypatch, tmp_path):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    # Before 1.0, the client copies the template, and a session keeps the mode that it began in.
+    reset_sessions = getattr(utils, "reset_sessions", lambda: None)
 
     def point(port, offline=False):
         template = f"http://127.0.0.1:{port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (constants, file_download):
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        assert hf_hub_url(REPOSITORY, "file").startswith(f"http://127.0.0.1:{port}/")
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+        reset_sessions()
 
-    return point
+    yield point
+    reset_sessions()
 
 
 @pytest.fixture
