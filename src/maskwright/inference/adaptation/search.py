@@ -79,7 +79,7 @@ class Search:
         best = best if best.merit > start.merit + _lead_needed(best) else start
         if widely and not self._scales.reason and not self._is_good(best):
             found = self._swept(best)
-            if found.merit > best.merit + _WIDE_MARGIN and self._is_credible(found, best):
+            if found.merit > best.merit + _wide_lead_over(best) and self._is_credible(found, best):
                 best = self._best_near(found, 2**0.25)
         zoom, bar = best.adjustment.zoom, best.merit - _lead_needed(best)
         leads = all(
@@ -175,6 +175,14 @@ def _lead_needed(trial: Trial) -> float:
     """The margin in merit by which a trial must beat a likelier one. It is wider when the evidence
     is weak."""
     return _MARGIN * (1 / 3 if trial.confidence >= CREDIBLE or trial.departure else 5)
+
+
+def _wide_lead_over(likely: Trial) -> float:
+    """The margin in merit by which an unexpected scale must beat the likely one.
+
+    Confidence ends at 1, so against a very sure trial it is enough to halve the doubt.
+    """
+    return min(_WIDE_MARGIN, max((1 - likely.confidence) / 2, _MARGIN))
 
 
 def _best_of(trials: Sequence[Trial], incumbent: Trial, margin: float = 0) -> Trial:
