@@ -124,7 +124,8 @@ class Predictor:
             found, own = answer
             if response and own:
                 response.extend(own)
-            if not has_warned and (has_warned := self.handling.is_limited(found)):
+            # Whoever reads the response may yet discard this answer, so it is theirs to warn.
+            elif not has_warned and (has_warned := self.handling.is_limited(found)):
                 self.warn_of_limit(name)
             if evidence:
                 shown = Shown(pixels, tile.window, tile.size, exposure)

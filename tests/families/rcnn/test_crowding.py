@@ -12,8 +12,11 @@ import tiny
 import torch
 from scipy.spatial import KDTree
 
+from maskwright.core.images import Origin
 from maskwright.families.rcnn.config import ImagePyramidConfig
 from maskwright.families.rcnn.export import limits_of
+from maskwright.inference.adaptation.adapter import Adapter
+from maskwright.inference.adjustment import Response
 from maskwright.inference.predictor import Predictor
 from maskwright.models import boxes
 from maskwright.models.registry import build_network
@@ -102,6 +105,18 @@ def test_limits_that_can_grow_no_further_warn(caplog):
     found = Predictor(*knowing(170, detections=2), tiny.CPU).run(BLANK, name="a.png")
     assert len(found) == 128
     assert "a.png is so crowded" in caplog.text
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_only_the_answer_that_is_kept_warns_of_a_limit(is_kept, caplog):
+    predictor = Predictor(*knowing(170, detections=2), tiny.CPU)
+
+    def work(_, response):
+        predictor.run(BLANK, name="a.png", response=Response())
+        return is_kept and predictor.run(BLANK, name="a.png", response=response)
+
+    Adapter(predictor, as_trained=True).begin(BLANK, Origin(), "a.png", work)()
+    assert caplog.text.count("a.png is so crowded") == is_kept
 
 
 @pytest.mark.parametrize(("count", "rows"), [(55, None), (99, None), (210, None), (777, 1000)])

@@ -203,6 +203,8 @@ class Adapter:
         answer, response = result_with(adjustment)
         group.images += 1
 
+        if response.is_limited:
+            self.predictor.warn_of_limit(case.picture.name)
         scale = case.scales.scale_at(adjustment.zoom)
         if not self._is_quiet:
             self._tell(case, adjustment, outcome)
