@@ -117,7 +117,8 @@ class Person:
                 time.sleep(0.2)
             offered = [item for item in answer["objects"] if item["score"] >= model["min_score"]]
         for item in offered:
-            overlaps = self._ious(item["mask"], truths)
+            # A weak model may find an object and outline none of it.
+            overlaps = self._ious(item["mask"], truths) if "mask" in item else np.zeros(len(truths))
             target = targets[overlaps.argmax()]
             if overlaps.max() <= 0.5 or target.proposal:
                 targets.append(Target(np.array(item["box"]), None))
