@@ -105,11 +105,12 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = args.keep or scratch
-        python(YARDSTICK / "splits.py", args.data, folder)
         for name in args.sets:
             split = Path(folder, name)
             if name == "facades":
                 python(Path(__file__).with_name("facades.py"), split)
+            else:
+                python(YARDSTICK / "splits.py", args.data, folder, name)
             scores = []
             names = number_classes(split / "train/annotations.json") if args.numbered else {}
             for seed in args.seeds:
