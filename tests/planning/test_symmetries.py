@@ -83,6 +83,20 @@ def test_the_reflections_follow_the_objects(shapes, options, expected):
     assert measured(scenes(shapes, **options)) == expected
 
 
+@pytest.mark.parametrize("has_discs", [True, False])
+def test_a_background_that_all_slices_share_is_not_taken_for_a_one_sided_object(has_discs):
+    rng, (y, x), slices = np.random.default_rng(0), np.mgrid[:192, :192], []
+    for _ in range(16):
+        ids = np.zeros((192, 192), np.uint8)
+        for across, down in rng.uniform(30, 160, (4 * has_discs, 2)):
+            ids[np.hypot(x - across, y - down) < 6] = 1
+        corner = 200 * ((x + y < 60) & (x % 8 < 4))
+        image = np.maximum(corner, 40 * ids) + rng.integers(0, 8, ids.shape)
+        slices.append(Sample(image.astype(np.uint8), label_map=ids))
+    found = measured(Dataset.from_samples(slices, ["tissue", "disc"]))
+    assert found == (True, has_discs, has_discs, [])
+
+
 def test_images_with_an_upright_are_not_turned_however_round_their_objects():
     assert measured(scenes(["disc", "disc"]), upright=True) == (True, False, False, [])
 

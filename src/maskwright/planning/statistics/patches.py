@@ -108,14 +108,18 @@ def _object_boxes(sample: Sample) -> _Boxes:
 
 
 def _region_boxes(sample: Sample) -> _Boxes:
-    """The box and class of each connected region of a label map, but for the tiny ones."""
+    """The box and class of each connected region of a label map, except for tiny ones.
+
+    A region that reaches all four edges is left out too. It is the background, and its patch would
+    be the whole scene, which the slices of a stack or the frames of a film all share.
+    """
     step = max(max(sample.size) // _REGIONS_SIDE, 1)
     classes = sample.read_label_map()[step // 2 :: step, step // 2 :: step]
     found = [
         (columns.start, rows.start, columns.stop, rows.stop, label)
         for label in np.unique(classes[classes >= 0])
         for rows, columns in ndimage.find_objects(ndimage.label(classes == label)[0])
-        if min(rows.stop - rows.start, columns.stop - columns.start) >= _SMALLEST_REGION
+        if min(shape := classes[rows, columns].shape) >= _SMALLEST_REGION and shape != classes.shape
     ]
     table = np.array(found, np.int64).reshape(-1, 5)
     return table[:, :4] * step, table[:, 4]
