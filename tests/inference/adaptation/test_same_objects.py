@@ -146,6 +146,7 @@ def test_one_folder_may_mix_wider_fields_with_finer_pixels(which, request, tmp_p
     assert [int(row["total"]) for row in table(out)] == [54, 54, 6, 54, 6]
     notes = [line for line in caplog.messages if "images like it" in line]
     assert len(notes) == 2
+    assert ("so it can't warn of an image that is blurred" in caplog.text) == (which == "stored")
     assert "as large as in training: the model's confidence is" in notes[0]
     assert "3 times as large" in notes[1]
     assert "3 times as large" in (out / "measurements.html").read_text(encoding="utf-8")

@@ -13,6 +13,7 @@ from maskwright.inference.pipeline.batch_run import BatchRun
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.sources.inputs import Input
 from maskwright.inference.writers.registry import POSE_TABLES
+from maskwright.models.model_file import ModelCard
 
 TO_GO_ON = "What was predicted is kept. To go on, run the same command with --resume."
 
@@ -27,6 +28,18 @@ def opening(predictor: Predictor, inputs: Sequence[Input], processes: int) -> st
     return (
         f"Found {found}. Predicting {TASKS[card.task].noun} on {where}{shared}, for "
         f"{counted(len(card.classes), 'class', 'classes')}: {some(card.classes, 5)}."
+        f"{_warnings_it_lacks(card)}"
+    )
+
+
+def _warnings_it_lacks(card: ModelCard) -> str:
+    """Say that a model with no appearance can't judge an image, so that silence is not trusted."""
+    if card.appearance or card.architecture.is_anomaly_model:
+        return ""
+    cure = "" if card.is_imported else " `train --resume` on its run adds that record."
+    return (
+        "\nThis model has no record of what its training images looked like, so it can't warn of "
+        f"an image that is blurred or otherwise unlike them.{cure}"
     )
 
 
