@@ -179,6 +179,16 @@ def test_parts_under_a_fixed_camera_are_not_taken_for_copies_of_one(tmp_path):
     assert not scores.seen and scores.images == 32 - len(load_card(run).trained_on)
 
 
+def test_train_and_eval_count_the_same_false_alarms_when_a_suspect_is_held_out(
+    labelled, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(calibration, "suspects_among", lambda heats: np.argsort(heats)[-1:])
+    with caplog.at_level(logging.INFO, "maskwright"):
+        run = maskwright.train(labelled, out=tmp_path, max_miss_rate=0.25, **LABELLED)
+    assert "The sound images include 1 suspect." in (run / "report.html").read_text("utf-8")
+    assert f"fails {maskwright.evaluate(run, labelled).pass_fail.false_alarms} sound" in caplog.text
+
+
 def test_what_it_cannot_do_is_refused(sound, tmp_path):
     def refused(data, words, **options):
         with pytest.raises(maskwright.MaskwrightError, match=words):
