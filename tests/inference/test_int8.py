@@ -71,6 +71,17 @@ def test_the_pyramid_in_8_bits_is_near_floats_and_follows_new_weights(stored):
 
 
 @needs_vnni
+@torch.no_grad()
+def test_the_first_stage_keeps_a_faint_texture_beside_a_bright_spot(stored):
+    maps = torch.rand(1, 64, 16, 32) / 100
+    maps[..., 0, 0] = 10
+    for network in (load_model(stored[0])[1], stored[1]):
+        expected = (stage := network.backbone.body.layer1)(maps)
+        with in_int8({}):
+            torch.testing.assert_close(stage(maps), expected)
+
+
+@needs_vnni
 def test_a_predictor_rounds_the_same_every_time_unless_it_is_barred(stored, monkeypatch):
     card, network = load_model(stored[0])
 

@@ -81,8 +81,14 @@ def test_gains_and_losses_that_cancel_by_chance_are_no_evidence():
 
 
 @pytest.mark.skipif(not has_int8(CPU), reason="this CPU has no VNNI")
-@pytest.mark.parametrize("outlier", [1, 3000])
-def test_a_model_whose_features_8_bits_spoil_is_kept_in_float32(tmp_path, outlier):
+@pytest.mark.parametrize(
+    ("outlier", "unchecked"), [(1, None), (3000, "_MOST_DRIFT"), (3000, "_MOST_ERROR")]
+)
+def test_a_model_whose_features_8_bits_spoil_is_kept_in_float32(
+    tmp_path, monkeypatch, outlier, unchecked
+):
+    if unchecked:
+        monkeypatch.setattr(f"maskwright.training.run.trials.int8.{unchecked}", np.inf)
     card = tiny.plan_for(DATA, backbone_weights="none", image_size=224, preset="fast").card
     backbone = replace(card.architecture.backbone, frozen_norm=True, max_stride=16)
     card = replace(card, architecture=replace(card.architecture, backbone=backbone))

@@ -67,6 +67,10 @@ class Backbone(nn.Module):
 
     def _adopt(self, body: Any) -> None:
         self.body = body
+        # Beside a bright object, 8 bits would round away the faint texture that a ResNet's first
+        # stage reads. The image would then look unlike the training images.
+        for layer in getattr(body, "layer1", nn.Identity()).modules():
+            vars(layer)["needs_float32"] = True
         self.channels: list[int] = body.feature_info.channels()
         self.strides: list[int] = body.feature_info.reduction()
         self._odd_patch = self.strides[0] if self.strides[0].bit_count() > 1 else 0

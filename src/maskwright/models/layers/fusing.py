@@ -19,6 +19,7 @@ class FusedConv2d(nn.Conv2d):
 
     norm: "AbsorbedNorm | None" = None
     relu = False
+    needs_float32 = False
 
     def forward(self, features: Tensor, shortcut: Tensor | None = None) -> Tensor:
         if layer := self.in_int8():
@@ -36,7 +37,7 @@ class FusedConv2d(nn.Conv2d):
             weight = self.weight if gain is None else self.weight * gain[:, None, None, None]
             return weight, bias, geometry
 
-        return quantized(self, parts)
+        return None if self.needs_float32 else quantized(self, parts)
 
     def _folded(self) -> tuple[Tensor | None, Tensor | None, Geometry]:
         """Return the gain and the bias that follow the convolution, and its geometry."""

@@ -6,41 +6,57 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from maskwright.core.errors import MaskwrightError
 from maskwright.core.labels.sample import Sample
 from maskwright.inference.channel_check import ChannelCheck
+from maskwright.models.appearance import Descriptors, descriptors_of, distances
 from maskwright.models.batch import Batch, View
 from maskwright.models.layers.int8 import FEWEST_PIXELS, QuantizedLayers, in_int8
 from maskwright.models.model_file import ModelCard, load_card, load_model, update_card
+from maskwright.models.network import Network
 from maskwright.ops.dense.quantized import has_int8
 
 logger = logging.getLogger(__name__)
 _CPU, _VIEWS, _SIDE = torch.device("cpu"), 3, 256
 _MOST_ERROR = 0.15
 """As a share of the features. Errors up to 0.09 cost no measurable AP, and those of 0.2 a point."""
+_MOST_DRIFT = 0.07
+"""Of a view's descriptor. A model may warn of views that lie 0.17 from those that it has stored."""
 
 
 def check_int8(model: Path, samples: Iterable[Sample]) -> None:
-    """Mark a model as needing float32 if 8 bits change its features too much on these images."""
+    """Mark a model as needing float32 if 8 bits change its features too much on these images, or
+    make the images look unfamiliar to it."""
     if not (has_int8(_CPU) and (card := load_card(model)).architecture.takes_int8):
         return
     if not (views := [view for sample in islice(samples, _VIEWS) for view in _view(card, sample)]):
         return
     network, errors, sizes = load_model(model, quick=True)[1], 0.0, 0.0
     layers: QuantizedLayers = {}
-    with torch.no_grad():
-        for images in (Batch.of([view], _CPU).images for view in views):
-            with in_int8(layers):
-                rounded = network.forward_features(images)
-            for near, exact in zip(rounded, network.forward_features(images), strict=True):
-                errors += float((near - exact).square().sum())
-                sizes += float(exact.square().sum())
-    if errors > _MOST_ERROR**2 * sizes:
-        share = f"{(errors / sizes) ** 0.5:.0%}"
-        logger.info("The model predicts in float32: 8 bits change its features by %s.", share)
+    drifts = []
+    for batch in (Batch.of([view], _CPU) for view in views):
+        (rounded, look), (features, true_look) = (_seen(network, batch, n) for n in (layers, None))
+        drifts.append(distances(look, true_look).diagonal().mean())
+        for near, exact in zip(rounded, features, strict=True):
+            errors += float((near - exact).square().sum())
+            sizes += float(exact.square().sum())
+    if errors > _MOST_ERROR**2 * sizes or np.mean(drifts) > _MOST_DRIFT:
+        logger.info("The model predicts in float32, since 8 bits change too much of what it sees.")
         update_card(model, needs_float32=True)
+
+
+@torch.no_grad()
+def _seen(
+    network: Network, batch: Batch, layers: QuantizedLayers | None
+) -> tuple[list[Tensor], Descriptors]:
+    """Return a view's features and its descriptor, in 8 bits unless `layers` is None."""
+    with in_int8(layers):
+        maps = network.backbone_maps(batch.images)
+        return network.forward_features(batch.images), descriptors_of(maps, batch.sizes[0])
 
 
 def _view(card: ModelCard, sample: Sample) -> list[View]:
