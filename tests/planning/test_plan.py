@@ -71,6 +71,28 @@ def test_median_frequency_counts_only_the_images_that_have_a_class():
     assert plan.recipe.class_weights == pytest.approx([0.5 / (92 / 128), 1, 8])
 
 
+@pytest.mark.parametrize(
+    ("object_pixels", "empty_images", "options", "threshold"),
+    [
+        (9, 0, {}, 0.627),  # The weights multiply the odds by 8 ** 0.5, and its root is 1.68.
+        (9, 0, {"class_balance": "median"}, 0.739),
+        (9, 0, {"class_balance": "none"}, 0.5),
+        (9, 0, {"preset": "paper"}, 0.5),
+        (9, 40, {}, 0.634),  # Empty images hardly change the weights.
+        (60, 0, {}, 0.5),
+        (1, 0, {"class_balance": "median"}, 0.9),
+    ],
+)
+def test_the_threshold_makes_up_for_the_weight_of_a_rare_class(
+    object_pixels, empty_images, options, threshold
+):
+    labels = np.zeros((1 + empty_images, 9, 9), np.int16)
+    labels.flat[:object_pixels] = 1
+    samples = [Sample(np.zeros((9, 9), np.uint8), label_map=each) for each in labels]
+    plan = tiny.plan_for(Dataset.from_samples(samples, ["tissue", "spot"]), **options)
+    assert plan.card.min_score == pytest.approx(threshold, abs=0.006)
+
+
 @pytest.mark.parametrize("model", ["mask-rcnn", "rfcn", "semantic-fpn", "segnet-basic", "segnet"])
 def test_the_decided_settings_give_the_same_plan_again(model):
     data = tiny.dataset(size=(400, 300), label_map=model.startswith("se"))

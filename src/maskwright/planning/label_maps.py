@@ -11,6 +11,11 @@ from maskwright.planning.geometry import Resolution
 from maskwright.planning.plan import Recipe
 from maskwright.planning.planner import Planner
 
+_BALANCE_POWERS = {"none": 0, "sqrt": 0.5, "median": 1}
+_SHARE_UNDONE = 0.5
+"""Of the weights' bias. Undoing it all leaves areas too small on images unlike the training's."""
+_HIGHEST_THRESHOLD = 0.9
+
 
 class LabelMapPlanner(Planner):
     """Base class of the planners of semantic segmentation. It weighs the classes."""
@@ -28,18 +33,34 @@ class LabelMapPlanner(Planner):
 
     def completed(self, card: ModelCard) -> ModelCard:
         """Record in the card whether the label maps have a background class, or show whole
-        scenes."""
+        scenes; and the threshold against that background."""
         ground = background_of(card.classes)
         is_named = "background" in card.classes[ground].lower()
-        is_most = bool(self.profile.class_frequencies[ground] > 0.5)
-        return replace(card, has_background=is_named or len(card.classes) == 2 or is_most)
+        share = float(self.profile.class_frequencies[ground])
+        others = float(self.profile.class_frequencies.sum()) - share
+        card = replace(card, has_background=is_named or len(card.classes) == 2 or share > 0.5)
+        if card.has_background and share > others > 0 and not self.preset.as_published:
+            card = replace(card, min_score=self._threshold(share / others))
+        return card
+
+    def _threshold(self, imbalance: float) -> float:
+        """Choose the score that a pixel needs to count as an object's, where the background has
+        `imbalance` times the pixels of all objects.
+
+        Weighing a rare class up multiplies its predicted odds by that weight. At a threshold of one
+        half, its regions would therefore be too large.
+        """
+        power = _BALANCE_POWERS[self.choices.decided["class_balance"]]
+        odds = imbalance ** (power * _SHARE_UNDONE)
+        if (threshold := min(round(odds / (1 + odds), 2), _HIGHEST_THRESHOLD)) > 0.5:
+            reason = "the score that a pixel needs; at 0.5, the balance would enlarge rare regions"
+            self.choices.note("threshold", threshold, reason)
+        return threshold
 
     def recipe(self, architecture: Architecture, crop: int) -> Recipe:
         recipe, frequencies = super().recipe(architecture, crop), self.profile.class_frequencies
         reason = "rare classes count more, but not too much"
-        power = {"none": 0, "sqrt": 0.5, "median": 1}[
-            self.choices.pick("class_balance", "sqrt", reason)
-        ]
+        power = _BALANCE_POWERS[self.choices.pick("class_balance", "sqrt", reason)]
         if flipped := architecture.flipped_classes:  # Training shows each as often as its partner.
             frequencies = (frequencies + frequencies[flipped]) / 2
         present = frequencies > 0
