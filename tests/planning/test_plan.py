@@ -78,7 +78,7 @@ def test_median_frequency_counts_only_the_images_that_have_a_class():
         (9, 0, {"class_balance": "median"}, 0.739),
         (9, 0, {"class_balance": "none"}, 0.5),
         (9, 0, {"preset": "paper"}, 0.5),
-        (9, 40, {}, 0.634),  # Empty images hardly change the weights.
+        (9, 40, {}, 0.627),  # Empty images hardly change the weights.
         (60, 0, {}, 0.5),
         (1, 0, {"class_balance": "median"}, 0.9),
     ],
@@ -91,6 +91,13 @@ def test_the_threshold_makes_up_for_the_weight_of_a_rare_class(
     samples = [Sample(np.zeros((9, 9), np.uint8), label_map=each) for each in labels]
     plan = tiny.plan_for(Dataset.from_samples(samples, ["tissue", "spot"]), **options)
     assert plan.card.min_score == pytest.approx(threshold, abs=0.006)
+
+
+def test_the_threshold_is_the_same_if_each_image_shows_another_rare_class():
+    labels = np.zeros((10, 9, 9), np.int16)
+    labels[:, 0] = np.arange(1, 11)[:, None]
+    samples = [Sample(np.zeros((9, 9), np.uint8), label_map=each) for each in labels]
+    assert tiny.plan_for(Dataset.from_samples(samples, [*"abcdefghijk"])).card.min_score == 0.63
 
 
 @pytest.mark.parametrize("model", ["mask-rcnn", "rfcn", "semantic-fpn", "segnet-basic", "segnet"])

@@ -29,12 +29,14 @@ def judge(
     metric: str | None = None,
     pictures: bool = True,
     known: Known | None = None,
+    suspects: Sequence[float] = (),
 ) -> tuple[Review, Scores]:
     """Score a model at `threshold` or, given `max_miss_rate`, at the threshold that meets it.
 
     Args:
         groups: by image name, a number that related images share.
         known: predictions that were made already.
+        suspects: the scores of further images, which have no label but look defective.
     """
     card, chooses = predictor.card, max_miss_rate is not None
     known = {} if known is None and chooses else known
@@ -44,6 +46,7 @@ def judge(
         review = review_of(scorer, dataset.classes, threshold, pictures=pictures)
         samples = events.track(dataset, "Scoring", len(dataset))
         score_samples(predictor, samples, review, faint=chooses or bool(card.verdict), known=known)
+        review.image_scores.add_suspects(suspects)
         return review
 
     # Pictures and errors depend on the threshold, so it takes a pass of its own to choose it.

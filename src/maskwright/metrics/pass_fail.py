@@ -6,10 +6,14 @@ score is the highest in it, and it is *flagged* if that reaches the threshold.
 
 import math
 from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+
+from maskwright.core.wording import counted
 
 CONFIDENCE = 0.95
 _USUAL_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -114,10 +118,21 @@ class ImageScores:
     def __init__(self) -> None:
         self.defective: list[float] = []
         self.sound: list[float] = []
+        self._suspects: list[float] = []
+
+    def add_suspects(self, scores: Sequence[float]) -> None:
+        """Add images that have no label, but look defective.
+
+        They have no say in a threshold. But they count as sound in the rates, which would flatter
+        the model without the very images that are likeliest to fail.
+        """
+        self.sound += scores
+        self._suspects += scores
 
     def merge(self, other: Self) -> None:
         self.defective += other.defective
         self.sound += other.sound
+        self._suspects += other._suspects
 
     def auroc(self) -> float | None:
         """The area under the ROC curve, in percent; None without both kinds of image."""
@@ -144,6 +159,11 @@ class ImageScores:
             cautions.append(
                 f"With only {len(self.defective)} defective and {len(self.sound)} sound images, "
                 "go by the intervals, and not by the rates."
+            )
+        if self._suspects:
+            cautions.append(
+                f"The sound images include {counted(len(self._suspects), 'suspect')}. If a suspect "
+                "shows a defect, label it, and there will be fewer false alarms."
             )
         curve = [self._at(t) for t in sorted({*_USUAL_THRESHOLDS, threshold})]
         here = self._at(threshold)
@@ -188,7 +208,8 @@ class ImageScores:
             )
             limit = next((score for score in scores if score), _USUAL_THRESHOLDS[0])
         # Down to the next sound image, a lower threshold misses less and costs nothing.
-        next_sound = max((score for score in self.sound if score < limit), default=0.0)
+        trusted = Counter(self.sound) - Counter(self._suspects)
+        next_sound = max((score for score in trusted if score < limit), default=0.0)
         middle = (next_sound + limit) / 2
         rounded = (round(middle, digits) for digits in range(2, 13))
         return next(

@@ -13,7 +13,7 @@ from maskwright.planning.planner import Planner
 
 _BALANCE_POWERS = {"none": 0, "sqrt": 0.5, "median": 1}
 _SHARE_UNDONE = 0.5
-"""Of the weights' bias. Undoing it all leaves areas too small on images unlike the training's."""
+"""Of the weights' bias, in log odds. Undoing it all can leave the areas in new images too small."""
 _HIGHEST_THRESHOLD = 0.9
 
 
@@ -36,11 +36,12 @@ class LabelMapPlanner(Planner):
         scenes; and the threshold against that background."""
         ground = background_of(card.classes)
         is_named = "background" in card.classes[ground].lower()
-        share = float(self.profile.class_frequencies[ground])
-        others = float(self.profile.class_frequencies.sum()) - share
-        card = replace(card, has_background=is_named or len(card.classes) == 2 or share > 0.5)
-        if card.has_background and share > others > 0 and not self.preset.as_published:
-            card = replace(card, min_score=self._threshold(share / others))
+        is_most = bool(self.profile.class_frequencies[ground] > 0.5)
+        card = replace(card, has_background=is_named or len(card.classes) == 2 or is_most)
+        background = int(self.profile.mixed_pixels[ground])
+        objects = int(self.profile.mixed_pixels.sum()) - background
+        if card.has_background and background > objects and not self.preset.as_published:
+            card = replace(card, min_score=self._threshold(background / objects))
         return card
 
     def _threshold(self, imbalance: float) -> float:

@@ -61,6 +61,8 @@ class Profile:
     """(objects, K, 3) x and y from the centre of the box, in its widths and heights; visibility."""
     class_frequencies: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
     """For label maps: each class's share of the pixels of the images that have it."""
+    mixed_pixels: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    """For label maps: each class's pixels in the images that show more than one class."""
     overlaps: dict[Task, LabelOverlaps] = field(default_factory=dict)
     """By the task of the model that is to learn from these labels."""
     is_colour: bool = False
@@ -150,7 +152,9 @@ def _measure_regions(dataset: Dataset) -> _Measured:
     found, pixels = np.array([*_thicknesses(dataset)]).reshape(-1, 3), dataset.class_pixels()
     images, labels = found[:, :2].T.astype(np.int64)
     frequencies = pixels.sum(0) / np.maximum(dataset.sizes.prod(1) @ (pixels > 0), 1)
-    return images, labels, found[:, [2, 2]], {"class_frequencies": frequencies}
+    mixed = pixels[(pixels > 0).sum(1) > 1].sum(0)
+    areas = {"class_frequencies": frequencies, "mixed_pixels": mixed}
+    return images, labels, found[:, [2, 2]], areas
 
 
 _MEASURES = {"instances": _measure_objects, "label_map": _measure_regions}

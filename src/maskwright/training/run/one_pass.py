@@ -31,7 +31,7 @@ from maskwright.evaluation.review import tolerating
 from maskwright.evaluation.scoring import Known
 from maskwright.evaluation.verdicts import frame_limits_of, judge, with_verdict
 from maskwright.inference.predictor import Predictor
-from maskwright.metrics.pass_fail import OperatingPoint, PassFail, Rate
+from maskwright.metrics.pass_fail import Rate
 from maskwright.metrics.scorer import confidences
 from maskwright.models.backbones.pretrained import pretrained_state
 from maskwright.models.model_file import ModelCard, load_model, save_model
@@ -196,41 +196,24 @@ def _judged(
     if not held.class_presence().any():
         return card, None, stated
     groups = dict(zip(held.names.tolist(), Relations.of(held).groups.tolist(), strict=True))
+    suspects = (found for name, (found, _) in fit.suspects.items() if name in fit.failed)
     review, scores = judge(
-        predictor, held, groups, threshold=card.min_score, max_miss_rate=rate, known=fit.known
+        predictor,
+        held,
+        groups,
+        threshold=card.min_score,
+        max_miss_rate=rate,
+        known=fit.known,
+        suspects=[float(confidences(found).max(initial=0)) for found in suspects],
     )
-    assert scores.pass_fail
-    rates = _counting_suspects(scores.pass_fail, fit)
-    scores = replace(scores, pass_fail=rates)
+    rates = scores.pass_fail
+    assert rates
     if rate:
         card = replace(card, **with_verdict(card, rates.threshold, rate, held))
     # The sound images chose the threshold, so how few of them fail says nothing more.
     missed = f"It misses {rates.missed} held-out defective images. {stated}"
     outcome = rates_in_words(rates) if rate else missed
     return card, review.findings(scores, card.min_score, gives_verdicts=True), outcome
-
-
-def _counting_suspects(rates: PassFail, fit: Fit) -> PassFail:
-    """Add the held-out suspects to the sound images, as `eval` would count them.
-
-    They have no say in the threshold. But they are the images likeliest to fail, so a false-alarm
-    rate without them would flatter the model.
-    """
-    held = (found for name, (found, _) in fit.suspects.items() if name in fit.failed)
-    if not (highest := [confidences(found).max(initial=0) for found in held]):
-        return rates
-
-    def false_alarms(point: OperatingPoint) -> Rate:
-        failing = sum(bool(score >= point.threshold) for score in highest)
-        return Rate.of(point.false_alarms.count + failing, point.false_alarms.total + len(highest))
-
-    curve = [replace(point, false_alarms=false_alarms(point)) for point in rates.curve]
-    caution = (
-        f"The sound images include {counted(len(highest), 'suspect')}. If a suspect shows a "
-        "defect, label it, and there will be fewer false alarms."
-    )
-    cautions = [*rates.cautions, caution]
-    return replace(rates, false_alarms=false_alarms(rates), curve=curve, cautions=cautions)
 
 
 def _false_alarms_in_words(fit: Fit, job: FitJob) -> str:
