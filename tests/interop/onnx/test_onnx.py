@@ -190,6 +190,7 @@ def test_label_maps_agree_for_every_kind_of_pixel(model, pixel_type, channels, p
         view = View(steps.network_input(images[0], steps.scaled((101, 45))))
         [logits] = network.predict(Batch.of([view], tiny.CPU), 0)
         network.classifier.bias -= logits.flatten(1).median(1).values
+        network.classifier.bias[1:] += np.log(card.min_score / (1 - card.min_score))
     both = compared(card, network, pixel_type)
     for image in images:
         if pixel_type == "float32":

@@ -82,17 +82,18 @@ def test_the_threshold_and_the_page_stay_with_the_best_weights(data, tmp_path, m
         assert part in page_of(tmp_path)
 
 
-def test_without_validation_the_threshold_is_a_half_and_the_page_is_there_at_once(
+def test_without_validation_the_threshold_is_the_plans_and_the_page_is_there_at_once(
     tmp_path, monkeypatch, caplog
 ):
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(trainer, "_WORTH_A_FORECAST_SECONDS", 0)
     early, options = [], OPTIONS | {"val_fraction": 0, "steps": 10}
+    data = tiny.dataset(label_map=True)
     with tiny.after_step(2, lambda: early.append(page_of(tmp_path))):
-        maskwright.train(tiny.dataset(label_map=True), out=tmp_path, **options)
+        maskwright.train(data, out=tmp_path, **options)
     assert "under way: step 1" in early[0]
     assert "this run has no validation images" in page_of(tmp_path)
-    assert load_card(tmp_path).min_score == 0.5
+    assert load_card(tmp_path).min_score == tiny.plan_for(data).card.min_score > 0.5
     assert len(re.findall(r"training ends in \d+ seconds, at about \d\d:\d\d", caplog.text)) == 1
     (last,) = [record for record in caplog.records if record.levelno >= logging.WARNING]
     assert last is caplog.records[-1]
