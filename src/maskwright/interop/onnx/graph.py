@@ -215,7 +215,7 @@ def _label_map(
         for length, share in zip(size.unbind(), share_of_canvas.unbind(), strict=True)
     )
     grid = torch.stack(torch.broadcast_tensors(xs[None], ys[:, None]), -1)
-    logits = F.grid_sample(logits[None], grid[None], align_corners=False)[0]
+    logits = F.grid_sample(logits[None], grid[None], padding_mode="border", align_corners=False)[0]
     background = background_of(card.classes)
     is_ground = (torch.arange(len(card.classes)) == background).float()[:, None, None]
     labels = (logits + threshold_shift(card, card.min_score) * is_ground).argmax(0)
