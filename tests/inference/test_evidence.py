@@ -137,7 +137,7 @@ def test_monte_carlo_dropout_repeats_itself_and_differs_from_one_pass():
 @pytest.mark.parametrize(("side", "has_background"), [((14, 24), True), ((59, 60), False)])
 def test_a_threshold_needs_a_background_and_otherwise_says_so(side, has_background, caplog):
     data = tiny.dataset(label_map=True, count=1, side=side)
-    card = replace(tiny.plan_for(data, **tiny.QUICK).card, min_score=0.5)
+    card = tiny.plan_for(data, **tiny.QUICK).card
     model = Model(Predictor(card, build_network(card.architecture, 3), tiny.CPU))
     usual, eager = (model.predict(tiny.scene(0).image, score) for score in (0.999, 0.001))
     assert np.array_equal(usual, eager) != has_background

@@ -118,7 +118,7 @@ def test_a_threshold_lies_in_the_gap_and_says_when_it_cannot_be_vouched_for():
 def test_suspects_count_as_sound_but_have_no_say_in_the_threshold():
     scores = ImageScores()
     scores.defective, scores.sound = [0.8, 0.9], [0.1, 0.2]
-    scores.add_suspects([0.7, 0.85])
+    scores.suspects = [0.7, 0.85]
     rates = scores.pass_fail(0, max_miss_rate=0.4)
     assert (rates.threshold, rates.false_alarms.count, rates.false_alarms.total) == (0.5, 2, 4)
     assert rates.auroc == 100 * 7 / 8

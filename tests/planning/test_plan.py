@@ -78,7 +78,7 @@ def test_median_frequency_counts_only_the_images_that_have_a_class():
         (9, 0, {"class_balance": "median"}, 0.739),
         (9, 0, {"class_balance": "none"}, 0.5),
         (9, 0, {"preset": "paper"}, 0.5),
-        (9, 40, {}, 0.627),  # Empty images hardly change the weights.
+        (9, 40, {}, 0.627),  # Empty images don't count.
         (60, 0, {}, 0.5),
         (1, 0, {"class_balance": "median"}, 0.9),
     ],

@@ -46,7 +46,7 @@ def judge(
         review = review_of(scorer, dataset.classes, threshold, pictures=pictures)
         samples = events.track(dataset, "Scoring", len(dataset))
         score_samples(predictor, samples, review, faint=chooses or bool(card.verdict), known=known)
-        review.image_scores.add_suspects(suspects)
+        review.image_scores.suspects += suspects
         return review
 
     # Pictures and errors depend on the threshold, so it takes a pass of its own to choose it.

@@ -6,8 +6,6 @@ score is the highest in it, and it is *flagged* if that reaches the threshold.
 
 import math
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -113,32 +111,33 @@ def defects_for_claim(miss_rate: float, missed: int, total: int) -> int:
 
 
 class ImageScores:
-    """Gathers the scores of defective and of sound images."""
+    """Gathers the scores of defective and of sound images.
+
+    Attributes:
+        suspects: those of images that have no label, but look defective. They have no say in a
+            threshold. But they count as sound in the rates, which would flatter the model without
+            the very images that are likeliest to fail.
+    """
 
     def __init__(self) -> None:
         self.defective: list[float] = []
         self.sound: list[float] = []
-        self._suspects: list[float] = []
+        self.suspects: list[float] = []
 
-    def add_suspects(self, scores: Sequence[float]) -> None:
-        """Add images that have no label, but look defective.
-
-        They have no say in a threshold. But they count as sound in the rates, which would flatter
-        the model without the very images that are likeliest to fail.
-        """
-        self.sound += scores
-        self._suspects += scores
+    @property
+    def _counted_as_sound(self) -> list[float]:
+        return self.sound + self.suspects
 
     def merge(self, other: Self) -> None:
         self.defective += other.defective
         self.sound += other.sound
-        self._suspects += other._suspects
+        self.suspects += other.suspects
 
     def auroc(self) -> float | None:
         """The area under the ROC curve, in percent; None without both kinds of image."""
-        if not (self.defective and self.sound):
+        if not (self.defective and self._counted_as_sound):
             return None
-        sound = np.sort(self.sound)
+        sound = np.sort(self._counted_as_sound)
         below = sound.searchsorted(self.defective) + sound.searchsorted(self.defective, "right")
         return float(50 * below.mean() / len(sound))
 
@@ -150,19 +149,19 @@ class ImageScores:
         With `max_miss_rate`, the threshold is chosen to meet it, and `threshold` is not used.
         `claim` is the miss rate that `threshold` was chosen for, on other images.
         """
-        if not (self.defective and self.sound):
+        if not (self.defective and (sound := self._counted_as_sound)):
             return None
         cautions: list[str] = []
         if max_miss_rate is not None:
             threshold, cautions = self._threshold_for(max_miss_rate)
-        if min(len(self.defective), len(self.sound)) < _FEW_IMAGES:
+        if min(len(self.defective), len(sound)) < _FEW_IMAGES:
             cautions.append(
-                f"With only {len(self.defective)} defective and {len(self.sound)} sound images, "
+                f"With only {len(self.defective)} defective and {len(sound)} sound images, "
                 "go by the intervals, and not by the rates."
             )
-        if self._suspects:
+        if self.suspects:
             cautions.append(
-                f"The sound images include {counted(len(self._suspects), 'suspect')}. If a suspect "
+                f"The sound images include {counted(len(self.suspects), 'suspect')}. If a suspect "
                 "shows a defect, label it, and there will be fewer false alarms."
             )
         curve = [self._at(t) for t in sorted({*_USUAL_THRESHOLDS, threshold})]
@@ -177,7 +176,8 @@ class ImageScores:
         )
 
     def _at(self, threshold: float) -> OperatingPoint:
-        missed, flagged = np.array(self.defective) < threshold, np.array(self.sound) >= threshold
+        missed = np.array(self.defective) < threshold
+        flagged = np.array(self._counted_as_sound) >= threshold
         rates = (Rate.of(int(wrong.sum()), len(wrong)) for wrong in (missed, flagged))
         return OperatingPoint(threshold, *rates)
 
@@ -208,8 +208,7 @@ class ImageScores:
             )
             limit = next((score for score in scores if score), _USUAL_THRESHOLDS[0])
         # Down to the next sound image, a lower threshold misses less and costs nothing.
-        trusted = Counter(self.sound) - Counter(self._suspects)
-        next_sound = max((score for score in trusted if score < limit), default=0.0)
+        next_sound = max((score for score in self.sound if score < limit), default=0.0)
         middle = (next_sound + limit) / 2
         rounded = (round(middle, digits) for digits in range(2, 13))
         return next(

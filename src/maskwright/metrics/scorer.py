@@ -108,6 +108,11 @@ def confidences(found: Instances) -> NDArray[np.float32]:
     return np.ones(len(found), np.float32) if found.scores is None else found.scores
 
 
+def highest_confidence(found: Instances) -> float:
+    """Return the highest of the detections' `confidences`, or 0 if there are no detections."""
+    return float(confidences(found).max(initial=0))
+
+
 def best_first(found: Instances) -> Instances:
     """Sort detections by falling score, and drop those that have no class."""
     ranked = found[np.argsort(-confidences(found), kind="stable")]

@@ -28,7 +28,7 @@ from maskwright.inference.adjustment import Adjustment
 from maskwright.inference.predictor import Predictor
 from maskwright.inference.tasks.objects import FAINTEST_SCORE
 from maskwright.inference.tiling.tiles import Tile
-from maskwright.metrics.scorer import confidences
+from maskwright.metrics.scorer import highest_confidence
 from maskwright.models.layers.bfloat16 import lowered
 from maskwright.planning.fit_job import Fit, FitJob
 from maskwright.runtime.memory import release_freed_memory
@@ -233,7 +233,9 @@ class _Fitter:
             learnt_from=learnt_from,
             judged_on=held.select(sorted(found)),
             known={held.names[at]: (objects, "") for at, objects in found.items()},
-            suspects=dict(sorted(suspects.items(), key=lambda each: -_highest(each[1][0]))),
+            suspects=dict(
+                sorted(suspects.items(), key=lambda each: -highest_confidence(each[1][0]))
+            ),
             unusual=unusual,
             false_alarm_rate=rate,
             failed=dict(
@@ -306,7 +308,3 @@ def _carry_over(source: DefectHead, old: list[str], head: DefectHead, new: list[
             rows[1 + new.index(name)] = state[key][1 + old.index(name)]
         state[key] = rows
     head.load_state_dict(state)
-
-
-def _highest(found: Instances) -> float:
-    return float(confidences(found).max(initial=0))

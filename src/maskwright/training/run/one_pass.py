@@ -32,7 +32,7 @@ from maskwright.evaluation.scoring import Known
 from maskwright.evaluation.verdicts import frame_limits_of, judge, with_verdict
 from maskwright.inference.predictor import Predictor
 from maskwright.metrics.pass_fail import Rate
-from maskwright.metrics.scorer import confidences
+from maskwright.metrics.scorer import confidences, highest_confidence
 from maskwright.models.backbones.pretrained import pretrained_state
 from maskwright.models.model_file import ModelCard, load_model, save_model
 from maskwright.models.registry import build_network
@@ -204,7 +204,7 @@ def _judged(
         threshold=card.min_score,
         max_miss_rate=rate,
         known=fit.known,
-        suspects=[float(confidences(found).max(initial=0)) for found in suspects],
+        suspects=[*map(highest_confidence, suspects)],
     )
     rates = scores.pass_fail
     assert rates
@@ -250,7 +250,7 @@ def _write_report(
 ) -> None:
     if folder.report.exists() and not is_our_page(folder.report):
         raise FileExistsError("another file has that name")
-    ranked = sorted(fit.known.items(), key=lambda each: -confidences(each[1][0]).max(initial=0))
+    ranked = sorted(fit.known.items(), key=lambda each: -highest_confidence(each[1][0]))
     sound_parts = {
         "outcome": outcome.replace("`", ""),
         "suspect_names": [*fit.suspects],
@@ -276,7 +276,7 @@ def _pictures(known: Known, job: FitJob, card: ModelCard) -> list[dict[str, Any]
     places = {n: (d, at) for d in (job.training, job.validating) for at, n in enumerate(d.names)}
     pictures = []
     for name, (found, _) in [each for each in known.items() if len(each[1][0])][:_PICTURES]:
-        score, (dataset, at) = float(confidences(found).max()), places[name]
+        score, (dataset, at) = highest_confidence(found), places[name]
         shown = found[confidences(found) >= min(score, card.min_score)]
         picture = labelled_picture(dataset[at].read_image(), shown, name, card.classes)
         verdict = "fail" if score >= card.min_score else "pass"

@@ -18,6 +18,7 @@ from maskwright.models.batch import Batch, View
 from maskwright.models.layers.int8 import FEWEST_PIXELS, QuantizedLayers, in_int8
 from maskwright.models.model_file import ModelCard, load_card, load_model, update_card
 from maskwright.models.network import Network
+from maskwright.models.observation import observing
 from maskwright.ops.dense.quantized import has_int8
 
 logger = logging.getLogger(__name__)
@@ -54,9 +55,9 @@ def _seen(
     network: Network, batch: Batch, layers: QuantizedLayers | None
 ) -> tuple[list[Tensor], Descriptors]:
     """Return a view's features and its descriptor, in 8 bits unless `layers` is None."""
-    with in_int8(layers):
-        maps = network.backbone_maps(batch.images)
-        return network.forward_features(batch.images), descriptors_of(maps, batch.sizes[0])
+    with in_int8(layers), observing() as seen:
+        features = network.forward_features(batch.images)
+    return features, descriptors_of(seen.maps, batch.sizes[0])
 
 
 def _view(card: ModelCard, sample: Sample) -> list[View]:
